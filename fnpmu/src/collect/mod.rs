@@ -1,0 +1,1 @@
+//! Owns the kernel side: follows processes, drains the maps and publishes snapshots.

@@ -1,0 +1,1 @@
+//! Snapshots and reports as metrics, HTTP, tables, JSON and CSV.

@@ -1,0 +1,20 @@
+//! fnpmu counts hardware events per function and per thread in running programs.
+//!
+//! The product is the `fnpmu` command. Its flags, JSON and metrics are the stable interface;
+//! this library offers only the entry point.
+
+mod binary;
+mod code;
+mod collect;
+mod command;
+mod error;
+mod event;
+mod export;
+mod kernel;
+mod model;
+mod plan;
+mod process;
+mod suggest;
+mod top;
+
+pub use command::run;

@@ -1,0 +1,173 @@
+//! Running totals at one moment. This is also the body of `/api/v1/snapshot`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// The version of the snapshot and report formats.
+pub const FORMAT: u32 = 1;
+
+/// Totals since `started`. No total falls from one snapshot of a run to the next.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub format: u32,
+    /// When measuring began, in nanoseconds since 1970. It tells one run from another.
+    pub started_unix_ns: u64,
+    /// Monotonic time from then until the maps were read.
+    pub elapsed_ns: u64,
+    pub host: Host,
+    /// In the order that the user gave them.
+    pub events: Vec<EventState>,
+    pub targets: Vec<Target>,
+    /// One for each (`target`, `object`, `function`).
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Host {
+    pub name: String,
+    pub cpu_model: String,
+    pub kernel: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventState {
+    pub name: String,
+    pub status: EventStatus,
+    /// The cause and the fix, unless it is simply counting.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EventStatus {
+    Counting,
+    /// Takes turns with other events, so it is counted in only some calls.
+    Rotating,
+    /// Something else holds the counter. fnpmu keeps trying to get it back.
+    Lost,
+    /// Opens, but stays at zero under work that must move it.
+    Dead,
+    Unsupported,
+    /// The kernel refused for lack of privileges.
+    Denied,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    pub name: String,
+    /// Live processes that are selected.
+    pub processes: u64,
+    /// CPU time that the probes have cost, from their hits and calibrated prices.
+    pub overhead_ns: Option<u64>,
+    pub patterns: Vec<PatternState>,
+    /// Each build of each object that holds a measured function.
+    pub objects: Vec<ObjectBuild>,
+    pub skipped: Vec<Skipped>,
+    /// Processes and libraries that were already running when their probes were placed.
+    pub late_attaches: u64,
+    /// The longest such delay. Calls made during one are not counted.
+    pub max_attach_delay_ns: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PatternState {
+    pub pattern: String,
+    /// Functions that it has selected. At 0 it is waiting.
+    pub matches: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ObjectBuild {
+    /// The SONAME, else the file's base name.
+    pub object: String,
+    pub build_id: Option<String>,
+}
+
+/// A function, or with `function` `*` a whole object, that is not measured.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Skipped {
+    pub function: String,
+    /// A path.
+    pub object: String,
+    /// One of a few fixed words: the `reason` label of the metric.
+    pub kind: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    pub target: String,
+    pub function: String,
+    /// The SONAME, else the file's base name.
+    pub object: String,
+    /// Path and build-id of the build that was attached last.
+    pub path: String,
+    pub build_id: Option<String>,
+    /// `uretprobe`, `ret`, or `mixed` when its clones or builds differ.
+    pub exit_probe: String,
+    /// Completed calls, recursive ones included.
+    pub calls: u64,
+    /// Calls that are open now.
+    pub in_flight: u64,
+    /// Time for which its probes have been in place.
+    pub probed_ns: u64,
+    /// Calls, among `calls`, that were ended at a tail call to unknown code.
+    pub cut_calls: u64,
+    pub wall_ns: Totals,
+    pub cpu_ns: Totals,
+    /// By event name. An event is absent until it has been counted in a call.
+    pub events: BTreeMap<String, Totals>,
+    /// Calls that were left out, wholly or in part, by reason. Every reason is present.
+    pub dropped: BTreeMap<String, u64>,
+    /// Raw wall time of each call: the buckets that are not empty, in ascending order.
+    pub wall_histogram: Vec<Bucket>,
+    /// What a reader must know to read these numbers, as sentences.
+    pub notes: Vec<String>,
+    /// Filled only when threads were asked for.
+    pub threads: Vec<Thread>,
+}
+
+/// One quantity, summed over the calls in which it was measured.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    /// The divisor of per-call values. At 0 nothing was measured, and the sums mean nothing.
+    pub calls: u64,
+    /// Raw and inclusive, with recursion added once.
+    pub total: u64,
+    /// Raw, without probed callees.
+    #[serde(rename = "self")]
+    pub own: u64,
+    /// `total` less the probes' share, where that share is repeatable.
+    pub corrected: Option<u64>,
+    pub corrected_self: Option<u64>,
+    /// What an empty function reads per call. A corrected value has had it subtracted.
+    pub empty_call: Option<f64>,
+    /// The best estimate over all calls: corrected where possible, and scaled up for calls in
+    /// which this was not measured.
+    pub estimated: u64,
+    pub estimated_self: u64,
+}
+
+/// `count` calls took at least `from_ns` and less than `to_ns`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bucket {
+    pub from_ns: u64,
+    pub to_ns: u64,
+    pub count: u64,
+}
+
+/// One thread's share of a function.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    /// Tells apart the threads of a run, whose TIDs can repeat.
+    pub serial: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub name: String,
+    pub calls: u64,
+    pub wall_ns: Totals,
+    pub cpu_ns: Totals,
+    pub events: BTreeMap<String, Totals>,
+}

@@ -1,0 +1,1 @@
+//! From patterns and mapped objects to probes, in plain data and without privileges.

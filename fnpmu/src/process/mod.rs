@@ -1,0 +1,1 @@
+//! Processes: which are selected, what they map, and how a command is launched.
