@@ -1,0 +1,23 @@
+//! What one file may cost. `docs/targets.md` states these numbers.
+
+const MIB: u64 = 1 << 20;
+
+/// The size of a file.
+pub const FILE_BYTES: u64 = 16 << 30;
+/// One table held in memory, after unpacking. Also all function names of a file together.
+pub const TABLE_BYTES: u64 = 1024 * MIB;
+/// A note, the dynamic section or a table of section names or versions.
+pub const SMALL_TABLE_BYTES: u64 = 4 * MIB;
+/// Entries of one symbol table or of all relocation tables.
+pub const ENTRIES: u64 = 8_000_000;
+/// One name, mangled or not.
+pub const NAME_BYTES: usize = 16 << 10;
+
+/// A size for a message.
+pub fn show(bytes: u64) -> String {
+    match bytes {
+        0..MIB => format!("{bytes} bytes"),
+        _ if bytes.is_multiple_of(1024 * MIB) => format!("{} GiB", bytes >> 30),
+        _ => format!("{} MiB", bytes.div_ceil(MIB)),
+    }
+}

@@ -1,0 +1,58 @@
+//! Where debug files may be looked for, and how any untrusted path is opened.
+
+use std::fs::{File, FileType};
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+/// Where to look for an object's debug file.
+#[derive(Clone, Debug, Default)]
+pub struct DebugSearch {
+    /// The target's root directory, which no look-up leaves. `None` is fnpmu's own.
+    pub root: Option<Arc<OwnedFd>>,
+    /// The `--debug-dir` flags, as fnpmu sees them.
+    pub debug_dirs: Vec<PathBuf>,
+    /// Whether debuginfod servers may be asked.
+    pub download: bool,
+}
+
+/// Opens a regular file for reading. With a `root`, `path` and every symlink on the way are
+/// resolved as if that directory were `/`. A FIFO or device is refused without being opened.
+pub fn open_regular(root: Option<BorrowedFd<'_>>, path: &Path) -> io::Result<File> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let handle = File::from(match root {
+        None => rustix::fs::open(path, flags, Mode::empty())?,
+        Some(root) => {
+            let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+            let open = || rustix::fs::openat2(root, path, flags, Mode::empty(), inside);
+            // A rename anywhere on the host can make the kernel ask for another try.
+            (0..16)
+                .map(|_| open())
+                .find(|result| !matches!(result, Err(Errno::AGAIN)))
+                .unwrap_or(Err(Errno::AGAIN))?
+        }
+    });
+    require_regular(handle.metadata()?.file_type())?;
+    // Going through the handle reaches the very file that was checked. NONBLOCK keeps a lease,
+    // which the file's owner may hold, from stalling the open.
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let same = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    Ok(rustix::fs::open(same, flags, Mode::empty())?.into())
+}
+
+pub(super) fn require_regular(kind: FileType) -> io::Result<()> {
+    let what = match kind {
+        _ if kind.is_file() => return Ok(()),
+        _ if kind.is_dir() => "directory",
+        _ if kind.is_fifo() => "FIFO",
+        _ if kind.is_socket() => "socket",
+        _ => "device",
+    };
+    let message = format!("it is a {what}, not a regular file");
+    Err(io::Error::new(io::ErrorKind::InvalidInput, message))
+}

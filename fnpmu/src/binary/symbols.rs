@@ -1,0 +1,169 @@
+//! The symbols of one object, from all its sources, indexed by address and by name.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::OnceLock;
+
+use super::unusable::Flaw;
+use super::{LinkAddress, limits};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SymbolKind {
+    Function,
+    /// The address is that of a resolver, which picks an implementation at load time.
+    Ifunc,
+}
+
+/// A name for a piece of code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    pub address: LinkAddress,
+    /// 0 if unknown.
+    pub size: u64,
+    pub kind: SymbolKind,
+    pub(super) name: Text,
+    /// Empty if it has none.
+    pub(super) version: Text,
+    pub(super) reach: Reach,
+}
+
+/// Who can call a symbol by its name. The most public comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Reach {
+    Exported,
+    /// Exported under a version that only programs linked long ago ask for.
+    Superseded,
+    Global,
+    Local,
+}
+
+/// A string in a [`SymbolTable`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Text {
+    start: u32,
+    len: u32,
+}
+
+pub(super) struct Variable {
+    pub name: Text,
+    pub address: LinkAddress,
+    pub size: u64,
+    pub reach: Reach,
+}
+
+/// Filled from each source in turn, then [`finish`](Self::finish)ed.
+#[derive(Default)]
+pub(super) struct SymbolTable {
+    text: String,
+    pub code: Vec<Symbol>,
+    pub variables: Vec<Variable>,
+    pub imports: Vec<String>,
+    /// For each symbol, the one up to it that ends last.
+    furthest: Vec<u32>,
+    /// Name hashes with positions in `code`, sorted.
+    by_name: OnceLock<Vec<(u32, u32)>>,
+    hasher: RandomState,
+}
+
+impl SymbolTable {
+    pub fn store(&mut self, name: &[u8]) -> Result<Text, Flaw> {
+        let start = self.text.len();
+        let end = (start + name.len()) as u64;
+        Flaw::check_size("list of names", end, limits::TABLE_BYTES)?;
+        match str::from_utf8(name) {
+            Ok(name) => self.text.push_str(name),
+            Err(_) => self.text.push_str(&String::from_utf8_lossy(name)),
+        }
+        Ok(Text {
+            start: start as u32,
+            len: (self.text.len() - start) as u32,
+        })
+    }
+
+    pub fn text(&self, text: Text) -> &str {
+        slice(&self.text, text)
+    }
+
+    /// Sorts by address and merges what several sources repeat.
+    pub fn finish(&mut self) {
+        let text = &self.text;
+        let name = |symbol: &Symbol| slice(text, symbol.name);
+        self.code.sort_unstable_by(|a, b| {
+            (a.address.cmp(&b.address))
+                .then_with(|| (name(a), a.reach).cmp(&(name(b), b.reach)))
+                .then_with(|| slice(text, a.version).cmp(slice(text, b.version)))
+        });
+        self.code.dedup_by(|next, kept| {
+            let exported = next.reach <= Reach::Superseded;
+            let same = next.address == kept.address
+                && name(next) == name(kept)
+                && (!exported || slice(text, next.version) == slice(text, kept.version));
+            if same && kept.size == 0 {
+                kept.size = next.size;
+            }
+            same
+        });
+        for aliases in self.code.chunk_by_mut(|a, b| a.address == b.address) {
+            aliases.sort_by_key(|symbol| publicity(name(symbol), symbol.reach));
+        }
+
+        let mut furthest = 0;
+        self.furthest = (0..self.code.len())
+            .map(|index| {
+                if end(&self.code[index]) > end(&self.code[furthest]) {
+                    furthest = index;
+                }
+                furthest as u32
+            })
+            .collect();
+        self.text.shrink_to_fit();
+        self.code.shrink_to_fit();
+    }
+
+    /// The names of exactly this address, the most public first.
+    pub fn starting_at(&self, address: LinkAddress) -> &[Symbol] {
+        let rest = &self.code[self.code.partition_point(|s| s.address < address)..];
+        &rest[..rest.partition_point(|s| s.address == address)]
+    }
+
+    pub fn containing(&self, address: LinkAddress) -> Option<&Symbol> {
+        let last = (self.code.partition_point(|s| s.address <= address)).checked_sub(1)?;
+        let nearest = self.starting_at(self.code[last].address);
+        // An unsized label inside a function is not the function.
+        let sized = nearest.first().into_iter();
+        sized
+            .chain([&self.code[self.furthest[last] as usize]])
+            .find(|symbol| address.0 < end(symbol))
+            .or_else(|| nearest.first().filter(|first| first.address == address))
+    }
+
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &Symbol> {
+        let hash = |name: &str| self.hasher.hash_one(name) as u32;
+        let index = self.by_name.get_or_init(|| {
+            let hashes = self.code.iter().map(|symbol| hash(self.text(symbol.name)));
+            let mut index: Vec<_> = hashes.zip(0..).collect();
+            index.sort_unstable();
+            index
+        });
+        let wanted = hash(name);
+        index[index.partition_point(|entry| entry.0 < wanted)..]
+            .iter()
+            .take_while(move |entry| entry.0 == wanted)
+            .map(|entry| &self.code[entry.1 as usize])
+            .filter(move |symbol| self.text(symbol.name) == name)
+    }
+}
+
+fn slice(all: &str, text: Text) -> &str {
+    let start = text.start as usize;
+    all.get(start..start + text.len as usize).unwrap_or("")
+}
+
+fn end(symbol: &Symbol) -> u64 {
+    symbol.address.0.saturating_add(symbol.size)
+}
+
+/// Orders aliases: `malloc` before `__libc_malloc`, `free` before `cfree`.
+fn publicity(name: &str, reach: Reach) -> (Reach, usize, usize) {
+    let underscores = name.len() - name.trim_start_matches('_').len();
+    (reach, underscores, name.len())
+}

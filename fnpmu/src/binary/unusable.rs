@@ -1,0 +1,79 @@
+//! Why a file cannot be measured.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::limits;
+
+/// A file that is skipped: what it is and why it cannot be used.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{} {flaw}", path.display())]
+pub struct Unusable {
+    path: PathBuf,
+    flaw: Flaw,
+}
+
+impl Unusable {
+    /// One of a few fixed snake_case words, fit for a metric label.
+    pub fn kind(&self) -> &'static str {
+        match self.flaw {
+            Flaw::Unreadable(_) => "unreadable",
+            Flaw::NotElf(_) => "not_elf",
+            Flaw::Unsupported(_) => "unsupported_file",
+            Flaw::Truncated(_) => "truncated",
+            Flaw::Malformed(_) => "malformed",
+            Flaw::TooLarge { .. } => "too_large",
+            Flaw::Changed => "changed",
+        }
+    }
+}
+
+/// What is wrong with a file, worded to follow its name.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum Flaw {
+    #[error("cannot be read: {0}")]
+    Unreadable(String),
+    #[error("is {0}")]
+    NotElf(String),
+    #[error("is {0}; fnpmu measures 64-bit programs and shared libraries for x86-64 and arm64")]
+    Unsupported(String),
+    #[error("is truncated: it ends inside its {0}")]
+    Truncated(&'static str),
+    #[error("is a damaged ELF file: {0}")]
+    Malformed(&'static str),
+    #[error("is too large: its {what} exceeds the limit of {limit}")]
+    TooLarge { what: &'static str, limit: String },
+    #[error("changed while it was being read; try again once it is fully written")]
+    Changed,
+}
+
+impl Flaw {
+    pub fn of(self, path: &Path) -> Unusable {
+        Unusable {
+            path: path.to_owned(),
+            flaw: self,
+        }
+    }
+
+    pub fn check_size(what: &'static str, bytes: u64, limit: u64) -> Result<(), Flaw> {
+        if bytes <= limit {
+            return Ok(());
+        }
+        let limit = limits::show(limit);
+        Err(Flaw::TooLarge { what, limit })
+    }
+
+    pub fn check_count(what: &'static str, count: u64, limit: u64) -> Result<(), Flaw> {
+        if count <= limit {
+            return Ok(());
+        }
+        let limit = format!("{limit} entries");
+        Err(Flaw::TooLarge { what, limit })
+    }
+}
+
+impl From<io::Error> for Flaw {
+    fn from(error: io::Error) -> Flaw {
+        Flaw::Unreadable(error.to_string())
+    }
+}
