@@ -1,1 +1,46 @@
-#![no_std]
+//! What fnpmu's kernel and user sides share: the layout of every map value, and the accounting
+//! that the BPF programs run. It is internal to fnpmu and promises no stable interface.
+//!
+//! The accounting is written against the [`Kernel`] trait, so the host tests the very code that
+//! the kernel runs. Everything is inlined and works on [`Word`]s behind shared references: the
+//! context-switch program may change a thread's clock while a probe of that thread is preempted.
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+/// Declares map keys and values. The daemon reads them as bytes, which also rules out padding.
+macro_rules! shared {
+    ($($item:item)*) => {$(
+        #[repr(C)]
+        #[cfg_attr(feature = "user", derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::KnownLayout))]
+        $item
+    )*};
+}
+
+mod call;
+mod clock;
+mod control;
+mod cookie;
+mod histogram;
+mod kernel;
+mod lane;
+mod row;
+mod stack;
+mod task;
+#[cfg(test)]
+mod tests;
+mod word;
+
+pub use call::{Hit, enter, exit};
+pub use clock::{Clock, Reading};
+pub use control::{Control, FunctionState, Settings};
+pub use cookie::{Cookie, FunctionId};
+pub use histogram::{BUCKETS, bucket_floor_ns};
+pub use kernel::Kernel;
+pub use lane::{CLOCKS, CPU, FIRST_EVENT, LANES, MAX_EVENTS, Mark, WALL};
+pub use row::{DropReason, Row, RowKey};
+pub use stack::{DeepKey, Frame, MAX_DEPTH, ParkKey, Stack};
+pub use task::{
+    Goroutine, GoroutineKey, Thread, end_thread, pause_goroutine, resume_goroutine, switch,
+};
+pub use word::Word;

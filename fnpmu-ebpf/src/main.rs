@@ -1,1 +1,77 @@
-fn main() {}
+//! fnpmu's BPF programs. The accounting is in `fnpmu-common`; this crate gives it the kernel.
+
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+#![expect(unsafe_code, reason = "BPF helpers and map values are raw pointers")]
+
+mod bpf;
+mod maps;
+mod registers;
+
+use aya_ebpf::macros::{raw_tracepoint, uprobe};
+use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
+use fnpmu_common::Hit;
+
+use bpf::Bpf;
+use registers::Registers;
+
+#[uprobe]
+fn fnpmu_enter(context: ProbeContext) -> u32 {
+    fnpmu_common::enter(Bpf, Registers::of(&context));
+    0
+}
+
+/// Serves both uretprobes and plain probes on returns. The cookie tells which.
+#[uprobe]
+fn fnpmu_exit(context: ProbeContext) -> u32 {
+    fnpmu_common::exit(Bpf, Registers::of(&context));
+    0
+}
+
+#[uprobe]
+fn fnpmu_go_pause(context: ProbeContext) -> u32 {
+    let registers = Registers::of(&context);
+    fnpmu_common::pause_goroutine(Bpf, registers.cookie(), registers.goroutine());
+    0
+}
+
+#[uprobe]
+fn fnpmu_go_resume(context: ProbeContext) -> u32 {
+    let registers = Registers::of(&context);
+    // If it cannot be read, the goroutine's next probe finds that a switch was missed.
+    if let Some(g) = registers.next_goroutine() {
+        fnpmu_common::resume_goroutine(Bpf, registers.cookie(), g);
+    }
+    0
+}
+
+/// Shows what the kernel's side of a probe costs by itself.
+#[uprobe]
+fn fnpmu_empty(_context: ProbeContext) -> u32 {
+    0
+}
+
+/// The raw tracepoint needs no tracefs, and is not skipped while a map syscall is preempted.
+#[raw_tracepoint(tracepoint = "sched_switch")]
+fn fnpmu_switch(context: RawTracePointContext) -> i32 {
+    fnpmu_common::switch(Bpf, context.arg(1), context.arg(2));
+    0
+}
+
+/// Attached to both `sched_process_exit` and `sched_process_exec`.
+#[raw_tracepoint(tracepoint = "sched_process_exit")]
+fn fnpmu_end(_context: RawTracePointContext) -> i32 {
+    fnpmu_common::end_thread(Bpf);
+    0
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// The verifier rejects a program that can get here.
+#[panic_handler]
+fn panic(_info: &core::panic::PanicInfo) -> ! {
+    loop {}
+}

@@ -1,0 +1,153 @@
+//! The entry probe. It does its map work first and reads the counters last.
+
+use super::{Fate, Hit, abandon, is_stale, settle};
+use crate::lane::for_events;
+use crate::{
+    CPU, Cookie, DropReason, FIRST_EVENT, Frame, FunctionId, Kernel, MAX_DEPTH, Mark, Reading,
+    Stack, Thread, WALL,
+};
+
+#[inline(always)]
+pub fn enter(kernel: impl Kernel, hit: impl Hit) {
+    let cookie = hit.cookie();
+    let Some(thread) = Thread::probed(kernel, cookie) else {
+        return;
+    };
+    if cookie.has(Cookie::INSTANT) {
+        thread.stack.mark(Mark::Stray, 1);
+        return settle::instant(kernel, thread, cookie);
+    }
+    if let Err(reason) = open(kernel, hit, thread) {
+        thread.count_drop(kernel, cookie.function(), reason);
+    }
+}
+
+#[inline(always)]
+fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropReason> {
+    let cookie = hit.cookie();
+    let sp = hit.sp().ok_or(DropReason::NoEntry)?;
+    let control = kernel.control().ok_or(DropReason::MapFull)?;
+    let goroutine = if cookie.has(Cookie::GO) {
+        thread.calls_elsewhere.set(1);
+        let key = thread.goroutine_key(hit.goroutine());
+        let found = kernel
+            .goroutine(key)
+            .or_else(|| kernel.create_goroutine(key));
+        Some(found.ok_or(DropReason::MapFull)?)
+    } else {
+        None
+    };
+    let stack = goroutine.map_or(&thread.stack, |goroutine| &goroutine.stack);
+
+    if stack.top(kernel).is_some_and(|top| top.sp.get() <= sp) {
+        kernel.repeat(MAX_DEPTH, move |_| evict(kernel, hit, thread, stack, sp));
+    }
+    let (mut chain, mut functions) = (0, 0);
+    if let Some(top) = stack.top(kernel) {
+        if continues(top, cookie, sp) {
+            stack.mark(Mark::Stray, 1);
+            return Ok(());
+        }
+        functions = top.functions.get();
+        if top.sp.get() == sp {
+            chain = top.chain.get() + 1;
+        }
+    }
+    let depth = stack.depth.get();
+    if depth >= u64::from(MAX_DEPTH) {
+        stack.mark(Mark::Stray, 1);
+        return Err(DropReason::TooDeep);
+    }
+
+    let frame = stack.vacant(kernel).ok_or(DropReason::MapFull)?;
+    let bit = 1 << (cookie.function().0 % 64);
+    frame.cookie.set(cookie.0);
+    frame.sp.set(sp);
+    frame.chain.set(chain);
+    frame.functions.set(functions | bit);
+    frame.thread.set(thread.serial.get());
+    frame.outer.set(0);
+    if functions & bit != 0 {
+        find_outer(kernel, stack, frame, cookie.function());
+    }
+    if cookie.has(Cookie::TAIL_CALLS) {
+        frame.return_address.set(hit.return_address());
+    }
+    stack.last_exit.set(0);
+    stack.depth.set(depth + 1);
+    let begin = |lane: usize, value: u64| {
+        let span = &frame.spans[lane];
+        span.start.set(value);
+        span.settled.set(stack.settled[lane].get());
+        span.absorbed.set(0);
+    };
+    for mark in 0..Mark::COUNT {
+        begin(Mark::Uretprobe.lane() + mark, stack.marks[mark].get());
+    }
+
+    frame.epoch.set(control.epoch.get());
+    let mut reading = Reading::new();
+    thread.clock.read(kernel, control, &mut reading);
+    if let Some(goroutine) = goroutine {
+        goroutine.follow(kernel, thread, &mut reading);
+    }
+    frame.sequence.set(reading.sequence);
+    begin(WALL, reading.values[WALL]);
+    begin(CPU, reading.values[CPU]);
+    for_events!(event < kernel.events() => {
+        begin(FIRST_EVENT + event, reading.values[FIRST_EVENT + event]);
+    });
+    Ok(())
+}
+
+/// Removes the top frame if a call that begins at `sp` cannot be inside it.
+#[inline(always)]
+fn evict(kernel: impl Kernel, hit: impl Hit, thread: &Thread, stack: &Stack, sp: u64) -> bool {
+    let Some(top) = stack.top(kernel) else {
+        return false;
+    };
+    if top.sp.get() > sp {
+        return false;
+    }
+    let in_place = top.sp.get() == sp && !is_stale(kernel, top);
+    if in_place && (continues(top, hit.cookie(), sp) || is_tail_call(kernel, hit, top)) {
+        return false;
+    }
+    abandon(kernel, thread, stack, top, Fate::of(top, sp));
+    true
+}
+
+/// Whether this entry is no new call: a loop to the first instruction, a second link set's probe
+/// in the same trap, or a split-off part.
+#[inline(always)]
+fn continues(top: &Frame, cookie: Cookie, sp: u64) -> bool {
+    let again = cookie.has(Cookie::LOOPS) || cookie.duplicates(top.cookie());
+    let loops = again && top.sp.get() == sp;
+    let part = cookie.has(Cookie::PART) && !top.cookie().has(Cookie::PART);
+    (loops || part) && top.cookie().function() == cookie.function()
+}
+
+/// An entry at the top frame's stack pointer is its tail call, or the next call after it was
+/// unwound. A tail call keeps the return address, except that a uretprobe has replaced it.
+#[inline(always)]
+fn is_tail_call(kernel: impl Kernel, hit: impl Hit, top: &Frame) -> bool {
+    let caller = top.cookie();
+    caller.has(Cookie::TAIL_CALLS)
+        && kernel.tail_calls(caller.function(), hit.cookie().function())
+        && (caller.has(Cookie::URETPROBE) || top.return_address.get() == hit.return_address())
+}
+
+#[inline(always)]
+fn find_outer(kernel: impl Kernel, stack: &Stack, frame: &Frame, function: FunctionId) {
+    kernel.repeat(stack.depth.get() as u32, move |step| {
+        let above = stack.depth.get() - u64::from(step);
+        let Some(below) = stack.frame(kernel, above - 1) else {
+            return false;
+        };
+        let found = below.cookie().function() == function;
+        if found {
+            frame.outer.set(above);
+        }
+        !found
+    });
+}

@@ -1,0 +1,121 @@
+//! A call's life: its entry, its exit, or the discovery that it will have none.
+//!
+//! Exits are matched to frames by stack pointer. Frames on a stack never have a higher stack
+//! pointer than the ones below them, so a probe has only to look at the top.
+
+mod enter;
+mod exit;
+mod settle;
+
+pub use enter::enter;
+pub use exit::exit;
+
+use crate::{Cookie, DropReason, Frame, Kernel, LANES, Mark, ParkKey, Stack, Thread};
+
+/// Two stack pointers this close are taken to be on one stack.
+const SAME_STACK_BYTES: u64 = 4096;
+
+/// The registers of a thread that has hit a probe.
+pub trait Hit: Copy {
+    fn cookie(self) -> Cookie;
+    /// The stack pointer as it was at the function's first instruction. For Go, whose stacks
+    /// move, it is relative to the top of the stack. `None` if that cannot be read.
+    fn sp(self) -> Option<u64>;
+    /// Valid at an entry.
+    fn return_address(self) -> u64;
+    /// Valid in Go code.
+    fn goroutine(self) -> u64;
+    /// Valid on x86-64.
+    fn rflags(self) -> u64;
+}
+
+/// What becomes of an open call that the stack pointer has left behind.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Unwound,
+    /// Unwound, or waiting on another stack (a fiber's, or under a signal handler). It is set
+    /// aside until it returns, another call takes its place or its thread ends.
+    Unknown,
+}
+
+impl Fate {
+    #[inline(always)]
+    fn of(frame: &Frame, sp: u64) -> Self {
+        let near = sp.wrapping_sub(frame.sp.get()) <= SAME_STACK_BYTES;
+        if near || frame.cookie().has(Cookie::GO) {
+            Self::Unwound
+        } else {
+            Self::Unknown
+        }
+    }
+}
+
+#[inline(always)]
+fn is_stale(kernel: impl Kernel, frame: &Frame) -> bool {
+    frame.epoch.get() < kernel.attached_since(frame.cookie().function())
+}
+
+#[inline(always)]
+fn count_unwound(kernel: impl Kernel, thread: &Thread, frame: &Frame) {
+    let reason = if is_stale(kernel, frame) {
+        DropReason::Detached
+    } else {
+        DropReason::Unwound
+    };
+    thread.count_drop(kernel, frame.cookie().function(), reason);
+}
+
+/// Takes the top frame off the stack without completing its call.
+#[inline(never)]
+pub(crate) fn abandon(
+    kernel: impl Kernel,
+    thread: &Thread,
+    stack: &Stack,
+    top: &Frame,
+    fate: Fate,
+) {
+    if let Some(outer) = outer(kernel, stack, top) {
+        absorb(outer, top);
+    }
+    top.outer.set(0);
+    if fate == Fate::Unwound {
+        count_unwound(kernel, thread, top);
+    } else {
+        let key = park_key(thread, top.sp.get(), top.chain.get());
+        if let Some(earlier) = kernel.parked(key) {
+            count_unwound(kernel, thread, earlier);
+        }
+        thread.calls_elsewhere.set(1);
+        if !kernel.park(key, top) {
+            thread.count_drop(kernel, top.cookie().function(), DropReason::MapFull);
+        }
+    }
+    stack.mark(Mark::Stray, 1);
+    stack.pop(top);
+}
+
+/// The nearest open call of the same function.
+#[inline(always)]
+fn outer<'a>(kernel: impl Kernel, stack: &'a Stack, frame: &Frame) -> Option<&'a Frame> {
+    stack.frame(kernel, frame.outer.get().checked_sub(1)?)
+}
+
+/// Tells `outer` how much of its span `inner` has put into the function's total. Recursive calls
+/// add to the total as they end, so it is right even if the outermost one never does.
+#[inline(always)]
+fn absorb(outer: &Frame, inner: &Frame) {
+    for lane in 0..LANES {
+        outer.spans[lane]
+            .absorbed
+            .add(inner.spans[lane].absorbed.get());
+    }
+}
+
+#[inline(always)]
+fn park_key(thread: &Thread, sp: u64, chain: u64) -> ParkKey {
+    ParkKey {
+        sp,
+        pid: thread.pid.get() as u32,
+        chain: chain as u32,
+    }
+}

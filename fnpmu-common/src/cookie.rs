@@ -1,0 +1,127 @@
+//! The 64 bits that the daemon attaches to each probe: all that a program knows about its site.
+
+/// A function's index, given out by the daemon. 0 is no function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionId(pub u32);
+
+impl FunctionId {
+    pub const BITS: u32 = 16;
+    /// One more than the largest.
+    pub const LIMIT: u32 = 1 << Self::BITS;
+}
+
+/// From bit 0: function (16), flags (14), moved instructions (4), condition (4), tag (4), PID (22).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cookie(pub u64);
+
+const MOVED_SHIFT: u32 = 30;
+const CONDITION_SHIFT: u32 = 34;
+const TAG_SHIFT: u32 = 38;
+const PID_SHIFT: u32 = 42;
+
+impl Cookie {
+    /// The call belongs to the goroutine in the g register.
+    pub const GO: u64 = 1 << 16;
+    /// Entry: the call will end in a uretprobe.
+    pub const URETPROBE: u64 = 1 << 17;
+    /// Entry: the kernel single-steps this instruction.
+    pub const STEPPED: u64 = 1 << 18;
+    /// Entry: the function makes tail calls.
+    pub const TAIL_CALLS: u64 = 1 << 19;
+    /// Entry: the function can jump back here.
+    pub const LOOPS: u64 = 1 << 20;
+    /// Entry: of a part that the compiler split off the function.
+    pub const PART: u64 = 1 << 21;
+    /// Entry: this instruction is also the function's exit.
+    pub const INSTANT: u64 = 1 << 22;
+    /// Exit: calls that nobody measures pass here too.
+    pub const BORROWED: u64 = 1 << 23;
+    /// Exit: a tail call to unknown code.
+    pub const CUT: u64 = 1 << 24;
+    /// Exit: a uretprobe, which fires after the return.
+    pub const RETURNED: u64 = 1 << 25;
+    /// Exit: an x86-64 conditional jump.
+    const CONDITIONAL: u64 = 1 << 26;
+
+    pub const fn new(function: FunctionId) -> Self {
+        Self(function.0 as u64)
+    }
+
+    #[must_use]
+    pub const fn with(self, flag: u64, on: bool) -> Self {
+        Self(if on { self.0 | flag } else { self.0 })
+    }
+
+    #[must_use]
+    pub const fn moved_past(self, instructions: u8) -> Self {
+        Self(self.0 | (instructions as u64 & 15) << MOVED_SHIFT)
+    }
+
+    #[must_use]
+    pub const fn only_if(self, condition: u8) -> Self {
+        Self(self.0 | Self::CONDITIONAL | (condition as u64 & 15) << CONDITION_SHIFT)
+    }
+
+    /// Tells apart the link sets that cover one site at the same time, as an old set and its
+    /// replacement do. Only the low four bits of `tag` are kept.
+    #[must_use]
+    pub const fn tagged(self, tag: u64) -> Self {
+        Self(self.0 | (tag & 15) << TAG_SHIFT)
+    }
+
+    /// Whether this is the same probe as `other`, from another link set.
+    #[inline(always)]
+    pub const fn duplicates(self, other: Self) -> bool {
+        let difference = self.0 ^ other.0;
+        difference != 0 && difference & !(15 << TAG_SHIFT) == 0
+    }
+
+    /// Limits the probe to one process. The kernel's own filter lets others through.
+    #[must_use]
+    pub const fn for_process(self, pid: u32) -> Self {
+        Self(self.0 | (pid as u64) << PID_SHIFT)
+    }
+
+    #[inline(always)]
+    pub const fn function(self) -> FunctionId {
+        FunctionId(self.0 as u32 & (FunctionId::LIMIT - 1))
+    }
+
+    #[inline(always)]
+    pub const fn has(self, flag: u64) -> bool {
+        self.0 & flag != 0
+    }
+
+    #[inline(always)]
+    pub const fn moved(self) -> u64 {
+        self.0 >> MOVED_SHIFT & 15
+    }
+
+    /// 0 for a probe on the file, which fires in every process.
+    #[inline(always)]
+    pub const fn pid(self) -> u64 {
+        self.0 >> PID_SHIFT
+    }
+
+    /// Whether the instruction leaves the function, given x86-64's flags register.
+    #[inline(always)]
+    pub const fn is_taken(self, rflags: u64) -> bool {
+        if !self.has(Self::CONDITIONAL) {
+            return true;
+        }
+        let code = self.0 >> CONDITION_SHIFT & 15;
+        let (carry, parity, zero) = (rflags & 1, rflags >> 2 & 1, rflags >> 6 & 1);
+        let (sign, overflow) = (rflags >> 7 & 1, rflags >> 11 & 1);
+        let less = sign ^ overflow;
+        // One bit for each of o, b, e, be, s, p, l and le. An odd code is the opposite test.
+        let holds = overflow
+            | carry << 1
+            | zero << 2
+            | (carry | zero) << 3
+            | sign << 4
+            | parity << 5
+            | less << 6
+            | (less | zero) << 7;
+        (holds >> (code >> 1) ^ code) & 1 == 1
+    }
+}

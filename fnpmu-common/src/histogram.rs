@@ -1,0 +1,25 @@
+//! Buckets for a call's wall time: four to each doubling, from 32 ns to about half a minute.
+
+/// As many as keep a row, with the kernel's header, inside a 1 KiB allocation.
+pub const BUCKETS: usize = 116;
+
+const UNIT_SHIFT: u32 = 5;
+
+/// The last bucket takes everything above its floor.
+#[inline(always)]
+pub(crate) fn bucket(ns: u64) -> usize {
+    let units = ns >> UNIT_SHIFT;
+    let shift = (units | 4).ilog2() - 2;
+    (u64::from(shift) * 4 + (units >> shift)).min(BUCKETS as u64 - 1) as usize
+}
+
+/// The shortest time that falls into `bucket`.
+pub const fn bucket_floor_ns(bucket: usize) -> u64 {
+    let bucket = bucket as u64;
+    let units = if bucket < 4 {
+        bucket
+    } else {
+        (4 + bucket % 4) << (bucket / 4 - 1)
+    };
+    units << UNIT_SHIFT
+}

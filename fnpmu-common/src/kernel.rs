@@ -1,0 +1,58 @@
+//! What the accounting needs from its surroundings: BPF helpers and maps, or a test's simulation.
+
+use crate::{
+    Control, DeepKey, Frame, FunctionId, Goroutine, GoroutineKey, ParkKey, Row, RowKey, Thread,
+};
+
+/// A `create_` method returns a zeroed value, or `None` when its map is full.
+pub trait Kernel: Copy {
+    fn events(self) -> usize;
+    fn control(self) -> Option<&'static Control>;
+    fn attached_since(self, function: FunctionId) -> u64;
+    /// Whether `caller` can reach `callee` by tail calls alone.
+    fn tail_calls(self, caller: FunctionId, callee: FunctionId) -> bool;
+
+    fn now_ns(self) -> u64;
+    fn cpu(self) -> u64;
+    /// This CPU's count of an event.
+    fn counter(self, event: usize) -> Option<u64>;
+    /// A number that has not been given out before. Never 0.
+    fn serial(self) -> u64;
+
+    /// Names the running thread, until it ends.
+    fn task(self) -> u64;
+    /// The running thread's PID and TID as the daemon sees them, or 0 if it cannot.
+    fn ids(self) -> (u32, u32);
+    /// Writes the running thread's name into `row`.
+    fn name(self, row: &Row);
+
+    fn thread(self, task: u64) -> Option<&'static Thread>;
+    fn create_thread(self, task: u64) -> Option<&'static Thread>;
+    fn remove_thread(self, task: u64);
+
+    fn goroutine(self, key: GoroutineKey) -> Option<&'static Goroutine>;
+    fn create_goroutine(self, key: GoroutineKey) -> Option<&'static Goroutine>;
+    fn remove_goroutine(self, key: GoroutineKey);
+
+    fn deep_frame(self, key: DeepKey) -> Option<&'static Frame>;
+    fn create_deep_frame(self, key: DeepKey) -> Option<&'static Frame>;
+    fn remove_deep_frame(self, key: DeepKey);
+
+    fn parked(self, key: ParkKey) -> Option<&'static Frame>;
+    /// Stores a copy of `frame`, over any other. False when the map is full.
+    fn park(self, key: ParkKey, frame: &Frame) -> bool;
+    fn remove_parked(self, key: ParkKey);
+
+    fn row(self, key: RowKey) -> Option<&'static Row>;
+    fn create_row(self, key: RowKey) -> Option<&'static Row>;
+    /// Counts a call that could not even be counted as a drop, for lack of a row.
+    fn count_lost(self, function: FunctionId);
+
+    /// Runs `step` until it returns false, at most `limit` times.
+    fn repeat(self, limit: u32, step: impl FnMut(u32) -> bool);
+    /// Keeps the compiler from moving memory accesses across this point.
+    fn barrier(self);
+    /// Returns `value`, and hides from the compiler what it knows about it, so that a bounds
+    /// check which the verifier needs is not optimised away.
+    fn opaque(self, value: u64) -> u64;
+}

@@ -1,0 +1,138 @@
+//! The sums of one function in one thread. That thread is their only writer.
+
+use core::cell::Cell;
+
+use crate::{BUCKETS, CLOCKS, FunctionId, LANES, Mark, Word};
+
+/// Why a call, or its events, were left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DropReason {
+    /// It began before the probes were in place.
+    NoEntry,
+    /// It never returned: an exception, a longjmp, the thread's end or an exec.
+    Unwound,
+    /// More than [`crate::MAX_DEPTH`] calls were open.
+    TooDeep,
+    /// Its probes were taken off while it was open.
+    Detached,
+    /// A BPF map had no room.
+    MapFull,
+    /// A call, but without events: a switch of its thread was not seen.
+    MissedSwitch,
+    /// A call, but without some events: a counter could not be read.
+    CounterRead,
+    /// A call, but without events: its fiber ended on another thread.
+    Migrated,
+}
+
+impl DropReason {
+    pub const ALL: [Self; 8] = [
+        Self::NoEntry,
+        Self::Unwound,
+        Self::TooDeep,
+        Self::Detached,
+        Self::MapFull,
+        Self::MissedSwitch,
+        Self::CounterRead,
+        Self::Migrated,
+    ];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::NoEntry => "no_entry",
+            Self::Unwound => "unwound",
+            Self::TooDeep => "too_deep",
+            Self::Detached => "detached",
+            Self::MapFull => "map_full",
+            Self::MissedSwitch => "missed_switch",
+            Self::CounterRead => "counter_read",
+            Self::Migrated => "migrated",
+        }
+    }
+}
+
+shared! {
+    /// A thread's serial number and a function.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct RowKey(u64);
+
+    #[derive(Clone, Debug)]
+    pub struct Row {
+        /// The sum of all words from `calls` to `own`. The daemon copies a row while its thread
+        /// writes, in no promised order, and this shows a torn copy whatever that order is.
+        pub check: Word,
+        pub calls: Word,
+        /// Calls inside another call of the same function.
+        pub recursive: Word,
+        /// Calls ended at a tail call to unknown code.
+        pub cut: Word,
+        /// Calls during which the thread was seen to run on another stack.
+        pub resumed: Word,
+        /// The marks of these calls themselves. None is a stray.
+        pub marks: [Word; Mark::COUNT - 1],
+        pub dropped: [Word; DropReason::ALL.len()],
+        /// Calls in which each clock was left out.
+        pub left_out: [Word; CLOCKS],
+        pub total: [Word; LANES],
+        pub own: [Word; LANES],
+        /// The monotonic time of the thread's first probe hit.
+        pub born_ns: Word,
+        pub pid: Cell<u32>,
+        pub tid: Cell<u32>,
+        pub name: Cell<[u8; 16]>,
+        /// Wall time. The counts wrap, and the daemon adds up their changes.
+        pub histogram: [Cell<u32>; BUCKETS],
+    }
+}
+
+impl RowKey {
+    #[inline(always)]
+    pub const fn new(thread: u64, function: FunctionId) -> Self {
+        Self(thread << FunctionId::BITS | function.0 as u64)
+    }
+
+    pub const fn thread(self) -> u64 {
+        self.0 >> FunctionId::BITS
+    }
+
+    pub const fn function(self) -> FunctionId {
+        FunctionId(self.0 as u32 & (FunctionId::LIMIT - 1))
+    }
+}
+
+impl Row {
+    #[inline(always)]
+    pub(crate) fn add(&self, word: &Word, amount: u64) {
+        word.add(amount);
+        self.check.add(amount);
+    }
+
+    #[inline(always)]
+    pub(crate) fn count_drop(&self, reason: DropReason) {
+        // The mask is for the verifier.
+        self.add(&self.dropped[reason as usize & 7], 1);
+    }
+
+    /// Every word that `check` covers.
+    pub fn sums(&self) -> impl Iterator<Item = &Word> {
+        [&self.calls, &self.recursive, &self.cut, &self.resumed]
+            .into_iter()
+            .chain(&self.marks)
+            .chain(&self.dropped)
+            .chain(&self.left_out)
+            .chain(&self.total)
+            .chain(&self.own)
+    }
+
+    /// False for a copy taken in the middle of an update.
+    pub fn is_whole(&self) -> bool {
+        let sum = self
+            .sums()
+            .fold(0u64, |sum, word| sum.wrapping_add(word.get()));
+        let binned = self
+            .histogram
+            .iter()
+            .fold(0u32, |sum, count| sum.wrapping_add(count.get()));
+        sum == self.check.get() && binned == self.calls.get() as u32
+    }
+}

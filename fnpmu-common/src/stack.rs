@@ -1,0 +1,146 @@
+//! The open calls of one execution context: a thread, or a goroutine.
+
+use crate::{Cookie, FunctionId, Kernel, LANES, Mark, Word};
+
+/// Calls that can be open at once in one context.
+pub const MAX_DEPTH: u32 = 1024;
+
+/// Frames kept in the context itself, where they need no look-up. Deeper ones are in a map.
+const INLINE: usize = 3;
+
+shared! {
+    /// One lane of an open call.
+    #[derive(Clone, Debug, Default)]
+    pub struct Span {
+        /// The reading at the entry.
+        pub start: Word,
+        /// The stack's `settled` at the entry.
+        pub settled: Word,
+        /// What recursive calls inside this one have already added to the function's total.
+        pub absorbed: Word,
+    }
+
+    #[derive(Clone, Debug, Default)]
+    pub struct Frame {
+        /// The entry probe's cookie, or 0 once the call is over.
+        pub(crate) cookie: Word,
+        pub(crate) sp: Word,
+        /// Kept only for a function that makes tail calls.
+        pub(crate) return_address: Word,
+        /// How many frames below share this stack pointer, because they made tail calls.
+        pub(crate) chain: Word,
+        /// A bit for this function and for each one below, to find recursion without a search.
+        pub(crate) functions: Word,
+        /// The depth of the nearest call of the same function below, plus one, or 0.
+        pub(crate) outer: Word,
+        pub(crate) epoch: Word,
+        pub(crate) sequence: Word,
+        /// The serial number of the thread in which it began.
+        pub thread: Word,
+        pub(crate) spans: [Span; LANES],
+    }
+
+    #[derive(Clone, Debug, Default)]
+    pub struct Stack {
+        pub(crate) depth: Word,
+        /// Where the last call ended, until the next begins. One return can fire several probes.
+        pub(crate) last_exit: Word,
+        /// Names its frames in the map. Given out with the first of them.
+        pub serial: Word,
+        /// How many frames it has in the map. They are kept for reuse.
+        deep: Word,
+        pub(crate) marks: [Word; Mark::COUNT],
+        /// The sum of `self` over all completed calls. Its growth during a call is what that
+        /// call's probed callees used, even if some between them never returned.
+        pub(crate) settled: [Word; LANES],
+        pub frames: [Frame; INLINE],
+    }
+
+    /// A stack's serial number and a depth.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct DeepKey(u64);
+
+    /// Finds a frame that was set aside when its thread moved to another stack.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct ParkKey {
+        pub(crate) sp: u64,
+        pub(crate) pid: u32,
+        pub(crate) chain: u32,
+    }
+}
+
+impl DeepKey {
+    #[inline(always)]
+    const fn new(stack: u64, depth: u64) -> Self {
+        Self(stack << 16 | depth)
+    }
+
+    pub const fn stack(self) -> u64 {
+        self.0 >> 16
+    }
+}
+
+impl Frame {
+    #[inline(always)]
+    pub(crate) fn cookie(&self) -> Cookie {
+        Cookie(self.cookie.get())
+    }
+
+    /// The function whose call is open in this frame.
+    pub fn open_function(&self) -> Option<FunctionId> {
+        (self.cookie.get() != 0).then(|| self.cookie().function())
+    }
+}
+
+impl Stack {
+    #[inline(always)]
+    pub(crate) fn frame(&self, kernel: impl Kernel, depth: u64) -> Option<&Frame> {
+        match self.frames.get(kernel.opaque(depth) as usize) {
+            None => kernel.deep_frame(DeepKey::new(self.serial.get(), depth)),
+            inline => inline,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn top(&self, kernel: impl Kernel) -> Option<&Frame> {
+        self.frame(kernel, self.depth.get().checked_sub(1)?)
+    }
+
+    /// The frame above the top, which still holds whatever it held last.
+    #[inline(always)]
+    pub(crate) fn vacant(&self, kernel: impl Kernel) -> Option<&Frame> {
+        let depth = self.depth.get();
+        if depth < INLINE as u64 + self.deep.get() {
+            return self.frame(kernel, depth);
+        }
+        if self.serial.get() == 0 {
+            self.serial.set(kernel.serial());
+        }
+        let frame = kernel.create_deep_frame(DeepKey::new(self.serial.get(), depth))?;
+        self.deep.add(1);
+        Some(frame)
+    }
+
+    #[inline(always)]
+    pub(crate) fn pop(&self, top: &Frame) {
+        top.cookie.set(0);
+        self.depth.sub(1);
+    }
+
+    #[inline(always)]
+    pub(crate) fn mark(&self, mark: Mark, count: u64) {
+        self.marks[mark as usize].add(count);
+    }
+
+    /// Frees its frames in the map.
+    #[inline(always)]
+    pub(crate) fn release(&self, kernel: impl Kernel) {
+        if self.deep.get() != 0 {
+            kernel.repeat(self.deep.get() as u32, move |index| {
+                let depth = INLINE as u64 + u64::from(index);
+                kernel.remove_deep_frame(DeepKey::new(self.serial.get(), depth));
+                true
+            });
+        }
+    }
+}

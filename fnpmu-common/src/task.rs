@@ -1,0 +1,228 @@
+//! Threads and goroutines: their state, their switches and their end.
+
+use crate::call::{Fate, abandon};
+use crate::{
+    Clock, Control, Cookie, DropReason, FunctionId, Kernel, MAX_DEPTH, Reading, Row, RowKey, Stack,
+    Word,
+};
+
+shared! {
+    /// Exists from a thread's first probe hit until it ends or execs.
+    #[derive(Clone, Debug, Default)]
+    pub struct Thread {
+        /// Names it in rows, since task pointers and TIDs are reused.
+        pub serial: Word,
+        born_ns: Word,
+        pub(crate) pid: Word,
+        pub(crate) tid: Word,
+        /// Set for good once it has open calls outside `stack`: parked ones, or goroutines'.
+        pub(crate) calls_elsewhere: Word,
+        pub(crate) clock: Clock,
+        pub stack: Stack,
+    }
+
+    /// Exists while a goroutine has a call open.
+    #[derive(Clone, Debug, Default)]
+    pub struct Goroutine {
+        /// The thread clock's sequence number when this clock last looked at it.
+        thread_sequence: Word,
+        /// Runs on top of the clock of whichever thread runs the goroutine.
+        pub(crate) clock: Clock,
+        pub stack: Stack,
+    }
+
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct GoroutineKey {
+        pub(crate) g: u64,
+        pub pid: u64,
+    }
+}
+
+impl Thread {
+    /// The running thread, unless the probe is for another process or there is no room.
+    #[inline(always)]
+    pub(crate) fn probed(kernel: impl Kernel, cookie: Cookie) -> Option<&'static Self> {
+        let task = kernel.task();
+        let thread = match kernel.thread(task) {
+            Some(thread) => thread,
+            None => {
+                let (pid, tid) = kernel.ids();
+                // Where the PID cannot be seen, the kernel's own scoping has to do.
+                let pid = if pid == 0 {
+                    cookie.pid()
+                } else {
+                    u64::from(pid)
+                };
+                if cookie.pid() != 0 && cookie.pid() != pid {
+                    return None;
+                }
+                let Some(thread) = kernel.create_thread(task) else {
+                    kernel.count_lost(cookie.function());
+                    return None;
+                };
+                thread.serial.set(kernel.serial());
+                thread.born_ns.set(kernel.now_ns());
+                thread.pid.set(pid);
+                thread.tid.set(u64::from(tid));
+                thread
+            }
+        };
+        (cookie.pid() == 0 || cookie.pid() == thread.pid.get()).then_some(thread)
+    }
+
+    /// Whether its clock must follow its switches. That changes only while it runs, so a switch
+    /// away and the switch back always agree.
+    #[inline(always)]
+    pub(crate) fn has_open_calls(&self) -> bool {
+        self.stack.depth.get() | self.calls_elsewhere.get() != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn row(&self, kernel: impl Kernel, function: FunctionId) -> Option<&'static Row> {
+        let key = RowKey::new(self.serial.get(), function);
+        if let Some(row) = kernel.row(key) {
+            return Some(row);
+        }
+        let Some(row) = kernel.create_row(key) else {
+            kernel.count_lost(function);
+            return None;
+        };
+        row.born_ns.set(self.born_ns.get());
+        row.pid.set(self.pid.get() as u32);
+        row.tid.set(self.tid.get() as u32);
+        kernel.name(row);
+        Some(row)
+    }
+
+    #[inline(never)]
+    pub(crate) fn count_drop(&self, kernel: impl Kernel, function: FunctionId, reason: DropReason) {
+        if let Some(row) = self.row(kernel, function) {
+            row.count_drop(reason);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn goroutine_key(&self, g: u64) -> GoroutineKey {
+        GoroutineKey {
+            g,
+            pid: self.pid.get(),
+        }
+    }
+}
+
+impl Goroutine {
+    /// Takes over the faults of the thread's clock since the last look.
+    #[inline(always)]
+    fn inherit_faults(&self, kernel: impl Kernel, thread: &Thread, reading: &Reading) {
+        let since = self.thread_sequence.get();
+        if thread.clock.missed_since(since) {
+            self.clock.miss();
+        } else {
+            self.clock
+                .spoil(kernel, thread.clock.spoiled_since(kernel, since));
+        }
+        self.thread_sequence.set(reading.sequence);
+    }
+
+    /// Turns a reading of the thread's clock into one of this goroutine's.
+    #[inline(always)]
+    pub(crate) fn follow(&self, kernel: impl Kernel, thread: &Thread, reading: &mut Reading) {
+        if self.clock.expect_at(thread.serial.get()) {
+            self.thread_sequence.set(reading.sequence);
+        }
+        self.inherit_faults(kernel, thread, reading);
+        self.clock.apply(kernel, reading);
+        reading.sequence = self.clock.sequence();
+    }
+}
+
+/// The scheduler switches this CPU from task `previous` to task `next`.
+#[inline(always)]
+pub fn switch(kernel: impl Kernel, previous: u64, next: u64) {
+    let (previous, next) = (kernel.thread(previous), kernel.thread(next));
+    if previous.is_none() && next.is_none() {
+        return;
+    }
+    let place = kernel.cpu() + 1;
+    if let Some(thread) = previous {
+        thread.clock.moved(place, 0);
+    }
+    if let Some(thread) = next {
+        thread.clock.moved(0, place);
+    }
+    let previous = previous.filter(|thread| thread.has_open_calls());
+    let next = next.filter(|thread| thread.has_open_calls());
+    if previous.is_none() && next.is_none() {
+        return;
+    }
+    let Some(control) = kernel.control() else {
+        return;
+    };
+    let mut reading = Reading::new();
+    let failed = reading.take(kernel, control);
+    if let Some(thread) = previous {
+        thread.clock.stop(kernel, &reading);
+        thread.clock.spoil(kernel, failed);
+    }
+    if let Some(thread) = next {
+        thread.clock.start(kernel, &reading);
+        thread.clock.spoil(kernel, failed);
+    }
+}
+
+/// The running thread ends, or has just replaced its program. Its open calls will not return.
+#[inline(always)]
+pub fn end_thread(kernel: impl Kernel) {
+    let task = kernel.task();
+    let Some(thread) = kernel.thread(task) else {
+        return;
+    };
+    kernel.repeat(MAX_DEPTH, move |_| {
+        let Some(top) = thread.stack.top(kernel) else {
+            return false;
+        };
+        abandon(kernel, thread, &thread.stack, top, Fate::Unwound);
+        true
+    });
+    thread.stack.release(kernel);
+    kernel.remove_thread(task);
+}
+
+/// The running thread, and goroutine `g` if it has a call open.
+#[inline(always)]
+fn switching(
+    kernel: impl Kernel,
+    cookie: Cookie,
+    g: u64,
+) -> Option<(&'static Thread, &'static Goroutine, &'static Control)> {
+    let thread = Thread::probed(kernel, cookie)?;
+    let goroutine = kernel.goroutine(thread.goroutine_key(g))?;
+    thread.calls_elsewhere.set(1);
+    Some((thread, goroutine, kernel.control()?))
+}
+
+/// The running thread stops running goroutine `g`.
+#[inline(always)]
+pub fn pause_goroutine(kernel: impl Kernel, cookie: Cookie, g: u64) {
+    let Some((thread, goroutine, control)) = switching(kernel, cookie, g) else {
+        return;
+    };
+    let mut reading = Reading::new();
+    thread.clock.read(kernel, control, &mut reading);
+    goroutine.inherit_faults(kernel, thread, &reading);
+    goroutine.clock.moved(thread.serial.get(), 0);
+    goroutine.clock.stop(kernel, &reading);
+}
+
+/// The running thread is about to run goroutine `g`.
+#[inline(always)]
+pub fn resume_goroutine(kernel: impl Kernel, cookie: Cookie, g: u64) {
+    let Some((thread, goroutine, control)) = switching(kernel, cookie, g) else {
+        return;
+    };
+    let mut reading = Reading::new();
+    thread.clock.read(kernel, control, &mut reading);
+    goroutine.thread_sequence.set(reading.sequence);
+    goroutine.clock.moved(0, thread.serial.get());
+    goroutine.clock.start(kernel, &reading);
+}

@@ -1,0 +1,250 @@
+//! [`Kernel`], on BPF helpers and maps.
+
+use core::arch::asm;
+use core::ffi::c_void;
+use core::mem::MaybeUninit;
+use core::ptr;
+
+use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, bpf_perf_event_value, bpf_pidns_info};
+use aya_ebpf::helpers::generated as bpf;
+use aya_ebpf::maps::{Array, HashMap};
+use fnpmu_common::{
+    Control, DeepKey, Frame, FunctionId, Goroutine, GoroutineKey, Kernel, ParkKey, Row, RowKey,
+    Thread,
+};
+
+use crate::maps::{self, Shared, setting};
+
+#[derive(Clone, Copy)]
+pub struct Bpf;
+
+impl<K, V> Shared<HashMap<K, V>> {
+    #[inline(always)]
+    fn find(&self, key: K) -> Option<&'static V> {
+        // SAFETY: a value stays allocated while a program runs, and is changed only through cells.
+        self.0.get_ptr(key).map(|value| unsafe { &*value })
+    }
+
+    #[inline(always)]
+    fn create(&self, key: K) -> Option<&'static V> {
+        const { assert!(size_of::<V>() <= size_of::<Thread>()) };
+        // SAFETY: it is big enough, and all zeros is a valid value of every map.
+        let zeros = unsafe { &*maps::ZEROS.0.get_ptr(0)?.cast::<V>() };
+        self.0.insert(&key, zeros, 0).ok()?;
+        self.find(key)
+    }
+
+    /// It is no failure if the daemon has removed the value already.
+    #[inline(always)]
+    fn delete(&self, key: K) {
+        let _ = self.0.remove(key);
+    }
+}
+
+impl Shared<Array<u64>> {
+    /// Adds one atomically, and returns the value from before.
+    #[inline(always)]
+    fn increment(&self, index: u32) -> Option<u64> {
+        let counter = self.0.get_ptr_mut(index)?;
+        let mut value = 1u64;
+        // SAFETY: the pointer is to an aligned word of the map.
+        unsafe {
+            asm!("{0} = atomic_fetch_add((u64 *)({1} + 0), {0})", inout(reg) value, in(reg) counter);
+        }
+        Some(value)
+    }
+}
+
+impl Kernel for Bpf {
+    #[inline(always)]
+    fn events(self) -> usize {
+        setting!(events) as usize
+    }
+
+    #[inline(always)]
+    fn control(self) -> Option<&'static Control> {
+        maps::CONTROL.0.get(0)
+    }
+
+    #[inline(always)]
+    fn attached_since(self, function: FunctionId) -> u64 {
+        maps::FUNCTIONS
+            .0
+            .get(function.0)
+            .map_or(0, |state| state.attached_since.get())
+    }
+
+    #[inline(always)]
+    fn tail_calls(self, caller: FunctionId, callee: FunctionId) -> bool {
+        maps::TAIL_CALLS.find([caller.0, callee.0]).is_some()
+    }
+
+    #[inline(always)]
+    fn now_ns(self) -> u64 {
+        // SAFETY: the helper takes no arguments.
+        unsafe { bpf::bpf_ktime_get_ns() }
+    }
+
+    #[inline(always)]
+    fn cpu(self) -> u64 {
+        // SAFETY: the helper takes no arguments.
+        u64::from(unsafe { bpf::bpf_get_smp_processor_id() })
+    }
+
+    #[inline(always)]
+    fn counter(self, event: usize) -> Option<u64> {
+        let map = ptr::from_ref(maps::counters(event)?).cast_mut().cast();
+        let cpu = BPF_F_CURRENT_CPU as u64;
+        if setting!(old_read_helper) != 0 {
+            // SAFETY: `map` is a perf-event array.
+            let count = unsafe { bpf::bpf_perf_event_read(map, cpu) };
+            // This helper returns its error number in place of the count.
+            return (count < -4095i64 as u64).then_some(count);
+        }
+        let mut value = MaybeUninit::<bpf_perf_event_value>::uninit();
+        let size = size_of::<bpf_perf_event_value>() as u32;
+        // SAFETY: `map` is a perf-event array, and the helper fills all of `value`.
+        unsafe {
+            let result = bpf::bpf_perf_event_read_value(map, cpu, value.as_mut_ptr(), size);
+            (result == 0).then(|| value.assume_init_ref().counter)
+        }
+    }
+
+    #[inline(always)]
+    fn serial(self) -> u64 {
+        maps::SERIAL.increment(0).unwrap_or(0) + 1
+    }
+
+    #[inline(always)]
+    fn task(self) -> u64 {
+        // SAFETY: the helper takes no arguments.
+        unsafe { bpf::bpf_get_current_task() }
+    }
+
+    #[inline(always)]
+    fn ids(self) -> (u32, u32) {
+        let inode = setting!(pid_namespace[1]);
+        if inode == 0 {
+            let ids = aya_ebpf::helpers::bpf_get_current_pid_tgid();
+            return ((ids >> 32) as u32, ids as u32);
+        }
+        let device = setting!(pid_namespace[0]);
+        let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
+        let size = size_of::<bpf_pidns_info>() as u32;
+        // SAFETY: `ids` has that size. On failure the helper zeroes it.
+        unsafe { bpf::bpf_get_ns_current_pid_tgid(device, inode, &raw mut ids, size) };
+        (ids.tgid, ids.pid)
+    }
+
+    #[inline(always)]
+    fn name(self, row: &Row) {
+        let size = size_of_val(&row.name) as u32;
+        // SAFETY: the buffer has that size.
+        unsafe { bpf::bpf_get_current_comm(row.name.as_ptr().cast(), size) };
+    }
+
+    #[inline(always)]
+    fn thread(self, task: u64) -> Option<&'static Thread> {
+        maps::THREADS.find(task)
+    }
+
+    #[inline(always)]
+    fn create_thread(self, task: u64) -> Option<&'static Thread> {
+        maps::THREADS.create(task)
+    }
+
+    #[inline(always)]
+    fn remove_thread(self, task: u64) {
+        maps::THREADS.delete(task);
+    }
+
+    #[inline(always)]
+    fn goroutine(self, key: GoroutineKey) -> Option<&'static Goroutine> {
+        maps::GOROUTINES.find(key)
+    }
+
+    #[inline(always)]
+    fn create_goroutine(self, key: GoroutineKey) -> Option<&'static Goroutine> {
+        maps::GOROUTINES.create(key)
+    }
+
+    #[inline(always)]
+    fn remove_goroutine(self, key: GoroutineKey) {
+        maps::GOROUTINES.delete(key);
+    }
+
+    #[inline(always)]
+    fn deep_frame(self, key: DeepKey) -> Option<&'static Frame> {
+        maps::DEEP.find(key)
+    }
+
+    #[inline(always)]
+    fn create_deep_frame(self, key: DeepKey) -> Option<&'static Frame> {
+        maps::DEEP.create(key)
+    }
+
+    #[inline(always)]
+    fn remove_deep_frame(self, key: DeepKey) {
+        maps::DEEP.delete(key);
+    }
+
+    #[inline(always)]
+    fn parked(self, key: ParkKey) -> Option<&'static Frame> {
+        maps::PARKED.find(key)
+    }
+
+    #[inline(always)]
+    fn park(self, key: ParkKey, frame: &Frame) -> bool {
+        maps::PARKED.0.insert(key, frame, 0).is_ok()
+    }
+
+    #[inline(always)]
+    fn remove_parked(self, key: ParkKey) {
+        maps::PARKED.delete(key);
+    }
+
+    #[inline(always)]
+    fn row(self, key: RowKey) -> Option<&'static Row> {
+        maps::ROWS.find(key)
+    }
+
+    #[inline(always)]
+    fn create_row(self, key: RowKey) -> Option<&'static Row> {
+        maps::ROWS.create(key)
+    }
+
+    #[inline(never)]
+    fn count_lost(self, function: FunctionId) {
+        if maps::LOST.increment(function.0) == Some(0) {
+            aya_log_ebpf::warn!(
+                &(),
+                "a BPF map is full: calls are being dropped as map_full"
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn repeat(self, limit: u32, mut step: impl FnMut(u32) -> bool) {
+        extern "C" fn call<F: FnMut(u32) -> bool>(index: u32, step: &mut F) -> u64 {
+            if step(index) { 0 } else { 1 }
+        }
+        fn address_of<F: FnMut(u32) -> bool>(_: &F) -> *mut c_void {
+            call::<F> as *mut c_void
+        }
+        // SAFETY: the callback takes the very type that is passed as its context.
+        unsafe { bpf::bpf_loop(limit, address_of(&step), (&raw mut step).cast(), 0) };
+    }
+
+    #[inline(always)]
+    fn barrier(self) {
+        // SAFETY: it is empty.
+        unsafe { asm!("", options(nostack, preserves_flags)) };
+    }
+
+    #[inline(always)]
+    fn opaque(self, mut value: u64) -> u64 {
+        // SAFETY: it is empty.
+        unsafe { asm!("/* {0} */", inout(reg) value, options(nomem, nostack, preserves_flags)) };
+        value
+    }
+}

@@ -1,0 +1,82 @@
+//! Builds the BPF object, with the same bytes on every machine that has the same compiler.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::setup::{self, LLVM_BIN};
+use crate::shell::{Run, say, target_dir, workspace};
+
+const COMMITTED: &str = "fnpmu/bpf/fnpmu.bpf.o";
+const TARGET: &str = "bpfel-unknown-none";
+
+/// `cargo SUBCOMMAND` for the BPF crate.
+pub fn cargo(subcommand: &str) -> Result<Command> {
+    let mut flags = vec![
+        // Only aya's bindings look at this. The programs pick their registers at load time.
+        r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
+        "-Ctarget-cpu=v3".to_owned(),
+        "-Clink-arg=--btf".to_owned(),
+        format!("-Clinker={}", setup::bpf_linker()?.display()),
+        format!("--remap-path-prefix={}=fnpmu", workspace().display()),
+        format!(
+            "--remap-path-prefix={}=library",
+            setup::rust_source()?.display()
+        ),
+    ];
+    for registry in registries()? {
+        flags.push(format!("--remap-path-prefix={}=crates", registry.display()));
+    }
+    let mut command = setup::cargo_building_std()?;
+    command
+        .args([
+            subcommand,
+            "--locked",
+            "--package",
+            "fnpmu-ebpf",
+            "--features",
+            "bpf",
+        ])
+        .args(["--profile", "bpf", "--target", TARGET, "-Zbuild-std=core"])
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    Ok(command)
+}
+
+/// The folders that hold downloaded crates.
+fn registries() -> Result<Vec<PathBuf>> {
+    let home = env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or_else(|| env::home_dir().map(|home| home.join(".cargo")))
+        .context("cannot find cargo's folder: set CARGO_HOME")?;
+    let folders = fs::read_dir(home.join("registry/src"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    Ok(folders.map(|entry| entry.path()).collect())
+}
+
+pub fn build(check: bool) -> Result<()> {
+    say("building the BPF object");
+    cargo("build")?.run()?;
+    let linked = target_dir().join(TARGET).join("bpf/fnpmu-ebpf");
+    let stripped = linked.with_extension("o");
+    Command::new(Path::new(LLVM_BIN).join("llvm-objcopy"))
+        .arg("--strip-debug")
+        .args([&linked, &stripped])
+        .run()?;
+
+    let (object, committed) = (fs::read(stripped)?, workspace().join(COMMITTED));
+    if fs::read(&committed).is_ok_and(|old| old == object) {
+        return Ok(());
+    }
+    ensure!(
+        !check,
+        "{COMMITTED} differs from its source: run `cargo xtask ebpf` with Rust {} (this is {}) and commit the result",
+        env!("CARGO_PKG_RUST_VERSION"),
+        setup::rustc_version()?,
+    );
+    fs::create_dir_all(committed.with_file_name(""))?;
+    fs::write(&committed, object).with_context(|| format!("cannot write {COMMITTED}"))
+}

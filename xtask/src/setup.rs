@@ -1,0 +1,129 @@
+//! Installs the tools that a task lacks, and says so.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail};
+
+use crate::shell::{Run, as_root, cache_dir, cargo, on_path, say};
+
+pub const LLVM_BIN: &str = "/usr/lib/llvm-22/bin";
+const BPF_LINKER: &str = "0.13.0";
+
+/// Installs whichever of these Debian packages are missing.
+pub fn packages(wanted: &[&str]) -> Result<()> {
+    if !on_path("apt-get") {
+        bail!(
+            "this needs Debian 12 or a container of it, with: {}",
+            wanted.join(" ")
+        );
+    }
+    let installed = Command::new("dpkg-query")
+        .args(["--show", "--showformat=${Package} ${db:Status-Status}\n"])
+        .read()?;
+    let has = |name: &str| {
+        installed
+            .lines()
+            .any(|line| line == format!("{name} installed"))
+    };
+    let missing: Vec<&str> = wanted.iter().copied().filter(|name| !has(name)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    say(&format!(
+        "installing Debian packages: {}",
+        missing.join(" ")
+    ));
+    let apt = || as_root("apt-get", &[("DEBIAN_FRONTEND", "noninteractive".as_ref())]);
+    // One unreachable third-party source fails the update, and need not stop the install.
+    let _ = apt().args(["update", "-qq"]).run();
+    apt()
+        .args(["install", "-y", "-qq", "--no-install-recommends"])
+        .args(missing)
+        .run()
+}
+
+pub fn bpf_linker() -> Result<PathBuf> {
+    packages(&["llvm-22", "llvm-22-dev"])?;
+    let root = cache_dir()?.join(format!("bpf-linker-{BPF_LINKER}"));
+    let linker = root.join("bin/bpf-linker");
+    if !linker.exists() {
+        say(&format!(
+            "building bpf-linker {BPF_LINKER} into {}",
+            root.display()
+        ));
+        let path = format!("{LLVM_BIN}:{}", env::var("PATH").unwrap_or_default());
+        cargo()
+            .args(["install", "bpf-linker", "--locked", "--version", BPF_LINKER])
+            .args(["--no-default-features", "--features", "llvm-22", "--root"])
+            .arg(&root)
+            .env("PATH", path)
+            .run()?;
+    }
+    Ok(linker)
+}
+
+pub fn rustc_version() -> Result<String> {
+    let text = Command::new("rustc").arg("--version").read()?;
+    Ok(text
+        .split(' ')
+        .nth(1)
+        .context("rustc printed no version")?
+        .to_owned())
+}
+
+/// Installs a conda-forge package into the cache, and returns its prefix.
+pub fn conda(name: &str, version: &str) -> Result<PathBuf> {
+    let prefix = cache_dir()?.join(format!("{name}-{version}"));
+    if !prefix.join("conda-meta/history").exists() {
+        if !on_path("micromamba") {
+            bail!(
+                "{name} {version} comes from conda-forge: install micromamba, then run this again"
+            );
+        }
+        say(&format!(
+            "installing {name} {version} from conda-forge into {}",
+            prefix.display()
+        ));
+        Command::new("micromamba")
+            .args(["create", "-y", "-q", "--no-deps", "-c", "conda-forge", "-p"])
+            .arg(&prefix)
+            .arg(format!("{name}={version}"))
+            .run()?;
+    }
+    Ok(prefix)
+}
+
+/// The source of this compiler's standard library.
+pub fn rust_source() -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let version = rustc_version()?;
+    let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
+    let own = Path::new(sysroot.trim()).join(LIBRARY);
+    let cached = cache_dir()?
+        .join(format!("rust-src-{version}"))
+        .join(LIBRARY);
+    if !own.exists() && !cached.exists() {
+        say("installing rust-src");
+        let mut rustup = Command::new("rustup");
+        if rustup
+            .args(["component", "add", "rust-src"])
+            .stderr(Stdio::null())
+            .run()
+            .is_err()
+        {
+            conda("rust-src", &version)?;
+        }
+    }
+    Ok(if own.exists() { own } else { cached })
+}
+
+/// Lets a stable cargo build the standard library for another target.
+pub fn cargo_building_std() -> Result<Command> {
+    let mut command = cargo();
+    command
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", rust_source()?);
+    Ok(command)
+}

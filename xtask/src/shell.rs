@@ -1,0 +1,93 @@
+//! Running other programs, and the folders that they work in.
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+pub fn workspace() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask)
+}
+
+pub fn target_dir() -> PathBuf {
+    workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+/// Holds downloaded and built tools, so that every clone shares them.
+pub fn cache_dir() -> Result<PathBuf> {
+    let base = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| env::home_dir().map(|home| home.join(".cache")))
+        .context("there is no cache folder: set HOME or XDG_CACHE_HOME")?;
+    Ok(base.join("fnpmu-dev"))
+}
+
+/// Cargo, at the top of the workspace.
+pub fn cargo() -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.current_dir(workspace());
+    // Left by `cargo run` for xtask itself. Build scripts that watch them would run again.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(&name);
+        }
+    }
+    command
+}
+
+/// `program` as root with `variables` set, through sudo unless this is root already.
+pub fn as_root(program: impl AsRef<OsStr>, variables: &[(&str, &OsStr)]) -> Command {
+    let mut command = if rustix::process::geteuid().is_root() {
+        Command::new("env")
+    } else {
+        let mut sudo = Command::new("sudo");
+        sudo.arg("env");
+        sudo
+    };
+    for (name, value) in variables {
+        command.arg([OsStr::new(name), value].join(OsStr::new("=")));
+    }
+    command.arg(program);
+    command
+}
+
+pub fn on_path(program: &str) -> bool {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .any(|dir| dir.join(program).is_file())
+}
+
+pub fn say(step: &str) {
+    eprintln!("==> {step}");
+}
+
+pub trait Run {
+    /// Runs to the end, and fails unless the program succeeds.
+    fn run(&mut self) -> Result<()>;
+    /// Likewise, and returns its standard output.
+    fn read(&mut self) -> Result<String>;
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Result<()> {
+        let status = self
+            .status()
+            .with_context(|| format!("cannot start {self:?}"))?;
+        ensure!(status.success(), "{self:?} failed: {status}");
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let output = self.stderr(Stdio::inherit()).output();
+        let output = output.with_context(|| format!("cannot start {self:?}"))?;
+        ensure!(
+            output.status.success(),
+            "{self:?} failed: {}",
+            output.status
+        );
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
