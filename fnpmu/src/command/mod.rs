@@ -1,5 +1,7 @@
 //! The command line: one file for each subcommand, wiring only.
 
+mod events;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -12,12 +14,17 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// List this machine's events; with -e, show how each is encoded and whether it counts
+    Events(events::Args),
+}
 
 /// Runs the `fnpmu` command with this process's arguments.
 pub fn run() -> ExitCode {
     let result: anyhow::Result<ExitCode> = match Cli::try_parse() {
-        Ok(cli) => match cli.command {},
+        Ok(cli) => match cli.command {
+            Command::Events(args) => events::run(args),
+        },
         Err(error) => Err(error.into()),
     };
     result.unwrap_or_else(|error| {

@@ -1,5 +1,18 @@
-//! Perf's event syntax, turned into encodings.
+//! Perf's event syntax, turned into encodings. Nothing here needs privileges.
 
+mod cpu_list;
 mod encoding;
+mod generic;
+mod machine;
+mod modifiers;
+mod pmu;
+mod resolve;
+mod selection;
+mod syntax;
+mod vendor;
+mod watchpoint;
 
+pub use cpu_list::{format_cpus, parse_cpus};
 pub use encoding::{Bias, Encoding, Event, Source};
+pub use machine::Machine;
+pub use selection::{Selection, catalogue, describe, preset_names, select, software_fallback};

@@ -1,1 +1,3 @@
 //! The only user of aya and of `unsafe`.
+
+pub mod counter;

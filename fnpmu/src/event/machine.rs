@@ -1,0 +1,82 @@
+//! What this machine offers, as sysfs and tracefs describe it.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::pmu::{Kind, Pmu, file_names};
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    /// Sorted by name.
+    pub(super) pmus: Vec<Pmu>,
+    sysfs: PathBuf,
+    /// libpfm4 describes the CPU that it runs on, so it has no say about any other sysfs tree.
+    pub(super) is_local: bool,
+}
+
+impl Machine {
+    pub fn discover() -> Self {
+        Self {
+            is_local: true,
+            ..Self::from_sysfs(Path::new("/sys"))
+        }
+    }
+
+    pub fn from_sysfs(root: &Path) -> Self {
+        let devices = root.join("bus/event_source/devices");
+        let names = file_names(&devices).into_iter();
+        Self {
+            pmus: names.filter_map(|name| Pmu::read(&devices, name)).collect(),
+            sysfs: root.to_owned(),
+            is_local: false,
+        }
+    }
+
+    /// Whether the kernel drives any hardware counters of the cores.
+    pub fn has_pmu(&self) -> bool {
+        self.cores().next().is_some()
+    }
+
+    /// One PMU for each kind of core.
+    pub(super) fn cores(&self) -> impl Iterator<Item = &Pmu> {
+        self.pmus.iter().filter(|pmu| pmu.kind == Kind::Core)
+    }
+
+    /// The CPUs of `pmu`, if there are cores of another kind.
+    pub(super) fn cpus_of(&self, pmu: &Pmu) -> Option<Vec<u32>> {
+        pmu.cpus.clone().filter(|_| self.cores().count() > 1)
+    }
+
+    /// The PMUs that `name` stands for. As in perf, `uncore_` and an instance number are optional.
+    pub(super) fn pmus_named(&self, name: &str) -> Vec<&Pmu> {
+        if let Some(exact) = self.pmus.iter().find(|pmu| pmu.name == name) {
+            return vec![exact];
+        }
+        let is_instance = |full: &str| {
+            let stem = full.trim_end_matches(|last: char| last.is_ascii_digit());
+            full == name || stem.strip_suffix('_') == Some(name)
+        };
+        let matches = |pmu: &&Pmu| {
+            is_instance(&pmu.name)
+                || pmu.name.strip_prefix("uncore_").is_some_and(is_instance)
+                || name == "cpu" && pmu.is_intel_hybrid()
+        };
+        self.pmus.iter().filter(matches).collect()
+    }
+
+    /// The folder of tracepoints, or why there is none to read.
+    pub(super) fn tracepoints(&self) -> Result<PathBuf, &'static str> {
+        let mut why = "tracepoints need tracefs: mount -t tracefs nodev /sys/kernel/tracing";
+        for place in ["kernel/tracing/events", "kernel/debug/tracing/events"] {
+            let folder = self.sysfs.join(place);
+            match fs::read_dir(&folder) {
+                Ok(_) => return Ok(folder),
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    why = "tracepoints are named in tracefs, which only root may read: use sudo";
+                }
+                Err(_) => {}
+            }
+        }
+        Err(why)
+    }
+}

@@ -1,0 +1,357 @@
+//! Looks up what an event's name means on one machine.
+
+use std::fs;
+
+use perf_event_open_sys::bindings::{
+    PERF_PMU_TYPE_SHIFT, PERF_TYPE_MAX, PERF_TYPE_RAW, PERF_TYPE_TRACEPOINT,
+};
+
+use super::generic::Generic;
+use super::modifiers::Modifiers;
+use super::pmu::{Kind, Pmu, file_names};
+use super::syntax::{Head, Spec, Term, raw_code};
+use super::vendor::{self, Lookup};
+use super::{Bias, Encoding, Event, Machine, Source};
+use crate::suggest::nearest;
+
+/// The event that `spec` names: required, and in set 0.
+pub fn resolve(spec: &Spec, machine: &Machine) -> Result<Event, String> {
+    let mut event = match (&spec.head, spec.terms.as_deref()) {
+        (Head::Name(name), None) => by_name(name, machine)?,
+        (Head::Name(name), Some(terms)) => with_terms(name, terms, machine)?,
+        (Head::Watchpoint(watchpoint), terms) => {
+            only_name(terms.unwrap_or_default())?;
+            let source = Source::Watchpoint {
+                symbol: watchpoint.symbol.map(String::from),
+            };
+            new_event(
+                watchpoint.to_string(),
+                vec![watchpoint.encoding()],
+                source,
+                Bias::Repeatable,
+            )
+        }
+    };
+    modify(&mut event, spec.modifiers);
+    if let Some(label) = spec.label {
+        label.clone_into(&mut event.name);
+    }
+    Ok(event)
+}
+
+pub fn modify(event: &mut Event, modifiers: Modifiers) {
+    let modifiers = match event.source {
+        Source::Hardware => modifiers.or_user(),
+        _ => modifiers,
+    };
+    event.name = modifiers.suffixed(&event.name);
+    for encoding in &mut event.encodings {
+        modifiers.apply(encoding);
+        // The instructions before a moved entry probe run in user mode.
+        if encoding.exclude_user && event.bias == Bias::Instructions {
+            event.bias = Bias::Repeatable;
+        }
+    }
+}
+
+/// A sentence with a space before it, or nothing.
+pub fn did_you_mean(typed: &str, known: &[String]) -> String {
+    match nearest(typed, known.iter().map(String::as_str)) {
+        names if names.is_empty() => String::new(),
+        names => format!(" Did you mean {}?", names.join(" or ")),
+    }
+}
+
+/// `kinds` are the core PMUs that need an encoding of their own.
+pub fn generic(generic: Generic, kinds: &[&Pmu]) -> Event {
+    let plain = Encoding {
+        r#type: generic.r#type,
+        config: generic.config,
+        ..Encoding::default()
+    };
+    if generic.is_software() {
+        return new_event(generic.name, vec![plain], Source::Software, generic.bias);
+    }
+    let for_kind = |pmu: &&Pmu| {
+        // Arm's driver finds the PMU from the CPU, and older ones refuse a type in the config.
+        let r#type = if pmu.is_intel_hybrid() { pmu.r#type } else { 0 };
+        Encoding {
+            config: plain.config | u64::from(r#type) << PERF_PMU_TYPE_SHIFT,
+            cpus: pmu.cpus.clone(),
+            ..plain.clone()
+        }
+    };
+    let encodings = match kinds {
+        [] => vec![plain.clone()],
+        _ => kinds.iter().map(for_kind).collect(),
+    };
+    new_event(generic.name, encodings, Source::Hardware, generic.bias)
+}
+
+fn new_event(name: String, encodings: Vec<Encoding>, source: Source, bias: Bias) -> Event {
+    Event {
+        name,
+        encodings,
+        source,
+        bias,
+        set: 0,
+        required: true,
+    }
+}
+
+/// Those of `pmus` that cover only some of the cores.
+fn partial<'a>(pmus: impl Iterator<Item = &'a Pmu>, machine: &Machine) -> Vec<&'a Pmu> {
+    pmus.filter(|pmu| machine.cpus_of(pmu).is_some()).collect()
+}
+
+fn by_name(name: &str, machine: &Machine) -> Result<Event, String> {
+    if let Some(found) = Generic::find(name) {
+        return Ok(generic(found, &partial(machine.cores(), machine)));
+    }
+    if let Some(event) = in_sysfs(name, &[], machine) {
+        return event;
+    }
+    if let Some(code) = raw_code(name) {
+        return Ok(raw(code, machine));
+    }
+    if ["duration_time", "user_time", "system_time"].contains(&name) {
+        return Err(
+            "perf computes it outside the kernel. fnpmu always reports wall and CPU time".into(),
+        );
+    }
+    let pair = name.split_once(':').filter(|_| !name.contains("::"));
+    if let Some((event, letters)) = pair
+        && (Generic::find(event).is_some() || raw_code(event).is_some())
+        && machine
+            .tracepoints()
+            .map_or(true, |folder| !folder.join(event).is_dir())
+    {
+        Modifiers::parse(letters)?;
+        return Err("modifiers are missing after the colon".into());
+    }
+    let tracepoint = match pair.map(|(system, event)| tracepoint(system, event, machine)) {
+        Some(Ok(event)) => return Ok(event),
+        Some(Err(why)) => Some(why),
+        None => None,
+    };
+    let lookup = if machine.is_local {
+        vendor::look_up(name)
+    } else {
+        Lookup::Unknown
+    };
+    let advice = match lookup {
+        // libpfm4 also has loose spellings of the generic events, which would get a second name.
+        Lookup::Found(found) if found.r#type == PERF_TYPE_RAW || found.r#type >= PERF_TYPE_MAX => {
+            return from_vendor(name, found, machine);
+        }
+        Lookup::Invalid(why) => return Err(why),
+        Lookup::NotInstalled => ", and vendors' names need libpfm4 to be installed",
+        Lookup::Found(_) | Lookup::Unknown => "",
+    };
+    Err(tracepoint.unwrap_or_else(|| {
+        let mut known: Vec<String> = Generic::all().into_iter().map(|event| event.name).collect();
+        known.extend(
+            machine
+                .pmus
+                .iter()
+                .filter(|pmu| pmu.refusal().is_none())
+                .flat_map(Pmu::event_names),
+        );
+        let hint = did_you_mean(name, &known);
+        format!("no such event.{hint} `fnpmu events` lists those of this machine{advice}")
+    }))
+}
+
+fn with_terms(name: &str, terms: &[Term], machine: &Machine) -> Result<Event, String> {
+    let absent = Pmu::absent_x86();
+    let mut pmus = machine.pmus_named(name);
+    if name == "cpu" && cfg!(target_arch = "x86_64") && !machine.has_pmu() {
+        pmus.push(&absent);
+    }
+    if !pmus.is_empty() {
+        return on_pmus(spelled(name, terms), &pmus, terms, machine);
+    }
+    if !terms.is_empty()
+        && let Some(event) = in_sysfs(name, terms, machine)
+    {
+        return event;
+    }
+    match by_name(name, machine) {
+        Ok(event) => only_name(terms).map(|()| event),
+        Err(why) if terms.is_empty() => Err(why),
+        Err(_) => {
+            let usable = machine.pmus.iter().filter(|pmu| pmu.refusal().is_none());
+            let names: Vec<String> = usable.map(|pmu| pmu.name.clone()).collect();
+            let hint = did_you_mean(name, &names);
+            Err(format!(
+                "this machine has no PMU `{name}`.{hint} It has {}",
+                names.join(", ")
+            ))
+        }
+    }
+}
+
+fn only_name(terms: &[Term]) -> Result<(), String> {
+    match terms.first() {
+        Some(term) => Err(format!(
+            "`{}` does not apply: this event is counted, and takes only name=",
+            term.key
+        )),
+        None => Ok(()),
+    }
+}
+
+fn spelled(pmu: &str, terms: &[Term]) -> String {
+    let terms: Vec<String> = terms.iter().map(Term::to_string).collect();
+    format!("{pmu}/{}/", terms.join(","))
+}
+
+/// An event from sysfs, named without its PMU.
+fn in_sysfs(typed: &str, extra: &[Term], machine: &Machine) -> Option<Result<Event, String>> {
+    let has_it = |pmu: &&Pmu| pmu.event_name(typed).is_some();
+    let mut pmus: Vec<&Pmu> = machine.cores().filter(has_it).collect();
+    if pmus.is_empty() {
+        pmus.push(machine.pmus.iter().find(has_it)?);
+    }
+    let key = pmus[0].event_name(typed)?;
+    let terms = [
+        &[Term {
+            key: &key,
+            value: None,
+        }],
+        extra,
+    ]
+    .concat();
+    let name = match (pmus[0].kind, extra) {
+        (Kind::Core, []) => key.clone(),
+        (Kind::Core, _) => spelled(&key, extra),
+        _ => spelled(&pmus[0].name, &terms),
+    };
+    Some(on_pmus(name, &pmus, &terms, machine))
+}
+
+/// `pmus` is not empty. A kind of core that lacks the event is left out, if another has it.
+fn on_pmus(
+    name: String,
+    pmus: &[&Pmu],
+    terms: &[Term],
+    machine: &Machine,
+) -> Result<Event, String> {
+    if let Some(why) = pmus.iter().find_map(|pmu| pmu.refusal()) {
+        return Err(why);
+    }
+    let (mut found, mut refusal) = (Vec::new(), String::new());
+    for &pmu in pmus {
+        match pmu.encode(terms) {
+            Ok(encoding) => found.push((
+                pmu,
+                Encoding {
+                    cpus: machine.cpus_of(pmu),
+                    ..encoding
+                },
+            )),
+            Err(why) => refusal = why,
+        }
+    }
+    let Some((pmu, first)) = found.first() else {
+        if let [Term { key, value: None }] = terms
+            && let Some(known) = Generic::find(key)
+            && pmus[0].kind == Kind::Core
+            && !known.is_software()
+        {
+            return Ok(Event {
+                name,
+                ..generic(known, &partial(pmus.iter().copied(), machine))
+            });
+        }
+        return Err(refusal);
+    };
+    let (source, bias) = match pmu.kind {
+        Kind::Core => (Source::Hardware, pmu.bias(first.config)),
+        _ => (Source::Software, Bias::Repeatable),
+    };
+    let encodings = found.into_iter().map(|(_, encoding)| encoding).collect();
+    Ok(new_event(name, encodings, source, bias))
+}
+
+fn raw(config: u64, machine: &Machine) -> Event {
+    let on = |r#type, cpus| Encoding {
+        r#type,
+        config,
+        cpus,
+        ..Encoding::default()
+    };
+    let kinds = partial(machine.cores(), machine);
+    let mut encodings: Vec<_> = kinds
+        .iter()
+        .map(|pmu| on(pmu.r#type, pmu.cpus.clone()))
+        .collect();
+    if encodings.is_empty() {
+        encodings.push(on(PERF_TYPE_RAW, None));
+    }
+    new_event(
+        format!("r{config:x}"),
+        encodings,
+        Source::Hardware,
+        core_bias(config, machine),
+    )
+}
+
+fn core_bias(config: u64, machine: &Machine) -> Bias {
+    machine
+        .cores()
+        .next()
+        .map_or(Bias::Noisy, |pmu| pmu.bias(config))
+}
+
+fn from_vendor(name: &str, mut encoding: Encoding, machine: &Machine) -> Result<Event, String> {
+    if let Some(pmu) = machine
+        .pmus
+        .iter()
+        .find(|pmu| pmu.r#type == encoding.r#type)
+    {
+        if let Some(why) = pmu.refusal() {
+            return Err(why);
+        }
+        encoding.cpus = machine.cpus_of(pmu);
+    }
+    let bias = core_bias(encoding.config, machine);
+    Ok(new_event(
+        name.to_lowercase(),
+        vec![encoding],
+        Source::Hardware,
+        bias,
+    ))
+}
+
+fn tracepoint(system: &str, event: &str, machine: &Machine) -> Result<Event, String> {
+    let name = format!("{system}:{event}");
+    if name.contains(['*', '?']) {
+        return Err("a pattern can match thousands of tracepoints: name each one".into());
+    }
+    let folder = machine.tracepoints()?;
+    let id = fs::read_to_string(folder.join(system).join(event).join("id"));
+    if let Some(config) = id.ok().and_then(|id| id.trim().parse().ok()) {
+        let encoding = Encoding {
+            r#type: PERF_TYPE_TRACEPOINT,
+            config,
+            ..Encoding::default()
+        };
+        return Ok(new_event(
+            name,
+            vec![encoding],
+            Source::Software,
+            Bias::Repeatable,
+        ));
+    }
+    let mut known = Vec::new();
+    for system in file_names(&folder) {
+        let events = file_names(&folder.join(&system));
+        known.extend(events.iter().map(|event| format!("{system}:{event}")));
+    }
+    let hint = did_you_mean(&name, &known);
+    Err(format!(
+        "no such tracepoint.{hint} They are listed in {}",
+        folder.display()
+    ))
+}

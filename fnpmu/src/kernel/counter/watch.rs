@@ -1,0 +1,59 @@
+//! Gives a watchpoint on a symbol its address in the target.
+
+use anyhow::Result;
+
+use super::diagnosis::Fault;
+use crate::event::{Event, Source};
+
+/// The one process in which `mem:SYMBOL` is looked up, after its exec.
+///
+/// The watchpoint itself is per CPU, so it also traps other processes that use the same address.
+/// `perf_event_read_local` leaves no choice: BPF cannot read an inherited event, nor one that
+/// belongs to another thread.
+pub struct WatchTarget<'a> {
+    pub pid: u32,
+    /// From a symbol's name to its runtime address and its size, which is 0 if unknown.
+    pub resolve: &'a dyn Fn(&str) -> Result<(u64, u64)>,
+}
+
+/// Leaves other events as they are.
+pub fn place(event: &mut Event, target: Option<&WatchTarget>) -> Result<(), Fault> {
+    let Source::Watchpoint {
+        symbol: Some(symbol),
+    } = &event.source
+    else {
+        return Ok(());
+    };
+    let target = target.ok_or_else(|| {
+        Fault::unsupported(format!(
+            "`{symbol}` has an address only within one process: measure one PID or a command"
+        ))
+    })?;
+    let (address, size) = (target.resolve)(symbol).map_err(|error| {
+        Fault::unsupported(format!(
+            "cannot watch `{symbol}` in process {}: {error:#}",
+            target.pid
+        ))
+    })?;
+    for encoding in &mut event.encodings {
+        let offset = encoding.config1;
+        let inside = address
+            .checked_add(offset)
+            .filter(|_| size == 0 || offset < size);
+        encoding.config1 = inside.ok_or_else(|| {
+            Fault::unsupported(format!(
+                "`{symbol}` has {size} bytes, so offset {offset} is outside it"
+            ))
+        })?;
+        if encoding.config2 == 0 {
+            if ![1, 2, 4, 8].contains(&size) {
+                return Err(Fault::unsupported(format!(
+                    "`{symbol}` has {size} bytes, and a watchpoint covers 1, 2, 4 or 8: choose them, \
+                     as in mem:{symbol}+0/8"
+                )));
+            }
+            encoding.config2 = size;
+        }
+    }
+    Ok(())
+}
