@@ -317,7 +317,7 @@ fn from_vendor(name: &str, mut encoding: Encoding, machine: &Machine) -> Result<
     }
     let bias = core_bias(encoding.config, machine);
     Ok(new_event(
-        name.to_lowercase(),
+        vendor::canonical(name),
         vec![encoding],
         Source::Hardware,
         bias,

@@ -36,6 +36,21 @@ pub fn look_up(name: &str) -> Lookup {
     }
 }
 
+/// In lower case, with a dot before the unit mask as perf writes it. libpfm4 takes a colon too.
+pub fn canonical(name: &str) -> String {
+    let mut name = name.to_lowercase();
+    let event = name.find("::").map_or(0, |at| at + 2);
+    if let Some(at) = name[event..].find([':', '.']).map(|at| event + at)
+        && !name[at + 1..]
+            .split(':')
+            .next()
+            .is_some_and(|mask| mask.contains('='))
+    {
+        name.replace_range(at..=at, ".");
+    }
+    name
+}
+
 /// `pfm_perf_encode_arg_t`.
 #[repr(C)]
 struct EncodeArgument {

@@ -198,3 +198,6 @@ fn open_lane(
     bank.open_lane(lane, event)
         .map_err(|errno| Circumstances::observe().explain(event, errno))
 }
+
+#[cfg(test)]
+mod tests;

@@ -100,8 +100,6 @@ impl Rotation {
         if repack || self.turn_ends.is_some_and(|end| now >= end) {
             self.turn_ends = None;
             self.elapsed_turns = self.elapsed_turns.wrapping_add(1);
-            // Enabling an evicted lane would revive it with a gap in its count.
-            self.check(board, sink)?;
             self.stop(self.running & !self.turn(), board, sink)?;
             let started = self.enable_turn(board)?;
             if started != 0 {

@@ -1,0 +1,9 @@
+mod decisions;
+mod kernel;
+mod sharing;
+
+use crate::event::{Event, Machine, describe};
+
+fn events(list: &str) -> Vec<Event> {
+    describe(&[list.to_owned()], &[], &Machine::discover()).unwrap()
+}
