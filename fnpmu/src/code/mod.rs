@@ -1,5 +1,22 @@
 //! Machine code: control flow, safe probe sites and the proof that a uretprobe is harmless.
+//!
+//! [`decode`] turns bytes into instructions, and [`flow`] follows them to a summary of one function.
+//! A [`Scope`] keeps those summaries for the objects of a process and combines them into [`Probes`].
 
+mod decode;
+mod entry;
+mod flow;
+mod go;
+mod image;
+mod known;
 mod probes;
+mod program;
+mod proof;
+mod returns;
+mod scope;
+mod skip;
+mod unwind;
+mod veto;
 
 pub use probes::*;
+pub use scope::Scope;

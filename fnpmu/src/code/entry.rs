@@ -1,0 +1,106 @@
+//! Picks the cheapest instruction that every call runs once, with the stack as its caller left it.
+
+use std::ops::RangeInclusive;
+
+use super::decode::{Flow, Instruction, Operand};
+use super::flow::Body;
+use super::image::Image;
+use super::program::{Function, Program};
+use super::returns::Family;
+use super::skip::Obstacle;
+use super::{Entry, Execution, Skip};
+use crate::binary::Arch;
+
+pub const MAX_MOVE: usize = 15;
+
+/// How far around a function others are searched for jumps into its first instructions.
+const NEIGHBOURHOOD: u64 = 4096;
+
+/// The first instructions of a function.
+pub fn prologue(image: &Image, address: u64) -> Vec<Instruction> {
+    // The longest instruction has 15 bytes.
+    let bytes = image.read_some(address, 15 * (MAX_MOVE + 1));
+    let mut instructions =
+        super::decode::sweep_some(image.object.arch(), address, &bytes, MAX_MOVE + 1);
+    if let Some(code) = image.bounds(address) {
+        instructions.retain(|instruction| instruction.end() <= code.end);
+    }
+    instructions
+}
+
+/// The probe goes on `prologue[earliest]` or later.
+pub fn choose(
+    program: &Program,
+    function: Function,
+    body: &Body,
+    family: &Family,
+    prologue: &[Instruction],
+    earliest: usize,
+) -> Result<Entry, Skip> {
+    let image = program.image(function.object);
+    let Some(first) = prologue.get(earliest) else {
+        return Err(Obstacle::UnsafeEntry.because("no instruction near its start can be probed"));
+    };
+    let loops = family.jumps_to(first.address);
+    let is_exit = |i: &Instruction| body.exits.iter().any(|way| way.point.address == i.address);
+    let is_entered =
+        |i: &Instruction| family.jumps_to(i.address) || image.name(i.address).is_some();
+    let reachable: Vec<usize> = (earliest + 1..prologue.len())
+        .take_while(|&n| {
+            !body.has_unknown_jump && prologue[n - 1].inert && !is_entered(&prologue[n])
+        })
+        .collect();
+    let usable = |n: &usize| prologue[*n].probe.is_some() && !is_exit(&prologue[*n]);
+    let emulated = |n: &usize| prologue[*n].probe == Some(Execution::Emulated);
+    let cheap = reachable.iter().copied().filter(usable).find(emulated);
+    let moved = match first.probe {
+        Some(Execution::Emulated) => None,
+        Some(Execution::Stepped) => cheap.filter(|_| !loops),
+        None => cheap.or(reachable.iter().copied().find(usable)),
+    };
+    let moved =
+        moved.filter(|&n| !is_entered_from_outside(image, first.end()..=prologue[n].address));
+    let index = moved.unwrap_or(earliest);
+    let site = program
+        .site(function.object, (&prologue[index]).into())
+        .ok_or_else(|| {
+            Obstacle::UnsafeEntry.because(format!(
+                "it starts with {}, which is not safe to probe",
+                first.mnemonic
+            ))
+        })?;
+    Ok(Entry {
+        site,
+        moved_past: index as u8,
+        loops,
+    })
+}
+
+/// Assembly shares code: glibc's `mempcpy` jumps to the second instruction of `memmove`.
+fn is_entered_from_outside(image: &Image, passed: RangeInclusive<u64>) -> bool {
+    let start = *passed.start();
+    let mut reach = [NEIGHBOURHOOD, NEIGHBOURHOOD / 16, 0].into_iter();
+    let from = reach.find_map(|reach| {
+        let from = start.checked_sub(reach)?;
+        (!image.read_some(from, 1).is_empty()).then_some(from)
+    });
+    let from = from.unwrap_or(start);
+    let bytes = image.read_some(from, 2 * NEIGHBOURHOOD as usize);
+    let jumps_in = |i: &Instruction| match i.flow {
+        Flow::Call(Operand::Direct(to)) => passed.contains(&to),
+        _ => i.jump_target().is_some_and(|to| passed.contains(&to)),
+    };
+    let arch = image.object.arch();
+    let step = if arch == Arch::Aarch64 { 4 } else { 1 };
+    // Bytes that merely look like such a jump are told apart by decoding their function.
+    (0..bytes.len()).step_by(step).any(|at| {
+        let address = from.wrapping_add(at as u64);
+        let target = super::decode::apparent_target(arch, address, &bytes[at..]);
+        target.is_some_and(|target| passed.contains(&target))
+            && (image.bounds(address)).is_none_or(|code| {
+                image
+                    .sweep(&code)
+                    .map_or(true, |swept| swept.iter().any(jumps_in))
+            })
+    })
+}

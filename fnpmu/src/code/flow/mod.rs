@@ -1,0 +1,99 @@
+//! Follows one function's control flow and sums up how it is entered and left.
+//!
+//! An instruction counts only if two independent methods find it: a sweep from the start of its
+//! function, and a walk along the jumps from the entry.
+
+mod callee;
+mod parts;
+mod summary;
+mod tables;
+mod values;
+mod walk;
+
+use std::ops::Range;
+
+use super::decode::{Instruction, Mnemonic};
+use super::image::{Callee, Image};
+use super::{Execution, Skip};
+
+/// Something in a function's own code that can clash with a replaced return address.
+///
+/// Each kind rules out at least as much as the ones before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Misdeed {
+    /// Matters only for the function itself and those that tail-call it.
+    ReadsReturnAddress,
+    WalksFrames,
+    Syscall(Option<u64>),
+    UnknownJump,
+    SwitchesStacks,
+}
+
+/// An instruction, as far as a probe on it is concerned.
+#[derive(Clone, Copy, Debug)]
+pub struct Point {
+    pub address: u64,
+    pub mnemonic: Mnemonic,
+    pub probe: Option<Execution>,
+}
+
+impl From<&Instruction> for Point {
+    fn from(instruction: &Instruction) -> Point {
+        Point {
+            address: instruction.address,
+            mnemonic: instruction.mnemonic,
+            probe: instruction.probe,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum When {
+    Always,
+    /// With the x86-64 condition code, if there is one.
+    Taken(Option<u8>),
+}
+
+/// An instruction that leaves the function, with the stack pointer as it was at the entry.
+#[derive(Clone, Debug)]
+pub struct Way {
+    pub point: Point,
+    pub when: When,
+    /// `None` for a return.
+    pub tail_callee: Option<Callee>,
+    /// It lies in code that belongs to another function.
+    pub borrowed: bool,
+}
+
+/// The summary of one function.
+#[derive(Debug)]
+pub struct Body {
+    pub exits: Vec<Way>,
+    /// Sorted, each once, without tail calls.
+    pub callees: Vec<Callee>,
+    /// The addresses that its jumps lead to, sorted.
+    pub jump_targets: Vec<u64>,
+    /// Functions that it runs into without a jump.
+    pub runs_into: Vec<u64>,
+    /// The worst one.
+    pub misdeed: Option<Misdeed>,
+    pub reads_return_address: bool,
+    /// Some jump within it has targets that are not known.
+    pub has_unknown_jump: bool,
+    /// Nothing calls it, so there is no return address.
+    pub outermost: bool,
+    /// The functions whose address it takes, sorted.
+    pub mentions: Vec<u64>,
+    /// Each of its results is a constant in its code.
+    pub returns_constants: bool,
+}
+
+impl Body {
+    pub fn analyse(image: &Image, code: Range<u64>) -> Result<Body, Skip> {
+        walk::Walk::run(image, code)?.summary()
+    }
+
+    pub fn tail_callees(&self) -> impl Iterator<Item = &Callee> {
+        self.exits.iter().filter_map(|way| way.tail_callee.as_ref())
+    }
+}

@@ -1,0 +1,91 @@
+//! The pieces of code that a function runs through, each swept from its start.
+
+use std::ops::Range;
+
+use crate::code::Skip;
+use crate::code::decode::Instruction;
+use crate::code::image::{Image, MAX_CODE_BYTES, too_large};
+use crate::code::skip::Obstacle;
+use crate::code::unwind::{FrameBase, Frames};
+
+const MAX_PARTS: usize = 32;
+
+/// An instruction's position among those of all parts.
+pub type Position = usize;
+
+pub struct Part {
+    pub code: Range<u64>,
+    pub positions: Range<Position>,
+    pub frames: Frames,
+    /// It belongs to another function.
+    pub borrowed: bool,
+}
+
+#[derive(Default)]
+pub struct Parts {
+    pub list: Vec<Part>,
+    pub instructions: Vec<Instruction>,
+}
+
+impl Parts {
+    pub fn add(&mut self, image: &Image, code: Range<u64>, borrowed: bool) -> Result<(), Skip> {
+        let bytes: u64 = self
+            .list
+            .iter()
+            .map(|part| part.code.end - part.code.start)
+            .sum();
+        if self.list.len() == MAX_PARTS || bytes > MAX_CODE_BYTES {
+            return Err(too_large());
+        }
+        let first = self.instructions.len();
+        self.instructions.append(&mut image.sweep(&code)?);
+        self.list.push(Part {
+            positions: first..self.instructions.len(),
+            frames: image.frames(&code)?,
+            code,
+            borrowed,
+        });
+        Ok(())
+    }
+
+    pub fn holding(&self, address: u64) -> Option<&Part> {
+        self.list.iter().find(|part| part.code.contains(&address))
+    }
+
+    pub fn of(&self, position: Position) -> &Part {
+        &self.list[self
+            .list
+            .partition_point(|part| part.positions.end <= position)]
+    }
+
+    pub fn frame_base(&self, position: Position) -> Option<FrameBase> {
+        self.of(position)
+            .frames
+            .base_at(self.instructions[position].address)
+    }
+
+    /// The instruction that starts at `address`, or whose `lock` prefix comes just before it.
+    pub fn find(&self, address: u64) -> Option<Position> {
+        let positions = self.holding(address)?.positions.clone();
+        let swept = &self.instructions[positions.clone()];
+        let index = swept
+            .partition_point(|i| i.address <= address)
+            .checked_sub(1)?;
+        let into = address - swept[index].address;
+        (into == 0 || into == 1 && swept[index].locked).then_some(positions.start + index)
+    }
+
+    pub fn expect(&self, address: u64) -> Result<Position, Skip> {
+        self.find(address).ok_or_else(|| {
+            Obstacle::Undecodable.because(format!(
+                "it runs {address:#x}, where no known instruction starts"
+            ))
+        })
+    }
+
+    /// The first instruction after `position` in the same part that is not padding.
+    pub fn next_real(&self, position: Position) -> Option<Position> {
+        (position + 1..self.of(position).positions.end)
+            .find(|&next| !self.instructions[next].padding)
+    }
+}

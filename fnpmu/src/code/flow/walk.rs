@@ -1,0 +1,472 @@
+//! The walk along a function's jumps, repeated until the knowledge about registers is stable.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::ops::Range;
+
+use super::callee::{callee, destination};
+use super::parts::{Parts, Position};
+use super::values::{State, Value};
+use super::{Misdeed, When};
+use crate::code::decode::{Flow, Instruction, Operand};
+use crate::code::image::{Callee, Image, too_large};
+use crate::code::skip::Obstacle;
+use crate::code::{Skip, go, known};
+
+/// The work allowed for each instruction, in visits and table entries, on top of a flat amount.
+const STEPS_PER_INSTRUCTION: usize = 100;
+const FLAT_STEPS: usize = 100_000;
+
+/// An instruction that seems to leave the function. It is judged once the walk has settled.
+pub struct Departure {
+    pub stack: Value,
+    pub when: When,
+    pub tail_callee: Option<Callee>,
+    /// It might as well be a jump within the function.
+    pub doubtful: bool,
+    pub returns_constant: bool,
+}
+
+pub struct Walk<'a> {
+    pub image: &'a Image,
+    pub parts: Parts,
+    pub reached: Vec<bool>,
+    /// Where paths may meet. Only there is a state kept.
+    joins: BTreeSet<Position>,
+    states: HashMap<Position, State>,
+    pending: BTreeSet<Position>,
+    /// Calls with the state after them. Some never return, so these paths are tried last.
+    after_calls: VecDeque<(Position, State)>,
+    steps: usize,
+    pub departures: BTreeMap<Position, Departure>,
+    pub calls: BTreeMap<Position, Callee>,
+    pub jump_targets: BTreeSet<u64>,
+    pub runs_into: BTreeSet<u64>,
+    /// The constants and pointers that it puts in registers.
+    pub constants: BTreeSet<u64>,
+    pub misdeed: Option<Misdeed>,
+    pub reads_return_address: bool,
+    pub has_unknown_jump: bool,
+    /// Jumps that have been seen to go through a table.
+    pub switches: BTreeSet<Position>,
+    pub table_starts: BTreeSet<u64>,
+    /// The state at a jump within the function whose targets may not all be known.
+    pub open_jump: Option<State>,
+    /// It has been checked for data among the code.
+    pub is_all_code: bool,
+    first_call: Option<State>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn run(image: &'a Image, code: Range<u64>) -> Result<Walk<'a>, Skip> {
+        let mut walk = Walk {
+            image,
+            parts: Parts::default(),
+            reached: Vec::new(),
+            joins: BTreeSet::new(),
+            states: HashMap::new(),
+            pending: BTreeSet::new(),
+            after_calls: VecDeque::new(),
+            steps: 0,
+            departures: BTreeMap::new(),
+            calls: BTreeMap::new(),
+            jump_targets: BTreeSet::new(),
+            runs_into: BTreeSet::new(),
+            constants: BTreeSet::new(),
+            misdeed: None,
+            reads_return_address: false,
+            has_unknown_jump: false,
+            switches: BTreeSet::new(),
+            table_starts: BTreeSet::new(),
+            open_jump: None,
+            is_all_code: false,
+            first_call: None,
+        };
+        let (entry, state) = (code.start, State::at_entry(image.convention));
+        walk.add_part(code, false)?;
+        let first = walk.parts.expect(entry)?;
+        if image.is_cold_part(entry)
+            || walk.parts.of(first).frames.signal_trampoline
+            || (walk.parts.frame_base(first)).is_some_and(|base| state.contradicts(base))
+        {
+            return Err(Obstacle::NotAFunction.because("it is not entered by a call"));
+        }
+        walk.arrive(first, &state);
+        walk.settle()?;
+        walk.add_hidden_paths()?;
+        Ok(walk)
+    }
+
+    pub fn entry(&self) -> u64 {
+        self.parts.list[0].code.start
+    }
+
+    pub fn spend(&mut self, steps: usize) -> Result<(), Skip> {
+        self.steps += steps;
+        match self.steps > FLAT_STEPS + STEPS_PER_INSTRUCTION * self.reached.len() {
+            true => Err(too_large()),
+            false => Ok(()),
+        }
+    }
+
+    pub fn note(&mut self, misdeed: Misdeed) {
+        self.reads_return_address |= misdeed == Misdeed::ReadsReturnAddress;
+        self.misdeed = self.misdeed.max(Some(misdeed));
+    }
+
+    fn add_part(&mut self, code: Range<u64>, borrowed: bool) -> Result<(), Skip> {
+        let first = self.reached.len();
+        self.parts.add(self.image, code, borrowed)?;
+        self.reached.resize(self.parts.instructions.len(), false);
+        let targets = self.parts.instructions[first..]
+            .iter()
+            .filter_map(Instruction::jump_target);
+        let joins = targets.filter_map(|target| self.parts.find(target));
+        self.joins.extend(joins.filter(|&join| join >= first));
+        Ok(())
+    }
+
+    fn arrive(&mut self, position: Position, state: &State) {
+        if self.joins.insert(position) && self.reached[position] {
+            // The path that ran through here must now stop and meet this one.
+            self.pending
+                .extend(self.joins.range(..position).next_back());
+        }
+        let changed = match self.states.get_mut(&position) {
+            Some(known) => known.join(state),
+            None => self.states.insert(position, state.clone()).is_none(),
+        };
+        if changed {
+            self.pending.insert(position);
+        }
+    }
+
+    fn settle(&mut self) -> Result<(), Skip> {
+        loop {
+            if let Some(position) = self.pending.pop_first() {
+                self.run_block(position)?;
+            } else if let Some((call, state)) = self.after_calls.pop_front() {
+                if self.may_return(call, &state) {
+                    self.arrive(call + 1, &state);
+                }
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    /// A call does not return if no code follows it, or code that expects another frame.
+    fn may_return(&self, call: Position, state: &State) -> bool {
+        let Some(next) = self.parts.next_real(call) else {
+            return false;
+        };
+        match (self.parts.frame_base(call), self.parts.frame_base(next)) {
+            (Some(before), Some(after)) => before == after || !state.contradicts(after),
+            _ => match (self.states.get(&next).map(State::stack), state.stack()) {
+                (Some(Value::Stack(there)), Value::Stack(here)) => there == here,
+                _ => true,
+            },
+        }
+    }
+
+    fn run_block(&mut self, mut position: Position) -> Result<(), Skip> {
+        let Some(mut state) = self.states.get(&position).cloned() else {
+            return Ok(());
+        };
+        loop {
+            self.spend(1)?;
+            self.reached[position] = true;
+            let instruction = self.parts.instructions[position];
+            self.step(position, &instruction, &mut state);
+            match instruction.flow {
+                Flow::Next => {}
+                Flow::Branch {
+                    to,
+                    condition,
+                    test,
+                } => {
+                    self.jump(
+                        position,
+                        to,
+                        When::Taken(condition),
+                        &state.after_branch(test, true),
+                    )?;
+                    state = state.after_branch(test, false);
+                }
+                Flow::Jump(Operand::Direct(to)) => {
+                    return self.jump(position, to, When::Always, &state);
+                }
+                Flow::Jump(operand) => return self.indirect_jump(position, operand, &state),
+                Flow::Call(operand) => return self.call(position, operand, state),
+                Flow::Syscall => {
+                    self.syscall(position, state);
+                    return Ok(());
+                }
+                Flow::Return => {
+                    self.depart(position, When::Always, None, &state);
+                    return Ok(());
+                }
+                Flow::Stop => return Ok(()),
+                Flow::Exotic => {
+                    let Instruction {
+                        mnemonic, address, ..
+                    } = instruction;
+                    return Err(Obstacle::UnknownJump
+                        .because(format!("the {mnemonic} at {address:#x} cannot be followed")));
+                }
+            }
+            position += 1;
+            if position == self.parts.of(position - 1).positions.end {
+                return self.run_off_end(instruction.end(), &state);
+            }
+            if self.joins.contains(&position) {
+                self.arrive(position, &state);
+                return Ok(());
+            }
+        }
+    }
+
+    fn step(&mut self, position: Position, instruction: &Instruction, state: &mut State) {
+        if let Some(base) = self.parts.frame_base(position) {
+            state.refine(base);
+        }
+        if let Some(misdeed) = state.step(instruction) {
+            self.note(misdeed);
+        }
+        let written = instruction.writes();
+        match (written != 0).then(|| state.get(written.trailing_zeros() as u8)) {
+            Some(Value::Constant(constant @ 0x100..)) => self.constants.extend([constant]),
+            Some(Value::Slot(slot)) => self.constants.extend(self.image.own_definition(slot)),
+            _ => {}
+        }
+    }
+
+    /// Assembly may run on into the next function, as glibc's `__memcpy_chk` does.
+    fn run_off_end(&mut self, end: u64, state: &State) -> Result<(), Skip> {
+        if self.parts.holding(end).is_some() {
+            return self.enter(end, state);
+        }
+        let following = self.image.peek(end);
+        let fillers = following
+            .iter()
+            .take_while(|i| i.padding && i.flow == Flow::Next);
+        let next = std::iter::once(end).chain(fillers.map(Instruction::end));
+        let next = { next }.find(|&address| self.image.bounds(address).is_some());
+        let next = next.ok_or_else(|| Obstacle::NoBounds.because("it runs past its own end"))?;
+        if self.image.starts_function(next) {
+            self.runs_into.insert(next);
+        }
+        self.enter(next, state)
+    }
+
+    /// Continues at `address`, which may lie in a part that is new.
+    pub fn enter(&mut self, address: u64, state: &State) -> Result<(), Skip> {
+        if self.parts.holding(address).is_none() {
+            let code = self.image.bounds(address).ok_or_else(|| {
+                Obstacle::NoBounds.because(format!(
+                    "it jumps to {address:#x}, which has no symbol or unwind data"
+                ))
+            })?;
+            let borrowed = !self.image.is_cold_part(code.start)
+                && (self.image.name(code.start).is_some() || state.stack() == Value::Stack(0));
+            self.add_part(code, borrowed)?;
+        }
+        self.jump_targets.insert(address);
+        self.arrive(self.parts.expect(address)?, state);
+        Ok(())
+    }
+
+    fn jump(&mut self, from: Position, to: u64, when: When, state: &State) -> Result<(), Skip> {
+        if self.parts.holding(to).is_some() {
+            return self.enter(to, state);
+        }
+        let target = callee(self.image, Value::Constant(to));
+        let name = self.image.callee_name(&target).unwrap_or_default();
+        if known::is_return_thunk(name) {
+            self.depart(from, when, None, state);
+        } else if known::is_indirect_thunk(name) {
+            self.depart(from, when, Some(Callee::Unknown), state)
+                .doubtful = !state.had_frame;
+        } else if known::never_returns(name) {
+            self.calls.insert(from, target);
+        } else if target != Callee::Local(to)
+            || state.stack() == Value::Stack(0) && self.image.starts_function(to)
+            || self.image.name(to).is_some() && self.image.bounds(to).is_none()
+        {
+            self.depart(from, when, Some(target), state);
+        } else if self.image.bounds(to).is_some() || to != self.parts.of(from).code.end {
+            // Otherwise it is the label that compilers put at the end for code that cannot be reached.
+            self.enter(to, state)?;
+        }
+        Ok(())
+    }
+
+    fn indirect_jump(
+        &mut self,
+        from: Position,
+        operand: Operand,
+        state: &State,
+    ) -> Result<(), Skip> {
+        let value = destination(state, operand);
+        self.departures.remove(&from);
+        match value {
+            Value::ReturnAddress => {
+                self.note(Misdeed::ReadsReturnAddress);
+                self.depart(from, When::Always, None, state);
+                return Ok(());
+            }
+            Value::Constant(to) if self.parts.holding(to).is_some() => {
+                self.switches.insert(from);
+                return self.enter(to, state);
+            }
+            Value::Entry(table) if self.follow_table(from, table, state)? => return Ok(()),
+            _ => {}
+        }
+        // A tail call needs the frame gone, and a jump that keeps it stays in the function.
+        let target = callee(self.image, value);
+        let keeps_frame = matches!(state.stack(), Value::Stack(..0) | Value::Frame);
+        let local = self.switches.contains(&from) || self.parts.instructions[from].local_jump;
+        if target == Callee::Unknown && (keeps_frame || local && state.stack().is_in_stack()) {
+            self.note(Misdeed::UnknownJump);
+            self.has_unknown_jump = true;
+            self.open_jump = Some(state.clone());
+        } else {
+            let doubtful = target == Callee::Unknown && !state.had_frame;
+            self.depart(from, When::Always, Some(target), state)
+                .doubtful = doubtful;
+        }
+        Ok(())
+    }
+
+    fn depart(
+        &mut self,
+        from: Position,
+        when: When,
+        tail_callee: Option<Callee>,
+        state: &State,
+    ) -> &mut Departure {
+        let convention = self.image.convention;
+        if convention
+            .link
+            .is_some_and(|link| state.get(link) != Value::ReturnAddress)
+        {
+            self.note(Misdeed::WalksFrames);
+        }
+        let result = state.get(convention.result);
+        let departure = Departure {
+            stack: state.stack(),
+            when,
+            tail_callee,
+            doubtful: false,
+            returns_constant: matches!(result, Value::Constant(_) | Value::Choice),
+        };
+        self.departures
+            .entry(from)
+            .insert_entry(departure)
+            .into_mut()
+    }
+
+    fn call(&mut self, position: Position, operand: Operand, mut state: State) -> Result<(), Skip> {
+        let address = self.parts.instructions[position].address;
+        let mut target = callee(self.image, destination(&state, operand));
+        if let Callee::Local(to) = target
+            && self
+                .parts
+                .holding(to)
+                .is_some_and(|part| part.code.start != to)
+            && self.image.name(to).is_none()
+        {
+            return Err(Obstacle::StackSwitch
+                .because(format!("it calls into its own body at {address:#x}")));
+        }
+        let name = self.image.callee_name(&target).unwrap_or_default();
+        if name == "__morestack" {
+            return Err(Obstacle::StackSwitch.because("it runs on split stacks"));
+        }
+        // Go's stack growth restarts the function, above the entry probe.
+        let returns = !known::never_returns(name) && !go::grows_stack(name);
+        if known::is_indirect_thunk(name) {
+            target = Callee::Unknown;
+        }
+        self.calls.insert(position, target);
+        state.forget(self.image.convention.volatile);
+        if self.first_call.is_none() && state.stack() != Value::Stack(0) {
+            self.first_call = Some(state.clone());
+        }
+        if let Some(pad) = self.parts.of(position).frames.landing_pad(address) {
+            self.land(pad, state.clone())?;
+        }
+        if returns {
+            self.after_calls.push_back((position, state));
+        }
+        Ok(())
+    }
+
+    fn syscall(&mut self, position: Position, mut state: State) {
+        let convention = self.image.convention;
+        match state.get(convention.syscall_number) {
+            Value::Constant(number)
+                if known::is_quiet_syscall(self.image.object.arch(), number) => {}
+            Value::Constant(number) => self.note(Misdeed::Syscall(Some(number))),
+            _ => self.note(Misdeed::Syscall(None)),
+        }
+        state.forget(1 << convention.result);
+        self.after_calls.push_back((position, state));
+    }
+
+    /// Enters code that the unwinder or an unknown jump leads to.
+    fn land(&mut self, address: u64, mut state: State) -> Result<(), Skip> {
+        if let Some(base) = self
+            .parts
+            .find(address)
+            .and_then(|at| self.parts.frame_base(at))
+        {
+            state.assume(base);
+        }
+        self.enter(address, &state)
+    }
+
+    pub fn is_unreached_code(&self, position: Position) -> bool {
+        let instruction = &self.parts.instructions[position];
+        !self.reached[position]
+            && !instruction.padding
+            && instruction.flow != Flow::Stop
+            && !self.parts.of(position).borrowed
+    }
+
+    /// Takes in the code that runs though no visible jump leads to it.
+    fn add_hidden_paths(&mut self) -> Result<(), Skip> {
+        let convention = self.image.convention;
+        let mut pads = BTreeSet::new();
+        let (mut position, mut parts_seen) = (0, 0);
+        // Each path can bring in more parts, so the end moves.
+        while position < self.reached.len() {
+            for part in &self.parts.list[parts_seen..] {
+                pads.extend(part.frames.landing_pads.iter().map(|site| site.1));
+            }
+            parts_seen = self.parts.list.len();
+            let instruction = self.parts.instructions[position];
+            let state = if self.reached[position] {
+                None
+            } else if pads.contains(&instruction.address) && !self.parts.of(position).borrowed {
+                Some(State::at_entry(convention))
+            } else if go::resumes_after_recover(self.image, &instruction) {
+                self.first_call.clone()
+            } else if self.is_unreached_code(position) && !self.image.is_go(instruction.address) {
+                self.open_jump.clone()
+            } else {
+                None
+            };
+            if let Some(mut state) = state {
+                if self.open_jump.is_some() {
+                    self.refuse_data_in_code()?;
+                }
+                state.forget(!(1 << convention.stack | 1 << convention.frame));
+                self.note(Misdeed::UnknownJump);
+                self.land(instruction.address, state)?;
+                self.settle()?;
+            }
+            position += 1;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,169 @@
+//! Go: the stack-growth check, the functions that cannot be measured, and the scheduler's sites.
+
+use super::decode::{Flow, Instruction, Operand};
+use super::flow::Body;
+use super::image::{Callee, Image};
+use super::program::Program;
+use super::skip::Obstacle;
+use super::{GoScheduler, ObjectIndex, Site, Skip};
+use crate::binary::{Arch, LinkAddress};
+
+/// Runtime functions that change the current goroutine, or that can run without one.
+#[rustfmt::skip]
+const SCHEDULER: &[&str] = &[
+    "schedule", "execute", "park_m", "goexit0", "goexit1", "gosched_m", "goschedImpl",
+    "goschedguarded_m", "gopreempt_m", "goyield_m", "preemptPark", "exitsyscall0", "coroswitch_m",
+    "newstack", "recovery", "mstart0", "mstart1", "mexit", "needm", "needAndBindM", "dropm",
+    "sigtrampgo", "sigfwdgo", "sigFetchG", "badsignal", "sigprofNonGo", "sigprofNonGoPC",
+    "libpreinit",
+];
+
+/// A symbol table marks the functions that take their arguments on the stack.
+fn plain(name: &str) -> &str {
+    name.strip_suffix(".abi0").unwrap_or(name)
+}
+
+pub fn grows_stack(name: &str) -> bool {
+    matches!(
+        plain(name),
+        "runtime.morestack" | "runtime.morestack_noctxt" | "runtime.morestackc"
+    )
+}
+
+pub fn is_assembly(image: &Image, address: u64) -> bool {
+    image.is_go(address)
+        && (image
+            .name(address)
+            .is_some_and(|name| name.ends_with(".abi0"))
+            || (image.object.go()).is_some_and(|go| go.is_assembly(LinkAddress(address))))
+}
+
+fn called<'a>(image: &'a Image, instruction: &Instruction) -> Option<&'a str> {
+    match instruction.flow {
+        Flow::Call(Operand::Direct(to)) => image.name(to),
+        _ => None,
+    }
+}
+
+/// After `recover`, the runtime resumes a function at a call that no jump leads to.
+pub fn resumes_after_recover(image: &Image, instruction: &Instruction) -> bool {
+    called(image, instruction) == Some("runtime.deferreturn")
+}
+
+/// Refuses what is known to be unmeasurable before any decoding.
+pub fn admit(image: &Image, address: u64) -> Result<(), Skip> {
+    let oldest = match image.object.arch() {
+        Arch::X86_64 => 17,
+        Arch::Aarch64 => 18,
+    };
+    if (image.object.go().and_then(|go| go.minor_version())).is_none_or(|minor| minor < oldest) {
+        return Err(Obstacle::GoVersion.because(format!(
+            "it is not known to be built by Go 1.{oldest} or later"
+        )));
+    }
+    if is_assembly(image, address) {
+        return Err(
+            Obstacle::GoAssembly.because("it is Go assembly, where the goroutine is not known")
+        );
+    }
+    let name = image
+        .name(address)
+        .and_then(|name| name.strip_prefix("runtime."));
+    if name.is_some_and(|name| SCHEDULER.contains(&name)) {
+        return Err(
+            Obstacle::GoRuntime.because("it is part of Go's scheduler, and changes goroutines")
+        );
+    }
+    Ok(())
+}
+
+/// The position in `prologue` of the first instruction after the stack-growth check.
+///
+/// Growing the stack restarts the function, so an earlier probe would count the call twice.
+pub fn after_stack_check(
+    image: &Image,
+    address: u64,
+    body: &Body,
+    prologue: &[Instruction],
+) -> Result<usize, Skip> {
+    let name = image.name(address).map(plain);
+    let wraps = |callee: &Callee| match *callee {
+        Callee::Local(to) => {
+            to != address && name.is_some() && image.name(to) == name && !is_assembly(image, to)
+        }
+        _ => false,
+    };
+    let straight = || {
+        prologue
+            .iter()
+            .take_while(|i| matches!(i.flow, Flow::Next | Flow::Branch { .. }))
+    };
+    let goroutine = 1 << image.convention.goroutine;
+    if straight().any(|i| i.writes() & goroutine != 0)
+        || body.callees.iter().chain(body.tail_callees()).any(wraps)
+    {
+        return Err(Obstacle::GoAssembly.because("it is a wrapper for callers in Go assembly"));
+    }
+
+    let leads_to_growth = |mut to: u64| {
+        // The arguments are saved first, and there are at most a few dozen.
+        for _ in 0..8 {
+            let block = image.peek(to);
+            if let Some(end) = block.iter().find(|i| i.flow != Flow::Next) {
+                return called(image, end).is_some_and(grows_stack);
+            }
+            to = block.last().map_or(to, Instruction::end);
+        }
+        false
+    };
+    let stack = 1 << image.convention.stack;
+    let checks = straight()
+        .take_while(|i| i.writes() & stack == 0)
+        .enumerate();
+    let last = checks
+        .filter(|(_, i)| i.jump_target().is_some_and(leads_to_growth))
+        .last();
+    let grows = body
+        .callees
+        .iter()
+        .filter_map(|callee| image.callee_name(callee))
+        .any(grows_stack);
+    let start = last.map_or(0, |(position, _)| position + 1);
+    let site = prologue
+        .get(start)
+        .map_or(u64::MAX, |instruction| instruction.address);
+    // No jump may land inside the check or get around it.
+    let direct = prologue[..start].iter().all(|i| {
+        body.jump_targets.binary_search(&i.address).is_err()
+            && i.jump_target()
+                .is_none_or(|to| to > site && leads_to_growth(to))
+    });
+    if grows != last.is_some() || !direct {
+        return Err(Obstacle::UnsafeEntry.because("its stack-growth check has an unknown form"));
+    }
+    Ok(start)
+}
+
+pub fn scheduler(program: &Program, object: ObjectIndex) -> Result<GoScheduler, Skip> {
+    let image = program.image(object);
+    let site = |name: &str| -> Result<Site, Skip> {
+        let mut symbols = image.object.symbols_named(&format!("{name}.abi0"));
+        symbols.extend(image.object.symbols_named(name));
+        // The compiler's wrapper has the same name as the assembly.
+        let go = image.object.go();
+        let real = symbols
+            .iter()
+            .find(|symbol| go.is_some_and(|go| go.is_assembly(symbol.address)));
+        real.or(symbols.first().filter(|_| symbols.len() == 1))
+            .and_then(|symbol| program.site(object, image.peek(symbol.address.0).first()?.into()))
+            .ok_or_else(|| {
+                Obstacle::GoRuntime.because(format!(
+                    "goroutines cannot be followed without a probe on {name}"
+                ))
+            })
+    };
+    Ok(GoScheduler {
+        pause: vec![site("runtime.mcall")?, site("runtime.morestack")?],
+        resume: site("runtime.gogo")?,
+    })
+}

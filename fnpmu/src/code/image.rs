@@ -1,0 +1,157 @@
+//! One object as the analysis sees it: pieces of code, and where its calls lead.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Skip;
+use super::decode::{self, Convention, Instruction};
+use super::skip::Obstacle;
+use super::unwind::{Frames, UnwindIndex};
+use crate::binary::{LinkAddress, Object, RelocationTarget};
+
+/// The longest piece of code that is decoded.
+pub const MAX_CODE_BYTES: u64 = 1 << 20;
+
+/// What a call or tail call goes to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Callee {
+    Local(u64),
+    /// Whatever the loader binds to this name.
+    Import(String),
+    /// Whatever the IFUNC resolver at this address returns.
+    Resolved(u64),
+    Unknown,
+}
+
+pub struct Image {
+    pub object: Arc<Object>,
+    pub convention: &'static Convention,
+    unwind: OnceCell<UnwindIndex>,
+    offset_tables: Vec<Range<u64>>,
+}
+
+impl Image {
+    pub fn new(object: Arc<Object>) -> Image {
+        let offset_tables = [".got", ".got.plt"]
+            .iter()
+            .filter_map(|name| object.section(name));
+        Image {
+            convention: decode::convention(object.arch()),
+            unwind: OnceCell::new(),
+            offset_tables: offset_tables
+                .map(|table| table.address.0..table.address.0.saturating_add(table.size))
+                .collect(),
+            object,
+        }
+    }
+
+    fn unwind(&self) -> &UnwindIndex {
+        self.unwind.get_or_init(|| UnwindIndex::read(&self.object))
+    }
+
+    pub fn frames(&self, code: &Range<u64>) -> Result<Frames, Skip> {
+        (self.unwind().frames(&self.object, code))
+            .ok_or_else(|| Obstacle::Undecodable.because("its exception tables cannot be read"))
+    }
+
+    /// The function, or split-off part of one, that holds `address`.
+    pub fn bounds(&self, address: u64) -> Option<Range<u64>> {
+        let symbol = self.object.symbol_at(LinkAddress(address));
+        match symbol.filter(|symbol| symbol.size > 0) {
+            Some(symbol) => Some(symbol.address.0..symbol.address.0.checked_add(symbol.size)?),
+            None => self.unwind().bounds(address),
+        }
+    }
+
+    /// The raw name of the symbol that starts at `address`.
+    pub fn name(&self, address: u64) -> Option<&str> {
+        let symbol = self.object.symbol_at(LinkAddress(address))?;
+        (symbol.address.0 == address).then(|| self.object.raw_name(symbol))
+    }
+
+    pub fn callee_name<'a>(&'a self, callee: &'a Callee) -> Option<&'a str> {
+        match callee {
+            Callee::Local(address) => self.name(*address),
+            Callee::Import(name) => Some(name),
+            Callee::Resolved(_) | Callee::Unknown => None,
+        }
+    }
+
+    pub fn is_cold_part(&self, address: u64) -> bool {
+        let name = self.name(address).unwrap_or_default();
+        !self.is_go(address) && name.split('.').skip(1).any(|suffix| suffix == "cold")
+    }
+
+    /// Whether a function may start here. Without a symbol, a cold part looks the same.
+    pub fn starts_function(&self, address: u64) -> bool {
+        !self.is_cold_part(address) && self.bounds(address).is_some_and(|b| b.start == address)
+    }
+
+    pub fn is_go(&self, address: u64) -> bool {
+        (self.object.go()).is_some_and(|go| go.contains(LinkAddress(address)))
+    }
+
+    pub fn sweep(&self, code: &Range<u64>) -> Result<Vec<Instruction>, Skip> {
+        let length = code.end.saturating_sub(code.start);
+        if length > MAX_CODE_BYTES {
+            return Err(too_large());
+        }
+        let bytes = (self.object.read(LinkAddress(code.start), length as usize))
+            .map_err(|_| Obstacle::Undecodable.because("its code is not in the file"))?;
+        Ok(decode::sweep(self.object.arch(), code.start, &bytes))
+    }
+
+    /// Up to `length` bytes, and fewer where the segment ends before that.
+    pub fn read_some(&self, address: u64, length: usize) -> Vec<u8> {
+        let read = |length| self.object.read(LinkAddress(address), length).ok();
+        read(length).unwrap_or_else(|| {
+            let (mut best, mut beyond) = (Vec::new(), length);
+            while best.len() + 1 < beyond {
+                let middle = best.len().midpoint(beyond);
+                match read(middle) {
+                    Some(bytes) => best = bytes,
+                    None => beyond = middle,
+                }
+            }
+            best
+        })
+    }
+
+    /// The first few instructions at an address that is known to start one.
+    pub fn peek(&self, address: u64) -> Vec<Instruction> {
+        decode::sweep(self.object.arch(), address, &self.read_some(address, 64))
+    }
+
+    pub fn relocation(&self, slot: u64) -> Option<&RelocationTarget> {
+        let relocations = self.object.relocations();
+        let found = relocations.binary_search_by_key(&slot, |relocation| relocation.address.0);
+        Some(&relocations[found.ok()?].target)
+    }
+
+    /// Where a call through `slot` goes. Only the loader's own tables are trusted not to change.
+    pub fn through_slot(&self, slot: u64) -> Callee {
+        if !self.offset_tables.iter().any(|table| table.contains(&slot)) {
+            return Callee::Unknown;
+        }
+        match self.relocation(slot) {
+            Some(RelocationTarget::Symbol(name)) => Callee::Import(name.clone()),
+            Some(RelocationTarget::Relative(address)) => Callee::Local(address.0),
+            Some(RelocationTarget::Irelative(resolver)) => Callee::Resolved(resolver.0),
+            None => Callee::Unknown,
+        }
+    }
+
+    /// The code of this object that `slot` points to, unless another object takes the name.
+    pub fn own_definition(&self, slot: u64) -> Option<u64> {
+        match self.through_slot(slot) {
+            Callee::Local(address) => Some(address),
+            Callee::Import(name) => Some(self.object.exported(&name).first()?.address.0),
+            Callee::Resolved(_) | Callee::Unknown => None,
+        }
+    }
+}
+
+pub fn too_large() -> Skip {
+    Obstacle::TooLarge.because("it is too large or too tangled to analyse")
+}

@@ -1,0 +1,168 @@
+//! The objects of a process, with a summary of each function that has been looked at.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::flow::{Body, Point};
+use super::image::{Callee, Image};
+use super::skip::Obstacle;
+use super::{ObjectIndex, Site, Skip};
+use crate::binary::{LinkAddress, Object, SymbolKind};
+
+/// The first instruction of a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Function {
+    pub object: ObjectIndex,
+    pub address: u64,
+}
+
+/// The functions that a call may arrive at.
+#[derive(Clone, Default)]
+pub struct Targets {
+    pub functions: Vec<Function>,
+    /// It can arrive nowhere else.
+    pub complete: bool,
+    /// How many symbols they come from. An IFUNC is one symbol with several functions.
+    pub definitions: usize,
+}
+
+pub struct Program {
+    pub images: Vec<Image>,
+    /// Other processes may bind names differently, so no import is looked up.
+    file_wide: bool,
+    bodies: HashMap<Function, Result<Arc<Body>, Skip>>,
+    imports: HashMap<String, Targets>,
+}
+
+impl Program {
+    pub fn new(objects: Vec<Arc<Object>>, file_wide: bool) -> Program {
+        Program {
+            images: objects.into_iter().map(Image::new).collect(),
+            file_wide,
+            bodies: HashMap::new(),
+            imports: HashMap::new(),
+        }
+    }
+
+    pub fn image(&self, object: ObjectIndex) -> &Image {
+        &self.images[object.0]
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.images.iter().map(|image| &*image.object)
+    }
+
+    pub fn body(&mut self, function: Function) -> Result<Arc<Body>, Skip> {
+        self.sized_body(function, 0)
+    }
+
+    /// `size` counts only where the object itself does not know the function's bounds.
+    pub fn sized_body(&mut self, function: Function, size: u64) -> Result<Arc<Body>, Skip> {
+        if let Some(known) = self.bodies.get(&function) {
+            return known.clone();
+        }
+        let (image, start) = (self.image(function.object), function.address);
+        let code = match image.bounds(start) {
+            Some(code) if code.start == start => code,
+            _ if size > 0 => start..start.saturating_add(size),
+            // A second entry into a function must be on that function's instruction boundaries.
+            Some(code) if image.sweep(&code)?.iter().any(|i| i.address == start) => start..code.end,
+            _ => return Err(Obstacle::NoBounds.because("it has neither a size nor unwind data")),
+        };
+        let body = Body::analyse(image, code).map(Arc::new);
+        self.bodies.insert(function, body.clone());
+        body
+    }
+
+    pub fn targets(&mut self, object: ObjectIndex, callee: &Callee) -> Targets {
+        match *callee {
+            Callee::Local(address) => Targets {
+                functions: vec![Function { object, address }],
+                complete: true,
+                definitions: 1,
+            },
+            Callee::Resolved(address) => self.implementations(Function { object, address }),
+            Callee::Import(ref name) if !self.file_wide => self.definitions(name),
+            Callee::Import(_) | Callee::Unknown => Targets::default(),
+        }
+    }
+
+    /// What an IFUNC resolver can return.
+    pub fn implementations(&mut self, resolver: Function) -> Targets {
+        let Ok(body) = self.body(resolver) else {
+            return Targets::default();
+        };
+        let functions = body.mentions.iter().map(|&address| Function {
+            address,
+            ..resolver
+        });
+        Targets {
+            functions: functions.collect(),
+            complete: body.returns_constants && !body.mentions.is_empty(),
+            definitions: 1,
+        }
+    }
+
+    fn definitions(&mut self, name: &str) -> Targets {
+        if let Some(known) = self.imports.get(name) {
+            return known.clone();
+        }
+        let mut symbols = Vec::new();
+        for (index, object) in self.objects().enumerate() {
+            symbols.extend(object.exported(name).iter().map(|symbol| {
+                let (object, address) = (ObjectIndex(index), symbol.address.0);
+                (
+                    Function { object, address },
+                    symbol.kind == SymbolKind::Ifunc,
+                )
+            }));
+        }
+        symbols.sort_unstable();
+        symbols.dedup();
+        let mut targets = Targets {
+            functions: Vec::new(),
+            complete: !symbols.is_empty(),
+            definitions: symbols.len(),
+        };
+        for (function, is_resolver) in symbols {
+            if is_resolver {
+                let implementations = self.implementations(function);
+                targets.complete &= implementations.complete;
+                targets.functions.extend(implementations.functions);
+            } else {
+                targets.functions.push(function);
+            }
+        }
+        self.imports.insert(name.to_owned(), targets.clone());
+        targets
+    }
+
+    /// `None` for an instruction that is not safe to probe.
+    pub fn site(&self, object: ObjectIndex, point: Point) -> Option<Site> {
+        let address = LinkAddress(point.address);
+        Some(Site {
+            object,
+            address,
+            offset: self.image(object).object.file_offset(address)?,
+            execution: point.probe?,
+            instruction: point.mnemonic.to_string(),
+        })
+    }
+
+    /// A short name for a message.
+    pub fn describe(&self, function: Function) -> String {
+        match self.image(function.object).name(function.address) {
+            Some(raw) => readable(raw),
+            None => format!("the function at {:#x}", function.address),
+        }
+    }
+}
+
+pub fn readable(raw: &str) -> String {
+    const MAX_CHARS: usize = 60;
+    let name = raw.to_owned();
+    match name.char_indices().nth(MAX_CHARS) {
+        Some((end, _)) => format!("{}...", &name[..end]),
+        None => name,
+    }
+}
