@@ -1,1 +1,19 @@
 //! Snapshots and reports as metrics, HTTP, tables, JSON and CSV.
+
+mod client;
+mod csv;
+pub mod http;
+mod metrics;
+mod summary;
+mod table;
+mod text;
+pub mod units;
+mod writer;
+
+#[cfg(test)]
+mod tests;
+
+pub use client::fetch_snapshot;
+pub use table::{Align, Table};
+pub use text::printable;
+pub use writer::{Format, ReportWriter};

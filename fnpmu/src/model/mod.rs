@@ -1,5 +1,22 @@
 //! Snapshots and what is derived from them. No I/O and no clock.
 
+mod histogram;
+mod interval;
+mod measured;
+mod ratio;
+mod report;
 mod snapshot;
+mod spread;
+mod tally;
 
+#[cfg(test)]
+pub mod sample;
+#[cfg(test)]
+mod tests;
+
+pub use interval::Interval;
+pub use measured::{Measured, Scope, on_cpu_share};
+pub use ratio::Ratio;
+pub use report::{Costs, FunctionReport, Report, ThreadReport};
 pub use snapshot::*;
+pub use tally::Tally;

@@ -1,0 +1,156 @@
+//! The daemon's read-only HTTP routes.
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, oneshot, watch};
+
+use super::{metrics, printable, writer};
+use crate::error::Usage;
+use crate::model::Snapshot;
+
+pub(super) const SNAPSHOT_PATH: &str = "/api/v1/snapshot";
+const HEALTHY_PATH: &str = "/-/healthy";
+const READY_PATH: &str = "/-/ready";
+
+/// How long requests in progress may delay a shutdown.
+const GRACE: Duration = Duration::from_secs(1);
+/// Bounds the threads and memory that a burst of requests can take from the host.
+const CONCURRENT_RENDERS: usize = 2;
+
+type Unavailable = (StatusCode, &'static str);
+const STOPPED: Unavailable = (
+    StatusCode::SERVICE_UNAVAILABLE,
+    "The collector has stopped.\n",
+);
+const STARTING: Unavailable = (
+    StatusCode::SERVICE_UNAVAILABLE,
+    "There is no snapshot yet.\n",
+);
+
+/// Refuses a `--web.telemetry-path` that cannot be served.
+pub fn check_telemetry_path(path: &str) -> Result<(), Usage> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "/-._~".contains(c);
+    let problem = if !path.starts_with('/') {
+        "must start with /"
+    } else if !path.chars().all(plain) {
+        "may hold only letters, digits and / - . _ ~"
+    } else if path.contains("//") || path.split('/').any(|part| matches!(part, "." | "..")) {
+        "must not have an empty, . or .. part"
+    } else if [SNAPSHOT_PATH, HEALTHY_PATH, READY_PATH].contains(&path) {
+        "is taken by another route"
+    } else {
+        return Ok(());
+    };
+    Err(Usage(format!(
+        "--web.telemetry-path '{}' {problem}; use a path such as /metrics",
+        printable(path)
+    )))
+}
+
+/// Serves the latest of `snapshots` until `shutdown` completes.
+pub async fn serve(
+    listener: TcpListener,
+    telemetry_path: &str,
+    snapshots: watch::Receiver<Option<Arc<Snapshot>>>,
+    shutdown: impl Future,
+) -> anyhow::Result<()> {
+    check_telemetry_path(telemetry_path)?;
+    let (stop, stopped) = oneshot::channel::<()>();
+    let server = axum::serve(listener, router(telemetry_path, snapshots))
+        .with_graceful_shutdown(async { stopped.await.unwrap_or_default() });
+    let deadline = async {
+        shutdown.await;
+        drop(stop);
+        tokio::time::sleep(GRACE).await;
+    };
+    tokio::select! {
+        result = server => result.context("the HTTP server failed"),
+        () = deadline => Ok(()),
+    }
+}
+
+fn router(telemetry_path: &str, snapshots: watch::Receiver<Option<Arc<Snapshot>>>) -> Router {
+    let mut router = Router::new()
+        .route(telemetry_path, get(get_metrics))
+        .route(SNAPSHOT_PATH, get(get_snapshot))
+        .route(HEALTHY_PATH, get(get_healthy))
+        .route(READY_PATH, get(get_ready));
+    if telemetry_path != "/" {
+        // A checked path has no character that means anything in HTML.
+        let page = format!(
+            include_str!("landing.html"),
+            version = env!("CARGO_PKG_VERSION"),
+            metrics = telemetry_path
+        );
+        router = router.route("/", get(Html(page)));
+    }
+    let renders = Arc::new(Semaphore::new(CONCURRENT_RENDERS));
+    router.with_state(Daemon { snapshots, renders })
+}
+
+#[derive(Clone)]
+struct Daemon {
+    snapshots: watch::Receiver<Option<Arc<Snapshot>>>,
+    renders: Arc<Semaphore>,
+}
+
+impl Daemon {
+    /// Totals that have stopped moving would read as rates of zero, so they are not served.
+    fn latest(&self) -> Result<Option<Arc<Snapshot>>, Unavailable> {
+        self.snapshots.has_changed().map_err(|_| STOPPED)?;
+        Ok(self.snapshots.borrow().clone())
+    }
+
+    /// Builds a body off the runtime's threads, which signals and other requests need.
+    async fn render(
+        self,
+        content_type: &'static str,
+        body: impl FnOnce() -> anyhow::Result<String> + Send + 'static,
+    ) -> Response {
+        let permit = self.renders.acquire_owned().await;
+        let rendered = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            body()
+        });
+        match rendered.await.unwrap_or_else(|panic| Err(panic.into())) {
+            Ok(body) => ([(CONTENT_TYPE, content_type)], body).into_response(),
+            Err(error) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response()
+            }
+        }
+    }
+}
+
+async fn get_metrics(State(daemon): State<Daemon>) -> Result<Response, Unavailable> {
+    let snapshot = daemon.latest()?;
+    let body = move || Ok(metrics::render(snapshot.as_deref())?);
+    Ok(daemon
+        .render("text/plain; version=0.0.4; charset=utf-8", body)
+        .await)
+}
+
+async fn get_snapshot(State(daemon): State<Daemon>) -> Result<Response, Unavailable> {
+    let snapshot = daemon.latest()?.ok_or(STARTING)?;
+    let body = move || Ok(writer::json(&snapshot, false)?);
+    Ok(daemon.render("application/json", body).await)
+}
+
+async fn get_healthy(State(daemon): State<Daemon>) -> Result<&'static str, Unavailable> {
+    daemon.latest().map(|_| "Healthy.\n")
+}
+
+async fn get_ready(State(daemon): State<Daemon>) -> Result<&'static str, Unavailable> {
+    daemon.latest()?.map(|_| "Ready.\n").ok_or(STARTING)
+}

@@ -1,0 +1,123 @@
+//! A report as tables for people.
+
+pub mod footnotes;
+pub mod grid;
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use super::text::{shorten, wrap};
+use super::{printable, units};
+use crate::model::{FunctionReport, Report, Scope};
+use grid::Grid;
+
+/// With more functions than this, a second table of sums would bury the first.
+const MOST_FUNCTIONS_WITH_SUMS: usize = 12;
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub width: usize,
+    /// The report is one of a series.
+    pub streaming: bool,
+    pub first: bool,
+}
+
+/// A function, and the name under which the tables and footnotes show it.
+pub struct Named<'a> {
+    pub name: String,
+    pub function: &'a FunctionReport,
+}
+
+pub fn render(report: &Report, layout: Layout) -> String {
+    let functions = named(report, (layout.width * 2 / 5).min(72));
+    let called: Vec<&Named> = functions.iter().filter(|f| f.function.calls > 0).collect();
+    let grid = Grid::new(&report.events, layout.width);
+
+    let mut blocks = vec![wrap(&heading(report, layout), layout.width).join("\n") + "\n"];
+    if called.is_empty() {
+        blocks.push("No call completed.\n".to_owned());
+    } else {
+        blocks.extend(grid.per_call(&called, report.runs > 1));
+        if !layout.streaming && called.len() <= MOST_FUNCTIONS_WITH_SUMS {
+            blocks.extend(grid.sums(&called, report.duration_seconds));
+        }
+    }
+
+    let mut notes = footnotes::about_calls(&functions);
+    notes.extend(footnotes::about_collection(report));
+    // These seldom change, so a series gives them once.
+    if layout.first || !layout.streaming {
+        notes.extend(footnotes::about_functions(&functions));
+        notes.extend(footnotes::about_selection(report));
+    }
+    if !layout.streaming {
+        notes.extend(footnotes::never_called(&functions));
+    }
+    if !notes.is_empty() {
+        let lines = |note: &String| wrap(&printable(note), layout.width - 2).join("\n  ") + "\n";
+        blocks.push(notes.iter().map(lines).collect());
+    }
+    let separator = if layout.first { "" } else { "\n" };
+    format!("{separator}{}", blocks.join("\n"))
+}
+
+fn heading(report: &Report, layout: Layout) -> String {
+    let duration = units::nanoseconds(report.duration_seconds * 1e9);
+    let mut heading = if layout.streaming {
+        let end = report.elapsed_seconds;
+        format!("From {:.3} s to {end:.3} s", end - report.duration_seconds)
+    } else if report.runs > 1 {
+        format!(
+            "Measured {} in {duration}",
+            units::counted(report.runs, "run")
+        )
+    } else {
+        format!("Measured for {duration}")
+    };
+    if layout.first {
+        let host = &report.host;
+        heading += &format!(
+            " on {} ({}, Linux {})",
+            host.name, host.cpu_model, host.kernel
+        );
+    }
+    printable(&heading).into_owned()
+}
+
+/// The functions that took most time come first. Equal names get their object, then their target.
+fn named(report: &Report, width: usize) -> Vec<Named<'_>> {
+    let mut namesakes = HashMap::<&str, Vec<&FunctionReport>>::new();
+    for function in &report.functions {
+        namesakes
+            .entry(&function.function)
+            .or_default()
+            .push(function);
+    }
+    let mut functions: Vec<&FunctionReport> = report.functions.iter().collect();
+    functions.sort_by_key(|f| {
+        let time = f.costs.wall.and_then(|wall| wall.best(Scope::Total));
+        (Reverse((time, f.calls)), &f.function)
+    });
+    let name = |function: &FunctionReport| {
+        let others = &namesakes[function.function.as_str()];
+        let mut place = Vec::new();
+        if others.iter().any(|other| other.target != function.target) {
+            place.push(function.target.as_str());
+        }
+        if others.iter().any(|other| other.object != function.object) {
+            place.extend(function.object.rsplit('/').next());
+        }
+        if place.is_empty() {
+            return shorten(&function.function, width);
+        }
+        let place = shorten(&place.join(" "), width / 2);
+        let room = width.saturating_sub(place.chars().count() + 3);
+        format!("{} [{place}]", shorten(&function.function, room))
+    };
+    (functions.into_iter())
+        .map(|function| Named {
+            name: name(function),
+            function,
+        })
+        .collect()
+}

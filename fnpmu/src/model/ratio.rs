@@ -1,0 +1,86 @@
+//! Ratios that mean something, such as IPC, found from the names of the counted events.
+
+/// Two events with the same PMU and modifiers, one of which divides the other.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ratio {
+    /// Formed like an event's name: `IPC:u`, `cache-miss-ratio:u`.
+    pub name: String,
+    /// For a column: `IPC`, `cache-miss%`.
+    pub heading: String,
+    /// Whether it is a part of a whole, and so reads best as a percentage.
+    pub is_share: bool,
+    numerator: String,
+    denominator: String,
+}
+
+impl Ratio {
+    /// Every ratio whose two parts are among `events`, in the order of their numerators.
+    pub fn among<'a>(events: impl IntoIterator<Item = &'a str>) -> Vec<Self> {
+        let events: Vec<&str> = events.into_iter().collect();
+        (events.iter())
+            .filter_map(|numerator| Self::with_numerator(numerator, &events))
+            .collect()
+    }
+
+    fn with_numerator(numerator: &str, events: &[&str]) -> Option<Self> {
+        let (pmu, base, modifiers) = split(numerator);
+        let (stem, divisor) = rule(base)?;
+        let denominator = events.iter().find(|event| {
+            let (its_pmu, its_base, its_modifiers) = split(event);
+            (its_pmu, its_modifiers) == (pmu, modifiers) && short_alias(its_base) == divisor
+        })?;
+        let is_share = base != "instructions";
+        let (word, sign) = if is_share { ("-ratio", "%") } else { ("", "") };
+        // `:u` is the default, and the columns of the two parts already show it.
+        let shown = if modifiers == ":u" { "" } else { modifiers };
+        Some(Self {
+            name: format!("{pmu}{stem}{word}{modifiers}"),
+            heading: format!("{pmu}{stem}{sign}{shown}"),
+            is_share,
+            numerator: numerator.to_owned(),
+            denominator: (*denominator).to_owned(),
+        })
+    }
+
+    /// Takes means and not sums, because the two parts may have been counted in different calls.
+    pub fn value(&self, per_call: impl Fn(&str) -> Option<f64>) -> Option<f64> {
+        let divisor = per_call(&self.denominator).filter(|mean| *mean > 0.0)?;
+        Some(per_call(&self.numerator)? / divisor)
+    }
+}
+
+/// `cycles:u` is `("", "cycles", ":u")`, and `cpu_core/cycles/u` is `("cpu_core/", "cycles", "/u")`.
+fn split(event: &str) -> (&str, &str, &str) {
+    let (pmu, rest) = event.split_at(event.find('/').map_or(0, |slash| slash + 1));
+    let (base, modifiers) = rest.split_at(rest.find(['/', ':']).unwrap_or(rest.len()));
+    (pmu, base, modifiers)
+}
+
+fn short_alias(base: &str) -> &str {
+    match base {
+        "cpu-cycles" => "cycles",
+        "branch-instructions" => "branches",
+        other => other,
+    }
+}
+
+/// The stem of the ratio's name, and the event that divides `base`.
+fn rule(base: &str) -> Option<(String, String)> {
+    let (stem, divisor) = match base {
+        "instructions" => ("IPC", "cycles"),
+        "cache-misses" => ("cache-miss", "cache-references"),
+        "branch-misses" => ("branch-miss", "branches"),
+        "stalled-cycles-frontend" => ("frontend-stall", "cycles"),
+        "stalled-cycles-backend" => ("backend-stall", "cycles"),
+        _ => {
+            let access = base.strip_suffix("-misses")?;
+            let plural = match access.rsplit_once('-')?.1 {
+                "load" | "store" => "s",
+                "prefetch" => "es",
+                _ => return None,
+            };
+            return Some((format!("{access}-miss"), format!("{access}{plural}")));
+        }
+    };
+    Some((stem.to_owned(), divisor.to_owned()))
+}

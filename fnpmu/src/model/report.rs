@@ -1,0 +1,205 @@
+//! The report that `stat` prints. Its JSON form is a stable interface.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    EventState, FORMAT, Function, Host, Interval, Measured, Ratio, Scope, Skipped, Snapshot,
+    Thread, Totals,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub format: u32,
+    /// RFC 3339, in UTC and whole seconds.
+    pub started: String,
+    pub duration_seconds: f64,
+    /// Where the report ends, from the start of measuring.
+    pub elapsed_seconds: f64,
+    pub runs: u64,
+    pub host: Host,
+    pub events: Vec<EventState>,
+    pub functions: Vec<FunctionReport>,
+    pub skipped: Vec<Skipped>,
+    pub unmatched_patterns: Vec<String>,
+    pub late_attaches: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_attach_delay_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overhead_ns: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FunctionReport {
+    pub function: String,
+    /// A path.
+    pub object: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub build_id: Option<String>,
+    pub target: String,
+    pub exit_probe: String,
+    pub calls: u64,
+    pub estimated_calls: u64,
+    pub coverage: f64,
+    pub in_flight: u64,
+    pub cut_calls: u64,
+    pub too_short: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub p50_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub p99_ns: Option<u64>,
+    #[serde(flatten)]
+    pub costs: Costs,
+    pub dropped: BTreeMap<String, u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub threads: Vec<ThreadReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ThreadReport {
+    pub pid: u32,
+    pub tid: u32,
+    pub name: String,
+    pub calls: u64,
+    #[serde(flatten)]
+    pub costs: Costs,
+}
+
+/// What some calls cost. The four `_ns` fields repeat the main sums of `wall` and `cpu`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Costs {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wall_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpu_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    corrected_wall_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    corrected_cpu_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wall: Option<Measured>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Measured>,
+    pub events: BTreeMap<String, Measured>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    ratios: BTreeMap<String, f64>,
+}
+
+impl Report {
+    /// What happened from `old`, or else from the start of measuring, to `new`.
+    pub fn of_interval(old: Option<&Snapshot>, new: &Snapshot) -> Self {
+        Self::of(&Interval::between(old, new))
+    }
+
+    /// Functions keep the order that they have in `interval`.
+    pub(super) fn of(interval: &Interval) -> Self {
+        let ratios = Ratio::among(interval.events.iter().map(|event| event.name.as_str()));
+        let started = UNIX_EPOCH + Duration::from_nanos(interval.started_unix_ns);
+        let targets = || interval.targets.iter();
+        Self {
+            format: FORMAT,
+            started: humantime::format_rfc3339_seconds(started).to_string(),
+            duration_seconds: interval.seconds(),
+            elapsed_seconds: interval.elapsed_ns as f64 / 1e9,
+            runs: 1,
+            host: interval.host.clone(),
+            events: interval.events.clone(),
+            functions: (interval.functions.iter())
+                .map(|function| FunctionReport::of(function, &ratios))
+                .collect(),
+            skipped: targets().flat_map(|t| t.skipped.clone()).collect(),
+            unmatched_patterns: (targets().flat_map(|target| &target.patterns))
+                .filter(|state| state.matches == 0)
+                .map(|state| state.pattern.clone())
+                .collect(),
+            late_attaches: (targets().map(|t| t.late_attaches)).fold(0, u64::saturating_add),
+            max_attach_delay_ns: (targets().filter(|target| target.late_attaches > 0))
+                .map(|target| target.max_attach_delay_ns)
+                .max(),
+            overhead_ns: interval.overhead_ns(),
+        }
+    }
+}
+
+impl Interval {
+    /// CPU time that the probes cost, if it is known for every target.
+    pub fn overhead_ns(&self) -> Option<u64> {
+        (self.targets.iter().map(|target| target.overhead_ns))
+            .reduce(|sum, more| Some(sum?.saturating_add(more?)))?
+    }
+}
+
+impl FunctionReport {
+    pub fn of(function: &Function, ratios: &[Ratio]) -> Self {
+        let quantile = |share| Some(function.wall_quantile_ns(share)?.round() as u64);
+        Self {
+            function: function.function.clone(),
+            object: function.path.clone(),
+            build_id: function.build_id.clone(),
+            target: function.target.clone(),
+            exit_probe: function.exit_probe.clone(),
+            calls: function.calls,
+            // Probes stay in place for as long as a function is selected.
+            estimated_calls: function.calls,
+            coverage: 1.0,
+            in_flight: function.in_flight,
+            cut_calls: function.cut_calls,
+            too_short: function.too_short(),
+            p50_ns: quantile(0.5),
+            p99_ns: quantile(0.99),
+            costs: Costs::of(
+                &function.wall_ns,
+                &function.cpu_ns,
+                &function.events,
+                ratios,
+            ),
+            dropped: function.dropped.clone(),
+            notes: function.notes.clone(),
+            threads: (function.threads.iter())
+                .map(|thread| ThreadReport::of(thread, ratios))
+                .collect(),
+        }
+    }
+}
+
+impl ThreadReport {
+    fn of(thread: &Thread, ratios: &[Ratio]) -> Self {
+        Self {
+            pid: thread.pid,
+            tid: thread.tid,
+            name: thread.name.clone(),
+            calls: thread.calls,
+            costs: Costs::of(&thread.wall_ns, &thread.cpu_ns, &thread.events, ratios),
+        }
+    }
+}
+
+impl Costs {
+    fn of(
+        wall: &Totals,
+        cpu: &Totals,
+        events: &BTreeMap<String, Totals>,
+        ratios: &[Ratio],
+    ) -> Self {
+        let (wall, cpu) = (wall.measured(), cpu.measured());
+        let per_call = |name: &str| events.get(name)?.per_call(Scope::Total);
+        Self {
+            wall_ns: wall.map(|wall| wall.total),
+            cpu_ns: cpu.map(|cpu| cpu.total),
+            corrected_wall_ns: wall.and_then(|wall| wall.corrected),
+            corrected_cpu_ns: cpu.and_then(|cpu| cpu.corrected),
+            wall,
+            cpu,
+            events: (events.iter())
+                .filter_map(|(name, totals)| Some((name.clone(), totals.measured()?)))
+                .collect(),
+            ratios: (ratios.iter())
+                .filter_map(|ratio| Some((ratio.name.clone(), ratio.value(per_call)?)))
+                .collect(),
+        }
+    }
+}

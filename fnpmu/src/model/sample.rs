@@ -1,0 +1,198 @@
+//! Snapshots for the tests of every view.
+
+use super::*;
+
+/// A quote, a backslash, a newline, escape codes, a bidi override, markup and a broken character.
+pub const HOSTILE: &str = "=a\"b\\c\nd\u{1b}[31m\u{9b}e\u{202e}<i>,\u{fffd}";
+
+/// Whether `text` could move a terminal's cursor or reorder its line, newlines aside.
+pub fn has_live_controls(text: &str) -> bool {
+    (text.chars()).any(|c| c == '\u{202e}' || (c.is_control() && c != '\n'))
+}
+
+/// `calls` calls that each cost `mean`, to which the probes add `bias`.
+pub fn totals(calls: u64, mean: u64, bias: u64) -> Totals {
+    Totals {
+        calls,
+        total: calls * (mean + bias),
+        own: calls * (mean + bias),
+        corrected: Some(calls * mean),
+        corrected_self: Some(calls * mean),
+        empty_call: Some(bias as f64),
+        estimated: calls * mean,
+        estimated_self: calls * mean,
+    }
+}
+
+/// A function whose calls take `wall_ns` each, three quarters of it on a CPU.
+pub fn function(name: &str, calls: u64, wall_ns: u64, events: &[(&str, u64)]) -> Function {
+    let raw = wall_ns + 400;
+    let bucket = |from_ns, to_ns, count| Bucket {
+        from_ns,
+        to_ns,
+        count,
+    };
+    let slow = calls / 50;
+    let buckets = [
+        bucket(raw * 7 / 8, raw * 9 / 8, calls - slow),
+        bucket(raw * 2, raw * 3, slow),
+    ];
+    Function {
+        target: "cache".into(),
+        function: name.into(),
+        object: "memcached".into(),
+        path: "/usr/bin/memcached".into(),
+        build_id: Some("cb49".into()),
+        exit_probe: "uretprobe".into(),
+        calls,
+        wall_ns: totals(calls, wall_ns, 400),
+        cpu_ns: totals(calls, wall_ns * 3 / 4, 400),
+        events: (events.iter().filter(|_| calls > 0))
+            .map(|(name, mean)| ((*name).to_owned(), totals(calls, *mean, 1)))
+            .collect(),
+        dropped: [("missed_switch".into(), 0), ("unwound".into(), 0)].into(),
+        wall_histogram: buckets.into_iter().filter(|b| b.count > 0).collect(),
+        ..Function::default()
+    }
+}
+
+/// A thread that made `calls` calls like those of `function`.
+pub fn thread(tid: u32, name: &str, calls: u64, function: &Function) -> Thread {
+    let like = |all: &Totals| totals(calls, all.estimated / all.calls, 1);
+    Thread {
+        serial: tid.into(),
+        pid: 700,
+        tid,
+        name: name.into(),
+        calls,
+        wall_ns: like(&function.wall_ns),
+        cpu_ns: like(&function.cpu_ns),
+        events: (function.events.iter())
+            .map(|(name, all)| (name.clone(), like(all)))
+            .collect(),
+    }
+}
+
+pub fn snapshot(seconds: u64, events: &[&str], functions: Vec<Function>) -> Snapshot {
+    Snapshot {
+        format: FORMAT,
+        started_unix_ns: 1_767_225_600_000_000_000,
+        elapsed_ns: seconds * 1_000_000_000,
+        host: Host {
+            name: "cache-1".into(),
+            cpu_model: "Example CPU".into(),
+            kernel: "6.12.0".into(),
+        },
+        events: (events.iter())
+            .map(|name| EventState {
+                name: (*name).to_owned(),
+                status: EventStatus::Counting,
+                reason: None,
+            })
+            .collect(),
+        targets: vec![Target {
+            name: "cache".into(),
+            processes: 1,
+            overhead_ns: Some(seconds * 6_000_000),
+            ..Target::default()
+        }],
+        functions,
+    }
+}
+
+/// A server with a steady load, after `seconds`, with one of everything that a view must explain.
+pub fn server(seconds: u64) -> Snapshot {
+    const EVENTS: [&str; 4] = [
+        "cycles:u",
+        "instructions:u",
+        "cache-misses:u",
+        "branch-misses:u",
+    ];
+    let steady = |name, rate: u64, wall_ns, means: [u64; 4]| {
+        let events: Vec<_> = EVENTS.into_iter().zip(means).collect();
+        let mut function = function(name, rate * seconds, wall_ns, &events);
+        if let Some(misses) = function.events.get_mut("cache-misses:u") {
+            (misses.corrected, misses.corrected_self) = (None, None);
+            misses.empty_call = Some(0.8);
+        }
+        function
+    };
+
+    let mut find = steady("assoc_find", 4000, 912, [2100, 1450, 11, 3]);
+    find.threads = vec![
+        thread(701, "mc-worker", 3000 * seconds, &find),
+        thread(702, "mc-worker", 1000 * seconds, &find),
+    ];
+    let mut command = steady("process_command", 2000, 48_000, [96_000, 182_400, 140, 95]);
+    for all in (command.events.values_mut()).chain([&mut command.wall_ns, &mut command.cpu_ns]) {
+        all.own /= 2;
+        all.estimated_self /= 2;
+        all.corrected_self = all.corrected_self.map(|own| own / 2);
+    }
+    command.exit_probe = "ret".into();
+    command.cut_calls = 5 * seconds;
+    command.dropped.insert("unwound".into(), seconds);
+    let mut hash = steady("hash", 9000, 20, [45, 60, 0, 0]);
+    hash.notes = vec!["Inlined at 3 call sites, which are not counted.".into()];
+    let mut long = steady(
+        "std::unordered_map<std::string, std::vector<int, std::allocator<int> > >::operator[](std::string const&)",
+        3,
+        2_500_000,
+        [7_400_000, 5_100_000, 20_500, 1200],
+    );
+    long.events.remove("branch-misses:u");
+    let idle = steady("slabs_rebalance", 0, 0, [0; 4]);
+
+    let mut snapshot = snapshot(seconds, &EVENTS, vec![find, command, hash, long, idle]);
+    let target = &mut snapshot.targets[0];
+    target.patterns = [("assoc_*", 1), ("plugin_*", 0)]
+        .map(|(pattern, matches)| PatternState {
+            pattern: pattern.into(),
+            matches,
+        })
+        .into();
+    target.objects = vec![ObjectBuild {
+        object: "memcached".into(),
+        build_id: Some("cb49".into()),
+    }];
+    target.skipped = vec![Skipped {
+        function: "spin_lock".into(),
+        object: "/usr/bin/memcached".into(),
+        kind: "unsafe_instruction".into(),
+        reason: "its first instruction cannot be probed safely".into(),
+    }];
+    (target.late_attaches, target.max_attach_delay_ns) = (2, 14_000_000);
+    snapshot
+}
+
+/// A snapshot with `HOSTILE` in every field that holds a user's text.
+pub fn hostile(seconds: u64) -> Snapshot {
+    let text = || HOSTILE.to_owned();
+    let mut function = function(HOSTILE, 10 * seconds, 5000, &[(HOSTILE, 7)]);
+    (function.target, function.object, function.path) = (text(), text(), text());
+    (function.exit_probe, function.build_id) = (text(), Some(text()));
+    function.notes = vec![text()];
+    function.dropped.insert(text(), seconds);
+    function.threads = vec![thread(1, HOSTILE, 10 * seconds, &function)];
+    let mut snapshot = snapshot(seconds, &[HOSTILE], vec![function]);
+    snapshot.host = Host {
+        name: text(),
+        cpu_model: text(),
+        kernel: text(),
+    };
+    snapshot.events[0].status = EventStatus::Rotating;
+    snapshot.events[0].reason = Some(text());
+    let target = &mut snapshot.targets[0];
+    target.name = text();
+    target.patterns = vec![PatternState {
+        pattern: text(),
+        matches: 0,
+    }];
+    target.skipped = vec![Skipped {
+        function: text(),
+        object: text(),
+        kind: text(),
+        reason: text(),
+    }];
+    snapshot
+}
