@@ -3,6 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use perf_event_open_sys::bindings::PERF_TYPE_RAW;
+
+use super::Encoding;
 use super::pmu::{Kind, Pmu, file_names};
 
 #[derive(Clone, Debug)]
@@ -35,6 +38,13 @@ impl Machine {
     /// Whether the kernel drives any hardware counters of the cores.
     pub fn has_pmu(&self) -> bool {
         self.cores().next().is_some()
+    }
+
+    /// Whether the core is known not to implement a raw code, which the kernel accepts anyway.
+    pub fn lacks(&self, encoding: &Encoding) -> bool {
+        let meant = |pmu: &&Pmu| [pmu.r#type, PERF_TYPE_RAW].contains(&encoding.r#type);
+        let pmu = self.cores().find(meant);
+        pmu.is_some_and(|pmu| pmu.lacks(encoding.config))
     }
 
     /// One PMU for each kind of core.

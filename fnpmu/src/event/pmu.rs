@@ -172,10 +172,7 @@ impl Pmu {
 
     /// What the probes add to a code of this core PMU, found from the names that sysfs gives it.
     pub fn bias(&self, config: u64) -> Bias {
-        let is = |key| {
-            self.encode(&[Term { key, value: None }])
-                .is_ok_and(|e| e.config == config)
-        };
+        let is = |event| self.encodes(event, config);
         let instructions = match config {
             0x08 => self.name.starts_with("arm"),
             0xc0 => self.name.starts_with("cpu"),
@@ -198,6 +195,26 @@ impl Pmu {
         } else {
             Bias::Noisy
         }
+    }
+
+    /// An Arm core says which common events it has, and sysfs names exactly those. The range is
+    /// the part for which every kernel has names.
+    pub fn lacks(&self, config: u64) -> bool {
+        self.name.starts_with("armv")
+            && (0x01..=0x1d).contains(&config)
+            && !self
+                .event_names()
+                .iter()
+                .any(|name| self.encodes(name, config))
+    }
+
+    fn encodes(&self, event: &str, config: u64) -> bool {
+        let terms = [Term {
+            key: event,
+            value: None,
+        }];
+        self.encode(&terms)
+            .is_ok_and(|encoding| encoding.config == config)
     }
 
     /// The event that `EVENT` or `event=EVENT` names.

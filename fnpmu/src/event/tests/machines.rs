@@ -77,6 +77,26 @@ fn arm_pmus_are_found_with_or_without_their_number() {
 }
 
 #[test]
+fn arm_tells_which_common_codes_it_lacks() {
+    let lacks = |text, table| -> Vec<bool> {
+        let machine = Fixture::new(table);
+        let encodings = event(text, &machine).encodings;
+        encodings
+            .iter()
+            .map(|encoding| machine.lacks(encoding))
+            .collect()
+    };
+    for text in ["r3", "armv8_pmuv3/event=3/"] {
+        assert_eq!(lacks(text, ARM), [true], "{text}");
+    }
+    for text in ["r4", "r8", "r40", "cache-misses"] {
+        assert_eq!(lacks(text, ARM), [false], "{text}");
+    }
+    assert_eq!(lacks("r1b", ARM_BIG_LITTLE), [true, false]);
+    assert_eq!(lacks("r3", AMD), [false]);
+}
+
+#[test]
 fn big_little_keeps_generic_codes_plain() {
     let machine = Fixture::new(ARM_BIG_LITTLE);
     assert_eq!(codes("instructions", &machine), "0/1@0-3 0/1@4-5");

@@ -168,6 +168,24 @@ fn bad_watchpoint(encoding: &Encoding) -> String {
     }
 }
 
+/// Leaves `event` the encodings for those kinds of core that may implement it.
+pub fn drop_unimplemented(event: &mut Event) -> Result<(), Fault> {
+    if event.source == Source::Hardware {
+        let machine = Machine::discover();
+        if event
+            .encodings
+            .iter()
+            .all(|encoding| machine.lacks(encoding))
+        {
+            return Err(Fault::unsupported(
+                "this CPU does not implement that code, so it would always read 0: `fnpmu events` lists those that count",
+            ));
+        }
+        event.encodings.retain(|encoding| !machine.lacks(encoding));
+    }
+    Ok(())
+}
+
 /// The fault of an event that the kernel would open and never count.
 pub fn never_counts(encoding: &Encoding) -> Option<Fault> {
     let software = u32::try_from(encoding.config)

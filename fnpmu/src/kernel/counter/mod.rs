@@ -21,7 +21,7 @@ use fnpmu_common::MAX_EVENTS;
 use rustix::thread::sched_getcpu;
 
 use self::bank::{Bank, covers, online_cpus};
-use self::diagnosis::{Circumstances, Fault, never_counts};
+use self::diagnosis::{Circumstances, Fault, drop_unimplemented, never_counts};
 use self::packing::lanes_of;
 use self::rotation::{Rotation, Switchboard};
 pub use self::watch::WatchTarget;
@@ -194,6 +194,7 @@ fn open_lane(
     if let Some(fault) = event.encodings.iter().find_map(never_counts) {
         return Err(fault);
     }
+    drop_unimplemented(event)?;
     watch::place(event, watch)?;
     bank.open_lane(lane, event)
         .map_err(|errno| Circumstances::observe().explain(event, errno))
