@@ -23,7 +23,7 @@ pub fn fetch_snapshot(address: &str) -> anyhow::Result<Snapshot> {
 
 /// Where a daemon serves its snapshot.
 #[derive(Debug)]
-pub struct Endpoint {
+pub(super) struct Endpoint {
     uri: Uri,
 }
 

@@ -14,6 +14,7 @@ mod writer;
 mod tests;
 
 pub use client::fetch_snapshot;
+pub use summary::{function_notes, run_notes};
 pub use table::{Align, Table};
-pub use text::printable;
+pub use text::{printable, shorten, wrap};
 pub use writer::{Format, ReportWriter};

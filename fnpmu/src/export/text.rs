@@ -85,17 +85,27 @@ fn collapse(name: &str, open: char, close: char) -> Option<String> {
     (depth == 0).then_some(short)
 }
 
-/// Breaks `text` at spaces into lines of at most `width` columns, where its words allow.
+/// Breaks `text` at spaces into lines of at most `width` columns. A longer word is broken too.
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
+    let mut lines = Vec::new();
+    let mut line = String::new();
     for word in text.split(' ') {
-        match lines.last_mut() {
-            Some(line) if line.width() + 1 + word.width() <= width => {
-                line.push(' ');
-                line.push_str(word);
+        if line.width() + 1 + word.width() > width && !line.is_empty() {
+            lines.push(std::mem::take(&mut line));
+        } else if !line.is_empty() {
+            line.push(' ');
+        }
+        let mut used = line.width();
+        for c in word.chars() {
+            let columns = c.width().unwrap_or(0);
+            if used + columns > width && used > 0 {
+                lines.push(std::mem::take(&mut line));
+                used = 0;
             }
-            _ => lines.push(word.to_owned()),
+            line.push(c);
+            used += columns;
         }
     }
+    lines.push(line);
     lines
 }

@@ -75,7 +75,8 @@ pub fn event_amount(event: &str, value: f64) -> String {
     }
 }
 
-pub(super) fn is_clock(event: &str) -> bool {
+/// Whether `event` counts nanoseconds.
+pub fn is_clock(event: &str) -> bool {
     matches!(event.split(':').next(), Some("cpu-clock" | "task-clock"))
 }
 

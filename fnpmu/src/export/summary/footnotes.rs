@@ -29,7 +29,7 @@ fn drop_meaning(reason: &str) -> (&'static str, &'static str) {
 }
 
 /// Calls that are missing from the numbers, wholly or in part.
-pub fn about_calls(functions: &[Named]) -> Vec<String> {
+pub(super) fn about_calls(functions: &[Named]) -> Vec<String> {
     let mut notes = Vec::new();
     let short: Vec<_> = functions.iter().filter(|f| f.function.too_short).collect();
     if !short.is_empty() {
@@ -87,7 +87,7 @@ fn partial_events(functions: &[Named]) -> Option<String> {
 }
 
 /// Counters that are not simply counting, and time in which probes were missing.
-pub fn about_collection(report: &Report) -> Vec<String> {
+pub(super) fn about_collection(report: &Report) -> Vec<String> {
     let mut notes = Vec::new();
     for event in report
         .events
@@ -113,7 +113,7 @@ pub fn about_collection(report: &Report) -> Vec<String> {
 }
 
 /// Noise floors, and the notes that the functions carry.
-pub fn about_functions(functions: &[Named]) -> Vec<String> {
+pub(super) fn about_functions(functions: &[Named]) -> Vec<String> {
     let mut floors = BTreeMap::<&str, f64>::new();
     for Named { function, .. } in functions {
         let events =
@@ -151,7 +151,7 @@ pub fn about_functions(functions: &[Named]) -> Vec<String> {
 }
 
 /// What was asked for and is not measured.
-pub fn about_selection(report: &Report) -> Vec<String> {
+pub(super) fn about_selection(report: &Report) -> Vec<String> {
     // A reason can hold an address, so many functions are grouped by the fixed kind.
     let few = report.skipped.len() <= MOST_NOTES;
     let mut groups = BTreeMap::<&str, Vec<_>>::new();
@@ -182,7 +182,7 @@ pub fn about_selection(report: &Report) -> Vec<String> {
     notes
 }
 
-pub fn never_called(functions: &[Named]) -> Option<String> {
+pub(super) fn never_called(functions: &[Named]) -> Option<String> {
     let idle = |f: &FunctionReport| {
         f.calls == 0 && f.in_flight == 0 && f.dropped.values().all(|n| *n == 0)
     };

@@ -22,7 +22,7 @@ pub struct Grid<'a> {
 }
 
 impl<'a> Grid<'a> {
-    pub fn new(events: &'a [EventState], width: usize) -> Self {
+    pub(super) fn new(events: &'a [EventState], width: usize) -> Self {
         let events: Vec<&str> = events.iter().map(|event| event.name.as_str()).collect();
         let ratios = Ratio::among(events.iter().copied());
         Self {
@@ -33,7 +33,7 @@ impl<'a> Grid<'a> {
     }
 
     /// The mean cost of a call, as one table or, if that is too wide, several.
-    pub fn per_call(&self, functions: &[&Named], with_spread: bool) -> Vec<String> {
+    pub(super) fn per_call(&self, functions: &[&Named], with_spread: bool) -> Vec<String> {
         let times = PER_CALL_TIMES;
         let ratios = self.ratios.iter().map(|ratio| ratio.heading.as_str());
         let mut table = table(
@@ -128,7 +128,7 @@ impl<'a> Grid<'a> {
     }
 
     /// The cost of all calls together.
-    pub fn sums(&self, functions: &[&Named], seconds: f64) -> Vec<String> {
+    pub(super) fn sums(&self, functions: &[&Named], seconds: f64) -> Vec<String> {
         let times = ["calls/s", "time", "CPU time"];
         let mut table = table("All calls", times.into_iter().chain(self.events.clone()));
         for Named { name, function } in functions {

@@ -1,7 +1,7 @@
 //! A report as tables for people.
 
-pub mod footnotes;
-pub mod grid;
+mod footnotes;
+mod grid;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -23,9 +23,9 @@ pub struct Layout {
 }
 
 /// A function, and the name under which the tables and footnotes show it.
-pub struct Named<'a> {
-    pub name: String,
-    pub function: &'a FunctionReport,
+struct Named<'a> {
+    name: String,
+    function: &'a FunctionReport,
 }
 
 pub fn render(report: &Report, layout: Layout) -> String {
@@ -59,6 +59,28 @@ pub fn render(report: &Report, layout: Layout) -> String {
     }
     let separator = if layout.first { "" } else { "\n" };
     format!("{separator}{}", blocks.join("\n"))
+}
+
+/// The footnotes that a report of this function alone would have.
+pub fn function_notes(function: &FunctionReport) -> Vec<String> {
+    let alone = [Named {
+        name: shorten(&function.function, 40),
+        function,
+    }];
+    [
+        footnotes::about_calls(&alone),
+        footnotes::about_functions(&alone),
+    ]
+    .concat()
+}
+
+/// The footnotes that belong to no measured function.
+pub fn run_notes(report: &Report) -> Vec<String> {
+    [
+        footnotes::about_collection(report),
+        footnotes::about_selection(report),
+    ]
+    .concat()
 }
 
 fn heading(report: &Report, layout: Layout) -> String {

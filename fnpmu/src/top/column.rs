@@ -1,0 +1,137 @@
+//! The columns of the function list: what each holds, and how it reads.
+
+use unicode_width::UnicodeWidthStr;
+
+use crate::export::{shorten, units};
+use crate::model::{EventState, Function, Ratio, Scope, Totals, on_cpu_share};
+
+const WIDEST_HEADING: usize = 18;
+
+/// The user's choices of how to read the totals.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mode {
+    pub scope: Scope,
+    pub cumulative: bool,
+    pub per_second: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Column {
+    #[default]
+    Calls,
+    Time,
+    Event(String),
+    Ratio(Ratio),
+    Median,
+    Tail,
+    OnCpu,
+}
+
+impl Column {
+    /// Events come early, so that a narrow terminal shows them without scrolling.
+    pub fn all(events: &[EventState]) -> Vec<Self> {
+        let names = || events.iter().map(|event| event.name.as_str());
+        [Self::Calls, Self::Time]
+            .into_iter()
+            .chain(names().map(|name| Self::Event(name.to_owned())))
+            .chain(Ratio::among(names()).into_iter().map(Self::Ratio))
+            .chain([Self::Median, Self::Tail, Self::OnCpu])
+            .collect()
+    }
+
+    /// Two lines, which keeps the columns of long event names narrow.
+    pub fn heading(&self, mode: Mode) -> [String; 2] {
+        let fixed = match self {
+            Self::Event(name) => return two_lines(name),
+            Self::Ratio(ratio) => return two_lines(&ratio.heading),
+            Self::Calls if mode.counts_calls() => ["", "calls"],
+            Self::Calls => ["calls", "/s"],
+            Self::Time if mode.per_second => ["time", "/s"],
+            Self::Time => ["time", "/call"],
+            Self::Median => ["time", "p50"],
+            Self::Tail => ["time", "p99"],
+            Self::OnCpu => ["on", "CPU"],
+        };
+        fixed.map(String::from)
+    }
+
+    /// It depends on neither the values nor the mode, so columns never move.
+    pub fn width(&self) -> usize {
+        let values = match self {
+            Self::Calls | Self::OnCpu | Self::Ratio(_) => 6,
+            Self::Event(name) if !units::is_clock(name) => 7,
+            _ => 8,
+        };
+        let [upper, lower] = self.heading(Mode::default());
+        values.max(upper.width()).max(lower.width())
+    }
+
+    /// `None` if it was not measured in these `seconds`.
+    pub fn value(&self, function: &Function, mode: Mode, seconds: f64) -> Option<f64> {
+        let per_call = |totals: &Totals| totals.per_call(mode.scope);
+        let whole_calls =
+            mode.scope == Scope::Total || function.wall_ns.own == function.wall_ns.total;
+        match self {
+            Self::Calls if mode.counts_calls() => Some(function.calls as f64),
+            Self::Calls => rate(function.calls, seconds),
+            Self::Time => mode.read(&function.wall_ns, seconds),
+            Self::Event(name) => mode.read(function.events.get(name)?, seconds),
+            Self::Ratio(ratio) => ratio.value(|name| per_call(function.events.get(name)?)),
+            // The histogram has whole calls only.
+            Self::Median => function.wall_quantile_ns(0.5).filter(|_| whole_calls),
+            Self::Tail => function.wall_quantile_ns(0.99).filter(|_| whole_calls),
+            Self::OnCpu if function.too_short() => None,
+            Self::OnCpu => on_cpu_share(per_call(&function.wall_ns), per_call(&function.cpu_ns)),
+        }
+    }
+
+    pub fn text(&self, function: &Function, mode: Mode, seconds: f64) -> Option<String> {
+        let value = self.value(function, mode, seconds)?;
+        Some(match self {
+            Self::Calls if mode.counts_calls() && value < 1000.0 => function.calls.to_string(),
+            Self::Calls => units::amount(value),
+            Self::Time if function.too_short() => format!("*{}", units::nanoseconds(value)),
+            Self::Time | Self::Median | Self::Tail => units::nanoseconds(value),
+            Self::Event(name) => {
+                let scaled = mode.per_second && function.events.get(name)?.calls < function.calls;
+                format!(
+                    "{}{}",
+                    if scaled { "~" } else { "" },
+                    units::event_amount(name, value)
+                )
+            }
+            Self::Ratio(ratio) => units::ratio(ratio, value),
+            Self::OnCpu => units::percent(value),
+        })
+    }
+}
+
+impl Mode {
+    fn counts_calls(self) -> bool {
+        self.cumulative && !self.per_second
+    }
+
+    pub fn read(self, totals: &Totals, seconds: f64) -> Option<f64> {
+        match (self.per_second, self.scope) {
+            (false, scope) => totals.per_call(scope),
+            _ if totals.calls == 0 => None,
+            (true, Scope::Total) => rate(totals.estimated, seconds),
+            (true, Scope::Own) => rate(totals.estimated_self, seconds),
+        }
+    }
+}
+
+pub fn rate(sum: u64, seconds: f64) -> Option<f64> {
+    (seconds > 0.0).then(|| sum as f64 / seconds)
+}
+
+/// Breaks a name where its longer half is shortest.
+fn two_lines(name: &str) -> [String; 2] {
+    let breaks = name
+        .match_indices(['-', '_', '.', '/', ','])
+        .map(|(at, _)| at + 1);
+    let at = ([0].into_iter().chain(breaks))
+        .min_by_key(|at| (*at).max(name.len() - at))
+        .unwrap_or(0);
+    [&name[..at], &name[at..]].map(|half| shorten(half, WIDEST_HEADING))
+}

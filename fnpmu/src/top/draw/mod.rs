@@ -1,0 +1,84 @@
+//! Paints the state. Every string from a snapshot passes through `printable` or `shorten`.
+
+mod bars;
+mod detail;
+mod list;
+mod pages;
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout};
+use ratatui::style::Style;
+use ratatui::text::{Line, Text};
+
+use super::layout::Size;
+use super::state::{Page, State};
+
+pub struct Theme {
+    heading: Style,
+    sorted: Style,
+    selected: Style,
+    strong: Style,
+    dim: Style,
+    chart: Style,
+    warning: Style,
+}
+
+impl Theme {
+    /// Uses only the basic colours, which the user's own scheme keeps readable.
+    pub fn new(colour: bool) -> Self {
+        let plain = Style::new();
+        let monochrome = Self {
+            heading: plain.bold(),
+            sorted: plain.bold().reversed(),
+            selected: plain.reversed(),
+            strong: plain.bold(),
+            dim: plain.dim(),
+            chart: plain,
+            warning: plain.bold(),
+        };
+        if !colour {
+            return monochrome;
+        }
+        Self {
+            heading: plain.black().on_green(),
+            sorted: plain.black().on_cyan(),
+            strong: plain.cyan().bold(),
+            chart: plain.green(),
+            warning: plain.yellow().bold(),
+            ..monochrome
+        }
+    }
+}
+
+pub fn screen(frame: &mut Frame, state: &mut State, theme: &Theme) {
+    let area = frame.area();
+    let width = area.width.into();
+    state.resize(Size {
+        width,
+        height: area.height.into(),
+    });
+    let line = Constraint::Length(1);
+    let [title, status, body, message, hints] =
+        Layout::vertical([line, line, Constraint::Fill(1), line, line]).areas(area);
+
+    let mut lines = match (state.page, &state.period) {
+        (Page::Help, _) => pages::help(width, theme),
+        (_, None) => vec![
+            Line::default(),
+            Line::raw(" Waiting for the first snapshot…"),
+        ],
+        (Page::List, Some(period)) => list::lines(state, period, width, body.height.into(), theme),
+        (Page::Detail, Some(period)) => detail::lines(state, period, width, theme),
+        (Page::Notes, Some(period)) => pages::notes(period, width, theme),
+    };
+    let mut lines_below = 0;
+    if state.page != Page::List {
+        lines.drain(..state.scroll_within(lines.len(), body.height.into()));
+        lines_below = lines.len().saturating_sub(body.height.into());
+    }
+    frame.render_widget(bars::title(state, width, theme), title);
+    frame.render_widget(bars::status(state, width, theme), status);
+    frame.render_widget(Text::from(lines), body);
+    frame.render_widget(bars::message(state, lines_below, width, theme), message);
+    frame.render_widget(bars::hints(state, width, theme), hints);
+}

@@ -1,0 +1,77 @@
+//! The pages of help and of notes, and the pieces that pages of text are made of.
+
+use ratatui::style::Style;
+use ratatui::text::Line;
+
+use super::Theme;
+use crate::export::{Align, Table, printable, wrap};
+use crate::top::keys::{BINDINGS, Key};
+use crate::top::state::Period;
+
+const MARKS: [[&str; 2]; 5] = [
+    ["-", "Not measured"],
+    ["*", "Too short to measure: mostly the probes' noise"],
+    [
+        "~",
+        "An estimate, scaled up from the calls that were counted",
+    ],
+    ["!", "The function has drops or notes: open it"],
+    ["< >", "In the heading: more columns on that side"],
+];
+
+pub fn help(width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let mut keys = Table::new([("Key", Align::Left), ("Action", Align::Left)]);
+    for binding in BINDINGS {
+        let names: Vec<String> = binding.keys.iter().map(Key::to_string).collect();
+        keys.row([&names.join("  "), binding.help]);
+    }
+    let mut marks = Table::new([("Mark", Align::Left), ("Meaning", Align::Left)]);
+    MARKS.into_iter().for_each(|mark| marks.row(mark));
+    [table(&keys, width, theme), table(&marks, width, theme)].concat()
+}
+
+pub fn notes(period: &Period, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let mut lines = heading("Notes", width, theme);
+    if period.notes.is_empty() {
+        lines.push(Line::raw(
+            " Everything that was asked for is being measured.",
+        ));
+    }
+    lines.extend(
+        period
+            .notes
+            .iter()
+            .flat_map(|note| paragraph(note, width, Style::new())),
+    );
+    lines
+}
+
+/// A blank line and a bar.
+pub fn heading(text: &str, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    vec![
+        Line::default(),
+        Line::styled(format!(" {text:width$}"), theme.heading),
+    ]
+}
+
+pub fn table(table: &Table, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let text = table.to_string();
+    let mut rows = text.lines();
+    let mut lines = heading(rows.next().unwrap_or_default(), width, theme);
+    lines.extend(rows.map(|row| Line::raw(format!(" {row}"))));
+    lines
+}
+
+pub fn paragraph(text: &str, width: usize, style: Style) -> Vec<Line<'static>> {
+    let lines = wrap(&printable(text), width.saturating_sub(3))
+        .into_iter()
+        .enumerate();
+    lines
+        .map(|(index, line)| {
+            Line::styled(
+                format!("{}{line}", if index == 0 { " " } else { "   " }),
+                style,
+            )
+        })
+        .collect()
+}

@@ -1,0 +1,135 @@
+//! What each key does to the state.
+
+use super::{Page, Sort, State};
+use crate::model::Scope;
+use crate::top::keys::{Action, Key};
+
+const LONGEST_FILTER: usize = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reaction {
+    Continue,
+    Repaint,
+    Quit,
+}
+
+impl State {
+    pub fn press(&mut self, key: Key) -> Reaction {
+        if self.typing && self.edit_filter(key) {
+            self.arrange();
+            return Reaction::Continue;
+        }
+        key.action()
+            .map_or(Reaction::Continue, |action| self.act(action))
+    }
+
+    /// Returns whether it took the key. The arrows still move while one types.
+    fn edit_filter(&mut self, key: Key) -> bool {
+        match key {
+            Key::Char(c) if self.filter.len() < LONGEST_FILTER => self.filter.push(c),
+            Key::Char(_) => {}
+            Key::Backspace | Key::Ctrl('h') => _ = self.filter.pop(),
+            Key::Ctrl('u') => self.filter.clear(),
+            Key::Enter => self.typing = false,
+            Key::Esc => (self.typing, self.filter) = (false, String::new()),
+            _ => return false,
+        }
+        true
+    }
+
+    fn act(&mut self, action: Action) -> Reaction {
+        let page = self.size.rows().cast_signed();
+        match action {
+            Action::Quit => return Reaction::Quit,
+            Action::Repaint => return Reaction::Repaint,
+            Action::Up => self.step(-1),
+            Action::Down => self.step(1),
+            Action::PageUp => self.step(-page),
+            Action::PageDown => self.step(page),
+            Action::First => self.step(isize::MIN),
+            Action::Last => self.step(isize::MAX),
+            Action::ScrollLeft => self.scroll_columns(-1),
+            Action::ScrollRight => self.scroll_columns(1),
+            Action::SortLeft => self.shift_sort(-1),
+            Action::SortRight => self.shift_sort(1),
+            Action::Reverse => {
+                self.sort.descending ^= true;
+                self.arrange();
+            }
+            Action::Filter => (self.page, self.typing) = (Page::List, true),
+            Action::Scope => {
+                self.mode.scope = match self.mode.scope {
+                    Scope::Total => Scope::Own,
+                    Scope::Own => Scope::Total,
+                };
+                self.arrange();
+            }
+            Action::Basis => {
+                self.mode.per_second ^= true;
+                self.arrange();
+            }
+            Action::Span => {
+                self.mode.cumulative ^= true;
+                self.refresh();
+            }
+            Action::Pause => match self.paused.take() {
+                Some(_) => self.refresh(),
+                None => self.paused = Some(self.live.clone()),
+            },
+            Action::Open if self.page == Page::List && !self.rows.is_empty() => {
+                self.select(self.cursor);
+                self.toggle(Page::Detail);
+            }
+            Action::Back if self.page == Page::List => {
+                self.filter.clear();
+                self.arrange();
+            }
+            Action::Open | Action::Back => self.page = Page::List,
+            Action::Notes => self.toggle(Page::Notes),
+            Action::Help => self.toggle(Page::Help),
+        }
+        Reaction::Continue
+    }
+
+    fn toggle(&mut self, page: Page) {
+        self.page = if self.page == page { Page::List } else { page };
+        self.first_line = 0;
+    }
+
+    fn step(&mut self, lines: isize) {
+        match self.page {
+            Page::List => self.select(self.cursor.saturating_add_signed(lines)),
+            _ => self.first_line = self.first_line.saturating_add_signed(lines),
+        }
+    }
+
+    fn scroll_columns(&mut self, by: isize) {
+        if let Some(period) = &self.period {
+            self.first_column = self.layout(period).columns.start.saturating_add_signed(by);
+        }
+    }
+
+    /// The name comes before the first column, and the ends wrap around.
+    fn shift_sort(&mut self, by: isize) {
+        let Some(period) = &self.period else { return };
+        let columns = &period.columns;
+        let current = (columns.iter())
+            .position(|column| Some(column) == self.sort.column.as_ref())
+            .unwrap_or(columns.len());
+        let next = (current.cast_signed() + by)
+            .rem_euclid(columns.len().cast_signed() + 1)
+            .cast_unsigned();
+        let column = columns.get(next).cloned();
+        if column.is_some() {
+            self.first_column = self.layout(period).columns.start.min(next);
+            while self.layout(period).columns.end <= next && self.first_column < next {
+                self.first_column += 1;
+            }
+        }
+        self.sort = Sort {
+            descending: column.is_some(),
+            column,
+        };
+        self.arrange();
+    }
+}

@@ -1,0 +1,46 @@
+//! The reasons for `top` to end.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Quit,
+    Signal,
+    TimeUp,
+    SourceEnded,
+}
+
+pub struct Stop {
+    signalled: Arc<AtomicBool>,
+    deadline: Option<Instant>,
+}
+
+impl Stop {
+    pub fn after(duration: Option<Duration>) -> Self {
+        let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
+        Self {
+            signalled: Arc::default(),
+            deadline,
+        }
+    }
+
+    /// Other handlers of the same signals still run.
+    pub fn or_on_signal(self) -> io::Result<Self> {
+        for signal in [SIGHUP, SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, Arc::clone(&self.signalled))?;
+        }
+        Ok(self)
+    }
+
+    pub fn due(&self) -> Option<Ending> {
+        if self.signalled.load(Ordering::Relaxed) {
+            return Some(Ending::Signal);
+        }
+        (self.deadline.filter(|deadline| Instant::now() >= *deadline)).map(|_| Ending::TimeUp)
+    }
+}

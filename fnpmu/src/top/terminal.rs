@@ -1,0 +1,150 @@
+//! The real terminal: raw mode, keys, and putting it all back.
+
+use std::io::{self, Stdout};
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Once, mpsc};
+
+use ratatui::Terminal;
+use ratatui::backend::CrosstermBackend;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::crossterm::terminal::{
+    self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen,
+};
+use ratatui::crossterm::{cursor, execute};
+
+use super::TICK;
+use super::draw::{self, Theme};
+use super::feed::{Feed, Update};
+use super::keys::Key;
+use super::state::{Reaction, State};
+use super::stop::{Ending, Stop};
+
+/// Whether the terminal is ours. The panic hook can give it back from any thread.
+static TAKEN: AtomicBool = AtomicBool::new(false);
+
+pub struct Screen {
+    /// Its own `Drop` prints on failure, which panics once the terminal has hung up.
+    terminal: ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>,
+}
+
+impl Screen {
+    pub fn enter() -> io::Result<Self> {
+        static HOOK: Once = Once::new();
+        HOOK.call_once(|| {
+            let report = std::panic::take_hook();
+            std::panic::set_hook(Box::new(move |panic| {
+                restore();
+                report(panic);
+            }));
+        });
+        let terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(io::stdout()))?);
+        terminal::enable_raw_mode()?;
+        TAKEN.store(true, Ordering::SeqCst);
+        let screen = Self { terminal };
+        execute!(io::stdout(), EnterAlternateScreen, Clear(ClearType::All))?;
+        Ok(screen)
+    }
+
+    pub fn show(mut self, feed: &mut Feed, stop: &Stop) -> io::Result<Ending> {
+        let theme = Theme::new(std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()));
+        let events = read_events()?;
+        let mut state = State::default();
+        let mut changed = true;
+        while TAKEN.load(Ordering::SeqCst) {
+            if let Some(update) = feed.poll() {
+                match update {
+                    Update::Snapshot(snapshot) => state.receive(snapshot),
+                    Update::Offline(cause) => state.offline = Some(cause),
+                    Update::Online => state.offline = None,
+                    Update::Ended => return Ok(Ending::SourceEnded),
+                }
+                changed = true;
+            }
+            if let Some(ending) = stop.due() {
+                return Ok(ending);
+            }
+            if std::mem::take(&mut changed) {
+                self.terminal
+                    .draw(|frame| draw::screen(frame, &mut state, &theme))?;
+            }
+            let first = match events.recv_timeout(TICK) {
+                Ok(event) => event,
+                Err(mpsc::RecvTimeoutError::Timeout) => continue,
+                Err(mpsc::RecvTimeoutError::Disconnected) => break,
+            };
+            // Keys that came while a frame was drawn share the next one.
+            for event in [first].into_iter().chain(events.try_iter()) {
+                changed = true;
+                match event
+                    .as_key_press_event()
+                    .and_then(key)
+                    .map(|key| state.press(key))
+                {
+                    Some(Reaction::Quit) => return Ok(Ending::Quit),
+                    Some(Reaction::Repaint) => self.forget_contents()?,
+                    Some(Reaction::Continue) | None => {}
+                }
+            }
+        }
+        Ok(Ending::Quit)
+    }
+
+    /// `Terminal::clear` would ask where the cursor is, and race the key reader for the answer.
+    fn forget_contents(&mut self) -> io::Result<()> {
+        self.terminal.swap_buffers();
+        execute!(io::stdout(), Clear(ClearType::All))
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        restore();
+    }
+}
+
+/// Only once: leaving the alternate screen again would move the cursor over a panic's message.
+fn restore() {
+    if TAKEN.swap(false, Ordering::SeqCst) {
+        // These fail when the terminal is gone, and then there is nothing to restore.
+        let _ = terminal::disable_raw_mode();
+        let _ = execute!(io::stdout(), LeaveAlternateScreen, cursor::Show);
+    }
+}
+
+/// Reads on a thread of its own, because crossterm never returns from a terminal that has hung
+/// up, and fnpmu must still end and remove its probes.
+fn read_events() -> io::Result<mpsc::Receiver<Event>> {
+    let (sender, events) = mpsc::channel();
+    let read = move || -> Option<()> {
+        while TAKEN.load(Ordering::SeqCst) {
+            if event::poll(TICK).ok()? {
+                sender.send(event::read().ok()?).ok()?;
+            }
+        }
+        None
+    };
+    std::thread::Builder::new()
+        .name("top-keys".into())
+        .spawn(read)?;
+    Ok(events)
+}
+
+fn key(event: KeyEvent) -> Option<Key> {
+    Some(match event.code {
+        KeyCode::Char(c) if event.modifiers.contains(KeyModifiers::CONTROL) => Key::Ctrl(c),
+        KeyCode::Char(c) => Key::Char(c),
+        KeyCode::Up => Key::Up,
+        KeyCode::Down => Key::Down,
+        KeyCode::Left => Key::Left,
+        KeyCode::Right => Key::Right,
+        KeyCode::PageUp => Key::PageUp,
+        KeyCode::PageDown => Key::PageDown,
+        KeyCode::Home => Key::Home,
+        KeyCode::End => Key::End,
+        KeyCode::Enter => Key::Enter,
+        KeyCode::Esc => Key::Esc,
+        KeyCode::Backspace => Key::Backspace,
+        _ => return None,
+    })
+}
