@@ -21,6 +21,7 @@ const fn metric(name: &'static str, labels: &'static [&'static str], help: &'sta
     Metric { name, labels, help }
 }
 
+const MOST_LABELS: usize = 4;
 const FUNCTION: &[&str] = &["target", "object", "function"];
 const FUNCTION_EVENT: &[&str] = &["target", "object", "function", "event"];
 const FUNCTION_REASON: &[&str] = &["target", "object", "function", "reason"];
@@ -147,27 +148,34 @@ struct Page<'a> {
 
 struct Family<'a> {
     metric: &'static Metric,
-    series: BTreeMap<Vec<Cow<'a, str>>, f64>,
+    series: Vec<([Cow<'a, str>; MOST_LABELS], f64)>,
+    /// Joins series with equal labels, of which Prometheus would keep only one.
+    join: fn(f64, f64) -> f64,
 }
 
 impl<'a> Page<'a> {
-    /// Equal labels share a series: Prometheus would keep only one of two.
-    fn series(&mut self, metric: &'static Metric, labels: &[&'a str]) -> &mut f64 {
+    fn push(
+        &mut self,
+        metric: &'static Metric,
+        labels: &[&'a str],
+        value: f64,
+        join: fn(f64, f64) -> f64,
+    ) {
         let family = (self.families.entry(metric.name)).or_insert_with(|| Family {
             metric,
-            series: BTreeMap::new(),
+            series: Vec::new(),
+            join,
         });
-        let labels = labels.iter().map(|label| printable_lines(label)).collect();
-        family.series.entry(labels).or_default()
+        let label = |index: usize| printable_lines(labels.get(index).unwrap_or(&""));
+        family.series.push((std::array::from_fn(label), value));
     }
 
     fn add(&mut self, metric: &'static Metric, labels: &[&'a str], value: f64) {
-        *self.series(metric, labels) += value;
+        self.push(metric, labels, value, |a, b| a + b);
     }
 
     fn raise(&mut self, metric: &'static Metric, labels: &[&'a str], value: f64) {
-        let series = self.series(metric, labels);
-        *series = series.max(value);
+        self.push(metric, labels, value, f64::max);
     }
 
     fn add_snapshot(&mut self, snapshot: &'a Snapshot) {
@@ -184,7 +192,10 @@ impl<'a> Page<'a> {
         for target in &snapshot.targets {
             self.add_target(target);
         }
-        for function in &snapshot.functions {
+        // One sort here leaves little for the sort of each family to do.
+        let mut functions: Vec<&Function> = snapshot.functions.iter().collect();
+        functions.sort_by_key(|function| function.key());
+        for function in functions {
             self.add_function(function);
         }
     }
@@ -248,7 +259,15 @@ fn seconds(ns: u64) -> f64 {
 }
 
 impl Family<'_> {
-    fn into_proto(self) -> proto::MetricFamily {
+    fn into_proto(mut self) -> proto::MetricFamily {
+        self.series.sort_by(|a, b| a.0.cmp(&b.0));
+        self.series.dedup_by(|later, kept| {
+            let equal = later.0 == kept.0;
+            if equal {
+                kept.1 = (self.join)(kept.1, later.1);
+            }
+            equal
+        });
         let Metric { name, labels, help } = *self.metric;
         let is_counter = name.ends_with("_total");
         let series = self.series.into_iter().map(|(values, value)| {

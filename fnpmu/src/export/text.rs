@@ -21,7 +21,9 @@ pub(super) fn printable_lines(text: &str) -> Cow<'_, str> {
 }
 
 fn escape(text: &str, wanted: impl Fn(char) -> bool) -> Cow<'_, str> {
-    if !text.chars().any(&wanted) {
+    // Without a branch for each byte, the common case is checked many bytes at a time.
+    let is_plain = (text.bytes()).fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    if is_plain || !text.chars().any(&wanted) {
         return text.into();
     }
     let mut escaped = String::with_capacity(text.len() + 8);

@@ -10,6 +10,9 @@ use crate::model::{Function, Interval, Report, Snapshot};
 use crate::top::column::Column;
 use crate::top::history::History;
 
+/// A collector's first snapshot can cover so little time that its rates would dwarf a sparkline.
+const SHORTEST_START_NS: u64 = 100_000_000;
+
 /// All that is known at one moment. A pause keeps a copy.
 #[derive(Clone, Debug, Default)]
 pub struct Moment {
@@ -20,8 +23,10 @@ pub struct Moment {
 
 impl Moment {
     pub fn advance(&mut self, snapshot: Arc<Snapshot>) {
-        self.history
-            .record(&Interval::between(self.new.as_deref(), &snapshot));
+        if self.new.is_some() || snapshot.elapsed_ns >= SHORTEST_START_NS {
+            self.history
+                .record(&Interval::between(self.new.as_deref(), &snapshot));
+        }
         self.old = self.new.replace(snapshot);
     }
 
