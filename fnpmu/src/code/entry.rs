@@ -1,8 +1,8 @@
 //! Picks the cheapest instruction that every call runs once, with the stack as its caller left it.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
-use super::decode::{Flow, Instruction, Operand};
+use super::decode::{self, Flow, Instruction, Operand};
 use super::flow::Body;
 use super::image::Image;
 use super::program::{Function, Program};
@@ -11,7 +11,7 @@ use super::skip::Obstacle;
 use super::{Entry, Execution, Skip};
 use crate::binary::Arch;
 
-pub const MAX_MOVE: usize = 15;
+const MAX_MOVE: usize = 15;
 
 /// How far around a function others are searched for jumps into its first instructions.
 const NEIGHBOURHOOD: u64 = 4096;
@@ -20,8 +20,7 @@ const NEIGHBOURHOOD: u64 = 4096;
 pub fn prologue(image: &Image, address: u64) -> Vec<Instruction> {
     // The longest instruction has 15 bytes.
     let bytes = image.read_some(address, 15 * (MAX_MOVE + 1));
-    let mut instructions =
-        super::decode::sweep_some(image.object.arch(), address, &bytes, MAX_MOVE + 1);
+    let mut instructions = decode::sweep_some(image.object.arch(), address, &bytes, MAX_MOVE + 1);
     if let Some(code) = image.bounds(address) {
         instructions.retain(|instruction| instruction.end() <= code.end);
     }
@@ -65,7 +64,8 @@ pub fn choose(
         .site(function.object, (&prologue[index]).into())
         .ok_or_else(|| {
             Obstacle::UnsafeEntry.because(format!(
-                "it starts with {}, which is not safe to probe",
+                "it starts with {}{}, which is not safe to probe",
+                if first.locked { "lock " } else { "" },
                 first.mnemonic
             ))
         })?;
@@ -79,10 +79,10 @@ pub fn choose(
 /// Assembly shares code: glibc's `mempcpy` jumps to the second instruction of `memmove`.
 fn is_entered_from_outside(image: &Image, passed: RangeInclusive<u64>) -> bool {
     let start = *passed.start();
-    let mut reach = [NEIGHBOURHOOD, NEIGHBOURHOOD / 16, 0].into_iter();
+    let mut reach = (0..8).map(|halvings| NEIGHBOURHOOD >> halvings);
     let from = reach.find_map(|reach| {
         let from = start.checked_sub(reach)?;
-        (!image.read_some(from, 1).is_empty()).then_some(from)
+        (image.read_some(from, reach as usize).len() as u64 == reach).then_some(from)
     });
     let from = from.unwrap_or(start);
     let bytes = image.read_some(from, 2 * NEIGHBOURHOOD as usize);
@@ -92,15 +92,23 @@ fn is_entered_from_outside(image: &Image, passed: RangeInclusive<u64>) -> bool {
     };
     let arch = image.object.arch();
     let step = if arch == Arch::Aarch64 { 4 } else { 1 };
+    let mut suspects: Vec<_> = (0..bytes.len())
+        .step_by(step)
+        .filter_map(|at| {
+            let address = from.wrapping_add(at as u64);
+            let target = decode::apparent_target(arch, address, &bytes[at..])?;
+            passed.contains(&target).then(|| image.bounds(address))
+        })
+        .collect();
+    suspects.dedup();
     // Bytes that merely look like such a jump are told apart by decoding their function.
-    (0..bytes.len()).step_by(step).any(|at| {
-        let address = from.wrapping_add(at as u64);
-        let target = super::decode::apparent_target(arch, address, &bytes[at..]);
-        target.is_some_and(|target| passed.contains(&target))
-            && (image.bounds(address)).is_none_or(|code| {
-                image
-                    .sweep(&code)
-                    .map_or(true, |swept| swept.iter().any(jumps_in))
-            })
-    })
+    let is_clear = |code: &Range<u64>| {
+        image
+            .sweep(code)
+            .is_ok_and(|swept| !swept.iter().any(jumps_in))
+    };
+    suspects.len() > 4
+        || !suspects
+            .iter()
+            .all(|code| code.as_ref().is_some_and(is_clear))
 }

@@ -18,9 +18,10 @@ const SCHEDULER: &[&str] = &[
     "libpreinit",
 ];
 
-/// A symbol table marks the functions that take their arguments on the stack.
+/// Without the marks for a function that takes its arguments on the stack, and for a wrapper.
 fn plain(name: &str) -> &str {
-    name.strip_suffix(".abi0").unwrap_or(name)
+    name.trim_end_matches(".forwarder")
+        .trim_end_matches(".abi0")
 }
 
 pub fn grows_stack(name: &str) -> bool {

@@ -60,8 +60,30 @@ impl Image {
         let symbol = self.object.symbol_at(LinkAddress(address));
         match symbol.filter(|symbol| symbol.size > 0) {
             Some(symbol) => Some(symbol.address.0..symbol.address.0.checked_add(symbol.size)?),
-            None => self.unwind().bounds(address),
+            None => (self.unwind().bounds(address)).or_else(|| self.start_up_bounds(address)),
         }
+    }
+
+    /// The C runtime's start-up code has neither sizes nor unwind data, but holds no data either.
+    fn start_up_bounds(&self, address: u64) -> Option<Range<u64>> {
+        const MAX_BYTES: u64 = 256;
+        let section = match self.name(address)? {
+            "_init" => ".init",
+            "_fini" => ".fini",
+            "deregister_tm_clones"
+            | "register_tm_clones"
+            | "__do_global_dtors_aux"
+            | "frame_dummy" => ".text",
+            _ => return None,
+        };
+        let section = self.object.section(section)?;
+        let symbols = self.object.symbols();
+        let next = symbols.get(symbols.partition_point(|symbol| symbol.address.0 <= address));
+        let end = (section.address.0.checked_add(section.size)?)
+            .min(next.map_or(u64::MAX, |next| next.address.0));
+        (1..=MAX_BYTES)
+            .contains(&end.checked_sub(address)?)
+            .then_some(address..end)
     }
 
     /// The raw name of the symbol that starts at `address`.
@@ -129,9 +151,22 @@ impl Image {
         Some(&relocations[found.ok()?].target)
     }
 
+    /// Whether the loader may patch the instruction here. The kernel would run the file's bytes.
+    pub fn is_relocated(&self, address: u64) -> bool {
+        let relocations = self.object.relocations();
+        let next = relocations.partition_point(|relocation| relocation.address.0 <= address);
+        relocations
+            .get(next)
+            .is_some_and(|relocation| relocation.address.0 - address < 8)
+    }
+
+    pub fn is_loader_slot(&self, slot: u64) -> bool {
+        self.offset_tables.iter().any(|table| table.contains(&slot))
+    }
+
     /// Where a call through `slot` goes. Only the loader's own tables are trusted not to change.
     pub fn through_slot(&self, slot: u64) -> Callee {
-        if !self.offset_tables.iter().any(|table| table.contains(&slot)) {
+        if !self.is_loader_slot(slot) {
             return Callee::Unknown;
         }
         match self.relocation(slot) {

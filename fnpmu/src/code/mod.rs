@@ -13,8 +13,12 @@ mod probes;
 mod program;
 mod proof;
 mod returns;
+mod rust;
 mod scope;
+mod short_name;
 mod skip;
+#[cfg(test)]
+mod tests;
 mod unwind;
 mod veto;
 

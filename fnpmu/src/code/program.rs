@@ -4,10 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::flow::{Body, Point};
-use super::image::{Callee, Image};
+use super::image::{Callee, Image, too_large};
+use super::short_name::readable;
 use super::skip::Obstacle;
 use super::{ObjectIndex, Site, Skip};
 use crate::binary::{LinkAddress, Object, SymbolKind};
+
+/// The work allowed for planning one function, with all that it calls: a few seconds at worst.
+const FUEL: usize = 10_000_000;
 
 /// The first instruction of a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,6 +36,7 @@ pub struct Program {
     file_wide: bool,
     bodies: HashMap<Function, Result<Arc<Body>, Skip>>,
     imports: HashMap<String, Targets>,
+    fuel: usize,
 }
 
 impl Program {
@@ -41,15 +46,16 @@ impl Program {
             file_wide,
             bodies: HashMap::new(),
             imports: HashMap::new(),
+            fuel: FUEL,
         }
+    }
+
+    pub fn refuel(&mut self) {
+        self.fuel = FUEL;
     }
 
     pub fn image(&self, object: ObjectIndex) -> &Image {
         &self.images[object.0]
-    }
-
-    pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.images.iter().map(|image| &*image.object)
     }
 
     pub fn body(&mut self, function: Function) -> Result<Arc<Body>, Skip> {
@@ -61,7 +67,10 @@ impl Program {
         if let Some(known) = self.bodies.get(&function) {
             return known.clone();
         }
-        let (image, start) = (self.image(function.object), function.address);
+        if self.fuel == 0 {
+            return Err(too_large());
+        }
+        let (image, start) = (&self.images[function.object.0], function.address);
         let code = match image.bounds(start) {
             Some(code) if code.start == start => code,
             _ if size > 0 => start..start.saturating_add(size),
@@ -69,8 +78,11 @@ impl Program {
             Some(code) if image.sweep(&code)?.iter().any(|i| i.address == start) => start..code.end,
             _ => return Err(Obstacle::NoBounds.because("it has neither a size nor unwind data")),
         };
-        let body = Body::analyse(image, code).map(Arc::new);
-        self.bodies.insert(function, body.clone());
+        let had_all = self.fuel == FUEL;
+        let body = Body::analyse(image, code, &mut self.fuel).map(Arc::new);
+        if self.fuel > 0 || had_all {
+            self.bodies.insert(function, body.clone());
+        }
         body
     }
 
@@ -108,7 +120,7 @@ impl Program {
             return known.clone();
         }
         let mut symbols = Vec::new();
-        for (index, object) in self.objects().enumerate() {
+        for (index, Image { object, .. }) in self.images.iter().enumerate() {
             symbols.extend(object.exported(name).iter().map(|symbol| {
                 let (object, address) = (ObjectIndex(index), symbol.address.0);
                 (
@@ -140,6 +152,9 @@ impl Program {
     /// `None` for an instruction that is not safe to probe.
     pub fn site(&self, object: ObjectIndex, point: Point) -> Option<Site> {
         let address = LinkAddress(point.address);
+        if self.image(object).is_relocated(point.address) {
+            return None;
+        }
         Some(Site {
             object,
             address,
@@ -151,18 +166,10 @@ impl Program {
 
     /// A short name for a message.
     pub fn describe(&self, function: Function) -> String {
-        match self.image(function.object).name(function.address) {
+        let image = self.image(function.object);
+        match image.name(function.address) {
             Some(raw) => readable(raw),
             None => format!("the function at {:#x}", function.address),
         }
-    }
-}
-
-pub fn readable(raw: &str) -> String {
-    const MAX_CHARS: usize = 60;
-    let name = raw.to_owned();
-    match name.char_indices().nth(MAX_CHARS) {
-        Some((end, _)) => format!("{}...", &name[..end]),
-        None => name,
     }
 }

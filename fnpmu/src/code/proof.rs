@@ -6,7 +6,8 @@ use std::fmt;
 use super::flow::Misdeed;
 use super::image::Callee;
 use super::known;
-use super::program::{Function, Program, readable};
+use super::program::{Function, Program};
+use super::short_name::readable;
 
 /// The longest chain of calls under a uretprobe. The kernel keeps 64 pending returns for a thread,
 /// and this leaves half of them to signal handlers.
@@ -153,7 +154,7 @@ fn callees(program: &mut Program, function: Function) -> Result<Vec<Function>, S
         Some(Misdeed::WalksFrames) => return Err("looks at stack frames".into()),
         Some(Misdeed::Syscall(Some(number))) => return Err(format!("makes system call {number}")),
         Some(Misdeed::Syscall(None)) => return Err("makes an unknown system call".into()),
-        Some(Misdeed::UnknownJump) => return Err("has a jump that cannot be followed".into()),
+        Some(Misdeed::UnknownJump) => return Err("has paths that cannot be followed".into()),
         Some(Misdeed::SwitchesStacks) => return Err("may switch stacks".into()),
     }
     let mut functions = Vec::new();

@@ -46,6 +46,7 @@ impl Scope {
             object,
             address: address.0,
         };
+        self.program.refuel();
         if self.conditions.choice == ExitChoice::Uretprobe && self.habits().go {
             return Err(Obstacle::UretprobeOnGo
                 .because("a uretprobe would crash a program with a Go runtime"));
@@ -95,6 +96,7 @@ impl Scope {
         object: ObjectIndex,
         resolver: LinkAddress,
     ) -> Vec<LinkAddress> {
+        self.program.refuel();
         let found = self.program.implementations(Function {
             object,
             address: resolver.0,
@@ -108,7 +110,7 @@ impl Scope {
 
     fn habits(&mut self) -> &Habits {
         self.habits
-            .get_or_insert_with(|| Habits::of(self.program.objects()))
+            .get_or_insert_with(|| Habits::of(&self.program.images))
     }
 
     fn scheduler(&mut self, object: ObjectIndex) -> Result<GoScheduler, Skip> {

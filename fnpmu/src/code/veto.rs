@@ -4,8 +4,8 @@
 
 use std::collections::HashSet;
 
-use super::{Conditions, known};
-use crate::binary::Object;
+use super::image::Image;
+use super::{Conditions, known, rust};
 
 const ALTERNATE_STACK: &str = "sigaltstack";
 const CANCEL_TYPE: &str = "pthread_setcanceltype";
@@ -22,7 +22,7 @@ pub struct Habits {
 }
 
 impl Habits {
-    pub fn of<'a>(objects: impl Iterator<Item = &'a Object>) -> Habits {
+    pub fn of(images: &[Image]) -> Habits {
         let lists = [
             &[ALTERNATE_STACK, CANCEL_TYPE],
             TIMERS,
@@ -33,7 +33,12 @@ impl Habits {
         ];
         let watched: HashSet<&'static str> = lists.concat().into_iter().collect();
         let mut habits = Habits::default();
-        for object in objects.filter(|object| !known::is_c_library(object)) {
+        let images = || {
+            images
+                .iter()
+                .filter(|image| !known::is_c_library(&image.object))
+        };
+        for object in images().map(|image| &image.object) {
             habits.go |= object.go().is_some();
             // libstdc++ has `syscall` for futexes, and an unwinder defines a walk without doing one.
             let exempt = |name: &str| name == "syscall" && object.label().starts_with("libstdc++");
@@ -51,6 +56,9 @@ impl Habits {
                     .filter(|name| !object.symbols_named(name).is_empty());
                 habits.uses.extend(linked);
             }
+        }
+        if habits.uses.contains(ALTERNATE_STACK) && images().all(rust::only_std_handles_signals) {
+            habits.uses.remove(ALTERNATE_STACK);
         }
         habits
     }

@@ -231,6 +231,11 @@ impl Instruction {
         self.address.wrapping_add(self.length.into())
     }
 
+    /// Whether it computes only the page of an address, for a later instruction to complete.
+    pub fn finds_page(&self) -> bool {
+        self.mnemonic == Mnemonic::Arm64("adrp")
+    }
+
     /// Every register that it changes.
     pub fn writes(&self) -> Registers {
         self.clobbers | self.described_writes()

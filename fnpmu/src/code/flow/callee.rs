@@ -1,6 +1,9 @@
 //! Works out where a call or jump goes, looking through the linker's stubs.
 
+use std::ops::Range;
+
 use super::values::{State, Value};
+use crate::binary::Arch;
 use crate::code::decode::{Access, Flow, Operand};
 use crate::code::image::{Callee, Image};
 
@@ -25,7 +28,7 @@ pub fn callee(image: &Image, destination: Value) -> Callee {
     }
 }
 
-/// Where the code at `address` leads, if it is an entry of a procedure linkage table.
+/// Where the code at `address` leads, if it is a PLT entry or a linker's long branch.
 fn stub(image: &Image, address: u64) -> Option<Callee> {
     if image.name(address).is_some() {
         return None;
@@ -37,13 +40,25 @@ fn stub(image: &Image, address: u64) -> Option<Callee> {
                 state.step(instruction).is_none().then_some(())?;
             }
             Flow::Jump(operand) => {
-                let Value::Slot(slot) = destination(&state, operand) else {
-                    return None;
+                return match (operand, destination(&state, operand)) {
+                    (_, Value::Slot(slot)) => Some(image.through_slot(slot)),
+                    (Operand::Register(_), Value::Constant(far)) => Some(Callee::Local(far)),
+                    _ => None,
                 };
-                return Some(image.through_slot(slot));
             }
             _ => return None,
         }
     }
     None
+}
+
+/// To avoid a Cortex-A53 bug, linkers move one instruction out of line and branch back after it.
+pub fn erratum_veneer(image: &Image, address: u64) -> Option<Range<u64>> {
+    if image.object.arch() != Arch::Aarch64 || image.bounds(address).is_some() {
+        return None;
+    }
+    let code = image.peek(address);
+    let [moved, back] = code.first_chunk()?;
+    (moved.flow == Flow::Next && matches!(back.flow, Flow::Jump(Operand::Direct(_))))
+        .then(|| address..back.end())
 }

@@ -4,6 +4,7 @@
 //! function, and a walk along the jumps from the entry.
 
 mod callee;
+mod hidden;
 mod parts;
 mod summary;
 mod tables;
@@ -89,8 +90,8 @@ pub struct Body {
 }
 
 impl Body {
-    pub fn analyse(image: &Image, code: Range<u64>) -> Result<Body, Skip> {
-        walk::Walk::run(image, code)?.summary()
+    pub fn analyse(image: &Image, code: Range<u64>, fuel: &mut usize) -> Result<Body, Skip> {
+        walk::Walk::run(image, code, fuel)?.summary()
     }
 
     pub fn tail_callees(&self) -> impl Iterator<Item = &Callee> {

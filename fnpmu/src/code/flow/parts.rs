@@ -48,6 +48,16 @@ impl Parts {
         Ok(())
     }
 
+    /// The stretch of `code` around `address` that no part covers yet. Symbols can nest.
+    pub fn clip(&self, code: Range<u64>, address: u64) -> Range<u64> {
+        self.list
+            .iter()
+            .fold(code, |code, part| match part.code.start > address {
+                true => code.start..code.end.min(part.code.start),
+                false => code.start.max(part.code.end)..code.end,
+            })
+    }
+
     pub fn holding(&self, address: u64) -> Option<&Part> {
         self.list.iter().find(|part| part.code.contains(&address))
     }

@@ -2,7 +2,7 @@
 
 use super::values::Value;
 use super::walk::Walk;
-use super::{Body, Way};
+use super::{Body, Misdeed, Way};
 use crate::code::Skip;
 use crate::code::image::Callee;
 use crate::code::skip::Obstacle;
@@ -10,8 +10,10 @@ use crate::code::skip::Obstacle;
 impl Walk<'_> {
     pub fn summary(self) -> Result<Body, Skip> {
         let mut exits = Vec::new();
-        let unreached_code = (0..self.reached.len()).any(|at| self.is_unreached_code(at));
+        let outermost =
+            self.parts.list[0].frames.outermost || self.image.name(self.entry()) == Some("_start");
         let is_go = self.image.is_go(self.entry());
+        let unreached_code = (0..self.reached.len()).any(|at| self.is_unreached_code(at));
         for (&position, departure) in &self.departures {
             let instruction = &self.parts.instructions[position];
             let (mnemonic, address) = (instruction.mnemonic, instruction.address);
@@ -32,6 +34,19 @@ impl Walk<'_> {
                 borrowed: self.parts.of(position).borrowed,
             });
         }
+        let mut labels = self.constants.iter().filter_map(|&at| self.parts.find(at));
+        let is_hidden = |label: usize| {
+            let start = if self.parts.instructions[label].padding {
+                self.parts.next_real(label)
+            } else {
+                Some(label)
+            };
+            start.is_some_and(|start| self.is_unreached_code(start))
+        };
+        if unreached_code && !outermost && labels.any(is_hidden) {
+            return Err(Obstacle::UnknownJump
+                .because("it can be resumed from elsewhere, at a label whose address it takes"));
+        }
         // Go keeps constants after the code, so left-over bytes cannot be taken for code.
         if is_go && self.has_unknown_jump {
             return Err(Obstacle::UnknownJump.because("it has a jump whose targets are not known"));
@@ -45,9 +60,11 @@ impl Walk<'_> {
             mentions: self.mentions(),
             returns_constants: (self.departures.values())
                 .all(|way| way.returns_constant && way.tail_callee.is_none()),
-            outermost: self.parts.list[0].frames.outermost
-                || self.image.name(self.entry()) == Some("_start"),
-            misdeed: self.misdeed,
+            outermost,
+            // Code that the walk missed may do anything.
+            misdeed: self
+                .misdeed
+                .max(unreached_code.then_some(Misdeed::UnknownJump)),
             reads_return_address: self.reads_return_address,
             has_unknown_jump: self.has_unknown_jump,
             jump_targets: self.jump_targets.into_iter().collect(),

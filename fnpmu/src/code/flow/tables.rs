@@ -1,16 +1,20 @@
 //! Jump tables.
 
+use std::collections::BTreeMap;
+
+use super::Misdeed;
 use super::parts::Position;
 use super::values::{State, Table, Value};
 use super::walk::Walk;
 use crate::binary::RelocationTarget;
 use crate::code::Skip;
-use crate::code::decode::{Effect, Sum};
-use crate::code::skip::Obstacle;
 
 /// The most entries that are read of a table whose index is checked, and of one whose index is not.
 const MAX_CHECKED: u32 = 1 << 16;
 const MAX_UNCHECKED: u32 = 1 << 11;
+
+/// Judging an entry outside the function means reading another function's unwind data.
+const FOREIGN_ENTRY_COST: usize = 1000;
 
 impl Walk<'_> {
     /// Follows a jump through a table, unless the table holds no label of this function.
@@ -31,22 +35,40 @@ impl Walk<'_> {
         }
         let count = length.unwrap_or(MAX_UNCHECKED) as usize;
         let bytes = self.image.read_some(table.address, size * count);
-        let (mut labels, mut read) = (Vec::new(), 0);
+        self.spend(bytes.len() / 64)?;
+        let mut judged = BTreeMap::new();
+        let (mut read, mut may_go_on) = (0, length.is_some());
         for element in bytes.chunks_exact(size) {
             let slot = table.address.wrapping_add((read * size) as u64);
             if read > 0 && length.is_none() && self.table_starts.contains(&slot) {
                 break;
             }
             let target = self.target(table, slot, element);
-            if self.is_label(target, state, length.is_some()) {
-                labels.push(target);
-            } else if !self.parts.list.iter().any(|part| part.code.end == target) {
-                // The end of a part stands for the cases that cannot happen.
+            if !judged.contains_key(&target) {
+                self.spend(if self.parts.holding(target).is_some() {
+                    1
+                } else {
+                    FOREIGN_ENTRY_COST
+                })?;
+            }
+            // A table of pointers that holds the entry is one of functions.
+            let pointer = table.base == 0 && target == self.entry();
+            let label = *judged
+                .entry(target)
+                .or_insert_with(|| !pointer && self.is_label(target, state, length.is_some()));
+            // The end of a part stands for the cases that cannot happen.
+            if !label && !self.parts.list.iter().any(|part| part.code.end == target) {
+                may_go_on |= pointer || self.may_be_own_cold_part(target);
                 break;
             }
             read += 1;
         }
         self.spend(read)?;
+        let labels: Vec<u64> = judged
+            .into_iter()
+            .filter(|entry| entry.1)
+            .map(|entry| entry.0)
+            .collect();
         if !labels
             .iter()
             .any(|&label| self.parts.holding(label).is_some())
@@ -57,8 +79,9 @@ impl Walk<'_> {
         if length.is_none() || read < count {
             self.open_jump = Some(state.clone());
         }
-        labels.sort_unstable();
-        labels.dedup();
+        if read < count && may_go_on || read == MAX_UNCHECKED as usize && length.is_none() {
+            self.note(Misdeed::UnknownJump);
+        }
         for label in labels {
             self.enter(label, state)?;
         }
@@ -74,6 +97,13 @@ impl Walk<'_> {
             _ => u64::from_le_bytes(bytes),
         };
         table.base.wrapping_add(value << table.shift)
+    }
+
+    fn may_be_own_cold_part(&self, target: u64) -> bool {
+        let unnamed_or_cold =
+            |start| self.image.name(start).is_none() || self.image.is_cold_part(start);
+        self.parts.holding(target).is_none()
+            && (self.image.bounds(target)).is_some_and(|code| unnamed_or_cold(code.start))
     }
 
     fn is_label(&self, target: u64, state: &State, checked: bool) -> bool {
@@ -108,35 +138,5 @@ impl Walk<'_> {
             true => fits && (inside_frame || state.stack() == Value::Stack(0)),
             false => fits && inside_frame && target == code.start,
         }
-    }
-
-    /// Bytes that nothing visibly jumps to are taken for code only if nothing suggests data.
-    pub fn refuse_data_in_code(&mut self) -> Result<(), Skip> {
-        if std::mem::replace(&mut self.is_all_code, true) {
-            return Ok(());
-        }
-        let inside = |address: u64| self.parts.holding(address).is_some();
-        let loads_itself = |effect| match effect {
-            Effect::Load(_, access) | Effect::Touch(access) => {
-                access.at == Sum::constant(access.at.offset as u64)
-                    && inside(access.at.offset as u64)
-            }
-            _ => false,
-        };
-        let instructions = &self.parts.instructions;
-        let swept_to_end = self.parts.list.iter().all(|part| {
-            instructions[part.positions.clone()]
-                .last()
-                .is_some_and(|last| last.end() == part.code.end)
-        });
-        if !swept_to_end
-            || self.table_starts.iter().any(|&table| inside(table))
-            || instructions.iter().any(|i| i.effects().any(loads_itself))
-        {
-            return Err(Obstacle::UnknownJump.because(
-                "it has data among its code, and a jump whose targets are not all known",
-            ));
-        }
-        Ok(())
     }
 }

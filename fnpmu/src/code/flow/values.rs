@@ -24,7 +24,7 @@ pub enum Value {
     Entry(Table),
     /// May be the function's return address.
     ReturnAddress,
-    /// May be the caller's frame pointer.
+    /// The caller's frame pointer.
     CallerFrame,
 }
 
@@ -46,7 +46,7 @@ impl Value {
         match (self, other) {
             _ if self == other => self,
             (ReturnAddress, _) | (_, ReturnAddress) => ReturnAddress,
-            (CallerFrame, _) | (_, CallerFrame) => CallerFrame,
+
             (Stack(_) | Frame, Stack(_) | Frame) => Frame,
             (Constant(_) | Choice, Constant(_) | Choice) => Choice,
             (Bounded(a), Bounded(b)) => Bounded(a.max(b)),

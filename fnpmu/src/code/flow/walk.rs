@@ -1,9 +1,9 @@
 //! The walk along a function's jumps, repeated until the knowledge about registers is stable.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use super::callee::{callee, destination};
+use super::callee::{callee, destination, erratum_veneer};
 use super::parts::{Parts, Position};
 use super::values::{State, Value};
 use super::{Misdeed, When};
@@ -12,9 +12,8 @@ use crate::code::image::{Callee, Image, too_large};
 use crate::code::skip::Obstacle;
 use crate::code::{Skip, go, known};
 
-/// The work allowed for each instruction, in visits and table entries, on top of a flat amount.
-const STEPS_PER_INSTRUCTION: usize = 100;
-const FLAT_STEPS: usize = 100_000;
+/// The most places where paths meet. Each keeps about a kilobyte.
+const MAX_STATES: usize = 1 << 16;
 
 /// An instruction that seems to leave the function. It is judged once the walk has settled.
 pub struct Departure {
@@ -35,8 +34,9 @@ pub struct Walk<'a> {
     states: HashMap<Position, State>,
     pending: BTreeSet<Position>,
     /// Calls with the state after them. Some never return, so these paths are tried last.
-    after_calls: VecDeque<(Position, State)>,
-    steps: usize,
+    after_calls: BTreeMap<Position, State>,
+    /// The work that is still allowed, in instructions and table entries.
+    fuel: &'a mut usize,
     pub departures: BTreeMap<Position, Departure>,
     pub calls: BTreeMap<Position, Callee>,
     pub jump_targets: BTreeSet<u64>,
@@ -53,11 +53,12 @@ pub struct Walk<'a> {
     pub open_jump: Option<State>,
     /// It has been checked for data among the code.
     pub is_all_code: bool,
-    first_call: Option<State>,
+    /// The state at the first call made with a frame.
+    pub first_call: Option<State>,
 }
 
 impl<'a> Walk<'a> {
-    pub fn run(image: &'a Image, code: Range<u64>) -> Result<Walk<'a>, Skip> {
+    pub fn run(image: &'a Image, code: Range<u64>, fuel: &'a mut usize) -> Result<Walk<'a>, Skip> {
         let mut walk = Walk {
             image,
             parts: Parts::default(),
@@ -65,8 +66,8 @@ impl<'a> Walk<'a> {
             joins: BTreeSet::new(),
             states: HashMap::new(),
             pending: BTreeSet::new(),
-            after_calls: VecDeque::new(),
-            steps: 0,
+            after_calls: BTreeMap::new(),
+            fuel,
             departures: BTreeMap::new(),
             calls: BTreeMap::new(),
             jump_targets: BTreeSet::new(),
@@ -101,8 +102,8 @@ impl<'a> Walk<'a> {
     }
 
     pub fn spend(&mut self, steps: usize) -> Result<(), Skip> {
-        self.steps += steps;
-        match self.steps > FLAT_STEPS + STEPS_PER_INSTRUCTION * self.reached.len() {
+        *self.fuel = self.fuel.saturating_sub(steps);
+        match *self.fuel == 0 || self.states.len() + self.after_calls.len() > MAX_STATES {
             true => Err(too_large()),
             false => Ok(()),
         }
@@ -115,7 +116,9 @@ impl<'a> Walk<'a> {
 
     fn add_part(&mut self, code: Range<u64>, borrowed: bool) -> Result<(), Skip> {
         let first = self.reached.len();
+        self.spend(1)?;
         self.parts.add(self.image, code, borrowed)?;
+        self.spend(self.parts.instructions.len() - first)?;
         self.reached.resize(self.parts.instructions.len(), false);
         let targets = self.parts.instructions[first..]
             .iter()
@@ -140,11 +143,11 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn settle(&mut self) -> Result<(), Skip> {
+    pub fn settle(&mut self) -> Result<(), Skip> {
         loop {
             if let Some(position) = self.pending.pop_first() {
                 self.run_block(position)?;
-            } else if let Some((call, state)) = self.after_calls.pop_front() {
+            } else if let Some((call, state)) = self.after_calls.pop_first() {
                 if self.may_return(call, &state) {
                     self.arrive(call + 1, &state);
                 }
@@ -233,7 +236,9 @@ impl<'a> Walk<'a> {
             self.note(misdeed);
         }
         let written = instruction.writes();
-        match (written != 0).then(|| state.get(written.trailing_zeros() as u8)) {
+        match (written != 0 && !instruction.finds_page())
+            .then(|| state.get(written.trailing_zeros() as u8))
+        {
             Some(Value::Constant(constant @ 0x100..)) => self.constants.extend([constant]),
             Some(Value::Slot(slot)) => self.constants.extend(self.image.own_definition(slot)),
             _ => {}
@@ -261,14 +266,19 @@ impl<'a> Walk<'a> {
     /// Continues at `address`, which may lie in a part that is new.
     pub fn enter(&mut self, address: u64, state: &State) -> Result<(), Skip> {
         if self.parts.holding(address).is_none() {
-            let code = self.image.bounds(address).ok_or_else(|| {
-                Obstacle::NoBounds.because(format!(
-                    "it jumps to {address:#x}, which has no symbol or unwind data"
-                ))
-            })?;
-            let borrowed = !self.image.is_cold_part(code.start)
+            let veneer = erratum_veneer(self.image, address);
+            let code = veneer
+                .clone()
+                .or_else(|| self.image.bounds(address))
+                .ok_or_else(|| {
+                    Obstacle::NoBounds.because(format!(
+                        "it jumps to {address:#x}, which has no symbol or unwind data"
+                    ))
+                })?;
+            let borrowed = veneer.is_none()
+                && !self.image.is_cold_part(code.start)
                 && (self.image.name(code.start).is_some() || state.stack() == Value::Stack(0));
-            self.add_part(code, borrowed)?;
+            self.add_part(self.parts.clip(code, address), borrowed)?;
         }
         self.jump_targets.insert(address);
         self.arrive(self.parts.expect(address)?, state);
@@ -396,7 +406,7 @@ impl<'a> Walk<'a> {
             self.land(pad, state.clone())?;
         }
         if returns {
-            self.after_calls.push_back((position, state));
+            self.after_calls.insert(position, state);
         }
         Ok(())
     }
@@ -410,11 +420,11 @@ impl<'a> Walk<'a> {
             _ => self.note(Misdeed::Syscall(None)),
         }
         state.forget(1 << convention.result);
-        self.after_calls.push_back((position, state));
+        self.after_calls.insert(position, state);
     }
 
     /// Enters code that the unwinder or an unknown jump leads to.
-    fn land(&mut self, address: u64, mut state: State) -> Result<(), Skip> {
+    pub fn land(&mut self, address: u64, mut state: State) -> Result<(), Skip> {
         if let Some(base) = self
             .parts
             .find(address)
@@ -423,50 +433,5 @@ impl<'a> Walk<'a> {
             state.assume(base);
         }
         self.enter(address, &state)
-    }
-
-    pub fn is_unreached_code(&self, position: Position) -> bool {
-        let instruction = &self.parts.instructions[position];
-        !self.reached[position]
-            && !instruction.padding
-            && instruction.flow != Flow::Stop
-            && !self.parts.of(position).borrowed
-    }
-
-    /// Takes in the code that runs though no visible jump leads to it.
-    fn add_hidden_paths(&mut self) -> Result<(), Skip> {
-        let convention = self.image.convention;
-        let mut pads = BTreeSet::new();
-        let (mut position, mut parts_seen) = (0, 0);
-        // Each path can bring in more parts, so the end moves.
-        while position < self.reached.len() {
-            for part in &self.parts.list[parts_seen..] {
-                pads.extend(part.frames.landing_pads.iter().map(|site| site.1));
-            }
-            parts_seen = self.parts.list.len();
-            let instruction = self.parts.instructions[position];
-            let state = if self.reached[position] {
-                None
-            } else if pads.contains(&instruction.address) && !self.parts.of(position).borrowed {
-                Some(State::at_entry(convention))
-            } else if go::resumes_after_recover(self.image, &instruction) {
-                self.first_call.clone()
-            } else if self.is_unreached_code(position) && !self.image.is_go(instruction.address) {
-                self.open_jump.clone()
-            } else {
-                None
-            };
-            if let Some(mut state) = state {
-                if self.open_jump.is_some() {
-                    self.refuse_data_in_code()?;
-                }
-                state.forget(!(1 << convention.stack | 1 << convention.frame));
-                self.note(Misdeed::UnknownJump);
-                self.land(instruction.address, state)?;
-                self.settle()?;
-            }
-            position += 1;
-        }
-        Ok(())
     }
 }

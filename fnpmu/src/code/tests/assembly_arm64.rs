@@ -1,0 +1,45 @@
+use super::fixture::{ARM64_CC, Built};
+use crate::code::ExitChoice;
+
+#[test]
+#[ignore = "needs the arm64 cross compiler: run cargo xtask test"]
+fn entries() {
+    let mut plans = Built::new(ARM64_CC, "", "arm64.s").plans();
+    for (name, expected) in [
+        ("main", "0 ret Emulated"),
+        ("compare_then_branch", "2 b.cond Emulated"),
+        ("move_then_page", "1 adrp Emulated"),
+        ("signs_then_branch", "0 paciasp Stepped"),
+        ("move_then_return", "0 mov Stepped"),
+        ("saves_then_branch", "0 stp Stepped"),
+    ] {
+        assert_eq!(plans.entry(name), expected, "{name}");
+    }
+    assert_eq!(plans.skip("starts_with_literal"), "unsafe_entry");
+    assert_eq!(plans.skip("starts_with_exclusive"), "unsafe_entry");
+}
+
+#[test]
+#[ignore = "needs the arm64 cross compiler: run cargo xtask test"]
+fn exits() {
+    let built = Built::new(ARM64_CC, "", "arm64.s");
+    let mut plans = built.plans_with(ExitChoice::Ret);
+    assert_eq!(plans.exits("half_table"), ["half_table ret"; 3]);
+    assert_eq!(plans.exits("tail_to_register"), ["tail_to_register br cut"]);
+    assert_eq!(
+        plans.exits("conditional_known_tail"),
+        ["conditional_known_tail ret", "main ret borrowed"]
+    );
+    assert_eq!(plans.skip("conditional_tail"), "unsafe_exit");
+    assert_eq!(plans.skip("authenticates"), "unsafe_exit");
+    assert_eq!(plans.skip("switches_stack"), "stack_switch");
+
+    let mut plans = built.plans();
+    plans.assert_uretprobe(&[
+        "authenticates",
+        "saves_then_branch",
+        "half_table",
+        "asks_pid",
+    ]);
+    assert_eq!(plans.objection("raw_clone"), "makes system call 220");
+}

@@ -1,0 +1,150 @@
+use super::fixture::{Built, Plans};
+use crate::code::{ExitChoice, Scope};
+
+fn plans(choice: ExitChoice) -> Plans {
+    Built::new("cc", "", "x86_64.s").plans_with(choice)
+}
+
+#[test]
+fn a_scope_can_move_to_another_thread() {
+    let mut plans = plans(ExitChoice::Auto);
+    let moved: Scope = std::thread::spawn(move || plans.scope).join().unwrap();
+    plans.scope = moved;
+    plans.assert_uretprobe(&["main"]);
+}
+
+#[test]
+fn the_entry_moves_only_where_that_is_equivalent() {
+    let mut plans = plans(ExitChoice::Auto);
+    for (name, expected) in [
+        ("starts_with_push", "0 push Emulated"),
+        ("endbr_then_push", "2 push Emulated"),
+        ("test_then_branch", "1 je Emulated"),
+        ("memory_then_push", "0 mov Stepped"),
+        ("stack_then_push", "0 sub Stepped"),
+        ("divide_then_push", "0 xor Stepped"),
+        ("target_then_push", "0 xor Stepped"),
+        ("move_then_call", "0 mov Stepped"),
+        ("move_then_tail", "0 mov Stepped"),
+        ("far_push", "0 inc Stepped"),
+        ("shares_code", "0 mov Stepped"),
+        ("thread_local", "0 mov Stepped"),
+        ("main", "0 ret Stepped"),
+        ("only_jump", "0 jmp Emulated"),
+    ] {
+        assert_eq!(plans.entry(name), expected, "{name}");
+    }
+}
+
+#[test]
+fn instructions_that_the_kernel_gets_wrong_are_never_probed() {
+    let mut plans = plans(ExitChoice::Auto);
+    for name in [
+        "vex_register",
+        "evex_register",
+        "three_byte_opcode",
+        "exchange_r8",
+        "long_nop",
+    ] {
+        assert_eq!(plans.entry(name), "1 mov Stepped", "{name}");
+    }
+    for name in [
+        "vex_memory",
+        "starts_with_lock",
+        "starts_with_pause",
+        "starts_with_segment",
+        "starts_with_call",
+        "starts_with_string",
+    ] {
+        assert_eq!(plans.skip(name), "unsafe_entry", "{name}");
+    }
+}
+
+#[test]
+fn exits_are_found_and_labelled() {
+    let mut plans = plans(ExitChoice::Ret);
+    for (name, expected) in [
+        ("main", &["main ret"][..]),
+        ("only_jump", &["main ret borrowed"]),
+        ("enters_shared_code", &["shares_code ret borrowed"]),
+        ("runs_on", &["is_run_into ret borrowed"]),
+        ("skips_lock", &["skips_lock ret"]),
+        ("data_after_code", &["data_after_code ret"]),
+        ("unknown_jump_in_frame", &["unknown_jump_in_frame ret"; 2]),
+        (
+            "conditional_tail",
+            &["conditional_tail jg cut", "conditional_tail ret"],
+        ),
+        (
+            "tail_through_table",
+            &["tail_through_table jmp cut", "tail_through_table ret"],
+        ),
+        ("returns_by_thunk", &["returns_by_thunk jmp"]),
+        ("tail_by_thunk", &["tail_by_thunk jmp cut"]),
+        ("unsized_with_unwind_data", &["? ret"]),
+    ] {
+        let exits = plans
+            .exits(name)
+            .join(", ")
+            .replace("unsized_with_unwind_data", "?");
+        assert_eq!(exits, expected.join(", "), "{name}");
+    }
+    let conditions: Vec<_> = plans
+        .returns("conditional_tail")
+        .iter()
+        .map(|exit| exit.condition)
+        .collect();
+    assert_eq!(conditions, [Some(0xf), None]);
+    assert_eq!(
+        plans.probes("runs_on").tail_callees[0].1,
+        plans.address("is_run_into")
+    );
+}
+
+#[test]
+fn doubtful_functions_are_skipped_whatever_the_choice() {
+    for choice in [ExitChoice::Auto, ExitChoice::Uretprobe] {
+        let mut plans = plans(choice);
+        for (name, kind) in [
+            ("jumps_inside_instruction", "undecodable"),
+            ("unknown_jump", "unknown_jump"),
+            ("hands_out_label", "unknown_jump"),
+            ("unknown_jump_and_data", "unknown_jump"),
+            ("switches_stack", "stack_switch"),
+            ("pops_return_address", "stack_switch"),
+            ("retpoline", "stack_switch"),
+            ("unsized", "no_bounds"),
+        ] {
+            assert_eq!(plans.skip(name), kind, "{name}");
+        }
+    }
+    assert_eq!(plans(ExitChoice::Auto).skip("hinted_tail"), "unsafe_exit");
+}
+
+#[test]
+fn the_proof_sees_system_calls_and_frame_walks() {
+    let mut plans = plans(ExitChoice::Auto);
+    plans.assert_uretprobe(&["asks_pid", "returns_by_thunk"]);
+    for (name, why) in [
+        ("raw_vfork", "makes system call 58"),
+        ("any_syscall", "makes an unknown system call"),
+        (
+            "calls_frame_reader",
+            "looks at stack frames through reads_callers_frame",
+        ),
+        ("unknown_jump_in_frame", "has paths that cannot be followed"),
+        ("tail_through_table", "calls a function pointer"),
+        ("_start", "has no caller"),
+    ] {
+        assert_eq!(plans.objection(name), why, "{name}");
+    }
+}
+
+#[test]
+fn forcing_a_uretprobe_spares_loops_and_entry_points() {
+    let mut plans = plans(ExitChoice::Uretprobe);
+    plans.assert_uretprobe(&["raw_vfork"]);
+    assert!(plans.probes("loops").entry.loops);
+    assert_eq!(plans.objection("loops"), "jumps back to its start");
+    assert_eq!(plans.objection("_start"), "has no caller");
+}
