@@ -17,4 +17,6 @@ mod process;
 mod suggest;
 mod top;
 
+#[cfg(fuzzing)]
+pub use binary::exercise;
 pub use command::run;

@@ -1,5 +1,7 @@
 //! What one file may cost. `docs/targets.md` states these numbers.
 
+use std::time::Duration;
+
 const MIB: u64 = 1 << 20;
 
 /// The size of a file.
@@ -12,6 +14,15 @@ pub const SMALL_TABLE_BYTES: u64 = 4 * MIB;
 pub const ENTRIES: u64 = 8_000_000;
 /// One name, mangled or not.
 pub const NAME_BYTES: usize = 16 << 10;
+
+/// MiniDebugInfo, after unpacking.
+pub const MINI_DEBUG_BYTES: u64 = 128 * MIB;
+/// All demangled names of one search. The names after that stay mangled.
+pub const DEMANGLED_BYTES: usize = 512 << 20;
+/// One pass over a file's DWARF. Its tables can refer to each other, so size does not bound time.
+pub const DWARF_TIME: Duration = Duration::from_secs(20);
+/// Rows of all line tables.
+pub const LINE_ROWS: u64 = 32_000_000;
 
 /// A size for a message.
 pub fn show(bytes: u64) -> String {

@@ -4,28 +4,27 @@
 //! `mmap`, and within the bounds in [`limits`].
 
 mod address;
-mod dynamic;
+mod debug;
 mod elf;
-mod glob;
+#[cfg(any(test, fuzzing))]
+pub mod exercise;
 mod go;
 mod limits;
-mod matching;
+mod names;
 mod object;
-mod pattern;
-mod relocations;
-mod search;
-mod source;
+mod open;
 mod symbols;
-mod symtab;
+#[cfg(test)]
+mod tests;
 mod unusable;
 
 pub use self::object::Object;
 pub use address::{FileOffset, LinkAddress, RuntimeAddress};
+pub use debug::DebugSearch;
+pub use elf::relocations::{Relocation, RelocationTarget};
 pub use elf::{Arch, Section};
 pub use go::GoInfo;
-pub use matching::{Match, MatchKind, nearest_names};
-pub use pattern::Pattern;
-pub use relocations::{Relocation, RelocationTarget};
-pub use search::{DebugSearch, open_regular};
+pub use names::{Inlined, Match, MatchKind, Pattern, nearest_names};
+pub use open::open_regular;
 pub use symbols::{Symbol, SymbolKind};
 pub use unusable::Unusable;

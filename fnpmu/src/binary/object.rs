@@ -1,28 +1,30 @@
 //! One program or library, parsed once and shared.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
-use super::dynamic::Dynamic;
-use super::elf::{Arch, Elf, Section};
-use super::relocations::{self, Relocation};
-use super::source::Source;
+use super::debug::{DebugFiles, DebugSearch, Debuginfod, mini_debug_info};
+use super::elf::dynamic::Dynamic;
+use super::elf::relocations::{self, Relocation};
+use super::elf::source::Source;
+use super::elf::{Arch, Elf, Section, symtab};
 use super::symbols::{Reach, Symbol, SymbolTable};
 use super::unusable::{Flaw, Unusable};
-use super::{DebugSearch, FileOffset, GoInfo, LinkAddress, open_regular, symtab};
+use super::{FileOffset, GoInfo, LinkAddress, open_regular};
 
 /// An ELF file with the names of its functions.
 pub struct Object {
-    file: Arc<File>,
+    pub(super) file: Arc<File>,
     path: PathBuf,
     label: String,
     build_id: Option<String>,
     is_executable: bool,
     pub(super) image: Elf,
     pub(super) table: SymbolTable,
-    stripped: bool,
+    pub(super) debug: DebugFiles,
     go: Option<GoInfo>,
     relocations: OnceLock<Vec<Relocation>>,
 }
@@ -30,7 +32,8 @@ pub struct Object {
 impl Object {
     /// `path` is the file's name as the target sees it.
     pub fn open(file: File, path: &Path, search: &DebugSearch) -> Result<Object, Unusable> {
-        Object::parse(Arc::new(file), path, search).map_err(|flaw| flaw.of(path))
+        let debuginfod = Debuginfod::from_environment();
+        Object::parse(Arc::new(file), path, search, &debuginfod).map_err(|flaw| flaw.of(path))
     }
 
     /// Opens a file of fnpmu's own file system, with the default search.
@@ -39,28 +42,50 @@ impl Object {
         Object::open(file, path, &DebugSearch::default())
     }
 
-    fn parse(file: Arc<File>, path: &Path, _search: &DebugSearch) -> Result<Object, Flaw> {
-        let image = Elf::parse(Source::file(file.clone())?)?;
+    pub(super) fn parse(
+        file: Arc<File>,
+        path: &Path,
+        search: &DebugSearch,
+        debuginfod: &Debuginfod,
+    ) -> Result<Object, Flaw> {
+        let mut image = Elf::parse(Source::file(file.clone())?)?;
+        image.check_loadable()?;
         let dynamic = Dynamic::read(&image)?;
+        dynamic.recover_sections(&mut image);
+
         let mut table = SymbolTable::default();
         symtab::add_dynamic(&mut table, &image)?;
-        let stripped = !symtab::add_static(&mut table, &image, &image)?;
+        symtab::add_static(&mut table, &image, &image)?;
+        let mut debug = DebugFiles::find(&image, path, search, debuginfod);
+        debug.add_names(&mut table, &image);
+        if !debug.has_all_names(&image) {
+            let added = mini_debug_info(&image).and_then(|names| match names {
+                Some(names) => symtab::add_static(&mut table, &image, &names),
+                None => Ok(()),
+            });
+            if let Err(flaw) = added {
+                debug.reject(flaw.of(Path::new("its MiniDebugInfo")));
+            }
+        }
+        let go = GoInfo::read(&image, &mut table);
         table.finish();
+        image.source.check_unchanged()?;
+
         let base_name = path.file_name().unwrap_or(path.as_os_str());
-        let object = Object {
+        let base_name = base_name.to_string_lossy();
+        Ok(Object {
             file,
             path: path.to_owned(),
-            label: (dynamic.soname(&image)).unwrap_or_else(|| base_name.to_string_lossy().into()),
+            label: (dynamic.soname(&image))
+                .unwrap_or_else(|| base_name.trim_end_matches(" (deleted)").to_owned()),
             build_id: image.build_id(),
             is_executable: dynamic.is_program(&image),
-            go: GoInfo::read(&image),
             image,
             table,
-            stripped,
+            debug,
+            go,
             relocations: OnceLock::new(),
-        };
-        object.image.source.check_unchanged()?;
-        Ok(object)
+        })
     }
 
     pub fn file(&self) -> &File {
@@ -69,6 +94,14 @@ impl Object {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether `path`, in fnpmu's own file system, leads to this very file.
+    pub(super) fn is_at(&self, path: &Path) -> bool {
+        match (path.metadata(), self.file.metadata()) {
+            (Ok(a), Ok(b)) => (a.dev(), a.ino()) == (b.dev(), b.ino()),
+            _ => false,
+        }
     }
 
     /// The SONAME, else the base name.
@@ -98,9 +131,12 @@ impl Object {
         self.image.link_address(offset)
     }
 
-    /// Exactly `len` bytes of the file, which must all lie in one loaded segment.
+    /// Exactly `len` bytes of the file, which must all lie in one loaded segment. Fails once
+    /// the file has been written to, because its symbols then describe other code.
     pub fn read(&self, address: LinkAddress, len: usize) -> io::Result<Vec<u8>> {
-        (self.image.read(address, len as u64)).map_err(|flaw| io::Error::other(flaw.of(&self.path)))
+        (self.image.read(address, len as u64))
+            .and_then(|bytes| self.image.source.check_unchanged().map(|()| bytes))
+            .map_err(|flaw| io::Error::other(flaw.of(&self.path)))
     }
 
     pub fn section(&self, name: &str) -> Option<Section> {
@@ -166,11 +202,6 @@ impl Object {
 
     pub fn go(&self) -> Option<&GoInfo> {
         self.go.as_ref()
-    }
-
-    /// For a stripped file, what would supply the missing names.
-    pub fn missing_names_hint(&self) -> Option<String> {
-        (self.stripped).then(|| format!("{} is stripped", self.path.display()))
     }
 }
 

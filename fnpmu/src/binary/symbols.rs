@@ -28,7 +28,7 @@ pub struct Symbol {
 
 /// Who can call a symbol by its name. The most public comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Reach {
+pub enum Reach {
     Exported,
     /// Exported under a version that only programs linked long ago ask for.
     Superseded,
@@ -38,12 +38,12 @@ pub(super) enum Reach {
 
 /// A string in a [`SymbolTable`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Text {
+pub struct Text {
     start: u32,
     len: u32,
 }
 
-pub(super) struct Variable {
+pub struct Variable {
     pub name: Text,
     pub address: LinkAddress,
     pub size: u64,
@@ -52,7 +52,7 @@ pub(super) struct Variable {
 
 /// Filled from each source in turn, then [`finish`](Self::finish)ed.
 #[derive(Default)]
-pub(super) struct SymbolTable {
+pub struct SymbolTable {
     text: String,
     pub code: Vec<Symbol>,
     pub variables: Vec<Variable>,
@@ -104,6 +104,10 @@ impl SymbolTable {
         });
         for aliases in self.code.chunk_by_mut(|a, b| a.address == b.address) {
             aliases.sort_by_key(|symbol| publicity(name(symbol), symbol.reach));
+            let size = aliases.iter().map(|alias| alias.size).max().unwrap_or(0);
+            for unsized_alias in aliases.iter_mut().filter(|alias| alias.size == 0) {
+                unsized_alias.size = size;
+            }
         }
 
         let mut furthest = 0;
@@ -129,8 +133,7 @@ impl SymbolTable {
         let last = (self.code.partition_point(|s| s.address <= address)).checked_sub(1)?;
         let nearest = self.starting_at(self.code[last].address);
         // An unsized label inside a function is not the function.
-        let sized = nearest.first().into_iter();
-        sized
+        (nearest.first().into_iter())
             .chain([&self.code[self.furthest[last] as usize]])
             .find(|symbol| address.0 < end(symbol))
             .or_else(|| nearest.first().filter(|first| first.address == address))

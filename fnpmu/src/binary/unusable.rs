@@ -19,9 +19,10 @@ impl Unusable {
         match self.flaw {
             Flaw::Unreadable(_) => "unreadable",
             Flaw::NotElf(_) => "not_elf",
-            Flaw::Unsupported(_) => "unsupported_file",
+            Flaw::Unsupported(_) | Flaw::OnlyDebugInfo => "unsupported_file",
             Flaw::Truncated(_) => "truncated",
-            Flaw::Malformed(_) => "malformed",
+            Flaw::OtherBuild(_) => "other_build",
+            Flaw::Malformed(_) | Flaw::Dwarf(_) => "malformed",
             Flaw::TooLarge { .. } => "too_large",
             Flaw::Changed => "changed",
         }
@@ -30,13 +31,19 @@ impl Unusable {
 
 /// What is wrong with a file, worded to follow its name.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(super) enum Flaw {
+pub enum Flaw {
     #[error("cannot be read: {0}")]
     Unreadable(String),
     #[error("is {0}")]
     NotElf(String),
     #[error("is {0}; fnpmu measures 64-bit programs and shared libraries for x86-64 and arm64")]
     Unsupported(String),
+    #[error("is a separate debug file with no code; name the program and use --debug-dir")]
+    OnlyDebugInfo,
+    #[error("belongs to another build: its {0} differs")]
+    OtherBuild(&'static str),
+    #[error("has DWARF that cannot be used: {0}")]
+    Dwarf(String),
     #[error("is truncated: it ends inside its {0}")]
     Truncated(&'static str),
     #[error("is a damaged ELF file: {0}")]
@@ -75,5 +82,11 @@ impl Flaw {
 impl From<io::Error> for Flaw {
     fn from(error: io::Error) -> Flaw {
         Flaw::Unreadable(error.to_string())
+    }
+}
+
+impl From<gimli::Error> for Flaw {
+    fn from(error: gimli::Error) -> Flaw {
+        Flaw::Dwarf(error.to_string())
     }
 }

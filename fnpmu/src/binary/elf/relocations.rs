@@ -3,11 +3,11 @@
 use object::elf::{self, Rela64};
 use object::{LittleEndian as LE, U64};
 
-use super::elf::{Arch, Elf};
 use super::source::{record, records};
 use super::symtab::{RawTable, name_budget};
-use super::unusable::Flaw;
-use super::{LinkAddress, limits};
+use super::{Arch, Elf};
+use crate::binary::unusable::Flaw;
+use crate::binary::{LinkAddress, limits};
 
 /// A pointer-sized slot that is written at load time.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub enum RelocationTarget {
 const WHAT: &str = "relocation table";
 
 /// Sorted by address. Slots that hold anything but a plain address are left out.
-pub(super) fn read(image: &Elf) -> Result<Vec<Relocation>, Flaw> {
+pub fn read(image: &Elf) -> Result<Vec<Relocation>, Flaw> {
     let symbols = (image.section_of_kind(elf::SHT_DYNSYM))
         .map(|section| RawTable::read(image, section))
         .transpose()?;

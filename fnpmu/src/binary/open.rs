@@ -1,25 +1,13 @@
-//! Where debug files may be looked for, and how any untrusted path is opened.
+//! Opens paths that someone else controls.
 
 use std::fs::{File, FileType};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-
-/// Where to look for an object's debug file.
-#[derive(Clone, Debug, Default)]
-pub struct DebugSearch {
-    /// The target's root directory, which no look-up leaves. `None` is fnpmu's own.
-    pub root: Option<Arc<OwnedFd>>,
-    /// The `--debug-dir` flags, as fnpmu sees them.
-    pub debug_dirs: Vec<PathBuf>,
-    /// Whether debuginfod servers may be asked.
-    pub download: bool,
-}
 
 /// Opens a regular file for reading. With a `root`, `path` and every symlink on the way are
 /// resolved as if that directory were `/`. A FIFO or device is refused without being opened.

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use object::elf::{self, Sym64, Verdaux, Verdef};
 use object::{LittleEndian as LE, U16};
 
-use super::elf::{Elf, SectionHeader};
 use super::source::{name_at, record, records};
-use super::symbols::{Reach, Symbol, SymbolKind, SymbolTable, Text, Variable};
-use super::unusable::Flaw;
-use super::{LinkAddress, limits};
+use super::{Elf, SectionHeader};
+use crate::binary::symbols::{Reach, Symbol, SymbolKind, SymbolTable, Text, Variable};
+use crate::binary::unusable::Flaw;
+use crate::binary::{LinkAddress, limits};
 
 /// One symbol table with its strings.
-pub(super) struct RawTable {
+pub struct RawTable {
     entries: Vec<u8>,
     strings: Vec<u8>,
 }
@@ -46,12 +46,12 @@ impl RawTable {
 }
 
 /// How many bytes of names a table of this size can honestly refer to.
-pub(super) fn name_budget(table_bytes: usize) -> usize {
+pub fn name_budget(table_bytes: usize) -> usize {
     8 * table_bytes + (1 << 20)
 }
 
 /// Adds the `.dynsym` of `image`.
-pub(super) fn add_dynamic(table: &mut SymbolTable, image: &Elf) -> Result<(), Flaw> {
+pub fn add_dynamic(table: &mut SymbolTable, image: &Elf) -> Result<(), Flaw> {
     let Some(section) = image.section_of_kind(elf::SHT_DYNSYM) else {
         return Ok(());
     };
@@ -83,10 +83,10 @@ pub(super) fn add_dynamic(table: &mut SymbolTable, image: &Elf) -> Result<(), Fl
     Ok(())
 }
 
-/// Adds the `.symtab` of `names`, which is `image` or a debug file of it. False if it has none.
-pub(super) fn add_static(table: &mut SymbolTable, image: &Elf, names: &Elf) -> Result<bool, Flaw> {
+/// Adds the `.symtab` of `names`, which is `image` or a debug file of it.
+pub fn add_static(table: &mut SymbolTable, image: &Elf, names: &Elf) -> Result<(), Flaw> {
     let Some(section) = names.section_of_kind(elf::SHT_SYMTAB) else {
-        return Ok(false);
+        return Ok(());
     };
     let raw = RawTable::read(names, section)?;
     for entry in raw.entries() {
@@ -101,7 +101,7 @@ pub(super) fn add_static(table: &mut SymbolTable, image: &Elf, names: &Elf) -> R
         };
         add(table, image, names, entry, name, Text::default(), reach)?;
     }
-    Ok(true)
+    Ok(())
 }
 
 fn add(

@@ -5,18 +5,18 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
-use super::limits;
-use super::unusable::Flaw;
+use crate::binary::limits;
+use crate::binary::unusable::Flaw;
 
 /// The bytes of an ELF image.
-pub(super) enum Source {
+pub enum Source {
     File { file: Arc<File>, stamp: Stamp },
     Memory(Vec<u8>),
 }
 
 /// What a write changes. The change time is left out, because unlinking a file moves it too.
 #[derive(PartialEq, Eq)]
-pub(super) struct Stamp {
+pub struct Stamp {
     size: u64,
     modified: (i64, i64),
 }
@@ -24,7 +24,7 @@ pub(super) struct Stamp {
 impl Stamp {
     fn of(file: &File) -> io::Result<Stamp> {
         let metadata = file.metadata()?;
-        super::search::require_regular(metadata.file_type())?;
+        crate::binary::open::require_regular(metadata.file_type())?;
         Ok(Stamp {
             size: metadata.len(),
             modified: (metadata.mtime(), metadata.mtime_nsec()),
@@ -83,17 +83,17 @@ impl Source {
 }
 
 /// The whole records in `bytes`.
-pub(super) fn records<T: object::Pod>(bytes: &[u8]) -> &[T] {
+pub fn records<T: object::Pod>(bytes: &[u8]) -> &[T] {
     object::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(all, _)| all)
 }
 
 /// The record at `offset`.
-pub(super) fn record<T: object::Pod>(bytes: &[u8], offset: usize) -> Option<&T> {
+pub fn record<T: object::Pod>(bytes: &[u8], offset: usize) -> Option<&T> {
     records(bytes.get(offset..)?).first()
 }
 
 /// The NUL-terminated name at `offset`, unless it is longer than a name may be.
-pub(super) fn name_at(table: &[u8], offset: usize) -> Option<&[u8]> {
+pub fn name_at(table: &[u8], offset: usize) -> Option<&[u8]> {
     let rest = table.get(offset..)?;
     let rest = &rest[..rest.len().min(limits::NAME_BYTES + 1)];
     Some(&rest[..memchr::memchr(0, rest)?])

@@ -1,10 +1,18 @@
 //! The skeleton of an ELF image: its header, segments and sections.
 
-use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
-use object::read::elf::NoteIterator;
-use object::{CompressedData, CompressionFormat, LittleEndian, LittleEndian as LE};
+pub mod compressed;
+pub mod dynamic;
+mod headers;
+pub mod relocations;
+pub mod source;
+pub mod symtab;
 
-use super::source::{Source, record, records};
+use object::elf::{self, FileHeader64};
+use object::read::elf::NoteIterator;
+use object::{LittleEndian, LittleEndian as LE};
+
+use self::headers::{identify, read_sections, read_segments};
+use self::source::Source;
 use super::unusable::Flaw;
 use super::{FileOffset, LinkAddress, limits};
 
@@ -23,9 +31,10 @@ pub struct Section {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Segment {
+pub struct Segment {
     pub kind: u32,
     pub executable: bool,
+    pub writable: bool,
     pub address: u64,
     pub offset: u64,
     /// Bytes that come from the file.
@@ -34,7 +43,7 @@ pub(super) struct Segment {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct SectionHeader {
+pub struct SectionHeader {
     pub name: u32,
     pub kind: u32,
     pub flags: u64,
@@ -50,7 +59,7 @@ impl SectionHeader {
     }
 }
 
-pub(super) struct Elf {
+pub struct Elf {
     pub source: Source,
     pub arch: Arch,
     /// `ET_EXEC` rather than `ET_DYN`.
@@ -59,9 +68,6 @@ pub(super) struct Elf {
     pub sections: Vec<SectionHeader>,
     section_names: Vec<u8>,
 }
-
-/// Real files have about a dozen. Every address look-up walks them.
-const MAX_SEGMENTS: u64 = 256;
 
 impl Elf {
     pub fn parse(source: Source) -> Result<Elf, Flaw> {
@@ -87,6 +93,22 @@ impl Elf {
         Ok(elf)
     }
 
+    /// Fails unless the file holds all that the loader maps from it.
+    pub fn check_loadable(&self) -> Result<(), Flaw> {
+        if self.loads().next().is_none() {
+            return Err(Flaw::Unsupported(
+                "an object file that has not been linked".into(),
+            ));
+        }
+        if (self.section(".text")).is_some_and(|text| text.kind == elf::SHT_NOBITS) {
+            return Err(Flaw::OnlyDebugInfo);
+        }
+        match self.loads().all(|s| self.source.holds(s.offset, s.size)) {
+            true => Ok(()),
+            false => Err(Flaw::Truncated("code or data")),
+        }
+    }
+
     pub fn loads(&self) -> impl Iterator<Item = &Segment> {
         self.segments.iter().filter(|s| s.kind == elf::PT_LOAD)
     }
@@ -99,6 +121,12 @@ impl Elf {
     pub fn load_at(&self, address: LinkAddress) -> Option<&Segment> {
         self.loads()
             .find(|load| address.0 >= load.address && address.0 - load.address < load.size)
+    }
+
+    /// How much of its segment lies at and after `address`.
+    pub fn bytes_from(&self, address: LinkAddress) -> u64 {
+        self.load_at(address)
+            .map_or(0, |load| load.size - (address.0 - load.address))
     }
 
     pub fn is_code(&self, address: LinkAddress) -> bool {
@@ -118,12 +146,11 @@ impl Elf {
 
     /// Exactly `size` bytes, all from one segment.
     pub fn read(&self, address: LinkAddress, size: u64) -> Result<Vec<u8>, Flaw> {
-        let load = self
-            .load_at(address)
-            .filter(|load| size <= load.size - (address.0 - load.address))
+        let offset = self
+            .file_offset(address)
+            .filter(|_| size <= self.bytes_from(address))
             .ok_or(Flaw::Malformed("an address lies outside its segments"))?;
-        let offset = load.offset + (address.0 - load.address);
-        self.source.read("segment", offset, size)
+        self.source.read("segment", offset.0, size)
     }
 
     pub fn section(&self, name: &str) -> Option<&SectionHeader> {
@@ -172,9 +199,18 @@ impl Elf {
         Flaw::check_size(what, section.size, limit)?;
         let bytes = self.source.read(what, section.offset, section.size)?;
         if section.has(elf::SHF_COMPRESSED) {
-            return decompress(what, &bytes, limit);
+            return compressed::section(what, &bytes, limit);
         }
         Ok(bytes)
+    }
+
+    pub fn has_symtab(&self) -> bool {
+        self.section_of_kind(elf::SHT_SYMTAB).is_some()
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        let info = self.section(".debug_info").or(self.section(".zdebug_info"));
+        info.is_some_and(|info| info.kind != elf::SHT_NOBITS)
     }
 
     /// The GNU build-id in hexadecimal.
@@ -192,131 +228,13 @@ impl Elf {
                 .map_while(Result::ok)
                 .find(|note| note.name() == b"GNU" && note.n_type(LE) == elf::NT_GNU_BUILD_ID)?
                 .desc();
-            (2..=64)
-                .contains(&id.len())
-                .then(|| id.iter().map(|byte| format!("{byte:02x}")).collect())
+            build_id_text(id)
         })
     }
 }
 
-fn identify(start: &[u8]) -> Result<(&FileHeader64<LittleEndian>, Arch), Flaw> {
-    if !start.starts_with(&elf::ELFMAG) {
-        return Err(Flaw::NotElf(describe_other(start)));
-    }
-    let unsupported = |what: &str| Err(Flaw::Unsupported(what.to_owned()));
-    match start[4..] {
-        [elf::ELFCLASS32, ..] => return unsupported("a 32-bit ELF file"),
-        [_, elf::ELFDATA2MSB, ..] => return unsupported("a big-endian ELF file"),
-        [elf::ELFCLASS64, elf::ELFDATA2LSB, ..] | [] | [_] => {}
-        _ => return Err(Flaw::Malformed("its class or byte order is unknown")),
-    }
-    let header: &FileHeader64<LittleEndian> = record(start, 0).ok_or(Flaw::Truncated("header"))?;
-    match header.e_type.get(LE) {
-        elf::ET_EXEC | elf::ET_DYN => {}
-        elf::ET_REL => return unsupported("an object file that has not been linked"),
-        elf::ET_CORE => return unsupported("a core dump"),
-        _ => return Err(Flaw::Malformed("its file type is unknown")),
-    }
-    match header.e_machine.get(LE) {
-        elf::EM_X86_64 => Ok((header, Arch::X86_64)),
-        elf::EM_AARCH64 => Ok((header, Arch::Aarch64)),
-        other => unsupported(&format!("for another processor (ELF machine {other})")),
-    }
-}
-
-fn describe_other(start: &[u8]) -> String {
-    if let Some(line) = start.strip_prefix(b"#!") {
-        let line = line.split(|&byte| byte == b'\n').next().unwrap_or_default();
-        return format!(
-            "a script run by `{}`, not machine code; name the interpreter or the program that the script starts",
-            line.trim_ascii().escape_ascii()
-        );
-    }
-    match start {
-        [] => "empty",
-        [b'!', b'<', b'a', b'r', b'c', b'h', ..] => {
-            "a static library; name the program that it is linked into"
-        }
-        _ => "not an ELF program or library",
-    }
-    .to_owned()
-}
-
-fn read_segments(
-    source: &Source,
-    header: &FileHeader64<LittleEndian>,
-) -> Result<Vec<Segment>, Flaw> {
-    type Raw = ProgramHeader64<LittleEndian>;
-    const WHAT: &str = "list of segments";
-    let count = u64::from(header.e_phnum.get(LE));
-    Flaw::check_count(WHAT, count, MAX_SEGMENTS)?;
-    if count > 0 && usize::from(header.e_phentsize.get(LE)) != size_of::<Raw>() {
-        return Err(Flaw::Malformed("its program headers have the wrong size"));
-    }
-    let size = count * size_of::<Raw>() as u64;
-    let bytes = source.read(WHAT, header.e_phoff.get(LE), size)?;
-    records::<Raw>(&bytes)
-        .iter()
-        .map(|raw| {
-            let segment = Segment {
-                kind: raw.p_type.get(LE),
-                executable: raw.p_flags.get(LE) & elf::PF_X != 0,
-                address: raw.p_vaddr.get(LE),
-                offset: raw.p_offset.get(LE),
-                size: raw.p_filesz.get(LE),
-                align: raw.p_align.get(LE),
-            };
-            let end = segment
-                .address
-                .max(segment.offset)
-                .checked_add(segment.size);
-            end.map(|_| segment)
-                .ok_or(Flaw::Malformed("a segment wraps around"))
-        })
-        .collect()
-}
-
-fn read_sections(
-    source: &Source,
-    header: &FileHeader64<LittleEndian>,
-) -> Result<Vec<SectionHeader>, Flaw> {
-    type Raw = SectionHeader64<LittleEndian>;
-    const WHAT: &str = "list of sections";
-    let (offset, count) = (header.e_shoff.get(LE), u64::from(header.e_shnum.get(LE)));
-    if offset == 0 || count == 0 {
-        return Ok(Vec::new());
-    }
-    if usize::from(header.e_shentsize.get(LE)) != size_of::<Raw>() {
-        return Err(Flaw::Malformed("its section headers have the wrong size"));
-    }
-    let bytes = source.read(WHAT, offset, count * size_of::<Raw>() as u64)?;
-    let headers = records::<Raw>(&bytes).iter().map(|raw| SectionHeader {
-        name: raw.sh_name.get(LE),
-        kind: raw.sh_type.get(LE),
-        flags: raw.sh_flags.get(LE),
-        address: raw.sh_addr.get(LE),
-        offset: raw.sh_offset.get(LE),
-        size: raw.sh_size.get(LE),
-        link: raw.sh_link.get(LE),
-    });
-    Ok(headers.collect())
-}
-
-fn decompress(what: &'static str, bytes: &[u8], limit: u64) -> Result<Vec<u8>, Flaw> {
-    const DAMAGED: Flaw = Flaw::Malformed("a compressed section cannot be unpacked");
-    let (header, data) =
-        object::from_bytes::<elf::CompressionHeader64<LittleEndian>>(bytes).or(Err(DAMAGED))?;
-    let uncompressed_size = header.ch_size.get(LE);
-    Flaw::check_size(what, uncompressed_size, limit)?;
-    let format = match header.ch_type.get(LE) {
-        elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
-        elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
-        _ => return Err(DAMAGED),
-    };
-    let packed = CompressedData {
-        format,
-        data,
-        uncompressed_size,
-    };
-    Ok(packed.decompress().or(Err(DAMAGED))?.into_owned())
+/// In hexadecimal, if it has a length that a build-id can have.
+pub fn build_id_text(id: &[u8]) -> Option<String> {
+    let digits = id.iter().map(|byte| format!("{byte:02x}"));
+    (2..=64).contains(&id.len()).then(|| digits.collect())
 }

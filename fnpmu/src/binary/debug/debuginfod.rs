@@ -1,0 +1,147 @@
+//! Downloads debug files by build-id, into the cache that other debuginfod clients use too.
+
+use std::env;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::{DebugSearch, files};
+use crate::binary::{Object, limits};
+
+/// How long a server may be silent. It may first have to unpack a package.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+#[derive(Default)]
+pub struct Debuginfod {
+    pub servers: Vec<String>,
+    pub cache: Option<PathBuf>,
+}
+
+impl Object {
+    /// This object with the debug file that a debuginfod server has for it. `None` if it needs
+    /// none, `search` forbids downloads, `DEBUGINFOD_URLS` is unset or no server has the file.
+    pub fn with_downloaded_names(&self, search: &DebugSearch) -> Result<Option<Object>> {
+        Debuginfod::from_environment().complete(self, search)
+    }
+}
+
+impl Debuginfod {
+    pub fn from_environment() -> Debuginfod {
+        let dir = |name| {
+            env::var_os(name)
+                .filter(|v| !v.is_empty())
+                .map(PathBuf::from)
+        };
+        let caches = dir("XDG_CACHE_HOME").or_else(|| Some(dir("HOME")?.join(".cache")));
+        let servers = env::var("DEBUGINFOD_URLS").unwrap_or_default();
+        Debuginfod {
+            // The list may also hold policies, such as `ima:enforcing`.
+            servers: (servers
+                .split_whitespace()
+                .filter(|url| url.starts_with("http")))
+            .map(|url| url.trim_end_matches('/').to_owned())
+            .collect(),
+            cache: dir("DEBUGINFOD_CACHE_PATH").or_else(|| Some(caches?.join("debuginfod_client"))),
+        }
+    }
+
+    pub fn cache_path(&self, build_id: &str) -> Option<PathBuf> {
+        Some(self.cache.as_ref()?.join(build_id).join("debuginfo"))
+    }
+
+    pub fn complete(&self, object: &Object, search: &DebugSearch) -> Result<Option<Object>> {
+        let wanted = search.download && !object.debug.has_all_names(&object.image);
+        let Some(id) = object.build_id().filter(|_| wanted) else {
+            return Ok(None);
+        };
+        let mut failure = None;
+        for server in &self.servers {
+            match self.download(server, id, object) {
+                Ok(true) => {
+                    let again = Object::parse(object.file.clone(), object.path(), search, self);
+                    return Ok(Some(again.map_err(|flaw| flaw.of(object.path()))?));
+                }
+                Ok(false) => {}
+                Err(error) => {
+                    let name = object.label().escape_debug();
+                    let what = format!("cannot get the debug file of {name} from {server}");
+                    failure = Some(error.context(what));
+                }
+            }
+        }
+        failure.map_or(Ok(None), Err)
+    }
+
+    /// False if the server does not have the file.
+    fn download(&self, server: &str, id: &str, object: &Object) -> Result<bool> {
+        let destination = (self.cache_path(id))
+            .ok_or_else(|| anyhow!("there is no cache directory; set DEBUGINFOD_CACHE_PATH"))?;
+        let url = format!("{server}/buildid/{id}/debuginfo");
+        let response = match agent(server).get(&url).call() {
+            Err(ureq::Error::StatusCode(404)) => return Ok(false),
+            response => response?,
+        };
+        let bar = progress_bar(object.label(), response.body().content_length());
+        let body = response.into_body().into_reader();
+        let body = bar.wrap_read(body).take(limits::FILE_BYTES + 1);
+
+        // Only a whole file of the right build gets the name that readers look for.
+        let partial = destination.with_extension(format!("{}.partial", std::process::id()));
+        let result = save(body, &partial).and_then(|file| {
+            let checked =
+                files::parse(file).and_then(|got| files::check_same_build(&object.image, &got));
+            checked.map_err(|flaw| flaw.of(Path::new("its answer")))?;
+            Ok(fs::rename(&partial, &destination)?)
+        });
+        if result.is_err() {
+            // There may be nothing to remove, and the first error is the one to report.
+            _ = fs::remove_file(&partial);
+        }
+        result.map(|()| true)
+    }
+}
+
+fn save(mut body: impl Read, path: &Path) -> Result<File> {
+    let create = || {
+        fs::create_dir_all(path.with_file_name(""))?;
+        File::options()
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .open(path)
+    };
+    let mut file = create().with_context(|| format!("cannot create {}", path.display()))?;
+    io::copy(&mut body, &mut file)?;
+    Ok(file)
+}
+
+fn agent(server: &str) -> ureq::Agent {
+    let mut config = ureq::Agent::config_builder()
+        .user_agent(concat!("fnpmu/", env!("CARGO_PKG_VERSION")))
+        .timeout_connect(Some(Duration::from_secs(10)))
+        .timeout_per_read(Some(PATIENCE));
+    let uri = server.parse::<ureq::http::Uri>().unwrap_or_default();
+    if matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+        config = config.proxy(None);
+    }
+    config.build().new_agent()
+}
+
+/// Drawn on standard error, and only if that is a terminal.
+fn progress_bar(label: &str, size: Option<u64>) -> ProgressBar {
+    let (bar, template) = match size {
+        Some(size) => (
+            ProgressBar::new(size),
+            "{msg} {wide_bar} {bytes}/{total_bytes}",
+        ),
+        None => (ProgressBar::no_length(), "{msg} {bytes}"),
+    };
+    let style = ProgressStyle::with_template(template);
+    bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_message(format!("downloading names for {}", label.escape_debug()))
+        .with_finish(ProgressFinish::AndClear)
+}

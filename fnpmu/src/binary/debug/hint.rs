@@ -1,0 +1,68 @@
+//! Tells the user of a stripped file where its names are to be had.
+
+use std::fmt::Write;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::files::Link;
+use super::places::{SYSTEM_DIR, build_id_path};
+use crate::binary::Object;
+
+impl Object {
+    /// For a stripped file, which debug package or file would supply the missing names.
+    pub fn missing_names_hint(&self) -> Option<String> {
+        let go = self.go().map(|go| go.problem());
+        if self.debug.has_all_names(&self.image) || go == Some(None) {
+            return None;
+        }
+        let mut hint = format!("{} is stripped", self.path().display());
+        if let Some(Some(problem)) = go {
+            _ = write!(hint, " and {problem}");
+        }
+        for rejected in &self.debug.rejected {
+            _ = write!(hint, "; {rejected}");
+        }
+        let advice = match (self.build_id(), Link::read(&self.image)) {
+            (Some(id), _) => format!(
+                "install {}, which provides {}, or pass --debug-dir, or set DEBUGINFOD_URLS",
+                self.debug_package()
+                    .as_deref()
+                    .unwrap_or("its debug package"),
+                build_id_path(SYSTEM_DIR.as_ref(), id).display()
+            ),
+            (None, Some(link)) => {
+                format!("put {} beside it or in a --debug-dir", link.name.display())
+            }
+            (None, None) => "use an unstripped build, or select by OBJECT:0xADDRESS".to_owned(),
+        };
+        Some(format!("{hint}. For its local functions, {advice}"))
+    }
+
+    /// By the habits of Debian and its relatives, for a file that fnpmu's own system installed.
+    fn debug_package(&self) -> Option<String> {
+        let path = self
+            .path()
+            .canonicalize()
+            .ok()
+            .filter(|path| self.is_at(path))?;
+        Some(match dpkg_owner(&path)?.as_str() {
+            "libc6" => "libc6-dbg".to_owned(),
+            package => format!("{package}-dbgsym"),
+        })
+    }
+}
+
+fn dpkg_owner(path: &Path) -> Option<String> {
+    let path = path.as_os_str().as_bytes();
+    // Packages list `/lib/x` where a merged system has `/usr/lib/x`.
+    let unmerged = path.strip_prefix(b"/usr").unwrap_or(path);
+    let mut lists = fs::read_dir("/var/lib/dpkg/info").ok()?.flatten();
+    lists.find_map(|entry| {
+        let name = entry.file_name();
+        let package = name.to_str()?.strip_suffix(".list")?.split(':').next()?;
+        let files = fs::read(entry.path()).ok()?;
+        let mut files = files.split(|&byte| byte == b'\n');
+        (files.any(|file| file == path || file == unmerged)).then(|| package.to_owned())
+    })
+}

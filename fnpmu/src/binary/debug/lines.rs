@@ -1,0 +1,153 @@
+//! From an address to a file and line.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use super::dwarf::{self, Clock, Dwarf, Slice, Unit};
+use crate::binary::elf::Elf;
+use crate::binary::unusable::Flaw;
+use crate::binary::{LinkAddress, Object, limits};
+
+/// The line tables of all units, as one.
+#[derive(Default)]
+pub struct Lines {
+    /// Sorted by address. Each holds until the next.
+    rows: Vec<Row>,
+    files: Vec<PathBuf>,
+    path_bytes: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Row {
+    address: u64,
+    file: u32,
+    /// 0 where the code ends or has no line.
+    line: u32,
+}
+
+impl Object {
+    /// `file:line`. The first call reads all line tables, and later ones reuse them.
+    pub fn source_location(&self, address: LinkAddress) -> Option<String> {
+        if let Some(location) = self.go().and_then(|go| go.location_of_entry(address)) {
+            return Some(location);
+        }
+        let lines = self.debug.lines.get_or_init(|| {
+            dwarf::read(self, |dwarf, clock| Lines::read(&self.image, dwarf, clock))
+                .map_err(|flaw| tracing::warn!("no source lines: {}", flaw.of(self.path())))
+                .ok()
+        });
+        let Lines { rows, files, .. } = lines.as_ref()?;
+        let row = rows[..rows.partition_point(|row| row.address <= address.0)].last()?;
+        let file = files.get(row.file as usize).filter(|_| row.line != 0)?;
+        Some(format!("{}:{}", file.display(), row.line))
+    }
+}
+
+impl Lines {
+    fn read(image: &Elf, dwarf: &Dwarf<'_>, clock: &mut Clock) -> Result<Lines, Flaw> {
+        let mut lines = Lines::default();
+        let mut headers = dwarf.units();
+        while let Some(header) = headers.next()? {
+            clock.check()?;
+            // `dwz` and `-fdebug-types-section` make units that only borrow another's table.
+            let unit = dwarf.unit(header)?;
+            let mut entries = unit.entries();
+            if entries.next_dfs()?.is_some_and(|root| {
+                matches!(
+                    root.tag(),
+                    gimli::DW_TAG_compile_unit | gimli::DW_TAG_skeleton_unit
+                )
+            }) {
+                lines.add_unit(image, dwarf, &unit, clock)?;
+            }
+        }
+        // Of the rows for one address the first is kept: at an entry, that is the function's own
+        // line rather than that of something inlined there.
+        lines.rows.sort_by_key(|row| (row.address, row.line == 0));
+        lines.rows.dedup_by_key(|row| row.address);
+        lines.rows.dedup_by_key(|row| (row.file, row.line));
+        lines.rows.shrink_to_fit();
+        Ok(lines)
+    }
+
+    fn add_unit<'a>(
+        &mut self,
+        image: &Elf,
+        dwarf: &Dwarf<'a>,
+        unit: &Unit<'a>,
+        clock: &mut Clock,
+    ) -> Result<(), Flaw> {
+        let Some(program) = unit.line_program.clone() else {
+            return Ok(());
+        };
+        let mut known_files = HashMap::new();
+        let mut rows = program.rows();
+        // Code that the linker discarded keeps its rows, counted from address 0.
+        let mut sequence_is_live = None;
+        while let Some((header, row)) = rows.next_row()? {
+            clock.tick(1)?;
+            let address = row.address();
+            let live = *sequence_is_live
+                .get_or_insert_with(|| address != 0 && image.is_code(LinkAddress(address)));
+            if row.end_sequence() {
+                sequence_is_live = None;
+                // A row that starts where its sequence ends covers nothing.
+                while live && self.rows.pop_if(|last| last.address == address).is_some() {}
+            }
+            if !live {
+                continue;
+            }
+            let file = match known_files.get(&row.file_index()) {
+                Some(&file) => file,
+                None => {
+                    let path = file_path(dwarf, unit, header, row.file_index(), clock)?;
+                    let file = self.add_file(path)?;
+                    known_files.insert(row.file_index(), file);
+                    file
+                }
+            };
+            let line = row.line().filter(|_| !row.end_sequence());
+            let line = line
+                .and_then(|line| line.get().try_into().ok())
+                .unwrap_or(0);
+            self.rows.push(Row {
+                address,
+                file,
+                line,
+            });
+            Flaw::check_count("line table", self.rows.len() as u64, limits::LINE_ROWS)?;
+        }
+        Ok(())
+    }
+
+    fn add_file(&mut self, path: PathBuf) -> Result<u32, Flaw> {
+        self.path_bytes += (size_of::<PathBuf>() + path.as_os_str().len()) as u64;
+        Flaw::check_size("list of source files", self.path_bytes, limits::TABLE_BYTES)?;
+        self.files.push(path);
+        Ok(self.files.len() as u32 - 1)
+    }
+}
+
+fn file_path<'a>(
+    dwarf: &Dwarf<'a>,
+    unit: &Unit<'a>,
+    header: &gimli::LineProgramHeader<Slice<'a>>,
+    index: u64,
+    clock: &mut Clock,
+) -> Result<PathBuf, Flaw> {
+    let Some(file) = header.file(index) else {
+        return Ok("?".into());
+    };
+    // Directory 0 is the unit's own, and the others are relative to it.
+    let own_dir = unit.comp_dir.map(gimli::AttributeValue::String);
+    let dir = file
+        .directory(header)
+        .filter(|_| file.directory_index() != 0);
+    let mut path = PathBuf::new();
+    for part in [own_dir, dir, Some(file.path_name())].into_iter().flatten() {
+        path.extend(dwarf::text(dwarf, unit, part, clock)?.map(OsStr::from_bytes));
+    }
+    Ok(path.components().collect())
+}

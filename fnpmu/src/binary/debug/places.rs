@@ -1,0 +1,89 @@
+//! Where a separate debug file may be.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use super::Debuginfod;
+use crate::binary::open_regular;
+
+pub const SYSTEM_DIR: &str = "/usr/lib/debug";
+
+/// Where to look for an object's debug file.
+#[derive(Clone, Debug, Default)]
+pub struct DebugSearch {
+    /// The target's root directory, which no look-up leaves. `None` is fnpmu's own.
+    pub root: Option<Arc<OwnedFd>>,
+    /// The `--debug-dir` flags, as fnpmu sees them.
+    pub debug_dirs: Vec<PathBuf>,
+    /// Whether debuginfod servers may be asked.
+    pub download: bool,
+}
+
+/// A path, and whose it is.
+#[derive(PartialEq, Eq)]
+pub enum Place {
+    Target(PathBuf),
+    Own(PathBuf),
+}
+
+impl Place {
+    pub fn path(&self) -> &Path {
+        let (Place::Target(path) | Place::Own(path)) = self;
+        path
+    }
+
+    pub fn open(&self, search: &DebugSearch) -> io::Result<File> {
+        match self {
+            Place::Target(path) => open_regular(search.root.as_deref().map(AsFd::as_fd), path),
+            Place::Own(path) => open_regular(None, path),
+        }
+    }
+}
+
+pub fn build_id_path(dir: &Path, id: &str) -> PathBuf {
+    let (first, rest) = id.split_at(2);
+    dir.join(format!(".build-id/{first}/{rest}.debug"))
+}
+
+impl DebugSearch {
+    pub(super) fn by_build_id(&self, id: &str, debuginfod: &Debuginfod) -> Vec<Place> {
+        let given = self.debug_dirs.iter();
+        (given.map(|dir| Place::Own(build_id_path(dir, id))))
+            .chain([Place::Target(build_id_path(SYSTEM_DIR.as_ref(), id))])
+            .chain(debuginfod.cache_path(id).map(Place::Own))
+            .collect()
+    }
+
+    /// `link` is the file name in `.gnu_debuglink`.
+    pub(super) fn by_name(&self, object: &Path, link: Option<&OsStr>) -> Vec<Place> {
+        let dir = object.parent().unwrap_or(Path::new(""));
+        // The object's directory, fit to be put below another.
+        let nested: PathBuf = (dir.components())
+            .filter(|part| matches!(part, Component::Normal(_)))
+            .collect();
+        let mut places = Vec::new();
+        for given in &self.debug_dirs {
+            let own_name = object.file_name().map(|name| given.join(name));
+            let paths = [
+                link.map(|link| given.join(link)),
+                link.map(|link| given.join(&nested).join(link)),
+                own_name.as_ref().map(|p| p.with_added_extension("debug")),
+                own_name,
+            ];
+            places.extend(paths.into_iter().flatten().map(Place::Own));
+        }
+        if let Some(link) = link {
+            let dirs = [
+                dir.to_owned(),
+                dir.join(".debug"),
+                Path::new(SYSTEM_DIR).join(&nested),
+            ];
+            places.extend(dirs.map(|dir| Place::Target(dir.join(link))));
+        }
+        places
+    }
+}

@@ -1,0 +1,159 @@
+//! Finds a Go program's version, its function table and the code that the table describes.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use memchr::memmem;
+
+use super::pclntab::{HEADER_BYTES, Table};
+use crate::binary::elf::relocations::{self, Relocation, RelocationTarget};
+use crate::binary::elf::{Elf, Segment};
+use crate::binary::{LinkAddress, limits};
+
+const BUILD_INFO_MAGIC: &[u8] = b"\xff Go buildinf:";
+
+/// Words of the runtime's `moduledata`, which has had them in these places since Go 1.16.
+const MODULE_NAMES: u64 = 1;
+const MODULE_FUNCTIONS: u64 = 13;
+const MODULE_FUNCTIONS_LEN: u64 = 14;
+const MODULE_MIN_PC: u64 = 20;
+const MODULE_MAX_PC: u64 = 21;
+
+/// The most places that are tried for one structure.
+const MAX_CANDIDATES: usize = 64;
+
+pub struct Layout<'a> {
+    image: &'a Elf,
+    build_info: Option<LinkAddress>,
+    relocations: OnceCell<Vec<Relocation>>,
+}
+
+impl Layout<'_> {
+    /// `None` if the file holds no Go.
+    pub fn of(image: &Elf) -> Option<Layout<'_>> {
+        let build_info = match image.section(".go.buildinfo") {
+            Some(section) => Some(LinkAddress(section.address)),
+            None if image.section(".text").is_some() => None,
+            None => search(image, |load| load.writable, BUILD_INFO_MAGIC).next(),
+        };
+        let marks = [".gopclntab", ".data.rel.ro.gopclntab", ".note.go.buildid"];
+        let marked = marks.iter().any(|name| image.section(name).is_some());
+        (marked || build_info.is_some()).then(|| Layout {
+            image,
+            build_info,
+            relocations: OnceCell::new(),
+        })
+    }
+
+    pub fn minor_version(&self) -> Option<u32> {
+        let start = self.build_info?;
+        let info = self.read_up_to(start, 96)?;
+        // From Go 1.18 the text follows the header. Before, the header points to a Go string.
+        let text = match info.get(15)? & 2 {
+            0 => {
+                let string = self.pointer(start, 2)?;
+                self.read_up_to(self.pointer(string, 0)?, self.pointer(string, 1)?.0.min(64))?
+            }
+            _ => info
+                .get(33..)?
+                .iter()
+                .take(info[32].into())
+                .copied()
+                .collect(),
+        };
+        let minor = &text[memmem::find(&text, b"go1.")? + 4..];
+        let digits = minor.iter().take_while(|b| b.is_ascii_digit()).count();
+        str::from_utf8(&minor[..digits]).ok()?.parse().ok()
+    }
+
+    /// The table's bytes, and the addresses from its first function to the end of its last.
+    ///
+    /// The table's own text start is absent from Go 1.26 and unrelocated in some PIEs, and `.text`
+    /// begins with C in a cgo program. So the addresses come from `moduledata`, as they do for the
+    /// runtime.
+    pub fn function_table(&self) -> Result<(Vec<u8>, Range<LinkAddress>), &'static str> {
+        let sections = [".gopclntab", ".data.rel.ro.gopclntab"].into_iter();
+        let named =
+            sections.filter_map(|name| Some(LinkAddress(self.image.section(name)?.address)));
+        // An external linker may merge the table into another section. This is the part of its
+        // magic number and padding that all versions share.
+        let found = search(self.image, |_| true, b"\xff\xff\xff\0\0");
+        let found = found.map(|at| LinkAddress(at.0.wrapping_sub(1)));
+        let mut problem = "its Go function table is missing, or older than Go 1.16";
+        let headers = named.chain(found).filter_map(|address| {
+            let header = self.image.read(address, HEADER_BYTES).ok()?;
+            Some((address, Table::parse(&header).ok()?.names_offset()))
+        });
+        for (address, names_offset) in headers.take(4) {
+            problem = "nothing confirms where its Go code starts";
+            if let Some(found) = self.confirm(address, names_offset) {
+                return Ok(found);
+            }
+        }
+        Err(problem)
+    }
+
+    /// Looks for the `moduledata` that points to both the table's header and its names.
+    fn confirm(&self, table: LinkAddress, names: u64) -> Option<(Vec<u8>, Range<LinkAddress>)> {
+        let relocated = (self.relocations().iter())
+            .filter(|slot| slot.target == RelocationTarget::Relative(table))
+            .map(|slot| slot.address);
+        let pointer = table.0.to_le_bytes();
+        let module = (relocated.chain(search(self.image, |load| load.writable, &pointer)))
+            .take(MAX_CANDIDATES)
+            .find(|&module| {
+                self.pointer(module, MODULE_NAMES).map(|at| at.0) == table.0.checked_add(names)
+            })?;
+        let word = |index| self.pointer(module, index);
+        let end = (word(MODULE_FUNCTIONS)?.0).checked_add(word(MODULE_FUNCTIONS_LEN)?.0)?;
+        let text = word(MODULE_MIN_PC)?..word(MODULE_MAX_PC)?;
+        let length = text.end.0.checked_sub(text.start.0)?;
+        if !self.image.is_code(text.start) || length > self.image.bytes_from(text.start) {
+            return None;
+        }
+        Some((self.read_up_to(table, end.checked_sub(table.0)?)?, text))
+    }
+
+    fn relocations(&self) -> &[Relocation] {
+        (self.relocations).get_or_init(|| relocations::read(self.image).unwrap_or_default())
+    }
+
+    /// Word `index` of the structure at `start`, as the loader would leave it with no bias.
+    fn pointer(&self, start: LinkAddress, index: u64) -> Option<LinkAddress> {
+        let address = LinkAddress(start.0.checked_add(8 * index)?);
+        let slots = self.relocations();
+        if let Ok(at) = slots.binary_search_by_key(&address, |slot| slot.address)
+            && let RelocationTarget::Relative(target) = slots[at].target
+        {
+            return Some(target);
+        }
+        let bytes = self.image.read(address, 8).ok()?;
+        Some(LinkAddress(u64::from_le_bytes(bytes.try_into().ok()?)))
+    }
+
+    fn read_up_to(&self, address: LinkAddress, size: u64) -> Option<Vec<u8>> {
+        let size = size.min(self.image.bytes_from(address));
+        self.image.read(address, size).ok()
+    }
+}
+
+/// Where `needle` occurs in the chosen segments, of which only a piece is in memory at a time.
+fn search<'a>(
+    image: &'a Elf,
+    choose: fn(&Segment) -> bool,
+    needle: &'a [u8],
+) -> impl Iterator<Item = LinkAddress> + 'a {
+    const STEP: u64 = 1 << 20;
+    let starts = (image.loads().filter(move |load| choose(load)))
+        .flat_map(|load| (load.address..load.address + load.size).step_by(STEP as usize));
+    let pieces = starts.take((limits::TABLE_BYTES / STEP) as usize);
+    let found = pieces.flat_map(move |start| {
+        let size = (image.bytes_from(LinkAddress(start))).min(STEP + needle.len() as u64 - 1);
+        let piece = image.read(LinkAddress(start), size).unwrap_or_default();
+        let found = memmem::find_iter(&piece, needle);
+        found
+            .map(|at| LinkAddress(start + at as u64))
+            .collect::<Vec<_>>()
+    });
+    found.take(1 << 20)
+}

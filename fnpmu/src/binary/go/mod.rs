@@ -1,0 +1,153 @@
+//! Go programs, which carry a table of their functions even when they are stripped.
+
+mod layout;
+pub mod pclntab;
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use self::layout::Layout;
+use self::pclntab::{Function, Table};
+use super::LinkAddress;
+use super::elf::Elf;
+use super::symbols::{Reach, Symbol, SymbolKind, SymbolTable, Text};
+
+/// Present for any file that holds Go code.
+#[derive(Debug)]
+pub struct GoInfo {
+    minor_version: Option<u32>,
+    /// Or why the function table cannot be used, as a clause about the file.
+    code: Result<Code, &'static str>,
+}
+
+#[derive(Debug)]
+struct Code {
+    text: Range<LinkAddress>,
+    /// Sorted by entry.
+    origins: Vec<Origin>,
+    files: Vec<String>,
+    forwarders: HashSet<LinkAddress>,
+}
+
+/// Where a function was written.
+#[derive(Debug)]
+struct Origin {
+    entry: LinkAddress,
+    file: usize,
+    line: u32,
+}
+
+impl GoInfo {
+    /// Also replaces the names of Go functions in `symbols` with those from the function table,
+    /// so that a label is the same whether or not the program is stripped.
+    pub(super) fn read(image: &Elf, symbols: &mut SymbolTable) -> Option<GoInfo> {
+        let layout = Layout::of(image)?;
+        let code = layout.function_table().and_then(|(bytes, text)| {
+            let functions = Table::parse(&bytes)?.functions(text.clone())?;
+            add_symbols(symbols, &functions)?;
+            Ok(Code::new(text, &functions))
+        });
+        Some(GoInfo {
+            minor_version: layout.minor_version(),
+            code,
+        })
+    }
+
+    /// 22 for Go 1.22.
+    pub fn minor_version(&self) -> Option<u32> {
+        self.minor_version
+    }
+
+    /// Whether this is Go code rather than C that cgo linked in. True when that is unknown,
+    /// because Go code is the more fragile.
+    pub fn contains(&self, address: LinkAddress) -> bool {
+        self.code.is_err() || self.names(address)
+    }
+
+    /// Whether the function here was written in assembly. True when that is unknown.
+    pub fn is_assembly(&self, address: LinkAddress) -> bool {
+        self.code.as_ref().map_or(true, |code| {
+            (code.origin(address)).is_some_and(|origin| code.files[origin.file].ends_with(".s"))
+        })
+    }
+
+    /// Whether the name of this address comes from the function table.
+    pub(super) fn names(&self, address: LinkAddress) -> bool {
+        (self.code.as_ref()).is_ok_and(|code| code.origin(address).is_some())
+    }
+
+    /// Whether the function here only passes its arguments on to another of the same name.
+    pub(super) fn forwards(&self, address: LinkAddress) -> bool {
+        (self.code.as_ref()).is_ok_and(|code| code.forwarders.contains(&address))
+    }
+
+    pub(super) fn problem(&self) -> Option<&'static str> {
+        self.code.as_ref().err().copied()
+    }
+
+    /// `file:line`, if a function starts here.
+    pub(super) fn location_of_entry(&self, address: LinkAddress) -> Option<String> {
+        let code = self.code.as_ref().ok()?;
+        let origin = code.origin(address).filter(|o| o.entry == address)?;
+        Some(format!("{}:{}", code.files[origin.file], origin.line))
+    }
+}
+
+impl Code {
+    fn new(text: Range<LinkAddress>, functions: &[Function<'_>]) -> Code {
+        let (mut files, mut known) = (Vec::new(), HashMap::new());
+        let origins = functions.iter().map(|function| Origin {
+            entry: function.entry,
+            line: function.line,
+            file: *known.entry(function.file).or_insert_with(|| {
+                files.push(String::from_utf8_lossy(function.file).into_owned());
+                files.len() - 1
+            }),
+        });
+        Code {
+            text,
+            origins: origins.collect(),
+            files,
+            forwarders: forwarders(functions),
+        }
+    }
+
+    /// Go's own linker lists the C functions that it links too, with no file.
+    fn origin(&self, address: LinkAddress) -> Option<&Origin> {
+        let after = self.origins.partition_point(|o| o.entry <= address);
+        (self.origins[..after].last())
+            .filter(|origin| self.text.contains(&address) && !self.files[origin.file].is_empty())
+    }
+}
+
+/// The stubs that adapt a function's calling convention or supply its type arguments. Counting
+/// them as well as the function would count one call twice.
+fn forwarders(functions: &[Function<'_>]) -> HashSet<LinkAddress> {
+    let (stubs, written): (Vec<_>, Vec<_>) = functions.iter().partition(|f| f.is_generated());
+    let written: HashSet<_> = written.iter().map(|f| f.name_without_types()).collect();
+    (stubs.iter())
+        .filter(|stub| written.contains(&stub.name_without_types()))
+        .map(|stub| stub.entry)
+        .collect()
+}
+
+fn add_symbols(symbols: &mut SymbolTable, functions: &[Function<'_>]) -> Result<(), &'static str> {
+    let mut added = Vec::with_capacity(functions.len());
+    for function in functions.iter().filter(|f| !f.name.is_empty()) {
+        let name = symbols.store(function.name);
+        added.push(Symbol {
+            address: function.entry,
+            size: function.size,
+            kind: SymbolKind::Function,
+            name: name.or(Err("its Go function names are too long"))?,
+            version: Text::default(),
+            reach: Reach::Global,
+        });
+    }
+    symbols.code.retain(|symbol| {
+        let at = functions.binary_search_by_key(&symbol.address, |function| function.entry);
+        symbol.reach <= Reach::Superseded || !at.is_ok_and(|at| !functions[at].file.is_empty())
+    });
+    symbols.code.append(&mut added);
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! Which functions of an object a pattern selects, and what they are called.
+
+use super::demangle::Demangler;
+use super::glob::Glob;
+use super::pattern::{Pattern, Wanted};
+use super::selector::{RawName, Selector};
+use super::suffix::Role;
+use crate::binary::{LinkAddress, Object, Symbol, SymbolKind};
+
+/// One address to probe. Matches with the same label are one function to the user.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Match {
+    pub label: String,
+    pub address: LinkAddress,
+    /// 0 if unknown. Nothing has then shown that an instruction starts at the address.
+    pub size: u64,
+    pub kind: MatchKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MatchKind {
+    Function,
+    /// `f.part.N`: entered from `f`, it is no second call.
+    Part,
+    /// The address is the resolver's, which must not be probed in the function's place.
+    Ifunc,
+}
+
+impl Pattern {
+    /// One match for each distinct address, in order. It does not ask [`Pattern::applies_to`].
+    pub fn find(&self, object: &Object) -> Vec<Match> {
+        match &self.wanted {
+            Wanted::Address(address) => at_address(object, *address).into_iter().collect(),
+            Wanted::Name {
+                selector, version, ..
+            } => by_name(object, selector, version.as_ref()),
+        }
+    }
+}
+
+impl Object {
+    pub(super) fn name_of(&self, symbol: &Symbol) -> RawName<'_> {
+        let raw = self.raw_name(symbol);
+        match self.go().is_some_and(|go| go.names(symbol.address)) {
+            true => RawName::Go(raw),
+            false => RawName::Other(raw),
+        }
+    }
+
+    /// The symbol's name as a user reads it: demangled, and without clone suffixes.
+    pub fn display_name(&self, symbol: &Symbol) -> String {
+        let (base, _) = self.name_of(symbol).split();
+        (Demangler::new().demangle(base)).unwrap_or_else(|| base.to_owned())
+    }
+}
+
+fn by_name(object: &Object, selector: &Selector, version: Option<&Glob>) -> Vec<Match> {
+    let mut demangler = Demangler::new();
+    let (mut exact, mut loose) = (Vec::new(), Vec::new());
+    for aliases in object.symbols().chunk_by(|a, b| a.address == b.address) {
+        if (object.go()).is_some_and(|go| go.forwards(aliases[0].address)) {
+            continue;
+        }
+        // A resolver often has a plain name too, which a glob must not prefer.
+        let of_kind = |kind| aliases.iter().filter(move |alias| alias.kind == kind);
+        let selected = (of_kind(SymbolKind::Ifunc).chain(of_kind(SymbolKind::Function)))
+            .filter(|alias| {
+                let own = object.table.text(alias.version);
+                version.is_none_or(|version| !own.is_empty() && version.matches(own))
+            })
+            .find_map(|alias| {
+                Some((
+                    alias,
+                    selector.select(object.name_of(alias), &mut demangler)?,
+                ))
+            });
+        let Some((symbol, hit)) = selected else {
+            continue;
+        };
+        let label = match version {
+            Some(_) => format!("{}@{}", hit.label, object.table.text(symbol.version)),
+            None => hit.label,
+        };
+        let list = if hit.loose { &mut loose } else { &mut exact };
+        list.push(matched(symbol, label, hit.role));
+    }
+    if exact.is_empty() { loose } else { exact }
+}
+
+/// An address inside a known function is refused: a probe there would not see calls.
+fn at_address(object: &Object, address: LinkAddress) -> Option<Match> {
+    let Some(symbol) = object.symbol_at(address) else {
+        return object.image.is_code(address).then(|| Match {
+            label: address.to_string(),
+            address,
+            size: 0,
+            kind: MatchKind::Function,
+        });
+    };
+    let (_, role) = object.name_of(symbol).split();
+    (symbol.address == address && role != Role::NoEntry)
+        .then(|| matched(symbol, object.display_name(symbol), role))
+}
+
+fn matched(symbol: &Symbol, label: String, role: Role) -> Match {
+    Match {
+        label,
+        address: symbol.address,
+        size: symbol.size,
+        kind: match (symbol.kind, role) {
+            (SymbolKind::Ifunc, _) => MatchKind::Ifunc,
+            (_, Role::Part) => MatchKind::Part,
+            _ => MatchKind::Function,
+        },
+    }
+}
+
+#[cfg(any(test, fuzzing))]
+impl Pattern {
+    /// The label of a function with this symbol, if the pattern selects it.
+    pub(in crate::binary) fn label_for(&self, raw: &str) -> Option<String> {
+        let Wanted::Name { selector, .. } = &self.wanted else {
+            return None;
+        };
+        Some(
+            selector
+                .select(RawName::Other(raw), &mut Demangler::new())?
+                .label,
+        )
+    }
+}

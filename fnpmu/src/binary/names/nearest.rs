@@ -1,0 +1,86 @@
+//! What a pattern that matched nothing may have meant.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::demangle::Demangler;
+use super::pattern::{Pattern, Wanted};
+use super::selector::RawName;
+use super::spelling::{self, Detail, reduce};
+use crate::binary::{Object, Symbol};
+use crate::suggest::nearest;
+
+/// Longer names are pasted rather than typed, and edit distance is quadratic in their length.
+const LONGEST_TYPED: usize = 256;
+const SHOWN: usize = 3;
+
+/// A few names that do exist, the likeliest first.
+pub fn nearest_names(pattern: &Pattern, objects: &[Arc<Object>]) -> Vec<String> {
+    let (searched, others): (Vec<&Object>, Vec<&Object>) =
+        (objects.iter().map(Arc::as_ref)).partition(|object| pattern.applies_to(object));
+    let (text, versioned) = match &pattern.wanted {
+        Wanted::Name { text, version, .. } => (text, version.is_some()),
+        Wanted::Address(address) => {
+            let around = |object: &&Object| Some(object.display_name(object.symbol_at(*address)?));
+            return searched.iter().filter_map(around).collect();
+        }
+    };
+    let elsewhere: BTreeSet<String> = (others.iter())
+        .flat_map(|object| {
+            let found = pattern.find(object).into_iter().take(SHOWN);
+            found.map(|found| format!("{}:{}", object.label(), found.label))
+        })
+        .collect();
+    if !elsewhere.is_empty() {
+        return elsewhere.into_iter().take(SHOWN).collect();
+    }
+
+    // The parentheses of a Go receiver are no parameter list.
+    let typed = match text.contains(".(") {
+        true => text.clone(),
+        false => reduce(text, Detail::NONE),
+    };
+    let mut demangler = Demangler::new();
+    let (mut same_name, mut qualified, mut all) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+    for object in searched {
+        for symbol in object.symbols() {
+            let name = short_name(object.name_of(symbol), &mut demangler);
+            let scope = name.strip_suffix(&typed);
+            if scope == Some("") {
+                same_name.insert(full_name(object, symbol, versioned));
+            } else if scope.is_some_and(|scope| scope.ends_with([':', '.', '/'])) {
+                qualified.insert((name.len(), name));
+            } else if name.len() <= LONGEST_TYPED {
+                all.push(name);
+            }
+        }
+    }
+    let similar = nearest(typed.trim_matches('*'), all.iter().map(String::as_str));
+    (same_name.into_iter().filter(|name| name != text))
+        .chain(qualified.into_iter().map(|(_, name)| name))
+        .chain(similar.into_iter().map(str::to_owned))
+        .take(SHOWN)
+        .collect()
+}
+
+/// The shortest spelling that selects the function.
+fn short_name(name: RawName<'_>, demangler: &mut Demangler) -> String {
+    let (base, _) = name.split();
+    match (name, demangler.demangle(base)) {
+        (RawName::Go(_), _) => spelling::without_type_arguments(base).into_owned(),
+        (_, Some(full)) => reduce(
+            &spelling::without_trait(&full).unwrap_or(full),
+            Detail::NONE,
+        ),
+        (_, None) => base.to_owned(),
+    }
+}
+
+/// For a name that was right but for its signature or version.
+fn full_name(object: &Object, symbol: &Symbol, versioned: bool) -> String {
+    let name = object.display_name(symbol);
+    match object.table.text(symbol.version) {
+        version if versioned && !version.is_empty() => format!("{name}@{version}"),
+        _ => name,
+    }
+}

@@ -1,0 +1,150 @@
+//! The `[OBJECT:]PATTERN` of the `--function` flag.
+
+use std::fmt;
+use std::path::Path;
+
+use super::glob::Glob;
+use super::selector::Selector;
+use crate::binary::{LinkAddress, Object, limits};
+use crate::error::Usage;
+
+/// Selects functions by name or address.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    typed: String,
+    object: Option<String>,
+    pub(super) wanted: Wanted,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Wanted {
+    Name {
+        text: String,
+        selector: Selector,
+        version: Option<Glob>,
+    },
+    Address(LinkAddress),
+}
+
+impl Pattern {
+    pub fn parse(typed: &str) -> Result<Pattern, Usage> {
+        if typed.len() > limits::NAME_BYTES {
+            return Err(Usage(format!(
+                "a function pattern of {} bytes exceeds the limit of {}; shorten it with `*`",
+                typed.len(),
+                limits::NAME_BYTES
+            )));
+        }
+        let (object, name) = match separator(typed) {
+            Some(at) => (Some(&typed[..at]), typed[at + 1..].trim()),
+            None => (None, typed.trim()),
+        };
+        let wanted = match object {
+            Some("") => Err("has nothing before its `:`; write a path or a library's name there"),
+            _ => Wanted::parse(name, object.is_some()),
+        };
+        Ok(Pattern {
+            typed: typed.to_owned(),
+            object: object.map(str::to_owned),
+            wanted: wanted.map_err(|problem| {
+                Usage(format!(
+                    "the function pattern `{}` {problem}",
+                    typed.escape_debug()
+                ))
+            })?,
+        })
+    }
+
+    /// OBJECT, when it is a path.
+    pub fn object_path(&self) -> Option<&Path> {
+        let object = self.object.as_deref()?;
+        object.contains('/').then(|| Path::new(object))
+    }
+
+    /// Whether OBJECT, if there is one, names this file.
+    pub fn applies_to(&self, object: &Object) -> bool {
+        let Some(name) = &self.object else {
+            return true;
+        };
+        if let Some(path) = self.object_path() {
+            // A file that was replaced while it runs still goes by its path.
+            return path == object.path()
+                || path.canonicalize().is_ok_and(|real| real == object.path())
+                || object.is_at(path);
+        }
+        let base_name = object.path().file_name().unwrap_or_default();
+        is_short_for(name, object.label()) || is_short_for(name, &base_name.to_string_lossy())
+    }
+}
+
+impl Wanted {
+    fn parse(name: &str, has_object: bool) -> Result<Wanted, &'static str> {
+        if let Some(digits) = name.strip_prefix("0x") {
+            return match u64::from_str_radix(digits, 16) {
+                Ok(address) if has_object => Ok(Wanted::Address(LinkAddress(address))),
+                Ok(_) => Err("needs the file that the address is in, as in `./server:0x1139`"),
+                Err(_) => Err("is not a hexadecimal address of 64 bits"),
+            };
+        }
+        let (name, version) = match name.split_once('@') {
+            Some((name, version)) => (name, Some(version.trim_start_matches('@'))),
+            None => (name, None),
+        };
+        if name.is_empty() {
+            return Err("names no function; write a name, or `*` for all");
+        }
+        if version == Some("") {
+            return Err("has no version after its `@`; leave the `@` out for all versions");
+        }
+        Ok(Wanted::Name {
+            text: name.to_owned(),
+            selector: Selector::new(name),
+            version: version.map(Glob::parse),
+        })
+    }
+}
+
+/// The last colon that cannot be part of a name, as those in `a::b`, `f[abi:cxx11]`,
+/// `{closure:x#0}` and Go's `type:.eq.T` are. Paths may then hold colons too.
+fn separator(typed: &str) -> Option<usize> {
+    let bytes = typed.as_bytes();
+    let mut depth = 0usize;
+    (0..bytes.len()).rev().find(|&at| {
+        match bytes[at] {
+            b']' | b'}' => depth += 1,
+            b'[' | b'{' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        (bytes[at], depth) == (b':', 0)
+            && !bytes[..at].ends_with(b":")
+            && !matches!(bytes.get(at + 1), Some(b':' | b'.'))
+    })
+}
+
+/// `libc`, `libc.so` and `c` are short for `libc.so.6` and `libc-2.31.so`, not for `libcap.so.2`.
+fn is_short_for(short: &str, file: &str) -> bool {
+    let Some((stem, _)) = file.split_once(".so") else {
+        return short == file;
+    };
+    let is_version = |rest: &str| {
+        (rest.strip_prefix(['-', '.'])).is_some_and(|v| v.starts_with(|c: char| c.is_ascii_digit()))
+    };
+    let fits = |name: &str| {
+        (name.strip_prefix(short)).is_some_and(|rest| rest.is_empty() || is_version(rest))
+    };
+    fits(file) || fits(stem) || stem.strip_prefix("lib").is_some_and(fits)
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Pattern) -> bool {
+        self.typed == other.typed
+    }
+}
+
+impl Eq for Pattern {}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.typed)
+    }
+}

@@ -1,0 +1,129 @@
+//! Decides whether one symbol's name is what a pattern asks for.
+
+use memchr::memmem::Finder;
+
+use super::demangle::{Demangler, is_mangled};
+use super::glob::Glob;
+use super::spelling::{self, Detail, reduce};
+use super::suffix::{self, Role};
+
+/// The name part of a pattern, prepared for every spelling that a symbol can have.
+#[derive(Clone, Debug)]
+pub struct Selector {
+    /// For names that are not demangled.
+    verbatim: Glob,
+    /// For demangled names, once they are reduced to `detail`.
+    reduced: Glob,
+    detail: Detail,
+    /// The pattern is itself a mangled name.
+    mangled: bool,
+    /// The pattern may spell out a suffix such as `.isra.0`.
+    dotted: bool,
+    /// Words that a matching name holds even while it is mangled. Most names lack one, which
+    /// saves demangling them.
+    words: Vec<Finder<'static>>,
+}
+
+/// A name that the pattern selects.
+pub struct Hit {
+    pub label: String,
+    pub role: Role,
+    /// It matches only without its `const` or the like, so it yields to a name that has none.
+    pub loose: bool,
+}
+
+/// A symbol's name and the rules that it follows.
+#[derive(Clone, Copy)]
+pub enum RawName<'a> {
+    /// Dots separate packages, types and closures here, so `pkg.cold` is a function.
+    Go(&'a str),
+    Other(&'a str),
+}
+
+impl<'a> RawName<'a> {
+    /// The name without clone suffixes, and its role.
+    pub fn split(self) -> (&'a str, Role) {
+        match self {
+            RawName::Go(raw) => (raw, Role::Whole),
+            RawName::Other(raw) => suffix::split(raw),
+        }
+    }
+}
+
+/// Text that demanglers print and mangled names abbreviate.
+const ABBREVIATED: &str = "std allocator basic_string basic_istream basic_ostream basic_iostream \
+    char_traits operator new delete co_await unsigned signed char8_t char16_t char32_t wchar_t \
+    short long __int128 __float128 _Float _BitInt bfloat16_t decimal half double bool void auto \
+    const volatile restrict complex imaginary __vector noexcept decltype nullptr_t sizeof \
+    alignof typeid throw this parm true false static_cast dynamic_cast const_cast \
+    reinterpret_cast anonymous namespace lambda unnamed type default arg string literal abi \
+    clone deleting non-virtual override thunk offset covariant return transaction TLS init \
+    initialization wrapper function for closure shim vtable dyn mut unsafe extern str usize \
+    isize u128 i128 u16 u32 u64 i16 i32 i64 f16 f32 f64 f128 ull";
+
+impl Selector {
+    pub fn new(name: &str) -> Selector {
+        let usual = spelling::with_trailing_const(name.strip_prefix("::").unwrap_or(name));
+        let usual = spelling::without_inherent_brackets(&usual);
+        let words = (name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'))
+            .filter(|word| word.len() >= 3 && !word.starts_with(|c: char| c.is_ascii_digit()))
+            .filter(|word| !ABBREVIATED.contains(word));
+        Selector {
+            verbatim: Glob::parse(name),
+            reduced: Glob::parse(&reduce(&usual, Detail::ALL)),
+            detail: Detail::of(&usual),
+            mangled: is_mangled(name),
+            dotted: name.contains('.'),
+            words: words.take(4).map(|w| Finder::new(w).into_owned()).collect(),
+        }
+    }
+
+    pub fn select(&self, name: RawName<'_>, demangler: &mut Demangler) -> Option<Hit> {
+        let (RawName::Go(raw) | RawName::Other(raw)) = name;
+        if !(self.words.iter()).all(|word| word.find(raw.as_bytes()).is_some()) {
+            return None;
+        }
+        let (base, role) = name.split();
+        if role == Role::NoEntry {
+            return None;
+        }
+        let hit = |label, loose| Some(Hit { label, role, loose });
+        let demangled = demangler.demangle(base);
+        // `*find*` must not select `_Z1f6finder`, which is `f(finder)`.
+        if demangled.is_none() || self.mangled {
+            let generic = matches!(name, RawName::Go(_)) && raw.contains('[');
+            if self.verbatim.matches(base)
+                || (generic && (self.verbatim).matches(&spelling::without_type_arguments(raw)))
+            {
+                return hit(demangled.unwrap_or_else(|| base.to_owned()), false);
+            }
+            if self.dotted && self.verbatim.matches(raw) {
+                let label = [demangled.as_deref().unwrap_or(base), &raw[base.len()..]].concat();
+                return hit(label, false);
+            }
+        }
+        let label = demangled?;
+        if self.matches_demangled(&label) {
+            return hit(label, false);
+        }
+        let unqualified = &label[..=label.rfind(')').filter(|_| self.detail.parameters)?];
+        if self.matches_demangled(unqualified) {
+            hit(label, true)
+        } else {
+            None
+        }
+    }
+
+    /// For a C++ or Rust name as it is written in source.
+    pub fn matches_demangled(&self, name: &str) -> bool {
+        if let Some(method) = spelling::without_trait(name) {
+            return self.reduced.matches(&reduce(name, Detail::ALL))
+                || self.reduced.matches(&reduce(&method, self.detail));
+        }
+        let reduced = reduce(name, self.detail);
+        self.reduced.matches(&reduced)
+            || (self.detail.templates
+                && spelling::without_last_arguments(&reduced)
+                    .is_some_and(|shorter| self.reduced.matches(shorter)))
+    }
+}

@@ -1,0 +1,220 @@
+//! Shorter spellings of a C++, Rust or Go name, so that a user can leave details out.
+
+use std::borrow::Cow;
+
+/// Set after a deleting destructor, which calls the plain one and would else share its label.
+pub const DELETING: &str = " [deleting]";
+
+/// Which parts of a demangled name are kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Detail {
+    pub templates: bool,
+    pub parameters: bool,
+}
+
+impl Detail {
+    pub const NONE: Detail = Detail {
+        templates: false,
+        parameters: false,
+    };
+    pub const ALL: Detail = Detail {
+        templates: true,
+        parameters: true,
+    };
+
+    /// The parts that `name` spells out.
+    pub fn of(name: &str) -> Detail {
+        let all = reduce(name, Detail::ALL);
+        let changes = |templates, parameters| {
+            all != reduce(
+                name,
+                Detail {
+                    templates,
+                    parameters,
+                },
+            )
+        };
+        Detail {
+            templates: changes(false, true),
+            parameters: changes(true, false),
+        }
+    }
+}
+
+pub fn is_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+/// `name` with only the wanted details, and without spaces, ABI tags or anonymous namespaces.
+pub fn reduce(name: &str, keep: Detail) -> String {
+    let mut out = String::with_capacity(name.len());
+    // Angle brackets are not counted inside parentheses, where they can be comparisons.
+    let (mut angles, mut parens) = (0usize, 0usize);
+    let mut rest = name;
+    while let Some(c) = rest.chars().next() {
+        if let Some(after) = skip_decoration(rest) {
+            rest = after;
+            continue;
+        }
+        let token;
+        (token, rest) = rest.split_at(token_len(rest, c));
+        match token {
+            "(" => parens += 1,
+            "<" if parens == 0 => {
+                if angles == 0 && !keep.templates && out.ends_with("::") {
+                    out.truncate(out.len() - 2);
+                }
+                angles += 1;
+            }
+            _ => {}
+        }
+        let shown = match (angles, parens) {
+            (0, 0) => true,
+            (0, _) => keep.parameters,
+            _ => keep.templates,
+        };
+        if shown {
+            out.extend(token.split(' '));
+        }
+        match token {
+            ")" => {
+                parens = parens.saturating_sub(1);
+                if !shown {
+                    rest = skip_qualifiers(rest);
+                }
+            }
+            ">" if parens == 0 => angles = angles.saturating_sub(1),
+            _ => {}
+        }
+    }
+    out
+}
+
+fn skip_decoration(text: &str) -> Option<&str> {
+    match text.strip_prefix("[abi:") {
+        Some(tag) => Some(tag.split_once(']').map_or("", |(_, after)| after)),
+        None => text.strip_prefix("(anonymous namespace)::"),
+    }
+}
+
+fn skip_qualifiers(mut text: &str) -> &str {
+    for qualifier in [" const", " volatile", " &&", " &", DELETING] {
+        text = text.strip_prefix(qualifier).unwrap_or(text);
+    }
+    text
+}
+
+/// A word, an arrow, an operator whose name holds brackets, or else one character.
+fn token_len(text: &str, first: char) -> usize {
+    if !is_word(first) {
+        return if text.starts_with("->") {
+            2
+        } else {
+            first.len_utf8()
+        };
+    }
+    let word = text.find(|c| !is_word(c)).unwrap_or(text.len());
+    if &text[..word] != "operator" {
+        return word;
+    }
+    let symbol = text[word..].trim_start_matches(' ');
+    let bracketed = ["()", "<=>", "<<", ">>", "<", ">"].iter();
+    (bracketed
+        .filter_map(|name| symbol.strip_prefix(name))
+        .next())
+    .map_or(word, |after| text.len() - after.len())
+}
+
+/// `Box<int>::map` for `Box<int>::map<char>`: a reduced name less the function's own arguments.
+pub fn without_last_arguments(reduced: &str) -> Option<&str> {
+    let mut depth = 0usize;
+    reduced.ends_with('>').then_some(())?;
+    for (at, byte) in reduced.bytes().enumerate().rev() {
+        match byte {
+            b'>' => depth += 1,
+            b'<' if depth == 1 => return Some(reduced[..at].trim_end_matches("::")),
+            b'<' => depth -= 1,
+            _ => {}
+        }
+    }
+    None
+}
+
+/// Rewrites `const T&` in a parameter list as `T const&`, which is how demanglers print it.
+pub fn with_trailing_const(name: &str) -> String {
+    let mut out = String::with_capacity(name.len());
+    let (mut depth, mut owed) = (0usize, Vec::new());
+    let mut rest = name;
+    while let Some(c) = rest.chars().next() {
+        if let Some(after) = rest.strip_prefix("const ")
+            && out.trim_end().ends_with(['(', ',', '<'])
+        {
+            owed.push(depth);
+            rest = after;
+            continue;
+        }
+        if "*&,)>".contains(c) && owed.pop_if(|at| *at == depth).is_some() {
+            out.push_str(" const");
+        }
+        match c {
+            '(' | '<' => depth += 1,
+            ')' | '>' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        out.push(c);
+        rest = &rest[c.len_utf8()..];
+    }
+    out
+}
+
+/// A Rust path that starts `<Type as Trait>` or `<Type>`, taken apart.
+struct QualifiedPath<'a> {
+    self_type: &'a str,
+    has_trait: bool,
+    rest: &'a str,
+}
+
+fn qualified_path(name: &str) -> Option<QualifiedPath<'_>> {
+    let inner = name.strip_prefix('<')?;
+    let (mut depth, mut trait_at) = (0usize, None);
+    for (at, c) in inner.char_indices() {
+        match c {
+            '<' => depth += 1,
+            '>' if inner[..at].ends_with('-') => {}
+            '>' if depth > 0 => depth -= 1,
+            '>' => {
+                return Some(QualifiedPath {
+                    self_type: &inner[..trait_at.unwrap_or(at)],
+                    has_trait: trait_at.is_some(),
+                    rest: &inner[at + 1..],
+                });
+            }
+            ' ' if depth == 0 && inner[at..].starts_with(" as ") => trait_at = Some(at),
+            _ => {}
+        }
+    }
+    None
+}
+
+/// `Type::method` for `<Type>::method`, so that both Rust manglings give one label.
+pub fn without_inherent_brackets(name: &str) -> Cow<'_, str> {
+    match qualified_path(name) {
+        Some(path) if !path.has_trait && path.self_type.starts_with(is_word) => {
+            [path.self_type, path.rest].concat().into()
+        }
+        _ => name.into(),
+    }
+}
+
+/// `Type::method` for `<Type as Trait>::method`.
+pub fn without_trait(name: &str) -> Option<String> {
+    qualified_path(name).map(|path| [path.self_type, path.rest].concat())
+}
+
+/// `pkg.(*List).Push` for Go's `pkg.(*List[go.shape.int]).Push`.
+pub fn without_type_arguments(name: &str) -> Cow<'_, str> {
+    match (name.split_once('['), name.rsplit_once(']')) {
+        (Some((before, _)), Some((_, after))) => [before, after].concat().into(),
+        _ => name.into(),
+    }
+}

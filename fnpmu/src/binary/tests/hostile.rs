@@ -1,0 +1,193 @@
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use super::*;
+use crate::binary::exercise;
+
+#[test]
+fn an_unusable_file_says_what_it_is() {
+    let workshop = Workshop::new(&format!(
+        r"{SHAPES} -g -o good; cc -c $SRC/twin.c -o unlinked; objcopy --only-keep-debug good debug
+          printf '#!/bin/sh\033[2J\n' > script; : > empty; head -c 5000 good > cut; mkfifo fifo
+          (printf '\177ELF\001'; tail -c +6 good) > narrow; cp good huge; truncate -s 17G huge"
+    ));
+    for (name, kind, words) in [
+        ("script", "not_elf", r"a script run by `/bin/sh\x1b[2J`"),
+        ("empty", "not_elf", "is empty"),
+        ("narrow", "unsupported_file", "32-bit"),
+        ("unlinked", "unsupported_file", "not been linked"),
+        ("debug", "unsupported_file", "--debug-dir"),
+        ("cut", "truncated", "is truncated"),
+        ("huge", "too_large", "limit of 16 GiB"),
+        ("fifo", "unreadable", "FIFO"),
+        (".", "unreadable", "directory"),
+        ("absent", "unreadable", "No such file"),
+    ] {
+        let error = Object::open_path(&workshop.path(name)).unwrap_err();
+        assert_eq!(error.kind(), kind, "{error}");
+        assert!(error.to_string().contains(words), "{error}");
+    }
+}
+
+#[test]
+fn a_deleted_file_stays_readable_and_a_rewritten_one_does_not() {
+    let workshop = Workshop::new(&format!(
+        "{SHAPES} -g -o a; cp a b; cp a c; touch -d @1 a b c"
+    ));
+    let [deleted, cut, rewritten] = ["a", "b", "c"].map(|name| workshop.open(name));
+    workshop.run("cat a > c; rm a; truncate -s 100 b");
+    let address = only(&deleted, "local").address;
+    assert!(deleted.read(address, 4).is_ok());
+    for object in [cut, rewritten] {
+        assert!(
+            object
+                .read(address, 4)
+                .unwrap_err()
+                .to_string()
+                .contains("changed")
+        );
+        let inlined = object.inlined_sites(&Pattern::parse("*").unwrap());
+        assert_eq!(inlined.unwrap_err().kind(), "changed");
+    }
+}
+
+/// Feeds `parse` damaged copies of `seed`. Some must pass and some fail, or they reached nothing.
+fn mutate(seed: &[u8], cases: u32, values: &'static [&[u8]], parse: fn(&[u8]) -> bool) {
+    assert!(parse(seed));
+    // Runs of zeros are mostly padding.
+    let places: Vec<usize> = (0..seed.len())
+        .filter(|&at| {
+            seed[at.saturating_sub(7)..=at]
+                .iter()
+                .any(|&byte| byte != 0)
+        })
+        .collect();
+    let value = prop_oneof![
+        any::<u8>().prop_map(|byte| vec![byte]),
+        proptest::sample::select(values).prop_map(<[u8]>::to_vec)
+    ];
+    let edits = proptest::collection::vec((any::<Index>(), value), 1..6);
+    let cut = proptest::option::weighted(0.1, any::<Index>());
+    let mut runner = TestRunner::new(Config {
+        cases,
+        rng_seed: RngSeed::Fixed(5),
+        failure_persistence: None,
+        ..Config::default()
+    });
+    let accepted = std::cell::Cell::new(0);
+    let result = runner.run(&(edits, cut), |(edits, cut)| {
+        let mut bytes = seed.to_vec();
+        for (at, value) in edits {
+            for (byte, new) in bytes[*at.get(&places)..].iter_mut().zip(value) {
+                *byte = new;
+            }
+        }
+        bytes.truncate(cut.map_or(seed.len(), |cut| cut.index(seed.len())));
+        accepted.set(accepted.get() + u32::from(parse(&bytes)));
+        Ok(())
+    });
+    result.unwrap();
+    assert!(
+        (cases / 20..cases).contains(&accepted.get()),
+        "{accepted:?}"
+    );
+}
+
+const EXTREMES: &[&[u8]] = &[
+    &[0; 8],
+    &[0xff; 8],
+    &[0xff; 4],
+    &[0xff, 0xff, 0xff, 0x7f],
+    &[0x80],
+];
+
+#[test]
+fn mutated_elf_files_never_panic() {
+    let workshop = Workshop::new(&format!(
+        "{SHAPES} -g -rdynamic -Wl,-z,pack-relative-relocs -o program"
+    ));
+    let mut bytes = workshop.read("program");
+    mutate(&bytes, 1000, EXTREMES, exercise::elf);
+    bytes[0x28..0x30].fill(0);
+    mutate(&bytes, 500, EXTREMES, exercise::elf);
+}
+
+/// A table of two functions of 16 bytes, after the length of their code.
+fn go_table(magic: u8) -> Vec<u8> {
+    let (entry_bytes, header) = if magic == 0xfa { (8, 64) } else { (4, 72) };
+    let mut bytes = vec![32, 0, 0, 0, magic, 0xff, 0xff, 0xff, 0, 0, 1, 8];
+    let mut put = |size: usize, values: &[u64]| {
+        bytes.extend(
+            values
+                .iter()
+                .flat_map(|v| v.to_le_bytes().into_iter().take(size)),
+        );
+    };
+    put(8, &[2, 1, 0][..(header - 48) / 8]);
+    put(8, &[0, 4, 8, 12, 16].map(|offset| header as u64 + offset));
+    put(1, &b"f\0g\0\0\0\0\0a.s\0\0\x02\x0c\0".map(u64::from));
+    let records = 6 * entry_bytes as u64;
+    put(
+        entry_bytes,
+        &[0, records, 16, records + entry_bytes as u64 + 32, 32, 0],
+    );
+    for (entry, name) in [(0, 0), (16, 2)] {
+        put(entry_bytes, &[entry]);
+        put(4, &[name, 0, 0, 1, 1, 1, 0, 0]);
+    }
+    bytes
+}
+
+#[test]
+fn mutated_go_tables_never_panic() {
+    use crate::binary::{LinkAddress, go::pclntab::Table};
+    for magic in [0xfa, 0xf0, 0xf1] {
+        let bytes = go_table(magic);
+        let table = Table::parse(&bytes[4..]).unwrap();
+        let g = &table.functions(LinkAddress(64)..LinkAddress(96)).unwrap()[1];
+        assert_eq!(
+            (g.name, g.entry.0, g.size, g.file),
+            (&b"g"[..], 80, 12, &b"a.s"[..])
+        );
+        mutate(&bytes, 2000, EXTREMES, exercise::pclntab);
+    }
+}
+
+#[test]
+fn mutated_patterns_and_names_never_panic() {
+    const PIECES: &[&[u8]] = &[
+        b"*",
+        b"?",
+        b"\\",
+        b":",
+        b"::",
+        b"@",
+        b"<",
+        b">",
+        b"(",
+        b")",
+        b"[abi:",
+        b"operator",
+        b"const ",
+        b" as ",
+        b"\n",
+        b".cold",
+        b"\xc3\xa9",
+    ];
+    let names =
+        "_ZNK4shop3BoxIiEltERKS1_.isra.0\n_RNvXNtCs1_5paths5storeNtB2_5ShelfNtB2_5Weigh5weigh";
+    for pattern in [
+        "a:*::Box<*>::operator<(const *&)@V",
+        "<* as *>::*",
+        "./a:0x10",
+        "*",
+    ] {
+        mutate(
+            format!("{pattern}\n{names}").as_bytes(),
+            1500,
+            PIECES,
+            exercise::pattern,
+        );
+    }
+}
