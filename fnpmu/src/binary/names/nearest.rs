@@ -55,9 +55,12 @@ pub fn nearest_names(pattern: &Pattern, objects: &[Arc<Object>]) -> Vec<String> 
             }
         }
     }
+    same_name.remove(text);
+    if !same_name.is_empty() {
+        return same_name.into_iter().take(SHOWN).collect();
+    }
     let similar = nearest(typed.trim_matches('*'), all.iter().map(String::as_str));
-    (same_name.into_iter().filter(|name| name != text))
-        .chain(qualified.into_iter().map(|(_, name)| name))
+    (qualified.into_iter().map(|(_, name)| name))
         .chain(similar.into_iter().map(str::to_owned))
         .take(SHOWN)
         .collect()

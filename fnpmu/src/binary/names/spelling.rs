@@ -5,6 +5,9 @@ use std::borrow::Cow;
 /// Set after a deleting destructor, which calls the plain one and would else share its label.
 pub const DELETING: &str = " [deleting]";
 
+/// Between a Rust type and its trait.
+const AS: &str = " as ";
+
 /// Which parts of a demangled name are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Detail {
@@ -73,8 +76,10 @@ pub fn reduce(name: &str, keep: Detail) -> String {
             (0, _) => keep.parameters,
             _ => keep.templates,
         };
-        if shown {
-            out.extend(token.split(' '));
+        match token {
+            _ if !shown => {}
+            AS => out.push_str(AS),
+            _ => out.extend(token.split(' ')),
         }
         match token {
             ")" => {
@@ -106,6 +111,9 @@ fn skip_qualifiers(mut text: &str) -> &str {
 
 /// A word, an arrow, an operator whose name holds brackets, or else one character.
 fn token_len(text: &str, first: char) -> usize {
+    if text.starts_with(AS) {
+        return AS.len();
+    }
     if !is_word(first) {
         return if text.starts_with("->") {
             2
@@ -189,7 +197,7 @@ fn qualified_path(name: &str) -> Option<QualifiedPath<'_>> {
                     rest: &inner[at + 1..],
                 });
             }
-            ' ' if depth == 0 && inner[at..].starts_with(" as ") => trait_at = Some(at),
+            ' ' if depth == 0 && inner[at..].starts_with(AS) => trait_at = Some(at),
             _ => {}
         }
     }

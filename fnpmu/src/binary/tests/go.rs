@@ -100,7 +100,8 @@ fn a_damaged_go_table_gives_a_reason_and_never_wrong_addresses() {
         .0 as usize;
     let pointer = section.address.0.to_le_bytes();
     let module = data + memchr::memmem::find(&bytes[data..], &pointer).unwrap();
-    bytes[module + 20 * 8] ^= 0x10;
+    // Its first address, moved up by 16.
+    bytes[module + 20 * 8] += 0x10;
     fs::write(workshop.path("shifted"), bytes).unwrap();
     let shifted = workshop.open("shifted");
     assert!(find(&shifted, "main.*").is_empty());
@@ -108,7 +109,7 @@ fn a_damaged_go_table_gives_a_reason_and_never_wrong_addresses() {
         shifted
             .missing_names_hint()
             .unwrap()
-            .contains("Go code starts")
+            .contains("does not fit its code")
     );
     assert!(
         shifted

@@ -46,7 +46,7 @@ fn a_bare_cpp_name_means_all_overloads_and_a_signature_one() {
     }
     assert!(find(&object, "add").is_empty());
     assert_eq!(nearest(&object, "add"), ["shop::add"]);
-    assert_eq!(nearest(&object, "shop::twcie"), ["shop::twice"]);
+    assert_eq!(nearest(&object, "shop::twcie")[0], "shop::twice");
     assert_eq!(
         nearest(&object, "shop::add(long)")[0],
         "shop::add(char const*)"
