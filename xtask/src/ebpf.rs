@@ -6,14 +6,15 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::builds::Builds;
 use crate::setup::{self, LLVM_BIN};
-use crate::shell::{Run, say, target_dir, workspace};
+use crate::shell::{Run, say, workspace};
 
 const COMMITTED: &str = "fnpmu/bpf/fnpmu.bpf.o";
 const TARGET: &str = "bpfel-unknown-none";
 
 /// `cargo SUBCOMMAND` for the BPF crate.
-pub fn cargo(subcommand: &str) -> Result<Command> {
+pub fn cargo(builds: &Builds, subcommand: &str) -> Result<Command> {
     let mut flags = vec![
         // Only aya's bindings look at this. The programs pick their registers at load time.
         r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
@@ -29,7 +30,7 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
     for registry in registries()? {
         flags.push(format!("--remap-path-prefix={}=crates", registry.display()));
     }
-    let mut command = setup::cargo_building_std()?;
+    let mut command = setup::cargo_building_std(builds)?;
     command
         .args([
             subcommand,
@@ -57,10 +58,10 @@ fn registries() -> Result<Vec<PathBuf>> {
     Ok(folders.map(|entry| entry.path()).collect())
 }
 
-pub fn build(check: bool) -> Result<()> {
+pub fn build(builds: &Builds, check: bool) -> Result<()> {
     say("building the BPF object");
-    cargo("build")?.run()?;
-    let linked = target_dir().join(TARGET).join("bpf/fnpmu-ebpf");
+    cargo(builds, "build")?.run()?;
+    let linked = builds.folder.join(TARGET).join("bpf/fnpmu-ebpf");
     let stripped = linked.with_extension("o");
     Command::new(Path::new(LLVM_BIN).join("llvm-objcopy"))
         .arg("--strip-debug")

@@ -1,14 +1,30 @@
 //! `cargo xtask`: everything that building and testing fnpmu needs beyond plain cargo.
 
+mod builds;
+mod debian;
+mod demo;
 mod ebpf;
+mod guest;
+mod servers;
 mod setup;
 mod shell;
+mod test;
+
+use std::process::ExitCode;
 
 use clap::Parser;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build fnpmu, and run it as root on a built-in workload with known answers
+    Demo {
+        /// Passed on to `fnpmu demo`
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Install what is missing, then lint and run every test
+    Test(test::Args),
     /// Rebuild the committed BPF object from its source
     Ebpf {
         /// Change nothing, and fail if the committed object differs
@@ -17,8 +33,11 @@ enum Task {
     },
 }
 
-fn main() -> anyhow::Result<()> {
+fn main() -> anyhow::Result<ExitCode> {
     match Task::parse() {
-        Task::Ebpf { check } => ebpf::build(check),
+        Task::Demo { args } => return demo::run(&args),
+        Task::Test(args) => return test::run(&args),
+        Task::Ebpf { check } => ebpf::build(&builds::Builds::own(), check)?,
     }
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,11 +1,12 @@
 //! Installs the tools that a task lacks, and says so.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 
+use crate::builds::Builds;
 use crate::shell::{Run, as_root, cache_dir, cargo, on_path, say};
 
 pub const LLVM_BIN: &str = "/usr/lib/llvm-22/bin";
@@ -73,6 +74,12 @@ pub fn rustc_version() -> Result<String> {
         .to_owned())
 }
 
+/// The compiler's own folder. Its `bin` works without rustup, and so for root too.
+pub fn sysroot() -> Result<PathBuf> {
+    let text = Command::new("rustc").args(["--print", "sysroot"]).read()?;
+    Ok(text.trim().into())
+}
+
 /// Installs a conda-forge package into the cache, and returns its prefix.
 pub fn conda(name: &str, version: &str) -> Result<PathBuf> {
     let prefix = cache_dir()?.join(format!("{name}-{version}"));
@@ -99,8 +106,7 @@ pub fn conda(name: &str, version: &str) -> Result<PathBuf> {
 pub fn rust_source() -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     let version = rustc_version()?;
-    let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
-    let own = Path::new(sysroot.trim()).join(LIBRARY);
+    let own = sysroot()?.join(LIBRARY);
     let cached = cache_dir()?
         .join(format!("rust-src-{version}"))
         .join(LIBRARY);
@@ -120,8 +126,8 @@ pub fn rust_source() -> Result<PathBuf> {
 }
 
 /// Lets a stable cargo build the standard library for another target.
-pub fn cargo_building_std() -> Result<Command> {
-    let mut command = cargo();
+pub fn cargo_building_std(builds: &Builds) -> Result<Command> {
+    let mut command = builds.cargo();
     command
         .env("RUSTC_BOOTSTRAP", "1")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", rust_source()?);

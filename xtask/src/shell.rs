@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::OsStr;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -23,6 +24,36 @@ pub fn cache_dir() -> Result<PathBuf> {
         .or_else(|| env::home_dir().map(|home| home.join(".cache")))
         .context("there is no cache folder: set HOME or XDG_CACHE_HOME")?;
     Ok(base.join("fnpmu-dev"))
+}
+
+/// Keeps other runs away from a folder in the cache until the result is dropped.
+pub fn lock(folder: &Path) -> Result<File> {
+    fs::create_dir_all(cache_dir()?)?;
+    let file = File::create(folder.with_added_extension("lock"))?;
+    if file.try_lock().is_err() {
+        say(&format!("waiting for another run's {}", folder.display()));
+        file.lock()?;
+    }
+    Ok(file)
+}
+
+/// A folder in the cache, which `fill` gets empty unless it has succeeded before.
+pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let folder = cache_dir()?.join(name);
+    let (_held, stamp) = (lock(&folder)?, folder.join(".complete"));
+    if !stamp.exists() {
+        fill(&emptied(folder.clone())?)?;
+        fs::write(stamp, "")?;
+    }
+    Ok(folder)
+}
+
+pub fn emptied(folder: PathBuf) -> Result<PathBuf> {
+    if folder.exists() {
+        fs::remove_dir_all(&folder).with_context(|| format!("cannot empty {folder:?}"))?;
+    }
+    fs::create_dir_all(&folder).with_context(|| format!("cannot create {folder:?}"))?;
+    Ok(folder)
 }
 
 /// Cargo, at the top of the workspace.
@@ -55,9 +86,14 @@ pub fn as_root(program: impl AsRef<OsStr>, variables: &[(&str, &OsStr)]) -> Comm
     command
 }
 
+pub fn which(program: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|dir| dir.join(program))
+        .find(|path| path.is_file())
+}
+
 pub fn on_path(program: &str) -> bool {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .any(|dir| dir.join(program).is_file())
+    which(program).is_some()
 }
 
 pub fn say(step: &str) {

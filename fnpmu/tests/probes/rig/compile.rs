@@ -117,10 +117,7 @@ fn compiler(output: &Path, source: &Path, flags: &[&str]) -> Command {
         }
         Some("go") => {
             command = Command::new("go");
-            // Kept between runs, or each would compile Go's runtime again.
-            let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go");
-            let cache = env::var_os("FNPMU_TEST_GO_CACHE").map_or(cache, PathBuf::from);
-            command.env("GOCACHE", cache).env("GOTOOLCHAIN", "local");
+            command.env("GOTOOLCHAIN", "local");
             command.args(["build", "-o"]).arg(output);
             for flag in flags {
                 match flag.split_once('=').filter(|_| !flag.starts_with('-')) {

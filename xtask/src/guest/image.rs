@@ -1,0 +1,92 @@
+//! A guest's only file system: busybox, the C and C++ libraries, fnpmu and its tests.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::Arch;
+use crate::builds::{Artifacts, Builds};
+use crate::shell::{Run, say};
+use crate::{debian, setup};
+
+const LIBRARIES: [&str; 4] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1", "libstdc++.so.6"];
+
+pub struct Image {
+    root: PathBuf,
+}
+
+impl Image {
+    /// Lays out everything but the test programs in an empty folder.
+    pub fn new(arch: Arch, root: PathBuf) -> Result<Self> {
+        let image = Self { root };
+        let cross = arch.pick("g++-x86-64-linux-gnu", "g++-aarch64-linux-gnu");
+        setup::packages(&["cpio", if arch == Arch::HOST { "g++" } else { cross }])?;
+        let gcc = format!("{}-linux-gnu-gcc", arch.rust_name());
+        let library = |name: &str| -> Result<PathBuf> {
+            let option = format!("-print-file-name={name}");
+            Ok(Command::new(&gcc).arg(option).read()?.trim().into())
+        };
+        for name in LIBRARIES {
+            image.add(&library(name)?, &format!("lib/{name}"))?;
+        }
+        let (folder, loader) = arch.pick(
+            ("lib64", "ld-linux-x86-64.so.2"),
+            ("lib", "ld-linux-aarch64.so.1"),
+        );
+        image.add(&library(loader)?, &format!("{folder}/{loader}"))?;
+        let busybox = debian::unpacked("busybox-static", arch.debian_name())?;
+        image.add(&busybox.join("bin/busybox"), "bin/busybox")?;
+
+        let builds = Builds::shared("guests")?;
+        let built = build(arch, &gcc, &builds)?;
+        image.add(built.fnpmu()?, "bin/fnpmu")?;
+        image.add(&built.probes()?.path, "bin/probes")?;
+
+        let init = image.root.join("init");
+        fs::write(&init, include_str!("init.sh"))?;
+        fs::set_permissions(init, fs::Permissions::from_mode(0o755))?;
+        fs::create_dir(image.programs())?;
+        Ok(image)
+    }
+
+    pub fn programs(&self) -> PathBuf {
+        self.root.join("programs")
+    }
+
+    /// Returns an initramfs that runs these tests and powers off.
+    pub fn pack(self, tests: &[&str]) -> Result<PathBuf> {
+        fs::write(self.root.join("tests"), tests.join("\n"))?;
+        let archive = self.root.with_added_extension("cpio");
+        Command::new("sh")
+            .args(["-c", "find . | cpio -o --quiet --format=newc --owner=0:0"])
+            .current_dir(&self.root)
+            .stdout(File::create(&archive)?)
+            .run()?;
+        Ok(archive)
+    }
+
+    fn add(&self, source: &Path, name: &str) -> Result<()> {
+        let path = self.root.join(name);
+        fs::create_dir_all(path.with_file_name(""))?;
+        fs::copy(source, path).with_context(|| format!("cannot copy {source:?}"))?;
+        Ok(())
+    }
+}
+
+fn build(arch: Arch, linker: &str, builds: &Builds) -> Result<Artifacts> {
+    say(&format!("building fnpmu for {} guests", arch.name()));
+    let target = format!("{}-unknown-linux-gnu", arch.rust_name());
+    let mut cargo = setup::cargo_building_std(builds)?;
+    cargo
+        .args(["test", "--locked", "--no-run", "--profile", "guest"])
+        .args(["--package", "fnpmu", "--test", "probes", "--target"])
+        .arg(&target)
+        .arg(format!("--config=target.{target}.linker='{linker}'"));
+    if arch != Arch::HOST {
+        cargo.arg("-Zbuild-std");
+    }
+    Artifacts::of(&mut cargo)
+}

@@ -1,0 +1,115 @@
+//! Debian's kernels under QEMU's software emulation, which needs no privileges and no KVM.
+
+mod image;
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::Result;
+
+use crate::{debian, setup};
+pub use image::Image;
+
+pub const NAMES: [&str; 4] = ["x86-6.1", "x86-6.12", "arm64-6.1", "arm64-6.12"];
+/// In real time. A test's own limit is in the guest's time, which may stand still.
+const TIME_LIMIT: &str = "20m";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Arch {
+    X86_64,
+    Arm64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Machine {
+    /// Two CPUs, with every instruction set extension that matters to probes.
+    Plain,
+    /// An Arm PMU with 6 counters that count instructions exactly. QEMU keeps one count for all
+    /// CPUs, so there is only one.
+    Counting,
+}
+
+#[derive(Clone, Copy)]
+pub struct Guest {
+    arch: Arch,
+    series: &'static str,
+}
+
+impl Arch {
+    pub const HOST: Self = if cfg!(target_arch = "aarch64") {
+        Self::Arm64
+    } else {
+        Self::X86_64
+    };
+
+    fn pick<T>(self, x86: T, arm: T) -> T {
+        match self {
+            Self::X86_64 => x86,
+            Self::Arm64 => arm,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.pick("x86", "arm64")
+    }
+
+    /// Also GCC's and QEMU's.
+    pub fn rust_name(self) -> &'static str {
+        self.pick("x86_64", "aarch64")
+    }
+
+    fn debian_name(self) -> &'static str {
+        self.pick("amd64", "arm64")
+    }
+}
+
+impl Machine {
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Plain => "",
+            Self::Counting => "-pmu",
+        }
+    }
+}
+
+impl Guest {
+    /// 6.1 has no `uprobe_multi`, and this 6.12 refuses `bpf_perf_event_read_value`.
+    pub fn all(arch: Arch) -> [Self; 2] {
+        ["6.1", "6.12"].map(|series| Self { arch, series })
+    }
+
+    pub fn name(self) -> String {
+        format!("{}-{}", self.arch.name(), self.series)
+    }
+
+    /// Boots with the console on standard output, and no network or disk.
+    pub fn qemu(self, machine: Machine, initramfs: &Path) -> Result<Command> {
+        let arch = self.arch;
+        setup::packages(&[arch.pick("qemu-system-x86", "qemu-system-arm")])?;
+        let hardware = match machine {
+            Machine::Plain => arch.pick(
+                "-M q35 -cpu max,la57=off -smp 2",
+                "-M virt -cpu max,pauth-impdef=on,sve=off,sme=off -smp 2",
+            ),
+            Machine::Counting => "-M virt -cpu cortex-a72 -smp 1 -icount shift=0,sleep=off",
+        };
+        let console = arch.pick("ttyS0", "ttyAMA0");
+        let mut command = Command::new("timeout");
+        command
+            .args(["--foreground", TIME_LIMIT])
+            .arg(format!("qemu-system-{}", arch.rust_name()))
+            .args(hardware.split(' '))
+            .args(["-accel", "tcg", "-m", "1536", "-nodefaults", "-nic", "none"])
+            .args(["-display", "none", "-serial", "stdio", "-no-reboot"])
+            .arg("-kernel")
+            .arg(debian::kernel(self.series, arch.debian_name())?)
+            .arg("-initrd")
+            .arg(initramfs)
+            .arg("-append")
+            .arg(format!(
+                "console={console} quiet panic=-1 oops=panic mitigations=off cryptomgr.notests"
+            ))
+            .stdin(Stdio::null());
+        Ok(command)
+    }
+}

@@ -1,0 +1,61 @@
+//! Real servers to measure. Debian's binaries are stripped, so these come from its sources.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, bail};
+
+use crate::shell::{cached, say};
+use crate::{debian, setup};
+
+pub struct Server {
+    /// Debian's source package.
+    package: &'static str,
+    build_dependencies: &'static [&'static str],
+    /// Run by `sh` in the source folder, to install under `$PREFIX`.
+    script: &'static str,
+    /// Within the prefix.
+    program: &'static str,
+    /// Gives tests the program's path.
+    pub variable: &'static str,
+    /// Tests that need it have this word in their name or their module's.
+    pub word: &'static str,
+}
+
+pub const MEMCACHED: Server = Server {
+    package: "memcached",
+    build_dependencies: &["libevent-dev", "autoconf", "automake"],
+    script: r#"autoreconf --force --install
+        ./configure --disable-docs --disable-coverage --disable-werror
+        make -j"$(nproc)" memcached
+        install -D memcached "$PREFIX/bin/memcached""#,
+    program: "bin/memcached",
+    variable: "FNPMU_TEST_MEMCACHED",
+    word: "memcached",
+};
+
+pub const ALL: &[Server] = &[MEMCACHED];
+
+impl Server {
+    /// Builds it unless the cache has it, and returns the program's path.
+    pub fn built(&self) -> Result<PathBuf> {
+        setup::packages(&[&["dpkg-dev", "make", "gcc"], self.build_dependencies].concat())?;
+        let prefix = cached(self.package, |prefix| {
+            let (package, work) = (self.package, prefix.join("source"));
+            say(&format!("building Debian's {package} into {prefix:?}"));
+            fs::create_dir_all(&work)?;
+            let build = Command::new("sh")
+                .args(["-ec", self.script])
+                .current_dir(debian::source(package, &work)?)
+                .env("PREFIX", prefix)
+                .output()?;
+            if !build.status.success() {
+                let errors = String::from_utf8_lossy(&build.stderr);
+                bail!("cannot build {package}:\n{errors}");
+            }
+            Ok(fs::remove_dir_all(work)?)
+        })?;
+        Ok(prefix.join(self.program))
+    }
+}
