@@ -19,6 +19,8 @@ pub const NAME_BYTES: usize = 16 << 10;
 pub const MINI_DEBUG_BYTES: u64 = 128 * MIB;
 /// All demangled names of one search. The names after that stay mangled.
 pub const DEMANGLED_BYTES: usize = 512 << 20;
+/// The time that one search may spend demangling.
+pub const DEMANGLING_TIME: Duration = Duration::from_secs(20);
 /// One pass over a file's DWARF. Its tables can refer to each other, so size does not bound time.
 pub const DWARF_TIME: Duration = Duration::from_secs(20);
 /// Rows of all line tables.

@@ -1,15 +1,18 @@
 //! C++ and Rust symbols as their source spells them, at a bounded cost.
 
 use std::fmt::{self, Write};
+use std::time::{Duration, Instant};
 
 use cpp_demangle::{BorrowedSymbol, DemangleOptions};
 
+use super::nesting;
 use super::spelling::{DELETING, without_inherent_brackets};
 use crate::binary::limits;
 
 /// Demangles the names of one search, within one budget.
 pub struct Demangler {
     bytes_left: usize,
+    time_left: Duration,
 }
 
 pub fn is_mangled(raw: &str) -> bool {
@@ -20,36 +23,52 @@ impl Demangler {
     pub fn new() -> Demangler {
         Demangler {
             bytes_left: limits::DEMANGLED_BYTES,
+            time_left: limits::DEMANGLING_TIME,
         }
     }
 
     /// With parameters but no return type, and without the hashes that a rebuild changes.
     /// `None` for a name that is not mangled, or that would cost too much.
     pub fn demangle(&mut self, raw: &str) -> Option<String> {
-        if !is_mangled(raw) || self.bytes_left == 0 {
+        if !is_mangled(raw) || self.is_spent() {
             return None;
         }
-        let mut out = Bounded(String::with_capacity(2 * raw.len()));
-        let is_rust = raw.starts_with("_R") || has_rust_hash(raw);
-        let written = if is_rust {
-            write!(out, "{:#}", rustc_demangle::try_demangle(raw).ok()?)
+        let started = Instant::now();
+        let name = if raw.starts_with("_R") || has_rust_hash(raw) {
+            rust(raw)
         } else {
-            let options = DemangleOptions::new().no_return_type();
-            (BorrowedSymbol::new(raw.as_bytes()).ok()?).structured_demangle(&mut out, &options)
+            cpp(raw)
         };
-        self.bytes_left = self.bytes_left.saturating_sub(out.0.len());
-        if self.bytes_left == 0 {
-            tracing::warn!("a file has too many long names; the rest of them stay mangled");
+        self.time_left = self.time_left.saturating_sub(started.elapsed());
+        self.bytes_left = self
+            .bytes_left
+            .saturating_sub(name.as_ref().map_or(0, String::len));
+        if self.is_spent() {
+            tracing::warn!("a file's names cost too much to demangle; the rest stay mangled");
         }
-        written.ok()?;
-        let mut name = out.0;
-        if is_rust {
-            name = without_inherent_brackets(&name).into_owned();
-        } else if raw.ends_with("D0Ev") && name.contains('~') {
-            name.push_str(DELETING);
-        }
-        Some(name)
+        name
     }
+
+    fn is_spent(&self) -> bool {
+        self.bytes_left == 0 || self.time_left.is_zero()
+    }
+}
+
+fn rust(raw: &str) -> Option<String> {
+    let mut out = Bounded(String::new());
+    write!(out, "{:#}", rustc_demangle::try_demangle(raw).ok()?).ok()?;
+    Some(without_inherent_brackets(&out.0).into_owned())
+}
+
+fn cpp(raw: &str) -> Option<String> {
+    let symbol = nesting::is_tame(raw).then(|| BorrowedSymbol::new(raw.as_bytes()))?;
+    let mut out = Bounded(String::with_capacity(2 * raw.len()));
+    let options = DemangleOptions::new().no_return_type();
+    symbol.ok()?.structured_demangle(&mut out, &options).ok()?;
+    if raw.ends_with("D0Ev") && out.0.contains('~') {
+        out.0.push_str(DELETING);
+    }
+    Some(out.0)
 }
 
 /// Rust's legacy mangling is C++'s, with `17h` and 16 hexadecimal digits as the last name.

@@ -5,6 +5,7 @@ mod glob;
 mod inlined;
 mod matching;
 mod nearest;
+mod nesting;
 mod pattern;
 mod selector;
 mod spelling;

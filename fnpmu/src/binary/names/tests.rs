@@ -113,3 +113,21 @@ fn a_name_that_unfolds_without_end_stays_mangled() {
     );
     assert_eq!(label("*", &raw).unwrap(), raw);
 }
+
+#[test]
+fn a_name_that_makes_the_demangler_backtrack_stays_mangled() {
+    for (start, open, inner, close) in [
+        ("_Z1f", "1aIL", "S9_", "1EE"),
+        ("_Z1fDT", "nw", "fp_", "_S9_E"),
+        ("_ZN1acv", "T_I", "i", "E"),
+    ] {
+        for levels in 1..40 {
+            let unfinished = format!("{start}{}", open.repeat(levels));
+            assert_eq!(label("*", &unfinished).unwrap(), unfinished);
+        }
+        let raw = format!("{start}{}{inner}{}Ev", open.repeat(15), close.repeat(15));
+        assert_eq!(label("*", &raw).unwrap(), raw);
+    }
+    let sum = label("add", "_Z3addIiEDTplfp_fp0_ET_S1_");
+    assert_eq!(sum.unwrap(), "add<int>(int, int)");
+}

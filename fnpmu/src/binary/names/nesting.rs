@@ -1,0 +1,312 @@
+//! Screens a mangled C++ name before the demangler parses it.
+//!
+//! The demangler backtracks and cannot be interrupted: each nested expression, literal or
+//! conversion multiplies its work, so that 100 crafted bytes keep it busy for years. This walks
+//! the Itanium C++ ABI's grammar once, without backtracking, and adds up such nesting.
+
+/// Doublings of the demangler's work that one name may cause.
+const MAX_RISK: u32 = 14;
+/// The demangler gives up sooner than this.
+const MAX_DEPTH: u32 = 128;
+
+/// Whether `raw` is well-formed, and shallow enough to demangle.
+pub fn is_tame(raw: &str) -> bool {
+    let mut walk = Walk {
+        rest: raw.as_bytes(),
+        risk: 0,
+        depth: 0,
+    };
+    walk.eat("_Z") && walk.encoding().is_some() && matches!(walk.peek(), 0 | b'.')
+}
+
+struct Walk<'a> {
+    rest: &'a [u8],
+    risk: u32,
+    depth: u32,
+}
+
+/// `None` rejects the name. Every rule that succeeds has consumed something.
+type Step = Option<()>;
+
+impl Walk<'_> {
+    fn peek(&self) -> u8 {
+        self.rest.first().copied().unwrap_or(0)
+    }
+
+    fn eat(&mut self, text: &str) -> bool {
+        let after = self.rest.strip_prefix(text.as_bytes());
+        after.map(|after| self.rest = after).is_some()
+    }
+
+    fn expect(&mut self, text: &str) -> Step {
+        self.eat(text).then_some(())
+    }
+
+    fn skip(&mut self, bytes: usize) -> Step {
+        self.rest = self.rest.get(bytes..)?;
+        Some(())
+    }
+
+    fn skip_while(&mut self, skipped: impl Fn(u8) -> bool) {
+        self.rest = &self.rest[self.rest.iter().take_while(|&&b| skipped(b)).count()..];
+    }
+
+    /// An optional number and its `_`.
+    fn index(&mut self) -> Step {
+        self.skip_while(|b| b.is_ascii_digit() || b.is_ascii_uppercase() || b == b'n');
+        self.expect("_")
+    }
+
+    fn nested(&mut self, risk: u32, rule: impl FnOnce(&mut Self) -> Step) -> Step {
+        (self.risk, self.depth) = (self.risk + risk, self.depth + 1);
+        (self.risk <= MAX_RISK && self.depth <= MAX_DEPTH).then(|| rule(self))??;
+        (self.risk, self.depth) = (self.risk - risk, self.depth - 1);
+        Some(())
+    }
+
+    fn until(&mut self, end: &str, rule: fn(&mut Self) -> Step) -> Step {
+        while !self.eat(end) {
+            rule(self)?;
+        }
+        Some(())
+    }
+
+    /// Follows a rule for each letter: type, expression, name, index, or a list of the first two.
+    fn operands(&mut self, prefix: usize, shape: &str) -> Step {
+        self.skip(prefix)?;
+        shape.bytes().try_for_each(|operand| match operand {
+            b't' => self.ty(),
+            b'e' => self.expression(),
+            b'n' => self.name(),
+            b'i' => self.index(),
+            b'T' => self.until("E", Self::ty),
+            b'E' => self.until("E", Self::expression),
+            _ => self.expect("_"),
+        })
+    }
+
+    fn encoding(&mut self) -> Step {
+        self.nested(0, |walk| {
+            match walk.rest {
+                [b'T', b'h', ..] => return walk.operands(2, "i").and_then(|()| walk.encoding()),
+                [b'T', b'v', ..] => return walk.operands(2, "ii").and_then(|()| walk.encoding()),
+                [b'T', b'c', ..] => {
+                    walk.skip(2)?;
+                    for _ in 0..2 {
+                        walk.operands(1, if walk.peek() == b'v' { "ii" } else { "i" })?;
+                    }
+                    return walk.encoding();
+                }
+                [b'G', b'T', ..] => return walk.skip(3).and_then(|()| walk.encoding()),
+                [b'T', b'H' | b'W', ..] => walk.operands(2, "n")?,
+                _ => walk.name()?,
+            }
+            while !matches!(walk.peek(), 0 | b'E' | b'.') {
+                walk.ty()?;
+            }
+            Some(())
+        })
+    }
+
+    fn name(&mut self) -> Step {
+        if self.eat("N") {
+            self.skip_while(|b| b"rVKROH".contains(&b));
+            return self.until("E", |walk| match walk.rest {
+                [b'M', ..] => walk.skip(1),
+                [b'I', ..] => walk.arguments(),
+                [b'T', ..] | [b'D', b't' | b'T', ..] => walk.ty(),
+                _ => walk.component(),
+            });
+        }
+        if self.eat("Z") {
+            return self.nested(1, Self::local_name);
+        }
+        self.eat("St");
+        self.component()?;
+        self.arguments()
+    }
+
+    fn local_name(&mut self) -> Step {
+        self.encoding()?;
+        self.expect("E")?;
+        if self.eat("d") {
+            self.index()?;
+        }
+        if !self.eat("s") {
+            self.name()?;
+        }
+        self.discriminator()
+    }
+
+    fn discriminator(&mut self) -> Step {
+        match self.rest {
+            [b'_', b'_', b'0'..=b'9', ..] => self.operands(2, "i"),
+            [b'_', b'0'..=b'9', ..] => self.skip(2),
+            _ => Some(()),
+        }
+    }
+
+    /// One part of a qualified name, with its ABI tags.
+    fn component(&mut self) -> Step {
+        match self.rest {
+            [b'0'..=b'9', ..] => self.identifier(),
+            [b'L', ..] => {
+                (self.skip(1).and_then(|()| self.identifier())).and_then(|()| self.discriminator())
+            }
+            [b'S', b'a'..=b'z', ..] | [b'C' | b'D', b'0'..=b'9', ..] => self.skip(2),
+            [b'S', ..] => self.operands(1, "i"),
+            [b'C', b'I', ..] => self.nested(2, |walk| walk.operands(3, "t")),
+            [b'U', b't', ..] => self.operands(2, "i"),
+            [b'U', b'l', ..] => self.nested(2, |walk| walk.operands(2, "Ti")),
+            [b'c', b'v', ..] => self.nested(2, |walk| walk.operands(2, "t")),
+            [b'l', b'i', ..] => self.skip(2).and_then(|()| self.identifier()),
+            [b'a'..=b'z', b'a'..=b'z' | b'A'..=b'Z', ..] => self.skip(2),
+            _ => None,
+        }?;
+        while self.eat("B") {
+            self.identifier()?;
+        }
+        Some(())
+    }
+
+    fn identifier(&mut self) -> Step {
+        let digits = self.rest.iter().take_while(|b| b.is_ascii_digit()).count();
+        let length: usize = str::from_utf8(&self.rest[..digits]).ok()?.parse().ok()?;
+        self.skip(digits.checked_add(length).filter(|_| self.peek() != b'0')?)
+    }
+
+    /// Template arguments, if any follow.
+    fn arguments(&mut self) -> Step {
+        if self.eat("I") {
+            self.until("E", Self::argument)
+        } else {
+            Some(())
+        }
+    }
+
+    fn argument(&mut self) -> Step {
+        self.nested(0, |walk| match walk.peek() {
+            b'X' => walk.operands(1, "E"),
+            b'L' => walk.literal(),
+            b'J' | b'I' => walk.skip(1).and_then(|()| walk.until("E", Self::argument)),
+            _ => walk.ty(),
+        })
+    }
+
+    fn literal(&mut self) -> Step {
+        self.nested(3, |walk| {
+            if walk.eat("L_Z") {
+                walk.encoding()?;
+            } else {
+                walk.operands(1, "t")?;
+                walk.skip_while(|b| b.is_ascii_hexdigit() && b != b'E' || b == b'n');
+            }
+            walk.expect("E")
+        })
+    }
+
+    fn ty(&mut self) -> Step {
+        self.nested(0, |walk| match walk.rest {
+            [b'r' | b'V' | b'K', b'r' | b'V' | b'K' | b'F' | b'D', ..] => {
+                walk.nested(1, |walk| walk.operands(1, "t"))
+            }
+            [b'r' | b'V' | b'K' | b'P' | b'R' | b'O' | b'C' | b'G', ..] => walk.operands(1, "t"),
+            [b'u', ..] => walk.operands(1, "n"),
+            [b'a'..=b'z', ..] => walk.skip(1),
+            [b'U', b'0'..=b'9', ..] => walk.nested(1, |walk| walk.operands(1, "nt")),
+            [b'F', ..] => {
+                walk.skip(1)?;
+                walk.eat("Y");
+                while !["E", "RE", "OE"].iter().any(|end| walk.eat(end)) {
+                    walk.ty()?;
+                }
+                Some(())
+            }
+            [b'A', b'0'..=b'9' | b'_', ..] => walk.operands(1, "it"),
+            [b'A', ..] => walk.operands(1, "e_t"),
+            [b'M', ..] => walk.operands(1, "tt"),
+            [b'T', b's' | b'u' | b'e' | b'k', ..] => walk.operands(2, "n"),
+            [b'T', b'n' | b'p', ..] => walk.operands(2, "t"),
+            [b'T', b't', ..] => walk.operands(2, "T"),
+            [b'T', b'y', ..] => walk.skip(2),
+            [b'T', ..] => walk
+                .operands(1, "i")
+                .and_then(|()| walk.nested(2, Self::arguments)),
+            [b'D', b'p' | b'o' | b'x', ..] => walk.operands(2, "t"),
+            [b'D', b't' | b'T', ..] => walk.operands(2, "E"),
+            [b'D', b'O', ..] => walk.operands(2, "Et"),
+            [b'D', b'v', ..] => walk.operands(2, "it"),
+            [b'D', b'F' | b'B' | b'U', ..] => {
+                walk.skip(2)?;
+                walk.skip_while(|b| b.is_ascii_digit());
+                walk.skip(1)
+            }
+            [b'D', b'a'..=b'z', ..] => walk.skip(2),
+            _ => walk.name(),
+        })
+    }
+
+    fn expression(&mut self) -> Step {
+        self.nested(1, |walk| {
+            walk.eat("gs");
+            let code = walk.rest.get(..2)?;
+            let is = |codes: &str| codes.split(' ').any(|known| known.as_bytes() == code);
+            match code {
+                [b'L', _] => walk.literal(),
+                [b'T', _] => walk.operands(1, "i"),
+                [b'0'..=b'9', _] => walk.name(),
+                b"fp" => walk.operands(2, "i"),
+                b"fL" => {
+                    walk.skip(2)?;
+                    walk.skip_while(|b| b.is_ascii_digit());
+                    walk.operands(1, "i")
+                }
+                b"on" | b"dn" => walk.operands(2, "n"),
+                b"sr" => walk
+                    .skip(2)
+                    .and_then(|()| walk.nested(1, Self::dependent_name)),
+                b"cl" | b"il" => walk.operands(2, "E"),
+                b"tl" => walk.operands(2, "tE"),
+                b"sP" => walk.skip(2).and_then(|()| walk.until("E", Self::argument)),
+                b"tr" => walk.skip(2),
+                b"qu" => walk.operands(2, "eee"),
+                b"cv" => {
+                    walk.operands(2, "t")?;
+                    let shape = if walk.eat("_") { "E" } else { "e" };
+                    walk.operands(0, shape)
+                }
+                b"nw" | b"na" => {
+                    walk.skip(2)?;
+                    walk.until("_", Self::expression)?;
+                    walk.ty()?;
+                    walk.eat("pi");
+                    walk.operands(0, "E")
+                }
+                _ if walk.eat("pp_") || walk.eat("mm_") => walk.expression(),
+                _ if is("st at ti") => walk.operands(2, "t"),
+                _ if is("sc dc cc rc") => walk.operands(2, "te"),
+                _ if is("ps ng ad de co nt pp mm sz az te nx sp sZ tw dl da aw") => {
+                    walk.operands(2, "e")
+                }
+                [b'a'..=b'z', _] => walk.operands(2, "ee"),
+                _ => None,
+            }
+        })
+    }
+
+    /// What follows `sr`. GCC writes one scope and a name; Clang writes scopes, `E` and a name.
+    fn dependent_name(&mut self) -> Step {
+        let listed = self.peek().is_ascii_digit();
+        self.ty()?;
+        if listed {
+            while self.peek().is_ascii_digit() {
+                self.name()?;
+            }
+            if !matches!(self.rest, [b'E', b'0'..=b'9', ..] | [b'E', b'o', b'n', ..]) {
+                return Some(());
+            }
+            self.skip(1)?;
+        }
+        self.expression()
+    }
+}
