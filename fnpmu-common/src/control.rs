@@ -11,6 +11,8 @@ shared! {
         pub arm64: u64,
         /// The kernel refuses `bpf_perf_event_read_value`, so `bpf_perf_event_read` stands in.
         pub old_read_helper: u64,
+        /// File-wide probes can fire in processes that are not selected.
+        pub filtered: u64,
         /// The daemon's PID namespace, unless it is the initial one: its device and inode.
         pub pid_namespace: [u64; 2],
     }

@@ -10,8 +10,8 @@ impl FunctionId {
     pub const LIMIT: u32 = 1 << Self::BITS;
 }
 
-/// From bit 0: function (16), flags (14), moved instructions (4), condition (4), tag (4), PID (22).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// From bit 0: function (16), flags (14), moved instructions (4), condition or variant (4), tag (4), PID (22).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cookie(pub u64);
 
 const MOVED_SHIFT: u32 = 30;
@@ -60,6 +60,18 @@ impl Cookie {
     #[must_use]
     pub const fn only_if(self, condition: u8) -> Self {
         Self(self.0 | Self::CONDITIONAL | (condition as u64 & 15) << CONDITION_SHIFT)
+    }
+
+    /// Tells apart the entries of one function: its clones and overloads.
+    #[must_use]
+    pub const fn variant(self, index: usize) -> Self {
+        Self(self.0 | (index as u64 & 15) << CONDITION_SHIFT)
+    }
+
+    /// Names an entry by its function and variant.
+    #[inline(always)]
+    pub const fn entry(self) -> u32 {
+        self.function().0 + (self.0 >> CONDITION_SHIFT & 15) as u32 * FunctionId::LIMIT
     }
 
     /// Tells apart the link sets that cover one site at the same time, as an old set and its

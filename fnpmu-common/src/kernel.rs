@@ -1,7 +1,8 @@
 //! What the accounting needs from its surroundings: BPF helpers and maps, or a test's simulation.
 
 use crate::{
-    Control, DeepKey, Frame, FunctionId, Goroutine, GoroutineKey, ParkKey, Row, RowKey, Thread,
+    Control, Cookie, DeepKey, Frame, FunctionId, Goroutine, GoroutineKey, ParkKey, Row, RowKey,
+    Thread,
 };
 
 /// A `create_` method returns a zeroed value, or `None` when its map is full.
@@ -9,8 +10,10 @@ pub trait Kernel: Copy {
     fn events(self) -> usize;
     fn control(self) -> Option<&'static Control>;
     fn attached_since(self, function: FunctionId) -> u64;
-    /// Whether `caller` can reach `callee` by tail calls alone.
-    fn tail_calls(self, caller: FunctionId, callee: FunctionId) -> bool;
+    /// Whether one entry can reach another by tail calls alone.
+    fn tail_calls(self, caller: Cookie, callee: Cookie) -> bool;
+    /// Whether the daemon has found that the thread with this serial number is not selected.
+    fn is_unselected(self, thread: u64) -> bool;
 
     fn now_ns(self) -> u64;
     fn cpu(self) -> u64;

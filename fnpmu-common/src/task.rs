@@ -12,8 +12,9 @@ shared! {
     pub struct Thread {
         /// Names it in rows, since task pointers and TIDs are reused.
         pub serial: Word,
-        born_ns: Word,
-        pub(crate) pid: Word,
+        /// The monotonic time of its first probe hit.
+        pub born_ns: Word,
+        pub pid: Word,
         pub(crate) tid: Word,
         /// Set for good once it has open calls outside `stack`: parked ones, or goroutines'.
         pub(crate) calls_elsewhere: Word,
@@ -67,7 +68,11 @@ impl Thread {
                 thread
             }
         };
-        (cookie.pid() == 0 || cookie.pid() == thread.pid.get()).then_some(thread)
+        let selected = match cookie.pid() {
+            0 => !kernel.is_unselected(thread.serial.get()),
+            pid => pid == thread.pid.get(),
+        };
+        selected.then_some(thread)
     }
 
     /// Whether its clock must follow its switches. That changes only while it runs, so a switch

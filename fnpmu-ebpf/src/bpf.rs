@@ -9,8 +9,8 @@ use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, bpf_perf_event_value, bpf_pidns_info
 use aya_ebpf::helpers::generated as bpf;
 use aya_ebpf::maps::{Array, HashMap};
 use fnpmu_common::{
-    Control, DeepKey, Frame, FunctionId, Goroutine, GoroutineKey, Kernel, ParkKey, Row, RowKey,
-    Thread,
+    Control, Cookie, DeepKey, Frame, FunctionId, Goroutine, GoroutineKey, Kernel, ParkKey, Row,
+    RowKey, Thread,
 };
 
 use crate::maps::{self, Shared, setting};
@@ -75,8 +75,15 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn tail_calls(self, caller: FunctionId, callee: FunctionId) -> bool {
-        maps::TAIL_CALLS.find([caller.0, callee.0]).is_some()
+    fn tail_calls(self, caller: Cookie, callee: Cookie) -> bool {
+        maps::TAIL_CALLS
+            .find([caller.entry(), callee.entry()])
+            .is_some()
+    }
+
+    #[inline(always)]
+    fn is_unselected(self, thread: u64) -> bool {
+        setting!(filtered) != 0 && maps::UNSELECTED.find(thread).is_some()
     }
 
     #[inline(always)]
@@ -215,7 +222,8 @@ impl Kernel for Bpf {
 
     #[inline(never)]
     fn count_lost(self, function: FunctionId) {
-        if maps::LOST.increment(function.0) == Some(0) {
+        maps::LOST.increment(function.0);
+        if maps::LOST.increment(0) == Some(0) {
             aya_log_ebpf::warn!(
                 &(),
                 "a BPF map is full: calls are being dropped as map_full"
@@ -237,14 +245,15 @@ impl Kernel for Bpf {
 
     #[inline(always)]
     fn barrier(self) {
-        // SAFETY: it is empty.
-        unsafe { asm!("", options(nostack, preserves_flags)) };
+        // Empty assembly would get a line record of no length, which the kernel rejects.
+        // SAFETY: it only writes its own register.
+        unsafe { asm!("{0} = 0", out(reg) _, options(nostack, preserves_flags)) };
     }
 
     #[inline(always)]
     fn opaque(self, mut value: u64) -> u64 {
-        // SAFETY: it is empty.
-        unsafe { asm!("/* {0} */", inout(reg) value, options(nomem, nostack, preserves_flags)) };
+        // SAFETY: it does nothing, and the JIT compiler emits nothing for it.
+        unsafe { asm!("{0} = {0}", inout(reg) value, options(nomem, nostack, preserves_flags)) };
         value
     }
 }

@@ -9,8 +9,9 @@ mod bpf;
 mod maps;
 mod registers;
 
-use aya_ebpf::macros::{raw_tracepoint, uprobe};
-use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};
+use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
 use fnpmu_common::Hit;
 
 use bpf::Bpf;
@@ -22,10 +23,21 @@ fn fnpmu_enter(context: ProbeContext) -> u32 {
     0
 }
 
-/// Serves both uretprobes and plain probes on returns. The cookie tells which.
+/// The cookie tells a uretprobe from a plain probe on a return.
+#[inline(never)]
+fn exit(context: ProbeContext) {
+    fnpmu_common::exit(Bpf, Registers::of(&context));
+}
+
 #[uprobe]
 fn fnpmu_exit(context: ProbeContext) -> u32 {
-    fnpmu_common::exit(Bpf, Registers::of(&context));
+    exit(context);
+    0
+}
+
+#[uretprobe]
+fn fnpmu_return(context: RetProbeContext) -> u32 {
+    exit(ProbeContext::new(context.as_ptr()));
     0
 }
 
@@ -49,6 +61,11 @@ fn fnpmu_go_resume(context: ProbeContext) -> u32 {
 /// Shows what the kernel's side of a probe costs by itself.
 #[uprobe]
 fn fnpmu_empty(_context: ProbeContext) -> u32 {
+    0
+}
+
+#[uretprobe]
+fn fnpmu_empty_return(_context: RetProbeContext) -> u32 {
     0
 }
 

@@ -14,6 +14,7 @@ pub static SETTINGS: Settings = Settings {
     events: 0,
     arm64: 0,
     old_read_helper: 0,
+    filtered: 0,
     pid_namespace: [0; 2],
 };
 
@@ -52,7 +53,10 @@ pub static DEEP: Shared<HashMap<DeepKey, Frame>> = hash(1 << 16);
 pub static PARKED: Shared<HashMap<ParkKey, Frame>> = hash(1 << 16);
 #[map]
 pub static ROWS: Shared<HashMap<RowKey, Row>> = hash(1 << 18);
-/// Pairs of caller and callee.
+/// By thread serial number, so that an exec, which renews it, ends the verdict at once.
+#[map]
+pub static UNSELECTED: Shared<HashMap<u64, u8>> = hash(1 << 16);
+/// Pairs of entries: caller and callee.
 #[map]
 pub static TAIL_CALLS: Shared<HashMap<[u32; 2], u8>> = hash(1 << 16);
 
@@ -60,7 +64,7 @@ pub static TAIL_CALLS: Shared<HashMap<[u32; 2], u8>> = hash(1 << 16);
 pub static CONTROL: Shared<Array<Control>> = array(1);
 #[map]
 pub static FUNCTIONS: Shared<Array<FunctionState>> = array(FunctionId::LIMIT);
-/// By function: calls for which there was no room even to count a drop.
+/// Calls for which there was no room even to count a drop: by function, and at 0 their sum.
 #[map]
 pub static LOST: Shared<Array<u64>> = array(FunctionId::LIMIT);
 #[map]

@@ -133,7 +133,7 @@ fn continues(top: &Frame, cookie: Cookie, sp: u64) -> bool {
 fn is_tail_call(kernel: impl Kernel, hit: impl Hit, top: &Frame) -> bool {
     let caller = top.cookie();
     caller.has(Cookie::TAIL_CALLS)
-        && kernel.tail_calls(caller.function(), hit.cookie().function())
+        && kernel.tail_calls(caller, hit.cookie())
         && (caller.has(Cookie::URETPROBE) || top.return_address.get() == hit.return_address())
 }
 

@@ -1,0 +1,96 @@
+//! The maps of one loaded object, and the daemon's side of their protocols.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use anyhow::Result;
+use aya::Ebpf;
+use fnpmu_common::{
+    Control, Cookie, DeepKey, Frame, FunctionId, FunctionState, Goroutine, GoroutineKey,
+    MAX_EVENTS, ParkKey, Row, RowKey, Thread,
+};
+
+use super::table::Table;
+
+pub struct Maps {
+    pub rows: Table<RowKey, Row>,
+    pub threads: Table<u64, Thread>,
+    pub goroutines: Table<GoroutineKey, Goroutine>,
+    pub deep: Table<DeepKey, Frame>,
+    pub parked: Table<ParkKey, Frame>,
+    pub unselected: Table<u64, u8>,
+    /// By function, with the sum of all at index 0.
+    pub lost: Table<u32, u64>,
+    tail_calls: Table<[u32; 2], u8>,
+    functions: Table<u32, FunctionState>,
+    counters: Vec<Table<u32, i32>>,
+    control_map: Table<u32, Control>,
+    control: Control,
+}
+
+impl Maps {
+    pub(super) fn open(ebpf: &Ebpf) -> Result<Self> {
+        let mut maps = Self {
+            rows: Table::open(ebpf, "ROWS")?,
+            threads: Table::open(ebpf, "THREADS")?,
+            goroutines: Table::open(ebpf, "GOROUTINES")?,
+            deep: Table::open(ebpf, "DEEP")?,
+            parked: Table::open(ebpf, "PARKED")?,
+            unselected: Table::open(ebpf, "UNSELECTED")?,
+            lost: Table::open(ebpf, "LOST")?,
+            tail_calls: Table::open(ebpf, "TAIL_CALLS")?,
+            functions: Table::open(ebpf, "FUNCTIONS")?,
+            counters: (0..MAX_EVENTS)
+                .map(|event| Table::open(ebpf, &format!("COUNTERS{event}")))
+                .collect::<Result<_>>()?,
+            control_map: Table::open(ebpf, "CONTROL")?,
+            control: Control::default(),
+        };
+        maps.stop_events(u8::MAX)?;
+        Ok(maps)
+    }
+
+    /// The kernel empties the slot when this map's descriptor is closed.
+    pub fn install_counter(&self, event: usize, cpu: u32, counter: BorrowedFd) -> Result<()> {
+        self.counters[event].set(cpu, counter.as_raw_fd())
+    }
+
+    /// Leaves these events out of every call that ends from now on.
+    pub fn stop_events(&mut self, events: u8) -> Result<()> {
+        self.set_counting_since(events, Control::OFF)
+    }
+
+    /// Counts these events in the calls that begin from now on.
+    pub fn start_events(&mut self, events: u8) -> Result<()> {
+        // In two steps: a call that sees the new epoch must also read the new counters.
+        self.set_counting_since(events, self.control.epoch.get() + 1)?;
+        self.next_epoch()
+    }
+
+    /// Makes the programs discard the calls of these functions that are open now.
+    pub fn forget_open_calls(&mut self, functions: &[FunctionId]) -> Result<()> {
+        self.next_epoch()?;
+        functions.iter().try_for_each(|function| {
+            let attached_since = self.control.epoch.clone();
+            self.functions
+                .set(function.0, FunctionState { attached_since })
+        })
+    }
+
+    pub fn allow_tail_call(&self, caller: Cookie, callee: Cookie) -> Result<()> {
+        self.tail_calls.set([caller.entry(), callee.entry()], 1)
+    }
+
+    fn set_counting_since(&mut self, events: u8, epoch: u64) -> Result<()> {
+        for (event, since) in self.control.counting_since.iter().enumerate() {
+            if events >> event & 1 == 1 {
+                since.set(epoch);
+            }
+        }
+        self.control_map.set(0, self.control.clone())
+    }
+
+    fn next_epoch(&mut self) -> Result<()> {
+        self.control.epoch.add(1);
+        self.control_map.set(0, self.control.clone())
+    }
+}

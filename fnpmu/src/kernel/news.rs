@@ -1,0 +1,267 @@
+//! News of processes, from perf's side-band records: forks, execs, new code and thread exits.
+//!
+//! The kernel gives PIDs as this process sees them, and times on the clock that BPF reads.
+
+#![expect(
+    unsafe_code,
+    reason = "the records are in a ring that is shared with the kernel"
+)]
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, Result};
+use perf_event_open_sys::bindings as perf;
+use rustix::event::epoll;
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+
+const RING_BYTES: usize = 64 << 10;
+
+#[derive(Debug)]
+pub struct Item {
+    pub time_ns: u64,
+    pub pid: u32,
+    pub what: What,
+}
+
+#[derive(Debug)]
+pub enum What {
+    Forked {
+        parent: u32,
+    },
+    /// The main thread's name changed, with or without an exec.
+    Named {
+        name: Vec<u8>,
+        exec: bool,
+    },
+    MappedCode {
+        inode: u64,
+    },
+    ThreadEnded {
+        tid: u32,
+    },
+    /// A ring overflowed, so anything may have happened.
+    Lost,
+}
+
+/// Readable, as a descriptor, when there is news.
+pub struct News {
+    rings: BTreeMap<u32, Ring>,
+    ready: OwnedFd,
+}
+
+impl News {
+    pub fn open() -> Result<Self> {
+        let ready = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let mut news = Self {
+            rings: BTreeMap::new(),
+            ready,
+        };
+        news.follow_cpus()?;
+        Ok(news)
+    }
+
+    /// Listens on CPUs that have come online, or back.
+    pub fn follow_cpus(&mut self) -> Result<()> {
+        self.rings.retain(|_, ring| ring.is_running());
+        for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
+            if self.rings.contains_key(&cpu) {
+                continue;
+            }
+            let ring = match Ring::open(cpu) {
+                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
+                ring => {
+                    ring.context("cannot follow processes through perf (`fnpmu doctor` says why)")?
+                }
+            };
+            epoll::add(
+                &self.ready,
+                &ring.event,
+                epoll::EventData::new_u64(0),
+                epoll::EventFlags::IN,
+            )?;
+            self.rings.insert(cpu, ring);
+        }
+        Ok(())
+    }
+
+    /// All that has happened since the last call, oldest first.
+    pub fn read(&mut self) -> Vec<Item> {
+        // A record can be written to one ring after that ring was read, and its consequence to
+        // another before that one is. A second pass has seen both.
+        let mut items = Vec::new();
+        for _ in 0..2 {
+            self.rings
+                .values_mut()
+                .for_each(|ring| ring.read(&mut items));
+        }
+        items.sort_by_key(|item| item.time_ns);
+        items
+    }
+}
+
+impl AsFd for News {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ready.as_fd()
+    }
+}
+
+struct Ring {
+    event: File,
+    /// The control page, which the data follows.
+    page: NonNull<perf::perf_event_mmap_page>,
+    enabled_ns: u64,
+}
+
+// SAFETY: the mapping belongs to this value alone.
+unsafe impl Send for Ring {}
+
+fn mapped_bytes() -> usize {
+    let page = rustix::param::page_size();
+    page + RING_BYTES.max(page)
+}
+
+impl Ring {
+    fn open(cpu: u32) -> io::Result<Self> {
+        let mut attr = perf::perf_event_attr {
+            size: perf::PERF_ATTR_SIZE_VER5,
+            type_: perf::PERF_TYPE_SOFTWARE,
+            config: perf::PERF_COUNT_SW_DUMMY.into(),
+            sample_type: perf::PERF_SAMPLE_TIME.into(),
+            read_format: perf::PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
+            clockid: libc::CLOCK_MONOTONIC,
+            ..Default::default()
+        };
+        attr.__bindgen_anon_2.wakeup_watermark = 1;
+        attr.set_watermark(1);
+        attr.set_use_clockid(1);
+        attr.set_sample_id_all(1);
+        attr.set_task(1);
+        attr.set_comm(1);
+        attr.set_comm_exec(1);
+        attr.set_mmap(1);
+        attr.set_mmap2(1);
+        let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: `attr` is at least as big as it says.
+        let fd = unsafe {
+            perf_event_open_sys::perf_event_open(&raw mut attr, -1, cpu as i32, -1, flags)
+        };
+        if fd < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: nothing else owns the new descriptor.
+        let event = unsafe { File::from_raw_fd(fd) };
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a new mapping, at an address that the kernel chooses.
+        let page = unsafe {
+            mmap(
+                ptr::null_mut(),
+                mapped_bytes(),
+                access,
+                MapFlags::SHARED,
+                &event,
+                0,
+            )?
+        };
+        let page = NonNull::new(page.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(Self {
+            event,
+            page,
+            enabled_ns: 0,
+        })
+    }
+
+    /// An event stops for good when its CPU goes offline.
+    fn is_running(&mut self) -> bool {
+        let mut words = [0; 16];
+        let read = self.event.read_exact(&mut words);
+        let enabled_ns = field(&words, 8).map_or(0, u64::from_ne_bytes);
+        read.is_ok() && std::mem::replace(&mut self.enabled_ns, enabled_ns) != enabled_ns
+    }
+
+    fn read(&mut self, items: &mut Vec<Item>) {
+        let page = self.page.as_ptr();
+        // SAFETY: both are aligned words of the control page, which the kernel uses atomically.
+        let (head, tail) = unsafe {
+            (
+                AtomicU64::from_ptr(&raw mut (*page).data_head),
+                AtomicU64::from_ptr(&raw mut (*page).data_tail),
+            )
+        };
+        let (end, start) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
+        let offset = rustix::param::page_size();
+        let size = mapped_bytes() - offset;
+        let (at, length) = (start as usize % size, ((end - start) as usize).min(size));
+        let first = length.min(size - at);
+        // SAFETY: both parts lie in the data area, and the kernel leaves them alone until the
+        // tail has passed them.
+        let bytes = unsafe {
+            let data = page.cast::<u8>().add(offset);
+            [
+                std::slice::from_raw_parts(data.add(at), first),
+                std::slice::from_raw_parts(data, length - first),
+            ]
+            .concat()
+        };
+        tail.store(end, Ordering::Release);
+
+        let mut rest = &bytes[..];
+        while let Some(length) = field(rest, 6)
+            .map(u16::from_ne_bytes)
+            .filter(|length| *length >= 8)
+            && let Some((record, after)) = rest.split_at_checked(length.into())
+        {
+            items.extend(parse(record));
+            rest = after;
+        }
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // SAFETY: it is this value's own mapping, and nothing borrows from it.
+        let _ = unsafe { munmap(self.page.as_ptr().cast(), mapped_bytes()) };
+    }
+}
+
+fn field<const N: usize>(record: &[u8], at: usize) -> Option<[u8; N]> {
+    record.get(at..)?.first_chunk().copied()
+}
+
+/// Layouts are those of `enum perf_event_type` in `linux/perf_event.h`.
+fn parse(record: &[u8]) -> Option<Item> {
+    let number = |at| field(record, at).map(u32::from_ne_bytes);
+    let text = |at| record.get(at..)?.split(|byte| *byte == 0).next();
+    let pid = number(8)?;
+    let what = match number(0)? {
+        perf::PERF_RECORD_FORK if number(16)? == pid => What::Forked {
+            parent: number(12)?,
+        },
+        perf::PERF_RECORD_EXIT => What::ThreadEnded { tid: number(16)? },
+        perf::PERF_RECORD_COMM if number(12)? == pid => {
+            let misc = u32::from(u16::from_ne_bytes(field(record, 4)?));
+            What::Named {
+                name: text(16)?.to_vec(),
+                exec: misc & perf::PERF_RECORD_MISC_COMM_EXEC != 0,
+            }
+        }
+        perf::PERF_RECORD_MMAP2 => What::MappedCode {
+            inode: field(record, 48)
+                .map(u64::from_ne_bytes)
+                .filter(|inode| *inode != 0)?,
+        },
+        perf::PERF_RECORD_LOST => What::Lost,
+        _ => return None,
+    };
+    // PID 0 is a process outside this PID namespace.
+    let visible = pid != 0 || matches!(what, What::Lost);
+    visible.then_some(Item {
+        time_ns: u64::from_ne_bytes(*record.last_chunk()?),
+        pid,
+        what,
+    })
+}
