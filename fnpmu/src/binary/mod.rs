@@ -24,7 +24,7 @@ pub use debug::DebugSearch;
 pub use elf::relocations::{Relocation, RelocationTarget};
 pub use elf::{Arch, Section};
 pub use go::GoInfo;
-pub use names::{Inlined, Match, MatchKind, Pattern, nearest_names};
+pub use names::{Glob, Inlined, Match, MatchKind, Pattern, nearest_names};
 pub use open::open_regular;
 pub use symbols::{Symbol, SymbolKind};
 pub use unusable::Unusable;

@@ -56,6 +56,16 @@ pub enum Exit {
     Returns(Vec<Return>),
 }
 
+impl Exit {
+    /// As `--exit-probe` and reports spell it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Uretprobe => "uretprobe",
+            Self::Returns(_) => "ret",
+        }
+    }
+}
+
 /// The probes that follow a Go process's goroutine switches.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GoScheduler {

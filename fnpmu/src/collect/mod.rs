@@ -1,1 +1,16 @@
 //! Owns the kernel side: follows processes, drains the maps and publishes snapshots.
+
+mod attachment;
+mod bias;
+mod calibrate;
+mod collector;
+mod drain;
+mod host;
+mod ledger;
+mod placement;
+mod sums;
+mod target;
+
+pub use collector::{Collector, Job, Wake};
+pub use drain::Threads;
+pub use target::TargetSpec;

@@ -1,34 +1,80 @@
 //! The command line: one file for each subcommand, wiring only.
 
+mod daemon;
+mod demo;
 mod events;
+mod flags;
+mod list;
+mod notices;
+mod serve;
+mod session;
+mod stat;
+mod top;
 
+use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::export::printable;
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo fnpmu demo
+  sudo fnpmu stat -p 1234 -f assoc_find -e dTLB-load-misses --per-thread
+  sudo fnpmu stat -f 'parse_*' -f libc:malloc -- ./server --once
+  sudo fnpmu serve --comm memcached -f 'do_item_*'
+  fnpmu top --connect 127.0.0.1:10479";
+
 #[derive(Parser)]
-#[command(version, about)]
+#[command(version, about, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Also log what fnpmu is doing
+    #[arg(short, long, global = true, display_order = 900)]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Measure functions for a while, then print a report
+    Stat(stat::Args),
+    /// Watch functions live, in a process or through a daemon
+    Top(top::Args),
+    /// Keep measuring, and serve the totals to Prometheus and to `top --connect`
+    Serve(serve::Args),
+    /// Show the functions that a pattern selects, and how each would be probed
+    List(list::Args),
     /// List this machine's events; with -e, show how each is encoded and whether it counts
     Events(events::Args),
+    /// Measure a built-in workload, and compare with the known answers
+    Demo(demo::Args),
 }
 
 /// Runs the `fnpmu` command with this process's arguments.
 pub fn run() -> ExitCode {
-    let result: anyhow::Result<ExitCode> = match Cli::try_parse() {
-        Ok(cli) => match cli.command {
-            Command::Events(args) => events::run(args),
-        },
-        Err(error) => Err(error.into()),
+    let cli = Cli::parse();
+    notices::init(cli.verbose);
+    let result = match cli.command {
+        Command::Stat(args) => stat::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::List(args) => list::run(args),
+        Command::Events(args) => events::run(args),
+        Command::Demo(args) => demo::run(args),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("fnpmu: {error:#}");
+        // The reader, such as `head`, has all that it wants.
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        let text = format!("{error:#}");
+        let lines: Vec<_> = text.lines().map(printable).collect();
+        notices::say(&format!("fnpmu: {}", lines.join("\n")));
         ExitCode::from(crate::error::exit_status(&error))
     })
 }

@@ -17,4 +17,4 @@ pub use client::fetch_snapshot;
 pub use summary::{function_notes, run_notes};
 pub use table::{Align, Table};
 pub use text::{printable, shorten, wrap};
-pub use writer::{Format, ReportWriter};
+pub use writer::{Format, ReportWriter, json};

@@ -1,1 +1,155 @@
 //! From patterns and mapped objects to probes, in plain data and without privileges.
+
+mod ifunc;
+mod listing;
+mod verdict;
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use crate::binary::{LinkAddress, Match, MatchKind, Object, Pattern};
+use crate::code::{Conditions, ExitChoice, ObjectIndex, Probes, Scope, Skip};
+use crate::error::Usage;
+use crate::model::Skipped;
+pub use ifunc::Bindings;
+pub use listing::Listing;
+pub use verdict::no_match;
+
+pub const DEFAULT_MAX_FUNCTIONS: usize = 10_000;
+
+/// Which functions the user wants, and how.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub patterns: Vec<Pattern>,
+    pub exit: ExitChoice,
+    pub max_functions: usize,
+}
+
+/// A function as the user knows it. Its clones, overloads and builds all count under one name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name {
+    pub function: String,
+    pub object: String,
+}
+
+/// One address that a pattern has selected.
+pub struct Planned {
+    pub name: Name,
+    pub object: ObjectIndex,
+    pub address: LinkAddress,
+    pub kind: MatchKind,
+    pub probes: Result<Probes, Skip>,
+}
+
+pub struct Plan {
+    pub objects: Vec<Arc<Object>>,
+    pub functions: Vec<Planned>,
+    /// What each pattern has selected.
+    pub matches: Vec<BTreeSet<Name>>,
+}
+
+impl Plan {
+    /// Plans for those of one process's `objects` that are `wanted`. The rest only serve to
+    /// follow calls. With `bindings`, only the IFUNC implementations in use are probed.
+    pub fn new(
+        request: &Request,
+        objects: Vec<Arc<Object>>,
+        wanted: impl Fn(&Arc<Object>) -> bool,
+        conditions: Conditions,
+        bindings: Option<&Bindings>,
+    ) -> Result<Self, Usage> {
+        let found = find(request, &objects, wanted)?;
+        let mut matches = vec![BTreeSet::new(); request.patterns.len()];
+        let mut scope = Scope::new(
+            objects.clone(),
+            Conditions {
+                choice: request.exit,
+                ..conditions
+            },
+        );
+        let mut functions = Vec::new();
+        let mut taken = HashSet::new();
+        for (pattern, object, found) in found {
+            let name = Name {
+                function: found.label.clone(),
+                object: objects[object.0].label().to_owned(),
+            };
+            matches[pattern].insert(name.clone());
+            let addresses = match found.kind {
+                MatchKind::Ifunc => {
+                    ifunc::implementations(&mut scope, &objects, object, &found, bindings)
+                }
+                MatchKind::Function | MatchKind::Part => Ok(vec![(found.address, found.size)]),
+            };
+            let planned = |address, probes| Planned {
+                name: name.clone(),
+                object,
+                address,
+                kind: found.kind,
+                probes,
+            };
+            match addresses {
+                Err(skip) => functions.push(planned(found.address, Err(skip))),
+                // Of two names for one address the first wins, so that a call counts once.
+                Ok(addresses) => functions.extend(
+                    (addresses.into_iter())
+                        .filter(|(address, _)| taken.insert((object, *address)))
+                        .map(|(address, size)| {
+                            planned(address, scope.probes(object, address, size))
+                        }),
+                ),
+            }
+        }
+        Ok(Self {
+            objects,
+            functions,
+            matches,
+        })
+    }
+
+    pub fn skipped(&self) -> impl Iterator<Item = Skipped> {
+        self.functions.iter().filter_map(|function| {
+            let skip = function.probes.as_ref().err()?;
+            Some(Skipped {
+                function: function.name.function.clone(),
+                object: self.objects[function.object.0]
+                    .path()
+                    .to_string_lossy()
+                    .into_owned(),
+                kind: skip.kind.to_owned(),
+                reason: skip.reason.clone(),
+            })
+        })
+    }
+}
+
+/// Each pattern's index, with what it matches in each object.
+fn find(
+    request: &Request,
+    objects: &[Arc<Object>],
+    wanted: impl Fn(&Arc<Object>) -> bool,
+) -> Result<Vec<(usize, ObjectIndex, Match)>, Usage> {
+    let mut found = Vec::new();
+    for (number, pattern) in request.patterns.iter().enumerate() {
+        for (index, object) in objects.iter().enumerate() {
+            if wanted(object) && pattern.applies_to(object) {
+                found.extend(
+                    pattern
+                        .find(object)
+                        .into_iter()
+                        .map(|one| (number, ObjectIndex(index), one)),
+                );
+            }
+        }
+        if found.len() > request.max_functions {
+            return Err(Usage(format!(
+                "{:?} brings the number of functions to {}, and the limit is {}: name an object \
+                 (OBJECT:PATTERN), narrow the pattern, or raise --max-functions",
+                pattern.to_string(),
+                found.len(),
+                request.max_functions
+            )));
+        }
+    }
+    Ok(found)
+}

@@ -1,1 +1,17 @@
 //! Processes: which are selected, what they map, and how a command is launched.
+
+mod cgroup;
+mod launch;
+mod libraries;
+mod live;
+mod members;
+mod objects;
+mod selector;
+
+pub use cgroup::CgroupRule;
+pub use launch::{exit_status, launch, raise_file_limit};
+pub use libraries::libraries_of;
+pub use live::{Mapping, Process};
+pub use members::{Change, Members};
+pub use objects::{Loaded, Objects};
+pub use selector::Selector;

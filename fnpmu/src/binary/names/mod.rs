@@ -13,6 +13,7 @@ mod suffix;
 #[cfg(test)]
 mod tests;
 
+pub use glob::Glob;
 pub use inlined::Inlined;
 pub use matching::{Match, MatchKind};
 pub use nearest::nearest_names;

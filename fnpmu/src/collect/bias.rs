@@ -1,0 +1,75 @@
+//! What the probes add to each quantity, and taking it out again.
+
+use fnpmu_common::Mark;
+
+use super::sums::Sums;
+
+/// The price of each thing that probes do, in the units of one lane.
+///
+/// A call's two readings split its probes' work: `inner` falls between them, in the call itself,
+/// and `outer` in its caller. Both are indexed by the kind of exit: a uretprobe, then a `ret`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Prices {
+    pub inner: [f64; 2],
+    pub outer: [f64; 2],
+    /// What single-stepping the entry's instruction adds to `inner`.
+    pub stepped: f64,
+    /// What an instruction before a moved entry probe takes from the call and gives to its caller.
+    pub moved: f64,
+    pub stray: f64,
+    /// The same at every call, so it may be subtracted.
+    pub repeatable: bool,
+}
+
+impl Prices {
+    /// The probes' share of these calls' own readings, summed.
+    fn inside(&self, sums: &Sums) -> f64 {
+        let count = |mark: Mark| sums.marks[mark as usize] as f64;
+        count(Mark::Uretprobe) * self.inner[0]
+            + count(Mark::Ret) * self.inner[1]
+            + count(Mark::Stepped) * self.stepped
+            - count(Mark::Moved) * self.moved
+    }
+
+    /// All that the probes of these calls have cost, strays inside them included.
+    pub fn spent(&self, sums: &Sums) -> f64 {
+        let count = |mark: Mark| sums.marks[mark as usize] as f64;
+        self.inside(sums)
+            + count(Mark::Uretprobe) * self.outer[0]
+            + count(Mark::Ret) * self.outer[1]
+            + sums.own[Mark::Stray.lane()] as f64 * self.stray
+    }
+
+    /// What an empty function, probed as these calls were, reads per call.
+    pub fn empty_call(&self, sums: &Sums) -> Option<f64> {
+        let moved = sums.marks[Mark::Moved as usize] as f64 * self.moved;
+        (sums.calls > 0).then(|| ((self.inside(sums) + moved) / sums.calls as f64).max(0.0))
+    }
+
+    /// The lane's `total` and `self` without the probes. Noise can make them negative.
+    pub fn correct(&self, sums: &Sums, lane: usize) -> [f64; 2] {
+        let raw = [sums.total[lane] as f64, sums.own[lane] as f64];
+        if !self.repeatable || sums.calls == 0 {
+            return raw;
+        }
+        let below = |mark: Mark| sums.total[mark.lane()] as f64;
+        let directly_below = |mark: Mark| sums.own[mark.lane()] as f64;
+        let share = |part: u64, of: f64| of * part as f64 / sums.calls as f64;
+        // A recursive call's probes are among those below the outermost one.
+        let in_total = share(sums.calls.saturating_sub(sums.recursive), self.inside(sums))
+            + below(Mark::Uretprobe) * (self.inner[0] + self.outer[0])
+            + below(Mark::Ret) * (self.inner[1] + self.outer[1])
+            + below(Mark::Stepped) * self.stepped
+            + below(Mark::Stray) * self.stray;
+        let in_self = self.inside(sums)
+            + directly_below(Mark::Uretprobe) * self.outer[0]
+            + directly_below(Mark::Ret) * self.outer[1]
+            + directly_below(Mark::Moved) * self.moved
+            + directly_below(Mark::Stray) * self.stray;
+        let counted = sums.counted(lane);
+        [
+            raw[0] - share(counted, in_total),
+            raw[1] - share(counted, in_self),
+        ]
+    }
+}

@@ -1,0 +1,355 @@
+//! The one owner of all kernel objects. It works only inside its methods, on the caller's thread.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, bail};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::calibrate::calibrate;
+use super::drain::Threads;
+use super::host;
+use super::ledger::Legend;
+use super::target::{Target, TargetSpec};
+use crate::event::{self, Event, Selection, Source};
+use crate::kernel::counter::{Counters, LaneSink, WatchTarget};
+use crate::kernel::news::{News, What};
+use crate::kernel::{Instance, Maps, monotonic_ns, privilege};
+use crate::model::{EventStatus, FORMAT, Host, Snapshot};
+use crate::process::{Objects, Process, Selector, raise_file_limit};
+
+/// The backstop for changes that send no news.
+const SCAN_EVERY: Duration = Duration::from_secs(10);
+/// News is read at most this often, so that a host that forks a lot does not keep fnpmu busy.
+const NEWS_EVERY: Duration = Duration::from_millis(2);
+/// The maps are drained early once this many threads have ended, long before they are full.
+const DRAIN_AFTER_THREADS: usize = 2048;
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub events: Selection,
+    /// The user chose no events, so software events may stand in for a PMU that does not count.
+    pub default_events: bool,
+    /// An event that was named and cannot count is an error.
+    pub strict_events: bool,
+    pub targets: Vec<TargetSpec>,
+    /// Waiting ends once no process is selected and none can be again.
+    pub ends_with_targets: bool,
+    pub threads: Threads,
+    pub debug_dirs: Vec<PathBuf>,
+    pub download: bool,
+}
+
+/// Why [`Collector::work_until`] has returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wake {
+    Deadline,
+    /// The descriptor at this index is readable.
+    Ready(usize),
+    TargetsEnded,
+}
+
+pub struct Collector {
+    targets: Vec<Target>,
+    counters: Counters,
+    legend: Legend,
+    news: News,
+    objects: Objects,
+    host: Host,
+    started: (SystemTime, u64),
+    scanned: (Instant, u64),
+    heard: Instant,
+    ended_threads: usize,
+    ends_with_targets: bool,
+}
+
+/// Tells the programs of every target which counters run.
+pub(super) struct Lanes<'a>(pub Vec<&'a mut Maps>);
+
+impl LaneSink for Lanes<'_> {
+    fn stop(&mut self, lanes: u8) -> Result<()> {
+        self.0
+            .iter_mut()
+            .try_for_each(|maps| maps.stop_events(lanes))
+    }
+
+    fn start(&mut self, lanes: u8) -> Result<()> {
+        self.0
+            .iter_mut()
+            .try_for_each(|maps| maps.start_events(lanes))
+    }
+
+    fn install(&mut self, lane: usize, cpu: u32, fd: BorrowedFd<'_>) -> Result<()> {
+        self.0
+            .iter()
+            .try_for_each(|maps| maps.install_counter(lane, cpu, fd))
+    }
+}
+
+/// Loads the programs, reading `counters`.
+pub(super) fn load(counters: &Counters, filtered: bool) -> Result<Instance> {
+    let mut instance = Instance::load(counters.states().len(), filtered)?;
+    for (lane, cpu, counter) in counters.descriptors() {
+        instance.maps.install_counter(lane, cpu, counter)?;
+    }
+    instance.maps.start_events(counters.running())?;
+    Ok(instance)
+}
+
+impl Collector {
+    /// Returns with the probes of all running processes in place.
+    pub fn start(job: &Job) -> Result<Self> {
+        privilege::require()?;
+        raise_file_limit();
+        let mut objects = Objects::new(job.debug_dirs.clone(), job.download);
+        let (events, mut counters) = open_counters(job, &mut objects)?;
+        let mut targets = Vec::new();
+        let mut prices = None;
+        for spec in &job.targets {
+            let mut target = Target::new(
+                spec.clone(),
+                load(&counters, spec.catches_strangers())?,
+                job.threads,
+            );
+            if prices.is_none() {
+                let mut links = Vec::new();
+                let measured = calibrate(
+                    &mut target.rigger.instance,
+                    &mut counters,
+                    &events,
+                    &mut links,
+                );
+                target.rigger.reaper.close(links);
+                prices = Some(measured?);
+            }
+            targets.push(target);
+        }
+        let events = events.into_iter().map(|event| event.name).collect();
+        let mut collector = Self {
+            targets,
+            counters,
+            legend: Legend {
+                events,
+                prices: prices.unwrap_or_default(),
+            },
+            // Before the scan, so that nothing falls between the two.
+            news: News::open()?,
+            objects,
+            host: host::describe(),
+            started: (SystemTime::now(), 0),
+            scanned: (Instant::now(), monotonic_ns()),
+            heard: Instant::now(),
+            ended_threads: 0,
+            ends_with_targets: job.ends_with_targets,
+        };
+        for target in &mut collector.targets {
+            target.scan(&mut collector.objects, None)?;
+            target.catch_up(&mut collector.objects)?;
+            target.check_request()?;
+        }
+        collector.started = (SystemTime::now(), monotonic_ns());
+        Ok(collector)
+    }
+
+    /// For each pattern that has matched nothing so far, why.
+    pub fn unmatched(&self) -> Vec<String> {
+        self.targets.iter().flat_map(Target::unmatched).collect()
+    }
+
+    /// Fails if functions have matched and not one of them can be probed.
+    pub fn check_probed(&mut self) -> Result<()> {
+        self.targets.iter_mut().try_for_each(Target::check_probed)
+    }
+
+    /// Follows processes and tends the counters, until there is something for the caller to do.
+    pub fn work_until(&mut self, deadline: Instant, watched: &[BorrowedFd]) -> Result<Wake> {
+        loop {
+            let now = Instant::now();
+            let maps = self
+                .targets
+                .iter_mut()
+                .map(|target| &mut target.rigger.instance.maps);
+            let mut next = self
+                .counters
+                .maintain(now, &mut Lanes(maps.collect()))?
+                .min(deadline);
+            if now >= self.scanned.0 + SCAN_EVERY {
+                self.scan()?;
+            }
+            if self.ended_threads >= DRAIN_AFTER_THREADS {
+                self.drain()?;
+            }
+            for target in &mut self.targets {
+                target.catch_up(&mut self.objects)?;
+            }
+            if self.ends_with_targets && self.targets.iter().all(Target::has_ended) {
+                return Ok(Wake::TargetsEnded);
+            }
+
+            let mut fds = watched.to_vec();
+            let mut owners = Vec::new();
+            for (index, target) in self.targets.iter().enumerate() {
+                for (pid, exit) in target.exits() {
+                    owners.push((index, pid));
+                    fds.push(exit);
+                }
+            }
+            let resting = now < self.heard + NEWS_EVERY;
+            if resting {
+                next = next.min(self.heard + NEWS_EVERY);
+            } else {
+                fds.push(self.news.as_fd());
+            }
+            let ready = wait(&fds, next.min(self.scanned.0 + SCAN_EVERY))?;
+            // A process's children must be heard of before it is forgotten.
+            self.hear()?;
+            if let Some(index) = ready.iter().take(watched.len()).position(|ready| *ready) {
+                return Ok(Wake::Ready(index));
+            }
+            for ((target, pid), _) in owners
+                .into_iter()
+                .zip(&ready[watched.len()..])
+                .filter(|(_, ready)| **ready)
+            {
+                self.targets[target].process_ended(pid);
+            }
+            if Instant::now() >= deadline {
+                return Ok(Wake::Deadline);
+            }
+        }
+    }
+
+    /// Drains the maps, and returns the totals so far.
+    pub fn snapshot(&mut self, with_threads: bool) -> Result<Snapshot> {
+        let now_ns = self.drain()?;
+        let described = self
+            .targets
+            .iter()
+            .map(|target| target.describe(&self.legend, now_ns, with_threads));
+        let (targets, functions): (_, Vec<_>) = described.unzip();
+        Ok(Snapshot {
+            format: FORMAT,
+            started_unix_ns: self
+                .started
+                .0
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_nanos() as u64,
+            elapsed_ns: now_ns - self.started.1,
+            host: self.host.clone(),
+            events: self.counters.states(),
+            targets,
+            functions: functions.into_iter().flatten().collect(),
+        })
+    }
+
+    /// Returns when the maps were read.
+    fn drain(&mut self) -> Result<u64> {
+        let read_ns = monotonic_ns();
+        let hauls: Result<Vec<_>> = self.targets.iter_mut().map(Target::read_maps).collect();
+        // Every process in the haul was forked or exec'd before it, so its news is in by now.
+        self.hear()?;
+        for (target, haul) in self.targets.iter_mut().zip(hauls?) {
+            target.catch_up(&mut self.objects)?;
+            target.post(haul, read_ns, &self.legend)?;
+        }
+        self.ended_threads = 0;
+        Ok(read_ns)
+    }
+
+    fn hear(&mut self) -> Result<()> {
+        let items = self.news.read();
+        if items.is_empty() {
+            return Ok(());
+        }
+        self.heard = Instant::now();
+        self.ended_threads += items
+            .iter()
+            .filter(|item| matches!(item.what, What::ThreadEnded { .. }))
+            .count();
+        for target in &mut self.targets {
+            target.hear(&items, &mut self.objects)?;
+        }
+        if items.iter().any(|item| matches!(item.what, What::Lost)) {
+            self.targets
+                .iter_mut()
+                .for_each(|target| target.doubt_everything(items[0].time_ns));
+            self.scan()?;
+        }
+        Ok(())
+    }
+
+    fn scan(&mut self) -> Result<()> {
+        let since_ns = std::mem::replace(&mut self.scanned, (Instant::now(), monotonic_ns())).1;
+        self.news.follow_cpus()?;
+        self.targets
+            .iter_mut()
+            .try_for_each(|target| target.scan(&mut self.objects, Some(since_ns)))
+    }
+}
+
+/// Which of `fds` are readable by `deadline`.
+fn wait(fds: &[BorrowedFd], deadline: Instant) -> Result<Vec<bool>> {
+    let mut fds: Vec<_> = fds
+        .iter()
+        .map(|fd| PollFd::new(fd, PollFlags::IN))
+        .collect();
+    let timeout = Timespec::try_from(deadline.saturating_duration_since(Instant::now()))?;
+    match poll(&mut fds, Some(&timeout)) {
+        Ok(_) | Err(rustix::io::Errno::INTR) => {
+            Ok(fds.iter().map(|fd| !fd.revents().is_empty()).collect())
+        }
+        Err(error) => Err(error).context("cannot wait for events"),
+    }
+}
+
+fn open_counters(job: &Job, objects: &mut Objects) -> Result<(Vec<Event>, Counters)> {
+    let mut events = job.events.events.clone();
+    let names_symbol = events
+        .iter()
+        .any(|event| matches!(event.source, Source::Watchpoint { symbol: Some(_) }));
+    let watched = match &job.targets[..] {
+        [
+            TargetSpec {
+                selector: Selector::Pids { pids, .. },
+                ..
+            },
+        ] if names_symbol && pids.len() == 1 => {
+            Some((pids[0], objects.of_process(&Process::open(pids[0])?)?))
+        }
+        _ => None,
+    };
+    let resolve = |name: &str| {
+        let found = watched
+            .as_ref()
+            .and_then(|(_, loaded)| loaded.variable(name));
+        found
+            .map(|(address, size)| (address.0, size))
+            .context("it has no variable of that name")
+    };
+    let watch = watched.as_ref().map(|(pid, _)| WatchTarget {
+        pid: *pid,
+        resolve: &resolve,
+    });
+    let mut counters = Counters::open(&events, watch.as_ref())?;
+
+    let works = |status| matches!(status, EventStatus::Counting | EventStatus::Rotating);
+    let mut notices = job.events.notices.clone();
+    if job.default_events && !counters.states().iter().any(|state| works(state.status)) {
+        Selection { events, notices } = event::software_fallback();
+        counters = Counters::open(&events, None)?;
+    }
+    notices.iter().for_each(|notice| tracing::info!("{notice}"));
+    for (event, state) in events.iter().zip(counters.states()) {
+        let Some(reason) = state.reason else { continue };
+        if works(state.status) {
+            tracing::info!("{}: {reason}", state.name);
+        } else if event.required && job.strict_events {
+            bail!("cannot count {}: {reason}", state.name);
+        } else {
+            tracing::warn!("cannot count {}: {reason}", state.name);
+        }
+    }
+    Ok((events, counters))
+}

@@ -1,0 +1,252 @@
+//! The running totals of each function, which outlive its threads, processes and probes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use fnpmu_common::{
+    BUCKETS, CLOCKS, CPU, DropReason, FIRST_EVENT, FunctionId, WALL, bucket_floor_ns,
+};
+
+use super::bias::Prices;
+use super::calibrate::FIRST_FREE_ID;
+use super::sums::Sums;
+use crate::binary::Object;
+use crate::model::{Bucket, Function, Totals};
+use crate::plan::Name;
+
+pub const FIBERS_NOTE: &str = "It can switch to other user-space fibers. Its numbers are the thread's \
+     from entry to exit, and include the fibers that ran in between.";
+
+/// What the lanes hold.
+pub struct Legend {
+    pub events: Vec<String>,
+    pub prices: [Option<Prices>; CLOCKS],
+}
+
+impl Legend {
+    fn lanes(&self) -> std::ops::Range<usize> {
+        0..FIRST_EVENT + self.events.len()
+    }
+
+    fn correct(&self, sums: &Sums, lane: usize) -> [f64; 2] {
+        self.prices[lane].unwrap_or_default().correct(sums, lane)
+    }
+
+    /// Wall time, on-CPU time, and the events that have been counted.
+    pub fn totals(
+        &self,
+        sums: &Sums,
+        derived: impl Fn(usize) -> Derived,
+    ) -> (Totals, Totals, BTreeMap<String, Totals>) {
+        let totals = |lane: usize| {
+            let (prices, derived) = (self.prices[lane], derived(lane));
+            let corrected = prices
+                .filter(|prices| prices.repeatable)
+                .map(|_| derived.corrected);
+            Totals {
+                calls: sums.counted(lane),
+                total: sums.total[lane],
+                own: sums.own[lane],
+                corrected: corrected.map(|sums| sums[0].shown),
+                corrected_self: corrected.map(|sums| sums[1].shown),
+                empty_call: prices.and_then(|prices| prices.empty_call(sums)),
+                estimated: derived.estimated[0].shown,
+                estimated_self: derived.estimated[1].shown,
+            }
+        };
+        let events = (self.events.iter().zip(FIRST_EVENT..))
+            .filter(|(_, lane)| sums.counted(*lane) > 0)
+            .map(|(name, lane)| (name.clone(), totals(lane)));
+        (totals(WALL), totals(CPU), events.collect())
+    }
+}
+
+/// A sum of terms that noise can make negative, shown as a counter that never falls.
+#[derive(Clone, Copy, Default)]
+struct Rising {
+    sum: f64,
+    shown: u64,
+}
+
+impl Rising {
+    fn add(&mut self, term: f64) {
+        self.sum += term;
+        self.shown = self.shown.max(self.sum.round() as u64);
+    }
+}
+
+/// What is computed for one lane, stretch by stretch: for `total`, then for `self`.
+#[derive(Clone, Copy, Default)]
+pub struct Derived {
+    corrected: [Rising; 2],
+    estimated: [Rising; 2],
+    /// Calls in which the lane was left out, waiting for a per-call value to go by.
+    waiting: f64,
+}
+
+impl Derived {
+    pub fn add(&mut self, legend: &Legend, stretch: &Sums, lane: usize) {
+        self.waiting += stretch.calls as f64;
+        let counted = stretch.counted(lane);
+        if counted > 0 {
+            let scale = std::mem::take(&mut self.waiting) / counted as f64;
+            for (index, value) in legend.correct(stretch, lane).into_iter().enumerate() {
+                self.corrected[index].add(value);
+                self.estimated[index].add(value * scale);
+            }
+        }
+    }
+}
+
+pub struct Account {
+    pub name: Name,
+    path: String,
+    build_id: Option<String>,
+    pub exit_probes: BTreeSet<&'static str>,
+    pub notes: BTreeSet<String>,
+    /// When its first probe was placed. It has no row in a snapshot until then.
+    pub attached_ns: Option<u64>,
+    pub in_flight: u64,
+    /// What the current drain has found.
+    pub fresh: Sums,
+    pub histogram: Box<[u64; BUCKETS]>,
+    sums: Sums,
+    derived: [Derived; CLOCKS],
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    accounts: Vec<Account>,
+    ids: HashMap<Name, FunctionId>,
+    overhead_ns: Rising,
+}
+
+impl Ledger {
+    /// Finds or opens the account of a function in `object`. `None` when the numbers have run out.
+    pub fn open(&mut self, name: &Name, object: &Object) -> Option<FunctionId> {
+        let next = FunctionId(FIRST_FREE_ID + self.accounts.len() as u32);
+        let id = self
+            .ids
+            .get(name)
+            .copied()
+            .or((next.0 < FunctionId::LIMIT).then_some(next))?;
+        if id == next {
+            self.ids.insert(name.clone(), id);
+            self.accounts.push(Account {
+                name: name.clone(),
+                path: String::new(),
+                build_id: None,
+                exit_probes: BTreeSet::new(),
+                notes: BTreeSet::new(),
+                attached_ns: None,
+                in_flight: 0,
+                fresh: Sums::default(),
+                histogram: Box::new([0; BUCKETS]),
+                sums: Sums::default(),
+                derived: Default::default(),
+            });
+        }
+        let account = self.account(id)?;
+        account.path = object.path().to_string_lossy().into_owned();
+        account.build_id = object.build_id().map(str::to_owned);
+        Some(id)
+    }
+
+    /// `None` for a specimen.
+    pub fn account(&mut self, id: FunctionId) -> Option<&mut Account> {
+        self.accounts
+            .get_mut(id.0.checked_sub(FIRST_FREE_ID)? as usize)
+    }
+
+    pub fn accounts(&mut self) -> impl Iterator<Item = (FunctionId, &mut Account)> {
+        (FIRST_FREE_ID..).map(FunctionId).zip(&mut self.accounts)
+    }
+
+    pub fn count_drops(&mut self, id: FunctionId, reason: DropReason, count: u64) {
+        if let Some(account) = self.account(id) {
+            account.fresh.dropped[reason as usize] += count;
+        }
+    }
+
+    /// Ends a drain: moves what it has found into the totals.
+    pub fn post(&mut self, legend: &Legend) {
+        for account in self
+            .accounts
+            .iter_mut()
+            .filter(|account| account.fresh != Sums::default())
+        {
+            let stretch = std::mem::take(&mut account.fresh);
+            for lane in legend.lanes() {
+                account.derived[lane].add(legend, &stretch, lane);
+            }
+            self.overhead_ns
+                .add(legend.prices[CPU].unwrap_or_default().spent(&stretch));
+            account.sums = account.sums.plus(&stretch);
+            if stretch.resumed > 0 {
+                account.notes.insert(FIBERS_NOTE.into());
+            }
+        }
+    }
+
+    pub fn overhead_ns(&self) -> u64 {
+        self.overhead_ns.shown
+    }
+
+    pub fn functions(
+        &self,
+        target: &str,
+        legend: &Legend,
+        now_ns: u64,
+    ) -> Vec<(FunctionId, Function)> {
+        let accounts = (FIRST_FREE_ID..).map(FunctionId).zip(&self.accounts);
+        accounts
+            .filter_map(|(id, account)| Some((id, account.function(target, legend, now_ns)?)))
+            .collect()
+    }
+}
+
+impl Account {
+    fn function(&self, target: &str, legend: &Legend, now_ns: u64) -> Option<Function> {
+        let probed_ns = now_ns.saturating_sub(self.attached_ns?);
+        let (wall_ns, cpu_ns, events) = legend.totals(&self.sums, |lane| self.derived[lane]);
+        let buckets = self
+            .histogram
+            .iter()
+            .enumerate()
+            .filter(|(_, count)| **count > 0);
+        let reasons = DropReason::ALL
+            .iter()
+            .map(|reason| reason.name().to_owned());
+        Some(Function {
+            target: target.to_owned(),
+            function: self.name.function.clone(),
+            object: self.name.object.clone(),
+            path: self.path.clone(),
+            build_id: self.build_id.clone(),
+            exit_probe: match self.exit_probes.first() {
+                Some(only) if self.exit_probes.len() == 1 => (*only).to_owned(),
+                _ => "mixed".to_owned(),
+            },
+            calls: self.sums.calls,
+            in_flight: self.in_flight,
+            probed_ns,
+            cut_calls: self.sums.cut,
+            wall_ns,
+            cpu_ns,
+            events,
+            dropped: reasons.zip(self.sums.dropped).collect(),
+            wall_histogram: buckets
+                .map(|(bucket, count)| Bucket {
+                    from_ns: bucket_floor_ns(bucket),
+                    to_ns: if bucket + 1 < BUCKETS {
+                        bucket_floor_ns(bucket + 1)
+                    } else {
+                        u64::MAX
+                    },
+                    count: *count,
+                })
+                .collect(),
+            notes: self.notes.iter().cloned().collect(),
+            threads: Vec::new(),
+        })
+    }
+}

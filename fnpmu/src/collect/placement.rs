@@ -1,0 +1,176 @@
+//! Turns a plan into what the kernel takes: offsets, programs and cookies.
+
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use anyhow::Result;
+use fnpmu_common::{Cookie, FunctionId};
+
+use super::ledger::{FIBERS_NOTE, Ledger};
+use crate::binary::{FileOffset, MatchKind, Object};
+use crate::code::{Execution, Exit, Probes, Site};
+use crate::kernel::{Maps, Program};
+use crate::model::Skipped;
+use crate::plan::{Plan, Planned};
+
+/// An object, compared by identity.
+#[derive(Clone)]
+pub struct File(pub Arc<Object>);
+
+impl PartialEq for File {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for File {}
+
+impl Hash for File {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Point {
+    pub program: Program,
+    pub file: File,
+    pub offset: FileOffset,
+    pub cookie: Cookie,
+}
+
+/// The probes of one function at one address. They go on, and come off, together.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Placement {
+    pub function: FunctionId,
+    pub home: File,
+    pub points: Vec<Point>,
+}
+
+/// Opens an account for each function of `plan`. Those that get none are added to `skipped`.
+pub fn place(
+    plan: &Plan,
+    ledger: &mut Ledger,
+    maps: &Maps,
+    skipped: &mut Vec<Skipped>,
+) -> Result<Vec<Arc<Placement>>> {
+    let mut placements = Vec::new();
+    let mut entries = HashMap::new();
+    let mut variants = HashMap::<FunctionId, usize>::new();
+    let probed = plan
+        .functions
+        .iter()
+        .filter_map(|planned| Some((planned, planned.probes.as_ref().ok()?)));
+    for (planned, probes) in probed.clone() {
+        let object = &plan.objects[planned.object.0];
+        let Some(function) = ledger.open(&planned.name, object) else {
+            skipped.push(Skipped {
+                function: planned.name.function.clone(),
+                object: object.path().to_string_lossy().into_owned(),
+                kind: "too_many".into(),
+                reason: format!(
+                    "one run can tell at most {} functions apart",
+                    FunctionId::LIMIT
+                ),
+            });
+            continue;
+        };
+        if let Some(account) = ledger.account(function) {
+            account.exit_probes.insert(probes.exit.name());
+            account
+                .notes
+                .extend(probes.may_switch_fibers.then(|| FIBERS_NOTE.to_owned()));
+        }
+        let variant = variants.entry(function).or_default();
+        let (entry, points) = points(plan, planned, probes, function, *variant);
+        *variant += 1;
+        entries.insert((planned.object, planned.address), entry);
+        placements.push(Arc::new(Placement {
+            function,
+            home: File(Arc::clone(object)),
+            points,
+        }));
+    }
+    for (planned, probes) in probed {
+        let Some(caller) = entries.get(&(planned.object, planned.address)) else {
+            continue;
+        };
+        for callee in probes
+            .tail_callees
+            .iter()
+            .filter_map(|callee| entries.get(callee))
+        {
+            maps.allow_tail_call(*caller, *callee)?;
+        }
+    }
+    Ok(placements)
+}
+
+/// The entry's cookie, and all the points.
+fn points(
+    plan: &Plan,
+    planned: &Planned,
+    probes: &Probes,
+    function: FunctionId,
+    variant: usize,
+) -> (Cookie, Vec<Point>) {
+    let point = |program, site: &Site, cookie| Point {
+        program,
+        file: File(Arc::clone(&plan.objects[site.object.0])),
+        offset: site.offset,
+        cookie,
+    };
+    let is_part = planned.kind == MatchKind::Part;
+    let base = Cookie::new(function).with(Cookie::GO, probes.go.is_some());
+    let site = &probes.entry.site;
+    let mut entry = base
+        .variant(variant)
+        .moved_past(probes.entry.moved_past)
+        .with(Cookie::URETPROBE, probes.exit == Exit::Uretprobe)
+        .with(Cookie::STEPPED, site.execution == Execution::Stepped)
+        .with(Cookie::TAIL_CALLS, !probes.tail_callees.is_empty())
+        .with(Cookie::LOOPS, probes.entry.loops)
+        .with(Cookie::PART, is_part);
+
+    let mut points = Vec::new();
+    match &probes.exit {
+        Exit::Uretprobe => {
+            let cookie = base
+                .with(Cookie::RETURNED, true)
+                .with(Cookie::BORROWED, is_part);
+            points.push(point(Program::Uretprobe, site, cookie));
+        }
+        Exit::Returns(returns) => {
+            for exit in returns {
+                // Two probes on one instruction run in no promised order, so one does both jobs.
+                if exit.site == *site && exit.condition.is_none() {
+                    entry = entry
+                        .with(Cookie::INSTANT, true)
+                        .with(Cookie::CUT, exit.cut);
+                    continue;
+                }
+                let cookie = base
+                    .with(Cookie::BORROWED, exit.borrowed || is_part)
+                    .with(Cookie::CUT, exit.cut);
+                points.push(point(
+                    Program::Exit,
+                    &exit.site,
+                    exit.condition.map_or(cookie, |code| cookie.only_if(code)),
+                ));
+            }
+        }
+    }
+    points.push(point(Program::Enter, site, entry));
+    if let Some(scheduler) = &probes.go {
+        let shared = Cookie::new(FunctionId(0));
+        points.extend(
+            scheduler
+                .pause
+                .iter()
+                .map(|site| point(Program::GoPause, site, shared)),
+        );
+        points.push(point(Program::GoResume, &scheduler.resume, shared));
+    }
+    (entry, points)
+}

@@ -1,0 +1,203 @@
+//! One target: its processes, their probes, and the totals of its functions.
+
+mod follow;
+mod record;
+
+use std::collections::{BTreeMap, HashMap};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Weak};
+
+use anyhow::{Result, bail};
+
+use self::record::Record;
+use super::attachment::{Attachment, Rigger};
+use super::drain::{Drain, Haul, Judge, Threads};
+use super::ledger::{Ledger, Legend};
+use super::placement::{File, Placement};
+use crate::binary::Object;
+use crate::kernel::Instance;
+use crate::model;
+use crate::plan::{Request, no_match};
+use crate::process::{Members, Process, Selector};
+
+#[derive(Clone, Debug)]
+pub struct TargetSpec {
+    pub name: String,
+    pub selector: Selector,
+    pub request: Request,
+    /// Libraries, and files named in patterns, are probed in every process.
+    pub file_wide: bool,
+}
+
+impl TargetSpec {
+    /// Whether its probes can fire in processes that it does not select.
+    pub(super) fn catches_strangers(&self) -> bool {
+        self.file_wide || self.selector == Selector::All
+    }
+}
+
+/// The probes for one set of objects, shared by all the processes that map it.
+struct Layout {
+    objects: Vec<Arc<Object>>,
+    placements: Vec<Arc<Placement>>,
+}
+
+/// A selected process.
+struct Member {
+    process: Process,
+    layout: Option<Arc<Layout>>,
+    attachment: Attachment,
+}
+
+/// A file that is probed in every process.
+struct Everywhere {
+    layout: Arc<Layout>,
+    attachment: Attachment,
+    /// The user named it, so it stays probed while no process maps it.
+    named: bool,
+}
+
+pub(super) struct Target {
+    spec: TargetSpec,
+    members: Members,
+    processes: HashMap<u32, Member>,
+    files: HashMap<File, Everywhere>,
+    /// By the addresses of their objects, and whether seccomp limits the exits.
+    layouts: HashMap<(Vec<usize>, bool), Weak<Layout>>,
+    /// Processes to inspect, with the time of the news that made it necessary.
+    pending: BTreeMap<u32, Option<u64>>,
+    record: Record,
+    ledger: Ledger,
+    drain: Drain,
+    pub rigger: Rigger,
+}
+
+impl Target {
+    pub fn new(spec: TargetSpec, instance: Instance, threads: Threads) -> Self {
+        let members = Members::new(spec.selector.clone());
+        Self {
+            pending: members.pids().map(|pid| (pid, None)).collect(),
+            members,
+            processes: HashMap::new(),
+            files: HashMap::new(),
+            layouts: HashMap::new(),
+            record: Record::new(&spec.request),
+            ledger: Ledger::default(),
+            drain: Drain::new(threads),
+            rigger: Rigger::new(instance),
+            spec,
+        }
+    }
+
+    /// Whether no process is selected and none can ever be again.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.spec.selector, Selector::Pids { .. }) && self.members.pids().next().is_none()
+    }
+
+    /// Descriptors that become readable when a process ends.
+    pub fn exits(&self) -> impl Iterator<Item = (u32, BorrowedFd<'_>)> {
+        self.processes
+            .iter()
+            .map(|(pid, member)| (*pid, member.process.as_fd()))
+    }
+
+    /// Fails on what no later process or library can put right.
+    pub fn check_request(&mut self) -> Result<()> {
+        self.record.refusal.take().map_or(Ok(()), Err)
+    }
+
+    /// For each pattern that has matched nothing yet, why.
+    pub fn unmatched(&self) -> Vec<String> {
+        let has_process = self.record.processes_seen > 0;
+        if self.record.searched.is_empty() && !has_process {
+            return vec![format!("no process {}", self.spec.selector.describe())];
+        }
+        let patterns = self.spec.request.patterns.iter().zip(&self.record.matches);
+        let unmatched = patterns.filter(|(_, matches)| matches.is_empty());
+        unmatched
+            .map(|(pattern, _)| no_match(pattern, &self.record.searched, &self.record.skipped))
+            .collect()
+    }
+
+    /// Fails if functions have matched and not one of them can be probed.
+    pub fn check_probed(&mut self) -> Result<()> {
+        let none = self
+            .ledger
+            .accounts()
+            .all(|(_, account)| account.attached_ns.is_none());
+        let mut skipped = self
+            .record
+            .skipped
+            .iter()
+            .filter(|skipped| skipped.function != "*");
+        match skipped.next() {
+            Some(first) if none => {
+                let more = match skipped.count() {
+                    0 => String::new(),
+                    count => format!(" (and {count} more: `fnpmu list` shows why)"),
+                };
+                bail!(
+                    "{} cannot be probed: {}{more}",
+                    first.function,
+                    first.reason
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The first half of a drain. News must be heard before the second.
+    pub fn read_maps(&mut self) -> Result<Haul> {
+        self.rigger.instance.flush_log();
+        self.drain
+            .read(&self.rigger.instance.maps, self.record.has_go)
+    }
+
+    /// `read_ns` is when the reading of `haul` began.
+    pub fn post(&mut self, haul: Haul, read_ns: u64, legend: &Legend) -> Result<()> {
+        let covers = |pid, born_ns| self.members.covers(pid, born_ns);
+        let judge = self.spec.catches_strangers().then_some(&covers as Judge);
+        self.drain
+            .post(haul, &self.rigger.instance.maps, &mut self.ledger, judge)?;
+        self.ledger.post(legend);
+        self.members.forget_before(read_ns);
+        Ok(())
+    }
+
+    pub fn describe(
+        &self,
+        legend: &Legend,
+        now_ns: u64,
+        with_threads: bool,
+    ) -> (model::Target, Vec<model::Function>) {
+        let mut threads = if with_threads {
+            self.drain.threads(legend)
+        } else {
+            HashMap::new()
+        };
+        let functions = self
+            .ledger
+            .functions(&self.spec.name, legend, now_ns)
+            .into_iter();
+        let functions = functions.map(|(id, function)| model::Function {
+            threads: threads.remove(&id).unwrap_or_default(),
+            ..function
+        });
+        let target = model::Target {
+            name: self.spec.name.clone(),
+            processes: self.processes.len() as u64,
+            overhead_ns: Some(self.ledger.overhead_ns()),
+            ..self.record.describe(&self.spec.request)
+        };
+        (target, functions.collect())
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        let processes = self.processes.drain().map(|(_, member)| member.attachment);
+        for attachment in processes.chain(self.files.drain().map(|(_, file)| file.attachment)) {
+            attachment.close(&mut self.rigger);
+        }
+    }
+}

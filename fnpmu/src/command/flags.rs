@@ -1,0 +1,163 @@
+//! The flags that say what to measure, shared by the commands that measure.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::value_parser;
+
+use super::events::EventArgs;
+use crate::binary::Pattern;
+use crate::code::ExitChoice;
+use crate::error::Usage;
+use crate::plan::{DEFAULT_MAX_FUNCTIONS, Request};
+use crate::process::{CgroupRule, Process, Selector};
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Processes")]
+pub struct TargetArgs {
+    /// These processes, and their children
+    #[arg(
+        short,
+        long,
+        group = "selector",
+        value_delimiter = ',',
+        value_name = "PID[,PID]"
+    )]
+    pub pid: Vec<u32>,
+    /// Every process that runs this program, from its first call
+    #[arg(long, group = "selector", value_name = "PATH")]
+    pub exe: Option<PathBuf>,
+    /// Every process of this name
+    #[arg(long, group = "selector", value_name = "NAME")]
+    pub comm: Option<String>,
+    /// Every process in this cgroup or below it; * and ? match
+    #[arg(long, group = "selector", value_name = "PATH")]
+    pub cgroup: Option<String>,
+    /// Every process of this systemd unit
+    #[arg(long, group = "selector", value_name = "NAME")]
+    pub unit: Option<String>,
+    /// Every process of this container, by the start of its ID
+    #[arg(long, group = "selector", value_name = "ID")]
+    pub container: Option<String>,
+    /// Every process on the host
+    #[arg(long, group = "selector")]
+    pub all: bool,
+    /// Do not follow the children of a PID or a command
+    #[arg(long)]
+    pub no_children: bool,
+}
+
+impl TargetArgs {
+    /// `None` if no flag names one.
+    pub fn selector(&self) -> Result<Option<Selector>> {
+        Ok(Some(if !self.pid.is_empty() {
+            self.pid
+                .iter()
+                .try_for_each(|pid| Process::open(*pid).map(drop))?;
+            self.of_pids(self.pid.clone())
+        } else if let Some(path) = &self.exe {
+            Selector::Exe(std::path::absolute(path).context("--exe needs a path")?)
+        } else if let Some(name) = &self.comm {
+            Selector::Comm(name.clone())
+        } else if let Some(path) = &self.cgroup {
+            Selector::Cgroup(CgroupRule::path(path))
+        } else if let Some(name) = &self.unit {
+            Selector::Cgroup(CgroupRule::unit(name))
+        } else if let Some(id) = &self.container {
+            Selector::Cgroup(CgroupRule::container(id)?)
+        } else if self.all {
+            Selector::All
+        } else {
+            return Ok(None);
+        }))
+    }
+
+    pub fn of_pids(&self, pids: Vec<u32>) -> Selector {
+        Selector::Pids {
+            pids,
+            children: !self.no_children,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Functions")]
+pub struct FunctionArgs {
+    /// A function by its whole name; * and ? match. OBJECT is a path or a short name, as in libc:malloc
+    #[arg(short, long = "function", value_name = "[OBJECT:]PATTERN")]
+    pub functions: Vec<String>,
+    /// How the end of a call is seen
+    #[arg(long, value_enum, default_value_t, value_name = "KIND")]
+    pub exit_probe: ExitChoice,
+    /// Refuse patterns that match more functions than this [default: 10000]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=60_000))]
+    pub max_functions: Option<u32>,
+    /// Also look for separate debug files here
+    #[arg(long = "debug-dir", value_name = "DIR")]
+    pub debug_dirs: Vec<PathBuf>,
+}
+
+impl FunctionArgs {
+    pub fn request(&self) -> Result<Request, Usage> {
+        if self.functions.is_empty() {
+            return Err(Usage(
+                "name a function with -f PATTERN; `fnpmu list` shows what there is".into(),
+            ));
+        }
+        let mut typed = Vec::new();
+        for pattern in &self.functions {
+            if !typed.contains(&pattern) {
+                typed.push(pattern);
+            }
+        }
+        Ok(Request {
+            patterns: typed
+                .into_iter()
+                .map(|pattern| Pattern::parse(pattern))
+                .collect::<Result<_, _>>()?,
+            exit: self.exit_probe,
+            max_functions: self
+                .max_functions
+                .map_or(DEFAULT_MAX_FUNCTIONS, |limit| limit as usize),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct MeasureArgs {
+    #[command(flatten)]
+    pub target: TargetArgs,
+    /// Probe libraries, and files named in -f, in every process, so that no first call is missed.
+    /// Processes that are not selected then trap too
+    #[arg(long)]
+    pub file_wide: bool,
+    /// Wait for a process, an exec or a library when a pattern matches nothing yet
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub functions: FunctionArgs,
+    /// The overhead budget. Only `off` is accepted: every call is probed
+    #[arg(long, value_name = "off", value_parser = ["off"])]
+    pub max_overhead: Option<String>,
+    #[command(flatten, next_help_heading = "Events")]
+    pub events: EventArgs,
+    /// A command to launch and measure. With a selector, it only says how long to measure
+    #[arg(last = true, value_name = "COMMAND", help_heading = "Processes")]
+    pub command: Vec<OsString>,
+}
+
+/// `10s`, `500ms`, `1m30s`, or plain seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const LIMITS: std::ops::RangeInclusive<Duration> =
+        Duration::from_millis(1)..=Duration::from_secs(3650 * 86_400);
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let parsed = seconds.or_else(|| humantime::parse_duration(text).ok());
+    parsed
+        .filter(|duration| LIMITS.contains(duration))
+        .ok_or_else(|| "give a time from 1ms to 10 years, such as 10s, 500ms or 2m".into())
+}

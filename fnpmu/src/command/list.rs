@@ -1,0 +1,228 @@
+//! `fnpmu list`: the functions that a pattern selects, and how each would be probed.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::flags::{FunctionArgs, TargetArgs};
+use super::notices;
+use crate::binary::Object;
+use crate::code::Conditions;
+use crate::error::Usage;
+use crate::export::units::counted;
+use crate::kernel::seccomp;
+use crate::model::Skipped;
+use crate::plan::{Bindings, Listing, Plan, Request, no_match};
+use crate::process::{Members, Objects, Process, Selector, libraries_of};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A program or library. Listing a file needs no privileges
+    #[arg(value_name = "FILE", conflicts_with = "selector")]
+    file: Option<PathBuf>,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    functions: FunctionArgs,
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    // With no pattern, the program's own functions are wanted, not its libraries'.
+    let only_program = args.functions.functions.is_empty();
+    if only_program {
+        args.functions.functions.push("*".into());
+    }
+    let request = args.functions.request()?;
+    let mut lister = Lister {
+        objects: Objects::new(args.functions.debug_dirs.clone(), true),
+        conditions: Conditions {
+            seccomp_sees_uretprobe: seccomp::sees_uretprobe(),
+            ..Conditions::default()
+        },
+        request: &request,
+        only_program,
+        plans: Vec::new(),
+        unusable: Vec::new(),
+    };
+    match (&args.file, args.target.selector()?) {
+        (Some(path), _) => lister.file(path, false)?,
+        (None, Some(Selector::Exe(path))) => lister.file(&path, true)?,
+        (None, Some(selector)) => lister.processes(selector)?,
+        (None, None) => {
+            let paths: Option<Vec<&Path>> = request
+                .patterns
+                .iter()
+                .map(|pattern| pattern.object_path())
+                .collect();
+            let paths = paths.ok_or(Usage(
+                "say where to look: a FILE, -p PID, or -f PATH:PATTERN".into(),
+            ))?;
+            paths
+                .into_iter()
+                .try_for_each(|path| lister.file(path, false))?;
+        }
+    }
+
+    let mut seen = HashSet::new();
+    let rows = lister.plans.iter().flat_map(Listing::of);
+    let mut rows: Vec<_> = rows
+        .filter(|row| seen.insert((row.object.clone(), row.address.clone())))
+        .collect();
+    rows.sort_by(|a, b| (&a.object, &a.function).cmp(&(&b.object, &b.function)));
+    if args.json {
+        io::stdout().write_all(crate::export::json(&rows, true)?.as_bytes())?;
+    } else if !rows.is_empty() {
+        write!(io::stdout(), "{}", Listing::table(&rows))?;
+        notices::say(&summary(&rows));
+    }
+
+    let searched: Vec<_> = lister
+        .plans
+        .iter()
+        .flat_map(|plan| plan.objects.clone())
+        .collect();
+    let unmatched = request.patterns.iter().enumerate();
+    let unmatched = unmatched.filter(|(index, _)| {
+        lister
+            .plans
+            .iter()
+            .all(|plan| plan.matches[*index].is_empty())
+    });
+    let unmatched: Vec<_> = unmatched
+        .map(|(_, pattern)| no_match(pattern, &searched, &lister.unusable))
+        .collect();
+    if !unmatched.is_empty() {
+        bail!("{}", unmatched.join("\n"));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Lister<'a> {
+    objects: Objects,
+    conditions: Conditions,
+    request: &'a Request,
+    only_program: bool,
+    plans: Vec<Plan>,
+    unusable: Vec<Skipped>,
+}
+
+impl Lister<'_> {
+    /// As it would be probed in a launched command, or with `file_wide` by `--exe`.
+    fn file(&mut self, path: &Path, file_wide: bool) -> Result<()> {
+        let file = self
+            .objects
+            .at_path(path)
+            .map_err(|skipped| anyhow!(skipped.reason))?;
+        let mut objects = vec![Arc::clone(&file)];
+        if file.is_executable() {
+            objects.extend(libraries_of(&file, &mut self.objects));
+        }
+        let is_file = |object: &Arc<Object>| Arc::ptr_eq(object, &file);
+        if file_wide {
+            let conditions = Conditions {
+                file_wide,
+                ..self.conditions
+            };
+            self.plans.push(Plan::new(
+                self.request,
+                vec![Arc::clone(&file)],
+                is_file,
+                conditions,
+                None,
+            )?);
+        }
+        let wanted = |object: &Arc<Object>| {
+            if is_file(object) {
+                !file_wide
+            } else {
+                !self.only_program
+            }
+        };
+        self.plans.push(Plan::new(
+            self.request,
+            objects,
+            wanted,
+            self.conditions,
+            None,
+        )?);
+        Ok(())
+    }
+
+    fn processes(&mut self, selector: Selector) -> Result<()> {
+        let mut members = Members::new(selector.clone());
+        members.scan(0);
+        let mut pids: Vec<u32> = members.pids().collect();
+        pids.sort_unstable();
+        for process in pids.into_iter().filter_map(|pid| Process::open(pid).ok()) {
+            let loaded = match self.objects.of_process(&process) {
+                Err(_) if process.has_ended() => continue,
+                loaded => loaded.with_context(|| {
+                    format!(
+                        "cannot read process {}: use sudo, or list its file",
+                        process.pid
+                    )
+                })?,
+            };
+            self.unusable.extend(loaded.unusable.iter().cloned());
+            let is_listed = |object: &Arc<Object>| {
+                self.plans
+                    .iter()
+                    .flat_map(|plan| &plan.objects)
+                    .any(|old| Arc::ptr_eq(old, object))
+            };
+            let wanted = |object: &Arc<Object>| {
+                !is_listed(object)
+                    && (!self.only_program || Arc::ptr_eq(object, &loaded.objects[0]))
+            };
+            let conditions = Conditions {
+                seccomp_filtered: process.has_seccomp_filter(),
+                ..self.conditions
+            };
+            let bindings = Bindings {
+                process: &process,
+                loaded: &loaded,
+            };
+            let plan = Plan::new(
+                self.request,
+                loaded.objects.clone(),
+                wanted,
+                conditions,
+                Some(&bindings),
+            )?;
+            self.plans.push(plan);
+        }
+        if self.plans.is_empty() {
+            bail!("no process {}", selector.describe());
+        }
+        Ok(())
+    }
+}
+
+fn summary(rows: &[Listing]) -> String {
+    let mut kinds = BTreeMap::<String, u64>::new();
+    for row in rows {
+        let kind = row
+            .skipped
+            .as_ref()
+            .map_or(row.exit_probe.unwrap_or_default().into(), |kind| {
+                format!("skipped ({kind})")
+            });
+        *kinds.entry(kind).or_default() += 1;
+    }
+    let kinds: Vec<_> = kinds
+        .iter()
+        .map(|(kind, count)| format!("{count} {kind}"))
+        .collect();
+    format!(
+        "{}: {}",
+        counted(rows.len() as u64, "function"),
+        kinds.join(", ")
+    )
+}

@@ -1,0 +1,163 @@
+//! One run of measuring: a collector, and the command that it may have launched.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::process::Child;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use rustix::process::{Signal, pidfd_send_signal};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::flags::MeasureArgs;
+use crate::collect::{Collector, Job, TargetSpec, Threads, Wake};
+use crate::error::Usage;
+use crate::kernel::privilege;
+use crate::process::{self, Process, Selector};
+
+/// How long a launched command gets to end, once it has been asked to.
+const GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Someone is waiting for an answer, so whatever cannot be measured is an error.
+    Interactive,
+    /// Goes on with what it can measure, and waits for the rest.
+    Daemon,
+}
+
+/// Why measuring is over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Stopped,
+    TargetEnded,
+}
+
+pub struct Session {
+    pub collector: Collector,
+    command: Option<(Child, Process)>,
+}
+
+impl Session {
+    pub fn start(args: &MeasureArgs, role: Role, threads: Threads) -> Result<Self> {
+        let selector = args.target.selector()?;
+        if selector.is_none() && args.command.is_empty() {
+            let fix = "-p PID, --exe PATH, --comm NAME, or a command after --";
+            return Err(Usage(format!("say what to measure: {fix}")).into());
+        }
+        let (request, events) = (args.functions.request()?, args.events.select()?);
+        let waits = role == Role::Daemon || args.wait;
+        if let Some(Selector::Exe(path)) = &selector
+            && !waits
+            && !path.exists()
+        {
+            bail!(
+                "there is no file {path:?}: give --exe the program's path, or use --comm for a name"
+            );
+        }
+        privilege::require()?;
+
+        let held = (!args.command.is_empty())
+            .then(|| process::launch(&args.command))
+            .transpose()?;
+        let launched = held
+            .as_ref()
+            .map(|held| Process::open(held.pid()))
+            .transpose()?;
+        let selector = selector.unwrap_or_else(|| {
+            args.target
+                .of_pids(launched.iter().map(|it| it.pid).collect())
+        });
+        let mut collector = Collector::start(&Job {
+            events,
+            default_events: args.events.is_default(),
+            strict_events: role == Role::Interactive,
+            targets: vec![TargetSpec {
+                name: selector.name(),
+                selector,
+                request,
+                file_wide: args.file_wide,
+            }],
+            ends_with_targets: role == Role::Interactive && held.is_none(),
+            threads,
+            debug_dirs: args.functions.debug_dirs.clone(),
+            download: role == Role::Interactive,
+        })?;
+
+        let unmatched = collector.unmatched();
+        if !unmatched.is_empty() && !waits && held.is_none() {
+            bail!(
+                "{}\n  If it is still to be started or loaded, add --wait.",
+                unmatched.join("\n")
+            );
+        }
+        match collector.check_probed() {
+            Err(error) if role == Role::Daemon || !unmatched.is_empty() => {
+                tracing::warn!("{error}")
+            }
+            probed => probed?,
+        }
+        for why in unmatched {
+            tracing::info!(
+                "waiting, since so far {}",
+                why.lines().next().unwrap_or_default()
+            );
+        }
+        let child = held.map(|held| held.release()).transpose()?;
+        Ok(Self {
+            collector,
+            command: child.zip(launched),
+        })
+    }
+
+    /// `None` at the deadline. `stop` becomes readable to end it early.
+    pub fn work_until(&mut self, deadline: Instant, stop: BorrowedFd) -> Result<Option<Ending>> {
+        let command = self.command.iter().map(|(_, process)| process.as_fd());
+        let watched: Vec<_> = [stop].into_iter().chain(command).collect();
+        Ok(match self.collector.work_until(deadline, &watched)? {
+            Wake::Deadline => None,
+            Wake::Ready(0) => Some(Ending::Stopped),
+            Wake::Ready(_) | Wake::TargetsEnded => Some(Ending::TargetEnded),
+        })
+    }
+
+    /// Takes the probes off, and returns the command's exit status. A command that still runs
+    /// is asked to end, and its status is then not passed on.
+    pub fn finish(self) -> Result<u8> {
+        drop(self.collector);
+        let Some((mut child, process)) = self.command else {
+            return Ok(0);
+        };
+        if process.has_ended() {
+            return Ok(process::exit_status(child.wait()?));
+        }
+        let _ = pidfd_send_signal(&process, Signal::TERM);
+        if process.ends_within(GRACE) {
+            child.wait()?;
+        } else {
+            tracing::warn!(
+                "the command has not ended after SIGTERM, and runs on as process {}",
+                process.pid
+            );
+        }
+        Ok(0)
+    }
+}
+
+/// Becomes readable at the first SIGINT, SIGTERM or SIGHUP.
+pub fn stop_signal() -> io::Result<UnixStream> {
+    let (readable, writable) = UnixStream::pair()?;
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        // Under `nohup`, and for the command that inherits it, an ignored hang-up stays ignored.
+        if signal != SIGHUP || !is_ignored(signal) {
+            signal_hook::low_level::pipe::register(signal, writable.try_clone()?)?;
+        }
+    }
+    Ok(readable)
+}
+
+fn is_ignored(signal: i32) -> bool {
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    status.is_ok_and(|status| status.sigign >> (signal - 1) & 1 == 1)
+}

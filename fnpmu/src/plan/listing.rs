@@ -1,0 +1,165 @@
+//! A plan as `list` shows it.
+
+use serde::Serialize;
+
+use super::{Plan, Planned};
+use crate::code::{Execution, Exit, Probes, Site};
+use crate::export::{Align, Table, shorten, units};
+
+/// Typical prices, from the machine in `docs/performance.md`. `fnpmu overhead` gives this one's.
+const EMULATED_NS: u64 = 900;
+const STEPPED_NS: u64 = 4200;
+const URETPROBE_NS: u64 = 400;
+
+const NAME_COLUMNS: usize = 60;
+
+#[derive(Serialize)]
+pub struct Listing {
+    pub function: String,
+    pub object: String,
+    pub address: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    entry: Option<ListedSite>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_probe: Option<&'static str>,
+    returns: Vec<ListedSite>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expected_cost_ns: Option<u64>,
+    /// The kind of reason, if it cannot be probed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<&'static str>,
+    /// Why this kind of exit, or why none.
+    reason: String,
+    #[serde(skip)]
+    label: String,
+}
+
+#[derive(Serialize)]
+struct ListedSite {
+    address: String,
+    instruction: String,
+    emulated: bool,
+    /// A tail call to unknown code, where the call is cut short.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    cut: bool,
+    /// Where it is: `+N` in the function, else its address.
+    #[serde(skip)]
+    place: String,
+}
+
+impl Listing {
+    pub fn of(plan: &Plan) -> impl Iterator<Item = Self> {
+        plan.functions
+            .iter()
+            .map(|planned| Self::new(plan, planned))
+    }
+
+    fn new(plan: &Plan, planned: &Planned) -> Self {
+        let object = &plan.objects[planned.object.0];
+        let site = |site: &Site, cut| ListedSite {
+            address: site.address.to_string(),
+            instruction: site.instruction.clone(),
+            emulated: site.execution == Execution::Emulated,
+            cut,
+            place: match site.address.0.checked_sub(planned.address.0) {
+                Some(offset @ ..0x4000) if site.object == planned.object => format!("+{offset}"),
+                _ => site.address.to_string(),
+            },
+        };
+        let probes = planned.probes.as_ref().ok();
+        Self {
+            function: planned.name.function.clone(),
+            object: object.path().to_string_lossy().into_owned(),
+            address: planned.address.to_string(),
+            source: None,
+            entry: probes.map(|probes| site(&probes.entry.site, false)),
+            exit_probe: probes.map(|probes| probes.exit.name()),
+            returns: match probes.map(|probes| &probes.exit) {
+                Some(Exit::Returns(returns)) => returns
+                    .iter()
+                    .map(|exit| site(&exit.site, exit.cut))
+                    .collect(),
+                _ => Vec::new(),
+            },
+            expected_cost_ns: probes.map(expected_cost_ns),
+            skipped: planned.probes.as_ref().err().map(|skip| skip.kind),
+            reason: planned
+                .probes
+                .as_ref()
+                .map_or_else(|skip| skip.reason.clone(), |probes| probes.why.clone()),
+            label: planned.name.object.clone(),
+        }
+    }
+
+    pub fn table(rows: &[Self]) -> Table {
+        let has_source = rows.iter().any(|row| row.source.is_some());
+        let mut columns = vec![
+            ("function", Align::Left),
+            ("object", Align::Left),
+            ("address", Align::Right),
+        ];
+        columns.extend(has_source.then_some(("source", Align::Left)));
+        columns.extend([
+            ("entry", Align::Left),
+            ("exit", Align::Left),
+            ("cost/call", Align::Right),
+            ("why", Align::Left),
+        ]);
+        let mut table = Table::new(columns);
+        for row in rows {
+            let dash = || units::DASH.to_owned();
+            let mut cells = vec![
+                shorten(&row.function, NAME_COLUMNS),
+                row.label.clone(),
+                row.address.clone(),
+            ];
+            let source = row
+                .source
+                .as_deref()
+                .and_then(|source| source.rsplit('/').next());
+            cells.extend(has_source.then(|| source.map_or_else(dash, str::to_owned)));
+            cells.push(
+                row.entry
+                    .as_ref()
+                    .map_or_else(dash, |site| format!("{} {}", site.instruction, site.place)),
+            );
+            cells.push(row.exit_text());
+            cells.push(
+                row.expected_cost_ns
+                    .map_or_else(dash, |ns| format!("~{:.1} µs", ns as f64 / 1e3)),
+            );
+            cells.push(row.reason.clone());
+            table.row(cells);
+        }
+        table
+    }
+
+    fn exit_text(&self) -> String {
+        const SHOWN: usize = 3;
+        let mut text = self.exit_probe.unwrap_or("skipped").to_owned();
+        for site in self.returns.iter().take(SHOWN) {
+            text += &format!(" {}{}", site.place, if site.cut { "(cut)" } else { "" });
+        }
+        if self.returns.len() > SHOWN {
+            text += &format!(" and {} more", self.returns.len() - SHOWN);
+        }
+        text
+    }
+}
+
+fn expected_cost_ns(probes: &Probes) -> u64 {
+    let trap = |site: &Site| {
+        if site.execution == Execution::Emulated {
+            EMULATED_NS
+        } else {
+            STEPPED_NS
+        }
+    };
+    let exit = match &probes.exit {
+        Exit::Uretprobe => Some(URETPROBE_NS),
+        Exit::Returns(returns) => returns.iter().map(|exit| trap(&exit.site)).max(),
+    };
+    trap(&probes.entry.site) + exit.unwrap_or(0)
+}

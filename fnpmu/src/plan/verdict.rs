@@ -1,0 +1,48 @@
+//! Why a pattern has matched nothing, and what to try.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use crate::binary::{Object, Pattern, nearest_names};
+use crate::model::Skipped;
+
+/// `objects` are those that were searched, and `unusable` those that could not be.
+pub fn no_match<'a>(
+    pattern: &Pattern,
+    objects: &[Arc<Object>],
+    unusable: impl IntoIterator<Item = &'a Skipped>,
+) -> String {
+    let mut text = format!("no function matches {:?}", pattern.to_string());
+    let searched: Vec<_> = objects
+        .iter()
+        .filter(|object| pattern.applies_to(object))
+        .cloned()
+        .collect();
+    let near = nearest_names(pattern, &searched);
+    if searched.is_empty() && !objects.is_empty() {
+        let labels: Vec<&str> = objects
+            .iter()
+            .take(12)
+            .map(|object| object.label())
+            .collect();
+        let _ = write!(text, ": that object is not among {}", labels.join(", "));
+    } else if !near.is_empty() {
+        let _ = write!(text, ": did you mean {}?", near.join(", "));
+    }
+    // Nearly every library is stripped, so only the first object searched earns the hint.
+    for hint in searched
+        .first()
+        .and_then(|object| object.missing_names_hint())
+        .iter()
+    {
+        let _ = write!(text, "\n  {hint}");
+    }
+    for object in unusable
+        .into_iter()
+        .filter(|skipped| skipped.function == "*")
+        .take(3)
+    {
+        let _ = write!(text, "\n  {}", object.reason);
+    }
+    text
+}

@@ -1,0 +1,190 @@
+//! One running process, as `/proc` shows it.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use crate::binary::{FileOffset, RuntimeAddress, open_regular};
+
+/// Readable, as a descriptor, once all its threads have ended.
+pub struct Process {
+    pub pid: u32,
+    pidfd: OwnedFd,
+}
+
+/// A part of a file that is mapped as code.
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub range: Range<RuntimeAddress>,
+    pub offset: FileOffset,
+    pub inode: u64,
+    /// As the process sees it. The file may have been deleted or replaced since.
+    pub path: PathBuf,
+}
+
+impl Process {
+    pub fn open(pid: u32) -> Result<Self> {
+        let id = i32::try_from(pid).ok().and_then(Pid::from_raw);
+        let opened = id.map_or(Err(rustix::io::Errno::SRCH), |id| {
+            pidfd_open(id, PidfdFlags::empty())
+        });
+        match (opened, status_field(pid, "Tgid")) {
+            (Ok(pidfd), _) => Ok(Self { pid, pidfd }),
+            (Err(_), Some(group)) if group != pid.to_string() => {
+                bail!("{pid} is a thread of process {group}: use -p {group}, with --per-thread")
+            }
+            (Err(_), None) => bail!("there is no process {pid}: find its PID with `pgrep -a NAME`"),
+            (Err(error), _) => Err(error).with_context(|| format!("cannot open process {pid}")),
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ends_within(Duration::ZERO)
+    }
+
+    pub fn ends_within(&self, time: Duration) -> bool {
+        let mut fds = [PollFd::new(&self.pidfd, PollFlags::IN)];
+        poll(&mut fds, Timespec::try_from(time).ok().as_ref()) == Ok(1)
+    }
+
+    /// A thread through which the process can be inspected: the main one, unless it has ended.
+    pub fn live_thread(&self) -> Option<u32> {
+        live_thread(self.pid)
+    }
+
+    /// The code that it maps from files, its executable first. Empty once it is ending.
+    pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
+        let Some(thread) = self.live_thread() else {
+            return Ok(Vec::new());
+        };
+        let maps = fs::read(format!("/proc/{thread}/maps"))?;
+        let mut found: Vec<_> = maps
+            .split(|byte| *byte == b'\n')
+            .filter_map(parse_mapping)
+            .collect();
+        let executable = fs::metadata(format!("/proc/{thread}/exe"))?.ino();
+        found.sort_by_key(|mapping| mapping.inode != executable);
+        Ok(found)
+    }
+
+    pub fn root(&self) -> io::Result<OwnedFd> {
+        let path = format!("/proc/{}/root", self.live_thread().unwrap_or(self.pid));
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        Ok(rustix::fs::open(path, flags, Mode::empty())?)
+    }
+
+    /// Opens the very file that is mapped.
+    pub fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
+        let thread = self.live_thread().unwrap_or(self.pid);
+        let Range { start, end } = mapping.range;
+        let link = format!("/proc/{thread}/map_files/{:x}-{:x}", start.0, end.0);
+        // The first needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE. The others go by name.
+        open_regular(None, Path::new(&link)).or_else(|error| {
+            let by_name = open_regular(Some(self.root()?.as_fd()), &mapping.path);
+            let executable = open_regular(None, Path::new(&format!("/proc/{thread}/exe")));
+            let is_it = |file: &File| {
+                file.metadata()
+                    .is_ok_and(|about| about.ino() == mapping.inode)
+            };
+            by_name
+                .into_iter()
+                .chain(executable)
+                .find(is_it)
+                .ok_or(error)
+        })
+    }
+
+    pub fn read_word(&self, address: RuntimeAddress) -> Option<u64> {
+        let mut word = [0; 8];
+        let memory = File::open(format!("/proc/{}/mem", self.live_thread()?)).ok()?;
+        memory.read_exact_at(&mut word, address.0).ok()?;
+        Some(u64::from_ne_bytes(word))
+    }
+
+    /// Filters belong to threads, so any one of them counts.
+    pub fn has_seccomp_filter(&self) -> bool {
+        numbered(&format!("/proc/{}/task", self.pid))
+            .any(|tid| status_field(tid, "Seccomp").is_some_and(|mode| mode != "0"))
+    }
+}
+
+impl AsFd for Process {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pidfd.as_fd()
+    }
+}
+
+/// `None` for a kernel thread, and for a process that has ended.
+pub(super) fn live_thread(pid: u32) -> Option<u32> {
+    // A thread that fnpmu may not look at is still a live one.
+    let lives = |tid: &u32| {
+        !fs::read_link(format!("/proc/{tid}/exe"))
+            .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+    };
+    Some(pid)
+        .filter(lives)
+        .or_else(|| numbered(&format!("/proc/{pid}/task")).find(lives))
+}
+
+/// The entries of a directory whose names are numbers.
+pub(super) fn numbered(directory: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub(super) fn status_field(tid: u32, name: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let value = status
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    Some(value?.trim().to_owned())
+}
+
+/// A path as `/proc` gives it, without the mark of a deleted file.
+pub(super) fn undeleted(path: &[u8]) -> PathBuf {
+    OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into()
+}
+
+/// Parsed as bytes, since a path need not be UTF-8.
+fn parse_mapping(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |byte| *byte == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let (range, access, offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+    let (start, end) = range.split_once('-')?;
+    // Probes go only into private mappings, which leaves out the shared memory of JIT compilers.
+    let is_code = access.ends_with("xp");
+    Some(Mapping {
+        range: RuntimeAddress(hex(start)?)..RuntimeAddress(hex(end)?),
+        offset: FileOffset(hex(offset)?),
+        inode: inode.parse().ok().filter(|inode| *inode != 0 && is_code)?,
+        path: undeleted(fields.next()?.trim_ascii_start()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_keeps_its_spaces_and_bytes_and_loses_the_deleted_mark() {
+        let line = b"55d0-55e0 r-xp 00002000 fe:00 77          /srv/my app\xff (deleted)";
+        let mapping = parse_mapping(line).unwrap();
+        assert_eq!(mapping.path.as_os_str().as_bytes(), b"/srv/my app\xff");
+        assert_eq!((mapping.inode, mapping.offset), (77, FileOffset(0x2000)));
+        assert!(parse_mapping(b"55d0-55e0 r--p 00002000 fe:00 77 /srv/app").is_none());
+        assert!(parse_mapping(b"55d0-55e0 r-xp 00000000 00:00 0  [vdso]").is_none());
+    }
+}

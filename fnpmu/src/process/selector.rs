@@ -1,0 +1,56 @@
+//! What the user said about which processes to measure.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::CgroupRule;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selector {
+    Pids {
+        pids: Vec<u32>,
+        children: bool,
+    },
+    /// An absolute path. Its symlinks are followed anew each time, as an upgrade may move them.
+    Exe(PathBuf),
+    Comm(String),
+    Cgroup(CgroupRule),
+    All,
+}
+
+impl Selector {
+    /// The default for the `target` label. It holds no PID, so it survives a restart.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Pids { pids, .. } => {
+                let name = pids
+                    .first()
+                    .and_then(|pid| fs::read(format!("/proc/{pid}/comm")).ok());
+                String::from_utf8_lossy(name.as_deref().unwrap_or(b"process"))
+                    .trim_end()
+                    .to_owned()
+            }
+            Self::Exe(path) => path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned(),
+            Self::Comm(name) => name.clone(),
+            Self::Cgroup(rule) => rule.to_string(),
+            Self::All => "all".into(),
+        }
+    }
+
+    /// Completes "no process …".
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Pids { .. } => "has that PID".into(),
+            Self::Exe(path) => format!("runs {path:?}"),
+            Self::Comm(name) => format!("is named {name:?}"),
+            Self::Cgroup(CgroupRule::Path(_)) => format!("is in the cgroup {:?}", self.name()),
+            Self::Cgroup(CgroupRule::Unit(name)) => format!("is in the unit {name:?}"),
+            Self::Cgroup(CgroupRule::Container(id)) => format!("is in the container {id}"),
+            Self::All => "can be seen".into(),
+        }
+    }
+}
