@@ -23,10 +23,14 @@ impl Object {
     /// The inlined functions that `pattern` selects, by label. Empty without DWARF. The first call
     /// reads all of the DWARF, and later ones reuse what it found.
     pub fn inlined_sites(&self, pattern: &Pattern) -> Result<Vec<Inlined>, Unusable> {
+        let functions = self.inlined_functions()?;
+        if functions.is_empty() {
+            return Ok(Vec::new());
+        }
         let matches = pattern.find(self);
         let mut demangler = Demangler::new();
         let mut by_label = BTreeMap::new();
-        for function in self.inlined_functions()? {
+        for function in functions {
             let label = match self.match_for(function, &matches) {
                 Some(found) => Some(found.label.clone()),
                 None => self.select_by_name(function, pattern, &mut demangler),
