@@ -22,6 +22,7 @@ use tally::Tally;
 /// The Debian packages that tests on this machine need.
 const PACKAGES: &[&str] = &[
     "binutils",
+    "dwz",
     "g++",
     "g++-aarch64-linux-gnu",
     "gcc",
@@ -34,6 +35,7 @@ const PACKAGES: &[&str] = &[
     "lld-22",
     "tmux",
     "util-linux",
+    "xz-utils",
 ];
 
 #[derive(clap::Args)]
