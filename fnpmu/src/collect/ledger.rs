@@ -227,8 +227,11 @@ impl Account {
                 _ => "mixed".to_owned(),
             },
             calls: self.sums.calls,
+            estimated_calls: self.sums.calls,
+            calls_range: [self.sums.calls; 2],
             in_flight: self.in_flight,
             probed_ns,
+            watched_ns: probed_ns,
             cut_calls: self.sums.cut,
             wall_ns,
             cpu_ns,
@@ -236,8 +239,8 @@ impl Account {
             dropped: reasons.zip(self.sums.dropped).collect(),
             wall_histogram: buckets
                 .map(|(bucket, count)| Bucket {
-                    from_ns: bucket_floor_ns(bucket),
-                    to_ns: if bucket + 1 < BUCKETS {
+                    from: bucket_floor_ns(bucket),
+                    to: if bucket + 1 < BUCKETS {
                         bucket_floor_ns(bucket + 1)
                     } else {
                         u64::MAX
@@ -245,6 +248,7 @@ impl Account {
                     count: *count,
                 })
                 .collect(),
+            event_histograms: BTreeMap::new(),
             notes: self.notes.iter().cloned().collect(),
             threads: Vec::new(),
         })

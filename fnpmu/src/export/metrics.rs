@@ -27,7 +27,11 @@ const FUNCTION_EVENT: &[&str] = &["target", "object", "function", "event"];
 const FUNCTION_REASON: &[&str] = &["target", "object", "function", "reason"];
 const TARGET: &[&str] = &["target"];
 
-const CALLS: Metric = metric("fnpmu_calls_total", FUNCTION, "Completed calls.");
+const CALLS: Metric = metric(
+    "fnpmu_calls_total",
+    FUNCTION,
+    "Completed calls: the best estimate, which is exact while fully probed.",
+);
 const WALL: Metric = metric(
     "fnpmu_wall_seconds_total",
     FUNCTION,
@@ -225,7 +229,7 @@ impl<'a> Page<'a> {
     fn add_function(&mut self, function: &'a Function) {
         let (target, object, name) = function.key();
         let labels = [target, object, name];
-        self.add(&CALLS, &labels, function.calls as f64);
+        self.add(&CALLS, &labels, function.estimated_calls as f64);
         if !function.was_called() {
             return;
         }

@@ -12,11 +12,11 @@ pub fn quantile(buckets: &[Bucket], share: f64) -> Option<f64> {
         let count = bucket.count as f64;
         if rank <= count {
             // The last bucket has no upper end to interpolate towards.
-            let width = match bucket.to_ns {
+            let width = match bucket.to {
                 u64::MAX => 0,
-                to_ns => to_ns.saturating_sub(bucket.from_ns),
+                to => to.saturating_sub(bucket.from),
             };
-            return Some(bucket.from_ns as f64 + width as f64 * rank / count);
+            return Some(bucket.from as f64 + width as f64 * rank / count);
         }
         rank -= count;
     }
@@ -27,7 +27,7 @@ pub fn difference(new: &[Bucket], old: &[Bucket]) -> Vec<Bucket> {
     new.iter()
         .map(|bucket| {
             let before = old
-                .binary_search_by_key(&bucket.from_ns, |old| old.from_ns)
+                .binary_search_by_key(&bucket.from, |old| old.from)
                 .map_or(0, |index| old[index].count);
             Bucket {
                 count: bucket.count.saturating_sub(before),
@@ -42,7 +42,7 @@ pub fn sum(first: &[Bucket], second: &[Bucket]) -> Vec<Bucket> {
     let mut merged = BTreeMap::<u64, Bucket>::new();
     for bucket in first.iter().chain(second) {
         merged
-            .entry(bucket.from_ns)
+            .entry(bucket.from)
             .and_modify(|sum| sum.count = sum.count.saturating_add(bucket.count))
             .or_insert(*bucket);
     }

@@ -89,6 +89,7 @@ impl Target {
         Self {
             overhead_ns: (self.overhead_ns)
                 .map(|ns| ns.saturating_sub(old.overhead_ns.unwrap_or(0))),
+            allowance_ns: self.allowance_ns.saturating_sub(old.allowance_ns),
             late_attaches,
             ..self.clone()
         }
@@ -98,6 +99,7 @@ impl Target {
         self.processes = run.processes;
         self.overhead_ns =
             (self.overhead_ns.zip(run.overhead_ns)).map(|(a, b)| a.saturating_add(b));
+        self.allowance_ns = self.allowance_ns.saturating_add(run.allowance_ns);
         self.late_attaches = self.late_attaches.saturating_add(run.late_attaches);
         self.max_attach_delay_ns = self.max_attach_delay_ns.max(run.max_attach_delay_ns);
         for state in run.patterns {
@@ -130,6 +132,8 @@ impl Function {
     fn since(&self, old: &Self) -> Self {
         let threads: HashMap<_, _> = old.threads.iter().map(|t| (t.serial, t)).collect();
         let unborn = Thread::default();
+        let estimated_calls = self.estimated_calls.saturating_sub(old.estimated_calls);
+        let [low, high] = [0, 1].map(|i| self.calls_range[i].saturating_sub(old.calls_range[i]));
         Self {
             target: self.target.clone(),
             function: self.function.clone(),
@@ -138,7 +142,11 @@ impl Function {
             build_id: self.build_id.clone(),
             exit_probe: self.exit_probe.clone(),
             calls: self.calls.saturating_sub(old.calls),
+            estimated_calls,
+            // Each total is rounded apart, so that their growths can cross.
+            calls_range: [low.min(estimated_calls), high.max(estimated_calls)],
             in_flight: self.in_flight,
+            watched_ns: self.watched_ns.saturating_sub(old.watched_ns),
             probed_ns: self.probed_ns.saturating_sub(old.probed_ns),
             cut_calls: self.cut_calls.saturating_sub(old.cut_calls),
             wall_ns: self.wall_ns.since(&old.wall_ns),
@@ -151,6 +159,16 @@ impl Function {
                 })
                 .collect(),
             wall_histogram: histogram::difference(&self.wall_histogram, &old.wall_histogram),
+            event_histograms: (self.event_histograms.iter())
+                .map(|(name, buckets)| {
+                    let before = old
+                        .event_histograms
+                        .get(name)
+                        .map_or(&[][..], Vec::as_slice);
+                    (name.clone(), histogram::difference(buckets, before))
+                })
+                .filter(|(_, buckets)| !buckets.is_empty())
+                .collect(),
             notes: self.notes.clone(),
             threads: (self.threads.iter())
                 .map(|thread| {
@@ -172,6 +190,9 @@ impl Function {
         self.path = run.path;
         self.build_id = run.build_id;
         self.calls = self.calls.saturating_add(run.calls);
+        self.estimated_calls = self.estimated_calls.saturating_add(run.estimated_calls);
+        self.calls_range = [0, 1].map(|i| self.calls_range[i].saturating_add(run.calls_range[i]));
+        self.watched_ns = self.watched_ns.saturating_add(run.watched_ns);
         self.in_flight = self.in_flight.saturating_add(run.in_flight);
         self.probed_ns = self.probed_ns.saturating_add(run.probed_ns);
         self.cut_calls = self.cut_calls.saturating_add(run.cut_calls);
@@ -185,6 +206,10 @@ impl Function {
             *sum = sum.saturating_add(count);
         }
         self.wall_histogram = histogram::sum(&self.wall_histogram, &run.wall_histogram);
+        for (name, buckets) in run.event_histograms {
+            let sum = self.event_histograms.entry(name).or_default();
+            *sum = histogram::sum(sum, &buckets);
+        }
         for note in run.notes {
             if !self.notes.contains(&note) {
                 self.notes.push(note);
@@ -213,7 +238,7 @@ fn events_since(
 ) -> BTreeMap<String, Totals> {
     new.iter()
         .map(|(name, totals)| (name, old.get(name).map_or(*totals, |old| totals.since(old))))
-        .filter(|(_, totals)| totals.calls > 0)
+        .filter(|(_, totals)| totals.calls > 0 || totals.estimated > 0)
         .map(|(name, totals)| (name.clone(), totals))
         .collect()
 }

@@ -104,6 +104,19 @@ impl Function {
         Some((raw - self.wall_bias_ns()).max(0.0))
     }
 
+    /// The share of the time for which it was probed.
+    pub fn coverage(&self) -> f64 {
+        if self.probed_ns >= self.watched_ns {
+            return 1.0;
+        }
+        self.probed_ns as f64 / self.watched_ns as f64
+    }
+
+    /// Whether its rates and totals are scaled up from the calls that were seen.
+    pub fn is_estimate(&self) -> bool {
+        self.probed_ns < self.watched_ns || self.calls_range != [self.calls; 2]
+    }
+
     /// Whether any call has begun or ended under its probes.
     pub fn was_called(&self) -> bool {
         self.calls > 0 || self.in_flight > 0 || self.dropped.values().any(|count| *count > 0)

@@ -42,6 +42,9 @@ pub struct FunctionReport {
     pub exit_probe: String,
     pub calls: u64,
     pub estimated_calls: u64,
+    /// Present when `estimated_calls` is an estimate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimated_calls_range: Option<[u64; 2]>,
     pub coverage: f64,
     pub in_flight: u64,
     pub cut_calls: u64,
@@ -143,9 +146,9 @@ impl FunctionReport {
             target: function.target.clone(),
             exit_probe: function.exit_probe.clone(),
             calls: function.calls,
-            // Probes stay in place for as long as a function is selected.
-            estimated_calls: function.calls,
-            coverage: 1.0,
+            estimated_calls: function.estimated_calls,
+            estimated_calls_range: function.is_estimate().then_some(function.calls_range),
+            coverage: function.coverage(),
             in_flight: function.in_flight,
             cut_calls: function.cut_calls,
             too_short: function.too_short(),

@@ -27,11 +27,7 @@ pub fn totals(calls: u64, mean: u64, bias: u64) -> Totals {
 /// A function whose calls take `wall_ns` each, three quarters of it on a CPU.
 pub fn function(name: &str, calls: u64, wall_ns: u64, events: &[(&str, u64)]) -> Function {
     let raw = wall_ns + 400;
-    let bucket = |from_ns, to_ns, count| Bucket {
-        from_ns,
-        to_ns,
-        count,
-    };
+    let bucket = |from, to, count| Bucket { from, to, count };
     let slow = calls / 50;
     let buckets = [
         bucket(raw * 7 / 8, raw * 9 / 8, calls - slow),
@@ -45,6 +41,8 @@ pub fn function(name: &str, calls: u64, wall_ns: u64, events: &[(&str, u64)]) ->
         build_id: Some("cb49".into()),
         exit_probe: "uretprobe".into(),
         calls,
+        estimated_calls: calls,
+        calls_range: [calls; 2],
         wall_ns: totals(calls, wall_ns, 400),
         cpu_ns: totals(calls, wall_ns * 3 / 4, 400),
         events: (events.iter().filter(|_| calls > 0))

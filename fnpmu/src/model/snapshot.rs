@@ -61,6 +61,10 @@ pub struct Target {
     pub processes: u64,
     /// CPU time that the probes have cost, from their hits and calibrated prices.
     pub overhead_ns: Option<u64>,
+    /// The share of CPU time that its probes may cost. `None` when there is no limit.
+    pub budget: Option<f64>,
+    /// CPU time that the budget has allowed, to compare with `overhead_ns`.
+    pub allowance_ns: u64,
     pub patterns: Vec<PatternState>,
     /// Each build of each object that holds a measured function.
     pub objects: Vec<ObjectBuild>,
@@ -107,12 +111,18 @@ pub struct Function {
     pub build_id: Option<String>,
     /// `uretprobe`, `ret`, or `mixed` when its clones or builds differ.
     pub exit_probe: String,
-    /// Completed calls, recursive ones included.
+    /// Completed calls that the probes saw, recursive ones included.
     pub calls: u64,
+    /// How many the program made. It equals `calls` while the probes have never been away.
+    pub estimated_calls: u64,
+    /// The low and high bounds of `estimated_calls`.
+    pub calls_range: [u64; 2],
     /// Calls that are open now.
     pub in_flight: u64,
     /// Time for which its probes have been in place.
     pub probed_ns: u64,
+    /// Time since they were first placed.
+    pub watched_ns: u64,
     /// Calls, among `calls`, that were ended at a tail call to unknown code.
     pub cut_calls: u64,
     pub wall_ns: Totals,
@@ -123,6 +133,9 @@ pub struct Function {
     pub dropped: BTreeMap<String, u64>,
     /// Raw wall time of each call: the buckets that are not empty, in ascending order.
     pub wall_histogram: Vec<Bucket>,
+    /// The same for the raw count of each event, by its name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub event_histograms: BTreeMap<String, Vec<Bucket>>,
     /// What a reader must know to read these numbers, as sentences.
     pub notes: Vec<String>,
     /// Filled only when threads were asked for.
@@ -144,17 +157,17 @@ pub struct Totals {
     pub corrected_self: Option<u64>,
     /// What an empty function reads per call. A corrected value has had it subtracted.
     pub empty_call: Option<f64>,
-    /// The best estimate over all calls: corrected where possible, and scaled up for calls in
-    /// which this was not measured.
+    /// The best estimate over all of `estimated_calls`: corrected where possible, and scaled up
+    /// for calls in which this was not measured.
     pub estimated: u64,
     pub estimated_self: u64,
 }
 
-/// `count` calls took at least `from_ns` and less than `to_ns`.
+/// `count` calls measured at least `from` and less than `to`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bucket {
-    pub from_ns: u64,
-    pub to_ns: u64,
+    pub from: u64,
+    pub to: u64,
     pub count: u64,
 }
 

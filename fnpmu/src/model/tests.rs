@@ -115,11 +115,7 @@ fn a_ratio_divides_means_and_never_by_zero() {
 
 #[test]
 fn quantiles_interpolate_within_a_bucket() {
-    let bucket = |from_ns, to_ns, count| Bucket {
-        from_ns,
-        to_ns,
-        count,
-    };
+    let bucket = |from, to, count| Bucket { from, to, count };
     let buckets = [
         bucket(100, 200, 80),
         bucket(400, 800, 16),

@@ -176,16 +176,11 @@ impl Detail<'_> {
             u64::MAX => "more".to_owned(),
             _ => units::nanoseconds((ns as f64 - function.wall_bias_ns()).max(0.0)),
         };
-        for Bucket {
-            from_ns,
-            to_ns,
-            count,
-        } in buckets
-        {
+        for Bucket { from, to, count } in buckets {
             let label = format!(
                 " {:>8} to {:>8} {:>13} ",
-                edge(from_ns),
-                edge(to_ns),
+                edge(from),
+                edge(to),
                 units::count(count)
             );
             let room = self.width.saturating_sub(label.width() + 1).min(60);
@@ -255,11 +250,11 @@ fn coarsen(buckets: &[Bucket]) -> Vec<Bucket> {
         if joined.len() <= MOST_BARS {
             break;
         }
-        let group = |bucket: &Bucket| bucket.from_ns.max(1).ilog2() / octaves;
+        let group = |bucket: &Bucket| bucket.from.max(1).ilog2() / octaves;
         joined = (buckets.chunk_by(|a, b| group(a) == group(b)))
             .map(|run| Bucket {
-                from_ns: run[0].from_ns,
-                to_ns: run[run.len() - 1].to_ns,
+                from: run[0].from,
+                to: run[run.len() - 1].to,
                 count: run
                     .iter()
                     .map(|bucket| bucket.count)
