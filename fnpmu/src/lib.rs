@@ -7,6 +7,7 @@ mod binary;
 mod code;
 mod collect;
 mod command;
+mod config;
 mod error;
 mod event;
 mod export;

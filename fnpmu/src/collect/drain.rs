@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use fnpmu_common::{BUCKETS, DropReason, Frame, FunctionId, Row, RowKey};
 
-use super::ledger::{Derived, Ledger, Legend};
+use super::ledger::{Derived, Ledger};
+use super::legend::{Legend, Moves};
 use super::sums::Sums;
 use crate::kernel::Maps;
 use crate::model::Thread;
@@ -31,6 +32,17 @@ struct Seen {
     name: [u8; 16],
     selected: bool,
     sums: Sums,
+    /// What to take from `sums`, whose lanes have held other events before.
+    excess: Option<Box<Sums>>,
+}
+
+impl Seen {
+    fn totals(&self) -> Sums {
+        match &self.excess {
+            Some(excess) => self.sums.since(excess),
+            None => self.sums.clone(),
+        }
+    }
 }
 
 /// Whether a thread, given by its PID and the time of its first probe hit, is to be counted.
@@ -219,6 +231,7 @@ impl Drain {
                 *total += u64::from(histogram[bucket].wrapping_sub(earlier));
             }
         }
+        let excess = self.live.remove(&key).and_then(|(_, seen, _)| seen.excess);
         self.live.insert(
             key,
             (
@@ -229,10 +242,22 @@ impl Drain {
                     name,
                     selected,
                     sums,
+                    excess,
                 },
                 histogram,
             ),
         );
+    }
+
+    /// Follows a change of events, right after a drain.
+    pub fn move_lanes(&mut self, moves: &Moves) {
+        if self.keep == Threads::None {
+            return;
+        }
+        let live = self.live.values_mut().map(|(_, seen, _)| seen);
+        for seen in live.chain(self.ended.iter_mut().map(|(_, seen)| seen)) {
+            seen.excess = Some(Box::new(seen.sums.since(&seen.totals().moved(moves))));
+        }
     }
 
     /// Tells the programs which threads to skip from now on.
@@ -269,9 +294,10 @@ impl Drain {
             .chain(ended)
             .filter(|(_, seen)| seen.selected && seen.sums.calls > 0)
         {
-            let (wall_ns, cpu_ns, events) = legend.totals(&seen.sums, |lane| {
+            let sums = seen.totals();
+            let (wall_ns, cpu_ns, events) = legend.totals(&sums, |lane| {
                 let mut derived = Derived::default();
-                derived.add(legend, &seen.sums, lane);
+                derived.add(legend, &sums, lane);
                 derived
             });
             let name = seen

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use fnpmu_common::{
-    BUCKETS, CLOCKS, CPU, DropReason, FIRST_EVENT, FunctionId, WALL, bucket_floor_ns,
-};
+use fnpmu_common::{BUCKETS, CLOCKS, CPU, DropReason, FunctionId, bucket_floor_ns};
 
 use super::bias::Prices;
 use super::calibrate::FIRST_FREE_ID;
+use super::legend::{Legend, Moves};
 use super::sums::Sums;
 use crate::binary::Object;
 use crate::model::{Bucket, Function, Totals};
@@ -15,50 +14,6 @@ use crate::plan::Name;
 
 pub const FIBERS_NOTE: &str = "It can switch to other user-space fibers. Its numbers are the thread's \
      from entry to exit, and include the fibers that ran in between.";
-
-/// What the lanes hold.
-pub struct Legend {
-    pub events: Vec<String>,
-    pub prices: [Option<Prices>; CLOCKS],
-}
-
-impl Legend {
-    fn lanes(&self) -> std::ops::Range<usize> {
-        0..FIRST_EVENT + self.events.len()
-    }
-
-    fn correct(&self, sums: &Sums, lane: usize) -> [f64; 2] {
-        self.prices[lane].unwrap_or_default().correct(sums, lane)
-    }
-
-    /// Wall time, on-CPU time, and the events that have been counted.
-    pub fn totals(
-        &self,
-        sums: &Sums,
-        derived: impl Fn(usize) -> Derived,
-    ) -> (Totals, Totals, BTreeMap<String, Totals>) {
-        let totals = |lane: usize| {
-            let (prices, derived) = (self.prices[lane], derived(lane));
-            let corrected = prices
-                .filter(|prices| prices.repeatable)
-                .map(|_| derived.corrected);
-            Totals {
-                calls: sums.counted(lane),
-                total: sums.total[lane],
-                own: sums.own[lane],
-                corrected: corrected.map(|sums| sums[0].shown),
-                corrected_self: corrected.map(|sums| sums[1].shown),
-                empty_call: prices.and_then(|prices| prices.empty_call(sums)),
-                estimated: derived.estimated[0].shown,
-                estimated_self: derived.estimated[1].shown,
-            }
-        };
-        let events = (self.events.iter().zip(FIRST_EVENT..))
-            .filter(|(_, lane)| sums.counted(*lane) > 0)
-            .map(|(name, lane)| (name.clone(), totals(lane)));
-        (totals(WALL), totals(CPU), events.collect())
-    }
-}
 
 /// A sum of terms that noise can make negative, shown as a counter that never falls.
 #[derive(Clone, Copy, Default)]
@@ -95,6 +50,22 @@ impl Derived {
             }
         }
     }
+
+    pub fn totals(&self, sums: &Sums, lane: usize, prices: Option<Prices>) -> Totals {
+        let corrected = prices
+            .filter(|prices| prices.repeatable)
+            .map(|_| self.corrected);
+        Totals {
+            calls: sums.counted(lane),
+            total: sums.total[lane],
+            own: sums.own[lane],
+            corrected: corrected.map(|sums| sums[0].shown),
+            corrected_self: corrected.map(|sums| sums[1].shown),
+            empty_call: prices.and_then(|prices| prices.empty_call(sums)),
+            estimated: self.estimated[0].shown,
+            estimated_self: self.estimated[1].shown,
+        }
+    }
 }
 
 pub struct Account {
@@ -115,8 +86,11 @@ pub struct Account {
 
 #[derive(Default)]
 pub struct Ledger {
-    accounts: Vec<Account>,
+    /// By function number. A closed account leaves a gap.
+    accounts: Vec<Option<Account>>,
     ids: HashMap<Name, FunctionId>,
+    /// Closed accounts, and since when. Their probes and rows linger, so their numbers stay theirs.
+    closed: HashMap<FunctionId, u64>,
     overhead_ns: Rising,
 }
 
@@ -131,34 +105,61 @@ impl Ledger {
             .or((next.0 < FunctionId::LIMIT).then_some(next))?;
         if id == next {
             self.ids.insert(name.clone(), id);
-            self.accounts.push(Account {
-                name: name.clone(),
-                path: String::new(),
-                build_id: None,
-                exit_probes: BTreeSet::new(),
-                notes: BTreeSet::new(),
-                attached_ns: None,
-                in_flight: 0,
-                fresh: Sums::default(),
-                histogram: Box::new([0; BUCKETS]),
-                sums: Sums::default(),
-                derived: Default::default(),
-            });
+            self.accounts.push(None);
         }
-        let account = self.account(id)?;
+        self.closed.remove(&id);
+        let slot = &mut self.accounts[(id.0 - FIRST_FREE_ID) as usize];
+        let account = slot.get_or_insert_with(|| Account {
+            name: name.clone(),
+            path: String::new(),
+            build_id: None,
+            exit_probes: BTreeSet::new(),
+            notes: BTreeSet::new(),
+            attached_ns: None,
+            in_flight: 0,
+            fresh: Sums::default(),
+            histogram: Box::new([0; BUCKETS]),
+            sums: Sums::default(),
+            derived: Default::default(),
+        });
         account.path = object.path().to_string_lossy().into_owned();
         account.build_id = object.build_id().map(str::to_owned);
         Some(id)
     }
 
-    /// `None` for a specimen.
+    /// `None` for a specimen, and for a closed account.
     pub fn account(&mut self, id: FunctionId) -> Option<&mut Account> {
         self.accounts
-            .get_mut(id.0.checked_sub(FIRST_FREE_ID)? as usize)
+            .get_mut(id.0.checked_sub(FIRST_FREE_ID)? as usize)?
+            .as_mut()
     }
 
     pub fn accounts(&mut self) -> impl Iterator<Item = (FunctionId, &mut Account)> {
-        (FIRST_FREE_ID..).map(FunctionId).zip(&mut self.accounts)
+        let slots = (FIRST_FREE_ID..).map(FunctionId).zip(&mut self.accounts);
+        slots.filter_map(|(id, slot)| Some((id, slot.as_mut()?)))
+    }
+
+    /// Ends the series of the accounts that `chosen` picks, and returns their numbers.
+    pub fn close(
+        &mut self,
+        now_ns: u64,
+        chosen: impl Fn(FunctionId, &Account) -> bool,
+    ) -> Vec<FunctionId> {
+        let slots = (FIRST_FREE_ID..).map(FunctionId).zip(&mut self.accounts);
+        let closed: Vec<_> = slots
+            .filter_map(|(id, slot)| slot.take_if(|account| chosen(id, account)).map(|_| id))
+            .collect();
+        self.closed.extend(closed.iter().map(|id| (*id, now_ns)));
+        closed
+    }
+
+    /// Follows a change of events, right after a drain.
+    pub fn move_lanes(&mut self, moves: &Moves) {
+        for account in self.accounts.iter_mut().flatten() {
+            account.sums = account.sums.moved(moves);
+            account.derived =
+                moves.map(|from| from.map(|lane| account.derived[lane]).unwrap_or_default());
+        }
     }
 
     pub fn count_drops(&mut self, id: FunctionId, reason: DropReason, count: u64) {
@@ -172,6 +173,7 @@ impl Ledger {
         for account in self
             .accounts
             .iter_mut()
+            .flatten()
             .filter(|account| account.fresh != Sums::default())
         {
             let stretch = std::mem::take(&mut account.fresh);
@@ -199,7 +201,9 @@ impl Ledger {
     ) -> Vec<(FunctionId, Function)> {
         let accounts = (FIRST_FREE_ID..).map(FunctionId).zip(&self.accounts);
         accounts
-            .filter_map(|(id, account)| Some((id, account.function(target, legend, now_ns)?)))
+            .filter_map(|(id, account)| {
+                Some((id, account.as_ref()?.function(target, legend, now_ns)?))
+            })
             .collect()
     }
 }

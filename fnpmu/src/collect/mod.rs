@@ -6,11 +6,13 @@ mod calibrate;
 mod collector;
 mod drain;
 mod host;
+mod job;
 mod ledger;
+mod legend;
 mod placement;
 mod sums;
 mod target;
 
-pub use collector::{Collector, Job, Wake};
+pub use collector::{Collector, Wake};
 pub use drain::Threads;
-pub use target::TargetSpec;
+pub use job::{Job, TargetSpec};

@@ -4,6 +4,8 @@ use std::array::from_fn;
 
 use fnpmu_common::{CLOCKS, DropReason, LANES, Mark, Row, Word};
 
+use super::legend::Moves;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sums {
     pub calls: u64,
@@ -41,6 +43,17 @@ impl Sums {
 
     pub fn since(&self, earlier: &Self) -> Self {
         self.combine(earlier, u64::wrapping_sub)
+    }
+
+    /// A lane that is new has been left out of all calls so far.
+    pub fn moved(&self, moves: &Moves) -> Self {
+        let mut moved = self.clone();
+        for (lane, from) in moves.iter().enumerate() {
+            moved.left_out[lane] = from.map_or(self.calls, |from| self.left_out[from]);
+            moved.total[lane] = from.map_or(0, |from| self.total[from]);
+            moved.own[lane] = from.map_or(0, |from| self.own[from]);
+        }
+        moved
     }
 
     /// The calls in which a clock was measured.

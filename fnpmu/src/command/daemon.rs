@@ -1,10 +1,10 @@
 //! A session that runs in the background of a Tokio runtime, and publishes snapshots.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -12,17 +12,49 @@ use tokio::runtime::Runtime;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::session::Session;
+use super::session::{Ending, Session};
+use crate::collect::Job;
 use crate::export::http;
 use crate::model::Snapshot;
 
 pub type Snapshots = watch::Receiver<Option<Arc<Snapshot>>>;
 
+/// What another thread asks of the collector's.
+enum Order {
+    Stop,
+    Edit(Box<dyn FnOnce(&mut Job) + Send>, mpsc::Sender<Result<()>>),
+}
+
+/// Changes what a running [`Daemon`] measures, from any thread.
+#[derive(Clone)]
+pub struct Remote {
+    orders: mpsc::Sender<Order>,
+    /// One byte for each order wakes the collector.
+    bell: Arc<UnixStream>,
+}
+
+impl Remote {
+    /// Blocks until the edited job runs and a snapshot of it is published. After an error the
+    /// old job goes on.
+    pub fn edit(&self, edit: impl FnOnce(&mut Job) + Send + 'static) -> Result<()> {
+        let (reply, outcome) = mpsc::channel();
+        self.send(Order::Edit(Box::new(edit), reply));
+        outcome.recv().context("measuring is over")?
+    }
+
+    /// An order to a collector that has ended is dropped.
+    fn send(&self, order: Order) {
+        if self.orders.send(order).is_ok() {
+            let _ = (&*self.bell).write(&[0]);
+        }
+    }
+}
+
 pub struct Daemon {
     pub runtime: Runtime,
     /// Its sender is dropped when measuring is over.
     pub snapshots: Snapshots,
-    stop: UnixStream,
+    pub remote: Remote,
     collecting: JoinHandle<Result<Session>>,
 }
 
@@ -33,24 +65,48 @@ impl Daemon {
             .worker_threads(1)
             .enable_all()
             .build()?;
-        let (stop, stopped) = UnixStream::pair()?;
+        let (bell, mut rung) = UnixStream::pair()?;
+        let (orders, inbox) = mpsc::channel();
         let (sender, snapshots) =
             watch::channel(Some(Arc::new(session.collector.snapshot(with_threads)?)));
         let collecting = runtime.spawn_blocking(move || {
-            let mut due = Instant::now();
-            loop {
-                due = (due + interval).max(Instant::now());
-                let ending = session.work_until(due, stopped.as_fd())?;
+            let publish = |session: &mut Session| {
                 sender.send_replace(Some(Arc::new(session.collector.snapshot(with_threads)?)));
-                if ending.is_some() {
-                    return Ok(session);
+                anyhow::Ok(())
+            };
+            let mut due = Instant::now() + interval;
+            loop {
+                let order = match session.work_until(due, rung.as_fd())? {
+                    None => None,
+                    Some(Ending::TargetEnded) => Some(Order::Stop),
+                    Some(Ending::Stopped) => {
+                        let _ = rung.read(&mut [0])?;
+                        Some(inbox.try_recv().unwrap_or(Order::Stop))
+                    }
+                };
+                match order {
+                    None => {
+                        publish(&mut session)?;
+                        due = (due + interval).max(Instant::now());
+                    }
+                    Some(Order::Stop) => return publish(&mut session).map(|()| session),
+                    Some(Order::Edit(edit, reply)) => {
+                        let mut job = session.collector.job().clone();
+                        edit(&mut job);
+                        let outcome = session.collector.reconfigure(&job);
+                        publish(&mut session)?;
+                        let _ = reply.send(outcome);
+                    }
                 }
             }
         });
         Ok(Self {
             runtime,
             snapshots,
-            stop,
+            remote: Remote {
+                orders,
+                bell: Arc::new(bell),
+            },
             collecting,
         })
     }
@@ -71,8 +127,8 @@ impl Daemon {
     }
 
     /// Ends the collecting, unless it has ended by itself, and gives the session back.
-    pub fn stop(mut self) -> Result<Session> {
-        let _ = self.stop.write(&[0]);
+    pub fn stop(self) -> Result<Session> {
+        self.remote.send(Order::Stop);
         self.runtime
             .block_on(self.collecting)
             .context("the collector has crashed")?

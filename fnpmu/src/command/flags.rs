@@ -10,6 +10,7 @@ use clap::value_parser;
 use super::events::EventArgs;
 use crate::binary::Pattern;
 use crate::code::ExitChoice;
+use crate::config::Budget;
 use crate::error::Usage;
 use crate::plan::{DEFAULT_MAX_FUNCTIONS, Request};
 use crate::process::{CgroupRule, Process, Selector};
@@ -138,9 +139,13 @@ pub struct MeasureArgs {
     pub wait: bool,
     #[command(flatten)]
     pub functions: FunctionArgs,
-    /// The overhead budget. Only `off` is accepted: every call is probed
-    #[arg(long, value_name = "off", value_parser = ["off"])]
-    pub max_overhead: Option<String>,
+    /// The most that probes may cost the target, of one CPU or of its CPU time. Hot functions are
+    /// then probed in windows [default: 1%, and off for a command that stat launches]
+    #[arg(long, value_name = "PERCENT|off")]
+    pub max_overhead: Option<Budget>,
+    /// The most that all probes may cost, of all CPUs [default: 1%, and off with --max-overhead off]
+    #[arg(long, value_name = "PERCENT|off")]
+    pub max_host_overhead: Option<Budget>,
     #[command(flatten, next_help_heading = "Events")]
     pub events: EventArgs,
     /// A command to launch and measure. With a selector, it only says how long to measure

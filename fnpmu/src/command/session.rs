@@ -12,6 +12,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::flags::MeasureArgs;
 use crate::collect::{Collector, Job, TargetSpec, Threads, Wake};
+use crate::config::Budget;
 use crate::error::Usage;
 use crate::kernel::privilege;
 use crate::process::{self, Process, Selector};
@@ -65,12 +66,24 @@ impl Session {
             .as_ref()
             .map(|held| Process::open(held.pid()))
             .transpose()?;
+        // Only a view shows threads as they come and go.
+        let is_view = role == Role::Interactive && threads == Threads::Live;
+        let is_benchmark = role == Role::Interactive && !is_view && selector.is_none();
+        let budget = match args.max_overhead {
+            Some(budget) => budget,
+            None if is_benchmark => Budget::OFF,
+            None => Budget::DEFAULT,
+        };
+        let host_budget = Budget::for_host([budget.0].into_iter());
         let selector = selector.unwrap_or_else(|| {
             args.target
                 .of_pids(launched.iter().map(|it| it.pid).collect())
         });
         let mut collector = Collector::start(&Job {
             events,
+            unknown_events: Vec::new(),
+            spare_lanes: false,
+            host_budget: args.max_host_overhead.unwrap_or(host_budget).0,
             default_events: args.events.is_default(),
             strict_events: role == Role::Interactive,
             targets: vec![TargetSpec {
@@ -78,6 +91,9 @@ impl Session {
                 selector,
                 request,
                 file_wide: args.file_wide,
+                events: None,
+                budget: budget.0,
+                event_histograms: is_view,
             }],
             ends_with_targets: role == Role::Interactive && held.is_none(),
             threads,

@@ -25,6 +25,8 @@ pub struct Maps {
     counters: Vec<Table<u32, i32>>,
     control_map: Table<u32, Control>,
     control: Control,
+    /// The events that may be started.
+    allowed: u8,
 }
 
 impl Maps {
@@ -44,6 +46,7 @@ impl Maps {
                 .collect::<Result<_>>()?,
             control_map: Table::open(ebpf, "CONTROL")?,
             control: Control::default(),
+            allowed: u8::MAX,
         };
         maps.stop_events(u8::MAX)?;
         Ok(maps)
@@ -54,6 +57,21 @@ impl Maps {
         self.counters[event].set(cpu, counter.as_raw_fd())
     }
 
+    /// A filled slot keeps its counter open.
+    pub fn remove_counter(&self, event: usize, cpu: u32) -> Result<()> {
+        self.counters[event].remove(cpu)
+    }
+
+    /// Keeps all other events off from now on, and starts those of `allowed` that are `running`.
+    pub fn limit_events(&mut self, allowed: u8, running: u8) -> Result<()> {
+        self.allowed = allowed;
+        let since = self.control.counting_since.iter().enumerate();
+        let off = since.filter(|(_, since)| since.get() == Control::OFF);
+        let off: u8 = off.map(|(event, _)| 1 << event).sum();
+        self.stop_events(!allowed)?;
+        self.start_events(running & off)
+    }
+
     /// Leaves these events out of every call that ends from now on.
     pub fn stop_events(&mut self, events: u8) -> Result<()> {
         self.set_counting_since(events, Control::OFF)
@@ -62,7 +80,7 @@ impl Maps {
     /// Counts these events in the calls that begin from now on.
     pub fn start_events(&mut self, events: u8) -> Result<()> {
         // In two steps: a call that sees the new epoch must also read the new counters.
-        self.set_counting_since(events, self.control.epoch.get() + 1)?;
+        self.set_counting_since(events & self.allowed, self.control.epoch.get() + 1)?;
         self.next_epoch()
     }
 

@@ -317,7 +317,7 @@ impl Target {
         Ok(self.note(outcome))
     }
 
-    fn lay_out(
+    pub(super) fn lay_out(
         &mut self,
         objects: &[Arc<Object>],
         conditions: Conditions,
@@ -367,7 +367,7 @@ impl Target {
     }
 
     /// Returns whether probes were added.
-    fn note(&mut self, outcome: Outcome) -> bool {
+    pub(super) fn note(&mut self, outcome: Outcome) -> bool {
         let now_ns = monotonic_ns();
         for placement in &outcome.added {
             if let Some(account) = self.ledger.account(placement.function) {

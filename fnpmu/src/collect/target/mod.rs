@@ -1,5 +1,6 @@
 //! One target: its processes, their probes, and the totals of its functions.
 
+mod change;
 mod follow;
 mod record;
 
@@ -12,29 +13,15 @@ use anyhow::{Result, bail};
 use self::record::Record;
 use super::attachment::{Attachment, Rigger};
 use super::drain::{Drain, Haul, Judge, Threads};
-use super::ledger::{Ledger, Legend};
+use super::job::TargetSpec;
+use super::ledger::Ledger;
+use super::legend::Legend;
 use super::placement::{File, Placement};
 use crate::binary::Object;
 use crate::kernel::Instance;
 use crate::model;
-use crate::plan::{Request, no_match};
-use crate::process::{Members, Process, Selector};
-
-#[derive(Clone, Debug)]
-pub struct TargetSpec {
-    pub name: String,
-    pub selector: Selector,
-    pub request: Request,
-    /// Libraries, and files named in patterns, are probed in every process.
-    pub file_wide: bool,
-}
-
-impl TargetSpec {
-    /// Whether its probes can fire in processes that it does not select.
-    pub(super) fn catches_strangers(&self) -> bool {
-        self.file_wide || self.selector == Selector::All
-    }
-}
+use crate::plan::no_match;
+use crate::process::{Members, Objects, Process, Selector};
 
 /// The probes for one set of objects, shared by all the processes that map it.
 struct Layout {
@@ -67,6 +54,7 @@ pub(super) struct Target {
     /// Processes to inspect, with the time of the news that made it necessary.
     pending: BTreeMap<u32, Option<u64>>,
     record: Record,
+    legend: Legend,
     ledger: Ledger,
     drain: Drain,
     pub rigger: Rigger,
@@ -82,6 +70,7 @@ impl Target {
             files: HashMap::new(),
             layouts: HashMap::new(),
             record: Record::new(&spec.request),
+            legend: Legend::default(),
             ledger: Ledger::default(),
             drain: Drain::new(threads),
             rigger: Rigger::new(instance),
@@ -101,8 +90,10 @@ impl Target {
             .map(|(pid, member)| (*pid, member.process.as_fd()))
     }
 
-    /// Fails on what no later process or library can put right.
-    pub fn check_request(&mut self) -> Result<()> {
+    /// Places the first probes. Fails on what no later process or library can put right.
+    pub fn start(&mut self, objects: &mut Objects) -> Result<()> {
+        self.scan(objects, None)?;
+        self.catch_up(objects)?;
         self.record.refusal.take().map_or(Ok(()), Err)
     }
 
@@ -154,30 +145,29 @@ impl Target {
     }
 
     /// `read_ns` is when the reading of `haul` began.
-    pub fn post(&mut self, haul: Haul, read_ns: u64, legend: &Legend) -> Result<()> {
+    pub fn post(&mut self, haul: Haul, read_ns: u64) -> Result<()> {
         let covers = |pid, born_ns| self.members.covers(pid, born_ns);
         let judge = self.spec.catches_strangers().then_some(&covers as Judge);
         self.drain
             .post(haul, &self.rigger.instance.maps, &mut self.ledger, judge)?;
-        self.ledger.post(legend);
+        self.ledger.post(&self.legend);
         self.members.forget_before(read_ns);
         Ok(())
     }
 
     pub fn describe(
         &self,
-        legend: &Legend,
         now_ns: u64,
         with_threads: bool,
     ) -> (model::Target, Vec<model::Function>) {
         let mut threads = if with_threads {
-            self.drain.threads(legend)
+            self.drain.threads(&self.legend)
         } else {
             HashMap::new()
         };
         let functions = self
             .ledger
-            .functions(&self.spec.name, legend, now_ns)
+            .functions(&self.spec.name, &self.legend, now_ns)
             .into_iter();
         let functions = functions.map(|(id, function)| model::Function {
             threads: threads.remove(&id).unwrap_or_default(),

@@ -40,6 +40,18 @@ impl Record {
         }
     }
 
+    /// Keeps what is known of the patterns that stay. The caller plans again for the rest.
+    pub fn change(&mut self, old: &Request, new: &Request) {
+        let mut known = std::mem::take(&mut self.matches);
+        let carried = new.patterns.iter().map(|pattern| {
+            let before = old.patterns.iter().position(|old| old == pattern);
+            before.map_or_else(BTreeSet::new, |index| std::mem::take(&mut known[index]))
+        });
+        self.matches = carried.collect();
+        self.skipped.clear();
+        self.refusal = None;
+    }
+
     pub fn add_plan(&mut self, plan: &Plan) {
         for (all, more) in self.matches.iter_mut().zip(&plan.matches) {
             all.extend(more.iter().cloned());

@@ -16,6 +16,7 @@ use super::flags::{MeasureArgs, duration};
 use super::session::{Role, Session};
 use super::{notices, stat};
 use crate::collect::Threads;
+use crate::config::Budget;
 use crate::event::Machine;
 use crate::export::{Align, Format, ReportWriter, Table, units};
 use crate::kernel::privilege;
@@ -54,7 +55,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ..MeasureArgs::default()
     };
     measure.target.pid = vec![child.id()];
-    measure.max_overhead = Some("off".into());
+    measure.max_overhead = Some(Budget::OFF);
     measure.functions.functions = ANSWERS
         .iter()
         .map(|(name, ..)| (*name).to_owned())

@@ -120,6 +120,11 @@ impl Counters {
         })
     }
 
+    /// Frees the hardware at once: the kernel lets go of a counter in a map only after a while.
+    pub fn close(self) -> Result<()> {
+        Ok(self.bank.set_enabled(self.running(), false)?)
+    }
+
     /// One for each lane.
     pub fn states(&self) -> Vec<EventState> {
         (0..self.events.len())

@@ -1,21 +1,23 @@
 //! The one owner of all kernel objects. It works only inside its methods, on the caller's thread.
 
+mod change;
+
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
+use fnpmu_common::{FIRST_EVENT, MAX_EVENTS};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::calibrate::calibrate;
-use super::drain::Threads;
 use super::host;
-use super::ledger::Legend;
-use super::target::{Target, TargetSpec};
+use super::job::{Job, TargetSpec};
+use super::legend::Legend;
+use super::target::Target;
 use crate::event::{self, Event, Selection, Source};
 use crate::kernel::counter::{Counters, LaneSink, WatchTarget};
 use crate::kernel::news::{News, What};
-use crate::kernel::{Instance, Maps, monotonic_ns, privilege};
+use crate::kernel::{Instance, Link, Maps, monotonic_ns, privilege};
 use crate::model::{EventStatus, FORMAT, Host, Snapshot};
 use crate::process::{Objects, Process, Selector, raise_file_limit};
 
@@ -25,21 +27,6 @@ const SCAN_EVERY: Duration = Duration::from_secs(10);
 const NEWS_EVERY: Duration = Duration::from_millis(2);
 /// The maps are drained early once this many threads have ended, long before they are full.
 const DRAIN_AFTER_THREADS: usize = 2048;
-
-#[derive(Clone, Debug)]
-pub struct Job {
-    pub events: Selection,
-    /// The user chose no events, so software events may stand in for a PMU that does not count.
-    pub default_events: bool,
-    /// An event that was named and cannot count is an error.
-    pub strict_events: bool,
-    pub targets: Vec<TargetSpec>,
-    /// Waiting ends once no process is selected and none can be again.
-    pub ends_with_targets: bool,
-    pub threads: Threads,
-    pub debug_dirs: Vec<PathBuf>,
-    pub download: bool,
-}
 
 /// Why [`Collector::work_until`] has returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,8 +38,12 @@ pub enum Wake {
 }
 
 pub struct Collector {
+    job: Job,
     targets: Vec<Target>,
     counters: Counters,
+    /// The events that the programs have room for.
+    lanes: usize,
+    /// Of all counters. A target has its own part of it.
     legend: Legend,
     news: News,
     objects: Objects,
@@ -61,11 +52,17 @@ pub struct Collector {
     scanned: (Instant, u64),
     heard: Instant,
     ended_threads: usize,
-    ends_with_targets: bool,
 }
 
 /// Tells the programs of every target which counters run.
 pub(super) struct Lanes<'a>(pub Vec<&'a mut Maps>);
+
+impl<'a> Lanes<'a> {
+    fn of(targets: &'a mut [Target]) -> Self {
+        let instances = targets.iter_mut().map(|target| &mut target.rigger.instance);
+        Self(instances.map(|instance| &mut instance.maps).collect())
+    }
+}
 
 impl LaneSink for Lanes<'_> {
     fn stop(&mut self, lanes: u8) -> Result<()> {
@@ -87,14 +84,28 @@ impl LaneSink for Lanes<'_> {
     }
 }
 
-/// Loads the programs, reading `counters`.
-pub(super) fn load(counters: &Counters, filtered: bool) -> Result<Instance> {
-    let mut instance = Instance::load(counters.states().len(), filtered)?;
+/// Loads the programs with room for `lanes` events, reading `counters`.
+pub(super) fn load(counters: &Counters, lanes: usize, filtered: bool) -> Result<Instance> {
+    let mut instance = Instance::load(lanes, filtered)?;
     for (lane, cpu, counter) in counters.descriptors() {
         instance.maps.install_counter(lane, cpu, counter)?;
     }
     instance.maps.start_events(counters.running())?;
     Ok(instance)
+}
+
+/// The links are the caller's to close.
+fn measure_prices(
+    instance: &mut Instance,
+    counters: &mut Counters,
+    events: &[Event],
+    links: &mut Vec<Link>,
+) -> Result<Legend> {
+    let names = events.iter().map(|event| event.name.clone());
+    Ok(Legend {
+        events: (FIRST_EVENT..).zip(names).collect(),
+        prices: calibrate(instance, counters, events, links)?,
+    })
 }
 
 impl Collector {
@@ -105,34 +116,37 @@ impl Collector {
         let mut objects = Objects::new(job.debug_dirs.clone(), job.download);
         let (events, mut counters) = open_counters(job, &mut objects)?;
         let mut targets = Vec::new();
-        let mut prices = None;
+        let lanes = if job.spare_lanes {
+            MAX_EVENTS
+        } else {
+            events.len()
+        };
+        let mut legend = None;
         for spec in &job.targets {
             let mut target = Target::new(
                 spec.clone(),
-                load(&counters, spec.catches_strangers())?,
+                load(&counters, lanes, spec.catches_strangers())?,
                 job.threads,
             );
-            if prices.is_none() {
+            if legend.is_none() {
                 let mut links = Vec::new();
-                let measured = calibrate(
+                let measured = measure_prices(
                     &mut target.rigger.instance,
                     &mut counters,
                     &events,
                     &mut links,
                 );
                 target.rigger.reaper.close(links);
-                prices = Some(measured?);
+                legend = Some(measured?);
             }
             targets.push(target);
         }
-        let events = events.into_iter().map(|event| event.name).collect();
         let mut collector = Self {
             targets,
             counters,
-            legend: Legend {
-                events,
-                prices: prices.unwrap_or_default(),
-            },
+            lanes,
+            job: job.clone(),
+            legend: legend.unwrap_or_default(),
             // Before the scan, so that nothing falls between the two.
             news: News::open()?,
             objects,
@@ -141,12 +155,10 @@ impl Collector {
             scanned: (Instant::now(), monotonic_ns()),
             heard: Instant::now(),
             ended_threads: 0,
-            ends_with_targets: job.ends_with_targets,
         };
         for target in &mut collector.targets {
-            target.scan(&mut collector.objects, None)?;
-            target.catch_up(&mut collector.objects)?;
-            target.check_request()?;
+            target.count_events(&collector.legend, collector.counters.running())?;
+            target.start(&mut collector.objects)?;
         }
         collector.started = (SystemTime::now(), monotonic_ns());
         Ok(collector)
@@ -166,13 +178,9 @@ impl Collector {
     pub fn work_until(&mut self, deadline: Instant, watched: &[BorrowedFd]) -> Result<Wake> {
         loop {
             let now = Instant::now();
-            let maps = self
-                .targets
-                .iter_mut()
-                .map(|target| &mut target.rigger.instance.maps);
             let mut next = self
                 .counters
-                .maintain(now, &mut Lanes(maps.collect()))?
+                .maintain(now, &mut Lanes::of(&mut self.targets))?
                 .min(deadline);
             if now >= self.scanned.0 + SCAN_EVERY {
                 self.scan()?;
@@ -183,7 +191,7 @@ impl Collector {
             for target in &mut self.targets {
                 target.catch_up(&mut self.objects)?;
             }
-            if self.ends_with_targets && self.targets.iter().all(Target::has_ended) {
+            if self.job.ends_with_targets && self.targets.iter().all(Target::has_ended) {
                 return Ok(Wake::TargetsEnded);
             }
 
@@ -226,7 +234,7 @@ impl Collector {
         let described = self
             .targets
             .iter()
-            .map(|target| target.describe(&self.legend, now_ns, with_threads));
+            .map(|target| target.describe(now_ns, with_threads));
         let (targets, functions): (_, Vec<_>) = described.unzip();
         Ok(Snapshot {
             format: FORMAT,
@@ -238,7 +246,7 @@ impl Collector {
                 .as_nanos() as u64,
             elapsed_ns: now_ns - self.started.1,
             host: self.host.clone(),
-            events: self.counters.states(),
+            events: [self.counters.states(), self.job.unknown_events.clone()].concat(),
             targets,
             functions: functions.into_iter().flatten().collect(),
         })
@@ -252,7 +260,7 @@ impl Collector {
         self.hear()?;
         for (target, haul) in self.targets.iter_mut().zip(hauls?) {
             target.catch_up(&mut self.objects)?;
-            target.post(haul, read_ns, &self.legend)?;
+            target.post(haul, read_ns)?;
         }
         self.ended_threads = 0;
         Ok(read_ns)

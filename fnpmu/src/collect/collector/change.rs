@@ -1,0 +1,110 @@
+//! Takes a running collector from one job to another.
+
+use anyhow::{Context, Result, bail};
+
+use super::{Collector, Lanes, load, measure_prices, open_counters};
+use crate::collect::target::Target;
+use crate::collect::{Job, TargetSpec};
+use crate::error::Usage;
+use crate::kernel::counter::{Counters, LaneSink};
+
+impl Collector {
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    /// Targets are matched by name. Functions and events that stay keep their totals, and their
+    /// open calls. A target that selects other processes than before starts afresh. After an
+    /// error the old job goes on.
+    pub fn reconfigure(&mut self, job: &Job) -> Result<()> {
+        let running = self.targets.len();
+        if let Err(error) = self.prepare(job) {
+            let added = self.targets.split_off(running);
+            retire(added);
+            return Err(error);
+        }
+        self.drain()?;
+        let mut old = std::mem::take(&mut self.targets);
+        for spec in &job.targets {
+            let found = old.iter().position(|target| target.can_become(spec));
+            self.targets.extend(found.map(|index| old.remove(index)));
+        }
+        retire(old);
+        self.job = job.clone();
+        for (target, spec) in self.targets.iter_mut().zip(&job.targets) {
+            target.change(spec.clone(), &mut self.objects)?;
+            target.count_events(&self.legend, self.counters.running())?;
+        }
+        Ok(())
+    }
+
+    /// All that a job can be refused for. New targets are appended, so that they miss no news.
+    fn prepare(&mut self, job: &Job) -> Result<()> {
+        if job.events.events.len() > self.lanes && job.events != self.job.events {
+            let limit = self.lanes;
+            bail!(Usage(format!(
+                "this run has room for {limit} events: start it again to count more"
+            )));
+        }
+        if job.debug_dirs != self.job.debug_dirs {
+            bail!(Usage("debug directories change only with a restart".into()));
+        }
+        for spec in &job.targets {
+            match self.targets.iter().find(|target| target.can_become(spec)) {
+                Some(target) => target.check_change(spec),
+                None => self.add_target(spec),
+            }
+            .with_context(|| format!("target {}", spec.name))?;
+        }
+        if (&job.events.events, job.default_events)
+            != (&self.job.events.events, self.job.default_events)
+            && let Err(error) = self.swap_counters(job)
+        {
+            self.swap_counters(&self.job.clone())?;
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    fn add_target(&mut self, spec: &TargetSpec) -> Result<()> {
+        let instance = load(&self.counters, self.lanes, spec.catches_strangers())?;
+        let mut target = Target::new(spec.clone(), instance, self.job.threads);
+        target.count_events(&self.legend, self.counters.running())?;
+        target.start(&mut self.objects)?;
+        self.targets.push(target);
+        Ok(())
+    }
+
+    /// Calls go on being counted meanwhile, but without events.
+    fn swap_counters(&mut self, job: &Job) -> Result<()> {
+        for target in &mut self.targets {
+            let maps = &mut target.rigger.instance.maps;
+            maps.stop_events(u8::MAX)?;
+            for (lane, cpu, _) in self.counters.descriptors() {
+                maps.remove_counter(lane, cpu)?;
+            }
+        }
+        self.drain()?;
+        // The old ones go first, since the new ones may need the same hardware counters.
+        std::mem::replace(&mut self.counters, Counters::open(&[], None)?).close()?;
+        let (events, mut counters) = open_counters(job, &mut self.objects)?;
+        let mut scratch = load(&counters, self.lanes, false)?;
+        let mut links = Vec::new();
+        self.legend = measure_prices(&mut scratch, &mut counters, &events, &mut links)?;
+        retire((links, scratch));
+
+        self.counters = counters;
+        for (lane, cpu, counter) in self.counters.descriptors() {
+            Lanes::of(&mut self.targets).install(lane, cpu, counter)?;
+        }
+        let running = self.counters.running();
+        (self.targets.iter_mut()).try_for_each(|target| target.count_events(&self.legend, running))
+    }
+}
+
+/// Taking probes off waits for the kernel, which the other targets need not do.
+fn retire(probes: impl Send + 'static) {
+    let thread = std::thread::Builder::new().name("fnpmu-detach".into());
+    // With no thread to be had, they are dropped here.
+    let _ = thread.spawn(move || drop(probes));
+}

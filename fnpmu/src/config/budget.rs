@@ -1,0 +1,36 @@
+//! An overhead budget, as flags and the configuration file spell it.
+
+use std::str::FromStr;
+
+/// A share of CPU time, where 0.01 is 1%. `None` is no limit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Budget(pub Option<f64>);
+
+impl Budget {
+    pub const OFF: Self = Self(None);
+    pub const DEFAULT: Self = Self(Some(0.01));
+
+    /// The cap on all targets together, where none is given: there is none unless a target has one.
+    pub fn for_host(mut targets: impl Iterator<Item = Option<f64>>) -> Self {
+        if targets.any(|budget| budget.is_some()) {
+            Self::DEFAULT
+        } else {
+            Self::OFF
+        }
+    }
+}
+
+impl FromStr for Budget {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if text.eq_ignore_ascii_case("off") {
+            return Ok(Self::OFF);
+        }
+        match text.strip_suffix('%').unwrap_or(text).trim().parse::<f64>() {
+            Ok(percent) if (0.001..=100.0).contains(&percent) => Ok(Self(Some(percent / 100.0))),
+            _ => Err("give a share from 0.001% to 100%, such as 1% or 0.5%, or off".into()),
+        }
+    }
+}
