@@ -29,6 +29,7 @@ shared! {
 }
 
 /// Every clock lane at one moment.
+#[repr(C)]
 pub struct Reading {
     pub(crate) values: [u64; CLOCKS],
     /// Faults with a higher number than this happened at the reading or after it.

@@ -1,8 +1,8 @@
 //! What the accounting needs from its surroundings: BPF helpers and maps, or a test's simulation.
 
 use crate::{
-    Control, Cookie, DeepKey, Frame, FunctionId, Goroutine, GoroutineKey, ParkKey, Row, RowKey,
-    Thread,
+    Clock, Control, Cookie, DeepKey, DropReason, Ending, Frame, FunctionId, Goroutine,
+    GoroutineKey, ParkKey, Reading, Row, RowKey, Stack, Thread, routine,
 };
 
 /// A `create_` method returns a zeroed value, or `None` when its map is full.
@@ -58,4 +58,24 @@ pub trait Kernel: Copy {
     /// Returns `value`, and hides from the compiler what it knows about it, so that a bounds
     /// check which the verifier needs is not optimised away.
     fn opaque(self, value: u64) -> u64;
+
+    fn read_clock(self, clock: &Clock, reading: &mut Reading) {
+        routine::read_clock(self, clock, reading);
+    }
+
+    fn follow(self, goroutine: &Goroutine, thread: &Thread, reading: &mut Reading) {
+        routine::follow(self, goroutine, thread, reading);
+    }
+
+    fn settle(self, thread: &Thread, clock: &Clock, stack: &Stack, frame: &Frame, ending: &Ending) {
+        routine::settle(self, thread, clock, stack, frame, ending);
+    }
+
+    fn abandon(self, thread: &Thread, stack: &Stack, top: &Frame, sp: u64) {
+        routine::abandon(self, thread, stack, top, sp);
+    }
+
+    fn count_drop(self, thread: &Thread, function: FunctionId, reason: DropReason) {
+        routine::count_drop(self, thread, function, reason as u64);
+    }
 }

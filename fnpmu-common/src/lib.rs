@@ -24,6 +24,7 @@ mod cookie;
 mod histogram;
 mod kernel;
 mod lane;
+pub mod routine;
 mod row;
 mod stack;
 mod task;
@@ -31,7 +32,7 @@ mod task;
 mod tests;
 mod word;
 
-pub use call::{Hit, enter, exit};
+pub use call::{Ending, Hit, enter, exit};
 pub use clock::{Clock, Reading};
 pub use control::{Control, FunctionState, Settings};
 pub use cookie::{Cookie, FunctionId};

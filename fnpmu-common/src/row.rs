@@ -109,8 +109,7 @@ impl Row {
 
     #[inline(always)]
     pub(crate) fn count_drop(&self, reason: DropReason) {
-        // The mask is for the verifier.
-        self.add(&self.dropped[reason as usize & 7], 1);
+        self.add(&self.dropped[reason as usize], 1);
     }
 
     /// Every word that `check` covers.

@@ -1,10 +1,6 @@
 //! Threads and goroutines: their state, their switches and their end.
 
-use crate::call::{Fate, abandon};
-use crate::{
-    Clock, Control, Cookie, DropReason, FunctionId, Kernel, MAX_DEPTH, Reading, Row, RowKey, Stack,
-    Word,
-};
+use crate::{Clock, Cookie, FunctionId, Kernel, MAX_DEPTH, Reading, Row, RowKey, Stack, Word};
 
 shared! {
     /// Exists from a thread's first probe hit until it ends or execs.
@@ -99,13 +95,6 @@ impl Thread {
         Some(row)
     }
 
-    #[inline(never)]
-    pub(crate) fn count_drop(&self, kernel: impl Kernel, function: FunctionId, reason: DropReason) {
-        if let Some(row) = self.row(kernel, function) {
-            row.count_drop(reason);
-        }
-    }
-
     #[inline(always)]
     pub(crate) fn goroutine_key(&self, g: u64) -> GoroutineKey {
         GoroutineKey {
@@ -186,7 +175,7 @@ pub fn end_thread(kernel: impl Kernel) {
         let Some(top) = thread.stack.top(kernel) else {
             return false;
         };
-        abandon(kernel, thread, &thread.stack, top, Fate::Unwound);
+        kernel.abandon(thread, &thread.stack, top, top.sp.get());
         true
     });
     thread.stack.release(kernel);
@@ -199,21 +188,21 @@ fn switching(
     kernel: impl Kernel,
     cookie: Cookie,
     g: u64,
-) -> Option<(&'static Thread, &'static Goroutine, &'static Control)> {
+) -> Option<(&'static Thread, &'static Goroutine)> {
     let thread = Thread::probed(kernel, cookie)?;
     let goroutine = kernel.goroutine(thread.goroutine_key(g))?;
     thread.calls_elsewhere.set(1);
-    Some((thread, goroutine, kernel.control()?))
+    Some((thread, goroutine))
 }
 
 /// The running thread stops running goroutine `g`.
 #[inline(always)]
 pub fn pause_goroutine(kernel: impl Kernel, cookie: Cookie, g: u64) {
-    let Some((thread, goroutine, control)) = switching(kernel, cookie, g) else {
+    let Some((thread, goroutine)) = switching(kernel, cookie, g) else {
         return;
     };
     let mut reading = Reading::new();
-    thread.clock.read(kernel, control, &mut reading);
+    kernel.read_clock(&thread.clock, &mut reading);
     goroutine.inherit_faults(kernel, thread, &reading);
     goroutine.clock.moved(thread.serial.get(), 0);
     goroutine.clock.stop(kernel, &reading);
@@ -222,11 +211,11 @@ pub fn pause_goroutine(kernel: impl Kernel, cookie: Cookie, g: u64) {
 /// The running thread is about to run goroutine `g`.
 #[inline(always)]
 pub fn resume_goroutine(kernel: impl Kernel, cookie: Cookie, g: u64) {
-    let Some((thread, goroutine, control)) = switching(kernel, cookie, g) else {
+    let Some((thread, goroutine)) = switching(kernel, cookie, g) else {
         return;
     };
     let mut reading = Reading::new();
-    thread.clock.read(kernel, control, &mut reading);
+    kernel.read_clock(&thread.clock, &mut reading);
     goroutine.thread_sequence.set(reading.sequence);
     goroutine.clock.moved(0, thread.serial.get());
     goroutine.clock.start(kernel, &reading);

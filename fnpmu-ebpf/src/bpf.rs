@@ -9,11 +9,12 @@ use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, bpf_perf_event_value, bpf_pidns_info
 use aya_ebpf::helpers::generated as bpf;
 use aya_ebpf::maps::{Array, HashMap};
 use fnpmu_common::{
-    Control, Cookie, DeepKey, Frame, FunctionId, Goroutine, GoroutineKey, Kernel, ParkKey, Row,
-    RowKey, Thread,
+    Clock, Control, Cookie, DeepKey, DropReason, Ending, Frame, FunctionId, Goroutine,
+    GoroutineKey, Kernel, ParkKey, Reading, Row, RowKey, Stack, Thread,
 };
 
 use crate::maps::{self, Shared, setting};
+use crate::routines;
 
 #[derive(Clone, Copy)]
 pub struct Bpf;
@@ -44,7 +45,7 @@ impl<K, V> Shared<HashMap<K, V>> {
 impl Shared<Array<u64>> {
     /// Adds one atomically, and returns the value from before.
     #[inline(always)]
-    fn increment(&self, index: u32) -> Option<u64> {
+    pub fn increment(&self, index: u32) -> Option<u64> {
         let counter = self.0.get_ptr_mut(index)?;
         let mut value = 1u64;
         // SAFETY: the pointer is to an aligned word of the map.
@@ -220,15 +221,34 @@ impl Kernel for Bpf {
         maps::ROWS.create(key)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn count_lost(self, function: FunctionId) {
-        maps::LOST.increment(function.0);
-        if maps::LOST.increment(0) == Some(0) {
-            aya_log_ebpf::warn!(
-                &(),
-                "a BPF map is full: calls are being dropped as map_full"
-            );
-        }
+        routines::count_lost(function.0);
+    }
+
+    #[inline(always)]
+    fn read_clock(self, clock: &Clock, reading: &mut Reading) {
+        routines::read_clock(clock, reading);
+    }
+
+    #[inline(always)]
+    fn follow(self, goroutine: &Goroutine, thread: &Thread, reading: &mut Reading) {
+        routines::follow(goroutine, thread, reading);
+    }
+
+    #[inline(always)]
+    fn settle(self, thread: &Thread, clock: &Clock, stack: &Stack, frame: &Frame, ending: &Ending) {
+        routines::settle(thread, clock, stack, frame, ending);
+    }
+
+    #[inline(always)]
+    fn abandon(self, thread: &Thread, stack: &Stack, top: &Frame, sp: u64) {
+        routines::abandon(thread, stack, top, sp);
+    }
+
+    #[inline(always)]
+    fn count_drop(self, thread: &Thread, function: FunctionId, reason: DropReason) {
+        routines::count_drop(thread, function.0, reason as u64);
     }
 
     #[inline(always)]

@@ -8,6 +8,7 @@
 mod bpf;
 mod maps;
 mod registers;
+mod routines;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};

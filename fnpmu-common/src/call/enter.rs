@@ -1,6 +1,6 @@
 //! The entry probe. It does its map work first and reads the counters last.
 
-use super::{Fate, Hit, abandon, is_stale, settle};
+use super::{Hit, is_stale, settle};
 use crate::lane::for_events;
 use crate::{
     CPU, Cookie, DropReason, FIRST_EVENT, Frame, FunctionId, Kernel, MAX_DEPTH, Mark, Reading,
@@ -18,7 +18,7 @@ pub fn enter(kernel: impl Kernel, hit: impl Hit) {
         return settle::instant(kernel, thread, cookie);
     }
     if let Err(reason) = open(kernel, hit, thread) {
-        thread.count_drop(kernel, cookie.function(), reason);
+        kernel.count_drop(thread, cookie.function(), reason);
     }
 }
 
@@ -87,9 +87,9 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
 
     frame.epoch.set(control.epoch.get());
     let mut reading = Reading::new();
-    thread.clock.read(kernel, control, &mut reading);
+    kernel.read_clock(&thread.clock, &mut reading);
     if let Some(goroutine) = goroutine {
-        goroutine.follow(kernel, thread, &mut reading);
+        kernel.follow(goroutine, thread, &mut reading);
     }
     frame.sequence.set(reading.sequence);
     begin(WALL, reading.values[WALL]);
@@ -113,7 +113,7 @@ fn evict(kernel: impl Kernel, hit: impl Hit, thread: &Thread, stack: &Stack, sp:
     if in_place && (continues(top, hit.cookie(), sp) || is_tail_call(kernel, hit, top)) {
         return false;
     }
-    abandon(kernel, thread, stack, top, Fate::of(top, sp));
+    kernel.abandon(thread, stack, top, sp);
     true
 }
 

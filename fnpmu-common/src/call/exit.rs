@@ -1,8 +1,8 @@
 //! The exit probe. It reads the counters first and does its map work after.
 
 use super::settle::Ending;
-use super::{Fate, Hit, abandon, park_key};
-use crate::{Cookie, DropReason, Kernel, MAX_DEPTH, Mark, Reading, Thread};
+use super::{Hit, park_key};
+use crate::{Clock, Cookie, DropReason, Kernel, MAX_DEPTH, Mark, Reading, Stack, Thread};
 
 #[inline(always)]
 pub fn exit(kernel: impl Kernel, hit: impl Hit) {
@@ -14,7 +14,7 @@ pub fn exit(kernel: impl Kernel, hit: impl Hit) {
         return thread.stack.mark(Mark::Stray, 1);
     }
     if close(kernel, hit, thread).is_none() && !cookie.has(Cookie::BORROWED) {
-        thread.count_drop(kernel, cookie.function(), DropReason::NoEntry);
+        kernel.count_drop(thread, cookie.function(), DropReason::NoEntry);
     }
 }
 
@@ -22,34 +22,31 @@ pub fn exit(kernel: impl Kernel, hit: impl Hit) {
 #[inline(always)]
 fn close(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Option<()> {
     let cookie = hit.cookie();
-    let control = kernel.control()?;
-    let mut reading = Reading::new();
-    thread.clock.read(kernel, control, &mut reading);
+    let mut ending = Ending {
+        reading: Reading::new(),
+        cookie,
+        ended: 0,
+        parked: 0,
+    };
+    kernel.read_clock(&thread.clock, &mut ending.reading);
     let sp = hit.sp()?;
     let key = thread.goroutine_key(hit.goroutine());
     let (clock, stack) = if cookie.has(Cookie::GO) {
         let goroutine = kernel.goroutine(key)?;
-        goroutine.follow(kernel, thread, &mut reading);
+        kernel.follow(goroutine, thread, &mut ending.reading);
         (&goroutine.clock, &goroutine.stack)
     } else {
         (&thread.clock, &thread.stack)
     };
 
-    let ending = Ending {
-        thread,
-        clock,
-        stack,
-        control,
-        reading,
-        cookie,
-        sp,
-    };
-    let repeated = stack.last_exit.get() == sp;
-    stack.last_exit.set(0);
-    kernel.repeat(2 * MAX_DEPTH, |_| step(kernel, &ending));
-    let found = stack.last_exit.get() != 0;
+    let mut step = || step(kernel, thread, clock, stack, sp, &mut ending);
+    // The first step is nearly always the only one, and is quicker outside the loop.
+    if step() {
+        kernel.repeat(2 * MAX_DEPTH, |_| step());
+    }
+    let accounted = ending.ended != 0 || stack.last_exit.get() == sp;
     stack.last_exit.set(sp);
-    if !found && !repeated {
+    if !accounted {
         stack.mark(Mark::Stray, 1);
     }
     // A call that found the stack full was counted as a drop at its entry.
@@ -58,37 +55,42 @@ fn close(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Option<()> {
         stack.release(kernel);
         kernel.remove_goroutine(key);
     }
-    (found || repeated || full).then_some(())
+    (accounted || full).then_some(())
 }
 
 /// Deals with one frame, and returns whether there may be another. A return ends every call at
 /// its stack pointer: the function's own, and those that reached it by tail calls.
-///
-/// `last_exit` counts the calls ended so far. The verifier would not converge on a local.
 #[inline(always)]
-fn step(kernel: impl Kernel, ending: &Ending) -> bool {
-    let Ending {
-        thread, stack, sp, ..
-    } = *ending;
-    let ended = stack.last_exit.get();
-    let key = park_key(thread, sp, ended);
-    let (frame, parked) = match stack.top(kernel) {
+fn step(
+    kernel: impl Kernel,
+    thread: &Thread,
+    clock: &Clock,
+    stack: &Stack,
+    sp: u64,
+    ending: &mut Ending,
+) -> bool {
+    match stack.top(kernel) {
         Some(top) if top.sp.get() < sp => {
-            abandon(kernel, thread, stack, top, Fate::of(top, sp));
-            return true;
+            kernel.abandon(thread, stack, top, sp);
+            true
         }
-        Some(top) if top.sp.get() == sp => (top, false),
-        _ => match kernel.parked(key) {
-            Some(frame) => (frame, true),
-            None => return false,
-        },
-    };
-    ending.settle(kernel, frame, parked, ended == 0);
-    stack.last_exit.set(ended + 1);
-    if parked {
-        kernel.remove_parked(key);
-        return true;
+        Some(top) if top.sp.get() == sp => {
+            ending.parked = 0;
+            kernel.settle(thread, clock, stack, top, ending);
+            ending.ended += 1;
+            stack.pop(top);
+            top.chain.get() != 0
+        }
+        _ => {
+            let key = park_key(thread, sp, ending.ended);
+            let Some(frame) = kernel.parked(key) else {
+                return false;
+            };
+            ending.parked = 1;
+            kernel.settle(thread, clock, stack, frame, ending);
+            ending.ended += 1;
+            kernel.remove_parked(key);
+            true
+        }
     }
-    stack.pop(frame);
-    frame.chain.get() != 0
 }

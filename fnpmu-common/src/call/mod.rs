@@ -9,6 +9,8 @@ mod settle;
 
 pub use enter::enter;
 pub use exit::exit;
+pub use settle::Ending;
+pub(crate) use settle::settle;
 
 use crate::{Cookie, DropReason, Frame, Kernel, LANES, Mark, ParkKey, Stack, Thread};
 
@@ -40,7 +42,7 @@ pub(crate) enum Fate {
 
 impl Fate {
     #[inline(always)]
-    fn of(frame: &Frame, sp: u64) -> Self {
+    pub fn of(frame: &Frame, sp: u64) -> Self {
         let near = sp.wrapping_sub(frame.sp.get()) <= SAME_STACK_BYTES;
         if near || frame.cookie().has(Cookie::GO) {
             Self::Unwound
@@ -62,11 +64,11 @@ fn count_unwound(kernel: impl Kernel, thread: &Thread, frame: &Frame) {
     } else {
         DropReason::Unwound
     };
-    thread.count_drop(kernel, frame.cookie().function(), reason);
+    kernel.count_drop(thread, frame.cookie().function(), reason);
 }
 
 /// Takes the top frame off the stack without completing its call.
-#[inline(never)]
+#[inline(always)]
 pub(crate) fn abandon(
     kernel: impl Kernel,
     thread: &Thread,
@@ -87,7 +89,7 @@ pub(crate) fn abandon(
         }
         thread.calls_elsewhere.set(1);
         if !kernel.park(key, top) {
-            thread.count_drop(kernel, top.cookie().function(), DropReason::MapFull);
+            kernel.count_drop(thread, top.cookie().function(), DropReason::MapFull);
         }
     }
     stack.mark(Mark::Stray, 1);

@@ -13,20 +13,52 @@ use crate::{
 const RENAME_EVERY: u64 = 1024;
 
 /// An exit, with the reading that all calls which end in it share.
-pub(super) struct Ending<'a> {
-    pub thread: &'a Thread,
-    pub clock: &'a Clock,
-    pub stack: &'a Stack,
-    pub control: &'a Control,
-    pub reading: Reading,
-    pub cookie: Cookie,
-    pub sp: u64,
+#[repr(C)]
+pub struct Ending {
+    pub(super) reading: Reading,
+    pub(super) cookie: Cookie,
+    /// How many calls it has ended so far.
+    pub(super) ended: u64,
+    /// Not 0 if the frame at hand had been set aside.
+    pub(super) parked: u64,
 }
 
-impl Ending<'_> {
+struct Settling<'a> {
+    thread: &'a Thread,
+    clock: &'a Clock,
+    stack: &'a Stack,
+    control: &'a Control,
+    reading: &'a Reading,
+    cookie: Cookie,
+}
+
+#[inline(always)]
+pub(crate) fn settle(
+    kernel: impl Kernel,
+    thread: &Thread,
+    clock: &Clock,
+    stack: &Stack,
+    frame: &Frame,
+    ending: &Ending,
+) {
+    let Some(control) = kernel.control() else {
+        return;
+    };
+    let settling = Settling {
+        thread,
+        clock,
+        stack,
+        control,
+        reading: &ending.reading,
+        cookie: ending.cookie,
+    };
+    settling.run(kernel, frame, ending.parked != 0, ending.ended == 0);
+}
+
+impl Settling<'_> {
     /// `first` is false for the further calls that end in the same return.
     #[inline(always)]
-    pub fn settle(&self, kernel: impl Kernel, frame: &Frame, parked: bool, first: bool) {
+    fn run(&self, kernel: impl Kernel, frame: &Frame, parked: bool, first: bool) {
         let entry = frame.cookie();
         let Some(row) = self.thread.row(kernel, entry.function()) else {
             return;

@@ -1,0 +1,60 @@
+//! The global functions. The verifier takes any pointer that is passed to one to be possibly
+//! null, and wants a number in return.
+
+use core::ptr::NonNull;
+
+use fnpmu_common::{Clock, Ending, Frame, FunctionId, Goroutine, Reading, Stack, Thread, routine};
+
+use crate::bpf::Bpf;
+use crate::maps;
+
+macro_rules! global {
+    ($(fn $name:ident($($pointer:ident: &$($unique:ident)? [$kind:ty]),* $(; $($number:ident: $width:ty),*)?) $body:block)*) => {$(
+        #[inline(always)]
+        pub fn $name($($pointer: &$($unique)? $kind,)* $($($number: $width),*)?) {
+            #[unsafe(no_mangle)]
+            #[inline(never)]
+            extern "C" fn $name($($pointer: *mut $kind,)* $($($number: $width),*)?) -> i32 {
+                $(
+                    if $pointer.is_null() {
+                        return 0;
+                    }
+                    // SAFETY: the only caller has made it from a reference of this kind.
+                    let $pointer = unsafe { &$($unique)? *$pointer };
+                )*
+                $body
+                0
+            }
+            $name($(NonNull::from($pointer).as_ptr(),)* $($($number),*)?);
+        }
+    )*};
+}
+
+global! {
+    fn read_clock(clock: &[Clock], reading: &mut [Reading]) {
+        routine::read_clock(Bpf, clock, reading);
+    }
+
+    fn follow(goroutine: &[Goroutine], thread: &[Thread], reading: &mut [Reading]) {
+        routine::follow(Bpf, goroutine, thread, reading);
+    }
+
+    fn settle(thread: &[Thread], clock: &[Clock], stack: &[Stack], frame: &[Frame], ending: &[Ending]) {
+        routine::settle(Bpf, thread, clock, stack, frame, ending);
+    }
+
+    fn abandon(thread: &[Thread], stack: &[Stack], top: &[Frame]; sp: u64) {
+        routine::abandon(Bpf, thread, stack, top, sp);
+    }
+
+    fn count_drop(thread: &[Thread]; function: u32, reason: u64) {
+        routine::count_drop(Bpf, thread, FunctionId(function), reason);
+    }
+
+    fn count_lost(; function: u32) {
+        maps::LOST.increment(function);
+        if maps::LOST.increment(0) == Some(0) {
+            aya_log_ebpf::warn!(&(), "a BPF map is full: calls are being dropped as map_full");
+        }
+    }
+}
