@@ -13,6 +13,8 @@ mod placement;
 mod sums;
 mod target;
 
+pub use calibrate::Bench;
 pub use collector::{Collector, Wake};
 pub use drain::Threads;
 pub use job::{Job, TargetSpec};
+pub use sums::Sums;

@@ -2,6 +2,7 @@
 
 mod daemon;
 mod demo;
+mod doctor;
 mod events;
 mod flags;
 mod list;
@@ -48,6 +49,8 @@ enum Command {
     List(list::Args),
     /// List this machine's events; with -e, show how each is encoded and whether it counts
     Events(events::Args),
+    /// Check what works on this machine, and say how to fix what does not
+    Doctor(doctor::Args),
     /// Measure a built-in workload, and compare with the known answers
     Demo(demo::Args),
 }
@@ -62,6 +65,7 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::List(args) => list::run(args),
         Command::Events(args) => events::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Demo(args) => demo::run(args),
     };
     result.unwrap_or_else(|error| {

@@ -3,17 +3,57 @@
 use anyhow::{Result, ensure};
 use rustix::thread::{CapabilitySet, capabilities};
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capability {
+    Bpf,
+    Perfmon,
+    SysAdmin,
+    SysPtrace,
+    DacReadSearch,
+    CheckpointRestore,
+}
+
+impl Capability {
+    pub const ALL: [Self; 6] = [
+        Self::Bpf,
+        Self::Perfmon,
+        Self::SysAdmin,
+        Self::SysPtrace,
+        Self::DacReadSearch,
+        Self::CheckpointRestore,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bpf => "CAP_BPF",
+            Self::Perfmon => "CAP_PERFMON",
+            Self::SysAdmin => "CAP_SYS_ADMIN",
+            Self::SysPtrace => "CAP_SYS_PTRACE",
+            Self::DacReadSearch => "CAP_DAC_READ_SEARCH",
+            Self::CheckpointRestore => "CAP_CHECKPOINT_RESTORE",
+        }
+    }
+
+    /// Whether this process has it, or a wider one that the kernel accepts in its place.
+    pub fn is_held(self) -> bool {
+        type Set = CapabilitySet;
+        let enough = match self {
+            Self::Bpf => Set::BPF | Set::SYS_ADMIN,
+            Self::Perfmon => Set::PERFMON | Set::SYS_ADMIN,
+            Self::SysAdmin => Set::SYS_ADMIN,
+            Self::SysPtrace => Set::SYS_PTRACE,
+            Self::DacReadSearch => Set::DAC_READ_SEARCH | Set::DAC_OVERRIDE,
+            Self::CheckpointRestore => Set::CHECKPOINT_RESTORE | Set::SYS_ADMIN,
+        };
+        capabilities(None).is_ok_and(|sets| sets.effective.intersects(enough))
+    }
+}
+
 /// The capabilities without which no program can be loaded, of those that this process lacks.
 pub fn missing() -> Vec<&'static str> {
-    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
-    [
-        (CapabilitySet::BPF, "CAP_BPF"),
-        (CapabilitySet::PERFMON, "CAP_PERFMON"),
-    ]
-    .into_iter()
-    .filter(|(needed, _)| !held.intersects(*needed | CapabilitySet::SYS_ADMIN))
-    .map(|(_, name)| name)
-    .collect()
+    let needed = [Capability::Bpf, Capability::Perfmon].into_iter();
+    let lacking = needed.filter(|needed| !needed.is_held());
+    lacking.map(Capability::name).collect()
 }
 
 pub fn require() -> Result<()> {

@@ -1,0 +1,141 @@
+//! The checks that try the kernel: they load the programs and probe fnpmu's own code.
+
+use anyhow::{Result, ensure};
+use fnpmu_common::{Cookie, FIRST_EVENT, FunctionId};
+
+use super::check::Check;
+use super::counters::named;
+use super::settings::Settings;
+use crate::collect::{Bench, Sums};
+use crate::kernel::counter::Counters;
+use crate::kernel::news::News;
+use crate::kernel::privilege::Capability;
+use crate::kernel::{Instance, Program, SPECIMENS, seccomp};
+
+const CALLS: u64 = 100;
+
+pub fn checks(settings: &Settings) -> Vec<Check> {
+    let untested = |names: &[&'static str], why| {
+        Vec::from_iter(names.iter().map(|name| Check::untested(name, why)))
+    };
+    let later = ["uprobe_multi", "counter_helper", "probe"];
+    let mut checks = Vec::new();
+    if !settings.may_load_programs() {
+        checks.extend(untested(&["perf_events", "programs"], "needs privileges"));
+        checks.extend(untested(&later, "needs privileges"));
+    } else {
+        checks.push(perf_events(settings));
+        match Instance::load(1, false) {
+            Ok(mut instance) => checks.extend([
+                Check::ok("programs", "loaded"),
+                uprobe_multi(&instance),
+                counter_helper(&instance),
+                probe(&mut instance, settings),
+            ]),
+            Err(error) => {
+                let fix = "boot Linux 6.1 or later with CONFIG_BPF_EVENTS, or look for an SELinux \
+                           or AppArmor denial in the kernel log";
+                let fix = settings.fix_for_refusal("bpf", fix);
+                checks.push(Check::ok("programs", "refused").failed(cause(&error), fix));
+                checks.extend(untested(&later, "needs the programs"));
+            }
+        }
+    }
+    checks.push(uretprobes());
+    checks
+}
+
+/// The kernel's own word on it. A verifier's log can be very long, so `--verbose` has the rest.
+fn cause(error: &anyhow::Error) -> String {
+    tracing::debug!("{error:#}");
+    let root = error.root_cause().to_string();
+    format!("{}.", root.lines().next().unwrap_or_default())
+}
+
+fn perf_events(settings: &Settings) -> Check {
+    let Err(error) = News::open() else {
+        return Check::ok("perf_events", "open");
+    };
+    let fix = if settings.paranoid > Some(2) && !settings.has(Capability::SysAdmin) {
+        "run `sysctl kernel.perf_event_paranoid=2`, or grant CAP_SYS_ADMIN".to_owned()
+    } else {
+        let fix = "raise `ulimit -l`, or look for an SELinux or AppArmor denial in the kernel log";
+        settings.fix_for_refusal("perf_event_open", fix)
+    };
+    Check::ok("perf_events", "refused").failed(cause(&error), fix)
+}
+
+fn uprobe_multi(instance: &Instance) -> Check {
+    if instance.has_uprobe_multi() {
+        return Check::ok("uprobe_multi", "available");
+    }
+    Check::ok("uprobe_multi", "absent").limited(
+        "Perf-event uprobes stand in. Each takes up to 100 ms to remove, so a hot function is \
+         probed in rarer windows under a budget.",
+        "boot Linux 6.10 or later",
+    )
+}
+
+fn counter_helper(instance: &Instance) -> Check {
+    match instance.uses_old_read_helper() {
+        false => Check::ok("counter_helper", "bpf_perf_event_read_value"),
+        true => Check::ok("counter_helper", "bpf_perf_event_read")
+            .noting("The kernel withholds the newer helper. This one gives the same counts."),
+    }
+}
+
+fn probe(instance: &mut Instance, settings: &Settings) -> Check {
+    let Err(error) = count_own_calls(instance) else {
+        return Check::ok("probe", format!("counted {CALLS} of {CALLS} calls"));
+    };
+    let fix = if !instance.has_uprobe_multi() && !settings.has(Capability::SysAdmin) {
+        "grant CAP_SYS_ADMIN, which perf-event uprobes need".to_owned()
+    } else {
+        let fix = "boot a kernel with CONFIG_UPROBE_EVENTS, and run fnpmu from a local file system";
+        settings.fix_for_refusal("bpf and perf_event_open", fix)
+    };
+    Check::ok("probe", "did not count").failed(cause(&error), fix)
+}
+
+fn count_own_calls(instance: &mut Instance) -> Result<()> {
+    let counters = Counters::open(&[named("cpu-clock")?], None)?;
+    for (lane, cpu, counter) in counters.descriptors() {
+        instance.maps.install_counter(lane, cpu, counter)?;
+    }
+    instance.maps.start_events(counters.running())?;
+
+    let (bench, specimen) = (Bench::new()?, SPECIMENS.emulated[0]);
+    let cookie = Cookie::new(FunctionId(1));
+    let _links = [
+        bench.place(instance, Program::Exit, &[(specimen.ret(), cookie)])?,
+        bench.place(instance, Program::Enter, &[(specimen.entry(), cookie)])?,
+    ];
+    (0..CALLS).for_each(|_| specimen.call());
+    let mut sums = Sums::default();
+    instance.maps.rows.for_each(|_, row| {
+        sums = sums.plus(&Sums::of(row));
+        Ok(())
+    })?;
+    ensure!(
+        sums.calls == CALLS,
+        "It saw {} of {CALLS} calls",
+        sums.calls
+    );
+    ensure!(
+        sums.total[FIRST_EVENT] > 0,
+        "It saw the calls, but could not read a counter"
+    );
+    Ok(())
+}
+
+fn uretprobes() -> Check {
+    const NAME: &str = "seccomp_uretprobe";
+    if !seccomp::sees_uretprobe() {
+        return Check::ok(NAME, "exempt");
+    }
+    Check::ok(NAME, "filtered").limited(
+        "A seccomp filter could kill a process for a uretprobe, so processes with a filter get \
+         the slower probes on return instructions.",
+        "boot a kernel that exempts the uretprobe system call, such as 6.14 or later",
+    )
+}
