@@ -91,6 +91,10 @@ impl Archive {
     fn apt(&self, tool: &str) -> Command {
         let (state, arch) = (self.state.display(), &self.arch);
         let mut command = Command::new(tool);
+        if rustix::process::geteuid().is_root() {
+            // Its own user cannot reach root's cache, which it would warn of at every download.
+            command.arg("-oAPT::Sandbox::User=root");
+        }
         command.arg("-qq").args([
             format!("-oAPT::Architecture={arch}"),
             format!("-oAPT::Architectures={arch}"),

@@ -1,21 +1,240 @@
-//! Known answers from real probes.
+//! Known answers from real probes, with events that need no PMU.
 
-use crate::rig::{Stat, assert_near, compile};
+use std::process::Command;
+use std::time::Duration;
+use std::{fs, thread};
+
+use crate::rig::{Process, Row, Stat, assert_near, compile, require_guest, scale};
+
+const FAULTS: &str = "page-faults";
+const TOLERANCE: f64 = 0.001;
+/// A process's first probed call also faults in the kernel's page for stepping.
+const FIRST_FAULTS: f64 = 2.0;
+
+#[track_caller]
+fn assert_sum(found: u64, expected: u64, row: Row) {
+    let share = TOLERANCE.max(FIRST_FAULTS / expected as f64);
+    assert_near(found as f64, expected as f64, share, row);
+}
+
+/// Every call is counted, nearly all with their events, and those have the known answer.
+#[track_caller]
+fn assert_faults(row: Row, calls: u64, per_call: u64) {
+    let faults = row.event(FAULTS);
+    assert_eq!(row.calls(), calls, "{row}");
+    assert_near(faults.calls as f64, calls as f64, TOLERANCE, row);
+    assert_sum(faults.total, faults.calls * per_call, row);
+}
+
+fn eight_threads(stat: Stat, born: &str, calls_each: u64) {
+    let program = compile("counting/threads.c", &[]);
+    let target = Process::ready(&program, &[born, &calls_each.to_string()]);
+    let pid = u64::from(target.pid());
+    let events = "page-faults,context-switches,cpu-migrations";
+    let stat = stat.args(&["-f", "work", "-e", events, "--per-thread"]);
+    let report = stat.until_exit(target);
+
+    let work = report.function("work");
+    assert_eq!(work.calls(), 8 * calls_each, "{work}");
+    assert_eq!(work.threads().len(), 8, "{work}");
+    for thread in work.threads() {
+        let number: u64 = thread.text("name")["worker-".len()..].parse().unwrap();
+        assert_eq!(thread.number("pid"), pid);
+        assert_faults(thread, calls_each, 2 + number % 4);
+        // The workload did what makes this hard. A sleep can be over before it begins.
+        assert!(thread.event("context-switches").total >= calls_each / 32);
+        if thread::available_parallelism().unwrap().get() > 1 {
+            assert!(thread.event("cpu-migrations").total >= calls_each / 40);
+        }
+    }
+    let left_out = work.calls() - work.event(FAULTS).calls;
+    let explained = work.dropped("missed_switch") + work.dropped("counter_read");
+    assert_eq!(left_out, explained, "{work}");
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn threads_that_sleep_and_migrate_keep_their_own_counts_everywhere() {
+    eight_threads(Stat::new(&[]), "early", scale(500_000) / 8);
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn threads_born_after_attaching_count_everywhere() {
+    eight_threads(Stat::new(&["--exit-probe", "ret"]), "late", 2000);
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn perf_event_uprobes_give_the_same_counts() {
+    let stat = Stat::new(&[]).env("FNPMU_NO_UPROBE_MULTI", "1");
+    eight_threads(stat, "early", 10_000);
+}
+
+fn nested(stat: Stat, exit_probe: &str) {
+    let program = compile("counting/nested.c", &[]);
+    let stat = stat.args(&["-f", "outer", "-f", "inner", "-e", FAULTS]);
+    let stat = stat.args(&["--exit-probe", exit_probe]);
+    let report = stat.launch(&program, &["2000"]).report;
+    for (name, calls, total, own) in [("outer", 2000, 13, 3), ("inner", 4000, 5, 5)] {
+        let row = report.function(name);
+        assert_eq!(row.text("exit_probe"), exit_probe);
+        assert_faults(row, calls, total);
+        assert_sum(row.event(FAULTS).own, row.event(FAULTS).calls * own, row);
+    }
+}
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn nested_calls_have_total_and_self_everywhere() {
-    let program = compile("counting/nested.c", &[]);
-    let stat = Stat::new(&["-f", "outer", "-f", "inner", "-e", "page-faults"]);
-    let report = stat.launch(&program, &["2000"]).report;
-    let (outer, inner) = (report.function("outer"), report.function("inner"));
-    assert_eq!((outer.calls(), inner.calls()), (2000, 4000));
-    assert_near(outer.event("page-faults").per_call(), 13.0, 0.001, outer);
-    assert_near(
-        outer.event("page-faults").self_per_call(),
-        3.0,
-        0.001,
-        outer,
-    );
-    assert_near(inner.event("page-faults").per_call(), 5.0, 0.001, inner);
+    nested(Stat::new(&[]), "uretprobe");
+    nested(Stat::new(&[]), "ret");
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn nested_calls_have_total_and_self_with_perf_event_uprobes() {
+    for exit_probe in ["uretprobe", "ret"] {
+        nested(Stat::new(&[]).env("FNPMU_NO_UPROBE_MULTI", "1"), exit_probe);
+    }
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn recursion_is_added_once_everywhere() {
+    let program = compile("counting/recursion.c", &[]);
+    // The kernel keeps at most 64 pending uretprobes, so `auto` must not rely on them.
+    for (depth, exit_probe) in [(10, "uretprobe"), (200, "auto")] {
+        let calls = scale(200_000);
+        let args = [depth, calls / depth].map(|number| number.to_string());
+        let target = Process::ready(&program, &[&args[0], &args[1]]);
+        let stat = Stat::new(&["-f", "descend", "-e", FAULTS, "--exit-probe", exit_probe]);
+        let report = stat.until_exit(target);
+        let row = report.function("descend");
+        let faults = row.event(FAULTS);
+        assert_eq!((row.calls(), row.number("in_flight")), (calls, 0), "{row}");
+        // One missed switch spoils a whole descent.
+        assert!(calls - faults.calls <= 2 * depth, "{row}");
+        assert_sum(faults.total, faults.calls, row);
+        assert_sum(faults.own, faults.calls, row);
+    }
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn calls_past_the_greatest_depth_are_counted_as_drops() {
+    let program = compile("counting/recursion.c", &[]);
+    let target = Process::ready(&program, &["1100", "5"]);
+    let report = Stat::new(&["-f", "descend", "-e", FAULTS]).until_exit(target);
+    let row = report.function("descend");
+    assert_eq!(row.calls(), 5 * 1024, "{row}");
+    assert_eq!(row.dropped("too_deep"), 5 * 76, "{row}");
+    assert_sum(row.event(FAULTS).total, 5 * 1100, row);
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn calls_open_at_either_end_are_not_calls_everywhere() {
+    let program = compile("counting/midcall.c", &[]);
+    // A uretprobe never sees the return of a call that it did not see begin.
+    for (exit_probe, lone_exits) in [("ret", 1), ("uretprobe", 0)] {
+        let mut target = Process::ready(&program, &[]);
+        let stat = Stat::new(&["-f", "pausing", "-e", FAULTS, "--exit-probe", exit_probe]);
+        let measuring = stat.attach(&target);
+        target.go();
+        target.stdout_line("inside");
+        let report = measuring.interrupt();
+        let row = report.function("pausing");
+        assert_faults(row, 10, 3);
+        assert_eq!(row.number("in_flight"), 1, "{row}");
+        assert_eq!(row.dropped("no_entry"), lone_exits, "{row}");
+        target.finish().success();
+    }
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn short_lived_threads_all_count_everywhere() {
+    let (program, threads) = (compile("counting/churn.c", &[]), scale(100_000));
+    let target = Process::ready(&program, &[&threads.to_string()]);
+    let report = Stat::new(&["-f", "visit", "-e", FAULTS]).until_exit(target);
+    assert_faults(report.function("visit"), threads, 1);
+}
+
+/// Both kinds are in a PIE, whose address no other process shares.
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn watchpoints_count_the_stores_inside_a_function_everywhere() {
+    let program = compile("counting/stores.c", &["-fPIE", "-pie"]);
+    let calls = "250";
+    let stat = Stat::new(&["-f", "update", "-e", "mem:hits:w"]);
+    let by_symbol = stat.launch(&program, &[calls]).report;
+
+    let mut target = Process::spawn(Command::new(&program).arg(calls));
+    let event = format!("mem:{}/8:w", target.stdout_line("address"));
+    let by_address = Stat::new(&["-f", "update", "-e", &event]).until_exit(target);
+
+    for report in [by_symbol, by_address] {
+        let row = report.function("update");
+        let stores = row.event(report.json["events"][0]["name"].as_str().unwrap());
+        assert_eq!(row.calls(), 1000, "{row}");
+        assert_eq!(stores.calls + row.dropped("missed_switch"), 1000, "{row}");
+        assert!(stores.calls >= 990, "{row}");
+        assert_eq!(stores.total, 7 * stores.calls, "{row}");
+    }
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn cpu_time_leaves_out_sleep_and_preemption_everywhere() {
+    let program = compile("counting/clocks.c", &[]);
+    let stat = Stat::new(&["-f", "naps", "-f", "spins", "-e", "cs,cpu-clock"]);
+    let report = stat.launch(&program, &[]).report;
+    let milliseconds = |row: Row, clock: &str| {
+        let sum = |field: &str| row.json[clock][field].as_f64().unwrap();
+        sum("total") / sum("calls") / 1e6
+    };
+
+    let naps = report.function("naps");
+    assert_eq!(naps.calls(), 10);
+    assert!(naps.event("context-switches").per_call() >= 3.0, "{naps}");
+    assert!(milliseconds(naps, "wall") >= 30.0, "{naps}");
+    let on_cpu = milliseconds(naps, "cpu") / milliseconds(naps, "wall");
+    assert!(on_cpu > 0.0 && on_cpu < 0.5, "{naps}");
+
+    // The thread's own clock leaves out what a hypervisor takes, so it is only a lower bound.
+    let spins = report.function("spins");
+    let cpu = milliseconds(spins, "cpu");
+    assert!(cpu >= 95.0, "{spins}");
+    assert!(milliseconds(spins, "wall") >= 2.0 * cpu, "{spins}");
+    assert_near(spins.event("cpu-clock").per_call() / 1e6, cpu, 0.02, spins);
+}
+
+#[test]
+#[ignore = "needs a VM: run cargo xtask test"]
+fn a_cpu_that_goes_offline_and_returns_counts_again_vm_only() {
+    let program = compile("counting/rounds.c", &[]);
+    require_guest();
+    let set_online = |state| fs::write("/sys/devices/system/cpu/cpu1/online", state).unwrap();
+    let mut target = Process::ready(&program, &["1", "0", "1", "1"]);
+    let measuring = Stat::new(&["-f", "touch", "-e", FAULTS]).attach(&target);
+    let mut round = || {
+        target.go();
+        target.stdout_line("done");
+    };
+    round();
+    set_online("0");
+    round();
+    set_online("1");
+    // Its counter may still be missing in this round, but not after a few checks.
+    round();
+    thread::sleep(Duration::from_secs(4));
+    round();
+
+    let report = measuring.interrupt();
+    let row = report.function("touch");
+    let faults = row.event(FAULTS);
+    assert_eq!(row.calls(), 4000, "{row}");
+    assert!(faults.calls >= 3000, "{row}");
+    assert_sum(faults.total, 4 * faults.calls, row);
 }

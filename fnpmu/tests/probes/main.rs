@@ -18,4 +18,8 @@
 
 mod rig;
 
+mod commands;
 mod counting;
+mod install;
+mod memcached;
+mod pmu;

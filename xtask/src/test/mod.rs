@@ -29,7 +29,6 @@ const PACKAGES: &[&str] = &[
     "git",
     "golang-go",
     "libc6-dbg",
-    "libmemcached-tools",
     "libpfm4",
     "linux-perf",
     "lld-22",

@@ -56,7 +56,7 @@ impl Stat {
     /// Measures a command, which must succeed. Its pauses do not hold it.
     #[track_caller]
     pub fn launch(mut self, program: impl AsRef<OsStr>, args: &[&str]) -> Outcome {
-        self.command.arg("--").arg(program).args(args);
+        self.command.arg("--").arg(&program).args(args);
         self.spawn().finish()
     }
 

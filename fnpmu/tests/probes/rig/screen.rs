@@ -1,0 +1,72 @@
+//! A real terminal: tmux, on a private socket.
+
+use std::process::Command;
+
+use super::{Process, Scratch, run, wait_until};
+
+pub struct Screen {
+    _server: Process,
+    scratch: Scratch,
+}
+
+impl Screen {
+    /// Runs a command in a terminal of 140 by 40, whose contents stay when it ends.
+    pub fn start(command: &Command) -> Self {
+        let scratch = Scratch::new();
+        // In the foreground, so that it is this test's child and ends with it.
+        let server = Process::spawn(&mut tmux(&scratch, &["-f", "/dev/null", "-D"]));
+        let keep = ["-N", "set-option", "-g", "remain-on-exit", "on"];
+        wait_until("tmux", || {
+            run(&mut tmux(&scratch, &keep))
+                .status
+                .success()
+                .then_some(())
+        });
+        let mut session = tmux(&scratch, &["new-session", "-d", "-x", "140", "-y", "40"]);
+        run(session.arg(command.get_program()).args(command.get_args())).success();
+        Self {
+            _server: server,
+            scratch,
+        }
+    }
+
+    /// Keys by tmux's names, such as `q` and `Enter`.
+    pub fn press(&self, keys: &[&str]) {
+        run(tmux(&self.scratch, &["send-keys"]).args(keys)).success();
+    }
+
+    /// Waits for a line that contains all of `words`.
+    #[track_caller]
+    pub fn line_with(&self, words: &[&str]) -> String {
+        let mut shown = String::new();
+        wait_until(&format!("a line with {words:?}"), || {
+            let text = self.ask(&["capture-pane", "-p", "-S", "-"]);
+            if text != shown {
+                eprintln!("{}", text.trim_end());
+                shown = text;
+            }
+            let has_all = |line: &&str| words.iter().all(|word| line.contains(word));
+            shown.lines().find(has_all).map(str::to_owned)
+        })
+    }
+
+    /// Waits for the command's end.
+    #[track_caller]
+    pub fn exit_status(&self) -> i32 {
+        wait_until("the command to end", || {
+            let status = self.ask(&["display-message", "-p", "#{pane_dead_status}"]);
+            status.trim().parse().ok()
+        })
+    }
+
+    fn ask(&self, args: &[&str]) -> String {
+        run(&mut tmux(&self.scratch, args)).success().stdout
+    }
+}
+
+fn tmux(scratch: &Scratch, args: &[&str]) -> Command {
+    let mut command = Command::new("tmux");
+    command.args(["-u", "-S", &scratch.file("socket")]);
+    command.args(args).env_remove("TMUX");
+    command
+}
