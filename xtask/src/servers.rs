@@ -19,8 +19,6 @@ pub struct Server {
     program: &'static str,
     /// Gives tests the program's path.
     pub variable: &'static str,
-    /// Tests that need it have this word in their name or their module's.
-    pub word: &'static str,
 }
 
 pub const MEMCACHED: Server = Server {
@@ -32,7 +30,6 @@ pub const MEMCACHED: Server = Server {
         install -D memcached "$PREFIX/bin/memcached""#,
     program: "bin/memcached",
     variable: "FNPMU_TEST_MEMCACHED",
-    word: "memcached",
 };
 
 pub const ALL: &[Server] = &[MEMCACHED];

@@ -312,3 +312,22 @@ fn top_measures_a_target_until_it_ends() {
     target.finish().success();
     assert_eq!(screen.exit_status(), 0);
 }
+
+/// Passing in a guest proves a fallback only if the guest's kernel forces it.
+#[test]
+#[ignore = "needs a VM: run cargo xtask test"]
+fn each_kernel_makes_fnpmu_use_a_fallback_vm_only() {
+    let output = run(&mut fnpmu(&["doctor", "--json"])).success();
+    let findings: Value = serde_json::from_str(&output.stdout).unwrap();
+    let checks = findings["checks"].as_array().unwrap();
+    let found = ["uprobe_multi", "counter_helper"].map(|name| {
+        let check = checks.iter().find(|check| check["name"] == name);
+        check.and_then(|check| check["value"].as_str()).unwrap()
+    });
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let expected = match kernel.starts_with("6.1.") {
+        true => ["absent", "bpf_perf_event_read_value"],
+        false => ["available", "bpf_perf_event_read"],
+    };
+    assert_eq!(found, expected, "{output}");
+}

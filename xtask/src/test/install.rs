@@ -34,7 +34,7 @@ pub fn run(builds: &Builds, args: &Args, tally: &mut Tally) -> Result<()> {
             ("FNPMU_TEST_FROM_GIT", git.into()),
             ("FNPMU_TEST_FROM_PACKAGE", package.into()),
         ];
-        root::as_superuser(probes, &tests, &[], variables)
+        root::as_superuser(probes, &tests, &[], &variables)
     })();
     fs::remove_dir_all(work)?;
     tally.add(result?);

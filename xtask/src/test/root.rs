@@ -12,19 +12,23 @@ use crate::builds::{Builds, Executable};
 use crate::shell::{as_root, say};
 use crate::{debian, servers, setup};
 
+/// Debian has only 1.19, and Go's tables have changed since.
+const CURRENT_GO: &str = "1.26.3";
+
 pub type Variables = Vec<(&'static str, OsString)>;
 
 pub fn run(builds: &Builds, args: &Args, tally: &mut Tally) -> Result<()> {
+    let variables = provisions()?;
     for executable in build_tests(builds)?.0.iter().filter(|each| each.is_test) {
         let ignored = harness::ignored(&executable.path, &args.filters)?;
         let tests = among(&ignored, Place::Host);
-        tally.add(as_superuser(executable, &tests, &[], provisions(&tests)?)?);
+        tally.add(as_superuser(executable, &tests, &[], &variables)?);
 
         let tests = among(&ignored, Place::HostWithPmu);
         if tests.is_empty() || has_pmu() {
             // They would take each other's counters.
-            let (alone, variables) = (["--test-threads=1"], provisions(&tests)?);
-            tally.add(as_superuser(executable, &tests, &alone, variables)?);
+            let alone = ["--test-threads=1"];
+            tally.add(as_superuser(executable, &tests, &alone, &variables)?);
         } else {
             let explain = |test| format!("{test} (this machine has no PMU)");
             tally.skipped.extend(tests.iter().map(explain));
@@ -37,7 +41,7 @@ pub fn as_superuser(
     executable: &Executable,
     tests: &[&str],
     options: &[&str],
-    variables: Variables,
+    variables: &Variables,
 ) -> Result<Tally> {
     if tests.is_empty() {
         return Ok(Tally::default());
@@ -52,21 +56,20 @@ pub fn as_superuser(
     harness::run(command.args(options).args(tests), "", Some(tests.len()))
 }
 
-/// Fetches and builds what these tests need, and tells them where it is.
-fn provisions(tests: &[&str]) -> Result<Variables> {
-    if tests.is_empty() {
-        return Ok(Vec::new());
-    }
+/// Fetches and builds what the tests need, and tells them where it is.
+fn provisions() -> Result<Variables> {
     // Installing it would start a server on every address.
     let prometheus = debian::unpacked("prometheus", &debian::own_arch()?)?;
     let mut path = vec![setup::sysroot()?.join("bin"), prometheus.join("usr/bin")];
     path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
     path.extend(["/usr/sbin".into(), "/sbin".into()]);
-    let mut variables = vec![("PATH", env::join_paths(path)?)];
+    let go = setup::conda("go", CURRENT_GO)?.join("go/bin/go");
+    let mut variables = vec![
+        ("PATH", env::join_paths(path)?),
+        ("FNPMU_TEST_CURRENT_GO", go.into()),
+    ];
     for server in servers::ALL {
-        if tests.iter().any(|test| test.contains(server.word)) {
-            variables.push((server.variable, server.built()?.into()));
-        }
+        variables.push((server.variable, server.built()?.into()));
     }
     Ok(variables)
 }
