@@ -4,6 +4,7 @@ mod client;
 mod csv;
 pub mod http;
 mod metrics;
+pub mod recording;
 mod summary;
 mod table;
 mod text;

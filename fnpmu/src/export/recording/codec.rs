@@ -1,0 +1,368 @@
+//! The payload of a frame: a snapshot's JSON, stored as its changes from the one before.
+//!
+//! The JSON is cut into pieces, one for each function, and its numbers are lifted out of the text.
+//! From one snapshot to the next the text seldom changes, and the numbers grow a little. Nothing
+//! here knows a field, so a new field needs no new format.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io::{self, Read, Write};
+
+use anyhow::{Context, Result, bail, ensure};
+use flate2::Compression;
+use flate2::bufread::DeflateDecoder;
+use flate2::write::DeflateEncoder;
+use serde::Serialize;
+use serde_json::ser::Formatter;
+
+use super::frame::{Frame, Kind, Stamp};
+use crate::model::Snapshot;
+
+/// The most that a payload or a snapshot may take in memory.
+pub const MAX_BYTES: usize = if cfg!(test) { 16 << 20 } else { 256 << 20 };
+/// What a piece takes beside its text and numbers.
+const PIECE_BYTES: usize = 128;
+
+/// These stand for numbers in a piece's text. JSON has neither of them raw, nor a newline.
+const INTEGER: u8 = 1;
+const FLOAT: u8 = 2;
+
+const UNCHANGED: u8 = 0;
+const LITERAL: u8 = 1;
+/// Sums of one function often grow alike, so a code can repeat one of this many recent literals.
+const RECENT: usize = 16;
+
+/// Limits on the deltas after a key frame: they bound the work of a seek, and what damage costs.
+const MAX_DELTAS: usize = 127;
+const MAX_DELTA_BYTES_PER_KEY_BYTE: usize = 8;
+
+#[derive(Default)]
+struct Piece {
+    text: Vec<u8>,
+    numbers: Vec<u64>,
+}
+
+impl Piece {
+    fn size(&self) -> usize {
+        PIECE_BYTES + self.text.len() + 8 * self.numbers.len()
+    }
+}
+
+#[derive(Default)]
+pub struct Encoder {
+    pieces: Vec<Piece>,
+    deltas_left: usize,
+    bytes_left: usize,
+}
+
+impl Encoder {
+    /// Makes the next frame a key frame.
+    pub fn restart(&mut self) {
+        self.deltas_left = 0;
+    }
+
+    pub fn encode(&mut self, snapshot: &Snapshot) -> Result<Frame> {
+        let stamp = Stamp {
+            started_unix_ns: snapshot.started_unix_ns,
+            elapsed_ns: snapshot.elapsed_ns,
+            baseline: false,
+        };
+        self.encode_value(snapshot, stamp)
+    }
+
+    pub(super) fn encode_value(&mut self, value: &impl Serialize, stamp: Stamp) -> Result<Frame> {
+        if self.deltas_left == 0 || self.bytes_left == 0 {
+            self.pieces.clear();
+        }
+        let is_key = self.pieces.is_empty();
+        let changes = RefCell::new(Changes {
+            old: std::mem::take(&mut self.pieces),
+            ..Changes::default()
+        });
+        let splitter = Splitter {
+            changes: &changes,
+            depth: 0,
+        };
+        value.serialize(&mut serde_json::Serializer::with_formatter(
+            splitter, splitter,
+        ))?;
+        let mut changes = changes.into_inner();
+        changes.end_piece();
+        ensure!(
+            changes.new.iter().map(Piece::size).sum::<usize>() <= MAX_BYTES / 2,
+            "a snapshot takes more than {} MiB: record fewer functions, or without --per-thread",
+            MAX_BYTES >> 21
+        );
+
+        let mut lengths = Vec::new();
+        put_varint(&mut lengths, changes.texts.len() as u64);
+        put_varint(&mut lengths, changes.codes.len() as u64);
+        let mut deflate = DeflateEncoder::new(Vec::new(), Compression::new(3));
+        for section in [lengths, changes.texts, changes.codes, changes.literals] {
+            deflate.write_all(&section)?;
+        }
+        let mut payload = deflate.finish()?;
+        payload.shrink_to_fit();
+
+        self.pieces = changes.new;
+        let kind = if is_key {
+            self.deltas_left = MAX_DELTAS;
+            self.bytes_left = payload.len() * MAX_DELTA_BYTES_PER_KEY_BYTE;
+            Kind::Key
+        } else {
+            self.deltas_left -= 1;
+            self.bytes_left = self.bytes_left.saturating_sub(payload.len());
+            Kind::Delta
+        };
+        Ok(Frame {
+            kind,
+            stamp,
+            payload,
+        })
+    }
+}
+
+/// A payload in the making. Pieces move from `old` to `new`, so only one snapshot is ever held.
+#[derive(Default)]
+struct Changes {
+    old: Vec<Piece>,
+    /// Where each of `old` is, by the checksum of its text. Filled when first needed.
+    places: Option<HashMap<u32, usize>>,
+    expected: usize,
+    new: Vec<Piece>,
+    current: Piece,
+    texts: Vec<u8>,
+    codes: Vec<u8>,
+    literals: Vec<u8>,
+}
+
+impl Changes {
+    fn end_piece(&mut self) {
+        let mut piece = match self.find_base() {
+            Some(base) => {
+                let step = base.wrapping_sub(self.expected) as isize;
+                put_varint(&mut self.codes, 1 + zigzag(step as u64));
+                self.expected = base + 1;
+                std::mem::take(&mut self.old[base])
+            }
+            None => {
+                self.codes.push(0);
+                self.texts.extend(&self.current.text);
+                self.texts.push(b'\n');
+                Piece {
+                    text: self.current.text.clone(),
+                    numbers: vec![0; self.current.numbers.len()],
+                }
+            }
+        };
+        let mut recent = Vec::new();
+        for (old, new) in piece.numbers.iter_mut().zip(&self.current.numbers) {
+            let change = new.wrapping_sub(std::mem::replace(old, *new));
+            if change == 0 {
+                self.codes.push(UNCHANGED);
+            } else if let Some(age) = (recent.iter().rev().take(RECENT)).position(|c| *c == change)
+            {
+                self.codes.push(LITERAL + 1 + age as u8);
+            } else {
+                self.codes.push(LITERAL);
+                put_varint(&mut self.literals, zigzag(change));
+                recent.push(change);
+            }
+        }
+        self.new.push(piece);
+        self.current.text.clear();
+        self.current.numbers.clear();
+    }
+
+    /// The unused old piece with the same text.
+    fn find_base(&mut self) -> Option<usize> {
+        let (old, text) = (&self.old, &self.current.text);
+        let matches = |index: &usize| old.get(*index).is_some_and(|old| old.text == *text);
+        Some(self.expected).filter(matches).or_else(|| {
+            let places = self.places.get_or_insert_with(|| {
+                let checksums = old.iter().map(|piece| crc32fast::hash(&piece.text));
+                checksums.zip(0..).collect()
+            });
+            places.get(&crc32fast::hash(text)).copied().filter(matches)
+        })
+    }
+}
+
+/// Takes serde_json's text as a writer, and its numbers and structure as a formatter.
+#[derive(Clone, Copy)]
+struct Splitter<'a> {
+    changes: &'a RefCell<Changes>,
+    /// In arrays.
+    depth: usize,
+}
+
+impl Splitter<'_> {
+    fn lift(&self, placeholder: u8, number: u64) -> io::Result<()> {
+        let piece = &mut self.changes.borrow_mut().current;
+        piece.text.push(placeholder);
+        piece.numbers.push(number);
+        Ok(())
+    }
+}
+
+impl Write for Splitter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.changes.borrow_mut().current.text.write_all(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Formatter for Splitter<'_> {
+    fn write_u64<W: ?Sized + Write>(&mut self, _: &mut W, value: u64) -> io::Result<()> {
+        self.lift(INTEGER, value)
+    }
+
+    fn write_f64<W: ?Sized + Write>(&mut self, _: &mut W, value: f64) -> io::Result<()> {
+        self.lift(FLOAT, value.to_bits())
+    }
+
+    fn begin_array<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.depth += 1;
+        out.write_all(b"[")
+    }
+
+    fn end_array<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.depth -= 1;
+        out.write_all(b"]")
+    }
+
+    fn begin_array_value<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+        if !first {
+            out.write_all(b",")?;
+        }
+        if self.depth == 1 {
+            self.changes.borrow_mut().end_piece();
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub struct Decoder {
+    pieces: Vec<Piece>,
+}
+
+impl Decoder {
+    /// Moves on to the snapshot in `frame`.
+    pub fn apply(&mut self, frame: &Frame) -> Result<()> {
+        let mut old = std::mem::take(&mut self.pieces);
+        if frame.kind == Kind::Key {
+            old.clear();
+        }
+        let mut inflated = Vec::new();
+        let mut inflate = DeflateDecoder::new(&frame.payload[..]).take(MAX_BYTES as u64 + 1);
+        inflate.read_to_end(&mut inflated)?;
+        check_size(inflated.len())?;
+        let mut rest = &inflated[..];
+        let lengths = (take_varint(&mut rest)?, take_varint(&mut rest)?);
+        let (texts, rest) = rest.split_at_checked(lengths.0 as usize).context(SHORT)?;
+        let (mut codes, mut literals) = rest.split_at_checked(lengths.1 as usize).context(SHORT)?;
+
+        let mut texts = texts.split(|byte| *byte == b'\n');
+        let (mut expected, mut size, mut recent) = (0_usize, 0, Vec::new());
+        while !codes.is_empty() {
+            let mut piece = match take_varint(&mut codes)?.checked_sub(1) {
+                Some(step) => {
+                    let base = expected.wrapping_add(unzigzag(step) as usize);
+                    let piece = old.get_mut(base).context("a piece has no base")?;
+                    expected = base + 1;
+                    std::mem::take(piece)
+                }
+                None => {
+                    let text = texts.next().context(SHORT)?;
+                    let numbers = memchr::memchr2_iter(INTEGER, FLOAT, text).count();
+                    check_size(size + text.len() + 8 * numbers)?;
+                    Piece {
+                        text: text.to_vec(),
+                        numbers: vec![0; numbers],
+                    }
+                }
+            };
+            size += piece.size();
+            check_size(size)?;
+            recent.clear();
+            let own = codes.split_off(..piece.numbers.len()).context(SHORT)?;
+            for (number, code) in piece.numbers.iter_mut().zip(own) {
+                let change = match *code {
+                    UNCHANGED => continue,
+                    LITERAL => *recent.push_mut(unzigzag(take_varint(&mut literals)?)),
+                    code => *(recent.iter().nth_back(usize::from(code - LITERAL - 1)))
+                        .context("a number repeats one that is not there")?,
+                };
+                *number = number.wrapping_add(change);
+            }
+            self.pieces.push(piece);
+        }
+        Ok(())
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        let mut json = Vec::new();
+        for Piece { text, numbers } in &self.pieces {
+            let mut done = 0;
+            for (place, number) in memchr::memchr2_iter(INTEGER, FLOAT, text).zip(numbers) {
+                json.extend_from_slice(&text[done..place]);
+                match text[place] {
+                    INTEGER => serde_json::to_writer(&mut json, number)?,
+                    _ => serde_json::to_writer(&mut json, &f64::from_bits(*number))?,
+                }
+                done = place + 1;
+            }
+            json.extend_from_slice(&text[done..]);
+        }
+        Ok(serde_json::from_slice(&json)?)
+    }
+}
+
+const SHORT: &str = "its payload ends too early";
+
+fn check_size(bytes: usize) -> Result<()> {
+    ensure!(
+        bytes <= MAX_BYTES,
+        "it takes more than {} MiB",
+        MAX_BYTES >> 20
+    );
+    Ok(())
+}
+
+/// Keeps small falls small: 0, -1, 1, -2 become 0, 1, 2, 3.
+fn zigzag(change: u64) -> u64 {
+    (change << 1) ^ ((change as i64) >> 63) as u64
+}
+
+fn unzigzag(code: u64) -> u64 {
+    (code >> 1) ^ (code & 1).wrapping_neg()
+}
+
+fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+fn take_varint(bytes: &mut &[u8]) -> Result<u64> {
+    let mut value = 0;
+    for shift in (0..u64::BITS).step_by(7) {
+        let byte = *bytes.split_off_first().context(SHORT)?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Ok(value);
+        }
+    }
+    bail!("a number is too long")
+}

@@ -1,0 +1,240 @@
+//! The outer layer of a recording: a signature line, then checksummed frames.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Result, bail, ensure};
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::codec::MAX_BYTES;
+
+pub const SIGNATURE: &[u8] = b"fnpmu recording 1\n";
+const NAME: &[u8] = b"fnpmu recording ";
+/// Its first byte occurs in no UTF-8 text, so no name in a payload can pose as a frame.
+const MARKER: [u8; 4] = *b"\xfffnp";
+const BASELINE: u16 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A snapshot that needs no other.
+    Key = 1,
+    /// The changes from the snapshot before.
+    Delta = 2,
+}
+
+/// When a snapshot was taken. It is known without decoding the snapshot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    pub started_unix_ns: u64,
+    pub elapsed_ns: u64,
+    /// The snapshot only begins an interval: what led up to it is in another file, or was let go.
+    pub baseline: bool,
+}
+
+impl Stamp {
+    pub fn unix_ns(&self) -> u64 {
+        self.started_unix_ns.saturating_add(self.elapsed_ns)
+    }
+
+    pub fn follows(&self, old: &Self) -> bool {
+        self.started_unix_ns == old.started_unix_ns && self.elapsed_ns >= old.elapsed_ns
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub kind: Kind,
+    pub stamp: Stamp,
+    pub payload: Vec<u8>,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Header {
+    marker: [u8; 4],
+    kind: U16,
+    flags: U16,
+    started_unix_ns: U64,
+    elapsed_ns: U64,
+    length: U32,
+    payload_crc: U32,
+    header_crc: U32,
+}
+
+const HEADER: usize = size_of::<Header>();
+
+impl Header {
+    fn crc(&self) -> u32 {
+        crc32fast::hash(&self.as_bytes()[..HEADER - 4])
+    }
+}
+
+impl Frame {
+    pub fn size(&self) -> usize {
+        HEADER + self.payload.len()
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut header = Header {
+            marker: MARKER,
+            kind: (self.kind as u16).into(),
+            flags: if self.stamp.baseline { BASELINE } else { 0 }.into(),
+            started_unix_ns: self.stamp.started_unix_ns.into(),
+            elapsed_ns: self.stamp.elapsed_ns.into(),
+            length: (self.payload.len() as u32).into(),
+            payload_crc: crc32fast::hash(&self.payload).into(),
+            header_crc: 0.into(),
+        };
+        header.header_crc = header.crc().into();
+        [header.as_bytes(), &self.payload].concat()
+    }
+}
+
+/// Whether a file that starts with these bytes is a recording, of any format.
+pub fn is_recording(start: &[u8]) -> bool {
+    start.starts_with(NAME)
+}
+
+/// Accepts a recording in this format, even one that ends inside its signature.
+pub fn check_signature(file: &File) -> Result<()> {
+    let mut buffer = [0; 32];
+    let length = file.read_at(&mut buffer, 0)?;
+    let start = &buffer[..length];
+    if start.starts_with(SIGNATURE) || SIGNATURE.starts_with(start) {
+        return Ok(());
+    }
+    let rest = start.strip_prefix(NAME).unwrap_or_default();
+    let version = rest.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    match String::from_utf8_lossy(version).parse::<u32>() {
+        Ok(version @ 2..) => {
+            bail!("it is in format {version}, and this fnpmu knows only format 1: upgrade fnpmu")
+        }
+        _ if rest.starts_with(b"1\r") => {
+            bail!("its line ends were converted: copy it again, as a binary file")
+        }
+        _ if start.starts_with(b"\x1f\x8b") => bail!("it is compressed: run gunzip on it first"),
+        _ => bail!("it is not a recording of `fnpmu record`"),
+    }
+}
+
+/// A frame that passed its checks.
+pub struct Found {
+    pub frame: Frame,
+    pub start: u64,
+    pub end: u64,
+}
+
+/// Finds the frames that can be decoded, and steps over everything else.
+pub struct Frames {
+    file: File,
+    /// As it was on opening: a recorder may be adding to the file.
+    pub size: u64,
+    /// Bytes that belonged to no usable frame, in all searches so far.
+    pub lost: u64,
+}
+
+impl Frames {
+    pub fn new(file: File) -> io::Result<Self> {
+        let size = file.metadata()?.len();
+        Ok(Self {
+            file,
+            size,
+            lost: 0,
+        })
+    }
+
+    /// The first frame from `offset` on. After damage that is a key frame, since a delta
+    /// would lack its base. `wasted` sums the payloads that were read in vain.
+    pub fn next(&mut self, mut offset: u64, wasted: &mut u64) -> Result<Option<Found>> {
+        let mut chained = offset > 0;
+        while offset < self.size {
+            let mut bytes = [0; HEADER];
+            let whole = self.read(&mut bytes, offset)?.len() == HEADER;
+            // Also in the middle, so that `cat` can join recordings.
+            if bytes.starts_with(SIGNATURE) {
+                offset += SIGNATURE.len() as u64;
+                chained = false;
+                continue;
+            }
+            let header: Header = zerocopy::transmute!(bytes);
+            let payload = match whole {
+                true => self.payload(&header, offset + HEADER as u64, wasted)?,
+                false => None,
+            };
+            let Some(payload) = payload else {
+                let next = self.next_marker(offset + 1)?;
+                self.lost += next - offset;
+                (offset, chained) = (next, false);
+                continue;
+            };
+            let start = offset;
+            offset += (HEADER + payload.len()) as u64;
+            let kind = match header.kind.get() {
+                1 => Kind::Key,
+                2 if chained => Kind::Delta,
+                2 => {
+                    self.lost += offset - start;
+                    continue;
+                }
+                // Something that a later release adds.
+                _ => continue,
+            };
+            let stamp = Stamp {
+                started_unix_ns: header.started_unix_ns.get(),
+                elapsed_ns: header.elapsed_ns.get(),
+                baseline: header.flags.get() & BASELINE != 0,
+            };
+            let frame = Frame {
+                kind,
+                stamp,
+                payload,
+            };
+            return Ok(Some(Found {
+                frame,
+                start,
+                end: offset,
+            }));
+        }
+        Ok(None)
+    }
+
+    fn payload(&self, header: &Header, offset: u64, wasted: &mut u64) -> Result<Option<Vec<u8>>> {
+        let length = u64::from(header.length.get());
+        if header.marker != MARKER
+            || header.header_crc.get() != header.crc()
+            || length > (MAX_BYTES as u64).min(self.size - offset)
+        {
+            return Ok(None);
+        }
+        let mut payload = vec![0; length as usize];
+        self.read(&mut payload, offset)?;
+        if crc32fast::hash(&payload) == header.payload_crc.get() {
+            return Ok(Some(payload));
+        }
+        // Headers that all claim the rest of the file would make the search quadratic.
+        *wasted += length;
+        ensure!(*wasted / 16 <= self.size, "it is damaged throughout");
+        Ok(None)
+    }
+
+    fn next_marker(&self, mut offset: u64) -> io::Result<u64> {
+        let mut buffer = [0; 4096];
+        loop {
+            let bytes = self.read(&mut buffer, offset)?;
+            match memchr::memmem::find(bytes, &MARKER) {
+                Some(index) => return Ok(offset + index as u64),
+                None if bytes.len() <= MARKER.len() => return Ok(self.size),
+                None => offset += (bytes.len() - MARKER.len()) as u64,
+            }
+        }
+    }
+
+    /// Fills as much of `buffer` as the file has.
+    fn read<'a>(&self, buffer: &'a mut [u8], offset: u64) -> io::Result<&'a [u8]> {
+        let length = self.size.saturating_sub(offset).min(buffer.len() as u64) as usize;
+        self.file.read_exact_at(&mut buffer[..length], offset)?;
+        Ok(&buffer[..length])
+    }
+}

@@ -1,0 +1,16 @@
+//! Recordings: snapshots, one after another, in a file. `docs/recordings.md` defines the format.
+//!
+//! Snapshots hold running totals, so any two of a run give the interval between them. A reader
+//! decodes only those that it needs, and a damaged one merely joins two intervals.
+
+mod codec;
+mod frame;
+mod reader;
+mod writer;
+
+#[cfg(test)]
+mod tests;
+
+pub use frame::{Stamp, is_recording};
+pub use reader::Recording;
+pub use writer::{Recorder, Rotation};
