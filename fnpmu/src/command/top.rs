@@ -10,6 +10,7 @@ use super::flags::{MeasureArgs, duration};
 use super::notices;
 use super::session::{Role, Session};
 use crate::collect::Threads;
+use crate::export::ClientArgs;
 use crate::top::{self, Options, Source};
 
 #[derive(Debug, clap::Args)]
@@ -25,6 +26,8 @@ pub struct Args {
     duration: Option<Duration>,
     #[command(flatten)]
     measure: MeasureArgs,
+    #[command(flatten)]
+    access: ClientArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -33,7 +36,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         duration: args.duration,
     };
     if let Some(address) = args.connect {
-        top::run(Source::Remote(address), options)?;
+        top::run(Source::Remote(address, args.access.client()?), options)?;
         return Ok(ExitCode::SUCCESS);
     }
     let session = Session::start(&args.measure, Role::Interactive, Threads::Live)?;

@@ -4,6 +4,7 @@ mod client;
 mod csv;
 pub mod http;
 mod metrics;
+mod pem;
 pub mod recording;
 mod summary;
 mod table;
@@ -14,7 +15,7 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
-pub use client::fetch_snapshot;
+pub use client::{Client, ClientArgs};
 pub use summary::{function_notes, run_notes};
 pub use table::{Align, Table};
 pub use text::{printable, shorten, wrap};

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::stop::Ending;
 use super::{Source, TICK};
-use crate::export::fetch_snapshot;
+use crate::export::Client;
 use crate::model::Snapshot;
 
 /// How long a collector that got the same signal may take to publish its last snapshot.
@@ -43,12 +43,12 @@ impl Feed {
                 snapshots.mark_changed();
                 Supply::Local(snapshots)
             }
-            Source::Remote(address) => {
+            Source::Remote(address, client) => {
                 let (updates, received) = mpsc::sync_channel(1);
-                updates.send(Update::Snapshot(Arc::new(fetch_snapshot(&address)?)))?;
+                updates.send(Update::Snapshot(Arc::new(client.fetch_snapshot(&address)?)))?;
                 thread::Builder::new()
                     .name("top-fetch".into())
-                    .spawn(move || keep_fetching(&address, interval, &updates))?;
+                    .spawn(move || keep_fetching(&client, &address, interval, &updates))?;
                 Supply::Remote(received)
             }
         };
@@ -104,6 +104,7 @@ pub fn spans(interval: Duration, ns: u64) -> bool {
 
 /// Ends when the receiver is gone.
 fn keep_fetching(
+    client: &Client,
     address: &str,
     interval: Duration,
     updates: &mpsc::SyncSender<Update>,
@@ -112,7 +113,7 @@ fn keep_fetching(
     loop {
         thread::sleep(interval.saturating_sub(spent).max(TICK));
         let start = Instant::now();
-        let fetched = fetch_snapshot(address);
+        let fetched = client.fetch_snapshot(address);
         let was_online = std::mem::replace(&mut online, fetched.is_ok());
         if online && !was_online {
             updates.send(Update::Online).ok()?;

@@ -36,7 +36,7 @@ pub enum Source {
     /// A collector in this process, which drops the sender when measuring is over.
     Local(watch::Receiver<Option<Arc<Snapshot>>>),
     /// The address of a daemon.
-    Remote(String),
+    Remote(String, crate::export::Client),
 }
 
 #[derive(Clone, Copy, Debug)]

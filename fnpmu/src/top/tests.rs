@@ -282,7 +282,15 @@ fn with_daemon<T: Send>(
 fn a_remote_feed_outlives_a_restart_of_its_daemon() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
-    let open = || Feed::open(Source::Remote(address.to_string()), TICK);
+    let open = || {
+        Feed::open(
+            Source::Remote(
+                address.to_string(),
+                crate::export::ClientArgs::default().client().unwrap(),
+            ),
+            TICK,
+        )
+    };
     let wait_for = |feed: &mut Feed, wanted: fn(&Update) -> bool| {
         let mut polls = (0..600).filter_map(|_| {
             std::thread::sleep(TICK);

@@ -120,6 +120,8 @@ fn save(mut body: impl Read, path: &Path) -> Result<File> {
 }
 
 fn agent(server: &str) -> ureq::Agent {
+    // Fails only if it has been done before.
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let mut config = ureq::Agent::config_builder()
         .user_agent(concat!("fnpmu/", env!("CARGO_PKG_VERSION")))
         .timeout_connect(Some(Duration::from_secs(10)))

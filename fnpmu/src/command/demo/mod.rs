@@ -18,6 +18,7 @@ use super::{notices, stat};
 use crate::collect::Threads;
 use crate::config::Budget;
 use crate::event::Machine;
+use crate::export::ClientArgs;
 use crate::export::{Align, Format, ReportWriter, Table, units};
 use crate::kernel::privilege;
 use crate::model::{Report, Scope, Snapshot};
@@ -77,7 +78,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     if io::stdout().is_terminal() && io::stdin().is_terminal() {
         let listener = TcpListener::bind("127.0.0.1:0")?;
-        let source = Source::Remote(listener.local_addr()?.to_string());
+        let source = Source::Remote(
+            listener.local_addr()?.to_string(),
+            ClientArgs::default().client()?,
+        );
         daemon.listen(listener, "/metrics")?;
         notices::hold(|| {
             top::run(

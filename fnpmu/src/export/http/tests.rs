@@ -3,7 +3,8 @@ use std::net::TcpStream;
 use std::thread::JoinHandle;
 
 use super::*;
-use crate::export::client::Endpoint;
+use crate::export::ClientArgs;
+use crate::export::client::{server_name, snapshot_uri};
 use crate::model::sample;
 
 struct Server {
@@ -55,7 +56,8 @@ impl Server {
     }
 
     fn fetch(&self, suffix: &str) -> anyhow::Result<Snapshot> {
-        Endpoint::parse(&format!("{}{suffix}", self.address))?.fetch()
+        let client = ClientArgs::default().client()?;
+        client.fetch_snapshot(&format!("{}{suffix}", self.address))
     }
 }
 
@@ -122,10 +124,11 @@ fn the_client_says_why_it_has_no_snapshot() {
     });
     assert!(error("").contains("serves format 2"));
 
-    let endpoint = Endpoint::parse(&format!("http://me:secret@{}", server.address)).unwrap();
+    let address = format!("http://me:secret@{}", server.address);
     server.stop.send(()).unwrap();
     server.thread.join().unwrap().unwrap();
-    let error = endpoint.fetch().unwrap_err().to_string();
+    let client = ClientArgs::default().client().unwrap();
+    let error = client.fetch_snapshot(&address).unwrap_err().to_string();
     assert!(
         error.starts_with("cannot reach 127.0.0.1:") && !error.contains("secret"),
         "{error}"
@@ -134,7 +137,7 @@ fn the_client_says_why_it_has_no_snapshot() {
 
 #[test]
 fn addresses_are_completed_or_refused() {
-    let name = |address| Endpoint::parse(address).map(|endpoint| endpoint.name().to_owned());
+    let name = |address| snapshot_uri(address, "http").map(|uri| server_name(&uri).to_owned());
     assert_eq!(name("db1").unwrap(), "db1:10479");
     assert_eq!(name(":80").unwrap(), "127.0.0.1:80");
     assert_eq!(name("[::1]").unwrap(), "[::1]:10479");
