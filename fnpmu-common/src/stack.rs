@@ -25,7 +25,7 @@ shared! {
         /// The entry probe's cookie, or 0 once the call is over.
         pub(crate) cookie: Word,
         pub(crate) sp: Word,
-        /// Kept only for a function that makes tail calls.
+        /// Not kept for a call that ends in a uretprobe.
         pub(crate) return_address: Word,
         /// How many frames below share this stack pointer, because they made tail calls.
         pub(crate) chain: Word,

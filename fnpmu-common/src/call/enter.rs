@@ -70,7 +70,7 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     if functions & bit != 0 {
         find_outer(kernel, stack, frame, cookie.function());
     }
-    if cookie.has(Cookie::TAIL_CALLS) {
+    if !cookie.has(Cookie::URETPROBE) {
         frame.return_address.set(hit.return_address());
     }
     stack.last_exit.set(0);
@@ -132,9 +132,13 @@ fn continues(top: &Frame, cookie: Cookie, sp: u64) -> bool {
 #[inline(always)]
 fn is_tail_call(kernel: impl Kernel, hit: impl Hit, top: &Frame) -> bool {
     let caller = top.cookie();
-    caller.has(Cookie::TAIL_CALLS)
-        && kernel.tail_calls(caller, hit.cookie())
-        && (caller.has(Cookie::URETPROBE) || top.return_address.get() == hit.return_address())
+    let known = caller.has(Cookie::TAIL_CALLS) && kernel.tail_calls(caller, hit.cookie());
+    if caller.has(Cookie::URETPROBE) {
+        // A jump through a pointer is not known. The kernel's trampoline starts a page.
+        known || hit.return_address().is_multiple_of(4096)
+    } else {
+        known && top.return_address.get() == hit.return_address()
+    }
 }
 
 #[inline(always)]

@@ -2,7 +2,7 @@
 
 use super::settle::Ending;
 use super::{Hit, park_key};
-use crate::{Clock, Cookie, DropReason, Kernel, MAX_DEPTH, Mark, Reading, Stack, Thread};
+use crate::{Clock, Cookie, DropReason, Frame, Kernel, MAX_DEPTH, Mark, Reading, Stack, Thread};
 
 #[inline(always)]
 pub fn exit(kernel: impl Kernel, hit: impl Hit) {
@@ -39,7 +39,7 @@ fn close(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Option<()> {
         (&thread.clock, &thread.stack)
     };
 
-    let mut step = || step(kernel, thread, clock, stack, sp, &mut ending);
+    let mut step = || step(kernel, hit, thread, clock, stack, sp, &mut ending);
     // The first step is nearly always the only one, and is quicker outside the loop.
     if step() {
         kernel.repeat(2 * MAX_DEPTH, |_| step());
@@ -63,6 +63,7 @@ fn close(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Option<()> {
 #[inline(always)]
 fn step(
     kernel: impl Kernel,
+    hit: impl Hit,
     thread: &Thread,
     clock: &Clock,
     stack: &Stack,
@@ -75,6 +76,11 @@ fn step(
             true
         }
         Some(top) if top.sp.get() == sp => {
+            let own = !ending.cookie.has(Cookie::BORROWED)
+                && ending.cookie.function() == top.cookie().function();
+            if !own && ending.ended == 0 && returns_elsewhere(hit, top) {
+                return false;
+            }
             ending.parked = 0;
             kernel.settle(thread, clock, stack, top, ending);
             ending.ended += 1;
@@ -86,6 +92,9 @@ fn step(
             let Some(frame) = kernel.parked(key) else {
                 return false;
             };
+            if returns_elsewhere(hit, frame) {
+                return false;
+            }
             ending.parked = 1;
             kernel.settle(thread, clock, stack, frame, ending);
             ending.ended += 1;
@@ -93,4 +102,12 @@ fn step(
             true
         }
     }
+}
+
+/// Whether the frame was unwound, and this return is that of an unseen call in its place.
+#[inline(always)]
+fn returns_elsewhere(hit: impl Hit, frame: &Frame) -> bool {
+    !frame.cookie().has(Cookie::URETPROBE)
+        && !hit.cookie().has(Cookie::RETURNED)
+        && frame.return_address.get() != hit.return_address()
 }

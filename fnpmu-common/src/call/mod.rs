@@ -23,7 +23,7 @@ pub trait Hit: Copy {
     /// The stack pointer as it was at the function's first instruction. For Go, whose stacks
     /// move, it is relative to the top of the stack. `None` if that cannot be read.
     fn sp(self) -> Option<u64>;
-    /// Valid at an entry.
+    /// Valid except in a uretprobe.
     fn return_address(self) -> u64;
     /// Valid in Go code.
     fn goroutine(self) -> u64;
