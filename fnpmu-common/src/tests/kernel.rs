@@ -1,0 +1,267 @@
+//! [`Kernel`] and [`Hit`] on the simulated machine.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use zerocopy::FromZeros;
+
+use super::machine::{Machine, task};
+use super::script::{FUNCTIONS, Room};
+use crate::{
+    Control, Cookie, DeepKey, Frame, FunctionId, Goroutine, GoroutineKey, Hit, Kernel, ParkKey,
+    Row, RowKey, Thread, Word,
+};
+
+pub const PID: u32 = 77;
+
+/// Values are leaked, as the kernel's outlive any program that has found them.
+pub struct Map<K, V: 'static> {
+    pub values: RefCell<HashMap<K, &'static V>>,
+    pub refusals: Cell<u64>,
+    room: usize,
+}
+
+pub struct Maps {
+    pub control: Control,
+    pub attached_since: [Word; FUNCTIONS as usize + 1],
+    pub threads: Map<u64, Thread>,
+    pub goroutines: Map<GoroutineKey, Goroutine>,
+    pub deep_frames: Map<DeepKey, Frame>,
+    pub parked: Map<ParkKey, Frame>,
+    pub rows: Map<RowKey, Row>,
+    /// Calls that had no row, by function.
+    pub lost: [Word; FUNCTIONS as usize + 1],
+    serial: Word,
+}
+
+impl<K: Copy + Eq + Hash, V: FromZeros> Map<K, V> {
+    fn new(room: usize) -> Self {
+        Self {
+            values: RefCell::default(),
+            refusals: Cell::new(0),
+            room,
+        }
+    }
+
+    fn find(&self, key: K) -> Option<&'static V> {
+        self.values.borrow().get(&key).copied()
+    }
+
+    fn store(&self, key: K, value: V) -> Option<&'static V> {
+        let mut values = self.values.borrow_mut();
+        if values.len() >= self.room && !values.contains_key(&key) {
+            self.refusals.set(self.refusals.get() + 1);
+            return None;
+        }
+        let value = &*Box::leak(Box::new(value));
+        values.insert(key, value);
+        Some(value)
+    }
+
+    fn create(&self, key: K) -> Option<&'static V> {
+        self.store(key, V::new_zeroed())
+    }
+
+    fn remove(&self, key: K) {
+        self.values.borrow_mut().remove(&key);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.values.borrow().is_empty()
+    }
+}
+
+impl Maps {
+    pub fn new(room: Room) -> Self {
+        Self {
+            control: Control::default(),
+            attached_since: Default::default(),
+            threads: Map::new(room.threads),
+            goroutines: Map::new(room.goroutines),
+            deep_frames: Map::new(room.deep_frames),
+            parked: Map::new(room.parked),
+            rows: Map::new(room.rows),
+            lost: Default::default(),
+            serial: Word::default(),
+        }
+    }
+
+    /// How often there was no room for an open call.
+    pub fn refused_entries(&self) -> u64 {
+        self.threads.refusals.get()
+            + self.goroutines.refusals.get()
+            + self.deep_frames.refusals.get()
+    }
+
+    pub fn next_epoch(&self) -> u64 {
+        self.control.epoch.add(1);
+        self.control.epoch.get()
+    }
+}
+
+/// Odd functions can jump to any later one.
+pub fn can_tail_call(caller: u32, callee: u32) -> bool {
+    caller % 2 == 1 && caller < callee
+}
+
+impl Kernel for &'static Machine {
+    fn events(self) -> usize {
+        self.events
+    }
+
+    fn control(self) -> Option<&'static Control> {
+        Some(&self.maps.control)
+    }
+
+    fn attached_since(self, function: FunctionId) -> u64 {
+        self.maps.attached_since[function.0 as usize].get()
+    }
+
+    /// Through any number of jumps.
+    fn tail_calls(self, caller: Cookie, callee: Cookie) -> bool {
+        can_tail_call(caller.function().0, callee.function().0)
+    }
+
+    fn is_unselected(self, _thread: u64) -> bool {
+        false
+    }
+
+    fn now_ns(self) -> u64 {
+        self.pass(None);
+        let mut state = self.state.borrow_mut();
+        state.seen_ns = state.now_ns;
+        state.now_ns
+    }
+
+    fn cpu(self) -> u64 {
+        self.cpu.get() as u64
+    }
+
+    fn counter(self, event: usize) -> Option<u64> {
+        let works = self.pass(Some(event));
+        works.then(|| self.state.borrow().counters[self.cpu.get()][event])
+    }
+
+    fn serial(self) -> u64 {
+        self.maps.serial.add(1);
+        self.maps.serial.get()
+    }
+
+    fn task(self) -> u64 {
+        task(self.current_thread())
+    }
+
+    fn ids(self) -> (u32, u32) {
+        (
+            PID,
+            self.state.borrow().tids[self.current_thread().unwrap()],
+        )
+    }
+
+    fn name(self, row: &Row) {
+        row.name.set(*b"simulated thread");
+    }
+
+    fn thread(self, task: u64) -> Option<&'static Thread> {
+        self.maps.threads.find(task)
+    }
+
+    fn create_thread(self, task: u64) -> Option<&'static Thread> {
+        self.maps.threads.create(task)
+    }
+
+    fn remove_thread(self, task: u64) {
+        self.maps.threads.remove(task);
+    }
+
+    fn goroutine(self, key: GoroutineKey) -> Option<&'static Goroutine> {
+        self.maps.goroutines.find(key)
+    }
+
+    fn create_goroutine(self, key: GoroutineKey) -> Option<&'static Goroutine> {
+        self.maps.goroutines.create(key)
+    }
+
+    fn remove_goroutine(self, key: GoroutineKey) {
+        self.maps.goroutines.remove(key);
+    }
+
+    fn deep_frame(self, key: DeepKey) -> Option<&'static Frame> {
+        self.maps.deep_frames.find(key)
+    }
+
+    fn create_deep_frame(self, key: DeepKey) -> Option<&'static Frame> {
+        self.maps.deep_frames.create(key)
+    }
+
+    fn remove_deep_frame(self, key: DeepKey) {
+        self.maps.deep_frames.remove(key);
+    }
+
+    fn parked(self, key: ParkKey) -> Option<&'static Frame> {
+        self.maps.parked.find(key)
+    }
+
+    fn park(self, key: ParkKey, frame: &Frame) -> bool {
+        self.maps.parked.store(key, frame.clone()).is_some()
+    }
+
+    fn remove_parked(self, key: ParkKey) {
+        self.maps.parked.remove(key);
+    }
+
+    fn row(self, key: RowKey) -> Option<&'static Row> {
+        self.maps.rows.find(key)
+    }
+
+    fn create_row(self, key: RowKey) -> Option<&'static Row> {
+        self.maps.rows.create(key)
+    }
+
+    fn count_lost(self, function: FunctionId) {
+        self.maps.lost[function.0 as usize].add(1);
+    }
+
+    fn repeat(self, limit: u32, step: impl FnMut(u32) -> bool) {
+        let _ = (0..limit).all(step);
+    }
+
+    fn barrier(self) {
+        self.pass(None);
+    }
+
+    fn opaque(self, value: u64) -> u64 {
+        value
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Registers {
+    pub cookie: Cookie,
+    pub sp: u64,
+    pub return_address: u64,
+    pub goroutine: u64,
+}
+
+impl Hit for Registers {
+    fn cookie(self) -> Cookie {
+        self.cookie
+    }
+
+    fn sp(self) -> Option<u64> {
+        Some(self.sp)
+    }
+
+    fn return_address(self) -> u64 {
+        self.return_address
+    }
+
+    fn goroutine(self) -> u64 {
+        self.goroutine
+    }
+
+    fn rflags(self) -> u64 {
+        0
+    }
+}

@@ -1,0 +1,9 @@
+//! The accounting that the kernel runs, on a simulated machine, against a model that sees everything.
+
+mod kernel;
+mod machine;
+mod model;
+mod program;
+mod properties;
+mod script;
+mod units;

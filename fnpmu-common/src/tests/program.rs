@@ -1,0 +1,316 @@
+//! Acts out a script: keeps the real call stacks, fires the probes, and tells the model.
+
+use super::kernel::{PID, Registers, can_tail_call};
+use super::machine::{CONTEXTS, Machine};
+use super::model::{Completed, Model, Moment};
+use super::script::{Action, FUNCTIONS, Room, Script, THREADS};
+use crate::{Control, Cookie, DropReason, FIRST_EVENT, FunctionId};
+
+struct Call {
+    function: u32,
+    sp: u64,
+    return_address: u64,
+    /// `None` if it cannot be counted: its entry was not recorded, or its probes came off.
+    entry: Option<Moment>,
+    /// Whether its entry probe fired, which is what arms a uretprobe.
+    trapped: bool,
+    callees: Vec<Completed>,
+}
+
+struct Program {
+    machine: &'static Machine,
+    model: Model,
+    uretprobes: bool,
+    stacks: [Vec<Call>; CONTEXTS],
+    attached: [bool; FUNCTIONS as usize + 1],
+    /// Each call comes from a site of its own.
+    call_sites: u64,
+    recorded_entries: u64,
+}
+
+/// Panics where the accounting differs from the model.
+pub fn perform(script: &Script) {
+    let mut program = Program {
+        machine: Machine::new(script.events, script.room),
+        model: Model::default(),
+        uretprobes: script.uretprobes,
+        stacks: Default::default(),
+        attached: [true; _],
+        call_sites: 1,
+        recorded_entries: 0,
+    };
+    for step in &script.steps {
+        program.machine.begin_step(step.cpu, &step.troubles);
+        program.act(step.action);
+    }
+    program.wind_up();
+    program.model.check(program.machine);
+    if script.room == Room::AMPLE {
+        program.check_every_entry_is_accounted_for();
+    }
+}
+
+fn stack_top(context: usize) -> u64 {
+    (context as u64 + 1) << 32
+}
+
+impl Program {
+    fn act(&mut self, action: Action) {
+        let machine = self.machine;
+        let thread = machine.current_thread();
+        let context = thread.map(|thread| machine.state.borrow().contexts[thread]);
+        match (action, thread.zip(context)) {
+            (Action::Work(amount), _) => machine.work(amount),
+            (Action::Switch { thread: next, lost }, _) => {
+                let waiting = !machine.state.borrow().running.contains(&Some(next));
+                machine.switch(waiting.then_some(next), lost);
+            }
+            (Action::ToggleEvent(event), _) => self.toggle_event(event),
+            (Action::ToggleProbes { function }, _) => self.toggle_probes(function),
+            (_, None) => {}
+            (Action::Call { function, gap }, Some((_, context))) => {
+                let (sp, return_address) = self.new_frame(context, gap);
+                self.enter(context, function, sp, return_address);
+            }
+            (Action::TailCall { function }, Some((_, context))) => {
+                let top = self.stacks[context].last();
+                if let Some(top) = top.filter(|top| can_tail_call(top.function, function)) {
+                    self.enter(context, function, top.sp, top.return_address);
+                }
+            }
+            (Action::Return, Some((thread, context))) => self.leave(thread, context),
+            (Action::PassBy { function, gap }, Some((_, context))) => {
+                if self.attached[function as usize] && !self.has_uretprobes(context) {
+                    let frame = self.new_frame(context, gap);
+                    let hit = self.registers(context, function, Cookie::BORROWED, frame);
+                    crate::exit(machine, hit);
+                }
+            }
+            (Action::Unwind { .. }, Some((_, context))) if self.has_uretprobes(context) => {}
+            (Action::Unwind { frames }, Some((_, context))) => {
+                for _ in 0..frames {
+                    let unwound = self.pop_frame(context).into_iter();
+                    self.hand_up(context, unwound.flat_map(|call| call.callees).collect());
+                }
+            }
+            (Action::Schedule { goroutine, lost }, Some((thread, _))) => {
+                self.schedule(thread, Some(THREADS + goroutine), lost);
+            }
+            (Action::EndThread, Some((thread, _))) => self.end_thread(thread),
+        }
+    }
+
+    fn has_uretprobes(&self, context: usize) -> bool {
+        self.uretprobes && context < THREADS
+    }
+
+    /// A stack pointer and a return address.
+    fn new_frame(&mut self, context: usize, gap: u64) -> (u64, u64) {
+        self.call_sites += 2;
+        let above = self.stacks[context].last();
+        (
+            above.map_or(stack_top(context), |top| top.sp) - gap,
+            self.call_sites,
+        )
+    }
+
+    fn registers(&self, context: usize, function: u32, flags: u64, frame: (u64, u64)) -> Registers {
+        let cookie = Cookie::new(FunctionId(function)).for_process(PID);
+        Registers {
+            cookie: cookie
+                .with(flags, true)
+                .with(Cookie::GO, context >= THREADS),
+            sp: frame.0,
+            return_address: frame.1,
+            goroutine: context as u64,
+        }
+    }
+
+    fn around(&self, context: usize, probe: impl FnOnce()) -> Moment {
+        let before = self.machine.state.borrow().truths[context];
+        probe();
+        let state = self.machine.state.borrow();
+        Moment {
+            before,
+            after: state.truths[context],
+            ns: state.seen_ns,
+        }
+    }
+
+    fn enter(&mut self, context: usize, function: u32, sp: u64, return_address: u64) {
+        let machine = self.machine;
+        let mut hit = self.registers(context, function, 0, (sp, return_address));
+        hit.cookie = (hit.cookie)
+            .with(Cookie::URETPROBE, self.has_uretprobes(context))
+            .with(Cookie::TAIL_CALLS, can_tail_call(function, FUNCTIONS));
+        let (trapped, refused) = (
+            self.attached[function as usize],
+            machine.maps.refused_entries(),
+        );
+        let mut entry = trapped.then(|| self.around(context, || crate::enter(machine, hit)));
+        entry.take_if(|_| machine.maps.refused_entries() > refused);
+        self.recorded_entries += u64::from(entry.is_some());
+        if let Some(entry) = &mut entry {
+            // An event that is off at the start is a fault of this call.
+            for event in 0..machine.events {
+                let off = machine.maps.control.counting_since[event].get() == Control::OFF;
+                entry.before.faults[FIRST_EVENT + event] -= u64::from(off);
+            }
+        }
+        let callees = Vec::new();
+        self.stacks[context].push(Call {
+            function,
+            sp,
+            return_address,
+            entry,
+            trapped,
+            callees,
+        });
+    }
+
+    /// The calls that share the top stack pointer, innermost first.
+    fn pop_frame(&mut self, context: usize) -> Vec<Call> {
+        let stack = &mut self.stacks[context];
+        let sp = stack.last().map(|top| top.sp);
+        std::iter::from_fn(|| stack.pop_if(|call| Some(call.sp) == sp)).collect()
+    }
+
+    fn hand_up(&mut self, context: usize, completed: Vec<Completed>) {
+        if let Some(caller) = self.stacks[context].last_mut() {
+            caller.callees.extend(completed);
+        }
+    }
+
+    fn leave(&mut self, thread: usize, context: usize) {
+        let (machine, calls) = (self.machine, self.pop_frame(context));
+        let uretprobes = self.has_uretprobes(context);
+        let probed = calls.iter().enumerate().filter(|(_, call)| {
+            self.attached[call.function as usize] && (call.trapped || !uretprobes)
+        });
+        let mut hits = probed.map(|(outward, call)| {
+            let flags = match outward {
+                _ if uretprobes => Cookie::RETURNED,
+                0 => 0,
+                _ => Cookie::BORROWED,
+            };
+            self.registers(
+                context,
+                call.function,
+                flags,
+                (call.sp, call.return_address),
+            )
+        });
+        let first = hits.next();
+        let exit = first.map(|hit| self.around(context, || crate::exit(machine, hit)));
+        // The other functions' probes fire too, and must find nothing left to do.
+        hits.for_each(|hit| crate::exit(machine, hit));
+
+        let tid = machine.state.borrow().tids[thread];
+        let mut completed = Vec::new();
+        for call in calls {
+            completed.extend(call.callees);
+            if let Some(span) = call.entry.zip(exit) {
+                completed = (self.model).complete(machine, (tid, call.function), span, completed);
+            }
+        }
+        self.hand_up(context, completed);
+    }
+
+    fn schedule(&mut self, thread: usize, next: Option<usize>, lost: bool) {
+        let (machine, cookie) = (self.machine, Cookie::new(FunctionId(0)).for_process(PID));
+        if !self.stacks[thread].is_empty() {
+            return;
+        }
+        let previous = machine.state.borrow().contexts[thread];
+        if previous >= THREADS {
+            crate::pause_goroutine(machine, cookie, previous as u64);
+        }
+        machine.state.borrow_mut().contexts[thread] = thread;
+        machine.work(333);
+        let mut state = machine.state.borrow_mut();
+        let Some(next) = next.filter(|next| !state.contexts.contains(next)) else {
+            return;
+        };
+        state.contexts[thread] = next;
+        if lost {
+            return state.truths[next].lose_switch();
+        }
+        // A switch that the thread loses in this probe comes before the goroutine runs.
+        let lost_switches = state.truths[next].lost_switches;
+        drop(state);
+        crate::resume_goroutine(machine, cookie, next as u64);
+        machine.state.borrow_mut().truths[next].lost_switches = lost_switches;
+    }
+
+    fn end_thread(&mut self, thread: usize) {
+        self.stacks[thread].clear();
+        self.schedule(thread, None, false);
+        crate::end_thread(self.machine);
+        self.machine.state.borrow_mut().tids[thread] += THREADS as u32;
+    }
+
+    fn toggle_event(&mut self, event: usize) {
+        let since = &self.machine.maps.control.counting_since[event];
+        let epoch = self.machine.maps.next_epoch();
+        since.set(if since.get() == Control::OFF {
+            epoch
+        } else {
+            Control::OFF
+        });
+        let mut state = self.machine.state.borrow_mut();
+        for counters in &mut state.counters {
+            counters[event] = epoch * 1_000_003;
+        }
+        for truth in &mut state.truths {
+            truth.faults[FIRST_EVENT + event] += 1;
+        }
+    }
+
+    fn toggle_probes(&mut self, function: u32) {
+        let maps = &self.machine.maps;
+        self.attached[function as usize] ^= true;
+        maps.attached_since[function as usize].set(maps.next_epoch());
+        for call in self.stacks.iter_mut().flatten() {
+            call.entry.take_if(|_| call.function == function);
+        }
+    }
+
+    /// Ends every thread and goroutine, after which only rows and parked frames may be left.
+    fn wind_up(&mut self) {
+        let machine = self.machine;
+        for cpu in [1, 0] {
+            machine.begin_step(cpu, &[]);
+            machine.switch(None, false);
+        }
+        for thread in 0..THREADS {
+            machine.switch(Some(thread), false);
+            self.end_thread(thread);
+        }
+        if !self.attached[1] {
+            self.toggle_probes(1);
+        }
+        let thread = THREADS - 1;
+        for goroutine in THREADS..CONTEXTS {
+            // A new goroutine gets the old one's `g`.
+            self.stacks[goroutine].clear();
+            self.schedule(thread, Some(goroutine), false);
+            self.enter(goroutine, 1, stack_top(goroutine), 0);
+            self.leave(thread, goroutine);
+        }
+        self.end_thread(thread);
+        let maps = &machine.maps;
+        assert!(maps.threads.is_empty() && maps.goroutines.is_empty());
+        assert!(maps.deep_frames.is_empty());
+    }
+
+    fn check_every_entry_is_accounted_for(&self) {
+        let maps = &self.machine.maps;
+        let mut accounted = maps.parked.values.borrow().len() as u64;
+        for row in maps.rows.values.borrow().values() {
+            let dropped = |reason| row.dropped[reason as usize].get();
+            accounted +=
+                row.calls.get() + dropped(DropReason::Unwound) + dropped(DropReason::Detached);
+        }
+        assert_eq!(accounted, self.recorded_entries);
+    }
+}

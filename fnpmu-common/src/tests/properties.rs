@@ -1,0 +1,80 @@
+//! Random scripts. Each property adds one kind of mishap, and the last has them all.
+
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use super::program::perform;
+use super::script::Mix;
+
+/// `PROPTEST_CASES` asks for a longer run.
+fn holds(adjust: impl FnOnce(&mut Mix)) {
+    let mut mix = Mix::default();
+    adjust(&mut mix);
+    let mut config = Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    config.cases /= 2;
+    let outcome = TestRunner::new(config).run(&mix.scripts(), |script| {
+        perform(&script);
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn nested_recursive_and_tail_calls_are_exact_across_switches() {
+    holds(|_| {});
+}
+
+#[test]
+fn a_lost_exit_changes_no_other_call() {
+    holds(|mix| mix.lost_exits = true);
+}
+
+#[test]
+fn a_call_with_a_lost_switch_is_left_out() {
+    holds(|mix| mix.lost_switches = true);
+}
+
+#[test]
+fn a_preempted_probe_reads_again() {
+    holds(|mix| mix.preemption = true);
+}
+
+#[test]
+fn a_counter_that_fails_or_pauses_spoils_only_its_own_lane() {
+    holds(|mix| mix.counter_faults = true);
+}
+
+#[test]
+fn calls_from_before_a_detach_are_forgotten() {
+    holds(|mix| mix.detaching = true);
+}
+
+#[test]
+fn events_follow_goroutines() {
+    holds(|mix| mix.goroutines = true);
+}
+
+#[test]
+fn full_maps_lose_calls_but_falsify_none() {
+    holds(|mix| mix.full_maps = true);
+}
+
+#[test]
+fn all_mishaps_together_falsify_nothing() {
+    for (goroutines, full_maps) in [(false, false), (false, true), (true, false), (true, true)] {
+        holds(|mix| {
+            *mix = Mix {
+                lost_exits: true,
+                lost_switches: true,
+                preemption: true,
+                counter_faults: true,
+                detaching: true,
+                goroutines,
+                full_maps,
+            }
+        });
+    }
+}

@@ -1,0 +1,71 @@
+//! Histogram buckets, jump conditions and torn rows.
+
+use zerocopy::FromZeros;
+
+use crate::histogram::bucket;
+use crate::{BUCKETS, Cookie, FunctionId, Row, bucket_floor_ns};
+
+#[test]
+fn each_bucket_runs_from_its_floor_to_the_next() {
+    assert_eq!((bucket(0), bucket(u64::MAX)), (0, BUCKETS - 1));
+    for index in 1..BUCKETS {
+        let floor = bucket_floor_ns(index);
+        assert_eq!((bucket(floor - 1), bucket(floor)), (index - 1, index));
+    }
+}
+
+#[test]
+fn a_bucket_is_at_most_a_quarter_of_its_floor_wide() {
+    for index in 4..BUCKETS - 1 {
+        let floor = bucket_floor_ns(index);
+        assert!(bucket_floor_ns(index + 1) - floor <= floor / 4);
+    }
+}
+
+#[test]
+fn a_conditional_exit_is_taken_as_after_a_comparison() {
+    let cookie = Cookie::new(FunctionId(1));
+    for (a, b) in (0..=255u8).flat_map(|a| [0, 1, 77, 127, 128, 255u8].map(|b| (a, b))) {
+        let (signed_a, signed_b) = (a as i8, b as i8);
+        let (difference, overflow) = signed_a.overflowing_sub(signed_b);
+        let (sign, parity) = (difference < 0, difference.count_ones() % 2 == 0);
+        let flags = [
+            (0, a < b),
+            (2, parity),
+            (6, a == b),
+            (7, sign),
+            (11, overflow),
+        ];
+        // Interrupts are enabled, and bit 1 is always set.
+        let rflags = (flags.iter()).fold(0x202, |all, &(bit, set)| all | u64::from(set) << bit);
+        // jo, jb, je, jbe, js, jp, jl and jle. Each is followed by its opposite.
+        let tests = [
+            overflow,
+            a < b,
+            a == b,
+            a <= b,
+            sign,
+            parity,
+            signed_a < signed_b,
+            signed_a <= signed_b,
+        ];
+        for (code, taken) in (0..).step_by(2).zip(tests) {
+            assert_eq!(cookie.only_if(code).is_taken(rflags), taken);
+            assert_eq!(cookie.only_if(code + 1).is_taken(rflags), !taken);
+        }
+        assert!(cookie.variant(5).is_taken(rflags));
+    }
+}
+
+#[test]
+fn a_row_with_any_one_word_ahead_is_not_whole() {
+    let row = Row::new_zeroed();
+    assert!(row.is_whole());
+    for word in row.sums() {
+        word.add(1);
+        assert!(!row.is_whole());
+        word.sub(1);
+    }
+    row.histogram[3].set(1);
+    assert!(!row.is_whole());
+}
