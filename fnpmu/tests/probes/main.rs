@@ -20,6 +20,9 @@ mod rig;
 
 mod commands;
 mod counting;
+mod go;
 mod install;
 mod memcached;
 mod pmu;
+mod safety;
+mod sweep;

@@ -1,0 +1,96 @@
+//! Compares a program under probes with the same program left alone.
+
+use std::process::Command;
+
+use crate::rig::{Finished, Process, Program, Report, Row, Stat};
+
+/// How often a program built on `hazard.h` runs its round.
+pub const ROUNDS: u64 = 200;
+
+/// The first hits of a probe can fault on the page in which the kernel steps instructions.
+const STRAY_FAULTS: u64 = 4;
+
+pub struct Hazard {
+    program: Program,
+    args: Vec<String>,
+    unprobed: Finished,
+}
+
+impl Hazard {
+    /// Runs the program once without probes.
+    #[track_caller]
+    pub fn new(program: &Program, args: &[&str]) -> Self {
+        let args: Vec<String> = args.iter().map(|&arg| arg.into()).collect();
+        Self {
+            unprobed: ready(program, &args).finish().success(),
+            program: program.clone(),
+            args,
+        }
+    }
+
+    /// Measures page faults in these functions, which must change neither output nor status.
+    #[track_caller]
+    pub fn measure(&self, exit_probe: &str, functions: &[&str]) -> Report {
+        let (probed, report) = self.run(exit_probe, functions);
+        assert_eq!(probed.status, self.unprobed.status, "{probed}");
+        assert_eq!(probed.stdout, self.unprobed.stdout, "{probed}");
+        assert_eq!(probed.stderr, self.unprobed.stderr, "{probed}");
+        report
+    }
+
+    /// Shows that the hazard is real: replacing this function's return address ends the program.
+    #[track_caller]
+    pub fn assert_uretprobe_kills(&self, function: &str) {
+        let (probed, _) = self.run("uretprobe", &[function]);
+        assert!(!probed.status.success(), "it survived: {probed}");
+    }
+
+    #[track_caller]
+    pub fn assert_uretprobe_misleads(&self, function: &str) {
+        let (probed, _) = self.run("uretprobe", &[function]);
+        assert_ne!(probed.stdout, self.unprobed.stdout, "{probed}");
+    }
+
+    #[track_caller]
+    fn run(&self, exit_probe: &str, functions: &[&str]) -> (Finished, Report) {
+        let target = ready(&self.program, &self.args);
+        let stat = Stat::new(&["-e", "page-faults", "--no-children"]);
+        let stat = stat.args(&["--exit-probe", exit_probe]);
+        let stat = (functions.iter()).fold(stat, |stat, function| stat.args(&["-f", function]));
+        let measuring = stat.attach(&target);
+        (target.finish(), measuring.finish().report)
+    }
+}
+
+/// In the program's own folder, where a core dump does no harm.
+#[track_caller]
+fn ready(program: &Program, args: &[String]) -> Process {
+    let mut command = Command::new(program);
+    let mut process = Process::spawn(command.args(args).current_dir(program.scratch.path()));
+    process.stdout_line("ready");
+    process
+}
+
+/// Asserts that every call either completed or was unwound, in these numbers.
+#[track_caller]
+pub fn assert_calls(row: Row, completed: u64, unwound: u64) {
+    let found = (row.calls(), row.dropped("unwound"), row.number("in_flight"));
+    assert_eq!(found, (completed, unwound, 0), "{row}");
+    for reason in ["no_entry", "too_deep", "detached", "map_full"] {
+        assert_eq!(row.dropped(reason), 0, "{reason} in {row}");
+    }
+}
+
+/// Asserts the page faults of all calls together.
+#[track_caller]
+pub fn assert_faults(row: Row, total: u64, own: u64) {
+    // A context switch that the kernel hides takes a call's events out of the sums.
+    let lost = row.dropped("missed_switch");
+    let count = row.event("page-faults");
+    assert_eq!(count.calls + lost, row.calls(), "{row}");
+    for (found, expected) in [(count.total, total), (count.own, own)] {
+        let slack = 2 * lost * total.div_ceil(row.calls());
+        let range = expected.saturating_sub(slack)..=expected + slack + STRAY_FAULTS;
+        assert!(range.contains(&found), "{found} is not {expected}: {row}");
+    }
+}
