@@ -1,9 +1,11 @@
 //! Reads the maps into the ledger, and deletes what ended threads have left in them.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::Result;
 use fnpmu_common::{BUCKETS, DropReason, Frame, FunctionId, Row, RowKey};
+use zerocopy::IntoBytes;
 
 use super::ledger::{Derived, Ledger};
 use super::legend::{Legend, Moves};
@@ -15,6 +17,9 @@ use crate::model::Thread;
 const REREADS: usize = 64;
 /// Rows of ended threads that are kept for `--per-thread`. Their function's totals keep them all.
 const MAX_ENDED: usize = 1 << 18;
+
+/// While no thread's stack changes, the other maps are read only at every so many drains.
+const QUIET_DRAINS: u32 = 64;
 
 /// Which threads a snapshot lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,12 +42,27 @@ struct Seen {
 }
 
 impl Seen {
+    fn name(&self) -> String {
+        let name = self.name.split(|byte| *byte == 0).next();
+        String::from_utf8_lossy(name.unwrap_or_default()).into_owned()
+    }
+
     fn totals(&self) -> Sums {
         match &self.excess {
             Some(excess) => self.sums.since(excess),
             None => self.sums.clone(),
         }
     }
+}
+
+/// What one row has gained since it was last read.
+pub struct Growth {
+    pub function: FunctionId,
+    pub pid: u32,
+    pub tid: u32,
+    pub thread_name: String,
+    pub sums: Sums,
+    pub histogram: [u32; BUCKETS],
 }
 
 /// Whether a thread, given by its PID and the time of its first probe hit, is to be counted.
@@ -62,10 +82,17 @@ pub struct Haul {
 
 pub struct Drain {
     keep: Threads,
-    live: HashMap<RowKey, (u64, Seen, Box<[u32; BUCKETS]>)>,
+    /// Each row's check word and histogram, beside its sums.
+    live: HashMap<RowKey, Box<(u64, Seen, [u32; BUCKETS])>>,
     ended: Vec<(RowKey, Seen)>,
     unselected: HashSet<u64>,
     lost: HashMap<FunctionId, u64>,
+    /// The open calls at the last full reading.
+    open: Vec<(FunctionId, u64)>,
+    /// A hash of all threads' stacks, and for how many drains it has been the same.
+    activity: (u64, u32),
+    /// Kept only while this is `Some`.
+    pub grown: Option<Vec<Growth>>,
 }
 
 impl Drain {
@@ -76,21 +103,78 @@ impl Drain {
             ended: Vec::new(),
             unselected: HashSet::new(),
             lost: HashMap::new(),
+            open: Vec::new(),
+            activity: (0, 0),
+            grown: None,
         }
+    }
+
+    /// Given a `ledger`, every thread is known to be selected, so rows go into it as they are read.
+    pub fn read(
+        &mut self,
+        maps: &Maps,
+        has_goroutines: bool,
+        ledger: Option<&mut Ledger>,
+    ) -> Result<Haul> {
+        if !has_goroutines && let Some(haul) = self.read_if_quiet(maps)? {
+            return Ok(haul);
+        }
+        let haul = self.read_all(maps, has_goroutines, ledger)?;
+        self.open.clone_from(&haul.open);
+        Ok(haul)
+    }
+
+    /// Every probe hit leaves a trace in its thread's stack, so rows need no reading while the
+    /// stacks stay the same. A hit can be half done, so they are read once more after the last change.
+    fn read_if_quiet(&mut self, maps: &Maps) -> Result<Option<Haul>> {
+        let (mut threads, mut hasher) = (HashMap::new(), DefaultHasher::new());
+        // This tells of threads that have come and gone.
+        maps.serial.get(0)?.hash(&mut hasher);
+        maps.threads.for_each(|_, thread| {
+            let (serial, pid) = (thread.serial.get(), thread.pid.get() as u32);
+            threads.insert(serial, (pid, thread.born_ns.get()));
+            hasher.write(thread.stack.clone().as_mut_bytes());
+            Ok(())
+        })?;
+        let (hash, quiet) = self.activity;
+        let quiet = if hash == hasher.finish() {
+            quiet.wrapping_add(1)
+        } else {
+            0
+        };
+        self.activity = (hasher.finish(), quiet);
+        Ok((quiet > 1 && quiet % QUIET_DRAINS != 0).then(|| Haul {
+            rows: Vec::new(),
+            ended: Vec::new(),
+            threads,
+            open: self.open.clone(),
+            unwound: Vec::new(),
+        }))
     }
 
     /// The order matters. Whatever was found first belongs to a thread that existed then, so if
     /// that thread is missing afterwards it has ended, and writes no more.
-    pub fn read(&self, maps: &Maps, has_goroutines: bool) -> Result<Haul> {
+    fn read_all(
+        &mut self,
+        maps: &Maps,
+        has_goroutines: bool,
+        mut ledger: Option<&mut Ledger>,
+    ) -> Result<Haul> {
         let (mut keys, mut rows) = (Vec::new(), HashMap::new());
+        let mut keep = |drain: &mut Self, key: RowKey, row: &Row| match &mut ledger {
+            Some(ledger) => drain.post_row(key, row, true, ledger),
+            None => drop(rows.insert(key, Box::new(row.clone()))),
+        };
         maps.rows.for_each(|key, row| {
             keys.push(*key);
-            if self
-                .live
-                .get(key)
-                .is_none_or(|(check, ..)| *check != row.check.get())
-            {
-                rows.extend(whole(maps, *key, row)?.map(|row| (*key, Box::new(row))));
+            let check = self.live.get(key).map_or(0, |seen| seen.0);
+            if check == row.check.get() {
+                return Ok(());
+            }
+            if row.is_whole() {
+                keep(self, *key, row);
+            } else if let Some(row) = whole(maps, *key, row)? {
+                keep(self, *key, &row);
             }
             Ok(())
         })?;
@@ -154,7 +238,9 @@ impl Drain {
         }
         keys.retain(|key| !threads.contains_key(&key.thread()));
         for key in &keys {
-            rows.extend(maps.rows.take(*key)?.map(|row| (*key, Box::new(row))));
+            if let Some(row) = maps.rows.take(*key)? {
+                keep(self, *key, &row);
+            }
         }
         Ok(Haul {
             rows: rows.into_iter().collect(),
@@ -181,7 +267,7 @@ impl Drain {
             let seen = self
                 .live
                 .remove(&key)
-                .map(|(_, seen, _)| seen)
+                .map(|last| last.1)
                 .filter(|seen| seen.selected);
             if self.keep == Threads::All && self.ended.len() < MAX_ENDED {
                 self.ended.extend(seen.map(|seen| (key, seen)));
@@ -220,33 +306,55 @@ impl Drain {
     }
 
     fn post_row(&mut self, key: RowKey, row: &Row, selected: bool, ledger: &mut Ledger) {
-        let (pid, tid, name, sums) = (row.pid.get(), row.tid.get(), row.name.get(), Sums::of(row));
-        let histogram = Box::new(row.histogram.each_ref().map(|count| count.get()));
-        if let Some(account) = ledger.account(key.function()).filter(|_| selected) {
-            let before = self.live.get(&key);
-            let change = before.map_or(sums.clone(), |(_, seen, _)| sums.since(&seen.sums));
-            account.fresh = account.fresh.plus(&change);
-            for (bucket, total) in account.histogram.iter_mut().enumerate() {
-                let earlier = before.map_or(0, |(.., histogram)| histogram[bucket]);
-                *total += u64::from(histogram[bucket].wrapping_sub(earlier));
-            }
+        let (pid, tid, name) = (row.pid.get(), row.tid.get(), row.name.get());
+        let (check, seen, histogram) = &mut **self.live.entry(key).or_insert_with(|| {
+            let seen = Seen {
+                pid,
+                tid,
+                name,
+                selected,
+                sums: Sums::default(),
+                excess: None,
+            };
+            Box::new((0, seen, [0; BUCKETS]))
+        });
+        let before = std::mem::replace(&mut seen.sums, Sums::of(row));
+        let sums = seen.sums.since(&before);
+        let mut gained = [0; BUCKETS];
+        for ((gained, last), count) in gained.iter_mut().zip(histogram).zip(&row.histogram) {
+            *gained = count
+                .get()
+                .wrapping_sub(std::mem::replace(last, count.get()));
         }
-        let excess = self.live.remove(&key).and_then(|(_, seen, _)| seen.excess);
-        self.live.insert(
-            key,
-            (
-                row.check.get(),
-                Seen {
-                    pid,
-                    tid,
-                    name,
-                    selected,
-                    sums,
-                    excess,
-                },
-                histogram,
-            ),
-        );
+        (*check, seen.name, seen.selected) = (row.check.get(), name, selected);
+
+        let Some(account) = ledger.account(key.function()).filter(|_| selected) else {
+            return;
+        };
+        account.fresh = account.fresh.plus(&sums);
+        for (total, gained) in account.histogram.iter_mut().zip(gained) {
+            *total += u64::from(gained);
+        }
+        if let Some(grown) = self.grown.as_mut().filter(|_| sums.calls > 0) {
+            grown.push(Growth {
+                function: key.function(),
+                pid,
+                tid,
+                thread_name: seen.name(),
+                sums,
+                histogram: gained,
+            });
+        }
+    }
+
+    /// Deletes the rows of functions whose probes are long gone.
+    pub fn forget(&mut self, functions: &HashSet<FunctionId>, maps: &Maps) -> Result<()> {
+        self.ended
+            .retain(|(key, _)| !functions.contains(&key.function()));
+        (self
+            .live
+            .extract_if(|key, _| functions.contains(&key.function())))
+        .try_for_each(|(key, _)| maps.rows.remove(key))
     }
 
     /// Follows a change of events, right after a drain.
@@ -254,7 +362,7 @@ impl Drain {
         if self.keep == Threads::None {
             return;
         }
-        let live = self.live.values_mut().map(|(_, seen, _)| seen);
+        let live = self.live.values_mut().map(|last| &mut last.1);
         for seen in live.chain(self.ended.iter_mut().map(|(_, seen)| seen)) {
             seen.excess = Some(Box::new(seen.sums.since(&seen.totals().moved(moves))));
         }
@@ -287,7 +395,7 @@ impl Drain {
 
     /// Each function's threads, oldest first.
     pub fn threads(&self, legend: &Legend) -> HashMap<FunctionId, Vec<Thread>> {
-        let live = self.live.iter().map(|(key, (_, seen, _))| (key, seen));
+        let live = self.live.iter().map(|(key, last)| (key, &last.1));
         let ended = self.ended.iter().map(|(key, seen)| (key, seen));
         let mut threads = HashMap::<_, Vec<_>>::new();
         for (key, seen) in live
@@ -300,16 +408,11 @@ impl Drain {
                 derived.add(legend, &sums, lane);
                 derived
             });
-            let name = seen
-                .name
-                .split(|byte| *byte == 0)
-                .next()
-                .unwrap_or_default();
             threads.entry(key.function()).or_default().push(Thread {
                 serial: key.thread(),
                 pid: seen.pid,
                 tid: seen.tid,
-                name: String::from_utf8_lossy(name).into_owned(),
+                name: seen.name(),
                 calls: seen.sums.calls,
                 wall_ns,
                 cpu_ns,

@@ -1,10 +1,11 @@
 //! What a collector is to measure, in plain data.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::drain::Threads;
 use crate::event::Selection;
-use crate::model::EventState;
+use crate::model::{EventState, Export};
 use crate::plan::Request;
 use crate::process::Selector;
 
@@ -44,6 +45,9 @@ pub struct TargetSpec {
     pub budget: Option<f64>,
     /// Keep a histogram of each event's count per call.
     pub event_histograms: bool,
+    pub export: Export,
+    /// A function that no process has had for this long is forgotten, totals and all.
+    pub expire_after: Option<Duration>,
 }
 
 impl TargetSpec {

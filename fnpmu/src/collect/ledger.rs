@@ -1,6 +1,6 @@
 //! The running totals of each function, which outlive its threads, processes and probes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use fnpmu_common::{BUCKETS, CLOCKS, CPU, DropReason, FunctionId, bucket_floor_ns};
 
@@ -9,6 +9,7 @@ use super::calibrate::FIRST_FREE_ID;
 use super::legend::{Legend, Moves};
 use super::sums::Sums;
 use crate::binary::Object;
+use crate::kernel::monotonic_ns;
 use crate::model::{Bucket, Function, Totals};
 use crate::plan::Name;
 
@@ -76,6 +77,8 @@ pub struct Account {
     pub notes: BTreeSet<String>,
     /// When its first probe was placed. It has no row in a snapshot until then.
     pub attached_ns: Option<u64>,
+    /// When it was last found in a process or a file.
+    pub placed_ns: u64,
     pub in_flight: u64,
     /// What the current drain has found.
     pub fresh: Sums,
@@ -91,22 +94,21 @@ pub struct Ledger {
     ids: HashMap<Name, FunctionId>,
     /// Closed accounts, and since when. Their probes and rows linger, so their numbers stay theirs.
     closed: HashMap<FunctionId, u64>,
+    free: Vec<FunctionId>,
     overhead_ns: Rising,
 }
 
 impl Ledger {
     /// Finds or opens the account of a function in `object`. `None` when the numbers have run out.
     pub fn open(&mut self, name: &Name, object: &Object) -> Option<FunctionId> {
-        let next = FunctionId(FIRST_FREE_ID + self.accounts.len() as u32);
-        let id = self
-            .ids
-            .get(name)
-            .copied()
-            .or((next.0 < FunctionId::LIMIT).then_some(next))?;
-        if id == next {
-            self.ids.insert(name.clone(), id);
-            self.accounts.push(None);
-        }
+        let id = match self.ids.get(name) {
+            Some(id) => *id,
+            None => {
+                let id = self.unused_number()?;
+                self.ids.insert(name.clone(), id);
+                id
+            }
+        };
         self.closed.remove(&id);
         let slot = &mut self.accounts[(id.0 - FIRST_FREE_ID) as usize];
         let account = slot.get_or_insert_with(|| Account {
@@ -116,15 +118,35 @@ impl Ledger {
             exit_probes: BTreeSet::new(),
             notes: BTreeSet::new(),
             attached_ns: None,
+            placed_ns: 0,
             in_flight: 0,
             fresh: Sums::default(),
             histogram: Box::new([0; BUCKETS]),
             sums: Sums::default(),
             derived: Default::default(),
         });
+        account.placed_ns = monotonic_ns();
         account.path = object.path().to_string_lossy().into_owned();
         account.build_id = object.build_id().map(str::to_owned);
         Some(id)
+    }
+
+    fn unused_number(&mut self) -> Option<FunctionId> {
+        let next = FunctionId(FIRST_FREE_ID + self.accounts.len() as u32);
+        if self.free.is_empty() && next.0 < FunctionId::LIMIT {
+            self.accounts.push(None);
+            return Some(next);
+        }
+        self.free.pop()
+    }
+
+    /// Lets other functions have the numbers of the accounts that were closed before `time_ns`.
+    pub fn free(&mut self, time_ns: u64) -> HashSet<FunctionId> {
+        let old = self.closed.extract_if(|_, closed_ns| *closed_ns < time_ns);
+        let freed: HashSet<_> = old.map(|(id, _)| id).collect();
+        self.ids.retain(|_, id| !freed.contains(id));
+        self.free.extend(&freed);
+        freed
     }
 
     /// `None` for a specimen, and for a closed account.
@@ -208,15 +230,28 @@ impl Ledger {
     }
 }
 
+/// The buckets that are not empty.
+pub fn wall_buckets(histogram: &[u64; BUCKETS]) -> Vec<Bucket> {
+    let filled = histogram
+        .iter()
+        .enumerate()
+        .filter(|(_, count)| **count > 0);
+    let buckets = filled.map(|(bucket, count)| Bucket {
+        from: bucket_floor_ns(bucket),
+        to: if bucket + 1 < BUCKETS {
+            bucket_floor_ns(bucket + 1)
+        } else {
+            u64::MAX
+        },
+        count: *count,
+    });
+    buckets.collect()
+}
+
 impl Account {
     fn function(&self, target: &str, legend: &Legend, now_ns: u64) -> Option<Function> {
         let probed_ns = now_ns.saturating_sub(self.attached_ns?);
         let (wall_ns, cpu_ns, events) = legend.totals(&self.sums, |lane| self.derived[lane]);
-        let buckets = self
-            .histogram
-            .iter()
-            .enumerate()
-            .filter(|(_, count)| **count > 0);
         let reasons = DropReason::ALL
             .iter()
             .map(|reason| reason.name().to_owned());
@@ -241,17 +276,7 @@ impl Account {
             cpu_ns,
             events,
             dropped: reasons.zip(self.sums.dropped).collect(),
-            wall_histogram: buckets
-                .map(|(bucket, count)| Bucket {
-                    from: bucket_floor_ns(bucket),
-                    to: if bucket + 1 < BUCKETS {
-                        bucket_floor_ns(bucket + 1)
-                    } else {
-                        u64::MAX
-                    },
-                    count: *count,
-                })
-                .collect(),
+            wall_histogram: wall_buckets(&self.histogram),
             event_histograms: BTreeMap::new(),
             notes: self.notes.iter().cloned().collect(),
             threads: Vec::new(),

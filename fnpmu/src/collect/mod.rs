@@ -10,6 +10,7 @@ mod job;
 mod ledger;
 mod legend;
 mod placement;
+mod series;
 mod sums;
 mod target;
 

@@ -19,10 +19,12 @@ use crate::model::Snapshot;
 
 pub type Snapshots = watch::Receiver<Option<Arc<Snapshot>>>;
 
+type Edit = Box<dyn FnOnce(&mut Job) -> Result<()> + Send>;
+
 /// What another thread asks of the collector's.
 enum Order {
     Stop,
-    Edit(Box<dyn FnOnce(&mut Job) + Send>, mpsc::Sender<Result<()>>),
+    Edit(Edit, mpsc::Sender<Result<()>>),
 }
 
 /// Changes what a running [`Daemon`] measures, from any thread.
@@ -37,8 +39,20 @@ impl Remote {
     /// Blocks until the edited job runs and a snapshot of it is published. After an error the
     /// old job goes on.
     pub fn edit(&self, edit: impl FnOnce(&mut Job) + Send + 'static) -> Result<()> {
+        self.ask(Box::new(|job| {
+            edit(job);
+            Ok(())
+        }))
+    }
+
+    /// Likewise for a whole job. The failure to make one shows in the metrics, as a refusal does.
+    pub fn reload(&self, new: Result<Job>) -> Result<()> {
+        self.ask(Box::new(|job| new.map(|new| *job = new)))
+    }
+
+    fn ask(&self, edit: Edit) -> Result<()> {
         let (reply, outcome) = mpsc::channel();
-        self.send(Order::Edit(Box::new(edit), reply));
+        self.send(Order::Edit(edit, reply));
         outcome.recv().context("measuring is over")?
     }
 
@@ -67,11 +81,13 @@ impl Daemon {
             .build()?;
         let (bell, mut rung) = UnixStream::pair()?;
         let (orders, inbox) = mpsc::channel();
-        let (sender, snapshots) =
-            watch::channel(Some(Arc::new(session.collector.snapshot(with_threads)?)));
+        let (sender, snapshots) = watch::channel(Some(Arc::new(session.snapshot(with_threads)?)));
         let collecting = runtime.spawn_blocking(move || {
-            let publish = |session: &mut Session| {
-                sender.send_replace(Some(Arc::new(session.collector.snapshot(with_threads)?)));
+            let mut refused = false;
+            let publish = |session: &mut Session, refused| {
+                let mut snapshot = session.snapshot(with_threads)?;
+                snapshot.exposition.reload_failed = refused;
+                sender.send_replace(Some(Arc::new(snapshot)));
                 anyhow::Ok(())
             };
             let mut due = Instant::now() + interval;
@@ -86,15 +102,16 @@ impl Daemon {
                 };
                 match order {
                     None => {
-                        publish(&mut session)?;
+                        publish(&mut session, refused)?;
                         due = (due + interval).max(Instant::now());
                     }
-                    Some(Order::Stop) => return publish(&mut session).map(|()| session),
+                    Some(Order::Stop) => return publish(&mut session, refused).map(|()| session),
                     Some(Order::Edit(edit, reply)) => {
                         let mut job = session.collector.job().clone();
-                        edit(&mut job);
-                        let outcome = session.collector.reconfigure(&job);
-                        publish(&mut session)?;
+                        let outcome =
+                            edit(&mut job).and_then(|()| session.collector.reconfigure(&job));
+                        refused = outcome.is_err();
+                        publish(&mut session, refused)?;
                         let _ = reply.send(outcome);
                     }
                 }

@@ -1,6 +1,8 @@
 //! `fnpmu serve`: the daemon.
 
+use std::io::Write;
 use std::net::TcpListener;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -10,13 +12,35 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::daemon::Daemon;
 use super::flags::{MeasureArgs, duration};
 use super::notices;
+use super::reload::Reloader;
 use super::session::{Role, Session};
-use crate::collect::Threads;
+use crate::collect::{Collector, Threads};
+use crate::config::{self, Overrides};
 use crate::error::Usage;
 use crate::export::http::check_telemetry_path;
 
+/// The flags whose place a configuration file takes.
+const FILE_SAYS: [&str; 10] = [
+    "selector",
+    "no_children",
+    "command",
+    "file_wide",
+    "functions",
+    "exit_probe",
+    "max_functions",
+    "debug_dirs",
+    "events",
+    "presets",
+];
+
 #[derive(Debug, clap::Args)]
 pub struct Args {
+    /// Take targets, functions and events from this YAML file. SIGHUP reads it again
+    #[arg(long = "config.file", value_name = "FILE", conflicts_with_all = FILE_SAYS)]
+    config_file: Option<PathBuf>,
+    /// Check the file, print how many series to expect, and leave. That needs no privileges
+    #[arg(long = "config.check", requires = "config_file")]
+    config_check: bool,
     /// Where to serve. `:PORT` is every address
     #[arg(
         long = "web.listen-address",
@@ -41,17 +65,30 @@ pub struct Args {
     measure: MeasureArgs,
 }
 
+impl Args {
+    fn overrides(&self) -> Overrides {
+        Overrides {
+            budget: self.measure.max_overhead,
+            host_budget: self.measure.max_host_overhead,
+            threads: if self.per_thread {
+                Threads::Live
+            } else {
+                Threads::None
+            },
+        }
+    }
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     check_telemetry_path(&args.telemetry_path)?;
+    if let (Some(path), true) = (&args.config_file, args.config_check) {
+        let forecast = config::forecast(&config::load(path, &args.overrides())?)?;
+        write!(std::io::stdout(), "{} is valid\n{forecast}", path.display())?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let listener = bind(&args.listen_address)?;
     let address = listener.local_addr()?;
-    let threads = if args.per_thread {
-        Threads::Live
-    } else {
-        Threads::None
-    };
-    let session = Session::start(&args.measure, Role::Daemon, threads)?;
-    let daemon = Daemon::start(session, args.interval, args.per_thread)?;
+    let daemon = start(&args)?;
     let server = daemon.listen(listener, &args.telemetry_path)?;
     let mut snapshots = daemon.snapshots.clone();
     let served = daemon.runtime.block_on(async {
@@ -69,6 +106,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
     });
     let status = daemon.stop()?.finish()?;
     served.map(|()| status.into())
+}
+
+fn start(args: &Args) -> Result<Daemon> {
+    let overrides = args.overrides();
+    let Some(path) = &args.config_file else {
+        let session = Session::start(&args.measure, Role::Daemon, overrides.threads)?;
+        return Daemon::start(session, args.interval, args.per_thread);
+    };
+    let reloader = Reloader::new(path.clone(), overrides)?;
+    let collector = Collector::start(&config::load(path, &overrides)?)?;
+    let daemon = Daemon::start(
+        Session::of_daemon(collector),
+        args.interval,
+        args.per_thread,
+    )?;
+    reloader.start(daemon.remote.clone())?;
+    Ok(daemon)
 }
 
 fn bind(address: &str) -> Result<TcpListener> {

@@ -11,10 +11,13 @@ use rustix::process::{Signal, pidfd_send_signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::flags::MeasureArgs;
+use super::gaps::Gaps;
 use crate::collect::{Collector, Job, TargetSpec, Threads, Wake};
-use crate::config::Budget;
+use crate::config::{self, Budget, DEFAULT_EXPIRY, Wish};
 use crate::error::Usage;
+use crate::event::Machine;
 use crate::kernel::privilege;
+use crate::model::{Export, Snapshot};
 use crate::process::{self, Process, Selector};
 
 /// How long a launched command gets to end, once it has been asked to.
@@ -38,6 +41,8 @@ pub enum Ending {
 pub struct Session {
     pub collector: Collector,
     command: Option<(Child, Process)>,
+    /// A daemon has them logged. For the rest, reports and views show them.
+    gaps: Option<Gaps>,
 }
 
 impl Session {
@@ -47,7 +52,22 @@ impl Session {
             let fix = "-p PID, --exe PATH, --comm NAME, or a command after --";
             return Err(Usage(format!("say what to measure: {fix}")).into());
         }
-        let (request, events) = (args.functions.request()?, args.events.select()?);
+        let request = args.functions.request()?;
+        let (events, unknown_events) = match role {
+            Role::Interactive => (args.events.select()?, Vec::new()),
+            Role::Daemon => {
+                let wish = Wish {
+                    lists: args.events.events.clone(),
+                    presets: args.events.presets.clone(),
+                };
+                let union = config::unite(&[wish], &Machine::discover())?;
+                (union.selection, union.unknown)
+            }
+        };
+        for event in &unknown_events {
+            let reason = event.reason.as_deref().unwrap_or_default();
+            tracing::warn!("cannot count {}: {reason}", event.name);
+        }
         let waits = role == Role::Daemon || args.wait;
         if let Some(Selector::Exe(path)) = &selector
             && !waits
@@ -81,7 +101,7 @@ impl Session {
         });
         let mut collector = Collector::start(&Job {
             events,
-            unknown_events: Vec::new(),
+            unknown_events,
             spare_lanes: false,
             host_budget: args.max_host_overhead.unwrap_or(host_budget).0,
             default_events: args.events.is_default(),
@@ -94,12 +114,22 @@ impl Session {
                 events: None,
                 budget: budget.0,
                 event_histograms: is_view,
+                export: Export::default(),
+                expire_after: (role == Role::Daemon).then_some(DEFAULT_EXPIRY),
             }],
             ends_with_targets: role == Role::Interactive && held.is_none(),
             threads,
             debug_dirs: args.functions.debug_dirs.clone(),
             download: role == Role::Interactive,
         })?;
+
+        if role == Role::Daemon {
+            let child = held.map(|held| held.release()).transpose()?;
+            return Ok(Self {
+                command: child.zip(launched),
+                ..Self::of_daemon(collector)
+            });
+        }
 
         let unmatched = collector.unmatched();
         if !unmatched.is_empty() && !waits && held.is_none() {
@@ -109,7 +139,7 @@ impl Session {
             );
         }
         match collector.check_probed() {
-            Err(error) if role == Role::Daemon || !unmatched.is_empty() => {
+            Err(error) if !unmatched.is_empty() => {
                 tracing::warn!("{error}")
             }
             probed => probed?,
@@ -124,7 +154,24 @@ impl Session {
         Ok(Self {
             collector,
             command: child.zip(launched),
+            gaps: None,
         })
+    }
+
+    pub fn of_daemon(collector: Collector) -> Self {
+        Self {
+            collector,
+            command: None,
+            gaps: Some(Gaps::default()),
+        }
+    }
+
+    pub fn snapshot(&mut self, with_threads: bool) -> Result<Snapshot> {
+        let snapshot = self.collector.snapshot(with_threads)?;
+        if let Some(gaps) = &mut self.gaps {
+            gaps.log(&snapshot, &self.collector);
+        }
+        Ok(snapshot)
     }
 
     /// `None` at the deadline. `stop` becomes readable to end it early.

@@ -15,7 +15,9 @@ mod watchpoint;
 pub use cpu_list::{format_cpus, parse_cpus};
 pub use encoding::{Bias, Encoding, Event, Source};
 pub use machine::Machine;
-pub use selection::{Selection, catalogue, describe, preset_names, select, software_fallback};
+pub use selection::{
+    Selection, catalogue, describe, describe_known, preset_names, select, software_fallback,
+};
 
 #[cfg(test)]
 mod tests;

@@ -53,7 +53,7 @@ pub fn select(lists: &[String], presets: &[String], machine: &Machine) -> Result
         if !machine.has_pmu() {
             return Ok(software_fallback());
         }
-        add_list(&mut events, DEFAULT, false, machine).map_err(Usage)?;
+        add_list(&mut events, DEFAULT, false, machine, None).map_err(Usage)?;
         join_ratios(&mut events);
     }
     if events.len() > MAX_EVENTS {
@@ -105,9 +105,34 @@ pub fn describe(
     presets: &[String],
     machine: &Machine,
 ) -> Result<Vec<Event>, Usage> {
+    gather(lists, presets, machine, None)
+}
+
+/// Events that are well formed and have no encoding here: each as it was written, and why.
+type Unknown = Vec<(String, String)>;
+
+/// Like [`describe`], but an event that this machine does not know is no error.
+pub fn describe_known(
+    lists: &[String],
+    presets: &[String],
+    machine: &Machine,
+) -> Result<(Vec<Event>, Unknown), Usage> {
+    let mut unknown = Vec::new();
+    let events = gather(lists, presets, machine, Some(&mut unknown))?;
+    unknown.sort();
+    unknown.dedup();
+    Ok((events, unknown))
+}
+
+fn gather(
+    lists: &[String],
+    presets: &[String],
+    machine: &Machine,
+    mut unknown: Option<&mut Unknown>,
+) -> Result<Vec<Event>, Usage> {
     let mut events = Vec::new();
     for list in lists {
-        add_list(&mut events, list, true, machine).map_err(Usage)?;
+        add_list(&mut events, list, true, machine, unknown.as_deref_mut()).map_err(Usage)?;
     }
     for preset in presets {
         let Some((_, list)) = PRESETS.iter().find(|(name, _)| name == preset) else {
@@ -116,7 +141,7 @@ pub fn describe(
                 "there is no preset {preset:?}: choose from {names}"
             )));
         };
-        add_list(&mut events, list, false, machine).map_err(Usage)?;
+        add_list(&mut events, list, false, machine, unknown.as_deref_mut()).map_err(Usage)?;
     }
     join_ratios(&mut events);
     Ok(events)
@@ -143,11 +168,19 @@ fn add_list(
     list: &str,
     required: bool,
     machine: &Machine,
+    mut unknown: Option<&mut Unknown>,
 ) -> Result<(), String> {
     for group in syntax::parse(list)? {
         let mut leader = None;
         for spec in group {
-            let event = resolve(&spec, machine).map_err(|why| syntax::about(spec.text, &why))?;
+            let event = match (resolve(&spec, machine), &mut unknown) {
+                (Ok(event), _) => event,
+                (Err(why), None) => return Err(syntax::about(spec.text, &why)),
+                (Err(why), Some(unknown)) => {
+                    unknown.push((spec.label.unwrap_or(spec.text).to_owned(), why));
+                    continue;
+                }
+            };
             let index = match events.iter().position(|known| known.name == event.name) {
                 Some(index)
                     if (&events[index].encodings, &events[index].source)

@@ -1,5 +1,6 @@
 //! The maps of one loaded object, and the daemon's side of their protocols.
 
+use std::collections::HashSet;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use anyhow::Result;
@@ -20,6 +21,8 @@ pub struct Maps {
     pub unselected: Table<u64, u8>,
     /// By function, with the sum of all at index 0.
     pub lost: Table<u32, u64>,
+    /// At index 0, how many serial numbers have been given out.
+    pub serial: Table<u32, u64>,
     tail_calls: Table<[u32; 2], u8>,
     functions: Table<u32, FunctionState>,
     counters: Vec<Table<u32, i32>>,
@@ -39,6 +42,7 @@ impl Maps {
             parked: Table::open(ebpf, "PARKED")?,
             unselected: Table::open(ebpf, "UNSELECTED")?,
             lost: Table::open(ebpf, "LOST")?,
+            serial: Table::open(ebpf, "SERIAL")?,
             tail_calls: Table::open(ebpf, "TAIL_CALLS")?,
             functions: Table::open(ebpf, "FUNCTIONS")?,
             counters: (0..MAX_EVENTS)
@@ -92,6 +96,20 @@ impl Maps {
             self.functions
                 .set(function.0, FunctionState { attached_since })
         })
+    }
+
+    /// Makes these numbers fit to be given to other functions.
+    pub fn forget_functions(&mut self, functions: &HashSet<FunctionId>) -> Result<()> {
+        let is_theirs = |entry: &u32| functions.contains(&Cookie(u64::from(*entry)).function());
+        let mut stale = Vec::new();
+        self.tail_calls.for_each(|pair, _| {
+            stale.extend(pair.iter().any(is_theirs).then_some(*pair));
+            Ok(())
+        })?;
+        stale
+            .into_iter()
+            .try_for_each(|pair| self.tail_calls.remove(pair))?;
+        self.forget_open_calls(&Vec::from_iter(functions.iter().copied()))
     }
 
     pub fn allow_tail_call(&self, caller: Cookie, callee: Cookie) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Snapshots and what is derived from them. No I/O and no clock.
 
+mod exposition;
 mod histogram;
 mod interval;
 mod measured;
@@ -14,6 +15,7 @@ pub mod sample;
 #[cfg(test)]
 mod tests;
 
+pub use exposition::*;
 pub use interval::Interval;
 pub use measured::{Measured, Scope, on_cpu_share};
 pub use ratio::Ratio;

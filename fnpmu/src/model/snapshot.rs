@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Exposition;
+
 /// The version of the snapshot and report formats.
 pub const FORMAT: u32 = 1;
 
@@ -21,6 +23,8 @@ pub struct Snapshot {
     pub targets: Vec<Target>,
     /// One for each (`target`, `object`, `function`).
     pub functions: Vec<Function>,
+    #[serde(skip)]
+    pub exposition: Exposition,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,7 +86,7 @@ pub struct PatternState {
     pub matches: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectBuild {
     /// The SONAME, else the file's base name.
     pub object: String,

@@ -18,7 +18,7 @@ use crate::event::{self, Event, Selection, Source};
 use crate::kernel::counter::{Counters, LaneSink, WatchTarget};
 use crate::kernel::news::{News, What};
 use crate::kernel::{Instance, Link, Maps, monotonic_ns, privilege};
-use crate::model::{EventStatus, FORMAT, Host, Snapshot};
+use crate::model::{EventStatus, Exposition, FORMAT, Host, Snapshot};
 use crate::process::{Objects, Process, Selector, raise_file_limit};
 
 /// The backstop for changes that send no news.
@@ -231,11 +231,14 @@ impl Collector {
     /// Drains the maps, and returns the totals so far.
     pub fn snapshot(&mut self, with_threads: bool) -> Result<Snapshot> {
         let now_ns = self.drain()?;
-        let described = self
-            .targets
-            .iter()
-            .map(|target| target.describe(now_ns, with_threads));
-        let (targets, functions): (_, Vec<_>) = described.unzip();
+        let (mut targets, mut functions, mut exposition) =
+            (Vec::new(), Vec::new(), Exposition::default());
+        for target in &mut self.targets {
+            let (target, more, series) = target.describe(now_ns, with_threads);
+            exposition.targets.insert(target.name.clone(), series);
+            targets.push(target);
+            functions.extend(more);
+        }
         Ok(Snapshot {
             format: FORMAT,
             started_unix_ns: self
@@ -248,7 +251,8 @@ impl Collector {
             host: self.host.clone(),
             events: [self.counters.states(), self.job.unknown_events.clone()].concat(),
             targets,
-            functions: functions.into_iter().flatten().collect(),
+            functions,
+            exposition,
         })
     }
 

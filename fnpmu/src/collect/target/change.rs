@@ -44,6 +44,7 @@ impl Target {
 
     pub fn change(&mut self, spec: TargetSpec, objects: &mut Objects) -> Result<()> {
         let old = std::mem::replace(&mut self.spec, spec);
+        self.series.change(&self.spec.export);
         if is_same(&old.request, &self.spec.request) {
             return Ok(());
         }
@@ -83,6 +84,7 @@ impl Target {
             let moves = legend.moves_from(&self.legend);
             self.ledger.move_lanes(&moves);
             self.drain.move_lanes(&moves);
+            self.series.move_lanes(&moves);
         }
         self.legend = legend;
         let maps = &mut self.rigger.instance.maps;

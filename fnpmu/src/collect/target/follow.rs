@@ -178,6 +178,8 @@ impl Target {
             return Ok(None);
         };
 
+        self.series.note_process(process.pid, &loaded.objects);
+
         let mut added = false;
         for (index, object) in loaded.objects.iter().enumerate() {
             let is_program = index == 0 && object.is_executable();

@@ -1,6 +1,7 @@
 //! One target: its processes, their probes, and the totals of its functions.
 
 mod change;
+mod expiry;
 mod follow;
 mod record;
 
@@ -10,6 +11,7 @@ use std::sync::{Arc, Weak};
 
 use anyhow::{Result, bail};
 
+use self::expiry::Expiry;
 use self::record::Record;
 use super::attachment::{Attachment, Rigger};
 use super::drain::{Drain, Haul, Judge, Threads};
@@ -17,6 +19,7 @@ use super::job::TargetSpec;
 use super::ledger::Ledger;
 use super::legend::Legend;
 use super::placement::{File, Placement};
+use super::series::Series;
 use crate::binary::Object;
 use crate::kernel::Instance;
 use crate::model;
@@ -57,6 +60,8 @@ pub(super) struct Target {
     legend: Legend,
     ledger: Ledger,
     drain: Drain,
+    series: Series,
+    expiry: Expiry,
     pub rigger: Rigger,
 }
 
@@ -73,6 +78,8 @@ impl Target {
             legend: Legend::default(),
             ledger: Ledger::default(),
             drain: Drain::new(threads),
+            series: Series::new(spec.export.clone()),
+            expiry: Expiry::default(),
             rigger: Rigger::new(instance),
             spec,
         }
@@ -140,8 +147,10 @@ impl Target {
     /// The first half of a drain. News must be heard before the second.
     pub fn read_maps(&mut self) -> Result<Haul> {
         self.rigger.instance.flush_log();
+        self.drain.grown = self.series.is_split().then(Vec::new);
+        let ledger = (!self.spec.catches_strangers()).then_some(&mut self.ledger);
         self.drain
-            .read(&self.rigger.instance.maps, self.record.has_go)
+            .read(&self.rigger.instance.maps, self.record.has_go, ledger)
     }
 
     /// `read_ns` is when the reading of `haul` began.
@@ -152,24 +161,37 @@ impl Target {
             .post(haul, &self.rigger.instance.maps, &mut self.ledger, judge)?;
         self.ledger.post(&self.legend);
         self.members.forget_before(read_ns);
-        Ok(())
+        let grown = self
+            .drain
+            .grown
+            .take()
+            .into_iter()
+            .flatten()
+            .filter_map(|growth| {
+                Some((
+                    self.ledger.account(growth.function)?.name.object.clone(),
+                    growth,
+                ))
+            });
+        let is_live = |pid| self.processes.contains_key(&pid);
+        self.series
+            .post(grown.collect(), &self.record.builds, is_live);
+        self.expire(read_ns)
     }
 
     pub fn describe(
-        &self,
+        &mut self,
         now_ns: u64,
         with_threads: bool,
-    ) -> (model::Target, Vec<model::Function>) {
+    ) -> (model::Target, Vec<model::Function>, model::TargetSeries) {
         let mut threads = if with_threads {
             self.drain.threads(&self.legend)
         } else {
             HashMap::new()
         };
-        let functions = self
-            .ledger
-            .functions(&self.spec.name, &self.legend, now_ns)
-            .into_iter();
-        let functions = functions.map(|(id, function)| model::Function {
+        let functions = self.ledger.functions(&self.spec.name, &self.legend, now_ns);
+        let series = self.series.describe(&functions, &self.legend, now_ns);
+        let functions = functions.into_iter().map(|(id, function)| model::Function {
             threads: threads.remove(&id).unwrap_or_default(),
             ..function
         });
@@ -179,7 +201,7 @@ impl Target {
             overhead_ns: Some(self.ledger.overhead_ns()),
             ..self.record.describe(&self.spec.request)
         };
-        (target, functions.collect())
+        (target, functions.collect(), series)
     }
 }
 

@@ -20,7 +20,7 @@ pub struct Record {
     pub has_go: bool,
     /// The first thing found that makes the request itself wrong.
     pub refusal: Option<anyhow::Error>,
-    builds: BTreeSet<ObjectBuild>,
+    pub builds: BTreeSet<ObjectBuild>,
     late_attaches: u64,
     max_attach_delay_ns: u64,
 }

@@ -39,6 +39,7 @@ impl Moment {
             events: new.events.clone(),
             targets: new.targets.clone(),
             functions: Vec::new(),
+            exposition: Default::default(),
             ..*new
         };
         Some(Period {

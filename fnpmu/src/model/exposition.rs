@@ -1,0 +1,164 @@
+//! What only the metrics show of a snapshot: the user's labels, split series and the cap on them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Bucket, Totals};
+
+/// The value of every split label in the series that takes the calls beyond a cap.
+pub const OVERFLOW: &str = "(other)";
+
+/// The upper bounds of `fnpmu_call_duration_seconds`, as powers of two in nanoseconds.
+pub const DURATION_BOUNDS: std::ops::RangeInclusive<u32> = 8..=34;
+/// The upper bounds of `fnpmu_call_events`: one less than these powers of two.
+pub const EVENT_BOUNDS: [u32; 18] = [
+    0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 28, 32,
+];
+
+/// The series of a histogram beside those of its bounds: `+Inf`, the sum and the count.
+const HISTOGRAM_EXTRA: usize = 3;
+const DROP_REASONS: usize = fnpmu_common::DropReason::ALL.len();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SplitBy {
+    BuildId,
+    Comm,
+    Unit,
+    Cgroup,
+    ThreadName,
+}
+
+impl SplitBy {
+    pub const ALL: [Self; 5] = [
+        Self::BuildId,
+        Self::Comm,
+        Self::Unit,
+        Self::Cgroup,
+        Self::ThreadName,
+    ];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::BuildId => "build_id",
+            Self::Comm => "comm",
+            Self::Unit => "unit",
+            Self::Cgroup => "cgroup",
+            Self::ThreadName => "thread_name",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OptIn {
+    ProbedEvents,
+    EventBias,
+    CallEvents,
+    CallDuration,
+}
+
+impl OptIn {
+    pub const ALL: [Self; 4] = [
+        Self::ProbedEvents,
+        Self::EventBias,
+        Self::CallEvents,
+        Self::CallDuration,
+    ];
+
+    pub const fn metric(self) -> &'static str {
+        match self {
+            Self::ProbedEvents => "fnpmu_probed_events_total",
+            Self::EventBias => "fnpmu_event_bias",
+            Self::CallEvents => "fnpmu_call_events",
+            Self::CallDuration => "fnpmu_call_duration_seconds",
+        }
+    }
+}
+
+/// How one target's functions become series.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Export {
+    pub labels: BTreeMap<String, String>,
+    pub split_by: Vec<SplitBy>,
+    pub metrics: BTreeSet<OptIn>,
+    /// Of its functions together.
+    pub max_series: usize,
+    /// Distinct combinations of the values of `split_by`.
+    pub max_splits: usize,
+}
+
+impl Default for Export {
+    fn default() -> Self {
+        Self {
+            labels: BTreeMap::new(),
+            split_by: Vec::new(),
+            metrics: BTreeSet::new(),
+            max_series: 100_000,
+            max_splits: 32,
+        }
+    }
+}
+
+impl Export {
+    /// The series of a function that has been called, with one split if it has any.
+    pub fn function_series(&self, events: usize) -> usize {
+        // Probed time, calls in flight and cut calls.
+        3 + DROP_REASONS
+            + self.if_on(OptIn::EventBias, events)
+            + self.if_on(
+                OptIn::CallEvents,
+                events * (EVENT_BOUNDS.len() + HISTOGRAM_EXTRA),
+            )
+            + self.split_series(events)
+    }
+
+    /// The series that each further split of a function adds.
+    pub fn split_series(&self, events: usize) -> usize {
+        // Calls, probed calls, wall time and CPU time, then each event's total and self.
+        4 + 2 * events
+            + self.if_on(OptIn::ProbedEvents, events)
+            + self.if_on(
+                OptIn::CallDuration,
+                DURATION_BOUNDS.count() + HISTOGRAM_EXTRA,
+            )
+    }
+
+    fn if_on(&self, metric: OptIn, series: usize) -> usize {
+        usize::from(self.metrics.contains(&metric)) * series
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Exposition {
+    /// The last configuration that was offered was refused.
+    pub reload_failed: bool,
+    /// By the target's name.
+    pub targets: BTreeMap<String, TargetSeries>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TargetSeries {
+    pub export: Export,
+    /// Series that `max_series` has no room for.
+    pub left_out: u64,
+    /// Probed calls that have gone to the [`OVERFLOW`] split.
+    pub overflow_calls: u64,
+    /// By object and function. One that is absent has its plain series.
+    pub functions: BTreeMap<(String, String), FunctionSeries>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum FunctionSeries {
+    LeftOut,
+    Split(Vec<Split>),
+}
+
+/// The part of a function's totals that has one value for each label of `split_by`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Split {
+    pub values: Vec<String>,
+    pub calls: u64,
+    pub estimated_calls: u64,
+    pub wall_ns: Totals,
+    pub cpu_ns: Totals,
+    pub events: BTreeMap<String, Totals>,
+    pub wall_histogram: Vec<Bucket>,
+}
