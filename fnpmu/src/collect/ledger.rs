@@ -259,6 +259,7 @@ impl Account {
             target: target.to_owned(),
             function: self.name.function.clone(),
             object: self.name.object.clone(),
+            labels: BTreeMap::new(),
             path: self.path.clone(),
             build_id: self.build_id.clone(),
             exit_probe: match self.exit_probes.first() {

@@ -98,11 +98,14 @@ pub struct FunctionArgs {
     /// Also look for separate debug files here
     #[arg(long = "debug-dir", value_name = "DIR")]
     pub debug_dirs: Vec<PathBuf>,
+    /// None need be named, since the user can pick them while measuring.
+    #[arg(skip)]
+    pub picked_later: bool,
 }
 
 impl FunctionArgs {
     pub fn request(&self) -> Result<Request, Usage> {
-        if self.functions.is_empty() {
+        if self.functions.is_empty() && !self.picked_later {
             return Err(Usage(
                 "name a function with -f PATTERN; `fnpmu list` shows what there is".into(),
             ));

@@ -6,7 +6,7 @@ use std::io;
 use super::text::printable_lines;
 use crate::model::{Costs, FunctionReport, Measured, Report, Scope, ThreadReport};
 
-const HEADER: [&str; 24] = [
+const HEADER: [&str; 29] = [
     "started",
     "elapsed_seconds",
     "duration_seconds",
@@ -31,6 +31,11 @@ const HEADER: [&str; 24] = [
     "self_per_call",
     "stderr",
     "noise_floor",
+    "estimated",
+    "coverage",
+    "estimated_calls_low",
+    "estimated_calls_high",
+    "labels",
 ];
 
 pub fn render(report: &Report, with_header: bool) -> io::Result<Vec<u8>> {
@@ -45,13 +50,29 @@ pub fn render(report: &Report, with_header: bool) -> io::Result<Vec<u8>> {
     ];
     for function in &report.functions {
         let names = [&function.target, &function.object, &function.function].map(|name| text(name));
+        let [coverage, low, high, labels] = coverage_fields(function);
+        let of_thread = [
+            coverage.clone(),
+            String::new(),
+            String::new(),
+            labels.clone(),
+        ];
+        let of_function = [coverage, low, high, labels];
         let whole = (function_fields(function), &function.costs);
         let threads =
             (function.threads.iter()).map(|thread| (thread_fields(thread), &thread.costs));
-        for (subject, costs) in [whole].into_iter().chain(threads) {
+        for (index, (subject, costs)) in [whole].into_iter().chain(threads).enumerate() {
+            let last = if index == 0 { &of_function } else { &of_thread };
             for (name, measured) in quantities(report, costs) {
                 let values = quantity_fields(name, measured);
-                out.write_record(period.iter().chain(&names).chain(&subject).chain(&values))?;
+                out.write_record(
+                    period
+                        .iter()
+                        .chain(&names)
+                        .chain(&subject)
+                        .chain(&values)
+                        .chain(last),
+                )?;
             }
         }
     }
@@ -90,6 +111,18 @@ fn function_fields(function: &FunctionReport) -> [String; 8] {
     ]
 }
 
+fn coverage_fields(function: &FunctionReport) -> [String; 4] {
+    let [low, high] =
+        [0, 1].map(|end| number(function.estimated_calls_range.map(|range| range[end])));
+    let labels = (function.labels.iter()).map(|(name, value)| format!("{name}={value}"));
+    [
+        function.coverage.to_string(),
+        low,
+        high,
+        text(&labels.collect::<Vec<_>>().join(" ")),
+    ]
+}
+
 fn thread_fields(thread: &ThreadReport) -> [String; 8] {
     [
         thread.pid.to_string(),
@@ -103,7 +136,7 @@ fn thread_fields(thread: &ThreadReport) -> [String; 8] {
     ]
 }
 
-fn quantity_fields(name: &str, measured: Option<&Measured>) -> [String; 10] {
+fn quantity_fields(name: &str, measured: Option<&Measured>) -> [String; 11] {
     [
         text(name),
         measured.map_or(0, |m| m.calls).to_string(),
@@ -115,6 +148,7 @@ fn quantity_fields(name: &str, measured: Option<&Measured>) -> [String; 10] {
         number(measured.and_then(|m| m.per_call(Scope::Own))),
         number(measured.and_then(|m| m.stderr)),
         number(measured.and_then(|m| m.noise_floor)),
+        number(measured.and_then(|m| m.estimated)),
     ]
 }
 

@@ -2,8 +2,10 @@
 
 mod client;
 mod csv;
+pub mod fleet;
 pub mod http;
 mod metrics;
+mod names;
 mod pem;
 pub mod recording;
 mod summary;
@@ -16,6 +18,7 @@ mod writer;
 mod tests;
 
 pub use client::{Client, ClientArgs};
+pub use names::distinct_names;
 pub use summary::{function_notes, run_notes};
 pub use table::{Align, Table};
 pub use text::{printable, shorten, wrap};

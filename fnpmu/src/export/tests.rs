@@ -54,9 +54,9 @@ fn table_of_repeated_runs_with_a_rotating_event() {
     for wall_ns in [51_000, 49_000, 53_000] {
         let events = [("page-faults", 100), ("cpu-clock", wall_ns / 2)];
         let mut function = sample::function("touch", 500, wall_ns, &events);
-        function
-            .events
-            .insert("page-faults".into(), sample::totals(250, 100, 0));
+        let mut faults = sample::totals(250, 100, 0);
+        faults.estimated *= 2;
+        function.events.insert("page-faults".into(), faults);
         let mut snapshot = sample::snapshot(1, &["page-faults", "cpu-clock"], vec![function]);
         snapshot.events[0].status = EventStatus::Rotating;
         tally.finish_run(&snapshot);
@@ -258,4 +258,38 @@ fn a_table_aligns_by_columns_on_the_screen() {
     table.row(["関数名", "10"]);
     table.row(["a\tb"]);
     assert_eq!(table.to_string(), "name     n\n関数名  10\na\\tb\n");
+}
+
+#[test]
+fn table_of_a_function_that_is_probed_in_windows() {
+    let [first, second] = [4, 5].map(sample::budgeted);
+    let reports = [
+        Report::of_interval(None, &first),
+        Report::of_interval(Some(&first), &second),
+    ];
+    insta::assert_snapshot!(
+        whole(Format::Table, &first) + "\n" + &written(Format::Table, true, &reports)
+    );
+}
+
+#[test]
+fn csv_has_an_estimate_only_where_calls_went_unseen() {
+    let rows = csv_rows(&whole(Format::Csv, &sample::budgeted(4)));
+    let fields = [
+        "function",
+        "coverage",
+        "estimated_calls_low",
+        "estimated_calls_high",
+        "estimated",
+        "per_call",
+    ];
+    let faults = rows.iter().filter(|row| row["event"] == "page-faults");
+    let faults: Vec<_> = faults.map(|row| fields.map(|field| &*row[field])).collect();
+    assert_eq!(
+        faults,
+        [
+            ["hot", "0.005", "360000", "480000", "800000", "2"],
+            ["quiet", "1", "", "", "", "7"]
+        ]
+    );
 }

@@ -20,6 +20,7 @@ pub struct ReportWriter {
     streaming: bool,
     width: usize,
     first: bool,
+    recent: summary::Recent,
 }
 
 impl ReportWriter {
@@ -31,6 +32,7 @@ impl ReportWriter {
             streaming,
             width: DEFAULT_WIDTH,
             first: true,
+            recent: summary::Recent::default(),
         }
     }
 
@@ -51,7 +53,8 @@ impl ReportWriter {
                     streaming: self.streaming,
                     first: self.first,
                 };
-                summary::render(report, layout).into_bytes()
+                self.recent.note(report);
+                summary::render(report, layout, &self.recent).into_bytes()
             }
             Format::Json => json(report, !self.streaming)?.into_bytes(),
             Format::Csv => csv::render(report, self.first)?,

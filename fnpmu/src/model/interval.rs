@@ -125,11 +125,12 @@ fn unite<T: Ord>(items: &mut Vec<T>, more: Vec<T>) {
 
 impl Function {
     /// What identifies it from one snapshot to the next.
-    pub fn key(&self) -> (&str, &str, &str) {
-        (&self.target, &self.object, &self.function)
+    pub fn key(&self) -> (&str, &str, &str, &BTreeMap<String, String>) {
+        (&self.target, &self.object, &self.function, &self.labels)
     }
 
-    fn since(&self, old: &Self) -> Self {
+    /// The growth of its totals from those of `old`.
+    pub fn since(&self, old: &Self) -> Self {
         let threads: HashMap<_, _> = old.threads.iter().map(|t| (t.serial, t)).collect();
         let unborn = Thread::default();
         let estimated_calls = self.estimated_calls.saturating_sub(old.estimated_calls);
@@ -138,6 +139,7 @@ impl Function {
             target: self.target.clone(),
             function: self.function.clone(),
             object: self.object.clone(),
+            labels: self.labels.clone(),
             path: self.path.clone(),
             build_id: self.build_id.clone(),
             exit_probe: self.exit_probe.clone(),
@@ -183,7 +185,8 @@ impl Function {
         }
     }
 
-    fn add(&mut self, run: Self) {
+    /// Adds the calls of another run, build or host.
+    pub fn add(&mut self, run: Self) {
         if self.exit_probe != run.exit_probe {
             self.exit_probe = "mixed".to_owned();
         }
@@ -262,11 +265,13 @@ impl Totals {
     }
 
     fn add(&mut self, other: &Self) {
-        if other.calls == 0 {
-            return;
-        }
-        if self.calls == 0 {
-            *self = *other;
+        let estimates = Self {
+            estimated: self.estimated.saturating_add(other.estimated),
+            estimated_self: self.estimated_self.saturating_add(other.estimated_self),
+            ..if self.calls == 0 { *other } else { *self }
+        };
+        if self.calls == 0 || other.calls == 0 {
+            *self = estimates;
             return;
         }
         let sum = |a: Option<u64>, b: Option<u64>| Some(a?.saturating_add(b?));
@@ -279,8 +284,7 @@ impl Totals {
             corrected: sum(self.corrected, other.corrected),
             corrected_self: sum(self.corrected_self, other.corrected_self),
             empty_call: (self.empty_call.zip(other.empty_call)).map(|(a, b)| a + (b - a) * weight),
-            estimated: self.estimated.saturating_add(other.estimated),
-            estimated_self: self.estimated_self.saturating_add(other.estimated_self),
+            ..estimates
         };
     }
 }

@@ -28,6 +28,9 @@ pub struct Measured {
     pub corrected: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub corrected_self: Option<u64>,
+    /// The best estimate of the sum over all of the function's calls, unless it was measured in all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated: Option<u64>,
     /// What an empty function reads per call, where that could not be subtracted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub noise_floor: Option<f64>,
@@ -64,6 +67,7 @@ impl Totals {
             corrected: self.corrected,
             corrected_self: self.corrected_self,
             noise_floor: self.empty_call.filter(|_| self.corrected.is_none()),
+            estimated: None,
             stderr: None,
         })
     }
@@ -102,19 +106,6 @@ impl Function {
     pub fn wall_quantile_ns(&self, share: f64) -> Option<f64> {
         let raw = histogram::quantile(&self.wall_histogram, share)?;
         Some((raw - self.wall_bias_ns()).max(0.0))
-    }
-
-    /// The share of the time for which it was probed.
-    pub fn coverage(&self) -> f64 {
-        if self.probed_ns >= self.watched_ns {
-            return 1.0;
-        }
-        self.probed_ns as f64 / self.watched_ns as f64
-    }
-
-    /// Whether its rates and totals are scaled up from the calls that were seen.
-    pub fn is_estimate(&self) -> bool {
-        self.probed_ns < self.watched_ns || self.calls_range != [self.calls; 2]
     }
 
     /// Whether any call has begun or ended under its probes.

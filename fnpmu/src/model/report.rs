@@ -39,6 +39,8 @@ pub struct FunctionReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub build_id: Option<String>,
     pub target: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
     pub exit_probe: String,
     pub calls: u64,
     pub estimated_calls: u64,
@@ -99,7 +101,7 @@ impl Report {
     }
 
     /// Functions keep the order that they have in `interval`.
-    pub(super) fn of(interval: &Interval) -> Self {
+    pub fn of(interval: &Interval) -> Self {
         let ratios = Ratio::among(interval.events.iter().map(|event| event.name.as_str()));
         let started = UNIX_EPOCH + Duration::from_nanos(interval.started_unix_ns);
         let targets = || interval.targets.iter();
@@ -137,6 +139,11 @@ impl Interval {
 }
 
 impl FunctionReport {
+    /// Whether `estimated_calls` is scaled up from the calls that were seen.
+    pub fn is_estimate(&self) -> bool {
+        self.estimated_calls_range.is_some()
+    }
+
     pub fn of(function: &Function, ratios: &[Ratio]) -> Self {
         let quantile = |share| Some(function.wall_quantile_ns(share)?.round() as u64);
         Self {
@@ -144,6 +151,7 @@ impl FunctionReport {
             object: function.path.clone(),
             build_id: function.build_id.clone(),
             target: function.target.clone(),
+            labels: function.labels.clone(),
             exit_probe: function.exit_probe.clone(),
             calls: function.calls,
             estimated_calls: function.estimated_calls,
@@ -155,6 +163,7 @@ impl FunctionReport {
             p50_ns: quantile(0.5),
             p99_ns: quantile(0.99),
             costs: Costs::of(
+                function.estimated_calls,
                 &function.wall_ns,
                 &function.cpu_ns,
                 &function.events,
@@ -176,19 +185,32 @@ impl ThreadReport {
             tid: thread.tid,
             name: thread.name.clone(),
             calls: thread.calls,
-            costs: Costs::of(&thread.wall_ns, &thread.cpu_ns, &thread.events, ratios),
+            costs: Costs::of(
+                thread.calls,
+                &thread.wall_ns,
+                &thread.cpu_ns,
+                &thread.events,
+                ratios,
+            ),
         }
     }
 }
 
 impl Costs {
     fn of(
+        all_calls: u64,
         wall: &Totals,
         cpu: &Totals,
         events: &BTreeMap<String, Totals>,
         ratios: &[Ratio],
     ) -> Self {
-        let (wall, cpu) = (wall.measured(), cpu.measured());
+        let measured = |totals: &Totals| {
+            Some(Measured {
+                estimated: (totals.calls < all_calls).then_some(totals.estimated),
+                ..totals.measured()?
+            })
+        };
+        let (wall, cpu) = (measured(wall), measured(cpu));
         let per_call = |name: &str| events.get(name)?.per_call(Scope::Total);
         Self {
             wall_ns: wall.map(|wall| wall.total),
@@ -198,7 +220,7 @@ impl Costs {
             wall,
             cpu,
             events: (events.iter())
-                .filter_map(|(name, totals)| Some((name.clone(), totals.measured()?)))
+                .filter_map(|(name, totals)| Some((name.clone(), measured(totals)?)))
                 .collect(),
             ratios: (ratios.iter())
                 .filter_map(|ratio| Some((ratio.name.clone(), ratio.value(per_call)?)))

@@ -164,6 +164,29 @@ pub fn server(seconds: u64) -> Snapshot {
     snapshot
 }
 
+/// A function with 100,000 calls a second, of which a window every third second sees 1,000. Its
+/// estimates grow only after a window.
+pub fn budgeted(seconds: u64) -> Snapshot {
+    let windows = seconds.div_ceil(3);
+    let all = (windows * 3).saturating_sub(2) * 100_000;
+    let mut hot = function("hot", windows * 1000, 900, &[("page-faults", 2)]);
+    for totals in (hot.events.values_mut()).chain([&mut hot.wall_ns, &mut hot.cpu_ns]) {
+        totals.estimated = totals.estimated / totals.calls * all;
+        totals.estimated_self = totals.estimated;
+    }
+    (hot.estimated_calls, hot.calls_range) = (all, [all * 9 / 10, all * 12 / 10]);
+    (hot.probed_ns, hot.watched_ns) = (windows * 10_000_000, seconds * 1_000_000_000);
+    let faults = [(2, 3, hot.calls * 9 / 10), (8, 12, hot.calls / 10)];
+    let faults = faults.map(|(from, to, count)| Bucket { from, to, count });
+    hot.event_histograms
+        .insert("page-faults".into(), faults.into());
+    let quiet = function("quiet", seconds * 20, 50_000, &[("page-faults", 7)]);
+    let mut snapshot = snapshot(seconds, &["page-faults"], vec![hot, quiet]);
+    let target = &mut snapshot.targets[0];
+    (target.budget, target.allowance_ns) = (Some(0.01), seconds * 10_000_000);
+    snapshot
+}
+
 /// A snapshot with `HOSTILE` in every field that holds a user's text.
 pub fn hostile(seconds: u64) -> Snapshot {
     let text = || HOSTILE.to_owned();

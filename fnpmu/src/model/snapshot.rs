@@ -21,7 +21,7 @@ pub struct Snapshot {
     /// In the order that the user gave them.
     pub events: Vec<EventState>,
     pub targets: Vec<Target>,
-    /// One for each (`target`, `object`, `function`).
+    /// One for each (`target`, `object`, `function`, `labels`).
     pub functions: Vec<Function>,
     #[serde(skip)]
     pub exposition: Exposition,
@@ -110,6 +110,9 @@ pub struct Function {
     pub function: String,
     /// The SONAME, else the file's base name.
     pub object: String,
+    /// What sets this part of the function apart from its others, such as `build_id` in a fleet.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
     /// Path and build-id of the build that was attached last.
     pub path: String,
     pub build_id: Option<String>,

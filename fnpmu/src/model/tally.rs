@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use super::spread::Spread;
 use super::{Costs, Function, Interval, Measured, Report, Snapshot, Totals};
 
+type Key = ([String; 3], BTreeMap<String, String>);
+
 /// Feed it each snapshot of a run with `observe`, and the last with `finish_run`.
 #[derive(Debug, Default)]
 pub struct Tally {
     runs: u64,
     sum: Option<Interval>,
-    tracks: HashMap<(String, String, String), Tracks>,
+    tracks: HashMap<Key, Tracks>,
 }
 
 impl Tally {
@@ -58,9 +60,9 @@ impl Tally {
     }
 }
 
-fn owned_key(function: &Function) -> (String, String, String) {
-    let (target, object, name) = function.key();
-    (target.to_owned(), object.to_owned(), name.to_owned())
+fn owned_key(function: &Function) -> Key {
+    let (target, object, name, labels) = function.key();
+    ([target, object, name].map(str::to_owned), labels.clone())
 }
 
 #[derive(Debug, Default)]

@@ -20,11 +20,14 @@ pub enum Column {
     #[default]
     Calls,
     Time,
+    /// Only in the tables of one function.
+    CpuTime,
     Event(String),
     Ratio(Ratio),
     Median,
     Tail,
     OnCpu,
+    Coverage,
 }
 
 impl Column {
@@ -42,12 +45,14 @@ impl Column {
     /// Two lines, which keeps the columns of long event names narrow.
     pub fn heading(&self, mode: Mode) -> [String; 2] {
         let fixed = match self {
-            Self::Event(name) => return two_lines(name),
+            Self::Event(name) => return two_lines(&name.replacen("instructions", "instr", 1)),
             Self::Ratio(ratio) => return two_lines(&ratio.heading),
             Self::Calls if mode.counts_calls() => ["", "calls"],
             Self::Calls => ["calls", "/s"],
             Self::Time if mode.per_second => ["time", "/s"],
             Self::Time => ["time", "/call"],
+            Self::CpuTime => ["CPU", "time"],
+            Self::Coverage => ["", "probed"],
             Self::Median => ["time", "p50"],
             Self::Tail => ["time", "p99"],
             Self::OnCpu => ["on", "CPU"],
@@ -58,7 +63,9 @@ impl Column {
     /// It depends on neither the values nor the mode, so columns never move.
     pub fn width(&self) -> usize {
         let values = match self {
-            Self::Calls | Self::OnCpu | Self::Ratio(_) => 6,
+            Self::OnCpu | Self::Coverage => 6,
+            Self::Ratio(ratio) => 5 + usize::from(ratio.is_share),
+            Self::Calls => 7,
             Self::Event(name) if !units::is_clock(name) => 7,
             _ => 8,
         };
@@ -72,8 +79,10 @@ impl Column {
         let whole_calls =
             mode.scope == Scope::Total || function.wall_ns.own == function.wall_ns.total;
         match self {
-            Self::Calls if mode.counts_calls() => Some(function.calls as f64),
-            Self::Calls => rate(function.calls, seconds),
+            Self::Calls if mode.counts_calls() => Some(function.known_calls()? as f64),
+            Self::Calls => rate(function.known_calls()?, seconds),
+            Self::Coverage => Some(function.coverage()),
+            Self::CpuTime => mode.read(&function.cpu_ns, seconds),
             Self::Time => mode.read(&function.wall_ns, seconds),
             Self::Event(name) => mode.read(function.events.get(name)?, seconds),
             Self::Ratio(ratio) => ratio.value(|name| per_call(function.events.get(name)?)),
@@ -87,22 +96,27 @@ impl Column {
 
     pub fn text(&self, function: &Function, mode: Mode, seconds: f64) -> Option<String> {
         let value = self.value(function, mode, seconds)?;
-        Some(match self {
-            Self::Calls if mode.counts_calls() && value < 1000.0 => function.calls.to_string(),
+        let is_scaled = |totals: Option<&Totals>| {
+            mode.per_second
+                && (function.is_estimate() || totals.is_some_and(|t| t.calls < function.calls))
+        };
+        let mark = match self {
+            Self::Calls if function.is_estimate() => "~",
+            Self::Time if is_scaled(None) => "~",
+            Self::Time if function.too_short() => "*",
+            Self::CpuTime if is_scaled(Some(&function.cpu_ns)) => "~",
+            Self::Event(name) if is_scaled(function.events.get(name)) => "~",
+            _ => "",
+        };
+        let number = match self {
+            Self::Calls if mode.counts_calls() && value < 1000.0 => value.to_string(),
             Self::Calls => units::amount(value),
-            Self::Time if function.too_short() => format!("*{}", units::nanoseconds(value)),
-            Self::Time | Self::Median | Self::Tail => units::nanoseconds(value),
-            Self::Event(name) => {
-                let scaled = mode.per_second && function.events.get(name)?.calls < function.calls;
-                format!(
-                    "{}{}",
-                    if scaled { "~" } else { "" },
-                    units::event_amount(name, value)
-                )
-            }
+            Self::Time | Self::CpuTime | Self::Median | Self::Tail => units::nanoseconds(value),
+            Self::Event(name) => units::event_amount(name, value),
             Self::Ratio(ratio) => units::ratio(ratio, value),
-            Self::OnCpu => units::percent(value),
-        })
+            Self::OnCpu | Self::Coverage => units::percent(value),
+        };
+        Some(format!("{mark}{number}"))
     }
 }
 
@@ -111,10 +125,10 @@ impl Mode {
         self.cumulative && !self.per_second
     }
 
-    pub fn read(self, totals: &Totals, seconds: f64) -> Option<f64> {
+    fn read(self, totals: &Totals, seconds: f64) -> Option<f64> {
         match (self.per_second, self.scope) {
             (false, scope) => totals.per_call(scope),
-            _ if totals.calls == 0 => None,
+            (true, scope) if totals.per_call(scope).is_none() => None,
             (true, Scope::Total) => rate(totals.estimated, seconds),
             (true, Scope::Own) => rate(totals.estimated_self, seconds),
         }

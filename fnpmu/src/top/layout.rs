@@ -5,9 +5,11 @@ use std::ops::Range;
 /// Lines that are not rows: title, status, two of headings, message and hints.
 pub const FRAME_LINES: usize = 6;
 
-const NARROWEST_TREND: usize = 8;
+/// From this width on, the sparkline stays at the right while the columns scroll.
+const WIDTH_FOR_TREND: usize = 70;
+const NARROWEST_TREND: usize = 6;
 const WIDEST_TREND: usize = 30;
-/// The mark before a name, and the arrow at the right edge that tells of more columns.
+/// The mark before a name, and the arrow that tells of more columns.
 const MARGINS: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,31 +39,35 @@ pub struct Layout {
     pub name: usize,
     pub gap: usize,
     pub columns: Range<usize>,
-    /// The sparkline's width, or 0 if it is off the screen.
+    /// The sparkline's width, or 0 if there is no room for it.
     pub trend: usize,
 }
 
 impl Layout {
     /// Starts at column `first`, or before it if all the rest would fit anyway.
     pub fn new(width: usize, longest_name: usize, columns: &[usize], first: usize) -> Self {
-        let width = width.saturating_sub(MARGINS);
-        let need = |from: usize, gap: usize| {
-            let rest = columns[from..].iter().chain([&NARROWEST_TREND]);
-            rest.map(|column| column + gap).sum::<usize>()
+        let least_trend = if width >= WIDTH_FOR_TREND {
+            NARROWEST_TREND.max(width / 16)
+        } else {
+            0
         };
         let least_name = longest_name
-            .min(width / 4)
+            .min((width / 4).max(16))
             .max(" function ▼".chars().count());
+        let width = width.saturating_sub(MARGINS + least_trend);
+        let need = |from: usize, gap: usize| {
+            columns[from..]
+                .iter()
+                .map(|column| column + gap)
+                .sum::<usize>()
+        };
         let gap = if least_name + need(0, 2) <= width {
             2
         } else {
             1
         };
-        let name = longest_name
-            .min(width.saturating_sub(need(0, gap)))
-            .max(least_name);
 
-        let mut room = width.saturating_sub(name);
+        let mut room = width.saturating_sub(least_name);
         let last_first = (0..columns.len()).find(|from| need(*from, gap) <= room);
         let first = first.min(last_first.unwrap_or(columns.len().saturating_sub(1)));
         let mut end = first;
@@ -69,17 +75,17 @@ impl Layout {
             room = room.saturating_sub(columns[end] + gap);
             end += 1;
         }
-        let has_trend = end == columns.len() && room >= NARROWEST_TREND + gap;
-        let trend = if has_trend {
-            (room - gap).min(WIDEST_TREND)
-        } else {
-            0
-        };
+        let name = longest_name.clamp(least_name, least_name + room);
+        let spare = room - (name - least_name);
         Self {
             name,
             gap,
             columns: first..end,
-            trend,
+            trend: if least_trend > 0 {
+                (least_trend + spare).min(WIDEST_TREND)
+            } else {
+                0
+            },
         }
     }
 }

@@ -1,18 +1,23 @@
 //! The live terminal view.
 //!
-//! `feed` delivers snapshots, `state` and `layout` decide what is shown without knowing about
+//! `feed` delivers snapshots, `driver` hands them on, `state` and `layout` decide what is shown without knowing about
 //! terminals, `draw` paints it, and `terminal` owns the real screen.
 
 mod column;
 mod draw;
+mod driver;
 mod feed;
 mod history;
+mod identity;
 mod keys;
 mod layout;
+mod picker;
 mod plain;
+mod rows;
 mod state;
 mod stop;
 mod terminal;
+mod windows;
 
 #[cfg(test)]
 mod tests;
@@ -24,8 +29,13 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::sync::watch;
 
+use crate::export::Client;
+use crate::export::fleet::Fleet;
+use crate::export::recording::Recording;
 use crate::model::Snapshot;
+use driver::Driver;
 use feed::Feed;
+pub use picker::{Candidate, Probing};
 use stop::Stop;
 use terminal::Screen;
 
@@ -36,13 +46,34 @@ pub enum Source {
     /// A collector in this process, which drops the sender when measuring is over.
     Local(watch::Receiver<Option<Arc<Snapshot>>>),
     /// The address of a daemon.
-    Remote(String, crate::export::Client),
+    Remote(String, Client),
+    Recording(Box<Recording>),
+    Fleet(Fleet),
 }
 
-#[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub interval: Duration,
     pub duration: Option<Duration>,
+    /// Whether to start with a row for each build, or other part, of a function.
+    pub split: bool,
+    /// Lets the user change what is measured.
+    pub probing: Option<Box<dyn Probing>>,
+}
+
+impl Options {
+    pub fn every(interval: Duration) -> Self {
+        Self {
+            interval,
+            duration: None,
+            split: true,
+            probing: None,
+        }
+    }
+}
+
+/// Whether standard output can show the view.
+pub fn has_screen() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
 /// Shows `source` until the user quits, a signal arrives, the duration passes or the source ends.
@@ -52,14 +83,16 @@ pub fn run(source: Source, options: Options) -> anyhow::Result<()> {
     let stop = Stop::after(options.duration)
         .or_on_signal()
         .context("cannot handle signals")?;
-    let capable =
-        io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-    let shown = match capable.then(Screen::enter) {
-        Some(Ok(screen)) => screen.show(&mut feed, &stop),
+    let shown = match has_screen().then(Screen::enter) {
+        Some(Ok(screen)) => screen.show(Driver::new(&mut feed, options)?, &stop),
         // Keys cannot be read, but tables still serve.
-        Some(Err(_)) | None => {
-            plain::stream(&mut feed, &stop, options.interval, Box::new(io::stdout()))
-        }
+        Some(Err(_)) | None => plain::stream(
+            &mut feed,
+            &stop,
+            options.interval,
+            options.split,
+            Box::new(io::stdout()),
+        ),
     };
     let finished = shown.and_then(|ending| match feed.finish(ending) {
         Some(last) => plain::summarise(&last),
@@ -67,7 +100,7 @@ pub fn run(source: Source, options: Options) -> anyhow::Result<()> {
     });
     match finished {
         Err(error) if is_hangup(&error) => Ok(()),
-        other => other.context("cannot write to standard output"),
+        other => other.context("cannot show the view"),
     }
 }
 

@@ -3,27 +3,48 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use super::TICK;
 use super::feed::{self, Feed, Update};
+use super::state::Origin;
 use super::stop::{Ending, Stop};
+use super::{TICK, rows};
 use crate::export::{Format, ReportWriter};
-use crate::model::{Report, Snapshot};
+use crate::model::{Interval, Report, Snapshot};
 
-/// Writes a table for each interval.
+/// Writes a table for each interval. Those of a recording come without delay.
 pub fn stream(
     feed: &mut Feed,
     stop: &Stop,
     interval: Duration,
+    split: bool,
     out: Box<dyn Write + Send>,
 ) -> io::Result<Ending> {
     let mut writer = ReportWriter::new(out, Format::Table, true);
-    let mut old = None;
-    let mut online = true;
+    let mut write = |old: Option<&Snapshot>, new: &Snapshot| {
+        let mut interval = Interval::between(old, new);
+        if !split {
+            interval.functions = rows::merged(interval.functions);
+        }
+        writer.write(&Report::of(&interval))
+    };
+    if let Some(recording) = feed.recording() {
+        let mut old = None;
+        for index in (0..recording.count()).take_while(|_| stop.due().is_none()) {
+            let new = (recording.snapshot(index))
+                .map_err(|error| io::Error::other(format!("{error:#}")))?;
+            if old.is_some() || recording.count() == 1 {
+                write(old.as_ref(), &new)?;
+            }
+            old = Some(new);
+        }
+        return Ok(Ending::SourceEnded);
+    }
+    let is_fleet = feed.origin() == Origin::Fleet;
+    let (mut old, mut online) = (None, true);
     loop {
         match feed.poll() {
             // A collector's first snapshot comes before there is anything to tell.
-            Some(Update::Snapshot(new)) if feed::spans(interval, new.elapsed_ns) => {
-                writer.write(&Report::of_interval(old.as_deref(), &new))?;
+            Some(Update::Snapshot(new)) if is_fleet || feed::spans(interval, new.elapsed_ns) => {
+                write(old.as_deref(), &new)?;
                 old = Some(new);
             }
             Some(Update::Offline(cause)) if online => {

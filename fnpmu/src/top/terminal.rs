@@ -15,9 +15,9 @@ use ratatui::crossterm::{cursor, execute};
 
 use super::TICK;
 use super::draw::{self, Theme};
-use super::feed::{Feed, Update};
+use super::driver::{Driver, News};
 use super::keys::Key;
-use super::state::{Reaction, State};
+use super::state::Reaction;
 use super::stop::{Ending, Stop};
 
 /// Whether the terminal is ours. The panic hook can give it back from any thread.
@@ -46,27 +46,22 @@ impl Screen {
         Ok(screen)
     }
 
-    pub fn show(mut self, feed: &mut Feed, stop: &Stop) -> io::Result<Ending> {
+    pub fn show(mut self, mut driver: Driver, stop: &Stop) -> io::Result<Ending> {
         let theme = Theme::new(std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()));
         let events = read_events()?;
-        let mut state = State::default();
         let mut changed = true;
         while TAKEN.load(Ordering::SeqCst) {
-            if let Some(update) = feed.poll() {
-                match update {
-                    Update::Snapshot(snapshot) => state.receive(snapshot),
-                    Update::Offline(cause) => state.offline = Some(cause),
-                    Update::Online => state.offline = None,
-                    Update::Ended => return Ok(Ending::SourceEnded),
-                }
-                changed = true;
+            match driver.exchange() {
+                News::None => {}
+                News::Changed => changed = true,
+                News::SourceEnded => return Ok(Ending::SourceEnded),
             }
             if let Some(ending) = stop.due() {
                 return Ok(ending);
             }
             if std::mem::take(&mut changed) {
                 self.terminal
-                    .draw(|frame| draw::screen(frame, &mut state, &theme))?;
+                    .draw(|frame| draw::screen(frame, &mut driver.state, &theme))?;
             }
             let first = match events.recv_timeout(TICK) {
                 Ok(event) => event,
@@ -79,7 +74,7 @@ impl Screen {
                 match event
                     .as_key_press_event()
                     .and_then(key)
-                    .map(|key| state.press(key))
+                    .map(|key| driver.state.press(key))
                 {
                     Some(Reaction::Quit) => return Ok(Ending::Quit),
                     Some(Reaction::Repaint) => self.forget_contents()?,
@@ -143,6 +138,7 @@ fn key(event: KeyEvent) -> Option<Key> {
         KeyCode::Home => Key::Home,
         KeyCode::End => Key::End,
         KeyCode::Enter => Key::Enter,
+        KeyCode::Tab => Key::Tab,
         KeyCode::Esc => Key::Esc,
         KeyCode::Backspace => Key::Backspace,
         _ => return None,

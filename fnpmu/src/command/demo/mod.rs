@@ -87,8 +87,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
             top::run(
                 source,
                 Options {
-                    interval: REFRESH,
                     duration: args.duration,
+                    ..Options::every(REFRESH)
                 },
             )
         })?;

@@ -28,6 +28,48 @@ fn drop_meaning(reason: &str) -> (&'static str, &'static str) {
     }
 }
 
+/// Functions that the budget has kept from being probed all the time.
+pub(super) fn about_coverage(functions: &[Named]) -> Vec<String> {
+    let partial = || functions.iter().filter(|f| f.function.is_estimate());
+    let mut notes = Vec::new();
+    if partial().next().is_some() {
+        notes.push(
+            "~ Estimated: to keep to the overhead budget, probes were in place only part of the \
+             time. Per-call values are measured."
+                .to_owned(),
+        );
+    }
+    let ranges = partial().filter_map(|Named { name, function, .. }| {
+        let [low, high] = function
+            .estimated_calls_range
+            .filter(|[low, high]| low < high)?;
+        let seen = count(function.calls);
+        Some(format!(
+            "{name} made {} to {} calls, of which {seen} were probed.",
+            count(low),
+            count(high)
+        ))
+    });
+    notes.extend(capped(ranges.collect(), "more range"));
+    let unseen: Vec<_> = partial().filter(|f| f.seen.calls == 0).collect();
+    if !unseen.is_empty() {
+        let names = list(unseen.iter().map(|f| f.name.clone()));
+        notes.push(format!(
+            "No call was seen while the probes were in place: {names}."
+        ));
+    }
+    let stale: Vec<_> = partial()
+        .filter(|f| f.function.calls < f.seen.calls)
+        .collect();
+    if !stale.is_empty() {
+        notes.push(format!(
+            "No call was probed in this interval, so per-call values are from an earlier one: {}.",
+            list(stale.iter().map(|f| f.name.clone()))
+        ));
+    }
+    notes
+}
+
 /// Calls that are missing from the numbers, wholly or in part.
 pub(super) fn about_calls(functions: &[Named]) -> Vec<String> {
     let mut notes = Vec::new();
@@ -184,7 +226,7 @@ pub(super) fn about_selection(report: &Report) -> Vec<String> {
 
 pub(super) fn never_called(functions: &[Named]) -> Option<String> {
     let idle = |f: &FunctionReport| {
-        f.calls == 0 && f.in_flight == 0 && f.dropped.values().all(|n| *n == 0)
+        f.calls == 0 && !f.is_estimate() && f.in_flight == 0 && f.dropped.values().all(|n| *n == 0)
     };
     let idle: Vec<_> = functions.iter().filter(|f| idle(f.function)).collect();
     (!idle.is_empty()).then(|| {

@@ -36,48 +36,58 @@ impl<'a> Grid<'a> {
     pub(super) fn per_call(&self, functions: &[&Named], with_spread: bool) -> Vec<String> {
         let times = PER_CALL_TIMES;
         let ratios = self.ratios.iter().map(|ratio| ratio.heading.as_str());
-        let mut table = table(
-            "Per call",
-            times.into_iter().chain(ratios).chain(self.events.clone()),
-        );
-        for Named { name, function } in functions {
-            let quantiles = [function.p50_ns, function.p99_ns]
+        let shows_coverage = functions.iter().any(|f| f.function.is_estimate());
+        let mut headers: Vec<&str> = times
+            .into_iter()
+            .chain(ratios)
+            .chain(self.events.clone())
+            .collect();
+        if shows_coverage {
+            headers.insert(1, "probed");
+        }
+        let mut table = table("Per call", headers.into_iter());
+        let lead = |label: &str, calls: String, coverage: String| {
+            [label.to_owned(), calls]
+                .into_iter()
+                .chain(shows_coverage.then_some(coverage))
+        };
+        let blank = String::new;
+        for Named {
+            name,
+            function,
+            seen,
+        } in functions
+        {
+            let quantiles = [seen.p50_ns, seen.p99_ns]
                 .map(|ns| or_dash(ns.map(|ns| units::nanoseconds(ns as f64))));
-            let means = |label: &str, calls: Option<u64>, quantiles, costs: &Costs, scope| {
-                let lead = [
-                    label.to_owned(),
-                    calls.map(units::count).unwrap_or_default(),
-                ];
-                lead.into_iter()
-                    .chain(self.means(costs, scope, quantiles, function.too_short))
+            let means = |costs: &Costs, scope, quantiles| {
+                self.means(costs, scope, quantiles, seen.too_short)
             };
-            let blank = <[String; 2]>::default;
-            let costs = &function.costs;
-            table.row(means(
+            let calls = |calls| marked(function, calls, units::count);
+            let first = lead(
                 name,
-                Some(function.calls),
-                quantiles,
-                costs,
-                Scope::Total,
-            ));
+                calls(function.estimated_calls),
+                units::percent(function.coverage),
+            );
+            table.row(first.chain(means(&seen.costs, Scope::Total, quantiles)));
             if with_spread {
-                table.row(self.spread(costs));
+                table.row(lead("  std. error", blank(), blank()).chain(self.spread(&seen.costs)));
             }
-            if has_probed_callees(costs) {
-                table.row(means("  self", None, blank(), costs, Scope::Own));
+            if has_probed_callees(&seen.costs) {
+                let own = means(&seen.costs, Scope::Own, Default::default());
+                table.row(lead("  self", blank(), blank()).chain(own));
             }
-            thread_rows(&mut table, function, |label, thread| {
-                means(
-                    label,
-                    Some(thread.calls),
-                    blank(),
-                    &thread.costs,
-                    Scope::Total,
-                )
-                .collect()
+            thread_rows(&mut table, function, |label, thread, its_calls| {
+                let means = means(&thread.costs, Scope::Total, Default::default());
+                lead(label, calls(its_calls), blank())
+                    .chain(means)
+                    .collect()
             });
         }
-        self.folded(&table, 1 + times.len() + self.ratios.len())
+        self.folded(
+            &table,
+            1 + usize::from(shows_coverage) + times.len() + self.ratios.len(),
+        )
     }
 
     fn means(
@@ -121,8 +131,8 @@ impl<'a> Grid<'a> {
                 .then(|| format!("±{}", units::percent(share)))
         };
         let time = or_dash(relative(costs.wall.as_ref()));
-        let mut cells = vec!["  std. error".to_owned(), String::new(), time];
-        cells.resize(1 + PER_CALL_TIMES.len() + self.ratios.len(), String::new());
+        let mut cells = vec![time];
+        cells.resize(PER_CALL_TIMES.len() - 1 + self.ratios.len(), String::new());
         cells.extend((self.events.iter()).map(|name| or_dash(relative(costs.events.get(*name)))));
         cells
     }
@@ -131,9 +141,12 @@ impl<'a> Grid<'a> {
     pub(super) fn sums(&self, functions: &[&Named], seconds: f64) -> Vec<String> {
         let times = ["calls/s", "time", "CPU time"];
         let mut table = table("All calls", times.into_iter().chain(self.events.clone()));
-        for Named { name, function } in functions {
+        for Named { name, function, .. } in functions {
             let sums = |label: &str, calls: u64, costs: &Costs| {
-                let mut cells = vec![label.to_owned(), units::amount(calls as f64 / seconds)];
+                let rate = marked(function, calls, |calls| {
+                    units::amount(calls as f64 / seconds)
+                });
+                let mut cells = vec![label.to_owned(), rate];
                 cells.extend([costs.wall, costs.cpu].map(|time| sum(time.as_ref(), calls, true)));
                 let event =
                     |name: &&str| sum(costs.events.get(*name), calls, units::is_clock(name));
@@ -141,8 +154,8 @@ impl<'a> Grid<'a> {
                 cells
             };
             table.row(sums(name, function.estimated_calls, &function.costs));
-            thread_rows(&mut table, function, |label, thread| {
-                sums(label, thread.calls, &thread.costs)
+            thread_rows(&mut table, function, |label, thread, calls| {
+                sums(label, calls, &thread.costs)
             });
         }
         self.folded(&table, 1 + times.len())
@@ -164,6 +177,15 @@ fn or_dash(cell: Option<String>) -> String {
     cell.unwrap_or_else(|| DASH.to_owned())
 }
 
+/// A number of calls of `function`. An estimate of none says only that none was seen.
+fn marked(function: &FunctionReport, calls: u64, show: impl Fn(u64) -> String) -> String {
+    match (function.is_estimate(), calls) {
+        (false, _) => show(calls),
+        (true, 0) => DASH.to_owned(),
+        (true, _) => format!("~{}", show(calls)),
+    }
+}
+
 /// A sum over `calls` calls, scaled up and marked if only some of them were measured.
 fn sum(measured: Option<&Measured>, calls: u64, is_time: bool) -> String {
     let Some((measured, mut sum)) = measured.and_then(|m| Some((m, m.best(Scope::Total)?))) else {
@@ -171,7 +193,8 @@ fn sum(measured: Option<&Measured>, calls: u64, is_time: bool) -> String {
     };
     let mut mark = "";
     if measured.calls < calls {
-        sum = (sum as f64 * calls as f64 / measured.calls as f64).round() as u64;
+        let scaled = sum as f64 * calls as f64 / measured.calls as f64;
+        sum = measured.estimated.unwrap_or(scaled.round() as u64);
         mark = "~";
     }
     let number = if is_time {
@@ -189,16 +212,19 @@ fn has_probed_callees(costs: &Costs) -> bool {
 fn thread_rows(
     table: &mut Table,
     function: &FunctionReport,
-    cells: impl Fn(&str, &ThreadReport) -> Vec<String>,
+    cells: impl Fn(&str, &ThreadReport, u64) -> Vec<String>,
 ) {
     let mut threads: Vec<&ThreadReport> = function.threads.iter().collect();
     threads.sort_by_key(|thread| Reverse(thread.calls));
     threads.truncate(MOST_THREADS);
     threads.sort_by_key(|thread| (thread.pid, thread.tid));
+    // Each thread has its share of the calls that were not seen.
+    let scale = function.estimated_calls as f64 / function.calls.max(1) as f64;
     for thread in &threads {
         table.row(cells(
             &format!("  {} {}", thread.tid, shorten(&thread.name, 20)),
             thread,
+            (thread.calls as f64 * scale).round() as u64,
         ));
     }
     let left_out = (function.threads.len() - threads.len()) as u64;

@@ -2,14 +2,15 @@
 
 mod footnotes;
 mod grid;
+mod recent;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 use super::text::{shorten, wrap};
-use super::{printable, units};
+use super::{distinct_names, printable, units};
 use crate::model::{FunctionReport, Report, Scope};
 use grid::Grid;
+pub use recent::Recent;
 
 /// With more functions than this, a second table of sums would bury the first.
 const MOST_FUNCTIONS_WITH_SUMS: usize = 12;
@@ -26,11 +27,16 @@ pub struct Layout {
 struct Named<'a> {
     name: String,
     function: &'a FunctionReport,
+    /// Where its per-call values come from: itself, unless none of its calls was probed.
+    seen: &'a FunctionReport,
 }
 
-pub fn render(report: &Report, layout: Layout) -> String {
-    let functions = named(report, (layout.width * 2 / 5).min(72));
-    let called: Vec<&Named> = functions.iter().filter(|f| f.function.calls > 0).collect();
+pub fn render(report: &Report, layout: Layout, recent: &Recent) -> String {
+    let functions = named(report, recent, (layout.width * 2 / 5).min(72));
+    let called: Vec<&Named> = functions
+        .iter()
+        .filter(|f| f.seen.calls > 0 || f.function.estimated_calls > 0)
+        .collect();
     let grid = Grid::new(&report.events, layout.width);
 
     let mut blocks = vec![wrap(&heading(report, layout), layout.width).join("\n") + "\n"];
@@ -43,7 +49,8 @@ pub fn render(report: &Report, layout: Layout) -> String {
         }
     }
 
-    let mut notes = footnotes::about_calls(&functions);
+    let mut notes = footnotes::about_coverage(&functions);
+    notes.extend(footnotes::about_calls(&functions));
     notes.extend(footnotes::about_collection(report));
     // These seldom change, so a series gives them once.
     if layout.first || !layout.streaming {
@@ -66,6 +73,7 @@ pub fn function_notes(function: &FunctionReport) -> Vec<String> {
     let alone = [Named {
         name: shorten(&function.function, 40),
         function,
+        seen: function,
     }];
     [
         footnotes::about_calls(&alone),
@@ -98,48 +106,28 @@ fn heading(report: &Report, layout: Layout) -> String {
     };
     if layout.first {
         let host = &report.host;
-        heading += &format!(
-            " on {} ({}, Linux {})",
-            host.name, host.cpu_model, host.kernel
-        );
+        heading += &format!(" on {}", host.name);
+        if !host.kernel.is_empty() {
+            heading += &format!(" ({}, Linux {})", host.cpu_model, host.kernel);
+        }
     }
     printable(&heading).into_owned()
 }
 
-/// The functions that took most time come first. Equal names get their object, then their target.
-fn named(report: &Report, width: usize) -> Vec<Named<'_>> {
-    let mut namesakes = HashMap::<&str, Vec<&FunctionReport>>::new();
-    for function in &report.functions {
-        namesakes
-            .entry(&function.function)
-            .or_default()
-            .push(function);
-    }
-    let mut functions: Vec<&FunctionReport> = report.functions.iter().collect();
-    functions.sort_by_key(|f| {
-        let time = f.costs.wall.and_then(|wall| wall.best(Scope::Total));
-        (Reverse((time, f.calls)), &f.function)
-    });
-    let name = |function: &FunctionReport| {
-        let others = &namesakes[function.function.as_str()];
-        let mut place = Vec::new();
-        if others.iter().any(|other| other.target != function.target) {
-            place.push(function.target.as_str());
-        }
-        if others.iter().any(|other| other.object != function.object) {
-            place.extend(function.object.rsplit('/').next());
-        }
-        if place.is_empty() {
-            return shorten(&function.function, width);
-        }
-        let place = shorten(&place.join(" "), width / 2);
-        let room = width.saturating_sub(place.chars().count() + 3);
-        format!("{} [{place}]", shorten(&function.function, room))
-    };
-    (functions.into_iter())
-        .map(|function| Named {
-            name: name(function),
+/// The functions that took most time come first.
+fn named<'a>(report: &'a Report, recent: &'a Recent, width: usize) -> Vec<Named<'a>> {
+    let parts =
+        (report.functions.iter()).map(|f| (&*f.function, &*f.target, &*f.object, &f.labels));
+    let mut functions: Vec<Named> = (report.functions.iter().zip(distinct_names(parts)))
+        .map(|(function, name)| Named {
+            name: name.shortened(width),
             function,
+            seen: recent.seen(function),
         })
-        .collect()
+        .collect();
+    functions.sort_by_key(|Named { seen, .. }| {
+        let time = (seen.costs.wall).and_then(|wall| wall.estimated.or(wall.best(Scope::Total)));
+        (Reverse((time, seen.estimated_calls)), &seen.function)
+    });
+    functions
 }

@@ -1,56 +1,98 @@
-//! The two lines above the body and the two below it.
+//! The two lines above the body, and the message below it.
+
+use std::time::{Duration, UNIX_EPOCH};
 
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::Theme;
 use crate::export::units::{self, count, counted};
-use crate::export::{printable, shorten};
-use crate::model::Scope;
+use crate::export::{printable, shorten, wrap};
+use crate::model::{Interval, Scope};
 use crate::top::keys::Action;
-use crate::top::state::{Page, State};
+use crate::top::state::{Origin, Page, State};
 
 pub fn title(state: &State, width: usize, theme: &Theme) -> Line<'static> {
-    let mut parts = vec![Span::styled("fnpmu top", theme.strong)];
+    let is_replay = state.origin.is_recording();
+    let paused = match state.behind() {
+        behind if behind == 0 || is_replay => "PAUSED".to_owned(),
+        behind => format!("PAUSED, {} back", count(behind as u64)),
+    };
     let flags = [
-        (state.offline.is_some(), "OFFLINE"),
-        (state.is_paused(), "PAUSED"),
+        (
+            state.origin
+                == Origin::Recording {
+                    length: state.position(),
+                },
+            "END".to_owned(),
+        ),
+        (!is_replay && state.trouble.is_some(), "OFFLINE".to_owned()),
+        (state.is_paused(), paused),
     ];
+    let name = if is_replay {
+        "fnpmu replay"
+    } else {
+        "fnpmu top"
+    };
+    let mut parts = vec![Span::styled(name, theme.strong)];
     let raised = flags.into_iter().filter(|(raised, _)| *raised);
     parts.extend(raised.map(|(_, flag)| Span::styled(flag, theme.warning.reversed())));
-    if let Some(period) = &state.period {
-        let interval = &period.interval;
-        let targets = match &interval.targets[..] {
-            [only] => shorten(&only.name, width / 4),
-            all => counted(all.len() as u64, "target"),
-        };
-        let processes = interval
-            .targets
-            .iter()
-            .map(|t| t.processes)
-            .fold(0, u64::saturating_add);
-        let noun = if processes == 1 {
-            "process"
-        } else {
-            "processes"
-        };
-        let alarm = if processes == 0 {
-            theme.warning
-        } else {
-            Style::new()
-        };
-        let all = counted(interval.functions.len() as u64, "function");
-        parts.extend([
-            format!("{targets} on {}", shorten(&interval.host.name, width / 4)).into(),
-            Span::styled(format!("{} {noun}", count(processes)), alarm),
-            match state.filter.as_str() {
-                "" => all.into(),
-                _ => format!("{} of {all}", count(state.rows.len() as u64)).into(),
-            },
-            format!("up {}", units::nanoseconds(interval.elapsed_ns as f64)).into(),
-        ]);
+    let Some(period) = &state.period else {
+        return spaced(parts, width, theme);
+    };
+    let interval = &period.interval;
+    if let Origin::Recording { length } = state.origin {
+        parts.push(
+            format!(
+                "{} of {}",
+                count(state.position() as u64),
+                count(length as u64)
+            )
+            .into(),
+        );
+    }
+    let dated = is_replay || state.is_paused();
+    parts.extend(dated.then(|| end_time(interval).into()));
+    let targets = match &interval.targets[..] {
+        [only] => shorten(&only.name, width / 4),
+        all => counted(all.len() as u64, "target"),
+    };
+    let processes = (interval.targets.iter().map(|t| t.processes)).fold(0, u64::saturating_add);
+    let noun = if processes == 1 {
+        "process"
+    } else {
+        "processes"
+    };
+    parts.extend([
+        format!("{targets} on {}", shorten(&interval.host.name, width / 4)).into(),
+        Span::styled(
+            format!("{} {noun}", count(processes)),
+            alarm(processes == 0, theme),
+        ),
+        match (state.order.len(), period.rows.len()) {
+            (shown, all) if shown < all => {
+                format!("{} of {}", count(shown as u64), counted(all as u64, "row")).into()
+            }
+            _ => counted(period.functions as u64, "function").into(),
+        },
+    ]);
+    if state.origin != Origin::Fleet {
+        parts.push(format!("up {}", units::nanoseconds(interval.elapsed_ns as f64)).into());
     }
     spaced(parts, width, theme)
+}
+
+fn end_time(interval: &Interval) -> String {
+    let end = Duration::from_nanos(
+        interval
+            .started_unix_ns
+            .saturating_add(interval.duration_ns),
+    );
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + end).to_string()
+}
+
+fn alarm(raised: bool, theme: &Theme) -> Style {
+    if raised { theme.warning } else { Style::new() }
 }
 
 pub fn status(state: &State, width: usize, theme: &Theme) -> Line<'static> {
@@ -58,58 +100,78 @@ pub fn status(state: &State, width: usize, theme: &Theme) -> Line<'static> {
         return Line::default();
     };
     let (interval, mode) = (&period.interval, state.mode);
-    let span = match mode.cumulative {
-        true => "cumulative".to_owned(),
-        false => format!("last {}", units::nanoseconds(interval.duration_ns as f64)),
+    // Coarse, so that the jitter of an interval does not move the line.
+    let span = match interval.seconds() {
+        _ if mode.cumulative => "cumulative".to_owned(),
+        seconds @ 0.095..9.95 => format!("last {seconds:.1} s"),
+        seconds @ 9.95..600.0 => format!("last {seconds:.0} s"),
+        seconds => format!("last {}", units::nanoseconds(seconds * 1e9)),
     };
-    let drops = interval
-        .functions
-        .iter()
-        .flat_map(|f| f.dropped.values().copied());
-    let drops = drops.fold(0, u64::saturating_add);
-    let overhead = match interval.overhead_ns().filter(|_| interval.duration_ns > 0) {
-        Some(ns) => format!(
-            "{} of a CPU",
-            units::percent(ns as f64 / interval.duration_ns as f64)
-        ),
-        None => units::DASH.to_owned(),
+    let basis = if mode.per_second {
+        "per second"
+    } else {
+        "per call"
     };
+    let scope = if mode.scope == Scope::Own {
+        "self"
+    } else {
+        "total"
+    };
+    let coverage = period.coverage.map_or(units::DASH.into(), units::percent);
     let parts = vec![
-        Span::styled(span, theme.strong),
+        Span::styled(format!("{span}, {scope} {basis}"), theme.strong),
+        overhead(interval, theme),
         Span::styled(
-            if mode.per_second {
-                "per second"
-            } else {
-                "per call"
-            },
-            theme.strong,
+            format!("coverage {coverage}"),
+            alarm(period.coverage.is_some_and(|share| share < 1.0), theme),
         ),
         Span::styled(
-            if mode.scope == Scope::Own {
-                "self"
-            } else {
-                "total"
-            },
-            theme.strong,
-        ),
-        format!("overhead {overhead}").into(),
-        Span::styled(
-            counted(drops, "drop"),
-            if drops > 0 {
-                theme.warning
-            } else {
-                Style::new()
-            },
+            counted(period.drops, "drop"),
+            alarm(period.drops > 0, theme),
         ),
     ];
     spaced(parts, width, theme)
 }
 
-/// As many of `parts` as fit whole.
+/// Against the budget, as a share of the same CPU time. Without one, as a share of a CPU.
+fn overhead(interval: &Interval, theme: &Theme) -> Span<'static> {
+    let Some(spent) = interval.overhead_ns().filter(|_| interval.duration_ns > 0) else {
+        return format!("overhead {}", units::DASH).into();
+    };
+    let sums = interval
+        .targets
+        .iter()
+        .try_fold((0.0, 0.0), |(allowed, base), target| {
+            let allowance = target.allowance_ns as f64;
+            Some((
+                allowed + allowance,
+                base + allowance / target.budget.filter(|share| *share > 0.0)?,
+            ))
+        });
+    match sums.filter(|(allowed, _)| *allowed > 0.0) {
+        Some((allowed, base)) => {
+            let budget = (allowed / base * 1e5).round() / 1e3;
+            let text = format!("overhead {}/{budget}%", units::percent(spent as f64 / base));
+            Span::styled(text, alarm(spent as f64 > allowed, theme))
+        }
+        None => format!(
+            "overhead {} CPU",
+            units::percent(spent as f64 / interval.duration_ns as f64)
+        )
+        .into(),
+    }
+}
+
+/// As many of `parts` as fit whole. The dots between them go first.
 fn spaced(parts: Vec<Span<'static>>, width: usize, theme: &Theme) -> Line<'static> {
+    let roomy = parts.iter().map(|part| part.width() + 3).sum::<usize>() <= width + 2;
     let mut line = Line::default();
     for part in parts {
-        let separator = if line.spans.is_empty() { " " } else { " · " };
+        let separator = match (line.spans.is_empty(), roomy) {
+            (true, _) => " ",
+            (false, true) => " · ",
+            (false, false) => "  ",
+        };
         if line.width() + separator.chars().count() + part.width() <= width {
             line.extend([Span::styled(separator, theme.dim), part]);
         }
@@ -118,18 +180,24 @@ fn spaced(parts: Vec<Span<'static>>, width: usize, theme: &Theme) -> Line<'stati
 }
 
 pub fn message(state: &State, lines_below: usize, width: usize, theme: &Theme) -> Line<'static> {
-    let notes = state
-        .period
-        .as_ref()
-        .map_or(&[][..], |period| &period.notes);
-    let (text, style) = match (&state.offline, notes) {
-        (Some(cause), _) => (format!("Reconnecting: {cause}"), theme.warning),
+    let notes = (state.period.as_ref()).map_or(&[][..], |period| &period.notes);
+    let picker = state.picker.as_ref();
+    let refusal = picker.and_then(|picker| picker.error.as_ref());
+    let (text, style) = match (state.trouble.as_ref(), refusal, notes) {
+        (Some(cause), ..) if state.origin.is_recording() => (cause.clone(), theme.warning),
+        (Some(cause), ..) => (format!("Reconnecting: {cause}"), theme.warning),
         _ if lines_below > 0 => (
             format!("↓ {}", counted(lines_below as u64, "more line")),
             theme.dim,
         ),
+        (_, Some(cause), _) => (cause.replace('\n', " "), theme.warning),
+        _ if picker.is_some_and(|picker| picker.is_busy()) => ("Working…".into(), theme.dim),
+        _ if state.page == Page::Picker => (
+            "Letters match in order. With * or ?, the text is a pattern, as for -f.".into(),
+            theme.dim,
+        ),
         _ if state.page != Page::List => return Line::default(),
-        (None, [first, ..]) => {
+        (.., [first, ..]) => {
             let key = Action::Notes
                 .key()
                 .map(|key| key.to_string())
@@ -139,89 +207,15 @@ pub fn message(state: &State, lines_below: usize, width: usize, theme: &Theme) -
                 theme.warning,
             )
         }
-        (None, []) => match state.function_at_cursor() {
-            Some(function) => {
-                let name = shorten(&function.function, width * 2 / 3);
-                (format!("{name} in {}", function.path), theme.dim)
+        _ => match state.row(state.cursor) {
+            Some(row) => {
+                let name = shorten(&row.function.function, width * 2 / 3);
+                (format!("{name} in {}", row.function.path), theme.dim)
             }
             None => return Line::default(),
         },
     };
-    let lines = crate::export::wrap(&printable(&text), width.saturating_sub(3));
+    let lines = wrap(&printable(&text), width.saturating_sub(3));
     let more = if lines.len() > 1 { " …" } else { "" };
     Line::styled(format!(" {}{more}", lines[0]), style)
-}
-
-pub fn hints(state: &State, width: usize, theme: &Theme) -> Line<'static> {
-    let filter = shorten(&state.filter, width / 3);
-    if state.typing {
-        return Line::from(vec![
-            Span::styled(" Filter: ", theme.strong),
-            filter.into(),
-            Span::styled(" ", theme.selected),
-            Span::styled("  Enter keeps it, Esc clears it", theme.dim),
-        ]);
-    }
-    // Each hint names what its key leads to.
-    let mode = state.mode;
-    let span = (
-        Action::Span,
-        if mode.cumulative {
-            "interval"
-        } else {
-            "cumulative"
-        },
-    );
-    let pause = (
-        Action::Pause,
-        if state.is_paused() { "resume" } else { "pause" },
-    );
-    let clear = format!("clear '{filter}'");
-    let hints = match state.page {
-        Page::List => vec![
-            (Action::Open, "open"),
-            if filter.is_empty() {
-                (Action::Filter, "filter")
-            } else {
-                (Action::Back, &*clear)
-            },
-            (Action::SortRight, "sort"),
-            (
-                Action::Scope,
-                if mode.scope == Scope::Own {
-                    "total"
-                } else {
-                    "self"
-                },
-            ),
-            span,
-            (
-                Action::Basis,
-                if mode.per_second {
-                    "per call"
-                } else {
-                    "per second"
-                },
-            ),
-            pause,
-        ],
-        Page::Detail => vec![(Action::Back, "back"), span, pause],
-        Page::Notes | Page::Help => vec![(Action::Back, "back")],
-    };
-    let mut line = Line::default();
-    for (action, label) in [(Action::Help, "help"), (Action::Quit, "quit")]
-        .into_iter()
-        .chain(hints)
-    {
-        let Some(key) = action.key() else { continue };
-        let hint = [
-            Span::styled(format!(" {key}"), theme.strong),
-            format!(" {label} ").into(),
-        ];
-        if line.width() + hint.iter().map(Span::width).sum::<usize>() > width + 1 {
-            break;
-        }
-        line.extend(hint);
-    }
-    line
 }

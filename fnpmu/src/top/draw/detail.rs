@@ -1,66 +1,122 @@
 //! Everything about one function.
 
-use std::cmp::Reverse;
-
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::Theme;
-use super::pages::{self, heading, paragraph};
+use super::pages::{heading, paragraph};
+use super::{Theme, charts, parts};
 use crate::export::units::{self, DASH};
 use crate::export::{Align, Table, function_notes, shorten};
-use crate::model::{Bucket, Function, FunctionReport, Scope, Totals};
+use crate::model::{Bucket, Function, FunctionReport, Scope};
 use crate::top::column::{Column, Mode, rate};
-use crate::top::history::Series;
-use crate::top::state::{Period, State};
+use crate::top::history::Quantity;
+use crate::top::rows::Row;
+use crate::top::state::{Origin, Period, State};
 
 const MOST_BARS: usize = 12;
-const MOST_THREADS: usize = 200;
+const CHART_HEIGHT: usize = 4;
+/// A blank line, the heading and a few bars.
+const SHORTEST_PREVIEW: usize = 6;
 
-pub fn lines(state: &State, period: &Period, width: usize, theme: &Theme) -> Vec<Line<'static>> {
-    let Some(function) = state.function_at_cursor() else {
-        return Vec::new();
-    };
-    let detail = Detail {
-        state,
-        period,
-        function,
-        width,
-        theme,
-    };
-    [
-        detail.identity(),
-        detail.costs(),
-        detail.histogram(),
-        detail.notes(),
-        detail.threads(),
-    ]
-    .concat()
-}
-
-struct Detail<'a> {
+pub struct Detail<'a> {
     state: &'a State,
     period: &'a Period,
+    row: &'a Row,
     function: &'a Function,
     width: usize,
     theme: &'a Theme,
 }
 
-impl Detail<'_> {
-    fn identity(&self) -> Vec<Line<'static>> {
+impl<'a> Detail<'a> {
+    /// Of the function at the cursor.
+    pub fn new(
+        state: &'a State,
+        period: &'a Period,
+        width: usize,
+        theme: &'a Theme,
+    ) -> Option<Self> {
+        let row = state.row(state.cursor)?;
+        let function = &row.function;
+        Some(Self {
+            state,
+            period,
+            row,
+            function,
+            width,
+            theme,
+        })
+    }
+
+    pub fn page(&self) -> Vec<Line<'static>> {
+        let (width, theme) = (self.width, self.theme);
+        // The hosts are what one opens a function of a fleet for.
+        let middle = match self.state.origin {
+            Origin::Fleet => parts::hosts(self.state, self.period, width, theme),
+            _ => [
+                self.histograms(),
+                parts::threads(self.function, self.period, width, theme),
+            ]
+            .concat(),
+        };
+        [
+            self.name(),
+            self.costs(),
+            middle,
+            self.history(),
+            self.probing(),
+        ]
+        .concat()
+    }
+
+    /// What fits into the `room` that a short list leaves.
+    pub fn preview(&self, room: usize) -> Vec<Line<'static>> {
+        if room < SHORTEST_PREVIEW || self.function.wall_histogram.is_empty() {
+            return Vec::new();
+        }
+        let facts = self.facts();
+        let name = shorten(
+            &self.row.label,
+            self.width.saturating_sub(facts.width() + 4).max(12),
+        );
+        let mut lines = heading(&format!("{name}: {facts}"), self.width, self.theme);
+        lines.extend(self.time_bars((room - lines.len() - 1).min(MOST_BARS)));
+        lines
+    }
+
+    fn facts(&self) -> String {
+        let facts = [
+            ("p50", Column::Median),
+            ("p99", Column::Tail),
+            ("on CPU", Column::OnCpu),
+        ];
+        let known = facts.iter().filter_map(|(name, column)| {
+            Some(format!(
+                "{name} {}",
+                column.text(self.function, Mode::default(), 0.0)?
+            ))
+        });
+        known.collect::<Vec<_>>().join(", ")
+    }
+
+    fn name(&self) -> Vec<Line<'static>> {
         let Function {
             function,
             path,
             target,
-            exit_probe,
-            build_id,
+            labels,
             ..
         } = self.function;
-        let build = build_id.as_deref().map(|id| format!(", build-id {id}"));
-        let place = format!(
-            "{path} in {target}, exit probe {exit_probe}{}",
-            build.unwrap_or_default()
+        let mut place = format!("{path} in {target}");
+        place.extend(
+            labels
+                .iter()
+                .map(|(name, value)| format!(", {name} {value}")),
+        );
+        place.extend(
+            (self.row.group.iter())
+                .filter(|group| group.is_thread())
+                .map(|group| format!(", only {}", group.title)),
         );
         [
             vec![Line::default()],
@@ -70,61 +126,53 @@ impl Detail<'_> {
         .concat()
     }
 
-    fn event_names(&self) -> impl Iterator<Item = &str> {
-        self.period
-            .interval
-            .events
-            .iter()
-            .map(|event| event.name.as_str())
-    }
-
     fn costs(&self) -> Vec<Line<'static>> {
         let (function, seconds) = (self.function, self.period.interval.seconds());
-        let trail = self.state.history().of(function);
         let own = Mode {
             scope: Scope::Own,
             ..Mode::default()
         };
-        let modes = [
-            Mode::default(),
-            own,
-            Mode {
-                per_second: true,
-                ..Mode::default()
-            },
-        ];
-        let text = |column: &Column, mode| or_dash(column.text(function, mode, seconds));
-        let cells = |column: &Column| modes.map(|mode| text(column, mode));
+        let per_second = Mode {
+            per_second: true,
+            ..Mode::default()
+        };
+        let text = |column: &Column, mode| {
+            column
+                .text(function, mode, seconds)
+                .unwrap_or_else(|| DASH.into())
+        };
 
         // Padded headings keep the columns still while the values change.
-        let numbers = ["per call", "    self", "per second"].map(|name| (name, Align::Right));
+        let numbers = [" per call", "     self", "per second"].map(|name| (name, Align::Right));
         let mut table = Table::new([("Cost", Align::Left)].into_iter().chain(numbers));
-        let mut histories: Vec<Option<&Series>> = Vec::new();
-        let mut row = |name: &str, cells: [String; 3], history| {
-            table.row([shorten(name, self.width / 3)].into_iter().chain(cells));
-            histories.push(history);
-        };
-        let blank = String::new;
-        let calls = or_dash(rate(function.calls, seconds).map(units::amount));
-        row(
-            "calls",
-            [blank(), blank(), calls],
-            trail.map(|trail| &trail.calls),
-        );
-        row("time", cells(&Column::Time), trail.map(|trail| &trail.wall));
-        let cpu =
-            modes.map(|mode| or_dash(mode.read(&function.cpu_ns, seconds).map(units::nanoseconds)));
-        row("CPU time", cpu, trail.map(|trail| &trail.cpu));
-        for column in &self.period.columns {
-            let shares = || [text(column, modes[0]), text(column, own), blank()];
-            match column {
-                Column::Event(name) => {
-                    row(name, cells(column), trail.and_then(|t| t.events.get(name)))
+        let mut quantities = Vec::new();
+        let times = [Column::Calls, Column::Time, Column::CpuTime];
+        let others = (self.period.columns.iter()).filter(|column| !times.contains(column));
+        for column in times.iter().chain(others) {
+            let (name, quantity) = match column {
+                Column::Calls => ("calls", Some(Quantity::Calls)),
+                Column::Time => ("time", Some(Quantity::Wall)),
+                Column::CpuTime => ("CPU time", Some(Quantity::Cpu)),
+                Column::Event(name) => (&**name, Some(Quantity::Event(name))),
+                Column::Ratio(ratio) => (&*ratio.heading, None),
+                Column::OnCpu => ("on CPU", None),
+                Column::Median | Column::Tail | Column::Coverage => continue,
+            };
+            let has_mean = *column != Column::Calls;
+            let cells = [
+                (Mode::default(), has_mean),
+                (own, has_mean),
+                (per_second, quantity.is_some()),
+            ]
+            .map(|(mode, shown)| {
+                if shown {
+                    text(column, mode)
+                } else {
+                    String::new()
                 }
-                Column::Ratio(ratio) => row(&ratio.heading, shares(), None),
-                Column::OnCpu => row("on CPU", shares(), None),
-                _ => {}
-            }
+            });
+            table.row([shorten(name, self.width / 3)].into_iter().chain(cells));
+            quantities.push(quantity);
         }
 
         let text = table.to_string();
@@ -132,10 +180,9 @@ impl Detail<'_> {
         let header = rows.next().unwrap_or_default();
         let room = self.width.saturating_sub(header.width() + 4);
         let mut lines = heading(&format!("{header}  history"), self.width, self.theme);
-        lines.extend(rows.zip(histories).map(|(row, history)| {
-            let chart = history
-                .map(|series| series.sparkline(room))
-                .unwrap_or_default();
+        lines.extend(rows.zip(quantities).map(|(row, quantity)| {
+            let values = quantity.map(|quantity| self.state.series(self.row, quantity, room));
+            let chart = charts::sparkline(&values.unwrap_or_default());
             Line::from(vec![
                 format!(" {row}  ").into(),
                 Span::styled(chart, self.theme.chart),
@@ -144,129 +191,158 @@ impl Detail<'_> {
         lines
     }
 
-    fn notes(&self) -> Vec<Line<'static>> {
-        let notes = function_notes(&FunctionReport::of(self.function, &[]));
-        if notes.is_empty() {
+    /// Calls and time, side by side.
+    fn history(&self) -> Vec<Line<'static>> {
+        let half = self.width.saturating_sub(4) / 2;
+        let [calls, time] = [Quantity::Calls, Quantity::Wall]
+            .map(|quantity| self.state.series(self.row, quantity, half));
+        if calls.len() < 2 {
             return Vec::new();
         }
-        let mut lines = heading("Notes", self.width, self.theme);
-        lines.extend(
-            notes
-                .iter()
-                .flat_map(|note| paragraph(note, self.width, Style::new())),
+        let pair = |left: &str, right: &str| format!("{left:half$}  {right}");
+        let titles = pair(
+            &format!(
+                "Calls a second, up to {}",
+                units::amount(charts::peak(&calls).into())
+            ),
+            &format!(
+                "Time a call, up to {}",
+                units::nanoseconds(charts::peak(&time).into())
+            ),
         );
+        let mut lines = heading(&titles, self.width, self.theme);
+        let [calls, time] = [calls, time].map(|values| charts::chart(&values, CHART_HEIGHT));
+        let levels = calls.iter().zip(&time);
+        lines.extend(levels.map(|(left, right)| {
+            Line::styled(format!(" {}", pair(left, right)), self.theme.chart)
+        }));
         lines
     }
 
-    fn histogram(&self) -> Vec<Line<'static>> {
-        let function = self.function;
-        let quantile = |share| function.wall_quantile_ns(share).map(units::nanoseconds);
-        let (Some(p50), Some(p99)) = (quantile(0.5), quantile(0.99)) else {
-            return Vec::new();
-        };
-        let calls = units::counted(function.calls, "call");
-        let mut lines = heading(
-            &format!("Time of {calls}: p50 {p50}, p99 {p99}"),
+    fn time_bars(&self, most: usize) -> Vec<Line<'static>> {
+        let bias = self.function.wall_bias_ns();
+        let label = |bucket: &Bucket| time_range(bucket, bias);
+        charts::histogram(
+            &self.function.wall_histogram,
+            most,
+            label,
             self.width,
             self.theme,
-        );
-        let buckets = coarsen(&function.wall_histogram);
-        let peak = buckets.iter().map(|bucket| bucket.count).max().unwrap_or(1);
-        let edge = |ns: u64| match ns {
-            u64::MAX => "more".to_owned(),
-            _ => units::nanoseconds((ns as f64 - function.wall_bias_ns()).max(0.0)),
-        };
-        for Bucket { from, to, count } in buckets {
-            let label = format!(
-                " {:>8} to {:>8} {:>13} ",
-                edge(from),
-                edge(to),
-                units::count(count)
+        )
+    }
+
+    fn histograms(&self) -> Vec<Line<'static>> {
+        let (function, mut lines) = (self.function, Vec::new());
+        if !function.wall_histogram.is_empty() {
+            let calls = units::counted(function.calls, "call");
+            lines = heading(
+                &format!("Time of {calls}: {}", self.facts()),
+                self.width,
+                self.theme,
             );
-            let room = self.width.saturating_sub(label.width() + 1).min(60);
-            let bar = bar(count as f64 / peak as f64 * room as f64);
-            lines.push(Line::from(vec![
-                label.into(),
-                Span::styled(bar, self.theme.chart),
-            ]));
+            lines.extend(self.time_bars(MOST_BARS));
+        }
+        for event in &self.period.interval.events {
+            let Some(buckets) = function.event_histograms.get(&event.name) else {
+                continue;
+            };
+            let label = |bucket: &Bucket| match units::is_clock(&event.name) {
+                true => time_range(bucket, 0.0),
+                false => count_range(bucket),
+            };
+            let title = format!(
+                "{} in a call, with the probes' share",
+                shorten(&event.name, self.width / 2)
+            );
+            lines.extend(heading(&title, self.width, self.theme));
+            lines.extend(charts::histogram(
+                buckets, MOST_BARS, label, self.width, self.theme,
+            ));
         }
         lines
     }
 
-    fn threads(&self) -> Vec<Line<'static>> {
-        let mut threads: Vec<_> = self.function.threads.iter().collect();
-        if threads.is_empty() {
-            return Vec::new();
-        }
-        threads.sort_by_key(|thread| Reverse(thread.calls));
-        threads.truncate(MOST_THREADS);
-        threads.sort_by_key(|thread| (thread.pid, thread.tid));
-
-        let headers = ["calls/s", "    time", "CPU time"]
-            .into_iter()
-            .chain(self.event_names());
-        let numbers = headers.map(|name| (name, Align::Right));
-        let mut table = Table::new(
-            [("Thread, per call", Align::Left)]
-                .into_iter()
-                .chain(numbers),
+    fn probing(&self) -> Vec<Line<'static>> {
+        let function = self.function;
+        let mut facts = Vec::new();
+        facts.extend(match &*function.exit_probe {
+            "uretprobe" => Some("A uprobe sees its entry, and a uretprobe its return.".to_owned()),
+            "ret" => Some("Uprobes see its entry and each of its return instructions.".to_owned()),
+            "mixed" => Some(
+                "Some of its copies have a uretprobe, others uprobes on their returns.".to_owned(),
+            ),
+            _ => None,
+        });
+        facts.extend(
+            function
+                .build_id
+                .iter()
+                .map(|id| format!("Its build-id is {id}.")),
         );
-        let mean = |totals: &Totals| totals.per_call(Scope::Total);
-        for thread in &threads {
-            let rate = rate(thread.calls, self.period.interval.seconds());
-            let mut cells = vec![
-                Some(format!("{} {}", thread.tid, shorten(&thread.name, 20))),
-                rate.map(units::amount),
-            ];
-            cells.extend(
-                [&thread.wall_ns, &thread.cpu_ns].map(|time| mean(time).map(units::nanoseconds)),
-            );
-            cells.extend(
-                self.event_names()
-                    .map(|name| Some(units::event_amount(name, mean(thread.events.get(name)?)?))),
-            );
-            table.row(cells.into_iter().map(or_dash));
+        facts.push(self.coverage());
+        facts.extend(
+            (function
+                .wall_ns
+                .empty_call
+                .filter(|_| function.wall_ns.corrected.is_some()))
+            .map(|ns| {
+                format!(
+                    "An empty function reads {}, which has been subtracted.",
+                    units::nanoseconds(ns)
+                )
+            }),
+        );
+        facts.extend(function_notes(&FunctionReport::of(function, &[])));
+        let mut lines = heading("How it is probed", self.width, self.theme);
+        lines.extend(
+            facts
+                .iter()
+                .flat_map(|fact| paragraph(fact, self.width, Style::new())),
+        );
+        lines
+    }
+
+    fn coverage(&self) -> String {
+        let function = self.function;
+        if !function.is_estimate() {
+            return "It was probed all the time, so its counts are exact.".to_owned();
         }
-        let left_out = (self.function.threads.len() - threads.len()) as u64;
-        if left_out > 0 {
-            table.row([format!("and {} more", units::count(left_out))]);
+        let mut text = format!(
+            "The budget allowed probes {} of the time, so rates and sums are estimates (~).",
+            units::percent(function.coverage())
+        );
+        if let [Some(low), Some(high)] = function
+            .calls_range
+            .map(|calls| rate(calls, self.period.interval.seconds()))
+            && low < high
+        {
+            text += &format!(
+                " It makes {} to {} calls a second.",
+                units::amount(low),
+                units::amount(high)
+            );
         }
-        let parts = table.fold(self.width.saturating_sub(1), 4);
-        parts
-            .iter()
-            .flat_map(|part| pages::table(part, self.width, self.theme))
-            .collect()
+        text
     }
 }
 
-fn or_dash(cell: Option<String>) -> String {
-    cell.unwrap_or_else(|| DASH.to_owned())
+fn time_range(bucket: &Bucket, bias_ns: f64) -> String {
+    let edge = |ns: u64| match ns {
+        u64::MAX => "more".to_owned(),
+        _ => units::nanoseconds((ns as f64 - bias_ns).max(0.0)),
+    };
+    format!("{} to {:>8}", edge(bucket.from), edge(bucket.to))
 }
 
-/// Joins buckets into whole powers of two, then of four and so on, until few enough remain.
-fn coarsen(buckets: &[Bucket]) -> Vec<Bucket> {
-    let mut joined = buckets.to_vec();
-    for octaves in 1..=u64::BITS {
-        if joined.len() <= MOST_BARS {
-            break;
-        }
-        let group = |bucket: &Bucket| bucket.from.max(1).ilog2() / octaves;
-        joined = (buckets.chunk_by(|a, b| group(a) == group(b)))
-            .map(|run| Bucket {
-                from: run[0].from,
-                to: run[run.len() - 1].to,
-                count: run
-                    .iter()
-                    .map(|bucket| bucket.count)
-                    .fold(0, u64::saturating_add),
-            })
-            .collect();
+/// Both ends are included.
+fn count_range(bucket: &Bucket) -> String {
+    let edge = |count: u64| match count {
+        ..100_000 => units::count(count),
+        _ => units::amount(count as f64),
+    };
+    match bucket.to.saturating_sub(1) {
+        last if last <= bucket.from => edge(bucket.from),
+        _ if bucket.to == u64::MAX => format!("{} or more", edge(bucket.from)),
+        last => format!("{} to {:>8}", edge(bucket.from), edge(last)),
     }
-    joined
-}
-
-/// At least a sliver, so that a rare slow call still shows.
-fn bar(columns: f64) -> String {
-    let eighths = ((columns * 8.0).round() as usize).max(1);
-    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
 }

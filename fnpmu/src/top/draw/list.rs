@@ -4,11 +4,14 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::Theme;
+use super::detail::Detail;
+use super::{Theme, charts};
 use crate::export::shorten;
 use crate::export::units::DASH;
+use crate::top::history::Quantity;
 use crate::top::layout::Layout;
-use crate::top::state::{Period, State};
+use crate::top::rows::Grouping;
+use crate::top::state::{ListLine, Origin, Period, State};
 
 /// Builds only the rows that are on the screen.
 pub fn lines(
@@ -27,19 +30,34 @@ pub fn lines(
     };
     let mut lines = vec![list.heading(0), list.heading(1)];
     let room = height.saturating_sub(lines.len());
-    lines.extend(
-        (state.first_row..state.rows.len())
-            .take(room)
-            .map(|row| list.row(row)),
-    );
-    if state.rows.is_empty() {
-        let reason = match period.labels[..] {
-            [] => " No function is being measured yet.",
-            _ => " No function passes the filter.",
-        };
-        lines.push(Line::styled(reason, theme.dim));
+    let shown = state.lines.iter().skip(state.first_row).take(room);
+    lines.extend(shown.map(|line| match *line {
+        ListLine::Group(position) => list.group(position),
+        ListLine::Row(position) => list.row(position),
+    }));
+    match Detail::new(state, period, width, theme) {
+        Some(detail) => lines.extend(detail.preview(height.saturating_sub(lines.len()))),
+        None => lines.push(Line::styled(why_empty(state, period), theme.dim)),
     }
     lines
+}
+
+fn why_empty(state: &State, period: &Period) -> &'static str {
+    match (state.origin, period.functions) {
+        _ if !period.rows.is_empty() => " No function passes the filter.",
+        (Origin::Fleet, 0) if period.interval.targets.is_empty() => {
+            " Prometheus has no series of fnpmu: check its targets, and any --label."
+        }
+        (Origin::Fleet, 0) => " No function has been scraped twice within --window.",
+        (_, 0) if state.picker.is_some() => {
+            " No function is being measured yet: press a to add some."
+        }
+        (Origin::Fleet, _) if state.grouping == Grouping::Thread => {
+            " Metrics have no threads: press t."
+        }
+        (_, 1..) => " No thread made a call. A daemon shows threads only with --per-thread.",
+        _ => " No function is being measured yet.",
+    }
 }
 
 struct List<'a> {
@@ -84,18 +102,27 @@ impl List<'_> {
                 style,
             ));
         }
-        let rest = self.width.saturating_sub(line.width());
-        line.push_span(match layout.trend {
-            0 => right(["", ">"][level], rest),
-            _ => left(
-                &format!("{}{}", " ".repeat(layout.gap), ["calls/s", "trend"][level]),
-                rest,
-            ),
-        });
+        let has_more = level == 1 && layout.columns.end < self.period.columns.len();
+        let trend = if layout.trend > 0 {
+            ["", " trend"][level]
+        } else {
+            ""
+        };
+        let rest = format!("{}{trend}", if has_more { ">" } else { " " });
+        line.push_span(left(&rest, self.width.saturating_sub(line.width())));
         line.style(theme.heading)
     }
 
-    fn row(&self, row: usize) -> Line<'static> {
+    fn group(&self, position: usize) -> Line<'static> {
+        let group = self.state.row(position).and_then(|row| row.group.as_ref());
+        let title = group.map_or("", |group| &group.title);
+        Line::styled(
+            format!("▾{}", shorten(title, self.width.saturating_sub(1))),
+            self.theme.strong,
+        )
+    }
+
+    fn row(&self, position: usize) -> Line<'static> {
         let Self {
             state,
             period,
@@ -103,9 +130,9 @@ impl List<'_> {
             theme,
             ..
         } = self;
-        let index = state.rows[row];
-        let function = &period.interval.functions[index];
-        let is_selected = row == state.cursor;
+        let row = &period.rows[state.order[position]];
+        let function = &row.function;
+        let is_selected = position == state.cursor;
         // Colours would break up the bar of the selection.
         let tint = |style: Style| if is_selected { Style::new() } else { style };
 
@@ -114,7 +141,7 @@ impl List<'_> {
             || function.dropped.values().any(|calls| *calls > 0);
         let mut line = Line::from(vec![
             Span::styled(if has_caveat { "!" } else { " " }, tint(theme.warning)),
-            left(&shorten(&period.labels[index], layout.name), layout.name).into(),
+            left(&shorten(&row.label, layout.name), layout.name).into(),
         ]);
         for column in &period.columns[layout.columns.clone()] {
             let width = column.width() + layout.gap;
@@ -125,11 +152,15 @@ impl List<'_> {
                 },
             );
         }
-        if let Some(trail) = state.history().of(function).filter(|_| layout.trend > 0) {
+        if layout.trend > 1 {
+            let calls = state.series(row, Quantity::Calls, layout.trend - 1);
+            let trend = left(&charts::sparkline(&calls), layout.trend - 1);
             // Reversed, its bars would hang from the top.
-            let trend = left(&trail.calls.sparkline(layout.trend), layout.trend);
-            line.push_span(" ".repeat(layout.gap));
-            line.push_span(Span::styled(trend, theme.chart.not_reversed()));
+            line.push_span(" ");
+            line.push_span(Span::styled(
+                format!(" {trend}"),
+                theme.chart.not_reversed(),
+            ));
         }
         line.style(if is_selected {
             theme.selected
@@ -139,7 +170,7 @@ impl List<'_> {
     }
 }
 
-fn left(text: &str, width: usize) -> String {
+pub fn left(text: &str, width: usize) -> String {
     format!("{text}{}", " ".repeat(width.saturating_sub(text.width())))
 }
 

@@ -1,15 +1,20 @@
 //! Paints the state. Every string from a snapshot passes through `printable` or `shorten`.
 
 mod bars;
+mod charts;
 mod detail;
+mod hints;
 mod list;
 mod pages;
+mod parts;
+mod picker;
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::Style;
 use ratatui::text::{Line, Text};
 
+use self::detail::Detail;
 use super::layout::Size;
 use super::state::{Page, State};
 
@@ -63,16 +68,21 @@ pub fn screen(frame: &mut Frame, state: &mut State, theme: &Theme) {
 
     let mut lines = match (state.page, &state.period) {
         (Page::Help, _) => pages::help(width, theme),
+        (Page::Picker, period) => (state.picker.iter())
+            .flat_map(|it| picker::lines(it, period.as_ref(), width, body.height.into(), theme))
+            .collect(),
         (_, None) => vec![
             Line::default(),
             Line::raw(" Waiting for the first snapshot…"),
         ],
         (Page::List, Some(period)) => list::lines(state, period, width, body.height.into(), theme),
-        (Page::Detail, Some(period)) => detail::lines(state, period, width, theme),
+        (Page::Detail, Some(period)) => {
+            Detail::new(state, period, width, theme).map_or_else(Vec::new, |detail| detail.page())
+        }
         (Page::Notes, Some(period)) => pages::notes(period, width, theme),
     };
     let mut lines_below = 0;
-    if state.page != Page::List {
+    if !matches!(state.page, Page::List | Page::Picker) {
         lines.drain(..state.scroll_within(lines.len(), body.height.into()));
         lines_below = lines.len().saturating_sub(body.height.into());
     }
@@ -80,5 +90,5 @@ pub fn screen(frame: &mut Frame, state: &mut State, theme: &Theme) {
     frame.render_widget(bars::status(state, width, theme), status);
     frame.render_widget(Text::from(lines), body);
     frame.render_widget(bars::message(state, lines_below, width, theme), message);
-    frame.render_widget(bars::hints(state, width, theme), hints);
+    frame.render_widget(hints::line(state, width, theme), hints);
 }

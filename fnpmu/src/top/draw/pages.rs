@@ -8,14 +8,13 @@ use crate::export::{Align, Table, printable, wrap};
 use crate::top::keys::{BINDINGS, Key};
 use crate::top::state::Period;
 
-const MARKS: [[&str; 2]; 5] = [
+const MARKS: [[&str; 2]; 7] = [
     ["-", "Not measured"],
     ["*", "Too short to measure: mostly the probes' noise"],
-    [
-        "~",
-        "An estimate, scaled up from the calls that were counted",
-    ],
+    ["~", "An estimate, scaled up from the calls that were seen"],
     ["!", "The function has drops or notes: open it"],
+    ["trend", "Calls a second, from zero to the row's own peak"],
+    ["[*]", "In the picker: measured through another pattern"],
     ["< >", "In the heading: more columns on that side"],
 ];
 
@@ -25,6 +24,7 @@ pub fn help(width: usize, theme: &Theme) -> Vec<Line<'static>> {
         let names: Vec<String> = binding.keys.iter().map(Key::to_string).collect();
         keys.row([&names.join("  "), binding.help]);
     }
+    keys.row(["0 to 9", "Jump to that tenth of a recording"]);
     let mut marks = Table::new([("Mark", Align::Left), ("Meaning", Align::Left)]);
     MARKS.into_iter().for_each(|mark| marks.row(mark));
     [table(&keys, width, theme), table(&marks, width, theme)].concat()

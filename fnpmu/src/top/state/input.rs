@@ -1,6 +1,6 @@
 //! What each key does to the state.
 
-use super::{Page, Sort, State};
+use super::{Origin, Page, Sort, State};
 use crate::model::Scope;
 use crate::top::keys::{Action, Key};
 
@@ -19,6 +19,12 @@ impl State {
             self.arrange();
             return Reaction::Continue;
         }
+        if self.page == Page::Picker && self.pick(key) {
+            return Reaction::Continue;
+        }
+        if let Key::Char(digit @ '0'..='9') = key {
+            self.jump_to_tenth(digit as usize - '0' as usize);
+        }
         key.action()
             .map_or(Reaction::Continue, |action| self.act(action))
     }
@@ -33,6 +39,28 @@ impl State {
             Key::Enter => self.typing = false,
             Key::Esc => (self.typing, self.filter) = (false, String::new()),
             _ => return false,
+        }
+        true
+    }
+
+    /// Returns whether the picker took the key.
+    fn pick(&mut self, key: Key) -> bool {
+        let Some(picker) = &mut self.picker else {
+            return false;
+        };
+        match key {
+            Key::Tab => picker.toggle(),
+            Key::Enter => {
+                let at_cursor = picker.choices.get(picker.cursor);
+                // Enter never removes, nor undoes the Tab before it.
+                if at_cursor.is_some_and(|choice| picker.chosen(choice).is_none())
+                    && !picker.has_toggled
+                {
+                    picker.toggle();
+                }
+                self.page = Page::List;
+            }
+            _ => return picker.edit(key),
         }
         true
     }
@@ -68,15 +96,26 @@ impl State {
                 self.mode.per_second ^= true;
                 self.arrange();
             }
+            Action::Group => {
+                self.grouping = self.grouping.next();
+                self.refresh();
+            }
+            Action::Split => {
+                self.split ^= true;
+                self.refresh();
+            }
+            Action::Span if self.origin == Origin::Fleet => {}
             Action::Span => {
                 self.mode.cumulative ^= true;
                 self.refresh();
             }
-            Action::Pause => match self.paused.take() {
-                Some(_) => self.refresh(),
-                None => self.paused = Some(self.live.clone()),
-            },
-            Action::Open if self.page == Page::List && !self.rows.is_empty() => {
+            Action::Pause => self.toggle_pause(),
+            Action::Earlier => self.travel(-1),
+            Action::Later => self.travel(1),
+            Action::MuchEarlier => self.travel(-10),
+            Action::MuchLater => self.travel(10),
+            Action::Pick => self.open_picker(),
+            Action::Open if self.page == Page::List && !self.order.is_empty() => {
                 self.select(self.cursor);
                 self.toggle(Page::Detail);
             }
@@ -99,6 +138,7 @@ impl State {
     fn step(&mut self, lines: isize) {
         match self.page {
             Page::List => self.select(self.cursor.saturating_add_signed(lines)),
+            Page::Picker => self.picker.iter_mut().for_each(|picker| picker.step(lines)),
             _ => self.first_line = self.first_line.saturating_add_signed(lines),
         }
     }

@@ -1,17 +1,22 @@
 //! What is shown, and how snapshots and keys change it.
 
+mod arrange;
 mod input;
 mod period;
+mod travel;
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
 use super::column::{Column, Mode};
-use super::history::{History, Identity};
+use super::history::{History, Quantity};
+use super::identity::Identity;
 use super::layout::{Layout, Size};
-use crate::model::{Function, Snapshot};
+use super::picker::Picker;
+use super::rows::{Grouping, Row};
+use super::windows::Windows;
+use crate::export::fleet::{HostPart, HostQuery};
+use crate::model::Snapshot;
 pub use input::Reaction;
-use period::Moment;
 pub use period::Period;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,6 +26,23 @@ pub enum Page {
     Detail,
     Notes,
     Help,
+    Picker,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    #[default]
+    Live,
+    /// With this many snapshots, which wait for the view.
+    Recording { length: usize },
+    /// Each snapshot covers only the window of a query.
+    Fleet,
+}
+
+impl Origin {
+    pub fn is_recording(self) -> bool {
+        matches!(self, Self::Recording { .. })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,26 +61,48 @@ impl Default for Sort {
     }
 }
 
+/// A line of the list, with a position in `State::order`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ListLine {
+    /// The title of the group that starts there.
+    Group(usize),
+    Row(usize),
+}
+
 #[derive(Debug, Default)]
 pub struct State {
-    live: Moment,
-    paused: Option<Moment>,
-    /// Why the source does not answer.
-    pub offline: Option<String>,
+    pub origin: Origin,
+    live: History,
+    windows: Windows,
+    /// The past as it was at the pause, so that it cannot slip away, and the moment on show.
+    paused: Option<(History, usize)>,
+    /// The moment of a recording that the user has asked for, until it has been read.
+    sought: Option<usize>,
+    /// Why the source does not answer, or why a recording cannot be read further.
+    pub trouble: Option<String>,
     /// `None` until the first snapshot.
     pub period: Option<Period>,
+    /// Only a local target has one.
+    pub picker: Option<Picker>,
+    hosts: Option<(HostQuery, Result<Vec<HostPart>, String>)>,
 
     pub page: Page,
     pub mode: Mode,
     pub sort: Sort,
+    pub grouping: Grouping,
+    /// Whether functions that differ in their labels have a row each.
+    pub split: bool,
     pub filter: String,
     pub typing: bool,
 
-    /// The functions that pass the filter, in order, as indices into the period's.
-    pub rows: Vec<usize>,
-    /// Until the user picks a function, the cursor stays on the first row.
-    selected: Option<Identity>,
+    /// The rows that pass the filter, in order, as indices into the period's.
+    pub order: Vec<usize>,
+    pub lines: Vec<ListLine>,
+    /// The row and its whole function. Until the user picks one, the cursor stays on the first.
+    selected: Option<(Identity, Identity)>,
+    /// A position in `order`.
     pub cursor: usize,
+    /// A position in `lines`.
     pub first_row: usize,
     first_column: usize,
     /// The first line on show of a page of text.
@@ -67,8 +111,25 @@ pub struct State {
 }
 
 impl State {
+    pub fn new(origin: Origin, split: bool) -> Self {
+        Self {
+            origin,
+            split,
+            ..Self::default()
+        }
+    }
+
+    /// With nothing to measure yet, the picker comes first.
+    pub fn offer(&mut self, picker: Picker) {
+        let is_empty = picker.patterns.is_empty();
+        self.picker = Some(picker);
+        if is_empty {
+            self.open_picker();
+        }
+    }
+
     pub fn receive(&mut self, snapshot: Arc<Snapshot>) {
-        self.live.advance(snapshot);
+        self.live.record(snapshot, &mut self.windows);
         if self.paused.is_none() {
             self.refresh();
         }
@@ -79,20 +140,32 @@ impl State {
         self.reveal_cursor();
     }
 
-    pub fn is_paused(&self) -> bool {
-        self.paused.is_some()
+    pub fn series(&self, row: &Row, quantity: Quantity, length: usize) -> Vec<Option<f32>> {
+        let (history, moment) = self.moment();
+        history.series(row.identity, quantity, moment, length)
     }
 
-    pub fn history(&self) -> &History {
-        &self.moment().history
+    pub fn row(&self, position: usize) -> Option<&Row> {
+        self.period.as_ref()?.rows.get(*self.order.get(position)?)
     }
 
-    pub fn function_at_cursor(&self) -> Option<&Function> {
-        self.period
-            .as_ref()?
-            .interval
-            .functions
-            .get(*self.rows.get(self.cursor)?)
+    /// What to ask Prometheus while a function of a fleet is open.
+    pub fn host_query(&self) -> Option<HostQuery> {
+        let (period, row) = (self.period.as_ref()?, self.row(self.cursor)?);
+        (self.origin == Origin::Fleet && self.page == Page::Detail)
+            .then(|| HostQuery::of(&row.function, &period.interval))
+    }
+
+    pub fn receive_hosts(&mut self, query: HostQuery, hosts: Result<Vec<HostPart>, String>) {
+        self.hosts = Some((query, hosts));
+    }
+
+    /// The last answer about the open function, which stays until the next one comes.
+    pub fn hosts(&self) -> Option<&Result<Vec<HostPart>, String>> {
+        let (query, hosts) = self.hosts.as_ref()?;
+        query
+            .is_about(&self.row(self.cursor)?.function)
+            .then_some(hosts)
     }
 
     pub fn layout(&self, period: &Period) -> Layout {
@@ -111,81 +184,25 @@ impl State {
         self.first_line
     }
 
-    fn moment(&self) -> &Moment {
-        self.paused.as_ref().unwrap_or(&self.live)
+    fn open_picker(&mut self) {
+        if let Some(picker) = &mut self.picker {
+            picker.open();
+            self.page = Page::Picker;
+        }
     }
 
     fn refresh(&mut self) {
-        self.period = self.moment().period(self.mode.cumulative);
+        let (history, moment) = self.moment();
+        self.period = history
+            .at(moment, self.mode.cumulative)
+            .map(|(snapshot, interval)| {
+                Period::new(snapshot, interval, self.origin, self.grouping, self.split)
+            });
         if let (Some(period), Some(column)) = (&self.period, &self.sort.column)
             && !period.columns.contains(column)
         {
             self.sort = Sort::default();
         }
         self.arrange();
-    }
-
-    /// Filters and sorts the rows, and finds the selected function among them.
-    fn arrange(&mut self) {
-        let Some(period) = &self.period else { return };
-        let (functions, seconds) = (&period.interval.functions, period.interval.seconds());
-        let filter = self.filter.to_lowercase();
-        let passes = |function: &Function| {
-            let names: [&str; 3] = function.key().into();
-            filter.is_empty()
-                || names
-                    .iter()
-                    .any(|name| name.to_lowercase().contains(&filter))
-        };
-        let value = |function| {
-            self.sort
-                .column
-                .as_ref()?
-                .value(function, self.mode, seconds)
-        };
-        let mut rows: Vec<(usize, Option<f64>)> = (functions.iter().enumerate())
-            .filter(|(_, function)| passes(function))
-            .map(|(index, function)| (index, value(function)))
-            .collect();
-        let directed = |order: Ordering| {
-            if self.sort.descending {
-                order.reverse()
-            } else {
-                order
-            }
-        };
-        rows.sort_by(|(a, a_value), (b, b_value)| {
-            let by_name = || period.labels[*a].cmp(&period.labels[*b]);
-            match (a_value, b_value) {
-                _ if self.sort.column.is_none() => directed(by_name()),
-                (Some(a), Some(b)) => directed(a.total_cmp(b)).then_with(by_name),
-                // What was not measured is last in either direction.
-                (a, b) => b.is_some().cmp(&a.is_some()).then_with(by_name),
-            }
-        });
-        self.rows = rows.into_iter().map(|(index, _)| index).collect();
-
-        let found = (self.selected.as_ref()).and_then(|selected| {
-            self.rows
-                .iter()
-                .position(|row| selected.is(&functions[*row]))
-        });
-        if found.is_none() && self.page == Page::Detail {
-            self.page = Page::List;
-        }
-        self.cursor = found.unwrap_or(0);
-        self.reveal_cursor();
-    }
-
-    fn select(&mut self, row: usize) {
-        self.cursor = row.min(self.rows.len().saturating_sub(1));
-        self.selected = self.function_at_cursor().map(Identity::of);
-        self.reveal_cursor();
-    }
-
-    fn reveal_cursor(&mut self) {
-        let room = self.size.rows();
-        self.first_row = (self.first_row.min(self.rows.len().saturating_sub(room)))
-            .clamp((self.cursor + 1).saturating_sub(room), self.cursor);
     }
 }

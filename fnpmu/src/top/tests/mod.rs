@@ -1,3 +1,6 @@
+mod picking;
+mod time;
+
 use std::io::{Read, Seek};
 
 use proptest::prelude::*;
@@ -39,6 +42,7 @@ fn press(state: &mut State, keys: &str) {
     for c in keys.chars() {
         state.press(match c {
             '\n' => Key::Enter,
+            '\t' => Key::Tab,
             '\u{1b}' => Key::Esc,
             c => Key::Char(c),
         });
@@ -65,11 +69,16 @@ fn screen(state: &mut State, width: u16, height: u16) -> String {
 }
 
 fn order(state: &State) -> Vec<&str> {
-    let labels = &state.period.as_ref().unwrap().labels;
-    state
-        .rows
-        .iter()
-        .map(|row| labels[*row].split(':').next().unwrap())
+    (0..state.order.len())
+        .map(|position| {
+            state
+                .row(position)
+                .unwrap()
+                .label
+                .split(':')
+                .next()
+                .unwrap()
+        })
         .collect()
 }
 
@@ -83,9 +92,12 @@ fn screens() {
         ("list_cumulative_self_paused", "cs>>> ", 120, 12),
         ("list_filtered_per_second", "p/ASS", 80, 10),
         ("detail_80x24", "jj\n", 80, 24),
-        ("detail_120x36", "j\n", 120, 36),
+        ("detail_120x44", "j\n", 120, 44),
         ("notes_80x12", "n", 80, 12),
-        ("help_80x36", "?", 80, 36),
+        ("help_80x48", "?", 80, 48),
+        ("by_target_60x14", "t", 60, 14),
+        ("by_thread_100x14", "tt", 100, 14),
+        ("stepped_back_80x12", "[[[", 80, 12),
     ] {
         let mut state = watching();
         screen(&mut state, width, height);
@@ -163,7 +175,9 @@ fn a_pause_holds_the_view_while_snapshots_arrive() {
     state.receive(calling(2, &[("f", 333)]));
     state.receive(calling(3, &[("f", 777)]));
     press(&mut state, "cc");
-    assert_eq!(screen(&mut state, 100, 10), paused);
+    let later = screen(&mut state, 100, 10);
+    assert!(later.contains("PAUSED, 2 back"), "{later}");
+    assert!(later.lines().skip(1).eq(paused.lines().skip(1)), "{later}");
     press(&mut state, " ");
     let resumed = screen(&mut state, 100, 10);
     assert!(
@@ -194,7 +208,7 @@ fn the_last_of_ten_thousand_rows_can_be_reached() {
 
 #[test]
 fn hostile_names_stay_text_on_every_page() {
-    for keys in ["", "\n", "n", "/\u{9b}"] {
+    for keys in ["", "\n", "n", "t", "tt", "tt\n", "/\u{9b}"] {
         let mut state = State::default();
         state.receive(Arc::new(sample::hostile(1)));
         press(&mut state, keys);
@@ -318,7 +332,7 @@ fn without_a_terminal_tables_are_written_until_time_is_up_or_the_pipe_closes() {
     let (_collector, snapshots) = watch::channel(Some(calling(1, &[("assoc_find", 5)])));
     let stream = |stop: Stop, out: Box<dyn io::Write + Send>| {
         let mut feed = Feed::open(Source::Local(snapshots.clone()), SECOND).unwrap();
-        plain::stream(&mut feed, &stop, SECOND, out)
+        plain::stream(&mut feed, &stop, SECOND, true, out)
     };
     let mut file = tempfile::tempfile().unwrap();
     let ending = stream(Stop::after(Some(TICK)), Box::new(file.try_clone().unwrap()));
@@ -348,8 +362,8 @@ proptest! {
         for (binding, width, height) in steps {
             state.press(BINDINGS[binding].keys[0]);
             paint(&mut state, width, height, true);
-            prop_assert_eq!(state.function_at_cursor().is_some(), !state.rows.is_empty());
-            prop_assert!(state.first_row <= state.cursor);
+            prop_assert_eq!(state.row(state.cursor).is_some(), !state.order.is_empty());
+            prop_assert!(state.first_row <= 2 * state.cursor + 1);
         }
     }
 }

@@ -1,0 +1,107 @@
+//! `fnpmu top`: the live view.
+
+mod probing;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use self::probing::LocalTarget;
+use super::daemon::Daemon;
+use super::flags::{MeasureArgs, duration};
+use super::notices;
+use super::session::{Role, Session};
+use crate::collect::Threads;
+use crate::export::ClientArgs;
+use crate::export::fleet::{self, Fleet, Matcher, Prometheus};
+use crate::export::recording::Recording;
+use crate::top::{self, Options, Source};
+
+const LOCAL_FLAGS: [&str; 5] = ["selector", "command", "functions", "events", "presets"];
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Show a running `fnpmu serve` instead of measuring here. That needs no privileges
+    #[arg(long, value_name = "URL", group = "elsewhere", conflicts_with_all = LOCAL_FLAGS)]
+    connect: Option<String>,
+    /// Play a recording
+    #[arg(long, value_name = "FILE", group = "elsewhere", conflicts_with_all = LOCAL_FLAGS)]
+    replay: Option<PathBuf>,
+    /// How often the view changes [default: 1s, or 5s for a fleet]
+    #[arg(short = 'I', long, value_name = "TIME", value_parser = duration)]
+    interval: Option<Duration>,
+    /// Leave after this long
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    measure: MeasureArgs,
+    #[command(flatten)]
+    fleet: FleetArgs,
+    #[command(flatten)]
+    access: ClientArgs,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Fleet")]
+struct FleetArgs {
+    /// Show the sum of all daemons that this Prometheus scrapes
+    #[arg(long, value_name = "URL", group = "elsewhere", conflicts_with_all = LOCAL_FLAGS)]
+    prometheus: Option<String>,
+    /// The time that rates are taken over: four scrapes or more
+    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "1m", requires = "prometheus")]
+    window: Duration,
+    /// Only series with this label, such as job=fnpmu; repeatable
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = fleet::matcher, requires = "prometheus")]
+    labels: Vec<Matcher>,
+    /// Start with a row for each build of a function
+    #[arg(long, requires = "prometheus")]
+    by_build: bool,
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    let is_fleet = args.fleet.prometheus.is_some();
+    let interval = args
+        .interval
+        .unwrap_or(Duration::from_secs(if is_fleet { 5 } else { 1 }));
+    let mut options = Options {
+        duration: args.duration,
+        split: !is_fleet || args.fleet.by_build,
+        ..Options::every(interval)
+    };
+    if let Some(source) = elsewhere(&args)? {
+        top::run(source, options)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    args.measure.functions.picked_later = top::has_screen() && io::stdin().is_terminal();
+    let session = Session::start(&args.measure, Role::Interactive, Threads::Live)?;
+    let job = session.collector.job().clone();
+    let daemon = Daemon::start(session, interval, true)?;
+    options.probing =
+        LocalTarget::of(&job, daemon.remote.clone()).map(|target| Box::new(target) as _);
+    let shown = notices::hold(|| top::run(Source::Local(daemon.snapshots.clone()), options));
+    let status = daemon.stop()?.finish()?;
+    shown.map(|()| status.into())
+}
+
+fn elsewhere(args: &Args) -> Result<Option<Source>> {
+    Ok(Some(if let Some(address) = &args.connect {
+        Source::Remote(address.clone(), args.access.client()?)
+    } else if let Some(path) = &args.replay {
+        let recording = Recording::open(path)?;
+        if let Some(damage) = recording.damage().filter(|_| !top::has_screen()) {
+            tracing::warn!("{damage}");
+        }
+        Source::Recording(Box::new(recording))
+    } else if let Some(address) = &args.fleet.prometheus {
+        Source::Fleet(Fleet {
+            prometheus: Prometheus::new(address, args.access.client()?)?,
+            matchers: args.fleet.labels.clone(),
+            window: args.fleet.window,
+        })
+    } else {
+        return Ok(None);
+    }))
+}

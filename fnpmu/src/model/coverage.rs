@@ -1,0 +1,79 @@
+//! Reading a function whose probes come and go.
+
+use super::{Function, Thread, Totals};
+
+impl Function {
+    /// The share of the time for which it was probed.
+    pub fn coverage(&self) -> f64 {
+        if self.probed_ns >= self.watched_ns {
+            return 1.0;
+        }
+        self.probed_ns as f64 / self.watched_ns as f64
+    }
+
+    /// Whether its rates and totals are scaled up from the calls that were seen.
+    pub fn is_estimate(&self) -> bool {
+        self.probed_ns < self.watched_ns || self.calls_range != [self.calls; 2]
+    }
+
+    /// `estimated_calls`, unless that is 0 only because nothing was looking.
+    pub fn known_calls(&self) -> Option<u64> {
+        let unseen = self.probed_ns == 0 && self.watched_ns > 0 && self.estimated_calls == 0;
+        (!unseen).then_some(self.estimated_calls)
+    }
+
+    /// Scales the estimates from `watched_ns` to `duration_ns`. What was seen stays as it is, and
+    /// so do the per-call values and the coverage.
+    pub fn prorate(&mut self, duration_ns: u64) {
+        if self.watched_ns == 0 {
+            return;
+        }
+        let factor = duration_ns as f64 / self.watched_ns as f64;
+        let times = [&mut self.wall_ns, &mut self.cpu_ns];
+        let sums = (times.into_iter().chain(self.events.values_mut()))
+            .flat_map(|totals| [&mut totals.estimated, &mut totals.estimated_self]);
+        let counts = [&mut self.estimated_calls, &mut self.probed_ns];
+        for value in sums.chain(counts).chain(&mut self.calls_range) {
+            *value = scaled(*value, factor);
+        }
+        self.watched_ns = duration_ns;
+    }
+
+    /// One thread's part, with the share of the estimates that it has of the calls that were seen.
+    pub fn part_of(&self, thread: &Thread) -> Self {
+        let share = thread.calls as f64 / self.calls.max(1) as f64;
+        let estimated_calls = scaled(self.estimated_calls, share);
+        let scale_up = |totals: &Totals| {
+            let factor = estimated_calls as f64 / thread.calls.max(1) as f64;
+            Totals {
+                estimated: scaled(totals.estimated, factor),
+                estimated_self: scaled(totals.estimated_self, factor),
+                ..*totals
+            }
+        };
+        Self {
+            target: self.target.clone(),
+            function: self.function.clone(),
+            object: self.object.clone(),
+            labels: self.labels.clone(),
+            path: self.path.clone(),
+            build_id: self.build_id.clone(),
+            exit_probe: self.exit_probe.clone(),
+            calls: thread.calls,
+            estimated_calls,
+            calls_range: self.calls_range.map(|bound| scaled(bound, share)),
+            probed_ns: self.probed_ns,
+            watched_ns: self.watched_ns,
+            wall_ns: scale_up(&thread.wall_ns),
+            cpu_ns: scale_up(&thread.cpu_ns),
+            events: (thread.events.iter())
+                .map(|(name, totals)| (name.clone(), scale_up(totals)))
+                .collect(),
+            ..Self::default()
+        }
+    }
+}
+
+fn scaled(value: u64, factor: f64) -> u64 {
+    (value as f64 * factor).round() as u64
+}

@@ -1,0 +1,88 @@
+//! Sparklines, charts of history and histograms, as text.
+
+use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
+
+use super::Theme;
+use crate::export::units;
+use crate::model::Bucket;
+
+const BLOCKS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const WIDEST_BAR: usize = 60;
+
+pub fn peak(values: &[Option<f32>]) -> f32 {
+    values.iter().flatten().copied().fold(0.0, f32::max)
+}
+
+pub fn sparkline(values: &[Option<f32>]) -> String {
+    chart(values, 1).concat()
+}
+
+/// `height` lines, scaled from zero to the peak. Zero is `_`, and a gap is blank.
+pub fn chart(values: &[Option<f32>], height: usize) -> Vec<String> {
+    // The top eighth stays empty, so that neighbouring charts do not merge.
+    let (peak, top) = (peak(values), height * 8 - 1);
+    let cell = |value: Option<f32>, level: usize| match value {
+        None => ' ',
+        Some(0.0) => {
+            if level == 0 {
+                '_'
+            } else {
+                ' '
+            }
+        }
+        Some(value) => {
+            let eighths = ((value / peak * top as f32).round() as usize).clamp(1, top);
+            BLOCKS[eighths.saturating_sub(level * 8).min(8)]
+        }
+    };
+    let line = |level| values.iter().map(|value| cell(*value, level)).collect();
+    (0..height).rev().map(line).collect()
+}
+
+/// At most `most` bars, each labelled by `label`.
+pub fn histogram(
+    buckets: &[Bucket],
+    most: usize,
+    label: impl Fn(&Bucket) -> String,
+    width: usize,
+    theme: &Theme,
+) -> Vec<Line<'static>> {
+    let buckets = coarsen(buckets, most);
+    let peak = buckets.iter().map(|bucket| bucket.count).max().unwrap_or(1);
+    let line = |bucket: &Bucket| {
+        let label = format!(" {:>20} {:>11} ", label(bucket), units::count(bucket.count));
+        let room = width.saturating_sub(label.width() + 1).min(WIDEST_BAR);
+        let bar = bar(bucket.count as f64 / peak as f64 * room as f64);
+        Line::from(vec![label.into(), Span::styled(bar, theme.chart)])
+    };
+    buckets.iter().map(line).collect()
+}
+
+/// Joins buckets into whole powers of two, then of four and so on, until few enough remain.
+fn coarsen(buckets: &[Bucket], most: usize) -> Vec<Bucket> {
+    let mut joined = buckets.to_vec();
+    for octaves in 1..=u64::BITS {
+        if joined.len() <= most {
+            break;
+        }
+        let group = |bucket: &Bucket| bucket.from.max(1).ilog2() / octaves;
+        joined = (buckets.chunk_by(|a, b| group(a) == group(b)))
+            .map(|run| Bucket {
+                from: run[0].from,
+                to: run[run.len() - 1].to,
+                count: run
+                    .iter()
+                    .map(|bucket| bucket.count)
+                    .fold(0, u64::saturating_add),
+            })
+            .collect();
+    }
+    joined
+}
+
+/// At least a sliver, so that a rare slow call still shows.
+fn bar(columns: f64) -> String {
+    let eighths = ((columns * 8.0).round() as usize).max(1);
+    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
+}

@@ -1,0 +1,93 @@
+//! The bottom line, where each hint names what its key leads to.
+
+use ratatui::text::{Line, Span};
+
+use super::Theme;
+use crate::export::shorten;
+use crate::model::Scope;
+use crate::top::keys::{Action, Key};
+use crate::top::state::{Origin, Page, State};
+
+pub fn line(state: &State, width: usize, theme: &Theme) -> Line<'static> {
+    let filter = shorten(&state.filter, width / 3);
+    if state.typing {
+        return Line::from(vec![
+            Span::styled(" Filter: ", theme.strong),
+            filter.into(),
+            Span::styled(" ", theme.selected),
+            Span::styled("  Enter keeps it, Esc clears it", theme.dim),
+        ]);
+    }
+    let clear = format!("clear '{filter}'");
+    let hints = match state.page {
+        Page::Picker => vec![
+            (Key::Tab, "add or remove"),
+            (Key::Enter, "add and return"),
+            (Key::Esc, "return"),
+            (Key::Ctrl('c'), "quit"),
+        ],
+        _ => (actions(state, &clear).into_iter())
+            .filter_map(|(action, label)| Some((action.key()?, label)))
+            .collect(),
+    };
+    let mut line = Line::default();
+    for (key, label) in hints {
+        let hint = [
+            Span::styled(format!(" {key}"), theme.strong),
+            format!(" {label} ").into(),
+        ];
+        if line.width() + hint.iter().map(Span::width).sum::<usize>() > width + 1 {
+            break;
+        }
+        line.extend(hint);
+    }
+    line
+}
+
+/// The most useful come first, since a narrow line ends early.
+fn actions<'a>(state: &State, clear: &'a str) -> Vec<(Action, &'a str)> {
+    let (mode, paused) = (state.mode, state.is_paused());
+    let either = |now: bool, then: &'a str, otherwise: &'a str| if now { then } else { otherwise };
+    let (is_list, is_detail) = (state.page == Page::List, state.page == Page::Detail);
+    let has_numbers = is_list || is_detail;
+    let steps = has_numbers && (paused || state.origin.is_recording());
+    let can_split = state.period.as_ref().is_some_and(|period| period.can_split);
+    let all = [
+        (true, Action::Help, "help"),
+        (true, Action::Quit, "quit"),
+        (!is_list, Action::Back, "back"),
+        (steps, Action::Pause, either(paused, "resume", "pause")),
+        (steps, Action::Earlier, "earlier"),
+        (steps, Action::Later, "later"),
+        (is_list && state.picker.is_some(), Action::Pick, "add"),
+        (is_list, Action::Open, "open"),
+        (
+            is_list && can_split,
+            Action::Split,
+            either(state.split, "sum", "split"),
+        ),
+        (is_list && state.filter.is_empty(), Action::Filter, "filter"),
+        (is_list && !state.filter.is_empty(), Action::Back, clear),
+        (is_list, Action::SortRight, "sort"),
+        (is_list, Action::Group, "group"),
+        (
+            is_list,
+            Action::Scope,
+            either(mode.scope == Scope::Own, "total", "self"),
+        ),
+        (has_numbers && !steps, Action::Pause, "pause"),
+        (
+            has_numbers && state.origin != Origin::Fleet,
+            Action::Span,
+            either(mode.cumulative, "interval", "cumulative"),
+        ),
+        (
+            is_list,
+            Action::Basis,
+            either(mode.per_second, "per call", "per second"),
+        ),
+    ];
+    (all.into_iter().filter(|(applies, ..)| *applies))
+        .map(|(_, action, label)| (action, label))
+        .collect()
+}

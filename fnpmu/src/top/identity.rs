@@ -1,0 +1,30 @@
+//! What a row is, from one snapshot to the next.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crate::model::{Function, Thread};
+
+/// A hash, so that a long history of long names stays small.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Identity(u64);
+
+impl Identity {
+    pub fn of(function: &Function) -> Self {
+        Self::hashing(function.key())
+    }
+
+    /// The same for functions that differ only in their labels.
+    pub fn unsplit(function: &Function) -> Self {
+        Self::hashing((&function.target, &function.object, &function.function))
+    }
+
+    pub fn in_thread(self, thread: &Thread) -> Self {
+        Self::hashing((self, thread.serial))
+    }
+
+    fn hashing(value: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        value.hash(&mut hasher);
+        Self(hasher.finish())
+    }
+}
