@@ -13,7 +13,7 @@ use super::elf::source::Source;
 use super::elf::{Arch, Elf, Section, symtab};
 use super::symbols::{Reach, Symbol, SymbolTable};
 use super::unusable::{Flaw, Unusable};
-use super::{FileOffset, GoInfo, LinkAddress, open_regular};
+use super::{FileOffset, GoInfo, LinkAddress};
 
 /// An ELF file with the names of its functions.
 pub struct Object {
@@ -37,8 +37,9 @@ impl Object {
     }
 
     /// Opens a file of fnpmu's own file system, with the default search.
+    #[cfg(test)]
     pub fn open_path(path: &Path) -> Result<Object, Unusable> {
-        let file = open_regular(None, path).map_err(|error| Flaw::from(error).of(path))?;
+        let file = super::open_regular(None, path).map_err(|error| Flaw::from(error).of(path))?;
         Object::open(file, path, &DebugSearch::default())
     }
 
@@ -90,6 +91,11 @@ impl Object {
 
     pub fn file(&self) -> &File {
         &self.file
+    }
+
+    /// Whether the file has been written to since it was parsed.
+    pub fn has_changed(&self) -> bool {
+        self.image.source.check_unchanged().is_err()
     }
 
     pub fn path(&self) -> &Path {

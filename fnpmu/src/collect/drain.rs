@@ -251,16 +251,15 @@ impl Drain {
         })
     }
 
-    /// With no `judge`, every thread that hits a probe is selected.
     pub fn post(
         &mut self,
         haul: Haul,
         maps: &Maps,
         ledger: &mut Ledger,
-        judge: Option<Judge>,
+        judge: Judge,
     ) -> Result<()> {
         for (key, row) in &haul.rows {
-            let selected = judge.is_none_or(|covers| covers(row.pid.get(), row.born_ns.get()));
+            let selected = judge(row.pid.get(), row.born_ns.get());
             self.post_row(*key, row, selected, ledger);
         }
         for key in haul.ended {
@@ -279,13 +278,9 @@ impl Drain {
                 ));
             }
         }
-        if let Some(covers) = judge {
-            let strangers = haul
-                .threads
-                .iter()
-                .filter(|(_, (pid, born_ns))| !covers(*pid, *born_ns));
-            self.set_unselected(maps, strangers.map(|(serial, _)| *serial).collect())?;
-        }
+        let threads = haul.threads.iter();
+        let strangers = threads.filter(|(_, (pid, born_ns))| !judge(*pid, *born_ns));
+        self.set_unselected(maps, strangers.map(|(serial, _)| *serial).collect())?;
         ledger
             .accounts()
             .for_each(|(_, account)| account.in_flight = 0);

@@ -81,6 +81,7 @@ pub fn place(
             account
                 .notes
                 .extend(probes.may_switch_fibers.then(|| FIBERS_NOTE.to_owned()));
+            account.notes.extend(planned.alias_note());
         }
         let variant = variants.entry(function).or_default();
         let (entry, points) = points(plan, planned, probes, function, *variant);

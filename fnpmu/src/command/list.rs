@@ -46,7 +46,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             seccomp_sees_uretprobe: seccomp::sees_uretprobe(),
             ..Conditions::default()
         },
-        request: &request,
+        request: request.clone(),
         only_program,
         plans: Vec::new(),
         unusable: Vec::new(),
@@ -71,9 +71,15 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
 
     let mut seen = HashSet::new();
-    let rows = lister.plans.iter().flat_map(Listing::of);
+    let rows = lister
+        .plans
+        .iter()
+        .flat_map(|plan| Listing::of(plan, &lister.request));
     let mut rows: Vec<_> = rows
-        .filter(|row| seen.insert((row.object.clone(), row.address.clone())))
+        .filter(|row| {
+            let place = row.address.as_ref().unwrap_or(&row.function);
+            seen.insert((row.object.clone(), place.clone()))
+        })
         .collect();
     rows.sort_by(|a, b| (&a.object, &a.function).cmp(&(&b.object, &b.function)));
     if args.json {
@@ -88,7 +94,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         .iter()
         .flat_map(|plan| plan.objects.clone())
         .collect();
-    let unmatched = request.patterns.iter().enumerate();
+    let unmatched = lister.request.patterns.iter().enumerate();
     let unmatched = unmatched.filter(|(index, _)| {
         lister
             .plans
@@ -104,16 +110,16 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-struct Lister<'a> {
+struct Lister {
     objects: Objects,
     conditions: Conditions,
-    request: &'a Request,
+    request: Request,
     only_program: bool,
     plans: Vec<Plan>,
     unusable: Vec<Skipped>,
 }
 
-impl Lister<'_> {
+impl Lister {
     /// As it would be probed in a launched command, or with `file_wide` by `--exe`.
     fn file(&mut self, path: &Path, file_wide: bool) -> Result<()> {
         let file = self
@@ -124,6 +130,9 @@ impl Lister<'_> {
         if file.is_executable() {
             objects.extend(libraries_of(&file, &mut self.objects));
         }
+        let searched = if self.only_program { 1 } else { objects.len() };
+        (self.objects).download_names(&mut objects[..searched], &self.request.patterns);
+        let file = Arc::clone(&objects[0]);
         let is_file = |object: &Arc<Object>| Arc::ptr_eq(object, &file);
         if file_wide {
             let conditions = Conditions {
@@ -131,7 +140,7 @@ impl Lister<'_> {
                 ..self.conditions
             };
             self.plans.push(Plan::new(
-                self.request,
+                &self.request,
                 vec![Arc::clone(&file)],
                 is_file,
                 conditions,
@@ -146,7 +155,7 @@ impl Lister<'_> {
             }
         };
         self.plans.push(Plan::new(
-            self.request,
+            &self.request,
             objects,
             wanted,
             self.conditions,
@@ -161,7 +170,7 @@ impl Lister<'_> {
         let mut pids: Vec<u32> = members.pids().collect();
         pids.sort_unstable();
         for process in pids.into_iter().filter_map(|pid| Process::open(pid).ok()) {
-            let loaded = match self.objects.of_process(&process) {
+            let mut loaded = match self.objects.of_process(&process) {
                 Err(_) if process.has_ended() => continue,
                 loaded => loaded.with_context(|| {
                     format!(
@@ -170,6 +179,14 @@ impl Lister<'_> {
                     )
                 })?,
             };
+            loaded.localise(&process, &mut self.request.patterns);
+            let patterns = self.request.patterns.iter().enumerate();
+            let waiting = patterns.filter(|(index, _)| {
+                self.plans
+                    .iter()
+                    .all(|plan| plan.matches[*index].is_empty())
+            });
+            (self.objects).download_names(&mut loaded.objects, waiting.map(|(_, pattern)| pattern));
             self.unusable.extend(loaded.unusable.iter().cloned());
             let is_listed = |object: &Arc<Object>| {
                 self.plans
@@ -190,7 +207,7 @@ impl Lister<'_> {
                 loaded: &loaded,
             };
             let plan = Plan::new(
-                self.request,
+                &self.request,
                 loaded.objects.clone(),
                 wanted,
                 conditions,

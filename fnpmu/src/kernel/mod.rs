@@ -7,6 +7,7 @@ mod link;
 mod maps;
 mod multi;
 pub mod news;
+mod pages;
 pub mod privilege;
 pub mod seccomp;
 mod specimen;
@@ -17,6 +18,7 @@ pub use hold::Held;
 pub use instance::{Instance, Program, Reach};
 pub use link::{Link, Reaper};
 pub use maps::Maps;
+pub use pages::share_pages;
 pub use specimen::{SPECIMENS, Specimen};
 
 /// The time on the clock that BPF and perf records use.

@@ -8,10 +8,14 @@
 )]
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::ptr::{self, NonNull};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
@@ -19,7 +23,11 @@ use perf_event_open_sys::bindings as perf;
 use rustix::event::epoll;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
-const RING_BYTES: usize = 64 << 10;
+/// An exec takes about 500 bytes. Where CPUs are few, each ring takes more of a burst.
+static RING_BYTES: LazyLock<usize> = LazyLock::new(|| match aya::util::nr_cpus() {
+    Ok(..=16) => 256 << 10,
+    _ => 64 << 10,
+});
 
 #[derive(Debug)]
 pub struct Item {
@@ -40,6 +48,8 @@ pub enum What {
     },
     MappedCode {
         inode: u64,
+        /// As the process sees it.
+        path: PathBuf,
     },
     ThreadEnded {
         tid: u32,
@@ -122,7 +132,7 @@ unsafe impl Send for Ring {}
 
 fn mapped_bytes() -> usize {
     let page = rustix::param::page_size();
-    page + RING_BYTES.max(page)
+    page + page.max(*RING_BYTES)
 }
 
 impl Ring {
@@ -253,6 +263,7 @@ fn parse(record: &[u8]) -> Option<Item> {
             inode: field(record, 48)
                 .map(u64::from_ne_bytes)
                 .filter(|inode| *inode != 0)?,
+            path: OsStr::from_bytes(text(72)?).into(),
         },
         perf::PERF_RECORD_LOST => What::Lost,
         _ => return None,

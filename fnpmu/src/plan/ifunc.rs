@@ -12,14 +12,26 @@ pub struct Bindings<'a> {
     pub loaded: &'a Loaded,
 }
 
+/// A pointer that was found to hold an implementation. Each is an object's index and an address.
+#[derive(Clone, Copy)]
+pub struct Choice {
+    slot: (usize, LinkAddress),
+    target: (usize, LinkAddress),
+}
+
+/// glibc's resolvers for these return the kernel's code, and mention only a fallback.
+const IN_VDSO: [&str; 2] = ["time", "gettimeofday"];
+
 impl Bindings<'_> {
+    /// Whether this process has chosen so too. `GLIBC_TUNABLES` can make it differ.
+    pub fn agrees(&self, choice: &Choice) -> bool {
+        let at = |(index, address)| self.loaded.runtime_address(index, address);
+        let held = at(choice.slot).and_then(|slot| self.process.read_word(slot));
+        held.is_some() && held == at(choice.target).map(|target| target.0)
+    }
+
     /// Those of `candidates` that some pointer to the IFUNC holds.
-    fn in_use(
-        &self,
-        home: ObjectIndex,
-        ifunc: &Match,
-        candidates: &[LinkAddress],
-    ) -> Vec<LinkAddress> {
+    fn in_use(&self, home: ObjectIndex, ifunc: &Match, candidates: &[LinkAddress]) -> Vec<Choice> {
         let objects = &self.loaded.objects;
         let is_alias = |name: &str| {
             objects[home.0]
@@ -39,15 +51,20 @@ impl Bindings<'_> {
                     RelocationTarget::Symbol(name) => is_alias(name),
                     RelocationTarget::Relative(_) => false,
                 });
-            let slots = slots.filter_map(|slot| self.loaded.runtime_address(index, slot.address));
-            pointers.extend(slots.filter_map(|slot| self.process.read_word(slot)));
+            pointers.extend(slots.filter_map(|slot| {
+                let address = self.loaded.runtime_address(index, slot.address)?;
+                Some(((index, slot.address), self.process.read_word(address)?))
+            }));
         }
-        let is_held = |candidate: &LinkAddress| {
-            self.loaded
-                .runtime_address(home.0, *candidate)
-                .is_some_and(|address| pointers.contains(&address.0))
+        let held = |candidate: &LinkAddress| {
+            let address = self.loaded.runtime_address(home.0, *candidate)?;
+            let (slot, _) = pointers.iter().find(|(_, value)| *value == address.0)?;
+            Some(Choice {
+                slot: *slot,
+                target: (home.0, *candidate),
+            })
         };
-        candidates.iter().copied().filter(is_held).collect()
+        candidates.iter().filter_map(held).collect()
     }
 }
 
@@ -58,8 +75,20 @@ pub(super) fn implementations(
     home: ObjectIndex,
     ifunc: &Match,
     bindings: Option<&Bindings>,
+    choices: &mut Vec<Choice>,
 ) -> Result<Vec<(LinkAddress, u64)>, Skip> {
     let candidates = scope.ifunc_candidates(home, ifunc.address);
+    let in_use = bindings.map_or(Vec::new(), |it| it.in_use(home, ifunc, &candidates));
+    let mut clocks = IN_VDSO
+        .iter()
+        .flat_map(|name| objects[home.0].exported(name));
+    if in_use.is_empty() && clocks.any(|symbol| symbol.address == ifunc.address) {
+        return Err(Skip {
+            kind: "vdso",
+            reason: "its code is in the kernel's vDSO, which takes no probes: measure a caller"
+                .into(),
+        });
+    }
     if candidates.is_empty() {
         let reason = "it is an IFUNC, and its resolver does not show which code it picks";
         return Err(Skip {
@@ -67,10 +96,11 @@ pub(super) fn implementations(
             reason: reason.into(),
         });
     }
-    let in_use = bindings.map(|bindings| bindings.in_use(home, ifunc, &candidates));
-    let chosen = in_use
-        .filter(|in_use| !in_use.is_empty())
-        .unwrap_or(candidates);
+    let chosen = match &in_use[..] {
+        [] => candidates,
+        in_use => in_use.iter().map(|choice| choice.target.1).collect(),
+    };
+    choices.extend(in_use);
     let size = |address| {
         let symbol = objects[home.0]
             .symbol_at(address)

@@ -1,8 +1,11 @@
 //! A plan as `list` shows it.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 
-use super::{Plan, Planned};
+use super::{Plan, Planned, Request, inlined, inlining_note};
+use crate::binary::{Inlined, Object};
 use crate::code::{Execution, Exit, Probes, Site};
 use crate::export::{Align, Table, shorten, units};
 
@@ -13,11 +16,12 @@ const URETPROBE_NS: u64 = 400;
 
 const NAME_COLUMNS: usize = 60;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Listing {
     pub function: String,
     pub object: String,
-    pub address: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     source: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,6 +36,9 @@ pub struct Listing {
     pub skipped: Option<&'static str>,
     /// Why this kind of exit, or why none.
     reason: String,
+    /// Places where its body stands in for a call, unseen by any probe.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inlined_sites: Option<u64>,
     #[serde(skip)]
     label: String,
 }
@@ -50,10 +57,37 @@ struct ListedSite {
 }
 
 impl Listing {
-    pub fn of(plan: &Plan) -> impl Iterator<Item = Self> {
-        plan.functions
-            .iter()
-            .map(|planned| Self::new(plan, planned))
+    pub fn of(plan: &Plan, request: &Request) -> Vec<Self> {
+        let mut inlines = HashMap::new();
+        for (pattern, index) in &plan.hits {
+            let found = inlined(&plan.objects[index.0], &request.patterns[*pattern]);
+            inlines.extend(found.into_iter().map(|it| ((*index, it.label.clone()), it)));
+        }
+        let rows = plan.functions.iter().map(|planned| {
+            let inline = inlines.get(&(planned.object, planned.name.function.clone()));
+            Self {
+                inlined_sites: inline.map(|inline| inline.sites),
+                ..Self::new(plan, planned)
+            }
+        });
+        let mut rows: Vec<_> = rows.collect();
+        let gone = inlines.iter().filter(|(_, inline)| inline.everywhere);
+        rows.extend(
+            gone.map(|((index, _), inline)| Self::bodiless(&plan.objects[index.0], inline)),
+        );
+        rows
+    }
+
+    fn bodiless(object: &Object, inline: &Inlined) -> Self {
+        Self {
+            function: inline.label.clone(),
+            object: object.path().to_string_lossy().into_owned(),
+            skipped: Some("inlined"),
+            reason: inlining_note(inline),
+            inlined_sites: Some(inline.sites),
+            label: object.label().to_owned(),
+            ..Self::default()
+        }
     }
 
     fn new(plan: &Plan, planned: &Planned) -> Self {
@@ -72,8 +106,9 @@ impl Listing {
         Self {
             function: planned.name.function.clone(),
             object: object.path().to_string_lossy().into_owned(),
-            address: planned.address.to_string(),
-            source: None,
+            address: Some(planned.address.to_string()),
+            source: object.source_location(planned.address),
+            inlined_sites: None,
             entry: probes.map(|probes| site(&probes.entry.site, false)),
             exit_probe: probes.map(|probes| probes.exit.name()),
             returns: match probes.map(|probes| &probes.exit) {
@@ -113,7 +148,7 @@ impl Listing {
             let mut cells = vec![
                 shorten(&row.function, NAME_COLUMNS),
                 row.label.clone(),
-                row.address.clone(),
+                row.address.clone().unwrap_or_else(dash),
             ];
             let source = row
                 .source
@@ -130,7 +165,13 @@ impl Listing {
                 row.expected_cost_ns
                     .map_or_else(dash, |ns| format!("~{:.1} µs", ns as f64 / 1e3)),
             );
-            cells.push(row.reason.clone());
+            cells.push(match row.inlined_sites.filter(|_| row.address.is_some()) {
+                Some(sites) => {
+                    let sites = units::counted(sites, "inlined call site");
+                    format!("{}; misses {sites}", row.reason)
+                }
+                None => row.reason.clone(),
+            });
             table.row(cells);
         }
         table

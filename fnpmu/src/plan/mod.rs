@@ -1,17 +1,19 @@
 //! From patterns and mapped objects to probes, in plain data and without privileges.
 
 mod ifunc;
+mod inlining;
 mod listing;
 mod verdict;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::binary::{LinkAddress, Match, MatchKind, Object, Pattern};
 use crate::code::{Conditions, ExitChoice, ObjectIndex, Probes, Scope, Skip};
 use crate::error::Usage;
 use crate::model::Skipped;
-pub use ifunc::Bindings;
+pub use ifunc::{Bindings, Choice};
+pub use inlining::{inlined, inlining_note};
 pub use listing::Listing;
 pub use verdict::no_match;
 
@@ -39,6 +41,19 @@ pub struct Planned {
     pub address: LinkAddress,
     pub kind: MatchKind,
     pub probes: Result<Probes, Skip>,
+    /// Other selected names for the same code.
+    pub aliases: BTreeSet<String>,
+}
+
+impl Planned {
+    /// Says where the calls of names that have no row of their own are counted.
+    pub fn alias_note(&self) -> Option<String> {
+        let names: Vec<&str> = self.aliases.iter().map(String::as_str).collect();
+        (!names.is_empty()).then(|| {
+            let names = names.join(", ");
+            format!("It shares its code with {names}, whose calls are counted here too.")
+        })
+    }
 }
 
 pub struct Plan {
@@ -46,6 +61,10 @@ pub struct Plan {
     pub functions: Vec<Planned>,
     /// What each pattern has selected.
     pub matches: Vec<BTreeSet<Name>>,
+    /// Which pattern has matched in which object.
+    pub hits: BTreeSet<(usize, ObjectIndex)>,
+    /// The plan holds for processes whose IFUNCs have chosen so.
+    pub choices: Vec<Choice>,
 }
 
 impl Plan {
@@ -67,18 +86,25 @@ impl Plan {
                 ..conditions
             },
         );
-        let mut functions = Vec::new();
-        let mut taken = HashSet::new();
+        let mut functions: Vec<Planned> = Vec::new();
+        let mut taken = HashMap::new();
+        let (mut hits, mut choices) = (BTreeSet::new(), Vec::new());
         for (pattern, object, found) in found {
             let name = Name {
                 function: found.label.clone(),
                 object: objects[object.0].label().to_owned(),
             };
             matches[pattern].insert(name.clone());
+            hits.insert((pattern, object));
             let addresses = match found.kind {
-                MatchKind::Ifunc => {
-                    ifunc::implementations(&mut scope, &objects, object, &found, bindings)
-                }
+                MatchKind::Ifunc => ifunc::implementations(
+                    &mut scope,
+                    &objects,
+                    object,
+                    &found,
+                    bindings,
+                    &mut choices,
+                ),
                 MatchKind::Function | MatchKind::Part => Ok(vec![(found.address, found.size)]),
             };
             let planned = |address, probes| Planned {
@@ -87,23 +113,32 @@ impl Plan {
                 address,
                 kind: found.kind,
                 probes,
+                aliases: BTreeSet::new(),
             };
             match addresses {
                 Err(skip) => functions.push(planned(found.address, Err(skip))),
                 // Of two names for one address the first wins, so that a call counts once.
-                Ok(addresses) => functions.extend(
-                    (addresses.into_iter())
-                        .filter(|(address, _)| taken.insert((object, *address)))
-                        .map(|(address, size)| {
-                            planned(address, scope.probes(object, address, size))
-                        }),
-                ),
+                Ok(addresses) => {
+                    for (address, size) in addresses {
+                        let index = *taken.entry((object, address)).or_insert(functions.len());
+                        match functions.get_mut(index) {
+                            Some(first) if first.name == name => {}
+                            Some(first) => drop(first.aliases.insert(name.function.clone())),
+                            None => {
+                                let probes = scope.probes(object, address, size);
+                                functions.push(planned(address, probes));
+                            }
+                        }
+                    }
+                }
             }
         }
         Ok(Self {
             objects,
             functions,
             matches,
+            hits,
+            choices,
         })
     }
 

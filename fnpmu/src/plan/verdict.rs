@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
+use super::{inlined, inlining_note};
 use crate::binary::{Object, Pattern, nearest_names};
 use crate::model::Skipped;
 
@@ -18,6 +19,13 @@ pub fn no_match<'a>(
         .filter(|object| pattern.applies_to(object))
         .cloned()
         .collect();
+    // The separate debug files of libraries are slow to read, and seldom what was meant.
+    let own = searched.iter().enumerate();
+    let own = own.filter(|(index, object)| *index == 0 || object.section(".debug_info").is_some());
+    if let Some(gone) = own.flat_map(|(_, object)| inlined(object, pattern)).next() {
+        let _ = write!(text, "\n  {}: {}", gone.label, inlining_note(&gone));
+        return text;
+    }
     let near = nearest_names(pattern, &searched);
     if searched.is_empty() && !objects.is_empty() {
         let labels: Vec<&str> = objects
@@ -39,7 +47,7 @@ pub fn no_match<'a>(
     }
     for object in unusable
         .into_iter()
-        .filter(|skipped| skipped.function == "*")
+        .filter(|skipped| skipped.function == "*" && pattern.may_apply_to(skipped.object.as_ref()))
         .take(3)
     {
         let _ = write!(text, "\n  {}", object.reason);

@@ -5,9 +5,11 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::live::status_field;
+use super::require_own_proc;
 use crate::kernel::Held;
 
 /// The limit that fnpmu was started with, and which a command inherits.
@@ -28,17 +30,32 @@ pub fn raise_file_limit() {
 /// Starts `words`, and holds it once its libraries are mapped.
 pub fn launch(words: &[OsString]) -> Result<Held> {
     let (program, arguments) = words.split_first().context("the command is empty")?;
-    let mut held =
-        Held::start(Command::new(program).args(arguments), *FILE_LIMIT).map_err(|error| {
-            let hint = match error.kind() {
-                std::io::ErrorKind::NotFound => ": give its path, since sudo may use another PATH",
-                _ => "",
-            };
-            anyhow::anyhow!("cannot run {program:?}: {error}{hint}")
-        })?;
+    require_own_proc()?;
+    let mut held = Held::start(Command::new(program).args(arguments), *FILE_LIMIT)
+        .map_err(|error| anyhow!("cannot run {program:?}: {}", explain(&error)))?;
     held.load_libraries()
         .with_context(|| format!("cannot start {program:?}"))?;
     Ok(held)
+}
+
+fn explain(error: &std::io::Error) -> String {
+    match error.raw_os_error() {
+        Some(libc::ENOENT) => format!("{error}: give its path, since sudo may use another PATH"),
+        // A file that may not be run gives EACCES instead.
+        Some(libc::EPERM | libc::ENOSYS) => {
+            let cause = match status_field(std::process::id(), "TracerPid") {
+                Some(tracer) if tracer != "0" => {
+                    format!("process {tracer} traces fnpmu's children already, as `strace -f` does")
+                }
+                _ => "kernel.yama.ptrace_scope or a seccomp filter forbids that".into(),
+            };
+            format!(
+                "fnpmu holds a command with ptrace until its probes are in place, and {cause}. \
+                 Start fnpmu with --exe PATH and no command, then run the program yourself"
+            )
+        }
+        _ => error.to_string(),
+    }
 }
 
 /// As a shell reports it.

@@ -5,16 +5,23 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::Selector;
+use super::identity::is_same_file;
 use super::live::{live_thread, numbered, status_field, undeleted};
+use super::objects::real_path;
+use crate::binary::open_regular;
 use crate::kernel::news::{Item, What};
 
 /// The kernel keeps this many bytes of a process's name.
 const NAME_BYTES: usize = 15;
+
+/// Longer than it takes to remove the probes of a process, and to drain what they counted.
+const STRAY_NS: u64 = 60_000_000_000;
 
 /// What the owner of the probes must do about a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,20 +31,18 @@ pub enum Change {
     Leave,
 }
 
-/// Threads of `pid` that first hit a probe from `from_ns` to before `to_ns` are selected.
-struct Span {
-    pid: u32,
-    from_ns: u64,
-    to_ns: u64,
-}
-
 pub struct Members {
     selector: Selector,
     /// Selected processes, and since when.
     current: HashMap<u32, u64>,
-    past: Vec<Span>,
+    /// Threads that first hit a probe within one of these times are selected too.
+    past: HashMap<u32, Vec<Range<u64>>>,
     /// The last fork or exec of each process that has had one.
     began_ns: HashMap<u32, u64>,
+    /// Processes that have just exec'd, whose next mapping is their executable.
+    starting: HashSet<u32>,
+    /// When a process exec'd its way out of the selection, with its probes still in place.
+    strayed_ns: HashMap<u32, u64>,
     /// The files that an `Exe` path has named.
     inodes: HashSet<u64>,
     own_pid: u32,
@@ -52,8 +57,10 @@ impl Members {
         };
         Self {
             current: given.iter().map(|pid| (*pid, 0)).collect(),
-            past: Vec::new(),
+            past: HashMap::new(),
             began_ns: HashMap::new(),
+            starting: HashSet::new(),
+            strayed_ns: HashMap::new(),
             inodes: HashSet::new(),
             own_pid: std::process::id(),
             selector,
@@ -73,13 +80,22 @@ impl Members {
         self.current
             .get(&pid)
             .is_some_and(|from_ns| *from_ns <= born_ns)
-            || (self.past.iter())
-                .any(|span| span.pid == pid && (span.from_ns..span.to_ns).contains(&born_ns))
+            || (self.past.get(&pid).into_iter().flatten()).any(|span| span.contains(&born_ns))
+    }
+
+    /// Whether such a thread runs in a process that was selected only before an exec.
+    pub fn has_strayed(&self, pid: u32, born_ns: u64) -> bool {
+        let left = self.strayed_ns.get(&pid);
+        left.is_some_and(|left_ns| *left_ns <= born_ns) && !self.covers(pid, born_ns)
     }
 
     /// Forgets the processes that left before `time_ns`, once their counts have been judged.
     pub fn forget_before(&mut self, time_ns: u64) {
-        self.past.retain(|span| span.to_ns >= time_ns);
+        self.past.retain(|_, spans| {
+            spans.retain(|span| span.end >= time_ns);
+            !spans.is_empty()
+        });
+        (self.strayed_ns).retain(|_, left_ns| *left_ns >= time_ns.saturating_sub(STRAY_NS));
     }
 
     pub fn add_executable(&mut self, inode: u64) {
@@ -90,6 +106,7 @@ impl Members {
     pub fn scan(&mut self, now_ns: u64) -> Vec<(u32, Change)> {
         let pids: HashSet<u32> = numbered("/proc").collect();
         self.began_ns.retain(|pid, _| pids.contains(pid));
+        self.starting.retain(|pid| pids.contains(pid));
         let before: HashSet<u32> = self.pids().collect();
         let selected: HashSet<u32> = match &self.selector {
             Selector::Pids {
@@ -115,57 +132,71 @@ impl Members {
 
     pub fn hear(&mut self, item: &Item) -> Option<Change> {
         let &Item { pid, time_ns, .. } = item;
-        let was_selected = self.contains(pid);
+        // News can be older than the finding that its process has ended.
+        let was_selected = self.contains(pid) || self.covers(pid, time_ns);
+        let is_program = matches!(item.what, What::MappedCode { .. }) && self.starting.remove(&pid);
         let selected = match (&item.what, &self.selector) {
-            (What::Forked { .. }, Selector::Pids { pids, .. })
-                if was_selected && pids.contains(&pid) =>
-            {
-                true
-            }
-            (What::Forked { parent }, Selector::Pids { children, .. }) => {
-                *children && self.contains(*parent)
-            }
+            (What::Forked { .. } | What::Named { .. }, Selector::All) => true,
             // A child can be born into another cgroup.
             (What::Forked { parent }, Selector::Cgroup(_)) => {
-                self.selects(pid).unwrap_or(self.contains(*parent))
+                self.selects(pid).unwrap_or(self.covers(*parent, time_ns))
             }
-            (What::Forked { .. } | What::Named { .. }, Selector::All) => true,
-            (What::Forked { parent }, _) => self.contains(*parent),
+            (
+                What::Forked { .. },
+                Selector::Pids {
+                    children: false, ..
+                },
+            ) => self.contains(pid),
+            // A scan may have found the child first, and its parent not at all.
+            (What::Forked { parent }, _) => {
+                self.covers(*parent, time_ns)
+                    || self.contains(pid) && self.selects(pid) == Some(true)
+            }
             (What::Named { name, .. }, Selector::Comm(wanted)) => is_name(wanted, name),
-            // The mapping of its executable comes next.
-            (What::Named { exec: true, .. }, Selector::Exe(_)) => false,
+            (What::Named { exec: true, .. }, Selector::Exe(_)) => {
+                self.starting.insert(pid);
+                false
+            }
             (What::Named { exec: true, .. }, Selector::Cgroup(_)) => {
                 self.selects(pid).unwrap_or(was_selected)
             }
-            (What::MappedCode { inode }, Selector::Exe(_)) if self.inodes.contains(inode) => {
-                was_selected || self.runs_inode(pid, *inode)
+            (What::MappedCode { inode, .. }, Selector::Exe(_)) if is_program => {
+                self.inodes.contains(inode) && self.runs_inode(pid, *inode)
             }
             (What::Named { exec: true, .. } | What::MappedCode { .. }, _) => was_selected,
             _ => return None,
         };
-        if matches!(
-            item.what,
-            What::Forked { .. } | What::Named { exec: true, .. }
-        ) {
-            self.leave(pid, time_ns);
+        let is_exec = matches!(item.what, What::Named { exec: true, .. });
+        if is_exec || matches!(item.what, What::Forked { .. }) {
+            self.end_spans(pid, time_ns);
             self.began_ns.insert(pid, time_ns);
+            if !is_exec {
+                self.strayed_ns.remove(&pid);
+            } else if was_selected && !selected {
+                self.strayed_ns.insert(pid, time_ns);
+            }
         }
         if selected {
             self.join(pid)
+        } else if was_selected {
+            self.end_spans(pid, time_ns);
+            Some(Change::Leave)
         } else {
-            self.leave(pid, time_ns);
-            was_selected.then_some(Change::Leave)
+            None
         }
     }
 
-    /// Whether `pid` has ended or is no longer selected.
+    fn end_spans(&mut self, pid: u32, to_ns: u64) {
+        self.leave(pid, to_ns);
+        for span in self.past.get_mut(&pid).into_iter().flatten() {
+            span.end = span.end.min(to_ns);
+        }
+    }
+
+    /// For when `pid` has ended, or is no longer selected.
     pub fn leave(&mut self, pid: u32, to_ns: u64) -> Option<Change> {
         let from_ns = self.current.remove(&pid)?;
-        self.past.push(Span {
-            pid,
-            from_ns,
-            to_ns,
-        });
+        self.past.entry(pid).or_default().push(from_ns..to_ns);
         Some(Change::Leave)
     }
 
@@ -174,6 +205,7 @@ impl Members {
         (pid != self.own_pid).then(|| {
             let began_ns = self.began_ns.get(&pid).copied().unwrap_or(0);
             self.current.entry(pid).or_insert(began_ns);
+            self.strayed_ns.remove(&pid);
             Change::Inspect
         })
     }
@@ -189,7 +221,12 @@ impl Members {
     fn selects(&self, pid: u32) -> Option<bool> {
         Some(match &self.selector {
             Selector::Pids { .. } => self.contains(pid),
-            Selector::Exe(path) => self.contains(pid) || runs(live_thread(pid)?, path)?,
+            Selector::Exe(path) => {
+                let thread = live_thread(pid)?;
+                let inode = fs::metadata(format!("/proc/{thread}/exe")).ok()?.ino();
+                // An upgrade may have moved the file away, or pointed a symlink elsewhere.
+                self.contains(pid) && self.inodes.contains(&inode) || runs(thread, path)?
+            }
             Selector::Comm(wanted) => {
                 let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
                 is_name(wanted, name.strip_suffix(b"\n")?)
@@ -230,12 +267,17 @@ fn runs(tid: u32, path: &Path) -> Option<bool> {
             .map(|about| (about.dev(), about.ino()))
     };
     let link = format!("/proc/{tid}/exe");
-    if identity(path) == Some(identity(Path::new(&link))?) {
+    let running = identity(Path::new(&link))?;
+    let open = |path: &Path| open_regular(None, path).ok();
+    let is_shared = || Some(is_same_file(&open(path)?, &open(Path::new(&link))?));
+    if identity(path).is_some_and(|named| {
+        named == running || named.1 as u32 == running.1 as u32 && is_shared() == Some(true)
+    }) {
         return Some(true);
     }
     let was_at = undeleted(fs::read_link(link).ok()?.as_os_str().as_bytes());
     // In a container, the same path is another file.
     let same_root =
         || identity(Path::new(&format!("/proc/{tid}/root"))) == identity(Path::new("/"));
-    Some(was_at == path.canonicalize().as_deref().unwrap_or(path) && same_root())
+    Some(was_at == real_path(path) && same_root())
 }

@@ -1,11 +1,14 @@
 //! Processes: which are selected, what they map, and how a command is launched.
 
 mod cgroup;
+mod identity;
 mod launch;
 mod libraries;
 mod live;
 mod members;
+mod namespace;
 mod objects;
+mod rewrites;
 mod selector;
 
 pub use cgroup::CgroupRule;
@@ -13,5 +16,7 @@ pub use launch::{exit_status, launch, raise_file_limit};
 pub use libraries::libraries_of;
 pub use live::{Mapping, Process};
 pub use members::{Change, Members};
+pub use namespace::require_own_proc;
 pub use objects::{Loaded, Objects};
+pub use rewrites::Rewrites;
 pub use selector::Selector;

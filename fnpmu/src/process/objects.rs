@@ -1,24 +1,30 @@
 //! The ELF files that processes map, each parsed once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
+use super::identity::{Likeness, is_same_file};
 use super::{Mapping, Process};
-use crate::binary::{DebugSearch, LinkAddress, Object, RuntimeAddress, open_regular};
+use crate::binary::{DebugSearch, LinkAddress, Object, Pattern, RuntimeAddress, open_regular};
 use crate::model::Skipped;
 
-/// Device, inode, size and time of the last change.
-type Identity = (u64, u64, u64, i64, i64);
+/// Unusable files that are remembered, so that each worker does not cost another try.
+const MAX_REFUSED: usize = 1024;
 
 /// An object stays parsed, and its file open, for as long as anything else holds it.
 pub struct Objects {
     debug_dirs: Vec<PathBuf>,
-    pub download: bool,
-    parsed: HashMap<Identity, Weak<Object>>,
+    download: bool,
+    parsed: HashMap<Likeness, Vec<Weak<Object>>>,
+    /// With their device.
+    refused: HashMap<(Likeness, u64), Skipped>,
+    /// Build-ids for which servers have been asked.
+    asked: HashSet<String>,
 }
 
 /// What one process maps.
@@ -46,6 +52,27 @@ impl Loaded {
         Some(RuntimeAddress(address.0.wrapping_add(bias)))
     }
 
+    pub fn inodes(&self) -> Vec<u64> {
+        self.mappings.iter().map(|mapping| mapping.inode).collect()
+    }
+
+    /// Makes the paths in `patterns` also mean what they mean to the process, in its own root.
+    pub fn localise(&self, process: &Process, patterns: &mut [Pattern]) {
+        for pattern in patterns {
+            let Some(path) = pattern.object_path().filter(|path| path.is_absolute()) else {
+                continue;
+            };
+            let file = (process.root()).and_then(|root| open_regular(Some(root.as_fd()), path));
+            for (object, mapping) in self.objects.iter().zip(&self.mappings) {
+                if pattern.object_path() == Some(&mapping.path)
+                    || (file.as_ref()).is_ok_and(|file| is_same_file(file, object.file()))
+                {
+                    pattern.add_path(object.path());
+                }
+            }
+        }
+    }
+
     /// The address and size of a variable, in the first object that defines it.
     pub fn variable(&self, name: &str) -> Option<(RuntimeAddress, u64)> {
         self.objects.iter().enumerate().find_map(|(index, object)| {
@@ -61,6 +88,8 @@ impl Objects {
             debug_dirs,
             download,
             parsed: HashMap::new(),
+            refused: HashMap::new(),
+            asked: HashSet::new(),
         }
     }
 
@@ -97,8 +126,51 @@ impl Objects {
 
     /// A file that the user has named.
     pub fn at_path(&mut self, path: &Path) -> Result<Arc<Object>, Skipped> {
-        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        self.parse(open_regular(None, &path), &path, &self.search(None))
+        self.parse(
+            open_regular(None, path),
+            &real_path(path),
+            &self.search(None),
+        )
+    }
+
+    /// Asks debuginfod servers about one object after another, while a pattern matches in none.
+    pub fn download_names<'a>(
+        &mut self,
+        objects: &mut [Arc<Object>],
+        patterns: impl IntoIterator<Item = &'a Pattern>,
+    ) {
+        if !self.download || std::env::var_os("DEBUGINFOD_URLS").is_none() {
+            return;
+        }
+        for pattern in patterns {
+            let holds =
+                |object: &Object| pattern.applies_to(object) && !pattern.find(object).is_empty();
+            if objects.iter().any(|object| holds(object)) {
+                continue;
+            }
+            for object in objects.iter_mut().filter(|it| pattern.applies_to(it)) {
+                if self.download_for(object) && holds(object) {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Returns whether `object` has been replaced by one with more names.
+    fn download_for(&mut self, object: &mut Arc<Object>) -> bool {
+        if !(object.build_id()).is_some_and(|id| self.asked.insert(id.to_owned())) {
+            return false;
+        }
+        let named = object.with_downloaded_names(&self.search(None));
+        let Ok(Some(named)) = named.inspect_err(|error| tracing::warn!("{error:#}")) else {
+            return false;
+        };
+        let old = Arc::downgrade(&std::mem::replace(object, Arc::new(named)));
+        let entries = self.parsed.values_mut().flatten();
+        for entry in entries.filter(|entry| entry.ptr_eq(&old)) {
+            *entry = Arc::downgrade(object);
+        }
+        true
     }
 
     fn search(&self, root: Option<std::os::fd::OwnedFd>) -> DebugSearch {
@@ -129,22 +201,37 @@ impl Objects {
                         format!("cannot open {}: {error}", path.display()),
                     )
                 })?;
-        let identity = (
-            about.dev(),
-            about.ino(),
-            about.size(),
-            about.mtime(),
-            about.mtime_nsec(),
-        );
-        if let Some(object) = self.parsed.get(&identity).and_then(Weak::upgrade) {
+        let likeness = Likeness::of(&about);
+        let alike = self.parsed.get(&likeness).into_iter().flatten();
+        let mut alike = alike.filter_map(Weak::upgrade);
+        if let Some(object) = alike.find(|it| !it.has_changed() && is_same_file(it.file(), &file)) {
             return Ok(object);
         }
+        if let Some(refusal) = self.refused.get(&(likeness, about.dev())) {
+            return Err(refusal.clone());
+        }
         tracing::debug!("parsing {path:?}");
-        let object = Object::open(file, path, search)
-            .map_err(|error| skipped(error.kind(), error.to_string()))?;
+        let object = Object::open(file, path, search).map_err(|error| {
+            let refusal = skipped(error.kind(), error.to_string());
+            if error.kind() != "unreadable" && self.refused.len() < MAX_REFUSED {
+                self.refused
+                    .insert((likeness, about.dev()), refusal.clone());
+            }
+            refusal
+        })?;
         let object = Arc::new(object);
-        self.parsed.retain(|_, object| object.strong_count() > 0);
-        self.parsed.insert(identity, Arc::downgrade(&object));
+        self.parsed.retain(|_, alike| {
+            alike.retain(|object| object.strong_count() > 0);
+            !alike.is_empty()
+        });
+        (self.parsed.entry(likeness).or_default()).push(Arc::downgrade(&object));
         Ok(object)
     }
+}
+
+/// Without symlinks, unless that leads to another file, as it does through `/proc/PID/root`.
+pub(super) fn real_path(path: &Path) -> PathBuf {
+    let identity = |path: &Path| path.metadata().ok().map(|about| (about.dev(), about.ino()));
+    let real = path.canonicalize().ok();
+    (real.filter(|real| identity(real) == identity(path))).unwrap_or_else(|| path.to_owned())
 }

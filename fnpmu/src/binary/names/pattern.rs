@@ -1,7 +1,7 @@
 //! The `[OBJECT:]PATTERN` of the `--function` flag.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::glob::Glob;
 use super::selector::Selector;
@@ -13,6 +13,8 @@ use crate::error::Usage;
 pub struct Pattern {
     typed: String,
     object: Option<String>,
+    /// The files that OBJECT has led to inside the roots of processes.
+    paths: Vec<PathBuf>,
     pub(super) wanted: Wanted,
 }
 
@@ -46,6 +48,7 @@ impl Pattern {
         Ok(Pattern {
             typed: typed.to_owned(),
             object: object.map(str::to_owned),
+            paths: Vec::new(),
             wanted: wanted.map_err(|problem| {
                 Usage(format!(
                     "the function pattern `{}` {problem}",
@@ -61,6 +64,32 @@ impl Pattern {
         object.contains('/').then(|| Path::new(object))
     }
 
+    /// From now on OBJECT also names the file at `path`.
+    pub fn add_path(&mut self, path: &Path) {
+        const MOST: usize = 256;
+        if self.paths.len() < MOST && !self.paths.iter().any(|known| known == path) {
+            self.paths.push(path.to_owned());
+        }
+    }
+
+    pub fn has_object(&self) -> bool {
+        self.object.is_some()
+    }
+
+    /// As far as its name tells, for a file that cannot be read.
+    pub fn may_apply_to(&self, file: &Path) -> bool {
+        let base_name = file.file_name().unwrap_or_default();
+        match (self.object_path(), &self.object) {
+            (Some(path), _) => {
+                path.file_name() == Some(base_name)
+                    || path.canonicalize().is_ok_and(|real| real == file)
+                    || self.paths.iter().any(|known| known == file)
+            }
+            (None, Some(name)) => is_short_for(name, &base_name.to_string_lossy()),
+            (None, None) => true,
+        }
+    }
+
     /// Whether OBJECT, if there is one, names this file.
     pub fn applies_to(&self, object: &Object) -> bool {
         let Some(name) = &self.object else {
@@ -69,6 +98,7 @@ impl Pattern {
         if let Some(path) = self.object_path() {
             // A file that was replaced while it runs still goes by its path.
             return path == object.path()
+                || self.paths.iter().any(|known| known == object.path())
                 || path.canonicalize().is_ok_and(|real| real == object.path())
                 || object.is_at(path);
         }

@@ -192,7 +192,12 @@ impl Collector {
                 target.catch_up(&mut self.objects)?;
             }
             if self.job.ends_with_targets && self.targets.iter().all(Target::has_ended) {
-                return Ok(Wake::TargetsEnded);
+                // The last process may have left a child.
+                self.hear()?;
+                if self.targets.iter().all(Target::has_ended) {
+                    return Ok(Wake::TargetsEnded);
+                }
+                continue;
             }
 
             let mut fds = watched.to_vec();
@@ -203,6 +208,11 @@ impl Collector {
                     fds.push(exit);
                 }
             }
+            fds.extend(
+                self.targets
+                    .iter()
+                    .filter_map(|target| target.rewrites.descriptor()),
+            );
             let resting = now < self.heard + NEWS_EVERY;
             if resting {
                 next = next.min(self.heard + NEWS_EVERY);

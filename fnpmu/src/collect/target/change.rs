@@ -50,6 +50,7 @@ impl Target {
         }
         self.record.change(&old.request, &self.spec.request);
         self.layouts.clear();
+        self.named_stamps.clear();
         let conditions = Conditions {
             file_wide: true,
             ..Conditions::default()

@@ -1,9 +1,7 @@
 //! Keeps a target's probes in step with its processes, as they fork, exec, load code and end.
 
-use std::collections::hash_map::Entry;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use anyhow::Result;
@@ -17,16 +15,28 @@ use crate::kernel::news::{Item, What};
 use crate::kernel::{Reach, monotonic_ns, seccomp};
 use crate::model::Skipped;
 use crate::plan::{Bindings, Plan};
-use crate::process::{Change, Objects, Process, Selector, libraries_of};
+use crate::process::{Change, Objects, Process, Selector};
+
+/// A move between cgroups sends no news. Looking for one takes a thousandth of a CPU, within these.
+const LOOK_EVERY_NS: (u64, u64) = (250_000_000, 10_000_000_000);
+
+const NAMELESS: &str = "a selected process is in a PID namespace below fnpmu's, where probes on a \
+    whole file cannot tell it from others, so its calls are left out: run fnpmu in the host's PID \
+    namespace, or select by PID, name or cgroup without --file-wide";
+
+/// What inspecting a running process has found.
+#[derive(Default)]
+struct Inspection {
+    /// Whether it has been given probes that it lacked.
+    added: bool,
+    inodes: Vec<u64>,
+}
 
 impl Target {
     pub fn hear(&mut self, items: &[Item], objects: &mut Objects) -> Result<()> {
         // An upgrade shows in the exec of a file that is new at its path.
-        if let Some(exec) = items
-            .iter()
-            .find(|item| matches!(item.what, What::Named { exec: true, .. }))
-        {
-            self.probe_named_files(objects, Some(exec.time_ns))?;
+        if (items.iter()).any(|item| matches!(item.what, What::Named { exec: true, .. })) {
+            self.probe_named_files(objects)?;
         }
         for item in items {
             let change = match item.what {
@@ -39,6 +49,9 @@ impl Target {
                 }
                 _ => self.members.hear(item),
             };
+            if change == Some(Change::Inspect) {
+                self.trails.entry(item.pid).or_default().add(item);
+            }
             self.apply(item.pid, change, Some(item.time_ns));
         }
         Ok(())
@@ -46,44 +59,52 @@ impl Target {
 
     /// Looks at every process. `since_ns` is when that was last done, if ever.
     pub fn scan(&mut self, objects: &mut Objects, since_ns: Option<u64>) -> Result<()> {
-        self.probe_named_files(objects, since_ns)?;
-        for (pid, change) in self.members.scan(monotonic_ns()) {
-            self.apply(pid, Some(change), since_ns);
-        }
-        let members = self
-            .processes
-            .values()
-            .filter_map(|member| member.layout.as_ref());
-        let mapped: Vec<File> = members
-            .flat_map(|layout| &layout.objects)
-            .cloned()
-            .map(File)
-            .collect();
-        for (_, unused) in self
-            .files
-            .extract_if(|file, probes| !probes.named && !mapped.contains(file))
-        {
-            unused.attachment.close(&mut self.rigger);
-        }
+        self.probe_named_files(objects)?;
+        self.look_for_processes(since_ns);
+        self.drop_unused();
         Ok(())
     }
 
-    /// After lost news, any process may have mapped anything.
-    pub fn doubt_everything(&mut self, since_ns: u64) {
-        self.pending
-            .extend(self.members.pids().map(|pid| (pid, Some(since_ns))));
+    fn look_for_processes(&mut self, since_ns: Option<u64>) {
+        let cpu_ns = || {
+            let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+            time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+        };
+        let (now_ns, before_ns) = (monotonic_ns(), cpu_ns());
+        let since_ns = since_ns.map(|since_ns| since_ns.max(self.looked_ns));
+        for (pid, change) in self.members.scan(now_ns) {
+            self.apply(pid, Some(change), since_ns);
+        }
+        let pause_ns = ((cpu_ns() - before_ns) * 1000).clamp(LOOK_EVERY_NS.0, LOOK_EVERY_NS.1);
+        (self.looked_ns, self.next_look_ns) = (now_ns, now_ns + pause_ns);
     }
 
+    /// After lost news, any process may have mapped anything, or have come and gone.
+    pub fn doubt_everything(&mut self, since_ns: u64) {
+        for pid in self.members.pids() {
+            self.pending.entry(pid).or_insert(Some(since_ns));
+        }
+        if self.record.has_own_probes || self.spec.catches_strangers() {
+            (self.record).was_late(monotonic_ns().saturating_sub(since_ns));
+        }
+    }
+
+    /// What it did last stays pending, to be judged for lateness.
     pub fn process_ended(&mut self, pid: u32) {
-        let change = self.members.leave(pid, monotonic_ns());
-        self.apply(pid, change.or(Some(Change::Leave)), None);
+        self.members.leave(pid, monotonic_ns());
+        if let Some(member) = self.processes.remove(&pid) {
+            member.attachment.close(&mut self.rigger);
+        }
     }
 
     fn apply(&mut self, pid: u32, change: Option<Change>, time_ns: Option<u64>) {
         match change {
             Some(Change::Inspect) => drop(self.pending.entry(pid).or_insert(time_ns)),
             Some(Change::Leave) => {
-                self.pending.remove(&pid);
+                // A scan can find a process gone before its trail has been judged.
+                if !self.trails.contains_key(&pid) {
+                    self.pending.remove(&pid);
+                }
                 if let Some(member) = self.processes.remove(&pid) {
                     member.attachment.close(&mut self.rigger);
                 }
@@ -94,41 +115,57 @@ impl Target {
 
     /// Places the probes that new processes and libraries need.
     pub fn catch_up(&mut self, objects: &mut Objects) -> Result<()> {
+        if self.rewrites.happened() {
+            self.drop_rewritten();
+            self.probe_named_files(objects)?;
+        }
+        if matches!(self.spec.selector, Selector::Cgroup(_)) && monotonic_ns() >= self.next_look_ns
+        {
+            self.look_for_processes(Some(self.looked_ns));
+        }
+        // Running processes get their probes before any time goes to those that have gone.
+        let mut inspected = Vec::new();
         while let Some((pid, since_ns)) = self.pending.pop_first() {
-            let missed = match self.inspect(pid, objects)? {
-                Some(added) => added,
-                // It has come and gone. Only file-wide probes can have seen its calls.
-                None => {
-                    let known = self
-                        .processes
-                        .get(&pid)
-                        .is_some_and(|member| member.layout.is_some());
-                    if self
-                        .processes
-                        .get(&pid)
-                        .is_none_or(|member| member.process.has_ended())
-                    {
-                        self.process_ended(pid);
-                    }
-                    !known && self.files.is_empty() && self.record.has_functions()
-                }
+            let is_selected = self.members.contains(pid);
+            let found = match is_selected {
+                true => self.inspect(pid, objects)?,
+                false => None,
             };
-            if let Some(since_ns) = since_ns.filter(|_| missed) {
-                self.record
-                    .was_late(monotonic_ns().saturating_sub(since_ns));
+            let member = self.processes.get(&pid);
+            if found.is_none() && member.is_none_or(|member| member.process.has_ended()) {
+                self.process_ended(pid);
+            }
+            let trail = self.trails.remove(&pid).unwrap_or_default();
+            let waited_ns = since_ns.map(|since_ns| monotonic_ns().saturating_sub(since_ns));
+            inspected.extend(waited_ns.map(|waited_ns| (found, trail, waited_ns)));
+        }
+        for (found, trail, waited_ns) in inspected {
+            let missed = match &found {
+                Some(found) => found.added,
+                None => trail.unknown && self.record.has_own_probes,
+            };
+            let inodes = found.unwrap_or_default().inodes;
+            let delay_ns = self.delay_on(&trail, &inodes, objects)?;
+            if let Some(delay_ns) = delay_ns.max(missed.then_some(waited_ns)) {
+                self.record.was_late(delay_ns);
             }
         }
+        (self.record).note_inlining(&self.spec.request, &mut self.ledger);
         Ok(())
     }
 
-    /// Returns whether probes were added, or `None` if the process has no code left to probe.
-    fn inspect(&mut self, pid: u32, objects: &mut Objects) -> Result<Option<bool>> {
+    /// `None` if the process has no code left to probe.
+    fn inspect(&mut self, pid: u32, objects: &mut Objects) -> Result<Option<Inspection>> {
         if self
             .processes
             .get(&pid)
             .is_some_and(|member| member.process.has_ended())
         {
-            self.apply(pid, Some(Change::Leave), None);
+            // Its number may be a new process's by now.
+            let ended = self.processes.remove(&pid);
+            ended
+                .into_iter()
+                .for_each(|member| member.attachment.close(&mut self.rigger));
         }
         let mut member = match self.processes.remove(&pid) {
             Some(member) => member,
@@ -153,9 +190,9 @@ impl Target {
         &mut self,
         member: &mut Member,
         objects: &mut Objects,
-    ) -> Result<Option<bool>> {
+    ) -> Result<Option<Inspection>> {
         let process = &member.process;
-        let loaded = match objects.of_process(process) {
+        let mut loaded = match objects.of_process(process) {
             Ok(loaded) => loaded,
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 let reason = "fnpmu may not read a process's memory map: run it as root, or with CAP_SYS_PTRACE";
@@ -166,17 +203,21 @@ impl Target {
                     kind,
                     reason: reason.into(),
                 });
-                return Ok(Some(false));
+                return Ok(Some(Inspection::default()));
             }
             Err(_) => return Ok(None),
         };
-        loaded
-            .unusable
-            .iter()
-            .for_each(|skipped| self.record.skip(skipped.clone()));
-        let Some(thread) = process.live_thread().filter(|_| !loaded.objects.is_empty()) else {
+        let has_code = !(loaded.objects.is_empty() && loaded.unusable.is_empty());
+        for file in std::mem::take(&mut loaded.unusable) {
+            self.record.add_unusable(file);
+        }
+        let Some(thread) = process.live_thread().filter(|_| has_code) else {
             return Ok(None);
         };
+        loaded.localise(process, &mut self.spec.request.patterns);
+        if !self.record.is_measuring {
+            objects.download_names(&mut loaded.objects, self.record.waiting(&self.spec.request));
+        }
 
         self.series.note_process(process.pid, &loaded.objects);
 
@@ -202,21 +243,20 @@ impl Target {
                 .collect(),
             seccomp_filtered,
         );
-        let layout = match self.layouts.get(&key).and_then(Weak::upgrade) {
+        let bindings = Bindings {
+            process,
+            loaded: &loaded,
+        };
+        let known = self.layouts.get(&key).and_then(Weak::upgrade);
+        let agrees = |layout: &Arc<Layout>| layout.choices.iter().all(|it| bindings.agrees(it));
+        let layout = match known.filter(agrees) {
             Some(layout) => layout,
             None => {
                 let conditions = Conditions {
                     seccomp_filtered,
                     ..Conditions::default()
                 };
-                let layout = self.lay_out(
-                    &loaded.objects,
-                    conditions,
-                    Some(&Bindings {
-                        process,
-                        loaded: &loaded,
-                    }),
-                )?;
+                let layout = self.lay_out(&loaded.objects, conditions, Some(&bindings))?;
                 self.layouts.retain(|_, layout| layout.strong_count() > 0);
                 self.layouts.insert(key, Arc::downgrade(&layout));
                 layout
@@ -228,6 +268,20 @@ impl Target {
             .iter()
             .filter(|placement| !self.files.contains_key(&placement.home));
         let own: Vec<_> = own.cloned().collect();
+        self.record.has_own_probes |= !own.is_empty();
+        self.linger(&layout);
+        let has_probes = |file: &Everywhere| !file.layout.placements.is_empty();
+        if (self.spec.catches_strangers() || !own.is_empty())
+            && self.files.values().any(has_probes)
+            && process.is_nameless_to_bpf()
+        {
+            self.record.skip(Skipped {
+                function: "*".into(),
+                object: format!("/proc/{}", process.pid),
+                kind: "pid_namespace".into(),
+                reason: NAMELESS.into(),
+            });
+        }
         let outcome = member.attachment.sync(
             &mut self.rigger,
             Reach::Process {
@@ -237,71 +291,25 @@ impl Target {
             &own,
         );
         member.layout = Some(layout);
-        Ok(Some(self.note(outcome) || added))
-    }
-
-    /// Probes the executable of `--exe`, and with `--file-wide` the files in patterns, before any
-    /// process runs them.
-    fn probe_named_files(&mut self, objects: &mut Objects, since_ns: Option<u64>) -> Result<()> {
-        let executable = if let Selector::Exe(path) = &self.spec.selector {
-            Some(path.as_path())
-        } else {
-            None
-        };
-        let patterns = self
-            .spec
-            .request
-            .patterns
-            .iter()
-            .filter(|_| self.spec.catches_strangers());
-        let named = patterns
-            .filter_map(|pattern| pattern.object_path())
-            .map(|path| (path, false));
-        let paths: Vec<(PathBuf, bool)> = executable
-            .map(|path| (path, true))
-            .into_iter()
-            .chain(named)
-            .map(|(path, exe)| (path.into(), exe))
-            .collect();
-        if paths.is_empty() {
-            return Ok(());
+        added |= self.note(outcome);
+        if added {
+            tracing::debug!("process {} has new probes", process.pid);
         }
-        let mut current = Vec::new();
-        for (path, is_executable) in paths.iter().filter(|(path, _)| path.exists()) {
-            let object = match objects.at_path(path) {
-                Ok(object) => object,
-                Err(skipped) => {
-                    self.record.skip(skipped);
-                    continue;
-                }
-            };
-            if *is_executable {
-                self.members.add_executable(object.file().metadata()?.ino());
-            }
-            let mut files = vec![object];
-            if *is_executable && self.spec.file_wide {
-                files.extend(libraries_of(&files[0], objects));
-            }
-            for object in files {
-                if let (true, Some(since_ns)) = (self.probe_file(&object, true)?, since_ns) {
-                    self.record
-                        .was_late(monotonic_ns().saturating_sub(since_ns));
-                }
-                current.push(File(object));
-            }
-        }
-        self.files
-            .iter_mut()
-            .for_each(|(file, probes)| probes.named = current.contains(file));
-        Ok(())
+        Ok(Some(Inspection {
+            added,
+            inodes: loaded.inodes(),
+        }))
     }
 
     /// Returns whether probes were added.
-    fn probe_file(&mut self, object: &Arc<Object>, named: bool) -> Result<bool> {
+    pub(super) fn probe_file(&mut self, object: &Arc<Object>, named: bool) -> Result<bool> {
         let file = File(Arc::clone(object));
-        if self.files.contains_key(&file) {
+        if let Some(known) = self.files.get_mut(&file) {
+            known.used_ns = monotonic_ns();
             return Ok(false);
         }
+        // A download gives a file more names, and a new object.
+        self.drop_files(|old, _| std::ptr::eq(old.0.file(), object.file()));
         let conditions = Conditions {
             file_wide: true,
             ..Conditions::default()
@@ -309,12 +317,17 @@ impl Target {
         let layout = self.lay_out(std::slice::from_ref(object), conditions, None)?;
         let mut attachment = Attachment::default();
         let outcome = attachment.sync(&mut self.rigger, Reach::Everyone, &layout.placements);
-        if let Entry::Vacant(place) = self.files.entry(file) {
-            place.insert(Everywhere {
-                layout,
-                attachment,
-                named,
-            });
+        let probes = Everywhere {
+            layout,
+            attachment,
+            named,
+            inode: object.file().metadata()?.ino(),
+            probed_ns: monotonic_ns(),
+            used_ns: monotonic_ns(),
+        };
+        self.files.insert(file, probes);
+        if !outcome.added.is_empty() {
+            tracing::debug!("file {:?} has new probes", object.path());
         }
         Ok(self.note(outcome))
     }
@@ -330,7 +343,7 @@ impl Target {
             ..conditions
         };
         let wanted = |object: &Arc<Object>| !self.files.contains_key(&File(Arc::clone(object)));
-        let mut skipped = Vec::new();
+        let (mut skipped, mut choices) = (Vec::new(), Vec::new());
         let placements = match Plan::new(
             &self.spec.request,
             objects.to_vec(),
@@ -340,6 +353,7 @@ impl Target {
         ) {
             Ok(plan) => {
                 self.record.add_plan(&plan);
+                choices.clone_from(&plan.choices);
                 place(
                     &plan,
                     &mut self.ledger,
@@ -362,10 +376,21 @@ impl Target {
         skipped
             .into_iter()
             .for_each(|skipped| self.record.skip(skipped));
-        Ok(Arc::new(Layout {
+        let layout = Layout {
             objects: objects.to_vec(),
             placements,
-        }))
+            choices,
+        };
+        for object in layout.homes() {
+            if let Err(error) = self.rewrites.watch(object.file()) {
+                let path = object.path();
+                tracing::warn!(
+                    "cannot watch {path:?}, so do not overwrite it while it is probed: {error}"
+                );
+                break;
+            }
+        }
+        Ok(Arc::new(layout))
     }
 
     /// Returns whether probes were added.

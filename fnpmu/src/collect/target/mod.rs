@@ -2,7 +2,9 @@
 
 mod change;
 mod expiry;
+mod files;
 mod follow;
+mod lateness;
 mod record;
 
 use std::collections::{BTreeMap, HashMap};
@@ -12,6 +14,7 @@ use std::sync::{Arc, Weak};
 use anyhow::{Result, bail};
 
 use self::expiry::Expiry;
+use self::lateness::Trail;
 use self::record::Record;
 use super::attachment::{Attachment, Rigger};
 use super::drain::{Drain, Haul, Judge, Threads};
@@ -20,16 +23,27 @@ use super::ledger::Ledger;
 use super::legend::Legend;
 use super::placement::{File, Placement};
 use super::series::Series;
-use crate::binary::Object;
+use crate::binary::{Object, Pattern};
 use crate::kernel::Instance;
 use crate::model;
-use crate::plan::no_match;
-use crate::process::{Members, Objects, Process, Selector};
+use crate::plan::{Choice, no_match};
+use crate::process::{Members, Objects, Process, Rewrites, Selector, require_own_proc};
 
 /// The probes for one set of objects, shared by all the processes that map it.
 struct Layout {
     objects: Vec<Arc<Object>>,
     placements: Vec<Arc<Placement>>,
+    choices: Vec<Choice>,
+}
+
+impl Layout {
+    /// The objects that hold its probes, with repeats.
+    fn homes(&self) -> impl Iterator<Item = &Object> {
+        let points = self.placements.iter().flat_map(|it| &it.points);
+        let mut last = None;
+        let files = points.map(|point| &point.file);
+        files.filter_map(move |file| (last.replace(file) != Some(file)).then_some(&*file.0))
+    }
 }
 
 /// A selected process.
@@ -45,6 +59,10 @@ struct Everywhere {
     attachment: Attachment,
     /// The user named it, so it stays probed while no process maps it.
     named: bool,
+    inode: u64,
+    probed_ns: u64,
+    /// When a selected process last mapped it.
+    used_ns: u64,
 }
 
 pub(super) struct Target {
@@ -56,6 +74,14 @@ pub(super) struct Target {
     layouts: HashMap<(Vec<usize>, bool), Weak<Layout>>,
     /// Processes to inspect, with the time of the news that made it necessary.
     pending: BTreeMap<u32, Option<u64>>,
+    trails: HashMap<u32, Trail>,
+    /// Recent layouts, with when each was last used.
+    lingering: Vec<(Arc<Layout>, u64)>,
+    named_stamps: Vec<files::Stamp>,
+    pub rewrites: Rewrites,
+    /// When to look for processes that were moved into or out of a cgroup.
+    next_look_ns: u64,
+    looked_ns: u64,
     record: Record,
     legend: Legend,
     ledger: Ledger,
@@ -74,6 +100,12 @@ impl Target {
             processes: HashMap::new(),
             files: HashMap::new(),
             layouts: HashMap::new(),
+            trails: HashMap::new(),
+            lingering: Vec::new(),
+            named_stamps: Vec::new(),
+            rewrites: Rewrites::default(),
+            next_look_ns: 0,
+            looked_ns: 0,
             record: Record::new(&spec.request),
             legend: Legend::default(),
             ledger: Ledger::default(),
@@ -99,22 +131,36 @@ impl Target {
 
     /// Places the first probes. Fails on what no later process or library can put right.
     pub fn start(&mut self, objects: &mut Objects) -> Result<()> {
+        require_own_proc()?;
         self.scan(objects, None)?;
         self.catch_up(objects)?;
+        self.record.is_measuring = true;
         self.record.refusal.take().map_or(Ok(()), Err)
     }
 
     /// For each pattern that has matched nothing yet, why.
     pub fn unmatched(&self) -> Vec<String> {
-        let has_process = self.record.processes_seen > 0;
-        if self.record.searched.is_empty() && !has_process {
+        let record = &self.record;
+        let has_process = record.processes_seen > 0 || !record.escaped.is_empty();
+        if record.matches.iter().all(|names| names.is_empty())
+            && record.searched.is_empty()
+            && record.unusable.is_empty()
+            && !has_process
+        {
             return vec![format!("no process {}", self.spec.selector.describe())];
         }
-        let patterns = self.spec.request.patterns.iter().zip(&self.record.matches);
-        let unmatched = patterns.filter(|(_, matches)| matches.is_empty());
-        unmatched
-            .map(|(pattern, _)| no_match(pattern, &self.record.searched, &self.record.skipped))
-            .collect()
+        let patterns = self.spec.request.patterns.iter().enumerate();
+        let unmatched = patterns.filter(|(index, _)| record.matches[*index].is_empty());
+        let refusals = || record.unusable.iter().chain(&record.skipped);
+        let why = |(index, pattern): (usize, &Pattern)| match record.escaped.get(&index) {
+            Some(path) => format!(
+                "{:?} is in {path:?}, whose processes all ended before they could be probed: \
+                 use --exe for a program, or --file-wide with -f PATH:PATTERN for a library",
+                pattern.to_string()
+            ),
+            None => no_match(pattern, &record.searched, refusals()),
+        };
+        unmatched.map(why).collect()
     }
 
     /// Fails if functions have matched and not one of them can be probed.
@@ -155,8 +201,12 @@ impl Target {
 
     /// `read_ns` is when the reading of `haul` began.
     pub fn post(&mut self, haul: Haul, read_ns: u64) -> Result<()> {
-        let covers = |pid, born_ns| self.members.covers(pid, born_ns);
-        let judge = self.spec.catches_strangers().then_some(&covers as Judge);
+        let catches_strangers = self.spec.catches_strangers();
+        let covers = |pid, born_ns| match catches_strangers {
+            true => self.members.covers(pid, born_ns),
+            false => !self.members.has_strayed(pid, born_ns),
+        };
+        let judge: Judge = &covers;
         self.drain
             .post(haul, &self.rigger.instance.maps, &mut self.ledger, judge)?;
         self.ledger.post(&self.legend);

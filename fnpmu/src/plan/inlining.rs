@@ -1,0 +1,24 @@
+//! Calls that no probe sees, because the compiler has inlined them.
+
+use crate::binary::{Inlined, Object, Pattern};
+use crate::export::units::counted;
+
+/// Empty without DWARF, and with a warning if that cannot be read.
+pub fn inlined(object: &Object, pattern: &Pattern) -> Vec<Inlined> {
+    object.inlined_sites(pattern).unwrap_or_else(|error| {
+        tracing::warn!("cannot tell which calls were inlined: {error}");
+        Vec::new()
+    })
+}
+
+/// A sentence about the function.
+pub fn inlining_note(inlined: &Inlined) -> String {
+    let sites = counted(inlined.sites, "call site");
+    match inlined.everywhere {
+        true => format!(
+            "It is inlined everywhere ({sites}), which leaves nothing to probe: \
+             measure a caller, or mark it noinline."
+        ),
+        false => format!("It is inlined at {sites}, whose calls are not counted."),
+    }
+}
