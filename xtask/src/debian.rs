@@ -48,7 +48,9 @@ pub fn kernel(series: &str, arch: &str) -> Result<PathBuf> {
 pub fn source(package: &str, folder: &Path) -> Result<PathBuf> {
     let archive = Archive::open(&own_arch()?)?;
     let mut apt = archive.apt("apt-get");
-    apt.args(["source", package]).current_dir(folder).read()?;
+    // Mirrors may lack the sources of security updates.
+    let version = format!("{package}/{RELEASE}");
+    apt.args(["source", &version]).current_dir(folder).read()?;
     let prefix = format!("{package}-");
     only_entry(folder, |name| name.starts_with(&prefix))
 }

@@ -32,7 +32,21 @@ pub const MEMCACHED: Server = Server {
     variable: "FNPMU_TEST_MEMCACHED",
 };
 
-pub const ALL: &[Server] = &[MEMCACHED];
+pub const HTTPD: Server = Server {
+    package: "apache2",
+    build_dependencies: &["libapr1-dev", "libaprutil1-dev", "libpcre2-dev"],
+    // Debian's patches expect these two macros.
+    script: r#"./configure --with-program-name=httpd --with-mpm=prefork --enable-modules=none \
+            --disable-so --enable-unixd=static --enable-authz-core=static \
+            --enable-log-config=static CFLAGS=-O1
+        make -j"$(nproc)" CPPFLAGS="-DPLATFORM='\"Debian\"' -DBUILD_DATETIME='\"-\"'"
+        install -D httpd "$PREFIX/bin/httpd""#,
+    program: "bin/httpd",
+    variable: "FNPMU_TEST_HTTPD",
+    word: "httpd",
+};
+
+pub const ALL: &[Server] = &[MEMCACHED, HTTPD];
 
 impl Server {
     /// Builds it unless the cache has it, and returns the program's path.

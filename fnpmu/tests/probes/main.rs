@@ -19,10 +19,15 @@
 mod rig;
 
 mod commands;
+mod containers;
 mod counting;
+mod following;
 mod go;
+mod httpd;
 mod install;
 mod memcached;
+mod names;
+mod names_files;
 mod pmu;
 mod safety;
 mod sweep;

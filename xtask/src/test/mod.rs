@@ -33,6 +33,7 @@ const PACKAGES: &[&str] = &[
     "libpfm4",
     "linux-perf",
     "lld-22",
+    "strace",
     "tmux",
     "util-linux",
     "xz-utils",
