@@ -1,5 +1,6 @@
 //! Builds the BPF object, with the same bytes on every machine that has the same compiler.
 
+use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -11,6 +12,7 @@ use crate::setup::{self, LLVM_BIN};
 use crate::shell::{Run, say, workspace};
 
 const COMMITTED: &str = "fnpmu/bpf/fnpmu.bpf.o";
+const WRAPPER: &str = "xtask/src/rustc-for-bpf.sh";
 const TARGET: &str = "bpfel-unknown-none";
 
 /// `cargo SUBCOMMAND` for the BPF crate.
@@ -20,6 +22,8 @@ pub fn cargo(builds: &Builds, subcommand: &str) -> Result<Command> {
         r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
         "-Ctarget-cpu=v3".to_owned(),
         "-Clink-arg=--btf".to_owned(),
+        // Cargo does not watch a wrapper, but rebuilds when a flag changes.
+        format!("--cfg=wrapper_{:x}", fingerprint(WRAPPER)?),
         format!("-Clinker={}", setup::bpf_linker()?.display()),
         format!("--remap-path-prefix={}=fnpmu", workspace().display()),
         format!(
@@ -41,8 +45,15 @@ pub fn cargo(builds: &Builds, subcommand: &str) -> Result<Command> {
             "bpf",
         ])
         .args(["--profile", "bpf", "--target", TARGET, "-Zbuild-std=core"])
+        .env("RUSTC_WRAPPER", workspace().join(WRAPPER))
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     Ok(command)
+}
+
+fn fingerprint(file: &str) -> Result<u64> {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&fs::read(workspace().join(file))?);
+    Ok(hasher.finish())
 }
 
 /// The folders that hold downloaded crates.
