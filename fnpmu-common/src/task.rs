@@ -134,7 +134,8 @@ impl Goroutine {
 #[inline(always)]
 pub fn switch(kernel: impl Kernel, previous: u64, next: u64) {
     let (previous, next) = (kernel.thread(previous), kernel.thread(next));
-    if previous.is_none() && next.is_none() {
+    // Two plain tests compile to one on the pointers' OR, which the verifier of 6.12 refuses.
+    if kernel.opaque(previous.is_none().into()) != 0 && next.is_none() {
         return;
     }
     let place = kernel.cpu() + 1;
