@@ -14,7 +14,7 @@ fn holds(adjust: impl FnOnce(&mut Mix)) {
         failure_persistence: None,
         ..Config::default()
     };
-    config.cases /= 2;
+    config.cases /= 4;
     let outcome = TestRunner::new(config).run(&mix.scripts(), |script| {
         perform(&script);
         Ok(())

@@ -50,6 +50,15 @@ fn panics_are_recovered() {
 
 #[test]
 #[ignore = "needs root and go: run cargo xtask test"]
+fn the_whole_runtime_can_be_probed() {
+    let report = scene("panic").measure("auto", &["main.*", "runtime.*"]);
+    assert_unwound(&report, "main.");
+    assert_calls(report.function("runtime.gopanic"), 0, 50);
+    assert!(report.skipped("runtime.schedule").contains("scheduler"));
+}
+
+#[test]
+#[ignore = "needs root and go: run cargo xtask test"]
 fn both_sides_of_cgo_are_counted() {
     let hazard = Hazard::new(&compile("safety/cgo.go", &["CGO_ENABLED=1"]), &[]);
     let report = hazard.measure("auto", &["main.callsC", "in_c"]);

@@ -1,7 +1,7 @@
 //! Unusual ways into and out of a function.
 
 use super::hazard::{Hazard, ROUNDS, assert_calls, assert_faults};
-use crate::rig::{Scratch, compile, fnpmu, run};
+use crate::rig::{Report, Scratch, compile, fnpmu, run};
 
 const CALLERS: [&str; 5] = ["direct", "twice", "conditional", "indirect", "through_plt"];
 
@@ -88,11 +88,9 @@ fn odd_entries_and_exits_count_once_everywhere() {
         "-f",
         "moved",
     ]));
-    let listing = listing.success().stdout;
-    assert!(
-        listing.contains("push") || listing.contains("adr"),
-        "{listing}"
-    );
+    let moved = &Report::parse(&listing.success().stdout).json[0];
+    assert_eq!(moved["entry"]["emulated"], true, "{moved}");
+    assert_ne!(moved["entry"]["address"], moved["address"], "{moved}");
 }
 
 #[test]
