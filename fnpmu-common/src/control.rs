@@ -24,15 +24,53 @@ shared! {
         pub epoch: Word,
         /// The epoch since which each event has counted without a break, or [`Control::OFF`].
         pub counting_since: [Word; MAX_EVENTS],
+        /// Not 0 if each call's count of each event goes into a histogram.
+        pub event_histograms: Word,
     }
 
+    /// Which calls of one function are measured. The daemon shares its memory.
     #[derive(Clone, Debug, Default)]
-    pub struct FunctionState {
-        /// Calls from before this epoch may have ended unseen, while the probes were off.
-        pub attached_since: Word,
+    pub struct Gate {
+        /// Calls that began before this time may have ended unseen, while the probes were off.
+        pub from_ns: Word,
+        /// Unless this is 0, only calls that begin from `from_ns` to before it are measured.
+        pub until_ns: Word,
+        /// How many such calls have begun, and how many of them are over.
+        pub begun: Word,
+        pub over: Word,
+        /// The function's part of [`Meter::spent_ns`].
+        pub spent_ns: Word,
+    }
+
+    /// What the probes have cost, from a random sample of their hits. The daemon shares its memory.
+    #[derive(Clone, Debug, Default)]
+    pub struct Meter {
+        /// What a sampled hit stands for: at an emulated instruction, at a stepped one, and at a
+        /// uretprobe. Nothing is sampled while the first is 0.
+        pub weights_ns: [Word; 3],
+        pub spent_ns: Word,
+        /// The daemon is woken, once, when `spent_ns` reaches this.
+        pub alarm_ns: Word,
     }
 }
 
 impl Control {
     pub const OFF: u64 = u64::MAX;
+}
+
+impl Meter {
+    /// One hit in this many is sampled.
+    pub const SAMPLING: u32 = 32;
+}
+
+impl Gate {
+    #[inline(always)]
+    pub(crate) fn is_window(&self) -> bool {
+        self.until_ns.get() != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn admits(&self, now_ns: u64) -> bool {
+        (self.from_ns.get()..self.until_ns.get()).contains(&now_ns)
+    }
 }

@@ -24,7 +24,7 @@ impl Cookie {
     pub const GO: u64 = 1 << 16;
     /// Entry: the call will end in a uretprobe.
     pub const URETPROBE: u64 = 1 << 17;
-    /// Entry: the kernel single-steps this instruction.
+    /// The kernel single-steps this instruction.
     pub const STEPPED: u64 = 1 << 18;
     /// Entry: the function makes tail calls.
     pub const TAIL_CALLS: u64 = 1 << 19;

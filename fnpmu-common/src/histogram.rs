@@ -23,3 +23,13 @@ pub const fn bucket_floor_ns(bucket: usize) -> u64 {
     };
     units << UNIT_SHIFT
 }
+
+/// The same buckets for an event's count, in which 0 to 7 each have their own.
+#[inline(always)]
+pub fn count_bucket(count: u64) -> usize {
+    bucket(count.min(u64::MAX >> UNIT_SHIFT) << UNIT_SHIFT)
+}
+
+pub const fn count_bucket_floor(bucket: usize) -> u64 {
+    bucket_floor_ns(bucket) >> UNIT_SHIFT
+}

@@ -1,15 +1,15 @@
 //! What the accounting needs from its surroundings: BPF helpers and maps, or a test's simulation.
 
 use crate::{
-    Clock, Control, Cookie, DeepKey, DropReason, Ending, Frame, FunctionId, Goroutine,
-    GoroutineKey, ParkKey, Reading, Row, RowKey, Stack, Thread, routine,
+    Clock, Control, Cookie, DeepKey, DropReason, Ending, Frame, FunctionId, Gate, Goroutine,
+    GoroutineKey, ParkKey, Reading, Row, RowKey, Stack, Thread, Word, routine,
 };
 
 /// A `create_` method returns a zeroed value, or `None` when its map is full.
 pub trait Kernel: Copy {
     fn events(self) -> usize;
     fn control(self) -> Option<&'static Control>;
-    fn attached_since(self, function: FunctionId) -> u64;
+    fn gate(self, function: FunctionId) -> Option<&'static Gate>;
     /// Whether one entry can reach another by tail calls alone.
     fn tail_calls(self, caller: Cookie, callee: Cookie) -> bool;
     /// Whether the daemon has found that the thread with this serial number is not selected.
@@ -50,6 +50,11 @@ pub trait Kernel: Copy {
     fn create_row(self, key: RowKey) -> Option<&'static Row>;
     /// Counts a call that could not even be counted as a drop, for lack of a row.
     fn count_lost(self, function: FunctionId);
+
+    /// Adds a call's count of an event to the function's histogram.
+    fn bin_event(self, function: FunctionId, event: usize, count: u64);
+    /// Adds one to a word that several threads write.
+    fn increment(self, word: &Word);
 
     /// Runs `step` until it returns false, at most `limit` times.
     fn repeat(self, limit: u32, step: impl FnMut(u32) -> bool);

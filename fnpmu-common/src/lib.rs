@@ -34,9 +34,9 @@ mod word;
 
 pub use call::{Ending, Hit, enter, exit};
 pub use clock::{Clock, Reading};
-pub use control::{Control, FunctionState, Settings};
+pub use control::{Control, Gate, Meter, Settings};
 pub use cookie::{Cookie, FunctionId};
-pub use histogram::{BUCKETS, bucket_floor_ns};
+pub use histogram::{BUCKETS, bucket_floor_ns, count_bucket, count_bucket_floor};
 pub use kernel::Kernel;
 pub use lane::{CLOCKS, CPU, FIRST_EVENT, LANES, MAX_EVENTS, Mark, WALL};
 pub use row::{DropReason, Row, RowKey};

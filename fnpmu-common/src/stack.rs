@@ -1,6 +1,6 @@
 //! The open calls of one execution context: a thread, or a goroutine.
 
-use crate::{Cookie, FunctionId, Kernel, LANES, Mark, Word};
+use crate::{Cookie, FunctionId, Kernel, LANES, Mark, WALL, Word};
 
 /// Calls that can be open at once in one context.
 pub const MAX_DEPTH: u32 = 1024;
@@ -33,6 +33,8 @@ shared! {
         pub(crate) functions: Word,
         /// The depth of the nearest call of the same function below, plus one, or 0.
         pub(crate) outer: Word,
+        /// Not 0 if it is among its gate's `begun`.
+        pub(crate) gated: Word,
         pub(crate) epoch: Word,
         pub(crate) sequence: Word,
         /// The serial number of the thread in which it began.
@@ -84,6 +86,12 @@ impl Frame {
     #[inline(always)]
     pub(crate) fn cookie(&self) -> Cookie {
         Cookie(self.cookie.get())
+    }
+
+    /// When its call began.
+    #[inline(always)]
+    pub fn start_ns(&self) -> u64 {
+        self.spans[WALL].start.get()
     }
 
     /// The function whose call is open in this frame.

@@ -5,12 +5,12 @@ use core::ffi::c_void;
 use core::mem::MaybeUninit;
 use core::ptr;
 
-use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, bpf_perf_event_value, bpf_pidns_info};
+use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, BPF_NOEXIST, bpf_perf_event_value, bpf_pidns_info};
 use aya_ebpf::helpers::generated as bpf;
 use aya_ebpf::maps::{Array, HashMap};
 use fnpmu_common::{
-    Clock, Control, Cookie, DeepKey, DropReason, Ending, Frame, FunctionId, Goroutine,
-    GoroutineKey, Kernel, ParkKey, Reading, Row, RowKey, Stack, Thread,
+    Clock, Control, Cookie, DeepKey, DropReason, Ending, Frame, FunctionId, Gate, Goroutine,
+    GoroutineKey, Kernel, ParkKey, Reading, Row, RowKey, Stack, Thread, Word,
 };
 
 use crate::maps::{self, Shared, setting};
@@ -21,17 +21,18 @@ pub struct Bpf;
 
 impl<K, V> Shared<HashMap<K, V>> {
     #[inline(always)]
-    fn find(&self, key: K) -> Option<&'static V> {
+    pub fn find(&self, key: K) -> Option<&'static V> {
         // SAFETY: a value stays allocated while a program runs, and is changed only through cells.
         self.0.get_ptr(key).map(|value| unsafe { &*value })
     }
 
     #[inline(always)]
-    fn create(&self, key: K) -> Option<&'static V> {
+    pub fn create(&self, key: K) -> Option<&'static V> {
         const { assert!(size_of::<V>() <= size_of::<Thread>()) };
         // SAFETY: it is big enough, and all zeros is a valid value of every map.
         let zeros = unsafe { &*maps::ZEROS.0.get_ptr(0)?.cast::<V>() };
-        self.0.insert(&key, zeros, 0).ok()?;
+        // It fails if another thread has been quicker, or if the map is full.
+        let _ = self.0.insert(&key, zeros, BPF_NOEXIST.into());
         self.find(key)
     }
 
@@ -42,17 +43,21 @@ impl<K, V> Shared<HashMap<K, V>> {
     }
 }
 
-impl Shared<Array<u64>> {
-    /// Adds one atomically, and returns the value from before.
+/// Adds atomically, and returns the value from before.
+#[inline(always)]
+pub fn fetch_add(word: &Word, mut value: u64) -> u64 {
+    // SAFETY: a word is an aligned cell.
+    unsafe {
+        asm!("{0} = atomic_fetch_add((u64 *)({1} + 0), {0})", inout(reg) value, in(reg) word);
+    }
+    value
+}
+
+impl Shared<Array<Word>> {
+    /// Returns the value from before.
     #[inline(always)]
     pub fn increment(&self, index: u32) -> Option<u64> {
-        let counter = self.0.get_ptr_mut(index)?;
-        let mut value = 1u64;
-        // SAFETY: the pointer is to an aligned word of the map.
-        unsafe {
-            asm!("{0} = atomic_fetch_add((u64 *)({1} + 0), {0})", inout(reg) value, in(reg) counter);
-        }
-        Some(value)
+        Some(fetch_add(self.0.get(index)?, 1))
     }
 }
 
@@ -68,11 +73,18 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn attached_since(self, function: FunctionId) -> u64 {
-        maps::FUNCTIONS
-            .0
-            .get(function.0)
-            .map_or(0, |state| state.attached_since.get())
+    fn gate(self, function: FunctionId) -> Option<&'static Gate> {
+        maps::GATES.0.get(function.0)
+    }
+
+    #[inline(always)]
+    fn bin_event(self, function: FunctionId, event: usize, count: u64) {
+        routines::bin_event(function.0, event as u32, count);
+    }
+
+    #[inline(always)]
+    fn increment(self, word: &Word) {
+        fetch_add(word, 1);
     }
 
     #[inline(always)]

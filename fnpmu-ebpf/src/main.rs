@@ -7,6 +7,7 @@
 
 mod bpf;
 mod maps;
+mod meter;
 mod registers;
 mod routines;
 
@@ -20,14 +21,18 @@ use registers::Registers;
 
 #[uprobe]
 fn fnpmu_enter(context: ProbeContext) -> u32 {
-    fnpmu_common::enter(Bpf, Registers::of(&context));
+    let registers = Registers::of(&context);
+    meter::charge(registers.cookie());
+    fnpmu_common::enter(Bpf, registers);
     0
 }
 
 /// The cookie tells a uretprobe from a plain probe on a return.
 #[inline(never)]
 fn exit(context: ProbeContext) {
-    fnpmu_common::exit(Bpf, Registers::of(&context));
+    let registers = Registers::of(&context);
+    fnpmu_common::exit(Bpf, registers);
+    meter::charge(registers.cookie());
 }
 
 #[uprobe]
@@ -46,12 +51,14 @@ fn fnpmu_return(context: RetProbeContext) -> u32 {
 fn fnpmu_go_pause(context: ProbeContext) -> u32 {
     let registers = Registers::of(&context);
     fnpmu_common::pause_goroutine(Bpf, registers.cookie(), registers.goroutine());
+    meter::charge(registers.cookie());
     0
 }
 
 #[uprobe]
 fn fnpmu_go_resume(context: ProbeContext) -> u32 {
     let registers = Registers::of(&context);
+    meter::charge(registers.cookie());
     // If it cannot be read, the goroutine's next probe finds that a switch was missed.
     if let Some(g) = registers.next_goroutine() {
         fnpmu_common::resume_goroutine(Bpf, registers.cookie(), g);

@@ -1,11 +1,11 @@
 //! The maps. The daemon finds them by these names.
 
-use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, PerfEventArray};
+use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf};
 use fnpmu_common::{
-    Control, DeepKey, Frame, FunctionId, FunctionState, Goroutine, GoroutineKey, ParkKey, Row,
-    RowKey, Settings, Thread,
+    BUCKETS, Control, DeepKey, Frame, FunctionId, Gate, Goroutine, GoroutineKey, Meter, ParkKey,
+    Row, RowKey, Settings, Thread, Word,
 };
 
 /// Written by the loader. Read it with [`setting!`], or the compiler assumes these values.
@@ -63,12 +63,21 @@ pub static TAIL_CALLS: Shared<HashMap<[u32; 2], u8>> = hash(1 << 16);
 #[map]
 pub static CONTROL: Shared<Array<Control>> = array(1);
 #[map]
-pub static FUNCTIONS: Shared<Array<FunctionState>> = array(FunctionId::LIMIT);
+pub static GATES: Shared<Array<Gate>> =
+    Shared(Array::with_max_entries(FunctionId::LIMIT, BPF_F_MMAPABLE));
+#[map]
+pub static METER: Shared<Array<Meter>> = Shared(Array::with_max_entries(1, BPF_F_MMAPABLE));
+/// Only wakes the daemon. Its records say nothing.
+#[map]
+pub static ALARMS: RingBuf = RingBuf::with_byte_size(4096, 0);
+/// By function and event.
+#[map]
+pub static HISTOGRAMS: Shared<HashMap<[u32; 2], [Word; BUCKETS]>> = hash(1 << 15);
 /// Calls for which there was no room even to count a drop: by function, and at 0 their sum.
 #[map]
-pub static LOST: Shared<Array<u64>> = array(FunctionId::LIMIT);
+pub static LOST: Shared<Array<Word>> = array(FunctionId::LIMIT);
 #[map]
-pub static SERIAL: Shared<Array<u64>> = array(1);
+pub static SERIAL: Shared<Array<Word>> = array(1);
 /// The source of new values, which are too big for the stack. A thread is the biggest.
 #[map]
 pub static ZEROS: Shared<Array<Thread>> = array(1);

@@ -3,7 +3,10 @@
 
 use core::ptr::NonNull;
 
-use fnpmu_common::{Clock, Ending, Frame, FunctionId, Goroutine, Reading, Stack, Thread, routine};
+use fnpmu_common::{
+    Clock, Ending, Frame, FunctionId, Goroutine, Kernel, Reading, Stack, Thread, count_bucket,
+    routine,
+};
 
 use crate::bpf::Bpf;
 use crate::maps;
@@ -49,6 +52,15 @@ global! {
 
     fn count_drop(thread: &[Thread]; function: u32, reason: u64) {
         routine::count_drop(Bpf, thread, FunctionId(function), reason);
+    }
+
+    fn bin_event(; function: u32, event: u32, count: u64) {
+        let key = [function, event];
+        let histogram = maps::HISTOGRAMS.find(key).or_else(|| maps::HISTOGRAMS.create(key));
+        let bucket = Bpf.opaque(count_bucket(count) as u64) as usize;
+        if let Some(word) = histogram.and_then(|histogram| histogram.get(bucket)) {
+            Bpf.increment(word);
+        }
     }
 
     fn count_lost(; function: u32) {

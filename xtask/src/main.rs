@@ -1,5 +1,6 @@
 //! `cargo xtask`: everything that building and testing fnpmu needs beyond plain cargo.
 
+mod bench;
 mod builds;
 mod debian;
 mod demo;
@@ -25,6 +26,8 @@ enum Task {
     },
     /// Install what is missing, then lint and run every test
     Test(test::Args),
+    /// Measure what probing costs, and whether the budget holds
+    Bench(bench::Args),
     /// Rebuild the committed BPF object from its source
     Ebpf {
         /// Change nothing, and fail if the committed object differs
@@ -37,6 +40,7 @@ fn main() -> anyhow::Result<ExitCode> {
     match Task::parse() {
         Task::Demo { args } => return demo::run(&args),
         Task::Test(args) => return test::run(&args),
+        Task::Bench(args) => bench::run(&args)?,
         Task::Ebpf { check } => ebpf::build(&builds::Builds::own(), check)?,
     }
     Ok(ExitCode::SUCCESS)

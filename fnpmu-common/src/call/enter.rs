@@ -67,6 +67,7 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     frame.functions.set(functions | bit);
     frame.thread.set(thread.serial.get());
     frame.outer.set(0);
+    frame.gated.set(0);
     if functions & bit != 0 {
         find_outer(kernel, stack, frame, cookie.function());
     }
@@ -85,6 +86,9 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
         begin(Mark::Uretprobe.lane() + mark, stack.marks[mark].get());
     }
 
+    let window = kernel
+        .gate(cookie.function())
+        .filter(|gate| gate.is_window());
     frame.epoch.set(control.epoch.get());
     let mut reading = Reading::new();
     kernel.read_clock(&thread.clock, &mut reading);
@@ -97,6 +101,17 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     for_events!(event < kernel.events() => {
         begin(FIRST_EVENT + event, reading.values[FIRST_EVENT + event]);
     });
+    match window {
+        Some(gate) if gate.admits(reading.values[WALL]) => {
+            frame.gated.set(1);
+            kernel.increment(&gate.begun);
+        }
+        Some(_) => {
+            stack.mark(Mark::Stray, 1);
+            stack.pop(frame);
+        }
+        None => {}
+    }
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use super::settle::Ending;
 use super::{Hit, park_key};
-use crate::{Clock, Cookie, DropReason, Frame, Kernel, MAX_DEPTH, Mark, Reading, Stack, Thread};
+use crate::{Clock, Cookie, DropReason, Frame, Gate, Kernel, MAX_DEPTH, Mark, Reading, Stack, Thread};
 
 #[inline(always)]
 pub fn exit(kernel: impl Kernel, hit: impl Hit) {
@@ -13,7 +13,9 @@ pub fn exit(kernel: impl Kernel, hit: impl Hit) {
     if !cookie.is_taken(hit.rflags()) {
         return thread.stack.mark(Mark::Stray, 1);
     }
-    if close(kernel, hit, thread).is_none() && !cookie.has(Cookie::BORROWED) {
+    // Around a window, exits without an entry are the rule.
+    let in_window = || kernel.gate(cookie.function()).is_some_and(Gate::is_window);
+    if close(kernel, hit, thread).is_none() && !cookie.has(Cookie::BORROWED) && !in_window() {
         kernel.count_drop(thread, cookie.function(), DropReason::NoEntry);
     }
 }

@@ -54,7 +54,20 @@ impl Fate {
 
 #[inline(always)]
 fn is_stale(kernel: impl Kernel, frame: &Frame) -> bool {
-    frame.epoch.get() < kernel.attached_since(frame.cookie().function())
+    let gate = kernel.gate(frame.cookie().function());
+    gate.is_some_and(|gate| frame.start_ns() < gate.from_ns.get())
+}
+
+/// Tells the daemon, which keeps a window's probes on until its calls are over.
+#[inline(always)]
+fn leave_gate(kernel: impl Kernel, frame: &Frame) {
+    if frame.gated.get() != 0
+        && let Some(gate) = kernel.gate(frame.cookie().function())
+        && frame.start_ns() >= gate.from_ns.get()
+    {
+        kernel.increment(&gate.over);
+    }
+    frame.gated.set(0);
 }
 
 #[inline(always)]
@@ -80,6 +93,7 @@ pub(crate) fn abandon(
         absorb(outer, top);
     }
     top.outer.set(0);
+    leave_gate(kernel, top);
     if fate == Fate::Unwound {
         count_unwound(kernel, thread, top);
     } else {

@@ -1,6 +1,6 @@
 //! Adds a completed call to its row.
 
-use super::{is_stale, outer};
+use super::{is_stale, leave_gate, outer};
 use crate::clock::ALL_BUT_WALL;
 use crate::histogram::bucket;
 use crate::lane::for_events;
@@ -63,8 +63,8 @@ impl Settling<'_> {
         let Some(row) = self.thread.row(kernel, entry.function()) else {
             return;
         };
-        let changed = frame.epoch.get() != self.control.epoch.get();
-        if changed && is_stale(kernel, frame) {
+        leave_gate(kernel, frame);
+        if is_stale(kernel, frame) {
             return row.count_drop(DropReason::Detached);
         }
         if parked {
@@ -73,6 +73,15 @@ impl Settling<'_> {
         let faulty = self.faulty_lanes(kernel, frame, row, parked);
         let left_out = kernel.opaque(faulty | self.idle_lanes(kernel, frame));
         self.add_lanes(kernel, frame, row, left_out);
+        if self.control.event_histograms.get() != 0 {
+            for_events!(event < kernel.events() => {
+                let lane = FIRST_EVENT + event;
+                if kernel.opaque(left_out) >> lane & 1 == 0 {
+                    let count = self.reading.values[lane].wrapping_sub(frame.spans[lane].start.get());
+                    kernel.bin_event(entry.function(), event, count);
+                }
+            });
+        }
 
         let wall = self.reading.values[WALL].wrapping_sub(frame.spans[WALL].start.get());
         count_call(kernel, row, self.cookie, wall);
@@ -178,6 +187,16 @@ fn count_call(kernel: impl Kernel, row: &Row, exit: Cookie, wall_ns: u64) {
 /// Counts a call of a function whose first instruction leaves it. Nothing happens inside one.
 #[inline(always)]
 pub(super) fn instant(kernel: impl Kernel, thread: &Thread, cookie: Cookie) {
+    if let Some(gate) = kernel
+        .gate(cookie.function())
+        .filter(|gate| gate.is_window())
+    {
+        if !gate.admits(kernel.now_ns()) {
+            return;
+        }
+        kernel.increment(&gate.begun);
+        kernel.increment(&gate.over);
+    }
     if let Some(row) = thread.row(kernel, cookie.function()) {
         count_call(kernel, row, cookie, 0);
     }

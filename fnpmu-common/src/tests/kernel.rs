@@ -8,7 +8,7 @@ use zerocopy::FromZeros;
 
 use super::machine::{Machine, task};
 use super::script::{FUNCTIONS, Room};
-use crate::{
+use crate::{Gate, 
     Control, Cookie, DeepKey, Frame, FunctionId, Goroutine, GoroutineKey, Hit, Kernel, ParkKey,
     Row, RowKey, Thread, Word,
 };
@@ -24,7 +24,7 @@ pub struct Map<K, V: 'static> {
 
 pub struct Maps {
     pub control: Control,
-    pub attached_since: [Word; FUNCTIONS as usize + 1],
+    pub gates: [Gate; FUNCTIONS as usize + 1],
     pub threads: Map<u64, Thread>,
     pub goroutines: Map<GoroutineKey, Goroutine>,
     pub deep_frames: Map<DeepKey, Frame>,
@@ -76,7 +76,7 @@ impl Maps {
     pub fn new(room: Room) -> Self {
         Self {
             control: Control::default(),
-            attached_since: Default::default(),
+            gates: Default::default(),
             threads: Map::new(room.threads),
             goroutines: Map::new(room.goroutines),
             deep_frames: Map::new(room.deep_frames),
@@ -114,8 +114,17 @@ impl Kernel for &'static Machine {
         Some(&self.maps.control)
     }
 
-    fn attached_since(self, function: FunctionId) -> u64 {
-        self.maps.attached_since[function.0 as usize].get()
+    fn gate(self, function: FunctionId) -> Option<&'static Gate> {
+        self.maps.gates.get(function.0 as usize)
+    }
+
+    /// The simulated daemon asks for no histograms.
+    fn bin_event(self, _: FunctionId, _: usize, _: u64) {
+        unreachable!()
+    }
+
+    fn increment(self, word: &Word) {
+        word.add(1);
     }
 
     /// Through any number of jumps.

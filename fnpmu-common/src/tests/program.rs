@@ -269,7 +269,8 @@ impl Program {
     fn toggle_probes(&mut self, function: u32) {
         let maps = &self.machine.maps;
         self.attached[function as usize] ^= true;
-        maps.attached_since[function as usize].set(maps.next_epoch());
+        let state = self.machine.state.borrow();
+        maps.gates[function as usize].from_ns.set(state.now_ns + 1);
         for call in self.stacks.iter_mut().flatten() {
             call.entry.take_if(|_| call.function == function);
         }

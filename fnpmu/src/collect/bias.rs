@@ -40,6 +40,22 @@ impl Prices {
             + sums.own[Mark::Stray.lane()] as f64 * self.stray
     }
 
+    /// The price of one hit: at an emulated instruction, at a stepped one, and at a uretprobe.
+    pub fn per_hit(&self) -> [u64; 3] {
+        let [by_uretprobe, by_ret] = [0, 1].map(|exit| self.inner[exit] + self.outer[exit]);
+        // A call that ends in a probe on `ret` has two hits, and x86-64 steps the second.
+        let stepping = if cfg!(target_arch = "x86_64") {
+            self.stepped
+        } else {
+            0.0
+        };
+        let emulated = ((by_ret - stepping) / 2.0)
+            .max(by_uretprobe / 2.0)
+            .min(by_uretprobe * 0.75);
+        [emulated, emulated + self.stepped, by_uretprobe - emulated]
+            .map(|price| price.max(1.0) as u64)
+    }
+
     /// What an empty function, probed as these calls were, reads per call.
     pub fn empty_call(&self, sums: &Sums) -> Option<f64> {
         let moved = sums.marks[Mark::Moved as usize] as f64 * self.moved;

@@ -178,10 +178,14 @@ impl Drain {
             }
             Ok(())
         })?;
-        let call = |frame: &Frame| Some((frame.open_function()?, frame.thread.get()));
+        let call = |frame: &Frame| {
+            let function = frame.open_function()?;
+            let is_open = !maps.gates.is_stale(function, frame.start_ns());
+            is_open.then(|| (function, frame.thread.get()))
+        };
         let (mut parked, mut deep, mut goroutines) = (Vec::new(), Vec::new(), Vec::new());
         maps.parked.for_each(|key, frame| {
-            parked.extend(call(frame).map(|call| (*key, call)));
+            parked.push((*key, frame.thread.get(), call(frame)));
             Ok(())
         })?;
         maps.deep.for_each(|key, frame| {
@@ -206,9 +210,9 @@ impl Drain {
         })?;
 
         let mut unwound = Vec::new();
-        for (key, call) in parked {
-            if threads.contains_key(&call.1) {
-                open.push(call);
+        for (key, thread, call) in parked {
+            if threads.contains_key(&thread) {
+                open.extend(call);
             } else if let Some(frame) = maps.parked.take(key)? {
                 unwound.extend(frame.open_function());
             }

@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use fnpmu_common::{BUCKETS, CLOCKS, CPU, DropReason, FunctionId, bucket_floor_ns};
+use fnpmu_common::{
+    BUCKETS, CLOCKS, CPU, DropReason, FunctionId, bucket_floor_ns, count_bucket_floor,
+};
 
 use super::bias::Prices;
+use super::budget::Unseen;
 use super::calibrate::FIRST_FREE_ID;
 use super::legend::{Legend, Moves};
 use super::sums::Sums;
@@ -15,6 +18,9 @@ use crate::plan::Name;
 
 pub const FIBERS_NOTE: &str = "It can switch to other user-space fibers. Its numbers are the thread's \
      from entry to exit, and include the fibers that ran in between.";
+
+const WINDOWS_NOTE: &str = "It is too hot for the budget, so it is probed in windows. Between them, \
+     what it uses counts as its callers' self.";
 
 /// A sum of terms that noise can make negative, shown as a counter that never falls.
 #[derive(Clone, Copy, Default)]
@@ -37,6 +43,8 @@ pub struct Derived {
     estimated: [Rising; 2],
     /// Calls in which the lane was left out, waiting for a per-call value to go by.
     waiting: f64,
+    /// The latest per-call values.
+    means: Option<[f64; 2]>,
 }
 
 impl Derived {
@@ -45,10 +53,20 @@ impl Derived {
         let counted = stretch.counted(lane);
         if counted > 0 {
             let scale = std::mem::take(&mut self.waiting) / counted as f64;
-            for (index, value) in legend.correct(stretch, lane).into_iter().enumerate() {
+            let values = legend.correct(stretch, lane);
+            for (index, value) in values.into_iter().enumerate() {
                 self.corrected[index].add(value);
                 self.estimated[index].add(value * scale);
             }
+            self.means = Some(values.map(|value| value / counted as f64));
+        }
+    }
+
+    /// Adds calls that the probes did not see, at the latest per-call values.
+    fn add_unseen(&mut self, calls: f64) {
+        match self.means {
+            Some(means) => (0..2).for_each(|index| self.estimated[index].add(means[index] * calls)),
+            None => self.waiting += calls,
         }
     }
 
@@ -83,6 +101,9 @@ pub struct Account {
     /// What the current drain has found.
     pub fresh: Sums,
     pub histogram: Box<[u64; BUCKETS]>,
+    /// By event lane, as the kernel has them.
+    pub event_histograms: BTreeMap<usize, Box<[u64; BUCKETS]>>,
+    unseen: Unseen,
     sums: Sums,
     derived: [Derived; CLOCKS],
 }
@@ -122,6 +143,8 @@ impl Ledger {
             in_flight: 0,
             fresh: Sums::default(),
             histogram: Box::new([0; BUCKETS]),
+            event_histograms: BTreeMap::new(),
+            unseen: Unseen::default(),
             sums: Sums::default(),
             derived: Default::default(),
         });
@@ -179,6 +202,7 @@ impl Ledger {
     pub fn move_lanes(&mut self, moves: &Moves) {
         for account in self.accounts.iter_mut().flatten() {
             account.sums = account.sums.moved(moves);
+            account.event_histograms.clear();
             account.derived =
                 moves.map(|from| from.map(|lane| account.derived[lane]).unwrap_or_default());
         }
@@ -211,6 +235,22 @@ impl Ledger {
         }
     }
 
+    /// Takes in the budget's estimates of the calls made while probes were off.
+    pub fn post_unseen(&mut self, legend: &Legend, estimates: &HashMap<FunctionId, Unseen>) {
+        for (id, unseen) in estimates {
+            let Some(account) = self.account(*id) else {
+                continue;
+            };
+            let more = unseen.calls - std::mem::replace(&mut account.unseen, *unseen).calls;
+            legend
+                .lanes()
+                .for_each(|lane| account.derived[lane].add_unseen(more));
+            if !account.notes.contains(WINDOWS_NOTE) {
+                account.notes.insert(WINDOWS_NOTE.into());
+            }
+        }
+    }
+
     pub fn overhead_ns(&self) -> u64 {
         self.overhead_ns.shown
     }
@@ -230,28 +270,21 @@ impl Ledger {
     }
 }
 
-/// The buckets that are not empty.
 pub fn wall_buckets(histogram: &[u64; BUCKETS]) -> Vec<Bucket> {
-    let filled = histogram
-        .iter()
-        .enumerate()
-        .filter(|(_, count)| **count > 0);
-    let buckets = filled.map(|(bucket, count)| Bucket {
-        from: bucket_floor_ns(bucket),
-        to: if bucket + 1 < BUCKETS {
-            bucket_floor_ns(bucket + 1)
-        } else {
-            u64::MAX
-        },
-        count: *count,
-    });
-    buckets.collect()
+    buckets(histogram, bucket_floor_ns)
 }
 
 impl Account {
     fn function(&self, target: &str, legend: &Legend, now_ns: u64) -> Option<Function> {
-        let probed_ns = now_ns.saturating_sub(self.attached_ns?);
+        let watched_ns = now_ns.saturating_sub(self.attached_ns?);
         let (wall_ns, cpu_ns, events) = legend.totals(&self.sums, |lane| self.derived[lane]);
+        let with_unseen = |calls: f64| self.sums.calls.saturating_add(calls.round() as u64);
+        let event_histograms = legend.events.iter().filter_map(|(lane, name)| {
+            Some((
+                name.clone(),
+                buckets(self.event_histograms.get(lane)?, count_bucket_floor),
+            ))
+        });
         let reasons = DropReason::ALL
             .iter()
             .map(|reason| reason.name().to_owned());
@@ -267,20 +300,35 @@ impl Account {
                 _ => "mixed".to_owned(),
             },
             calls: self.sums.calls,
-            estimated_calls: self.sums.calls,
-            calls_range: [self.sums.calls; 2],
+            estimated_calls: with_unseen(self.unseen.calls),
+            calls_range: self.unseen.range.map(with_unseen),
             in_flight: self.in_flight,
-            probed_ns,
-            watched_ns: probed_ns,
+            probed_ns: watched_ns.saturating_sub(self.unseen.off_ns),
+            watched_ns,
             cut_calls: self.sums.cut,
             wall_ns,
             cpu_ns,
             events,
             dropped: reasons.zip(self.sums.dropped).collect(),
             wall_histogram: wall_buckets(&self.histogram),
-            event_histograms: BTreeMap::new(),
+            event_histograms: event_histograms.collect(),
             notes: self.notes.iter().cloned().collect(),
             threads: Vec::new(),
         })
     }
+}
+
+/// The buckets that are not empty. `floor` gives the lower end of each.
+fn buckets(counts: &[u64; BUCKETS], floor: fn(usize) -> u64) -> Vec<Bucket> {
+    let filled = counts.iter().enumerate().filter(|(_, count)| **count > 0);
+    let bucket = |(index, count): (usize, &u64)| Bucket {
+        from: floor(index),
+        to: if index + 1 < BUCKETS {
+            floor(index + 1)
+        } else {
+            u64::MAX
+        },
+        count: *count,
+    };
+    filled.map(bucket).collect()
 }

@@ -1,7 +1,7 @@
 //! Owns the kernel side: follows processes, drains the maps and publishes snapshots.
 
-mod attachment;
 mod bias;
+mod budget;
 mod calibrate;
 mod collector;
 mod drain;
@@ -9,13 +9,17 @@ mod host;
 mod job;
 mod ledger;
 mod legend;
+mod overhead;
 mod placement;
 mod series;
+mod rigging;
 mod sums;
 mod target;
 
 pub use calibrate::Bench;
 pub use collector::{Collector, Wake};
 pub use drain::Threads;
+pub use host::describe as describe_host;
+pub use overhead::{Cost, probe_costs};
 pub use job::{Job, TargetSpec};
 pub use sums::Sums;

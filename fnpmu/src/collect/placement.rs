@@ -48,6 +48,33 @@ pub struct Placement {
     pub points: Vec<Point>,
 }
 
+impl Point {
+    /// Whether it is on Go's scheduler, and so shared by all Go functions of its process.
+    pub fn is_hook(&self) -> bool {
+        matches!(self.program, Program::GoPause | Program::GoResume)
+    }
+}
+
+impl Placement {
+    pub fn is_go(&self) -> bool {
+        self.points.iter().any(Point::is_hook)
+    }
+
+    /// What a call costs, given the prices of an emulated hit, a stepped one and a uretprobe.
+    pub fn price_ns(&self, [emulated, stepped, uretprobe]: [u64; 3]) -> u64 {
+        let dearest = |program| {
+            let points = self.points.iter().filter(|point| point.program == program);
+            let price = |point: &Point| match program {
+                Program::Uretprobe => uretprobe,
+                _ if point.cookie.has(Cookie::STEPPED) => stepped,
+                _ => emulated,
+            };
+            points.map(price).max().unwrap_or(0)
+        };
+        dearest(Program::Enter) + dearest(Program::Exit) + dearest(Program::Uretprobe)
+    }
+}
+
 /// Opens an account for each function of `plan`. Those that get none are added to `skipped`.
 pub fn place(
     plan: &Plan,
@@ -116,11 +143,11 @@ fn points(
     function: FunctionId,
     variant: usize,
 ) -> (Cookie, Vec<Point>) {
-    let point = |program, site: &Site, cookie| Point {
+    let point = |program, site: &Site, cookie: Cookie| Point {
         program,
         file: File(Arc::clone(&plan.objects[site.object.0])),
         offset: site.offset,
-        cookie,
+        cookie: cookie.with(Cookie::STEPPED, site.execution == Execution::Stepped),
     };
     let is_part = planned.kind == MatchKind::Part;
     let base = Cookie::new(function).with(Cookie::GO, probes.go.is_some());
@@ -129,7 +156,6 @@ fn points(
         .variant(variant)
         .moved_past(probes.entry.moved_past)
         .with(Cookie::URETPROBE, probes.exit == Exit::Uretprobe)
-        .with(Cookie::STEPPED, site.execution == Execution::Stepped)
         .with(Cookie::TAIL_CALLS, !probes.tail_callees.is_empty())
         .with(Cookie::LOOPS, probes.entry.loops)
         .with(Cookie::PART, is_part);

@@ -9,6 +9,7 @@ mod gaps;
 mod list;
 mod notices;
 mod reload;
+mod overhead;
 mod serve;
 mod session;
 mod stat;
@@ -53,6 +54,8 @@ enum Command {
     Events(events::Args),
     /// Check what works on this machine, and say how to fix what does not
     Doctor(doctor::Args),
+    /// Measure what one probed call costs on this machine
+    Overhead(overhead::Args),
     /// Measure a built-in workload, and compare with the known answers
     Demo(demo::Args),
 }
@@ -68,6 +71,7 @@ pub fn run() -> ExitCode {
         Command::List(args) => list::run(args),
         Command::Events(args) => events::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Overhead(args) => overhead::run(args),
         Command::Demo(args) => demo::run(args),
     };
     result.unwrap_or_else(|error| {

@@ -2,14 +2,16 @@
 
 use std::collections::HashSet;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::Arc;
 
 use anyhow::Result;
 use aya::Ebpf;
 use fnpmu_common::{
-    Control, Cookie, DeepKey, Frame, FunctionId, FunctionState, Goroutine, GoroutineKey,
-    MAX_EVENTS, ParkKey, Row, RowKey, Thread,
+    BUCKETS, Control, Cookie, DeepKey, Frame, FunctionId, Goroutine, GoroutineKey, MAX_EVENTS,
+    ParkKey, Row, RowKey, Thread,
 };
 
+use super::gates::{Alarm, Gates};
 use super::table::Table;
 
 pub struct Maps {
@@ -24,7 +26,11 @@ pub struct Maps {
     /// At index 0, how many serial numbers have been given out.
     pub serial: Table<u32, u64>,
     tail_calls: Table<[u32; 2], u8>,
-    functions: Table<u32, FunctionState>,
+    pub gates: Arc<Gates>,
+    /// For the budget to take.
+    pub alarm: Option<Alarm>,
+    /// By function and event.
+    pub histograms: Table<[u32; 2], [u64; BUCKETS]>,
     counters: Vec<Table<u32, i32>>,
     control_map: Table<u32, Control>,
     control: Control,
@@ -33,7 +39,7 @@ pub struct Maps {
 }
 
 impl Maps {
-    pub(super) fn open(ebpf: &Ebpf) -> Result<Self> {
+    pub(super) fn open(ebpf: &mut Ebpf) -> Result<Self> {
         let mut maps = Self {
             rows: Table::open(ebpf, "ROWS")?,
             threads: Table::open(ebpf, "THREADS")?,
@@ -44,7 +50,9 @@ impl Maps {
             lost: Table::open(ebpf, "LOST")?,
             serial: Table::open(ebpf, "SERIAL")?,
             tail_calls: Table::open(ebpf, "TAIL_CALLS")?,
-            functions: Table::open(ebpf, "FUNCTIONS")?,
+            gates: Arc::new(Gates::open(ebpf)?),
+            alarm: Some(Alarm::take(ebpf)?),
+            histograms: Table::open(ebpf, "HISTOGRAMS")?,
             counters: (0..MAX_EVENTS)
                 .map(|event| Table::open(ebpf, &format!("COUNTERS{event}")))
                 .collect::<Result<_>>()?,
@@ -88,13 +96,14 @@ impl Maps {
         self.next_epoch()
     }
 
-    /// Makes the programs discard the calls of these functions that are open now.
-    pub fn forget_open_calls(&mut self, functions: &[FunctionId]) -> Result<()> {
-        self.next_epoch()?;
-        functions.iter().try_for_each(|function| {
-            let attached_since = self.control.epoch.clone();
-            self.functions
-                .set(function.0, FunctionState { attached_since })
+    pub fn clear_histograms(&self, chosen: impl Fn(FunctionId) -> bool) -> Result<()> {
+        let table = &self.histograms;
+        table.for_each(|key, _| {
+            if chosen(FunctionId(key[0])) {
+                table.remove(*key)
+            } else {
+                Ok(())
+            }
         })
     }
 
@@ -109,7 +118,12 @@ impl Maps {
         stale
             .into_iter()
             .try_for_each(|pair| self.tail_calls.remove(pair))?;
-        self.forget_open_calls(&Vec::from_iter(functions.iter().copied()))
+        self.clear_histograms(|function| functions.contains(&function))
+    }
+
+    pub fn keep_event_histograms(&mut self, on: bool) -> Result<()> {
+        self.control.event_histograms.set(on.into());
+        self.control_map.set(0, self.control.clone())
     }
 
     pub fn allow_tail_call(&self, caller: Cookie, callee: Cookie) -> Result<()> {

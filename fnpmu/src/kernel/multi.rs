@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya_obj::Object;
 
-use super::instance::{OBJECT, Program};
+use super::instance::OBJECT;
+use super::prober::Program;
 use super::sys;
 use super::table::map_data;
 

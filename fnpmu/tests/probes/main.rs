@@ -18,6 +18,7 @@
 
 mod rig;
 
+mod budget;
 mod commands;
 mod containers;
 mod counting;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::{Collector, Lanes, load, measure_prices, open_counters};
+use super::{Collector, Lanes, host_part, load, measure_prices, open_counters};
 use crate::collect::target::Target;
 use crate::collect::{Job, TargetSpec};
 use crate::error::Usage;
@@ -35,6 +35,7 @@ impl Collector {
             target.change(spec.clone(), &mut self.objects)?;
             target.count_events(&self.legend, self.counters.running())?;
         }
+        self.keep_budgets();
         Ok(())
     }
 
@@ -68,7 +69,8 @@ impl Collector {
 
     fn add_target(&mut self, spec: &TargetSpec) -> Result<()> {
         let instance = load(&self.counters, self.lanes, spec.catches_strangers())?;
-        let mut target = Target::new(spec.clone(), instance, self.job.threads);
+        let mut target = Target::new(spec.clone(), instance, self.job.threads)?;
+        target.keep_budget(&self.legend, host_part(&self.job));
         target.count_events(&self.legend, self.counters.running())?;
         target.start(&mut self.objects)?;
         self.targets.push(target);

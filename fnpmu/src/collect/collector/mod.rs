@@ -6,16 +6,17 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
-use fnpmu_common::{FIRST_EVENT, MAX_EVENTS};
+use fnpmu_common::{CPU, FIRST_EVENT, MAX_EVENTS};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::budget::WatchBudget;
 use super::calibrate::calibrate;
 use super::host;
 use super::job::{Job, TargetSpec};
 use super::legend::Legend;
 use super::target::Target;
 use crate::event::{self, Event, Selection, Source};
-use crate::kernel::counter::{Counters, LaneSink, WatchTarget};
+use crate::kernel::counter::{Counters, LaneSink, WatchTarget, online_cpus};
 use crate::kernel::news::{News, What};
 use crate::kernel::{Instance, Link, Maps, monotonic_ns, privilege};
 use crate::model::{EventStatus, Exposition, FORMAT, Host, Snapshot};
@@ -52,6 +53,9 @@ pub struct Collector {
     scanned: (Instant, u64),
     heard: Instant,
     ended_threads: usize,
+    /// In CPUs, of the target that may spend the least.
+    tightest_budget: Option<f64>,
+    watch_budget: WatchBudget,
 }
 
 /// Tells the programs of every target which counters run.
@@ -127,7 +131,7 @@ impl Collector {
                 spec.clone(),
                 load(&counters, lanes, spec.catches_strangers())?,
                 job.threads,
-            );
+            )?;
             if legend.is_none() {
                 let mut links = Vec::new();
                 let measured = measure_prices(
@@ -155,7 +159,10 @@ impl Collector {
             scanned: (Instant::now(), monotonic_ns()),
             heard: Instant::now(),
             ended_threads: 0,
+            tightest_budget: None,
+            watch_budget: WatchBudget::default(),
         };
+        collector.keep_budgets();
         for target in &mut collector.targets {
             target.count_events(&collector.legend, collector.counters.running())?;
             target.start(&mut collector.objects)?;
@@ -182,6 +189,7 @@ impl Collector {
                 .counters
                 .maintain(now, &mut Lanes::of(&mut self.targets))?
                 .min(deadline);
+            next = self.tend_watchpoints()?.map_or(next, |due| due.min(next));
             if now >= self.scanned.0 + SCAN_EVERY {
                 self.scan()?;
             }
@@ -266,6 +274,34 @@ impl Collector {
         })
     }
 
+    fn keep_budgets(&mut self) {
+        let host = host_part(&self.job);
+        let budgets = self
+            .targets
+            .iter_mut()
+            .filter_map(|target| target.keep_budget(&self.legend, host));
+        self.tightest_budget = budgets.reduce(f64::min);
+    }
+
+    /// Returns when they need it again.
+    fn tend_watchpoints(&mut self) -> Result<Option<Instant>> {
+        // A hit is a debug exception, as a single step is.
+        let price_ns = self.legend.prices[CPU].unwrap_or_default().stepped as u64;
+        let mut lanes = Lanes::of(&mut self.targets);
+        let (cost_ns, due) = (self.watch_budget).tend(
+            self.tightest_budget,
+            price_ns,
+            &mut self.counters,
+            &mut lanes,
+        )?;
+        if cost_ns > 0 {
+            self.targets
+                .iter()
+                .for_each(|target| target.rigger.charge(cost_ns));
+        }
+        Ok(due)
+    }
+
     /// Returns when the maps were read.
     fn drain(&mut self) -> Result<u64> {
         let read_ns = monotonic_ns();
@@ -309,6 +345,12 @@ impl Collector {
             .iter_mut()
             .try_for_each(|target| target.scan(&mut self.objects, Some(since_ns)))
     }
+}
+
+/// Each target's equal part of the host's cap, in CPUs.
+fn host_part(job: &Job) -> Option<f64> {
+    let cpus = online_cpus().map_or(1, |cpus| cpus.len());
+    Some(job.host_budget? * cpus as f64 / job.targets.len().max(1) as f64)
 }
 
 /// Which of `fds` are readable by `deadline`.

@@ -4,11 +4,13 @@ use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 
 use anyhow::Result;
+use fnpmu_common::CPU;
 
 use super::Target;
 use super::record::Record;
 use crate::code::Conditions;
 use crate::collect::TargetSpec;
+use crate::collect::budget::Limits;
 use crate::collect::legend::Legend;
 use crate::collect::placement::File;
 use crate::kernel::{Reach, monotonic_ns};
@@ -75,7 +77,22 @@ impl Target {
         let closed = (self.ledger).close(monotonic_ns(), |_, account| {
             !matched.contains(&account.name)
         });
-        self.rigger.instance.maps.forget_open_calls(&closed)
+        self.rigger.forget(&closed);
+        self.rigger
+            .instance
+            .maps
+            .clear_histograms(|function| closed.contains(&function))
+    }
+
+    /// `host` is its part of the host's cap, in CPUs. Returns the tighter of that and its own.
+    pub fn keep_budget(&mut self, all: &Legend, host: Option<f64>) -> Option<f64> {
+        let limits = Limits {
+            own: self.spec.budget,
+            host,
+            prices: all.prices[CPU].unwrap_or_default(),
+        };
+        self.rigger.set_limits(limits);
+        limits.tightest()
     }
 
     /// Counts its share of the events in `all`, of which the counters in `running` are on.
@@ -86,9 +103,11 @@ impl Target {
             self.ledger.move_lanes(&moves);
             self.drain.move_lanes(&moves);
             self.series.move_lanes(&moves);
+            self.rigger.instance.maps.clear_histograms(|_| true)?;
         }
         self.legend = legend;
         let maps = &mut self.rigger.instance.maps;
+        maps.keep_event_histograms(self.spec.event_histograms)?;
         maps.limit_events(self.legend.counters(), running)
     }
 }

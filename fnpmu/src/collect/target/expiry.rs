@@ -97,8 +97,8 @@ impl Target {
                     .for_each(|names| _ = names.remove(&account.name));
             }
         }
-        self.ledger
-            .close(now_ns, |id, _| functions.began_before(&id, cutoff_ns));
-        Ok(())
+        let closed = (self.ledger).close(now_ns, |id, _| functions.began_before(&id, cutoff_ns));
+        self.rigger.forget(&closed);
+        self.rigger.instance.maps.clear_histograms(|function| closed.contains(&function))
     }
 }

@@ -12,11 +12,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Weak};
 
 use anyhow::{Result, bail};
+use fnpmu_common::{FIRST_EVENT, FunctionId};
 
 use self::expiry::Expiry;
 use self::lateness::Trail;
 use self::record::Record;
-use super::attachment::{Attachment, Rigger};
 use super::drain::{Drain, Haul, Judge, Threads};
 use super::job::TargetSpec;
 use super::ledger::Ledger;
@@ -24,6 +24,7 @@ use super::legend::Legend;
 use super::placement::{File, Placement};
 use super::series::Series;
 use crate::binary::{Object, Pattern};
+use super::rigging::{Attachment, Rigger};
 use crate::kernel::Instance;
 use crate::model;
 use crate::plan::{Choice, no_match};
@@ -88,13 +89,15 @@ pub(super) struct Target {
     drain: Drain,
     series: Series,
     expiry: Expiry,
+    /// What the budget had counted as spent, and had allowed, at the last drain.
+    spending: (Option<u64>, u64),
     pub rigger: Rigger,
 }
 
 impl Target {
-    pub fn new(spec: TargetSpec, instance: Instance, threads: Threads) -> Self {
+    pub fn new(spec: TargetSpec, instance: Instance, threads: Threads) -> Result<Self> {
         let members = Members::new(spec.selector.clone());
-        Self {
+        Ok(Self {
             pending: members.pids().map(|pid| (pid, None)).collect(),
             members,
             processes: HashMap::new(),
@@ -112,9 +115,10 @@ impl Target {
             drain: Drain::new(threads),
             series: Series::new(spec.export.clone()),
             expiry: Expiry::default(),
-            rigger: Rigger::new(instance),
+            rigger: Rigger::new(instance)?,
+            spending: (None, 0),
             spec,
-        }
+        })
     }
 
     /// Whether no process is selected and none can ever be again.
@@ -210,6 +214,23 @@ impl Target {
         self.drain
             .post(haul, &self.rigger.instance.maps, &mut self.ledger, judge)?;
         self.ledger.post(&self.legend);
+        let statement = self.rigger.statement();
+        self.ledger.post_unseen(&self.legend, &statement.unseen);
+        self.spending = (statement.spent_ns, statement.allowed_ns);
+        if self.spec.event_histograms {
+            self.rigger
+                .instance
+                .maps
+                .histograms
+                .for_each(|&[function, event], counts| {
+                    if let Some(account) = self.ledger.account(FunctionId(function)) {
+                        account
+                            .event_histograms
+                            .insert(FIRST_EVENT + event as usize, Box::new(*counts));
+                    }
+                    Ok(())
+                })?;
+        }
         self.members.forget_before(read_ns);
         let grown = self
             .drain
@@ -248,7 +269,10 @@ impl Target {
         let target = model::Target {
             name: self.spec.name.clone(),
             processes: self.processes.len() as u64,
-            overhead_ns: Some(self.ledger.overhead_ns()),
+            // The meter also sees attach work and other processes, but only as a sample.
+            overhead_ns: Some(self.ledger.overhead_ns().max(self.spending.0.unwrap_or(0))),
+            budget: self.spec.budget,
+            allowance_ns: self.spending.1,
             ..self.record.describe(&self.spec.request)
         };
         (target, functions.collect(), series)

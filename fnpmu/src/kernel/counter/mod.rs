@@ -20,7 +20,8 @@ use anyhow::{Context, Result, ensure};
 use fnpmu_common::MAX_EVENTS;
 use rustix::thread::sched_getcpu;
 
-use self::bank::{Bank, covers, online_cpus};
+pub use self::bank::online_cpus;
+use self::bank::{Bank, covers};
 use self::diagnosis::{Circumstances, Fault, drop_unimplemented, never_counts};
 use self::packing::lanes_of;
 use self::rotation::{Rotation, Switchboard};
@@ -52,6 +53,9 @@ pub struct Counters {
     bank: Bank,
     /// Lanes that compete for no counter, and so stay on.
     steady: u8,
+    /// Of those, the watchpoints that are off for now, and those that have ever been.
+    paused: u8,
+    rationed: u8,
     rotation: Rotation,
     next_check: Instant,
 }
@@ -115,6 +119,8 @@ impl Counters {
             faults,
             bank,
             steady,
+            paused: 0,
+            rationed: 0,
             rotation,
             next_check: Instant::now() + CHECK_EVERY,
         })
@@ -141,7 +147,39 @@ impl Counters {
 
     /// The lanes that count right now. After `open`, the sink hears of every change.
     pub fn running(&self) -> u8 {
-        self.steady | self.rotation.running()
+        self.steady & !self.paused | self.rotation.running()
+    }
+
+    pub fn has_watchpoints(&self) -> bool {
+        self.watchpoints() != 0
+    }
+
+    /// In all processes.
+    pub fn watchpoint_hits(&self) -> Result<u64> {
+        let counters = self.bank.counters(self.watchpoints());
+        counters
+            .map(|(.., counter)| Ok(counter.read()?.map_or(0, |reading| reading.count)))
+            .sum()
+    }
+
+    pub fn pause_watchpoints(&mut self, paused: bool, sink: &mut dyn LaneSink) -> Result<()> {
+        let lanes = self.watchpoints();
+        if paused && self.paused == 0 {
+            sink.stop(lanes)?;
+            self.bank.set_enabled(lanes, false)?;
+            (self.paused, self.rationed) = (lanes, lanes);
+        } else if !paused && self.paused != 0 {
+            self.bank.set_enabled(lanes, true)?;
+            sink.start(lanes)?;
+            self.paused = 0;
+        }
+        Ok(())
+    }
+
+    fn watchpoints(&self) -> u8 {
+        let lanes = lanes_of(self.steady)
+            .filter(|lane| matches!(self.events[*lane].source, Source::Watchpoint { .. }));
+        lanes.fold(0, |mask, lane| mask | 1 << lane)
     }
 
     /// Rotates events, recovers lost counters and follows CPU hotplug. Returns when to call again;
@@ -173,6 +211,10 @@ impl Counters {
         } else if self.rotation.rotating() & 1 << lane != 0 {
             let reason = "there are more events than free counters, so it is counted only in calls \
                           that fall within its turns: ask for fewer events to count it in all";
+            (EventStatus::Rotating, Some(reason.to_owned()))
+        } else if self.rationed & 1 << lane != 0 {
+            let reason = "its hits cost more than the budget allows, so it is on only in turns, and \
+                          counted only in calls that fall within one: raise --max-overhead";
             (EventStatus::Rotating, Some(reason.to_owned()))
         } else if absent.is_empty() {
             (EventStatus::Counting, None)

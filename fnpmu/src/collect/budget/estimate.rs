@@ -1,0 +1,158 @@
+//! The calls that a function made while its probes were off, estimated from its windows.
+//!
+//! A window stands for the gap before it. That gap was chosen before the window was seen, so the
+//! estimate is unbiased however the load varies.
+
+/// No call is quicker than this, which bounds the rate when probes are all that a window saw.
+const SHORTEST_CALL_NS: f64 = 0.5;
+/// How far the price of a probe in the target may be from the calibrated one.
+const PRICE_DOUBT: f64 = 1.6;
+/// The range is this many standard errors wide on each side.
+const ERRORS: f64 = 3.0;
+/// The weight of the newest window in the running rate.
+const SMOOTHING: f64 = 0.25;
+
+/// What one window saw.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    /// Since the previous window's gate shut.
+    pub gap_ns: f64,
+    pub open_ns: f64,
+    pub calls: u64,
+    /// Of those, the ones that were still open when the probes had to go.
+    pub cut_off: u64,
+    /// What its probes took from the target.
+    pub cost_ns: f64,
+    /// How many CPUs the target can have been calling from, at the most.
+    pub cpus: f64,
+}
+
+/// Running totals. None ever falls.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Unseen {
+    pub off_ns: u64,
+    pub calls: f64,
+    pub range: [f64; 2],
+}
+
+#[derive(Default)]
+pub struct Estimate {
+    /// Low, best and high, up to the last window.
+    settled: [f64; 3],
+    /// The same per nanosecond, lately.
+    rates: Option<[f64; 3]>,
+    variance: f64,
+    off_ns: f64,
+    shown: Unseen,
+}
+
+impl Estimate {
+    pub fn add(&mut self, window: Window) {
+        let Window {
+            gap_ns,
+            open_ns,
+            cost_ns,
+            cpus,
+            ..
+        } = window;
+        let calls = window.calls as f64;
+        // A caller that is paced by its clients keeps its rate under probes: that is the low end.
+        // One that runs flat out loses the probes' time, and at the high end it has one CPU.
+        let taken = (cost_ns / (open_ns * cpus)).min(0.98);
+        // Between the two, the error is at most half of a small share. Only a loop loses a big one.
+        let best = calls / (open_ns * (1.0 - taken * (0.45 + 0.55 * taken)));
+        let left_ns = open_ns - cost_ns * PRICE_DOUBT;
+        let high = if left_ns > 0.0 {
+            calls / left_ns
+        } else {
+            cpus / SHORTEST_CALL_NS
+        };
+        let rates = [calls / open_ns, best, high.max(best)];
+
+        let before = self.rates.unwrap_or(rates);
+        let surprise = if self.rates.is_some() {
+            best - before[1]
+        } else {
+            best / 2.0
+        };
+        self.variance += (surprise * gap_ns).powi(2);
+        for (index, rate) in rates.into_iter().enumerate() {
+            // The window itself would have had more calls too.
+            self.settled[index] += rate * (gap_ns + open_ns) - calls + window.cut_off as f64;
+        }
+        self.rates = Some(std::array::from_fn(|index| {
+            before[index] + SMOOTHING * (rates[index] - before[index])
+        }));
+        self.off_ns += gap_ns;
+    }
+
+    /// Ends a gap that no window follows, at the latest rate.
+    pub fn end_gap(&mut self, gap_ns: f64) {
+        self.settled = self.with_gap(gap_ns);
+        self.off_ns += gap_ns;
+    }
+
+    /// The gap so far is filled in at the latest rate, so that the totals rise evenly.
+    pub fn unseen(&mut self, gap_ns: f64) -> Unseen {
+        let [low, best, high] = self.with_gap(gap_ns);
+        let filled = self.rates.unwrap_or_default()[1] * gap_ns;
+        let doubt = ERRORS * (self.variance + (filled / 2.0).powi(2)).sqrt();
+        let shown = &mut self.shown;
+        shown.off_ns = shown.off_ns.max((self.off_ns + gap_ns) as u64);
+        shown.calls = shown.calls.max(best);
+        shown.range = [
+            shown.range[0].max(low - doubt),
+            shown.range[1].max(high + doubt).max(shown.calls),
+        ];
+        *shown
+    }
+
+    fn with_gap(&self, gap_ns: f64) -> [f64; 3] {
+        let rates = self.rates.unwrap_or_default();
+        std::array::from_fn(|index| self.settled[index] + rates[index] * gap_ns)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Estimate, Window};
+
+    /// A hundred windows of 2 ms in 10 s, on calls `apart_ns` apart with probes of 1 µs.
+    fn estimate(apart_ns: f64, slowed: bool) -> (f64, [f64; 2]) {
+        let calls = (2e6 / (apart_ns + if slowed { 1e3 } else { 0.0 })) as u64;
+        let mut estimate = Estimate::default();
+        for _ in 0..100 {
+            let cost_ns = calls as f64 * 1e3;
+            estimate.add(Window {
+                gap_ns: 98e6,
+                open_ns: 2e6,
+                calls,
+                cut_off: 0,
+                cost_ns,
+                cpus: 1.0,
+            });
+        }
+        let (unseen, seen, truth) = (estimate.unseen(0.0), calls as f64 * 100.0, 10e9 / apart_ns);
+        (
+            (unseen.calls + seen) / truth,
+            unseen.range.map(|end| (end + seen) / truth),
+        )
+    }
+
+    #[test]
+    fn ten_probe_costs_apart_the_rate_is_close_whether_or_not_the_caller_slows_down() {
+        for slowed in [true, false] {
+            let (best, [low, high]) = estimate(10e3, slowed);
+            assert!((best - 1.0).abs() < 0.06, "{best}");
+            assert!(low <= 1.0 && 1.0 <= high && high < 1.3, "{low} {high}");
+        }
+    }
+
+    #[test]
+    fn for_a_hotter_function_the_range_holds_the_truth() {
+        for apart_ns in [1.0, 30.0, 500.0, 3e3] {
+            let (_, [low, high]) = estimate(apart_ns, true);
+            assert!(low <= 1.0 && 1.0 <= high, "{apart_ns}: {low} {high}");
+        }
+    }
+}

@@ -1,0 +1,306 @@
+//! The probes of one process, or of one file for all processes, in link sets.
+//!
+//! A link comes off only as a whole. So a set is replaced by placing its successor first, and the
+//! programs count a call once while both are there.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+use fnpmu_common::{Cookie, FunctionId};
+
+use super::Outcome;
+use crate::binary::FileOffset;
+use crate::collect::placement::{File, Placement, Point};
+use crate::kernel::{Link, Prober, Program, Reach, Reaper};
+
+/// Under a budget, functions are spread over at most this many sets, of at least as many
+/// functions. When one turns hot, only its set has to be replaced.
+const SETS: usize = 16;
+
+/// What all link sets of a target are made with.
+pub struct Tools {
+    // Declared first, so that the probes are gone before the hooks are.
+    pub reaper: Reaper,
+    pub prober: Prober,
+    pub budgeted: bool,
+    pub sets_made: u64,
+}
+
+struct LinkSet {
+    members: Vec<Arc<Placement>>,
+    links: Vec<Link>,
+}
+
+pub struct LinkSets {
+    reach: Reach,
+    wanted: BTreeMap<FunctionId, Vec<Arc<Placement>>>,
+    /// Of the functions that are probed all the time.
+    steady: Vec<LinkSet>,
+    windows: HashMap<FunctionId, Vec<LinkSet>>,
+    /// The probes on Go's scheduler, which its functions share.
+    hooks: Option<Vec<Link>>,
+    /// The threads whose end takes some of the links with it.
+    anchors: HashSet<u32>,
+}
+
+impl LinkSets {
+    pub fn new(reach: Reach) -> Self {
+        Self {
+            reach,
+            wanted: BTreeMap::new(),
+            steady: Vec::new(),
+            windows: HashMap::new(),
+            hooks: None,
+            anchors: HashSet::new(),
+        }
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        match self.reach {
+            Reach::Process { pid, .. } => Some(pid),
+            Reach::Everyone => None,
+        }
+    }
+
+    pub fn wanted(&self) -> impl Iterator<Item = &Arc<Placement>> {
+        self.wanted.values().flatten()
+    }
+
+    /// Leaves exactly `wanted` in place, but for the hot functions and any that the kernel refuses.
+    pub fn sync(
+        &mut self,
+        tools: &mut Tools,
+        reach: Reach,
+        wanted: &[Arc<Placement>],
+        is_hot: &dyn Fn(FunctionId) -> bool,
+    ) -> Outcome {
+        let before: HashSet<_> = std::mem::take(&mut self.wanted)
+            .into_values()
+            .flatten()
+            .collect();
+        for placement in wanted {
+            self.wanted
+                .entry(placement.function)
+                .or_default()
+                .push(Arc::clone(placement));
+        }
+        self.reach = reach;
+        let mut outcome = self.regroup(tools, is_hot);
+        outcome.added.extend(
+            self.wanted()
+                .filter(|placement| !before.contains(*placement))
+                .cloned(),
+        );
+        outcome
+    }
+
+    /// Brings the steady sets up to date, and reports what the kernel has refused.
+    pub fn regroup(&mut self, tools: &mut Tools, is_hot: &dyn Fn(FunctionId) -> bool) -> Outcome {
+        let quiet: Vec<_> = self
+            .wanted()
+            .filter(|placement| !is_hot(placement.function))
+            .cloned()
+            .collect();
+        let is_quiet: HashSet<_> = quiet.iter().collect();
+        let stays = |set: &LinkSet| set.members.iter().all(|member| is_quiet.contains(member));
+        let mut retired: Vec<_> = self.steady.extract_if(.., |set| !stays(set)).collect();
+        // A set with nothing worth keeping need not wait for the others' successors.
+        let unwanted = retired.extract_if(.., |set| {
+            !set.members.iter().any(|member| is_quiet.contains(member))
+        });
+        let mut outcome = Outcome {
+            slow_detaches: close(tools, unwanted.collect()),
+            ..Outcome::default()
+        };
+
+        let in_place: HashSet<_> = self.steady.iter().flat_map(|set| &set.members).collect();
+        let missing: Vec<_> = quiet
+            .iter()
+            .filter(|placement| !in_place.contains(placement))
+            .cloned()
+            .collect();
+        let size = match (
+            tools.prober.ties_to_thread(self.reach) || !tools.prober.has_uprobe_multi(),
+            tools.budgeted,
+        ) {
+            // Perf-event uprobes come off one by one, so nothing is gained by grouping them.
+            (true, _) => 1,
+            (false, true) => quiet.len().div_ceil(SETS).max(SETS),
+            (false, false) => usize::MAX,
+        };
+        self.sync_hooks(tools, quiet.iter().any(|placement| placement.is_go()));
+        for group in missing.chunks(size) {
+            let sets = self.attach(tools, group, &mut outcome);
+            self.steady.extend(sets);
+        }
+        outcome.slow_detaches += close(tools, retired);
+        outcome
+    }
+
+    pub fn open_window(&mut self, tools: &mut Tools, function: FunctionId) {
+        let Some(placements) = self
+            .wanted
+            .get(&function)
+            .filter(|all| !all.is_empty())
+            .cloned()
+        else {
+            return;
+        };
+        self.sync_hooks(tools, placements.iter().any(|placement| placement.is_go()));
+        let sets = self.attach(tools, &placements, &mut Outcome::default());
+        self.windows.entry(function).or_default().extend(sets);
+    }
+
+    /// Returns how many of its probes are perf events, which are slow to come off.
+    pub fn close_window(&mut self, tools: &mut Tools, function: FunctionId) -> usize {
+        let Some(sets) = self.windows.remove(&function) else {
+            return 0;
+        };
+        let slow = close(tools, sets);
+        self.sync_hooks(tools, false);
+        slow
+    }
+
+    /// Whether the end of this thread has taken links with it.
+    pub fn hung_on(&self, tid: u32) -> bool {
+        self.anchors.contains(&tid)
+    }
+
+    pub fn close(self, tools: &mut Tools) {
+        close(
+            tools,
+            self.steady
+                .into_iter()
+                .chain(self.windows.into_values().flatten())
+                .collect(),
+        );
+        tools.reaper.close(self.hooks.into_iter().flatten());
+    }
+
+    /// One refused probe fails its whole link, so a failed group is halved until it is found.
+    fn attach(
+        &mut self,
+        tools: &mut Tools,
+        group: &[Arc<Placement>],
+        outcome: &mut Outcome,
+    ) -> Vec<LinkSet> {
+        let points = group
+            .iter()
+            .flat_map(|member| &member.points)
+            .filter(|point| !point.is_hook());
+        match (link(tools, self.reach, points), group) {
+            (Ok(links), _) => {
+                if let Reach::Process { thread, .. } = self.reach
+                    && tools.prober.ties_to_thread(self.reach)
+                {
+                    self.anchors.insert(thread);
+                }
+                vec![LinkSet {
+                    members: group.to_vec(),
+                    links,
+                }]
+            }
+            (Err(error), _) if has_ended(&error) => Vec::new(),
+            (Err(error), [refused]) => {
+                let others = self.wanted.entry(refused.function).or_default();
+                others.retain(|placement| placement != refused);
+                outcome.refused.push((Arc::clone(refused), error));
+                Vec::new()
+            }
+            (Err(_), _) => {
+                let halves: [_; 2] = group.split_at(group.len() / 2).into();
+                halves
+                    .into_iter()
+                    .flat_map(|half| self.attach(tools, half, outcome))
+                    .collect()
+            }
+        }
+    }
+
+    /// Keeps the hooks on while any Go function is, or is about to be.
+    fn sync_hooks(&mut self, tools: &mut Tools, coming: bool) {
+        if self.hooks.is_none() && coming {
+            let points = self
+                .wanted()
+                .flat_map(|placement| &placement.points)
+                .filter(|point| point.is_hook());
+            match link(tools, self.reach, points) {
+                Ok(links) => self.hooks = Some(links),
+                Err(error) if has_ended(&error) => {}
+                Err(error) => tracing::warn!("cannot follow goroutine switches: {error:#}"),
+            }
+        } else if self.hooks.is_some() && !coming {
+            let sets = self.steady.iter().chain(self.windows.values().flatten());
+            if !sets
+                .flat_map(|set| &set.members)
+                .any(|member| member.is_go())
+            {
+                tools.reaper.close(self.hooks.take().into_iter().flatten());
+            }
+        }
+    }
+}
+
+/// Entries first, since they make the traps that follow. Returns how many probes are perf events.
+fn close(tools: &mut Tools, sets: Vec<LinkSet>) -> usize {
+    let links = sets.iter().flat_map(|set| &set.links);
+    let slow = links
+        .map(|link| {
+            if let Link::Perf(probes) = link {
+                probes.len()
+            } else {
+                0
+            }
+        })
+        .sum();
+    tools
+        .reaper
+        .close(sets.into_iter().flat_map(|set| set.links.into_iter().rev()));
+    slow
+}
+
+fn has_ended(error: &anyhow::Error) -> bool {
+    let mut causes = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+    causes.any(|cause| cause.raw_os_error() == Some(libc::ESRCH))
+}
+
+/// One link for each program and file, exits first. On failure none stays.
+fn link<'a>(
+    tools: &mut Tools,
+    reach: Reach,
+    points: impl Iterator<Item = &'a Point>,
+) -> Result<Vec<Link>> {
+    tools.sets_made += 1;
+    let mut groups = BTreeMap::<Program, HashMap<&File, BTreeMap<FileOffset, Cookie>>>::new();
+    for point in points {
+        let sites = groups
+            .entry(point.program)
+            .or_default()
+            .entry(&point.file)
+            .or_default();
+        // One probe on a return ends the calls of every function that shares it.
+        if sites
+            .get(&point.offset)
+            .is_none_or(|cookie| cookie.has(Cookie::BORROWED))
+        {
+            sites.insert(point.offset, point.cookie.tagged(tools.sets_made));
+        }
+    }
+    let mut links = Vec::new();
+    for (program, files) in groups {
+        for (file, sites) in files {
+            let sites: Vec<_> = sites.into_iter().collect();
+            match tools.prober.attach(program, file.0.file(), &sites, reach) {
+                Ok(link) => links.push(link),
+                Err(error) => {
+                    tools.reaper.close(links);
+                    return Err(error);
+                }
+            }
+        }
+    }
+    Ok(links)
+}

@@ -1,0 +1,113 @@
+//! The link sets of all of a target's processes and files.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use fnpmu_common::FunctionId;
+
+use super::Outcome;
+use super::links::{LinkSets, Tools};
+use crate::collect::placement::Placement;
+use crate::kernel::{Prober, Reach, Reaper, thread_cpu_ns};
+
+pub struct Scopes {
+    sets: HashMap<u64, LinkSets>,
+    tools: Tools,
+    /// CPU time spent on placing probes for the collector.
+    placing_ns: u64,
+}
+
+impl Scopes {
+    pub(super) fn new(prober: Prober) -> Self {
+        let tools = Tools {
+            reaper: Reaper::default(),
+            prober,
+            budgeted: false,
+            sets_made: 0,
+        };
+        Self {
+            sets: HashMap::new(),
+            tools,
+            placing_ns: 0,
+        }
+    }
+
+    pub(super) fn sync(
+        &mut self,
+        key: u64,
+        reach: Reach,
+        wanted: &[Arc<Placement>],
+        is_hot: &dyn Fn(FunctionId) -> bool,
+    ) -> Outcome {
+        let before = thread_cpu_ns();
+        let sets = self.sets.entry(key).or_insert_with(|| LinkSets::new(reach));
+        let outcome = sets.sync(&mut self.tools, reach, wanted, is_hot);
+        self.placing_ns += thread_cpu_ns() - before;
+        outcome
+    }
+
+    pub(super) fn hung_on(&self, key: u64, tid: u32) -> bool {
+        self.sets.get(&key).is_some_and(|sets| sets.hung_on(tid))
+    }
+
+    /// Returns whether there was anything to close.
+    pub(super) fn close(&mut self, key: u64) -> bool {
+        self.sets
+            .remove(&key)
+            .map(|sets| sets.close(&mut self.tools))
+            .is_some()
+    }
+
+    pub fn set_budgeted(&mut self, budgeted: bool) {
+        self.tools.budgeted = budgeted;
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.sets.values().filter_map(LinkSets::pid)
+    }
+
+    /// CPU time that other threads than the budget's have spent on placing and removing probes.
+    pub fn work_ns(&self) -> u64 {
+        self.placing_ns + self.tools.reaper.cpu_ns()
+    }
+
+    /// Whether perf-event uprobes are still coming off. They do so one after the other.
+    pub fn is_congested(&self) -> bool {
+        !self.tools.prober.has_uprobe_multi() && self.tools.reaper.backlog() > 0
+    }
+
+    /// Returns how many perf-event uprobes are coming off.
+    pub fn regroup(&mut self, is_hot: &dyn Fn(FunctionId) -> bool) -> usize {
+        let mut slow = 0;
+        for sets in self.sets.values_mut() {
+            let outcome = sets.regroup(&mut self.tools, is_hot);
+            slow += outcome.slow_detaches;
+            for (_, error) in outcome.refused {
+                tracing::warn!("the kernel refused probes that it took before: {error:#}");
+            }
+        }
+        slow
+    }
+
+    pub fn open_window(&mut self, function: FunctionId) {
+        self.sets
+            .values_mut()
+            .for_each(|sets| sets.open_window(&mut self.tools, function));
+    }
+
+    /// Returns how many of its probes are perf events, which are slow to come off.
+    pub fn close_window(&mut self, function: FunctionId) -> usize {
+        self.sets
+            .values_mut()
+            .map(|sets| sets.close_window(&mut self.tools, function))
+            .sum()
+    }
+}
+
+impl Drop for Scopes {
+    fn drop(&mut self) {
+        self.sets
+            .drain()
+            .for_each(|(_, sets)| sets.close(&mut self.tools));
+    }
+}

@@ -1,0 +1,210 @@
+//! Whether the default budget holds, and how good its estimates are.
+
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::child::Child;
+use super::cost::{EVENTS, bpftrace};
+use super::{Programs, median, verdict};
+
+fn stat(programs: &Programs, pid: &str, pattern: &str) -> Result<Child> {
+    Child::fnpmu(
+        &programs.fnpmu,
+        &["stat", "-p", pid, "-f", pattern, "-e", EVENTS, "--json"],
+    )
+}
+
+pub fn loss(programs: &Programs) -> Result<()> {
+    println!("A hot function at a 1% budget, against its unprobed twin in the same thread");
+    let mut target = Child::workload(&programs.calls, &[])?;
+    let _fnpmu = stat(programs, &target.pid(), "budget_*")?;
+    for (what, function) in [
+        ("first 10 s", "push"),
+        ("next 10 s", "push"),
+        ("a quiet function turning hot", "endbr"),
+    ] {
+        let answer = target.ask(&format!("loss 10 budget_{function} none_{function}"))?;
+        verdict(
+            &format!("{what}, {:.1} million calls a second", answer[1] / 1e6),
+            answer[0] * 100.0,
+            "%",
+            1.5,
+        );
+    }
+    let _bpftrace = bpftrace(programs, &mut target)?;
+    let lost = target.ask("loss 3 bpftrace_push none_push")?[0];
+    println!(
+        "  bpftrace on the same function: {:.0}% lost, or {:.1} times as slow",
+        lost * 100.0,
+        1.0 / (1.0 - lost)
+    );
+    Ok(())
+}
+
+pub fn memcached(programs: &Programs, server: &Path, runs: usize, seconds: u32) -> Result<()> {
+    let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+    let options = [
+        "-u",
+        "nobody",
+        "-t",
+        "4",
+        "-l",
+        "127.0.0.1",
+        "-U",
+        "0",
+        "-p",
+        &port.to_string(),
+    ];
+    let memcached = Child::spawn(Command::new(server).args(options))?;
+    let listening = (0..100).any(|_| {
+        std::thread::sleep(Duration::from_millis(100));
+        TcpStream::connect(("127.0.0.1", port)).is_ok()
+    });
+    anyhow::ensure!(listening, "memcached did not start");
+    let mut client = Child::workload(&programs.calls, &[])?;
+    let load = format!("client {port} {seconds}");
+    client.ask(&format!("client {port} 1"))?;
+    let mut pairs = Vec::new();
+    for _ in 0..runs {
+        let without = client.ask(&load)?;
+        let fnpmu = stat(programs, &memcached.pid(), "memcached:*")?;
+        pairs.push((without, client.ask(&load)?));
+        fnpmu.interrupt()?;
+    }
+    println!(
+        "memcached with every function selected, at a 1% budget: medians of {runs} pairs of {seconds} s"
+    );
+    for (index, what) in ["requests a second", "p99 in microseconds"]
+        .into_iter()
+        .enumerate()
+    {
+        let of = |pick: &dyn Fn(f64, f64) -> f64| {
+            pairs
+                .iter()
+                .map(|(a, b)| pick(a[index], b[index]))
+                .collect::<Vec<_>>()
+        };
+        let changes = of(&|without, with| (with / without - 1.0) * 100.0);
+        let (least, most) = span(&changes);
+        println!(
+            "  {what}: {:.0} without, {:.0} with; change {:+.1}% (pairs from {least:+.1}% to {most:+.1}%)",
+            median(of(&|without, _| without)),
+            median(of(&|_, with| with)),
+            median(changes),
+        );
+    }
+    Ok(())
+}
+
+fn span(values: &[f64]) -> (f64, f64) {
+    let fold = |pick: fn(f64, f64) -> f64| values.iter().copied().reduce(pick).unwrap_or(f64::NAN);
+    (fold(f64::min), fold(f64::max))
+}
+
+/// One run, each figure as a multiple of the workload's own.
+struct Run {
+    calls: f64,
+    range: [f64; 2],
+    faults_per_call: f64,
+    coverage: f64,
+    apart_us: f64,
+}
+
+fn measure(programs: &Programs, mode: &str, apart_ns: &str, seconds: u32) -> Result<Run> {
+    let mut target = Child::workload(&programs.load, &[mode, &seconds.to_string(), apart_ns])?;
+    let fnpmu = stat(
+        programs,
+        &target.pid(),
+        if mode == "mixed" { "mixed" } else { "work" },
+    )?;
+    let truth = target.ask("")?;
+    let report: Value = serde_json::from_str(&fnpmu.interrupt()?)?;
+    let row = &report["functions"][0];
+    let number = |value: &Value| {
+        value
+            .as_f64()
+            .with_context(|| format!("a number is missing in {row}"))
+    };
+    let (calls, faults) = (
+        number(&row["estimated_calls"])?,
+        &row["events"]["page-faults"],
+    );
+    Ok(Run {
+        calls: calls / truth[0],
+        range: [0, 1]
+            .map(|end| row["estimated_calls_range"][end].as_f64().unwrap_or(calls) / truth[0]),
+        faults_per_call: number(&faults["corrected"])?
+            / number(&faults["calls"])?
+            / (truth[1] / truth[0]),
+        coverage: number(&row["coverage"])?,
+        apart_us: truth[2] * 1e6 / truth[0],
+    })
+}
+
+pub fn accuracy(programs: &Programs, runs: usize, seconds: u32) -> Result<()> {
+    println!(
+        "Estimates at a 1% budget, against each workload's own count: {runs} runs of {seconds} s"
+    );
+    for (mode, apart_ns) in [
+        ("busy", "12000"),
+        ("paced", "20000"),
+        ("periodic", "12000"),
+        ("mixed", "12000"),
+    ] {
+        let runs: Vec<Run> = (0..runs)
+            .map(|_| measure(programs, mode, apart_ns, seconds))
+            .collect::<Result<_>>()?;
+        let all = |pick: fn(&Run) -> f64| runs.iter().map(pick).collect::<Vec<_>>();
+        let worst = |pick| {
+            span(
+                &all(pick)
+                    .iter()
+                    .map(|ratio| (ratio - 1.0).abs() * 100.0)
+                    .collect::<Vec<_>>(),
+            )
+            .1
+        };
+        let (least, most) = span(&all(|run| run.calls));
+        println!(
+            " {mode}: calls {:.0} us apart, coverage {:.1}%, estimates from {least:.3} to {most:.3}",
+            median(all(|run| run.apart_us)),
+            median(all(|run| run.coverage)) * 100.0,
+        );
+        verdict(
+            "worst error in page faults per call",
+            worst(|run| run.faults_per_call),
+            "%",
+            2.0,
+        );
+        verdict(
+            "worst error in the call rate",
+            worst(|run| run.calls),
+            "%",
+            10.0,
+        );
+        verdict(
+            "highest run above the lowest",
+            (most / least - 1.0) * 100.0,
+            "%",
+            10.0,
+        );
+    }
+    for apart_ns in ["2000", "300", "0"] {
+        let run = measure(programs, "busy", apart_ns, seconds)?;
+        let holds = if run.range[0] <= 1.0 && 1.0 <= run.range[1] {
+            "met"
+        } else {
+            "MISSED"
+        };
+        println!(
+            " hotter: calls {:.3} us apart, estimate {:.2}, range {:.3} to {:.2} holds the truth: {holds}",
+            run.apart_us, run.calls, run.range[0], run.range[1],
+        );
+    }
+    Ok(())
+}
