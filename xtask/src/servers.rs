@@ -43,7 +43,6 @@ pub const HTTPD: Server = Server {
         install -D httpd "$PREFIX/bin/httpd""#,
     program: "bin/httpd",
     variable: "FNPMU_TEST_HTTPD",
-    word: "httpd",
 };
 
 pub const ALL: &[Server] = &[MEMCACHED, HTTPD];

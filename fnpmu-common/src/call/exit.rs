@@ -2,7 +2,9 @@
 
 use super::settle::Ending;
 use super::{Hit, park_key};
-use crate::{Clock, Cookie, DropReason, Frame, Gate, Kernel, MAX_DEPTH, Mark, Reading, Stack, Thread};
+use crate::{
+    Clock, Cookie, DropReason, Frame, Gate, Kernel, MAX_DEPTH, Mark, Reading, Stack, Thread,
+};
 
 #[inline(always)]
 pub fn exit(kernel: impl Kernel, hit: impl Hit) {

@@ -8,9 +8,9 @@ use zerocopy::FromZeros;
 
 use super::machine::{Machine, task};
 use super::script::{FUNCTIONS, Room};
-use crate::{Gate, 
-    Control, Cookie, DeepKey, Frame, FunctionId, Goroutine, GoroutineKey, Hit, Kernel, ParkKey,
-    Row, RowKey, Thread, Word,
+use crate::{
+    Control, Cookie, DeepKey, Frame, FunctionId, Gate, Goroutine, GoroutineKey, Hit, Kernel,
+    ParkKey, Row, RowKey, Thread, Word,
 };
 
 pub const PID: u32 = 77;

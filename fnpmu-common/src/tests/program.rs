@@ -269,8 +269,10 @@ impl Program {
     fn toggle_probes(&mut self, function: u32) {
         let maps = &self.machine.maps;
         self.attached[function as usize] ^= true;
+        // Calls that are open began strictly before this.
+        self.machine.work(1);
         let state = self.machine.state.borrow();
-        maps.gates[function as usize].from_ns.set(state.now_ns + 1);
+        maps.gates[function as usize].from_ns.set(state.now_ns);
         for call in self.stacks.iter_mut().flatten() {
             call.entry.take_if(|_| call.function == function);
         }

@@ -11,8 +11,8 @@ mod ledger;
 mod legend;
 mod overhead;
 mod placement;
-mod series;
 mod rigging;
+mod series;
 mod sums;
 mod target;
 
@@ -20,6 +20,6 @@ pub use calibrate::Bench;
 pub use collector::{Collector, Wake};
 pub use drain::Threads;
 pub use host::describe as describe_host;
-pub use overhead::{Cost, probe_costs};
 pub use job::{Job, TargetSpec};
+pub use overhead::{Cost, probe_costs};
 pub use sums::Sums;

@@ -47,14 +47,28 @@ pub fn probe_costs(events: &[Event], counts: &[usize], rounds: usize) -> Result<
     let mut costs = Vec::new();
     for count in [None].into_iter().chain(counts.iter().copied().map(Some)) {
         let counters = Counters::open(&events[..count.unwrap_or(0)], None)?;
-        if let Some(state) = counters.states().iter().find(|state| state.status != EventStatus::Counting) {
-            bail!("cannot count {} all the time: {}", state.name, state.reason.as_deref().unwrap_or_default());
+        if let Some(state) = counters
+            .states()
+            .iter()
+            .find(|state| state.status != EventStatus::Counting)
+        {
+            bail!(
+                "cannot count {} all the time: {}",
+                state.name,
+                state.reason.as_deref().unwrap_or_default()
+            );
         }
         let mut instance = load(&counters, count.unwrap_or(0), false)?;
         let mut links = Vec::new();
         for (number, (specimen, _, exit)) in (1..).zip(&kinds) {
             let cookie = count.map(|_| Cookie::new(FunctionId(number)));
-            links.extend(probe(&bench, &mut instance, *specimen, *exit == "uretprobe", cookie)?);
+            links.extend(probe(
+                &bench,
+                &mut instance,
+                *specimen,
+                *exit == "uretprobe",
+                cookie,
+            )?);
         }
         let mut samples = vec![Vec::new(); kinds.len()];
         for _ in 0..rounds {
@@ -67,20 +81,51 @@ pub fn probe_costs(events: &[Event], counts: &[usize], rounds: usize) -> Result<
         for (&(_, entry, exit_probe), mut samples) in kinds.iter().zip(samples) {
             samples.sort_by(f64::total_cmp);
             let tenths = |tenths: usize| samples[samples.len() * tenths / 10].round();
-            costs.push(Cost { entry, exit_probe, events: count, median_ns: tenths(5), p10_ns: tenths(1), p90_ns: tenths(9) });
+            costs.push(Cost {
+                entry,
+                exit_probe,
+                events: count,
+                median_ns: tenths(5),
+                p10_ns: tenths(1),
+                p90_ns: tenths(9),
+            });
         }
     }
     Ok(costs)
 }
 
 /// Without a cookie, the programs are empty.
-fn probe(bench: &Bench, instance: &mut Instance, specimen: Specimen, by_uretprobe: bool, cookie: Option<Cookie>) -> Result<[Link; 2]> {
-    let (program, site) = if by_uretprobe { (Program::Uretprobe, specimen.entry()) } else { (Program::Exit, specimen.ret()) };
-    let choose = |program: Program| if cookie.is_some() { program } else { program.emptied() };
+fn probe(
+    bench: &Bench,
+    instance: &mut Instance,
+    specimen: Specimen,
+    by_uretprobe: bool,
+    cookie: Option<Cookie>,
+) -> Result<[Link; 2]> {
+    let (program, site) = if by_uretprobe {
+        (Program::Uretprobe, specimen.entry())
+    } else {
+        (Program::Exit, specimen.ret())
+    };
+    let choose = |program: Program| {
+        if cookie.is_some() {
+            program
+        } else {
+            program.emptied()
+        }
+    };
     let cookie = cookie.unwrap_or(Cookie(0));
     Ok([
-        bench.place(instance, choose(program), &[(site, cookie.with(Cookie::RETURNED, by_uretprobe))])?,
-        bench.place(instance, choose(Program::Enter), &[(specimen.entry(), cookie)])?,
+        bench.place(
+            instance,
+            choose(program),
+            &[(site, cookie.with(Cookie::RETURNED, by_uretprobe))],
+        )?,
+        bench.place(
+            instance,
+            choose(Program::Enter),
+            &[(specimen.entry(), cookie)],
+        )?,
     ])
 }
 

@@ -55,7 +55,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
     let events = args.events.select()?.events;
     privilege::require()?;
-    let mut counts: Vec<usize> = [0, 1, 2, 4].into_iter().filter(|count| *count < events.len()).collect();
+    let mut counts: Vec<usize> = [0, 1, 2, 4]
+        .into_iter()
+        .filter(|count| *count < events.len())
+        .collect();
     counts.push(events.len());
     let answer = Answer {
         format: FORMAT,
@@ -63,18 +66,40 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         host: describe_host(),
         events: events.into_iter().map(|event| event.name).collect(),
     };
-    let text = if args.json { json(&answer, true)? } else { table(&answer) };
+    let text = if args.json {
+        json(&answer, true)?
+    } else {
+        table(&answer)
+    };
     io::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }
 
 fn table(answer: &Answer) -> String {
     let rows: Vec<_> = answer.costs.chunk_by(|a, b| a.events == b.events).collect();
-    let kinds = rows[0].iter().map(|cost| (format!("{} + {}", cost.entry, cost.exit_probe), Align::Right));
-    let mut table = Table::new([("entry + exit".to_owned(), Align::Left)].into_iter().chain(kinds));
+    let kinds = rows[0].iter().map(|cost| {
+        (
+            format!("{} + {}", cost.entry, cost.exit_probe),
+            Align::Right,
+        )
+    });
+    let mut table = Table::new(
+        [("entry + exit".to_owned(), Align::Left)]
+            .into_iter()
+            .chain(kinds),
+    );
     for row in rows {
-        let name = row[0].events.map_or("empty programs".into(), |count| units::counted(count as u64, "event"));
-        let cell = |cost: &Cost| format!("{:.2} ({:.2}-{:.2})", cost.median_ns / 1e3, cost.p10_ns / 1e3, cost.p90_ns / 1e3);
+        let name = row[0].events.map_or("empty programs".into(), |count| {
+            units::counted(count as u64, "event")
+        });
+        let cell = |cost: &Cost| {
+            format!(
+                "{:.2} ({:.2}-{:.2})",
+                cost.median_ns / 1e3,
+                cost.p10_ns / 1e3,
+                cost.p90_ns / 1e3
+            )
+        };
         table.row([name].into_iter().chain(row.iter().map(cell)));
     }
     format!(
@@ -88,21 +113,45 @@ fn table(answer: &Answer) -> String {
 
 /// The least that probing these functions can cost: the sites that fnpmu picks, and no work.
 fn hold_floor(pid: u32, pattern: &str) -> Result<()> {
-    let request = FunctionArgs { functions: vec![pattern.into()], ..FunctionArgs::default() }.request()?;
+    let request = FunctionArgs {
+        functions: vec![pattern.into()],
+        ..FunctionArgs::default()
+    }
+    .request()?;
     let loaded = Objects::new(Vec::new(), false).of_process(&Process::open(pid)?)?;
-    let plan = Plan::new(&request, loaded.objects, |_| true, Conditions::default(), None)?;
+    let plan = Plan::new(
+        &request,
+        loaded.objects,
+        |_| true,
+        Conditions::default(),
+        None,
+    )?;
     let instance = Instance::load(0, false)?;
     let mut links = Vec::new();
-    for probes in plan.functions.iter().map(|function| function.probes.as_ref().ok()) {
+    for probes in plan
+        .functions
+        .iter()
+        .map(|function| function.probes.as_ref().ok())
+    {
         let probes = probes.context("a function cannot be probed")?;
         let mut sites = vec![(Program::Empty, &probes.entry.site)];
         match &probes.exit {
             Exit::Uretprobe => sites.push((Program::EmptyUretprobe, &probes.entry.site)),
-            Exit::Returns(returns) => sites.extend(returns.iter().map(|exit| (Program::Empty, &exit.site))),
+            Exit::Returns(returns) => {
+                sites.extend(returns.iter().map(|exit| (Program::Empty, &exit.site)))
+            }
         }
         for (program, site) in sites {
-            let (file, reach) = (plan.objects[site.object.0].file(), Reach::Process { pid, thread: pid });
-            links.push(instance.prober.attach(program, file, &[(site.offset, Cookie(0))], reach)?);
+            let (file, reach) = (
+                plan.objects[site.object.0].file(),
+                Reach::Process { pid, thread: pid },
+            );
+            links.push(instance.prober.attach(
+                program,
+                file,
+                &[(site.offset, Cookie(0))],
+                reach,
+            )?);
         }
     }
     notices::say("measuring nothing");

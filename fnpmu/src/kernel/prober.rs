@@ -44,7 +44,11 @@ impl Program {
 
     /// The program that does nothing at the same kind of probe.
     pub fn emptied(self) -> Self {
-        if self.at_return() { Self::EmptyUretprobe } else { Self::Empty }
+        if self.at_return() {
+            Self::EmptyUretprobe
+        } else {
+            Self::Empty
+        }
     }
 
     fn at_return(self) -> bool {

@@ -99,6 +99,9 @@ impl Target {
         }
         let closed = (self.ledger).close(now_ns, |id, _| functions.began_before(&id, cutoff_ns));
         self.rigger.forget(&closed);
-        self.rigger.instance.maps.clear_histograms(|function| closed.contains(&function))
+        self.rigger
+            .instance
+            .maps
+            .clear_histograms(|function| closed.contains(&function))
     }
 }
