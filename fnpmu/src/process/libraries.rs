@@ -17,6 +17,10 @@ const MAX_LIBRARIES: usize = 512;
 const MAX_NAME: usize = 4096;
 
 pub fn libraries_of(program: &Arc<Object>, objects: &mut Objects) -> Vec<Arc<Object>> {
+    // It is in another root, where these directories hold other files.
+    if program.path().starts_with("/proc") {
+        return Vec::new();
+    }
     let (inherited, system) = (own_directories(program), system_directories());
     let mut found = vec![Arc::clone(program)];
     let mut next = 0;

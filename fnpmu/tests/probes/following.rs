@@ -1,11 +1,15 @@
 //! Processes that fork, exec, load code, are replaced and end.
 
 use std::fs;
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::process::Command;
+
+use rustix::process::Signal;
 
 use crate::names::{assert_calls, stat};
 use crate::rig::{
-    Measuring, Process, Program, Report, Scratch, Stat, compile, require_guest, run, scale,
+    Measuring, Process, Program, Report, Scratch, Stat, compile, fnpmu, require_guest, run, scale,
     wait_until,
 };
 
@@ -166,7 +170,6 @@ fn a_shell_wrapper_is_followed_through_its_exec() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_program_that_ends_before_it_is_seen_is_reported() {
-    use rustix::process::Signal;
     let (wrapper, program) = (compile("following/life.c", &[]), life());
     let target = Process::ready(&wrapper, &["pause", "exec", program.text(), "call", "1"]);
     let measuring = watch(&["--wait"]).attach(&target);
@@ -248,6 +251,38 @@ fn the_main_thread_may_also_end_while_it_is_measured() {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
+fn an_exec_from_another_thread_is_followed() {
+    let program = life();
+    let steps = ["pause", "takeover", program.text(), "pause", "call", "50"];
+    let mut target = Process::ready(&program, &steps);
+    let mut measuring = watch(&[]).attach(&target);
+    // It stops, so that it first looks when the exec is over.
+    measuring.process.signal(Signal::STOP);
+    target.go();
+    target.stdout_line("ready");
+    measuring.process.signal(Signal::CONT);
+    probed(&mut measuring, target.pid());
+    target.finish().success();
+    assert_work(&measuring.finish().report, 50, true);
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_process_without_a_main_thread_keeps_its_probes_when_a_sibling_ends() {
+    let program = life();
+    let steps = ["pause", "leave", "pause", "call", "50"];
+    let mut target = Process::ready(&program, &steps);
+    let mut measuring = watch(&[]).attach(&target);
+    let sibling = Process::ready(&program, &["pause", "call", "5"]);
+    target.go();
+    probed(&mut measuring, target.pid());
+    assert_work(&watch(&[]).until_exit(sibling), 5, false);
+    target.finish().success();
+    assert_calls(&measuring.finish().report, &[("work", 50)]);
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
 fn two_hundred_workers_cost_one_parse() {
     let program = life();
     let target = Process::ready(&program, &["pool", "200"]);
@@ -295,7 +330,6 @@ fn file_wide_probes_count_every_child_and_no_stranger_everywhere() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_process_that_execs_another_program_is_no_longer_counted() {
-    use rustix::process::Signal;
     let (program, _) = life_with_library();
     let other = program.scratch.file("other");
     run(Command::new("cp").args([program.text(), &other])).success();
@@ -321,6 +355,39 @@ fn overlapping_measurements_each_get_their_own_counts() {
     }
     assert_work(&first.finish().report, 5, false);
     assert_work(&both.interrupt(), 55, false);
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn overlapping_targets_of_one_daemon_each_get_their_own_counts() {
+    let program = life();
+    let targets = ["5", "50"].map(|calls| Process::ready(&program, &["pause", "call", calls]));
+    let (file, pid) = (program.scratch.file("fnpmu.yml"), targets[0].pid());
+    let configuration = format!(
+        "events: [page-faults]\nmax_overhead: off\ntargets:
+  - {{name: both, exe: {}, functions: [work]}}
+  - {{name: first, pid: {pid}, functions: [work]}}",
+        program.text()
+    );
+    fs::write(&file, configuration).unwrap();
+    let mut serve = fnpmu(&["serve", "-I", "50ms", "--web.listen-address=127.0.0.1:0"]);
+    let mut daemon = Process::spawn(serve.args(["--config.file", &file]));
+    let url = daemon.stderr_line("serving http://");
+    for target in targets {
+        target.finish().success();
+    }
+    wait_until("5 calls and 55", || {
+        let mut stream = TcpStream::connect(url.split('/').next()?).ok()?;
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").ok()?;
+        let metrics = io::read_to_string(stream).ok()?;
+        let calls = |target: &str| {
+            let mut lines = metrics
+                .lines()
+                .filter(|it| it.starts_with("fnpmu_calls_total"));
+            lines.find(|line| line.contains(target))?.rsplit(' ').next()
+        };
+        (calls("\"first\"")? == "5" && calls("\"both\"")? == "55").then_some(())
+    });
 }
 
 #[test]

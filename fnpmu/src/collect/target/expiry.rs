@@ -64,6 +64,7 @@ impl Target {
             return Ok(());
         };
         self.series.forget_idle_splits(cutoff_ns);
+        self.drop_unused();
 
         let files = self.files.values().map(|file| file.layout.clone());
         let (mut functions, mut builds) = (HashSet::new(), BTreeSet::new());

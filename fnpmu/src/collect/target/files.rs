@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -13,7 +14,7 @@ use crate::kernel::monotonic_ns;
 use crate::process::{CgroupRule, Objects, Selector, libraries_of};
 
 /// Files and layouts outlast their processes by this long, so that the next one finds them ready.
-const LINGER_NS: u64 = 60_000_000_000;
+const LINGER: Duration = Duration::from_secs(60);
 const MAX_LINGERING: usize = 64;
 
 /// Device, inode and time of the last change of any kind.
@@ -104,7 +105,8 @@ impl Target {
 
     /// Lets go of what no selected process has mapped for a while.
     pub(super) fn drop_unused(&mut self) {
-        let recent_ns = monotonic_ns().saturating_sub(LINGER_NS);
+        let linger = (self.spec.expire_after).map_or(LINGER, |after| LINGER.min(after / 4));
+        let recent_ns = monotonic_ns().saturating_sub(linger.as_nanos() as u64);
         self.lingering.retain(|(_, used_ns)| *used_ns >= recent_ns);
         let layouts = (self.processes.values()).filter_map(|member| member.layout.as_ref());
         let objects = layouts.flat_map(|layout| &layout.objects);

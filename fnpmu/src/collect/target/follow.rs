@@ -20,6 +20,9 @@ use crate::process::{Change, Objects, Process, Selector};
 /// A move between cgroups sends no news. Looking for one takes a thousandth of a CPU, within these.
 const LOOK_EVERY_NS: (u64, u64) = (250_000_000, 10_000_000_000);
 
+/// Most processes end with their main thread, so their probes are not moved any sooner.
+const OUTLIVED_NS: u64 = 100_000_000;
+
 const NAMELESS: &str = "a selected process is in a PID namespace below fnpmu's, where probes on a \
     whole file cannot tell it from others, so its calls are left out: run fnpmu in the host's PID \
     namespace, or select by PID, name or cgroup without --file-wide";
@@ -45,6 +48,9 @@ impl Target {
                     let lost = member.is_some_and(|member| {
                         member.attachment.thread_ended(&mut self.rigger, tid)
                     });
+                    if !lost && tid == item.pid && self.processes.contains_key(&tid) {
+                        self.leaderless.insert(tid, item.time_ns);
+                    }
                     lost.then_some(Change::Inspect)
                 }
                 _ => self.members.hear(item),
@@ -122,6 +128,14 @@ impl Target {
         if matches!(self.spec.selector, Selector::Cgroup(_)) && monotonic_ns() >= self.next_look_ns
         {
             self.look_for_processes(Some(self.looked_ns));
+        }
+        let now_ns = monotonic_ns();
+        self.leaderless
+            .retain(|pid, _| self.processes.contains_key(pid));
+        for (pid, ended_ns) in &self.leaderless {
+            if now_ns >= ended_ns + OUTLIVED_NS {
+                self.pending.entry(*pid).or_insert(None);
+            }
         }
         // Running processes get their probes before any time goes to those that have gone.
         let mut inspected = Vec::new();
@@ -282,6 +296,10 @@ impl Target {
                 reason: NAMELESS.into(),
             });
         }
+        // The kernel finds a process's memory through the thread that the probes were placed for.
+        // Without it they are not put into new mappings, nor kept when another process's go.
+        let stale =
+            (self.leaderless.remove(&process.pid)).map(|_| std::mem::take(&mut member.attachment));
         let outcome = member.attachment.sync(
             &mut self.rigger,
             Reach::Process {
@@ -291,6 +309,9 @@ impl Target {
             &own,
         );
         member.layout = Some(layout);
+        if let Some(stale) = stale {
+            stale.close(&mut self.rigger);
+        }
         added |= self.note(outcome);
         if added {
             tracing::debug!("process {} has new probes", process.pid);

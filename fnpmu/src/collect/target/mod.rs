@@ -82,6 +82,8 @@ pub(super) struct Target {
     /// Processes to inspect, with the time of the news that made it necessary.
     pending: BTreeMap<u32, Option<u64>>,
     trails: HashMap<u32, Trail>,
+    /// Processes whose probes hang on a main thread that has ended, and since when.
+    leaderless: HashMap<u32, u64>,
     /// Recent layouts, with when each was last used.
     lingering: Vec<(Arc<Layout>, u64)>,
     named_stamps: Vec<files::Stamp>,
@@ -110,6 +112,7 @@ impl Target {
             files: HashMap::new(),
             layouts: HashMap::new(),
             trails: HashMap::new(),
+            leaderless: HashMap::new(),
             lingering: Vec::new(),
             named_stamps: Vec::new(),
             rewrites: Rewrites::default(),
@@ -204,7 +207,11 @@ impl Target {
     pub fn read_maps(&mut self) -> Result<Haul> {
         self.rigger.instance.flush_log();
         self.drain.grown = self.series.is_split().then(Vec::new);
-        let ledger = (!self.spec.catches_strangers()).then_some(&mut self.ledger);
+        // A process keeps its own probes through an exec, which may end its selection.
+        let may_stray =
+            self.record.has_own_probes && !matches!(self.spec.selector, Selector::Pids { .. });
+        let needs_news = self.spec.catches_strangers() || may_stray;
+        let ledger = (!needs_news).then_some(&mut self.ledger);
         self.drain
             .read(&self.rigger.instance.maps, self.record.has_go, ledger)
     }

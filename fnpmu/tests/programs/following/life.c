@@ -64,6 +64,10 @@ static void live(char **words)
         } else if IS("exec") {
             become(words);
             CHECK(0);
+        } else if IS("takeover") { /* Another thread execs. */
+            pthread_t thread;
+            CHECK(!pthread_create(&thread, 0, (void *(*)(void *))become, words));
+            pause();
         } else if IS("child") { /* A child takes the remaining steps. */
             if (fork())
                 return reap();
