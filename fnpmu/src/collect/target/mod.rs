@@ -22,15 +22,9 @@ use super::job::TargetSpec;
 use super::ledger::Ledger;
 use super::legend::Legend;
 use super::placement::{File, Placement};
-<<<<<<< HEAD
+use super::rigging::{Attachment, Rigger};
 use super::series::Series;
 use crate::binary::{Object, Pattern};
-use super::rigging::{Attachment, Rigger};
-=======
-use super::rigging::{Attachment, Rigger};
-use super::series::Series;
-use crate::binary::Object;
->>>>>>> 87c104c (Add fnpmu overhead and cargo xtask bench)
 use crate::kernel::Instance;
 use crate::model;
 use crate::plan::{Choice, no_match};
