@@ -8,6 +8,7 @@ mod code;
 mod collect;
 mod command;
 mod config;
+mod crypto;
 mod error;
 mod event;
 mod export;

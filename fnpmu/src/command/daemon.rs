@@ -133,14 +133,15 @@ impl Daemon {
         &self,
         listener: TcpListener,
         telemetry_path: &str,
+        guard: http::Guard,
     ) -> Result<JoinHandle<Result<()>>> {
         let _inside = self.runtime.enter();
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let (path, snapshots) = (telemetry_path.to_owned(), self.snapshots.clone());
-        Ok(self.runtime.spawn(async move {
-            http::serve(listener, &path, snapshots, std::future::pending::<()>()).await
-        }))
+        Ok(self
+            .runtime
+            .spawn(async move { http::serve(listener, &path, snapshots, guard).await }))
     }
 
     /// Ends the collecting, unless it has ended by itself, and gives the session back.

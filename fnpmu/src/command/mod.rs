@@ -7,20 +7,21 @@ mod events;
 mod flags;
 mod gaps;
 mod list;
+mod log_format;
+mod manual;
 mod notices;
 mod overhead;
 mod reload;
 mod serve;
 mod session;
 mod stat;
+mod systemd;
 mod top;
 
 use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-
-use crate::export::printable;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -47,7 +48,12 @@ enum Command {
     /// Watch functions live, in a process or through a daemon
     Top(top::Args),
     /// Keep measuring, and serve the totals to Prometheus and to `top --connect`
-    Serve(serve::Args),
+    Serve {
+        #[command(flatten)]
+        args: serve::Args,
+        #[command(flatten)]
+        log: notices::LogArgs,
+    },
     /// Show the functions that a pattern selects, and how each would be probed
     List(list::Args),
     /// List this machine's events; with -e, show how each is encoded and whether it counts
@@ -58,21 +64,32 @@ enum Command {
     Overhead(overhead::Args),
     /// Measure a built-in workload, and compare with the known answers
     Demo(demo::Args),
+    /// Print a shell's completion script
+    Completions(manual::CompletionArgs),
+    /// Write the manual pages
+    #[command(hide = true)]
+    ManPages(manual::PageArgs),
 }
 
 /// Runs the `fnpmu` command with this process's arguments.
 pub fn run() -> ExitCode {
     let cli = Cli::parse();
-    notices::init(cli.verbose);
+    let log = match cli.command {
+        Command::Serve { log, .. } => log,
+        _ => notices::LogArgs::default(),
+    };
+    notices::init(cli.verbose, log);
     let result = match cli.command {
         Command::Stat(args) => stat::run(args),
         Command::Top(args) => top::run(args),
-        Command::Serve(args) => serve::run(args),
+        Command::Serve { args, .. } => serve::run(args),
         Command::List(args) => list::run(args),
         Command::Events(args) => events::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Overhead(args) => overhead::run(args),
         Command::Demo(args) => demo::run(args),
+        Command::Completions(args) => manual::completions(args),
+        Command::ManPages(args) => manual::pages(args),
     };
     result.unwrap_or_else(|error| {
         // The reader, such as `head`, has all that it wants.
@@ -82,9 +99,7 @@ pub fn run() -> ExitCode {
         {
             return ExitCode::SUCCESS;
         }
-        let text = format!("{error:#}");
-        let lines: Vec<_> = text.lines().map(printable).collect();
-        notices::say(&format!("fnpmu: {}", lines.join("\n")));
+        notices::fail(&error);
         ExitCode::from(crate::error::exit_status(&error))
     })
 }

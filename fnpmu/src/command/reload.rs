@@ -1,4 +1,4 @@
-//! Reads the configuration file again at each SIGHUP.
+//! Reads the configuration files again at each SIGHUP.
 
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
@@ -8,20 +8,25 @@ use signal_hook::consts::SIGHUP;
 
 use super::daemon::Remote;
 use crate::config::{self, Overrides};
+use crate::export::http::Guard;
 
 pub struct Reloader {
-    path: PathBuf,
+    path: Option<PathBuf>,
+    guard: Guard,
     overrides: Overrides,
     hangups: UnixStream,
 }
 
 impl Reloader {
-    /// From now on a SIGHUP waits its turn, and does not end the process.
-    pub fn new(path: PathBuf, overrides: Overrides) -> io::Result<Self> {
+    /// From now on a SIGHUP waits its turn, and does not end the process, if there is a file.
+    pub fn new(path: Option<PathBuf>, overrides: Overrides, guard: Guard) -> io::Result<Self> {
         let (hangups, writable) = UnixStream::pair()?;
-        signal_hook::low_level::pipe::register(SIGHUP, writable)?;
+        if path.is_some() || guard.file().is_some() {
+            signal_hook::low_level::pipe::register(SIGHUP, writable)?;
+        }
         Ok(Self {
             path,
+            guard,
             overrides,
             hangups,
         })
@@ -37,9 +42,12 @@ impl Reloader {
                 .read(&mut [0; 256])
                 .is_ok_and(|count| count > 0)
             {
-                let job = config::load(&self.path, &self.overrides);
-                match daemon.reload(job.map_err(Into::into)) {
-                    Ok(()) => tracing::info!("reloaded {}", self.path.display()),
+                match self.reload(&daemon) {
+                    Ok(()) => {
+                        for path in self.path.as_deref().into_iter().chain(self.guard.file()) {
+                            tracing::info!("reloaded {}", path.display());
+                        }
+                    }
                     Err(error) => {
                         tracing::error!("not reloaded, so nothing has changed: {error:#}")
                     }
@@ -47,5 +55,19 @@ impl Reloader {
             }
         };
         thread.spawn(work).map(drop)
+    }
+
+    /// Takes up both files, or neither.
+    fn reload(&self, daemon: &Remote) -> anyhow::Result<()> {
+        let apply_web = match self.guard.reread() {
+            Ok(apply) => apply,
+            Err(error) => return daemon.reload(Err(error.into())),
+        };
+        match &self.path {
+            Some(path) => daemon.reload(config::load(path, &self.overrides).map_err(Into::into))?,
+            None => daemon.edit(|_| ())?,
+        }
+        apply_web();
+        Ok(())
     }
 }

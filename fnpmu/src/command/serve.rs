@@ -11,13 +11,13 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::daemon::Daemon;
 use super::flags::{MeasureArgs, duration};
-use super::notices;
 use super::reload::Reloader;
 use super::session::{Role, Session};
+use super::{notices, systemd};
 use crate::collect::{Collector, Threads};
 use crate::config::{self, Overrides};
 use crate::error::Usage;
-use crate::export::http::check_telemetry_path;
+use crate::export::http::{Guard, check_telemetry_path};
 
 /// The flags whose place a configuration file takes.
 const FILE_SAYS: [&str; 10] = [
@@ -55,6 +55,9 @@ pub struct Args {
         default_value = "/metrics"
     )]
     telemetry_path: String,
+    /// TLS and passwords, in the format of Prometheus's exporters. SIGHUP reads it again
+    #[arg(long = "web.config.file", value_name = "FILE")]
+    web_config: Option<PathBuf>,
     /// How often the kernel's maps are drained
     #[arg(short = 'I', long, value_name = "TIME", value_parser = duration, default_value = "1s")]
     interval: Duration,
@@ -81,6 +84,7 @@ impl Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     check_telemetry_path(&args.telemetry_path)?;
+    let guard = Guard::load(args.web_config.clone())?;
     if let (Some(path), true) = (&args.config_file, args.config_check) {
         let forecast = config::forecast(&config::load(path, &args.overrides())?)?;
         write!(std::io::stdout(), "{} is valid\n{forecast}", path.display())?;
@@ -88,15 +92,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let listener = bind(&args.listen_address)?;
     let address = listener.local_addr()?;
+    let reloader = Reloader::new(args.config_file.clone(), args.overrides(), guard.clone())?;
     let daemon = start(&args)?;
-    let server = daemon.listen(listener, &args.telemetry_path)?;
+    reloader.start(daemon.remote.clone())?;
+    let server = daemon.listen(listener, &args.telemetry_path, guard.clone())?;
     let mut snapshots = daemon.snapshots.clone();
     let served = daemon.runtime.block_on(async {
         let (mut interrupt, mut terminate) = (
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,
         );
-        notices::say(&format!("serving http://{address}{}", args.telemetry_path));
+        let (scheme, path) = (guard.scheme(), &args.telemetry_path);
+        notices::say(&format!("serving {scheme}://{address}{path}"));
+        tokio::spawn(systemd::report_progress(snapshots.clone(), args.interval));
         tokio::select! {
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
@@ -104,6 +112,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             failed = server => failed?,
         }
     });
+    systemd::report_stopping();
     let status = daemon.stop()?.finish()?;
     served.map(|()| status.into())
 }
@@ -114,15 +123,12 @@ fn start(args: &Args) -> Result<Daemon> {
         let session = Session::start(&args.measure, Role::Daemon, overrides.threads)?;
         return Daemon::start(session, args.interval, args.per_thread);
     };
-    let reloader = Reloader::new(path.clone(), overrides)?;
     let collector = Collector::start(&config::load(path, &overrides)?)?;
-    let daemon = Daemon::start(
+    Daemon::start(
         Session::of_daemon(collector),
         args.interval,
         args.per_thread,
-    )?;
-    reloader.start(daemon.remote.clone())?;
-    Ok(daemon)
+    )
 }
 
 fn bind(address: &str) -> Result<TcpListener> {

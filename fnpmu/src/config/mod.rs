@@ -5,7 +5,7 @@ mod events;
 mod forecast;
 mod schema;
 mod values;
-mod yaml;
+pub mod yaml;
 
 use std::fs::File;
 use std::io::Read;
@@ -20,6 +20,7 @@ use crate::event::Machine;
 pub use budget::Budget;
 pub use events::{Wish, unite};
 pub use forecast::forecast;
+pub use values::{boolean, choices, one_of};
 
 /// How long a daemon keeps the series of code that no process runs.
 pub const DEFAULT_EXPIRY: Duration = Duration::from_hours(1);

@@ -120,9 +120,10 @@ fn save(mut body: impl Read, path: &Path) -> Result<File> {
 }
 
 fn agent(server: &str) -> ureq::Agent {
-    // Fails only if it has been done before.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let tls = ureq::tls::TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(crate::crypto::provider());
     let mut config = ureq::Agent::config_builder()
+        .tls_config(tls.build())
         .user_agent(concat!("fnpmu/", env!("CARGO_PKG_VERSION")))
         .timeout_connect(Some(Duration::from_secs(10)))
         .timeout_per_read(Some(PATIENCE));

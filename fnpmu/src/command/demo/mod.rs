@@ -82,7 +82,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             listener.local_addr()?.to_string(),
             ClientArgs::default().client()?,
         );
-        daemon.listen(listener, "/metrics")?;
+        daemon.listen(listener, "/metrics", Default::default())?;
         notices::hold(|| {
             top::run(
                 source,

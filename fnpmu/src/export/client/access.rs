@@ -2,7 +2,6 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -53,7 +52,7 @@ impl ClientArgs {
                     .map(|der| Certificate::from_der(der).to_owned()),
             ))
         };
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = crate::crypto::provider();
         let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider.clone());
         if let Some(path) = &self.ca_file {
             tls = tls.root_certs(RootCerts::new_with_certs(&chain(path)?));

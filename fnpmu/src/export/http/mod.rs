@@ -1,21 +1,27 @@
 //! The daemon's read-only HTTP routes.
 
+mod connections;
+mod guard;
+mod gzip;
+mod passwords;
 #[cfg(test)]
 mod tests;
+mod tls;
+mod web_config;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::Context;
 use axum::Router;
 use axum::extract::State;
-use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, VARY};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{Semaphore, watch};
 
+use self::connections::Limits;
+pub use self::guard::Guard;
 use super::{metrics, printable, writer};
 use crate::error::Usage;
 use crate::model::Snapshot;
@@ -24,8 +30,6 @@ pub(super) const SNAPSHOT_PATH: &str = "/api/v1/snapshot";
 const HEALTHY_PATH: &str = "/-/healthy";
 const READY_PATH: &str = "/-/ready";
 
-/// How long requests in progress may delay a shutdown.
-const GRACE: Duration = Duration::from_secs(1);
 /// Bounds the threads and memory that a burst of requests can take from the host.
 const CONCURRENT_RENDERS: usize = 2;
 
@@ -59,26 +63,16 @@ pub fn check_telemetry_path(path: &str) -> Result<(), Usage> {
     )))
 }
 
-/// Serves the latest of `snapshots` until `shutdown` completes.
+/// Serves the latest of `snapshots` until it is dropped, which closes every connection.
 pub async fn serve(
     listener: TcpListener,
     telemetry_path: &str,
     snapshots: watch::Receiver<Option<Arc<Snapshot>>>,
-    shutdown: impl Future,
+    guard: Guard,
 ) -> anyhow::Result<()> {
     check_telemetry_path(telemetry_path)?;
-    let (stop, stopped) = oneshot::channel::<()>();
-    let server = axum::serve(listener, router(telemetry_path, snapshots))
-        .with_graceful_shutdown(async { stopped.await.unwrap_or_default() });
-    let deadline = async {
-        shutdown.await;
-        drop(stop);
-        tokio::time::sleep(GRACE).await;
-    };
-    tokio::select! {
-        result = server => result.context("the HTTP server failed"),
-        () = deadline => Ok(()),
-    }
+    let router = router(telemetry_path, snapshots);
+    connections::accept(listener, router, guard, Limits::default()).await
 }
 
 fn router(telemetry_path: &str, snapshots: watch::Receiver<Option<Arc<Snapshot>>>) -> Router {
@@ -116,16 +110,27 @@ impl Daemon {
     /// Builds a body off the runtime's threads, which signals and other requests need.
     async fn render(
         self,
+        request: &HeaderMap,
         content_type: &'static str,
         body: impl FnOnce() -> anyhow::Result<String> + Send + 'static,
     ) -> Response {
+        let packed = gzip::is_accepted(request);
         let permit = self.renders.acquire_owned().await;
         let rendered = tokio::task::spawn_blocking(move || {
             let _permit = permit;
-            body()
+            let body = body()?.into_bytes();
+            anyhow::Ok(if packed { gzip::compress(&body)? } else { body })
         });
         match rendered.await.unwrap_or_else(|panic| Err(panic.into())) {
-            Ok(body) => ([(CONTENT_TYPE, content_type)], body).into_response(),
+            Ok(body) => {
+                let headers = [(CONTENT_TYPE, content_type), (VARY, "Accept-Encoding")];
+                (
+                    headers,
+                    packed.then_some([(CONTENT_ENCODING, "gzip")]),
+                    body,
+                )
+                    .into_response()
+            }
             Err(error) => {
                 (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response()
             }
@@ -133,18 +138,24 @@ impl Daemon {
     }
 }
 
-async fn get_metrics(State(daemon): State<Daemon>) -> Result<Response, Unavailable> {
+async fn get_metrics(
+    State(daemon): State<Daemon>,
+    request: HeaderMap,
+) -> Result<Response, Unavailable> {
     let snapshot = daemon.latest()?;
     let body = move || Ok(metrics::render(snapshot.as_deref())?);
     Ok(daemon
-        .render("text/plain; version=0.0.4; charset=utf-8", body)
+        .render(&request, "text/plain; version=0.0.4; charset=utf-8", body)
         .await)
 }
 
-async fn get_snapshot(State(daemon): State<Daemon>) -> Result<Response, Unavailable> {
+async fn get_snapshot(
+    State(daemon): State<Daemon>,
+    request: HeaderMap,
+) -> Result<Response, Unavailable> {
     let snapshot = daemon.latest()?.ok_or(STARTING)?;
     let body = move || Ok(writer::json(&snapshot, false)?);
-    Ok(daemon.render("application/json", body).await)
+    Ok(daemon.render(&request, "application/json", body).await)
 }
 
 async fn get_healthy(State(daemon): State<Daemon>) -> Result<&'static str, Unavailable> {

@@ -1,7 +1,12 @@
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tokio::sync::oneshot;
+
+use super::passwords::{Passwords, Users, Verdict};
 use super::*;
 use crate::export::ClientArgs;
 use crate::export::client::{server_name, snapshot_uri};
@@ -11,11 +16,15 @@ struct Server {
     address: String,
     collector: Option<watch::Sender<Option<Arc<Snapshot>>>>,
     stop: oneshot::Sender<()>,
-    thread: JoinHandle<anyhow::Result<()>>,
+    thread: JoinHandle<()>,
 }
 
 impl Server {
     fn start(path: &'static str) -> Self {
+        Self::limited(path, Limits::default())
+    }
+
+    fn limited(path: &'static str, limits: Limits) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
@@ -28,7 +37,14 @@ impl Server {
             collector: Some(collector),
             stop,
             thread: std::thread::spawn(move || {
-                runtime.block_on(serve(listener, path, snapshots, stopped))
+                let routes = router(path, snapshots);
+                runtime.spawn(connections::accept(
+                    listener,
+                    routes,
+                    Guard::default(),
+                    limits,
+                ));
+                runtime.block_on(stopped).unwrap_or_default()
             }),
         }
     }
@@ -90,7 +106,7 @@ fn a_stalled_client_does_not_hold_up_a_shutdown() {
     stalled.write_all(b"GET /metrics HTTP/1.1\r\n").unwrap();
     assert_eq!(server.get(HEALTHY_PATH).0, 200);
     server.stop.send(()).unwrap();
-    server.thread.join().unwrap().unwrap();
+    server.thread.join().unwrap();
 }
 
 #[test]
@@ -126,7 +142,7 @@ fn the_client_says_why_it_has_no_snapshot() {
 
     let address = format!("http://me:secret@{}", server.address);
     server.stop.send(()).unwrap();
-    server.thread.join().unwrap().unwrap();
+    server.thread.join().unwrap();
     let client = ClientArgs::default().client().unwrap();
     let error = client.fetch_snapshot(&address).unwrap_err().to_string();
     assert!(
@@ -145,4 +161,158 @@ fn addresses_are_completed_or_refused() {
     for address in ["", "ftp://db1", "db1:port", "db1:99999", "a b", "http://"] {
         assert!(name(address).is_err(), "{address}");
     }
+}
+
+/// Sends `request`, and leaves the answer to be read.
+fn send(server: &Server, request: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(&server.address).unwrap();
+    stream
+        .set_read_timeout(Some(Duration::from_secs(60)))
+        .unwrap();
+    stream.write_all(request.as_bytes()).unwrap();
+    stream
+}
+
+/// All that comes until the server closes the connection.
+fn rest(mut stream: TcpStream) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    if let Err(error) = stream.read_to_end(&mut bytes) {
+        assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
+    }
+    bytes
+}
+
+#[test]
+fn answers_are_compressed_only_on_request() {
+    let server = Server::start("/metrics");
+    server.publish(sample::server(1));
+    let body = |encodings: &str| {
+        let request =
+            format!("GET {SNAPSHOT_PATH} HTTP/1.0\r\nAccept-Encoding: {encodings}\r\n\r\n");
+        let answer = rest(send(&server, &request));
+        answer[memchr::memmem::find(&answer, b"\r\n\r\n").unwrap() + 4..].to_vec()
+    };
+    let (plain, packed, mut unpacked) = (body("br"), body("br, GZIP;q=0.5"), Vec::new());
+    flate2::read::GzDecoder::new(&packed[..])
+        .read_to_end(&mut unpacked)
+        .unwrap();
+    assert_eq!(unpacked, plain);
+    assert!(packed.len() < plain.len() / 2);
+    assert_eq!(body("gzip; q=0"), plain);
+}
+
+#[test]
+fn stalled_clients_give_way_to_a_new_one() {
+    let never = Duration::from_secs(3600);
+    let limits = Limits {
+        connections: 4,
+        request: never,
+        response: never,
+    };
+    let server = Server::limited("/metrics", limits);
+    let mut stalled = Vec::from_iter((0..8).map(|_| send(&server, "GET /")));
+    assert_eq!(server.get(HEALTHY_PATH).0, 200);
+    let mut newest = stalled.pop().unwrap();
+    for stream in stalled.drain(..5) {
+        assert_eq!(rest(stream), b"");
+    }
+    newest.write_all(b" HTTP/1.0\r\n\r\n").unwrap();
+    assert!(rest(newest).starts_with(b"HTTP/1.0 200"));
+}
+
+#[test]
+fn each_time_limit_ends_a_stalled_connection() {
+    let (soon, never) = (Duration::from_millis(50), Duration::from_secs(3600));
+    for (request, response) in [(soon, never), (never, soon)] {
+        let limits = Limits {
+            request,
+            response,
+            ..Limits::default()
+        };
+        let server = Server::limited("/metrics", limits);
+        assert_eq!(rest(send(&server, "GET /")), b"");
+    }
+}
+
+#[test]
+fn wrong_passwords_use_up_an_allowance_and_a_proven_one_still_passes() {
+    let hash = |password| bcrypt::hash(password, 5).unwrap();
+    let users = Users::from([("ann".into(), hash("a:1")), ("bob".into(), hash("b"))]);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap();
+    let passwords = Arc::<Passwords>::default();
+    let judge = |pair: &str| {
+        let header = format!("basic {}", BASE64_STANDARD.encode(pair));
+        runtime.block_on(passwords.judge(&users, Some(header.as_bytes())))
+    };
+    assert_eq!(judge("ann:a:1"), Verdict::Admitted);
+    for pair in ["ann:b", "bob:a:1", "stranger:a:1", "ann", ""] {
+        assert_eq!(judge(pair), Verdict::Refused, "{pair}");
+    }
+    let mut verdicts = (0..5000).map(|guess| judge(&format!("ann:{guess}")));
+    assert!(matches!(
+        verdicts.find(|it| *it != Verdict::Refused),
+        Some(Verdict::Later(_))
+    ));
+    assert_eq!(judge("ann:a:1"), Verdict::Admitted);
+}
+
+#[test]
+fn a_web_configuration_is_taken_whole_or_refused_with_the_cause() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let load = |text: &str| {
+        std::fs::write(&file, text).unwrap();
+        Guard::load(Some(file.path().into())).map_err(|error| error.0)
+    };
+    let hash = bcrypt::hash("secret", 4).unwrap();
+    let users = format!("\u{feff}# ours\r\nbasic_auth_users:\r\n  ann: {hash}\r\n");
+    let tls = |key| format!("tls_server_config:\n  {key}");
+    for (text, cause) in [
+        ("basic_auth_user: {}".into(), "basic_auth_users"),
+        ("rate_limit: {burst: 1}".into(), "rate_limit"),
+        (
+            tls("client_allowed_sans: [a]"),
+            ":2:3: fnpmu does not implement",
+        ),
+        (
+            tls("client_auth_type: RequireAnyClientCert"),
+            "RequireAndVerifyClientCert",
+        ),
+        (tls("min_version: TLS10"), "TLS12"),
+        (tls("key_file: a"), "cert_file"),
+        (tls("cert_file: absent.pem"), "absent.pem"),
+        (tls("cert: secret"), "no certificate"),
+        (tls(""), "cert_file"),
+        (
+            "basic_auth_users: {ann: secret}".into(),
+            "not a bcrypt hash",
+        ),
+        (users.replace("$04$", "$31$"), "cost 31"),
+        (format!("{users}  ann: {hash}"), "already set"),
+        ("http_server_config: {http2: true}".into(), "HTTP/1.1"),
+        (
+            "http_server_config: {headers: {Server: a}}".into(),
+            "X-Frame-Options",
+        ),
+    ] {
+        let error = load(&text)
+            .err()
+            .unwrap_or_else(|| panic!("accepted {text}"));
+        assert!(
+            error.contains(cause) && !error.contains("secret"),
+            "{error}"
+        );
+    }
+    let guard = load(&users).unwrap();
+    assert!(load("# nothing yet\n").is_ok());
+    assert!(
+        guard
+            .reread()
+            .err()
+            .unwrap()
+            .0
+            .contains("no longer asks for passwords")
+    );
+    assert_eq!(guard.configs().borrow().users.len(), 1);
 }

@@ -284,9 +284,9 @@ fn with_daemon<T: Send>(
         runtime.block_on(async {
             let listener =
                 tokio::net::TcpListener::from_std(listener.try_clone().unwrap()).unwrap();
-            crate::export::http::serve(listener, "/metrics", snapshots, finished)
-                .await
-                .unwrap();
+            let serving =
+                crate::export::http::serve(listener, "/metrics", snapshots, Default::default());
+            tokio::select! { failed = serving => failed.unwrap(), _ = finished => {} }
         });
         worker.join().unwrap()
     })

@@ -1,0 +1,173 @@
+//! Accepts connections, and limits how many there are and how long each may take.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::http::Request;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use super::guard::Guard;
+use super::web_config::WebConfig;
+
+/// The first byte of a TLS handshake.
+const HANDSHAKE: u8 = 22;
+const LARGEST_HEAD: usize = 16 << 10;
+const NOT_TLS: &[u8] = b"HTTP/1.0 400 Bad Request\r\n\r\nThis server speaks only HTTPS.\n";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub connections: usize,
+    /// For a handshake, for the head of a request, and for a pause between requests.
+    pub request: Duration,
+    /// From a request until the client has taken the whole answer.
+    pub response: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 32,
+            request: Duration::from_secs(10),
+            response: Duration::from_secs(30),
+        }
+    }
+}
+
+/// Dropping it closes the connection.
+struct Open {
+    task: JoinHandle<()>,
+    /// When it was accepted, or last sent a request.
+    active: watch::Receiver<Instant>,
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+pub async fn accept(listener: TcpListener, router: Router, guard: Guard, limits: Limits) -> ! {
+    let mut open: Vec<Open> = Vec::new();
+    loop {
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                // Such as a lack of descriptors, which passes.
+                tracing::debug!("cannot accept a connection: {error}");
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        open.retain(|open| !open.task.is_finished());
+        // Turning the newcomer away instead would let stalled clients keep every scrape out.
+        let quietest = (0..open.len()).min_by_key(|index| *open[*index].active.borrow());
+        if let Some(index) = quietest.filter(|_| open.len() >= limits.connections) {
+            open.swap_remove(index);
+        }
+        let (activity, active) = watch::channel(Instant::now());
+        let connection = Connection {
+            router: router.clone(),
+            guard: guard.clone(),
+            limits,
+            activity,
+        };
+        let task = tokio::spawn(async move {
+            if let Err(error) = connection.run(stream).await {
+                tracing::debug!("a connection has ended: {error:#}");
+            }
+        });
+        open.push(Open { task, active });
+    }
+}
+
+struct Connection {
+    router: Router,
+    guard: Guard,
+    limits: Limits,
+    activity: watch::Sender<Instant>,
+}
+
+impl Connection {
+    async fn run(self, mut stream: TcpStream) -> anyhow::Result<()> {
+        stream.set_nodelay(true)?;
+        let mut configs = self.guard.configs();
+        let Some(tls) = configs.borrow_and_update().tls.clone() else {
+            return self.converse(stream, configs).await;
+        };
+        let handshake = async {
+            let mut first = [HANDSHAKE];
+            stream.peek(&mut first).await?;
+            if first != [HANDSHAKE] {
+                // Closing with the request unread would reset the connection, and lose the answer.
+                let _ = stream.read(&mut vec![0; LARGEST_HEAD]).await?;
+                stream.write_all(NOT_TLS).await?;
+                anyhow::bail!("the client does not speak TLS");
+            }
+            match TlsAcceptor::from(tls.server)
+                .accept(stream)
+                .into_fallible()
+                .await
+            {
+                Ok(stream) => Ok(stream),
+                Err((error, mut stream)) => {
+                    // Likewise for the alert that says what was wrong.
+                    stream.shutdown().await?;
+                    let mut rest = stream.take(LARGEST_HEAD as u64);
+                    tokio::io::copy(&mut rest, &mut tokio::io::sink()).await?;
+                    Err(error.into())
+                }
+            }
+        };
+        let stream = timeout(self.limits.request, handshake).await??;
+        self.converse(stream, configs).await
+    }
+
+    async fn converse(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        mut configs: watch::Receiver<Arc<WebConfig>>,
+    ) -> anyhow::Result<()> {
+        let routes = TowerToHyperService::new(self.router);
+        let service = service_fn(|request: Request<Incoming>| {
+            self.activity.send_replace(Instant::now());
+            let (guard, routes) = (self.guard.clone(), routes.clone());
+            async move {
+                let mut response = match guard.refusal(request.headers()).await {
+                    Some(refusal) => refusal,
+                    None => routes.call(request.map(|_| Body::empty())).await?,
+                };
+                let headers = guard.configs().borrow().headers.clone();
+                response.headers_mut().extend(headers);
+                Ok::<_, std::convert::Infallible>(response)
+            }
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(self.limits.request)
+            .max_buf_size(LARGEST_HEAD)
+            .serve_connection(TokioIo::new(stream), service);
+        let mut connection = std::pin::pin!(connection);
+        let deadline = || *self.activity.borrow() + self.limits.response;
+        while Instant::now() < deadline() {
+            tokio::select! {
+                ended = &mut connection => return Ok(ended?),
+                // Its certificate may no longer be trusted.
+                Ok(()) = configs.changed() => connection.as_mut().graceful_shutdown(),
+                () = sleep_until(deadline()) => {}
+            }
+        }
+        anyhow::bail!("the client was too slow")
+    }
+}
