@@ -4,6 +4,7 @@ mod bench;
 mod builds;
 mod debian;
 mod demo;
+mod dist;
 mod ebpf;
 mod guest;
 mod servers;
@@ -28,6 +29,8 @@ enum Task {
     Test(test::Args),
     /// Measure what probing costs, and whether the budget holds
     Bench(bench::Args),
+    /// Build a .deb and a tarball
+    Dist(dist::Args),
     /// Rebuild the committed BPF object from its source
     Ebpf {
         /// Change nothing, and fail if the committed object differs
@@ -41,6 +44,7 @@ fn main() -> anyhow::Result<ExitCode> {
         Task::Demo { args } => return demo::run(&args),
         Task::Test(args) => return test::run(&args),
         Task::Bench(args) => bench::run(&args)?,
+        Task::Dist(args) => dist::run(args)?,
         Task::Ebpf { check } => ebpf::build(&builds::Builds::own(), check)?,
     }
     Ok(ExitCode::SUCCESS)

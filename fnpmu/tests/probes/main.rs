@@ -19,9 +19,12 @@
 mod rig;
 
 mod budget;
+mod capabilities;
 mod commands;
 mod containers;
 mod counting;
+mod doctor;
+mod endpoint;
 mod following;
 mod go;
 mod httpd;
@@ -29,6 +32,7 @@ mod install;
 mod memcached;
 mod names;
 mod names_files;
+mod packaging;
 mod pmu;
 mod safety;
 mod sweep;

@@ -10,7 +10,7 @@ use super::placement::{Place, among};
 use super::{Args, Tally, build_tests, harness};
 use crate::builds::{Builds, Executable};
 use crate::shell::{as_root, say};
-use crate::{debian, servers, setup};
+use crate::{debian, dist, servers, setup};
 
 /// Debian has only 1.19, and Go's tables have changed since.
 const CURRENT_GO: &str = "1.26.3";
@@ -18,10 +18,15 @@ const CURRENT_GO: &str = "1.26.3";
 pub type Variables = Vec<(&'static str, OsString)>;
 
 pub fn run(builds: &Builds, args: &Args, tally: &mut Tally) -> Result<()> {
-    let variables = provisions()?;
-    for executable in build_tests(builds)?.0.iter().filter(|each| each.is_test) {
+    let (mut variables, built) = (provisions()?, build_tests(builds)?);
+    for executable in built.0.iter().filter(|each| each.is_test) {
         let ignored = harness::ignored(&executable.path, &args.filters)?;
         let tests = among(&ignored, Place::Host);
+        if tests.iter().any(|test| test.contains("the_deb")) {
+            let packages = dist::pack(built.fnpmu()?, &builds.folder.join("test-dist"))?;
+            variables.push(("FNPMU_TEST_DEB", packages.deb.into()));
+            variables.push(("FNPMU_TEST_TARBALL", packages.tarball.into()));
+        }
         tally.add(as_superuser(executable, &tests, &[], &variables)?);
 
         let tests = among(&ignored, Place::HostWithPmu);

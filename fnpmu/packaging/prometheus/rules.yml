@@ -1,0 +1,127 @@
+# Add this file to `rule_files`. `promtool test rules rules_test.yml` tests it.
+groups:
+  - name: fnpmu-recording
+    rules:
+      - record: function:fnpmu_calls:rate5m
+        expr: sum by (job, target, object, function) (rate(fnpmu_calls_total[5m]))
+      - record: function:fnpmu_wall_seconds:rate5m
+        expr: sum by (job, target, object, function) (rate(fnpmu_wall_seconds_total[5m]))
+      - record: function:fnpmu_cpu_seconds:rate5m
+        expr: sum by (job, target, object, function) (rate(fnpmu_cpu_seconds_total[5m]))
+      - record: function_event:fnpmu_events:rate5m
+        expr: sum by (job, target, object, function, event) (rate(fnpmu_events_total[5m]))
+      - record: function:fnpmu_wall_seconds_per_call:ratio_rate5m
+        expr: function:fnpmu_wall_seconds:rate5m / (function:fnpmu_calls:rate5m > 0)
+      # Calls on a host that does not count an event stay out of that event's divisor.
+      - record: function_event:fnpmu_events_per_call:ratio_rate5m
+        expr: |
+          function_event:fnpmu_events:rate5m
+            / (sum by (job, target, object, function, event) (
+                 0 * fnpmu_events_total + ignoring (event) group_left () rate(fnpmu_calls_total[5m])
+               ) > 0)
+
+  - name: fnpmu-daemon
+    rules:
+      - alert: FnpmuDown
+        expr: up == 0 and on (job, instance) (up{job="fnpmu"} or last_over_time(fnpmu_build_info[1d]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "fnpmu on {{ $labels.instance }} cannot be scraped."
+      - alert: FnpmuStalled
+        expr: changes(fnpmu_last_drain_timestamp_seconds[10m]) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "fnpmu answers, but its totals are no longer updated. Restart it."
+      - alert: FnpmuReloadFailed
+        expr: fnpmu_config_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "An older configuration is still running. The log says why."
+      - alert: FnpmuOverBudget
+        expr: |
+          rate(fnpmu_overhead_seconds_total[5m])
+            > 1.5 * rate(fnpmu_overhead_allowance_seconds_total[5m])
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Probes cost {{ $labels.target }} more than its budget."
+
+  - name: fnpmu-not-measured
+    rules:
+      - alert: FnpmuEventNotCounting
+        expr: fnpmu_event_status{status!~"counting|rotating"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.event }} is {{ $labels.status }}. Run fnpmu doctor."
+      - alert: FnpmuTargetAbsent
+        expr: fnpmu_target_processes == 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.target }} selects no process."
+      - alert: FnpmuPatternUnmatched
+        expr: fnpmu_pattern_matches == 0 and on (job, instance, target) fnpmu_target_processes > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pattern }} matches no function. It may have been renamed or inlined."
+      - alert: FnpmuFunctionsSkipped
+        expr: fnpmu_skipped_functions > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} selected functions are not probed. fnpmu list names them."
+      # A series of drops starts at its first count, which increase() does not see.
+      - alert: FnpmuMapFull
+        expr: |
+          increase(fnpmu_dropped_calls_total{reason="map_full"}[15m]) > 0
+            or (fnpmu_dropped_calls_total{reason="map_full"} > 0
+                  unless fnpmu_dropped_calls_total offset 15m)
+        labels: {severity: warning}
+        annotations:
+          summary: "Calls of {{ $labels.function }} found no room in a BPF map. Select fewer functions."
+      # The budget takes probes off on purpose, and allows for the calls that this cuts off.
+      - alert: FnpmuCallsDropped
+        expr: |
+          rate(fnpmu_dropped_calls_total{reason!~"map_full|no_entry|detached"}[10m])
+            > ignoring (reason) group_left () 0.01 * rate(fnpmu_probed_calls_total[10m])
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1% of the calls of {{ $labels.function }} are left out: {{ $labels.reason }}."
+      - alert: FnpmuCallsCut
+        expr: rate(fnpmu_cut_calls_total[10m]) > 0.01 * rate(fnpmu_probed_calls_total[10m])
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.function }} is measured only as far as a tail call."
+      - alert: FnpmuFunctionNotProbed
+        expr: |
+          rate(fnpmu_probed_seconds_total[30m]) == 0
+            and on (job, instance, target) rate(fnpmu_overhead_seconds_total[30m]) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.function }} has not been probed for a while: its code is gone, or the budget is too small."
+      - alert: FnpmuLateAttaches
+        expr: increase(fnpmu_late_attaches_total[10m]) > 100
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "New processes of {{ $labels.target }} often run before their probes. Select them by exe."
+      - alert: FnpmuSeriesDropped
+        expr: fnpmu_dropped_series > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} series are not exported. Raise max_series, or select less."
+      - alert: FnpmuSplitOverflow
+        expr: rate(fnpmu_split_overflow_calls_total[10m]) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "A split_by label of {{ $labels.target }} has too many values, so some calls are under (other)."

@@ -1,0 +1,202 @@
+//! What `cargo xtask dist` packs, and the files for Prometheus and Kubernetes.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use rustix::process::Signal;
+use rustix::thread::CapabilitySet;
+use saphyr_parser::{Event, Parser};
+
+use crate::capabilities::Confine;
+use crate::doctor::Findings;
+use crate::rig::{Process, Scratch, compile, fnpmu, free_port, get, provided, run, wait_until};
+
+pub const PACKAGING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging");
+
+fn read(name: &str) -> String {
+    fs::read_to_string(format!("{PACKAGING}/{name}")).unwrap()
+}
+
+/// The words of one of the unit's settings.
+fn unit_setting(name: &str) -> Vec<String> {
+    let unit = read("systemd/fnpmu.service");
+    let value = unit
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+    value.unwrap().split(' ').map(String::from).collect()
+}
+
+#[test]
+#[ignore = "needs root, dpkg and systemd-analyze: run cargo xtask test"]
+fn the_deb_installs_runs_and_goes_away() {
+    let root = Scratch::new();
+    for folder in ["updates", "info"] {
+        fs::create_dir_all(root.file(&format!("var/lib/dpkg/{folder}"))).unwrap();
+    }
+    let dpkg = || {
+        let mut dpkg = Command::new("dpkg");
+        dpkg.arg(format!("--root={}", root.path().display()));
+        dpkg.arg(format!("--log={}", root.file("dpkg.log")));
+        // The private root has neither libc nor a shell of its own.
+        dpkg.args([
+            "--force-depends",
+            "--force-script-chrootless",
+            "--path-include=*",
+        ]);
+        dpkg
+    };
+    run(dpkg().arg("--install").arg(provided("FNPMU_TEST_DEB"))).success();
+    let (binary, config) = (root.file("usr/bin/fnpmu"), root.file("etc/fnpmu/fnpmu.yml"));
+    assert!(Findings::of(&mut Command::new(&binary)).can_measure());
+    run(Command::new(&binary).args(["serve", "--config.check", "--config.file", &config]))
+        .success();
+    let page = run(Command::new("zcat").arg(root.file("usr/share/man/man1/fnpmu-serve.1.gz")));
+    assert!(page.stdout.contains("web.config.file"), "{page}");
+    let script = root.file("usr/share/bash-completion/completions/fnpmu");
+    run(Command::new("bash").args(["-ec", "source $0; complete -p fnpmu", &script])).success();
+
+    // It looks for the unit's program and manual on this machine, so those are redirected.
+    let (unit, moved) = (
+        root.file("usr/lib/systemd/system/fnpmu.service"),
+        root.file("fnpmu.service"),
+    );
+    let text = fs::read_to_string(unit).unwrap();
+    fs::write(&moved, text.replace("/usr/bin/fnpmu", &binary)).unwrap();
+    fs::create_dir(format!("{moved}.d")).unwrap();
+    fs::copy(
+        root.file("usr/share/fnpmu/systemd/without-sys-admin.conf"),
+        format!("{moved}.d/less.conf"),
+    )
+    .unwrap();
+    let verdict =
+        run(Command::new("systemd-analyze").args(["verify", "--man=no", &moved])).success();
+    assert!(!verdict.stderr.contains("fnpmu"), "{verdict}");
+
+    let listing = run(Command::new("tar")
+        .arg("-tf")
+        .arg(provided("FNPMU_TEST_TARBALL")))
+    .success();
+    let packed = Vec::from_iter(
+        listing
+            .stdout
+            .lines()
+            .filter_map(|line| line.split_once('/')),
+    );
+    assert!(
+        packed.iter().any(|(_, path)| *path == "usr/bin/fnpmu"),
+        "{listing}"
+    );
+    for (_, path) in packed {
+        assert!(root.path().join(path).exists(), "the .deb lacks {path}");
+    }
+
+    run(dpkg().args(["--remove", "fnpmu"])).success();
+    assert!(!fs::exists(&binary).unwrap() && fs::exists(&config).unwrap());
+    run(dpkg().args(["--purge", "fnpmu"])).success();
+    assert!(!fs::exists(&config).unwrap());
+}
+
+/// The numbers of the system calls that the unit allows.
+fn allowed_calls() -> String {
+    let groups = run(Command::new("systemd-analyze").arg("syscall-filter"))
+        .success()
+        .stdout;
+    let (mut waiting, mut names) = (unit_setting("SystemCallFilter"), BTreeSet::new());
+    while let Some(name) = waiting.pop() {
+        let members = groups.lines().skip_while(|line| *line != name).skip(1);
+        waiting.extend(
+            members
+                .map_while(|line| line.strip_prefix("    "))
+                .map(String::from),
+        );
+        names.insert(name);
+    }
+    let macros =
+        run(Command::new("cc").args(["-E", "-dM", "-include", "sys/syscall.h", "-"])).success();
+    let calls = macros
+        .stdout
+        .lines()
+        .filter_map(|line| line.strip_prefix("#define __NR_")?.split_once(' '));
+    let allowed = calls.filter(|(name, _)| names.contains(*name));
+    // Some are defined by way of another macro.
+    let numbers = allowed.map(|(_, number)| {
+        let alias = format!("#define {number} ");
+        let mut lines = macros.stdout.lines();
+        lines
+            .find_map(|line| line.strip_prefix(&alias))
+            .unwrap_or(number)
+    });
+    Vec::from_iter(numbers).join(",")
+}
+
+#[test]
+#[ignore = "needs root and systemd-analyze: run cargo xtask test"]
+fn serve_measures_within_the_units_capabilities_and_system_calls() {
+    let (confine, program, port) = (Confine::new(), compile("ops/steady.c", &[]), free_port());
+    let names = unit_setting("AmbientCapabilities");
+    assert_eq!(names, unit_setting("CapabilityBoundingSet"));
+    let held = names
+        .iter()
+        .map(|name| CapabilitySet::from_name(&name["CAP_".len()..]).unwrap());
+    let target = Process::ready(&program, &[]);
+    let config = program.scratch.file("fnpmu.yml");
+    let sample = read("fnpmu.yml").replace("comm: my-server", &format!("pid: {}", target.pid()));
+    fs::write(&config, sample).unwrap();
+
+    let mut command = confine.command(held.collect(), &allowed_calls(), fnpmu(&[]).get_program());
+    for word in &unit_setting("ExecStart")[1..] {
+        let word = word.replace("$ARGS", &format!("--web.listen-address=127.0.0.1:{port}"));
+        command.arg(word.replace("/etc/fnpmu/fnpmu.yml", &config));
+    }
+    let serve = Process::spawn(&mut command);
+    wait_until("a counted call", || {
+        let metrics = get(port, "/metrics", &[])?;
+        metrics.contains("\nfnpmu_events_total{").then_some(())
+    });
+    serve.signal(Signal::TERM);
+    serve.finish().success().said("level=info msg=\"serving");
+}
+
+#[test]
+#[ignore = "needs promtool: run cargo xtask test"]
+fn the_rules_pass_their_tests_and_each_has_one() {
+    let mut promtool = Command::new("promtool");
+    run(promtool
+        .args(["test", "rules"])
+        .arg(format!("{PACKAGING}/prometheus/rules_test.yml")))
+    .success();
+    let (rules, tests) = (
+        read("prometheus/rules.yml"),
+        read("prometheus/rules_test.yml"),
+    );
+    for line in rules.lines() {
+        if let Some(("- alert" | "- record", name)) = line.trim().split_once(": ") {
+            assert!(tests.contains(name), "{name} has no test");
+        }
+    }
+}
+
+#[test]
+fn the_daemon_set_has_the_units_capabilities_and_a_valid_command() {
+    let manifest = read("kubernetes/daemonset.yml");
+    let events = Vec::from_iter(Parser::new_from_str(&manifest).map(|event| event.unwrap().0));
+    let words = |key: &str| {
+        let is_key = |event: &Event| matches!(event, Event::Scalar(text, ..) if text == key);
+        let value = events.iter().skip_while(|event| !is_key(event)).skip(1);
+        let value = value.skip_while(|event| matches!(event, Event::SequenceStart(..)));
+        Vec::from_iter(value.map_while(|event| match event {
+            Event::Scalar(text, ..) => Some(text.to_string()),
+            _ => None,
+        }))
+    };
+    let added = words("add");
+    let added = Vec::from_iter(added.iter().map(|name| format!("CAP_{name}")));
+    assert_eq!(added, unit_setting("AmbientCapabilities"));
+
+    let folder = Scratch::new();
+    fs::write(folder.file("fnpmu.yml"), &words("fnpmu.yml")[0]).unwrap();
+    let args = words("args").into_iter();
+    let args = args.map(|arg| arg.replace("/etc/fnpmu/", &folder.file("")));
+    run(fnpmu(&[]).args(args).arg("--config.check")).success();
+}
