@@ -107,7 +107,7 @@ impl Guest {
             .arg(initramfs)
             .arg("-append")
             .arg(format!(
-                "console={console} quiet panic=-1 oops=panic mitigations=off cryptomgr.notests"
+                "console={console} quiet panic=-1 oops=panic no_timer_check mitigations=off cryptomgr.notests"
             ))
             .stdin(Stdio::null());
         Ok(command)
