@@ -215,7 +215,17 @@ impl Kernel for Bpf {
 
     #[inline(always)]
     fn park(self, key: ParkKey, frame: &Frame) -> bool {
-        maps::PARKED.0.insert(key, frame, 0).is_ok()
+        // Linux 6.1 does not let a global function hand its argument to a map as a value.
+        let Some(parked) = maps::PARKED.create(key) else {
+            return false;
+        };
+        let from = ptr::from_ref(frame).cast::<u64>();
+        let to = ptr::from_ref(parked).cast::<u64>().cast_mut();
+        for word in 0..size_of::<Frame>() / size_of::<u64>() {
+            // SAFETY: a frame is nothing but words in cells.
+            unsafe { to.add(word).write_volatile(from.add(word).read_volatile()) };
+        }
+        true
     }
 
     #[inline(always)]
