@@ -28,7 +28,7 @@ fn fnpmu_enter(context: ProbeContext) -> u32 {
 }
 
 /// The cookie tells a uretprobe from a plain probe on a return.
-#[inline(never)]
+#[inline(always)]
 fn exit(context: ProbeContext) {
     let registers = Registers::of(&context);
     fnpmu_common::exit(Bpf, registers);

@@ -22,6 +22,8 @@ pub fn cargo(builds: &Builds, subcommand: &str) -> Result<Command> {
         r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
         "-Ctarget-cpu=v3".to_owned(),
         "-Clink-arg=--btf".to_owned(),
+        // Without this, zeroing even two words calls a `memset` that goes byte by byte.
+        "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
         // Cargo does not watch a wrapper, but rebuilds when a flag changes.
         format!("--cfg=wrapper_{:x}", fingerprint(WRAPPER)?),
         format!("-Clinker={}", setup::bpf_linker()?.display()),

@@ -126,7 +126,7 @@ fn hold_floor(pid: u32, pattern: &str) -> Result<()> {
         Conditions::default(),
         None,
     )?;
-    let instance = Instance::load(0, false)?;
+    let instance = Instance::load(0, true, false)?;
     let mut links = Vec::new();
     for probes in plan
         .functions

@@ -31,12 +31,15 @@ pub struct Instance {
 
 impl Instance {
     /// With `filtered`, file-wide probes skip the threads in the `unselected` map.
-    pub fn load(events: usize, filtered: bool) -> Result<Self> {
+    ///
+    /// With `only_software`, counters are read with `bpf_perf_event_read`. It is quicker because it
+    /// does not work out how long an event has been on the PMU, which these never leave.
+    pub fn load(events: usize, only_software: bool, filtered: bool) -> Result<Self> {
         privilege::require()?;
         let mut settings = Settings {
             events: events as u64,
             arm64: cfg!(target_arch = "aarch64").into(),
-            old_read_helper: 0,
+            old_read_helper: only_software.into(),
             filtered: filtered.into(),
             pid_namespace: pid_namespace()?,
         };

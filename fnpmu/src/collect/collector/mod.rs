@@ -90,7 +90,8 @@ impl LaneSink for Lanes<'_> {
 
 /// Loads the programs with room for `lanes` events, reading `counters`.
 pub(super) fn load(counters: &Counters, lanes: usize, filtered: bool) -> Result<Instance> {
-    let mut instance = Instance::load(lanes, filtered)?;
+    let only_software = counters.are_software() && lanes == counters.states().len();
+    let mut instance = Instance::load(lanes, only_software, filtered)?;
     for (lane, cpu, counter) in counters.descriptors() {
         instance.maps.install_counter(lane, cpu, counter)?;
     }

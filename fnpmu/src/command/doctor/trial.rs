@@ -25,7 +25,7 @@ pub fn checks(settings: &Settings) -> Vec<Check> {
         checks.extend(untested(&later, "needs privileges"));
     } else {
         checks.push(perf_events(settings));
-        match Instance::load(1, false) {
+        match Instance::load(1, false, false) {
             Ok(mut instance) => checks.extend([
                 Check::ok("programs", "loaded"),
                 uprobe_multi(&instance),

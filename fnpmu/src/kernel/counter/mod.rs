@@ -150,6 +150,12 @@ impl Counters {
         self.steady & !self.paused | self.rotation.running()
     }
 
+    pub fn are_software(&self) -> bool {
+        self.events
+            .iter()
+            .all(|event| event.source == Source::Software)
+    }
+
     pub fn has_watchpoints(&self) -> bool {
         self.watchpoints() != 0
     }
