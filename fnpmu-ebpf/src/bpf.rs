@@ -61,6 +61,18 @@ impl Shared<Array<Word>> {
     }
 }
 
+#[inline(always)]
+fn sieve(task: u64) -> Option<&'static Word> {
+    let hash = task.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - maps::SIEVE_BITS);
+    maps::SIEVE.0.get(hash as u32)
+}
+
+/// False if the task has never hit a probe.
+#[inline(always)]
+pub fn may_be_probed(task: u64) -> bool {
+    sieve(task).is_none_or(|count| count.get() != 0)
+}
+
 impl Kernel for Bpf {
     #[inline(always)]
     fn events(self) -> usize {
@@ -170,12 +182,17 @@ impl Kernel for Bpf {
 
     #[inline(always)]
     fn create_thread(self, task: u64) -> Option<&'static Thread> {
-        maps::THREADS.create(task)
+        let thread = maps::THREADS.create(task)?;
+        fetch_add(sieve(task)?, 1);
+        Some(thread)
     }
 
     #[inline(always)]
     fn remove_thread(self, task: u64) {
         maps::THREADS.delete(task);
+        if let Some(count) = sieve(task) {
+            fetch_add(count, 1u64.wrapping_neg());
+        }
     }
 
     #[inline(always)]

@@ -16,7 +16,7 @@ use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
 use fnpmu_common::Hit;
 
-use bpf::Bpf;
+use bpf::{Bpf, may_be_probed};
 use registers::Registers;
 
 #[uprobe]
@@ -80,7 +80,10 @@ fn fnpmu_empty_return(_context: RetProbeContext) -> u32 {
 /// The raw tracepoint needs no tracefs, and is not skipped while a map syscall is preempted.
 #[raw_tracepoint(tracepoint = "sched_switch")]
 fn fnpmu_switch(context: RawTracePointContext) -> i32 {
-    fnpmu_common::switch(Bpf, context.arg(1), context.arg(2));
+    let (previous, next) = (context.arg(1), context.arg(2));
+    if may_be_probed(previous) || may_be_probed(next) {
+        fnpmu_common::switch(Bpf, previous, next);
+    }
     0
 }
 

@@ -45,6 +45,11 @@ const fn array<V>(length: u32) -> Shared<Array<V>> {
 /// By task pointer, which is what the scheduler's tracepoint passes.
 #[map]
 pub static THREADS: Shared<HashMap<u64, Thread>> = hash(1 << 16);
+/// How many keys of `THREADS` have each hash. It lets the switch hook pass over other tasks with
+/// no call, since look-ups in an array are compiled inline.
+#[map]
+pub static SIEVE: Shared<Array<Word>> = array(1 << SIEVE_BITS);
+pub const SIEVE_BITS: u32 = 13;
 #[map]
 pub static GOROUTINES: Shared<HashMap<GoroutineKey, Goroutine>> = hash(1 << 16);
 #[map]

@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::child::Child;
 use super::cost::{EVENTS, bpftrace};
 use super::{Programs, median, verdict};
+use crate::shell::Run as _;
 
 fn stat(programs: &Programs, pid: &str, pattern: &str) -> Result<Child> {
     Child::fnpmu(
@@ -146,16 +147,25 @@ fn measure(programs: &Programs, mode: &str, apart_ns: &str, seconds: u32) -> Res
     })
 }
 
+fn probe_cost_ns(programs: &Programs) -> Result<f64> {
+    let answer = Command::new(&programs.fnpmu)
+        .args(["overhead", "--json", "-e", EVENTS])
+        .read()?;
+    let answer: Value = serde_json::from_str(&answer)?;
+    let costs = answer["costs"].as_array().into_iter().flatten();
+    let with_events = costs.filter(|cost| cost["events"] == 2);
+    with_events
+        .filter_map(|cost| cost["median_ns"].as_f64())
+        .reduce(f64::min)
+        .context("overhead gave no cost")
+}
+
 pub fn accuracy(programs: &Programs, runs: usize, seconds: u32) -> Result<()> {
     println!(
         "Estimates at a 1% budget, against each workload's own count: {runs} runs of {seconds} s"
     );
-    for (mode, apart_ns) in [
-        ("busy", "12000"),
-        ("paced", "20000"),
-        ("periodic", "12000"),
-        ("mixed", "12000"),
-    ] {
+    let apart_ns = &format!("{:.0}", 10.0 * probe_cost_ns(programs)?);
+    for mode in ["busy", "paced", "periodic", "mixed"] {
         let runs: Vec<Run> = (0..runs)
             .map(|_| measure(programs, mode, apart_ns, seconds))
             .collect::<Result<_>>()?;

@@ -1,7 +1,8 @@
 //! The calls that a function made while its probes were off, estimated from its windows.
 //!
 //! A window stands for the gap before it. That gap was chosen before the window was seen, so the
-//! estimate is unbiased however the load varies.
+//! estimate is unbiased however the load varies. The target's CPU time, which is known for the gap
+//! too, takes out most of the chance where calls come and go with it.
 
 /// No call is quicker than this, which bounds the rate when probes are all that a window saw.
 const SHORTEST_CALL_NS: f64 = 0.5;
@@ -25,6 +26,8 @@ pub struct Window {
     pub cost_ns: f64,
     /// How many CPUs the target can have been calling from, at the most.
     pub cpus: f64,
+    /// How many it kept busy, during the gap and during the window.
+    pub busy: Option<[f64; 2]>,
 }
 
 /// Running totals. None ever falls.
@@ -35,8 +38,54 @@ pub struct Unseen {
     pub range: [f64; 2],
 }
 
+/// How well calls have gone with CPU time, over the last few dozen windows.
+#[derive(Default)]
+struct Fit {
+    windows: f64,
+    /// Means of the call rate, and of the CPUs that were busy with other things than probes.
+    rate: f64,
+    busy: f64,
+    /// Mean squared errors of predicting a window's rate: from the mean, and from its CPU time.
+    errors: [f64; 2],
+}
+
+impl Fit {
+    const MEMORY: f64 = 40.0;
+    const LEAST_WINDOWS: f64 = 6.0;
+
+    /// The rate in the gap, if CPU time has been a good guide. Any factor that is fixed before
+    /// the window is seen leaves the estimate unbiased.
+    fn gap_rate(&mut self, rate: f64, [in_gap, in_window]: [f64; 2], probes: f64) -> Option<f64> {
+        let in_window = in_window - probes;
+        let per_cpu = if self.busy > 0.0 {
+            self.rate / self.busy
+        } else {
+            0.0
+        };
+        let close = self.errors[1] < self.errors[0].max((self.rate / 4.0).powi(2));
+        // Where probes take most of the time, what is left of it is too uncertain to divide by.
+        let trusted =
+            self.windows >= Self::LEAST_WINDOWS && close && probes < in_gap.max(1.0) / 3.0;
+
+        self.windows += 1.0;
+        let weight = 1.0 / self.windows.min(Self::MEMORY);
+        for (error, predicted) in self.errors.iter_mut().zip([self.rate, per_cpu * in_window]) {
+            let miss = if self.windows > 1.0 {
+                rate - predicted
+            } else {
+                0.0
+            };
+            *error += weight * (miss * miss - *error);
+        }
+        self.rate += weight * (rate - self.rate);
+        self.busy += weight * (in_window - self.busy);
+        trusted.then_some(rate + per_cpu * (in_gap - in_window))
+    }
+}
+
 #[derive(Default)]
 pub struct Estimate {
+    fit: Fit,
     /// Low, best and high, up to the last window.
     settled: [f64; 3],
     /// The same per nanosecond, lately.
@@ -67,7 +116,12 @@ impl Estimate {
         } else {
             cpus / SHORTEST_CALL_NS
         };
+        let fitted = window
+            .busy
+            .and_then(|busy| self.fit.gap_rate(calls / open_ns, busy, cost_ns / open_ns));
         let rates = [calls / open_ns, best, high.max(best)];
+        // The fit moves the gap's estimate, and not the range, which rests on the windows alone.
+        self.settled[1] += fitted.map_or(0.0, |fitted| (fitted - best) * gap_ns);
 
         let before = self.rates.unwrap_or(rates);
         let surprise = if self.rates.is_some() {
@@ -101,7 +155,7 @@ impl Estimate {
         shown.off_ns = shown.off_ns.max((self.off_ns + gap_ns) as u64);
         shown.calls = shown.calls.max(best);
         shown.range = [
-            shown.range[0].max(low - doubt),
+            shown.range[0].max(low - doubt).min(shown.calls),
             shown.range[1].max(high + doubt).max(shown.calls),
         ];
         *shown
@@ -130,6 +184,7 @@ mod tests {
                 cut_off: 0,
                 cost_ns,
                 cpus: 1.0,
+                busy: None,
             });
         }
         let (unseen, seen, truth) = (estimate.unseen(0.0), calls as f64 * 100.0, 10e9 / apart_ns);
@@ -146,6 +201,33 @@ mod tests {
             assert!((best - 1.0).abs() < 0.06, "{best}");
             assert!(low <= 1.0 && 1.0 <= high && high < 1.3, "{low} {high}");
         }
+    }
+
+    #[test]
+    fn cpu_time_makes_up_for_windows_that_happen_to_fall_into_bursts() {
+        let mut estimate = Estimate::default();
+        let mut seen = 0;
+        // The target is busy a fifth of the time, with a call every 10 µs. Half of the windows hit that.
+        for number in 0..200 {
+            let (calls, busy) = if number % 2 == 0 {
+                (200, 1.0)
+            } else {
+                (0, 0.0)
+            };
+            let busy = Some([0.2, busy]);
+            estimate.add(Window {
+                gap_ns: 48e6,
+                open_ns: 2e6,
+                calls,
+                cut_off: 0,
+                cost_ns: 0.0,
+                cpus: 1.0,
+                busy,
+            });
+            seen += calls;
+        }
+        let share = (estimate.unseen(0.0).calls + seen as f64) / (10e9 * 0.2 / 10e3);
+        assert!((share - 1.0).abs() < 0.15, "{share}");
     }
 
     #[test]
