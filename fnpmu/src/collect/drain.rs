@@ -211,7 +211,8 @@ impl Drain {
 
         let mut unwound = Vec::new();
         for (key, thread, call) in parked {
-            if threads.contains_key(&thread) {
+            // A frame without a thread is still being written.
+            if thread == 0 || threads.contains_key(&thread) {
                 open.extend(call);
             } else if let Some(frame) = maps.parked.take(key)? {
                 unwound.extend(frame.open_function());
