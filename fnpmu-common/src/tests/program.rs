@@ -67,6 +67,7 @@ impl Program {
             }
             (Action::ToggleEvent(event), _) => self.toggle_event(event),
             (Action::ToggleProbes { function }, _) => self.toggle_probes(function),
+            (Action::OpenWindow { function, ns }, _) => self.reset_gate(function, Some(ns)),
             (_, None) => {}
             (Action::Call { function, gap }, Some((_, context))) => {
                 let (sp, return_address) = self.new_frame(context, gap);
@@ -149,6 +150,8 @@ impl Program {
         );
         let mut entry = trapped.then(|| self.around(context, || crate::enter(machine, hit)));
         entry.take_if(|_| machine.maps.refused_entries() > refused);
+        let until_ns = machine.maps.gates[function as usize].until_ns.get();
+        entry.take_if(|entry| until_ns != 0 && entry.ns >= until_ns);
         self.recorded_entries += u64::from(entry.is_some());
         if let Some(entry) = &mut entry {
             // An event that is off at the start is a fault of this call.
@@ -267,12 +270,18 @@ impl Program {
     }
 
     fn toggle_probes(&mut self, function: u32) {
-        let maps = &self.machine.maps;
         self.attached[function as usize] ^= true;
+        self.reset_gate(function, None);
+    }
+
+    fn reset_gate(&mut self, function: u32, window_ns: Option<u64>) {
         // Calls that are open began strictly before this.
         self.machine.work(1);
-        let state = self.machine.state.borrow();
-        maps.gates[function as usize].from_ns.set(state.now_ns);
+        let now_ns = self.machine.state.borrow().now_ns;
+        let gate = &self.machine.maps.gates[function as usize];
+        gate.from_ns.set(now_ns);
+        gate.until_ns.set(window_ns.map_or(0, |ns| now_ns + ns));
+        gate.over.set(gate.begun.get());
         for call in self.stacks.iter_mut().flatten() {
             call.entry.take_if(|_| call.function == function);
         }
@@ -289,9 +298,8 @@ impl Program {
             machine.switch(Some(thread), false);
             self.end_thread(thread);
         }
-        if !self.attached[1] {
-            self.toggle_probes(1);
-        }
+        self.attached[1] = true;
+        self.reset_gate(1, None);
         let thread = THREADS - 1;
         for goroutine in THREADS..CONTEXTS {
             // A new goroutine gets the old one's `g`.
@@ -315,5 +323,8 @@ impl Program {
                 row.calls.get() + dropped(DropReason::Unwound) + dropped(DropReason::Detached);
         }
         assert_eq!(accounted, self.recorded_entries);
+        for gate in &maps.gates {
+            assert_eq!(gate.begun, gate.over, "a window would stay open");
+        }
     }
 }

@@ -53,6 +53,11 @@ fn calls_from_before_a_detach_are_forgotten() {
 }
 
 #[test]
+fn a_window_measures_the_calls_that_begin_in_it() {
+    holds(|mix| mix.windows = true);
+}
+
+#[test]
 fn events_follow_goroutines() {
     holds(|mix| mix.goroutines = true);
 }
@@ -72,6 +77,7 @@ fn all_mishaps_together_falsify_nothing() {
                 preemption: true,
                 counter_faults: true,
                 detaching: true,
+                windows: true,
                 goroutines,
                 full_maps,
             }

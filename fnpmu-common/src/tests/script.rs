@@ -68,6 +68,11 @@ pub enum Action {
     /// A new thread takes over the task pointer.
     EndThread,
     ToggleEvent(usize),
+    /// Only calls that begin in the next `ns` are measured, until the probes are toggled.
+    OpenWindow {
+        function: u32,
+        ns: u64,
+    },
     ToggleProbes {
         function: u32,
     },
@@ -88,6 +93,7 @@ pub struct Mix {
     pub preemption: bool,
     pub counter_faults: bool,
     pub detaching: bool,
+    pub windows: bool,
     pub goroutines: bool,
     pub full_maps: bool,
 }
@@ -178,6 +184,12 @@ impl Mix {
                 weight(self.detaching, 4),
                 function()
                     .prop_map(|function| Action::ToggleProbes { function })
+                    .boxed(),
+            ),
+            (
+                weight(self.windows, 4),
+                (function(), 1..9000u64)
+                    .prop_map(|(function, ns)| Action::OpenWindow { function, ns })
                     .boxed(),
             ),
         ];
