@@ -24,7 +24,7 @@ const LOOK_EVERY_NS: (u64, u64) = (250_000_000, 10_000_000_000);
 const OUTLIVED_NS: u64 = 100_000_000;
 
 const NAMELESS: &str = "a selected process is in a PID namespace below fnpmu's, where probes on a \
-    whole file cannot tell it from others, so its calls are left out: run fnpmu in the host's PID \
+    whole file cannot tell it from others, so calls can be missing: run fnpmu in the host's PID \
     namespace, or select by PID, name or cgroup without --file-wide";
 
 /// What inspecting a running process has found.
@@ -285,13 +285,13 @@ impl Target {
         self.record.has_own_probes |= !own.is_empty();
         self.linger(&layout);
         let has_probes = |file: &Everywhere| !file.layout.placements.is_empty();
-        if (self.spec.catches_strangers() || !own.is_empty())
+        if (self.spec.catches_strangers() || !own.is_empty() || self.record.has_go)
             && self.files.values().any(has_probes)
             && process.is_nameless_to_bpf()
         {
             self.record.skip(Skipped {
                 function: "*".into(),
-                object: format!("/proc/{}", process.pid),
+                object: "/proc".into(),
                 kind: "pid_namespace".into(),
                 reason: NAMELESS.into(),
             });
