@@ -26,6 +26,8 @@ fn assert_swept(report: &Report, called: usize) {
         .filter(|row| row.text("exit_probe") == "uretprobe");
     let (probed, fast) = (rows.len(), fast.count());
     println!("{probed} probed, {fast} by uretprobe, {reached} called; skipped: {skipped:?}");
+    // These were inlined at every call, so the file has no such function to probe.
+    skipped.remove("inlined");
     assert!(skipped.values().sum::<usize>() * 50 < probed, "{skipped:?}");
     assert!(reached >= called, "only {reached} functions were called");
 }
