@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::fs::File;
 use std::num::NonZeroU32;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
@@ -14,6 +15,7 @@ use fnpmu_common::Cookie;
 
 use super::link::Link;
 use super::multi::Multi;
+use super::thread_cpu_ns;
 use crate::binary::FileOffset;
 
 /// In the order of attaching: no call may begin before its end can be seen.
@@ -72,12 +74,14 @@ pub enum Reach {
 pub struct Prober {
     programs: Arc<Mutex<(Ebpf, Option<Multi>)>>,
     has_multi: bool,
+    loading_ns: Arc<AtomicU64>,
 }
 
 impl Prober {
     pub(super) fn new(ebpf: Ebpf, multi: Option<Multi>) -> Self {
         Self {
             has_multi: multi.is_some(),
+            loading_ns: Arc::default(),
             programs: Arc::new(Mutex::new((ebpf, multi))),
         }
     }
@@ -94,6 +98,18 @@ impl Prober {
             Reach::Process { pid, thread } => !self.has_multi || pid != thread,
             Reach::Everyone => false,
         }
+    }
+
+    /// The CPU time that loading programs has taken within [`Self::attach`].
+    pub fn loading_ns(&self) -> u64 {
+        self.loading_ns.load(Relaxed)
+    }
+
+    fn timed<T>(&self, load: impl FnOnce() -> T) -> T {
+        let before = thread_cpu_ns();
+        let result = load();
+        self.loading_ns.fetch_add(thread_cpu_ns() - before, Relaxed);
+        result
     }
 
     /// Places probes in `file`. The kernel does not check the offsets: each one must be the
@@ -125,7 +141,7 @@ impl Prober {
                 Program::EmptyUretprobe => Program::Empty,
                 other => other,
             };
-            multi.load(code).with_context(refused)?;
+            self.timed(|| multi.load(code)).with_context(refused)?;
             let points: Vec<_> = points.collect();
             let link = multi.link(
                 code,
@@ -142,7 +158,7 @@ impl Prober {
             .with_context(refused)?
             .try_into()?;
         if probe.fd().is_err() {
-            probe.load().with_context(refused)?;
+            self.timed(|| probe.load()).with_context(refused)?;
         }
         let scope =
             NonZeroU32::new(thread).map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);

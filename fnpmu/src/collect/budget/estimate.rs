@@ -12,6 +12,8 @@ const PRICE_DOUBT: f64 = 1.6;
 const ERRORS: f64 = 3.0;
 /// The weight of the newest window in the running rate.
 const SMOOTHING: f64 = 0.25;
+/// How long the first window is waited for, before the range admits that nothing is known.
+const PATIENCE_NS: f64 = 1.5e9;
 
 /// What one window saw.
 #[derive(Clone, Copy, Debug)]
@@ -90,12 +92,20 @@ pub struct Estimate {
     settled: [f64; 3],
     /// The same per nanosecond, lately.
     rates: Option<[f64; 3]>,
+    guess: [f64; 3],
     variance: f64,
     off_ns: f64,
     shown: Unseen,
 }
 
 impl Estimate {
+    /// Begins a gap. Until a window has been seen, it is filled in from the rate at which the
+    /// function turned hot, and nothing bounds it but the number of CPUs.
+    pub fn begin_gap(&mut self, rate: f64, cpus: f64) {
+        self.rates = None;
+        self.guess = [0.0, rate, cpus / SHORTEST_CALL_NS];
+    }
+
     pub fn add(&mut self, window: Window) {
         let Window {
             gap_ns,
@@ -149,7 +159,7 @@ impl Estimate {
     /// The gap so far is filled in at the latest rate, so that the totals rise evenly.
     pub fn unseen(&mut self, gap_ns: f64) -> Unseen {
         let [low, best, high] = self.with_gap(gap_ns);
-        let filled = self.rates.unwrap_or_default()[1] * gap_ns;
+        let filled = self.rates.unwrap_or(self.guess)[1] * gap_ns;
         let doubt = ERRORS * (self.variance + (filled / 2.0).powi(2)).sqrt();
         let shown = &mut self.shown;
         shown.off_ns = shown.off_ns.max((self.off_ns + gap_ns) as u64);
@@ -162,7 +172,11 @@ impl Estimate {
     }
 
     fn with_gap(&self, gap_ns: f64) -> [f64; 3] {
-        let rates = self.rates.unwrap_or_default();
+        let mut rates = self.rates.unwrap_or(self.guess);
+        // The range never narrows, so it is not opened wide for a window that is about to come.
+        if self.rates.is_none() && gap_ns < PATIENCE_NS {
+            rates[2] = rates[1];
+        }
         std::array::from_fn(|index| self.settled[index] + rates[index] * gap_ns)
     }
 }

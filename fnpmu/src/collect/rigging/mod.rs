@@ -108,6 +108,11 @@ impl Rigger {
         })
     }
 
+    /// From now on, placing probes is charged to the budget.
+    pub fn mark_started(&self) {
+        self.shared.lock().scopes.started = true;
+    }
+
     pub fn set_limits(&self, limits: Limits) {
         let State {
             scopes, governor, ..

@@ -15,6 +15,8 @@ pub struct Scopes {
     tools: Tools,
     /// CPU time spent on placing probes for the collector.
     placing_ns: u64,
+    /// The first probes are in place. Placing those is no part of the budget.
+    pub(super) started: bool,
 }
 
 impl Scopes {
@@ -29,6 +31,7 @@ impl Scopes {
             sets: HashMap::new(),
             tools,
             placing_ns: 0,
+            started: false,
         }
     }
 
@@ -39,10 +42,15 @@ impl Scopes {
         wanted: &[Arc<Placement>],
         is_hot: &dyn Fn(FunctionId) -> bool,
     ) -> Outcome {
-        let before = thread_cpu_ns();
+        let prober = self.tools.prober.clone();
+        // Nor is the verifier's work, when a program is first needed.
+        let work_ns = || thread_cpu_ns().wrapping_sub(prober.loading_ns());
+        let before = work_ns();
         let sets = self.sets.entry(key).or_insert_with(|| LinkSets::new(reach));
         let outcome = sets.sync(&mut self.tools, reach, wanted, is_hot);
-        self.placing_ns += thread_cpu_ns() - before;
+        if self.started {
+            self.placing_ns += work_ns().wrapping_sub(before);
+        }
         outcome
     }
 

@@ -141,6 +141,7 @@ impl Target {
         require_own_proc()?;
         self.scan(objects, None)?;
         self.catch_up(objects)?;
+        self.rigger.mark_started();
         self.record.is_measuring = true;
         self.record.refusal.take().map_or(Ok(()), Err)
     }

@@ -75,7 +75,11 @@ impl Governor {
                 shut_ns,
                 phase: Phase::Off { until_ns: shut_ns },
             });
-            function.estimate.get_or_insert_default();
+            let rate = loads[index] / function.price_ns.max(1.0);
+            function
+                .estimate
+                .get_or_insert_default()
+                .begin_gap(rate, self.cpus);
         }
         let still_quiet = quiet.iter().filter(|(_, function)| function.hot.is_none());
         self.quiet_load = still_quiet.map(|(_, function)| function.load).sum();
