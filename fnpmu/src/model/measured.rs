@@ -37,6 +37,9 @@ pub struct Measured {
     /// The standard error of the per-call mean.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stderr: Option<f64>,
+    /// The runs or stretches that `stderr` comes from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub samples: Option<u64>,
 }
 
 impl Measured {
@@ -69,6 +72,7 @@ impl Totals {
             noise_floor: self.empty_call.filter(|_| self.corrected.is_none()),
             estimated: None,
             stderr: None,
+            samples: None,
         })
     }
 

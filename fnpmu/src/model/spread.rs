@@ -35,6 +35,10 @@ impl Spread {
         self.dd += d * d;
     }
 
+    pub fn batches(&self) -> u64 {
+        self.batches
+    }
+
     pub fn stderr(&self) -> Option<f64> {
         (self.batches >= 2).then(|| {
             let n = self.batches as f64;

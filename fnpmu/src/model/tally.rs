@@ -82,6 +82,7 @@ impl Tracks {
                     track.stretches
                 };
                 measured.stderr = spread.stderr();
+                measured.samples = measured.stderr.map(|_| spread.batches());
             }
         };
         fill(costs.wall.as_mut(), &self.wall);
