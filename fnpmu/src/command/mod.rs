@@ -2,16 +2,20 @@
 
 mod daemon;
 mod demo;
+mod diff;
 mod doctor;
 mod events;
 mod flags;
 mod gaps;
+mod history;
 mod list;
 mod log_format;
 mod manual;
 mod notices;
 mod overhead;
+mod record;
 mod reload;
+mod report;
 mod serve;
 mod session;
 mod stat;
@@ -54,6 +58,12 @@ enum Command {
         #[command(flatten)]
         log: notices::LogArgs,
     },
+    /// Measure functions, and keep each interval in a file
+    Record(record::Args),
+    /// Print a recording, or a time range of it, as a table, JSON, CSV or an HTML page
+    Report(report::Args),
+    /// Compare two reports or recordings per call, for people, CI and `git bisect run`
+    Diff(diff::Args),
     /// Show the functions that a pattern selects, and how each would be probed
     List(list::Args),
     /// List this machine's events; with -e, show how each is encoded and whether it counts
@@ -73,7 +83,7 @@ enum Command {
 
 /// Runs the `fnpmu` command with this process's arguments.
 pub fn run() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| diff::exit_on_usage(&error));
     let log = match cli.command {
         Command::Serve { log, .. } => log,
         _ => notices::LogArgs::default(),
@@ -83,6 +93,9 @@ pub fn run() -> ExitCode {
         Command::Stat(args) => stat::run(args),
         Command::Top(args) => top::run(args),
         Command::Serve { args, .. } => serve::run(args),
+        Command::Record(args) => record::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Diff(args) => Ok(diff::run(&args)),
         Command::List(args) => list::run(args),
         Command::Events(args) => events::run(args),
         Command::Doctor(args) => doctor::run(args),

@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::daemon::Daemon;
 use super::flags::{MeasureArgs, duration};
+use super::history::HistoryArgs;
 use super::reload::Reloader;
 use super::session::{Role, Session};
 use super::{notices, systemd};
@@ -65,6 +66,8 @@ pub struct Args {
     #[arg(long)]
     per_thread: bool,
     #[command(flatten)]
+    history: HistoryArgs,
+    #[command(flatten)]
     measure: MeasureArgs,
 }
 
@@ -90,12 +93,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
         write!(std::io::stdout(), "{} is valid\n{forecast}", path.display())?;
         return Ok(ExitCode::SUCCESS);
     }
+    args.history.check()?;
     let listener = bind(&args.listen_address)?;
     let address = listener.local_addr()?;
     let reloader = Reloader::new(args.config_file.clone(), args.overrides(), guard.clone())?;
     let daemon = start(&args)?;
     reloader.start(daemon.remote.clone())?;
     let server = daemon.listen(listener, &args.telemetry_path, guard.clone())?;
+    args.history.watch(&daemon)?;
     let mut snapshots = daemon.snapshots.clone();
     let served = daemon.runtime.block_on(async {
         let (mut interrupt, mut terminate) = (

@@ -140,7 +140,7 @@ fn measure(
     }
 }
 
-fn announce(snapshot: &Snapshot, duration: Option<Duration>) {
+pub fn announce(snapshot: &Snapshot, duration: Option<Duration>) {
     let processes: u64 = snapshot.targets.iter().map(|target| target.processes).sum();
     notices::say(&format!(
         "measuring {} in {processes} {}{}",

@@ -1,8 +1,10 @@
 //! Snapshots and reports as metrics, HTTP, tables, JSON and CSV.
 
 mod client;
+pub mod comparison;
 mod csv;
 pub mod fleet;
+pub mod html;
 pub mod http;
 mod metrics;
 mod names;

@@ -1,5 +1,6 @@
 //! Snapshots and what is derived from them. No I/O and no clock.
 
+pub mod comparison;
 mod coverage;
 mod exposition;
 mod histogram;

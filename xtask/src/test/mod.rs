@@ -22,6 +22,7 @@ use tally::Tally;
 /// The Debian packages that tests on this machine need.
 const PACKAGES: &[&str] = &[
     "binutils",
+    "chromium",
     "clang-22",
     "dwz",
     "g++",

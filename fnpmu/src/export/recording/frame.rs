@@ -72,10 +72,6 @@ impl Header {
 }
 
 impl Frame {
-    pub fn size(&self) -> usize {
-        HEADER + self.payload.len()
-    }
-
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut header = Header {
             marker: MARKER,

@@ -5,6 +5,8 @@
 
 mod codec;
 mod frame;
+mod memory;
+mod period;
 mod reader;
 mod writer;
 
@@ -12,5 +14,7 @@ mod writer;
 mod tests;
 
 pub use frame::{Stamp, is_recording};
+pub use memory::Recent;
+pub use period::{Moment, Period};
 pub use reader::Recording;
 pub use writer::{Recorder, Rotation};

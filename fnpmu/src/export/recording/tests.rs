@@ -183,6 +183,91 @@ fn rotated_files_stand_alone_and_only_recordings_are_removed() {
     }
 }
 
+/// The calls of the one function, the seconds and the runs that a period reports.
+fn summary(path: &Path, from: Option<Moment>, to: Option<Moment>) -> (u64, f64, u64) {
+    let period = Period::select(Recording::open(path).unwrap(), from, to);
+    let report = period.unwrap().report().unwrap();
+    let (function, faults) = (&report.functions[0], "page-faults");
+    assert_eq!(
+        function.costs.events[faults].corrected,
+        Some(7 * function.calls)
+    );
+    (function.calls, report.duration_seconds, report.runs)
+}
+
+const SECOND: u64 = 1_000_000_000;
+
+#[test]
+fn a_period_sums_the_intervals_of_its_range_across_runs() {
+    let (_folder, path) = scratch();
+    record(&path, &series(1..=100));
+    let mut later = series(1..=10);
+    for snapshot in &mut later {
+        snapshot.started_unix_ns += 1000 * SECOND;
+    }
+    record(&path, &later);
+    let after = |seconds| Some(Moment::AfterStart(seconds * SECOND));
+    assert_eq!(summary(&path, None, None), (11_000, 110.0, 2));
+    assert_eq!(summary(&path, after(20), after(25)), (500, 5.0, 1));
+    let end = Some(Moment::BeforeEnd(8 * SECOND));
+    assert_eq!(summary(&path, after(97), end), (500, 5.0, 2));
+    let unix = Some(Moment::Unix(later[0].started_unix_ns));
+    assert_eq!(summary(&path, unix, None), (1000, 10.0, 1));
+
+    let gap = Period::select(Recording::open(&path).unwrap(), after(200), after(300));
+    let error = gap.err().unwrap().to_string();
+    assert!(
+        error.ends_with("2026-01-01T00:00:00Z to 2026-01-01T00:16:50Z"),
+        "{error}"
+    );
+}
+
+#[test]
+fn rotated_files_add_up_apart_and_joined() {
+    let (folder, path) = scratch();
+    let rotation = Rotation {
+        max_bytes: 1200,
+        keep: None,
+    };
+    let mut recorder = Recorder::open(&path, Some(rotation)).unwrap();
+    for snapshot in series(1..=40) {
+        recorder.append(&snapshot).unwrap();
+    }
+    let entries = fs::read_dir(folder.path()).unwrap();
+    let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    files.rotate_left(1);
+    assert!(files.len() > 2);
+    let calls = |file: &PathBuf| summary(file, None, None).0;
+    assert_eq!(files.iter().map(calls).sum::<u64>(), 4000);
+
+    let joined = folder.path().join("joined");
+    let mut parts: Vec<_> = files.iter().map(|file| fs::read(file).unwrap()).collect();
+    fs::write(&joined, parts.concat()).unwrap();
+    assert_eq!(summary(&joined, None, None), (4000, 40.0, 1));
+    parts.remove(1);
+    fs::write(&joined, parts.concat()).unwrap();
+    assert_eq!(calls(&joined), 4000 - calls(&files[1]));
+}
+
+#[test]
+fn recent_history_keeps_to_its_size_and_reports_only_what_it_kept() {
+    let (_folder, path) = scratch();
+    for max_bytes in [1, 8000] {
+        let mut recent = Recent::new(max_bytes);
+        for snapshot in series(1..=150) {
+            recent.push(&snapshot).unwrap();
+        }
+        recent.write(fs::File::create(&path).unwrap()).unwrap();
+        let kept = read(&path);
+        let intervals = kept.len() as u64 - 1;
+        assert_eq!(kept, series(150 - intervals..=150));
+        assert_eq!(summary(&path, None, None).0, 100 * intervals);
+        assert!(intervals == 1 || path.metadata().unwrap().len() <= max_bytes as u64);
+        assert_eq!(intervals > 10, max_bytes > 1);
+    }
+}
+
 fn key_frame(payload: Vec<u8>) -> Frame {
     Frame {
         kind: Kind::Key,

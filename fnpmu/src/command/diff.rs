@@ -1,0 +1,123 @@
+//! `fnpmu diff`: compare two reports or recordings.
+//!
+//! `git bisect run` takes every status from 1 to 124 for a bad commit. So here nothing but a
+//! regression may end with one, and every error is 125.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{notices, report};
+use crate::export::recording::is_recording;
+use crate::export::{comparison, json};
+use crate::model::comparison::{Comparison, Question, Side, Verdict};
+
+const CANNOT_TELL: u8 = 125;
+const MAX_REPORT_BYTES: u64 = 256 << 20;
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Exit status: 0 no regression, 1 regression, 125 cannot tell, which includes every error."
+)]
+pub struct Args {
+    /// A report of `stat --json`, or a recording
+    old: PathBuf,
+    /// Another, to compare with it
+    new: PathBuf,
+    /// Compare only these events, or wall_ns or cpu_ns [default: the events of both]
+    #[arg(short, long = "event", value_name = "LIST")]
+    events: Vec<String>,
+    /// Compare only this function, by its name in the reports; repeatable
+    #[arg(short, long = "function", value_name = "NAME")]
+    functions: Vec<String>,
+    /// Exit with 1 if a cost per call rose by more than this, such as 5%
+    #[arg(long, value_name = "PERCENT", value_parser = share)]
+    fail_above: Option<f64>,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> ExitCode {
+    ExitCode::from(match compare(args) {
+        Ok(None | Some(Verdict::Pass)) => 0,
+        Ok(Some(Verdict::Regression)) => 1,
+        Ok(Some(Verdict::CannotTell)) => CANNOT_TELL,
+        Err(error) => {
+            notices::fail(&error);
+            CANNOT_TELL
+        }
+    })
+}
+
+/// Ends the process as clap would, unless the command line is one for `diff`.
+pub fn exit_on_usage(error: &clap::Error) -> ! {
+    let mut words = std::env::args_os().skip(1);
+    let command = words.find(|word| !word.as_encoded_bytes().starts_with(b"-"));
+    if error.use_stderr() && command.is_some_and(|command| command == "diff") {
+        let _ = error.print();
+        std::process::exit(CANNOT_TELL.into());
+    }
+    error.exit()
+}
+
+fn compare(args: &Args) -> Result<Option<Verdict>> {
+    let question = Question {
+        events: args.events.clone(),
+        functions: args.functions.clone(),
+        limit: args.fail_above,
+    };
+    let (old, new) = (read(&args.old)?, read(&args.new)?);
+    let compared = Comparison::of(&old, &new, &question).map_err(anyhow::Error::msg)?;
+    for warning in &compared.warnings {
+        tracing::warn!("{warning}");
+    }
+    let text = match args.json {
+        true => json(&comparison::to_json(&compared), true)?,
+        false => comparison::table(&compared),
+    };
+    match io::stdout().write_all(text.as_bytes()) {
+        // The verdict stands even if the reader, such as `head`, has gone.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(compared.verdict()),
+    }
+}
+
+fn read(path: &Path) -> Result<Side> {
+    let failure = || format!("cannot read {path:?}");
+    let file = File::open(path).with_context(failure)?;
+    let mut bytes = Vec::new();
+    (&file)
+        .take(32)
+        .read_to_end(&mut bytes)
+        .with_context(failure)?;
+    if is_recording(&bytes) {
+        let report = report::open(path, None, None)?.report()?;
+        bytes = serde_json::to_vec(&report)?;
+    } else {
+        let mut rest = file.take(MAX_REPORT_BYTES);
+        rest.read_to_end(&mut bytes).with_context(failure)?;
+        let most = MAX_REPORT_BYTES >> 20;
+        ensure!(
+            rest.limit() > 0,
+            "{}: a report may have {most} MiB at most",
+            failure()
+        );
+    }
+    comparison::parse_report(&bytes).with_context(failure)
+}
+
+fn share(text: &str) -> Result<f64, String> {
+    let number = text.strip_suffix('%').unwrap_or(text).trim().parse::<f64>();
+    match number {
+        // Is 0.05 a twentieth, or a twentieth of a percent?
+        Ok(percent) if percent > 0.0 && percent < 1.0 && !text.ends_with('%') => {
+            Err("add the % sign, as in 5% or 0.5%".into())
+        }
+        Ok(percent @ 0.0..1e9) => Ok(percent / 100.0),
+        _ => Err("give a percentage of 0 or more, such as 5%".into()),
+    }
+}

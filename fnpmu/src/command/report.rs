@@ -1,0 +1,136 @@
+//! `fnpmu report`: print a recording.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+
+use super::flags::duration;
+use super::stat::fitted;
+use crate::error::Usage;
+use crate::export::recording::{Moment, Period, Recording, is_recording};
+use crate::export::{Format, ReportWriter, html};
+use crate::model::Report;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A file from `fnpmu record`, or from `fnpmu serve` on SIGUSR2
+    #[arg(default_value = "fnpmu.rec")]
+    file: PathBuf,
+    /// Begin here: 10m after the start, -10m before the end, or 2026-01-31T08:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment, allow_hyphen_values = true)]
+    from: Option<Moment>,
+    /// End here, in the same forms
+    #[arg(long, value_name = "TIME", value_parser = moment, allow_hyphen_values = true)]
+    to: Option<Moment>,
+    /// Print a report for each stretch of this length, such as 1m, instead of one for all
+    #[arg(short = 'I', long, value_name = "TIME", value_parser = duration, conflicts_with = "html")]
+    interval: Option<Duration>,
+    /// Print JSON instead of a table
+    #[arg(long, group = "form")]
+    json: bool,
+    /// Print CSV instead of a table
+    #[arg(long, group = "form")]
+    csv: bool,
+    /// Print one self-contained HTML page with charts
+    #[arg(long, group = "form")]
+    html: bool,
+    /// Write to this file instead of standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut period = open(&args.file, args.from, args.to)?;
+    if args.html {
+        let page = html::render(&mut period)?;
+        let mut out = output(args.output.as_deref())?;
+        out.write_all(page.as_bytes())?;
+        out.flush()?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let format = match (args.json, args.csv) {
+        (true, _) => Format::Json,
+        (_, true) => Format::Csv,
+        _ => Format::Table,
+    };
+    // The first report comes before the output, so that a failure leaves an earlier file as it was.
+    let mut writer = None;
+    let mut write = |report: &Report| {
+        let writer = match &mut writer {
+            Some(writer) => writer,
+            None => writer.insert(begin(&args, format, report)?),
+        };
+        Ok(writer.write(report)?)
+    };
+    match args.interval {
+        None => write(&period.report()?)?,
+        Some(length) => period.walk(length.as_nanos() as u64, |stretch| {
+            write(&Report::of_interval(stretch.old, stretch.new))
+        })?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Warns of a part that is cut off or damaged.
+pub fn open(path: &Path, from: Option<Moment>, to: Option<Moment>) -> Result<Period> {
+    let recording = Recording::open(path)?;
+    if let Some(damage) = recording.damage() {
+        tracing::warn!("{damage}");
+    }
+    Period::select(recording, from, to).with_context(|| format!("nothing to report in {path:?}"))
+}
+
+fn begin(args: &Args, format: Format, first: &Report) -> Result<ReportWriter> {
+    let mut out = output(args.output.as_deref())?;
+    if format == Format::Table {
+        writeln!(out, "Recorded from {}", first.started)?;
+    }
+    let writer = ReportWriter::new(out, format, args.interval.is_some());
+    Ok(match args.output {
+        Some(_) => writer,
+        None => fitted(writer),
+    })
+}
+
+fn output(path: Option<&Path>) -> Result<Box<dyn Write + Send>> {
+    let Some(path) = path else {
+        return Ok(Box::new(io::stdout()));
+    };
+    let mut start = Vec::new();
+    if path.is_file()
+        && let Ok(file) = File::open(path)
+        && file.take(32).read_to_end(&mut start).is_ok()
+        && is_recording(&start)
+    {
+        let why = format!("-o would overwrite the recording {path:?}: choose another name");
+        return Err(Usage(why).into());
+    }
+    let file = File::create(path).with_context(|| format!("cannot write to {path:?}"))?;
+    Ok(Box::new(file))
+}
+
+fn moment(text: &str) -> Result<Moment, String> {
+    let ns = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
+    let offset = |text: &str| match text {
+        "0" | "0s" => Some(0),
+        _ => duration(text).ok().map(ns),
+    };
+    // A date alone, or a time without seconds, is filled up.
+    let unix = ["", ":00", "T00:00:00"].iter().find_map(|rest| {
+        let time = humantime::parse_rfc3339_weak(&format!("{text}{rest}")).ok()?;
+        time.duration_since(UNIX_EPOCH).ok()
+    });
+    let parsed = match (unix, text.strip_prefix('-')) {
+        (Some(time), _) => Some(Moment::Unix(ns(time))),
+        (_, Some(text)) => offset(text).map(Moment::BeforeEnd),
+        _ => offset(text).map(Moment::AfterStart),
+    };
+    parsed.ok_or_else(|| {
+        "give a time after the start (10m), before the end (-10m), or in UTC (2026-01-31T08:00:00Z)"
+            .into()
+    })
+}

@@ -1,0 +1,74 @@
+//! The most recent part of a recording, kept in memory.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+
+use anyhow::Result;
+
+use super::codec::Encoder;
+use super::frame::{Frame, Kind, SIGNATURE};
+use crate::model::Snapshot;
+
+/// What a frame takes in the queue and the allocator, beside its payload.
+const FRAME_BYTES: usize = 2 * size_of::<Frame>();
+
+pub struct Recent {
+    max_bytes: usize,
+    encoder: Encoder,
+    frames: VecDeque<Frame>,
+    bytes: usize,
+    /// Of the last key frame and what follows it.
+    chain_bytes: usize,
+}
+
+impl Recent {
+    /// One interval is kept even if it takes more than `max_bytes`.
+    pub fn new(max_bytes: usize) -> Self {
+        Self {
+            max_bytes,
+            encoder: Encoder::default(),
+            frames: VecDeque::new(),
+            bytes: 0,
+            chain_bytes: 0,
+        }
+    }
+
+    pub fn push(&mut self, snapshot: &Snapshot) -> Result<()> {
+        // Frames can go only with their key frame, so no such chain may take much of the room.
+        if self.chain_bytes > self.max_bytes / 4 {
+            self.encoder.restart();
+        }
+        let frame = self.encoder.encode(snapshot)?;
+        if frame.kind == Kind::Key {
+            self.chain_bytes = 0;
+        }
+        self.chain_bytes += size(&frame);
+        self.bytes += size(&frame);
+        self.frames.push_back(frame);
+        while self.bytes > self.max_bytes
+            && let Some(key) =
+                (1..self.frames.len() - 1).find(|i| self.frames[*i].kind == Kind::Key)
+        {
+            self.bytes -= self
+                .frames
+                .drain(..key)
+                .map(|old| size(&old))
+                .sum::<usize>();
+            self.frames[0].stamp.baseline = true;
+        }
+        Ok(())
+    }
+
+    /// Writes a whole recording.
+    pub fn write(&self, mut out: impl Write) -> io::Result<()> {
+        out.write_all(SIGNATURE)?;
+        for frame in &self.frames {
+            out.write_all(&frame.to_bytes())?;
+        }
+        out.flush()
+    }
+}
+
+fn size(frame: &Frame) -> usize {
+    FRAME_BYTES + frame.payload.len()
+}
