@@ -13,8 +13,11 @@ const FILTERED_ERRNO: i32 = libc::EXDEV;
 pub fn sees_uretprobe() -> bool {
     // Called outside its trampoline, the system call raises SIGILL, if it exists and is reached.
     static SEEN: LazyLock<bool> = LazyLock::new(|| {
+        // A filter on this process can answer ENOSYS too, as some container runtimes' do.
+        let is_filtered = std::fs::read_to_string("/proc/self/status")
+            .is_ok_and(|status| status.contains("Seccomp:\t2"));
         cfg!(target_arch = "x86_64")
-            && try_in_child(false) != Some(libc::ENOSYS)
+            && (is_filtered || try_in_child(false) != Some(libc::ENOSYS))
             && try_in_child(true) != Some(0)
     });
     *SEEN
