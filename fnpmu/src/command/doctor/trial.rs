@@ -36,7 +36,9 @@ pub fn checks(settings: &Settings) -> Vec<Check> {
                 let fix = "boot Linux 6.1 or later with CONFIG_BPF_EVENTS, or look for an SELinux \
                            or AppArmor denial in the kernel log";
                 let fix = settings.fix_for_refusal("bpf", fix);
-                checks.push(Check::ok("programs", "refused").failed(cause(&error), fix));
+                checks.push(
+                    Check::ok("programs", "refused").failed(cause(&error), remedy(&error, fix)),
+                );
                 checks.extend(untested(&later, "needs the programs"));
             }
         }
@@ -50,6 +52,17 @@ fn cause(error: &anyhow::Error) -> String {
     tracing::debug!("{error:#}");
     let root = error.root_cause().to_string();
     format!("{}.", root.lines().next().unwrap_or_default())
+}
+
+/// No setting helps against the verifier, whose log ends with a count of instructions.
+fn remedy(error: &anyhow::Error, otherwise: String) -> String {
+    if format!("{error:#}").contains(" insns (limit ") {
+        "the verifier rejects the code. On Linux 6.1 or later that is a bug in fnpmu: report it, \
+         with the output of `fnpmu doctor --verbose`"
+            .to_owned()
+    } else {
+        otherwise
+    }
 }
 
 fn perf_events(settings: &Settings) -> Check {
@@ -94,7 +107,7 @@ fn probe(instance: &mut Instance, settings: &Settings) -> Check {
         let fix = "boot a kernel with CONFIG_UPROBE_EVENTS, and run fnpmu from a local file system";
         settings.fix_for_refusal("bpf and perf_event_open", fix)
     };
-    Check::ok("probe", "did not count").failed(cause(&error), fix)
+    Check::ok("probe", "did not count").failed(cause(&error), remedy(&error, fix))
 }
 
 fn count_own_calls(instance: &mut Instance) -> Result<()> {
