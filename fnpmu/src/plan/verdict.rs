@@ -47,7 +47,11 @@ pub fn no_match<'a>(
     }
     for object in unusable
         .into_iter()
-        .filter(|skipped| skipped.function == "*" && pattern.may_apply_to(skipped.object.as_ref()))
+        .filter(|skipped| skipped.function == "*")
+        // A process that cannot be inspected may have any object.
+        .filter(|skipped| {
+            &*skipped.kind == "denied" || pattern.may_apply_to(skipped.object.as_ref())
+        })
         .take(3)
     {
         let _ = write!(text, "\n  {}", object.reason);
