@@ -34,7 +34,14 @@ impl Confine {
 
     fn stat(&self, held: Set, target: &Process) -> Command {
         let mut stat = self.fnpmu(held);
-        stat.args(["stat", "--json", "--max-overhead", "off", "-f", "inner"]);
+        stat.args([
+            "stat",
+            "--json",
+            "--max-overhead",
+            "off",
+            "-f",
+            "nested:inner",
+        ]);
         stat.args(["-e", "page-faults", "-p", &target.pid().to_string()]);
         stat
     }

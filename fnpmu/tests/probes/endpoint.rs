@@ -251,12 +251,14 @@ fn prometheus_scrapes_only_with_the_password_and_fills_the_dashboard() {
             value.parse::<f64>().ok().filter(|value| value.is_finite())
         })
     };
-    assert_eq!(value("min(up{job='fnpmu'})"), 1.0);
+    value("up{job='fnpmu'} == 1");
     for job in ["wrong", "none"] {
         assert_eq!(value(&format!("max_over_time(up{{job='{job}'}}[1h])")), 0.0);
     }
-    let targets = get(port, "/api/v1/targets", &[]).unwrap();
-    assert_eq!(targets.matches("401 Unauthorized").count(), 2, "{targets}");
+    wait_until("both refusals to be 401", || {
+        let targets = get(port, "/api/v1/targets", &[])?;
+        (targets.matches("401 Unauthorized").count() == 2).then_some(())
+    });
     value("function_event:fnpmu_events_per_call:ratio_rate5m > 1.9 < 2.1");
 
     let dashboard = fs::read_to_string(format!("{PACKAGING}/grafana/dashboard.json")).unwrap();
