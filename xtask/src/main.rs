@@ -10,6 +10,7 @@ mod guest;
 mod servers;
 mod setup;
 mod shell;
+mod soak;
 mod test;
 
 use std::process::ExitCode;
@@ -31,6 +32,11 @@ enum Task {
     Bench(bench::Args),
     /// Build a .deb and a tarball
     Dist(dist::Args),
+    /// Keep the daemon under churn, reloads and scrapes, and check that nothing leaks or is lost
+    Soak {
+        #[arg(long, default_value_t = 20)]
+        minutes: u64,
+    },
     /// Rebuild the committed BPF object from its source
     Ebpf {
         /// Change nothing, and fail if the committed object differs
@@ -45,6 +51,7 @@ fn main() -> anyhow::Result<ExitCode> {
         Task::Test(args) => return test::run(&args),
         Task::Bench(args) => bench::run(&args)?,
         Task::Dist(args) => dist::run(args)?,
+        Task::Soak { minutes } => soak::run(minutes)?,
         Task::Ebpf { check } => ebpf::build(&builds::Builds::own(), check)?,
     }
     Ok(ExitCode::SUCCESS)

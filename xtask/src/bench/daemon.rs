@@ -1,0 +1,221 @@
+//! What the daemon itself costs: CPU time, memory and the time of a scrape.
+
+use std::collections::HashMap;
+use std::fmt::Write as _;
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{Run, as_root, emptied, target_dir};
+
+const DRAIN: Duration = Duration::from_secs(5);
+const DRAINS: u32 = 4;
+/// Functions, threads, and the functions that each thread calls.
+const CASES: [(usize, usize, usize); 3] =
+    [(1000, 100, 100), (1000, 1000, 100), (10_000, 100, 1000)];
+
+/// Each thread calls its functions every other second, until a line comes in. Then all sleep.
+const WORKLOAD: &str = r#"
+#include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
+static volatile int idle;
+static void *work(void *thread) {
+    for (usleep((long)thread * 2000000 / THREADS); !idle; sleep(2))
+        for (long call = 0; call < EACH; call++)
+            functions[((long)thread * EACH + call) % FUNCTIONS](0);
+    pause();
+    return 0;
+}
+int main(void) {
+    for (long thread = 0; thread < THREADS; thread++) {
+        pthread_t id;
+        if (pthread_create(&id, 0, work, (void *)thread)) return 1;
+    }
+    while (getchar() != EOF) idle = 1;
+}
+"#;
+
+/// Takes about three minutes.
+pub fn run(fnpmu: &Path) -> Result<()> {
+    println!("The daemon, with 4 events, drained and scraped every {DRAIN:?}:\n");
+    println!(
+        "| Functions | Threads | Pairs | Series | CPU | Memory, of which maps | Scrape | Idle CPU |"
+    );
+    println!("|---|---|---|---|---|---|---|---|");
+    CASES.into_iter().try_for_each(|case| measure(fnpmu, case))
+}
+
+fn measure(fnpmu: &Path, (functions, threads, each): (usize, usize, usize)) -> Result<()> {
+    let folder = emptied(target_dir().join("bench-daemon"))?;
+    let mut source =
+        format!("#define FUNCTIONS {functions}\n#define THREADS {threads}\n#define EACH {each}\n");
+    for index in 0..functions {
+        writeln!(source, "int job_{index}(int x) {{ return x + {index}; }}")?;
+    }
+    let names: String = (0..functions)
+        .map(|index| format!("job_{index},"))
+        .collect();
+    writeln!(source, "int (*functions[])(int) = {{{names}}};{WORKLOAD}")?;
+    fs::write(folder.join("jobs.c"), source)?;
+    (Command::new("cc")
+        .args(["-pthread", "-o", "jobs", "jobs.c"])
+        .current_dir(&folder))
+    .run()?;
+    // It ends when its input is closed, which dropping it does.
+    let mut workload = Command::new(folder.join("jobs"))
+        .stdin(Stdio::piped())
+        .spawn()?;
+
+    let config = folder.join("fnpmu.yml");
+    let text = format!(
+        "events: [page-faults, context-switches, cpu-migrations, major-faults]\n\
+         max_overhead: off\nmax_series: 1000000\n\
+         targets: [{{name: jobs, pid: {}, functions: 'jobs:job_*'}}]\n",
+        workload.id()
+    );
+    fs::write(&config, text)?;
+    let daemon = Daemon::start(fnpmu, &config)?;
+
+    let (mut scrapes, mut series) = (Vec::new(), 0);
+    let busy = daemon.cpu_share(|| {
+        let start = Instant::now();
+        let page = daemon.scrape()?;
+        scrapes.push(start.elapsed());
+        series = page
+            .lines()
+            .filter(|line| line.starts_with("fnpmu_"))
+            .count();
+        let called = page.matches("\nfnpmu_probed_calls_total{").count();
+        ensure!(called == functions, "only {called} functions were measured");
+        Ok(())
+    })?;
+    scrapes.sort();
+    let (resident, maps) = daemon.memory()?;
+    writeln!(workload.stdin.as_mut().context("no pipe")?)?;
+    sleep(DRAIN);
+    let idle = daemon.cpu_share(|| Ok(()))?;
+    drop(daemon);
+    workload.wait()?;
+
+    println!(
+        "| {functions} | {threads} | {} | {series} | {:.2}% | {:.0} MiB, {maps:.0} | {:.0} ms | {:.3}% |",
+        threads * each,
+        busy * 100.0,
+        resident + maps,
+        scrapes[scrapes.len() / 2].as_secs_f64() * 1e3,
+        idle * 100.0,
+    );
+    Ok(())
+}
+
+struct Daemon {
+    /// This may be sudo.
+    child: Child,
+    pid: String,
+    port: u16,
+}
+
+impl Daemon {
+    fn start(fnpmu: &Path, config: &Path) -> Result<Self> {
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
+            .local_addr()?
+            .port();
+        let mut command = as_root("sh", &[]);
+        command
+            .args(["-c", "echo $$; exec \"$@\" 2>&1", "sh"])
+            .arg(fnpmu);
+        command
+            .args(["serve", &format!("--interval={DRAIN:?}"), "--config.file"])
+            .arg(config);
+        command.arg(format!("--web.listen-address=127.0.0.1:{port}"));
+        let mut child = command.stdout(Stdio::piped()).spawn()?;
+        let mut lines = BufReader::new(child.stdout.take().context("no pipe")?).lines();
+        let pid = lines.next().context("fnpmu did not start")??;
+        let daemon = Self { child, pid, port };
+        for line in lines {
+            match line? {
+                line if line.contains("serving") => return Ok(daemon),
+                line => eprintln!("{line}"),
+            }
+        }
+        anyhow::bail!("fnpmu has ended")
+    }
+
+    fn scrape(&self) -> Result<String> {
+        let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))?;
+        server
+            .write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")?;
+        let mut page = String::new();
+        server.read_to_string(&mut page)?;
+        Ok(page)
+    }
+
+    /// Its share of one CPU, once it has settled. `each` runs half way between two drains.
+    fn cpu_share(&self, mut each: impl FnMut() -> Result<()>) -> Result<f64> {
+        sleep(DRAIN * 5 / 2);
+        let (before, start) = (self.cpu_ns()?, Instant::now());
+        for drain in 1..=DRAINS {
+            each()?;
+            sleep((DRAIN * drain).saturating_sub(start.elapsed()));
+        }
+        let since = |(thread, ns): (String, u64)| ns - before.get(&thread).unwrap_or(&0);
+        let spent: u64 = self.cpu_ns()?.into_iter().map(since).sum();
+        Ok(spent as f64 / start.elapsed().as_nanos() as f64)
+    }
+
+    /// By thread. The process's own figure comes in steps of 10 ms, which is too coarse.
+    fn cpu_ns(&self) -> Result<HashMap<String, u64>> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid))?.flatten();
+        let read = threads.filter_map(|thread| {
+            let text = fs::read_to_string(thread.path().join("schedstat")).ok()?;
+            Some((
+                thread.file_name().into_string().ok()?,
+                text.split(' ').next()?.parse().ok()?,
+            ))
+        });
+        Ok(read.collect())
+    }
+
+    /// In MiB: the most that has been resident, and what the kernel holds in its BPF maps.
+    fn memory(&self) -> Result<(f64, f64)> {
+        let field = |text: &str, name: &str| -> Option<u64> {
+            text.split_once(name)?
+                .1
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()
+        };
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid))?;
+        let resident = field(&status, "VmHWM:").context("the daemon has ended")?;
+        let script = format!("cat /proc/{}/fdinfo/* || true", self.pid);
+        let infos = as_root("sh", &[]).args(["-c", &script]).read()?;
+        let maps: HashMap<_, _> = (infos
+            .split("pos:")
+            .filter(|info| info.contains("map_type:")))
+        .filter_map(|info| Some((field(info, "map_id:")?, field(info, "memlock:")?)))
+        .collect();
+        Ok((
+            resident as f64 / 1024.0,
+            maps.values().sum::<u64>() as f64 / 1024.0 / 1024.0,
+        ))
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            let _ = as_root("sh", &[])
+                .args(["-c", "kill \"$0\"", &self.pid])
+                .run();
+            let _ = self.child.wait();
+        }
+    }
+}

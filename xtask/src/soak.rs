@@ -1,0 +1,29 @@
+//! Runs the tests' soak of the daemon for as long as it takes a slow leak to show.
+
+use std::ffi::OsStr;
+use std::fs;
+
+use anyhow::Result;
+
+use crate::builds::Artifacts;
+use crate::shell::{Run, as_root, cargo, emptied, say, target_dir};
+
+pub fn run(minutes: u64) -> Result<()> {
+    say("building fnpmu and its tests");
+    let built = Artifacts::of(cargo().args([
+        "test", "--locked", "--no-run", "-p", "fnpmu", "--test", "probes",
+    ]))?;
+    // Copies, so that work in this clone can go on meanwhile.
+    let folder = emptied(target_dir().join("soak"))?;
+    let (fnpmu, tests) = (folder.join("fnpmu"), folder.join("probes"));
+    fs::copy(built.fnpmu()?, &fnpmu)?;
+    fs::copy(&built.probes()?.path, &tests)?;
+
+    say(&format!("soaking for {minutes} min, as root"));
+    let seconds = minutes.saturating_mul(60).to_string();
+    let variables = [
+        ("FNPMU_TEST_BINARY", fnpmu.as_os_str()),
+        ("FNPMU_SOAK_SECONDS", OsStr::new(&seconds)),
+    ];
+    (as_root(tests, &variables).args(["--ignored", "--nocapture", "soak::"])).run()
+}
