@@ -118,6 +118,11 @@ fn errors_give_the_place_the_cause_and_the_fix() {
             "function",
             "4:10: fnpmu sets the label `function` itself",
         ),
+        (
+            "max_overhead: 2",
+            "max_overhead:\u{a0}2",
+            "3:14: this is a no-break space",
+        ),
         ("    comm", "\tcomm", "not tabs"),
         (
             "labels: {site: a}",

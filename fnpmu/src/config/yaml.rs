@@ -99,8 +99,20 @@ fn explain(error: &ScanError, text: &str) -> Problem {
     {
         (place.line, place.column) = (place.line + lines, 1);
     }
+    if let Some((before, _)) = text.split_once(":\u{a0}") {
+        let column = before
+            .rsplit('\n')
+            .next()
+            .unwrap_or_default()
+            .chars()
+            .count()
+            + 2;
+        let line = before.split('\n').count();
+        return Place { line, column }.problem("this is a no-break space: use a plain one");
+    }
     let line = text.lines().nth(place.line - 1).unwrap_or_default();
     let hint = match line.chars().nth(place.column - 1) {
+        _ if line.starts_with("```") => ": remove the Markdown fence",
         _ if line.contains('\t') => ": indent with spaces, not tabs",
         _ if line.contains('\u{a0}') => ": this line has a no-break space, so type it again",
         Some('*' | '%' | '@' | '&' | '`') => {

@@ -3,6 +3,7 @@
 mod budget;
 mod child;
 mod cost;
+mod daemon;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -24,6 +25,8 @@ enum Part {
     Memcached,
     /// Estimates under the budget, against the workloads' own counts
     Accuracy,
+    /// The daemon's own CPU time and memory, and the time of a scrape
+    Daemon,
 }
 
 #[derive(clap::Args)]
@@ -102,6 +105,9 @@ pub fn run(args: &Args) -> Result<()> {
     }
     if wanted(Part::Accuracy) {
         budget::accuracy(&programs, args.runs, args.seconds)?;
+    }
+    if wanted(Part::Daemon) {
+        daemon::run(fnpmu)?;
     }
     Ok(())
 }
