@@ -1,5 +1,6 @@
 //! The running totals of each function, which outlive its threads, processes and probes.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use fnpmu_common::{
@@ -98,6 +99,8 @@ pub struct Account {
     /// When it was last found in a process or a file.
     pub placed_ns: u64,
     pub in_flight: u64,
+    /// The highest so far: time away is read later than time watched, so their difference can dip.
+    probed_ns: Cell<u64>,
     /// What the current drain has found.
     pub fresh: Sums,
     pub histogram: Box<[u64; BUCKETS]>,
@@ -141,6 +144,7 @@ impl Ledger {
             attached_ns: None,
             placed_ns: 0,
             in_flight: 0,
+            probed_ns: Cell::new(0),
             fresh: Sums::default(),
             histogram: Box::new([0; BUCKETS]),
             event_histograms: BTreeMap::new(),
@@ -288,6 +292,8 @@ impl Account {
         let reasons = DropReason::ALL
             .iter()
             .map(|reason| reason.name().to_owned());
+        let probed_ns = watched_ns.saturating_sub(self.unseen.off_ns);
+        self.probed_ns.set(self.probed_ns.get().max(probed_ns));
         Some(Function {
             target: target.to_owned(),
             function: self.name.function.clone(),
@@ -303,7 +309,7 @@ impl Account {
             estimated_calls: with_unseen(self.unseen.calls),
             calls_range: self.unseen.range.map(with_unseen),
             in_flight: self.in_flight,
-            probed_ns: watched_ns.saturating_sub(self.unseen.off_ns),
+            probed_ns: self.probed_ns.get(),
             watched_ns,
             cut_calls: self.sums.cut,
             wall_ns,

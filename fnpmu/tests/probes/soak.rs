@@ -36,7 +36,7 @@ fn nothing_leaks_falls_or_is_lost() {
     let pid = steady.pid();
     let config = |events: &str, functions: &str| {
         format!(
-            "max_overhead: off\nevents: [{events}]\ntargets:
+            "max_overhead: off\nmax_host_overhead: off\nevents: [{events}]\ntargets:
 - {{name: steady, pid: {pid}, functions: [held, first, {functions}]}}
 - {{name: brief, exe: {brief_name}, functions: [first, {functions}], split_by: thread_name}}
 - {{name: visitor, comm: {visitor_name}, functions: [first, held], max_overhead: 1%}}\n"
