@@ -1,7 +1,6 @@
 //! Tells systemd how the daemon is doing. Without `NOTIFY_SOCKET` it does nothing.
 
 use std::env;
-use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
@@ -51,7 +50,7 @@ fn notify(state: &str) {
         };
         let socket = UnixDatagram::unbound()?;
         socket.set_write_timeout(Some(Duration::from_secs(1)))?;
-        io::Result::Ok(socket.send_to_addr(state.as_bytes(), &address)?)
+        socket.send_to_addr(state.as_bytes(), &address)
     };
     if let Err(error) = send() {
         tracing::warn!("cannot send {state} to systemd at {name:?}: {error}");
