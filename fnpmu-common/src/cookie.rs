@@ -20,6 +20,9 @@ const TAG_SHIFT: u32 = 38;
 const PID_SHIFT: u32 = 42;
 
 impl Cookie {
+    /// How many link sets [`Self::tagged`] can tell apart.
+    pub const TAGS: u64 = 16;
+
     /// The call belongs to the goroutine in the g register.
     pub const GO: u64 = 1 << 16;
     /// Entry: the call will end in a uretprobe.

@@ -47,6 +47,8 @@ shared! {
         pub(crate) depth: Word,
         /// Where the last call ended, until the next begins. One return can fire several probes.
         pub(crate) last_exit: Word,
+        /// The cookie of the last call that needed no frame, by which a second link set is seen.
+        pub(crate) last_instant: Word,
         /// Names its frames in the map. Given out with the first of them.
         pub serial: Word,
         /// How many frames it has in the map. They are kept for reuse.

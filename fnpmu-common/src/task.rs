@@ -57,10 +57,11 @@ impl Thread {
                     kernel.count_lost(cookie.function());
                     return None;
                 };
-                thread.serial.set(kernel.serial());
                 thread.born_ns.set(kernel.now_ns());
                 thread.pid.set(pid);
                 thread.tid.set(u64::from(tid));
+                // Last, so that the daemon never pairs it with a PID that is still 0.
+                thread.serial.set(kernel.serial());
                 thread
             }
         };

@@ -14,6 +14,11 @@ pub fn enter(kernel: impl Kernel, hit: impl Hit) {
         return;
     };
     if cookie.has(Cookie::INSTANT) {
+        let last = &thread.stack.last_instant;
+        if cookie.duplicates(Cookie(last.get())) {
+            return last.set(0);
+        }
+        last.set(cookie.0);
         thread.stack.mark(Mark::Stray, 1);
         return settle::instant(kernel, thread, cookie);
     }
@@ -163,7 +168,7 @@ fn find_outer(kernel: impl Kernel, stack: &Stack, frame: &Frame, function: Funct
         let Some(below) = stack.frame(kernel, above - 1) else {
             return false;
         };
-        let found = below.cookie().function() == function;
+        let found = below.cookie().function() == function && !is_stale(kernel, below);
         if found {
             frame.outer.set(above);
         }

@@ -12,6 +12,8 @@ use crate::{
 /// A thread's name is looked up again after this many calls.
 const RENAME_EVERY: u64 = 1024;
 
+const UNFINISHED: u64 = 1 << 62;
+
 /// An exit, with the reading that all calls which end in it share.
 #[repr(C)]
 pub struct Ending {
@@ -67,6 +69,9 @@ impl Settling<'_> {
         if is_stale(kernel, frame) {
             return row.count_drop(DropReason::Detached);
         }
+        // Until the call is in every sum, no copy of the row may pass for whole.
+        row.check.add(UNFINISHED);
+        kernel.barrier();
         if parked {
             row.add(&row.resumed, 1);
         }
@@ -98,6 +103,8 @@ impl Settling<'_> {
         mark(Mark::Stepped, stepped, 1);
         mark(Mark::Moved, entry.moved(), 1);
         self.stack.mark(Mark::Stray, first ^ 1);
+        kernel.barrier();
+        row.check.sub(UNFINISHED);
     }
 
     /// The lanes that went wrong during the call. It is counted as a drop if there are any.

@@ -23,6 +23,9 @@ pub const FIBERS_NOTE: &str = "It can switch to other user-space fibers. Its num
 const WINDOWS_NOTE: &str = "It is too hot for the budget, so it is probed in windows. Between them, \
      what it uses counts as its callers' self.";
 
+const RECURSION_NOTE: &str = "It is recursive, and a window can end inside a call. Its totals then include \
+     inner calls that were not counted, so they can be too high: use --max-overhead off.";
+
 /// A sum of terms that noise can make negative, shown as a counter that never falls.
 #[derive(Clone, Copy, Default)]
 struct Rising {
@@ -249,8 +252,11 @@ impl Ledger {
             legend
                 .lanes()
                 .for_each(|lane| account.derived[lane].add_unseen(more));
-            if !account.notes.contains(WINDOWS_NOTE) {
-                account.notes.insert(WINDOWS_NOTE.into());
+            let recursion = (account.sums.recursive > 0).then_some(RECURSION_NOTE);
+            for note in [WINDOWS_NOTE].into_iter().chain(recursion) {
+                if !account.notes.contains(note) {
+                    account.notes.insert(note.into());
+                }
             }
         }
     }

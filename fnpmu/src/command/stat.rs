@@ -66,7 +66,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut tally = Tally::default();
     let mut status = 0;
     for run in 1..=args.repeat {
-        let mut session = Session::start(&args.measure, Role::Interactive, threads)?;
+        let started = Session::start(&args.measure, Role::Interactive, threads);
+        if started.is_err() && run > 1 {
+            writer.write(&tally.report())?;
+        }
+        let mut session = started?;
         // Until the probes are in place there is nothing to report, so a signal just ends fnpmu.
         let stop = match &stop {
             Some(stop) => stop,

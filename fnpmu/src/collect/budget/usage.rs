@@ -62,10 +62,6 @@ impl Usage {
         used.sum::<u64>() as f64
     }
 
-    pub fn forget_processes(&mut self) {
-        self.used_ns.clear();
-    }
-
     /// The host's context switches since the last call.
     pub fn switches(&mut self) -> u64 {
         let now = KernelStats::current().ok().map(|stats| stats.ctxt);

@@ -24,12 +24,24 @@ pub struct Tools {
     pub reaper: Reaper,
     pub prober: Prober,
     pub budgeted: bool,
-    pub sets_made: u64,
+    /// Of the sets that are being made.
+    pub tag: u64,
+}
+
+impl Tools {
+    /// Picks one that differs from those of the sets which the new ones replace.
+    fn next_tag(&mut self, replaced: &[LinkSet]) {
+        let mut tags = (1..=Cookie::TAGS).map(|step| (self.tag + step) % Cookie::TAGS);
+        self.tag = tags
+            .find(|tag| replaced.iter().all(|set| set.tag != *tag))
+            .unwrap_or(0);
+    }
 }
 
 struct LinkSet {
     members: Vec<Arc<Placement>>,
     links: Vec<Link>,
+    tag: u64,
 }
 
 pub struct LinkSets {
@@ -87,6 +99,10 @@ impl LinkSets {
         }
         self.reach = reach;
         let mut outcome = self.regroup(tools, is_hot);
+        for (refused, _) in &outcome.refused {
+            let others = self.wanted.entry(refused.function).or_default();
+            others.retain(|placement| placement != refused);
+        }
         outcome.added.extend(
             self.wanted()
                 .filter(|placement| !before.contains(*placement))
@@ -130,6 +146,9 @@ impl LinkSets {
             (false, false) => usize::MAX,
         };
         self.sync_hooks(tools, quiet.iter().any(|placement| placement.is_go()));
+        if !missing.is_empty() {
+            tools.next_tag(&retired);
+        }
         for group in missing.chunks(size) {
             let sets = self.attach(tools, group, &mut outcome);
             self.steady.extend(sets);
@@ -138,18 +157,24 @@ impl LinkSets {
         outcome
     }
 
-    pub fn open_window(&mut self, tools: &mut Tools, function: FunctionId) {
+    pub fn open_window(&mut self, tools: &mut Tools, function: FunctionId) -> Result<()> {
         let Some(placements) = self
             .wanted
             .get(&function)
             .filter(|all| !all.is_empty())
             .cloned()
         else {
-            return;
+            return Ok(());
         };
         self.sync_hooks(tools, placements.iter().any(|placement| placement.is_go()));
-        let sets = self.attach(tools, &placements, &mut Outcome::default());
+        let mut outcome = Outcome::default();
+        tools.next_tag(&[]);
+        let sets = self.attach(tools, &placements, &mut outcome);
         self.windows.entry(function).or_default().extend(sets);
+        outcome
+            .refused
+            .pop()
+            .map_or(Ok(()), |(_, error)| Err(error))
     }
 
     /// Returns how many of its probes are perf events, which are slow to come off.
@@ -199,12 +224,11 @@ impl LinkSets {
                 vec![LinkSet {
                     members: group.to_vec(),
                     links,
+                    tag: tools.tag,
                 }]
             }
             (Err(error), _) if has_ended(&error) => Vec::new(),
             (Err(error), [refused]) => {
-                let others = self.wanted.entry(refused.function).or_default();
-                others.retain(|placement| placement != refused);
                 outcome.refused.push((Arc::clone(refused), error));
                 Vec::new()
             }
@@ -273,7 +297,6 @@ fn link<'a>(
     reach: Reach,
     points: impl Iterator<Item = &'a Point>,
 ) -> Result<Vec<Link>> {
-    tools.sets_made += 1;
     let mut groups = BTreeMap::<Program, HashMap<&File, BTreeMap<FileOffset, Cookie>>>::new();
     for point in points {
         let sites = groups
@@ -286,7 +309,7 @@ fn link<'a>(
             .get(&point.offset)
             .is_none_or(|cookie| cookie.has(Cookie::BORROWED))
         {
-            sites.insert(point.offset, point.cookie.tagged(tools.sets_made));
+            sites.insert(point.offset, point.cookie.tagged(tools.tag));
         }
     }
     let mut links = Vec::new();

@@ -24,6 +24,9 @@ pub use scopes::Scopes;
 /// Above ordinary work, so that a busy target cannot keep its own probes on.
 const NICENESS: i32 = -15;
 
+/// Functions that get their perf-event uprobes in one step.
+const STEP: usize = 64;
+
 struct Shared {
     state: Mutex<State>,
     /// Makes the budget's thread look again.
@@ -177,6 +180,21 @@ impl Attachment {
         reach: Reach,
         wanted: &[Arc<Placement>],
     ) -> Outcome {
+        // Perf-event uprobes are placed one by one, and the budget must get a turn in between.
+        let in_steps =
+            !rigger.instance.has_uprobe_multi() && !rigger.shared.lock().scopes.has(self.0);
+        let ends = (STEP..wanted.len()).step_by(STEP).filter(|_| in_steps);
+        let mut added = Vec::new();
+        for end in ends {
+            added.extend(self.place(rigger, reach, &wanted[..end]).added);
+            thread::sleep(Duration::from_micros(100));
+        }
+        let mut outcome = self.place(rigger, reach, wanted);
+        outcome.added.extend(added);
+        outcome
+    }
+
+    fn place(&self, rigger: &Rigger, reach: Reach, wanted: &[Arc<Placement>]) -> Outcome {
         let State {
             scopes, governor, ..
         } = &mut *rigger.shared.lock();

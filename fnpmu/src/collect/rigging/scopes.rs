@@ -25,7 +25,7 @@ impl Scopes {
             reaper: Reaper::default(),
             prober,
             budgeted: false,
-            sets_made: 0,
+            tag: 0,
         };
         Self {
             sets: HashMap::new(),
@@ -52,6 +52,10 @@ impl Scopes {
             self.placing_ns += work_ns().wrapping_sub(before);
         }
         outcome
+    }
+
+    pub(super) fn has(&self, key: u64) -> bool {
+        self.sets.contains_key(&key)
     }
 
     pub(super) fn hung_on(&self, key: u64, tid: u32) -> bool {
@@ -84,23 +88,27 @@ impl Scopes {
         !self.tools.prober.has_uprobe_multi() && self.tools.reaper.backlog() > 0
     }
 
-    /// Returns how many perf-event uprobes are coming off.
-    pub fn regroup(&mut self, is_hot: &dyn Fn(FunctionId) -> bool) -> usize {
-        let mut slow = 0;
+    /// Returns how many perf-event uprobes are coming off, and the functions that have been left
+    /// without probes.
+    pub fn regroup(&mut self, is_hot: &dyn Fn(FunctionId) -> bool) -> (usize, Vec<FunctionId>) {
+        let (mut slow, mut refused) = (0, Vec::new());
         for sets in self.sets.values_mut() {
             let outcome = sets.regroup(&mut self.tools, is_hot);
             slow += outcome.slow_detaches;
-            for (_, error) in outcome.refused {
-                tracing::warn!("the kernel refused probes that it took before: {error:#}");
-            }
+            refused.extend(
+                outcome
+                    .refused
+                    .iter()
+                    .map(|(placement, _)| placement.function),
+            );
         }
-        slow
+        (slow, refused)
     }
 
-    pub fn open_window(&mut self, function: FunctionId) {
+    pub fn open_window(&mut self, function: FunctionId) -> anyhow::Result<()> {
         self.sets
             .values_mut()
-            .for_each(|sets| sets.open_window(&mut self.tools, function));
+            .try_for_each(|sets| sets.open_window(&mut self.tools, function))
     }
 
     /// Returns how many of its probes are perf events, which are slow to come off.

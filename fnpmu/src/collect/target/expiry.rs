@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::Hash;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -68,7 +68,14 @@ impl Target {
 
         let files = self.files.values().map(|file| file.layout.clone());
         let (mut functions, mut builds) = (HashSet::new(), BTreeSet::new());
-        for layout in self.layouts.values().filter_map(Weak::upgrade).chain(files) {
+        let processes = self
+            .processes
+            .values()
+            .filter_map(|member| member.layout.clone());
+        let mut seen = HashSet::new();
+        let cached = self.layouts.values().filter_map(Weak::upgrade);
+        let layouts = cached.chain(processes).chain(files);
+        for layout in layouts.filter(|layout| seen.insert(Arc::as_ptr(layout))) {
             functions.extend(layout.placements.iter().map(|it| it.function));
             builds.extend(layout.objects.iter().map(|object| ObjectBuild {
                 object: object.label().to_owned(),

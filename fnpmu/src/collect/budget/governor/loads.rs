@@ -5,6 +5,7 @@ use fnpmu_common::FunctionId;
 use super::windows::slow_detach_ns;
 use super::{Governor, Hot, Phase, QUIET_AT_MOST, REVIEW_NS};
 use crate::collect::budget::pace::{Pace, hottest};
+use crate::collect::budget::usage::Usage;
 use crate::collect::rigging::Scopes;
 use crate::kernel::monotonic_ns;
 
@@ -52,7 +53,8 @@ impl Governor {
                 + if function.is_go { hooks } else { 0.0 };
             function.load += weight * (load - function.load);
             // A burst that the bucket can take is no reason to give up exact counts.
-            loads.push(if low {
+            // Nor are a few samples that happen to come together.
+            loads.push(if low && load * elapsed_ns >= bucket.capacity_ns() / 64.0 {
                 function.load.max(load)
             } else {
                 function.load
@@ -65,29 +67,60 @@ impl Governor {
         } else {
             Vec::new()
         };
-        for &index in &demoted {
-            let (id, function) = &mut quiet[index];
-            let shut_ns = monotonic_ns();
-            self.gates.open_between(**id, u64::MAX, shut_ns);
-            function.hot = Some(Hot {
-                pace: Pace::new(loads[index]),
-                busy: [None; 3],
-                shut_ns,
-                phase: Phase::Off { until_ns: shut_ns },
-            });
-            let rate = loads[index] / function.price_ns.max(1.0);
-            function
-                .estimate
-                .get_or_insert_default()
-                .begin_gap(rate, self.cpus);
-        }
-        let still_quiet = quiet.iter().filter(|(_, function)| function.hot.is_none());
-        self.quiet_load = still_quiet.map(|(_, function)| function.load).sum();
+        let demoted: Vec<_> = demoted
+            .into_iter()
+            .map(|index| (*quiet[index].0, loads[index]))
+            .collect();
+        demoted
+            .iter()
+            .for_each(|(id, load)| self.demote(*id, *load));
+        let still_quiet = self
+            .functions
+            .values()
+            .filter(|function| function.hot.is_none());
+        self.quiet_load = still_quiet.map(|function| function.load).sum();
         if !demoted.is_empty() {
-            let slow = scopes.regroup(&|id| self.is_hot(id));
-            self.unmetered_ns +=
-                slow_detach_ns(demoted.iter().map(|index| loads[*index]).sum(), slow);
+            let slow = self.regroup(scopes);
+            self.unmetered_ns += slow_detach_ns(demoted.iter().map(|(_, load)| load).sum(), slow);
         }
+    }
+
+    fn demote(&mut self, id: FunctionId, load: f64) {
+        let Some(function) = self
+            .functions
+            .get_mut(&id)
+            .filter(|function| function.hot.is_none())
+        else {
+            return;
+        };
+        let shut_ns = monotonic_ns();
+        self.gates.open_between(id, u64::MAX, shut_ns);
+        function.hot = Some(Hot {
+            pace: Pace::new(load),
+            busy: [None; 3],
+            shut_ns,
+            phase: Phase::Off { until_ns: shut_ns },
+        });
+        let rate = load / function.price_ns.max(1.0);
+        function
+            .estimate
+            .get_or_insert_default()
+            .begin_gap(rate, self.cpus);
+    }
+
+    /// Returns how many perf-event uprobes are coming off. A function whose probes cannot be put
+    /// back counts as hot, which marks its numbers and tries again.
+    fn regroup(&mut self, scopes: &mut Scopes) -> usize {
+        let (slow, refused) = scopes.regroup(&|id| self.is_hot(id));
+        for id in refused {
+            self.demote(
+                id,
+                self.functions
+                    .get(&id)
+                    .map_or(0.0, |function| function.load),
+            );
+        }
+        slow
     }
 
     /// Follows the target's CPU time, and ends the windows of functions that have cooled down.
@@ -101,8 +134,8 @@ impl Governor {
             .filter_map(|(id, function)| Some((*id, function.hot.as_ref()?.pace)))
             .collect();
         // With plenty of budget left, there is no need to know how much more there could be.
-        if hot.is_empty() && self.quiet_load < bucket.rate / 4.0 {
-            self.usage.forget_processes();
+        if hot.is_empty() && self.cpus <= 1.0 && self.quiet_load < bucket.rate / 4.0 {
+            self.usage = Usage::default();
             return;
         }
         self.cpus = (self.usage.cpu_ns(scopes.pids()) / elapsed_ns - self.quiet_load).max(1.0);
@@ -142,11 +175,13 @@ impl Governor {
             gaps.push((id, hot.shut_ns));
         }
         if !gaps.is_empty() {
-            scopes.regroup(&|id| self.is_hot(id));
+            self.regroup(scopes);
         }
         for (id, shut_ns) in gaps {
             let now_ns = monotonic_ns();
-            self.gates.open_for_good(id, now_ns);
+            if !self.is_hot(id) {
+                self.gates.open_for_good(id, now_ns);
+            }
             if let Some(estimate) = self
                 .functions
                 .get_mut(&id)

@@ -89,6 +89,7 @@ pub struct Governor {
     spent_ns: Option<f64>,
     allowed_ns: f64,
     dice: RandomState,
+    warned: bool,
 }
 
 impl Governor {
@@ -114,6 +115,7 @@ impl Governor {
             spent_ns: None,
             allowed_ns: 0.0,
             dice: RandomState::new(),
+            warned: false,
         }
     }
 

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use fnpmu_common::FunctionId;
 
-use super::{Governor, Hot, Phase, RESERVE};
+use super::{Governor, Hot, Phase, RESERVE, REVIEW_NS};
 use crate::collect::budget::estimate::Window;
 use crate::collect::budget::usage::Busy;
 use crate::collect::rigging::Scopes;
@@ -27,7 +27,8 @@ impl Governor {
                 ..
             }) = &mut function.hot
             {
-                *until_ns = now_ns.clamp(*from_ns, *until_ns);
+                // A window that has been paid for still gives a sample.
+                *until_ns = now_ns.max(*from_ns + SETTLE_NS).min(*until_ns);
                 self.gates.shut_at(*id, *until_ns);
             }
         }
@@ -56,7 +57,18 @@ impl Governor {
                     return Some(until_ns);
                 }
                 function.spent_ns = self.gates.spent_on(id);
-                scopes.open_window(id);
+                if let Err(error) = scopes.open_window(id) {
+                    if !std::mem::replace(&mut self.warned, true) {
+                        tracing::warn!(
+                            "cannot put back the probes of a hot function, and will keep trying: {error:#}"
+                        );
+                    }
+                    scopes.close_window(id);
+                    hot.phase = Phase::Off {
+                        until_ns: now_ns + REVIEW_NS,
+                    };
+                    return Some(now_ns + REVIEW_NS);
+                }
                 hot.busy = [hot.busy[2], Busy::of(scopes.pids()), None];
                 let window_ns = hot.pace.window_ns() as u64;
                 let from_ns = monotonic_ns() + SETTLE_NS.max(window_ns / 10);
