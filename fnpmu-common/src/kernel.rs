@@ -60,6 +60,8 @@ pub trait Kernel: Copy {
     fn repeat(self, limit: u32, step: impl FnMut(u32) -> bool);
     /// Keeps the compiler from moving memory accesses across this point.
     fn barrier(self);
+    /// The same, where only the daemon can tell the order, and no preemption matters.
+    fn fence(self) {}
     /// Returns `value`, and hides from the compiler what it knows about it, so that a bounds
     /// check which the verifier needs is not optimised away.
     fn opaque(self, value: u64) -> u64;

@@ -310,6 +310,11 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
+    fn fence(self) {
+        self.barrier();
+    }
+
+    #[inline(always)]
     fn opaque(self, mut value: u64) -> u64 {
         // SAFETY: it does nothing, and the JIT compiler emits nothing for it.
         unsafe { asm!("{0} = {0}", inout(reg) value, options(nomem, nostack, preserves_flags)) };

@@ -4,7 +4,6 @@ use super::settle::Ending;
 use super::{Hit, park_key};
 use crate::{
     Clock, Cookie, DropReason, Frame, Gate, Kernel, MAX_DEPTH, Mark, Reading, Stack, Thread,
-    routine,
 };
 
 #[inline(always)]
@@ -33,8 +32,7 @@ fn close(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Option<()> {
         ended: 0,
         parked: 0,
     };
-    // Inline, since a return costs tens of nanoseconds under some CPUs' mitigations.
-    routine::read_clock(kernel, &thread.clock, &mut ending.reading);
+    kernel.read_clock(&thread.clock, &mut ending.reading);
     let sp = hit.sp()?;
     let key = thread.goroutine_key(hit.goroutine());
     let (clock, stack) = if cookie.has(Cookie::GO) {

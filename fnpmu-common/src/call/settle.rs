@@ -71,7 +71,7 @@ impl Settling<'_> {
         }
         // Until the call is in every sum, no copy of the row may pass for whole.
         row.check.add(UNFINISHED);
-        kernel.barrier();
+        kernel.fence();
         if parked {
             row.add(&row.resumed, 1);
         }
@@ -103,7 +103,7 @@ impl Settling<'_> {
         mark(Mark::Stepped, stepped, 1);
         mark(Mark::Moved, entry.moved(), 1);
         self.stack.mark(Mark::Stray, first ^ 1);
-        kernel.barrier();
+        kernel.fence();
         row.check.sub(UNFINISHED);
     }
 
