@@ -128,7 +128,7 @@ impl Counters {
 
     /// Frees the hardware at once: the kernel lets go of a counter in a map only after a while.
     pub fn close(self) -> Result<()> {
-        Ok(self.bank.set_enabled(self.running(), false)?)
+        self.bank.set_enabled(self.running(), false)
     }
 
     /// One for each lane.
