@@ -126,7 +126,7 @@ impl Kernel for Bpf {
     #[inline(always)]
     fn counter(self, event: usize) -> Option<u64> {
         let map = ptr::from_ref(maps::counters(event)?).cast_mut().cast();
-        let cpu = BPF_F_CURRENT_CPU as u64;
+        let cpu = BPF_F_CURRENT_CPU;
         if setting!(old_read_helper) != 0 {
             // SAFETY: `map` is a perf-event array.
             let count = unsafe { bpf::bpf_perf_event_read(map, cpu) };

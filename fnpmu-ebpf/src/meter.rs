@@ -13,9 +13,8 @@ pub fn charge(cookie: Cookie) {
         return;
     };
     // SAFETY: the helper takes no arguments.
-    if meter.weights_ns[0].get() == 0
-        || !unsafe { bpf_get_prandom_u32() }.is_multiple_of(Meter::SAMPLING)
-    {
+    let is_sampled = || unsafe { bpf_get_prandom_u32() }.is_multiple_of(Meter::SAMPLING);
+    if meter.weights_ns[0].get() == 0 || !is_sampled() {
         return;
     }
     let [emulated, stepped, uretprobe] = &meter.weights_ns;

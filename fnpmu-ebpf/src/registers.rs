@@ -55,10 +55,8 @@ impl Registers {
     pub fn of(context: &ProbeContext) -> Self {
         let context = context.as_ptr();
         // SAFETY: it is the program's context.
-        Self {
-            context,
-            cookie: Cookie(unsafe { bpf_get_attach_cookie(context) }),
-        }
+        let cookie = Cookie(unsafe { bpf_get_attach_cookie(context) });
+        Self { context, cookie }
     }
 
     /// In assembly, because the verifier wants a constant offset and the compiler would merge

@@ -96,6 +96,7 @@ impl Model {
 
         let sums = self.0.entry((tid, function)).or_default();
         sums.calls += 1;
+        #[expect(clippy::needless_range_loop, reason = "it indexes several arrays")]
         for lane in 0..FIRST_EVENT + machine.events {
             if row.left_out[lane].get() > sums.left_out[lane] {
                 let excused = exit.after.faults[lane] > entry.before.faults[lane];

@@ -13,8 +13,7 @@
 //!
 //! A guest has busybox, libc and libstdc++, and no compiler. Its tests are first run here as far
 //! as the first process that they start, to cross-compile their programs. So such a test compiles
-//! all its programs (C, C++ or assembly) before it starts anything, and asks [`rig::arch`], not
-//! `cfg`, which ones.
+//! all its programs (C, C++ or assembly) before it starts anything.
 
 mod rig;
 

@@ -213,7 +213,7 @@ mod tests {
         for slowed in [true, false] {
             let (best, [low, high]) = estimate(10e3, slowed);
             assert!((best - 1.0).abs() < 0.06, "{best}");
-            assert!(low <= 1.0 && 1.0 <= high && high < 1.3, "{low} {high}");
+            assert!(low <= 1.0 && (1.0..1.3).contains(&high), "{low} {high}");
         }
     }
 

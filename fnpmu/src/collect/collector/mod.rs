@@ -229,6 +229,9 @@ impl Collector {
                 fds.push(self.news.as_fd());
             }
             let ready = wait(&fds, next.min(self.scanned.0 + SCAN_EVERY))?;
+            if !resting && ready.last() == Some(&true) {
+                self.heard = Instant::now();
+            }
             // A process's children must be heard of before it is forgotten.
             self.hear()?;
             if let Some(index) = ready.iter().take(watched.len()).position(|ready| *ready) {

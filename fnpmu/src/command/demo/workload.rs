@@ -56,7 +56,8 @@ impl Pages {
 
     fn discard(&self) -> io::Result<()> {
         // SAFETY: nothing refers to the contents.
-        Ok(unsafe { madvise(self.start.cast(), PAGES * self.size, Advice::LinuxDontNeed)? })
+        unsafe { madvise(self.start.cast(), PAGES * self.size, Advice::LinuxDontNeed)? };
+        Ok(())
     }
 }
 

@@ -23,14 +23,8 @@ pub fn chart(values: &[Option<f32>], height: usize) -> Vec<String> {
     // The top eighth stays empty, so that neighbouring charts do not merge.
     let (peak, top) = (peak(values), height * 8 - 1);
     let cell = |value: Option<f32>, level: usize| match value {
-        None => ' ',
-        Some(0.0) => {
-            if level == 0 {
-                '_'
-            } else {
-                ' '
-            }
-        }
+        Some(0.0) if level == 0 => '_',
+        None | Some(0.0) => ' ',
         Some(value) => {
             let eighths = ((value / peak * top as f32).round() as usize).clamp(1, top);
             BLOCKS[eighths.saturating_sub(level * 8).min(8)]

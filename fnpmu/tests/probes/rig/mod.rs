@@ -10,8 +10,8 @@ mod stat;
 
 pub use compile::{Program, Scratch, compile};
 pub use http::get;
-pub use place::{Arch, arch, free_port, in_guest, provided, require_guest, scale};
+pub use place::{free_port, in_guest, provided, require_guest, scale};
 pub use process::{Finished, Process, run, wait_until};
-pub use report::{Count, Report, Row, assert_near};
+pub use report::{Report, Row, assert_near};
 pub use screen::Screen;
-pub use stat::{Measuring, Outcome, Stat, fnpmu};
+pub use stat::{Measuring, Stat, fnpmu};

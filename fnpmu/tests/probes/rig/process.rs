@@ -40,7 +40,6 @@ pub struct Process {
     child: Child,
     stdout: Stream,
     stderr: Stream,
-    limit: Duration,
 }
 
 pub struct Finished {
@@ -63,7 +62,6 @@ impl Process {
             stdout: Stream::of(child.stdout.take().unwrap()),
             stderr: Stream::of(child.stderr.take().unwrap()),
             child,
-            limit: LIMIT,
         }
     }
 
@@ -73,12 +71,6 @@ impl Process {
         let mut process = Self::spawn(Command::new(program).args(args));
         process.stdout_line("ready");
         process
-    }
-
-    /// Changes the time limit of each wait.
-    pub fn limited_to(mut self, limit: Duration) -> Self {
-        self.limit = limit;
-        self
     }
 
     pub fn pid(&self) -> u32 {
@@ -100,7 +92,7 @@ impl Process {
     /// Waits for the next line of standard output that starts with `prefix`, and returns its rest.
     #[track_caller]
     pub fn stdout_line(&mut self, prefix: &str) -> String {
-        match self.stdout.find(prefix, self.limit) {
+        match self.stdout.find(prefix, LIMIT) {
             Some(rest) => rest,
             None => panic!("no line starts with {prefix:?}:\n{}", self.transcript()),
         }
@@ -109,7 +101,7 @@ impl Process {
     /// Likewise for standard error.
     #[track_caller]
     pub fn stderr_line(&mut self, prefix: &str) -> String {
-        match self.stderr.find(prefix, self.limit) {
+        match self.stderr.find(prefix, LIMIT) {
             Some(rest) => rest,
             None => panic!("no notice starts with {prefix:?}:\n{}", self.transcript()),
         }
@@ -119,7 +111,7 @@ impl Process {
     #[track_caller]
     pub fn finish(mut self) -> Finished {
         drop(self.child.stdin.take());
-        let deadline = Instant::now() + self.limit;
+        let deadline = Instant::now() + LIMIT;
         let closed = self.stdout.read_until(deadline) && self.stderr.read_until(deadline);
         let status = loop {
             match self.child.try_wait().unwrap() {

@@ -104,10 +104,6 @@ impl Count {
     pub fn per_call(self) -> f64 {
         self.total as f64 / self.calls as f64
     }
-
-    pub fn self_per_call(self) -> f64 {
-        self.own as f64 / self.calls as f64
-    }
 }
 
 /// Asserts that `found` is within `share` of `expected`: 0.001 is 0.1%.
