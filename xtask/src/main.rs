@@ -2,6 +2,7 @@
 
 mod bench;
 mod builds;
+mod capture;
 mod debian;
 mod demo;
 mod dist;
@@ -37,6 +38,8 @@ enum Task {
         #[arg(long, default_value_t = 20)]
         minutes: u64,
     },
+    /// Take the README's picture of `top` anew
+    Capture(capture::Args),
     /// Rebuild the committed BPF object from its source
     Ebpf {
         /// Change nothing, and fail if the committed object differs
@@ -52,6 +55,7 @@ fn main() -> anyhow::Result<ExitCode> {
         Task::Bench(args) => bench::run(&args)?,
         Task::Dist(args) => dist::run(args)?,
         Task::Soak { minutes } => soak::run(minutes)?,
+        Task::Capture(args) => capture::run(&args)?,
         Task::Ebpf { check } => ebpf::build(&builds::Builds::own(), check)?,
     }
     Ok(ExitCode::SUCCESS)

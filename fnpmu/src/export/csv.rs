@@ -6,7 +6,7 @@ use std::io;
 use super::text::printable_lines;
 use crate::model::{Costs, FunctionReport, Measured, Report, Scope, ThreadReport};
 
-const HEADER: [&str; 29] = [
+const HEADER: [&str; 28] = [
     "started",
     "elapsed_seconds",
     "duration_seconds",
@@ -35,7 +35,6 @@ const HEADER: [&str; 29] = [
     "coverage",
     "estimated_calls_low",
     "estimated_calls_high",
-    "labels",
 ];
 
 pub fn render(report: &Report, with_header: bool) -> io::Result<Vec<u8>> {
@@ -50,19 +49,16 @@ pub fn render(report: &Report, with_header: bool) -> io::Result<Vec<u8>> {
     ];
     for function in &report.functions {
         let names = [&function.target, &function.object, &function.function].map(|name| text(name));
-        let [coverage, low, high, labels] = coverage_fields(function);
-        let of_thread = [
-            coverage.clone(),
-            String::new(),
-            String::new(),
-            labels.clone(),
-        ];
-        let of_function = [coverage, low, high, labels];
-        let whole = (function_fields(function), &function.costs);
+        let whole = (
+            function_fields(function),
+            &function.costs,
+            function.estimated_calls_range,
+        );
         let threads =
-            (function.threads.iter()).map(|thread| (thread_fields(thread), &thread.costs));
-        for (index, (subject, costs)) in [whole].into_iter().chain(threads).enumerate() {
-            let last = if index == 0 { &of_function } else { &of_thread };
+            (function.threads.iter()).map(|thread| (thread_fields(thread), &thread.costs, None));
+        for (subject, costs, range) in [whole].into_iter().chain(threads) {
+            let [low, high] = [0, 1].map(|end| number(range.map(|range| range[end])));
+            let last = &[function.coverage.to_string(), low, high];
             for (name, measured) in quantities(report, costs) {
                 let values = quantity_fields(name, measured);
                 out.write_record(
@@ -108,18 +104,6 @@ fn function_fields(function: &FunctionReport) -> [String; 8] {
         dropped.to_string(),
         function.cut_calls.to_string(),
         function.too_short.to_string(),
-    ]
-}
-
-fn coverage_fields(function: &FunctionReport) -> [String; 4] {
-    let [low, high] =
-        [0, 1].map(|end| number(function.estimated_calls_range.map(|range| range[end])));
-    let labels = (function.labels.iter()).map(|(name, value)| format!("{name}={value}"));
-    [
-        function.coverage.to_string(),
-        low,
-        high,
-        text(&labels.collect::<Vec<_>>().join(" ")),
     ]
 }
 

@@ -6,6 +6,8 @@ use std::thread;
 use super::keys::Key;
 
 const LONGEST_QUERY: usize = 200;
+/// More than any unmatched rest of a name costs, and less than any jump.
+const LIBRARY_COST: usize = 50;
 
 /// What the picker needs from a collector. It may take long, and runs on a thread of its own.
 pub trait Probing: Send {
@@ -21,6 +23,8 @@ pub trait Probing: Send {
 pub struct Candidate {
     pub function: String,
     pub object: String,
+    /// Of two names that match alike, the program's own comes first.
+    pub in_library: bool,
 }
 
 impl Candidate {
@@ -189,18 +193,15 @@ impl Picker {
                 );
             }
         }
-        let functions = self
-            .candidates
-            .iter()
-            .enumerate()
-            .filter_map(|(index, one)| {
-                let with_object =
-                    || distance(&letters, &one.pattern()).filter(|_| query.contains(':'));
-                Some((
-                    distance(&letters, &one.function).or_else(with_object)?,
-                    Choice::Function(index),
-                ))
-            });
+        let names_object = query.contains(':');
+        let functions = (self.candidates.iter().enumerate()).filter_map(|(index, one)| {
+            let with_object = || names_object.then(|| distance(&letters, &one.pattern()))?;
+            let far = distance(&letters, &one.function).or_else(with_object)?;
+            Some((
+                far + usize::from(one.in_library) * LIBRARY_COST,
+                Choice::Function(index),
+            ))
+        });
         found.extend(functions);
         match query {
             "" => found.sort_by_cached_key(|(_, choice)| self.chosen(choice).is_none()),
@@ -252,5 +253,5 @@ fn distance(letters: &[u8], name: &str) -> Option<usize> {
     };
     let starts = std::iter::successors(find(*first, 0), |at| find(*first, at + 1));
     let least = starts.take(16).map_while(cost_from).min()?;
-    Some(least + (name.len() - letters.len()).min(99))
+    Some(least + (name.len() - letters.len()).min(LIBRARY_COST - 1))
 }

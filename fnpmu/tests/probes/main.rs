@@ -40,3 +40,4 @@ mod recording;
 mod safety;
 mod soak;
 mod sweep;
+mod top;

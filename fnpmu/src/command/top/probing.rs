@@ -84,7 +84,11 @@ impl Probing for LocalTarget {
         }
         let found = found.into_iter();
         Ok(found
-            .map(|(_, _, function, object)| Candidate { function, object })
+            .map(|(in_library, _, function, object)| Candidate {
+                function,
+                object,
+                in_library,
+            })
             .collect())
     }
 

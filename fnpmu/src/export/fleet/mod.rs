@@ -182,17 +182,16 @@ impl Fleet {
                 .or_default()
         }
         let growth = |name: &str| queries.growth(&format!("fnpmu_{name}_total"));
+        let [probed, watched] = queries.probed_and_watched();
         let readings: [(String, Store); 11] = [
-            (growth("calls"), |sums, one| sums.calls = one.value),
+            (growth("calls"), |sums, one| {
+                (sums.calls, sums.has_calls) = (one.value, true)
+            }),
             (growth("probed_calls"), |sums, one| {
                 sums.probed_calls = one.value
             }),
-            (growth("probed_seconds"), |sums, one| {
-                sums.probed_seconds = one.value
-            }),
-            (queries.watched(), |sums, one| {
-                sums.watched_seconds = one.value
-            }),
+            (probed, |sums, one| sums.probed_seconds = one.value),
+            (watched, |sums, one| sums.watched_seconds = one.value),
             (growth("cut_calls"), |sums, one| sums.cut_calls = one.value),
             (growth("wall_seconds"), |sums, one| {
                 sums.wall_seconds = Some(one.value)
@@ -223,6 +222,7 @@ impl Fleet {
                 store(all.entry(key).or_default(), &sample);
             }
         }
+        share_out(&mut all);
         let part = |([instance, target, object, function, build_id], sums): ([String; 5], Sums)| {
             let build_id = Some(build_id).filter(|id| !id.is_empty());
             let label = build_id.clone().unwrap_or_else(|| "unknown".into());
@@ -238,6 +238,29 @@ impl Fleet {
             HostPart { instance, function }
         };
         Ok(all.into_iter().map(part).collect())
+    }
+}
+
+/// Drops and cut calls have no build where a host runs several. Its builds share them by calls.
+fn share_out(all: &mut BTreeMap<[String; 5], Sums>) {
+    let orphans: Vec<_> = all.extract_if(.., |_, sums| !sums.has_calls).collect();
+    for (key, orphan) in orphans {
+        let builds = all
+            .range_mut(key.clone()..)
+            .take_while(|(other, _)| other[..4] == key[..4]);
+        let builds: Vec<&mut Sums> = builds.map(|(_, sums)| sums).collect();
+        let (calls, count): (f64, _) = (builds.iter().map(|sums| sums.calls).sum(), builds.len());
+        for sums in builds {
+            let share = if calls > 0.0 {
+                sums.calls / calls
+            } else {
+                1.0 / count as f64
+            };
+            sums.cut_calls += orphan.cut_calls * share;
+            for (reason, dropped) in &orphan.dropped {
+                *sums.dropped.entry(reason.clone()).or_default() += dropped * share;
+            }
+        }
     }
 }
 

@@ -34,10 +34,16 @@ impl Queries<'_> {
         ))
     }
 
-    /// Seconds for which the function could have been probed, to compare with those that it was.
-    pub fn watched(&self) -> String {
-        let probed = self.increase("fnpmu_probed_seconds_total");
-        self.summed(&format!("0 * {probed} + {}", self.window.as_secs_f64()))
+    /// Seconds for which the function was probed, and seconds for which it could have been.
+    /// A daemon does not split these, so each build gets those of the whole function.
+    pub fn probed_and_watched(&self) -> [String; 2] {
+        let [calls, probed] =
+            ["fnpmu_calls_total", "fnpmu_probed_seconds_total"].map(|metric| self.increase(metric));
+        let each = format!("0 * {calls} + on ({PLACE}, function) group_left () {probed}");
+        [
+            self.summed(&each),
+            self.summed(&format!("0 * ({each}) + {}", self.window.as_secs_f64())),
+        ]
     }
 
     /// A metric that belongs to no function, as it is now.

@@ -7,6 +7,8 @@ use crate::model::{Function, Totals};
 /// The growth of one function's counters. Prometheus extrapolates, so none is a whole number.
 #[derive(Debug, Default)]
 pub struct Sums {
+    /// Whether there is a series of its calls.
+    pub has_calls: bool,
     pub calls: f64,
     pub probed_calls: f64,
     pub probed_seconds: f64,

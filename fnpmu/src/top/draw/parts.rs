@@ -34,7 +34,7 @@ pub fn threads(
     });
     let table = Parts {
         title: "Thread, per call",
-        last: None,
+        third: ("CPU time", Column::CpuTime),
         all: function.threads.len(),
     };
     table.lines(parts, period, width, theme)
@@ -55,7 +55,7 @@ pub fn hosts(state: &State, period: &Period, width: usize, theme: &Theme) -> Vec
     };
     let table = Parts {
         title: "Host, per call",
-        last: Some(Column::Coverage),
+        third: ("probed", Column::Coverage),
         all: hosts.len(),
     };
     hosts.sort_by_key(|host| Reverse(host.function.estimated_calls));
@@ -74,7 +74,8 @@ pub fn hosts(state: &State, period: &Period, width: usize, theme: &Theme) -> Vec
 
 struct Parts {
     title: &'static str,
-    last: Option<Column>,
+    /// Before the events.
+    third: (&'static str, Column),
     /// How many there are, shown or not.
     all: usize,
 }
@@ -94,9 +95,8 @@ impl Parts {
         let mut columns = vec![
             ("calls/s", Column::Calls),
             ("    time", Column::Time),
-            ("CPU time", Column::CpuTime),
+            self.third,
         ];
-        columns.extend(self.last.map(|column| ("probed", column)));
         let seam = 1 + columns.len();
         let events = period.interval.events.iter();
         columns.extend(events.map(|event| (&*event.name, Column::Event(event.name.clone()))));

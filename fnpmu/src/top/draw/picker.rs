@@ -19,11 +19,11 @@ pub fn lines(
 ) -> Vec<Line<'static>> {
     let tally = match picker.candidates.len() {
         0 if picker.is_busy() => "reading the symbols…".to_owned(),
-        all => format!(
-            "{} of {}",
-            count(picker.choices.len() as u64),
-            count(all as u64)
-        ),
+        all => {
+            let found =
+                (picker.choices.iter()).filter(|choice| matches!(choice, Choice::Function(_)));
+            format!("{} of {}", count(found.count() as u64), count(all as u64))
+        }
     };
     let names = width.saturating_sub(6) * 2 / 3;
     let mut lines = vec![

@@ -46,7 +46,7 @@ impl Period {
         let rows = rows::rows(functions, grouping);
 
         let mut columns = Column::all(&interval.events);
-        if origin == Origin::Fleet {
+        if origin == Origin::Fleet || grouping == Grouping::Thread {
             columns.retain(|column| !matches!(column, Column::Median | Column::Tail));
         }
         if origin == Origin::Fleet || snapshot.functions.iter().any(Function::is_estimate) {

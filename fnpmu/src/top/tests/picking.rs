@@ -24,6 +24,7 @@ fn picking(patterns: &[&str]) -> State {
     let candidates = names.map(|name| Candidate {
         function: name.into(),
         object: "memcached".into(),
+        in_library: name == "itemGet",
     });
     let picker = state.picker.as_mut().unwrap();
     assert_eq!(picker.requests.pop(), Some(Request::List));
@@ -57,6 +58,12 @@ fn letters_that_are_together_or_start_words_match_best() {
     assert_eq!(
         picker(&mut state).choices,
         [5, 4, 2, 6].map(Choice::Function)
+    );
+    picker(&mut state).edit(Key::Ctrl('u'));
+    press(&mut state, "item");
+    assert_eq!(
+        picker(&mut state).choices[..2],
+        [4, 5].map(Choice::Function)
     );
 }
 

@@ -38,16 +38,44 @@ impl Screen {
     /// Waits for a line that contains all of `words`.
     #[track_caller]
     pub fn line_with(&self, words: &[&str]) -> String {
+        self.wait_for(&format!("a line with {words:?}"), |text| {
+            let has_all = |line: &&str| words.iter().all(|word| line.contains(word));
+            text.lines().find(has_all).map(str::to_owned)
+        })
+    }
+
+    /// Waits until `find` gives a value for the text of the screen.
+    #[track_caller]
+    pub fn wait_for<T>(&self, what: &str, mut find: impl FnMut(&str) -> Option<T>) -> T {
         let mut shown = String::new();
-        wait_until(&format!("a line with {words:?}"), || {
+        wait_until(what, || {
             let text = self.ask(&["capture-pane", "-p", "-S", "-"]);
             if text != shown {
                 eprintln!("{}", text.trim_end());
                 shown = text;
             }
-            let has_all = |line: &&str| words.iter().all(|word| line.contains(word));
-            shown.lines().find(has_all).map(str::to_owned)
+            find(&shown)
         })
+    }
+
+    pub fn resize(&self, width: u16, height: u16) {
+        let [width, height] = [width, height].map(|size| size.to_string());
+        self.ask(&[
+            "resize-window",
+            "-x",
+            &width,
+            "-y",
+            &height,
+            ";",
+            "clear-history",
+        ]);
+    }
+
+    /// A format of tmux's, such as `#{alternate_on}`.
+    pub fn variable(&self, format: &str) -> String {
+        self.ask(&["display-message", "-p", format])
+            .trim()
+            .to_owned()
     }
 
     /// Waits for the command's end.

@@ -1,0 +1,123 @@
+//! The picture of `top` in the README, taken from the real program in a real terminal.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use crate::builds::Artifacts;
+use crate::setup;
+use crate::shell::{Run, as_root, cargo, emptied, say, workspace};
+
+const MARKS: [&str; 2] = ["<!-- capture -->", "<!-- /capture -->"];
+const SIZE: [&str; 4] = ["-x", "104", "-y", "20"];
+/// The picture is taken when a sparkline has this many bars.
+const BARS: usize = 8;
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Use this binary instead of building one
+    #[arg(long, value_name = "PATH")]
+    fnpmu: Option<PathBuf>,
+    /// Print the picture, and leave the README as it is
+    #[arg(long)]
+    print: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let readme = workspace().join("README.md");
+    let text = fs::read_to_string(&readme)?;
+    let around = (text.split_once(MARKS[0]))
+        .and_then(|(before, rest)| Some((before, rest.split_once(MARKS[1])?.1)));
+    let around = (!args.print)
+        .then(|| around.with_context(|| format!("README.md has no {} … {}", MARKS[0], MARKS[1])));
+    let around = around.transpose()?;
+
+    setup::packages(&["tmux"])?;
+    let fnpmu = match &args.fnpmu {
+        Some(path) => std::path::absolute(path)?,
+        None => {
+            let mut build = cargo();
+            build.args(["build", "--locked", "--release", "--package", "fnpmu"]);
+            Artifacts::of(&mut build)?.fnpmu()?.to_owned()
+        }
+    };
+    say("watching fnpmu demo in tmux, as root");
+    let picture = Terminal::running(&fnpmu)?.picture()?;
+    print!("{picture}");
+    if let Some((before, after)) = around {
+        let [open, close] = MARKS;
+        fs::write(
+            readme,
+            format!("{before}{open}\n```text\n{picture}```\n{close}{after}"),
+        )?;
+        say("README.md has it");
+    }
+    Ok(())
+}
+
+/// A tmux server on a socket of its own. Dropping it ends the server and what runs in it.
+struct Terminal {
+    folder: PathBuf,
+}
+
+impl Terminal {
+    fn running(fnpmu: &Path) -> Result<Self> {
+        // A socket's path must be short, so it cannot be under the workspace.
+        let folder = std::env::temp_dir().join(format!("fnpmu-capture-{}", std::process::id()));
+        let terminal = Self {
+            folder: emptied(folder)?,
+        };
+        let mut start = terminal.tmux(&[
+            "-f",
+            "/dev/null",
+            "set-option",
+            "-g",
+            "remain-on-exit",
+            "on",
+            ";",
+        ]);
+        start.args(["new-session", "-d"]).args(SIZE).arg(fnpmu);
+        start
+            .args(["demo", "--duration", &PATIENCE.as_secs().to_string()])
+            .run()?;
+        Ok(terminal)
+    }
+
+    fn picture(&self) -> Result<String> {
+        let deadline = Instant::now() + PATIENCE;
+        let mut last = String::new();
+        while Instant::now() < deadline {
+            sleep(Duration::from_millis(100));
+            let screen = self.tmux(&["capture-pane", "-p"]).read()?;
+            let row = screen.lines().find(|line| line.contains("demo_"));
+            let bars = row.map_or(0, |row| row.matches(|c| ('▁'..='█').contains(&c)).count());
+            // Twice the same, so that it is not half drawn.
+            if bars >= BARS && screen == last {
+                let mut lines: Vec<&str> = screen.lines().collect();
+                lines.dedup_by(|a, b| a.is_empty() && b.is_empty());
+                return Ok(lines.join("\n") + "\n");
+            }
+            last = screen;
+        }
+        bail!("the demo showed no history of calls:\n{}", last.trim_end())
+    }
+
+    fn tmux(&self, args: &[&str]) -> Command {
+        let mut command = as_root("tmux", &[]);
+        command.args(["-u", "-S"]).arg(self.folder.join("socket"));
+        command.args(args).env_remove("TMUX");
+        command
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        let _ = self.tmux(&["kill-server"]).status();
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+}
