@@ -136,7 +136,9 @@ impl Series {
         for (_, growth) in &self.pending {
             *pending_calls.entry(growth.function).or_default() += growth.sums.calls;
         }
-        let mut room = self.keep_what_fits(functions, per_function, per_split);
+        // Splits under the old labels are about to go, and take no room.
+        let per_old_split = if relabelled { 0 } else { per_split };
+        let mut room = self.keep_what_fits(functions, per_function, per_old_split);
         for (id, function) in functions.iter().filter(|(_, it)| it.was_called()) {
             if !self.places.contains_key(id) && take(&mut room, per_function) {
                 self.turns += 1;
