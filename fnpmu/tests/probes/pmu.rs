@@ -103,7 +103,8 @@ fn eight_events_on_six_counters_are_exact_on_the_emulated_pmu() {
         .iter()
         .map(|name| format!("armv8_pmuv3/inst_retired,name={name}/u"));
     let events = events.collect::<Vec<_>>().join(",");
-    let mut target = Process::ready(caller(), &["2", "20", "40"]);
+    let program = caller();
+    let mut target = Process::ready(&program, &["2", "20", "40"]);
     let measuring = stat_of_all(&["-e", &events]).attach(&target);
     // Rounds spread over many turns. A sleeping guest costs no real time.
     for _ in 0..40 {

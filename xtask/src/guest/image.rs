@@ -20,10 +20,9 @@ pub struct Image {
 
 impl Image {
     /// Lays out everything but the test programs in an empty folder.
-    pub fn new(arch: Arch, root: PathBuf) -> Result<Self> {
+    pub fn new(arch: Arch, built: &Artifacts, root: PathBuf) -> Result<Self> {
         let image = Self { root };
-        let cross = arch.pick("g++-x86-64-linux-gnu", "g++-aarch64-linux-gnu");
-        setup::packages(&["cpio", if arch == Arch::HOST { "g++" } else { cross }])?;
+        setup::packages(&["cpio", "g++"])?;
         let gcc = format!("{}-linux-gnu-gcc", arch.rust_name());
         let library = |name: &str| -> Result<PathBuf> {
             let option = format!("-print-file-name={name}");
@@ -40,8 +39,6 @@ impl Image {
         let busybox = debian::unpacked("busybox-static", arch.debian_name())?;
         image.add(&busybox.join("bin/busybox"), "bin/busybox")?;
 
-        let builds = Builds::shared("guests")?;
-        let built = build(arch, &gcc, &builds)?;
         image.add(built.fnpmu()?, "bin/fnpmu")?;
         image.add(&built.probes()?.path, "bin/probes")?;
 
@@ -76,17 +73,32 @@ impl Image {
     }
 }
 
-fn build(arch: Arch, linker: &str, builds: &Builds) -> Result<Artifacts> {
+/// Builds fnpmu and its tests for another architecture. The files last as long as `builds` is held.
+pub fn cross_build(arch: Arch, builds: &Builds) -> Result<Artifacts> {
+    setup::packages(&[arch.pick("g++-x86-64-linux-gnu", "g++-aarch64-linux-gnu")])?;
     say(&format!("building fnpmu for {} guests", arch.name()));
-    let target = format!("{}-unknown-linux-gnu", arch.rust_name());
+    let name = arch.rust_name();
+    let target = format!("{name}-unknown-linux-gnu");
     let mut cargo = setup::cargo_building_std(builds)?;
     cargo
-        .args(["test", "--locked", "--no-run", "--profile", "guest"])
-        .args(["--package", "fnpmu", "--test", "probes", "--target"])
-        .arg(&target)
-        .arg(format!("--config=target.{target}.linker='{linker}'"));
-    if arch != Arch::HOST {
-        cargo.arg("-Zbuild-std");
-    }
+        .args([
+            "test",
+            "--locked",
+            "--no-run",
+            "--profile",
+            "guest",
+            "-Zbuild-std",
+        ])
+        .args([
+            "--package",
+            "fnpmu",
+            "--test",
+            "probes",
+            "--target",
+            &target,
+        ])
+        .arg(format!(
+            "--config=target.{target}.linker='{name}-linux-gnu-gcc'"
+        ));
     Artifacts::of(&mut cargo)
 }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::Result;
 
 use crate::{debian, setup};
-pub use image::Image;
+pub use image::{Image, cross_build};
 
 pub const NAMES: [&str; 4] = ["x86-6.1", "x86-6.12", "arm64-6.1", "arm64-6.12"];
 /// In real time. A test's own limit is in the guest's time, which may stand still.

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use super::placement::{Place, among};
 use super::{Args, Tally, build_tests, harness};
 use crate::builds::{Builds, Executable};
-use crate::guest::{Arch, Guest, Image, Machine};
+use crate::guest::{Arch, Guest, Image, Machine, cross_build};
 use crate::shell::{emptied, say, target_dir};
 
 /// A guest keeps about two threads busy.
@@ -31,13 +31,19 @@ pub fn run(builds: &Builds, args: &Args, tally: &mut Tally) -> Result<()> {
     for arch in [Arch::Arm64, Arch::X86_64] {
         let mut guests = Guest::all(arch).to_vec();
         guests.retain(|guest| args.guest.is_empty() || args.guest.contains(&guest.name()));
+        let mut crossed = None;
         for machine in [Machine::Plain, Machine::Counting] {
             let tests = among(&ignored, Place::Guest(arch, machine));
             if tests.is_empty() || guests.is_empty() {
                 continue;
             }
             let folder = format!("guests/{}{}", arch.name(), machine.suffix());
-            let image = Image::new(arch, emptied(target_dir().join(folder))?)?;
+            if arch != Arch::HOST && crossed.is_none() {
+                let builds = Builds::shared("guests")?;
+                crossed = Some((cross_build(arch, &builds)?, builds));
+            }
+            let programs = crossed.as_ref().map_or(&built, |(built, _)| built);
+            let image = Image::new(arch, programs, emptied(target_dir().join(folder))?)?;
             prepare(probes, &tests, arch, &image.programs())?;
             let initramfs = image.pack(&tests)?;
             for guest in &guests {
