@@ -64,6 +64,11 @@ impl Windows {
             }
             self.0.insert(identity, track);
         }
+        // A whole run needs no steadying. A fleet's reading is one, and must not be prorated: its
+        // watched time is the sum over its hosts.
+        if old.is_none() {
+            return Stretches::new();
+        }
         (self.0.iter())
             .map(|(identity, track)| (*identity, Arc::clone(&track.stretch)))
             .collect()

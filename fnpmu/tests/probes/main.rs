@@ -27,6 +27,7 @@ mod counting;
 mod diff;
 mod doctor;
 mod endpoint;
+mod fleet;
 mod following;
 mod go;
 mod httpd;

@@ -96,3 +96,12 @@ fn a_replay_goes_anywhere_in_a_recording() {
     assert_eq!(last, 1000);
     insta::assert_snapshot!("replay_80x10", screen, "");
 }
+
+#[test]
+fn an_estimate_that_is_summed_over_hosts_keeps_its_rate() {
+    let mut reading = sample::budgeted(1);
+    reading.functions[0].watched_ns *= 3;
+    let mut state = State::new(Origin::Fleet, false);
+    state.receive(Arc::new(reading));
+    assert_eq!(calls(&state), 100_000);
+}
