@@ -10,6 +10,8 @@ use crate::rig::{Process, Program, Scratch, Screen, fnpmu, free_port, get, run, 
 
 const WINDOW_SECONDS: f64 = 6.0;
 const TOLERANCE: f64 = 0.1;
+/// A rate that is too high would pass through the truth while the window fills, so it must stay.
+const LOOKS: usize = 8;
 /// It is the `object` label, so it passes through PromQL.
 const FILE_NAME: &str = r#"a"}\b"#;
 const BUILDS: [(&str, f64); 2] = [("01d01d01", 4.0), ("ca7a2b00", 12.0)];
@@ -166,11 +168,16 @@ fn the_view_agrees_with_the_workloads_of_unequally_probed_hosts() {
     };
     let screen = Screen::start(top().args(["--label", "job=fnpmu"]));
     let mut wait_for = |what: &str, agrees: &dyn Fn(&str, &[Workload]) -> Option<bool>| {
+        let mut streak = 0;
         screen.wait_for(what, |text| {
             // Looking more often than the view changes would only disturb the workloads.
             sleep(Duration::from_millis(250));
             workloads.iter_mut().for_each(Workload::count);
-            agrees(text, &workloads)?.then_some(())
+            streak = match agrees(text, &workloads) {
+                Some(true) => streak + 1,
+                _ => 0,
+            };
+            (streak == LOOKS).then_some(())
         });
     };
     wait_for("the sum of all hosts", &|text, all| {
