@@ -60,6 +60,10 @@ impl Placement {
         self.points.iter().any(Point::is_hook)
     }
 
+    pub fn borrows_returns(&self) -> bool {
+        (self.points.iter()).any(|point| point.cookie.has(Cookie::BORROWED))
+    }
+
     /// What a call costs, given the prices of an emulated hit, a stepped one and a uretprobe.
     pub fn price_ns(&self, [emulated, stepped, uretprobe]: [u64; 3]) -> u64 {
         let dearest = |program| {

@@ -161,3 +161,13 @@ fn overhead_gives_a_cost_for_every_kind_of_site() {
         assert!(median > 0.0 && low <= median && median <= high, "{cost}");
     }
 }
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn hits_on_a_borrowed_return_are_not_estimated_as_calls() {
+    let flags = ["-f", "forwards", "--exit-probe", "ret"];
+    let (_, report) = under_budget(&["busy", "2", "0"], &flags, true);
+    let forwards = report.function("forwards");
+    assert!(coverage(forwards) < 0.5, "{forwards}");
+    assert_eq!(forwards.number("estimated_calls"), 0, "{forwards}");
+}

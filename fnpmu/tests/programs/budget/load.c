@@ -49,6 +49,9 @@ __attribute__((noipa)) void mixed(int is_long) {
     sink++;
 }
 
+/* Never called. With ret probes it borrows the return of `work`, which is. */
+__attribute__((noipa)) void forwards(int touch) { work(touch + 1); }
+
 __attribute__((noipa)) void quiet(void) { sink++; }
 
 static void call(void (*function)(int), int argument, int touched) {

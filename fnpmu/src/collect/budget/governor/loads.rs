@@ -101,7 +101,8 @@ impl Governor {
             shut_ns,
             phase: Phase::Off { until_ns: shut_ns },
         });
-        let rate = load / function.price_ns.max(1.0);
+        let own_load = if function.shares_probes { 0.0 } else { load };
+        let rate = own_load / function.price_ns.max(1.0);
         function
             .estimate
             .get_or_insert_default()

@@ -31,6 +31,8 @@ const STRIDE: f64 = 0.3;
 #[derive(Default)]
 struct Function {
     is_go: bool,
+    /// Other code hits some of its probes, so their load does not tell how often it is called.
+    shares_probes: bool,
     /// What one call costs.
     price_ns: f64,
     /// The meter's reading at the last review, and the load since the ones before.
@@ -166,6 +168,7 @@ impl Governor {
                     ..Function::default()
                 });
             function.is_go = placement.is_go();
+            function.shares_probes |= placement.is_go() || placement.borrows_returns();
             function.price_ns = placement.price_ns(prices) as f64;
         }
     }

@@ -130,6 +130,13 @@ impl Governor {
         let spent_ns = (spent_ns - std::mem::replace(&mut function.spent_ns, spent_ns)) as f64;
         let open_ns = (until_ns - from_ns) as f64;
         let cost_ns = calls as f64 * function.price_ns;
+        // The meter has also seen the hits of other code on its probes.
+        let metered_ns = spent_ns * open_ns / (now_ns - from_ns + SETTLE_NS) as f64;
+        let cost_ns = if function.shares_probes {
+            cost_ns.max(metered_ns)
+        } else {
+            cost_ns
+        };
         let load = cost_ns / open_ns;
         let slow_ns = slow_detach_ns(load, slow);
         self.unmetered_ns += slow_ns;
