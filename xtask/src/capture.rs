@@ -99,6 +99,8 @@ impl Terminal {
             // Twice the same, so that it is not half drawn.
             if bars >= BARS && screen == last {
                 let mut lines: Vec<&str> = screen.lines().collect();
+                // The message line has the binary's path, which is this machine's own.
+                lines.retain(|line| !line.contains(" in /"));
                 lines.dedup_by(|a, b| a.is_empty() && b.is_empty());
                 return Ok(lines.join("\n") + "\n");
             }
