@@ -10,9 +10,9 @@ use crate::code::{Execution, Exit, Probes, Site};
 use crate::export::{Align, Table, shorten, units};
 
 /// Typical prices, from the machine in `docs/performance.md`. `fnpmu overhead` gives this one's.
-const EMULATED_NS: u64 = 900;
-const STEPPED_NS: u64 = 4200;
-const URETPROBE_NS: u64 = 400;
+const EMULATED_NS: u64 = 1400;
+const STEPPED_NS: u64 = 5300;
+const URETPROBE_NS: u64 = 1500;
 
 const NAME_COLUMNS: usize = 60;
 

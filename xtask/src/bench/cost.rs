@@ -53,7 +53,8 @@ pub fn bpftrace(programs: &Programs, target: &mut Child) -> Result<Child> {
 pub fn run(programs: &Programs) -> Result<()> {
     let mut target = Child::workload(&programs.calls, &[])?;
     let pid = target.pid();
-    let switch_ns = switch_cost(programs, &pid)?;
+    let switch_ns = switch_cost(programs, &pid, "page-faults,minor-faults")?;
+    let counted_switch_ns = switch_cost(programs, &pid, EVENTS)?;
 
     let _floor = Child::fnpmu(&programs.fnpmu, &["overhead", "--floor", &pid, "floor_*"])?;
     let _fnpmu = stat(programs, &pid, "fnpmu_*")?;
@@ -127,6 +128,7 @@ pub fn run(programs: &Programs) -> Result<()> {
         " ns",
         100.0,
     );
+    println!("  the same while perf counts context-switches: {counted_switch_ns:.0} ns");
     verdict(
         "start, with 1,000 functions",
         attach.as_secs_f64(),
@@ -138,12 +140,15 @@ pub fn run(programs: &Programs) -> Result<()> {
 }
 
 /// Alternates between no fnpmu and one that measures another process.
-fn switch_cost(programs: &Programs, measured: &str) -> Result<f64> {
+fn switch_cost(programs: &Programs, measured: &str, events: &str) -> Result<f64> {
     let mut unrelated = Child::workload(&programs.calls, &[])?;
     let mut added = Vec::new();
     for _ in 0..9 {
         let without = unrelated.ask("switches")?[0];
-        let fnpmu = stat(programs, measured, "fnpmu_push")?;
+        let fnpmu = Child::fnpmu(
+            &programs.fnpmu,
+            &["stat", "-p", measured, "-f", "fnpmu_push", "-e", events],
+        )?;
         added.push(unrelated.ask("switches")?[0] - without);
         fnpmu.interrupt()?;
     }
