@@ -57,7 +57,7 @@ pub static DEEP: Shared<HashMap<DeepKey, Frame>> = hash(1 << 16);
 #[map]
 pub static PARKED: Shared<HashMap<ParkKey, Frame>> = hash(1 << 16);
 #[map]
-pub static ROWS: Shared<HashMap<RowKey, Row>> = hash(1 << 18);
+pub static ROWS: Shared<HashMap<RowKey, Row>> = hash(1 << 17);
 /// By thread serial number, so that an exec, which renews it, ends the verdict at once.
 #[map]
 pub static UNSELECTED: Shared<HashMap<u64, u8>> = hash(1 << 16);

@@ -42,7 +42,7 @@ int main(void) {
 }
 "#;
 
-/// Takes about three minutes.
+/// Takes about four minutes.
 pub fn run(fnpmu: &Path) -> Result<()> {
     println!("The daemon, with 4 events, drained and scraped every {DRAIN:?}:\n");
     println!(
@@ -99,7 +99,8 @@ fn measure(fnpmu: &Path, (functions, threads, each): (usize, usize, usize)) -> R
     scrapes.sort();
     let (resident, maps) = daemon.memory()?;
     writeln!(workload.stdin.as_mut().context("no pipe")?)?;
-    sleep(DRAIN);
+    // The rows are read until two drains in a row have found no change.
+    sleep(3 * DRAIN);
     let idle = daemon.cpu_share(|| Ok(()))?;
     drop(daemon);
     workload.wait()?;
