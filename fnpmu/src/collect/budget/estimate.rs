@@ -64,7 +64,9 @@ impl Fit {
         } else {
             0.0
         };
-        let close = self.errors[1] < self.errors[0].max((self.rate / 4.0).powi(2));
+        // Only where it is clearly the better guide: a probe that runs cold costs more than its
+        // price, and the excess would read as work in the window that the gap did not have.
+        let close = self.errors[1] < self.errors[0] / 2.0;
         // Where probes take most of the time, what is left of it is too uncertain to divide by.
         let trusted =
             self.windows >= Self::LEAST_WINDOWS && close && probes < in_gap.max(1.0) / 3.0;
