@@ -165,7 +165,18 @@ fn short_lived_threads_all_count_everywhere() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn watchpoints_count_the_stores_inside_a_function_everywhere() {
-    let program = compile("counting/stores.c", &["-fPIE", "-pie"]);
+    stores_are_counted("-fno-omit-frame-pointer");
+}
+
+/// Not in the guests: under QEMU's x86 emulation, a single step repeats the last watchpoint hit.
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_stepped_entry_adds_no_watchpoint_hit() {
+    stores_are_counted("-fomit-frame-pointer");
+}
+
+fn stores_are_counted(frame: &str) {
+    let program = compile("counting/stores.c", &["-fPIE", "-pie", frame]);
     let calls = "250";
     let stat = Stat::new(&["-f", "update", "-e", "mem:hits:w"]);
     let by_symbol = stat.launch(&program, &[calls]).report;
