@@ -99,7 +99,10 @@ impl Guest {
             .args(["--foreground", TIME_LIMIT])
             .arg(format!("qemu-system-{}", arch.rust_name()))
             .args(hardware.split(' '))
-            .args(["-accel", "tcg", "-m", "1536", "-nodefaults", "-nic", "none"])
+            // With a thread for each x86 CPU, one can run a stale breakpoint after another has
+            // patched the kernel's code, as attaching to a tracepoint does. That panics the guest.
+            .args(["-accel", arch.pick("tcg,thread=single", "tcg")])
+            .args(["-m", "1536", "-nodefaults", "-nic", "none"])
             .args(["-display", "none", "-serial", "stdio", "-no-reboot"])
             .arg("-kernel")
             .arg(debian::kernel(self.series, arch.debian_name())?)
