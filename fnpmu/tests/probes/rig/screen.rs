@@ -5,7 +5,7 @@ use std::process::Command;
 use super::{Process, Scratch, run, wait_until};
 
 pub struct Screen {
-    _server: Process,
+    server: Process,
     scratch: Scratch,
 }
 
@@ -24,10 +24,7 @@ impl Screen {
         });
         let mut session = tmux(&scratch, &["new-session", "-d", "-x", "140", "-y", "40"]);
         run(session.arg(command.get_program()).args(command.get_args())).success();
-        Self {
-            _server: server,
-            scratch,
-        }
+        Self { server, scratch }
     }
 
     /// Keys by tmux's names, such as `q` and `Enter`.
@@ -82,6 +79,8 @@ impl Screen {
     #[track_caller]
     pub fn exit_status(&self) -> i32 {
         wait_until("the command to end", || {
+            // tmux can miss the signal that its pane has ended, and then never collects the status.
+            self.server.signal(rustix::process::Signal::CHILD);
             let status = self.ask(&["display-message", "-p", "#{pane_dead_status}"]);
             status.trim().parse().ok()
         })
