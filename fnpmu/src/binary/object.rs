@@ -13,7 +13,7 @@ use super::elf::source::Source;
 use super::elf::{Arch, Elf, Section, symtab};
 use super::symbols::{Reach, Symbol, SymbolTable};
 use super::unusable::{Flaw, Unusable};
-use super::{FileOffset, GoInfo, LinkAddress};
+use super::{FileOffset, GoInfo, LinkAddress, Marker};
 
 /// An ELF file with the names of its functions.
 pub struct Object {
@@ -27,6 +27,7 @@ pub struct Object {
     pub(super) debug: DebugFiles,
     go: Option<GoInfo>,
     relocations: OnceLock<Vec<Relocation>>,
+    pub(super) markers: OnceLock<Vec<Marker>>,
 }
 
 impl Object {
@@ -86,6 +87,7 @@ impl Object {
             debug,
             go,
             relocations: OnceLock::new(),
+            markers: OnceLock::new(),
         })
     }
 

@@ -12,6 +12,7 @@ mod known;
 mod probes;
 mod program;
 mod proof;
+mod region;
 mod returns;
 mod rust;
 mod scope;

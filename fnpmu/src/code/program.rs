@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::flow::{Body, Point};
+use super::flow::{Body, Graph, Point};
 use super::image::{Callee, Image, too_large};
 use super::short_name::readable;
 use super::skip::Obstacle;
@@ -84,6 +84,24 @@ impl Program {
             self.bodies.insert(function, body.clone());
         }
         body
+    }
+
+    /// The function that runs `address`, which may lie in a part that was split off from it.
+    pub fn graph_around(&mut self, object: ObjectIndex, address: u64) -> Result<Graph, Skip> {
+        let image = &self.images[object.0];
+        let code = image.bounds(address).ok_or_else(|| {
+            Obstacle::NoBounds.because("it is in no function that has a size or unwind data")
+        })?;
+        let owner = (image.name(code.start).filter(|_| image.is_cold_part(code.start)))
+            .and_then(|name| name.split(".cold").next());
+        let Some(owner) = owner else {
+            return Graph::of(image, code, &mut self.fuel);
+        };
+        let owners = image.object.symbols_named(owner).into_iter();
+        owners
+            .filter_map(|symbol| Graph::of(image, image.bounds(symbol.address.0)?, &mut self.fuel).ok())
+            .find(|graph| graph.instructions.iter().any(|it| code.contains(&it.address)))
+            .ok_or_else(|| Obstacle::NotAFunction.because("no function is seen to lead to it"))
     }
 
     pub fn targets(&mut self, object: ObjectIndex, callee: &Callee) -> Targets {

@@ -16,7 +16,7 @@ use crate::binary::{LinkAddress, Object};
 
 /// The objects that one process maps. Functions are analysed on demand, and each only once.
 pub struct Scope {
-    program: Program,
+    pub(super) program: Program,
     conditions: Conditions,
     prover: Prover,
     habits: Option<Habits>,
@@ -113,7 +113,7 @@ impl Scope {
             .get_or_insert_with(|| Habits::of(&self.program.images))
     }
 
-    fn scheduler(&mut self, object: ObjectIndex) -> Result<GoScheduler, Skip> {
+    pub fn scheduler(&mut self, object: ObjectIndex) -> Result<GoScheduler, Skip> {
         let known = self.schedulers.entry(object);
         known
             .or_insert_with(|| go::scheduler(&self.program, object))

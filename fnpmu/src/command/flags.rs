@@ -12,7 +12,7 @@ use crate::binary::Pattern;
 use crate::code::ExitChoice;
 use crate::config::Budget;
 use crate::error::Usage;
-use crate::plan::{DEFAULT_MAX_FUNCTIONS, Request};
+use crate::plan::{DEFAULT_MAX_FUNCTIONS, Region, Request};
 use crate::process::{CgroupRule, Process, Selector};
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -89,6 +89,10 @@ pub struct FunctionArgs {
     /// A function by its whole name; * and ? match. OBJECT is a path or a short name, as in libc:malloc
     #[arg(short, long = "function", value_name = "[OBJECT:]PATTERN")]
     pub functions: Vec<String>,
+    /// The code from FROM up to, but not including, TO. Each is FILE:LINE, FUNCTION+OFFSET or
+    /// usdt:PROVIDER:NAME. 'usdt:PROVIDER:*' alone measures from each marker to the next
+    #[arg(long = "region", value_name = "NAME=FROM..TO")]
+    pub regions: Vec<String>,
     /// How the end of a call is seen
     #[arg(long, value_enum, default_value_t, value_name = "KIND")]
     pub exit_probe: ExitChoice,
@@ -105,9 +109,9 @@ pub struct FunctionArgs {
 
 impl FunctionArgs {
     pub fn request(&self) -> Result<Request, Usage> {
-        if self.functions.is_empty() && !self.picked_later {
+        if self.functions.is_empty() && self.regions.is_empty() && !self.picked_later {
             return Err(Usage(
-                "name a function with -f PATTERN; `fnpmu list` shows what there is".into(),
+                "name a function with -f PATTERN, or a --region; `fnpmu list` shows what there is".into(),
             ));
         }
         let mut typed = Vec::new();
@@ -116,7 +120,12 @@ impl FunctionArgs {
                 typed.push(pattern);
             }
         }
+        let mut regions = Vec::new();
+        for region in &self.regions {
+            Region::parse(region)?.add_to(&mut regions)?;
+        }
         Ok(Request {
+            regions,
             patterns: typed
                 .into_iter()
                 .map(|pattern| Pattern::parse(pattern))

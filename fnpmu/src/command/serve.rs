@@ -21,12 +21,13 @@ use crate::error::Usage;
 use crate::export::http::{Guard, check_telemetry_path};
 
 /// The flags whose place a configuration file takes.
-const FILE_SAYS: [&str; 10] = [
+const FILE_SAYS: [&str; 11] = [
     "selector",
     "no_children",
     "command",
     "file_wide",
     "functions",
+    "regions",
     "exit_probe",
     "max_functions",
     "debug_dirs",

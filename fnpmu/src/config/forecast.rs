@@ -11,7 +11,7 @@ use crate::code::Conditions;
 use crate::collect::{Job, TargetSpec};
 use crate::export::printable;
 use crate::export::units::counted;
-use crate::plan::Plan;
+use crate::plan::{Course, Name, Plan};
 use crate::process::{Members, Objects, Process, Selector, libraries_of};
 
 /// Different sets of objects that are searched for one target.
@@ -36,7 +36,7 @@ pub fn forecast(job: &Job) -> Result<String> {
             .map_or(job.events.events.len(), Vec::len);
         let (functions, export) = (found + unmatched.len(), &target.export);
         let wanted = functions * export.function_series(events);
-        let series = wanted.min(export.max_series) + TARGET_SERIES + target.request.patterns.len();
+        let series = wanted.min(export.max_series) + TARGET_SERIES + target.request.sought().count();
         total += series;
         writeln!(
             text,
@@ -76,7 +76,7 @@ pub fn forecast(job: &Job) -> Result<String> {
 
 /// How many functions would be probed, and the patterns that match none.
 fn functions(target: &TargetSpec, objects: &mut Objects) -> Result<(usize, Vec<String>)> {
-    let patterns = &target.request.patterns;
+    let patterns: Vec<_> = target.request.sought().collect();
     let (mut names, mut matched) = (BTreeSet::new(), vec![false; patterns.len()]);
     for program in programs(target, objects) {
         let plan = Plan::new(
@@ -91,6 +91,17 @@ fn functions(target: &TargetSpec, objects: &mut Objects) -> Result<(usize, Vec<S
         }
         let probed = plan.functions.into_iter().filter(|it| it.probes.is_ok());
         names.extend(probed.map(|planned| planned.name));
+        for region in plan.regions {
+            match region.course {
+                Ok(Course::Between { .. }) => _ = names.insert(region.name),
+                // Each marker is followed by some other, and often by just one.
+                Ok(Course::Markers(labels)) => names.extend(labels.into_iter().map(|(function, _)| Name {
+                    function,
+                    object: region.name.object.clone(),
+                })),
+                Err(_) => {}
+            }
+        }
     }
     let unmatched = patterns.iter().zip(matched).filter(|(_, matched)| !matched);
     Ok((

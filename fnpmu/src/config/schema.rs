@@ -14,15 +14,16 @@ use crate::code::ExitChoice;
 use crate::collect::{Job, TargetSpec};
 use crate::event::{self, Machine};
 use crate::model::{Export, OptIn, SplitBy};
-use crate::plan::{DEFAULT_MAX_FUNCTIONS, Request};
+use crate::plan::{DEFAULT_MAX_FUNCTIONS, Region, Request};
 use crate::process::{CgroupRule, Selector};
 
 /// Each has BPF maps and scheduler hooks of its own.
 const MAX_TARGETS: usize = 64;
 const MAX_PATTERNS: usize = 10_000;
+const MAX_REGIONS: usize = 1000;
 
 const TOP_KEYS: [&str; 3] = ["targets", "max_host_overhead", "debug_dirs"];
-const TARGET_KEYS: [&str; 4] = ["name", "functions", "children", "file_wide"];
+const TARGET_KEYS: [&str; 5] = ["name", "functions", "regions", "children", "file_wide"];
 const SELECTORS: [&str; 7] = ["pid", "exe", "comm", "cgroup", "unit", "container", "all"];
 const SHARED_KEYS: [&str; 11] = [
     "events",
@@ -155,6 +156,7 @@ impl Reader<'_> {
             selector,
             request: Request {
                 patterns: patterns(node)?,
+                regions: regions(node)?,
                 exit: shared.exit,
                 max_functions: shared.max_functions,
             },
@@ -314,7 +316,8 @@ fn check_keys(map: &Node, own: &[&str], foreign: &[&str], elsewhere: &str) -> Re
 
 fn patterns(target: &Node) -> Result<Vec<Pattern>, Problem> {
     let items = target.get("functions").map_or(&[][..], Node::items);
-    if !(1..=MAX_PATTERNS).contains(&items.len()) {
+    let fewest = usize::from(target.get("regions").is_none());
+    if !(fewest..=MAX_PATTERNS).contains(&items.len()) {
         let place = target.get("functions").unwrap_or(target).place;
         return Err(place.problem(format!(
             "`functions` must list 1 to {MAX_PATTERNS} patterns"
@@ -335,6 +338,23 @@ fn patterns(target: &Node) -> Result<Vec<Pattern>, Problem> {
         }
     }
     Ok(patterns)
+}
+
+fn regions(target: &Node) -> Result<Vec<Region>, Problem> {
+    let mut regions = Vec::new();
+    let Some(list) = target.get("regions") else {
+        return Ok(regions);
+    };
+    if list.entries().is_ok() || !(1..=MAX_REGIONS).contains(&list.items().len()) {
+        return Err(list.place.problem(format!(
+            "`regions` must list 1 to {MAX_REGIONS} regions, each as NAME=FROM..TO"
+        )));
+    }
+    for item in list.items() {
+        let added = item.parsed(Region::parse)?.add_to(&mut regions);
+        added.map_err(|error| item.place.problem(error))?;
+    }
+    Ok(regions)
 }
 
 fn label_name(name: &str) -> Result<String, String> {

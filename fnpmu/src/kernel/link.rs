@@ -7,14 +7,12 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use aya::programs::uprobe::UProbeLink;
-
 use super::thread_cpu_ns;
 
 /// Dropping it takes the probes off. So does the death of this process, however it dies.
 pub enum Link {
     Multi(#[expect(dead_code, reason = "held to keep the probes in place")] OwnedFd),
-    Perf(Vec<UProbeLink>),
+    Perf(Vec<OwnedFd>),
 }
 
 /// Closing a link removes its breakpoints and then waits for grace periods, which can take 100 ms.

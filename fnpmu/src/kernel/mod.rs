@@ -13,6 +13,7 @@ mod pages;
 pub mod privilege;
 mod prober;
 pub mod seccomp;
+mod single;
 mod specimen;
 mod sys;
 mod table;
@@ -24,5 +25,6 @@ pub use instance::Instance;
 pub use link::{Link, Reaper};
 pub use maps::Maps;
 pub use pages::share_pages;
-pub use prober::{Prober, Program, Reach};
+#[expect(unused_imports, reason = "placement is to use it")]
+pub use prober::{Prober, Program, Reach, Spot};
 pub use specimen::{SPECIMENS, Specimen};

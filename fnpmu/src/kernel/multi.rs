@@ -8,11 +8,13 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya_obj::Object;
+use fnpmu_common::Cookie;
 
 use super::instance::OBJECT;
-use super::prober::Program;
+use super::prober::{Program, Spot};
 use super::sys;
 use super::table::map_data;
+use crate::binary::FileOffset;
 
 pub struct Multi {
     object: Object,
@@ -65,7 +67,7 @@ impl Multi {
     fn works(&mut self) -> bool {
         let mut error = |pid| {
             self.load(Program::Empty).ok()?;
-            self.link(Program::Empty, c"/", &[(0, 0)], false, pid)
+            self.link(Program::Empty, c"/", &[(FileOffset(0), Cookie(0)).into()], false, pid)
                 .err()?
                 .raw_os_error()
         };
@@ -86,7 +88,7 @@ impl Multi {
         &self,
         program: Program,
         path: &CStr,
-        points: &[(u64, u64)],
+        points: &[Spot],
         at_return: bool,
         pid: u32,
     ) -> io::Result<OwnedFd> {

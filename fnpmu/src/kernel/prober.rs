@@ -2,20 +2,18 @@
 
 use std::ffi::CString;
 use std::fs::File;
-use std::num::NonZeroU32;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::UProbe;
-use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 use fnpmu_common::Cookie;
 
 use super::link::Link;
 use super::multi::Multi;
-use super::thread_cpu_ns;
+use super::{single, thread_cpu_ns};
 use crate::binary::FileOffset;
 
 /// In the order of attaching: no call may begin before its end can be seen.
@@ -69,6 +67,26 @@ pub enum Reach {
     Everyone,
 }
 
+/// Where one probe goes in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Spot {
+    pub offset: FileOffset,
+    /// A marker's 16-bit counter, which the kernel raises in each process while it is probed.
+    /// All probes on one instruction must agree on it.
+    pub semaphore: Option<FileOffset>,
+    pub cookie: Cookie,
+}
+
+impl From<(FileOffset, Cookie)> for Spot {
+    fn from((offset, cookie): (FileOffset, Cookie)) -> Self {
+        Self {
+            offset,
+            semaphore: None,
+            cookie,
+        }
+    }
+}
+
 /// The object stays loaded, and its scheduler hooks attached, while any clone of this lives.
 #[derive(Clone)]
 pub struct Prober {
@@ -118,20 +136,24 @@ impl Prober {
         &self,
         program: Program,
         file: &File,
-        points: &[(FileOffset, Cookie)],
+        points: &[impl Into<Spot> + Copy],
         reach: Reach,
     ) -> Result<Link> {
         let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
         let (ebpf, multi) = &mut *programs;
         // The very file that was decoded, whatever its path names by now.
-        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
         let (pid, thread) = match reach {
             Reach::Process { pid, thread } => (pid, thread),
             Reach::Everyone => (0, 0),
         };
-        let points = points
-            .iter()
-            .map(|(offset, cookie)| (offset.0, cookie.for_process(pid).0));
+        let points = points.iter().map(|&point| {
+            let spot: Spot = point.into();
+            Spot {
+                cookie: spot.cookie.for_process(pid),
+                ..spot
+            }
+        });
         let refused = || format!("the kernel refused the BPF program {}", program.name());
 
         if let Some(multi) = multi.as_mut().filter(|_| pid == thread) {
@@ -145,7 +167,7 @@ impl Prober {
             let points: Vec<_> = points.collect();
             let link = multi.link(
                 code,
-                &CString::new(path)?,
+                &path,
                 &points,
                 program.at_return(),
                 pid,
@@ -160,16 +182,8 @@ impl Prober {
         if probe.fd().is_err() {
             self.timed(|| probe.load()).with_context(refused)?;
         }
-        let scope =
-            NonZeroU32::new(thread).map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
-        let links = points.map(|(offset, cookie)| {
-            let point = UProbeAttachPoint {
-                location: offset.into(),
-                cookie: Some(cookie),
-            };
-            let id = probe.attach(point, &path, scope)?;
-            Ok(probe.take_link(id)?)
-        });
+        let code = probe.fd()?.as_fd();
+        let links = points.map(|spot| single::link(code, &path, spot, program.at_return(), thread));
         Ok(Link::Perf(links.collect::<Result<_>>()?))
     }
 }

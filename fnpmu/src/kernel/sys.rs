@@ -10,6 +10,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use aya_obj::Function;
 use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_type};
 
+use super::prober::Spot;
+
 /// # Safety
 ///
 /// `attr` must be a prefix of the command's part of `union bpf_attr`, with zeroed padding, and
@@ -179,11 +181,21 @@ pub fn load_multi_program(code: &Function, license: &CStr, btf: BorrowedFd) -> i
     }
 }
 
-/// Places a probe at each offset, with the cookie of the same index. `pid` 0 is every process.
+/// Runs `program` whenever the perf event fires.
+pub fn link_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
+    #[repr(C)]
+    struct Attr([u32; 4], u64);
+    let (program, event) = (program.as_raw_fd() as u32, event.as_raw_fd() as u32);
+    let kind = bpf_attach_type::BPF_PERF_EVENT as u32;
+    // SAFETY: it holds no address.
+    unsafe { bpf_descriptor(bpf_cmd::BPF_LINK_CREATE, &mut Attr([program, event, kind, 0], cookie)) }
+}
+
+/// Places a probe at each spot. `pid` 0 is every process.
 pub fn link_uprobe_multi(
     program: BorrowedFd,
     path: &CStr,
-    points: &[(u64, u64)],
+    points: &[Spot],
     at_return: bool,
     pid: u32,
 ) -> io::Result<OwnedFd> {
@@ -203,18 +215,21 @@ pub fn link_uprobe_multi(
         pid: u32,
         padding: u32,
     }
-    let (offsets, cookies): (Vec<u64>, Vec<u64>) = points.iter().copied().unzip();
+    let column = |field: fn(&Spot) -> u64| points.iter().map(field).collect::<Vec<u64>>();
+    let (offsets, cookies) = (column(|spot| spot.offset.0), column(|spot| spot.cookie.0));
+    let semaphores = column(|spot| spot.semaphore.map_or(0, |offset| offset.0));
     let mut attr = Attr {
         prog_fd: program.as_raw_fd() as u32,
         attach_type: bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32,
         path: path.as_ptr() as u64,
         offsets: offsets.as_ptr() as u64,
+        ref_ctr_offsets: semaphores.as_ptr() as u64,
         cookies: cookies.as_ptr() as u64,
         count: points.len() as u32,
         flags: at_return.into(),
         pid,
         ..Attr::default()
     };
-    // SAFETY: the path is terminated, and both arrays have `count` words.
+    // SAFETY: the path is terminated, and each array has `count` words.
     unsafe { bpf_descriptor(bpf_cmd::BPF_LINK_CREATE, &mut attr) }
 }

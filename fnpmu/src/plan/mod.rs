@@ -3,6 +3,8 @@
 mod ifunc;
 mod inlining;
 mod listing;
+mod region;
+mod sought;
 mod verdict;
 
 use std::collections::{BTreeSet, HashMap};
@@ -15,6 +17,9 @@ use crate::model::Skipped;
 pub use ifunc::{Bindings, Choice};
 pub use inlining::{inlined, inlining_note};
 pub use listing::Listing;
+#[expect(unused_imports, reason = "placement is to use it")]
+pub use region::{Course, Landmark, PlannedRegion, Region};
+pub use sought::Sought;
 pub use verdict::no_match;
 
 pub const DEFAULT_MAX_FUNCTIONS: usize = 10_000;
@@ -23,6 +28,7 @@ pub const DEFAULT_MAX_FUNCTIONS: usize = 10_000;
 #[derive(Clone, Debug)]
 pub struct Request {
     pub patterns: Vec<Pattern>,
+    pub regions: Vec<Region>,
     pub exit: ExitChoice,
     pub max_functions: usize,
 }
@@ -59,7 +65,8 @@ impl Planned {
 pub struct Plan {
     pub objects: Vec<Arc<Object>>,
     pub functions: Vec<Planned>,
-    /// What each pattern has selected.
+    pub regions: Vec<PlannedRegion>,
+    /// What each of [`Request::sought`] has selected.
     pub matches: Vec<BTreeSet<Name>>,
     /// Which pattern has matched in which object.
     pub hits: BTreeSet<(usize, ObjectIndex)>,
@@ -77,8 +84,8 @@ impl Plan {
         conditions: Conditions,
         bindings: Option<&Bindings>,
     ) -> Result<Self, Usage> {
-        let found = find(request, &objects, wanted)?;
-        let mut matches = vec![BTreeSet::new(); request.patterns.len()];
+        let found = find(request, &objects, &wanted)?;
+        let mut matches = vec![BTreeSet::new(); request.sought().count()];
         let mut scope = Scope::new(
             objects.clone(),
             Conditions {
@@ -133,9 +140,18 @@ impl Plan {
                 }
             }
         }
+        let mut regions = Vec::new();
+        for (region, names) in request.regions.iter().zip(&mut matches[request.patterns.len()..]) {
+            for (index, object) in objects.iter().enumerate().filter(|(_, it)| wanted(it)) {
+                let planned = region.plan(&mut scope, (ObjectIndex(index), object));
+                names.extend(planned.iter().map(|planned| planned.name.clone()));
+                regions.extend(planned);
+            }
+        }
         Ok(Self {
             objects,
             functions,
+            regions,
             matches,
             hits,
             choices,
@@ -143,11 +159,13 @@ impl Plan {
     }
 
     pub fn skipped(&self) -> impl Iterator<Item = Skipped> {
-        self.functions.iter().filter_map(|function| {
-            let skip = function.probes.as_ref().err()?;
+        let functions = (self.functions.iter()).map(|it| (&it.name, it.object, it.probes.as_ref().err()));
+        let regions = (self.regions.iter()).map(|it| (&it.name, it.object, it.course.as_ref().err()));
+        functions.chain(regions).filter_map(|(name, object, skip)| {
+            let skip = skip?;
             Some(Skipped {
-                function: function.name.function.clone(),
-                object: self.objects[function.object.0]
+                function: name.function.clone(),
+                object: self.objects[object.0]
                     .path()
                     .to_string_lossy()
                     .into_owned(),

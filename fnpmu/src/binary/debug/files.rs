@@ -129,7 +129,7 @@ impl DebugFiles {
         image.has_symtab() || (self.separate.as_ref()).is_some_and(|(_, elf)| elf.has_symtab())
     }
 
-    pub(super) fn dwarf_holder<'a>(&'a self, image: &'a Elf) -> &'a Elf {
+    pub fn dwarf_holder<'a>(&'a self, image: &'a Elf) -> &'a Elf {
         match &self.separate {
             Some((_, separate)) if separate.has_dwarf() => separate,
             _ => image,

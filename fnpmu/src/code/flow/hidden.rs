@@ -48,6 +48,7 @@ impl Walk<'_> {
                 }
                 state.forget(!(1 << convention.stack | 1 << convention.frame));
                 self.note(Misdeed::UnknownJump);
+                self.current = None;
                 self.land(instruction.address, state)?;
                 self.settle()?;
             }

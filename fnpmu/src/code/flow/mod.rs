@@ -4,6 +4,7 @@
 //! function, and a walk along the jumps from the entry.
 
 mod callee;
+mod graph;
 mod hidden;
 mod parts;
 mod summary;
@@ -16,6 +17,7 @@ use std::ops::Range;
 use super::decode::{Instruction, Mnemonic};
 use super::image::{Callee, Image};
 use super::{Execution, Skip};
+pub use graph::Graph;
 
 /// Something in a function's own code that can clash with a replaced return address.
 ///

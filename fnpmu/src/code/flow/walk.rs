@@ -55,6 +55,10 @@ pub struct Walk<'a> {
     pub is_all_code: bool,
     /// The state at the first call made with a frame.
     pub first_call: Option<State>,
+    /// The instruction that is being followed. `None` on the way into a hidden path.
+    pub current: Option<Position>,
+    /// The steps that have led to a place where paths may meet.
+    pub arrivals: BTreeSet<(Position, Position)>,
 }
 
 impl<'a> Walk<'a> {
@@ -81,6 +85,8 @@ impl<'a> Walk<'a> {
             open_jump: None,
             is_all_code: false,
             first_call: None,
+            current: None,
+            arrivals: BTreeSet::new(),
         };
         let (entry, state) = (code.start, State::at_entry(image.convention));
         walk.add_part(code, false)?;
@@ -129,6 +135,7 @@ impl<'a> Walk<'a> {
     }
 
     fn arrive(&mut self, position: Position, state: &State) {
+        self.arrivals.extend(self.current.map(|from| (from, position)));
         if self.joins.insert(position) && self.reached[position] {
             // The path that ran through here must now stop and meet this one.
             self.pending
@@ -149,6 +156,7 @@ impl<'a> Walk<'a> {
                 self.run_block(position)?;
             } else if let Some((call, state)) = self.after_calls.pop_first() {
                 if self.may_return(call, &state) {
+                    self.current = Some(call);
                     self.arrive(call + 1, &state);
                 }
             } else {
@@ -178,6 +186,7 @@ impl<'a> Walk<'a> {
         loop {
             self.spend(1)?;
             self.reached[position] = true;
+            self.current = Some(position);
             let instruction = self.parts.instructions[position];
             self.step(position, &instruction, &mut state);
             match instruction.flow {

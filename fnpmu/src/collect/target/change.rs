@@ -113,5 +113,5 @@ impl Target {
 }
 
 fn is_same(a: &Request, b: &Request) -> bool {
-    (&a.patterns, a.exit, a.max_functions) == (&b.patterns, b.exit, b.max_functions)
+    a.sought().eq(b.sought()) && (a.exit, a.max_functions) == (b.exit, b.max_functions)
 }

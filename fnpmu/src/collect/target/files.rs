@@ -75,7 +75,7 @@ impl Target {
             _ => Vec::new(),
         };
         if self.spec.catches_strangers() {
-            let patterns = self.spec.request.patterns.iter();
+            let patterns = self.spec.request.sought().flat_map(|it| it.patterns());
             let named = patterns.filter_map(|pattern| pattern.object_path());
             paths.extend(named.map(|path| (path.to_owned(), false)));
         }

@@ -77,13 +77,13 @@ impl Target {
             return Ok(*known);
         }
         let is_ours = path.metadata().is_ok_and(|about| about.ino() == inode);
-        let patterns = &self.spec.request.patterns;
+        let sought: Vec<_> = self.spec.request.sought().collect();
         let held = if !is_ours {
-            patterns.iter().any(|pattern| pattern.may_apply_to(path))
+            sought.iter().any(|it| it.may_apply_to(path))
         } else if let Ok(object) = objects.at_path(path) {
             let mut held = false;
-            for (index, pattern) in patterns.iter().enumerate() {
-                if pattern.applies_to(&object) && !pattern.find(&object).is_empty() {
+            for (index, sought) in sought.iter().enumerate() {
+                if sought.is_in(&object) {
                     self.record.escaped.insert(index, path.to_owned());
                     held = true;
                 }

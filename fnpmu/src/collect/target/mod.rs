@@ -24,10 +24,10 @@ use super::legend::Legend;
 use super::placement::{File, Placement};
 use super::rigging::{Attachment, Rigger};
 use super::series::Series;
-use crate::binary::{Object, Pattern};
+use crate::binary::Object;
 use crate::kernel::Instance;
 use crate::model;
-use crate::plan::{Choice, no_match};
+use crate::plan::{Choice, Sought};
 use crate::process::{Members, Objects, Process, Rewrites, Selector, require_own_proc};
 
 /// The probes for one set of objects, shared by all the processes that map it.
@@ -157,16 +157,16 @@ impl Target {
         {
             return vec![format!("no process {}", self.spec.selector.describe())];
         }
-        let patterns = self.spec.request.patterns.iter().enumerate();
+        let patterns = self.spec.request.sought().enumerate();
         let unmatched = patterns.filter(|(index, _)| record.matches[*index].is_empty());
         let refusals = || record.unusable.iter().chain(&record.skipped);
-        let why = |(index, pattern): (usize, &Pattern)| match record.escaped.get(&index) {
+        let why = |(index, pattern): (usize, Sought)| match record.escaped.get(&index) {
             Some(path) => format!(
                 "{:?} is in {path:?}, whose processes all ended before they could be probed: \
                  use --exe for a program, or --file-wide with -f PATH:PATTERN for a library",
                 pattern.to_string()
             ),
-            None => no_match(pattern, &record.searched, refusals()),
+            None => pattern.why_unmatched(&record.searched, refusals()),
         };
         unmatched.map(why).collect()
     }

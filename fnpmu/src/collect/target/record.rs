@@ -43,7 +43,7 @@ pub struct Record {
 impl Record {
     pub fn new(request: &Request) -> Self {
         Self {
-            matches: vec![BTreeSet::new(); request.patterns.len()],
+            matches: vec![BTreeSet::new(); request.sought().count()],
             skipped: BTreeSet::new(),
             searched: Vec::new(),
             processes_seen: 0,
@@ -64,8 +64,8 @@ impl Record {
     /// Keeps what is known of the patterns that stay. The caller plans again for the rest.
     pub fn change(&mut self, old: &Request, new: &Request) {
         let mut known = std::mem::take(&mut self.matches);
-        let carried = new.patterns.iter().map(|pattern| {
-            let before = old.patterns.iter().position(|old| old == pattern);
+        let carried = new.sought().map(|pattern| {
+            let before = old.sought().position(|old| old == pattern);
             before.map_or_else(BTreeSet::new, |index| std::mem::take(&mut known[index]))
         });
         self.matches = carried.collect();
@@ -91,12 +91,11 @@ impl Record {
             }
             self.skip(skipped);
         }
-        for planned in &plan.functions {
-            let Ok(probes) = &planned.probes else {
-                continue;
-            };
-            let object = &plan.objects[planned.object.0];
-            self.has_go |= probes.go.is_some();
+        let functions = (plan.functions.iter()).filter_map(|it| Some((it.object, &it.probes.as_ref().ok()?.go)));
+        let regions = plan.regions.iter().filter(|it| it.course.is_ok());
+        for (index, go) in functions.chain(regions.map(|it| (it.object, &it.go))) {
+            let object = &plan.objects[index.0];
+            self.has_go |= go.is_some();
             self.builds.insert(ObjectBuild {
                 object: object.label().to_owned(),
                 build_id: object.build_id().map(str::to_owned),
@@ -144,8 +143,8 @@ impl Record {
 
     /// The patterns that have matched nothing so far.
     pub fn waiting<'a>(&self, request: &'a Request) -> impl Iterator<Item = &'a Pattern> {
-        let patterns = request.patterns.iter().zip(&self.matches);
-        patterns.filter_map(|(pattern, names)| names.is_empty().then_some(pattern))
+        let waiting = (request.sought().zip(&self.matches)).filter(|(_, names)| names.is_empty());
+        waiting.flat_map(|(sought, _)| sought.patterns())
     }
 
     /// DWARF is slow to read, so this comes once the probes are in place.
@@ -177,7 +176,7 @@ impl Record {
         self.unusable.iter().filter(|file| {
             // Such as the code caches of JIT compilers, and 32-bit programs.
             let is_alien = matches!(&*file.kind, "not_elf" | "unsupported_file");
-            let mut patterns = request.patterns.iter().zip(&self.matches);
+            let mut patterns = request.sought().zip(&self.matches);
             patterns.any(|(pattern, names)| {
                 pattern.may_apply_to(file.object.as_ref())
                     && (pattern.has_object() || names.is_empty() || !is_alien)
@@ -191,7 +190,7 @@ impl Record {
     }
 
     pub fn describe(&self, request: &Request) -> model::Target {
-        let patterns = request.patterns.iter().zip(&self.matches);
+        let patterns = request.sought().zip(&self.matches);
         model::Target {
             patterns: patterns
                 .map(|(pattern, names)| PatternState {

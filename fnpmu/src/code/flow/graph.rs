@@ -1,0 +1,63 @@
+//! A function as single instructions, with the ways between them.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::walk::Walk;
+use crate::code::Skip;
+use crate::code::decode::{Flow, Instruction};
+use crate::code::image::Image;
+
+/// An instruction's position in a [`Graph`].
+pub type Node = usize;
+
+/// Only proven instructions are in it: those that both the sweep and the walk have found.
+pub struct Graph {
+    /// By address.
+    pub instructions: Vec<Instruction>,
+    pub next: Vec<Vec<Node>>,
+    pub previous: Vec<Vec<Node>>,
+    pub entry: Node,
+    /// Returns and tail calls.
+    pub exits: BTreeSet<Node>,
+    /// Some jump has targets that are not known, so ways may be missing.
+    pub is_partial: bool,
+}
+
+impl Graph {
+    pub fn of(image: &Image, code: Range<u64>, fuel: &mut usize) -> Result<Graph, Skip> {
+        let walk = Walk::run(image, code, fuel)?;
+        let all = &walk.parts.instructions;
+        let mut order: Vec<_> = (0..all.len()).filter(|&at| walk.reached[at]).collect();
+        order.sort_by_key(|&at| all[at].address);
+        let mut nodes = vec![None; all.len()];
+        for (node, &at) in order.iter().enumerate() {
+            nodes[at] = Some(node);
+        }
+        let runs_on = order.iter().filter(|&&at| {
+            matches!(all[at].flow, Flow::Next | Flow::Branch { .. })
+                && at + 1 < walk.parts.of(at).positions.end
+        });
+        let mut steps = walk.arrivals.clone();
+        steps.extend(runs_on.map(|&at| (at, at + 1)));
+        let mut graph = Graph {
+            instructions: order.iter().map(|&at| all[at]).collect(),
+            next: vec![Vec::new(); order.len()],
+            previous: vec![Vec::new(); order.len()],
+            entry: nodes[0].unwrap_or(0),
+            exits: (walk.departures.keys().filter_map(|&at| nodes[at])).collect(),
+            is_partial: walk.has_unknown_jump,
+        };
+        for (from, to) in steps {
+            if let (Some(from), Some(to)) = (nodes[from], nodes[to]) {
+                graph.next[from].push(to);
+                graph.previous[to].push(from);
+            }
+        }
+        Ok(graph)
+    }
+
+    pub fn node_at(&self, address: u64) -> Option<Node> {
+        (self.instructions.binary_search_by_key(&address, |it| it.address)).ok()
+    }
+}

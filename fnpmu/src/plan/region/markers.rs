@@ -1,0 +1,77 @@
+//! From markers' names to their sites and semaphores.
+
+use std::collections::BTreeMap;
+
+use super::syntax::MarkerPattern;
+use super::{Course, Landmark};
+use crate::binary::{Marker, Object};
+use crate::code::{ObjectIndex, Scope, Skip};
+
+/// The kernel side numbers the markers of one region in five bits.
+const MAX_LABELS: usize = 32;
+/// Each place costs a sweep of its function.
+const MAX_PLACES: usize = 1024;
+
+pub fn selected<'a>(object: &'a Object, pattern: &MarkerPattern) -> Vec<&'a Marker> {
+    (object.markers().iter().filter(|it| pattern.selects(it))).collect()
+}
+
+pub fn landmark(
+    scope: &Scope,
+    (index, object): (ObjectIndex, &Object),
+    marker: &Marker,
+) -> Result<Landmark, Skip> {
+    let semaphore = marker.semaphore.map(|address| {
+        object.semaphore_offset(address).ok_or_else(|| Skip {
+            kind: "unsafe_site",
+            reason: format!("its semaphore at {address} is not in the file's writable data"),
+        })
+    });
+    Ok(Landmark {
+        site: scope.marker_site(index, marker.address)?,
+        semaphore: semaphore.transpose()?,
+    })
+}
+
+pub fn landmarks(
+    scope: &Scope,
+    home: (ObjectIndex, &Object),
+    markers: &[&Marker],
+) -> Result<Vec<Landmark>, Skip> {
+    check_count(markers.len(), MAX_PLACES, "places of markers")?;
+    let placed = markers.iter().map(|marker| {
+        landmark(scope, home, marker).map_err(|skip| Skip {
+            reason: format!("usdt:{}:{}: {}", marker.provider, marker.name, skip.reason),
+            ..skip
+        })
+    });
+    placed.collect()
+}
+
+/// A marker goes by its name, and by its provider too if there are several.
+pub fn pairs(scope: &Scope, home: (ObjectIndex, &Object), markers: &[&Marker]) -> Result<Course, Skip> {
+    let one_provider = markers.windows(2).all(|it| it[0].provider == it[1].provider);
+    let label = |marker: &Marker| match one_provider {
+        true => marker.name.clone(),
+        false => format!("{}:{}", marker.provider, marker.name),
+    };
+    let names = markers.chunk_by(|a, b| label(a) == label(b));
+    check_count(names.count(), MAX_LABELS, "markers")?;
+    let mut labelled = BTreeMap::<String, Vec<Landmark>>::new();
+    for (marker, landmark) in markers.iter().zip(landmarks(scope, home, markers)?) {
+        labelled.entry(label(marker)).or_default().push(landmark);
+    }
+    Ok(Course::Markers(labelled.into_iter().collect()))
+}
+
+fn check_count(count: usize, limit: usize, what: &str) -> Result<(), Skip> {
+    if count <= limit {
+        return Ok(());
+    }
+    Err(Skip {
+        kind: "too_many",
+        reason: format!(
+            "it selects {count} {what}, and the limit is {limit}: narrow it (`fnpmu list --markers` shows them)"
+        ),
+    })
+}

@@ -1,0 +1,73 @@
+//! Patterns and regions alike: what can match, or wait for code that does.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Region, Request, no_match};
+use crate::binary::{Object, Pattern};
+use crate::code::{Conditions, ObjectIndex, Scope};
+use crate::model::Skipped;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sought<'a> {
+    Function(&'a Pattern),
+    Region(&'a Region),
+}
+
+impl Request {
+    /// The patterns and then the regions, in the order of [`super::Plan::matches`].
+    pub fn sought(&self) -> impl Iterator<Item = Sought<'_>> + Clone {
+        (self.patterns.iter().map(Sought::Function)).chain(self.regions.iter().map(Sought::Region))
+    }
+}
+
+impl<'a> Sought<'a> {
+    /// The patterns in it, which may name an object and need symbols.
+    pub fn patterns(self) -> Vec<&'a Pattern> {
+        match self {
+            Sought::Function(pattern) => vec![pattern],
+            Sought::Region(region) => region.functions().collect(),
+        }
+    }
+
+    /// As far as its name tells, for a file that cannot be read.
+    pub fn may_apply_to(self, file: &Path) -> bool {
+        self.patterns().iter().all(|it| it.may_apply_to(file))
+    }
+
+    pub fn has_object(self) -> bool {
+        self.patterns().iter().any(|it| it.has_object())
+    }
+
+    pub fn is_in(self, object: &Arc<Object>) -> bool {
+        match self {
+            Sought::Function(pattern) => pattern.applies_to(object) && !pattern.find(object).is_empty(),
+            Sought::Region(region) => {
+                let mut scope = Scope::new(vec![Arc::clone(object)], Conditions::default());
+                region.plan(&mut scope, (ObjectIndex(0), object)).is_some()
+            }
+        }
+    }
+
+    /// Why it matches nothing in `objects`. The `unusable` files could not be searched.
+    pub fn why_unmatched<'s>(
+        self,
+        objects: &[Arc<Object>],
+        unusable: impl IntoIterator<Item = &'s Skipped>,
+    ) -> String {
+        match self {
+            Sought::Function(pattern) => no_match(pattern, objects, unusable),
+            Sought::Region(region) => format!("no code matches the region {:?}", region.to_string()),
+        }
+    }
+}
+
+impl fmt::Display for Sought<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Sought::Function(pattern) => pattern.fmt(f),
+            Sought::Region(region) => region.fmt(f),
+        }
+    }
+}
