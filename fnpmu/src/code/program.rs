@@ -92,15 +92,24 @@ impl Program {
         let code = image.bounds(address).ok_or_else(|| {
             Obstacle::NoBounds.because("it is in no function that has a size or unwind data")
         })?;
-        let owner = (image.name(code.start).filter(|_| image.is_cold_part(code.start)))
-            .and_then(|name| name.split(".cold").next());
+        let owner = (image
+            .name(code.start)
+            .filter(|_| image.is_cold_part(code.start)))
+        .and_then(|name| name.split(".cold").next());
         let Some(owner) = owner else {
             return Graph::of(image, code, &mut self.fuel);
         };
         let owners = image.object.symbols_named(owner).into_iter();
         owners
-            .filter_map(|symbol| Graph::of(image, image.bounds(symbol.address.0)?, &mut self.fuel).ok())
-            .find(|graph| graph.instructions.iter().any(|it| code.contains(&it.address)))
+            .filter_map(|symbol| {
+                Graph::of(image, image.bounds(symbol.address.0)?, &mut self.fuel).ok()
+            })
+            .find(|graph| {
+                graph
+                    .instructions
+                    .iter()
+                    .any(|it| code.contains(&it.address))
+            })
             .ok_or_else(|| Obstacle::NotAFunction.because("no function is seen to lead to it"))
     }
 

@@ -111,7 +111,8 @@ impl FunctionArgs {
     pub fn request(&self) -> Result<Request, Usage> {
         if self.functions.is_empty() && self.regions.is_empty() && !self.picked_later {
             return Err(Usage(
-                "name a function with -f PATTERN, or a --region; `fnpmu list` shows what there is".into(),
+                "name a function with -f PATTERN, or a --region; `fnpmu list` shows what there is"
+                    .into(),
             ));
         }
         let mut typed = Vec::new();

@@ -36,7 +36,8 @@ pub fn forecast(job: &Job) -> Result<String> {
             .map_or(job.events.events.len(), Vec::len);
         let (functions, export) = (found + unmatched.len(), &target.export);
         let wanted = functions * export.function_series(events);
-        let series = wanted.min(export.max_series) + TARGET_SERIES + target.request.sought().count();
+        let series =
+            wanted.min(export.max_series) + TARGET_SERIES + target.request.sought().count();
         total += series;
         writeln!(
             text,
@@ -95,10 +96,12 @@ fn functions(target: &TargetSpec, objects: &mut Objects) -> Result<(usize, Vec<S
             match region.course {
                 Ok(Course::Between { .. }) => _ = names.insert(region.name),
                 // Each marker is followed by some other, and often by just one.
-                Ok(Course::Markers(labels)) => names.extend(labels.into_iter().map(|(function, _)| Name {
-                    function,
-                    object: region.name.object.clone(),
-                })),
+                Ok(Course::Markers(labels)) => {
+                    names.extend(labels.into_iter().map(|(function, _)| Name {
+                        function,
+                        object: region.name.object.clone(),
+                    }))
+                }
                 Err(_) => {}
             }
         }

@@ -67,9 +67,15 @@ impl Multi {
     fn works(&mut self) -> bool {
         let mut error = |pid| {
             self.load(Program::Empty).ok()?;
-            self.link(Program::Empty, c"/", &[(FileOffset(0), Cookie(0)).into()], false, pid)
-                .err()?
-                .raw_os_error()
+            self.link(
+                Program::Empty,
+                c"/",
+                &[(FileOffset(0), Cookie(0)).into()],
+                false,
+                pid,
+            )
+            .err()?
+            .raw_os_error()
         };
         error(0) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
     }

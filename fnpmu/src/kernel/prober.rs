@@ -165,13 +165,7 @@ impl Prober {
             };
             self.timed(|| multi.load(code)).with_context(refused)?;
             let points: Vec<_> = points.collect();
-            let link = multi.link(
-                code,
-                &path,
-                &points,
-                program.at_return(),
-                pid,
-            )?;
+            let link = multi.link(code, &path, &points, program.at_return(), pid)?;
             return Ok(Link::Multi(link));
         }
 

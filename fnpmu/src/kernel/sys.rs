@@ -188,7 +188,12 @@ pub fn link_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> i
     let (program, event) = (program.as_raw_fd() as u32, event.as_raw_fd() as u32);
     let kind = bpf_attach_type::BPF_PERF_EVENT as u32;
     // SAFETY: it holds no address.
-    unsafe { bpf_descriptor(bpf_cmd::BPF_LINK_CREATE, &mut Attr([program, event, kind, 0], cookie)) }
+    unsafe {
+        bpf_descriptor(
+            bpf_cmd::BPF_LINK_CREATE,
+            &mut Attr([program, event, kind, 0], cookie),
+        )
+    }
 }
 
 /// Places a probe at each spot. `pid` 0 is every process.

@@ -141,7 +141,11 @@ impl Plan {
             }
         }
         let mut regions = Vec::new();
-        for (region, names) in request.regions.iter().zip(&mut matches[request.patterns.len()..]) {
+        for (region, names) in request
+            .regions
+            .iter()
+            .zip(&mut matches[request.patterns.len()..])
+        {
             for (index, object) in objects.iter().enumerate().filter(|(_, it)| wanted(it)) {
                 let planned = region.plan(&mut scope, (ObjectIndex(index), object));
                 names.extend(planned.iter().map(|planned| planned.name.clone()));
@@ -159,16 +163,15 @@ impl Plan {
     }
 
     pub fn skipped(&self) -> impl Iterator<Item = Skipped> {
-        let functions = (self.functions.iter()).map(|it| (&it.name, it.object, it.probes.as_ref().err()));
-        let regions = (self.regions.iter()).map(|it| (&it.name, it.object, it.course.as_ref().err()));
+        let functions =
+            (self.functions.iter()).map(|it| (&it.name, it.object, it.probes.as_ref().err()));
+        let regions =
+            (self.regions.iter()).map(|it| (&it.name, it.object, it.course.as_ref().err()));
         functions.chain(regions).filter_map(|(name, object, skip)| {
             let skip = skip?;
             Some(Skipped {
                 function: name.function.clone(),
-                object: self.objects[object.0]
-                    .path()
-                    .to_string_lossy()
-                    .into_owned(),
+                object: self.objects[object.0].path().to_string_lossy().into_owned(),
                 kind: skip.kind.to_owned(),
                 reason: skip.reason.clone(),
             })

@@ -42,7 +42,9 @@ impl<'a> Sought<'a> {
 
     pub fn is_in(self, object: &Arc<Object>) -> bool {
         match self {
-            Sought::Function(pattern) => pattern.applies_to(object) && !pattern.find(object).is_empty(),
+            Sought::Function(pattern) => {
+                pattern.applies_to(object) && !pattern.find(object).is_empty()
+            }
             Sought::Region(region) => {
                 let mut scope = Scope::new(vec![Arc::clone(object)], Conditions::default());
                 region.plan(&mut scope, (ObjectIndex(0), object)).is_some()
@@ -58,7 +60,9 @@ impl<'a> Sought<'a> {
     ) -> String {
         match self {
             Sought::Function(pattern) => no_match(pattern, objects, unusable),
-            Sought::Region(region) => format!("no code matches the region {:?}", region.to_string()),
+            Sought::Region(region) => {
+                format!("no code matches the region {:?}", region.to_string())
+            }
         }
     }
 }

@@ -58,6 +58,9 @@ impl Graph {
     }
 
     pub fn node_at(&self, address: u64) -> Option<Node> {
-        (self.instructions.binary_search_by_key(&address, |it| it.address)).ok()
+        (self
+            .instructions
+            .binary_search_by_key(&address, |it| it.address))
+        .ok()
     }
 }

@@ -135,7 +135,8 @@ impl<'a> Walk<'a> {
     }
 
     fn arrive(&mut self, position: Position, state: &State) {
-        self.arrivals.extend(self.current.map(|from| (from, position)));
+        self.arrivals
+            .extend(self.current.map(|from| (from, position)));
         if self.joins.insert(position) && self.reached[position] {
             // The path that ran through here must now stop and meet this one.
             self.pending

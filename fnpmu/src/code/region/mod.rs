@@ -16,9 +16,12 @@ impl Scope {
         }
         let _ = (&graph.next, &graph.previous, &graph.exits, graph.is_partial);
         let node = graph.node_at(address.0);
-        let node = node.ok_or_else(|| Obstacle::UnsafeSite.because("no instruction starts there"))?;
-        (self.program.site(object, (&graph.instructions[node]).into()))
-            .ok_or_else(|| Obstacle::UnsafeSite.because("it is not safe to probe"))
+        let node =
+            node.ok_or_else(|| Obstacle::UnsafeSite.because("no instruction starts there"))?;
+        (self
+            .program
+            .site(object, (&graph.instructions[node]).into()))
+        .ok_or_else(|| Obstacle::UnsafeSite.because("it is not safe to probe"))
     }
 
     /// A marker's `nop`. Its note and a sweep of its function are the two witnesses of it.
@@ -35,7 +38,9 @@ impl Scope {
             .find(|it| it.address == address.0 && it.padding && it.flow == Flow::Next)
             .and_then(|nop| self.program.site(object, nop.into()))
             .ok_or_else(|| {
-                Obstacle::UnsafeSite.because(format!("its note points to {address}, where no plain nop starts"))
+                Obstacle::UnsafeSite.because(format!(
+                    "its note points to {address}, where no plain nop starts"
+                ))
             })
     }
 }

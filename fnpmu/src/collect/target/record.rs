@@ -91,7 +91,8 @@ impl Record {
             }
             self.skip(skipped);
         }
-        let functions = (plan.functions.iter()).filter_map(|it| Some((it.object, &it.probes.as_ref().ok()?.go)));
+        let functions = (plan.functions.iter())
+            .filter_map(|it| Some((it.object, &it.probes.as_ref().ok()?.go)));
         let regions = plan.regions.iter().filter(|it| it.course.is_ok());
         for (index, go) in functions.chain(regions.map(|it| (it.object, &it.go))) {
             let object = &plan.objects[index.0];

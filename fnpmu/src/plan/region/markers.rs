@@ -49,8 +49,14 @@ pub fn landmarks(
 }
 
 /// A marker goes by its name, and by its provider too if there are several.
-pub fn pairs(scope: &Scope, home: (ObjectIndex, &Object), markers: &[&Marker]) -> Result<Course, Skip> {
-    let one_provider = markers.windows(2).all(|it| it[0].provider == it[1].provider);
+pub fn pairs(
+    scope: &Scope,
+    home: (ObjectIndex, &Object),
+    markers: &[&Marker],
+) -> Result<Course, Skip> {
+    let one_provider = markers
+        .windows(2)
+        .all(|it| it[0].provider == it[1].provider);
     let label = |marker: &Marker| match one_provider {
         true => marker.name.clone(),
         false => format!("{}:{}", marker.provider, marker.name),

@@ -48,7 +48,11 @@ impl Course {
 
 impl Region {
     /// `None` if the object lacks one of its ends.
-    pub(super) fn plan(&self, scope: &mut Scope, home: (ObjectIndex, &Object)) -> Option<PlannedRegion> {
+    pub(super) fn plan(
+        &self,
+        scope: &mut Scope,
+        home: (ObjectIndex, &Object),
+    ) -> Option<PlannedRegion> {
         let (index, object) = home;
         let course = match &self.span {
             Span::Markers(pattern) => match &markers::selected(object, pattern)[..] {
@@ -79,7 +83,11 @@ impl Region {
     }
 }
 
-fn place(scope: &mut Scope, home: (ObjectIndex, &Object), end: &End) -> Option<Result<Vec<Landmark>, Skip>> {
+fn place(
+    scope: &mut Scope,
+    home: (ObjectIndex, &Object),
+    end: &End,
+) -> Option<Result<Vec<Landmark>, Skip>> {
     let (index, object) = home;
     match end {
         End::Marker(pattern) => match &markers::selected(object, pattern)[..] {
@@ -87,9 +95,19 @@ fn place(scope: &mut Scope, home: (ObjectIndex, &Object), end: &End) -> Option<R
             selected => Some(markers::landmarks(scope, home, selected)),
         },
         End::Offset { function, offset } if function.applies_to(object) => {
-            let address = function.find(object).first()?.address.0.checked_add(*offset)?;
+            let address = function
+                .find(object)
+                .first()?
+                .address
+                .0
+                .checked_add(*offset)?;
             let site = scope.site_at(index, LinkAddress(address));
-            Some(site.map(|site| vec![Landmark { site, semaphore: None }]))
+            Some(site.map(|site| {
+                vec![Landmark {
+                    site,
+                    semaphore: None,
+                }]
+            }))
         }
         _ => None,
     }

@@ -26,8 +26,14 @@ pub(super) enum Span {
 
 #[derive(Clone, Debug)]
 pub(super) enum End {
-    Line { file: PathBuf, line: u32 },
-    Offset { function: Pattern, offset: u64 },
+    Line {
+        file: PathBuf,
+        line: u32,
+    },
+    Offset {
+        function: Pattern,
+        offset: u64,
+    },
     Marker(MarkerPattern),
     /// `end`: where the function that holds FROM's line ends, inlined or not.
     Last,
@@ -43,7 +49,9 @@ pub(super) struct MarkerPattern {
 impl Region {
     pub fn parse(typed: &str) -> Result<Region, Usage> {
         if typed.len() > MAX_BYTES {
-            return Err(Usage(format!("a region is longer than the limit of {MAX_BYTES} bytes")));
+            return Err(Usage(format!(
+                "a region is longer than the limit of {MAX_BYTES} bytes"
+            )));
         }
         let (name, span) = typed.split_once('=').unwrap_or((typed, typed));
         let span = match name.trim() {
@@ -53,7 +61,8 @@ impl Region {
         Ok(Region {
             typed: typed.to_owned(),
             name: name.trim().to_owned(),
-            span: span.map_err(|why| Usage(format!("the region `{}` {why}", typed.escape_debug())))?,
+            span: span
+                .map_err(|why| Usage(format!("the region `{}` {why}", typed.escape_debug())))?,
         })
     }
 
@@ -64,7 +73,9 @@ impl Region {
             Some(other) if *other == self => {}
             Some(_) => {
                 let name = self.name.escape_debug();
-                return Err(Usage(format!("two regions are called `{name}`: give each its own name")));
+                return Err(Usage(format!(
+                    "two regions are called `{name}`: give each its own name"
+                )));
             }
         }
         Ok(())
@@ -132,7 +143,8 @@ impl End {
             let (file, line) = (file.into(), line_number(line)?);
             return Ok(End::Line { file, line });
         }
-        let (function, offset) = (text.rsplit_once('+')).ok_or_else(|| bad(&format!("write {FORMS}")))?;
+        let (function, offset) =
+            (text.rsplit_once('+')).ok_or_else(|| bad(&format!("write {FORMS}")))?;
         let offset = match offset.strip_prefix("0x") {
             Some(digits) => u64::from_str_radix(digits, 16),
             None => offset.parse(),
