@@ -26,6 +26,8 @@ shared! {
         pub counting_since: [Word; MAX_EVENTS],
         /// Not 0 if each call's count of each event goes into a histogram.
         pub event_histograms: Word,
+        /// The interval whose slowest calls are being kept, from 1. At 0 none are.
+        pub slow_interval: Word,
     }
 
     /// Which calls of one function are measured. The daemon shares its memory.
@@ -40,6 +42,8 @@ shared! {
         pub over: Word,
         /// The function's part of [`Meter::spent_ns`].
         pub spent_ns: Word,
+        /// The time that a call must beat to be among the slowest. The daemon leaves it alone.
+        pub(crate) slow_ns: Word,
     }
 
     /// What the probes have cost, from a random sample of their hits. The daemon shares its memory.

@@ -1,20 +1,25 @@
 //! The 64 bits that the daemon attaches to each probe: all that a program knows about its site.
 
-/// A function's index, given out by the daemon. 0 is no function.
+/// A function's index, given out by the daemon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FunctionId(pub u32);
 
 impl FunctionId {
+    /// Its gate has what belongs to no function: what hits on Go's scheduler have cost, and since
+    /// when the enclosing functions have been probed without a break.
+    pub const NONE: Self = Self(0);
     pub const BITS: u32 = 16;
     /// One more than the largest.
     pub const LIMIT: u32 = 1 << Self::BITS;
 }
 
 /// From bit 0: function (16), flags (14), moved instructions (4), condition or variant (4), tag (4), PID (22).
+/// A marker has its number in the place of the condition and the top bit of the moved instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cookie(pub u64);
 
 const MOVED_SHIFT: u32 = 30;
+const MARKER_SHIFT: u32 = 33;
 const CONDITION_SHIFT: u32 = 34;
 const TAG_SHIFT: u32 = 38;
 const PID_SHIFT: u32 = 42;
@@ -45,6 +50,18 @@ impl Cookie {
     pub const RETURNED: u64 = 1 << 25;
     /// Exit: an x86-64 conditional jump.
     const CONDITIONAL: u64 = 1 << 26;
+    /// Entry: of the function that `--inside` names.
+    pub const ENCLOSES: u64 = 1 << 27;
+    /// Entry, or a region's probe: it counts only inside such a function.
+    pub const INSIDE: u64 = 1 << 28;
+
+    // A region's probes have their own program, so their flags reuse an entry's bits.
+    pub const BEGINS: u64 = Self::LOOPS;
+    pub const ENDS: u64 = Self::PART;
+    /// The function is a set of markers, and a pass counts for the pair at its ends.
+    pub(crate) const MARKER: u64 = Self::INSTANT;
+    /// How many markers a set can have.
+    pub const MARKERS: usize = 32;
 
     pub const fn new(function: FunctionId) -> Self {
         Self(function.0 as u64)
@@ -69,6 +86,32 @@ impl Cookie {
     #[must_use]
     pub const fn variant(self, index: usize) -> Self {
         Self(self.0 | (index as u64 & 15) << CONDITION_SHIFT)
+    }
+
+    /// Ends a pass and begins the next, as the marker with this number in its set.
+    #[must_use]
+    pub const fn marker(self, number: usize) -> Self {
+        let number = (number % Self::MARKERS) as u64;
+        Self(self.0 | Self::BEGINS | Self::ENDS | Self::MARKER | number << MARKER_SHIFT)
+    }
+
+    /// Names the way from this marker to `next`.
+    #[inline(always)]
+    pub const fn pair_key(self, next: Self) -> u32 {
+        let (from, to) = (self.0 >> MARKER_SHIFT & 31, next.0 >> MARKER_SHIFT & 31);
+        self.function().0 | (from << 16 | to << 24) as u32
+    }
+
+    /// The cookie with which a pass that began at this marker is settled.
+    #[inline(always)]
+    pub(crate) const fn as_pair(self, pair: FunctionId) -> Self {
+        Self(self.0 & !(31 << MARKER_SHIFT)).of(pair)
+    }
+
+    /// The same probe, for another function.
+    #[inline(always)]
+    pub(crate) const fn of(self, function: FunctionId) -> Self {
+        Self(self.0 & !(FunctionId::LIMIT as u64 - 1) | function.0 as u64)
     }
 
     /// Names an entry by its function and variant.

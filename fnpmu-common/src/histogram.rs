@@ -1,7 +1,7 @@
-//! Buckets for a call's wall time: four to each doubling, from 32 ns to about half a minute.
+//! Buckets for a call's wall time: four to each doubling, from 32 ns to about 20 s.
 
 /// As many as keep a row, with the kernel's header, inside a 1 KiB allocation.
-pub const BUCKETS: usize = 116;
+pub const BUCKETS: usize = 114;
 
 const UNIT_SHIFT: u32 = 5;
 

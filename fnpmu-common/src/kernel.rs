@@ -1,8 +1,11 @@
 //! What the accounting needs from its surroundings: BPF helpers and maps, or a test's simulation.
 
+use core::cell::Cell;
+
 use crate::{
     Clock, Control, Cookie, DeepKey, DropReason, Ending, Frame, FunctionId, Gate, Goroutine,
-    GoroutineKey, ParkKey, Reading, Row, RowKey, Stack, Thread, Word, routine,
+    GoroutineKey, ParkKey, Passage, Reading, Row, RowKey, SlowKey, Slowest, Stack, Thread, Word,
+    routine,
 };
 
 /// A `create_` method returns a zeroed value, or `None` when its map is full.
@@ -26,8 +29,11 @@ pub trait Kernel: Copy {
     fn task(self) -> u64;
     /// The running thread's PID and TID as the daemon sees them, or 0 if it cannot.
     fn ids(self) -> (u32, u32);
-    /// Writes the running thread's name into `row`.
-    fn name(self, row: &Row);
+    /// Writes the running thread's name.
+    fn name(self, name: &Cell<[u8; 16]>);
+    /// What the running thread's stack holds now where a call at `sp` had its return address.
+    /// `None` where calls keep that in a register.
+    fn return_address_at(self, sp: u64) -> Option<u64>;
 
     fn thread(self, task: u64) -> Option<&'static Thread>;
     fn create_thread(self, task: u64) -> Option<&'static Thread>;
@@ -48,13 +54,18 @@ pub trait Kernel: Copy {
 
     fn row(self, key: RowKey) -> Option<&'static Row>;
     fn create_row(self, key: RowKey) -> Option<&'static Row>;
+    /// These two create what they do not find.
+    fn passage(self, key: RowKey) -> Option<&'static Passage>;
+    fn slowest(self, key: SlowKey) -> Option<&'static Slowest>;
+    /// The row of a pair of markers, by [`Cookie::pair_key`].
+    fn pair(self, key: u32) -> Option<FunctionId>;
     /// Counts a call that could not even be counted as a drop, for lack of a row.
     fn count_lost(self, function: FunctionId);
 
     /// Adds a call's count of an event to the function's histogram.
     fn bin_event(self, function: FunctionId, event: usize, count: u64);
-    /// Adds one to a word that several threads write.
-    fn increment(self, word: &Word);
+    /// Adds to a word that several threads write.
+    fn add(self, word: &Word, amount: u64);
 
     /// Runs `step` until it returns false, at most `limit` times.
     fn repeat(self, limit: u32, step: impl FnMut(u32) -> bool);
@@ -78,8 +89,32 @@ pub trait Kernel: Copy {
         routine::settle(self, thread, clock, stack, frame, ending);
     }
 
+    fn unstack(self, thread: &Thread, clock: &Clock, stack: &Stack, ending: &mut Ending) -> bool {
+        routine::unstack(self, thread, clock, stack, ending)
+    }
+
     fn abandon(self, thread: &Thread, stack: &Stack, top: &Frame, sp: u64) {
         routine::abandon(self, thread, stack, top, sp);
+    }
+
+    fn is_enclosed(self, stack: &Stack, sp: u64) -> bool {
+        routine::is_enclosed(self, stack, sp)
+    }
+
+    fn keep_if_slow(self, thread: &Thread, clock: &Clock, frame: &Frame, ending: &Ending) {
+        routine::keep_if_slow(self, thread, clock, frame, ending);
+    }
+
+    fn begin_pass(self, thread: &Thread, passage: &Passage, cookie: Cookie, sp: u64) {
+        routine::begin_pass(self, thread, passage, cookie, sp);
+    }
+
+    fn end_pass(self, thread: &Thread, passage: &Passage, ending: &Ending) {
+        routine::end_pass(self, thread, passage, ending);
+    }
+
+    fn drop_pass(self, thread: &Thread, stack: &Stack, top: &Frame) {
+        routine::drop_pass(self, thread, stack, top);
     }
 
     fn count_drop(self, thread: &Thread, function: FunctionId, reason: DropReason) {

@@ -27,10 +27,14 @@ pub enum Mark {
     Moved,
     /// A probe hit that completed no call of its own.
     Stray,
+    /// Such a hit on an instruction that the kernel single-steps.
+    SteppedStray,
 }
 
 impl Mark {
-    pub const COUNT: usize = 5;
+    pub const COUNT: usize = 6;
+    /// The first so many are a call's own.
+    pub const OWN: usize = 4;
 
     #[inline(always)]
     pub const fn lane(self) -> usize {

@@ -32,7 +32,7 @@ mod task;
 mod tests;
 mod word;
 
-pub use call::{Ending, Hit, enter, exit};
+pub use call::{Ending, Hit, Passage, SLOWEST, SlowCall, SlowKey, Slowest, enter, exit, pass};
 pub use clock::{Clock, Reading};
 pub use control::{Control, Gate, Meter, Settings};
 pub use cookie::{Cookie, FunctionId};

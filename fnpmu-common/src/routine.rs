@@ -5,9 +5,10 @@
 //! accounting reaches these through [`Kernel`]'s methods of the same names.
 
 use crate::call::{self, Fate};
-use crate::{
-    Clock, DropReason, Ending, Frame, FunctionId, Goroutine, Kernel, Reading, Stack, Thread,
+pub use crate::call::{
+    begin_pass, drop_pass, end_pass, is_enclosed, keep_if_slow, settle, unstack,
 };
+use crate::{Clock, DropReason, Frame, FunctionId, Goroutine, Kernel, Reading, Stack, Thread};
 
 #[inline(always)]
 pub fn read_clock(kernel: impl Kernel, clock: &Clock, reading: &mut Reading) {
@@ -19,18 +20,6 @@ pub fn read_clock(kernel: impl Kernel, clock: &Clock, reading: &mut Reading) {
 #[inline(always)]
 pub fn follow(kernel: impl Kernel, goroutine: &Goroutine, thread: &Thread, reading: &mut Reading) {
     goroutine.follow(kernel, thread, reading);
-}
-
-#[inline(always)]
-pub fn settle(
-    kernel: impl Kernel,
-    thread: &Thread,
-    clock: &Clock,
-    stack: &Stack,
-    frame: &Frame,
-    ending: &Ending,
-) {
-    call::settle(kernel, thread, clock, stack, frame, ending);
 }
 
 /// `sp` is the stack pointer that has left `top` behind. With `top`'s own, it is unwound for sure.

@@ -9,7 +9,8 @@ use crate::{BUCKETS, CLOCKS, FunctionId, LANES, Mark, Word};
 pub enum DropReason {
     /// It began before the probes were in place.
     NoEntry,
-    /// It never returned: an exception, a longjmp, the thread's end or an exec.
+    /// It never returned: an exception, a longjmp, the thread's end or an exec. Or a pass through
+    /// a region did not reach its end.
     Unwound,
     /// More than [`crate::MAX_DEPTH`] calls were open.
     TooDeep,
@@ -54,7 +55,7 @@ impl DropReason {
 shared! {
     /// A thread's serial number and a function.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-    pub struct RowKey(u64);
+    pub struct RowKey(pub(crate) u64);
 
     #[derive(Clone, Debug)]
     pub struct Row {
@@ -68,8 +69,8 @@ shared! {
         pub cut: Word,
         /// Calls during which the thread was seen to run on another stack.
         pub resumed: Word,
-        /// The marks of these calls themselves. None is a stray.
-        pub marks: [Word; Mark::COUNT - 1],
+        /// The marks of these calls themselves.
+        pub marks: [Word; Mark::OWN],
         pub dropped: [Word; DropReason::ALL.len()],
         /// Calls in which each clock was left out.
         pub left_out: [Word; CLOCKS],

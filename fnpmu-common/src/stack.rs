@@ -27,12 +27,15 @@ shared! {
         pub(crate) sp: Word,
         /// Not kept for a call that ends in a uretprobe.
         pub(crate) return_address: Word,
-        /// How many frames below share this stack pointer, because they made tail calls.
+        /// How many frames below share this stack pointer, because they made tail calls. In a
+        /// pass through a region: how many calls its thread had open.
         pub(crate) chain: Word,
         /// A bit for this function and for each one below, to find recursion without a search.
         pub(crate) functions: Word,
         /// The depth of the nearest call of the same function below, plus one, or 0.
         pub(crate) outer: Word,
+        /// The same for the nearest call of an enclosing function, this one included.
+        pub(crate) enclosing: Word,
         /// Not 0 if it is among its gate's `begun`.
         pub(crate) gated: Word,
         pub(crate) epoch: Word,
@@ -140,6 +143,14 @@ impl Stack {
     #[inline(always)]
     pub(crate) fn mark(&self, mark: Mark, count: u64) {
         self.marks[mark as usize].add(count);
+    }
+
+    /// Marks a hit that completes no call.
+    #[inline(always)]
+    pub(crate) fn stray(&self, kernel: impl Kernel, cookie: Cookie) {
+        self.mark(Mark::Stray, 1);
+        let stepped = kernel.opaque(u64::from(cookie.has(Cookie::STEPPED)));
+        self.mark(Mark::SteppedStray, stepped);
     }
 
     /// Frees its frames in the map.

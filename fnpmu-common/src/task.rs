@@ -14,6 +14,8 @@ shared! {
         pub(crate) tid: Word,
         /// Set for good once it has open calls outside `stack`: parked ones, or goroutines'.
         pub(crate) calls_elsewhere: Word,
+        /// Its open passes through regions.
+        pub(crate) passes: Word,
         pub(crate) clock: Clock,
         pub stack: Stack,
     }
@@ -76,7 +78,7 @@ impl Thread {
     /// away and the switch back always agree.
     #[inline(always)]
     pub(crate) fn has_open_calls(&self) -> bool {
-        self.stack.depth.get() | self.calls_elsewhere.get() != 0
+        self.stack.depth.get() | self.calls_elsewhere.get() | self.passes.get() != 0
     }
 
     #[inline(always)]
@@ -92,7 +94,7 @@ impl Thread {
         row.born_ns.set(self.born_ns.get());
         row.pid.set(self.pid.get() as u32);
         row.tid.set(self.tid.get() as u32);
-        kernel.name(row);
+        kernel.name(&row.name);
         Some(row)
     }
 

@@ -1,6 +1,7 @@
 //! [`Kernel`], on BPF helpers and maps.
 
 use core::arch::asm;
+use core::cell::Cell;
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
 use core::ptr;
@@ -10,11 +11,12 @@ use aya_ebpf::helpers::generated as bpf;
 use aya_ebpf::maps::{Array, HashMap};
 use fnpmu_common::{
     Clock, Control, Cookie, DeepKey, DropReason, Ending, Frame, FunctionId, Gate, Goroutine,
-    GoroutineKey, Kernel, ParkKey, Reading, Row, RowKey, Stack, Thread, Word,
+    GoroutineKey, Kernel, ParkKey, Passage, Reading, Row, RowKey, SlowKey, Slowest, Stack, Thread,
+    Word,
 };
 
 use crate::maps::{self, Shared, setting};
-use crate::routines;
+use crate::{registers, routines};
 
 #[derive(Clone, Copy)]
 pub struct Bpf;
@@ -34,6 +36,14 @@ impl<K, V> Shared<HashMap<K, V>> {
         // It fails if another thread has been quicker, or if the map is full.
         let _ = self.0.insert(&key, zeros, BPF_NOEXIST.into());
         self.find(key)
+    }
+
+    #[inline(always)]
+    pub fn find_or_create(&self, key: K) -> Option<&'static V>
+    where
+        K: Copy,
+    {
+        self.find(key).or_else(|| self.create(key))
     }
 
     /// It is no failure if the daemon has removed the value already.
@@ -95,8 +105,8 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn increment(self, word: &Word) {
-        fetch_add(word, 1);
+    fn add(self, word: &Word, amount: u64) {
+        fetch_add(word, amount);
     }
 
     #[inline(always)]
@@ -169,10 +179,14 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn name(self, row: &Row) {
-        let size = size_of_val(&row.name) as u32;
+    fn name(self, name: &Cell<[u8; 16]>) {
         // SAFETY: the buffer has that size.
-        unsafe { bpf::bpf_get_current_comm(row.name.as_ptr().cast(), size) };
+        unsafe { bpf::bpf_get_current_comm(name.as_ptr().cast(), size_of_val(name) as u32) };
+    }
+
+    #[inline(always)]
+    fn return_address_at(self, sp: u64) -> Option<u64> {
+        registers::return_address_at(sp)
     }
 
     #[inline(always)]
@@ -261,6 +275,21 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
+    fn passage(self, key: RowKey) -> Option<&'static Passage> {
+        maps::PASSAGES.find_or_create(key)
+    }
+
+    #[inline(always)]
+    fn slowest(self, key: SlowKey) -> Option<&'static Slowest> {
+        maps::SLOWEST.find_or_create(key)
+    }
+
+    #[inline(always)]
+    fn pair(self, key: u32) -> Option<FunctionId> {
+        maps::PAIRS.find(key).map(|id| FunctionId(*id))
+    }
+
+    #[inline(always)]
     fn count_lost(self, function: FunctionId) {
         routines::count_lost(function.0);
     }
@@ -281,8 +310,38 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
+    fn unstack(self, thread: &Thread, clock: &Clock, stack: &Stack, ending: &mut Ending) -> bool {
+        routines::unstack(thread, clock, stack, ending)
+    }
+
+    #[inline(always)]
     fn abandon(self, thread: &Thread, stack: &Stack, top: &Frame, sp: u64) {
         routines::abandon(thread, stack, top, sp);
+    }
+
+    #[inline(always)]
+    fn is_enclosed(self, stack: &Stack, sp: u64) -> bool {
+        routines::is_enclosed(stack, sp)
+    }
+
+    #[inline(always)]
+    fn keep_if_slow(self, thread: &Thread, clock: &Clock, frame: &Frame, ending: &Ending) {
+        routines::keep_if_slow(thread, clock, frame, ending);
+    }
+
+    #[inline(always)]
+    fn begin_pass(self, thread: &Thread, passage: &Passage, cookie: Cookie, sp: u64) {
+        routines::begin_pass(thread, passage, cookie.0, sp);
+    }
+
+    #[inline(always)]
+    fn end_pass(self, thread: &Thread, passage: &Passage, ending: &Ending) {
+        routines::end_pass(thread, passage, ending);
+    }
+
+    #[inline(always)]
+    fn drop_pass(self, thread: &Thread, stack: &Stack, top: &Frame) {
+        routines::drop_pass(thread, stack, top);
     }
 
     #[inline(always)]
@@ -293,7 +352,8 @@ impl Kernel for Bpf {
     #[inline(always)]
     fn repeat(self, limit: u32, mut step: impl FnMut(u32) -> bool) {
         extern "C" fn call<F: FnMut(u32) -> bool>(index: u32, step: &mut F) -> u64 {
-            if step(index) { 0 } else { 1 }
+            // The verifier wants 0 or 1, and knows nothing of what a global function returns.
+            Bpf.opaque(u64::from(!step(index))) & 1
         }
         fn address_of<F: FnMut(u32) -> bool>(_: &F) -> *mut c_void {
             call::<F> as *mut c_void

@@ -48,6 +48,14 @@ fn fnpmu_return(context: RetProbeContext) -> u32 {
 }
 
 #[uprobe]
+fn fnpmu_pass(context: ProbeContext) -> u32 {
+    let registers = Registers::of(&context);
+    meter::charge(registers.cookie());
+    fnpmu_common::pass(Bpf, registers);
+    0
+}
+
+#[uprobe]
 fn fnpmu_go_pause(context: ProbeContext) -> u32 {
     let registers = Registers::of(&context);
     fnpmu_common::pause_goroutine(Bpf, registers.cookie(), registers.goroutine());

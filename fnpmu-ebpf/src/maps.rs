@@ -5,7 +5,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf};
 use fnpmu_common::{
     BUCKETS, Control, DeepKey, Frame, FunctionId, Gate, Goroutine, GoroutineKey, Meter, ParkKey,
-    Row, RowKey, Settings, Thread, Word,
+    Passage, Row, RowKey, Settings, SlowKey, Slowest, Thread, Word,
 };
 
 /// Written by the loader. Read it with [`setting!`], or the compiler assumes these values.
@@ -58,6 +58,13 @@ pub static DEEP: Shared<HashMap<DeepKey, Frame>> = hash(1 << 16);
 pub static PARKED: Shared<HashMap<ParkKey, Frame>> = hash(1 << 16);
 #[map]
 pub static ROWS: Shared<HashMap<RowKey, Row>> = hash(1 << 17);
+#[map]
+pub static PASSAGES: Shared<HashMap<RowKey, Passage>> = hash(1 << 15);
+#[map]
+pub static SLOWEST: Shared<HashMap<SlowKey, Slowest>> = hash(1 << 15);
+/// The function number of each pair of markers.
+#[map]
+pub static PAIRS: Shared<HashMap<u32, u32>> = hash(1 << 13);
 /// By thread serial number, so that an exec, which renews it, ends the verdict at once.
 #[map]
 pub static UNSELECTED: Shared<HashMap<u64, u8>> = hash(1 << 16);

@@ -50,6 +50,11 @@ fn read_user(address: u64) -> Option<u64> {
     (result == 0).then_some(word)
 }
 
+#[inline(always)]
+pub fn return_address_at(sp: u64) -> Option<u64> {
+    if is_arm64() { None } else { read_user(sp) }
+}
+
 impl Registers {
     #[inline(always)]
     pub fn of(context: &ProbeContext) -> Self {

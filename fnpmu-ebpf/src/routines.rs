@@ -4,17 +4,18 @@
 use core::ptr::NonNull;
 
 use fnpmu_common::{
-    Clock, Ending, Frame, FunctionId, Goroutine, Kernel, Reading, Stack, Thread, count_bucket,
-    routine,
+    Clock, Cookie, Ending, Frame, FunctionId, Goroutine, Kernel, Passage, Reading, Stack, Thread,
+    count_bucket, routine,
 };
 
 use crate::bpf::Bpf;
 use crate::maps;
 
+/// The functions give false, unless their body returns another number than 0.
 macro_rules! global {
     ($(fn $name:ident($($pointer:ident: &$($unique:ident)? [$kind:ty]),* $(; $($number:ident: $width:ty),*)?) $body:block)*) => {$(
         #[inline(always)]
-        pub fn $name($($pointer: &$($unique)? $kind,)* $($($number: $width),*)?) {
+        pub fn $name($($pointer: &$($unique)? $kind,)* $($($number: $width),*)?) -> bool {
             #[unsafe(no_mangle)]
             #[inline(never)]
             extern "C" fn $name($($pointer: *mut $kind,)* $($($number: $width),*)?) -> i32 {
@@ -28,7 +29,7 @@ macro_rules! global {
                 $body
                 0
             }
-            $name($(NonNull::from($pointer).as_ptr(),)* $($($number),*)?);
+            $name($(NonNull::from($pointer).as_ptr(),)* $($($number),*)?) != 0
         }
     )*};
 }
@@ -46,8 +47,36 @@ global! {
         routine::settle(Bpf, thread, clock, stack, frame, ending);
     }
 
+    fn unstack(thread: &[Thread], clock: &[Clock], stack: &[Stack], ending: &mut [Ending]) {
+        if routine::unstack(Bpf, thread, clock, stack, ending) {
+            return 1;
+        }
+    }
+
     fn abandon(thread: &[Thread], stack: &[Stack], top: &[Frame]; sp: u64) {
         routine::abandon(Bpf, thread, stack, top, sp);
+    }
+
+    fn is_enclosed(stack: &[Stack]; sp: u64) {
+        if routine::is_enclosed(Bpf, stack, sp) {
+            return 1;
+        }
+    }
+
+    fn keep_if_slow(thread: &[Thread], clock: &[Clock], frame: &[Frame], ending: &[Ending]) {
+        routine::keep_if_slow(Bpf, thread, clock, frame, ending);
+    }
+
+    fn begin_pass(thread: &[Thread], passage: &[Passage]; cookie: u64, sp: u64) {
+        routine::begin_pass(Bpf, thread, passage, Cookie(cookie), sp);
+    }
+
+    fn end_pass(thread: &[Thread], passage: &[Passage], ending: &[Ending]) {
+        routine::end_pass(Bpf, thread, passage, ending);
+    }
+
+    fn drop_pass(thread: &[Thread], stack: &[Stack], top: &[Frame]) {
+        routine::drop_pass(Bpf, thread, stack, top);
     }
 
     fn count_drop(thread: &[Thread]; function: u32, reason: u64) {
@@ -55,11 +84,10 @@ global! {
     }
 
     fn bin_event(; function: u32, event: u32, count: u64) {
-        let key = [function, event];
-        let histogram = maps::HISTOGRAMS.find(key).or_else(|| maps::HISTOGRAMS.create(key));
+        let histogram = maps::HISTOGRAMS.find_or_create([function, event]);
         let bucket = Bpf.opaque(count_bucket(count) as u64) as usize;
         if let Some(word) = histogram.and_then(|histogram| histogram.get(bucket)) {
-            Bpf.increment(word);
+            Bpf.add(word, 1);
         }
     }
 

@@ -1,10 +1,10 @@
 //! The entry probe. It does its map work first and reads the counters last.
 
-use super::{Hit, is_stale, settle};
+use super::{Hit, is_inside, is_stale, settle};
 use crate::lane::for_events;
 use crate::{
-    CPU, Cookie, DropReason, FIRST_EVENT, Frame, FunctionId, Kernel, MAX_DEPTH, Mark, Reading,
-    Stack, Thread, WALL,
+    CPU, Cookie, DropReason, FIRST_EVENT, Frame, FunctionId, Goroutine, Kernel, MAX_DEPTH, Mark,
+    Reading, Stack, Thread, WALL,
 };
 
 #[inline(always)]
@@ -19,8 +19,11 @@ pub fn enter(kernel: impl Kernel, hit: impl Hit) {
             return last.set(0);
         }
         last.set(cookie.0);
-        thread.stack.mark(Mark::Stray, 1);
-        return settle::instant(kernel, thread, cookie);
+        thread.stack.stray(kernel, cookie);
+        if !cookie.has(Cookie::INSIDE) || is_instant_inside(kernel, hit, thread) == Some(true) {
+            settle::instant(kernel, thread, cookie);
+        }
+        return;
     }
     if let Err(reason) = open(kernel, hit, thread) {
         kernel.count_drop(thread, cookie.function(), reason);
@@ -28,10 +31,18 @@ pub fn enter(kernel: impl Kernel, hit: impl Hit) {
 }
 
 #[inline(always)]
+fn is_instant_inside(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Option<bool> {
+    let stack = match hit.cookie().has(Cookie::GO) {
+        true => &(kernel.goroutine(thread.goroutine_key(hit.goroutine()))?).stack,
+        false => &thread.stack,
+    };
+    Some(kernel.is_enclosed(stack, hit.sp()?))
+}
+
+#[inline(always)]
 fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropReason> {
     let cookie = hit.cookie();
     let sp = hit.sp().ok_or(DropReason::NoEntry)?;
-    let control = kernel.control().ok_or(DropReason::MapFull)?;
     let goroutine = if cookie.has(Cookie::GO) {
         thread.calls_elsewhere.set(1);
         let key = thread.goroutine_key(hit.goroutine());
@@ -47,32 +58,35 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     if stack.top(kernel).is_some_and(|top| top.sp.get() <= sp) {
         kernel.repeat(MAX_DEPTH, move |_| evict(kernel, hit, thread, stack, sp));
     }
-    let (mut chain, mut functions) = (0, 0);
+    if !is_inside(kernel, cookie, stack, sp) {
+        stack.stray(kernel, cookie);
+        return Ok(());
+    }
+    let (mut chain, mut functions, mut enclosing) = (0, 0, 0);
     if let Some(top) = stack.top(kernel) {
         if continues(top, cookie, sp) {
-            stack.mark(Mark::Stray, 1);
+            stack.stray(kernel, cookie);
             return Ok(());
         }
-        functions = top.functions.get();
+        (functions, enclosing) = (top.functions.get(), top.enclosing.get());
         if top.sp.get() == sp {
             chain = top.chain.get() + 1;
         }
     }
     let depth = stack.depth.get();
     if depth >= u64::from(MAX_DEPTH) {
-        stack.mark(Mark::Stray, 1);
+        stack.stray(kernel, cookie);
         return Err(DropReason::TooDeep);
     }
 
     let frame = stack.vacant(kernel).ok_or(DropReason::MapFull)?;
     let bit = 1 << (cookie.function().0 % 64);
-    frame.cookie.set(cookie.0);
     frame.sp.set(sp);
     frame.chain.set(chain);
     frame.functions.set(functions | bit);
-    frame.thread.set(thread.serial.get());
+    let encloses = kernel.opaque(u64::from(cookie.has(Cookie::ENCLOSES)));
+    (frame.enclosing).set(enclosing + (depth + 1 - enclosing) * encloses);
     frame.outer.set(0);
-    frame.gated.set(0);
     if functions & bit != 0 {
         find_outer(kernel, stack, frame, cookie.function());
     }
@@ -80,7 +94,34 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
         frame.return_address.set(hit.return_address());
     }
     stack.last_exit.set(0);
-    stack.depth.set(depth + 1);
+    if begin(kernel, thread, goroutine, stack, frame, cookie) {
+        return Ok(());
+    }
+    if cookie.has(Cookie::ENCLOSES) {
+        // It is not measured itself, but calls inside it may be.
+        frame.cookie.set(cookie.of(FunctionId::NONE).0);
+        frame.outer.set(0);
+    } else {
+        stack.stray(kernel, cookie);
+        stack.pop(frame);
+    }
+    Ok(())
+}
+
+/// Makes the vacant `frame` the top one, and reads the clock. False if its gate is shut.
+#[inline(always)]
+pub(super) fn begin(
+    kernel: impl Kernel,
+    thread: &Thread,
+    goroutine: Option<&Goroutine>,
+    stack: &Stack,
+    frame: &Frame,
+    cookie: Cookie,
+) -> bool {
+    frame.cookie.set(cookie.0);
+    frame.thread.set(thread.serial.get());
+    frame.gated.set(0);
+    stack.depth.add(1);
     let begin = |lane: usize, value: u64| {
         let span = &frame.spans[lane];
         span.start.set(value);
@@ -94,7 +135,7 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     let window = kernel
         .gate(cookie.function())
         .filter(|gate| gate.is_window());
-    frame.epoch.set(control.epoch.get());
+    (frame.epoch).set(kernel.control().map_or(0, |control| control.epoch.get()));
     let mut reading = Reading::new();
     kernel.read_clock(&thread.clock, &mut reading);
     if let Some(goroutine) = goroutine {
@@ -109,15 +150,11 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     match window {
         Some(gate) if gate.admits(reading.values[WALL]) => {
             frame.gated.set(1);
-            kernel.increment(&gate.begun);
+            kernel.add(&gate.begun, 1);
+            true
         }
-        Some(_) => {
-            stack.mark(Mark::Stray, 1);
-            stack.pop(frame);
-        }
-        None => {}
+        window => window.is_none(),
     }
-    Ok(())
 }
 
 /// Removes the top frame if a call that begins at `sp` cannot be inside it.
@@ -152,7 +189,9 @@ fn continues(top: &Frame, cookie: Cookie, sp: u64) -> bool {
 #[inline(always)]
 fn is_tail_call(kernel: impl Kernel, hit: impl Hit, top: &Frame) -> bool {
     let caller = top.cookie();
-    let known = caller.has(Cookie::TAIL_CALLS) && kernel.tail_calls(caller, hit.cookie());
+    let known = caller.has(Cookie::TAIL_CALLS)
+        && (caller.function() == FunctionId::NONE && !hit.cookie().has(Cookie::ENCLOSES)
+            || kernel.tail_calls(caller, hit.cookie()));
     if caller.has(Cookie::URETPROBE) {
         // A jump through a pointer is not known. The kernel's trampoline starts a page.
         known || hit.return_address().is_multiple_of(4096)

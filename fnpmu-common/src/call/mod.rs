@@ -5,14 +5,18 @@
 
 mod enter;
 mod exit;
+mod region;
 mod settle;
+mod slowest;
 
 pub use enter::enter;
-pub use exit::exit;
-pub use settle::Ending;
-pub(crate) use settle::settle;
+pub use exit::{exit, unstack};
+pub use region::{Passage, begin_pass, drop_pass, end_pass, pass};
+pub use settle::{Ending, settle};
+use slowest::rank;
+pub use slowest::{SLOWEST, SlowCall, SlowKey, Slowest, keep_if_slow};
 
-use crate::{Cookie, DropReason, Frame, Kernel, LANES, Mark, ParkKey, Stack, Thread};
+use crate::{Cookie, DropReason, Frame, FunctionId, Gate, Kernel, LANES, ParkKey, Stack, Thread};
 
 /// Two stack pointers this close are taken to be on one stack.
 const SAME_STACK_BYTES: u64 = 4096;
@@ -58,16 +62,46 @@ fn is_stale(kernel: impl Kernel, frame: &Frame) -> bool {
     gate.is_some_and(|gate| frame.start_ns() < gate.from_ns.get())
 }
 
+/// The gate that has counted the call as begun, and must hear of its end. It is given only once.
+#[inline(always)]
+fn gate_left(kernel: impl Kernel, frame: &Frame) -> Option<&'static Gate> {
+    if frame.gated.get() == 0 {
+        return None;
+    }
+    frame.gated.set(0);
+    let gate = kernel.gate(frame.cookie().function())?;
+    (frame.start_ns() >= gate.from_ns.get()).then_some(gate)
+}
+
 /// Tells the daemon, which keeps a window's probes on until its calls are over.
 #[inline(always)]
 fn leave_gate(kernel: impl Kernel, frame: &Frame) {
-    if frame.gated.get() != 0
-        && let Some(gate) = kernel.gate(frame.cookie().function())
-        && frame.start_ns() >= gate.from_ns.get()
-    {
-        kernel.increment(&gate.over);
+    if let Some(gate) = gate_left(kernel, frame) {
+        kernel.add(&gate.over, 1);
     }
-    frame.gated.set(0);
+}
+
+/// Whether a probe at `sp` counts, as far as `--inside` goes.
+#[inline(always)]
+fn is_inside(kernel: impl Kernel, cookie: Cookie, stack: &Stack, sp: u64) -> bool {
+    !cookie.has(Cookie::INSIDE) || kernel.is_enclosed(stack, sp)
+}
+
+/// Whether an enclosing function has a call open around `sp`.
+#[inline(always)]
+pub fn is_enclosed(kernel: impl Kernel, stack: &Stack, sp: u64) -> bool {
+    let enclosing = || stack.frame(kernel, stack.top(kernel)?.enclosing.get().checked_sub(1)?);
+    let (Some(call), Some(gate)) = (enclosing(), kernel.gate(FunctionId::NONE)) else {
+        return false;
+    };
+    if call.sp.get() < sp || call.start_ns() < gate.from_ns.get() {
+        return false;
+    }
+    // An unwound call leaves its frame, but the next call takes the place of its return address.
+    // A tail callee's uretprobe does too, with a trampoline that starts a page.
+    call.cookie().has(Cookie::URETPROBE | Cookie::GO)
+        || (kernel.return_address_at(call.sp.get()))
+            .is_none_or(|now| now == call.return_address.get() || now.is_multiple_of(4096))
 }
 
 #[inline(always)]
@@ -106,7 +140,7 @@ pub(crate) fn abandon(
             kernel.count_drop(thread, top.cookie().function(), DropReason::MapFull);
         }
     }
-    stack.mark(Mark::Stray, 1);
+    stack.stray(kernel, top.cookie());
     stack.pop(top);
 }
 

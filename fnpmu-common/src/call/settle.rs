@@ -19,10 +19,27 @@ const UNFINISHED: u64 = 1 << 62;
 pub struct Ending {
     pub(super) reading: Reading,
     pub(super) cookie: Cookie,
+    pub(super) sp: u64,
+    /// Not known in a uretprobe.
+    pub(super) return_address: u64,
     /// How many calls it has ended so far.
-    pub(super) ended: u64,
+    pub(super) ended: u32,
     /// Not 0 if the frame at hand had been set aside.
-    pub(super) parked: u64,
+    pub(super) parked: u32,
+}
+
+impl Ending {
+    #[inline(always)]
+    pub(super) fn at(cookie: Cookie) -> Self {
+        Self {
+            reading: Reading::new(),
+            cookie,
+            sp: 0,
+            return_address: 0,
+            ended: 0,
+            parked: 0,
+        }
+    }
 }
 
 struct Settling<'a> {
@@ -35,7 +52,7 @@ struct Settling<'a> {
 }
 
 #[inline(always)]
-pub(crate) fn settle(
+pub fn settle(
     kernel: impl Kernel,
     thread: &Thread,
     clock: &Clock,
@@ -76,7 +93,7 @@ impl Settling<'_> {
             row.add(&row.resumed, 1);
         }
         let faulty = self.faulty_lanes(kernel, frame, row, parked);
-        let left_out = kernel.opaque(faulty | self.idle_lanes(kernel, frame));
+        let left_out = kernel.opaque(faulty | idle_lanes(kernel, self.control, frame));
         self.add_lanes(kernel, frame, row, left_out);
         if self.control.event_histograms.get() != 0 {
             for_events!(event < kernel.events() => {
@@ -125,19 +142,6 @@ impl Settling<'_> {
         lanes
     }
 
-    /// The events that the daemon did not have on the PMU for the whole call.
-    #[inline(always)]
-    fn idle_lanes(&self, kernel: impl Kernel, frame: &Frame) -> u64 {
-        let mut lanes = 0;
-        for_events!(event < kernel.events() => {
-            let since = self.control.counting_since[event].get();
-            // The top bit is set if the event started later than the call, or is off.
-            let idle = kernel.opaque(frame.epoch.get().wrapping_sub(since) | since) >> 63;
-            lanes |= idle << (FIRST_EVENT + event);
-        });
-        lanes
-    }
-
     /// Lanes are treated without branches, which would multiply the verifier's paths.
     #[inline(always)]
     fn add_lanes(&self, kernel: impl Kernel, frame: &Frame, row: &Row, left_out: u64) {
@@ -178,6 +182,19 @@ impl Settling<'_> {
     }
 }
 
+/// The events that the daemon did not have on the PMU for the whole call.
+#[inline(always)]
+pub(super) fn idle_lanes(kernel: impl Kernel, control: &Control, frame: &Frame) -> u64 {
+    let mut lanes = 0;
+    for_events!(event < kernel.events() => {
+        let since = control.counting_since[event].get();
+        // The top bit is set if the event started later than the call, or is off.
+        let idle = kernel.opaque(frame.epoch.get().wrapping_sub(since) | since) >> 63;
+        lanes |= idle << (FIRST_EVENT + event);
+    });
+    lanes
+}
+
 #[inline(always)]
 fn count_call(kernel: impl Kernel, row: &Row, exit: Cookie, wall_ns: u64) {
     row.add(&row.calls, 1);
@@ -187,7 +204,7 @@ fn count_call(kernel: impl Kernel, row: &Row, exit: Cookie, wall_ns: u64) {
         row.histogram[index].set(row.histogram[index].get().wrapping_add(1));
     }
     if row.calls.get().is_multiple_of(RENAME_EVERY) {
-        kernel.name(row);
+        kernel.name(&row.name);
     }
 }
 
@@ -201,8 +218,8 @@ pub(super) fn instant(kernel: impl Kernel, thread: &Thread, cookie: Cookie) {
         if !gate.admits(kernel.now_ns()) {
             return;
         }
-        kernel.increment(&gate.begun);
-        kernel.increment(&gate.over);
+        kernel.add(&gate.begun, 1);
+        kernel.add(&gate.over, 1);
     }
     if let Some(row) = thread.row(kernel, cookie.function()) {
         count_call(kernel, row, cookie, 0);

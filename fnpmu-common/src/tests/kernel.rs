@@ -10,7 +10,7 @@ use super::machine::{Machine, task};
 use super::script::{FUNCTIONS, Room};
 use crate::{
     Control, Cookie, DeepKey, Frame, FunctionId, Gate, Goroutine, GoroutineKey, Hit, Kernel,
-    ParkKey, Row, RowKey, Thread, Word,
+    ParkKey, Passage, Row, RowKey, SlowKey, Slowest, Thread, Word,
 };
 
 pub const PID: u32 = 77;
@@ -30,6 +30,8 @@ pub struct Maps {
     pub deep_frames: Map<DeepKey, Frame>,
     pub parked: Map<ParkKey, Frame>,
     pub rows: Map<RowKey, Row>,
+    pub passages: Map<RowKey, Passage>,
+    pub slowest: Map<SlowKey, Slowest>,
     /// Calls that had no row, by function.
     pub lost: [Word; FUNCTIONS as usize + 1],
     serial: Word,
@@ -82,6 +84,8 @@ impl Maps {
             deep_frames: Map::new(room.deep_frames),
             parked: Map::new(room.parked),
             rows: Map::new(room.rows),
+            passages: Map::new(usize::MAX),
+            slowest: Map::new(usize::MAX),
             lost: Default::default(),
             serial: Word::default(),
         }
@@ -123,8 +127,8 @@ impl Kernel for &'static Machine {
         unreachable!()
     }
 
-    fn increment(self, word: &Word) {
-        word.add(1);
+    fn add(self, word: &Word, amount: u64) {
+        word.add(amount);
     }
 
     /// Through any number of jumps.
@@ -168,8 +172,12 @@ impl Kernel for &'static Machine {
         )
     }
 
-    fn name(self, row: &Row) {
-        row.name.set(*b"simulated thread");
+    fn name(self, name: &Cell<[u8; 16]>) {
+        name.set(*b"simulated thread");
+    }
+
+    fn return_address_at(self, _sp: u64) -> Option<u64> {
+        None
     }
 
     fn thread(self, task: u64) -> Option<&'static Thread> {
@@ -226,6 +234,21 @@ impl Kernel for &'static Machine {
 
     fn create_row(self, key: RowKey) -> Option<&'static Row> {
         self.maps.rows.create(key)
+    }
+
+    fn passage(self, key: RowKey) -> Option<&'static Passage> {
+        let passages = &self.maps.passages;
+        passages.find(key).or_else(|| passages.create(key))
+    }
+
+    fn slowest(self, key: SlowKey) -> Option<&'static Slowest> {
+        let slowest = &self.maps.slowest;
+        slowest.find(key).or_else(|| slowest.create(key))
+    }
+
+    /// The simulated programs have no markers.
+    fn pair(self, _key: u32) -> Option<FunctionId> {
+        None
     }
 
     fn count_lost(self, function: FunctionId) {

@@ -4,6 +4,13 @@ use fnpmu_common::Mark;
 
 use super::sums::Sums;
 
+/// How many single steps a probe on `ret` takes.
+pub const RET_STEPS: f64 = if cfg!(target_arch = "x86_64") {
+    1.0
+} else {
+    0.0
+};
+
 /// The price of each thing that probes do, in the units of one lane.
 ///
 /// A call's two readings split its probes' work: `inner` falls between them, in the call itself,
@@ -16,6 +23,7 @@ pub struct Prices {
     pub stepped: f64,
     /// What an instruction before a moved entry probe takes from the call and gives to its caller.
     pub moved: f64,
+    /// A hit on an emulated instruction that completes no call.
     pub stray: f64,
     /// The same at every call, so it may be subtracted.
     pub repeatable: bool,
@@ -29,6 +37,13 @@ impl Prices {
             + count(Mark::Ret) * self.inner[1]
             + count(Mark::Stepped) * self.stepped
             - count(Mark::Moved) * self.moved
+            // A call includes the return that its exit probe is on, and a pass stops before its end.
+            + sums.passes as f64 * self.moved
+    }
+
+    /// `count` gives the marks of some span.
+    fn strays(&self, count: impl Fn(Mark) -> f64) -> f64 {
+        count(Mark::Stray) * self.stray + count(Mark::SteppedStray) * self.stepped
     }
 
     /// All that the probes of these calls have cost, strays inside them included.
@@ -37,19 +52,14 @@ impl Prices {
         self.inside(sums)
             + count(Mark::Uretprobe) * self.outer[0]
             + count(Mark::Ret) * self.outer[1]
-            + sums.own[Mark::Stray.lane()] as f64 * self.stray
+            + self.strays(|mark| sums.own[mark.lane()] as f64)
     }
 
     /// The price of one hit: at an emulated instruction, at a stepped one, and at a uretprobe.
     pub fn per_hit(&self) -> [u64; 3] {
         let [by_uretprobe, by_ret] = [0, 1].map(|exit| self.inner[exit] + self.outer[exit]);
-        // A call that ends in a probe on `ret` has two hits, and x86-64 steps the second.
-        let stepping = if cfg!(target_arch = "x86_64") {
-            self.stepped
-        } else {
-            0.0
-        };
-        let emulated = ((by_ret - stepping) / 2.0)
+        // A call that ends in a probe on `ret` has two hits.
+        let emulated = ((by_ret - RET_STEPS * self.stepped) / 2.0)
             .max(by_uretprobe / 2.0)
             .min(by_uretprobe * 0.75);
         [emulated, emulated + self.stepped, by_uretprobe - emulated]
@@ -76,12 +86,12 @@ impl Prices {
             + below(Mark::Uretprobe) * (self.inner[0] + self.outer[0])
             + below(Mark::Ret) * (self.inner[1] + self.outer[1])
             + below(Mark::Stepped) * self.stepped
-            + below(Mark::Stray) * self.stray;
+            + self.strays(below);
         let in_self = self.inside(sums)
             + directly_below(Mark::Uretprobe) * self.outer[0]
             + directly_below(Mark::Ret) * self.outer[1]
             + directly_below(Mark::Moved) * self.moved
-            + directly_below(Mark::Stray) * self.stray;
+            + self.strays(directly_below);
         let counted = sums.counted(lane);
         [
             raw[0] - share(counted, in_total),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use fnpmu_common::{CLOCKS, Cookie, FIRST_EVENT, FunctionId, RowKey};
 
-use super::bias::Prices;
+use super::bias::{Prices, RET_STEPS};
 use super::collector::Lanes;
 use super::sums::Sums;
 use crate::binary::{FileOffset, RuntimeAddress};
@@ -139,12 +139,13 @@ pub fn calibrate(
             let length = experiments[experiment].0.instructions as f64 * instruction;
             Some(median(&samples[experiment][1][lane])? - length)
         };
+        let stepped = inner(3)? - inner(2)?;
         Some(Prices {
             inner: [inner(1)?, inner(2)?],
             outer: [in_caller(1)? - inner(1)?, in_caller(2)? - inner(2)?],
-            stepped: inner(3)? - inner(2)?,
+            stepped,
             moved: instruction,
-            stray: in_caller(4)?,
+            stray: in_caller(4)? - RET_STEPS * stepped,
             repeatable: bias != Bias::Noisy,
         })
     }))

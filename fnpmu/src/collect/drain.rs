@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::Result;
-use fnpmu_common::{BUCKETS, DropReason, Frame, FunctionId, Row, RowKey};
+use fnpmu_common::{BUCKETS, DropReason, Frame, FunctionId, Row, RowKey, Stack};
 use zerocopy::IntoBytes;
 
 use super::ledger::{Derived, Ledger};
@@ -14,7 +14,7 @@ use crate::kernel::Maps;
 use crate::model::Thread;
 
 /// A row that its thread is writing is read again this often, and else left for the next drain.
-const REREADS: usize = 64;
+pub const REREADS: usize = 64;
 /// Rows of ended threads that are kept for `--per-thread`. Their function's totals keep them all.
 const MAX_ENDED: usize = 1 << 18;
 
@@ -42,11 +42,6 @@ struct Seen {
 }
 
 impl Seen {
-    fn name(&self) -> String {
-        let name = self.name.split(|byte| *byte == 0).next();
-        String::from_utf8_lossy(name.unwrap_or_default()).into_owned()
-    }
-
     fn totals(&self) -> Sums {
         match &self.excess {
             Some(excess) => self.sums.since(excess),
@@ -78,6 +73,20 @@ pub struct Haul {
     /// Open calls: their function and thread.
     open: Vec<(FunctionId, u64)>,
     unwound: Vec<FunctionId>,
+}
+
+impl Haul {
+    /// By its serial number.
+    pub fn has_thread(&self, thread: u64) -> bool {
+        self.threads.contains_key(&thread)
+    }
+}
+
+/// Which maps, beside that of the threads, can hold stacks.
+#[derive(Clone, Copy)]
+pub struct Contexts {
+    pub goroutines: bool,
+    pub regions: bool,
 }
 
 pub struct Drain {
@@ -113,13 +122,15 @@ impl Drain {
     pub fn read(
         &mut self,
         maps: &Maps,
-        has_goroutines: bool,
+        contexts: Contexts,
         ledger: Option<&mut Ledger>,
     ) -> Result<Haul> {
-        if !has_goroutines && let Some(haul) = self.read_if_quiet(maps)? {
+        if !contexts.goroutines
+            && let Some(haul) = self.read_if_quiet(maps)?
+        {
             return Ok(haul);
         }
-        let haul = self.read_all(maps, has_goroutines, ledger)?;
+        let haul = self.read_all(maps, contexts, ledger)?;
         self.open.clone_from(&haul.open);
         Ok(haul)
     }
@@ -157,7 +168,7 @@ impl Drain {
     fn read_all(
         &mut self,
         maps: &Maps,
-        has_goroutines: bool,
+        contexts: Contexts,
         mut ledger: Option<&mut Ledger>,
     ) -> Result<Haul> {
         let (mut keys, mut rows) = (Vec::new(), HashMap::new());
@@ -192,10 +203,20 @@ impl Drain {
             deep.push((*key, call(frame)));
             Ok(())
         })?;
-        if has_goroutines {
+        if contexts.goroutines {
             maps.goroutines.for_each(|key, goroutine| {
                 let calls: Vec<_> = goroutine.stack.frames.iter().filter_map(call).collect();
-                goroutines.push((*key, goroutine.stack.serial.get(), calls));
+                goroutines.push((*key, calls));
+                Ok(())
+            })?;
+        }
+        let mut passages = Vec::new();
+        if contexts.regions {
+            maps.passages.for_each(|key, passage| {
+                passages.push((
+                    *key,
+                    Vec::from_iter(passage.stack.frames.iter().filter_map(call)),
+                ));
                 Ok(())
             })?;
         }
@@ -220,18 +241,22 @@ impl Drain {
         }
         let pids: HashSet<u32> = threads.values().map(|(pid, _)| *pid).collect();
         let mut ended_stacks = HashSet::new();
-        for (key, stack, calls) in goroutines {
+        let mut end = |stack: &Stack| {
+            unwound.extend(stack.frames.iter().filter_map(Frame::open_function));
+            ended_stacks.insert(stack.serial.get());
+        };
+        for (key, calls) in goroutines {
             if pids.contains(&(key.pid as u32)) {
                 open.extend(calls);
             } else if let Some(goroutine) = maps.goroutines.take(key)? {
-                unwound.extend(
-                    goroutine
-                        .stack
-                        .frames
-                        .iter()
-                        .filter_map(Frame::open_function),
-                );
-                ended_stacks.insert(stack);
+                end(&goroutine.stack);
+            }
+        }
+        for (key, passes) in passages {
+            if threads.contains_key(&key.thread()) {
+                open.extend(passes);
+            } else if let Some(passage) = maps.passages.take(key)? {
+                end(&passage.stack);
             }
         }
         for (key, call) in deep {
@@ -319,6 +344,9 @@ impl Drain {
             Box::new((0, seen, [0; BUCKETS]))
         });
         let before = std::mem::replace(&mut seen.sums, Sums::of(row));
+        if (ledger.account(key.function())).is_some_and(|account| account.is_region) {
+            seen.sums.passes = seen.sums.calls;
+        }
         let sums = seen.sums.since(&before);
         let mut gained = [0; BUCKETS];
         for ((gained, last), count) in gained.iter_mut().zip(histogram).zip(&row.histogram) {
@@ -340,7 +368,7 @@ impl Drain {
                 function: key.function(),
                 pid,
                 tid,
-                thread_name: seen.name(),
+                thread_name: thread_name(seen.name),
                 sums,
                 histogram: gained,
             });
@@ -412,7 +440,7 @@ impl Drain {
                 serial: key.thread(),
                 pid: seen.pid,
                 tid: seen.tid,
-                name: seen.name(),
+                name: thread_name(seen.name),
                 calls: seen.sums.calls,
                 wall_ns,
                 cpu_ns,
@@ -424,6 +452,11 @@ impl Drain {
             .for_each(|threads| threads.sort_by_key(|thread| thread.serial));
         threads
     }
+}
+
+pub fn thread_name(name: [u8; 16]) -> String {
+    let name = name.split(|byte| *byte == 0).next();
+    String::from_utf8_lossy(name.unwrap_or_default()).into_owned()
 }
 
 /// A copy of the row that is not torn. A new row is not whole until its thread has signed it.

@@ -45,6 +45,8 @@ pub struct TargetSpec {
     pub budget: Option<f64>,
     /// Keep a histogram of each event's count per call.
     pub event_histograms: bool,
+    /// Keep each function's slowest calls.
+    pub slowest: bool,
     pub export: Export,
     /// A function that no process has had for this long is forgotten, totals and all.
     pub expire_after: Option<Duration>,

@@ -14,7 +14,7 @@ use super::legend::{Legend, Moves};
 use super::sums::Sums;
 use crate::binary::Object;
 use crate::kernel::monotonic_ns;
-use crate::model::{Bucket, Function, Totals};
+use crate::model::{Bucket, Function, SlowCall, Totals};
 use crate::plan::Name;
 
 pub const FIBERS_NOTE: &str = "It can switch to other user-space fibers. Its numbers are the thread's \
@@ -91,6 +91,22 @@ impl Derived {
     }
 }
 
+/// The account of the passes from one marker to the next.
+pub struct Pair {
+    pub set: Name,
+    /// Its part of the set's latest passes, and how many it had made by then.
+    share: (f64, u64),
+}
+
+impl Pair {
+    pub fn of(set: &Name) -> Self {
+        Self {
+            set: set.clone(),
+            share: (0.0, 0),
+        }
+    }
+}
+
 pub struct Account {
     pub name: Name,
     path: String,
@@ -109,6 +125,13 @@ pub struct Account {
     pub histogram: Box<[u64; BUCKETS]>,
     /// By event lane, as the kernel has them.
     pub event_histograms: BTreeMap<usize, Box<[u64; BUCKETS]>>,
+    pub slowest: Vec<SlowCall>,
+    pub is_region: bool,
+    /// For a set of markers: their labels by number, and the accounts of its pairs, which share
+    /// its probes and its windows.
+    pub markers: Vec<String>,
+    pub pairs: Vec<FunctionId>,
+    pub pair: Option<Pair>,
     unseen: Unseen,
     sums: Sums,
     derived: [Derived; CLOCKS],
@@ -123,11 +146,13 @@ pub struct Ledger {
     closed: HashMap<FunctionId, u64>,
     free: Vec<FunctionId>,
     overhead_ns: Rising,
+    /// Stays set, since passes are cleared away only as their threads end.
+    pub has_regions: bool,
 }
 
 impl Ledger {
     /// Finds or opens the account of a function in `object`. `None` when the numbers have run out.
-    pub fn open(&mut self, name: &Name, object: &Object) -> Option<FunctionId> {
+    pub fn open(&mut self, name: &Name, object: &Object) -> Option<(FunctionId, &mut Account)> {
         let id = match self.ids.get(name) {
             Some(id) => *id,
             None => {
@@ -151,6 +176,11 @@ impl Ledger {
             fresh: Sums::default(),
             histogram: Box::new([0; BUCKETS]),
             event_histograms: BTreeMap::new(),
+            slowest: Vec::new(),
+            is_region: false,
+            markers: Vec::new(),
+            pairs: Vec::new(),
+            pair: None,
             unseen: Unseen::default(),
             sums: Sums::default(),
             derived: Default::default(),
@@ -158,7 +188,7 @@ impl Ledger {
         account.placed_ns = monotonic_ns();
         account.path = object.path().to_string_lossy().into_owned();
         account.build_id = object.build_id().map(str::to_owned);
-        Some(id)
+        Some((id, account))
     }
 
     fn unused_number(&mut self) -> Option<FunctionId> {
@@ -248,17 +278,51 @@ impl Ledger {
             let Some(account) = self.account(*id) else {
                 continue;
             };
-            let more = unseen.calls - std::mem::replace(&mut account.unseen, *unseen).calls;
-            legend
-                .lanes()
-                .for_each(|lane| account.derived[lane].add_unseen(more));
-            let recursion = (account.sums.recursive > 0).then_some(RECURSION_NOTE);
-            for note in [WINDOWS_NOTE].into_iter().chain(recursion) {
-                if !account.notes.contains(note) {
-                    account.notes.insert(note.into());
-                }
+            let (before, pairs) = (account.unseen, account.pairs.clone());
+            if pairs.is_empty() || self.share_out(legend, &pairs, before, *unseen) {
+                (self.account(*id).into_iter()).for_each(|it| it.set_unseen(legend, *unseen));
             }
         }
+    }
+
+    /// Gives each pair its part of what a set's estimate has gained. False until one has been seen.
+    fn share_out(
+        &mut self,
+        legend: &Legend,
+        pairs: &[FunctionId],
+        old: Unseen,
+        new: Unseen,
+    ) -> bool {
+        let (mut lately, mut ever) = (0, 0);
+        for id in pairs {
+            if let Some(Account {
+                pair: Some(pair),
+                sums,
+                ..
+            }) = self.account(*id)
+            {
+                (lately, ever) = (lately + sums.calls - pair.share.1, ever + sums.calls);
+            }
+        }
+        for id in pairs.iter().filter(|_| ever > 0) {
+            let Some(account) = self.account(*id) else {
+                continue;
+            };
+            let (Some(pair), calls) = (&mut account.pair, account.sums.calls) else {
+                continue;
+            };
+            if lately > 0 {
+                pair.share = ((calls - pair.share.1) as f64 / lately as f64, calls);
+            }
+            let (share, own) = (pair.share.0, account.unseen);
+            let unseen = Unseen {
+                off_ns: new.off_ns,
+                calls: own.calls + (new.calls - old.calls) * share,
+                range: [0, 1].map(|end| own.range[end] + (new.range[end] - old.range[end]) * share),
+            };
+            account.set_unseen(legend, unseen);
+        }
+        ever > 0
     }
 
     pub fn overhead_ns(&self) -> u64 {
@@ -274,9 +338,26 @@ impl Ledger {
         let accounts = (FIRST_FREE_ID..).map(FunctionId).zip(&self.accounts);
         accounts
             .filter_map(|(id, account)| {
-                Some((id, account.as_ref()?.function(target, legend, now_ns)?))
+                let account = account.as_ref().filter(|account| self.has_row(account))?;
+                Some((id, account.function(target, legend, now_ns)?))
             })
             .collect()
+    }
+
+    /// A pair of markers has a row once it has been passed. Their set has one only until then, or
+    /// to show that passes were lost.
+    fn has_row(&self, account: &Account) -> bool {
+        let is_passed = |id: &FunctionId| {
+            let pair = &self.accounts[(id.0 - FIRST_FREE_ID) as usize];
+            pair.as_ref().is_some_and(|pair| pair.sums.calls > 0)
+        };
+        match account.pair {
+            Some(_) => account.sums != Sums::default(),
+            None => {
+                !account.pairs.iter().any(is_passed)
+                    || account.sums.dropped[DropReason::MapFull as usize] > 0
+            }
+        }
     }
 }
 
@@ -285,6 +366,22 @@ pub fn wall_buckets(histogram: &[u64; BUCKETS]) -> Vec<Bucket> {
 }
 
 impl Account {
+    /// The name under which a pattern or a region has selected it.
+    pub fn selected_as(&self) -> &Name {
+        self.pair.as_ref().map_or(&self.name, |pair| &pair.set)
+    }
+
+    fn set_unseen(&mut self, legend: &Legend, unseen: Unseen) {
+        let more = unseen.calls - std::mem::replace(&mut self.unseen, unseen).calls;
+        (legend.lanes()).for_each(|lane| self.derived[lane].add_unseen(more));
+        let recursion = (self.sums.recursive > 0).then_some(RECURSION_NOTE);
+        for note in [WINDOWS_NOTE].into_iter().chain(recursion) {
+            if !self.notes.contains(note) {
+                self.notes.insert(note.into());
+            }
+        }
+    }
+
     fn function(&self, target: &str, legend: &Legend, now_ns: u64) -> Option<Function> {
         let watched_ns = now_ns.saturating_sub(self.attached_ns?);
         let (wall_ns, cpu_ns, events) = legend.totals(&self.sums, |lane| self.derived[lane]);
@@ -325,6 +422,7 @@ impl Account {
             wall_histogram: wall_buckets(&self.histogram),
             event_histograms: event_histograms.collect(),
             notes: self.notes.iter().cloned().collect(),
+            slowest: self.slowest.clone(),
             threads: Vec::new(),
         })
     }

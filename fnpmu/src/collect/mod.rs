@@ -13,6 +13,7 @@ mod overhead;
 mod placement;
 mod rigging;
 mod series;
+mod slowest;
 mod sums;
 mod target;
 

@@ -9,10 +9,12 @@ use super::legend::Moves;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sums {
     pub calls: u64,
+    /// Those that are passes through a region.
+    pub passes: u64,
     pub recursive: u64,
     pub cut: u64,
     pub resumed: u64,
-    pub marks: [u64; Mark::COUNT - 1],
+    pub marks: [u64; Mark::OWN],
     pub dropped: [u64; DropReason::ALL.len()],
     pub left_out: [u64; CLOCKS],
     pub total: [u64; LANES],
@@ -26,6 +28,7 @@ impl Sums {
         }
         Self {
             calls: row.calls.get(),
+            passes: 0,
             recursive: row.recursive.get(),
             cut: row.cut.get(),
             resumed: row.resumed.get(),
@@ -64,6 +67,7 @@ impl Sums {
     fn combine(&self, other: &Self, with: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             calls: with(self.calls, other.calls),
+            passes: with(self.passes, other.passes),
             recursive: with(self.recursive, other.recursive),
             cut: with(self.cut, other.cut),
             resumed: with(self.resumed, other.resumed),

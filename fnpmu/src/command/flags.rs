@@ -93,6 +93,9 @@ pub struct FunctionArgs {
     /// usdt:PROVIDER:NAME. 'usdt:PROVIDER:*' alone measures from each marker to the next
     #[arg(long = "region", value_name = "NAME=FROM..TO")]
     pub regions: Vec<String>,
+    /// Count the others only while the same thread is in this function, which gets a row too
+    #[arg(long, value_name = "FUNCTION")]
+    pub inside: Option<String>,
     /// How the end of a call is seen
     #[arg(long, value_enum, default_value_t, value_name = "KIND")]
     pub exit_probe: ExitChoice,
@@ -125,17 +128,17 @@ impl FunctionArgs {
         for region in &self.regions {
             Region::parse(region)?.add_to(&mut regions)?;
         }
-        Ok(Request {
+        let patterns = typed.into_iter().map(|pattern| Pattern::parse(pattern));
+        let request = Request {
+            patterns: Vec::new(),
             regions,
-            patterns: typed
-                .into_iter()
-                .map(|pattern| Pattern::parse(pattern))
-                .collect::<Result<_, _>>()?,
+            inside: self.inside.as_deref().map(Pattern::parse).transpose()?,
             exit: self.exit_probe,
             max_functions: self
                 .max_functions
                 .map_or(DEFAULT_MAX_FUNCTIONS, |limit| limit as usize),
-        })
+        };
+        Ok(request.with_patterns(patterns.collect::<Result<_, _>>()?))
     }
 }
 
@@ -152,6 +155,9 @@ pub struct MeasureArgs {
     pub wait: bool,
     #[command(flatten)]
     pub functions: FunctionArgs,
+    /// Keep each function's five slowest calls, with what happened in them. top always does
+    #[arg(long, help_heading = "Functions")]
+    pub slowest: bool,
     /// The most that probes may cost the target, of one CPU or of its CPU time. Hot functions are
     /// then probed in windows [default: 1%, and off for a command that stat launches]
     #[arg(long, value_name = "PERCENT|off")]

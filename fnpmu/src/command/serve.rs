@@ -21,13 +21,15 @@ use crate::error::Usage;
 use crate::export::http::{Guard, check_telemetry_path};
 
 /// The flags whose place a configuration file takes.
-const FILE_SAYS: [&str; 11] = [
+const FILE_SAYS: [&str; 13] = [
     "selector",
     "no_children",
     "command",
     "file_wide",
     "functions",
     "regions",
+    "inside",
+    "slowest",
     "exit_probe",
     "max_functions",
     "debug_dirs",

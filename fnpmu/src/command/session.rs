@@ -114,6 +114,7 @@ impl Session {
                 events: None,
                 budget: budget.0,
                 event_histograms: is_view,
+                slowest: is_view || args.slowest,
                 export: Export::default(),
                 expire_after: (role == Role::Daemon).then_some(DEFAULT_EXPIRY),
             }],

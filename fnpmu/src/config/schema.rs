@@ -23,14 +23,22 @@ const MAX_PATTERNS: usize = 10_000;
 const MAX_REGIONS: usize = 1000;
 
 const TOP_KEYS: [&str; 3] = ["targets", "max_host_overhead", "debug_dirs"];
-const TARGET_KEYS: [&str; 5] = ["name", "functions", "regions", "children", "file_wide"];
+const TARGET_KEYS: [&str; 6] = [
+    "name",
+    "functions",
+    "regions",
+    "inside",
+    "children",
+    "file_wide",
+];
 const SELECTORS: [&str; 7] = ["pid", "exe", "comm", "cgroup", "unit", "container", "all"];
-const SHARED_KEYS: [&str; 11] = [
+const SHARED_KEYS: [&str; 12] = [
     "events",
     "presets",
     "max_overhead",
     "exit_probe",
     "max_functions",
+    "slowest",
     "labels",
     "split_by",
     "metrics",
@@ -50,6 +58,7 @@ struct Shared {
     budget: Budget,
     exit: ExitChoice,
     max_functions: usize,
+    slowest: bool,
     export: Export,
     expire_after: Option<Duration>,
 }
@@ -69,6 +78,7 @@ impl Reader<'_> {
             budget: Budget::DEFAULT,
             exit: ExitChoice::default(),
             max_functions: DEFAULT_MAX_FUNCTIONS,
+            slowest: false,
             export: Export::default(),
             expire_after: Some(DEFAULT_EXPIRY),
         };
@@ -155,11 +165,14 @@ impl Reader<'_> {
             name,
             selector,
             request: Request {
-                patterns: patterns(node)?,
+                patterns: Vec::new(),
+                inside: (node.get("inside").map(|it| it.parsed(Pattern::parse))).transpose()?,
                 regions: regions(node)?,
                 exit: shared.exit,
                 max_functions: shared.max_functions,
-            },
+            }
+            .with_patterns(patterns(node)?),
+            slowest: shared.slowest,
             file_wide: node
                 .get("file_wide")
                 .map_or(Ok(false), |it| it.parsed(boolean))?,
@@ -235,6 +248,7 @@ impl Reader<'_> {
                     })?;
                 }
                 "max_functions" => shared.max_functions = count(1..=60_000)?,
+                "slowest" => shared.slowest = value.parsed(boolean)?,
                 "labels" => {
                     for (name, value) in value.entries()? {
                         export

@@ -10,6 +10,7 @@ mod metrics;
 mod names;
 mod pem;
 pub mod recording;
+pub mod slowest;
 mod summary;
 mod table;
 mod text;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use aya::Ebpf;
 use fnpmu_common::{
     BUCKETS, Control, Cookie, DeepKey, Frame, FunctionId, Goroutine, GoroutineKey, MAX_EVENTS,
-    ParkKey, Row, RowKey, Thread,
+    ParkKey, Passage, Row, RowKey, SlowKey, Slowest, Thread,
 };
 
 use super::gates::{Alarm, Gates};
@@ -20,6 +20,11 @@ pub struct Maps {
     pub goroutines: Table<GoroutineKey, Goroutine>,
     pub deep: Table<DeepKey, Frame>,
     pub parked: Table<ParkKey, Frame>,
+    pub passages: Table<RowKey, Passage>,
+    pub slowest: Table<SlowKey, Slowest>,
+    /// The last interval of slowest calls that was begun.
+    slow_interval: u64,
+    pairs: Table<u32, u32>,
     pub unselected: Table<u64, u8>,
     /// By function, with the sum of all at index 0.
     pub lost: Table<u32, u64>,
@@ -46,6 +51,10 @@ impl Maps {
             goroutines: Table::open(ebpf, "GOROUTINES")?,
             deep: Table::open(ebpf, "DEEP")?,
             parked: Table::open(ebpf, "PARKED")?,
+            passages: Table::open(ebpf, "PASSAGES")?,
+            slowest: Table::open(ebpf, "SLOWEST")?,
+            slow_interval: 1,
+            pairs: Table::open(ebpf, "PAIRS")?,
             unselected: Table::open(ebpf, "UNSELECTED")?,
             lost: Table::open(ebpf, "LOST")?,
             serial: Table::open(ebpf, "SERIAL")?,
@@ -118,12 +127,36 @@ impl Maps {
         stale
             .into_iter()
             .try_for_each(|pair| self.tail_calls.remove(pair))?;
+        self.pairs.for_each(|key, _| match is_theirs(key) {
+            true => self.pairs.remove(*key),
+            false => Ok(()),
+        })?;
         self.clear_histograms(|function| functions.contains(&function))
     }
 
     pub fn keep_event_histograms(&mut self, on: bool) -> Result<()> {
         self.control.event_histograms.set(on.into());
         self.control_map.set(0, self.control.clone())
+    }
+
+    pub fn keep_slowest(&mut self, on: bool) -> Result<()> {
+        (self.control.slow_interval).set(if on { self.slow_interval } else { 0 });
+        self.control_map.set(0, self.control.clone())
+    }
+
+    /// Returns the interval that has ended, if slowest calls are kept.
+    pub fn next_slow_interval(&mut self) -> Result<Option<u64>> {
+        if self.control.slow_interval.get() == 0 {
+            return Ok(None);
+        }
+        self.slow_interval += 1;
+        self.keep_slowest(true)?;
+        Ok(Some(self.slow_interval - 1))
+    }
+
+    /// Says where passes from one marker of a set to another are counted.
+    pub fn name_pair(&self, from: Cookie, to: Cookie, pair: FunctionId) -> Result<()> {
+        self.pairs.set(from.pair_key(to), pair.0)
     }
 
     pub fn allow_tail_call(&self, caller: Cookie, callee: Cookie) -> Result<()> {

@@ -25,6 +25,5 @@ pub use instance::Instance;
 pub use link::{Link, Reaper};
 pub use maps::Maps;
 pub use pages::share_pages;
-#[expect(unused_imports, reason = "placement is to use it")]
 pub use prober::{Prober, Program, Reach, Spot};
 pub use specimen::{SPECIMENS, Specimen};

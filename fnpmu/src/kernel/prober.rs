@@ -24,6 +24,8 @@ pub enum Program {
     Exit,
     Uretprobe,
     Enter,
+    /// At either end of a region.
+    Pass,
     /// These two do nothing, and show what the kernel's side of a probe costs.
     Empty,
     EmptyUretprobe,
@@ -37,6 +39,7 @@ impl Program {
             Self::Exit => "fnpmu_exit",
             Self::Uretprobe => "fnpmu_return",
             Self::Enter => "fnpmu_enter",
+            Self::Pass => "fnpmu_pass",
             Self::Empty => "fnpmu_empty",
             Self::EmptyUretprobe => "fnpmu_empty_return",
         }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{EventState, EventStatus, Function, Host, Snapshot, Target, Thread, Totals, histogram};
+use super::{
+    EventState, EventStatus, Function, Host, SlowCall, Snapshot, Target, Thread, Totals, histogram,
+};
 
 /// A stretch of time, in which every total is the growth over that stretch. States, such as
 /// `in_flight` and an event's status, are those at its end.
@@ -172,6 +174,7 @@ impl Function {
                 .filter(|(_, buckets)| !buckets.is_empty())
                 .collect(),
             notes: self.notes.clone(),
+            slowest: SlowCall::since(&self.slowest, &old.slowest),
             threads: (self.threads.iter())
                 .map(|thread| {
                     (
@@ -218,6 +221,7 @@ impl Function {
                 self.notes.push(note);
             }
         }
+        self.slowest = SlowCall::slowest([std::mem::take(&mut self.slowest), run.slowest].concat());
         self.threads.extend(run.threads);
     }
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    EventState, FORMAT, Function, Host, Interval, Measured, Ratio, Scope, Skipped, Snapshot,
-    Thread, Totals,
+    EventState, FORMAT, Function, Host, Interval, Measured, Ratio, Scope, Skipped, SlowCall,
+    Snapshot, Thread, Totals,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +62,8 @@ pub struct FunctionReport {
     pub notes: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub threads: Vec<ThreadReport>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slowest: Vec<SlowCall>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -171,6 +173,7 @@ impl FunctionReport {
             ),
             dropped: function.dropped.clone(),
             notes: function.notes.clone(),
+            slowest: function.slowest.clone(),
             threads: (function.threads.iter())
                 .map(|thread| ThreadReport::of(thread, ratios))
                 .collect(),

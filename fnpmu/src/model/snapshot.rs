@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Exposition;
+use super::{Exposition, SlowCall};
 
 /// The version of the snapshot and report formats.
 pub const FORMAT: u32 = 1;
+
+/// The `exit_probe` of a region.
+pub const REGION: &str = "region";
 
 /// Totals since `started`. No total falls from one snapshot of a run to the next.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -116,7 +119,7 @@ pub struct Function {
     /// Path and build-id of the build that was attached last.
     pub path: String,
     pub build_id: Option<String>,
-    /// `uretprobe`, `ret`, or `mixed` when its clones or builds differ.
+    /// `uretprobe`, `ret`, `region`, or `mixed` when its clones or builds differ.
     pub exit_probe: String,
     /// Completed calls that the probes saw, recursive ones included.
     pub calls: u64,
@@ -145,6 +148,10 @@ pub struct Function {
     pub event_histograms: BTreeMap<String, Vec<Bucket>>,
     /// What a reader must know to read these numbers, as sentences.
     pub notes: Vec<String>,
+    /// In a snapshot: the calls that are among the slowest from any time on. In an interval: its
+    /// slowest, in order. Filled only when they were asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slowest: Vec<SlowCall>,
     /// Filled only when threads were asked for.
     pub threads: Vec<Thread>,
 }

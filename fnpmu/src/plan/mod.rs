@@ -17,7 +17,6 @@ use crate::model::Skipped;
 pub use ifunc::{Bindings, Choice};
 pub use inlining::{inlined, inlining_note};
 pub use listing::Listing;
-#[expect(unused_imports, reason = "placement is to use it")]
 pub use region::{Course, Landmark, PlannedRegion, Region};
 pub use sought::Sought;
 pub use verdict::no_match;
@@ -29,8 +28,32 @@ pub const DEFAULT_MAX_FUNCTIONS: usize = 10_000;
 pub struct Request {
     pub patterns: Vec<Pattern>,
     pub regions: Vec<Region>,
+    /// One of `patterns`. All else counts only inside calls of its functions.
+    pub inside: Option<Pattern>,
     pub exit: ExitChoice,
     pub max_functions: usize,
+}
+
+impl Request {
+    /// The enclosing function stays selected, whether or not it is among `patterns`.
+    #[must_use]
+    pub fn with_patterns(self, mut patterns: Vec<Pattern>) -> Self {
+        patterns.extend(
+            self.inside
+                .clone()
+                .filter(|inside| !patterns.contains(inside)),
+        );
+        Self { patterns, ..self }
+    }
+}
+
+/// What `--inside` makes of a function or region.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Role {
+    #[default]
+    Free,
+    Encloses,
+    Inside,
 }
 
 /// A function as the user knows it. Its clones, overloads and builds all count under one name.
@@ -72,6 +95,8 @@ pub struct Plan {
     pub hits: BTreeSet<(usize, ObjectIndex)>,
     /// The plan holds for processes whose IFUNCs have chosen so.
     pub choices: Vec<Choice>,
+    /// The pattern of `--inside`, and the rows that hold what it has selected.
+    enclosing: Option<(String, BTreeSet<Name>)>,
 }
 
 impl Plan {
@@ -140,6 +165,14 @@ impl Plan {
                 }
             }
         }
+        let enclosing = request.inside.as_ref().map(|inside| {
+            let index = request.patterns.iter().position(|it| it == inside);
+            let mut names = index.map_or_else(BTreeSet::new, |index| matches[index].clone());
+            let labels: BTreeSet<_> = names.iter().map(|name| name.function.clone()).collect();
+            let hosts = (functions.iter()).filter(|planned| !planned.aliases.is_disjoint(&labels));
+            names.extend(hosts.map(|planned| planned.name.clone()));
+            (inside.to_string(), names)
+        });
         let mut regions = Vec::new();
         for (region, names) in request
             .regions
@@ -159,7 +192,32 @@ impl Plan {
             matches,
             hits,
             choices,
+            enclosing,
         })
+    }
+
+    pub fn role(&self, name: &Name) -> Role {
+        match &self.enclosing {
+            None => Role::Free,
+            Some((_, names)) if names.contains(name) => Role::Encloses,
+            Some(_) => Role::Inside,
+        }
+    }
+
+    pub fn inside_note(&self, name: &Name) -> Option<String> {
+        let (pattern, _) = self.enclosing.as_ref()?;
+        (self.role(name) == Role::Inside).then(|| {
+            format!("Counted only inside calls of {pattern} that began while it was probed.")
+        })
+    }
+
+    pub fn skipping(&self, name: &Name, object: ObjectIndex, skip: &Skip) -> Skipped {
+        Skipped {
+            function: name.function.clone(),
+            object: (self.objects[object.0].path().to_string_lossy()).into_owned(),
+            kind: skip.kind.to_owned(),
+            reason: skip.reason.clone(),
+        }
     }
 
     pub fn skipped(&self) -> impl Iterator<Item = Skipped> {
@@ -167,15 +225,8 @@ impl Plan {
             (self.functions.iter()).map(|it| (&it.name, it.object, it.probes.as_ref().err()));
         let regions =
             (self.regions.iter()).map(|it| (&it.name, it.object, it.course.as_ref().err()));
-        functions.chain(regions).filter_map(|(name, object, skip)| {
-            let skip = skip?;
-            Some(Skipped {
-                function: name.function.clone(),
-                object: self.objects[object.0].path().to_string_lossy().into_owned(),
-                kind: skip.kind.to_owned(),
-                reason: skip.reason.clone(),
-            })
-        })
+        (functions.chain(regions))
+            .filter_map(|(name, object, skip)| Some(self.skipping(name, object, skip?)))
     }
 }
 

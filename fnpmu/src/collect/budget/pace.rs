@@ -14,7 +14,7 @@ pub struct Pace {
     /// What a window costs besides: placing and removing probes, and hits outside its gate.
     fixed_ns: f64,
     /// How long the probes have had to stay on for calls to end.
-    linger_ns: f64,
+    pub linger_ns: f64,
     pub windows: u32,
 }
 

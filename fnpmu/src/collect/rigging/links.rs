@@ -10,9 +10,8 @@ use anyhow::Result;
 use fnpmu_common::{Cookie, FunctionId};
 
 use super::Outcome;
-use crate::binary::FileOffset;
 use crate::collect::placement::{File, Placement, Point};
-use crate::kernel::{Link, Prober, Program, Reach, Reaper};
+use crate::kernel::{Link, Prober, Program, Reach, Reaper, Spot};
 
 /// Under a budget, functions are spread over at most this many sets, of at least as many
 /// functions. When one turns hot, only its set has to be replaced.
@@ -157,15 +156,20 @@ impl LinkSets {
         outcome
     }
 
-    pub fn open_window(&mut self, tools: &mut Tools, function: FunctionId) -> Result<()> {
-        let Some(placements) = self
-            .wanted
-            .get(&function)
-            .filter(|all| !all.is_empty())
-            .cloned()
-        else {
+    pub fn open_window(
+        &mut self,
+        tools: &mut Tools,
+        function: FunctionId,
+        escorts: &[FunctionId],
+    ) -> Result<()> {
+        let wanted = escorts
+            .iter()
+            .chain([&function])
+            .filter_map(|id| self.wanted.get(id));
+        let placements: Vec<_> = wanted.flatten().cloned().collect();
+        if placements.is_empty() {
             return Ok(());
-        };
+        }
         self.sync_hooks(tools, placements.iter().any(|placement| placement.is_go()));
         let mut outcome = Outcome::default();
         tools.next_tag(&[]);
@@ -297,25 +301,30 @@ fn link<'a>(
     reach: Reach,
     points: impl Iterator<Item = &'a Point>,
 ) -> Result<Vec<Link>> {
-    let mut groups = BTreeMap::<Program, HashMap<&File, BTreeMap<FileOffset, Cookie>>>::new();
+    let mut groups = BTreeMap::<Program, HashMap<&File, BTreeMap<_, Spot>>>::new();
     for point in points {
         let sites = groups
             .entry(point.program)
             .or_default()
             .entry(&point.file)
             .or_default();
-        // One probe on a return ends the calls of every function that shares it.
-        if sites
-            .get(&point.offset)
-            .is_none_or(|cookie| cookie.has(Cookie::BORROWED))
-        {
-            sites.insert(point.offset, point.cookie.tagged(tools.tag));
+        // One probe on a return ends the calls of every function that shares it. Each region
+        // needs its own.
+        let region = (point.program == Program::Pass).then(|| point.cookie.function());
+        let key = (point.offset, region);
+        if (sites.get(&key)).is_none_or(|spot| spot.cookie.has(Cookie::BORROWED)) {
+            let spot = Spot {
+                offset: point.offset,
+                semaphore: point.semaphore,
+                cookie: point.cookie.tagged(tools.tag),
+            };
+            sites.insert(key, spot);
         }
     }
     let mut links = Vec::new();
     for (program, files) in groups {
         for (file, sites) in files {
-            let sites: Vec<_> = sites.into_iter().collect();
+            let sites: Vec<_> = sites.into_values().collect();
             match tools.prober.attach(program, file.0.file(), &sites, reach) {
                 Ok(link) => links.push(link),
                 Err(error) => {

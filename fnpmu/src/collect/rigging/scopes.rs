@@ -105,10 +105,15 @@ impl Scopes {
         (slow, refused)
     }
 
-    pub fn open_window(&mut self, function: FunctionId) -> anyhow::Result<()> {
+    /// The probes of `escorts` go on and off with those of `function`.
+    pub fn open_window(
+        &mut self,
+        function: FunctionId,
+        escorts: &[FunctionId],
+    ) -> anyhow::Result<()> {
         self.sets
             .values_mut()
-            .try_for_each(|sets| sets.open_window(&mut self.tools, function))
+            .try_for_each(|sets| sets.open_window(&mut self.tools, function, escorts))
     }
 
     /// Returns how many of its probes are perf events, which are slow to come off.

@@ -18,10 +18,11 @@ use crate::plan::{Plan, Request};
 use crate::process::Objects;
 
 impl Target {
-    /// Whether `spec` is this target, and selects the same processes.
+    /// Whether `spec` is this target, and selects the same processes and calls.
     pub fn can_become(&self, spec: &TargetSpec) -> bool {
         (&self.spec.name, &self.spec.selector, self.spec.file_wide)
             == (&spec.name, &spec.selector, spec.file_wide)
+            && self.spec.request.inside == spec.request.inside
     }
 
     /// Fails if `spec` would be refused for the code that runs now. It touches no probe.
@@ -75,7 +76,7 @@ impl Target {
 
         let matched: HashSet<_> = self.record.matches.iter().flatten().collect();
         let closed = (self.ledger).close(monotonic_ns(), |_, account| {
-            !matched.contains(&account.name)
+            !matched.contains(account.selected_as())
         });
         self.rigger.forget(&closed);
         self.rigger
@@ -108,6 +109,7 @@ impl Target {
         self.legend = legend;
         let maps = &mut self.rigger.instance.maps;
         maps.keep_event_histograms(self.spec.event_histograms)?;
+        maps.keep_slowest(self.spec.slowest)?;
         maps.limit_events(self.legend.counters(), running)
     }
 }

@@ -76,7 +76,7 @@ impl Target {
         let cached = self.layouts.values().filter_map(Weak::upgrade);
         let layouts = cached.chain(processes).chain(files);
         for layout in layouts.filter(|layout| seen.insert(Arc::as_ptr(layout))) {
-            functions.extend(layout.placements.iter().map(|it| it.function));
+            functions.extend(layout.placements.iter().flat_map(|it| it.accounts()));
             builds.extend(layout.objects.iter().map(|object| ObjectBuild {
                 object: object.label().to_owned(),
                 build_id: object.build_id().map(str::to_owned),

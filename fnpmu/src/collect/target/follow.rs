@@ -417,8 +417,8 @@ impl Target {
     /// Returns whether probes were added.
     pub(super) fn note(&mut self, outcome: Outcome) -> bool {
         let now_ns = monotonic_ns();
-        for placement in &outcome.added {
-            if let Some(account) = self.ledger.account(placement.function) {
+        for id in outcome.added.iter().flat_map(|added| added.accounts()) {
+            if let Some(account) = self.ledger.account(id) {
                 account.attached_ns.get_or_insert(now_ns);
             }
         }

@@ -17,13 +17,14 @@ use fnpmu_common::{FIRST_EVENT, FunctionId};
 use self::expiry::Expiry;
 use self::lateness::Trail;
 use self::record::Record;
-use super::drain::{Drain, Haul, Judge, Threads};
+use super::drain::{Contexts, Drain, Haul, Judge, Threads};
 use super::job::TargetSpec;
 use super::ledger::Ledger;
 use super::legend::Legend;
 use super::placement::{File, Placement};
 use super::rigging::{Attachment, Rigger};
 use super::series::Series;
+use super::slowest::Catch;
 use crate::binary::Object;
 use crate::kernel::Instance;
 use crate::model;
@@ -199,20 +200,27 @@ impl Target {
     }
 
     /// The first half of a drain. News must be heard before the second.
-    pub fn read_maps(&mut self) -> Result<Haul> {
+    pub fn read_maps(&mut self) -> Result<(Haul, Catch)> {
         self.rigger.instance.flush_log();
         self.drain.grown = self.series.is_split().then(Vec::new);
         // A process keeps its own probes through an exec, which may end its selection.
         let may_stray =
             self.record.has_own_probes && !matches!(self.spec.selector, Selector::Pids { .. });
         let needs_news = self.spec.catches_strangers() || may_stray;
+        let contexts = Contexts {
+            goroutines: self.record.has_go,
+            regions: self.ledger.has_regions,
+        };
         let ledger = (!needs_news).then_some(&mut self.ledger);
-        self.drain
-            .read(&self.rigger.instance.maps, self.record.has_go, ledger)
+        let maps = &mut self.rigger.instance.maps;
+        let slowest = Catch::take(maps)?;
+        let haul = self.drain.read(maps, contexts, ledger)?;
+        slowest.sweep(maps, |thread| haul.has_thread(thread))?;
+        Ok((haul, slowest))
     }
 
     /// `read_ns` is when the reading of `haul` began.
-    pub fn post(&mut self, haul: Haul, read_ns: u64) -> Result<()> {
+    pub fn post(&mut self, (haul, slowest): (Haul, Catch), read_ns: u64) -> Result<()> {
         let catches_strangers = self.spec.catches_strangers();
         let covers = |pid, born_ns| match catches_strangers {
             true => self.members.covers(pid, born_ns),
@@ -222,6 +230,7 @@ impl Target {
         self.drain
             .post(haul, &self.rigger.instance.maps, &mut self.ledger, judge)?;
         self.ledger.post(&self.legend);
+        slowest.post(&mut self.ledger, &self.legend, judge);
         let statement = self.rigger.statement();
         self.ledger.post_unseen(&self.legend, &statement.unseen);
         self.spending = (statement.spent_ns, statement.allowed_ns);

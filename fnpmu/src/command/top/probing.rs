@@ -97,7 +97,7 @@ impl Probing for LocalTarget {
         let parsed: Vec<Pattern> = parsed.collect::<Result<_, _>>()?;
         self.collector.edit(move |job| {
             for target in &mut job.targets {
-                target.request.patterns.clone_from(&parsed);
+                target.request = target.request.clone().with_patterns(parsed.clone());
             }
         })?;
         self.patterns = patterns;

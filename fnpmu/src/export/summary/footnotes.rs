@@ -6,16 +6,18 @@ use std::collections::BTreeMap;
 use super::Named;
 use crate::export::text::shorten;
 use crate::export::units::{self, count, counted};
-use crate::model::{EventStatus, FunctionReport, Report};
+use crate::model::{EventStatus, FunctionReport, REGION, Report};
 
 const MOST_NAMES: usize = 4;
 const MOST_NOTES: usize = 8;
 
 /// What became of calls that were dropped for `reason`, and why.
-fn drop_meaning(reason: &str) -> (&'static str, &'static str) {
+fn drop_meaning(reason: &str, of_region: bool) -> (&'static str, &'static str) {
     const UNCOUNTED: &str = "Not counted";
     const EVENTLESS: &str = "Counted without events";
     match reason {
+        "no_entry" if of_region => (UNCOUNTED, "reached the region's end without its start"),
+        "unwound" if of_region => (UNCOUNTED, "never reached the region's end"),
         "no_entry" => (UNCOUNTED, "began before the probes were in place"),
         "unwound" => (UNCOUNTED, "left by exception, longjmp, thread exit or exec"),
         "too_deep" => (UNCOUNTED, "nested too deeply"),
@@ -85,11 +87,16 @@ pub(super) fn about_calls(functions: &[Named]) -> Vec<String> {
     })
     .keys()
     {
-        let (fate, cause) = drop_meaning(reason);
-        let calls = tally(functions, |f| f.dropped.get(*reason).copied().unwrap_or(0));
-        notes.extend(
-            calls.map(|(calls, places)| format!("{fate}: {calls}{places} {cause} ({reason}).")),
-        );
+        for of_regions in [false, true] {
+            let (fate, cause) = drop_meaning(reason, of_regions);
+            let calls = tally(functions, |f| {
+                let dropped = f.dropped.get(*reason).copied().unwrap_or(0);
+                dropped * u64::from(of_regions == (f.exit_probe == REGION))
+            });
+            notes.extend(
+                calls.map(|(calls, places)| format!("{fate}: {calls}{places} {cause} ({reason}).")),
+            );
+        }
     }
     notes.extend(
         tally(functions, |f| f.in_flight)

@@ -7,7 +7,7 @@ mod recent;
 use std::cmp::Reverse;
 
 use super::text::{shorten, wrap};
-use super::{distinct_names, printable, units};
+use super::{distinct_names, printable, slowest, units};
 use crate::model::{FunctionReport, Report, Scope};
 use grid::Grid;
 pub use recent::Recent;
@@ -47,6 +47,7 @@ pub fn render(report: &Report, layout: Layout, recent: &Recent) -> String {
         if !layout.streaming && called.len() <= MOST_FUNCTIONS_WITH_SUMS {
             blocks.extend(grid.sums(&called, report.duration_seconds));
         }
+        blocks.extend(slowest_calls(report, &called, layout.width));
     }
 
     let mut notes = footnotes::about_coverage(&functions);
@@ -66,6 +67,25 @@ pub fn render(report: &Report, layout: Layout, recent: &Recent) -> String {
     }
     let separator = if layout.first { "" } else { "\n" };
     format!("{separator}{}", blocks.join("\n"))
+}
+
+/// For the functions whose slowest call took longest.
+fn slowest_calls(report: &Report, functions: &[&Named], width: usize) -> Vec<String> {
+    let mut kept: Vec<_> = (functions.iter())
+        .filter_map(|named| Some((named.function.slowest.first()?.wall_ns, named)))
+        .collect();
+    kept.sort_by_key(|(wall_ns, _)| Reverse(*wall_ns));
+    let left_out = kept.drain(kept.len().min(MOST_FUNCTIONS_WITH_SUMS)..).len() as u64;
+    let tables = kept
+        .into_iter()
+        .flat_map(|(_, Named { name, function, .. })| {
+            let title = format!("Slowest of {name}");
+            slowest::table(&title, &function.costs, &function.slowest, &report.events)
+                .fold(width, 1 + slowest::TIMES.len())
+        });
+    let more = units::counted(left_out, "more function");
+    let more = (left_out > 0).then(|| format!("--json has the slowest calls of {more}.\n"));
+    tables.map(|table| table.to_string()).chain(more).collect()
 }
 
 /// The footnotes that a report of this function alone would have.

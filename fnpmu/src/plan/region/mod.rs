@@ -17,7 +17,6 @@ pub struct PlannedRegion {
     /// Set for Go code, whose passes belong to the goroutine.
     pub go: Option<GoScheduler>,
     /// Sentences that are shown with its row.
-    #[expect(dead_code, reason = "placement is to use it")]
     pub notes: Vec<String>,
 }
 

@@ -7,8 +7,8 @@ use unicode_width::UnicodeWidthStr;
 use super::pages::{heading, paragraph};
 use super::{Theme, charts, parts};
 use crate::export::units::{self, DASH};
-use crate::export::{Align, Table, function_notes, shorten};
-use crate::model::{Bucket, Function, FunctionReport, Scope};
+use crate::export::{Align, Table, function_notes, shorten, slowest};
+use crate::model::{Bucket, Function, FunctionReport, REGION, Scope};
 use crate::top::column::{Column, Mode, rate};
 use crate::top::history::Quantity;
 use crate::top::rows::Row;
@@ -54,6 +54,7 @@ impl<'a> Detail<'a> {
         let middle = match self.state.origin {
             Origin::Fleet => parts::hosts(self.state, self.period, width, theme),
             _ => [
+                self.slowest(),
                 self.histograms(),
                 parts::threads(self.function, self.period, width, theme),
             ]
@@ -219,6 +220,27 @@ impl<'a> Detail<'a> {
         lines
     }
 
+    fn slowest(&self) -> Vec<Line<'static>> {
+        if self.function.slowest.is_empty() {
+            return Vec::new();
+        }
+        let mean = FunctionReport::of(self.function, &[]).costs;
+        let (calls, events) = (&self.function.slowest, &self.period.interval.events);
+        let table = slowest::table("Slowest calls", &mean, calls, events);
+        let mut lines = Vec::new();
+        for part in table.fold(self.width.saturating_sub(2), 1 + slowest::TIMES.len()) {
+            let text = part.to_string();
+            let mut rows = text.lines();
+            lines.extend(heading(
+                rows.next().unwrap_or_default(),
+                self.width,
+                self.theme,
+            ));
+            lines.extend(rows.map(|row| Line::from(format!(" {row}"))));
+        }
+        lines
+    }
+
     fn time_bars(&self, most: usize) -> Vec<Line<'static>> {
         let bias = self.function.wall_bias_ns();
         let label = |bucket: &Bucket| time_range(bucket, bias);
@@ -268,6 +290,7 @@ impl<'a> Detail<'a> {
         facts.extend(match &*function.exit_probe {
             "uretprobe" => Some("A uprobe sees its entry, and a uretprobe its return.".to_owned()),
             "ret" => Some("Uprobes see its entry and each of its return instructions.".to_owned()),
+            REGION => Some("Uprobes see where it begins and where it ends.".to_owned()),
             "mixed" => Some(
                 "Some of its copies have a uretprobe, others uprobes on their returns.".to_owned(),
             ),

@@ -15,8 +15,6 @@ const QUIET_AFTER_CUT: f64 = 0.5;
 const PROBATION: u32 = 8;
 /// What the switch hook adds to a context switch.
 const SWITCH_NS: f64 = 50.0;
-/// Hits on Go's scheduler are metered under this number.
-const GO_HOOKS: FunctionId = FunctionId(0);
 
 impl Governor {
     /// Gives windows to the functions that the budget cannot keep probed.
@@ -25,7 +23,7 @@ impl Governor {
         let elapsed_ns = (self.settled_ns - std::mem::replace(&mut self.looked_ns, self.settled_ns))
             .max(1) as f64;
         self.recent_ns = 0.0;
-        let hooks_ns = self.gates.spent_on(GO_HOOKS);
+        let hooks_ns = self.gates.spent_on(FunctionId::NONE);
         let hooks_ns = (hooks_ns - std::mem::replace(&mut self.hooks_spent_ns, hooks_ns)) as f64;
         let mut quiet: Vec<_> = self
             .functions
@@ -74,6 +72,7 @@ impl Governor {
         demoted
             .iter()
             .for_each(|(id, load)| self.demote(*id, *load));
+        self.demote_with_enclosing();
         let still_quiet = self
             .functions
             .values()
@@ -85,7 +84,7 @@ impl Governor {
         }
     }
 
-    fn demote(&mut self, id: FunctionId, load: f64) {
+    pub(super) fn demote(&mut self, id: FunctionId, load: f64) {
         let Some(function) = self
             .functions
             .get_mut(&id)
@@ -158,7 +157,8 @@ impl Governor {
             .iter()
             .enumerate()
             .filter(|(index, _)| !stay.contains(index));
-        self.promote(&cooled.map(|(_, (id, _))| *id).collect::<Vec<_>>(), scopes);
+        let cooled = self.free_to_promote(cooled.map(|(_, (id, _))| *id).collect());
+        self.promote(&cooled, scopes);
     }
 
     pub(super) fn promote(&mut self, ids: &[FunctionId], scopes: &mut Scopes) {
@@ -166,13 +166,14 @@ impl Governor {
         for &id in ids {
             self.gates.shut_at(id, monotonic_ns());
             self.close_window(id, scopes);
+            self.forget_enclosing_calls(id);
             let Some(function) = self.functions.get_mut(&id) else {
                 continue;
             };
             let Some(hot) = function.hot.take() else {
                 continue;
             };
-            function.load = hot.pace.load;
+            (function.load, function.spent_ns) = (hot.pace.load, self.gates.spent_on(id));
             gaps.push((id, hot.shut_ns));
         }
         if !gaps.is_empty() {

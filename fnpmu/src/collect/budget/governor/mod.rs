@@ -1,5 +1,6 @@
 //! Keeps one target within its budget: decides which functions are hot, and runs their windows.
 
+mod enclosing;
 mod loads;
 mod windows;
 
@@ -17,6 +18,7 @@ use super::{Limits, Statement};
 use crate::collect::placement::Placement;
 use crate::collect::rigging::Scopes;
 use crate::kernel::{Gates, monotonic_ns, thread_cpu_ns};
+use crate::plan::Role;
 
 /// How often loads are reviewed. The alarm covers what happens in between.
 const REVIEW_NS: u64 = 1_000_000_000;
@@ -31,7 +33,8 @@ const STRIDE: f64 = 0.3;
 #[derive(Default)]
 struct Function {
     is_go: bool,
-    /// Other code hits some of its probes, so their load does not tell how often it is called.
+    role: Role,
+    /// Some hits of its probes are no calls, so their load does not tell how often it is called.
     shares_probes: bool,
     /// What one call costs.
     price_ns: f64,
@@ -61,6 +64,8 @@ enum Phase {
         from_ns: u64,
         until_ns: u64,
         fixed_ns: f64,
+        /// The meter's reading for its probes when they went on.
+        spent_ns: u64,
     },
 }
 
@@ -70,6 +75,8 @@ pub struct Governor {
     /// The target's own, and its part of the host's.
     buckets: [Option<Bucket>; 2],
     functions: BTreeMap<FunctionId, Function>,
+    /// Those that `--inside` names.
+    enclosing: Vec<FunctionId>,
     hooks_spent_ns: u64,
     usage: Usage,
     /// The CPUs that the target has kept busy lately, and at least 1.
@@ -102,6 +109,7 @@ impl Governor {
             limits: Limits::default(),
             buckets: [None; 2],
             functions: BTreeMap::new(),
+            enclosing: Vec::new(),
             hooks_spent_ns: 0,
             usage: Usage::default(),
             cpus: 1.0,
@@ -168,14 +176,20 @@ impl Governor {
                     ..Function::default()
                 });
             function.is_go = placement.is_go();
-            function.shares_probes |= placement.is_go() || placement.borrows_returns();
+            function.role = placement.role;
+            function.shares_probes |= placement.has_idle_hits();
             function.price_ns = placement.price_ns(prices) as f64;
+            if placement.role == Role::Encloses && !self.enclosing.contains(&placement.function) {
+                self.enclosing.push(placement.function);
+            }
         }
+        self.demote_with_enclosing();
     }
 
     pub fn forget(&mut self, id: FunctionId, scopes: &mut Scopes) {
         self.close_window(id, scopes);
         self.functions.remove(&id);
+        self.enclosing.retain(|other| *other != id);
         self.gates.open_for_good(id, monotonic_ns());
     }
 

@@ -37,8 +37,7 @@ impl Governor {
     /// Moves a hot function on, and returns when it is next due. `share` is its part of the refill.
     pub(super) fn tend(&mut self, id: FunctionId, share: f64, scopes: &mut Scopes) -> Option<u64> {
         let (now_ns, bucket) = (monotonic_ns(), self.bucket()?);
-        let function = self.functions.get_mut(&id)?;
-        let hot = function.hot.as_mut()?;
+        let hot = self.functions.get_mut(&id)?.hot.as_mut()?;
         if matches!(hot.phase, Phase::On { until_ns, .. } if now_ns >= until_ns)
             && hot.busy[2].is_none()
         {
@@ -56,34 +55,7 @@ impl Governor {
                     hot.phase = Phase::Off { until_ns };
                     return Some(until_ns);
                 }
-                function.spent_ns = self.gates.spent_on(id);
-                if let Err(error) = scopes.open_window(id) {
-                    if !std::mem::replace(&mut self.warned, true) {
-                        tracing::warn!(
-                            "cannot put back the probes of a hot function, and will keep trying: {error:#}"
-                        );
-                    }
-                    scopes.close_window(id);
-                    hot.phase = Phase::Off {
-                        until_ns: now_ns + REVIEW_NS,
-                    };
-                    return Some(now_ns + REVIEW_NS);
-                }
-                hot.busy = [hot.busy[2], Busy::of(scopes.pids()), None];
-                let window_ns = hot.pace.window_ns() as u64;
-                let from_ns = monotonic_ns() + SETTLE_NS.max(window_ns / 10);
-                let until_ns = from_ns + window_ns;
-                self.gates.open_between(id, from_ns, until_ns);
-                let fixed_ns =
-                    (std::mem::take(&mut self.worked_ns) as f64).min(2.0 * hot.pace.cost_ns());
-                hot.phase = Phase::On {
-                    from_ns,
-                    until_ns,
-                    fixed_ns,
-                };
-                // So that the next function does not count on what this has just taken.
-                self.settle(scopes);
-                return Some(until_ns);
+                return self.open_window(id, scopes);
             }
             Phase::On { until_ns, .. } if now_ns < until_ns => return Some(until_ns),
             // Taking the probes off now would leave out long calls more often than short ones.
@@ -104,7 +76,42 @@ impl Governor {
         Some(until_ns)
     }
 
+    /// Returns when the function is next due.
+    fn open_window(&mut self, id: FunctionId, scopes: &mut Scopes) -> Option<u64> {
+        let (escorts, spent_ns) = (self.escorts(id), self.spent_with_escorts(id));
+        let lead_ns = self.lead_ns(&escorts);
+        self.forget_enclosing_calls(id);
+        let hot = self.functions.get_mut(&id)?.hot.as_mut()?;
+        if let Err(error) = scopes.open_window(id, &escorts) {
+            if !std::mem::replace(&mut self.warned, true) {
+                tracing::warn!(
+                    "cannot put back the probes of a hot function, and will keep trying: {error:#}"
+                );
+            }
+            scopes.close_window(id);
+            let until_ns = monotonic_ns() + REVIEW_NS;
+            hot.phase = Phase::Off { until_ns };
+            return Some(until_ns);
+        }
+        hot.busy = [hot.busy[2], Busy::of(scopes.pids()), None];
+        let window_ns = hot.pace.window_ns() as u64;
+        let from_ns = monotonic_ns() + SETTLE_NS.max(window_ns / 10).max(lead_ns);
+        let until_ns = from_ns + window_ns;
+        self.gates.open_between(id, from_ns, until_ns);
+        let fixed_ns = (std::mem::take(&mut self.worked_ns) as f64).min(2.0 * hot.pace.cost_ns());
+        hot.phase = Phase::On {
+            from_ns,
+            until_ns,
+            fixed_ns,
+            spent_ns,
+        };
+        // So that the next function does not count on what this has just taken.
+        self.settle(scopes);
+        Some(until_ns)
+    }
+
     pub(super) fn close_window(&mut self, id: FunctionId, scopes: &mut Scopes) {
+        let spent_by_now_ns = self.spent_with_escorts(id);
         let Some(function) = self.functions.get_mut(&id) else {
             return;
         };
@@ -113,6 +120,7 @@ impl Governor {
             from_ns,
             until_ns,
             fixed_ns,
+            spent_ns,
         } = hot.phase
         else {
             return;
@@ -126,8 +134,7 @@ impl Governor {
         if until_ns <= from_ns {
             return;
         }
-        let spent_ns = self.gates.spent_on(id);
-        let spent_ns = (spent_ns - std::mem::replace(&mut function.spent_ns, spent_ns)) as f64;
+        let spent_ns = spent_by_now_ns.saturating_sub(spent_ns) as f64;
         let open_ns = (until_ns - from_ns) as f64;
         let cost_ns = calls as f64 * function.price_ns;
         // The meter has also seen the hits of other code on its probes.

@@ -1,5 +1,7 @@
 //! Turns a plan into what the kernel takes: offsets, programs and cookies.
 
+mod regions;
+
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -7,12 +9,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use fnpmu_common::{Cookie, FunctionId};
 
-use super::ledger::{FIBERS_NOTE, Ledger};
+use super::ledger::{Account, FIBERS_NOTE, Ledger};
 use crate::binary::{FileOffset, MatchKind, Object};
-use crate::code::{Execution, Exit, Probes, Site};
+use crate::code::{Execution, Exit, ObjectIndex, Probes, Site, Skip};
 use crate::kernel::{Maps, Program};
 use crate::model::Skipped;
-use crate::plan::{Plan, Planned};
+use crate::plan::{Name, Plan, Planned, Role};
 
 /// An object, compared by identity.
 #[derive(Clone)]
@@ -37,18 +39,32 @@ pub struct Point {
     pub program: Program,
     pub file: File,
     pub offset: FileOffset,
+    pub semaphore: Option<FileOffset>,
     pub cookie: Cookie,
 }
 
-/// The probes of one function at one address. They go on, and come off, together.
+/// The probes of one function at one address, or of one region. They go on, and come off, together.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Placement {
     pub function: FunctionId,
+    /// For a set of markers, the rows that its passes go to.
+    pub pairs: Vec<FunctionId>,
+    pub role: Role,
     pub home: File,
     pub points: Vec<Point>,
 }
 
 impl Point {
+    fn at(plan: &Plan, program: Program, site: &Site, cookie: Cookie) -> Self {
+        Self {
+            program,
+            file: File(Arc::clone(&plan.objects[site.object.0])),
+            offset: site.offset,
+            semaphore: None,
+            cookie: cookie.with(Cookie::STEPPED, site.execution == Execution::Stepped),
+        }
+    }
+
     /// Whether it is on Go's scheduler, and so shared by all Go functions of its process.
     pub fn is_hook(&self) -> bool {
         matches!(self.program, Program::GoPause | Program::GoResume)
@@ -60,8 +76,17 @@ impl Placement {
         self.points.iter().any(Point::is_hook)
     }
 
-    pub fn borrows_returns(&self) -> bool {
-        (self.points.iter()).any(|point| point.cookie.has(Cookie::BORROWED))
+    /// Whether its probes can be hit by more than the calls that it counts.
+    pub fn has_idle_hits(&self) -> bool {
+        self.points.iter().any(|point| {
+            point.is_hook()
+                || point.program == Program::Pass
+                || point.cookie.has(Cookie::BORROWED | Cookie::INSIDE)
+        })
+    }
+
+    pub fn accounts(&self) -> impl Iterator<Item = FunctionId> {
+        self.pairs.iter().copied().chain([self.function])
     }
 
     /// What a call costs, given the prices of an emulated hit, a stepped one and a uretprobe.
@@ -75,11 +100,15 @@ impl Placement {
             };
             points.map(price).max().unwrap_or(0)
         };
-        dearest(Program::Enter) + dearest(Program::Exit) + dearest(Program::Uretprobe)
+        let ends = if self.pairs.is_empty() { 2 } else { 1 };
+        dearest(Program::Enter)
+            + dearest(Program::Exit)
+            + dearest(Program::Uretprobe)
+            + dearest(Program::Pass) * ends
     }
 }
 
-/// Opens an account for each function of `plan`. Those that get none are added to `skipped`.
+/// Opens an account for each function and region of `plan`. Those that get none are added to `skipped`.
 pub fn place(
     plan: &Plan,
     ledger: &mut Ledger,
@@ -94,33 +123,25 @@ pub fn place(
         .iter()
         .filter_map(|planned| Some((planned, planned.probes.as_ref().ok()?)));
     for (planned, probes) in probed.clone() {
-        let object = &plan.objects[planned.object.0];
-        let Some(function) = ledger.open(&planned.name, object) else {
-            skipped.push(Skipped {
-                function: planned.name.function.clone(),
-                object: object.path().to_string_lossy().into_owned(),
-                kind: "too_many".into(),
-                reason: format!(
-                    "one run can tell at most {} functions apart",
-                    FunctionId::LIMIT
-                ),
-            });
-            continue;
+        let (function, account) = match open(plan, &planned.name, planned.object, ledger) {
+            Ok(opened) => opened,
+            Err(skip) => {
+                skipped.push(plan.skipping(&planned.name, planned.object, &skip));
+                continue;
+            }
         };
-        if let Some(account) = ledger.account(function) {
-            account.exit_probes.insert(probes.exit.name());
-            account
-                .notes
-                .extend(probes.may_switch_fibers.then(|| FIBERS_NOTE.to_owned()));
-            account.notes.extend(planned.alias_note());
-        }
+        account.exit_probes.insert(probes.exit.name());
+        (account.notes).extend(probes.may_switch_fibers.then(|| FIBERS_NOTE.to_owned()));
+        account.notes.extend(planned.alias_note());
         let variant = variants.entry(function).or_default();
         let (entry, points) = points(plan, planned, probes, function, *variant);
         *variant += 1;
         entries.insert((planned.object, planned.address), entry);
         placements.push(Arc::new(Placement {
             function,
-            home: File(Arc::clone(object)),
+            pairs: Vec::new(),
+            role: plan.role(&planned.name),
+            home: File(Arc::clone(&plan.objects[planned.object.0])),
             points,
         }));
     }
@@ -136,7 +157,32 @@ pub fn place(
             maps.allow_tail_call(*caller, *callee)?;
         }
     }
+    for region in &plan.regions {
+        let Ok(course) = &region.course else { continue };
+        match regions::place(plan, (region, course), ledger, maps)? {
+            Ok(placement) => placements.push(Arc::new(placement)),
+            Err(skip) => skipped.push(plan.skipping(&region.name, region.object, &skip)),
+        }
+    }
     Ok(placements)
+}
+
+fn open<'a>(
+    plan: &Plan,
+    name: &Name,
+    object: ObjectIndex,
+    ledger: &'a mut Ledger,
+) -> Result<(FunctionId, &'a mut Account), Skip> {
+    let opened = ledger.open(name, &plan.objects[object.0]);
+    let (id, account) = opened.ok_or_else(|| Skip {
+        kind: "too_many",
+        reason: format!(
+            "one run can tell at most {} functions apart",
+            FunctionId::LIMIT
+        ),
+    })?;
+    account.notes.extend(plan.inside_note(name));
+    Ok((id, account))
 }
 
 /// The entry's cookie, and all the points.
@@ -147,13 +193,11 @@ fn points(
     function: FunctionId,
     variant: usize,
 ) -> (Cookie, Vec<Point>) {
-    let point = |program, site: &Site, cookie: Cookie| Point {
-        program,
-        file: File(Arc::clone(&plan.objects[site.object.0])),
-        offset: site.offset,
-        cookie: cookie.with(Cookie::STEPPED, site.execution == Execution::Stepped),
-    };
+    let point = |program, site: &Site, cookie| Point::at(plan, program, site, cookie);
+    let role = plan.role(&planned.name);
     let is_part = planned.kind == MatchKind::Part;
+    // Calls that are not its own, or not counted, pass its exits too.
+    let shares_exits = is_part || role == Role::Inside;
     let base = Cookie::new(function).with(Cookie::GO, probes.go.is_some());
     let site = &probes.entry.site;
     let mut entry = base
@@ -162,14 +206,16 @@ fn points(
         .with(Cookie::URETPROBE, probes.exit == Exit::Uretprobe)
         .with(Cookie::TAIL_CALLS, !probes.tail_callees.is_empty())
         .with(Cookie::LOOPS, probes.entry.loops)
-        .with(Cookie::PART, is_part);
+        .with(Cookie::PART, is_part)
+        .with(Cookie::ENCLOSES, role == Role::Encloses)
+        .with(Cookie::INSIDE, role == Role::Inside);
 
     let mut points = Vec::new();
     match &probes.exit {
         Exit::Uretprobe => {
             let cookie = base
                 .with(Cookie::RETURNED, true)
-                .with(Cookie::BORROWED, is_part);
+                .with(Cookie::BORROWED, shares_exits);
             points.push(point(Program::Uretprobe, site, cookie));
         }
         Exit::Returns(returns) => {
@@ -182,7 +228,7 @@ fn points(
                     continue;
                 }
                 let cookie = base
-                    .with(Cookie::BORROWED, exit.borrowed || is_part)
+                    .with(Cookie::BORROWED, exit.borrowed || shares_exits)
                     .with(Cookie::CUT, exit.cut);
                 points.push(point(
                     Program::Exit,
@@ -194,7 +240,7 @@ fn points(
     }
     points.push(point(Program::Enter, site, entry));
     if let Some(scheduler) = &probes.go {
-        let shared = Cookie::new(FunctionId(0));
+        let shared = Cookie::new(FunctionId::NONE);
         points.extend(
             scheduler
                 .pause

@@ -1,0 +1,119 @@
+//! The probes of a region, and the accounts of its rows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use fnpmu_common::{Cookie, FunctionId};
+
+use super::{File, Placement, Point, open};
+use crate::code::Skip;
+use crate::collect::ledger::{Ledger, Pair};
+use crate::kernel::{Maps, Program};
+use crate::model::REGION;
+use crate::plan::{Course, Landmark, Name, Plan, PlannedRegion, Role};
+
+pub(super) fn place(
+    plan: &Plan,
+    (region, course): (&PlannedRegion, &Course),
+    ledger: &mut Ledger,
+    maps: &Maps,
+) -> Result<Result<Placement, Skip>> {
+    let role = plan.role(&region.name);
+    let account = |ledger: &mut Ledger, name: &Name| {
+        let (id, account) = open(plan, name, region.object, ledger)?;
+        account.is_region = true;
+        account.exit_probes.insert(REGION);
+        account.notes.extend(region.notes.iter().cloned());
+        if *name != region.name {
+            account.pair.get_or_insert_with(|| Pair::of(&region.name));
+        }
+        Ok(id)
+    };
+    let function = match account(ledger, &region.name) {
+        Ok(function) => function,
+        Err(skip) => return Ok(Err(skip)),
+    };
+    ledger.has_regions = true;
+    let base = Cookie::new(function).with(Cookie::INSIDE, role == Role::Inside);
+    let mut cookies = BTreeMap::new();
+    let mut pairs = Vec::<FunctionId>::new();
+    match course {
+        Course::Between { from, to } => {
+            // One probe does both jobs where the ends meet, since two run in no promised order.
+            for (landmarks, flag) in [(from, Cookie::BEGINS), (to, Cookie::ENDS)] {
+                for landmark in landmarks {
+                    let (_, cookie) = cookies.entry(key(landmark)).or_insert((landmark, base));
+                    *cookie = cookie.with(flag, true);
+                }
+            }
+        }
+        Course::Markers(markers) => {
+            // Builds can differ in their markers, and a number must mean one marker in them all.
+            let known = ledger.account(function).map(|account| &mut account.markers);
+            let labels = markers.iter().map(|(label, _)| label);
+            let Some(numbers) = known.and_then(|known| number(known, labels)) else {
+                return Ok(Err(Skip {
+                    kind: "too_many",
+                    reason: format!(
+                        "its builds have over {} markers between them",
+                        Cookie::MARKERS
+                    ),
+                }));
+            };
+            let numbered = || {
+                markers
+                    .iter()
+                    .zip(numbers.iter().map(|it| base.marker(*it)))
+            };
+            for ((from, landmarks), cookie) in numbered() {
+                cookies.extend(landmarks.iter().map(|it| (key(it), (it, cookie))));
+                for ((to, _), next) in numbered() {
+                    let name = Name {
+                        function: format!("{from}..{to}"),
+                        object: region.name.object.clone(),
+                    };
+                    match account(ledger, &name) {
+                        Ok(pair) => pairs.push(pair),
+                        Err(skip) => return Ok(Err(skip)),
+                    }
+                    maps.name_pair(cookie, next, pairs[pairs.len() - 1])?;
+                }
+            }
+        }
+    }
+    if let Some(account) = ledger.account(function) {
+        account.pairs.extend(&pairs);
+        account.pairs.sort();
+        account.pairs.dedup();
+    }
+    let points = cookies.into_values().map(|(landmark, cookie)| Point {
+        semaphore: landmark.semaphore,
+        ..Point::at(plan, Program::Pass, &landmark.site, cookie)
+    });
+    Ok(Ok(Placement {
+        function,
+        pairs,
+        role,
+        home: File(Arc::clone(&plan.objects[region.object.0])),
+        points: points.collect(),
+    }))
+}
+
+fn key(landmark: &Landmark) -> impl Ord + use<> {
+    (landmark.site.object, landmark.site.offset)
+}
+
+/// Each label's place in `known`, to which new ones are added while there is room.
+fn number<'a>(
+    known: &mut Vec<String>,
+    labels: impl Iterator<Item = &'a String>,
+) -> Option<Vec<usize>> {
+    let mut place = |label: &String| {
+        if !known.contains(label) && known.len() < Cookie::MARKERS {
+            known.push(label.clone());
+        }
+        known.iter().position(|known| known == label)
+    };
+    labels.map(&mut place).collect()
+}
