@@ -12,6 +12,7 @@ mod crypto;
 mod error;
 mod event;
 mod export;
+mod hunt;
 mod kernel;
 mod model;
 mod plan;

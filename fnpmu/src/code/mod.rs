@@ -25,3 +25,4 @@ mod veto;
 
 pub use probes::*;
 pub use scope::Scope;
+pub use unwind::UnwindIndex;

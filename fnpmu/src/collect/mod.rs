@@ -18,7 +18,7 @@ mod sums;
 mod target;
 
 pub use calibrate::Bench;
-pub use collector::{Collector, Wake};
+pub use collector::{Collector, Wake, wait};
 pub use drain::Threads;
 pub use host::describe as describe_host;
 pub use job::{Job, TargetSpec};

@@ -8,6 +8,7 @@ mod events;
 mod flags;
 mod gaps;
 mod history;
+mod hunt;
 mod list;
 mod log_format;
 mod manual;
@@ -30,6 +31,7 @@ use clap::{Parser, Subcommand};
 const EXAMPLES: &str = "\
 Examples:
   sudo fnpmu demo
+  sudo fnpmu hunt -p 1234 -e LLC-load-misses
   sudo fnpmu stat -p 1234 -f assoc_find -e dTLB-load-misses --per-thread
   sudo fnpmu stat -f 'parse_*' -f libc:malloc -- ./server --once
   sudo fnpmu serve --comm memcached -f 'do_item_*'
@@ -49,6 +51,8 @@ struct Cli {
 enum Command {
     /// Measure functions for a while, then print a report
     Stat(stat::Args),
+    /// Find the functions that cause an event, then measure them
+    Hunt(hunt::Args),
     /// Watch functions live, in a process or through a daemon
     Top(top::Args),
     /// Keep measuring, and serve the totals to Prometheus and to `top --connect`
@@ -91,6 +95,7 @@ pub fn run() -> ExitCode {
     notices::init(cli.verbose, log);
     let result = match cli.command {
         Command::Stat(args) => stat::run(args),
+        Command::Hunt(args) => hunt::run(args),
         Command::Top(args) => top::run(args),
         Command::Serve { args, .. } => serve::run(args),
         Command::Record(args) => record::run(args),

@@ -1,7 +1,7 @@
 //! `fnpmu report`: print a recording.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, UNIX_EPOCH};
@@ -13,11 +13,14 @@ use super::stat::fitted;
 use crate::error::Usage;
 use crate::export::recording::{Moment, Period, Recording, is_recording};
 use crate::export::{Format, ReportWriter, html};
-use crate::model::Report;
+use crate::model::hunt::Hunt;
+use crate::model::{FORMAT, Report};
+
+const MAX_HUNT_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A file from `fnpmu record`, or from `fnpmu serve` on SIGUSR2
+    /// A file from `fnpmu record`, from `fnpmu serve` on SIGUSR2, or from `fnpmu hunt --json`
     #[arg(default_value = "fnpmu.rec")]
     file: PathBuf,
     /// Begin here: 10m after the start, -10m before the end, or 2026-01-31T08:00:00Z
@@ -44,6 +47,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if let Some(hunt) = saved_hunt(&args.file) {
+        return print_hunt(&args, &hunt).map(|()| ExitCode::SUCCESS);
+    }
     let mut period = open(&args.file, args.from, args.to)?;
     if args.html {
         let page = html::render(&mut period)?;
@@ -73,6 +79,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
         })?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// `None` for any other file.
+fn saved_hunt(path: &Path) -> Option<Hunt> {
+    let file = path.is_file().then(|| File::open(path).ok())??;
+    let hunt: Hunt = serde_json::from_reader(BufReader::new(file.take(MAX_HUNT_BYTES))).ok()?;
+    (hunt.report.format <= FORMAT).then_some(hunt)
+}
+
+fn print_hunt(args: &Args, hunt: &Hunt) -> Result<()> {
+    if args.csv || args.html || args.interval.is_some() || args.from.or(args.to).is_some() {
+        let why = "a hunt's report has no intervals, and prints only as a table or with --json";
+        return Err(Usage(why.into()).into());
+    }
+    let text = super::hunt::text(hunt, args.json, args.output.is_none())?;
+    Ok(output(args.output.as_deref())?.write_all(text.as_bytes())?)
 }
 
 /// Warns of a part that is cut off or damaged.

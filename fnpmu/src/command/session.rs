@@ -186,27 +186,29 @@ impl Session {
         })
     }
 
-    /// Takes the probes off, and returns the command's exit status. A command that still runs
-    /// is asked to end, and its status is then not passed on.
+    /// Takes the probes off, and returns the command's exit status.
     pub fn finish(self) -> Result<u8> {
         drop(self.collector);
-        let Some((mut child, process)) = self.command else {
-            return Ok(0);
-        };
-        if process.has_ended() {
-            return Ok(process::exit_status(child.wait()?));
-        }
-        let _ = pidfd_send_signal(&process, Signal::TERM);
-        if process.ends_within(GRACE) {
-            child.wait()?;
-        } else {
-            tracing::warn!(
-                "the command has not ended after SIGTERM, and runs on as process {}",
-                process.pid
-            );
-        }
-        Ok(0)
+        self.command.map_or(Ok(0), end_command)
     }
+}
+
+/// Returns its exit status. A command that still runs is asked to end, and its status is then not
+/// passed on.
+pub fn end_command((mut child, process): (Child, Process)) -> Result<u8> {
+    if process.has_ended() {
+        return Ok(process::exit_status(child.wait()?));
+    }
+    let _ = pidfd_send_signal(&process, Signal::TERM);
+    if process.ends_within(GRACE) {
+        child.wait()?;
+    } else {
+        tracing::warn!(
+            "the command has not ended after SIGTERM, and runs on as process {}",
+            process.pid
+        );
+    }
+    Ok(0)
 }
 
 /// Becomes readable at the first SIGINT, SIGTERM or SIGHUP.

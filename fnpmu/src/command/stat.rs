@@ -176,23 +176,27 @@ fn writer(args: &Args) -> Result<ReportWriter> {
 
 /// Fits tables to the terminal, if standard output is one.
 pub fn fitted(writer: ReportWriter) -> ReportWriter {
-    match rustix::termios::tcgetwinsize(io::stdout()) {
-        Ok(size) if io::stdout().is_terminal() && size.ws_col > 0 => {
-            writer.with_width(size.ws_col.into())
-        }
-        _ => writer,
+    match terminal_width() {
+        Some(width) => writer.with_width(width),
+        None => writer,
     }
+}
+
+/// `None` unless standard output is a terminal.
+pub fn terminal_width() -> Option<usize> {
+    let size = rustix::termios::tcgetwinsize(io::stdout()).ok()?;
+    (io::stdout().is_terminal() && size.ws_col > 0).then_some(size.ws_col.into())
 }
 
 /// Opened at once, so that a bad path fails before the run, but emptied only by the first write,
 /// so that a failed run leaves an earlier report as it was.
-struct Output {
+pub struct Output {
     file: File,
     written: bool,
 }
 
 impl Output {
-    fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         let file = File::options()
             .write(true)
             .create(true)

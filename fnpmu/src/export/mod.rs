@@ -6,6 +6,7 @@ mod csv;
 pub mod fleet;
 pub mod html;
 pub mod http;
+pub mod hunt;
 mod metrics;
 mod names;
 mod pem;
@@ -22,7 +23,7 @@ mod tests;
 
 pub use client::{Client, ClientArgs};
 pub use names::distinct_names;
-pub use summary::{function_notes, run_notes};
+pub use summary::{counting_notes, function_notes, run_notes};
 pub use table::{Align, Table};
 pub use text::{printable, shorten, wrap};
-pub use writer::{Format, ReportWriter, json};
+pub use writer::{DEFAULT_WIDTH, Format, ReportWriter, json};

@@ -69,6 +69,15 @@ impl Table {
         parts.into_iter().map(|part| self.part(part)).collect()
     }
 
+    /// The terminal columns that each of its columns takes.
+    pub fn spans(&self) -> Vec<Range<usize>> {
+        let span = |start: &mut usize, width| {
+            *start += width + GAP;
+            Some(*start - width - GAP..*start - GAP)
+        };
+        self.widths().into_iter().scan(0, span).collect()
+    }
+
     fn part(&self, columns: Range<usize>) -> Self {
         Self {
             aligns: [&self.aligns[..1], &self.aligns[columns.clone()]].concat(),

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::{csv, summary, text};
 use crate::model::Report;
 
-const DEFAULT_WIDTH: usize = 100;
+pub const DEFAULT_WIDTH: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

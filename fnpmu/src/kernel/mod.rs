@@ -12,6 +12,7 @@ pub mod news;
 mod pages;
 pub mod privilege;
 mod prober;
+mod ring;
 pub mod seccomp;
 mod single;
 mod specimen;

@@ -2,26 +2,24 @@
 //!
 //! The kernel gives PIDs as this process sees them, and times on the clock that BPF reads.
 
-#![expect(
-    unsafe_code,
-    reason = "the records are in a ring that is shared with the kernel"
-)]
+#![expect(unsafe_code, reason = "perf_event_open has no safe wrapper")]
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::ptr::{self, NonNull};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
 use perf_event_open_sys::bindings as perf;
 use rustix::event::epoll;
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+
+use super::ring::{Ring, field};
+use crate::binary::{FileOffset, RuntimeAddress};
 
 /// An exec takes about 500 bytes. Where CPUs are few, each ring takes more of a burst.
 static RING_BYTES: LazyLock<usize> = LazyLock::new(|| match aya::util::nr_cpus() {
@@ -47,6 +45,8 @@ pub enum What {
         exec: bool,
     },
     MappedCode {
+        range: Range<RuntimeAddress>,
+        offset: FileOffset,
         inode: u64,
         /// As the process sees it.
         path: PathBuf,
@@ -60,7 +60,7 @@ pub enum What {
 
 /// Readable, as a descriptor, when there is news.
 pub struct News {
-    rings: BTreeMap<u32, Ring>,
+    rings: BTreeMap<u32, Listener>,
     ready: OwnedFd,
 }
 
@@ -82,7 +82,7 @@ impl News {
             if self.rings.contains_key(&cpu) {
                 continue;
             }
-            let ring = match Ring::open(cpu) {
+            let ring = match Listener::open(cpu) {
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
                 ring => {
                     ring.context("cannot follow processes through perf (`fnpmu doctor` says why)")?
@@ -120,22 +120,13 @@ impl AsFd for News {
     }
 }
 
-struct Ring {
+struct Listener {
     event: File,
-    /// The control page, which the data follows.
-    page: NonNull<perf::perf_event_mmap_page>,
+    ring: Ring,
     enabled_ns: u64,
 }
 
-// SAFETY: the mapping belongs to this value alone.
-unsafe impl Send for Ring {}
-
-fn mapped_bytes() -> usize {
-    let page = rustix::param::page_size();
-    page + page.max(*RING_BYTES)
-}
-
-impl Ring {
+impl Listener {
     fn open(cpu: u32) -> io::Result<Self> {
         let mut attr = perf::perf_event_attr {
             size: perf::PERF_ATTR_SIZE_VER5,
@@ -165,22 +156,9 @@ impl Ring {
         }
         // SAFETY: nothing else owns the new descriptor.
         let event = unsafe { File::from_raw_fd(fd) };
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: a new mapping, at an address that the kernel chooses.
-        let page = unsafe {
-            mmap(
-                ptr::null_mut(),
-                mapped_bytes(),
-                access,
-                MapFlags::SHARED,
-                &event,
-                0,
-            )?
-        };
-        let page = NonNull::new(page.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
         Ok(Self {
+            ring: Ring::map(event.as_fd(), *RING_BYTES)?,
             event,
-            page,
             enabled_ns: 0,
         })
     }
@@ -194,57 +172,14 @@ impl Ring {
     }
 
     fn read(&mut self, items: &mut Vec<Item>) {
-        let page = self.page.as_ptr();
-        // SAFETY: both are aligned words of the control page, which the kernel uses atomically.
-        let (head, tail) = unsafe {
-            (
-                AtomicU64::from_ptr(&raw mut (*page).data_head),
-                AtomicU64::from_ptr(&raw mut (*page).data_tail),
-            )
-        };
-        let (end, start) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
-        let offset = rustix::param::page_size();
-        let size = mapped_bytes() - offset;
-        let (at, length) = (start as usize % size, ((end - start) as usize).min(size));
-        let first = length.min(size - at);
-        // SAFETY: both parts lie in the data area, and the kernel leaves them alone until the
-        // tail has passed them.
-        let bytes = unsafe {
-            let data = page.cast::<u8>().add(offset);
-            [
-                std::slice::from_raw_parts(data.add(at), first),
-                std::slice::from_raw_parts(data, length - first),
-            ]
-            .concat()
-        };
-        tail.store(end, Ordering::Release);
-
-        let mut rest = &bytes[..];
-        while let Some(length) = field(rest, 6)
-            .map(u16::from_ne_bytes)
-            .filter(|length| *length >= 8)
-            && let Some((record, after)) = rest.split_at_checked(length.into())
-        {
-            items.extend(parse(record));
-            rest = after;
-        }
+        self.ring.read(|record| items.extend(parse(record)));
     }
-}
-
-impl Drop for Ring {
-    fn drop(&mut self) {
-        // SAFETY: it is this value's own mapping, and nothing borrows from it.
-        let _ = unsafe { munmap(self.page.as_ptr().cast(), mapped_bytes()) };
-    }
-}
-
-fn field<const N: usize>(record: &[u8], at: usize) -> Option<[u8; N]> {
-    record.get(at..)?.first_chunk().copied()
 }
 
 /// Layouts are those of `enum perf_event_type` in `linux/perf_event.h`.
 fn parse(record: &[u8]) -> Option<Item> {
     let number = |at| field(record, at).map(u32::from_ne_bytes);
+    let word = |at| field(record, at).map(u64::from_ne_bytes);
     let text = |at| record.get(at..)?.split(|byte| *byte == 0).next();
     let pid = number(8)?;
     let what = match number(0)? {
@@ -260,9 +195,9 @@ fn parse(record: &[u8]) -> Option<Item> {
             }
         }
         perf::PERF_RECORD_MMAP2 => What::MappedCode {
-            inode: field(record, 48)
-                .map(u64::from_ne_bytes)
-                .filter(|inode| *inode != 0)?,
+            range: RuntimeAddress(word(16)?)..RuntimeAddress(word(16)?.checked_add(word(24)?)?),
+            offset: FileOffset(word(32)?),
+            inode: word(48).filter(|inode| *inode != 0)?,
             path: OsStr::from_bytes(text(72)?).into(),
         },
         perf::PERF_RECORD_LOST => What::Lost,

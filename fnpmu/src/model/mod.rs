@@ -4,6 +4,7 @@ pub mod comparison;
 mod coverage;
 mod exposition;
 mod histogram;
+pub mod hunt;
 mod interval;
 mod measured;
 mod ratio;

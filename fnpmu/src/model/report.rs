@@ -11,7 +11,7 @@ use super::{
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Report {
+pub struct Report<Row = FunctionReport> {
     pub format: u32,
     /// RFC 3339, in UTC and whole seconds.
     pub started: String,
@@ -21,7 +21,7 @@ pub struct Report {
     pub runs: u64,
     pub host: Host,
     pub events: Vec<EventState>,
-    pub functions: Vec<FunctionReport>,
+    pub functions: Vec<Row>,
     pub skipped: Vec<Skipped>,
     pub unmatched_patterns: Vec<String>,
     pub late_attaches: u64,

@@ -63,6 +63,14 @@ impl Process {
         live_thread(self.pid)
     }
 
+    pub fn threads(&self) -> impl Iterator<Item = u32> + use<> {
+        numbered(&format!("/proc/{}/task", self.pid))
+    }
+
+    pub fn parent(&self) -> Option<u32> {
+        status_field(self.pid, "PPid")?.parse().ok()
+    }
+
     /// The code that it maps from files, its executable first. Empty once it is ending.
     pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
         let Some(thread) = self.live_thread() else {
@@ -114,7 +122,7 @@ impl Process {
 
     /// Filters belong to threads, so any one of them counts.
     pub fn has_seccomp_filter(&self) -> bool {
-        numbered(&format!("/proc/{}/task", self.pid))
+        self.threads()
             .any(|tid| status_field(tid, "Seccomp").is_some_and(|mode| mode != "0"))
     }
 }

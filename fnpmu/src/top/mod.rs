@@ -35,7 +35,7 @@ use crate::export::recording::Recording;
 use crate::model::Snapshot;
 use driver::Driver;
 use feed::Feed;
-pub use picker::{Candidate, Probing};
+pub use picker::{Candidate, Probing, Shares};
 use stop::Stop;
 use terminal::Screen;
 

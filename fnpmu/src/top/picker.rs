@@ -1,5 +1,7 @@
 //! Choosing the functions of a local target while it runs.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::sync::mpsc;
 use std::thread;
 
@@ -15,6 +17,8 @@ pub trait Probing: Send {
     fn patterns(&self) -> Vec<String>;
     /// The functions of the target's processes, the likeliest first.
     fn candidates(&mut self) -> anyhow::Result<Vec<Candidate>>;
+    /// Samples the target for a moment, as `hunt` does.
+    fn rank(&mut self) -> anyhow::Result<Shares>;
     /// Measures what these patterns select. After an error, the old ones still hold.
     fn select(&mut self, patterns: Vec<String>) -> anyhow::Result<()>;
 }
@@ -33,15 +37,27 @@ impl Candidate {
     }
 }
 
+/// Where the samples of one event fell.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Shares {
+    pub event: String,
+    /// By function, and then by object.
+    pub functions: HashMap<String, HashMap<String, f64>>,
+    /// Probes were in place, so their cost is in the shares.
+    pub with_probes: bool,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Request {
     List,
+    Rank,
     Select(Vec<String>),
 }
 
 #[derive(Debug)]
 pub enum Reply {
     Listed(Vec<Candidate>),
+    Ranked(Shares),
     /// A request is done, and these patterns hold.
     Holding(Vec<String>),
     Failed(String),
@@ -60,6 +76,7 @@ pub fn spawn(
                     Request::List => probing
                         .candidates()
                         .map(|all| _ = outbox.send(Reply::Listed(all))),
+                    Request::Rank => probing.rank().map(|it| _ = outbox.send(Reply::Ranked(it))),
                     Request::Select(patterns) => probing.select(patterns),
                 };
                 if let Err(error) = done {
@@ -85,6 +102,7 @@ pub struct Picker {
     /// As they will be once every request is done.
     pub patterns: Vec<String>,
     pub candidates: Vec<Candidate>,
+    pub shares: Option<Shares>,
     pub query: String,
     /// The best match first.
     pub choices: Vec<Choice>,
@@ -93,6 +111,7 @@ pub struct Picker {
     pub requests: Vec<Request>,
     /// Whether the last key changed what is at the cursor.
     pub has_toggled: bool,
+    pub is_ranking: bool,
     pending: usize,
 }
 
@@ -104,10 +123,13 @@ impl Picker {
         }
     }
 
-    /// Lists anew each time, since the target may have loaded more.
+    /// Lists and ranks anew each time, since the target may have loaded more, or do other work.
     pub fn open(&mut self) {
         (self.query, self.error) = (String::new(), None);
         self.ask(Request::List);
+        if !std::mem::replace(&mut self.is_ranking, true) {
+            self.ask(Request::Rank);
+        }
         self.search();
     }
 
@@ -122,11 +144,22 @@ impl Picker {
                 self.candidates = candidates;
                 self.search();
             }
+            Reply::Ranked(shares) => {
+                self.shares = Some(shares);
+                // What the user has moved to, typed for or changed stays under the cursor.
+                let has_aim = self.cursor > 0 || self.has_toggled || !self.query.is_empty();
+                let (aim, has_toggled) = (self.choices.get(self.cursor).cloned(), self.has_toggled);
+                self.search();
+                let place = self.choices.iter().position(|it| Some(it) == aim.as_ref());
+                if let Some(place) = place.filter(|_| has_aim) {
+                    (self.cursor, self.has_toggled) = (place, has_toggled);
+                }
+            }
             Reply::Failed(cause) => self.error = Some(cause),
             Reply::Holding(patterns) => {
                 self.pending = self.pending.saturating_sub(1);
                 if self.pending == 0 {
-                    self.patterns = patterns;
+                    (self.patterns, self.is_ranking) = (patterns, false);
                 }
             }
         }
@@ -157,6 +190,22 @@ impl Picker {
             Choice::Pattern(text) => pattern == text,
             Choice::Function(index) => names(pattern, &self.candidates[*index]),
         })
+    }
+
+    /// `None` if no sample fell there.
+    pub fn share(&self, choice: &Choice) -> Option<f64> {
+        let Choice::Function(index) = choice else {
+            return None;
+        };
+        let Candidate {
+            function, object, ..
+        } = &self.candidates[*index];
+        self.shares
+            .as_ref()?
+            .functions
+            .get(function)?
+            .get(object)
+            .copied()
     }
 
     /// Adds or removes what is at the cursor.
@@ -203,9 +252,11 @@ impl Picker {
             ))
         });
         found.extend(functions);
+        // The bits of a share are in the order of its value.
+        let rank = |choice: &Choice| Reverse(self.share(choice).map(f64::to_bits));
         match query {
-            "" => found.sort_by_cached_key(|(_, choice)| self.chosen(choice).is_none()),
-            _ => found.sort_by_key(|(far, _)| *far),
+            "" => found.sort_by_cached_key(|(_, it)| (self.chosen(it).is_none(), rank(it))),
+            _ => found.sort_by_cached_key(|(far, choice)| (*far, rank(choice))),
         }
         let is_pattern = query.contains(['*', '?'])
             || (self.patterns.iter())

@@ -32,6 +32,7 @@ mod following;
 mod go;
 mod httpd;
 mod inside;
+mod hunt;
 mod install;
 mod memcached;
 mod names;

@@ -9,7 +9,7 @@ use std::{fs, thread};
 use serde_json::Value;
 
 use crate::rig::{
-    Process, Scratch, Screen, Stat, fnpmu, free_port, get, provided, run, wait_until,
+    Process, Report, Row, Scratch, Screen, Stat, fnpmu, free_port, get, provided, run, wait_until,
 };
 
 const WORKERS: usize = 4;
@@ -115,6 +115,35 @@ fn stat_agrees_with_the_servers_statistics() {
     for worker in row.threads() {
         assert_eq!(worker.calls(), row.calls() / WORKERS as u64, "{row}");
     }
+}
+
+#[test]
+#[ignore = "needs root and memcached: run cargo xtask test"]
+fn a_hunt_finds_that_the_servers_time_goes_to_its_sockets() {
+    let server = Memcached::start();
+    let mut hunt = fnpmu(&["hunt", "-e", "cpu-clock", "-n", "30", "--json", "-p"]);
+    hunt.arg(server.process.pid().to_string());
+    let output = thread::scope(|scope| {
+        let hunting = scope.spawn(|| run(&mut hunt));
+        while !hunting.is_finished() {
+            server.load();
+        }
+        hunting.join().unwrap()
+    });
+    let report = Report::parse(&output.success().stdout);
+
+    let first = crate::hunt::leader(&report);
+    assert_eq!(first.text("function"), "sendmsg", "{report}");
+    assert!(first.calls() > 0, "{first}");
+    assert!(
+        first.json["sampled"]["in_kernel"].as_f64() > Some(0.5),
+        "{first}"
+    );
+    let own = |row: &Row| row.text("object").ends_with("/memcached") && row.json["calls"].is_u64();
+    assert!(
+        report.functions().into_iter().filter(own).count() >= 5,
+        "{report}"
+    );
 }
 
 #[test]

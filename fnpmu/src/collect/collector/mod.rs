@@ -358,7 +358,7 @@ fn host_part(job: &Job) -> Option<f64> {
 }
 
 /// Which of `fds` are readable by `deadline`.
-fn wait(fds: &[BorrowedFd], deadline: Instant) -> Result<Vec<bool>> {
+pub fn wait(fds: &[BorrowedFd], deadline: Instant) -> Result<Vec<bool>> {
     let mut fds: Vec<_> = fds
         .iter()
         .map(|fd| PollFd::new(fd, PollFlags::IN))

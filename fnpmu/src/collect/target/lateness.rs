@@ -30,7 +30,7 @@ struct Mapped {
 impl Trail {
     pub fn add(&mut self, item: &Item) {
         match &item.what {
-            What::MappedCode { inode, path } if self.mapped.len() < MAX_FILES => {
+            What::MappedCode { inode, path, .. } if self.mapped.len() < MAX_FILES => {
                 self.mapped.push(Mapped {
                     inode: *inode,
                     path: path.clone(),

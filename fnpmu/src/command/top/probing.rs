@@ -1,23 +1,34 @@
 //! What the picker of `top` sees of a local target, and does to it.
 
 use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
 use crate::binary::Pattern;
 use crate::collect::Job;
 use crate::command::daemon::Remote;
+use crate::event::Event;
+use crate::hunt::{Start, Subject, Survey};
 use crate::process::{Members, Objects, Process, Selector};
-use crate::top::{Candidate, Probing};
+use crate::top::{Candidate, Probing, Shares};
 
 /// With these, the list is of a size that can still be searched at each key.
 const MOST_PROCESSES: usize = 256;
 const MOST_CANDIDATES: usize = 1_000_000;
 
+/// A choice that is made meanwhile waits for this, so no probe comes or goes while sampling.
+const SAMPLING: Duration = Duration::from_secs(1);
+
 pub struct LocalTarget {
     selector: Selector,
     patterns: Vec<String>,
+    events: Vec<Event>,
+    default_events: bool,
+    debug_dirs: Vec<PathBuf>,
     objects: Objects,
     collector: Remote,
 }
@@ -36,6 +47,9 @@ impl LocalTarget {
                 .iter()
                 .map(Pattern::to_string)
                 .collect(),
+            events: job.events.events.clone(),
+            default_events: job.default_events,
+            debug_dirs: job.debug_dirs.clone(),
             // A download would draw its progress over the screen.
             objects: Objects::new(job.debug_dirs.clone(), false),
             collector,
@@ -90,6 +104,27 @@ impl Probing for LocalTarget {
                 in_library,
             })
             .collect())
+    }
+
+    fn rank(&mut self) -> Result<Shares> {
+        let subject = Subject::among(&self.events, self.default_events, false)?;
+        let mut survey = Survey::start(&self.selector, subject, &self.debug_dirs, Start::Running)?;
+        let end = Instant::now() + SAMPLING;
+        while Instant::now() < end && !survey.is_spent() {
+            thread::sleep(Survey::TICK);
+            survey.step()?;
+        }
+        let ranking = survey.finish();
+        let mut shares = Shares {
+            event: ranking.subject.event.name,
+            with_probes: !self.patterns.is_empty(),
+            ..Shares::default()
+        };
+        for ranked in ranking.functions {
+            let objects = shares.functions.entry(ranked.name.function).or_default();
+            objects.insert(ranked.name.object, ranked.share);
+        }
+        Ok(shares)
     }
 
     fn select(&mut self, patterns: Vec<String>) -> Result<()> {

@@ -102,6 +102,18 @@ pub fn function_notes(function: &FunctionReport) -> Vec<String> {
     .concat()
 }
 
+/// The footnotes on the counts of a report's functions, for a table that is laid out elsewhere.
+pub fn counting_notes(report: &Report) -> Vec<String> {
+    let recent = Recent::default();
+    let functions = named(report, &recent, 40);
+    [
+        footnotes::about_calls(&functions),
+        footnotes::about_collection(report),
+        footnotes::about_functions(&functions),
+    ]
+    .concat()
+}
+
 /// The footnotes that belong to no measured function.
 pub fn run_notes(report: &Report) -> Vec<String> {
     [

@@ -15,35 +15,46 @@ pub struct Reading {
     pub running_ns: u64,
 }
 
-/// One event on one CPU, counting whatever runs there.
+/// One event on one CPU.
 #[derive(Debug)]
 pub struct Counter(OwnedFd);
 
 impl Counter {
-    /// Opens it disabled. It is pinned, so it either counts or is seen not to.
+    /// Opens it disabled, for whatever runs there. It is pinned, so it either counts or is seen not to.
     pub fn open(encoding: &Encoding, cpu: u32) -> Result<Self> {
+        let mut attr = perf_event_attr::default();
+        attr.set_pinned(1);
+        Self::open_with(attr, encoding, None, cpu)
+    }
+
+    /// Opens it disabled, for one thread or for all. `attr` says all but which event it is.
+    pub(super) fn open_with(
+        attr: perf_event_attr,
+        encoding: &Encoding,
+        thread: Option<u32>,
+        cpu: u32,
+    ) -> Result<Self> {
         let mut attr = perf_event_attr {
             type_: encoding.r#type,
             config: encoding.config,
             config3: encoding.config3,
             bp_type: encoding.bp_type,
             read_format: sys::PERF_FORMAT_TOTAL_TIME_RUNNING.into(),
-            ..perf_event_attr::default()
+            ..attr
         };
         attr.config1 = encoding.config1;
         attr.config2 = encoding.config2;
-        attr.set_pinned(1);
         attr.set_exclude_user(encoding.exclude_user.into());
         attr.set_exclude_kernel(encoding.exclude_kernel.into());
         attr.set_exclude_hv(encoding.exclude_hv.into());
         attr.set_exclude_idle(encoding.exclude_idle.into());
         attr.set_exclude_host(encoding.exclude_host.into());
         attr.set_exclude_guest(encoding.exclude_guest.into());
-        match open(attr, cpu, None) {
+        match open(attr, thread, cpu, None) {
             // PMUs such as `msr` refuse every filter, even the one that perf sets unasked.
             Err(Errno::INVAL) if encoding.exclude_guest => {
                 attr.set_exclude_guest(0);
-                open(attr, cpu, None)
+                open(attr, thread, cpu, None)
             }
             result => result,
         }
@@ -60,6 +71,16 @@ impl Counter {
         };
         // SAFETY: the descriptor is an open perf event, and neither request takes a pointer.
         match unsafe { request(self.0.as_raw_fd(), 0) } {
+            0 => Ok(()),
+            _ => Err(last_errno()),
+        }
+    }
+
+    /// Sends its records to the ring of `owner`, which is on the same CPU.
+    #[expect(unsafe_code, reason = "perf's ioctls have no safe wrapper")]
+    pub(super) fn share_ring(&self, owner: &Self) -> Result<()> {
+        // SAFETY: both descriptors are open perf events, and the request takes no pointer.
+        match unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) } {
             0 => Ok(()),
             _ => Err(last_errno()),
         }
@@ -109,9 +130,9 @@ impl Tripwire {
         };
         let mut leader = member;
         leader.set_pinned(1);
-        let leader = open(leader, cpu, None)?;
+        let leader = open(leader, None, cpu, None)?;
         Ok(Self {
-            _member: open(member, cpu, Some(leader.as_fd()))?,
+            _member: open(member, None, cpu, Some(leader.as_fd()))?,
             leader,
         })
     }
@@ -129,7 +150,12 @@ impl Tripwire {
 }
 
 #[expect(unsafe_code, reason = "perf_event_open has no safe wrapper")]
-fn open(mut attr: perf_event_attr, cpu: u32, leader: Option<BorrowedFd>) -> Result<OwnedFd> {
+fn open(
+    mut attr: perf_event_attr,
+    thread: Option<u32>,
+    cpu: u32,
+    leader: Option<BorrowedFd>,
+) -> Result<OwnedFd> {
     attr.size = size_of::<perf_event_attr>() as u32;
     attr.set_disabled(1);
     let cpu = i32::try_from(cpu).map_err(|_| Errno::NODEV)?;
@@ -138,7 +164,7 @@ fn open(mut attr: perf_event_attr, cpu: u32, leader: Option<BorrowedFd>) -> Resu
     let fd = unsafe {
         perf_event_open(
             &raw mut attr,
-            -1,
+            thread.map_or(-1, u32::cast_signed),
             cpu,
             leader,
             sys::PERF_FLAG_FD_CLOEXEC.into(),

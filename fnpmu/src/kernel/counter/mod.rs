@@ -8,6 +8,7 @@ mod diagnosis;
 mod limit;
 mod packing;
 mod rotation;
+pub mod sampler;
 mod self_test;
 mod watch;
 

@@ -51,6 +51,8 @@ struct Row {
     target: String,
     #[serde(default)]
     labels: BTreeMap<String, String>,
+    /// Absent where `hunt` only sampled it.
+    #[serde(default)]
     calls: u64,
     wall: Option<Reading>,
     cpu: Option<Reading>,

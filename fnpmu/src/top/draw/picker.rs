@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 use super::Theme;
 use super::list::left;
 use crate::export::shorten;
-use crate::export::units::count;
+use crate::export::units::{count, percent};
 use crate::top::picker::{Choice, Picker};
 use crate::top::state::Period;
 
@@ -25,9 +25,21 @@ pub fn lines(
             format!("{} of {}", count(found.count() as u64), count(all as u64))
         }
     };
-    let names = width.saturating_sub(6) * 2 / 3;
+    let ranking = match &picker.shares {
+        _ if picker.is_ranking => " Sampling, to rank the functions…".to_owned(),
+        None => String::new(),
+        Some(shares) => {
+            let event = shorten(&shares.event, 40);
+            match (shares.functions.is_empty(), shares.with_probes) {
+                (true, _) => format!(" No sample of {event} fell in a named function."),
+                (_, true) => format!(" Ranked by sampled share of {event}, probes included."),
+                (_, false) => format!(" Ranked by sampled share of {event}."),
+            }
+        }
+    };
+    let names = width.saturating_sub(13) * 2 / 3;
     let mut lines = vec![
-        Line::default(),
+        Line::styled(ranking, theme.dim),
         Line::from(vec![
             Span::styled(" Find a function: ", theme.strong),
             shorten(&picker.query, width / 2).into(),
@@ -35,7 +47,10 @@ pub fn lines(
             Span::styled(format!("  {tally}"), theme.dim),
         ]),
         Line::styled(
-            left(&format!("     {} object", left("function", names)), width),
+            left(
+                &format!("      share {} object", left("function", names)),
+                width,
+            ),
             theme.heading,
         ),
     ];
@@ -66,9 +81,10 @@ pub fn lines(
             None => "[ ]",
         };
         let text = format!(
-            " {mark} {} {}",
+            " {mark} {:>6} {} {}",
+            picker.share(choice).map(percent).unwrap_or_default(),
             left(&shorten(name, names), names),
-            shorten(object, width.saturating_sub(names + 6))
+            shorten(object, width.saturating_sub(names + 13))
         );
         let style = if position == picker.cursor {
             theme.selected

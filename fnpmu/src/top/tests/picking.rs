@@ -27,10 +27,24 @@ fn picking(patterns: &[&str]) -> State {
         in_library: name == "itemGet",
     });
     let picker = state.picker.as_mut().unwrap();
-    assert_eq!(picker.requests.pop(), Some(Request::List));
+    assert_eq!(
+        std::mem::take(&mut picker.requests),
+        [Request::List, Request::Rank]
+    );
     picker.receive(Reply::Listed(candidates.into()));
+    picker.receive(Reply::Holding(patterns.clone()));
     picker.receive(Reply::Holding(patterns));
     state
+}
+
+fn ranked() -> Reply {
+    let shares = [("item_get_locked", 0.62), ("do_item_get", 0.004)];
+    let shares = shares.map(|(name, share)| (name.into(), [("memcached".into(), share)].into()));
+    Reply::Ranked(Shares {
+        event: "page-faults".into(),
+        functions: shares.into(),
+        with_probes: false,
+    })
 }
 
 fn picker(state: &mut State) -> &mut Picker {
@@ -44,11 +58,22 @@ fn screens_of_the_picker() {
         ("picker_40x10", "as*", 40, 10),
     ] {
         let mut state = picking(&["assoc_*", "hash"]);
+        picker(&mut state).receive(ranked());
         press(&mut state, keys);
         let screen = screen(&mut state, width, height);
         assert!(!has_live_controls(&screen));
         insta::assert_snapshot!(name, screen, keys);
     }
+}
+
+#[test]
+fn a_ranking_puts_the_leaders_first_and_leaves_a_moved_cursor_on_its_function() {
+    let mut state = picking(&[]);
+    let picker = picker(&mut state);
+    picker.step(1);
+    picker.receive(ranked());
+    assert_eq!(picker.choices[..4], [4, 2, 0, 1].map(Choice::Function));
+    assert_eq!(picker.cursor, 3);
 }
 
 #[test]
@@ -80,7 +105,7 @@ fn tab_adds_and_removes_and_enter_only_adds() {
         selections.map(|all| Request::Select(all.iter().map(|&one| one.into()).collect()));
     picker(&mut state)
         .requests
-        .retain(|request| *request != Request::List);
+        .retain(|request| matches!(request, Request::Select(_)));
     assert_eq!(picker(&mut state).requests, expected);
     assert_eq!(state.page, Page::List);
 }

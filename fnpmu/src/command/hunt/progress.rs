@@ -1,0 +1,38 @@
+//! A bar on standard error, drawn only if that is a terminal.
+
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::Endings;
+
+const REDRAW: Duration = Duration::from_millis(100);
+
+pub struct Progress {
+    bar: ProgressBar,
+    due: Instant,
+}
+
+impl Progress {
+    /// A launched command keeps the terminal to itself.
+    pub fn new(endings: &Endings) -> Self {
+        let bar = match endings.command {
+            Some(_) => ProgressBar::hidden(),
+            None => ProgressBar::new(100),
+        };
+        let style = ProgressStyle::with_template("{bar:30} {msg}");
+        Self {
+            bar: (bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())))
+                .with_finish(ProgressFinish::AndClear),
+            due: Instant::now(),
+        }
+    }
+
+    pub fn show(&mut self, done: Duration, whole: Duration, message: impl FnOnce() -> String) {
+        if Instant::now() >= self.due {
+            self.due = Instant::now() + REDRAW;
+            (self.bar).set_position((100.0 * done.div_duration_f64(whole)).min(100.0) as u64);
+            self.bar.set_message(message());
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! How many events lie between two samples.
+//!
+//! The kernel's own frequency mode changes the period at each sample, and lags behind a program
+//! that works in bursts, so that one function is charged for another's events. Here a period holds
+//! for a whole round, and each sample weighs the period of its round.
+
+use std::time::Duration;
+
+use perf_event_open_sys::bindings as sys;
+
+use crate::event::{Event, Source};
+
+/// A period that is never reached, for a round that only counts.
+pub const NEVER: u64 = 1 << 40;
+
+/// Samples that a round may take at any rate, so that a short command is sampled in full.
+const BURST: f64 = 2000.0;
+/// A period that divides the length of a program's loop sees only some of its events. So periods
+/// are primes, none is small, and each gives way to another after a while.
+const LEAST_PRIME: u64 = 11;
+const ROUND: Duration = Duration::from_millis(250);
+/// How long a round must have been slow before its period is shortened.
+const PATIENCE: Duration = Duration::from_millis(40);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    Clock,
+    /// A sample costs an interrupt.
+    Hardware,
+    /// A sample costs a fraction of a microsecond.
+    Software,
+    /// Each hit traps, sampled or not, so only the end of sampling can limit the cost.
+    Watchpoint,
+}
+
+/// What has happened under one period.
+#[derive(Clone, Copy, Debug)]
+pub struct Round {
+    pub period: u64,
+    pub events: u64,
+    pub wall: Duration,
+    /// Of all sampled threads together.
+    pub on_cpu: Duration,
+}
+
+impl Pace {
+    pub fn of(event: &Event) -> Self {
+        let clocks = [sys::PERF_COUNT_SW_CPU_CLOCK, sys::PERF_COUNT_SW_TASK_CLOCK].map(u64::from);
+        let encoding = &event.encodings[0];
+        match event.source {
+            Source::Hardware => Self::Hardware,
+            Source::Watchpoint { .. } => Self::Watchpoint,
+            Source::Software
+                if encoding.r#type == sys::PERF_TYPE_SOFTWARE
+                    && clocks.contains(&encoding.config) =>
+            {
+                Self::Clock
+            }
+            Source::Software => Self::Software,
+        }
+    }
+
+    pub fn adapts(self) -> bool {
+        self.aim().is_some()
+    }
+
+    /// For when nothing is known of the rate.
+    pub fn first_period(self) -> u64 {
+        match self {
+            Self::Clock => 500_009,
+            Self::Hardware => 1_000_003,
+            Self::Software | Self::Watchpoint => 1,
+        }
+    }
+
+    /// Samples a second, for each CPU that the target keeps busy.
+    fn aim(self) -> Option<f64> {
+        match self {
+            Self::Hardware => Some(2000.0),
+            Self::Software => Some(5000.0),
+            Self::Clock | Self::Watchpoint => None,
+        }
+    }
+
+    /// The period for the next round, if it is time for one.
+    pub fn next_period(self, round: Round) -> Option<u64> {
+        // A program that was idle can wake, and interrupts at its idle rate would then swamp it.
+        let busy = match self {
+            Self::Hardware => round.on_cpu,
+            _ => round.on_cpu.max(round.wall),
+        };
+        let wanted = self.aim()? * busy.as_secs_f64();
+        let ideal = (round.events as f64 / wanted.max(f64::MIN_POSITIVE)) as u64;
+        let taken = (round.events / round.period) as f64;
+        let has_evidence = self == Self::Software || wanted >= 1.0;
+        let next = match round.period {
+            NEVER if !has_evidence => self.first_period(),
+            NEVER => self.fit(ideal),
+            _ if taken > BURST + 2.0 * wanted => self.fit(ideal.max(LEAST_PRIME)),
+            period if has_evidence && round.wall >= PATIENCE && ideal < period / 4 => {
+                self.fit(ideal.max(period / 64))
+            }
+            period if period > 1 && round.wall >= ROUND => prime_from(period + 1),
+            period => period,
+        };
+        (next != round.period).then_some(next)
+    }
+
+    fn fit(self, ideal: u64) -> u64 {
+        match (self, ideal) {
+            (Self::Hardware, _) => prime_from(ideal.clamp(101, NEVER / 2)),
+            (_, 0..=1) => 1,
+            _ => prime_from(ideal.clamp(LEAST_PRIME, NEVER / 2)),
+        }
+    }
+}
+
+fn prime_from(least: u64) -> u64 {
+    let is_prime = |n: &u64| (2..=n.isqrt()).all(|factor| !n.is_multiple_of(factor));
+    (least..).find(is_prime).unwrap_or(least)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The samples in one second of one busy thread, reviewed every 5 ms, and the periods in use.
+    fn second(pace: Pace, rate_at: impl Fn(u64) -> u64) -> (u64, Vec<u64>) {
+        let (mut periods, mut samples) = (vec![pace.first_period()], 0);
+        let (mut events, mut wall) = (0, Duration::ZERO);
+        for step in 0..200 {
+            let period = periods[periods.len() - 1];
+            events += rate_at(step) / 200;
+            wall += Duration::from_millis(5);
+            let on_cpu = wall;
+            let next = pace.next_period(Round {
+                period,
+                events,
+                wall,
+                on_cpu,
+            });
+            if next.is_some() || step == 199 {
+                samples += events / period;
+                periods.extend(next);
+                (events, wall) = (0, Duration::ZERO);
+            }
+        }
+        (samples, periods)
+    }
+
+    #[test]
+    fn any_rate_gives_enough_samples_and_not_too_many() {
+        for rate in [1_000, 30_000, 500_000, 2_000_000] {
+            let (samples, periods) = second(Pace::Software, |_| rate);
+            assert!((1000..20_000).contains(&samples), "{rate}: {periods:?}");
+        }
+        for rate in [200_000, 50_000_000, 12_000_000_000] {
+            let (samples, periods) = second(Pace::Hardware, |_| rate);
+            assert!((1000..6000).contains(&samples), "{rate}: {periods:?}");
+        }
+    }
+
+    #[test]
+    fn a_burst_after_a_lull_is_slowed_and_periods_take_turns() {
+        let (samples, periods) = second(Pace::Software, |step| (step / 50).min(1) * 1_000_000);
+        assert!(samples < 20_000, "{samples}");
+        assert!(periods.len() > 3 && periods.is_sorted(), "{periods:?}");
+        assert!(periods[1..].iter().all(|it| prime_from(*it) == *it));
+    }
+
+    #[test]
+    fn an_idle_program_keeps_a_hardware_period_that_is_safe_when_it_wakes() {
+        let idle = |period| Round {
+            period,
+            events: 0,
+            wall: PATIENCE,
+            on_cpu: Duration::ZERO,
+        };
+        assert_eq!(Pace::Hardware.next_period(idle(NEVER)), Some(1_000_003));
+        assert_eq!(Pace::Hardware.next_period(idle(1_000_003)), None);
+    }
+}
