@@ -73,8 +73,12 @@ fn ranking(hunt: &Hunt, leaders: &[(String, &Leader)], width: usize) -> Vec<Stri
     let sampled_columns = headers.len();
     if is_counted {
         headers.push("calls".into());
-        let per_call = events.iter().chain(&["CPU time"]);
-        headers.extend(per_call.map(|name| format!("{name}/call")));
+        headers.extend(
+            events
+                .iter()
+                .chain(&["CPU time"])
+                .map(|name| (*name).to_owned()),
+        );
     }
     let numbers = headers.iter().map(|header| (header.as_str(), Align::Right));
     let mut table = Table::new([("Function", Align::Left)].into_iter().chain(numbers));
@@ -101,8 +105,13 @@ fn ranking(hunt: &Hunt, leaders: &[(String, &Leader)], width: usize) -> Vec<Stri
     }
     let parts = table.fold(width, 1 + sampled_columns);
     let titled = |(index, part): (usize, &Table)| {
-        let sampled = if index == 0 { sampled_columns } else { 0 };
-        titles(part, sampled) + &part.to_string()
+        // Only the first part has anything to say of the remainders.
+        let (sampled, rows) = match index {
+            0 => (sampled_columns, usize::MAX),
+            _ => (0, 1 + leaders.len()),
+        };
+        let text = part.to_string();
+        titles(part, sampled) + &String::from_iter(text.split_inclusive('\n').take(rows))
     };
     parts.iter().enumerate().map(titled).collect()
 }
@@ -112,11 +121,11 @@ fn titles(table: &Table, sampled: usize) -> String {
     let spans = table.spans();
     let (sampled, counted) = spans[1..].split_at(sampled.min(spans.len() - 1));
     let mut line = String::new();
-    for (title, group) in [("sampled", sampled), ("counted", counted)] {
+    for (title, group) in [("sampled", sampled), ("counted, per call", counted)] {
         if let (Some(first), Some(last)) = (group.first(), group.last()) {
             let start = first.start.min(last.end.saturating_sub(title.len()));
             let room = last.end - start;
-            line += &" ".repeat(start.saturating_sub(line.len()));
+            line += &" ".repeat(start.saturating_sub(line.len()).max(1));
             line += &match room >= title.len() + 4 {
                 true => format!("{:-^room$}", format!(" {title} ")),
                 false => format!("{title:>room$}"),
@@ -215,7 +224,9 @@ fn notes(hunt: &Hunt, leaders: &[(String, &Leader)]) -> Vec<String> {
 
 fn about_sampling(sampling: &Sampling) -> Vec<String> {
     let fallback = sampling.fallback.iter();
-    let mut notes: Vec<_> = fallback.map(|why| format!("Note: {why}.")).collect();
+    let mut notes: Vec<_> = fallback
+        .map(|why| format!("Clock sampled: {why}."))
+        .collect();
     if sampling.total == 0 {
         notes.push(format!(
             "No {} event was seen: put load on the target, or give a longer --sample.",

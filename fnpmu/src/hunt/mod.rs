@@ -10,6 +10,6 @@ mod subject;
 mod survey;
 mod territory;
 
-pub use ranking::{Ranked, Ranking};
+pub use ranking::Ranked;
 pub use subject::Subject;
 pub use survey::{Start, Survey};

@@ -12,10 +12,26 @@ type Key = ([String; 3], BTreeMap<String, String>);
 pub struct Tally {
     runs: u64,
     sum: Option<Interval>,
+    /// What the current run leaves out.
+    baseline: Option<Snapshot>,
     tracks: HashMap<Key, Tracks>,
 }
 
 impl Tally {
+    /// One whose first run leaves out all that happened before `baseline`.
+    pub fn since(baseline: Snapshot) -> Self {
+        let mut tally = Self::default();
+        tally.observe(&baseline);
+        for tracks in tally.tracks.values_mut() {
+            let clocks = [&mut tracks.wall, &mut tracks.cpu];
+            for track in clocks.into_iter().chain(tracks.events.values_mut()) {
+                track.stretches = Spread::default();
+            }
+        }
+        tally.baseline = Some(baseline);
+        tally
+    }
+
     /// Ends a stretch of the current run.
     pub fn observe(&mut self, snapshot: &Snapshot) {
         for function in &snapshot.functions {
@@ -37,7 +53,7 @@ impl Tally {
             tracks.cpu.finish_run();
             tracks.events.values_mut().for_each(Track::finish_run);
         }
-        let run = Interval::between(None, last);
+        let run = Interval::between(self.baseline.take().as_ref(), last);
         match &mut self.sum {
             Some(sum) => sum.add(run),
             None => self.sum = Some(run),

@@ -130,6 +130,12 @@ fn of_200_functions_the_one_with_most_instructions_leads_on_the_emulated_pmu() {
     let count = first.event("instructions:u");
     let per_call = count.corrected.unwrap() as f64 / count.calls as f64;
     assert_near(per_call, 2.0 * scale(SPINS) as f64, 0.0001, first);
+
+    // The same from sampling the whole guest, with no time left to count.
+    let mut hunt = fnpmu(&["hunt", "--all", "-e", "instructions"]);
+    hunt.args(["--sample", "1s", "--duration", "0.1s"]);
+    let report = report_of(hunt);
+    assert_eq!(leader(&report).text("function"), "burner", "{report}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The second half of a hunt: probes on the leaders, once sampling is over.
 
 use std::collections::HashMap;
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
@@ -21,6 +22,9 @@ use crate::process::Selector;
 
 /// The spread of the per-call means comes from stretches of this length.
 const STRETCH: Duration = Duration::from_millis(100);
+/// The longest wait for a first call, and how often one is looked for.
+const WARM_UP: Duration = Duration::from_millis(500);
+const GLANCE: Duration = Duration::from_millis(2);
 
 pub struct Counts {
     pub report: Report,
@@ -72,12 +76,16 @@ pub fn job(
     })
 }
 
-pub fn count(job: &Job, time: Option<Duration>, endings: &Endings) -> Result<Counts> {
+/// `time` is what was left, and when. Reading files and placing probes may use up half of it.
+pub fn count(job: &Job, time: Option<(Instant, Duration)>, endings: &Endings) -> Result<Counts> {
     let mut collector = Collector::start(job)?;
+    let time = time.map(|(since, left)| left.saturating_sub(since.elapsed()).max(left / 2));
     announce(&collector.snapshot(false)?, time.map(rounded));
-    let (mut tally, mut progress) = (Tally::default(), Progress::new(endings));
+    let mut progress = Progress::new(endings);
     let (start, watched) = (Instant::now(), endings.descriptors());
     let end = time.map(|time| start + time);
+    let warm = start + WARM_UP.min(time.unwrap_or(Duration::MAX) / 4);
+    let mut tally = warm_up(&mut collector, warm, &watched)?;
     let last = loop {
         let due = Instant::now() + STRETCH.max(start.elapsed() / 100);
         let wake = collector.work_until(end.map_or(due, |end| end.min(due)), &watched)?;
@@ -91,17 +99,41 @@ pub fn count(job: &Job, time: Option<Duration>, endings: &Endings) -> Result<Cou
         progress.show(start.elapsed(), whole, || counted(calls, "call"));
     };
     tally.finish_run(&last);
+    let mut report = tally.report();
+    // A function whose only calls came first keeps them.
+    for whole in Report::of_interval(None, &last).functions {
+        let mut rows = report.functions.iter_mut().filter(|row| row.calls == 0);
+        if let Some(row) =
+            rows.find(|it| it.function == whole.function && it.object == whole.object)
+        {
+            *row = whole;
+        }
+    }
     let paths = last.functions.into_iter().map(|it| {
         let (function, object) = (it.function, it.object);
         (Name { function, object }, it.path)
     });
     Ok(Counts {
-        report: tally.report(),
+        report,
         paths: paths.collect(),
         absence: "its processes ended before probes were in place. For short processes, use \
                   `fnpmu stat --exe PATH`"
             .into(),
     })
+}
+
+/// A process's first probed call faults in the page on which the kernel keeps its trampoline.
+/// Over a second's calls that fault would show, so the tally begins after it.
+fn warm_up(collector: &mut Collector, end: Instant, watched: &[BorrowedFd]) -> Result<Tally> {
+    while Instant::now() < end
+        && collector.work_until(Instant::now() + GLANCE, watched)? == Wake::Deadline
+    {
+        let snapshot = collector.snapshot(false)?;
+        if snapshot.functions.iter().any(|function| function.calls > 0) {
+            return Ok(Tally::since(snapshot));
+        }
+    }
+    Ok(Tally::default())
 }
 
 fn rounded(time: Duration) -> Duration {

@@ -10,7 +10,8 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use clap::value_parser;
@@ -178,7 +179,7 @@ fn find(
 ) -> Result<Findings> {
     let started = SystemTime::now();
     let sampled = sampling::sample(args, &mut survey, endings)?;
-    let selector = survey.selector();
+    let (sampled_at, selector) = (Instant::now(), survey.selector());
     let ranking = survey.finish();
     let leaders = &ranking.functions[..ranking.functions.len().min(args.top.into())];
     let patterns: Vec<Option<String>> = leaders.iter().map(Ranked::pattern).collect();
@@ -187,24 +188,28 @@ fn find(
     if sampled == Err(Over::CommandEnded) && !wanted.is_empty() {
         sampling::suggest_stat(args, &wanted);
     }
-    let counts = match sampled {
+    let count = || match sampled {
         Err(over) => Counts::none(started, over.reason().into()),
         Ok(_) if wanted.is_empty() => Counts::none(started, String::new()),
         Ok(time) => counting::job(args, events, name, selector, wanted)
-            .and_then(|job| counting::count(&job, time, endings))
+            .and_then(|job| counting::count(&job, time.map(|it| (sampled_at, it)), endings))
             .unwrap_or_else(|error| {
                 tracing::warn!("cannot count the functions: {error:#}");
                 Counts::none(started, format!("{error:#}"))
             }),
     };
-    let rows = leaders
-        .iter()
-        .zip(&patterns)
-        .map(|(leader, pattern)| Leader {
-            row: counts.row(leader, pattern.is_some()),
-            share: leader.share,
-            sampled: leader.sampled(),
-        });
+    // Line tables are slow to read, and counting is mostly waiting.
+    let (counts, places) = thread::scope(|scope| {
+        let places = scope.spawn(|| leaders.iter().map(Ranked::sampled).collect::<Vec<_>>());
+        (count(), places.join())
+    });
+    let places = places.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    let rows = leaders.iter().zip(&patterns).zip(places);
+    let rows = rows.map(|((leader, pattern), sampled)| Leader {
+        row: counts.row(leader, pattern.is_some()),
+        share: leader.share,
+        sampled,
+    });
     let rows = rows.collect();
     let probeable = (leaders.iter().zip(&patterns)).filter(|(it, _)| !counts.has_refused(it));
     let mut objects = ranking.functions.iter().map(|function| &function.object);
