@@ -93,13 +93,12 @@ impl Pace {
         let ideal = (round.events as f64 / wanted.max(f64::MIN_POSITIVE)) as u64;
         let taken = (round.events / round.period) as f64;
         let has_evidence = self == Self::Software || wanted >= 1.0;
+        let shorter = || self.fit(ideal.max(round.period / 64));
         let next = match round.period {
             NEVER if !has_evidence => self.first_period(),
             NEVER => self.fit(ideal),
             _ if taken > BURST + 2.0 * wanted => self.fit(ideal.max(LEAST_PRIME)),
-            period if has_evidence && round.wall >= PATIENCE && ideal < period / 4 => {
-                self.fit(ideal.max(period / 64))
-            }
+            period if has_evidence && round.wall >= PATIENCE && shorter() < period / 2 => shorter(),
             period if period > 1 && round.wall >= ROUND => prime_from(period + 1),
             period => period,
         };

@@ -37,7 +37,7 @@ pub fn lines(
             }
         }
     };
-    let names = width.saturating_sub(13) * 2 / 3;
+    let names = width.saturating_sub(13) * 3 / 5;
     let mut lines = vec![
         Line::styled(ranking, theme.dim),
         Line::from(vec![
