@@ -90,7 +90,7 @@ impl Pace {
             _ => round.on_cpu.max(round.wall),
         };
         let wanted = self.aim()? * busy.as_secs_f64();
-        let ideal = (round.events as f64 / wanted.max(f64::MIN_POSITIVE)) as u64;
+        let ideal = (round.events as f64 / wanted.max(1.0)) as u64;
         let taken = (round.events / round.period) as f64;
         let has_evidence = self == Self::Software || wanted >= 1.0;
         let shorter = || self.fit(ideal.max(round.period / 64));
@@ -99,7 +99,7 @@ impl Pace {
             NEVER => self.fit(ideal),
             _ if taken > BURST + 2.0 * wanted => self.fit(ideal.max(LEAST_PRIME)),
             period if has_evidence && round.wall >= PATIENCE && shorter() < period / 2 => shorter(),
-            period if period > 1 && round.wall >= ROUND => prime_from(period + 1),
+            period if period > 1 && round.wall >= ROUND => self.fit(ideal.max(period + 1)),
             period => period,
         };
         (next != round.period).then_some(next)

@@ -35,7 +35,7 @@ use crate::process::{self, Process, Selector};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Sample and count for this long in all, such as 10s. A launched command then gets SIGTERM
-    /// [default: about 2s, or until a command ends]
+    /// [default: about 2.5s, or until a command ends]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     duration: Option<Duration>,
     /// Sample for this long before counting [default: half of --duration, or 1s, or up to 2.5s

@@ -17,7 +17,7 @@ const USUAL: Duration = Duration::from_secs(1);
 /// Unless a time was given, sampling goes on for this long while it has too few samples.
 const LONGEST: Duration = Duration::from_millis(2500);
 const ENOUGH_SAMPLES: u64 = 400;
-const COUNTING: Duration = Duration::from_secs(1);
+const COUNTING: Duration = Duration::from_millis(1500);
 /// How many functions the suggested `stat` command names.
 const SUGGESTED: usize = 3;
 
