@@ -58,6 +58,7 @@ pub fn job(
         events: None,
         budget,
         event_histograms: false,
+        slowest: false,
         export: Export::default(),
         expire_after: None,
     };

@@ -26,6 +26,7 @@ const SAMPLING: Duration = Duration::from_secs(1);
 pub struct LocalTarget {
     selector: Selector,
     patterns: Vec<String>,
+    has_regions: bool,
     events: Vec<Event>,
     default_events: bool,
     debug_dirs: Vec<PathBuf>,
@@ -47,6 +48,7 @@ impl LocalTarget {
                 .iter()
                 .map(Pattern::to_string)
                 .collect(),
+            has_regions: !target.request.regions.is_empty(),
             events: job.events.events.clone(),
             default_events: job.default_events,
             debug_dirs: job.debug_dirs.clone(),
@@ -117,7 +119,7 @@ impl Probing for LocalTarget {
         let ranking = survey.finish();
         let mut shares = Shares {
             event: ranking.subject.event.name,
-            with_probes: !self.patterns.is_empty(),
+            with_probes: self.has_regions || !self.patterns.is_empty(),
             ..Shares::default()
         };
         for ranked in ranking.functions {
