@@ -40,7 +40,21 @@ pub fn elf(bytes: &[u8]) -> bool {
         );
     }
     assert!(object.relocations().is_sorted_by_key(|slot| slot.address));
-    _ = object.inlined_sites(&all);
+    for function in object.inlined_sites(&all).iter().flatten().take(2) {
+        _ = object.declaration_of(function);
+    }
+    for marker in object.markers() {
+        assert!(object.file_offset(marker.address).is_some());
+        let semaphore = marker.semaphore.and_then(|it| object.semaphore_offset(it));
+        assert!(semaphore.is_none_or(|offset| offset.0 + 2 <= bytes.len() as u64));
+    }
+    for name in ["shapes.c", "markers.c"] {
+        let found = object.source_files(Path::new(name));
+        for file in found.iter().flat_map(|found| &found.files) {
+            assert!(file.rows.is_sorted_by_key(|row| row.code.start));
+            assert!(file.instances.iter().all(|it| !it.code.is_empty()));
+        }
+    }
     _ = object.missing_names_hint();
     nearest_names(&all, &[Arc::new(object)]);
     true

@@ -25,6 +25,10 @@ pub const DEMANGLING_TIME: Duration = Duration::from_secs(20);
 pub const DWARF_TIME: Duration = Duration::from_secs(20);
 /// Rows of all line tables.
 pub const LINE_ROWS: u64 = 32_000_000;
+/// The rows and functions of the source files that one region names.
+pub const SOURCE_BYTES: u64 = 128 * MIB;
+/// Names of source files that are compared with a mistyped one.
+pub const SOURCE_NAMES: usize = 1 << 14;
 
 /// A size for a message.
 pub fn show(bytes: u64) -> String {

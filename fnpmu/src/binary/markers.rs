@@ -1,5 +1,7 @@
 //! USDT markers, from the notes that `sys/sdt.h` leaves in a file.
 
+use std::fmt;
+
 use object::LittleEndian;
 use object::elf::FileHeader64;
 use object::read::elf::NoteIterator;
@@ -19,6 +21,12 @@ pub struct Marker {
     pub address: LinkAddress,
     /// A counter by which the program skips the marker while nobody listens.
     pub semaphore: Option<LinkAddress>,
+}
+
+impl fmt::Display for Marker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "usdt:{}:{}", self.provider, self.name)
+    }
 }
 
 impl Object {

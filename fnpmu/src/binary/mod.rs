@@ -21,7 +21,7 @@ mod unusable;
 
 pub use self::object::Object;
 pub use address::{FileOffset, LinkAddress, RuntimeAddress};
-pub use debug::DebugSearch;
+pub use debug::{DebugSearch, Instance, SourceFile, SourceRow};
 pub use elf::Arch;
 pub use elf::relocations::RelocationTarget;
 pub use go::GoInfo;

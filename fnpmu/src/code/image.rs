@@ -64,6 +64,12 @@ impl Image {
         }
     }
 
+    pub fn function_around(&self, address: u64) -> Result<Range<u64>, Skip> {
+        self.bounds(address).ok_or_else(|| {
+            Obstacle::NoBounds.because("it is in no function that has a size or unwind data")
+        })
+    }
+
     /// The C runtime's start-up code has neither sizes nor unwind data, but holds no data either.
     fn start_up_bounds(&self, address: u64) -> Option<Range<u64>> {
         const MAX_BYTES: u64 = 256;

@@ -24,5 +24,6 @@ mod unwind;
 mod veto;
 
 pub use probes::*;
+pub use region::{Anchor, Bounds, Copies, Doubt, Mark, Refusal, Side};
 pub use scope::Scope;
 pub use unwind::UnwindIndex;

@@ -1,6 +1,8 @@
 //! The objects of a process, with a summary of each function that has been looked at.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::flow::{Body, Graph, Point};
@@ -35,6 +37,7 @@ pub struct Program {
     /// Other processes may bind names differently, so no import is looked up.
     file_wide: bool,
     bodies: HashMap<Function, Result<Arc<Body>, Skip>>,
+    graphs: HashMap<Function, Arc<Graph>>,
     imports: HashMap<String, Targets>,
     fuel: usize,
 }
@@ -45,6 +48,7 @@ impl Program {
             images: objects.into_iter().map(Image::new).collect(),
             file_wide,
             bodies: HashMap::new(),
+            graphs: HashMap::new(),
             imports: HashMap::new(),
             fuel: FUEL,
         }
@@ -87,23 +91,28 @@ impl Program {
     }
 
     /// The function that runs `address`, which may lie in a part that was split off from it.
-    pub fn graph_around(&mut self, object: ObjectIndex, address: u64) -> Result<Graph, Skip> {
+    pub fn graph_around(&mut self, object: ObjectIndex, address: u64) -> Result<Arc<Graph>, Skip> {
         let image = &self.images[object.0];
-        let code = image.bounds(address).ok_or_else(|| {
-            Obstacle::NoBounds.because("it is in no function that has a size or unwind data")
-        })?;
-        let owner = (image
-            .name(code.start)
-            .filter(|_| image.is_cold_part(code.start)))
-        .and_then(|name| name.split(".cold").next());
-        let Some(owner) = owner else {
-            return Graph::of(image, code, &mut self.fuel);
+        let code = image.function_around(address)?;
+        let mut graph_of = |code: Range<u64>| {
+            let address = code.start;
+            Ok(Arc::clone(
+                match self.graphs.entry(Function { object, address }) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => {
+                        new.insert(Arc::new(Graph::of(image, code, &mut self.fuel)?))
+                    }
+                },
+            ))
         };
-        let owners = image.object.symbols_named(owner).into_iter();
-        owners
-            .filter_map(|symbol| {
-                Graph::of(image, image.bounds(symbol.address.0)?, &mut self.fuel).ok()
-            })
+        let cold = image
+            .name(code.start)
+            .filter(|_| image.is_cold_part(code.start));
+        let Some(owner) = cold.and_then(|name| name.split(".cold").next()) else {
+            return graph_of(code);
+        };
+        (image.object.symbols_named(owner).into_iter())
+            .filter_map(|symbol| graph_of(image.bounds(symbol.address.0)?).ok())
             .find(|graph| {
                 graph
                     .instructions

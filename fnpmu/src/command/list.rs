@@ -1,6 +1,6 @@
-//! `fnpmu list`: the functions that a pattern selects, and how each would be probed.
+//! `fnpmu list`: the functions and regions that are selected, and how each would be probed.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -13,10 +13,11 @@ use super::notices;
 use crate::binary::Object;
 use crate::code::Conditions;
 use crate::error::Usage;
+use crate::export::printable;
 use crate::export::units::counted;
 use crate::kernel::seccomp;
 use crate::model::Skipped;
-use crate::plan::{Bindings, Listing, Plan, Request, no_match};
+use crate::plan::{Bindings, ListedMarker, ListedRegion, Listing, Plan, Request};
 use crate::process::{Members, Objects, Process, Selector, libraries_of};
 
 #[derive(Debug, clap::Args)]
@@ -24,6 +25,9 @@ pub struct Args {
     /// A program or library. Listing a file needs no privileges
     #[arg(value_name = "FILE", conflicts_with = "selector")]
     file: Option<PathBuf>,
+    /// Show the USDT markers of the program and its libraries, for use in --region
+    #[arg(long, conflicts_with_all = ["functions", "regions"])]
+    markers: bool,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -35,7 +39,9 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     // With no pattern, the program's own functions are wanted, not its libraries'.
-    let only_program = args.functions.functions.is_empty();
+    let only_program =
+        args.functions.functions.is_empty() && args.functions.regions.is_empty() && !args.markers;
+    args.functions.picked_later = args.markers;
     if only_program {
         args.functions.functions.push("*".into());
     }
@@ -56,12 +62,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         (None, Some(Selector::Exe(path))) => lister.file(&path, true)?,
         (None, Some(selector)) => lister.processes(selector)?,
         (None, None) => {
-            let paths: Option<Vec<&Path>> = request
-                .patterns
-                .iter()
-                .map(|pattern| pattern.object_path())
+            let paths: Option<Vec<&Path>> = (request.sought())
+                .map(|sought| sought.patterns().first()?.object_path())
                 .collect();
-            let paths = paths.ok_or(Usage(
+            let paths = paths.filter(|paths| !paths.is_empty()).ok_or(Usage(
                 "say where to look: a FILE, -p PID, or -f PATH:PATTERN".into(),
             ))?;
             paths
@@ -69,6 +73,25 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
                 .try_for_each(|path| lister.file(path, false))?;
         }
     }
+
+    let searched: Vec<_> = lister
+        .plans
+        .iter()
+        .flat_map(|plan| plan.objects.clone())
+        .collect();
+    if args.markers {
+        return show_markers(&searched, args.json);
+    }
+    let sought = lister.request.sought().enumerate();
+    let unmatched = sought.filter(|(index, _)| {
+        lister
+            .plans
+            .iter()
+            .all(|plan| plan.matches[*index].is_empty())
+    });
+    let mut errors: Vec<_> = unmatched
+        .map(|(_, it)| it.why_unmatched(&searched, &lister.unusable))
+        .collect();
 
     let mut seen = HashSet::new();
     let rows = lister
@@ -82,30 +105,90 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         })
         .collect();
     rows.sort_by(|a, b| (&a.object, &a.function).cmp(&(&b.object, &b.function)));
+    let mut seen = HashSet::new();
+    let mut regions: Vec<_> = lister.plans.iter().flat_map(ListedRegion::of).collect();
+    regions.retain(|row| seen.insert((row.object.clone(), row.function.clone())));
     if args.json {
-        io::stdout().write_all(crate::export::json(&rows, true)?.as_bytes())?;
-    } else if !rows.is_empty() {
-        write!(io::stdout(), "{}", Listing::table(&rows))?;
-        notices::say(&summary(&rows));
+        let all: Vec<_> = (rows.iter().map(Row::Function))
+            .chain(regions.iter().map(Row::Region))
+            .collect();
+        io::stdout().write_all(crate::export::json(&all, true)?.as_bytes())?;
+    } else {
+        show_functions(&rows, &errors)?;
+        show_regions(&regions, !rows.is_empty())?;
     }
-
-    let searched: Vec<_> = lister
-        .plans
+    let refused = regions
         .iter()
-        .flat_map(|plan| plan.objects.clone())
-        .collect();
-    let unmatched = lister.request.patterns.iter().enumerate();
-    let unmatched = unmatched.filter(|(index, _)| {
-        lister
-            .plans
+        .filter_map(|row| Some((&row.function, row.reason.as_ref()?)));
+    errors.extend(refused.map(|(name, why)| format!("{name} cannot be probed: {why}")));
+    if !errors.is_empty() {
+        bail!("{}", errors.join("\n"));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(serde::Serialize)]
+#[serde(untagged)]
+enum Row<'a> {
+    Function(&'a Listing),
+    Region(&'a ListedRegion),
+}
+
+/// Advice that is part of one of the `errors` is left to that.
+fn show_functions(rows: &[Listing], errors: &[String]) -> Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    write!(io::stdout(), "{}", Listing::table(rows))?;
+    notices::say(&summary(rows));
+    let advised = rows
+        .iter()
+        .filter_map(|row| Some((&row.function, row.advice.as_ref()?)));
+    let advised: BTreeSet<_> = advised.collect();
+    for (function, advice) in &advised {
+        if !errors.iter().any(|error| error.contains(*advice)) {
+            say_about(function, advice);
+        }
+    }
+    if advised.is_empty()
+        && rows
             .iter()
-            .all(|plan| plan.matches[*index].is_empty())
-    });
-    let unmatched: Vec<_> = unmatched
-        .map(|(_, pattern)| no_match(pattern, &searched, &lister.unusable))
-        .collect();
-    if !unmatched.is_empty() {
-        bail!("{}", unmatched.join("\n"));
+            .filter(|row| row.inlined_sites.is_some())
+            .count()
+            > 1
+    {
+        notices::say("name an inlined function with -f to get the --region that measures it");
+    }
+    Ok(())
+}
+
+fn show_regions(rows: &[ListedRegion], after_table: bool) -> Result<()> {
+    if rows.iter().any(|row| row.skipped.is_none()) {
+        let gap = if after_table { "\n" } else { "" };
+        write!(io::stdout(), "{gap}{}", ListedRegion::table(rows))?;
+    }
+    for row in rows {
+        for note in &row.notes {
+            say_about(&row.function, note);
+        }
+    }
+    Ok(())
+}
+
+fn say_about(name: &str, text: &str) {
+    for line in format!("{}: {text}", printable(name)).lines() {
+        notices::say(&printable(line));
+    }
+}
+
+fn show_markers(objects: &[Arc<Object>], json: bool) -> Result<ExitCode> {
+    let rows = ListedMarker::of(objects);
+    if json {
+        io::stdout().write_all(crate::export::json(&rows, true)?.as_bytes())?;
+    } else if rows.is_empty() {
+        notices::say("no markers: a program gets them from the macros of <sys/sdt.h>");
+    } else {
+        write!(io::stdout(), "{}", ListedMarker::table(&rows))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -17,7 +17,7 @@ pub fn inlining_note(inlined: &Inlined) -> String {
     match inlined.everywhere {
         true => format!(
             "It is inlined everywhere ({sites}), which leaves nothing to probe: \
-             measure a caller, or mark it noinline."
+             measure it as a region or through a caller, or mark it noinline."
         ),
         false => format!("It is inlined at {sites}, whose calls are not counted."),
     }

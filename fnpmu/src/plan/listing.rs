@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::{Plan, Planned, Request, inlined, inlining_note};
+use super::{Plan, Planned, Request, Suggestion, inlined, inlining_note, suggest_region};
 use crate::binary::{Inlined, Object};
 use crate::code::{Execution, Exit, Probes, Site};
 use crate::export::{Align, Table, shorten, units};
@@ -14,7 +14,9 @@ const EMULATED_NS: u64 = 1400;
 const STEPPED_NS: u64 = 5300;
 const URETPROBE_NS: u64 = 1500;
 
-const NAME_COLUMNS: usize = 60;
+pub const NAME_COLUMNS: usize = 60;
+/// Each suggestion loads the DWARF anew.
+const MAX_SUGGESTIONS: usize = 16;
 
 #[derive(Default, Serialize)]
 pub struct Listing {
@@ -38,7 +40,12 @@ pub struct Listing {
     reason: String,
     /// Places where its body stands in for a call, unseen by any probe.
     #[serde(skip_serializing_if = "Option::is_none")]
-    inlined_sites: Option<u64>,
+    pub inlined_sites: Option<u64>,
+    /// A value for `--region` that measures those too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    region: Option<String>,
+    #[serde(skip)]
+    pub advice: Option<String>,
     #[serde(skip)]
     label: String,
 }
@@ -63,19 +70,34 @@ impl Listing {
             let found = inlined(&plan.objects[index.0], &request.patterns[*pattern]);
             inlines.extend(found.into_iter().map(|it| ((*index, it.label.clone()), it)));
         }
+        let wanted = inlines.iter().filter(|_| inlines.len() <= MAX_SUGGESTIONS);
+        let suggestions: HashMap<_, _> = wanted
+            .filter_map(|(key, inline)| {
+                Some((key.clone(), suggest_region(&plan.objects[key.0.0], inline)?))
+            })
+            .collect();
         let rows = plan.functions.iter().map(|planned| {
-            let inline = inlines.get(&(planned.object, planned.name.function.clone()));
+            let key = (planned.object, planned.name.function.clone());
             Self {
-                inlined_sites: inline.map(|inline| inline.sites),
+                inlined_sites: inlines.get(&key).map(|inline| inline.sites),
                 ..Self::new(plan, planned)
             }
+            .suggesting(suggestions.get(&key))
         });
         let mut rows: Vec<_> = rows.collect();
         let gone = inlines.iter().filter(|(_, inline)| inline.everywhere);
-        rows.extend(
-            gone.map(|((index, _), inline)| Self::bodiless(&plan.objects[index.0], inline)),
-        );
+        rows.extend(gone.map(|(key, inline)| {
+            Self::bodiless(&plan.objects[key.0.0], inline).suggesting(suggestions.get(key))
+        }));
         rows
+    }
+
+    fn suggesting(self, suggestion: Option<&Suggestion>) -> Self {
+        Self {
+            region: suggestion.and_then(|it| it.region.clone()),
+            advice: suggestion.map(|it| it.advice.clone()),
+            ..self
+        }
     }
 
     fn bodiless(object: &Object, inline: &Inlined) -> Self {
@@ -109,6 +131,8 @@ impl Listing {
             address: Some(planned.address.to_string()),
             source: object.source_location(planned.address),
             inlined_sites: None,
+            region: None,
+            advice: None,
             entry: probes.map(|probes| site(&probes.entry.site, false)),
             exit_probe: probes.map(|probes| probes.exit.name()),
             returns: match probes.map(|probes| &probes.exit) {
@@ -161,10 +185,7 @@ impl Listing {
                     .map_or_else(dash, |site| format!("{} {}", site.instruction, site.place)),
             );
             cells.push(row.exit_text());
-            cells.push(
-                row.expected_cost_ns
-                    .map_or_else(dash, |ns| format!("~{:.1} µs", ns as f64 / 1e3)),
-            );
+            cells.push(show_cost(row.expected_cost_ns));
             cells.push(match row.inlined_sites.filter(|_| row.address.is_some()) {
                 Some(sites) => {
                     let sites = units::counted(sites, "inlined call site");
@@ -190,17 +211,23 @@ impl Listing {
     }
 }
 
+pub fn show_cost(ns: Option<u64>) -> String {
+    ns.map_or(units::DASH.to_owned(), |ns| {
+        format!("~{:.1} µs", ns as f64 / 1e3)
+    })
+}
+
+pub fn hit_cost_ns(site: &Site) -> u64 {
+    match site.execution {
+        Execution::Emulated => EMULATED_NS,
+        Execution::Stepped => STEPPED_NS,
+    }
+}
+
 fn expected_cost_ns(probes: &Probes) -> u64 {
-    let trap = |site: &Site| {
-        if site.execution == Execution::Emulated {
-            EMULATED_NS
-        } else {
-            STEPPED_NS
-        }
-    };
     let exit = match &probes.exit {
         Exit::Uretprobe => Some(URETPROBE_NS),
-        Exit::Returns(returns) => returns.iter().map(|exit| trap(&exit.site)).max(),
+        Exit::Returns(returns) => returns.iter().map(|exit| hit_cost_ns(&exit.site)).max(),
     };
-    trap(&probes.entry.site) + exit.unwrap_or(0)
+    hit_cost_ns(&probes.entry.site) + exit.unwrap_or(0)
 }

@@ -18,6 +18,7 @@ pub use ifunc::{Bindings, Choice};
 pub use inlining::{inlined, inlining_note};
 pub use listing::Listing;
 pub use region::{Course, Landmark, PlannedRegion, Region};
+pub use region::{ListedMarker, ListedRegion, Suggestion, suggest_region};
 pub use sought::Sought;
 pub use verdict::no_match;
 
@@ -185,6 +186,9 @@ impl Plan {
                 regions.extend(planned);
             }
         }
+        region::reconcile(&mut regions, |name| {
+            functions.iter().any(|it| it.name == *name)
+        });
         Ok(Self {
             objects,
             functions,

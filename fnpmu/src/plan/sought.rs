@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::{Region, Request, no_match};
 use crate::binary::{Object, Pattern};
-use crate::code::{Conditions, ObjectIndex, Scope};
 use crate::model::Skipped;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,10 +44,7 @@ impl<'a> Sought<'a> {
             Sought::Function(pattern) => {
                 pattern.applies_to(object) && !pattern.find(object).is_empty()
             }
-            Sought::Region(region) => {
-                let mut scope = Scope::new(vec![Arc::clone(object)], Conditions::default());
-                region.plan(&mut scope, (ObjectIndex(0), object)).is_some()
-            }
+            Sought::Region(region) => region.is_in(object),
         }
     }
 
@@ -60,9 +56,7 @@ impl<'a> Sought<'a> {
     ) -> String {
         match self {
             Sought::Function(pattern) => no_match(pattern, objects, unusable),
-            Sought::Region(region) => {
-                format!("no code matches the region {:?}", region.to_string())
-            }
+            Sought::Region(region) => region.why_unmatched(objects, unusable.into_iter().collect()),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use super::{inlined, inlining_note};
+use super::{inlined, inlining_note, suggest_region};
 use crate::binary::{Object, Pattern, nearest_names};
 use crate::model::Skipped;
 
@@ -22,8 +22,16 @@ pub fn no_match<'a>(
     // The separate debug files of libraries are slow to read, and seldom what was meant.
     let own = searched.iter().enumerate();
     let own = own.filter(|(index, object)| *index == 0 || object.section(".debug_info").is_some());
-    if let Some(gone) = own.flat_map(|(_, object)| inlined(object, pattern)).next() {
+    let mut gone = own.flat_map(|(_, object)| {
+        inlined(object, pattern)
+            .into_iter()
+            .map(move |it| (object, it))
+    });
+    if let Some((object, gone)) = gone.next() {
         let _ = write!(text, "\n  {}: {}", gone.label, inlining_note(&gone));
+        if let Some(suggestion) = suggest_region(object, &gone) {
+            let _ = write!(text, "\n  {}", suggestion.advice);
+        }
         return text;
     }
     let near = nearest_names(pattern, &searched);

@@ -5,11 +5,12 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::inlines::InlinedFunction;
 use super::lines::Lines;
 use super::places::Place;
+use super::source::Searches;
 use super::{DebugSearch, Debuginfod};
 use crate::binary::elf::source::{Source, name_at};
 use crate::binary::elf::{Elf, build_id_text, compressed, symtab};
@@ -25,6 +26,7 @@ pub struct DebugFiles {
     pub(super) shared: Option<Elf>,
     /// Files that were found and are of no use.
     pub(super) rejected: Vec<Unusable>,
+    pub(super) sources: Mutex<Searches>,
     pub(super) lines: OnceLock<Option<Lines>>,
     pub(super) inlined: OnceLock<Result<Vec<InlinedFunction>, Unusable>>,
 }

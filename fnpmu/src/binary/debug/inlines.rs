@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use gimli::{AttributeValue, DebuggingInformationEntry};
 
+use super::declared::number;
 use super::dwarf::{self, Clock, Dwarf, Slice, Unit};
 use crate::binary::elf::Elf;
 use crate::binary::unusable::{Flaw, Unusable};
@@ -13,6 +14,7 @@ pub struct InlinedFunction {
     /// Its symbol's name where DWARF gives that, else its name in the source with its scopes.
     pub name: String,
     pub sites: u64,
+    pub origin: Key,
     /// Where its own copies start.
     pub bodies: Vec<LinkAddress>,
 }
@@ -34,13 +36,36 @@ impl Object {
     }
 }
 
-type Entry<'a> = DebuggingInformationEntry<Slice<'a>>;
+pub type Entry<'a> = DebuggingInformationEntry<Slice<'a>>;
 
 /// Identifies an entry, in the object's own DWARF or in the file that it shares with others.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Key {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub(super) shared: bool,
+    pub(super) offset: usize,
+}
+
+impl Key {
+    pub(super) fn within(unit: &Unit<'_>, shared: bool, offset: gimli::UnitOffset) -> Key {
+        let offset = offset.0.saturating_add(unit.header.offset().0);
+        Key { shared, offset }
+    }
+}
+
+/// The entry that an attribute refers to.
+pub fn reference(
+    unit: &Unit<'_>,
     shared: bool,
-    offset: usize,
+    entry: &Entry<'_>,
+    name: gimli::DwAt,
+) -> Option<Key> {
+    let (shared, offset) = match entry.attr_value(name)? {
+        AttributeValue::UnitRef(offset) => return Some(Key::within(unit, shared, offset)),
+        AttributeValue::DebugInfoRef(at) => (shared, at.0),
+        AttributeValue::DebugInfoRefSup(at) => (true, at.0),
+        _ => return None,
+    };
+    Some(Key { shared, offset })
 }
 
 /// A function, namespace or class.
@@ -66,7 +91,7 @@ struct Context {
 }
 
 /// Chains of references and scopes are short, unless they are loops.
-const LONGEST_CHAIN: usize = 32;
+pub const LONGEST_CHAIN: usize = 32;
 
 struct Survey<'a, 'p> {
     image: &'p Elf,
@@ -98,22 +123,7 @@ impl<'a, 'p> Survey<'a, 'p> {
     }
 
     fn add_unit(&mut self, dwarf: &Dwarf<'a>, unit: &Unit<'a>, shared: bool) -> Result<(), Flaw> {
-        let key = |offset: gimli::UnitOffset| Key {
-            shared,
-            offset: offset.0.saturating_add(unit.header.offset().0),
-        };
-        let reference = |entry: &Entry<'a>, name| match entry.attr_value(name)? {
-            AttributeValue::UnitRef(offset) => Some(key(offset)),
-            AttributeValue::DebugInfoRef(at) => Some(Key {
-                shared,
-                offset: at.0,
-            }),
-            AttributeValue::DebugInfoRefSup(at) => Some(Key {
-                shared: true,
-                offset: at.0,
-            }),
-            _ => None,
-        };
+        let reference = |entry: &Entry<'a>, name| reference(unit, shared, entry, name);
         let mut entries = unit.entries_raw(None)?;
         let mut entry = Entry::null();
         let mut ancestors: Vec<Context> = Vec::new();
@@ -124,7 +134,7 @@ impl<'a, 'p> Survey<'a, 'p> {
                 continue;
             }
             let mut context = ancestors.last().copied().unwrap_or_default();
-            let own = key(entry.offset());
+            let own = Key::within(unit, shared, entry.offset());
             let origin = reference(&entry, gimli::DW_AT_abstract_origin);
             match entry.tag() {
                 gimli::DW_TAG_inlined_subroutine if context.live => {
@@ -232,6 +242,7 @@ impl<'a, 'p> Survey<'a, 'p> {
                 functions.push(InlinedFunction {
                     name,
                     sites,
+                    origin,
                     bodies,
                 });
             }
@@ -257,6 +268,6 @@ fn merge_units(mut functions: Vec<InlinedFunction>) -> Vec<InlinedFunction> {
 }
 
 fn position(entry: &Entry<'_>, line: gimli::DwAt, column: gimli::DwAt) -> Position {
-    let value = |name| entry.attr_value(name)?.udata_value()?.try_into().ok();
-    (value(line).unwrap_or(0), value(column).unwrap_or(0))
+    let value = |name| number(entry, name).unwrap_or(0);
+    (value(line), value(column))
 }

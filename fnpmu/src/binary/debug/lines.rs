@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
 use super::dwarf::{self, Clock, Dwarf, Slice, Unit};
 use crate::binary::elf::Elf;
@@ -48,21 +48,9 @@ impl Object {
 impl Lines {
     fn read(image: &Elf, dwarf: &Dwarf<'_>, clock: &mut Clock) -> Result<Lines, Flaw> {
         let mut lines = Lines::default();
-        let mut headers = dwarf.units();
-        while let Some(header) = headers.next()? {
-            clock.check()?;
-            // `dwz` and `-fdebug-types-section` make units that only borrow another's table.
-            let unit = dwarf.unit(header)?;
-            let mut entries = unit.entries();
-            if entries.next_dfs()?.is_some_and(|root| {
-                matches!(
-                    root.tag(),
-                    gimli::DW_TAG_compile_unit | gimli::DW_TAG_skeleton_unit
-                )
-            }) {
-                lines.add_unit(image, dwarf, &unit, clock)?;
-            }
-        }
+        for_each_unit(dwarf, clock, |unit, clock| {
+            lines.add_unit(image, dwarf, unit, clock)
+        })?;
         // Of the rows for one address the first is kept: at an entry, that is the function's own
         // line rather than that of something inlined there.
         lines.rows.sort_by_key(|row| (row.address, row.line == 0));
@@ -130,7 +118,29 @@ impl Lines {
     }
 }
 
-fn file_path<'a>(
+/// Visits the units that have code of their own.
+pub fn for_each_unit<'a>(
+    dwarf: &Dwarf<'a>,
+    clock: &mut Clock,
+    mut visit: impl FnMut(&Unit<'a>, &mut Clock) -> Result<(), Flaw>,
+) -> Result<(), Flaw> {
+    let mut headers = dwarf.units();
+    while let Some(header) = headers.next()? {
+        clock.check()?;
+        // `dwz` and `-fdebug-types-section` make units that only borrow another's table.
+        let unit = dwarf.unit(header)?;
+        let tag = unit.entries().next_dfs()?.map(|root| root.tag());
+        if matches!(
+            tag,
+            Some(gimli::DW_TAG_compile_unit | gimli::DW_TAG_skeleton_unit)
+        ) {
+            visit(&unit, clock)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn file_path<'a>(
     dwarf: &Dwarf<'a>,
     unit: &Unit<'a>,
     header: &gimli::LineProgramHeader<Slice<'a>>,
@@ -149,5 +159,18 @@ fn file_path<'a>(
     for part in [own_dir, dir, Some(file.path_name())].into_iter().flatten() {
         path.extend(dwarf::text(dwarf, unit, part, clock)?.map(OsStr::from_bytes));
     }
-    Ok(path.components().collect())
+    Ok(tidy(&path))
+}
+
+/// Units reach one header by different ways, such as `src/../include/a.h`.
+pub fn tidy(path: &Path) -> PathBuf {
+    let mut parts = Vec::new();
+    for part in path.components() {
+        match (part, parts.last()) {
+            (Component::CurDir, _) => {}
+            (Component::ParentDir, Some(Component::Normal(_))) => _ = parts.pop(),
+            _ => parts.push(part),
+        }
+    }
+    parts.into_iter().collect()
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::demangle::Demangler;
 use super::pattern::{Pattern, Wanted};
 use super::selector::RawName;
-use crate::binary::debug::InlinedFunction;
+use crate::binary::debug::{InlinedFunction, Key};
 use crate::binary::{Match, Object, Unusable};
 
 /// A function that was inlined somewhere.
@@ -17,6 +17,7 @@ pub struct Inlined {
     pub sites: u64,
     /// It has no body of its own, so no call of it can be measured.
     pub everywhere: bool,
+    pub(in crate::binary) origin: Key,
 }
 
 impl Object {
@@ -36,16 +37,19 @@ impl Object {
                 None => self.select_by_name(function, pattern, &mut demangler),
             };
             if let Some(label) = label {
-                *by_label.entry(label).or_insert(0) += function.sites;
+                by_label.entry(label).or_insert((0, function.origin)).0 += function.sites;
             }
         }
         let mut probed: Vec<&str> = matches.iter().map(|found| found.label.as_str()).collect();
         probed.sort_unstable();
-        let inlined = by_label.into_iter().map(|(label, sites)| Inlined {
-            everywhere: probed.binary_search(&label.as_str()).is_err(),
-            label,
-            sites,
-        });
+        let inlined = by_label
+            .into_iter()
+            .map(|(label, (sites, origin))| Inlined {
+                origin,
+                everywhere: probed.binary_search(&label.as_str()).is_err(),
+                label,
+                sites,
+            });
         Ok(inlined.collect())
     }
 

@@ -107,6 +107,8 @@ fn mutated_elf_files_never_panic() {
     let workshop = Workshop::new(&format!(
         "{SHAPES} -g -rdynamic -Wl,-z,pack-relative-relocs -o program"
     ));
+    workshop.run("cc -O2 -g -I$SRC/.. $SRC/../regions/markers.c -o markers");
+    mutate(&workshop.read("markers"), 300, EXTREMES, exercise::elf);
     let mut bytes = workshop.read("program");
     mutate(&bytes, 1000, EXTREMES, exercise::elf);
     bytes[0x28..0x30].fill(0);

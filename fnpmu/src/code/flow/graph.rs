@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::walk::Walk;
 use crate::code::Skip;
 use crate::code::decode::{Flow, Instruction};
-use crate::code::image::Image;
+use crate::code::image::{Image, too_large};
 
 /// An instruction's position in a [`Graph`].
 pub type Node = usize;
@@ -44,7 +44,7 @@ impl Graph {
             instructions: order.iter().map(|&at| all[at]).collect(),
             next: vec![Vec::new(); order.len()],
             previous: vec![Vec::new(); order.len()],
-            entry: nodes[0].unwrap_or(0),
+            entry: nodes.first().copied().flatten().ok_or_else(too_large)?,
             exits: (walk.departures.keys().filter_map(|&at| nodes[at])).collect(),
             is_partial: walk.has_unknown_jump,
         };
@@ -63,4 +63,48 @@ impl Graph {
             .binary_search_by_key(&address, |it| it.address))
         .ok()
     }
+
+    pub fn start(&self) -> u64 {
+        self.instructions[self.entry].address
+    }
+
+    /// Where it can be entered: by a call, or by the unwinder or a jump that is not known.
+    pub fn roots(&self) -> Vec<Node> {
+        let nodes = 0..self.instructions.len();
+        (nodes.filter(|&node| node == self.entry || self.previous[node].is_empty())).collect()
+    }
+
+    /// All that can run from `starts` on. A node that `stops` is the last of its path.
+    pub fn forward(&self, starts: &[Node], stops: impl Fn(Node) -> bool) -> BTreeSet<Node> {
+        spread(&self.next, starts, stops)
+    }
+
+    /// All that can lead to `starts`. A node that `stops` is the first of its path.
+    pub fn backward(&self, starts: &[Node], stops: impl Fn(Node) -> bool) -> BTreeSet<Node> {
+        spread(&self.previous, starts, stops)
+    }
+
+    /// The instruction that runs after `node` whenever that does, and never otherwise.
+    pub fn bound_after(&self, node: Node) -> Option<Node> {
+        let [next] = self.next[node][..] else {
+            return None;
+        };
+        let is_only_way = self.previous[next].len() == 1 && next != self.entry && !self.is_partial;
+        (self.instructions[node].flow == Flow::Next && is_only_way).then_some(next)
+    }
+
+    pub fn bound_before(&self, node: Node) -> Option<Node> {
+        let previous = *self.previous[node].first()?;
+        (self.bound_after(previous) == Some(node)).then_some(previous)
+    }
+}
+
+fn spread(ways: &[Vec<Node>], starts: &[Node], stops: impl Fn(Node) -> bool) -> BTreeSet<Node> {
+    let (mut seen, mut pending) = (BTreeSet::new(), starts.to_vec());
+    while let Some(node) = pending.pop() {
+        if seen.insert(node) && !stops(node) {
+            pending.extend(&ways[node]);
+        }
+    }
+    seen
 }

@@ -17,7 +17,7 @@ use std::ops::Range;
 use super::decode::{Instruction, Mnemonic};
 use super::image::{Callee, Image};
 use super::{Execution, Skip};
-pub use graph::Graph;
+pub use graph::{Graph, Node};
 
 /// Something in a function's own code that can clash with a replaced return address.
 ///

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::syntax::MarkerPattern;
-use super::{Course, Landmark};
+use super::{Course, Landmark, Miss};
 use crate::binary::{Marker, Object};
 use crate::code::{ObjectIndex, Scope, Skip};
 
@@ -12,8 +12,17 @@ const MAX_LABELS: usize = 32;
 /// Each place costs a sweep of its function.
 const MAX_PLACES: usize = 1024;
 
-pub fn selected<'a>(object: &'a Object, pattern: &MarkerPattern) -> Vec<&'a Marker> {
-    (object.markers().iter().filter(|it| pattern.selects(it))).collect()
+pub fn selected<'a>(object: &'a Object, pattern: &MarkerPattern) -> Result<Vec<&'a Marker>, Miss> {
+    let found: Vec<_> = object
+        .markers()
+        .iter()
+        .filter(|it| pattern.selects(it))
+        .collect();
+    if found.is_empty() {
+        Err(Miss::Nowhere)
+    } else {
+        Ok(found)
+    }
 }
 
 pub fn landmark(
@@ -41,7 +50,7 @@ pub fn landmarks(
     check_count(markers.len(), MAX_PLACES, "places of markers")?;
     let placed = markers.iter().map(|marker| {
         landmark(scope, home, marker).map_err(|skip| Skip {
-            reason: format!("usdt:{}:{}: {}", marker.provider, marker.name, skip.reason),
+            reason: format!("{marker}: {}", skip.reason),
             ..skip
         })
     });
@@ -70,14 +79,12 @@ pub fn pairs(
     Ok(Course::Markers(labelled.into_iter().collect()))
 }
 
-fn check_count(count: usize, limit: usize, what: &str) -> Result<(), Skip> {
+pub fn check_count(count: usize, limit: usize, what: &str) -> Result<(), Skip> {
     if count <= limit {
         return Ok(());
     }
     Err(Skip {
         kind: "too_many",
-        reason: format!(
-            "it selects {count} {what}, and the limit is {limit}: narrow it (`fnpmu list --markers` shows them)"
-        ),
+        reason: format!("it selects {count} {what}, and the limit is {limit}: narrow it"),
     })
 }

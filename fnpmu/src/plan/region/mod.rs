@@ -1,12 +1,26 @@
 //! From a region as the user wrote it to the sites where its passes begin and end.
 
+mod ends;
+mod lines;
+mod listing;
 mod markers;
+mod suggestion;
 mod syntax;
+#[cfg(test)]
+mod tests;
+mod unmatched;
+mod wording;
 
-use self::syntax::{End, Span};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use self::ends::Finder;
+use self::syntax::Span;
 use super::Name;
-use crate::binary::{FileOffset, LinkAddress, Object};
-use crate::code::{GoScheduler, ObjectIndex, Scope, Site, Skip};
+use crate::binary::{FileOffset, Object};
+use crate::code::{Conditions, GoScheduler, ObjectIndex, Scope, Site, Skip};
+pub use listing::{ListedMarker, ListedRegion};
+pub use suggestion::{Suggestion, suggest_region};
 pub use syntax::Region;
 
 /// A region in one object that has both its ends.
@@ -45,6 +59,21 @@ impl Course {
     }
 }
 
+/// Why a region has no course in an object.
+enum Miss {
+    /// The object has nothing to do with it.
+    Nowhere,
+    /// The object comes close, but lacks an end.
+    Absent(String),
+    Refused(Skip),
+}
+
+impl From<Skip> for Miss {
+    fn from(skip: Skip) -> Self {
+        Miss::Refused(skip)
+    }
+}
+
 impl Region {
     /// `None` if the object lacks one of its ends.
     pub(super) fn plan(
@@ -52,62 +81,96 @@ impl Region {
         scope: &mut Scope,
         home: (ObjectIndex, &Object),
     ) -> Option<PlannedRegion> {
+        self.plan_or_miss(scope, home).ok()
+    }
+
+    pub(super) fn is_in(&self, object: &Arc<Object>) -> bool {
+        self.plan_alone(object).is_ok()
+    }
+
+    fn plan_alone(&self, object: &Arc<Object>) -> Result<PlannedRegion, Miss> {
+        let mut scope = Scope::new(vec![Arc::clone(object)], Conditions::default());
+        self.plan_or_miss(&mut scope, (ObjectIndex(0), object))
+    }
+
+    fn plan_or_miss(
+        &self,
+        scope: &mut Scope,
+        home: (ObjectIndex, &Object),
+    ) -> Result<PlannedRegion, Miss> {
         let (index, object) = home;
-        let course = match &self.span {
-            Span::Markers(pattern) => match &markers::selected(object, pattern)[..] {
-                [] => return None,
-                selected => markers::pairs(scope, home, selected),
-            },
+        let (course, notes) = match &self.span {
+            Span::Markers(pattern) => (
+                markers::pairs(scope, home, &markers::selected(object, pattern)?),
+                Vec::new(),
+            ),
             Span::Between(ends) => {
-                let (from, to) = (place(scope, home, &ends[0])?, place(scope, home, &ends[1])?);
-                from.and_then(|from| Ok(Course::Between { from, to: to? }))
+                let mut finder = Finder {
+                    scope,
+                    index,
+                    object,
+                    notes: Vec::new(),
+                    markers: Vec::new(),
+                };
+                match finder.course(ends) {
+                    Ok(course) => (Ok(course), finder.notes),
+                    Err(Miss::Refused(skip)) => (Err(skip), Vec::new()),
+                    Err(miss) => return Err(miss),
+                }
             }
         };
-        let is_go = |it: &&Landmark| object.go().is_some_and(|go| go.contains(it.site.address));
-        let has_go = (course.as_ref()).is_ok_and(|course| course.landmarks().iter().any(is_go));
-        let (course, go) = match has_go.then(|| scope.scheduler(index)).transpose() {
-            Ok(go) => (course, go),
-            Err(skip) => (Err(skip), None),
-        };
-        Some(PlannedRegion {
+        let planned = course.and_then(|course| {
+            let go = is_go(&course, object)?.then(|| scope.scheduler(index));
+            Ok((course, go.transpose()?))
+        });
+        Ok(PlannedRegion {
             name: Name {
                 function: self.name.clone(),
                 object: object.label().to_owned(),
             },
             object: index,
-            course,
-            go,
-            notes: Vec::new(),
+            go: planned.as_ref().ok().and_then(|(_, go)| go.clone()),
+            course: planned.map(|(course, _)| course),
+            notes,
         })
     }
 }
 
-fn place(
-    scope: &mut Scope,
-    home: (ObjectIndex, &Object),
-    end: &End,
-) -> Option<Result<Vec<Landmark>, Skip>> {
-    let (index, object) = home;
-    match end {
-        End::Marker(pattern) => match &markers::selected(object, pattern)[..] {
-            [] => None,
-            selected => Some(markers::landmarks(scope, home, selected)),
-        },
-        End::Offset { function, offset } if function.applies_to(object) => {
-            let address = function
-                .find(object)
-                .first()?
-                .address
-                .0
-                .checked_add(*offset)?;
-            let site = scope.site_at(index, LinkAddress(address));
-            Some(site.map(|site| {
-                vec![Landmark {
-                    site,
-                    semaphore: None,
-                }]
-            }))
+fn is_go(course: &Course, object: &Object) -> Result<bool, Skip> {
+    let landmarks = course.landmarks();
+    let in_go = |it: &&&Landmark| object.go().is_some_and(|go| go.contains(it.site.address));
+    match landmarks.iter().filter(in_go).count() {
+        0 => Ok(false),
+        count if count == landmarks.len() => Ok(true),
+        _ => Err(Skip {
+            kind: "go_runtime",
+            reason: "one end is in Go and another in C, where the goroutine is not known: keep both on one side".into(),
+        }),
+    }
+}
+
+/// Settles what regions of one plan have in common with each other, and with its functions.
+pub(super) fn reconcile(regions: &mut [PlannedRegion], is_function: impl Fn(&Name) -> bool) {
+    let courses = regions
+        .iter()
+        .filter_map(|region| region.course.as_ref().ok());
+    let semaphores: HashMap<_, _> = (courses.flat_map(Course::landmarks))
+        .filter_map(|it| Some(((it.site.object, it.site.address), it.semaphore?)))
+        .collect();
+    for region in regions {
+        if is_function(&region.name) {
+            region.course = Err(Skip {
+                kind: "ambiguous",
+                reason: "the region has the name of a selected function: give it another".into(),
+            });
         }
-        _ => None,
+        // The kernel refuses two probes on one instruction unless they have the same semaphore.
+        if let Ok(Course::Between { from, to }) = &mut region.course {
+            for landmark in from.iter_mut().chain(to) {
+                landmark.semaphore = semaphores
+                    .get(&(landmark.site.object, landmark.site.address))
+                    .copied();
+            }
+        }
     }
 }

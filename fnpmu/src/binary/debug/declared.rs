@@ -1,0 +1,130 @@
+//! Where in the source a function is declared, following references between units and files.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use gimli::{AttributeValue, UnitHeader, UnitOffset};
+
+use super::dwarf::{self, Clock, Dwarf, Slice, Unit};
+use super::inlines::{Entry, Key, LONGEST_CHAIN, reference};
+use super::lines::file_path;
+use crate::binary::unusable::Flaw;
+use crate::binary::{Inlined, Object};
+
+/// Units that are kept parsed. Nearly all references stay within one or two.
+const MAX_UNITS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Declared {
+    pub path: PathBuf,
+    pub line: u32,
+    /// 0 if unknown.
+    pub column: u32,
+}
+
+impl Object {
+    /// Each call loads the DWARF anew.
+    pub fn declaration_of(&self, function: &Inlined) -> Option<Declared> {
+        let found = dwarf::read(self, |dwarf, clock| {
+            Declarations::new(dwarf, clock)?.of(function.origin, clock)
+        });
+        found.ok()?
+    }
+}
+
+pub struct Declarations<'a, 'd> {
+    dwarf: &'d Dwarf<'a>,
+    /// Sorted, each with the key of its first byte.
+    headers: Vec<(Key, UnitHeader<Slice<'a>>)>,
+    units: HashMap<Key, Rc<Unit<'a>>>,
+}
+
+impl<'a, 'd> Declarations<'a, 'd> {
+    pub fn new(dwarf: &'d Dwarf<'a>, clock: &mut Clock) -> Result<Self, Flaw> {
+        let mut headers = Vec::new();
+        for (file, shared) in [(Some(dwarf), false), (dwarf.sup(), true)] {
+            let Some(mut units) = file.map(Dwarf::units) else {
+                continue;
+            };
+            while let Some(header) = units.next()? {
+                clock.tick(16)?;
+                let offset = header.offset().0;
+                headers.push((Key { shared, offset }, header));
+                Flaw::check_count(
+                    "DWARF",
+                    headers.len() as u64,
+                    crate::binary::limits::ENTRIES,
+                )?;
+            }
+        }
+        Ok(Self {
+            dwarf,
+            headers,
+            units: HashMap::new(),
+        })
+    }
+
+    /// An entry repeats only what differs from the one that it completes.
+    pub fn of(&mut self, mut key: Key, clock: &mut Clock) -> Result<Option<Declared>, Flaw> {
+        let (mut line, mut column) = (None, None);
+        for _ in 0..LONGEST_CHAIN {
+            let dwarf = self
+                .dwarf
+                .sup()
+                .filter(|_| key.shared)
+                .unwrap_or(self.dwarf);
+            let Some(unit) = self.unit_of(dwarf, key, clock)? else {
+                break;
+            };
+            let entry = unit.entry(UnitOffset(key.offset - unit.header.offset().0))?;
+            clock.tick(1 + entry.attrs().len())?;
+            line = line.or(number(&entry, gimli::DW_AT_decl_line));
+            column = column.or(number(&entry, gimli::DW_AT_decl_column));
+            if let (Some(AttributeValue::FileIndex(file)), Some(line), Some(program)) = (
+                entry.attr_value(gimli::DW_AT_decl_file),
+                line,
+                &unit.line_program,
+            ) {
+                return Ok(Some(Declared {
+                    path: file_path(dwarf, &unit, program.header(), file, clock)?,
+                    line,
+                    column: column.unwrap_or(0),
+                }));
+            }
+            let mut names = [gimli::DW_AT_abstract_origin, gimli::DW_AT_specification].into_iter();
+            match names.find_map(|name| reference(&unit, key.shared, &entry, name)) {
+                Some(next) => key = next,
+                None => break,
+            }
+        }
+        Ok(None)
+    }
+
+    fn unit_of(
+        &mut self,
+        dwarf: &Dwarf<'a>,
+        key: Key,
+        clock: &mut Clock,
+    ) -> Result<Option<Rc<Unit<'a>>>, Flaw> {
+        let before = &self.headers[..self.headers.partition_point(|(start, _)| *start <= key)];
+        let Some(&(start, header)) = before
+            .last()
+            .filter(|(start, _)| start.shared == key.shared)
+        else {
+            return Ok(None);
+        };
+        if !self.units.contains_key(&start) {
+            clock.check()?;
+            if self.units.len() == MAX_UNITS {
+                self.units.clear();
+            }
+            self.units.insert(start, Rc::new(dwarf.unit(header)?));
+        }
+        Ok(self.units.get(&start).cloned())
+    }
+}
+
+pub fn number(entry: &Entry<'_>, name: gimli::DwAt) -> Option<u32> {
+    entry.attr_value(name)?.udata_value()?.try_into().ok()
+}

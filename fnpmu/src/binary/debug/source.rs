@@ -1,0 +1,217 @@
+//! From a source file to its code: where its statements begin, and the copies of its functions.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, PoisonError};
+
+use super::declared::Declarations;
+use super::dwarf::{self, Clock, Dwarf, Unit};
+use super::instances::{self, Instance};
+use super::lines::{file_path, for_each_unit, tidy};
+use crate::binary::elf::Elf;
+use crate::binary::unusable::{Flaw, Unusable};
+use crate::binary::{LinkAddress, Object, limits};
+
+/// Searches whose results are kept for one object.
+const MAX_KEPT: usize = 64;
+
+#[derive(Default)]
+pub struct SourceFile {
+    pub path: PathBuf,
+    /// By address, and at one address in the order in which they take effect.
+    pub rows: Vec<SourceRow>,
+    /// An instance comes before those that were inlined into it.
+    pub instances: Vec<Instance>,
+}
+
+/// A row of a line table.
+#[derive(Clone, Debug)]
+pub struct SourceRow {
+    /// Empty if the next row starts at the same address.
+    pub code: Range<u64>,
+    pub line: u32,
+    pub column: u32,
+    /// A statement begins here. Other rows only say whose instructions these are.
+    pub is_statement: bool,
+    /// Another statement begins at the same address, after this one.
+    pub is_overtaken: bool,
+}
+
+#[derive(Default)]
+pub struct SourceSearch {
+    /// The files that the path can mean.
+    pub files: Vec<SourceFile>,
+    /// The base names of all files, if there is none.
+    pub names: Vec<String>,
+}
+
+pub type Searches = HashMap<PathBuf, Result<Arc<SourceSearch>, Unusable>>;
+
+impl Object {
+    pub fn has_line_tables(&self) -> bool {
+        self.debug.dwarf_holder(&self.image).has_dwarf()
+    }
+
+    /// The source files whose paths end in `path`. The first call for a path loads the DWARF.
+    pub fn source_files(&self, path: &Path) -> Result<Arc<SourceSearch>, Unusable> {
+        let mut kept = self
+            .debug
+            .sources
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        if kept.len() >= MAX_KEPT && !kept.contains_key(path) {
+            kept.clear();
+        }
+        let found = kept.entry(path.to_owned()).or_insert_with(|| {
+            let found = dwarf::read(self, |dwarf, clock| search(&self.image, dwarf, path, clock));
+            found.map(Arc::new).map_err(|flaw| flaw.of(self.path()))
+        });
+        found.clone()
+    }
+}
+
+fn search(
+    image: &Elf,
+    dwarf: &Dwarf<'_>,
+    typed: &Path,
+    clock: &mut Clock,
+) -> Result<SourceSearch, Flaw> {
+    let typed = tidy(typed);
+    let typed: PathBuf = (typed
+        .components()
+        .skip_while(|part| *part == Component::ParentDir))
+    .collect();
+    let base_name = typed.file_name().unwrap_or_default().as_bytes();
+    let mut files = BTreeMap::<PathBuf, SourceFile>::new();
+    let mut names = std::collections::BTreeSet::new();
+    let mut declarations = Declarations::new(dwarf, clock)?;
+    let mut size = 0;
+    for_each_unit(dwarf, clock, |unit, clock| {
+        let Some(header) = unit.line_program.as_ref().map(|program| program.header()) else {
+            return Ok(());
+        };
+        let mut own = HashMap::new();
+        // They count from 1 before DWARF 5, and from 0 since.
+        for index in 0..=header.file_names().len() as u64 {
+            let Some(file) = header.file(index) else {
+                continue;
+            };
+            clock.tick(1)?;
+            let name = dwarf::text(dwarf, unit, file.path_name(), clock)?.unwrap_or_default();
+            let name = name.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+            if names.len() < limits::SOURCE_NAMES {
+                names.insert(name);
+            }
+            if name == base_name {
+                let path = file_path(dwarf, unit, header, index, clock)?;
+                // A build can record paths below its own folder, which the user's leads to.
+                if path.ends_with(&typed) || path.is_relative() && typed.ends_with(&path) {
+                    grow(&mut size, path.as_os_str().len())?;
+                    own.insert(index, path);
+                }
+            }
+        }
+        if own.is_empty() {
+            return Ok(());
+        }
+        for (index, row) in rows(image, unit, &own, clock)? {
+            grow(&mut size, size_of::<SourceRow>())?;
+            match files.get_mut(&own[&index]) {
+                Some(file) => file.rows.push(row),
+                None => files.entry(own[&index].clone()).or_default().rows.push(row),
+            }
+        }
+        instances::read(
+            image,
+            (dwarf, unit),
+            &mut declarations,
+            &mut files,
+            &mut size,
+            clock,
+        )
+    })?;
+    names.retain(|_| files.is_empty());
+    let files = files.into_iter().map(|(path, mut file)| {
+        file.rows.sort_by_key(|row| row.code.start);
+        SourceFile { path, ..file }
+    });
+    Ok(SourceSearch {
+        files: files.collect(),
+        names: (names
+            .into_iter()
+            .map(|name| String::from_utf8_lossy(&name[..name.len().min(255)]).into()))
+        .collect(),
+    })
+}
+
+pub fn grow(size: &mut u64, bytes: usize) -> Result<(), Flaw> {
+    *size += bytes as u64;
+    Flaw::check_size("description of a source file", *size, limits::SOURCE_BYTES)
+}
+
+/// The unit's rows for the files with `own` indexes.
+fn rows(
+    image: &Elf,
+    unit: &Unit<'_>,
+    own: &HashMap<u64, PathBuf>,
+    clock: &mut Clock,
+) -> Result<Vec<(u64, SourceRow)>, Flaw> {
+    let mut found: Vec<(u64, SourceRow)> = Vec::new();
+    let Some(program) = unit.line_program.clone() else {
+        return Ok(found);
+    };
+    let mut rows = program.rows();
+    // Code that the linker discarded keeps its rows, counted from address 0.
+    let mut is_live = None;
+    // The rows from `here` on have the latest address, and those from `last` on are not overtaken.
+    let (mut here, mut last, mut is_open) = (0, 0, false);
+    while let Some((_, row)) = rows.next_row()? {
+        clock.tick(1)?;
+        let address = row.address();
+        if let Some((_, previous)) = found.last_mut().filter(|_| is_open) {
+            previous.code.end = address.max(previous.code.start);
+        }
+        if found
+            .get(here)
+            .is_some_and(|(_, first)| first.code.start != address)
+        {
+            (here, last) = (found.len(), found.len());
+        }
+        is_open = false;
+        if row.end_sequence() {
+            // Rows that start where their sequence ends cover nothing.
+            found.truncate(here);
+            (last, is_live) = (here, None);
+            continue;
+        }
+        if !*is_live.get_or_insert_with(|| address != 0 && image.is_code(LinkAddress(address))) {
+            continue;
+        }
+        if row.is_stmt() {
+            for (_, earlier) in &mut found[last..] {
+                earlier.is_overtaken = true;
+            }
+            last = found.len();
+        }
+        let line = row.line().and_then(|line| line.get().try_into().ok());
+        if let Some(line) = line.filter(|_| own.contains_key(&row.file_index())) {
+            let column = match row.column() {
+                gimli::ColumnType::Column(column) => column.get() as u32,
+                gimli::ColumnType::LeftEdge => 0,
+            };
+            let kept = SourceRow {
+                code: address..address,
+                line,
+                column,
+                is_statement: row.is_stmt(),
+                is_overtaken: false,
+            };
+            found.push((row.file_index(), kept));
+            is_open = true;
+            grow(&mut 0, found.len() * size_of::<SourceRow>())?;
+        }
+    }
+    Ok(found)
+}

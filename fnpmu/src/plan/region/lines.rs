@@ -1,0 +1,161 @@
+//! What a line number means in one source file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use crate::binary::{Instance, SourceFile, SourceRow};
+use crate::code::{Copies, Mark};
+
+/// How far after a function's last code its closing brace may be.
+const BRACE_LINES: u32 = 3;
+
+pub struct Lines<'a> {
+    file: &'a SourceFile,
+    /// From each address on, the innermost instance.
+    innermost: BTreeMap<u64, Option<usize>>,
+    /// The lines at which statements begin.
+    statements: BTreeSet<u32>,
+    /// By the line of its name, the last line of each function that has instructions.
+    functions: BTreeMap<u32, u32>,
+}
+
+impl<'a> Lines<'a> {
+    pub fn of(file: &'a SourceFile) -> Self {
+        let mut lines = Lines {
+            file,
+            innermost: BTreeMap::new(),
+            statements: (file
+                .rows
+                .iter()
+                .filter(|row| row.is_statement)
+                .map(|row| row.line))
+            .collect(),
+            functions: BTreeMap::new(),
+        };
+        for (index, instance) in file.instances.iter().enumerate() {
+            for code in &instance.code {
+                let beyond = lines.instance_at(code.end);
+                lines
+                    .innermost
+                    .extract_if(code.clone(), |_, _| true)
+                    .for_each(drop);
+                lines
+                    .innermost
+                    .extend([(code.start, Some(index)), (code.end, beyond)]);
+            }
+            lines.extend_function(instance.line, instance.last_call);
+        }
+        for row in file.rows.iter().filter(|row| !row.code.is_empty()) {
+            if let Some(index) = lines.instance_at(row.code.start) {
+                lines.extend_function(file.instances[index].line, row.line);
+            }
+        }
+        lines
+    }
+
+    fn extend_function(&mut self, function: u32, line: u32) {
+        let last = self.functions.entry(function).or_insert(function);
+        *last = line.max(*last);
+    }
+
+    fn instance_at(&self, address: u64) -> Option<usize> {
+        *self.innermost.range(..=address).next_back()?.1
+    }
+
+    pub fn marks(&self, line: u32) -> Vec<Mark> {
+        self.marks_where(|row| row.line == line)
+    }
+
+    fn marks_where(&self, wanted: impl Fn(&SourceRow) -> bool) -> Vec<Mark> {
+        let rows = &self.file.rows;
+        let statements = rows
+            .iter()
+            .enumerate()
+            .filter(|(_, row)| row.is_statement && wanted(row));
+        let marks = statements.map(|(index, row)| {
+            let last = &rows[rows.partition_point(|it| it.code.start <= row.code.start) - 1];
+            Mark {
+                address: row.code.start,
+                order: index + 1,
+                column: row.column,
+                instance: self.instance_at(row.code.start),
+                is_overtaken: row.is_overtaken,
+                has_code: last.line == row.line && !last.code.is_empty(),
+            }
+        });
+        marks.collect()
+    }
+
+    pub fn code(&self, lines: Range<u32>) -> Vec<Range<u64>> {
+        let rows = self
+            .file
+            .rows
+            .iter()
+            .filter(|row| lines.contains(&row.line) && !row.code.is_empty());
+        rows.map(|row| row.code.clone()).collect()
+    }
+
+    /// The lines with statements before and after `line`, each nearest first.
+    pub fn around(&self, line: u32) -> [Vec<u32>; 2] {
+        const MOST: usize = 8;
+        let after = self.statements.range(line..).filter(|it| **it != line);
+        [
+            self.statements
+                .range(..line)
+                .rev()
+                .take(MOST)
+                .copied()
+                .collect(),
+            after.take(MOST).copied().collect(),
+        ]
+    }
+
+    /// The line of the name of the function that has `line`.
+    pub fn function_of(&self, line: u32) -> Option<u32> {
+        let earlier = || self.functions.range(..=line).rev();
+        let holder = earlier().find(|(_, last)| **last >= line);
+        holder.or(earlier().next()).map(|(name, _)| *name)
+    }
+
+    /// Whether `line` comes after all statements of `function`, as its closing brace does.
+    pub fn closes(&self, function: u32, line: u32) -> bool {
+        let last = self.functions[&function];
+        let next = self
+            .functions
+            .range(last..)
+            .map(|(name, _)| *name)
+            .find(|name| *name != function);
+        let next = next.unwrap_or(u32::MAX);
+        let last_statement = self
+            .statements
+            .range(..next)
+            .next_back()
+            .copied()
+            .unwrap_or(0);
+        let last_call = self
+            .instances(function)
+            .map(|it| it.last_call)
+            .max()
+            .unwrap_or(0);
+        (last..next).contains(&line)
+            && line > last_statement.max(last_call)
+            && line - last.max(last_statement) <= BRACE_LINES
+    }
+
+    fn instances(&self, function: u32) -> impl Iterator<Item = &'a Instance> {
+        self.file
+            .instances
+            .iter()
+            .filter(move |it| it.line == function)
+    }
+
+    pub fn copies(&self, function: u32) -> Copies<'a> {
+        let instances: Vec<_> = self.instances(function).collect();
+        let column = instances.first().map_or(0, |first| first.column);
+        Copies {
+            instances,
+            entries: self
+                .marks_where(|row| column != 0 && (row.line, row.column) == (function, column)),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The region that measures a function whose calls were inlined.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Region;
+use crate::binary::{Inlined, Object};
+
+/// A region that has been planned, or why there is none.
+pub struct Suggestion {
+    pub region: Option<String>,
+    /// A sentence or two for the user.
+    pub advice: String,
+}
+
+/// `None` if the DWARF does not say where the function is declared. It loads the DWARF twice.
+pub fn suggest_region(object: &Arc<Object>, function: &Inlined) -> Option<Suggestion> {
+    let declared = object.declaration_of(function)?;
+    let parts: Vec<_> = declared.path.components().collect();
+    let mut endings = (0..parts.len())
+        .rev()
+        .take(8)
+        .map(|from| PathBuf::from_iter(&parts[from..]));
+    let file = endings.find(|path| {
+        object
+            .source_files(path)
+            .is_ok_and(|found| found.files.len() <= 1)
+    })?;
+    let name = function.label.replace('=', "_eq");
+    let text = format!("{name}={}:{}..end", file.display(), declared.line);
+    let planned = Region::parse(&text).ok()?.plan_alone(object).ok()?;
+    Some(match planned.course {
+        Ok(_) => {
+            let is_plain = |it: char| it.is_ascii_alphanumeric() || "_=:./-+".contains(it);
+            let word = match text.chars().all(is_plain) {
+                true => text.clone(),
+                false => format!("'{}'", text.replace('\'', r"'\''")),
+            };
+            let notes = planned.notes.iter().map(|note| format!("\n    {note}"));
+            Suggestion {
+                advice: format!(
+                    "To count its inlined calls, use --region {word}{}",
+                    notes.collect::<String>()
+                ),
+                region: Some(text),
+            }
+        }
+        Err(skip) => Suggestion {
+            region: None,
+            advice: format!("No region measures its inlined calls: {}.", skip.reason),
+        },
+    })
+}

@@ -1,0 +1,111 @@
+//! What the user is told about a region.
+
+use super::syntax::End;
+use crate::binary::Object;
+use crate::code::{Doubt, Refusal, Skip};
+
+pub fn doubt(doubt: &Doubt, ends: &[End; 2]) -> String {
+    let [from, to] = ends;
+    match doubt {
+        Doubt::Restarts => format!(
+            "{from} can be reached again before {to}. The pass then starts anew, and the open one is dropped."
+        ),
+        Doubt::Escapes => format!(
+            "The function can return before it reaches {to}. Such a pass is dropped when the next begins."
+        ),
+        Doubt::Unfinished => format!(
+            "{to} does not always follow {from} within one call, so a pass can last into a later one."
+        ),
+        Doubt::Shared(side) => format!(
+            "{} has no instruction of its own where it begins, so paths that skip it may count too.",
+            ends[*side as usize]
+        ),
+        Doubt::Shifted(side) => format!(
+            "The probe for {} is moved past instructions that use no memory.",
+            ends[*side as usize]
+        ),
+        Doubt::Strays => "The compiler has moved some of its loads or stores outside it, where they are not counted.".into(),
+        Doubt::TailCall => "It ends in a tail call, whose callee is not counted.".into(),
+        Doubt::Missing { lost, all, why } => format!("It is not measured in {lost} of its {all} copies: {why}."),
+    }
+}
+
+pub fn closing(to: &End) -> String {
+    format!(
+        "{to} is after the function's last statement, so a pass ends wherever the function does."
+    )
+}
+
+/// `instead` are lines that would serve for the end that is refused.
+pub fn refusal(refusal: Refusal, ends: &[End; 2], instead: &[u32]) -> Skip {
+    let [from, to] = ends;
+    match refusal {
+        Refusal::Site(side, mut skip) => {
+            if !instead.is_empty() {
+                skip.reason += &format!(": use line {}", joined(instead, " or "));
+            }
+            about(&ends[side as usize], skip)
+        }
+        Refusal::Empty => Skip {
+            kind: "empty_region",
+            reason: format!(
+                "the compiler has left no code between {from} and {to}, whose own code is outside the region: choose a later end"
+            ),
+        },
+        Refusal::Unreachable => Skip {
+            kind: "unreachable_end",
+            reason: format!(
+                "no path leads from {from} to {to} within their function: swap them, or choose an end that follows the start"
+            ),
+        },
+    }
+}
+
+pub fn about(end: &End, skip: Skip) -> Skip {
+    Skip {
+        reason: format!("{end}: {}", skip.reason),
+        ..skip
+    }
+}
+
+pub fn no_code(end: &End, around: &[Vec<u32>; 2]) -> String {
+    match &around
+        .iter()
+        .filter_map(|lines| lines.first().copied())
+        .collect::<Vec<_>>()[..]
+    {
+        [] => format!("{end} has no code, and no statement of that file has"),
+        [one] => format!("{end} has no code: the nearest line that has some is {one}"),
+        both => format!(
+            "{end} has no code: the nearest lines that have some are {}",
+            joined(both, " and ")
+        ),
+    }
+}
+
+pub fn apart([from, to]: &[End; 2], object: &Object) -> String {
+    format!(
+        "{} has {from} but not {to}, and both ends must be in one file",
+        object.label()
+    )
+}
+
+pub fn ambiguous(what: &str, choices: impl ExactSizeIterator<Item = String>) -> Skip {
+    let count = choices.len();
+    let choices: Vec<_> = choices.take(4).collect();
+    Skip {
+        kind: "ambiguous",
+        reason: format!(
+            "{count} {what}s have that name: write one of {}",
+            choices.join(", ")
+        ),
+    }
+}
+
+fn joined(lines: &[u32], word: &str) -> String {
+    lines
+        .iter()
+        .map(u32::to_string)
+        .collect::<Vec<_>>()
+        .join(word)
+}
