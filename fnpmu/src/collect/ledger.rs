@@ -26,6 +26,10 @@ const WINDOWS_NOTE: &str = "It is too hot for the budget, so it is probed in win
 const RECURSION_NOTE: &str = "It is recursive, and a window can end inside a call. Its totals then include \
      inner calls that were not counted, so they can be too high: use --max-overhead off.";
 
+/// Calls that were not measured take the mean of at least this many that were. With fewer, one
+/// slow call could stand for thousands.
+const LEAST_BASIS: f64 = 256.0;
+
 /// A sum of terms that noise can make negative, shown as a counter that never falls.
 #[derive(Clone, Copy, Default)]
 struct Rising {
@@ -47,31 +51,35 @@ pub struct Derived {
     estimated: [Rising; 2],
     /// Calls in which the lane was left out, waiting for a per-call value to go by.
     waiting: f64,
-    /// The latest per-call values.
-    means: Option<[f64; 2]>,
+    /// The per-call values of the latest calls, and how many those are.
+    means: [f64; 2],
+    basis: f64,
 }
 
 impl Derived {
     pub fn add(&mut self, legend: &Legend, stretch: &Sums, lane: usize) {
         self.waiting += stretch.calls as f64;
-        let counted = stretch.counted(lane);
-        if counted > 0 {
-            let scale = std::mem::take(&mut self.waiting) / counted as f64;
+        let counted = stretch.counted(lane) as f64;
+        if counted > 0.0 {
+            let missed = std::mem::take(&mut self.waiting) - counted;
+            let older = self.basis.min(LEAST_BASIS - counted).max(0.0);
             let values = legend.correct(stretch, lane);
             for (index, value) in values.into_iter().enumerate() {
                 self.corrected[index].add(value);
-                self.estimated[index].add(value * scale);
+                let mean = (self.means[index] * older + value) / (older + counted);
+                self.estimated[index].add(value + mean * missed);
+                self.means[index] = mean;
             }
-            self.means = Some(values.map(|value| value / counted as f64));
+            self.basis = older + counted;
         }
     }
 
     /// Adds calls that the probes did not see, at the latest per-call values.
     fn add_unseen(&mut self, calls: f64) {
-        match self.means {
-            Some(means) => (0..2).for_each(|index| self.estimated[index].add(means[index] * calls)),
-            None => self.waiting += calls,
+        if self.basis == 0.0 {
+            self.waiting += calls;
         }
+        (0..2).for_each(|index| self.estimated[index].add(self.means[index] * calls));
     }
 
     pub fn totals(&self, sums: &Sums, lane: usize, prices: Option<Prices>) -> Totals {

@@ -144,3 +144,33 @@ fn key(event: KeyEvent) -> Option<Key> {
         _ => return None,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    const NAME: &str = "top::terminal::tests::a_panic_in_any_thread_gives_the_terminal_back";
+
+    /// It runs itself again in a terminal, to panic there.
+    #[test]
+    #[ignore = "needs util-linux's script: run cargo xtask test"]
+    fn a_panic_in_any_thread_gives_the_terminal_back() {
+        if std::env::var_os("FNPMU_TEST_PANIC").is_some() {
+            // Forgotten, so that only the panic can restore it.
+            std::mem::forget(super::Screen::enter().unwrap());
+            return std::thread::spawn(|| panic!("on purpose")).join().unwrap();
+        }
+        let shell = format!(
+            r#"modes=$(stty -g); "$FNPMU_TEST_PANIC" --ignored --exact --nocapture {NAME}
+            [ "$modes" = "$(stty -g)" ] && echo restored"#
+        );
+        let mut script = Command::new("script");
+        script.args(["--quiet", "--command", &shell, "/dev/null"]);
+        script.env("FNPMU_TEST_PANIC", std::env::current_exe().unwrap());
+        let output = script.env("SHELL", "/bin/sh").stdin(Stdio::null()).output();
+        let text = String::from_utf8_lossy(&output.unwrap().stdout).into_owned();
+        let (enter, leave) = ("\x1b[?1049h", "\x1b[?1049l");
+        let places = [enter, leave, "on purpose", "restored"].map(|part| text.find(part));
+        assert!(places[0].is_some() && places.is_sorted(), "{text:?}");
+    }
+}

@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 
 use crate::packaging::PACKAGING;
 use crate::rig::{
-    Finished, Process, Program, Scratch, compile, fnpmu, free_port, get, run, wait_until,
+    Finished, Process, Program, Scratch, Screen, compile, fnpmu, free_port, get, run, wait_until,
 };
 
 const PASSWORD: &str = "open: sesame";
 
 struct Daemon {
     serve: Process,
+    command: Command,
     port: u16,
     folder: Scratch,
     _target: (Process, Program),
@@ -42,6 +43,7 @@ impl Daemon {
         ]);
         Self {
             serve: Process::spawn(adjust(&mut serve)),
+            command: serve,
             port,
             folder,
             _target: (target, program),
@@ -116,6 +118,21 @@ fn top_passes_with_certificate_and_password_and_is_told_what_it_lacks() {
         let shown = daemon.top(&flags, PASSWORD).success().stdout;
         shown.contains("handle_request").then_some(())
     });
+}
+
+#[test]
+#[ignore = "needs root, openssl and tmux: run cargo xtask test"]
+fn top_comes_back_over_tls_when_the_daemon_does() {
+    let mut daemon = Daemon::guarded("");
+    let mut top = fnpmu(&["top", "-I", "100ms", "--user", "ann", "--connect"]);
+    top.arg(format!(":{}", daemon.port));
+    top.args(["--tls.ca-file", &daemon.folder.file("server.crt")]);
+    let screen = Screen::start(top.args(["--password-file", &daemon.folder.file("password")]));
+    screen.line_with(&["handle_request"]);
+    daemon.serve.interrupt().success();
+    screen.line_with(&["OFFLINE"]);
+    let _again = Process::spawn(daemon.command.args(["-f", "main"]));
+    screen.line_with(&["2 functions"]);
 }
 
 #[test]

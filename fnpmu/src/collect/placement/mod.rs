@@ -159,6 +159,15 @@ pub fn place(
     }
     for region in &plan.regions {
         let Ok(course) = &region.course else { continue };
+        if region.go.is_some() {
+            let skip = Skip {
+                kind: "go_region",
+                reason: "a goroutine can change threads between its ends: measure a function"
+                    .into(),
+            };
+            skipped.push(plan.skipping(&region.name, region.object, &skip));
+            continue;
+        }
         match regions::place(plan, (region, course), ledger, maps)? {
             Ok(placement) => placements.push(Arc::new(placement)),
             Err(skip) => skipped.push(plan.skipping(&region.name, region.object, &skip)),
