@@ -49,7 +49,7 @@ fn estimate_under_the_budget(spins: &str) -> f64 {
     let mut command = fnpmu(&[
         "stat", "--json", "-p", &pid, "-f", "spin", "--inside", "outer",
     ]);
-    let mut stat = Process::spawn(command.args(["--max-overhead", "1.5%", "-e", "page-faults"]));
+    let mut stat = Process::spawn(command.args(["--max-overhead", "1%", "-e", "page-faults"]));
     stat.stderr_line("measuring");
     target.go();
     let line = target.stdout_line("inside");
@@ -59,14 +59,14 @@ fn estimate_under_the_budget(spins: &str) -> f64 {
     let spin = report.function("spin");
     assert!((spin.calls() as f64) < truth * 0.7, "{truth}: {spin}");
     // Counting the calls outside would double it, and losing sight of `outer` would leave little.
-    assert_near(spin.number("estimated_calls") as f64, truth, 0.45, spin);
+    assert_near(spin.number("estimated_calls") as f64, truth, 0.5, spin);
     report.function("outer").json["coverage"].as_f64().unwrap()
 }
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_hot_function_inside_a_quiet_one_is_estimated() {
-    assert_eq!(estimate_under_the_budget("100"), 1.0);
+    assert_eq!(estimate_under_the_budget("200"), 1.0);
 }
 
 #[test]

@@ -13,7 +13,7 @@ static long now_ns(void)
 
 PROBED void spin(void)
 {
-    for (long end = now_ns() + 50000; now_ns() < end;) {}
+    for (long end = now_ns() + 20000; now_ns() < end;) {}
 }
 
 PROBED void outer(long spins)

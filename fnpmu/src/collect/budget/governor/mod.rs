@@ -64,7 +64,8 @@ enum Phase {
         from_ns: u64,
         until_ns: u64,
         fixed_ns: f64,
-        /// The meter's reading for its probes when they went on.
+        /// When its probes went on, and the meter's reading for them then.
+        on_ns: u64,
         spent_ns: u64,
     },
 }

@@ -95,7 +95,8 @@ impl Governor {
         }
         hot.busy = [hot.busy[2], Busy::of(scopes.pids()), None];
         let window_ns = hot.pace.window_ns() as u64;
-        let from_ns = monotonic_ns() + SETTLE_NS.max(window_ns / 10).max(lead_ns);
+        let on_ns = monotonic_ns();
+        let from_ns = on_ns + lead_ns.clamp(window_ns / 10, 2 * window_ns).max(SETTLE_NS);
         let until_ns = from_ns + window_ns;
         self.gates.open_between(id, from_ns, until_ns);
         let fixed_ns = (std::mem::take(&mut self.worked_ns) as f64).min(2.0 * hot.pace.cost_ns());
@@ -103,6 +104,7 @@ impl Governor {
             from_ns,
             until_ns,
             fixed_ns,
+            on_ns,
             spent_ns,
         };
         // So that the next function does not count on what this has just taken.
@@ -120,6 +122,7 @@ impl Governor {
             from_ns,
             until_ns,
             fixed_ns,
+            on_ns,
             spent_ns,
         } = hot.phase
         else {
@@ -138,7 +141,7 @@ impl Governor {
         let open_ns = (until_ns - from_ns) as f64;
         let cost_ns = calls as f64 * function.price_ns;
         // The meter has also seen the hits of other code on its probes.
-        let metered_ns = spent_ns * open_ns / (now_ns - from_ns + SETTLE_NS) as f64;
+        let metered_ns = spent_ns * open_ns / (now_ns - on_ns) as f64;
         let cost_ns = if function.shares_probes {
             cost_ns.max(metered_ns)
         } else {
