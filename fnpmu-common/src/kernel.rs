@@ -57,6 +57,7 @@ pub trait Kernel: Copy {
     /// These two create what they do not find.
     fn passage(self, key: RowKey) -> Option<&'static Passage>;
     fn slowest(self, key: SlowKey) -> Option<&'static Slowest>;
+    fn remove_passage(self, key: RowKey);
     /// The row of a pair of markers, by [`Cookie::pair_key`].
     fn pair(self, key: u32) -> Option<FunctionId>;
     /// Counts a call that could not even be counted as a drop, for lack of a row.
@@ -105,16 +106,30 @@ pub trait Kernel: Copy {
         routine::keep_if_slow(self, thread, clock, frame, ending);
     }
 
-    fn begin_pass(self, thread: &Thread, passage: &Passage, cookie: Cookie, sp: u64) {
-        routine::begin_pass(self, thread, passage, cookie, sp);
+    fn prepare_pass(
+        self,
+        thread: &Thread,
+        host: &Stack,
+        passage: &Passage,
+        cookie: Cookie,
+        sp: u64,
+    ) -> bool {
+        routine::prepare_pass(self, thread, host, passage, cookie, sp)
     }
 
-    fn end_pass(self, thread: &Thread, passage: &Passage, ending: &Ending) {
-        routine::end_pass(self, thread, passage, ending);
+    fn end_pass(
+        self,
+        thread: &Thread,
+        clock: &Clock,
+        host: &Stack,
+        passage: &Passage,
+        ending: &Ending,
+    ) {
+        routine::end_pass(self, thread, clock, host, passage, ending);
     }
 
-    fn drop_pass(self, thread: &Thread, stack: &Stack, top: &Frame) {
-        routine::drop_pass(self, thread, stack, top);
+    fn drop_pass(self, thread: &Thread, host: &Stack, stack: &Stack, top: &Frame) {
+        routine::drop_pass(self, thread, host, stack, top);
     }
 
     fn count_drop(self, thread: &Thread, function: FunctionId, reason: DropReason) {

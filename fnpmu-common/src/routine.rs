@@ -6,7 +6,7 @@
 
 use crate::call::{self, Fate};
 pub use crate::call::{
-    begin_pass, drop_pass, end_pass, is_enclosed, keep_if_slow, settle, unstack,
+    drop_pass, end_pass, is_enclosed, keep_if_slow, prepare_pass, settle, unstack,
 };
 use crate::{Clock, DropReason, Frame, FunctionId, Goroutine, Kernel, Reading, Stack, Thread};
 

@@ -48,11 +48,13 @@ shared! {
     #[derive(Clone, Debug, Default)]
     pub struct Stack {
         pub(crate) depth: Word,
+        /// Passes through regions that its context has open.
+        pub(crate) passes: Word,
         /// Where the last call ended, until the next begins. One return can fire several probes.
         pub(crate) last_exit: Word,
-        /// The cookie of the last call that needed no frame, by which a second link set is seen.
+        /// The cookie of the last call that needed no frame, or of a region's last hit, by which a second link set is seen.
         pub(crate) last_instant: Word,
-        /// Names its frames in the map. Given out with the first of them.
+        /// Names its frames in the map, and a goroutine's regions. Given out when first needed.
         pub serial: Word,
         /// How many frames it has in the map. They are kept for reuse.
         deep: Word,
@@ -107,6 +109,19 @@ impl Frame {
 
 impl Stack {
     #[inline(always)]
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.depth.get() | self.passes.get() != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn serial(&self, kernel: impl Kernel) -> u64 {
+        if self.serial.get() == 0 {
+            self.serial.set(kernel.serial());
+        }
+        self.serial.get()
+    }
+
+    #[inline(always)]
     pub(crate) fn frame(&self, kernel: impl Kernel, depth: u64) -> Option<&Frame> {
         match self.frames.get(kernel.opaque(depth) as usize) {
             None => kernel.deep_frame(DeepKey::new(self.serial.get(), depth)),
@@ -126,10 +141,7 @@ impl Stack {
         if depth < INLINE as u64 + self.deep.get() {
             return self.frame(kernel, depth);
         }
-        if self.serial.get() == 0 {
-            self.serial.set(kernel.serial());
-        }
-        let frame = kernel.create_deep_frame(DeepKey::new(self.serial.get(), depth))?;
+        let frame = kernel.create_deep_frame(DeepKey::new(self.serial(kernel), depth))?;
         self.deep.add(1);
         Some(frame)
     }

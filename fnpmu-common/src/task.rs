@@ -14,13 +14,11 @@ shared! {
         pub(crate) tid: Word,
         /// Set for good once it has open calls outside `stack`: parked ones, or goroutines'.
         pub(crate) calls_elsewhere: Word,
-        /// Its open passes through regions.
-        pub(crate) passes: Word,
         pub(crate) clock: Clock,
         pub stack: Stack,
     }
 
-    /// Exists while a goroutine has a call open.
+    /// Exists while a goroutine has a call or a pass open.
     #[derive(Clone, Debug, Default)]
     pub struct Goroutine {
         /// The thread clock's sequence number when this clock last looked at it.
@@ -78,7 +76,7 @@ impl Thread {
     /// away and the switch back always agree.
     #[inline(always)]
     pub(crate) fn has_open_calls(&self) -> bool {
-        self.stack.depth.get() | self.calls_elsewhere.get() | self.passes.get() != 0
+        self.stack.is_in_use() | (self.calls_elsewhere.get() != 0)
     }
 
     #[inline(always)]

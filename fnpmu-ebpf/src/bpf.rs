@@ -280,6 +280,11 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
+    fn remove_passage(self, key: RowKey) {
+        maps::PASSAGES.delete(key);
+    }
+
+    #[inline(always)]
     fn slowest(self, key: SlowKey) -> Option<&'static Slowest> {
         maps::SLOWEST.find_or_create(key)
     }
@@ -330,18 +335,32 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn begin_pass(self, thread: &Thread, passage: &Passage, cookie: Cookie, sp: u64) {
-        routines::begin_pass(thread, passage, cookie.0, sp);
+    fn prepare_pass(
+        self,
+        thread: &Thread,
+        host: &Stack,
+        passage: &Passage,
+        cookie: Cookie,
+        sp: u64,
+    ) -> bool {
+        routines::prepare_pass(thread, host, passage, cookie.0, sp)
     }
 
     #[inline(always)]
-    fn end_pass(self, thread: &Thread, passage: &Passage, ending: &Ending) {
-        routines::end_pass(thread, passage, ending);
+    fn end_pass(
+        self,
+        thread: &Thread,
+        clock: &Clock,
+        host: &Stack,
+        passage: &Passage,
+        ending: &Ending,
+    ) {
+        routines::end_pass(thread, clock, host, passage, ending);
     }
 
     #[inline(always)]
-    fn drop_pass(self, thread: &Thread, stack: &Stack, top: &Frame) {
-        routines::drop_pass(thread, stack, top);
+    fn drop_pass(self, thread: &Thread, host: &Stack, stack: &Stack, top: &Frame) {
+        routines::drop_pass(thread, host, stack, top);
     }
 
     #[inline(always)]

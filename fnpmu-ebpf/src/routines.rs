@@ -67,16 +67,18 @@ global! {
         routine::keep_if_slow(Bpf, thread, clock, frame, ending);
     }
 
-    fn begin_pass(thread: &[Thread], passage: &[Passage]; cookie: u64, sp: u64) {
-        routine::begin_pass(Bpf, thread, passage, Cookie(cookie), sp);
+    fn prepare_pass(thread: &[Thread], host: &[Stack], passage: &[Passage]; cookie: u64, sp: u64) {
+        if routine::prepare_pass(Bpf, thread, host, passage, Cookie(cookie), sp) {
+            return 1;
+        }
     }
 
-    fn end_pass(thread: &[Thread], passage: &[Passage], ending: &[Ending]) {
-        routine::end_pass(Bpf, thread, passage, ending);
+    fn end_pass(thread: &[Thread], clock: &[Clock], host: &[Stack], passage: &[Passage], ending: &[Ending]) {
+        routine::end_pass(Bpf, thread, clock, host, passage, ending);
     }
 
-    fn drop_pass(thread: &[Thread], stack: &[Stack], top: &[Frame]) {
-        routine::drop_pass(Bpf, thread, stack, top);
+    fn drop_pass(thread: &[Thread], host: &[Stack], stack: &[Stack], top: &[Frame]) {
+        routine::drop_pass(Bpf, thread, host, stack, top);
     }
 
     fn count_drop(thread: &[Thread]; function: u32, reason: u64) {

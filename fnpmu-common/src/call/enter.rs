@@ -39,20 +39,27 @@ fn is_instant_inside(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Opt
     Some(kernel.is_enclosed(stack, hit.sp()?))
 }
 
+/// In Go code: the running goroutine, which is created if need be.
+#[inline(always)]
+pub(super) fn goroutine_of(
+    kernel: impl Kernel,
+    hit: impl Hit,
+    thread: &Thread,
+) -> Result<Option<&'static Goroutine>, DropReason> {
+    if !hit.cookie().has(Cookie::GO) {
+        return Ok(None);
+    }
+    thread.calls_elsewhere.set(1);
+    let key = thread.goroutine_key(hit.goroutine());
+    let found = (kernel.goroutine(key)).or_else(|| kernel.create_goroutine(key));
+    found.map(Some).ok_or(DropReason::MapFull)
+}
+
 #[inline(always)]
 fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropReason> {
     let cookie = hit.cookie();
     let sp = hit.sp().ok_or(DropReason::NoEntry)?;
-    let goroutine = if cookie.has(Cookie::GO) {
-        thread.calls_elsewhere.set(1);
-        let key = thread.goroutine_key(hit.goroutine());
-        let found = kernel
-            .goroutine(key)
-            .or_else(|| kernel.create_goroutine(key));
-        Some(found.ok_or(DropReason::MapFull)?)
-    } else {
-        None
-    };
+    let goroutine = goroutine_of(kernel, hit, thread)?;
     let stack = goroutine.map_or(&thread.stack, |goroutine| &goroutine.stack);
 
     if stack.top(kernel).is_some_and(|top| top.sp.get() <= sp) {
@@ -94,7 +101,15 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
         frame.return_address.set(hit.return_address());
     }
     stack.last_exit.set(0);
-    if begin(kernel, thread, goroutine, stack, frame, cookie) {
+    if begin(
+        kernel,
+        thread,
+        goroutine,
+        stack,
+        frame,
+        cookie,
+        &mut Reading::new(),
+    ) {
         return Ok(());
     }
     if cookie.has(Cookie::ENCLOSES) {
@@ -117,6 +132,7 @@ pub(super) fn begin(
     stack: &Stack,
     frame: &Frame,
     cookie: Cookie,
+    reading: &mut Reading,
 ) -> bool {
     frame.cookie.set(cookie.0);
     frame.thread.set(thread.serial.get());
@@ -136,10 +152,9 @@ pub(super) fn begin(
         .gate(cookie.function())
         .filter(|gate| gate.is_window());
     (frame.epoch).set(kernel.control().map_or(0, |control| control.epoch.get()));
-    let mut reading = Reading::new();
-    kernel.read_clock(&thread.clock, &mut reading);
+    kernel.read_clock(&thread.clock, reading);
     if let Some(goroutine) = goroutine {
-        kernel.follow(goroutine, thread, &mut reading);
+        kernel.follow(goroutine, thread, reading);
     }
     frame.sequence.set(reading.sequence);
     begin(WALL, reading.values[WALL]);

@@ -2,7 +2,9 @@
 
 use super::settle::Ending;
 use super::{Hit, park_key, rank};
-use crate::{Clock, Cookie, DropReason, Frame, Gate, Kernel, MAX_DEPTH, Stack, Thread};
+use crate::{
+    Clock, Cookie, DropReason, Frame, Gate, GoroutineKey, Kernel, MAX_DEPTH, Stack, Thread,
+};
 
 #[inline(always)]
 pub fn exit(kernel: impl Kernel, hit: impl Hit) {
@@ -52,11 +54,18 @@ fn close(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Option<()> {
     }
     // A call that found the stack full was counted as a drop at its entry.
     let full = stack.depth.get() >= u64::from(MAX_DEPTH);
-    if cookie.has(Cookie::GO) && stack.depth.get() == 0 {
-        stack.release(kernel);
-        kernel.remove_goroutine(key);
+    if cookie.has(Cookie::GO) {
+        release_if_idle(kernel, key, stack);
     }
     (accounted || full).then_some(())
+}
+
+#[inline(always)]
+pub(super) fn release_if_idle(kernel: impl Kernel, goroutine: GoroutineKey, stack: &Stack) {
+    if !stack.is_in_use() {
+        stack.release(kernel);
+        kernel.remove_goroutine(goroutine);
+    }
 }
 
 /// Deals with one frame, and returns whether there may be another. A return ends every call at

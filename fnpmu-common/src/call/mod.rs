@@ -11,7 +11,7 @@ mod slowest;
 
 pub use enter::enter;
 pub use exit::{exit, unstack};
-pub use region::{Passage, begin_pass, drop_pass, end_pass, pass};
+pub use region::{Passage, drop_pass, end_pass, pass, prepare_pass};
 pub use settle::{Ending, settle};
 use slowest::rank;
 pub use slowest::{SLOWEST, SlowCall, SlowKey, Slowest, keep_if_slow};

@@ -128,7 +128,7 @@ pub fn keep_if_slow(
         return;
     };
     kernel.name(&slowest.name);
-    let faulty = match frame.thread.get() == thread.serial.get() {
+    let faulty = match ending.parked == 0 || frame.thread.get() == thread.serial.get() {
         true => clock.spoiled_since(kernel, frame.sequence.get()),
         false => ALL_BUT_WALL,
     };

@@ -241,6 +241,10 @@ impl Kernel for &'static Machine {
         passages.find(key).or_else(|| passages.create(key))
     }
 
+    fn remove_passage(self, key: RowKey) {
+        self.maps.passages.remove(key);
+    }
+
     fn slowest(self, key: SlowKey) -> Option<&'static Slowest> {
         let slowest = &self.maps.slowest;
         slowest.find(key).or_else(|| slowest.create(key))

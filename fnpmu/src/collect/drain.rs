@@ -203,13 +203,6 @@ impl Drain {
             deep.push((*key, call(frame)));
             Ok(())
         })?;
-        if contexts.goroutines {
-            maps.goroutines.for_each(|key, goroutine| {
-                let calls: Vec<_> = goroutine.stack.frames.iter().filter_map(call).collect();
-                goroutines.push((*key, calls));
-                Ok(())
-            })?;
-        }
         let mut passages = Vec::new();
         if contexts.regions {
             maps.passages.for_each(|key, passage| {
@@ -217,6 +210,13 @@ impl Drain {
                     *key,
                     Vec::from_iter(passage.stack.frames.iter().filter_map(call)),
                 ));
+                Ok(())
+            })?;
+        }
+        if contexts.goroutines {
+            maps.goroutines.for_each(|key, goroutine| {
+                let calls: Vec<_> = goroutine.stack.frames.iter().filter_map(call).collect();
+                goroutines.push((*key, goroutine.stack.serial.get(), calls));
                 Ok(())
             })?;
         }
@@ -245,15 +245,17 @@ impl Drain {
             unwound.extend(stack.frames.iter().filter_map(Frame::open_function));
             ended_stacks.insert(stack.serial.get());
         };
-        for (key, calls) in goroutines {
+        let mut live_stacks = HashSet::new();
+        for (key, stack, calls) in goroutines {
             if pids.contains(&(key.pid as u32)) {
+                live_stacks.insert(stack);
                 open.extend(calls);
             } else if let Some(goroutine) = maps.goroutines.take(key)? {
                 end(&goroutine.stack);
             }
         }
         for (key, passes) in passages {
-            if threads.contains_key(&key.thread()) {
+            if threads.contains_key(&key.thread()) || live_stacks.contains(&key.thread()) {
                 open.extend(passes);
             } else if let Some(passage) = maps.passages.take(key)? {
                 end(&passage.stack);

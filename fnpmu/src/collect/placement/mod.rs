@@ -11,7 +11,7 @@ use fnpmu_common::{Cookie, FunctionId};
 
 use super::ledger::{Account, FIBERS_NOTE, Ledger};
 use crate::binary::{FileOffset, MatchKind, Object};
-use crate::code::{Execution, Exit, ObjectIndex, Probes, Site, Skip};
+use crate::code::{Execution, Exit, GoScheduler, ObjectIndex, Probes, Site, Skip};
 use crate::kernel::{Maps, Program};
 use crate::model::Skipped;
 use crate::plan::{Name, Plan, Planned, Role};
@@ -159,15 +159,6 @@ pub fn place(
     }
     for region in &plan.regions {
         let Ok(course) = &region.course else { continue };
-        if region.go.is_some() {
-            let skip = Skip {
-                kind: "go_region",
-                reason: "a goroutine can change threads between its ends: measure a function"
-                    .into(),
-            };
-            skipped.push(plan.skipping(&region.name, region.object, &skip));
-            continue;
-        }
         match regions::place(plan, (region, course), ledger, maps)? {
             Ok(placement) => placements.push(Arc::new(placement)),
             Err(skip) => skipped.push(plan.skipping(&region.name, region.object, &skip)),
@@ -248,15 +239,14 @@ fn points(
         }
     }
     points.push(point(Program::Enter, site, entry));
-    if let Some(scheduler) = &probes.go {
-        let shared = Cookie::new(FunctionId::NONE);
-        points.extend(
-            scheduler
-                .pause
-                .iter()
-                .map(|site| point(Program::GoPause, site, shared)),
-        );
-        points.push(point(Program::GoResume, &scheduler.resume, shared));
-    }
+    points.extend(hooks(plan, probes.go.as_ref()));
     (entry, points)
+}
+
+fn hooks(plan: &Plan, scheduler: Option<&GoScheduler>) -> impl Iterator<Item = Point> {
+    let sites = scheduler.into_iter().flat_map(|scheduler| {
+        let pauses = scheduler.pause.iter().map(|site| (Program::GoPause, site));
+        pauses.chain([(Program::GoResume, &scheduler.resume)])
+    });
+    sites.map(|(program, site)| Point::at(plan, program, site, Cookie::new(FunctionId::NONE)))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use fnpmu_common::{Cookie, FunctionId};
 
-use super::{File, Placement, Point, open};
+use super::{File, Placement, Point, hooks, open};
 use crate::code::Skip;
 use crate::collect::ledger::{Ledger, Pair};
 use crate::kernel::{Maps, Program};
@@ -35,7 +35,9 @@ pub(super) fn place(
         Err(skip) => return Ok(Err(skip)),
     };
     ledger.has_regions = true;
-    let base = Cookie::new(function).with(Cookie::INSIDE, role == Role::Inside);
+    let base = Cookie::new(function)
+        .with(Cookie::INSIDE, role == Role::Inside)
+        .with(Cookie::GO, region.go.is_some());
     let mut cookies = BTreeMap::new();
     let mut pairs = Vec::<FunctionId>::new();
     match course {
@@ -96,7 +98,7 @@ pub(super) fn place(
         pairs,
         role,
         home: File(Arc::clone(&plan.objects[region.object.0])),
-        points: points.collect(),
+        points: points.chain(hooks(plan, region.go.as_ref())).collect(),
     }))
 }
 
