@@ -15,6 +15,10 @@ const LEAST_LINE_SHARE: f64 = 0.05;
 const MOST_REMAINDERS: usize = 10;
 /// With fewer samples, chance can move a share by several points.
 const FEW_SAMPLES: u64 = 400;
+/// A second has few windows, and an estimate whose bounds differ by more than this says nothing.
+const WIDE_RANGE: u64 = 4;
+/// A larger share of events between samples gets a note.
+const WIDE_GAP: f64 = 0.1;
 
 pub fn render(hunt: &Hunt, width: usize) -> String {
     let width = width.max(60);
@@ -55,7 +59,7 @@ fn heading(Hunt { report, sampling }: &Hunt) -> String {
         report.host.name,
         counted(sampling.samples, "sample"),
     );
-    if report.duration_seconds > 0.0 {
+    if report.functions.iter().any(|it| it.row.counted().is_some()) {
         text += &format!(" Then counted for {}.", time(report.duration_seconds));
     }
     text
@@ -136,15 +140,19 @@ fn titles(table: &Table, sampled: usize) -> String {
 }
 
 fn counts(row: &FunctionReport, events: &[&str]) -> Vec<String> {
-    let mark = |applies: bool, mark| if applies { mark } else { "" };
-    let calls = units::count(row.estimated_calls);
+    let calls = match row.estimated_calls_range {
+        None => units::count(row.estimated_calls),
+        Some([low, high]) if high / WIDE_RANGE > low => format!("≥{}", units::count(low)),
+        Some(_) => format!("~{}", units::count(row.estimated_calls)),
+    };
+    let mark = if row.too_short { "*" } else { "" };
     let event = |name: &&str| {
         let mean = row.costs.events.get(*name)?.per_call(Scope::Total)?;
         Some(units::event_amount(name, mean))
     };
     let time = (row.costs.cpu.and_then(|cpu| cpu.per_call(Scope::Total)))
-        .map(|ns| format!("{}{}", mark(row.too_short, "*"), units::nanoseconds(ns)));
-    let cells = [Some(format!("{}{calls}", mark(row.is_estimate(), "~")))];
+        .map(|ns| format!("{mark}{}", units::nanoseconds(ns)));
+    let cells = [Some(calls)];
     let cells = (cells.into_iter().chain(events.iter().map(event))).chain([time]);
     cells.map(|cell| cell.unwrap_or(DASH.into())).collect()
 }
@@ -201,8 +209,8 @@ fn notes(hunt: &Hunt, leaders: &[(String, &Leader)]) -> Vec<String> {
         );
     }
     if report.functions.iter().any(FunctionReport::is_estimate) {
-        let note = "~ Estimated: to keep to the overhead budget, probes were in place only part \
-                    of the time. Values per call are counted, and --json has the range of calls.";
+        let note = "~ ≥ To keep to the overhead budget, probes were in place only part of the time, so \
+                    calls are an estimate or a lower bound. Values per call are counted.";
         notes.push(note.into());
     }
     let mut reasons = BTreeMap::<&str, Vec<&str>>::new();
@@ -237,6 +245,75 @@ fn about_sampling(sampling: &Sampling) -> Vec<String> {
             "So few samples give only rough shares: more load or a longer --sample helps.".into(),
         );
     }
+    let is_gap = |part: &Remainder| part.kind == RemainderKind::Unsampled && part.share > WIDE_GAP;
+    if sampling.remainder.iter().any(is_gap) {
+        let note = "Many events fell between samples, as they do when threads are short or have \
+                    few events each. What such threads do is underrated.";
+        notes.push(note.into());
+    }
     notes.extend(sampling.notes.iter().cloned());
     notes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::hunt::{Line, Sampled};
+    use crate::model::sample::{self, HOSTILE};
+    use crate::model::{Report, Snapshot};
+
+    fn hunt(snapshot: &Snapshot, text: &str) -> Hunt {
+        let report = Report::of_interval(None, snapshot);
+        let counted = (report.functions.iter()).map(|row| Row::Counted(Box::new(row.clone())));
+        let endless = Row::Uncounted {
+            function: text.into(),
+            object: text.into(),
+            build_id: None,
+            not_counted: text.into(),
+        };
+        let leader = |row| Leader {
+            row,
+            share: 0.25,
+            sampled: Sampled {
+                samples: 500,
+                in_kernel: 0.5,
+                lines: vec![Line {
+                    location: format!("/src/{text}:7"),
+                    share: 1.0,
+                }],
+            },
+        };
+        let leaders = counted.chain([endless]).map(leader).collect();
+        Hunt {
+            report: report.with_functions(leaders),
+            sampling: Sampling {
+                event: snapshot.events[0].name.clone(),
+                fallback: None,
+                duration_seconds: 1.0,
+                samples: 2000,
+                total: 22_000,
+                remainder: vec![Remainder {
+                    kind: RemainderKind::Nameless,
+                    object: Some(text.into()),
+                    functions: None,
+                    share: 0.25,
+                }],
+                notes: Vec::new(),
+            },
+        }
+    }
+
+    #[test]
+    fn sampled_and_counted_figures_stand_apart_at_any_width() {
+        let hunt = hunt(&sample::budgeted(4), "event_loop");
+        insta::assert_snapshot!("hunt", [100, 60].map(|it| render(&hunt, it)).join("\n"));
+    }
+
+    #[test]
+    fn hostile_names_stay_text_and_survive_json() {
+        let hunt = hunt(&sample::hostile(2), HOSTILE);
+        assert!(!sample::has_live_controls(&render(&hunt, 80)));
+        let text = crate::export::json(&hunt, true).unwrap();
+        assert_eq!(serde_json::from_str::<Hunt>(&text).unwrap(), hunt);
+    }
 }

@@ -41,6 +41,8 @@ pub struct Round {
     pub wall: Duration,
     /// Of all sampled threads together.
     pub on_cpu: Duration,
+    /// Those that have had an event. Each counts to the period on its own.
+    pub counters: u64,
 }
 
 impl Pace {
@@ -82,6 +84,12 @@ impl Pace {
         }
     }
 
+    /// Samples that each counter may take at any rate. Counters start in step, so those that give
+    /// only one or two would all show the same few events of threads that do the same work.
+    fn due_to_each(self) -> f64 {
+        if self == Self::Software { 32.0 } else { 4.0 }
+    }
+
     /// The period for the next round, if it is time for one.
     pub fn next_period(self, round: Round) -> Option<u64> {
         // A program that was idle can wake, and interrupts at its idle rate would then swamp it.
@@ -92,14 +100,17 @@ impl Pace {
         let wanted = self.aim()? * busy.as_secs_f64();
         let ideal = (round.events as f64 / wanted.max(1.0)) as u64;
         let taken = (round.events / round.period) as f64;
+        let due = self.due_to_each() * round.counters as f64;
         let has_evidence = self == Self::Software || wanted >= 1.0;
         let shorter = || self.fit(ideal.max(round.period / 64));
         let next = match round.period {
             NEVER if !has_evidence => self.first_period(),
-            NEVER => self.fit(ideal),
-            _ if taken > BURST + 2.0 * wanted => self.fit(ideal.max(LEAST_PRIME)),
+            NEVER => self.fit(ideal.min((round.events as f64 / due) as u64)),
+            _ if taken > BURST + due + 2.0 * wanted => self.fit(ideal.max(LEAST_PRIME)),
             period if has_evidence && round.wall >= PATIENCE && shorter() < period / 2 => shorter(),
-            period if period > 1 && round.wall >= ROUND => self.fit(ideal.max(period + 1)),
+            period if period > 1 && round.wall >= ROUND && taken >= due => {
+                self.fit(ideal.max(period + 1))
+            }
             period => period,
         };
         (next != round.period).then_some(next)
@@ -137,6 +148,7 @@ mod tests {
                 events,
                 wall,
                 on_cpu,
+                counters: 1,
             });
             if next.is_some() || step == 199 {
                 samples += events / period;
@@ -168,12 +180,27 @@ mod tests {
     }
 
     #[test]
+    fn many_threads_with_few_events_each_are_sampled_in_full() {
+        let round = |period, millis: u64| Round {
+            period,
+            events: 40 * millis,
+            wall: Duration::from_millis(millis),
+            on_cpu: Duration::from_millis(millis / 4),
+            counters: (10 * millis).min(2000),
+        };
+        assert_eq!(Pace::Software.next_period(round(NEVER, 20)), Some(1));
+        assert_eq!(Pace::Software.next_period(round(1, 1000)), None);
+        assert_eq!(Pace::Software.next_period(round(1, 3000)), Some(11));
+    }
+
+    #[test]
     fn an_idle_program_keeps_a_hardware_period_that_is_safe_when_it_wakes() {
         let idle = |period| Round {
             period,
             events: 0,
             wall: PATIENCE,
             on_cpu: Duration::ZERO,
+            counters: 0,
         };
         assert_eq!(Pace::Hardware.next_period(idle(NEVER)), Some(1_000_003));
         assert_eq!(Pace::Hardware.next_period(idle(1_000_003)), None);

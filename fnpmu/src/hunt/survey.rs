@@ -203,7 +203,11 @@ impl Survey {
 
     fn review(&mut self) -> Result<()> {
         let began = Instant::now();
-        let Count { events, on_cpu } = self.sampler.count();
+        let Count {
+            events,
+            on_cpu,
+            counters,
+        } = self.sampler.count();
         let (period, wall) = (self.sampler.period(), began - self.round_began);
         let on_cpu = match self.territory.selector() {
             // The host's events run on idle CPUs too.
@@ -215,6 +219,7 @@ impl Survey {
             events,
             wall,
             on_cpu,
+            counters,
         };
         if self.pace == Pace::Hardware && events / period >= SILENT_PERIODS && self.is_silent() {
             self.turn_to_clock()?;

@@ -13,6 +13,9 @@ use crate::kernel::monotonic_ns;
 use crate::kernel::news::{Item, What};
 use crate::process::{Change, Mapping, Members, Process, Selector};
 
+/// Longer than any news stays unread.
+const NEWS_DELAY_NS: u64 = 10_000_000_000;
+
 /// A mapped file in which a sample fell. Parsing takes long, so it waits until sampling is over.
 pub struct Site {
     pub path: PathBuf,
@@ -161,6 +164,7 @@ impl Territory {
             }
             !was_gone
         });
+        (self.members).forget_before(now_ns.saturating_sub(NEWS_DELAY_NS));
         if matches!(self.selector, Selector::Cgroup(_)) {
             self.scan();
         }

@@ -30,6 +30,8 @@ pub struct Counts {
     pub report: Report,
     /// The path under which the report has each function.
     paths: HashMap<Name, String>,
+    /// One was running when the probes were in place.
+    had_process: bool,
     /// Why a function is not in the report.
     absence: String,
 }
@@ -81,7 +83,11 @@ pub fn job(
 pub fn count(job: &Job, time: Option<(Instant, Duration)>, endings: &Endings) -> Result<Counts> {
     let mut collector = Collector::start(job)?;
     let time = time.map(|(since, left)| left.saturating_sub(since.elapsed()).max(left / 2));
-    announce(&collector.snapshot(false)?, time.map(rounded));
+    let first = collector.snapshot(false)?;
+    let had_process = first.targets.iter().any(|target| target.processes > 0);
+    if had_process {
+        announce(&first, time.map(rounded));
+    }
     let mut progress = Progress::new(endings);
     let (start, watched) = (Instant::now(), endings.descriptors());
     let end = time.map(|time| start + time);
@@ -117,8 +123,9 @@ pub fn count(job: &Job, time: Option<(Instant, Duration)>, endings: &Endings) ->
     Ok(Counts {
         report,
         paths: paths.collect(),
-        absence: "its processes ended before probes were in place. For short processes, use \
-                  `fnpmu stat --exe PATH`"
+        had_process,
+        absence: "no process that runs it was left to probe. `fnpmu stat --exe PATH` counts short \
+                  ones from their first call"
             .into(),
     })
 }
@@ -151,6 +158,7 @@ impl Counts {
                 ..Interval::default()
             }),
             paths: HashMap::new(),
+            had_process: false,
             absence: because,
         }
     }
@@ -163,9 +171,9 @@ impl Counts {
         let not_counted = match (self.probed(leader), self.refusal(leader)) {
             (Some(row), _) if row.calls > 0 => return Row::Counted(Box::new(row.clone())),
             (_, Some(reason)) => format!("it cannot be probed: {reason}"),
-            (Some(row), None) => why_no_call(row).into(),
-            (None, None) if has_pattern => self.absence.clone(),
-            (None, None) => "its symbol marks no entry that a pattern can select".into(),
+            (Some(row), None) if self.had_process => why_no_call(row).into(),
+            (_, None) if has_pattern => self.absence.clone(),
+            (_, None) => "its symbol marks no entry that a pattern can select".into(),
         };
         Row::Uncounted {
             function: leader.name.function.clone(),

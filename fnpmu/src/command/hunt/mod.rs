@@ -185,13 +185,10 @@ fn find(
     let patterns: Vec<Option<String>> = leaders.iter().map(Ranked::pattern).collect();
     let wanted: Vec<String> = patterns.iter().flatten().cloned().collect();
 
-    if sampled == Err(Over::CommandEnded) && !wanted.is_empty() {
-        sampling::suggest_stat(args, &wanted);
-    }
     let count = || match sampled {
         Err(over) => Counts::none(started, over.reason().into()),
         Ok(_) if wanted.is_empty() => Counts::none(started, String::new()),
-        Ok(time) => counting::job(args, events, name, selector, wanted)
+        Ok(time) => counting::job(args, events, name, selector, wanted.clone())
             .and_then(|job| counting::count(&job, time.map(|it| (sampled_at, it)), endings))
             .unwrap_or_else(|error| {
                 tracing::warn!("cannot count the functions: {error:#}");
@@ -210,7 +207,14 @@ fn find(
         share: leader.share,
         sampled,
     });
-    let rows = rows.collect();
+    let rows: Vec<Leader> = rows.collect();
+    if endings.command.is_some_and(Process::has_ended)
+        && sampled != Err(Over::Interrupted)
+        && !wanted.is_empty()
+        && rows.iter().all(|leader| leader.row.counted().is_none())
+    {
+        sampling::suggest_stat(args, &wanted);
+    }
     let probeable = (leaders.iter().zip(&patterns)).filter(|(it, _)| !counts.has_refused(it));
     let mut objects = ranking.functions.iter().map(|function| &function.object);
     Ok(Findings {

@@ -131,7 +131,7 @@ pub fn suggest_stat(args: &Args, patterns: &[String]) {
     line += " --";
     line.extend(args.command.iter().map(|it| format!(" {}", quoted(it))));
     notices::say(
-        "the command ended too soon to be counted. This runs it again and counts the leaders:",
+        "the command ended before any call was counted. This runs it again and counts the leaders:",
     );
     notices::say(&format!("  {}", printable(&line)));
 }

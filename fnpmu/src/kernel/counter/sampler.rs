@@ -53,6 +53,8 @@ pub struct Catch {
 pub struct Count {
     pub events: u64,
     pub on_cpu: Duration,
+    /// Pairs of thread and CPU that have had an event. Each counts to the period on its own.
+    pub counters: u64,
 }
 
 struct Outlet {
@@ -170,6 +172,7 @@ impl Sampler {
         readings.fold(Count::default(), |sum, reading| Count {
             events: sum.events.saturating_add(reading.count),
             on_cpu: sum.on_cpu + Duration::from_nanos(reading.running_ns),
+            counters: sum.counters + u64::from(reading.count > 0),
         })
     }
 
@@ -233,6 +236,7 @@ impl Sampler {
                 sys::PERF_RECORD_FORK if self.children || number(8)? == number(12)? => {
                     self.covered.insert(number(16)?);
                 }
+                sys::PERF_RECORD_EXIT => _ = self.covered.remove(&number(16)?),
                 sys::PERF_RECORD_LOST => self.catch.lost += word(16)?.saturating_mul(self.period),
                 _ => {}
             }
