@@ -9,6 +9,7 @@ use std::time::Duration;
 use perf_event_open_sys::bindings as sys;
 
 use crate::event::{Event, Source};
+use crate::kernel::counter::sampler::Delivery;
 
 /// A period that is never reached, for a round that only counts.
 pub const NEVER: u64 = 1 << 40;
@@ -21,6 +22,8 @@ const LEAST_PRIME: u64 = 11;
 const ROUND: Duration = Duration::from_millis(250);
 /// How long a round must have been slow before its period is shortened.
 const PATIENCE: Duration = Duration::from_millis(40);
+/// The samples that must have been due before a PMU is judged by them.
+const EVIDENCE: u64 = 50;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
@@ -43,6 +46,19 @@ pub struct Round {
     pub on_cpu: Duration,
     /// Those that have had an event. Each counts to the period on its own.
     pub counters: u64,
+}
+
+impl Round {
+    /// Whether the PMU's interrupts are missing, or wait until the thread next enters the kernel,
+    /// as QEMU's do. Samples then show where that was, and not where the event happened.
+    pub fn is_late(&self, delivery: Delivery, user_only: bool) -> bool {
+        // Each counter keeps up to a period, and a new thread has one on each CPU that it visits.
+        let kept = self.counters + 2 * delivery.births;
+        let due = (self.events / self.period).saturating_sub(kept);
+        due >= EVIDENCE
+            && (delivery.samples < due / 2
+                || user_only && delivery.in_kernel > delivery.samples * 3 / 4)
+    }
 }
 
 impl Pace {
@@ -191,6 +207,30 @@ mod tests {
         assert_eq!(Pace::Software.next_period(round(NEVER, 20)), Some(1));
         assert_eq!(Pace::Software.next_period(round(1, 1000)), None);
         assert_eq!(Pace::Software.next_period(round(1, 3000)), Some(11));
+    }
+
+    #[test]
+    fn samples_are_late_if_too_few_come_and_short_threads_do_not_explain_it() {
+        let round = Round {
+            period: 1000,
+            events: 400_000,
+            wall: ROUND,
+            on_cpu: ROUND,
+            counters: 4,
+        };
+        let is_late = |samples, in_kernel, births, user_only| {
+            round.is_late(
+                Delivery {
+                    samples,
+                    in_kernel,
+                    births,
+                },
+                user_only,
+            )
+        };
+        assert!(is_late(0, 0, 0, false) && is_late(95, 0, 0, true) && is_late(390, 380, 0, true));
+        assert!(!is_late(398, 20, 0, true) && !is_late(390, 380, 0, false));
+        assert!(!is_late(0, 0, 900, true));
     }
 
     #[test]

@@ -48,10 +48,6 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn is_empty(&self) -> bool {
-        self.samples + self.lost + self.foreign == 0
-    }
-
     pub fn add(&mut self, sample: &Sample, territory: &mut Territory) {
         let events = sample.weight;
         if !territory.selects(sample.pid) {

@@ -36,17 +36,22 @@ impl Subject {
                 event: event.clone(),
                 stands_in: None,
             }),
-            _ if is_default => Self::clock("this machine cannot count cycles"),
-            _ => Self::clock("none of the events counts on this machine"),
+            _ if is_default => Self::clock("this machine cannot count cycles", false),
+            _ => Self::clock("none of the events counts on this machine", false),
         }
     }
 
-    pub(super) fn clock(because: &str) -> Result<Self> {
-        let mut events = event::describe(&["cpu-clock".into()], &[], &Machine::discover())?;
+    pub(super) fn clock(because: &str, user_only: bool) -> Result<Self> {
+        let name = if user_only {
+            "cpu-clock:u"
+        } else {
+            "cpu-clock"
+        };
+        let mut events = event::describe(&[name.into()], &[], &Machine::discover())?;
         Ok(Self {
             event: events.pop().context("there is no clock to sample")?,
             stands_in: Some(format!(
-                "{because}, so functions are ranked by CPU time (cpu-clock)"
+                "{because}, so functions are ranked by CPU time ({name})"
             )),
         })
     }

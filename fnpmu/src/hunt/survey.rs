@@ -27,8 +27,6 @@ const UPKEEP: u32 = 50;
 const FLOOD: usize = 500;
 /// They cost about what the default budget holds at the start.
 const MOST_WATCHPOINT_HITS: u64 = 3000;
-/// A PMU that has counted this many periods and has given no sample has no interrupt.
-const SILENT_PERIODS: u64 = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
@@ -89,7 +87,7 @@ impl Survey {
             next_sweep: now + SWEEP_EVERY,
         };
         if !survey.sampler.accepts(&survey.encoded) {
-            survey.turn_to_clock()?;
+            survey.turn_to_clock("can be counted but not sampled")?;
         } else if start == Start::Running && survey.pace.adapts() {
             survey.begin_round(NEVER)?;
             thread::sleep(PILOT);
@@ -221,8 +219,10 @@ impl Survey {
             on_cpu,
             counters,
         };
-        if self.pace == Pace::Hardware && events / period >= SILENT_PERIODS && self.is_silent() {
-            self.turn_to_clock()?;
+        if self.pace == Pace::Hardware
+            && round.is_late(self.sampler.delivery(), self.is_user_only())
+        {
+            self.turn_to_clock("gives samples late or not at all on this machine")?;
         } else if let Some(period) = self.pace.next_period(round) {
             self.begin_round(period)?;
         }
@@ -230,16 +230,20 @@ impl Survey {
         Ok(())
     }
 
-    fn is_silent(&mut self) -> bool {
-        self.take_in();
-        self.tally.is_empty() && self.early.1.is_empty()
+    fn is_user_only(&self) -> bool {
+        self.subject.event.encodings[0].exclude_kernel
     }
 
-    fn turn_to_clock(&mut self) -> Result<()> {
-        let because = format!("{} can be counted but not sampled", self.subject.event.name);
-        self.subject = Subject::clock(&because)?;
+    /// Begins again. `flaw` completes a sentence about the event.
+    fn turn_to_clock(&mut self, flaw: &str) -> Result<()> {
+        let because = format!("{} {flaw}", self.subject.event.name);
+        self.subject = Subject::clock(&because, self.is_user_only())?;
         self.encoded = Encoded::of(&self.subject.event, None)?;
         self.pace = Pace::Clock;
+        let _stopped = self.sampler.restart(NEVER);
+        self.sampler.take();
+        self.early.1.clear();
+        (self.tally, self.started) = (Tally::default(), Instant::now());
         self.begin_round(self.pace.first_period())
     }
 

@@ -120,9 +120,13 @@ fn of_200_functions_the_one_with_most_instructions_leads_on_the_emulated_pmu() {
     let target = working(&program);
     let flags = ["-e", "instructions", "-n", "2", "--max-overhead", "off"];
     let mut hunt = hunt_in(&target, &flags);
-    hunt.args(["--duration", "0.4s"]);
+    hunt.args(["--duration", "0.8s"]);
     let report = report_of(hunt);
-    assert_eq!(report.json["sampling"]["event"], "instructions:u");
+    // QEMU raises an overflow only when the thread next enters the kernel, which would blame
+    // `madvise`. Its clock counts instructions.
+    let sampling = &report.json["sampling"];
+    assert_eq!(sampling["event"], "cpu-clock:u", "{report}");
+    assert!(sampling["fallback"].to_string().contains("instructions:u"));
     let first = leader(&report);
     assert_eq!(first.text("function"), "burner", "{report}");
     // Two instructions a spin. All the other functions have about 10,000 a round.
@@ -133,7 +137,7 @@ fn of_200_functions_the_one_with_most_instructions_leads_on_the_emulated_pmu() {
 
     // The same from sampling the whole guest, with no time left to count.
     let mut hunt = fnpmu(&["hunt", "--all", "-e", "instructions"]);
-    hunt.args(["--sample", "1s", "--duration", "0.1s"]);
+    hunt.args(["--sample", "1s", "--duration", "0.3s"]);
     let report = report_of(hunt);
     assert_eq!(leader(&report).text("function"), "burner", "{report}");
 }

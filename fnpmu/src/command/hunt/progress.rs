@@ -28,6 +28,11 @@ impl Progress {
         }
     }
 
+    /// Makes room for what `print` writes.
+    pub fn suspend(&self, print: impl FnOnce()) {
+        self.bar.suspend(print);
+    }
+
     pub fn show(&mut self, done: Duration, whole: Duration, message: impl FnOnce() -> String) {
         if Instant::now() >= self.due {
             self.due = Instant::now() + REDRAW;

@@ -57,7 +57,12 @@ pub fn sample(
     let mut busy_since = start;
     loop {
         let ready = wait(&watched, Instant::now() + Survey::TICK)?;
+        let stood_in = survey.subject().stands_in.is_some();
         survey.step()?;
+        if let Some(why) = survey.subject().stands_in.as_ref().filter(|_| !stood_in) {
+            progress.suspend(|| tracing::info!("{why}"));
+            busy_since = Instant::now();
+        }
         // What has still to start, or to be given work, loses no time by that.
         if is_awaited && survey.samples() == 0 {
             busy_since = Instant::now();

@@ -57,6 +57,16 @@ pub struct Count {
     pub counters: u64,
 }
 
+/// What the rings have told since the period was set.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Delivery {
+    /// With the lost ones.
+    pub samples: u64,
+    pub in_kernel: u64,
+    /// Threads that have inherited the events.
+    pub births: u64,
+}
+
 struct Outlet {
     cpu: u32,
     owner: Counter,
@@ -71,6 +81,7 @@ pub struct Sampler {
     /// Threads with events of their own, or inherited ones.
     covered: HashSet<u32>,
     catch: Catch,
+    delivery: Delivery,
 }
 
 /// An event in the form in which the kernel takes it.
@@ -112,6 +123,7 @@ impl Sampler {
             taps: Vec::new(),
             covered: HashSet::new(),
             catch: Catch::default(),
+            delivery: Delivery::default(),
         })
     }
 
@@ -139,6 +151,7 @@ impl Sampler {
         let count = self.count();
         self.period = period;
         self.covered.clear();
+        self.delivery = Delivery::default();
         (count, Stopped(std::mem::take(&mut self.taps)))
     }
 
@@ -165,6 +178,11 @@ impl Sampler {
     pub fn take(&mut self) -> Catch {
         self.drain();
         std::mem::take(&mut self.catch)
+    }
+
+    pub fn delivery(&mut self) -> Delivery {
+        self.drain();
+        self.delivery
     }
 
     pub fn count(&self) -> Count {
@@ -225,19 +243,28 @@ impl Sampler {
             let mode = u32::from(u16::from_ne_bytes(field(record, 4)?))
                 & sys::PERF_RECORD_MISC_CPUMODE_MASK;
             match number(0)? {
-                sys::PERF_RECORD_SAMPLE => self.catch.samples.push(Sample {
-                    pid: number(8)?,
-                    time_ns: word(16)?,
-                    // A kernel thread's record ends before it.
-                    address: word(32).map(RuntimeAddress),
-                    in_kernel: mode != sys::PERF_RECORD_MISC_USER,
-                    weight: self.period,
-                }),
+                sys::PERF_RECORD_SAMPLE => {
+                    let in_kernel = mode != sys::PERF_RECORD_MISC_USER;
+                    self.delivery.samples += 1;
+                    self.delivery.in_kernel += u64::from(in_kernel);
+                    self.catch.samples.push(Sample {
+                        pid: number(8)?,
+                        time_ns: word(16)?,
+                        // A kernel thread's record ends before it.
+                        address: word(32).map(RuntimeAddress),
+                        in_kernel,
+                        weight: self.period,
+                    });
+                }
                 sys::PERF_RECORD_FORK if self.children || number(8)? == number(12)? => {
                     self.covered.insert(number(16)?);
+                    self.delivery.births += 1;
                 }
                 sys::PERF_RECORD_EXIT => _ = self.covered.remove(&number(16)?),
-                sys::PERF_RECORD_LOST => self.catch.lost += word(16)?.saturating_mul(self.period),
+                sys::PERF_RECORD_LOST => {
+                    self.delivery.samples += word(16)?;
+                    self.catch.lost += word(16)?.saturating_mul(self.period);
+                }
                 _ => {}
             }
             Some(())
