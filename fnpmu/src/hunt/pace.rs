@@ -24,6 +24,8 @@ const ROUND: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_millis(40);
 /// The samples that must have been due before a PMU is judged by them.
 const EVIDENCE: u64 = 50;
+/// With more due in a second, a sound PMU can fall behind too.
+const FAIR_RATE: f64 = 20_000.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
@@ -55,7 +57,7 @@ impl Round {
         // Each counter keeps up to a period, and a new thread has one on each CPU that it visits.
         let kept = self.counters + 2 * delivery.births;
         let due = (self.events / self.period).saturating_sub(kept);
-        due >= EVIDENCE
+        (EVIDENCE..=(self.on_cpu.as_secs_f64() * FAIR_RATE) as u64).contains(&due)
             && (delivery.samples < due / 2
                 || user_only && delivery.in_kernel > delivery.samples * 3 / 4)
     }

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use crate::rig::{
     Process, Program, Report, Row, Screen, assert_near, compile, fnpmu, free_port, get,
-    require_guest, run, scale, wait_until,
+    require_guest, run, wait_until,
 };
 
-const SPINS: u64 = 30_000_000;
+const SPINS: u64 = 3_000_000;
 const HOSTILE: &str = "#a: [b]*'c' {d}, &e";
 
 fn many() -> Program {
@@ -18,7 +18,7 @@ fn many() -> Program {
 }
 
 fn working(program: &Program) -> Process {
-    Process::ready(program, &[&scale(SPINS).to_string()])
+    Process::ready(program, &[&SPINS.to_string()])
 }
 
 fn hunt_in(target: &Process, args: &[&str]) -> Command {
@@ -103,7 +103,8 @@ fn of_200_functions_the_one_that_faults_most_leads_and_is_counted_exactly() {
 #[ignore = "needs root: run cargo xtask test"]
 fn the_clock_finds_the_other_one_and_stands_in_for_an_event_that_only_counts_x86_only() {
     let program = many();
-    let target = working(&program);
+    // Enough to outweigh the faults where those are slow.
+    let target = Process::ready(&program, &[&(10 * SPINS).to_string()]);
     let mut hunt = hunt_in(&target, &["-e", "msr/tsc/", "--duration", "1.5s", "--json"]);
     let output = run(&mut hunt).success().said("counted but not sampled");
     let report = Report::parse(&output.stdout);
@@ -130,10 +131,10 @@ fn of_200_functions_the_one_with_most_instructions_leads_on_the_emulated_pmu() {
     let first = leader(&report);
     assert_eq!(first.text("function"), "burner", "{report}");
     // Two instructions a spin. All the other functions have about 10,000 a round.
-    assert_near(share(first.json), 0.98, 0.05, &report);
+    assert_near(share(first.json), 0.998, 0.05, &report);
     let count = first.event("instructions:u");
     let per_call = count.corrected.unwrap() as f64 / count.calls as f64;
-    assert_near(per_call, 2.0 * scale(SPINS) as f64, 0.0001, first);
+    assert_near(per_call, 2.0 * SPINS as f64, 0.0001, first);
 
     // The same from sampling the whole guest, with no time left to count.
     let mut hunt = fnpmu(&["hunt", "--all", "-e", "instructions"]);
