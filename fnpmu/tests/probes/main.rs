@@ -40,6 +40,7 @@ mod names_files;
 mod packaging;
 mod pmu;
 mod recording;
+mod regions;
 mod safety;
 mod slowest;
 mod soak;

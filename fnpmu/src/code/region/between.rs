@@ -94,7 +94,6 @@ impl Anchor {
         let mark = |address| Mark {
             address,
             order: usize::MAX - side as usize,
-            has_code: true,
             ..Mark::default()
         };
         match self {
@@ -174,7 +173,7 @@ fn restarts(leg: &Leg, inside: &BTreeSet<Node>) -> bool {
     inside.contains(&leg.from.node) && leg.to.iter().all(|to| to.node != leg.from.node)
 }
 
-fn doubts(graph: &Graph, leg: &Leg, legs: &[Leg]) -> Vec<Doubt> {
+pub fn doubts(graph: &Graph, leg: &Leg, legs: &[Leg]) -> Vec<Doubt> {
     if leg.to.is_empty() {
         return vec![Doubt::Unfinished];
     } else if leg

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::iter::successors;
 
+use super::between::doubts;
 use super::settle::{Settler, before_loop, is_passage};
 use super::{Bounds, Doubt, Home, Homes, Leg, Mark, Refusal, Side, Stop, first_of};
 use crate::binary::Instance;
@@ -90,6 +91,9 @@ impl Scope {
                 settler.add_leg(&home.graph, &leg);
                 if line.is_none() {
                     settler.look_for_strays(&home.graph, &leg, &instance.code);
+                } else if !leg.to.is_empty() {
+                    let found = doubts(&home.graph, &leg, std::slice::from_ref(&leg));
+                    settler.bounds.doubts.extend(found);
                 }
             }
         }

@@ -34,8 +34,9 @@ pub struct Mark {
     pub instance: Option<usize>,
     /// Another statement begins at the same address, after this one.
     pub is_overtaken: bool,
-    /// The instruction there is one of the line's own.
-    pub has_code: bool,
+    /// The instruction there belongs to what follows the line, so the mark may be the end of a
+    /// block that runs into another.
+    pub is_bare: bool,
 }
 
 /// What is known of one end of a region.
@@ -107,7 +108,6 @@ impl Stop {
     fn at(graph: &Graph, node: Node) -> Stop {
         let mark = Mark {
             address: graph.instructions[node].address,
-            has_code: true,
             ..Mark::default()
         };
         Stop { node, mark }

@@ -121,10 +121,7 @@ impl<'a> Settler<'a> {
         let doubts = &mut self.bounds.doubts;
         if site.address.0 != stop.mark.address {
             doubts.insert(Doubt::Shifted(side));
-        } else if !stop.mark.has_code
-            && !stop.mark.is_overtaken
-            && graph.previous[stop.node].len() > 1
-        {
+        } else if stop.mark.is_bare && graph.previous[stop.node].len() > 1 {
             doubts.insert(Doubt::Shared(side));
         }
         match side {

@@ -80,7 +80,11 @@ impl<'a> Lines<'a> {
                 column: row.column,
                 instance: self.instance_at(row.code.start),
                 is_overtaken: row.is_overtaken,
-                has_code: last.line == row.line && !last.code.is_empty(),
+                // What overtakes a call is its inlined callee, which is seldom further down.
+                is_bare: match row.is_overtaken {
+                    true => last.line > row.line,
+                    false => last.line != row.line || last.code.is_empty(),
+                },
             }
         });
         marks.collect()

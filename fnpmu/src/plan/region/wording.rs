@@ -62,10 +62,11 @@ pub fn refusal(refusal: Refusal, ends: &[End; 2], instead: &[u32]) -> Skip {
 }
 
 pub fn about(end: &End, skip: Skip) -> Skip {
-    Skip {
-        reason: format!("{end}: {}", skip.reason),
-        ..skip
-    }
+    let reason = match end {
+        End::Last => format!("where the function ends, {}", skip.reason),
+        end => format!("{end}: {}", skip.reason),
+    };
+    Skip { reason, ..skip }
 }
 
 pub fn no_code(end: &End, around: &[Vec<u32>; 2]) -> String {
