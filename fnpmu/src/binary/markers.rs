@@ -50,6 +50,14 @@ impl Object {
             .filter(|offset| offset.0 != 0 && offset.0.is_multiple_of(2))
             .filter(|_| is_data && self.image.bytes_from(address) >= 2)
     }
+
+    /// Whether an earlier writable segment maps the page of this semaphore too.
+    pub fn maps_semaphore_twice(&self, semaphore: FileOffset) -> bool {
+        let page = rustix::param::page_size() as u64;
+        let mut ends =
+            (self.image.loads().filter(|load| load.writable)).map(|load| load.offset + load.size);
+        ends.any(|end| (end..end.next_multiple_of(page)).contains(&semaphore.0))
+    }
 }
 
 fn read(holder: &Elf, image: &Elf) -> Result<Option<Vec<Marker>>, Flaw> {

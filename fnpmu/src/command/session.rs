@@ -18,6 +18,7 @@ use crate::error::Usage;
 use crate::event::Machine;
 use crate::kernel::privilege;
 use crate::model::{Export, Snapshot};
+use crate::plan::Region;
 use crate::process::{self, Process, Selector};
 
 /// How long a launched command gets to end, once it has been asked to.
@@ -79,13 +80,19 @@ impl Session {
         }
         privilege::require()?;
 
-        let held = (!args.command.is_empty())
+        let mut held = (!args.command.is_empty())
             .then(|| process::launch(&args.command))
             .transpose()?;
         let launched = held
             .as_ref()
             .map(|held| Process::open(held.pid()))
             .transpose()?;
+        // The kernel would raise a marker's semaphore in the wrong one of two mappings.
+        if let Some((held, process)) = held.as_mut().zip(launched.as_ref())
+            && request.regions.iter().any(Region::has_markers)
+        {
+            held.load_further(|| !process.files_with_doubled_data().is_empty())?;
+        }
         // Only a view shows threads as they come and go.
         let is_view = role == Role::Interactive && threads == Threads::Live;
         let is_benchmark = role == Role::Interactive && !is_view && selector.is_none();

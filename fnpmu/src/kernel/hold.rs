@@ -83,6 +83,21 @@ impl Held {
         }
     }
 
+    /// Lets the loader go on, one system call at a time, for as long as it is `unfinished`.
+    pub fn load_further(&mut self, unfinished: impl Fn() -> bool) -> Result<()> {
+        let Some(loader) = self.loader()? else {
+            return Ok(());
+        };
+        let mut signal = 0;
+        while unfinished() && loader.contains(&self.syscall()?.instruction_pointer) {
+            self.request(libc::PTRACE_SYSCALL, signal as usize)?;
+            signal = Some(self.wait()?)
+                .filter(|it| *it != SYSCALL_STOP)
+                .unwrap_or(0);
+        }
+        Ok(())
+    }
+
     pub fn release(mut self) -> Result<Child> {
         self.request(libc::PTRACE_DETACH, 0)
             .context("cannot let the command go on")?;

@@ -182,6 +182,9 @@ impl Plan {
         {
             for (index, object) in objects.iter().enumerate().filter(|(_, it)| wanted(it)) {
                 let planned = region.plan(&mut scope, (ObjectIndex(index), object));
+                let is_loading =
+                    || conditions.file_wide || bindings.is_some_and(|it| it.is_loading(object));
+                let planned = planned.map(|planned| planned.checked(object, is_loading));
                 names.extend(planned.iter().map(|planned| planned.name.clone()));
                 regions.extend(planned);
             }

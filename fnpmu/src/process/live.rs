@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use procfs::process::{MMPermissions, MemoryMap};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -84,6 +85,28 @@ impl Process {
         let executable = fs::metadata(format!("/proc/{thread}/exe"))?.ino();
         found.sort_by_key(|mapping| mapping.inode != executable);
         Ok(found)
+    }
+
+    /// The inodes of files that have one page in two writable mappings. That is how lld's files
+    /// are until the loader has made their relocated data read-only.
+    pub fn files_with_doubled_data(&self) -> Vec<u64> {
+        let thread = self.live_thread().unwrap_or(self.pid) as i32;
+        let maps = procfs::process::Process::new(thread).and_then(|process| process.maps());
+        let mut data: Vec<_> = maps.into_iter().flatten().collect();
+        data.retain(|map| {
+            map.inode != 0
+                && map
+                    .perms
+                    .contains(MMPermissions::WRITE | MMPermissions::PRIVATE)
+        });
+        let overlap = |[a, b]: &[MemoryMap; 2]| {
+            a.inode == b.inode
+                && (a.offset..a.offset + (a.address.1 - a.address.0)).contains(&b.offset)
+        };
+        data.array_windows()
+            .filter(|pair| overlap(pair))
+            .map(|[first, _]| first.inode)
+            .collect()
     }
 
     pub fn root(&self) -> io::Result<OwnedFd> {

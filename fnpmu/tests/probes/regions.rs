@@ -5,6 +5,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use crate::config_rig::Daemon;
 use crate::rig::{Finished, Process, Program, Report, Stat, assert_near, compile, fnpmu, run};
 
 const LINES: &str = include_str!("../programs/regions/lines.c");
@@ -54,9 +55,9 @@ fn assert_passes(report: &Report, name: &str, passes: u64, faults: u64) {
     // A pass in which a context switch went unseen has no events. None has more than 10 faults.
     let unseen = passes - count.calls;
     assert!(unseen <= passes / 50, "{row}");
-    // The kernel maps a page for the first instruction that it steps in a process.
+    // Each thread can fault on the page that the kernel maps for the first step in a process.
     assert!(
-        (count.total.saturating_sub(1)..=count.total + 10 * unseen).contains(&faults),
+        (count.total.saturating_sub(3)..=count.total + 10 * unseen).contains(&faults),
         "{faults}: {row}"
     );
 }
@@ -226,6 +227,45 @@ fn a_region_that_matches_nothing_is_like_such_a_pattern() {
         .finish_with(1);
     assert_passes(&outcome.report, "one", ROUNDS, 2 * ROUNDS);
     outcome.output.said("has no code");
+}
+
+/// lld lets the semaphores share a page of the file with data that is made read-only.
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_semaphore_is_raised_only_where_the_program_reads_it() {
+    let program = compile(
+        "regions/markers.c",
+        &["-B/usr/lib/llvm-22/bin", "-fuse-ld=lld"],
+    );
+    let region = "--region=send=usdt:guarded:send..usdt:guarded:sent";
+    assert_passes(
+        &stat(&[region]).launch(&program, &[]).report,
+        "send",
+        ROUNDS,
+        ROUNDS,
+    );
+    let mut early = fnpmu(&["stat", "--exe", program.text(), "--duration", "1ms", region]);
+    run(&mut early)
+        .exited_with(1)
+        .said("before the file is fully loaded");
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_daemon_exports_regions_and_takes_new_ones_at_a_reload() {
+    let program = compile("regions/markers.c", &[]);
+    let config = |regions: &str| {
+        let target = format!("- exe: {}\n  regions: [{regions}]", program.text());
+        format!("events: page-faults\nmax_overhead: off\ntargets:\n{target}\n")
+    };
+    let first = config("'gone=usdt:app:gone..usdt:app:done'");
+    let mut daemon = Daemon::start(&program.scratch, &first, "50ms");
+    daemon.fresh().expect("pattern_matches", "", 0.0);
+    daemon.reload(&config("'send=usdt:guarded:send..usdt:guarded:sent'"));
+    Process::ready(&program, &[]).finish().success();
+    let metrics = daemon.fresh();
+    metrics.expect("pattern_matches", "", 1.0);
+    metrics.expect("calls_total", "function=send", ROUNDS as f64);
 }
 
 #[test]

@@ -88,3 +88,20 @@ pub fn check_count(count: usize, limit: usize, what: &str) -> Result<(), Skip> {
         reason: format!("it selects {count} {what}, and the limit is {limit}: narrow it"),
     })
 }
+
+/// The kernel raises a semaphore in the first writable mapping of its page. While a file is being
+/// loaded that can be the wrong one, and the probe could then not be taken off again.
+pub fn check_semaphores(
+    course: &Course,
+    object: &Object,
+    is_loading: impl Fn() -> bool,
+) -> Result<(), Skip> {
+    let mut semaphores = course.landmarks().into_iter().filter_map(|it| it.semaphore);
+    if semaphores.any(|it| object.maps_semaphore_twice(it)) && is_loading() {
+        return Err(Skip {
+            kind: "semaphore",
+            reason: "its linker has put a semaphore where the kernel cannot raise it before the file is fully loaded: select running processes with -p or --comm, without --file-wide".into(),
+        });
+    }
+    Ok(())
+}

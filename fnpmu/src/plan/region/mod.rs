@@ -59,6 +59,16 @@ impl Course {
     }
 }
 
+impl PlannedRegion {
+    /// `is_loading` says whether probes can go in before the loader is done with `object`.
+    pub(super) fn checked(mut self, object: &Object, is_loading: impl Fn() -> bool) -> Self {
+        self.course = (self.course).and_then(|course| {
+            markers::check_semaphores(&course, object, is_loading).map(|()| course)
+        });
+        self
+    }
+}
+
 /// Why a region has no course in an object.
 enum Miss {
     /// The object has nothing to do with it.
