@@ -84,6 +84,29 @@ impl Graph {
         spread(&self.previous, starts, stops)
     }
 
+    /// All that can run after one of `starts` without going round a loop.
+    pub fn downstream(&self, starts: &[Node]) -> BTreeSet<Node> {
+        // In a depth-first search only a loop's way back leads to a node that finishes later.
+        let (mut finished, mut count) = (vec![None; self.next.len()], 0);
+        let mut pending: Vec<_> = self.roots().into_iter().map(|root| (root, false)).collect();
+        while let Some((node, is_done)) = pending.pop() {
+            if is_done {
+                count += 1;
+                finished[node] = Some(count);
+            } else if finished[node].is_none() {
+                finished[node] = Some(0);
+                pending.push((node, true));
+                pending.extend(self.next[node].iter().map(|&next| (next, false)));
+            }
+        }
+        let mut ways = self.next.clone();
+        for (node, next) in ways.iter_mut().enumerate() {
+            next.retain(|&next| finished[next] < finished[node]);
+        }
+        let firsts: Vec<Node> = starts.iter().flat_map(|&node| ways[node].clone()).collect();
+        spread(&ways, &firsts, |_| false)
+    }
+
     /// The instruction that runs after `node` whenever that does, and never otherwise.
     pub fn bound_after(&self, node: Node) -> Option<Node> {
         let [next] = self.next[node][..] else {

@@ -4,6 +4,7 @@
 //! begins and ends. [`settle`] finds safe sites for them, and [`exact`] checks those that are given.
 
 mod between;
+mod calls;
 mod exact;
 mod inlined;
 mod settle;
@@ -71,6 +72,8 @@ pub enum Doubt {
     Strays,
     /// A pass ends at a tail call, before its callee runs.
     TailCall,
+    /// An inlined call can be entered in its middle.
+    SideDoor,
     /// Some copies of the code have no probes.
     Missing {
         lost: usize,

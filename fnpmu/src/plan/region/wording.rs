@@ -26,6 +26,7 @@ pub fn doubt(doubt: &Doubt, ends: &[End; 2]) -> String {
         ),
         Doubt::Strays => "The compiler has moved some of its loads or stores outside it, where they are not counted.".into(),
         Doubt::TailCall => "It ends in a tail call, whose callee is not counted.".into(),
+        Doubt::SideDoor => "Some paths seem to enter it in the middle. Their passes are dropped.".into(),
         Doubt::Missing { lost, all, why } => format!("It is not measured in {lost} of its {all} copies: {why}."),
     }
 }
