@@ -162,7 +162,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             return Ok(());
         };
         let program = found.program.or(first_program).unwrap_or_default();
+        let is_launched = chosen.is_none();
         let selector = chosen.unwrap_or(Selector::Exe(program));
+        let name = if is_launched { selector.name() } else { name };
         let text = config::render(&args, &name, &selector, &found.patterns)?;
         (file.write_all(text.as_bytes())).context("cannot write the configuration")
     });
