@@ -156,8 +156,8 @@ fn a_command_runs_once_and_is_counted_if_it_lasts() {
     let long = hunt(&["--duration", "1.5s"], r#"exec "$0" 1000000 -1"#).success();
     assert_faulter_leads(&Report::parse(&long.stdout));
 
-    // Only inherited sampling sees children that are this short.
-    let script = r#"echo >> "$0.runs"; for _ in 1 2 3 4 5 6 7 8; do "$0" 1 1; done"#;
+    // Only inherited sampling sees children that are this short. So few faults are all sampled.
+    let script = r#"echo >> "$0.runs"; for _ in 1 2 3; do "$0" 1 1; done"#;
     let short = hunt(&["--sample", "1m"], script);
     let short = short.exited_with(7).said("-e page-faults -f many:faulter");
     let runs = fs::read_to_string(program.scratch.file("many.runs"));
@@ -166,7 +166,7 @@ fn a_command_runs_once_and_is_counted_if_it_lasts() {
     let first = leader(&report);
     assert_eq!(first.text("function"), "faulter", "{report}");
     let faults = share(first.json) * report.json["sampling"]["total"].as_f64().unwrap();
-    assert_near(faults, 8.0 * 300.0, 0.1, &report);
+    assert_near(faults, 3.0 * 300.0, 1e-6, &report);
     assert!(first.text("not_counted").contains("ended") && first.json["calls"].is_null());
 }
 
