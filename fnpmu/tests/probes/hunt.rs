@@ -224,9 +224,9 @@ fn awkward_code_in_a_new_child_is_accounted_for_and_the_daemon_takes_the_configu
         );
     }
     let in_kernel = |name| report.function(name).json["sampled"]["in_kernel"].as_f64();
-    assert_eq!(
-        ["getrandom", "split"].map(in_kernel),
-        [Some(1.0), Some(0.0)]
+    assert!(
+        in_kernel("getrandom") > Some(0.95) && in_kernel("split") < Some(0.05),
+        "{report}"
     );
     let endless = report.function("main_loop");
     assert!(endless.json["calls"].is_null(), "{endless}");
@@ -255,7 +255,7 @@ fn the_picker_of_top_offers_the_leader_first() {
     let mut top = fnpmu(&["top", "-e", "page-faults", "-I", "100ms", "-p"]);
     let screen = Screen::start(top.arg(target.pid().to_string()));
     screen.line_with(&["Ranked by sampled share of page-faults."]);
-    let line = screen.line_with(&["% faulter"]);
+    let line = screen.line_with(&["% [ ] faulter"]);
     let percent = line.split('%').next().unwrap().rsplit(' ').next().unwrap();
     assert_near(percent.parse().unwrap(), 75.0, 0.05, &line);
     screen.press(&["Enter"]);

@@ -48,7 +48,7 @@ pub fn lines(
         ]),
         Line::styled(
             left(
-                &format!("      share {} object", left("function", names)),
+                &format!("  share     {} object", left("function", names)),
                 width,
             ),
             theme.heading,
@@ -81,7 +81,7 @@ pub fn lines(
             None => "[ ]",
         };
         let text = format!(
-            " {mark} {:>6} {} {}",
+            " {:>6} {mark} {} {}",
             picker.share(choice).map(percent).unwrap_or_default(),
             left(&shorten(name, names), names),
             shorten(object, width.saturating_sub(names + 13))
