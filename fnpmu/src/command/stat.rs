@@ -16,11 +16,15 @@ use crate::collect::Threads;
 use crate::error::Usage;
 use crate::export::units::counted;
 use crate::export::{Format, ReportWriter};
+use crate::kernel::thread_cpu_ns;
 use crate::model::{Report, Snapshot, Tally};
 
 /// The spread comes from stretches of the run. They start short, so that a short run has several.
 const STRETCHES: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(10)..=Duration::from_millis(500);
+
+/// Beside a server, stretches are this many times as long as a snapshot takes.
+const REST: u32 = 400;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -117,16 +121,18 @@ fn measure(
     let start = Instant::now();
     let end = args.duration.map(|duration| start + duration);
     let mut reported = None;
-    let mut due = start;
+    let (mut due, mut rest) = (start, Duration::ZERO);
     loop {
         due = match args.interval {
             Some(interval) => (due + interval).max(Instant::now()),
             None => {
-                Instant::now() + (start.elapsed() / 16).clamp(*STRETCHES.start(), *STRETCHES.end())
+                let stretch = (start.elapsed() / 16).clamp(*STRETCHES.start(), *STRETCHES.end());
+                Instant::now() + stretch.max(rest)
             }
         };
         let ending = session.work_until(end.map_or(due, |end| end.min(due)), stop)?;
         let over = ending.is_some() || end.is_some_and(|end| Instant::now() >= end);
+        let before_ns = thread_cpu_ns();
         let snapshot = session
             .collector
             .snapshot(args.per_thread && (over || args.interval.is_some()))?;
@@ -137,6 +143,15 @@ fn measure(
             tally.finish_run(&snapshot);
         } else {
             tally.observe(&snapshot);
+            if snapshot
+                .targets
+                .iter()
+                .any(|target| target.budget.is_some())
+            {
+                // Never so long that a short run is left without a spread.
+                rest =
+                    (Duration::from_nanos(thread_cpu_ns() - before_ns) * REST).min(start.elapsed());
+            }
         }
         if over {
             return Ok(ending);

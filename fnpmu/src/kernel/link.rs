@@ -16,8 +16,11 @@ pub enum Link {
 }
 
 /// Closing a link removes its breakpoints and then waits for grace periods, which can take 100 ms.
-/// Each link gets a thread, up to this many, so that none stays on while another waits.
-const CLOSERS: usize = 64;
+/// So that none stays on while another waits, each gets a thread. This many are kept for reuse.
+const STANDING: usize = 16;
+/// Beyond this many at once, links do wait.
+const MOST_CLOSERS: usize = 512;
+const STACK_BYTES: usize = 64 << 10;
 
 struct Work {
     links: Mutex<Receiver<Link>>,
@@ -29,7 +32,9 @@ struct Work {
 pub struct Reaper {
     queue: Option<Sender<Link>>,
     work: Arc<Work>,
-    closers: Vec<JoinHandle<()>>,
+    standing: Vec<JoinHandle<()>>,
+    /// Each closes one link.
+    extra: Vec<JoinHandle<()>>,
 }
 
 impl Default for Reaper {
@@ -43,7 +48,8 @@ impl Default for Reaper {
         Self {
             queue: Some(queue),
             work: Arc::new(work),
-            closers: Vec::new(),
+            standing: Vec::new(),
+            extra: Vec::new(),
         }
     }
 }
@@ -71,25 +77,34 @@ impl Reaper {
     }
 
     fn send(&mut self, link: Link) {
-        if self.closers.len() < CLOSERS.min(self.backlog() + 1) {
-            let work = Arc::clone(&self.work);
-            let closer = thread::Builder::new().name("fnpmu-detach".into());
-            self.closers
-                .extend(closer.spawn(move || while work.close_next().is_some() {}));
+        self.extra.retain(|closer| !closer.is_finished());
+        let are_busy = self.backlog().saturating_sub(self.extra.len()) >= self.standing.len();
+        let closer = (thread::Builder::new().name("fnpmu-detach".into())).stack_size(STACK_BYTES);
+        let work = Arc::clone(&self.work);
+        self.work.unfinished.fetch_add(1, Relaxed);
+        if are_busy && self.standing.len() < STANDING {
+            let next = move || work.close(|| work.links.lock().ok()?.recv().ok());
+            self.standing
+                .extend(closer.spawn(move || while next().is_some() {}));
+        } else if are_busy && self.extra.len() < MOST_CLOSERS {
+            match closer.spawn(move || _ = work.close(|| Some(link))) {
+                Ok(closer) => self.extra.push(closer),
+                // The link has been dropped here.
+                Err(_) => _ = self.work.unfinished.fetch_sub(1, Relaxed),
+            }
+            return;
         }
-        // With no thread to take it, the link is closed here.
-        if let Some(queue) = self.queue.as_ref().filter(|_| !self.closers.is_empty()) {
-            self.work.unfinished.fetch_add(1, Relaxed);
-            let _ = queue.send(link);
+        match self.queue.as_ref().filter(|_| !self.standing.is_empty()) {
+            Some(queue) => _ = queue.send(link),
+            None => _ = self.work.close(|| Some(link)),
         }
     }
 }
 
 impl Work {
-    fn close_next(&self) -> Option<()> {
+    fn close(&self, next: impl FnOnce() -> Option<Link>) -> Option<()> {
         let before = thread_cpu_ns();
-        let link = self.links.lock().ok()?.recv().ok()?;
-        drop(link);
+        drop(next()?);
         self.cpu_ns.fetch_add(thread_cpu_ns() - before, Relaxed);
         self.unfinished.fetch_sub(1, Relaxed);
         Some(())
@@ -99,7 +114,7 @@ impl Work {
 impl Drop for Reaper {
     fn drop(&mut self) {
         self.queue = None;
-        for closer in self.closers.drain(..) {
+        for closer in self.standing.drain(..).chain(self.extra.drain(..)) {
             let _ = closer.join();
         }
     }

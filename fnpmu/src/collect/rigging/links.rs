@@ -13,27 +13,22 @@ use super::Outcome;
 use crate::collect::placement::{File, Placement, Point};
 use crate::kernel::{Link, Prober, Program, Reach, Reaper, Spot};
 
-/// Under a budget, functions are spread over at most this many sets, of at least as many
-/// functions. When one turns hot, only its set has to be replaced.
-const SETS: usize = 16;
-
 /// What all link sets of a target are made with.
 pub struct Tools {
     // Declared first, so that the probes are gone before the hooks are.
     pub reaper: Reaper,
     pub prober: Prober,
-    pub budgeted: bool,
     /// Of the sets that are being made.
     pub tag: u64,
 }
 
 impl Tools {
-    /// Picks one that differs from those of the sets which the new ones replace.
-    fn next_tag(&mut self, replaced: &[LinkSet]) {
-        let mut tags = (1..=Cookie::TAGS).map(|step| (self.tag + step) % Cookie::TAGS);
-        self.tag = tags
-            .find(|tag| replaced.iter().all(|set| set.tag != *tag))
-            .unwrap_or(0);
+    /// Picks one that differs from the last, and from that of the set which the new ones replace.
+    fn next_tag(&mut self, replaced: Option<&LinkSet>) {
+        self.tag = (self.tag + 1) % Cookie::TAGS;
+        if replaced.is_some_and(|set| set.tag == self.tag) {
+            self.next_tag(None);
+        }
     }
 }
 
@@ -45,6 +40,8 @@ struct LinkSet {
 
 pub struct LinkSets {
     reach: Reach,
+    /// How many placements a new set may have.
+    pub set_size: usize,
     wanted: BTreeMap<FunctionId, Vec<Arc<Placement>>>,
     /// Of the functions that are probed all the time.
     steady: Vec<LinkSet>,
@@ -59,6 +56,7 @@ impl LinkSets {
     pub fn new(reach: Reach) -> Self {
         Self {
             reach,
+            set_size: 1,
             wanted: BTreeMap::new(),
             steady: Vec::new(),
             windows: HashMap::new(),
@@ -129,30 +127,34 @@ impl LinkSets {
             ..Outcome::default()
         };
 
-        let in_place: HashSet<_> = self.steady.iter().flat_map(|set| &set.members).collect();
-        let missing: Vec<_> = quiet
-            .iter()
-            .filter(|placement| !in_place.contains(placement))
-            .cloned()
-            .collect();
-        let size = match (
-            tools.prober.ties_to_thread(self.reach) || !tools.prober.has_uprobe_multi(),
-            tools.budgeted,
-        ) {
-            // Perf-event uprobes come off one by one, so nothing is gained by grouping them.
-            (true, _) => 1,
-            (false, true) => quiet.len().div_ceil(SETS).max(SETS),
-            (false, false) => usize::MAX,
-        };
         self.sync_hooks(tools, quiet.iter().any(|placement| placement.is_go()));
-        if !missing.is_empty() {
-            tools.next_tag(&retired);
+        for set in retired {
+            let kept = set
+                .members
+                .iter()
+                .filter(|member| is_quiet.contains(member));
+            tools.next_tag(Some(&set));
+            let successors = self.attach(tools, &Vec::from_iter(kept.cloned()), &mut outcome);
+            self.steady.extend(successors);
+            outcome.slow_detaches += close(tools, vec![set]);
         }
-        for group in missing.chunks(size) {
+
+        let refused = outcome.refused.iter().map(|(placement, _)| placement);
+        let tried: HashSet<_> = (self.steady.iter().flat_map(|set| &set.members))
+            .chain(refused)
+            .collect();
+        let missing = quiet.iter().filter(|placement| !tried.contains(placement));
+        let missing: Vec<_> = missing.cloned().collect();
+        // Perf-event uprobes come off one by one, so nothing is gained by grouping them.
+        let is_grouped =
+            tools.prober.has_uprobe_multi() && !tools.prober.ties_to_thread(self.reach);
+        if !missing.is_empty() {
+            tools.next_tag(None);
+        }
+        for group in missing.chunks(if is_grouped { self.set_size } else { 1 }) {
             let sets = self.attach(tools, group, &mut outcome);
             self.steady.extend(sets);
         }
-        outcome.slow_detaches += close(tools, retired);
         outcome
     }
 
@@ -172,7 +174,7 @@ impl LinkSets {
         }
         self.sync_hooks(tools, placements.iter().any(|placement| placement.is_go()));
         let mut outcome = Outcome::default();
-        tools.next_tag(&[]);
+        tools.next_tag(None);
         let sets = self.attach(tools, &placements, &mut outcome);
         self.windows.entry(function).or_default().extend(sets);
         outcome

@@ -24,8 +24,9 @@ pub use scopes::Scopes;
 /// Above ordinary work, so that a busy target cannot keep its own probes on.
 const NICENESS: i32 = -15;
 
-/// Functions that get their perf-event uprobes in one step.
-const STEP: usize = 64;
+/// A process gets its first probes in at most this many steps, of at least so many functions.
+const STEPS: usize = 32;
+const LEAST_STEP: usize = 8;
 
 struct Shared {
     state: Mutex<State>,
@@ -180,26 +181,39 @@ impl Attachment {
         reach: Reach,
         wanted: &[Arc<Placement>],
     ) -> Outcome {
-        // Perf-event uprobes are placed one by one, and the budget must get a turn in between.
-        let in_steps =
-            !rigger.instance.has_uprobe_multi() && !rigger.shared.lock().scopes.has(self.0);
-        let ends = (STEP..wanted.len()).step_by(STEP).filter(|_| in_steps);
+        // Some of the first may be hot, and the budget must get its turns before the last is placed.
+        let in_steps = {
+            let scopes = &rigger.shared.lock().scopes;
+            scopes.budgeted && !scopes.has(self.0)
+        };
+        let step = wanted.len().div_ceil(STEPS).max(LEAST_STEP);
+        let ends = (step..wanted.len()).step_by(step).filter(|_| in_steps);
         let mut added = Vec::new();
         for end in ends {
-            added.extend(self.place(rigger, reach, &wanted[..end]).added);
+            added.extend(self.place(rigger, reach, wanted, end).added);
             thread::sleep(Duration::from_micros(100));
         }
-        let mut outcome = self.place(rigger, reach, wanted);
+        let mut outcome = self.place(rigger, reach, wanted, wanted.len());
         outcome.added.extend(added);
         outcome
     }
 
-    fn place(&self, rigger: &Rigger, reach: Reach, wanted: &[Arc<Placement>]) -> Outcome {
+    /// Places the first `count` of `all`.
+    fn place(
+        &self,
+        rigger: &Rigger,
+        reach: Reach,
+        all: &[Arc<Placement>],
+        count: usize,
+    ) -> Outcome {
+        let wanted = &all[..count];
         let State {
             scopes, governor, ..
         } = &mut *rigger.shared.lock();
         governor.watch(wanted);
-        scopes.sync(self.0, reach, wanted, &|function| governor.is_hot(function))
+        scopes.sync(self.0, reach, (wanted, all.len()), &|function| {
+            governor.is_hot(function)
+        })
     }
 
     /// Returns whether its probes have ended with thread `tid`, and must be placed again.

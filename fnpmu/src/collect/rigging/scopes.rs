@@ -10,7 +10,13 @@ use super::links::{LinkSets, Tools};
 use crate::collect::placement::Placement;
 use crate::kernel::{Prober, Reach, Reaper, thread_cpu_ns};
 
+/// Under a budget, the functions of a target's first process are spread over this many sets. When
+/// one turns hot, it goes on trapping while the rest of its set is placed again, so sets should be
+/// small. But each takes descriptors, so further processes get fewer, down to the second number.
+const SETS: (usize, usize) = (256, 16);
+
 pub struct Scopes {
+    pub(super) budgeted: bool,
     sets: HashMap<u64, LinkSets>,
     tools: Tools,
     /// CPU time spent on placing probes for the collector.
@@ -24,10 +30,10 @@ impl Scopes {
         let tools = Tools {
             reaper: Reaper::default(),
             prober,
-            budgeted: false,
             tag: 0,
         };
         Self {
+            budgeted: false,
             sets: HashMap::new(),
             tools,
             placing_ns: 0,
@@ -35,18 +41,25 @@ impl Scopes {
         }
     }
 
+    /// `wanted` can be a first part, of `planned` in all.
     pub(super) fn sync(
         &mut self,
         key: u64,
         reach: Reach,
-        wanted: &[Arc<Placement>],
+        (wanted, planned): (&[Arc<Placement>], usize),
         is_hot: &dyn Fn(FunctionId) -> bool,
     ) -> Outcome {
         let prober = self.tools.prober.clone();
         // Nor is the verifier's work, when a program is first needed.
         let work_ns = || thread_cpu_ns().wrapping_sub(prober.loading_ns());
         let before = work_ns();
+        let rank = self.sets.len() + usize::from(!self.has(key));
         let sets = self.sets.entry(key).or_insert_with(|| LinkSets::new(reach));
+        sets.set_size = match (self.budgeted, SETS.0 / rank.pow(2)) {
+            (false, _) => usize::MAX,
+            (true, count) if count > SETS.1 => planned.div_ceil(count).max(1),
+            (true, _) => planned.div_ceil(SETS.1).max(SETS.1),
+        };
         let outcome = sets.sync(&mut self.tools, reach, wanted, is_hot);
         if self.started {
             self.placing_ns += work_ns().wrapping_sub(before);
@@ -71,7 +84,7 @@ impl Scopes {
     }
 
     pub fn set_budgeted(&mut self, budgeted: bool) {
-        self.tools.budgeted = budgeted;
+        self.budgeted = budgeted;
     }
 
     pub fn pids(&self) -> impl Iterator<Item = u32> {
