@@ -56,6 +56,15 @@ shared! {
         /// The daemon is woken, once, when `spent_ns` reaches this.
         pub alarm_ns: Word,
     }
+
+    /// The time for which one CPU has run probed threads. The daemon shares its memory.
+    #[derive(Clone, Debug, Default)]
+    pub struct BusyTime {
+        /// Twice that time. While it is running: less twice the clock, and plus one. So a single
+        /// word, which cannot be torn, has it all.
+        state: Word,
+        rest_of_cache_line: [Word; 7],
+    }
 }
 
 impl Control {
@@ -65,6 +74,25 @@ impl Control {
 impl Meter {
     /// One hit in this many is sampled.
     pub const SAMPLING: u32 = 32;
+}
+
+impl BusyTime {
+    /// CPUs with higher numbers are left out.
+    pub const CPUS: u32 = 1024;
+
+    #[inline(always)]
+    pub fn set(&self, is_busy: bool, now_ns: impl Fn() -> u64) {
+        match (self.state.get() & 1 == 1, is_busy) {
+            (false, true) => self.state.sub((now_ns() << 1) - 1),
+            (true, false) => self.state.add((now_ns() << 1) - 1),
+            _ => {}
+        }
+    }
+
+    /// The time that the first word of one stands for.
+    pub fn read(state: u64, now_ns: u64) -> u64 {
+        state.wrapping_add((state & 1) * (now_ns << 1)) >> 1
+    }
 }
 
 impl Gate {

@@ -35,6 +35,9 @@ pub trait Kernel: Copy {
     /// `None` where calls keep that in a register.
     fn return_address_at(self, sp: u64) -> Option<u64>;
 
+    /// Hears whether this CPU is about to run a probed thread.
+    fn set_busy(self, _is_busy: bool) {}
+
     fn thread(self, task: u64) -> Option<&'static Thread>;
     fn create_thread(self, task: u64) -> Option<&'static Thread>;
     fn remove_thread(self, task: u64);

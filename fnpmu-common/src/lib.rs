@@ -34,7 +34,7 @@ mod word;
 
 pub use call::{Ending, Hit, Passage, SLOWEST, SlowCall, SlowKey, Slowest, enter, exit, pass};
 pub use clock::{Clock, Reading};
-pub use control::{Control, Gate, Meter, Settings};
+pub use control::{BusyTime, Control, Gate, Meter, Settings};
 pub use cookie::{Cookie, FunctionId};
 pub use histogram::{BUCKETS, bucket_floor_ns, count_bucket, count_bucket_floor};
 pub use kernel::Kernel;

@@ -139,6 +139,7 @@ pub fn switch(kernel: impl Kernel, previous: u64, next: u64) {
     if kernel.opaque(previous.is_none().into()) != 0 && next.is_none() {
         return;
     }
+    kernel.set_busy(next.is_some());
     let place = kernel.cpu() + 1;
     if let Some(thread) = previous {
         thread.clock.moved(place, 0);

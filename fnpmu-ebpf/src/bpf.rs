@@ -190,6 +190,11 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
+    fn set_busy(self, is_busy: bool) {
+        routines::set_busy(is_busy.into());
+    }
+
+    #[inline(always)]
     fn thread(self, task: u64) -> Option<&'static Thread> {
         maps::THREADS.find(task)
     }
@@ -198,12 +203,14 @@ impl Kernel for Bpf {
     fn create_thread(self, task: u64) -> Option<&'static Thread> {
         let thread = maps::THREADS.create(task)?;
         fetch_add(sieve(task)?, 1);
+        self.set_busy(true);
         Some(thread)
     }
 
     #[inline(always)]
     fn remove_thread(self, task: u64) {
         maps::THREADS.delete(task);
+        self.set_busy(false);
         if let Some(count) = sieve(task) {
             fetch_add(count, 1u64.wrapping_neg());
         }

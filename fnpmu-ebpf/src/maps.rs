@@ -4,8 +4,8 @@ use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf};
 use fnpmu_common::{
-    BUCKETS, Control, DeepKey, Frame, FunctionId, Gate, Goroutine, GoroutineKey, Meter, ParkKey,
-    Passage, Row, RowKey, Settings, SlowKey, Slowest, Thread, Word,
+    BUCKETS, BusyTime, Control, DeepKey, Frame, FunctionId, Gate, Goroutine, GoroutineKey, Meter,
+    ParkKey, Passage, Row, RowKey, Settings, SlowKey, Slowest, Thread, Word,
 };
 
 /// Written by the loader. Read it with [`setting!`], or the compiler assumes these values.
@@ -79,6 +79,9 @@ pub static GATES: Shared<Array<Gate>> =
     Shared(Array::with_max_entries(FunctionId::LIMIT, BPF_F_MMAPABLE));
 #[map]
 pub static METER: Shared<Array<Meter>> = Shared(Array::with_max_entries(1, BPF_F_MMAPABLE));
+#[map]
+pub static BUSY: Shared<Array<BusyTime>> =
+    Shared(Array::with_max_entries(BusyTime::CPUS, BPF_F_MMAPABLE));
 /// Only wakes the daemon. Its records say nothing.
 #[map]
 pub static ALARMS: RingBuf = RingBuf::with_byte_size(4096, 0);

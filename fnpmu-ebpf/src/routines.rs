@@ -93,6 +93,13 @@ global! {
         }
     }
 
+    fn set_busy(; is_busy: u32) {
+        let is_metered = (maps::METER.0.get(0)).is_some_and(|meter| meter.weights_ns[0].get() != 0);
+        if let Some(time) = maps::BUSY.0.get(Bpf.cpu() as u32) {
+            time.set(is_busy != 0 && is_metered, || Bpf.now_ns());
+        }
+    }
+
     fn count_lost(; function: u32) {
         maps::LOST.increment(function);
         if maps::LOST.increment(0) == Some(0) {

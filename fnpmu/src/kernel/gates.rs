@@ -11,9 +11,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Context, Result, ensure};
 use aya::Ebpf;
 use aya::maps::{MapData, RingBuf};
-use fnpmu_common::{FunctionId, Gate, Meter};
+use fnpmu_common::{BusyTime, FunctionId, Gate, Meter};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
+use super::monotonic_ns;
 use super::table::map_data;
 
 /// An array map as words.
@@ -59,6 +60,7 @@ impl Drop for Words {
 pub struct Gates {
     gates: Words,
     meter: Words,
+    busy: Words,
 }
 
 impl Gates {
@@ -66,6 +68,7 @@ impl Gates {
         Ok(Self {
             gates: Words::map::<Gate>(ebpf, "GATES")?,
             meter: Words::map::<Meter>(ebpf, "METER")?,
+            busy: Words::map::<BusyTime>(ebpf, "BUSY")?,
         })
     }
 
@@ -113,6 +116,21 @@ impl Gates {
 
     pub fn spent_ns(&self) -> u64 {
         self.meter.at(offset_of!(Meter, spent_ns)).load(SeqCst)
+    }
+
+    /// The CPU time of the threads that have hit a probe, up to this very moment. A process's
+    /// own clock lags by up to a scheduler tick, which is longer than most windows.
+    pub fn busy_ns(&self) -> u64 {
+        let states = self
+            .busy
+            .0
+            .iter()
+            .step_by(size_of::<BusyTime>() / size_of::<u64>());
+        let used = states
+            .map(|state| state.load(SeqCst))
+            .filter(|state| *state != 0);
+        used.map(|state| BusyTime::read(state, monotonic_ns()))
+            .fold(0, u64::wrapping_add)
     }
 
     /// The prices of a hit: emulated, stepped, and a uretprobe. With zeros, nothing is metered.

@@ -147,25 +147,30 @@ fn measure(programs: &Programs, mode: &str, apart_ns: &str, seconds: u32) -> Res
     })
 }
 
-fn probe_cost_ns(programs: &Programs) -> Result<f64> {
+/// Of the cheapest kind of site, and of the dearest.
+fn probe_costs_ns(programs: &Programs) -> Result<(f64, f64)> {
     let answer = Command::new(&programs.fnpmu)
         .args(["overhead", "--json", "-e", EVENTS])
         .read()?;
     let answer: Value = serde_json::from_str(&answer)?;
     let costs = answer["costs"].as_array().into_iter().flatten();
     let with_events = costs.filter(|cost| cost["events"] == 2);
-    with_events
+    let costs: Vec<_> = with_events
         .filter_map(|cost| cost["median_ns"].as_f64())
-        .reduce(f64::min)
-        .context("overhead gave no cost")
+        .collect();
+    anyhow::ensure!(!costs.is_empty(), "overhead gave no cost");
+    Ok(span(&costs))
 }
 
 pub fn accuracy(programs: &Programs, runs: usize, seconds: u32) -> Result<()> {
     println!(
         "Estimates at a 1% budget, against each workload's own count: {runs} runs of {seconds} s"
     );
-    let apart_ns = &format!("{:.0}", 10.0 * probe_cost_ns(programs)?);
+    let (cheapest, dearest) = probe_costs_ns(programs)?;
     for mode in ["busy", "paced", "periodic", "mixed"] {
+        // The function `mixed` is single-stepped at both ends.
+        let cost_ns = if mode == "mixed" { dearest } else { cheapest };
+        let apart_ns = &format!("{:.0}", 10.0 * cost_ns);
         let runs: Vec<Run> = (0..runs)
             .map(|_| measure(programs, mode, apart_ns, seconds))
             .collect::<Result<_>>()?;

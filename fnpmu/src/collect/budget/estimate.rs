@@ -44,8 +44,9 @@ pub struct Unseen {
 #[derive(Default)]
 struct Fit {
     windows: f64,
-    /// Means of the call rate, and of the CPUs that were busy with other things than probes.
+    /// Means of the call rate, and of the CPUs that were busy with probes and with other things.
     rate: f64,
+    probes: f64,
     busy: f64,
     /// Mean squared errors of predicting a window's rate: from the mean, and from its CPU time.
     errors: [f64; 2],
@@ -67,9 +68,8 @@ impl Fit {
         // Only where it is clearly the better guide: a probe that runs cold costs more than its
         // price, and the excess would read as work in the window that the gap did not have.
         let close = self.errors[1] < self.errors[0] / 2.0;
-        // Where probes take most of the time, what is left of it is too uncertain to divide by.
-        let trusted =
-            self.windows >= Self::LEAST_WINDOWS && close && probes < in_gap.max(1.0) / 3.0;
+        // Where probes take much of the time, what is left of it is too uncertain to divide by.
+        let trusted = self.windows >= Self::LEAST_WINDOWS && close && self.probes < self.busy / 3.0;
 
         self.windows += 1.0;
         let weight = 1.0 / self.windows.min(Self::MEMORY);
@@ -82,6 +82,7 @@ impl Fit {
             *error += weight * (miss * miss - *error);
         }
         self.rate += weight * (rate - self.rate);
+        self.probes += weight * (probes - self.probes);
         self.busy += weight * (in_window - self.busy);
         trusted.then_some(rate + per_cpu * (in_gap - in_window))
     }

@@ -4,40 +4,26 @@ use std::collections::HashMap;
 
 use procfs::{CurrentSI, KernelStats};
 
-use crate::kernel::{monotonic_ns, process_cpu_ns};
+use crate::kernel::{Gates, monotonic_ns, process_cpu_ns};
 
-/// Beyond this many processes, reading their clocks for each window would cost too much.
-const MAX_CLOCKS: usize = 32;
-
-/// The CPU time that a set of processes has used so far.
+/// The CPU time that a target's probed threads have used so far.
 #[derive(Clone, Copy)]
 pub struct Busy {
     at_ns: u64,
     used_ns: u64,
-    /// Changes when the set does.
-    pid_sum: u64,
 }
 
 impl Busy {
-    pub fn of(pids: impl Iterator<Item = u32>) -> Option<Self> {
-        let pids: Vec<u32> = pids.take(MAX_CLOCKS + 1).collect();
-        let pids = Some(pids).filter(|pids| (1..=MAX_CLOCKS).contains(&pids.len()))?;
-        Some(Self {
+    pub fn now(gates: &Gates) -> Self {
+        Self {
+            used_ns: gates.busy_ns(),
             at_ns: monotonic_ns(),
-            used_ns: pids
-                .iter()
-                .map(|pid| process_cpu_ns(*pid))
-                .sum::<Option<u64>>()?,
-            pid_sum: pids.into_iter().map(u64::from).sum(),
-        })
+        }
     }
 
     /// How many CPUs they have kept busy in between.
     pub fn cpus_since(self, earlier: Self) -> Option<f64> {
-        let used_ns = self
-            .used_ns
-            .checked_sub(earlier.used_ns)
-            .filter(|_| self.pid_sum == earlier.pid_sum)?;
+        let used_ns = self.used_ns.checked_sub(earlier.used_ns)?;
         Some(used_ns as f64 / (self.at_ns - earlier.at_ns).max(1) as f64)
     }
 }

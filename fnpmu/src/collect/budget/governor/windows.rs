@@ -41,7 +41,7 @@ impl Governor {
         if matches!(hot.phase, Phase::On { until_ns, .. } if now_ns >= until_ns)
             && hot.busy[2].is_none()
         {
-            hot.busy[2] = Busy::of(scopes.pids());
+            hot.busy[2] = Some(Busy::now(&self.gates));
         }
         match hot.phase {
             Phase::Off { until_ns } if now_ns < until_ns => return Some(until_ns),
@@ -93,7 +93,7 @@ impl Governor {
             hot.phase = Phase::Off { until_ns };
             return Some(until_ns);
         }
-        hot.busy = [hot.busy[2], Busy::of(scopes.pids()), None];
+        hot.busy = [hot.busy[2], Some(Busy::now(&self.gates)), None];
         let window_ns = hot.pace.window_ns() as u64;
         let on_ns = monotonic_ns();
         let from_ns = on_ns + lead_ns.clamp(window_ns / 10, 2 * window_ns).max(SETTLE_NS);
