@@ -6,6 +6,10 @@ const SPAN_NS: f64 = 2e9;
 /// Ten seconds can spend their own refill and a full bucket. This keeps the two within the budget.
 const REFILL: f64 = 0.8;
 
+/// A debt is at most this many bucketfuls. That takes eight seconds to repay,
+/// and a longer pause would only leave hot functions without estimates.
+const MOST_DEBT: f64 = 4.0;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Bucket {
     /// Nanoseconds gained in a nanosecond.
@@ -35,7 +39,8 @@ impl Bucket {
     /// What is gained while it is full is lost, so a burst is not paid for by the lull before it.
     pub fn settle(&mut self, elapsed_ns: f64, spent_ns: f64) {
         let gained = self.tokens_ns + self.rate * elapsed_ns;
-        self.tokens_ns = gained.min(self.capacity_ns()) - spent_ns;
+        self.tokens_ns =
+            (gained.min(self.capacity_ns()) - spent_ns).max(-MOST_DEBT * self.capacity_ns());
     }
 
     /// How long until it holds `wanted_ns`.

@@ -226,7 +226,7 @@ pub(super) fn about_selection(report: &Report) -> Vec<String> {
             .unmatched_patterns
             .iter()
             .map(|pattern| format!("'{}'", shorten(pattern, 60)));
-        notes.push(format!("No function matches {}.", list(patterns)));
+        notes.push(format!("Nothing matches {}.", list(patterns)));
     }
     notes
 }
