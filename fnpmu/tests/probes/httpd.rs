@@ -15,7 +15,7 @@ use crate::rig::{Process, Scratch, free_port, provided, wait_until};
 const WRITER: &str = "ap_buffered_log_writer";
 
 /// A folder with a private copy of httpd, its configuration and a page.
-fn site(port: u16) -> Scratch {
+pub fn site(port: u16) -> Scratch {
     let scratch = Scratch::new();
     let (httpd, root) = (provided("FNPMU_TEST_HTTPD"), scratch.path().display());
     shell(&scratch, &format!("cp {httpd:?} httpd; echo hello > page"));
@@ -27,6 +27,19 @@ fn site(port: u16) -> Scratch {
     );
     fs::write(scratch.file("httpd.conf"), configuration).unwrap();
     scratch
+}
+
+/// A bash script, for the folder of a site.
+pub fn start_load_stop(port: u16) -> String {
+    format!(
+        r#"./httpd -f $PWD/httpd.conf -k start
+        trap './httpd -f $PWD/httpd.conf -k stop' EXIT
+        for n in 1 2 3 4 5; do
+            exec 3<>/dev/tcp/127.0.0.1/{port}
+            printf 'GET /page HTTP/1.0\r\n\r\n' >&3
+            [[ $(cat <&3) == *hello ]]
+        done"#
+    )
 }
 
 /// The server closes the connection only after it has logged the request.
@@ -73,17 +86,7 @@ fn one_call_per_request_across_worker_churn_and_a_graceful_restart() {
 fn one_script_starts_the_server_fetches_and_stops_it() {
     let port = free_port();
     let site = site(port);
-    let script = format!(
-        r#"cd {:?}
-        ./httpd -f $PWD/httpd.conf -k start
-        trap './httpd -f $PWD/httpd.conf -k stop' EXIT
-        for n in 1 2 3 4 5; do
-            exec 3<>/dev/tcp/127.0.0.1/{port}
-            printf 'GET /page HTTP/1.0\r\n\r\n' >&3
-            [[ $(cat <&3) == *hello ]]
-        done"#,
-        site.path()
-    );
+    let script = format!("cd {:?}\n{}", site.path(), start_load_stop(port));
     let stat = stat(&[WRITER]).args(&["--exe", &site.file("httpd")]);
     let report = stat.launch("bash", &["-ec", &script]).report;
     assert_calls(&report, &[(WRITER, 5)]);

@@ -30,6 +30,7 @@ mod endpoint;
 mod fleet;
 mod following;
 mod go;
+mod guide;
 mod httpd;
 mod hunt;
 mod inside;

@@ -16,15 +16,15 @@ const WORKERS: usize = 4;
 const CLIENTS: u64 = 8;
 const KEYS_EACH: u64 = 1000;
 
-struct Memcached {
-    process: Process,
+pub struct Memcached {
+    pub process: Process,
     port: u16,
 }
 
-struct Client(BufReader<TcpStream>);
+pub struct Client(BufReader<TcpStream>);
 
 impl Memcached {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let port = free_port();
         let mut command = Command::new(provided("FNPMU_TEST_MEMCACHED"));
         command.args(["--user=nobody", "--listen=127.0.0.1", "--udp-port=0"]);
@@ -36,7 +36,7 @@ impl Memcached {
         server
     }
 
-    fn connect(&self) -> Client {
+    pub fn connect(&self) -> Client {
         let connect = || TcpStream::connect(("127.0.0.1", self.port)).ok();
         Client(BufReader::new(wait_until("memcached", connect)))
     }
@@ -70,7 +70,7 @@ impl Memcached {
 
 impl Client {
     /// The lines of the answer before `last`.
-    fn ask(&mut self, request: &str, last: &str) -> Vec<String> {
+    pub fn ask(&mut self, request: &str, last: &str) -> Vec<String> {
         let request = format!("{request}\r\n");
         self.0.get_mut().write_all(request.as_bytes()).unwrap();
         let lines = (&mut self.0).lines().map(Result::unwrap);

@@ -24,6 +24,7 @@ const PACKAGES: &[&str] = &[
     "binutils",
     "chromium",
     "clang-22",
+    "curl",
     "dwz",
     "g++",
     "g++-aarch64-linux-gnu",
