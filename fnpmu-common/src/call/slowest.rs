@@ -150,7 +150,8 @@ pub fn keep_if_slow(
     }
     call.check.set(call.sum());
     let (_, to_beat) = slowest.quickest(kernel);
-    if to_beat != 0 {
+    // A probe on a whole file can fire in a process whose calls the daemon will discard.
+    if to_beat != 0 && frame.cookie().pid() != 0 {
         let to_beat = to_beat & ((1 << TIME_BITS) - 1);
         gate.slow_ns.set(interval << TIME_BITS | to_beat);
     }

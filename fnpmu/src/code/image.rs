@@ -4,10 +4,10 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Skip;
 use super::decode::{self, Convention, Instruction};
 use super::skip::Obstacle;
 use super::unwind::{Frames, UnwindIndex};
+use super::{Skip, critical};
 use crate::binary::{LinkAddress, Object, RelocationTarget};
 
 /// The longest piece of code that is decoded.
@@ -28,6 +28,7 @@ pub struct Image {
     pub object: Arc<Object>,
     pub convention: &'static Convention,
     unwind: OnceCell<UnwindIndex>,
+    restartable: OnceCell<Vec<Range<u64>>>,
     offset_tables: Vec<Range<u64>>,
 }
 
@@ -39,6 +40,7 @@ impl Image {
         Image {
             convention: decode::convention(object.arch()),
             unwind: OnceCell::new(),
+            restartable: OnceCell::new(),
             offset_tables: offset_tables
                 .map(|table| table.address.0..table.address.0.saturating_add(table.size))
                 .collect(),
@@ -164,6 +166,14 @@ impl Image {
         relocations
             .get(next)
             .is_some_and(|relocation| relocation.address.0 - address < 8)
+    }
+
+    pub fn is_restartable(&self, address: u64) -> bool {
+        let ranges = self.restartable.get_or_init(|| critical::restartable(self));
+        let next = ranges.partition_point(|range| range.start <= address);
+        ranges[..next]
+            .last()
+            .is_some_and(|range| range.contains(&address))
     }
 
     pub fn is_loader_slot(&self, slot: u64) -> bool {

@@ -3,6 +3,7 @@
 //! [`decode`] turns bytes into instructions, and [`flow`] follows them to a summary of one function.
 //! A [`Scope`] keeps those summaries for the objects of a process and combines them into [`Probes`].
 
+mod critical;
 mod decode;
 mod entry;
 mod flow;

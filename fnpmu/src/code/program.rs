@@ -188,13 +188,14 @@ impl Program {
     /// `None` for an instruction that is not safe to probe.
     pub fn site(&self, object: ObjectIndex, point: Point) -> Option<Site> {
         let address = LinkAddress(point.address);
-        if self.image(object).is_relocated(point.address) {
+        let image = self.image(object);
+        if image.is_relocated(point.address) || image.is_restartable(point.address) {
             return None;
         }
         Some(Site {
             object,
             address,
-            offset: self.image(object).object.file_offset(address)?,
+            offset: image.object.file_offset(address)?,
             execution: point.probe?,
             instruction: point.mnemonic.to_string(),
         })

@@ -11,7 +11,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::binary::{LinkAddress, Match, MatchKind, Object, Pattern};
-use crate::code::{Conditions, ExitChoice, ObjectIndex, Probes, Scope, Skip};
+use crate::code::{Conditions, ExitChoice, ObjectIndex, Probes, Scope, Site, Skip};
 use crate::error::Usage;
 use crate::model::Skipped;
 pub use ifunc::{Bindings, Choice};
@@ -200,7 +200,8 @@ impl Plan {
             hits,
             choices,
             enclosing,
-        })
+        }
+        .skip_if_not_enclosed())
     }
 
     pub fn role(&self, name: &Name) -> Role {
@@ -209,6 +210,44 @@ impl Plan {
             Some((_, names)) if names.contains(name) => Role::Encloses,
             Some(_) => Role::Inside,
         }
+    }
+
+    /// Whether a site is in an enclosing function, but may be hit before that one's entry probe.
+    pub fn opens_enclosing(&self, site: &Site) -> bool {
+        self.functions.iter().any(|planned| {
+            let opens = |probes: &Probes| {
+                (planned.address..=probes.entry.site.address).contains(&site.address)
+            };
+            planned.object == site.object
+                && planned.probes.as_ref().is_ok_and(opens)
+                && self.role(&planned.name) == Role::Encloses
+        })
+    }
+
+    /// With no probe on the enclosing function, all else would seem never to be called.
+    fn skip_if_not_enclosed(mut self) -> Self {
+        let Some((pattern, names)) = &self.enclosing else {
+            return self;
+        };
+        let enclosing = self.functions.iter().filter(|it| names.contains(&it.name));
+        let refusals: Option<Vec<_>> = enclosing.map(|it| it.probes.as_ref().err()).collect();
+        let Some(first) = refusals.and_then(|all| all.first().copied()) else {
+            return self;
+        };
+        let skip = Skip {
+            kind: "not_enclosed",
+            reason: format!(
+                "it counts only inside {pattern}, which cannot be probed: {}",
+                first.reason
+            ),
+        };
+        for function in self.functions.iter_mut().filter(|it| it.probes.is_ok()) {
+            function.probes = Err(skip.clone());
+        }
+        for region in self.regions.iter_mut().filter(|it| it.course.is_ok()) {
+            region.course = Err(skip.clone());
+        }
+        self
     }
 
     pub fn inside_note(&self, name: &Name) -> Option<String> {

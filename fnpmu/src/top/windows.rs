@@ -52,7 +52,7 @@ impl Windows {
                 Track {
                     start: Function::default(),
                     end: before.get(&now.key()).copied().cloned().unwrap_or_default(),
-                    stretch: Arc::new(now.clone()),
+                    stretch: Arc::new(now.since(&Function::default())),
                 }
             });
             if growth.calls > 0 {

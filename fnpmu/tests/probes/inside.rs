@@ -1,6 +1,6 @@
 //! `--inside`: only the calls under another function.
 
-use crate::rig::{Process, Report, Stat, assert_near, compile, fnpmu, scale};
+use crate::rig::{Process, Report, Stat, assert_near, compile, fnpmu, run, scale};
 
 const THREADS: u64 = 4;
 
@@ -39,6 +39,30 @@ fn a_function_that_was_left_by_longjmp_encloses_nothing_x86_only() {
     assert_eq!((get.calls(), get.dropped("unwound")), (0, THREADS * 500));
     assert_eq!(fill.calls(), THREADS * 500, "{fill}");
     assert_near(fill.event("page-faults").per_call(), 3.0, 0.01, fill);
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn so_it_is_for_regions_even_at_the_functions_first_instruction() {
+    let regions = [
+        "--region=top=get+0..fill+0",
+        "--region=walk=between+0..nothing+0",
+    ];
+    let report = paths(100, &[], &regions);
+    assert_eq!(report.function("top").calls(), THREADS * 100);
+    let walk = report.function("walk");
+    assert_eq!(walk.calls(), THREADS * 100, "{walk}");
+    assert_near(walk.event("page-faults").per_call(), 3.0, 0.01, walk);
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_function_that_cannot_be_probed_is_refused() {
+    let program = compile("inside/paths.c", &[]);
+    let target = Process::ready(&program, &["1"]);
+    let mut stat = fnpmu(&["stat", "-f", "fill", "--inside", "libc:setcontext", "-p"]);
+    let refused = run(stat.arg(target.pid().to_string())).exited_with(1);
+    refused.said("it counts only inside libc:setcontext");
 }
 
 /// Returns how much of the time `outer` was probed.

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::walk::Walk;
-use crate::code::Skip;
 use crate::code::decode::{Flow, Instruction};
 use crate::code::image::{Image, too_large};
+use crate::code::{Skip, critical};
 
 /// An instruction's position in a [`Graph`].
 pub type Node = usize;
@@ -53,6 +53,9 @@ impl Graph {
                 graph.next[from].push(to);
                 graph.previous[to].push(from);
             }
+        }
+        for node in critical::exclusive(image, &graph) {
+            graph.instructions[node].probe = None;
         }
         Ok(graph)
     }

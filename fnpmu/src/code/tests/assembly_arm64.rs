@@ -1,5 +1,5 @@
 use super::fixture::{ARM64_CC, Built};
-use crate::code::ExitChoice;
+use crate::code::{ExitChoice, ObjectIndex};
 
 #[test]
 #[ignore = "needs the arm64 cross compiler: run cargo xtask test"]
@@ -42,4 +42,22 @@ fn exits() {
         "asks_pid",
     ]);
     assert_eq!(plans.objection("raw_clone"), "makes system call 220");
+}
+
+#[test]
+#[ignore = "needs the arm64 cross compiler: run cargo xtask test"]
+fn no_region_ends_in_an_exclusive_or_restartable_sequence() {
+    let mut plans = Built::new(ARM64_CC, "", "arm64.s").plans();
+    for (name, usable) in [
+        ("adds_exclusively", [true, false, false, false, true]),
+        ("restartable", [true, false, false, true, true]),
+    ] {
+        let address = plans.address(name);
+        let mut site = |offset| plans.scope.site_at(ObjectIndex(0), address, offset);
+        assert_eq!(
+            [0, 4, 8, 12, 16].map(|at| site(at).is_ok()),
+            usable,
+            "{name}"
+        );
+    }
 }

@@ -14,7 +14,7 @@ use crate::binary::{FileOffset, MatchKind, Object};
 use crate::code::{Execution, Exit, GoScheduler, ObjectIndex, Probes, Site, Skip};
 use crate::kernel::{Maps, Program};
 use crate::model::Skipped;
-use crate::plan::{Name, Plan, Planned, Role};
+use crate::plan::{Course, Name, Plan, Planned, Role};
 
 /// An object, compared by identity.
 #[derive(Clone)]
@@ -56,11 +56,16 @@ pub struct Placement {
 
 impl Point {
     fn at(plan: &Plan, program: Program, site: &Site, cookie: Cookie) -> Self {
+        // The kernel wants all probes on one instruction to agree on it.
+        let courses = plan.regions.iter().filter(|_| site.instruction == "nop");
+        let landmarks = courses.flat_map(|region| region.course.iter().flat_map(Course::landmarks));
+        let mut here =
+            landmarks.filter(|it| (it.site.object, it.site.offset) == (site.object, site.offset));
         Self {
             program,
             file: File(Arc::clone(&plan.objects[site.object.0])),
             offset: site.offset,
-            semaphore: None,
+            semaphore: here.find_map(|landmark| landmark.semaphore),
             cookie: cookie.with(Cookie::STEPPED, site.execution == Execution::Stepped),
         }
     }

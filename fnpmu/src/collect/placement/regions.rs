@@ -35,9 +35,7 @@ pub(super) fn place(
         Err(skip) => return Ok(Err(skip)),
     };
     ledger.has_regions = true;
-    let base = Cookie::new(function)
-        .with(Cookie::INSIDE, role == Role::Inside)
-        .with(Cookie::GO, region.go.is_some());
+    let base = Cookie::new(function).with(Cookie::GO, region.go.is_some());
     let mut cookies = BTreeMap::new();
     let mut pairs = Vec::<FunctionId>::new();
     match course {
@@ -63,6 +61,16 @@ pub(super) fn place(
                     ),
                 }));
             };
+            // Two sets can have markers of the same names.
+            let is_rival = |other: &PlannedRegion| {
+                other.object == region.object
+                    && other.name != region.name
+                    && matches!(other.course, Ok(Course::Markers(_)))
+            };
+            let set = match plan.regions.iter().any(is_rival) {
+                true => format!(" ({})", region.name.function),
+                false => String::new(),
+            };
             let numbered = || {
                 markers
                     .iter()
@@ -72,7 +80,7 @@ pub(super) fn place(
                 cookies.extend(landmarks.iter().map(|it| (key(it), (it, cookie))));
                 for ((to, _), next) in numbered() {
                     let name = Name {
-                        function: format!("{from}..{to}"),
+                        function: format!("{from}..{to}{set}"),
                         object: region.name.object.clone(),
                     };
                     match account(ledger, &name) {
@@ -89,9 +97,13 @@ pub(super) fn place(
         account.pairs.sort();
         account.pairs.dedup();
     }
-    let points = cookies.into_values().map(|(landmark, cookie)| Point {
-        semaphore: landmark.semaphore,
-        ..Point::at(plan, Program::Pass, &landmark.site, cookie)
+    let points = cookies.into_values().map(|(landmark, cookie)| {
+        let is_guarded = role == Role::Inside && !plan.opens_enclosing(&landmark.site);
+        let cookie = cookie.with(Cookie::INSIDE, is_guarded);
+        Point {
+            semaphore: landmark.semaphore,
+            ..Point::at(plan, Program::Pass, &landmark.site, cookie)
+        }
     });
     Ok(Ok(Placement {
         function,
