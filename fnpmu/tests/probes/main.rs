@@ -5,7 +5,7 @@
 //!
 //! | Word | Where it runs |
 //! |---|---|
-//! | `everywhere` | on this machine and in every guest |
+//! | `everywhere` | on this machine and in the guests |
 //! | `vm_only` | in every guest; for tests that change the system, after [`rig::require_guest`] |
 //! | `x86_only`, `arm_only` | beside either of those: on that architecture alone |
 //! | `emulated_pmu` | in the arm64 guests, with one CPU and exact instruction counts |

@@ -54,9 +54,9 @@ impl Image {
     }
 
     /// Returns an initramfs that runs these tests and powers off.
-    pub fn pack(self, tests: &[&str]) -> Result<PathBuf> {
+    pub fn pack(&self, name: &str, tests: &[&str]) -> Result<PathBuf> {
         fs::write(self.root.join("tests"), tests.join("\n"))?;
-        let archive = self.root.with_added_extension("cpio");
+        let archive = self.root.with_added_extension(format!("{name}.cpio"));
         Command::new("sh")
             .args(["-c", "find . | cpio -o --quiet --format=newc --owner=0:0"])
             .current_dir(&self.root)

@@ -36,3 +36,12 @@ pub fn among(tests: &[String], place: Place) -> Vec<&str> {
     let tests = tests.iter().map(String::as_str);
     tests.filter(|test| runs_in(test, place)).collect()
 }
+
+/// What one of an architecture's two guests runs in a whole run, which must be quick. Of the tests
+/// for every guest it takes every other, and `turn` says which. So each of those still meets both
+/// architectures and both kernels.
+pub fn share<'a>(tests: &[&'a str], turn: usize) -> Vec<&'a str> {
+    let is_shared = |test: &&str| test.contains("everywhere") && !test.contains("_only");
+    let (shared, own): (Vec<_>, Vec<_>) = tests.iter().copied().partition(is_shared);
+    (shared.into_iter().skip(turn % 2).step_by(2).chain(own)).collect()
+}

@@ -7,7 +7,7 @@ use std::thread;
 
 use anyhow::{Result, ensure};
 
-use super::placement::{Place, among};
+use super::placement::{Place, among, share};
 use super::{Args, Tally, build_tests, harness};
 use crate::builds::{Builds, Executable};
 use crate::guest::{Arch, Guest, Image, Machine, cross_build};
@@ -45,8 +45,12 @@ pub fn run(builds: &Builds, args: &Args, tally: &mut Tally) -> Result<()> {
             let programs = crossed.as_ref().map_or(&built, |(built, _)| built);
             let image = Image::new(arch, programs, emptied(target_dir().join(folder))?)?;
             prepare(probes, &tests, arch, &image.programs())?;
-            let initramfs = image.pack(&tests)?;
-            for guest in &guests {
+            for (kernel, guest) in guests.iter().enumerate() {
+                let tests = match args.is_whole() {
+                    true => share(&tests, kernel + arch as usize),
+                    false => tests.clone(),
+                };
+                let initramfs = image.pack(&guest.name(), &tests)?;
                 boots.push(Boot {
                     label: format!("[{}{}] ", guest.name(), machine.suffix()),
                     qemu: guest.qemu(machine, &initramfs)?,
