@@ -41,7 +41,9 @@ pub fn among(tests: &[String], place: Place) -> Vec<&str> {
 /// for every guest it takes every other, and `turn` says which. So each of those still meets both
 /// architectures and both kernels.
 pub fn share<'a>(tests: &[&'a str], turn: usize) -> Vec<&'a str> {
-    let is_shared = |test: &&str| test.contains("everywhere") && !test.contains("_only");
+    let is_shared = |test: &&str| {
+        test.contains("everywhere") && !test.contains("x86_only") && !test.contains("arm_only")
+    };
     let (shared, own): (Vec<_>, Vec<_>) = tests.iter().copied().partition(is_shared);
     (shared.into_iter().skip(turn % 2).step_by(2).chain(own)).collect()
 }
