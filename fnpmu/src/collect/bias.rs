@@ -52,6 +52,8 @@ impl Prices {
         self.inside(sums)
             + count(Mark::Uretprobe) * self.outer[0]
             + count(Mark::Ret) * self.outer[1]
+            // A pass does not end on a return.
+            - sums.passes as f64 * RET_STEPS * self.stepped
             + self.strays(|mark| sums.own[mark.lane()] as f64)
     }
 

@@ -286,8 +286,12 @@ impl Target {
         let target = model::Target {
             name: self.spec.name.clone(),
             processes: self.processes.len() as u64,
-            // The meter also sees attach work and other processes, but only as a sample.
-            overhead_ns: Some(self.ledger.overhead_ns().max(self.spending.0.unwrap_or(0))),
+            // The meter also sees attach work and other processes, but only as a sample. The ledger
+            // can have a region's hits twice: as its own, and as strays in a function.
+            overhead_ns: Some(match self.spending.0 {
+                Some(metered) if self.ledger.has_regions && self.spec.budget.is_some() => metered,
+                metered => self.ledger.overhead_ns().max(metered.unwrap_or(0)),
+            }),
             budget: self.spec.budget,
             allowance_ns: self.spending.1,
             ..self.record.describe(&self.spec.request)
