@@ -203,14 +203,8 @@ impl Daemon {
             .filter(|info| info.contains("map_type:")))
         .filter_map(|info| Some((field(info, "map_id:")?, field(info, "memlock:")?)))
         .collect();
-        // Some maps are mapped into the daemon, and would be counted twice.
-        let smaps = as_root("cat", &[])
-            .arg(format!("/proc/{}/smaps", self.pid))
-            .read()?;
-        let mapped = smaps.split("anon_inode:bpf-map").skip(1);
-        let mapped: u64 = mapped.filter_map(|about| field(about, "Rss:")).sum();
         Ok((
-            (resident - mapped) as f64 / 1024.0,
+            resident as f64 / 1024.0,
             maps.values().sum::<u64>() as f64 / 1024.0 / 1024.0,
         ))
     }
