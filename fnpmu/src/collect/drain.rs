@@ -1,5 +1,6 @@
 //! Reads the maps into the ledger, and deletes what ended threads have left in them.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -89,10 +90,13 @@ pub struct Contexts {
     pub regions: bool,
 }
 
+/// The buckets of a histogram that are not empty, which are few: their places and counts.
+type Filled = Box<[(u8, u32)]>;
+
 pub struct Drain {
     keep: Threads,
     /// Each row's check word and histogram, beside its sums.
-    live: HashMap<RowKey, Box<(u64, Seen, [u32; BUCKETS])>>,
+    live: HashMap<RowKey, Box<(u64, Seen, Filled)>>,
     ended: Vec<(RowKey, Seen)>,
     unselected: HashSet<u64>,
     lost: HashMap<FunctionId, u64>,
@@ -343,18 +347,18 @@ impl Drain {
                 sums: Sums::default(),
                 excess: None,
             };
-            Box::new((0, seen, [0; BUCKETS]))
+            Box::new((0, seen, Filled::default()))
         });
         let before = std::mem::replace(&mut seen.sums, Sums::of(row));
         if (ledger.account(key.function())).is_some_and(|account| account.is_region) {
             seen.sums.passes = seen.sums.calls;
         }
         let sums = seen.sums.since(&before);
-        let mut gained = [0; BUCKETS];
-        for ((gained, last), count) in gained.iter_mut().zip(histogram).zip(&row.histogram) {
-            *gained = count
-                .get()
-                .wrapping_sub(std::mem::replace(last, count.get()));
+        let mut gained = row.histogram.each_ref().map(Cell::get);
+        let filled = (0..).zip(gained).filter(|(_, count)| *count != 0);
+        for (place, last) in std::mem::replace(histogram, filled.collect()) {
+            let count = &mut gained[usize::from(place)];
+            *count = count.wrapping_sub(last);
         }
         (*check, seen.name, seen.selected) = (row.check.get(), name, selected);
 

@@ -13,7 +13,7 @@ use crate::config_rig::{Daemon, Metrics, stop, worker};
 use crate::rig::{Process, Scratch, run};
 
 /// The short form ends after these.
-const FEWEST_CYCLES: usize = 4;
+const FEWEST_CYCLES: usize = 6;
 const STALLED_CLIENTS: usize = 4;
 /// Long enough for a function that is left out to lose its number.
 const ERA: Duration = Duration::from_secs(240);
@@ -128,7 +128,15 @@ fn nothing_leaks_falls_or_is_lost() {
         early[1],
         late[1]
     );
-    assert!(late[0] <= early[0] + 4.0, "memory grows: {samples:?}");
+    // A short run can still be warming up. The allocator then grows once, and a leak in each cycle.
+    let steps = samples[quarter..]
+        .windows(2)
+        .map(|pair| pair[1][0] - pair[0][0]);
+    let warming = steps.filter(|_| length.is_zero()).fold(0.0, f64::max);
+    assert!(
+        late[0] <= early[0] + warming + 4.0,
+        "memory grows: {samples:?}"
+    );
     // Clients' sockets come and go with the server's time-outs.
     assert!(
         late[1] <= early[1] + (STALLED_CLIENTS + 2) as f64,

@@ -42,16 +42,17 @@ PROBED void work(char *pages, long count, long call)
 static void *worker(void *number)
 {
     long count = 2 + (long)number % 4;
-    char name[16], *pages = map_pages(BATCH * count);
+    /* No page is used twice: a CPU that the thread has left could still have it in its TLB. */
+    char name[16], *pages = map_pages(calls * count);
     sprintf(name, "worker-%ld", (long)number);
     pthread_setname_np(pthread_self(), name);
     /* Its own first run faults in code and stack. */
     disturb(0);
     pthread_barrier_wait(&start);
     for (long call = 0; call < calls; call++) {
-        work(pages + call % BATCH * count * PAGE, count, call);
+        work(pages + call * count * PAGE, count, call);
         if (call % BATCH == BATCH - 1)
-            release_pages(pages, BATCH * count);
+            release_pages(pages + (call + 1 - BATCH) * count * PAGE, BATCH * count);
     }
     return 0;
 }
