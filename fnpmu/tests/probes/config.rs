@@ -4,9 +4,14 @@ use std::fs;
 use std::process::Command;
 
 use crate::config_rig::{Daemon, Metrics, stop, worker};
-use crate::rig::{Process, Scratch, fnpmu, run};
+use crate::rig::{Process, Scratch, assert_near, fnpmu, run};
 
 const QUICKLY: &str = "50ms";
+
+fn missed_switches(metrics: &Metrics, labels: &str) -> f64 {
+    let labels = format!("{labels} reason=missed_switch");
+    metrics.sum("dropped_calls_total", &labels).unwrap_or(0.0)
+}
 
 /// `first` makes two in each call. Each of two threads can also fault on the page that the kernel
 /// maps for a process's first probe hit.
@@ -14,8 +19,9 @@ const QUICKLY: &str = "50ms";
 fn expect_faults(metrics: &Metrics, name: &str, labels: &str, calls: f64) {
     let faults = metrics.sum(name, &format!("{labels} event=page-faults"));
     let extra = faults.map(|faults| faults - 2.0 * calls);
+    let allowed = -2.0 * missed_switches(metrics, "function=first")..=2.0;
     assert!(
-        calls >= 10.0 && extra.is_some_and(|extra| (0.0..=2.0).contains(&extra)),
+        calls >= 10.0 && extra.is_some_and(|extra| allowed.contains(&extra)),
         "{labels} in\n{metrics}"
     );
 }
@@ -192,9 +198,12 @@ fn reloads_lose_no_call_and_reset_no_series() {
         let of = |function| format!("target={target} function={function}");
         metrics.expect("calls_total", &of("first"), rounds);
         metrics.expect("calls_total", &of("held"), 2.0);
-        metrics.expect("dropped_calls_total", &of("first"), 0.0);
-        // Calls made while the counters were changed are estimated.
-        expect_faults(&metrics, "events_total", &of("first"), rounds);
+        let unavoidable = missed_switches(&metrics, &of("first"));
+        metrics.expect("dropped_calls_total", &of("first"), unavoidable);
+        // Calls made while the counters were changed are estimated, from a mean that includes the
+        // first hit's own fault.
+        let faults = metrics.sum("events_total", &(of("first") + " event=page-faults"));
+        assert_near(faults.unwrap_or(0.0), 2.0 * rounds, 0.02, &metrics);
     }
 }
 

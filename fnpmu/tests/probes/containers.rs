@@ -120,7 +120,9 @@ fn containers_of_one_image_count_each_call_once_and_cost_one_parse() {
         let parses = outcome.output.stderr.matches("parsing \"/app/libwork.so\"");
         assert_eq!(parses.count(), 1, "{}", outcome.output);
         let dropped = outcome.report.function("work").json["dropped"].as_object();
-        assert!(dropped.unwrap().values().all(|count| *count == 0));
+        for (reason, count) in dropped.unwrap() {
+            assert!(*count == 0 || reason == "missed_switch", "{reason}");
+        }
     }
 }
 

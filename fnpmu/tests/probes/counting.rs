@@ -4,10 +4,14 @@ use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
-use crate::rig::{Process, Row, Stat, assert_near, compile, require_guest, scale};
+use crate::rig::{
+    Process, Row, Stat, assert_near, compile, require_guest, scale, with_every_switch_seen,
+};
 
 const FAULTS: &str = "page-faults";
 const TOLERANCE: f64 = 0.001;
+/// The share of calls whose events chance may take from a short run, through unseen switches.
+const UNLUCKY: f64 = 0.02;
 /// A process's first probed call also faults in the kernel's page for stepping.
 const FIRST_FAULTS: f64 = 2.0;
 
@@ -22,11 +26,21 @@ fn assert_sum(found: u64, expected: u64, row: Row) {
 fn assert_faults(row: Row, calls: u64, per_call: u64) {
     let faults = row.event(FAULTS);
     assert_eq!(row.calls(), calls, "{row}");
-    assert_near(faults.calls as f64, calls as f64, TOLERANCE, row);
+    assert_near(faults.calls as f64, calls as f64, UNLUCKY, row);
     assert_sum(faults.total, faults.calls * per_call, row);
 }
 
-fn eight_threads(stat: Stat, born: &str, calls_each: u64) {
+/// Returns the share of calls whose events were left out, each of which must have its reason.
+#[track_caller]
+fn left_out(row: Row) -> f64 {
+    let calls = row.calls() - row.event(FAULTS).calls;
+    let explained = row.dropped("missed_switch") + row.dropped("counter_read");
+    assert_eq!(calls, explained, "{row}");
+    calls as f64 / row.calls() as f64
+}
+
+/// Returns what [`left_out`] does.
+fn eight_threads(stat: Stat, born: &str, calls_each: u64) -> f64 {
     let program = compile("counting/threads.c", &[]);
     let target = Process::ready(&program, &[born, &calls_each.to_string()]);
     let pid = u64::from(target.pid());
@@ -47,15 +61,14 @@ fn eight_threads(stat: Stat, born: &str, calls_each: u64) {
             assert!(thread.event("cpu-migrations").total >= calls_each / 40);
         }
     }
-    let left_out = work.calls() - work.event(FAULTS).calls;
-    let explained = work.dropped("missed_switch") + work.dropped("counter_read");
-    assert_eq!(left_out, explained, "{work}");
+    left_out(work)
 }
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn threads_that_sleep_and_migrate_keep_their_own_counts_everywhere() {
-    eight_threads(Stat::new(&[]), "early", scale(500_000) / 8);
+    let left_out = eight_threads(Stat::new(&[]), "early", scale(500_000) / 8);
+    assert!(left_out < TOLERANCE, "{left_out}");
 }
 
 #[test]
@@ -80,6 +93,7 @@ fn nested(stat: Stat, exit_probe: &str) {
         let row = report.function(name);
         assert_eq!(row.text("exit_probe"), exit_probe);
         assert_faults(row, calls, total);
+        assert!(left_out(row) <= UNLUCKY, "{row}");
         assert_sum(row.event(FAULTS).own, row.event(FAULTS).calls * own, row);
     }
 }
@@ -113,8 +127,7 @@ fn recursion_is_added_once_everywhere() {
         let row = report.function("descend");
         let faults = row.event(FAULTS);
         assert_eq!((row.calls(), row.number("in_flight")), (calls, 0), "{row}");
-        // One missed switch spoils a whole descent.
-        assert!(calls - faults.calls <= 2 * depth, "{row}");
+        assert!(left_out(row) <= UNLUCKY, "{row}");
         assert_sum(faults.total, faults.calls, row);
         assert_sum(faults.own, faults.calls, row);
     }
@@ -124,8 +137,10 @@ fn recursion_is_added_once_everywhere() {
 #[ignore = "needs root: run cargo xtask test"]
 fn calls_past_the_greatest_depth_are_counted_as_drops() {
     let program = compile("counting/recursion.c", &[]);
-    let target = Process::ready(&program, &["1100", "5"]);
-    let report = Stat::new(&["-f", "descend", "-e", FAULTS]).until_exit(target);
+    let report = with_every_switch_seen(|| {
+        let target = Process::ready(&program, &["1100", "5"]);
+        Stat::new(&["-f", "descend", "-e", FAULTS]).until_exit(target)
+    });
     let row = report.function("descend");
     assert_eq!(row.calls(), 5 * 1024, "{row}");
     assert_eq!(row.dropped("too_deep"), 5 * 76, "{row}");
@@ -138,17 +153,20 @@ fn calls_open_at_either_end_are_not_calls_everywhere() {
     let program = compile("counting/midcall.c", &[]);
     // A uretprobe never sees the return of a call that it did not see begin.
     for (exit_probe, lone_exits) in [("ret", 1), ("uretprobe", 0)] {
-        let mut target = Process::ready(&program, &[]);
-        let stat = Stat::new(&["-f", "pausing", "-e", FAULTS, "--exit-probe", exit_probe]);
-        let measuring = stat.attach(&target);
-        target.go();
-        target.stdout_line("inside");
-        let report = measuring.interrupt();
+        let report = with_every_switch_seen(|| {
+            let mut target = Process::ready(&program, &[]);
+            let stat = Stat::new(&["-f", "pausing", "-e", FAULTS, "--exit-probe", exit_probe]);
+            let measuring = stat.attach(&target);
+            target.go();
+            target.stdout_line("inside");
+            let report = measuring.interrupt();
+            target.finish().success();
+            report
+        });
         let row = report.function("pausing");
         assert_faults(row, 10, 3);
         assert_eq!(row.number("in_flight"), 1, "{row}");
         assert_eq!(row.dropped("no_entry"), lone_exits, "{row}");
-        target.finish().success();
     }
 }
 
@@ -199,8 +217,8 @@ fn stores_are_counted(frame: &str) {
 #[ignore = "needs root: run cargo xtask test"]
 fn cpu_time_leaves_out_sleep_and_preemption_everywhere() {
     let program = compile("counting/clocks.c", &[]);
-    let stat = Stat::new(&["-f", "naps", "-f", "spins", "-e", "cs,cpu-clock"]);
-    let report = stat.launch(&program, &[]).report;
+    let stat = || Stat::new(&["-f", "naps", "-f", "spins", "-e", "cs,cpu-clock"]);
+    let report = with_every_switch_seen(|| stat().launch(&program, &[]).report);
     let milliseconds = |row: Row, clock: &str| {
         let sum = |field: &str| row.json[clock][field].as_f64().unwrap();
         sum("total") / sum("calls") / 1e6

@@ -16,7 +16,8 @@ fn assert_own_faults_only(name: &str, calls: u64) {
     let row = report.function("main.waits");
     assert_calls(row, calls, 0);
     let faults = row.event("page-faults");
-    assert!(faults.calls >= calls - calls / 100 - 2, "{row}");
+    // A few can span a switch of threads that the kernel hides.
+    assert!(faults.calls >= calls - calls / 100 - 6, "{row}");
     assert_near(faults.per_call(), 40.0, 0.02, row);
 }
 

@@ -15,6 +15,8 @@ use crate::rig::{Process, Scratch, run};
 /// The short form ends after these.
 const FEWEST_CYCLES: usize = 6;
 const STALLED_CLIENTS: usize = 4;
+/// For clients and files. The BPF programs that a reload retires hold about 60 until they are gone.
+const SPARE_DESCRIPTORS: f64 = 30.0;
 /// Long enough for a function that is left out to lose its number.
 const ERA: Duration = Duration::from_secs(240);
 
@@ -44,6 +46,7 @@ fn nothing_leaks_falls_or_is_lost() {
     };
     let mut daemon = Daemon::start(&scratch, &config("page-faults", "second"), "250ms");
     let (port, start) = (daemon.port, Instant::now());
+    let most_descriptors = daemon.metrics().0["process_open_fds"] + SPARE_DESCRIPTORS;
     steady.go();
 
     let (mut samples, mut brief_rounds, mut processes) = (Vec::<Sample>::new(), 0.0, 0);
@@ -84,8 +87,9 @@ fn nothing_leaks_falls_or_is_lost() {
                 processes += 4;
                 thread::sleep(pause);
             }
-            let metrics = daemon.until("the visitor's end", |it| {
+            let metrics = daemon.until("the visitor's end, and descriptors to close", |it| {
                 it.sum("target_processes", "target=visitor") == Some(0.0)
+                    && it.0["process_open_fds"] <= most_descriptors
             });
             let memory = metrics.0["process_resident_memory_bytes"] / f64::from(1 << 20);
             samples.push([memory, metrics.0["process_open_fds"]]);

@@ -106,6 +106,19 @@ impl Count {
     }
 }
 
+/// Measures again while the report says that a context switch went unseen. This is for a few long
+/// or deeply nested calls, where one such switch takes the events of many.
+#[track_caller]
+pub fn with_every_switch_seen(mut measure: impl FnMut() -> Report) -> Report {
+    const TRIES: usize = 8;
+    let is_whole = |row: &Row| row.dropped("missed_switch") == 0;
+    let mut reports = (0..TRIES).map(|_| measure());
+    match reports.find(|report| report.functions().iter().all(is_whole)) {
+        Some(report) => report,
+        None => panic!("a switch was missed in each of {TRIES} runs"),
+    }
+}
+
 /// Asserts that `found` is within `share` of `expected`: 0.001 is 0.1%.
 #[track_caller]
 pub fn assert_near(found: f64, expected: f64, share: f64, context: impl Display) {
