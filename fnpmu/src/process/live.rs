@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -32,6 +32,18 @@ pub struct Mapping {
     pub inode: u64,
     /// As the process sees it. The file may have been deleted or replaced since.
     pub path: PathBuf,
+}
+
+impl Mapping {
+    /// On a stacked file system, a mapping and its file can have different inode numbers.
+    fn may_be(&self, file: &File) -> bool {
+        let has_name = || {
+            let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
+            let name = |path: &Path| undeleted(path.file_name().unwrap_or_default().as_bytes());
+            path.is_ok_and(|path| name(&path) == name(&self.path))
+        };
+        file.metadata().is_ok_and(|it| it.ino() == self.inode) || has_name()
+    }
 }
 
 impl Process {
@@ -121,7 +133,11 @@ impl Process {
         let Range { start, end } = mapping.range;
         let link = format!("/proc/{thread}/map_files/{:x}-{:x}", start.0, end.0);
         // The first needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE. The others go by name.
-        open_regular(None, Path::new(&link)).or_else(|error| {
+        let linked = open_regular(None, Path::new(&link)).and_then(|file| {
+            // Another library may have been loaded in its place.
+            (mapping.may_be(&file).then_some(file)).ok_or(io::ErrorKind::NotFound.into())
+        });
+        linked.or_else(|error| {
             let by_name = open_regular(Some(self.root()?.as_fd()), &mapping.path);
             let executable = open_regular(None, Path::new(&format!("/proc/{thread}/exe")));
             let is_it = |file: &File| {
