@@ -32,6 +32,8 @@ pub fn elf(bytes: &[u8]) -> bool {
         _ = object.source_location(found.address);
         _ = object.go().map(|go| go.is_assembly(found.address));
     }
+    let middles = (matches.iter().take(64)).map(|it| it.address.0.saturating_add(it.size / 2));
+    _ = object.inlined_from(middles.map(LinkAddress));
     for symbol in object.symbols().iter().take(64) {
         assert!(
             object

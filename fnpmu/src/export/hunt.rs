@@ -6,7 +6,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::units::{self, DASH, counted, percent};
 use super::{Align, Table, counting_notes, distinct_names, printable, shorten, wrap};
-use crate::model::hunt::{Hunt, Leader, Remainder, RemainderKind, Row, Sampling};
+use crate::model::hunt::{Hunt, Leader, Line, Remainder, RemainderKind, Row, Sampling};
 use crate::model::{FunctionReport, Scope};
 
 const MOST_LINES: usize = 3;
@@ -17,7 +17,7 @@ const MOST_REMAINDERS: usize = 10;
 const FEW_SAMPLES: u64 = 400;
 /// A second has few windows, and an estimate whose bounds differ by more than this says nothing.
 const WIDE_RANGE: u64 = 4;
-/// A larger share of events between samples gets a note.
+/// A larger share of events between samples, or in lost ones, gets a note.
 const WIDE_GAP: f64 = 0.1;
 
 pub fn render(hunt: &Hunt, width: usize) -> String {
@@ -188,12 +188,29 @@ fn places(leaders: &[(String, &Leader)], width: usize) -> Table {
         let lines = leader.sampled.lines.iter().take(MOST_LINES).enumerate();
         for (_, line) in lines.filter(|(rank, line)| *rank == 0 || line.share >= LEAST_LINE_SHARE) {
             let room = width.saturating_sub(used).max(20);
-            let place = shorten(file_name(&line.location), room);
+            let (place, more) = place(line, room);
             let [name, object] = std::mem::take(&mut lead);
             table.row([name, object, percent(line.share), place]);
+            if let Some(more) = more {
+                table.row([String::new(), String::new(), String::new(), more]);
+            }
         }
     }
     table
+}
+
+/// One row's text, and a second's if the caller of inlined code does not fit beside it.
+fn place(line: &Line, room: usize) -> (String, Option<String>) {
+    const LEAD: &str = "inlined at ";
+    let own = shorten(file_name(&line.location), room);
+    let Some(caller) = line.inlined_from.as_deref().map(file_name) else {
+        return (own, None);
+    };
+    let caller = LEAD.to_owned() + &shorten(caller, room - LEAD.len());
+    match format!("{own}, {caller}") {
+        both if both.width() <= room => (both, None),
+        _ => (own, Some(caller)),
+    }
 }
 
 fn file_name(path: &str) -> &str {
@@ -251,6 +268,11 @@ fn about_sampling(sampling: &Sampling) -> Vec<String> {
                     few events each. What such threads do is underrated.";
         notes.push(note.into());
     }
+    if (sampling.remainder.iter()).any(|it| it.kind == RemainderKind::Lost && it.share > WIDE_GAP) {
+        let note = "Many samples were lost, since fnpmu did not get to run in time. Every share is \
+                    too low by its part of them.";
+        notes.push(note.into());
+    }
     notes.extend(sampling.notes.iter().cloned());
     notes
 }
@@ -258,7 +280,7 @@ fn about_sampling(sampling: &Sampling) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::hunt::{Line, Sampled};
+    use crate::model::hunt::Sampled;
     use crate::model::sample::{self, HOSTILE};
     use crate::model::{Report, Snapshot};
 
@@ -279,6 +301,7 @@ mod tests {
                 in_kernel: 0.5,
                 lines: vec![Line {
                     location: format!("/src/{text}:7"),
+                    inlined_from: Some(format!("/src/{text}:9")),
                     share: 1.0,
                 }],
             },

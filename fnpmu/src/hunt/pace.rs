@@ -14,6 +14,9 @@ use crate::kernel::counter::sampler::Delivery;
 /// A period that is never reached, for a round that only counts.
 pub const NEVER: u64 = 1 << 40;
 
+/// The clock's period in nanoseconds, once the usual one is seen to outlast the threads.
+pub const FINE_CLOCK: u64 = 100_003;
+
 /// Samples that a round may take at any rate, so that a short command is sampled in full.
 const BURST: f64 = 2000.0;
 /// A period that divides the length of a program's loop sees only some of its events. So periods
@@ -48,14 +51,23 @@ pub struct Round {
     pub on_cpu: Duration,
     /// Those that have had an event. Each counts to the period on its own.
     pub counters: u64,
+    /// Samples that found a ring full.
+    pub lost: u64,
 }
 
 impl Round {
+    /// Whether much of the count has given no sample, and short threads can be the cause.
+    pub fn has_gaps(&self, delivery: Delivery) -> bool {
+        let due = self.events / self.period;
+        let missing = due.saturating_sub(delivery.samples + self.lost);
+        due >= EVIDENCE && missing.min(self.counters + delivery.births) > due / 4
+    }
+
     /// Whether the PMU's interrupts are missing, or wait until the thread next enters the kernel,
     /// as QEMU's do. Samples then show where that was, and not where the event happened.
     pub fn is_late(&self, delivery: Delivery, user_only: bool) -> bool {
         // Each counter keeps up to a period, and a new thread has one on each CPU that it visits.
-        let kept = self.counters + 2 * delivery.births;
+        let kept = self.counters + 2 * delivery.births + self.lost;
         let due = (self.events / self.period).saturating_sub(kept);
         (EVIDENCE..=(self.on_cpu.as_secs_f64() * FAIR_RATE) as u64).contains(&due)
             && (delivery.samples < due / 2
@@ -167,6 +179,7 @@ mod tests {
                 wall,
                 on_cpu,
                 counters: 1,
+                lost: 0,
             });
             if next.is_some() || step == 199 {
                 samples += events / period;
@@ -205,6 +218,7 @@ mod tests {
             wall: Duration::from_millis(millis),
             on_cpu: Duration::from_millis(millis / 4),
             counters: (10 * millis).min(2000),
+            lost: 0,
         };
         assert_eq!(Pace::Software.next_period(round(NEVER, 20)), Some(1));
         assert_eq!(Pace::Software.next_period(round(1, 1000)), None);
@@ -219,6 +233,7 @@ mod tests {
             wall: ROUND,
             on_cpu: ROUND,
             counters: 4,
+            lost: 0,
         };
         let is_late = |samples, in_kernel, births, user_only| {
             round.is_late(
@@ -243,6 +258,7 @@ mod tests {
             wall: PATIENCE,
             on_cpu: Duration::ZERO,
             counters: 0,
+            lost: 0,
         };
         assert_eq!(Pace::Hardware.next_period(idle(NEVER)), Some(1_000_003));
         assert_eq!(Pace::Hardware.next_period(idle(1_000_003)), None);

@@ -78,6 +78,9 @@ pub struct Ranked {
     spots: Vec<(Arc<Object>, LinkAddress, u64)>,
 }
 
+/// For each file, the lines from which its sampled code was inlined.
+type Callers = HashMap<*const Object, BTreeMap<LinkAddress, String>>;
+
 pub struct Ranking {
     pub subject: Subject,
     /// The most events first.
@@ -196,9 +199,16 @@ impl Ranking {
             total: self.events,
             remainder,
             notes: (self.notes.iter().cloned())
-                .chain(hints.map(|hint| hint + "."))
+                .chain(hints.map(advice))
                 .collect(),
         }
+    }
+}
+
+fn advice(hint: String) -> String {
+    match hint.ends_with("DEBUGINFOD_URLS") {
+        true => hint + " and fetch it with `fnpmu list`.",
+        false => hint + ".",
     }
 }
 
@@ -208,23 +218,39 @@ impl Ranked {
         naming::pattern(&self.object, &self.name.function, &self.symbol)
     }
 
-    /// This reads the line tables of its file, which can take seconds.
-    pub fn sampled(&self) -> Sampled {
-        let mut places = BTreeMap::<String, u64>::new();
+    /// Where the samples of each fell. This reads their files' DWARF, which can take seconds.
+    pub fn places(functions: &[Self]) -> Vec<Sampled> {
+        let spots = || functions.iter().flat_map(|function| &function.spots);
+        let mut callers = Callers::new();
+        for (object, ..) in spots() {
+            callers.entry(Arc::as_ptr(object)).or_insert_with(|| {
+                let own = spots().filter(|(other, ..)| Arc::ptr_eq(object, other));
+                object.inlined_from(own.map(|(_, address, _)| *address))
+            });
+        }
+        functions.iter().map(|it| it.sampled(&callers)).collect()
+    }
+
+    fn sampled(&self, callers: &Callers) -> Sampled {
+        let mut places = BTreeMap::<_, u64>::new();
         for (object, address, events) in &self.spots {
-            let place = object.source_location(*address).unwrap_or_else(|| {
+            let place = object.instruction_location(*address).unwrap_or_else(|| {
                 match object.symbol_at(*address) {
                     Some(at) => format!("{}+{:#x}", object.raw_name(at), address.0 - at.address.0),
                     None => format!("{}:{address}", object.label()),
                 }
             });
-            *places.entry(place).or_default() += events;
+            // Within a macro, or on one line, the two are the same.
+            let caller = callers[&Arc::as_ptr(object)].get(address);
+            let caller = caller.filter(|caller| **caller != place).cloned();
+            *places.entry((place, caller)).or_default() += events;
         }
         let mut places: Vec<_> = places.into_iter().collect();
         places.sort_by_key(|(_, events)| Reverse(*events));
         let part = |events: u64| events as f64 / self.heap.events as f64;
-        let line = |(location, events)| Line {
+        let line = |((location, inlined_from), events)| Line {
             location,
+            inlined_from,
             share: part(events),
         };
         Sampled {

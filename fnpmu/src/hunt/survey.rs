@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::pace::{NEVER, Pace, Round};
+use super::pace::{FINE_CLOCK, NEVER, Pace, Round};
 use super::ranking::{Ranking, Tally};
 use super::subject::Subject;
 use super::territory::Territory;
 use crate::event::Source;
 use crate::kernel::counter::WatchTarget;
-use crate::kernel::counter::sampler::{Count, Encoded, Sample, Sampler};
+use crate::kernel::counter::sampler::{Count, Encoded, Sample, Sampler, Stopped};
 use crate::kernel::monotonic_ns;
 use crate::kernel::news::{Item, News};
 use crate::process::{Objects, Process, Selector, raise_file_limit, require_own_proc};
@@ -151,7 +151,8 @@ impl Survey {
                 self.sampler.attach(&self.encoded, process)?;
             }
         }
-        if self.pace.adapts() && (now >= self.next_review || is_flooded) {
+        let can_change = self.pace.adapts() || self.has_coarse_clock();
+        if can_change && (now >= self.next_review || is_flooded) {
             self.review()?;
         }
         Ok(())
@@ -159,12 +160,10 @@ impl Survey {
 
     /// Stops sampling, and then reads the files.
     pub fn finish(mut self) -> Ranking {
-        let (count, _) = self.sampler.restart(NEVER);
+        self.end_round(NEVER);
         let duration = self.started.elapsed();
-        self.tally.counted += count.events;
         self.take_in();
-        // A clock also counts the modes that it does not sample.
-        if self.pace == Pace::Clock {
+        if !self.counts_what_it_samples() {
             self.tally.counted = 0;
         }
         let was_cut = self.is_spent();
@@ -179,10 +178,9 @@ impl Survey {
     fn take_in(&mut self) -> usize {
         let until_ns = monotonic_ns();
         let catch = self.sampler.take();
-        self.tally.lost += catch.lost;
-        let taken = catch.samples.len();
+        let taken = catch.len();
         let (items, samples) = &mut self.early;
-        samples.extend(catch.samples);
+        samples.extend(catch);
         items.extend(self.news.read());
         samples.sort_unstable_by_key(|sample| sample.time_ns);
         items.sort_by_key(|item| item.time_ns);
@@ -205,6 +203,7 @@ impl Survey {
             events,
             on_cpu,
             counters,
+            lost,
         } = self.sampler.count();
         let (period, wall) = (self.sampler.period(), began - self.round_began);
         let on_cpu = match self.territory.selector() {
@@ -218,16 +217,32 @@ impl Survey {
             wall,
             on_cpu,
             counters,
+            lost,
         };
         if self.pace == Pace::Hardware
             && round.is_late(self.sampler.delivery(), self.is_user_only())
         {
             self.turn_to_clock("gives samples late or not at all on this machine")?;
+        } else if self.has_coarse_clock() && round.has_gaps(self.sampler.delivery()) {
+            self.begin_round(FINE_CLOCK)?;
         } else if let Some(period) = self.pace.next_period(round) {
             self.begin_round(period)?;
         }
         self.next_review = began + began.elapsed() * UPKEEP;
         Ok(())
+    }
+
+    /// A clock also counts the modes that it does not sample, and the host's counts idle time.
+    fn counts_what_it_samples(&self) -> bool {
+        let modes = &self.subject.event.encodings[0];
+        let is_host = *self.territory.selector() == Selector::All;
+        self.pace != Pace::Clock || !(modes.exclude_kernel || modes.exclude_user || is_host)
+    }
+
+    fn has_coarse_clock(&self) -> bool {
+        self.pace == Pace::Clock
+            && self.sampler.period() > FINE_CLOCK
+            && self.counts_what_it_samples()
     }
 
     fn is_user_only(&self) -> bool {
@@ -247,9 +262,16 @@ impl Survey {
         self.begin_round(self.pace.first_period())
     }
 
-    fn begin_round(&mut self, period: u64) -> Result<()> {
-        let (count, _stopped) = self.sampler.restart(period);
+    fn end_round(&mut self, next_period: u64) -> Stopped {
+        let period = self.sampler.period();
+        let (count, stopped) = self.sampler.restart(next_period);
         self.tally.counted += count.events;
+        self.tally.lost += count.lost * period;
+        stopped
+    }
+
+    fn begin_round(&mut self, period: u64) -> Result<()> {
+        let _stopped = self.end_round(period);
         match self.territory.selector() {
             Selector::All => self.sampler.attach_to_host(&self.encoded)?,
             _ => (self.territory.processes())

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -180,7 +181,13 @@ impl Territory {
         let index = known.iter().copied().find(same).unwrap_or_else(|| {
             let index = SiteIndex(self.sites.len());
             known.push(index);
-            (self.sites).push(Site::open(resident.live(), mapping, &self.debug_dirs));
+            let others = self.residents.values().filter_map(Resident::live);
+            (self.sites).push(Site::open(
+                resident.live(),
+                others,
+                mapping,
+                &self.debug_dirs,
+            ));
             index
         });
         let offset = mapping.offset.0.wrapping_add(at.0 - mapping.range.start.0);
@@ -203,21 +210,35 @@ impl Territory {
 }
 
 impl Site {
-    fn open(process: Option<&Process>, mapping: &Mapping, debug_dirs: &[PathBuf]) -> Self {
-        // A short process has gone by the time that its samples are read.
-        let by_name = || {
-            let file = open_regular(None, &mapping.path)?;
+    /// A short process has gone by the time that its samples are read. Its file is then sought by
+    /// name, here and in the containers of `others`.
+    fn open<'a>(
+        process: Option<&Process>,
+        others: impl Iterator<Item = &'a Process>,
+        mapping: &Mapping,
+        debug_dirs: &[PathBuf],
+    ) -> Self {
+        let by_name = |root: Option<OwnedFd>| {
+            let file = open_regular(root.as_ref().map(AsFd::as_fd), &mapping.path)?;
             match file.metadata()?.ino() == mapping.inode {
-                true => Ok(file),
+                true => Ok((file, root)),
                 false => Err(io::Error::other("another file has that path now")),
             }
         };
-        let mapped = process.and_then(|process| process.open_mapped(mapping).ok());
+        let mapped = process.and_then(|it| Some((it.open_mapped(mapping).ok()?, it.root().ok())));
+        let found = mapped.map_or_else(|| by_name(None), Ok).or_else(|error| {
+            let mut roots = others.filter_map(|other| other.root().ok());
+            roots.find_map(|root| by_name(Some(root)).ok()).ok_or(error)
+        });
+        let (file, root) = match found {
+            Ok((file, root)) => (Ok(file), root),
+            Err(error) => (Err(error), None),
+        };
         Self {
             path: mapping.path.clone(),
-            file: mapped.map_or_else(by_name, Ok),
+            file,
             search: DebugSearch {
-                root: process.and_then(|it| it.root().ok()).map(Arc::new),
+                root: root.map(Arc::new),
                 debug_dirs: debug_dirs.to_vec(),
                 download: false,
             },

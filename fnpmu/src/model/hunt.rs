@@ -49,6 +49,9 @@ pub struct Sampled {
 pub struct Line {
     /// `FILE:LINE`, or without a line table `SYMBOL+OFFSET` or `OBJECT:ADDRESS`.
     pub location: String,
+    /// For inlined code, the `FILE:LINE` in the function itself that leads to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inlined_from: Option<String>,
     pub share: f64,
 }
 

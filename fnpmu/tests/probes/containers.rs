@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use crate::following::{assert_work, life, life_with_library, probed, unique_name, watch};
+use crate::hunt::leader;
+use crate::hunt_fleeting::hunt_afterwards;
 use crate::names::{assert_calls, shell, stat};
-use crate::rig::{Process, Program, Report, Scratch, fnpmu, run};
+use crate::rig::{Process, Program, Report, Scratch, assert_near, fnpmu, run};
 
 /// A cgroup below the test's own.
 struct Group(PathBuf);
@@ -56,7 +58,7 @@ struct Container {
     /// As the host sees it.
     pid: String,
     id: String,
-    _group: Group,
+    group: Group,
 }
 
 impl Image {
@@ -76,20 +78,25 @@ impl Image {
 
     /// Returns at its first pause. `upper` is `same` or `other`, as `contain.c` takes it.
     fn start(&self, upper: &str, steps: &[&str]) -> Container {
+        self.run(upper, "/app/life", steps)
+    }
+
+    fn run(&self, upper: &str, program: &str, args: &[&str]) -> Container {
         let scratch = &self.runtime.scratch;
         let id = format!("{:016x}", RandomState::new().hash_one(0)).repeat(4);
         let group = self.group.child(&format!("docker-{id}.scope"));
         let mut command = Command::new(&self.runtime);
         command.arg(group.0.join("cgroup.procs"));
         command.args([&scratch.file("image"), &scratch.file(&id), upper]);
-        let mut process = Process::spawn(command.arg("/app/life").args(steps));
+        let mut process = Process::spawn(command.arg(program).args(args));
         let pid = process.stdout_line("pid");
-        assert_eq!(process.stdout_line("ready"), "1");
+        // `life` adds its PID.
+        assert!(["1", ""].contains(&&*process.stdout_line("ready")));
         Container {
             process,
             pid,
             id,
-            _group: group,
+            group,
         }
     }
 }
@@ -186,6 +193,74 @@ fn a_running_process_that_is_moved_into_a_unit_is_found() {
     probed(&mut measuring, target.pid());
     target.finish().success();
     assert_work(&measuring.interrupt(), 100, true);
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn hunt_ranks_and_counts_in_a_container_by_each_selector() {
+    let image = Image::new();
+    let scratch = &image.runtime.scratch;
+    let comm = format!("{:015x}", RandomState::new().hash_one(0) >> 4);
+    scratch.compile_as(&format!("image/app/{comm}"), "hunt/many.c", &["-g"]);
+    scratch.compile_as("image/app/awkward", "hunt/awkward.c", &[]);
+    let container = image.run("other", &format!("/app/{comm}"), &["1000000"]);
+    let mut neighbour = image.run("same", "/app/awkward", &[]);
+    neighbour.process.go();
+    let unit = format!("docker-{}.scope", container.id);
+    let selectors = [
+        ["container", &container.id[..12]],
+        ["unit", &unit],
+        ["cgroup", container.group.text()],
+        ["comm", &comm],
+    ];
+    let hunts = selectors.map(|[key, value]| {
+        let mut hunt = fnpmu(&["hunt", "-e", "page-faults", "-n", "1", "--json"]);
+        hunt.args(["--sample", "0.5s", "--max-overhead", "off"]);
+        hunt.args([
+            &format!("--{key}"),
+            value,
+            "--emit-config",
+            &scratch.file(key),
+        ]);
+        (key, Process::spawn(&mut hunt))
+    });
+    for (key, hunting) in hunts {
+        let report = Report::parse(&hunting.finish().success().stdout);
+        let first = leader(&report);
+        assert_eq!(first.text("function"), "faulter", "{report}");
+        assert_eq!(first.text("object"), format!("/app/{comm}"));
+        assert_near(first.json["share"].as_f64().unwrap(), 0.75, 0.1, &report);
+        assert_near(first.event("page-faults").per_call(), 300.0, 0.01, first);
+        let place = &first.json["sampled"]["lines"][0]["location"];
+        assert!(place.to_string().contains("many.c:"), "{first}");
+
+        let file = scratch.file(key);
+        let config = fs::read_to_string(&file).unwrap();
+        assert!(config.contains(&format!("    {key}: ")), "{config}");
+        run(&mut fnpmu(&[
+            "serve",
+            "--config.check",
+            "--config.file",
+            &file,
+        ]))
+        .success();
+    }
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn hunt_names_the_code_of_a_containers_process_that_has_gone() {
+    let image = Image::new();
+    shell(&image.runtime.scratch, "cp life image/app/brief");
+    let steps = ["pause", "spawn", "1", "/app/brief", "pause"];
+    let mut container = image.start("other", &steps);
+    let report = hunt_afterwards(&["--container", &container.id, "-n", "1000"], || {
+        container.process.go();
+        container.process.stdout_line("ready");
+    });
+    let is_named = (report.functions().iter()).any(|row| row.text("object") == "/app/brief");
+    assert!(is_named, "{report}");
+    container.finish();
 }
 
 /// `fnpmu stat --json` in a new PID namespace.

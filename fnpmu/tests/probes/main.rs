@@ -33,6 +33,7 @@ mod go;
 mod guide;
 mod httpd;
 mod hunt;
+mod hunt_fleeting;
 mod inside;
 mod install;
 mod memcached;

@@ -140,7 +140,7 @@ pub fn read<'a>(
 }
 
 /// Sorted.
-fn code_of<'a>(
+pub fn code_of<'a>(
     image: &Elf,
     (dwarf, unit): (&Dwarf<'a>, &Unit<'a>),
     entry: &Entry<'a>,

@@ -22,6 +22,15 @@ pub struct Lines {
 #[derive(Clone, Copy)]
 struct Row {
     address: u64,
+    /// Several lines can begin at one address. At an entry, the first is the function's own rather
+    /// than that of something inlined there.
+    first: Position,
+    /// The one that the instructions belong to.
+    last: Position,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Position {
     file: u32,
     /// 0 where the code ends or has no line.
     line: u32,
@@ -30,6 +39,15 @@ struct Row {
 impl Object {
     /// `file:line`. The first call reads all line tables, and later ones reuse them.
     pub fn source_location(&self, address: LinkAddress) -> Option<String> {
+        self.location(address, |row| row.first)
+    }
+
+    /// Likewise for the instruction there, and not for what begins with it.
+    pub fn instruction_location(&self, address: LinkAddress) -> Option<String> {
+        self.location(address, |row| row.last)
+    }
+
+    fn location(&self, address: LinkAddress, pick: fn(&Row) -> Position) -> Option<String> {
         if let Some(location) = self.go().and_then(|go| go.location_of_entry(address)) {
             return Some(location);
         }
@@ -39,7 +57,7 @@ impl Object {
                 .ok()
         });
         let Lines { rows, files, .. } = lines.as_ref()?;
-        let row = rows[..rows.partition_point(|row| row.address <= address.0)].last()?;
+        let row = pick(rows[..rows.partition_point(|row| row.address <= address.0)].last()?);
         let file = files.get(row.file as usize).filter(|_| row.line != 0)?;
         Some(format!("{}:{}", file.display(), row.line))
     }
@@ -51,11 +69,16 @@ impl Lines {
         for_each_unit(dwarf, clock, |unit, clock| {
             lines.add_unit(image, dwarf, unit, clock)
         })?;
-        // Of the rows for one address the first is kept: at an entry, that is the function's own
-        // line rather than that of something inlined there.
-        lines.rows.sort_by_key(|row| (row.address, row.line == 0));
-        lines.rows.dedup_by_key(|row| row.address);
-        lines.rows.dedup_by_key(|row| (row.file, row.line));
+        lines
+            .rows
+            .sort_by_key(|row| (row.address, row.first.line == 0));
+        lines.rows.dedup_by(|next, kept| {
+            if next.address == kept.address && next.last.line != 0 {
+                kept.last = next.last;
+            }
+            next.address == kept.address
+        });
+        lines.rows.dedup_by_key(|row| (row.first, row.last));
         lines.rows.shrink_to_fit();
         Ok(lines)
     }
@@ -100,10 +123,11 @@ impl Lines {
             let line = line
                 .and_then(|line| line.get().try_into().ok())
                 .unwrap_or(0);
+            let position = Position { file, line };
             self.rows.push(Row {
                 address,
-                file,
-                line,
+                first: position,
+                last: position,
             });
             Flaw::check_count("line table", self.rows.len() as u64, limits::LINE_ROWS)?;
         }

@@ -1,5 +1,6 @@
 //! Debug information: finding it, and reading source lines and inlining from it.
 
+mod callers;
 mod debuginfod;
 mod declared;
 mod dwarf;

@@ -1,13 +1,70 @@
 //! A configuration for `serve` that measures what a hunt has found.
 
-use anyhow::{Result, ensure};
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::Args;
 use crate::code::ExitChoice;
+use crate::command::stat::Output;
 use crate::config::Budget;
+use crate::error::Usage;
 use crate::export::json;
 use crate::process::{CgroupRule, Selector};
+
+const HEADING: &str = "# Written by `fnpmu hunt`.";
+
+/// The file of `--emit-config`. If it is new, it goes again unless it is written.
+pub struct Destination {
+    file: Output,
+    unwritten: Option<PathBuf>,
+}
+
+impl Destination {
+    /// `report` is the file of `-o`, which exists by now.
+    pub fn open(path: &Path, report: Option<&Path>) -> Result<Self> {
+        let identity = |path: &Path| {
+            let about = path.metadata().ok().filter(|about| about.is_file())?;
+            Some((about.dev(), about.ino()))
+        };
+        let refuse = |why| Err(Usage(format!("--emit-config: {path:?} {why}")).into());
+        if let Some(own) = identity(path) {
+            if report.and_then(identity) == Some(own) {
+                return refuse("is also the file of -o: give each its own");
+            }
+            let mut start = Vec::new();
+            File::open(path)
+                .and_then(|file| file.take(HEADING.len() as u64).read_to_end(&mut start))
+                .with_context(|| format!("cannot read {path:?}"))?;
+            if !start.is_empty() && start != HEADING.as_bytes() {
+                return refuse("was not written by a hunt: remove it, or name another file");
+            }
+        }
+        let is_new = path.symlink_metadata().is_err();
+        Ok(Self {
+            file: Output::open(path)?,
+            unwritten: is_new.then(|| path.to_owned()),
+        })
+    }
+
+    pub fn write(mut self, text: &str) -> Result<()> {
+        (self.file.write_all(text.as_bytes())).context("cannot write the configuration")?;
+        self.unwritten = None;
+        Ok(())
+    }
+}
+
+impl Drop for Destination {
+    fn drop(&mut self) {
+        if let Some(path) = &self.unwritten {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
 
 pub fn render(args: &Args, name: &str, selector: &Selector, patterns: &[String]) -> Result<String> {
     ensure!(
@@ -15,8 +72,9 @@ pub fn render(args: &Args, name: &str, selector: &Selector, patterns: &[String])
         "no configuration was written, since the hunt found no function that can be probed"
     );
     let probes = &args.probes;
-    let mut lines =
-        vec!["# Written by `fnpmu hunt`. Use it with `fnpmu serve --config.file FILE`.".into()];
+    let mut lines = vec![format!(
+        "{HEADING} Use it with `fnpmu serve --config.file FILE`."
+    )];
     let folders = probes.debug_dirs.iter().map(std::path::absolute);
     let folders = folders.map(|folder| Ok(folder?.to_string_lossy().into_owned()));
     for (key, values) in [

@@ -124,8 +124,8 @@ pub fn count(job: &Job, time: Option<(Instant, Duration)>, endings: &Endings) ->
         report,
         paths: paths.collect(),
         had_process,
-        absence: "no process that runs it was left to probe. `fnpmu stat --exe PATH` counts short \
-                  ones from their first call"
+        absence: "no process had it loaded for long enough to be probed. `fnpmu stat --exe PATH` \
+                  counts short processes from their first call"
             .into(),
     })
 }

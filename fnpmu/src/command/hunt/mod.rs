@@ -124,7 +124,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     privilege::require()?;
     let subject = Subject::among(&events.events, args.events.is_default(), true)?;
     let output = args.output.as_deref().map(Output::open).transpose()?;
-    let config = args.emit_config.as_deref().map(Output::open).transpose()?;
+    let config = (args.emit_config.as_deref())
+        .map(|path| config::Destination::open(path, args.output.as_deref()))
+        .transpose()?;
 
     let held = (!args.command.is_empty()).then(|| process::launch(&args.command));
     let held = held.transpose()?;
@@ -158,15 +160,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // Before a command that still runs is ended, which can take long.
     let written = found.and_then(|found| {
         write(&args, &found.hunt, output).context("cannot write the report")?;
-        let Some(mut file) = config else {
+        let Some(file) = config else {
             return Ok(());
         };
         let program = found.program.or(first_program).unwrap_or_default();
         let is_launched = chosen.is_none();
         let selector = chosen.unwrap_or(Selector::Exe(program));
         let name = if is_launched { selector.name() } else { name };
-        let text = config::render(&args, &name, &selector, &found.patterns)?;
-        (file.write_all(text.as_bytes())).context("cannot write the configuration")
+        file.write(&config::render(&args, &name, &selector, &found.patterns)?)
     });
     let status = child.zip(launched).map_or(Ok(0), end_command)?;
     written.map(|()| status.into())
@@ -199,7 +200,7 @@ fn find(
     };
     // Line tables are slow to read, and counting is mostly waiting.
     let (counts, places) = thread::scope(|scope| {
-        let places = scope.spawn(|| leaders.iter().map(Ranked::sampled).collect::<Vec<_>>());
+        let places = scope.spawn(|| Ranked::places(leaders));
         (count(), places.join())
     });
     let places = places.unwrap_or_else(|panic| std::panic::resume_unwind(panic));

@@ -39,7 +39,7 @@ impl Counter {
             config: encoding.config,
             config3: encoding.config3,
             bp_type: encoding.bp_type,
-            read_format: sys::PERF_FORMAT_TOTAL_TIME_RUNNING.into(),
+            read_format: attr.read_format | u64::from(sys::PERF_FORMAT_TOTAL_TIME_RUNNING),
             ..attr
         };
         attr.config1 = encoding.config1;
@@ -92,6 +92,14 @@ impl Counter {
         let length = read(&self.0, words.as_flattened_mut())?;
         let [count, running_ns] = words.map(u64::from_ne_bytes);
         Ok((length != 0).then_some(Reading { count, running_ns }))
+    }
+
+    /// For an event with `PERF_FORMAT_LOST`: also how many of its records found the ring full.
+    pub(super) fn read_with_lost(&self) -> Result<(Reading, u64)> {
+        let mut words = [[0; 8]; 3];
+        read(&self.0, words.as_flattened_mut())?;
+        let [count, running_ns, lost] = words.map(u64::from_ne_bytes);
+        Ok((Reading { count, running_ns }, lost))
     }
 
     /// Whether the kernel found no counter for it. That lasts until it is enabled again.

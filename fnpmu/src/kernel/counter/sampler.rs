@@ -40,14 +40,6 @@ pub struct Sample {
     pub weight: u64,
 }
 
-/// What the rings have held.
-#[derive(Debug, Default)]
-pub struct Catch {
-    pub samples: Vec<Sample>,
-    /// The weight of the samples that found a ring full.
-    pub lost: u64,
-}
-
 /// What the sampled threads have done since the period was set.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Count {
@@ -55,12 +47,13 @@ pub struct Count {
     pub on_cpu: Duration,
     /// Pairs of thread and CPU that have had an event. Each counts to the period on its own.
     pub counters: u64,
+    /// Records that found a ring full. Births and deaths of threads are among them.
+    pub lost: u64,
 }
 
 /// What the rings have told since the period was set.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Delivery {
-    /// With the lost ones.
     pub samples: u64,
     pub in_kernel: u64,
     /// Threads that have inherited the events.
@@ -78,9 +71,10 @@ pub struct Sampler {
     children: bool,
     period: u64,
     taps: Vec<Counter>,
+    anchors: Vec<Counter>,
     /// Threads with events of their own, or inherited ones.
     covered: HashSet<u32>,
-    catch: Catch,
+    samples: Vec<Sample>,
     delivery: Delivery,
 }
 
@@ -121,8 +115,9 @@ impl Sampler {
             children,
             period: 1,
             taps: Vec::new(),
+            anchors: Vec::new(),
             covered: HashSet::new(),
-            catch: Catch::default(),
+            samples: Vec::new(),
             delivery: Delivery::default(),
         })
     }
@@ -141,18 +136,21 @@ impl Sampler {
     }
 
     /// Stops all sampling, and sets the period for what is attached next. Inherited events cannot
-    /// be given another period.
+    /// be given another period. The count's `lost` are no more than the samples that are missing.
     pub fn restart(&mut self, period: u64) -> (Count, Stopped) {
         for tap in &self.taps {
             // It fails only for a descriptor that is no event.
             let _ = tap.set_enabled(false);
         }
         self.drain();
-        let count = self.count();
+        let mut count = self.count();
+        let missing = (count.events / self.period).saturating_sub(self.delivery.samples);
+        count.lost = count.lost.min(missing);
         self.period = period;
         self.covered.clear();
         self.delivery = Delivery::default();
-        (count, Stopped(std::mem::take(&mut self.taps)))
+        let stopped = self.taps.drain(..).chain(self.anchors.drain(..));
+        (count, Stopped(stopped.collect()))
     }
 
     pub fn attach(&mut self, event: &Encoded, process: &Process) -> Result<()> {
@@ -164,6 +162,7 @@ impl Sampler {
                 break;
             }
             for thread in threads {
+                self.anchor(thread);
                 self.tap(event, Some(thread))?;
             }
         }
@@ -175,9 +174,9 @@ impl Sampler {
     }
 
     /// All since the last call.
-    pub fn take(&mut self) -> Catch {
+    pub fn take(&mut self) -> Vec<Sample> {
         self.drain();
-        std::mem::take(&mut self.catch)
+        std::mem::take(&mut self.samples)
     }
 
     pub fn delivery(&mut self) -> Delivery {
@@ -186,12 +185,23 @@ impl Sampler {
     }
 
     pub fn count(&self) -> Count {
-        let readings = self.taps.iter().filter_map(|tap| tap.read().ok()?);
-        readings.fold(Count::default(), |sum, reading| Count {
+        let readings = self.taps.iter().filter_map(|tap| tap.read_with_lost().ok());
+        readings.fold(Count::default(), |sum, (reading, lost)| Count {
             events: sum.events.saturating_add(reading.count),
             on_cpu: sum.on_cpu + Duration::from_nanos(reading.running_ns),
             counters: sum.counters + u64::from(reading.count > 0),
+            lost: sum.lost + lost,
         })
+    }
+
+    /// At a switch between a thread and one that inherited all its events, the kernel lets the two
+    /// trade them (`context_equiv`). A short thread would then end with what its parent had counted
+    /// towards a sample. One event that is not inherited prevents that.
+    fn anchor(&mut self, thread: u32) {
+        let opened = self.outlets.first().and_then(|Outlet { cpu, .. }| {
+            Counter::open_with(on_monotonic_clock(), &nothing(), Some(thread), *cpu).ok()
+        });
+        self.anchors.extend(opened);
     }
 
     fn tap(&mut self, event: &Encoded, thread: Option<u32>) -> Result<()> {
@@ -229,6 +239,8 @@ impl Sampler {
             (sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_REGS_USER).into();
         attr.sample_regs_user = 1 << PROGRAM_COUNTER;
         attr.sample_period = period;
+        // A `PERF_RECORD_LOST` comes only with the ring's next record: in another round, or never.
+        attr.read_format = sys::PERF_FORMAT_LOST.into();
         attr.set_inherit(inherited.into());
         attr.set_inherit_thread((inherited && !self.children).into());
         attr.set_task(inherited.into());
@@ -247,7 +259,7 @@ impl Sampler {
                     let in_kernel = mode != sys::PERF_RECORD_MISC_USER;
                     self.delivery.samples += 1;
                     self.delivery.in_kernel += u64::from(in_kernel);
-                    self.catch.samples.push(Sample {
+                    self.samples.push(Sample {
                         pid: number(8)?,
                         time_ns: word(16)?,
                         // A kernel thread's record ends before it.
@@ -261,10 +273,6 @@ impl Sampler {
                     self.delivery.births += 1;
                 }
                 sys::PERF_RECORD_EXIT => _ = self.covered.remove(&number(16)?),
-                sys::PERF_RECORD_LOST => {
-                    self.delivery.samples += word(16)?;
-                    self.catch.lost += word(16)?.saturating_mul(self.period);
-                }
                 _ => {}
             }
             Some(())
@@ -277,14 +285,17 @@ impl Sampler {
 
 impl Outlet {
     fn open(cpu: u32, bytes: usize) -> Result<Self> {
-        let nothing = Encoding {
-            r#type: sys::PERF_TYPE_SOFTWARE,
-            config: sys::PERF_COUNT_SW_DUMMY.into(),
-            ..Encoding::default()
-        };
-        let owner = Counter::open_with(on_monotonic_clock(), &nothing, None, cpu)?;
+        let owner = Counter::open_with(on_monotonic_clock(), &nothing(), None, cpu)?;
         let ring = Ring::map(owner.as_fd(), bytes)?;
         Ok(Self { cpu, owner, ring })
+    }
+}
+
+fn nothing() -> Encoding {
+    Encoding {
+        r#type: sys::PERF_TYPE_SOFTWARE,
+        config: sys::PERF_COUNT_SW_DUMMY.into(),
+        ..Encoding::default()
     }
 }
 
