@@ -7,10 +7,10 @@ use std::hash::Hash;
 use zerocopy::FromZeros;
 
 use super::machine::{Machine, task};
-use super::script::{FUNCTIONS, Room};
+use super::script::{IDS, MARKER_SET, MARKERS, Room, pair};
 use crate::{
-    Control, Cookie, DeepKey, Frame, FunctionId, Gate, Goroutine, GoroutineKey, Hit, Kernel,
-    ParkKey, Passage, Row, RowKey, SlowKey, Slowest, Thread, Word,
+    Clock, Control, Cookie, DeepKey, Frame, FunctionId, Gate, Goroutine, GoroutineKey, Hit, Kernel,
+    ParkKey, Passage, Reading, Row, RowKey, SlowKey, Slowest, Thread, Word, routine,
 };
 
 pub const PID: u32 = 77;
@@ -24,7 +24,7 @@ pub struct Map<K, V: 'static> {
 
 pub struct Maps {
     pub control: Control,
-    pub gates: [Gate; FUNCTIONS as usize + 1],
+    pub gates: [Gate; IDS as usize],
     pub threads: Map<u64, Thread>,
     pub goroutines: Map<GoroutineKey, Goroutine>,
     pub deep_frames: Map<DeepKey, Frame>,
@@ -33,7 +33,7 @@ pub struct Maps {
     pub passages: Map<RowKey, Passage>,
     pub slowest: Map<SlowKey, Slowest>,
     /// Calls that had no row, by function.
-    pub lost: [Word; FUNCTIONS as usize + 1],
+    pub lost: [Word; IDS as usize],
     serial: Word,
 }
 
@@ -109,6 +109,11 @@ pub fn can_tail_call(caller: u32, callee: u32) -> bool {
     caller % 2 == 1 && caller < callee
 }
 
+/// Their numbers are far apart, to use all of a cookie's bits for them.
+pub fn marker_cookie(marker: u32) -> Cookie {
+    Cookie::new(FunctionId(MARKER_SET)).marker(marker as usize * (Cookie::MARKERS - 1))
+}
+
 impl Kernel for &'static Machine {
     fn events(self) -> usize {
         self.events
@@ -176,8 +181,8 @@ impl Kernel for &'static Machine {
         name.set(*b"simulated thread");
     }
 
-    fn return_address_at(self, _sp: u64) -> Option<u64> {
-        None
+    fn return_address_at(self, sp: u64) -> Option<u64> {
+        Some(*self.state.borrow().return_addresses.get(&sp).unwrap_or(&1))
     }
 
     fn thread(self, task: u64) -> Option<&'static Thread> {
@@ -250,9 +255,11 @@ impl Kernel for &'static Machine {
         slowest.find(key).or_else(|| slowest.create(key))
     }
 
-    /// The simulated programs have no markers.
-    fn pair(self, _key: u32) -> Option<FunctionId> {
-        None
+    fn pair(self, key: u32) -> Option<FunctionId> {
+        (0..MARKERS)
+            .flat_map(|from| (0..MARKERS).map(move |to| (from, to)))
+            .find(|&(from, to)| marker_cookie(from).pair_key(marker_cookie(to)) == key)
+            .map(|(from, to)| FunctionId(pair(from, to)))
     }
 
     fn count_lost(self, function: FunctionId) {
@@ -269,6 +276,12 @@ impl Kernel for &'static Machine {
 
     fn opaque(self, value: u64) -> u64 {
         value
+    }
+
+    fn read_clock(self, clock: &Clock, reading: &mut Reading) {
+        routine::read_clock(self, clock, reading);
+        let state = &mut *self.state.borrow_mut();
+        state.first_reading_ns.get_or_insert(state.seen_ns);
     }
 }
 

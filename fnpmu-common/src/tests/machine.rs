@@ -1,7 +1,7 @@
 //! CPUs with counters, a scheduler, and the truth about who used what.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 use super::kernel::Maps;
 use super::script::{CPUS, GOROUTINES, Room, THREADS, Trouble};
@@ -22,6 +22,8 @@ pub struct Truth {
     /// Mishaps that excuse leaving a lane out.
     pub faults: Lanes,
     pub lost_switches: u64,
+    /// How often it has left a CPU.
+    pub switches: u64,
 }
 
 pub struct Machine {
@@ -40,6 +42,10 @@ pub struct State {
     pub now_ns: u64,
     /// The time that a probe saw last.
     pub seen_ns: u64,
+    /// The time in this step's first reading. A probe that ends a pass and begins one has two.
+    pub first_reading_ns: Option<u64>,
+    /// Those of the open calls, by stack pointer. The rest of a stack is taken to be overwritten.
+    pub return_addresses: HashMap<u64, u64>,
     pub counters: [[u64; MAX_EVENTS]; CPUS],
     pub running: [Option<usize>; CPUS],
     /// The context that each thread is in.
@@ -79,6 +85,8 @@ impl Machine {
             state: RefCell::new(State {
                 now_ns: 1 << 40,
                 seen_ns: 0,
+                first_reading_ns: None,
+                return_addresses: HashMap::new(),
                 // One CPU's counters are about to wrap.
                 counters: [[1 << 33; MAX_EVENTS], [u64::MAX - 9000; MAX_EVENTS]],
                 running: [Some(0), Some(1)],
@@ -98,6 +106,7 @@ impl Machine {
         self.cpu.set(cpu);
         self.troubles.replace(troubles.iter().copied().collect());
         self.preemptions.set(0);
+        self.state.borrow_mut().first_reading_ns = None;
     }
 
     pub fn current_thread(&self) -> Option<usize> {
@@ -133,11 +142,16 @@ impl Machine {
                 state.truth(thread).lose_switch();
             }
         }
+        if let Some(thread) = previous {
+            state.truth(thread).switches += 1;
+        }
+        let seen_ns = state.seen_ns;
         drop(state);
         if !lost {
             self.switching.set(Some([previous, next]));
             crate::switch(self, task(previous), task(next));
             self.switching.set(None);
+            self.state.borrow_mut().seen_ns = seen_ns;
         }
         self.state.borrow_mut().running[self.cpu.get()] = next;
     }

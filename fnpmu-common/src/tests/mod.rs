@@ -3,7 +3,9 @@
 mod kernel;
 mod machine;
 mod model;
+mod passes;
 mod program;
 mod properties;
 mod script;
+mod slowest;
 mod units;

@@ -4,7 +4,8 @@ use std::array;
 use std::collections::BTreeMap;
 
 use super::machine::{Lanes, Machine, Truth};
-use crate::{CPU, FIRST_EVENT, Row, WALL};
+use super::slowest::{self, Candidate};
+use crate::{CPU, DropReason, FIRST_EVENT, Row, WALL};
 
 /// A context's truth on either side of a probe, and the time that the probe saw.
 #[derive(Clone, Copy)]
@@ -12,6 +13,13 @@ pub struct Moment {
     pub before: Truth,
     pub after: Truth,
     pub ns: u64,
+}
+
+/// When a call or a pass began, and what it used.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub start_ns: u64,
+    pub lanes: Lanes,
 }
 
 /// A call that has returned and been counted.
@@ -29,9 +37,27 @@ struct Sums {
     own: Lanes,
 }
 
-/// By TID and function.
 #[derive(Default)]
-pub struct Model(BTreeMap<(u32, u32), Sums>);
+pub struct Model {
+    /// By TID and function.
+    rows: BTreeMap<(u32, u32), Sums>,
+    /// By TID and region, then by reason.
+    drops: BTreeMap<(u32, u32), [u64; DropReason::ALL.len()]>,
+    /// What has been completed since the slowest calls were last taken.
+    interval: Vec<Candidate>,
+}
+
+impl Span {
+    pub fn between(entry: Moment, exit: Moment) -> Self {
+        let mut lanes: Lanes =
+            array::from_fn(|lane| exit.after.used[lane] - entry.after.used[lane]);
+        lanes[WALL] = exit.ns - entry.ns;
+        Self {
+            start_ns: entry.ns,
+            lanes,
+        }
+    }
+}
 
 impl Sums {
     fn of(row: &Row) -> Self {
@@ -74,8 +100,6 @@ fn find_row(machine: &Machine, tid: u32, function: u32) -> Option<&'static Row> 
 
 impl Model {
     /// Adds a call whose exit probe has run, and returns what its caller has to leave out of `self`.
-    ///
-    /// The accounting may leave a lane out if something went wrong, and must if a switch was lost.
     pub fn complete(
         &mut self,
         machine: &Machine,
@@ -83,44 +107,84 @@ impl Model {
         (entry, exit): (Moment, Moment),
         callees: Vec<Completed>,
     ) -> Vec<Completed> {
-        let Some(row) = find_row(machine, tid, function) else {
+        if find_row(machine, tid, function).is_none() {
             assert!(
                 machine.maps.lost[function as usize].get() > 0,
                 "a call has vanished"
             );
             return callees;
-        };
-        let mut span: Lanes = array::from_fn(|lane| exit.after.used[lane] - entry.after.used[lane]);
-        span[WALL] = exit.ns - entry.ns;
+        }
+        let recursion = array::from_fn(|lane| inside(&callees, function, lane));
+        let below = array::from_fn(|lane| callees.iter().map(|call| call.span[lane]).sum());
+        self.count(
+            machine,
+            (tid, function),
+            (entry, exit),
+            (recursion, Some(below)),
+        );
+        vec![Completed {
+            function,
+            span: Span::between(entry, exit).lanes,
+            callees,
+        }]
+    }
+
+    /// Adds a call or a pass, less `recursion` in its total and `callees` in its `self`.
+    ///
+    /// The accounting may leave a lane out if something went wrong, and must if a switch was lost.
+    pub fn count(
+        &mut self,
+        machine: &Machine,
+        (tid, function): (u32, u32),
+        (entry, exit): (Moment, Moment),
+        (recursion, callees): (Lanes, Option<Lanes>),
+    ) {
+        let row = find_row(machine, tid, function).expect("a pass has vanished");
+        let span = Span::between(entry, exit).lanes;
         let lost_switch = exit.before.lost_switches > entry.after.lost_switches;
 
-        let sums = self.0.entry((tid, function)).or_default();
+        let sums = self.rows.entry((tid, function)).or_default();
         sums.calls += 1;
-        #[expect(clippy::needless_range_loop, reason = "it indexes several arrays")]
+        let mut left_out = 0;
         for lane in 0..FIRST_EVENT + machine.events {
             if row.left_out[lane].get() > sums.left_out[lane] {
                 let excused = exit.after.faults[lane] > entry.before.faults[lane];
                 assert!(excused, "lane {lane} was left out for no reason");
                 sums.left_out[lane] += 1;
+                left_out |= 1 << lane;
                 continue;
             }
             assert!(
                 lane < CPU || !lost_switch,
                 "lane {lane} was counted over a lost switch"
             );
-            sums.total[lane] += span[lane] - inside(&callees, function, lane);
-            sums.own[lane] += span[lane] - callees.iter().map(|call| call.span[lane]).sum::<u64>();
+            let total = span[lane] - recursion[lane];
+            sums.total[lane] += total;
+            sums.own[lane] += match callees {
+                Some(callees) => span[lane] - callees[lane],
+                None => total.min(row.own[lane].get() - sums.own[lane]),
+            };
         }
         assert_eq!(Sums::of(row), *sums, "function {function} in thread {tid}");
-        vec![Completed {
+        self.interval.push(Candidate {
+            tid,
             function,
-            span,
-            callees,
-        }]
+            entry,
+            exit,
+            left_out,
+        });
+    }
+
+    pub fn drop_passes(&mut self, (tid, region): (u32, u32), reason: DropReason, count: usize) {
+        self.drops.entry((tid, region)).or_default()[reason as usize] += count as u64;
+    }
+
+    pub fn end_interval(&mut self, machine: &Machine) {
+        slowest::end_interval(machine, std::mem::take(&mut self.interval));
     }
 
     pub fn check(&self, machine: &Machine) {
-        assert_eq!(reported(machine), self.0);
+        assert_eq!(reported(machine), self.rows);
         assert!(
             machine
                 .maps
@@ -130,5 +194,12 @@ impl Model {
                 .values()
                 .all(|row| row.is_whole())
         );
+        for (&(tid, region), drops) in &self.drops {
+            let row = find_row(machine, tid, region);
+            for reason in [DropReason::NoEntry, DropReason::Unwound] {
+                let dropped = row.map_or(0, |row| row.dropped[reason as usize].get());
+                assert_eq!(dropped, drops[reason as usize], "{reason:?} in {region}");
+            }
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Random scripts. Each property adds one kind of mishap, and the last has them all.
 
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::test_runner::{Config, RngAlgorithm, RngSeed, TestRunner};
 
 use super::program::perform;
 use super::script::Mix;
@@ -11,6 +11,8 @@ fn holds(adjust: impl FnOnce(&mut Mix)) {
     adjust(&mut mix);
     let mut config = Config {
         rng_seed: RngSeed::Fixed(1),
+        // The default is slow in a debug build.
+        rng_algorithm: RngAlgorithm::XorShift,
         failure_persistence: None,
         ..Config::default()
     };
@@ -80,7 +82,55 @@ fn all_mishaps_together_falsify_nothing() {
                 windows: true,
                 goroutines,
                 full_maps,
+                ..Mix::default()
             }
         });
     }
+}
+
+/// The mishaps that need no help from the daemon.
+fn add_mishaps(mix: &mut Mix) {
+    mix.lost_exits = true;
+    mix.lost_switches = true;
+    mix.preemption = true;
+    mix.counter_faults = true;
+}
+
+#[test]
+fn passes_are_exact_however_they_overlap_calls_and_each_other() {
+    holds(|mix| mix.regions = true);
+}
+
+#[test]
+fn mishaps_falsify_no_pass() {
+    for goroutines in [false, true] {
+        holds(|mix| {
+            add_mishaps(mix);
+            (mix.regions, mix.goroutines) = (true, goroutines);
+        });
+    }
+}
+
+#[test]
+fn only_what_begins_inside_the_enclosing_function_counts() {
+    for goroutines in [false, true] {
+        holds(|mix| {
+            add_mishaps(mix);
+            (mix.inside, mix.regions, mix.goroutines) = (true, true, goroutines);
+        });
+    }
+}
+
+#[test]
+fn the_slowest_calls_and_passes_of_each_interval_are_kept() {
+    holds(|mix| (mix.slowest, mix.regions) = (true, true));
+}
+
+#[test]
+fn mishaps_falsify_no_slow_call() {
+    holds(|mix| {
+        add_mishaps(mix);
+        (mix.slowest, mix.goroutines) = (true, true);
+        (mix.detaching, mix.windows) = (true, true);
+    });
 }

@@ -7,12 +7,24 @@ pub const CPUS: usize = 2;
 pub const THREADS: usize = 3;
 pub const GOROUTINES: usize = 3;
 pub const FUNCTIONS: u32 = 4;
+/// The function that `--inside` names. It makes tail calls, and is reached by them.
+pub const ENCLOSING: u32 = 3;
+/// After the functions come two regions, a set of markers, and the pairs of that set.
+pub const MARKER_SET: u32 = FUNCTIONS + 3;
+pub const MARKERS: u32 = 2;
+pub const IDS: u32 = MARKER_SET + 1 + MARKERS * MARKERS;
+
+pub fn pair(from: u32, to: u32) -> u32 {
+    MARKER_SET + 1 + from * MARKERS + to
+}
 
 #[derive(Clone, Debug)]
 pub struct Script {
     pub events: usize,
     /// Whether functions other than Go's end in uretprobes. Nothing unwinds those.
     pub uretprobes: bool,
+    pub inside: bool,
+    pub slowest: bool,
     pub room: Room,
     pub steps: Vec<Step>,
 }
@@ -47,9 +59,19 @@ pub enum Action {
         function: u32,
     },
     Return,
+    /// Calls in a row that take these times, to compete for the places of the slowest.
+    Burst {
+        function: u32,
+        times: [u64; 4],
+    },
     /// An unprobed function returns by an instruction that this one has borrowed.
     PassBy {
         function: u32,
+        gap: u64,
+    },
+    /// A region's probe, `gap` below the innermost call.
+    Cross {
+        site: Site,
         gap: u64,
     },
     Unwind {
@@ -76,6 +98,17 @@ pub enum Action {
     ToggleProbes {
         function: u32,
     },
+    /// The daemon takes the slowest calls.
+    EndInterval,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Site {
+    From(u32),
+    To(u32),
+    /// Both ends of the region are in this place.
+    Both(u32),
+    Marker(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +129,11 @@ pub struct Mix {
     pub windows: bool,
     pub goroutines: bool,
     pub full_maps: bool,
+    /// Neither of these two goes with `detaching`, `windows` or `full_maps`.
+    pub regions: bool,
+    pub inside: bool,
+    /// Not with `full_maps`.
+    pub slowest: bool,
 }
 
 impl Room {
@@ -118,9 +156,11 @@ impl Mix {
         });
         let events = prop_oneof![4 => 1..4usize, 1 => 0..=crate::MAX_EVENTS];
         (events, any::<bool>(), self.room(), vec(step, 0..300)).prop_map(
-            |(events, uretprobes, room, steps)| Script {
+            move |(events, uretprobes, room, steps)| Script {
                 events,
                 uretprobes,
+                inside: self.inside,
+                slowest: self.slowest,
                 room,
                 steps,
             },
@@ -134,6 +174,13 @@ impl Mix {
     fn actions(self) -> impl Strategy<Value = Action> {
         let weight = |on: bool, weight: u32| u32::from(on) * weight;
         let function = || 1..=FUNCTIONS;
+        let region = || FUNCTIONS + 1..MARKER_SET;
+        let site = prop_oneof![
+            4 => region().prop_map(Site::From),
+            4 => region().prop_map(Site::To),
+            1 => region().prop_map(Site::Both),
+            2 => (0..MARKERS).prop_map(Site::Marker),
+        ];
         // Past a page, a frame could as well be on another stack.
         let gap = || prop_oneof![6 => Just(32), 2 => Just(64), 1 => Just(8192)];
         let choices = vec![
@@ -164,6 +211,20 @@ impl Mix {
                     .boxed(),
             ),
             (1, Just(Action::EndThread).boxed()),
+            (weight(self.slowest, 1), Just(Action::EndInterval).boxed()),
+            (
+                weight(self.slowest, 10),
+                (function(), prop::array::uniform(1..1000u64))
+                    .prop_map(|(function, times)| Action::Burst { function, times })
+                    .boxed(),
+            ),
+            (
+                weight(self.regions, 40),
+                // In the function's own body, or in one that it calls and that is not probed.
+                (site, prop_oneof![3 => Just(16), 1 => Just(48)])
+                    .prop_map(|(site, gap)| Action::Cross { site, gap })
+                    .boxed(),
+            ),
             (
                 weight(self.lost_exits, 4),
                 (1..4usize)

@@ -1,9 +1,12 @@
 //! Acts out a script: keeps the real call stacks, fires the probes, and tells the model.
 
+mod regions;
+
 use super::kernel::{PID, Registers, can_tail_call};
 use super::machine::{CONTEXTS, Machine};
-use super::model::{Completed, Model, Moment};
-use super::script::{Action, FUNCTIONS, Room, Script, THREADS};
+use super::model::{Completed, Model, Moment, Span};
+use super::passes::Passes;
+use super::script::{Action, ENCLOSING, FUNCTIONS, Room, Script, THREADS};
 use crate::{Control, Cookie, DropReason, FIRST_EVENT, FunctionId};
 
 struct Call {
@@ -21,7 +24,11 @@ struct Program {
     machine: &'static Machine,
     model: Model,
     uretprobes: bool,
+    inside: bool,
     stacks: [Vec<Call>; CONTEXTS],
+    passes: [Passes; CONTEXTS],
+    /// Those that were open when their threads ended.
+    passes_left: usize,
     attached: [bool; FUNCTIONS as usize + 1],
     /// Each call comes from a site of its own.
     call_sites: u64,
@@ -34,16 +41,22 @@ pub fn perform(script: &Script) {
         machine: Machine::new(script.events, script.room),
         model: Model::default(),
         uretprobes: script.uretprobes,
+        inside: script.inside,
         stacks: Default::default(),
+        passes: Default::default(),
+        passes_left: 0,
         attached: [true; _],
         call_sites: 1,
         recorded_entries: 0,
     };
+    let control = &program.machine.maps.control;
+    control.slow_interval.set(script.slowest.into());
     for step in &script.steps {
         program.machine.begin_step(step.cpu, &step.troubles);
         program.act(step.action);
     }
     program.wind_up();
+    program.model.end_interval(program.machine);
     program.model.check(program.machine);
     if script.room == Room::AMPLE {
         program.check_every_entry_is_accounted_for();
@@ -68,7 +81,19 @@ impl Program {
             (Action::ToggleEvent(event), _) => self.toggle_event(event),
             (Action::ToggleProbes { function }, _) => self.toggle_probes(function),
             (Action::OpenWindow { function, ns }, _) => self.reset_gate(function, Some(ns)),
+            (Action::EndInterval, _) => self.model.end_interval(machine),
             (_, None) => {}
+            (Action::Burst { function, times }, _) => {
+                for time in times {
+                    self.act(Action::Call { function, gap: 32 });
+                    self.act(Action::Work(time));
+                    self.act(Action::Return);
+                }
+            }
+            (Action::Cross { site, gap }, Some((thread, context))) => {
+                let (sp, _) = self.new_frame(context, gap);
+                self.cross(thread, context, site, sp);
+            }
             (Action::Call { function, gap }, Some((_, context))) => {
                 let (sp, return_address) = self.new_frame(context, gap);
                 self.enter(context, function, sp, return_address);
@@ -90,8 +115,7 @@ impl Program {
             (Action::Unwind { .. }, Some((_, context))) if self.has_uretprobes(context) => {}
             (Action::Unwind { frames }, Some((_, context))) => {
                 for _ in 0..frames {
-                    let unwound = self.pop_frame(context).into_iter();
-                    self.hand_up(context, unwound.flat_map(|call| call.callees).collect());
+                    self.unwind(context);
                 }
             }
             (Action::Schedule { goroutine, lost }, Some((thread, _))) => {
@@ -116,7 +140,8 @@ impl Program {
     }
 
     fn registers(&self, context: usize, function: u32, flags: u64, frame: (u64, u64)) -> Registers {
-        let cookie = Cookie::new(FunctionId(function)).for_process(PID);
+        // Even ones are probed on the whole file.
+        let cookie = Cookie::new(FunctionId(function)).for_process(PID * (function % 2));
         Registers {
             cookie: cookie
                 .with(flags, true)
@@ -125,6 +150,25 @@ impl Program {
             return_address: frame.1,
             goroutine: context as u64,
         }
+    }
+
+    /// Whether `--inside` applies to the function or region.
+    fn is_guarded(&self, function: u32) -> bool {
+        self.inside && function != ENCLOSING
+    }
+
+    fn counts(&self, context: usize, function: u32) -> bool {
+        let mut calls = self.stacks[context].iter();
+        !self.is_guarded(function) || calls.any(|call| call.function == ENCLOSING)
+    }
+
+    /// An event that is off at the start is a fault of the call.
+    fn as_entry(&self, mut entry: Moment) -> Moment {
+        for event in 0..self.machine.events {
+            let off = self.machine.maps.control.counting_since[event].get() == Control::OFF;
+            entry.before.faults[FIRST_EVENT + event] -= u64::from(off);
+        }
+        entry
     }
 
     fn around(&self, context: usize, probe: impl FnOnce()) -> Moment {
@@ -143,7 +187,11 @@ impl Program {
         let mut hit = self.registers(context, function, 0, (sp, return_address));
         hit.cookie = (hit.cookie)
             .with(Cookie::URETPROBE, self.has_uretprobes(context))
-            .with(Cookie::TAIL_CALLS, can_tail_call(function, FUNCTIONS));
+            .with(Cookie::TAIL_CALLS, can_tail_call(function, FUNCTIONS))
+            .with(Cookie::ENCLOSES, self.inside && function == ENCLOSING)
+            .with(Cookie::INSIDE, self.is_guarded(function));
+        (machine.state.borrow_mut().return_addresses).insert(sp, return_address);
+        self.passes[context].probe_function(sp);
         let (trapped, refused) = (
             self.attached[function as usize],
             machine.maps.refused_entries(),
@@ -152,14 +200,9 @@ impl Program {
         entry.take_if(|_| machine.maps.refused_entries() > refused);
         let until_ns = machine.maps.gates[function as usize].until_ns.get();
         entry.take_if(|entry| until_ns != 0 && entry.ns >= until_ns);
+        entry.take_if(|_| !self.counts(context, function));
         self.recorded_entries += u64::from(entry.is_some());
-        if let Some(entry) = &mut entry {
-            // An event that is off at the start is a fault of this call.
-            for event in 0..machine.events {
-                let off = machine.maps.control.counting_since[event].get() == Control::OFF;
-                entry.before.faults[FIRST_EVENT + event] -= u64::from(off);
-            }
-        }
+        let entry = entry.map(|entry| self.as_entry(entry));
         let callees = Vec::new();
         self.stacks[context].push(Call {
             function,
@@ -175,7 +218,25 @@ impl Program {
     fn pop_frame(&mut self, context: usize) -> Vec<Call> {
         let stack = &mut self.stacks[context];
         let sp = stack.last().map(|top| top.sp);
+        (self.machine.state.borrow_mut().return_addresses).remove(&sp.unwrap_or(0));
         std::iter::from_fn(|| stack.pop_if(|call| Some(call.sp) == sp)).collect()
+    }
+
+    fn unwind(&mut self, context: usize) {
+        let stack = &self.stacks[context];
+        let enclosing = || (stack.iter()).filter(|call| self.inside && call.function == ENCLOSING);
+        // Known limits: an unwound call still encloses in Go, and elsewhere hides the outer ones.
+        if enclosing().any(|call| Some(call.sp) == stack.last().map(|top| top.sp))
+            && (context >= THREADS || enclosing().count() > 1)
+        {
+            return;
+        }
+        for call in self.pop_frame(context) {
+            if let Some(entry) = call.entry {
+                self.passes[context].lose_call(call.sp, entry.ns);
+            }
+            self.hand_up(context, call.callees);
+        }
     }
 
     fn hand_up(&mut self, context: usize, completed: Vec<Completed>) {
@@ -191,9 +252,10 @@ impl Program {
             self.attached[call.function as usize] && (call.trapped || !uretprobes)
         });
         let mut hits = probed.map(|(outward, call)| {
+            let shared = Cookie::BORROWED * u64::from(self.is_guarded(call.function));
             let flags = match outward {
-                _ if uretprobes => Cookie::RETURNED,
-                0 => 0,
+                _ if uretprobes => Cookie::RETURNED | shared,
+                0 => shared,
                 _ => Cookie::BORROWED,
             };
             self.registers(
@@ -212,7 +274,9 @@ impl Program {
         let mut completed = Vec::new();
         for call in calls {
             completed.extend(call.callees);
+            self.passes[context].probe_function(call.sp);
             if let Some(span) = call.entry.zip(exit) {
+                self.passes[context].complete_call(Span::between(span.0, span.1));
                 completed = (self.model).complete(machine, (tid, call.function), span, completed);
             }
         }
@@ -221,7 +285,7 @@ impl Program {
 
     fn schedule(&mut self, thread: usize, next: Option<usize>, lost: bool) {
         let (machine, cookie) = (self.machine, Cookie::new(FunctionId(0)).for_process(PID));
-        if !self.stacks[thread].is_empty() {
+        if !self.stacks[thread].is_empty() || self.passes[thread].count() > 0 {
             return;
         }
         let previous = machine.state.borrow().contexts[thread];
@@ -247,6 +311,7 @@ impl Program {
 
     fn end_thread(&mut self, thread: usize) {
         self.stacks[thread].clear();
+        self.passes_left += std::mem::take(&mut self.passes[thread]).count();
         self.schedule(thread, None, false);
         crate::end_thread(self.machine);
         self.machine.state.borrow_mut().tids[thread] += THREADS as u32;
@@ -298,17 +363,19 @@ impl Program {
             machine.switch(Some(thread), false);
             self.end_thread(thread);
         }
-        self.attached[1] = true;
-        self.reset_gate(1, None);
+        self.attached[ENCLOSING as usize] = true;
+        self.reset_gate(ENCLOSING, None);
         let thread = THREADS - 1;
         for goroutine in THREADS..CONTEXTS {
+            self.schedule(thread, Some(goroutine), false);
+            self.end_passes(thread, goroutine);
             // A new goroutine gets the old one's `g`.
             self.stacks[goroutine].clear();
-            self.schedule(thread, Some(goroutine), false);
-            self.enter(goroutine, 1, stack_top(goroutine), 0);
+            self.enter(goroutine, ENCLOSING, stack_top(goroutine), 0);
             self.leave(thread, goroutine);
         }
         self.end_thread(thread);
+        self.sweep_passages();
         let maps = &machine.maps;
         assert!(maps.threads.is_empty() && maps.goroutines.is_empty());
         assert!(maps.deep_frames.is_empty());
@@ -322,7 +389,7 @@ impl Program {
             accounted +=
                 row.calls.get() + dropped(DropReason::Unwound) + dropped(DropReason::Detached);
         }
-        assert_eq!(accounted, self.recorded_entries);
+        assert_eq!(accounted + self.passes_left as u64, self.recorded_entries);
         for gate in &maps.gates {
             assert_eq!(gate.begun, gate.over, "a window would stay open");
         }

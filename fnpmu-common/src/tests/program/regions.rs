@@ -1,0 +1,85 @@
+//! Fires the probes of regions.
+
+use super::{Program, stack_top};
+use crate::tests::kernel::marker_cookie;
+use crate::tests::model::Moment;
+use crate::tests::script::{FUNCTIONS, MARKER_SET, Site, THREADS, pair};
+use crate::{Cookie, DropReason};
+
+impl Program {
+    pub(super) fn cross(&mut self, thread: usize, context: usize, site: Site, sp: u64) {
+        let machine = self.machine;
+        let (region, flags, marker) = match site {
+            Site::From(region) => (region, Cookie::BEGINS, None),
+            Site::To(region) => (region, Cookie::ENDS, None),
+            Site::Both(region) => (region, Cookie::BEGINS | Cookie::ENDS, None),
+            // Go has no markers.
+            Site::Marker(_) if context >= THREADS => return,
+            Site::Marker(marker) => (MARKER_SET, marker_cookie(marker).0, Some(marker)),
+        };
+        let mut hit = self.registers(context, region, flags, (sp, 0));
+        hit.cookie = hit.cookie.with(Cookie::INSIDE, self.inside);
+        let (begins, ends) = (hit.cookie.has(Cookie::BEGINS), hit.cookie.has(Cookie::ENDS));
+        let counts = self.counts(context, region);
+        // A known limit: FROM outside the enclosing function leaves an earlier pass open.
+        if begins && !counts && self.passes[context].depth(region) > usize::from(ends) {
+            return;
+        }
+
+        // No call begins at the same time as a pass.
+        machine.work(1);
+        let moment = self.around(context, || crate::pass(machine, hit));
+        machine.work(1);
+
+        let tid = machine.state.borrow().tids[thread];
+        let entry = self.as_entry(moment);
+        let passes = &mut self.passes[context];
+        let (mut unwound, mut no_entry) = (0, false);
+        if ends {
+            let ns = machine.state.borrow().first_reading_ns.unwrap();
+            let exit = Moment { ns, ..moment };
+            if let Some((pass, left)) = passes.end(region, sp, exit) {
+                let row = (pass.marker.zip(marker)).map_or(region, |(from, to)| pair(from, to));
+                (self.model).count(machine, (tid, row), (pass.entry, exit), pass.deductions());
+                unwound += left;
+            } else {
+                no_entry = marker.is_none() && !self.inside;
+            }
+        }
+        if begins && counts {
+            unwound += passes.unwind(region, sp);
+        }
+        if let Some(call) = self.stacks[context]
+            .iter()
+            .rev()
+            .find_map(|call| call.entry)
+        {
+            passes.recurse_through_call(region, call.ns);
+        }
+        if begins && counts {
+            passes.begin(region, marker, sp, entry);
+            self.recorded_entries += 1;
+        }
+        (self.model).drop_passes((tid, region), DropReason::Unwound, unwound);
+        (self.model).drop_passes((tid, region), DropReason::NoEntry, no_entry.into());
+    }
+
+    pub(super) fn end_passes(&mut self, thread: usize, context: usize) {
+        for region in FUNCTIONS + 1..MARKER_SET {
+            while self.passes[context].depth(region) > 0 {
+                self.machine.begin_step(0, &[]);
+                self.cross(thread, context, Site::To(region), stack_top(context));
+            }
+        }
+    }
+
+    /// The daemon finds the passes that ended threads have left open, and frees their frames.
+    pub(super) fn sweep_passages(&self) {
+        let mut open = 0;
+        for passage in self.machine.maps.passages.values.take().into_values() {
+            open += passage.stack.depth.get() as usize;
+            passage.stack.release(self.machine);
+        }
+        assert_eq!(open, self.passes_left);
+    }
+}

@@ -1,0 +1,76 @@
+//! The slowest calls that the threads have kept, against a list of all calls.
+
+use super::machine::Machine;
+use super::model::{Moment, Span};
+use super::script::IDS;
+use crate::{Cookie, FIRST_EVENT, SLOWEST, SlowCall, WALL};
+
+/// A completed call or pass.
+pub struct Candidate {
+    pub tid: u32,
+    pub function: u32,
+    pub entry: Moment,
+    pub exit: Moment,
+    /// A bit for each lane that its row left out.
+    pub left_out: u64,
+}
+
+impl Candidate {
+    fn wall_ns(&self) -> u64 {
+        self.exit.ns - self.entry.ns
+    }
+
+    fn is_kept_as(&self, kept: &SlowCall, events: usize) -> bool {
+        let (entry, exit) = (self.entry, self.exit);
+        let (span, lanes) = (Span::between(entry, exit), FIRST_EVENT + events);
+        // A preemption in a probe can fall on either side of its reading.
+        let least = exit.before.switches - entry.after.switches;
+        let most = exit.after.switches - entry.before.switches;
+        let switches_are_right = match kept.switches.get() {
+            u64::MAX => self.left_out != 0 || Cookie(kept.entry.get()).has(Cookie::GO),
+            switches => (least..=most).contains(&switches),
+        };
+        kept.start_ns.get() == span.start_ns
+            && kept.left_out.get() % (1 << lanes) == self.left_out
+            && (0..lanes)
+                .filter(|lane| self.left_out >> lane & 1 == 0)
+                .all(|lane| kept.clocks[lane].get() == span.lanes[lane])
+            && switches_are_right
+    }
+}
+
+fn longest(times: impl Iterator<Item = u64>) -> Vec<u64> {
+    let mut times = Vec::from_iter(times.filter(|&time| time > 0));
+    times.sort();
+    times.into_iter().rev().take(SLOWEST).collect()
+}
+
+/// Ends an interval, as the daemon does. `calls` are those that were completed in it.
+pub fn end_interval(machine: &Machine, mut calls: Vec<Candidate>) {
+    let interval = machine.maps.control.slow_interval.get();
+    if interval == 0 {
+        return assert!(machine.maps.slowest.is_empty(), "kept without being asked");
+    }
+    machine.maps.control.slow_interval.add(1);
+    let places = machine.maps.slowest.values.borrow();
+    for function in 1..IDS {
+        let of_function = calls.iter().filter(|call| call.function == function);
+        let expected = longest(of_function.map(Candidate::wall_ns));
+        let mut times = Vec::new();
+        for (key, place) in places.iter() {
+            if key.row().function().0 != function || place.interval.get() != interval {
+                continue;
+            }
+            for kept in place.calls.iter().filter(|kept| !kept.is_empty()) {
+                assert!(kept.is_whole());
+                let real = calls.iter().position(|call| {
+                    (call.tid, call.function) == (place.tid.get(), function)
+                        && call.is_kept_as(kept, machine.events)
+                });
+                calls.swap_remove(real.unwrap_or_else(|| panic!("no call was {kept:?}")));
+                times.push(kept.clocks[WALL].get());
+            }
+        }
+        assert_eq!(longest(times.into_iter()), expected, "function {function}");
+    }
+}
