@@ -215,7 +215,14 @@ fn hunt_ranks_and_counts_in_a_container_by_each_selector() {
     ];
     let hunts = selectors.map(|[key, value]| {
         let mut hunt = fnpmu(&["hunt", "-e", "page-faults", "-n", "1", "--json"]);
-        hunt.args(["--sample", "0.5s", "--max-overhead", "off"]);
+        hunt.args([
+            "--sample",
+            "0.5s",
+            "--duration",
+            "1.2s",
+            "--max-overhead",
+            "off",
+        ]);
         hunt.args([
             &format!("--{key}"),
             value,

@@ -31,7 +31,7 @@ pub fn hunt_afterwards(selector: &[&str], work: impl FnOnce()) -> Report {
 }
 
 fn faults_of(mut target: Process) -> Report {
-    hunt_afterwards(&["-p", &target.pid().to_string()], || {
+    hunt_afterwards(&["-p", &target.pid().to_string(), "-n", "2"], || {
         target.go();
         target.stdout_line("done");
     })
@@ -91,7 +91,8 @@ fn the_clock_sees_short_threads_and_the_one_that_starts_them() {
     let program = compile("hunt/fleeting.c", &[]);
     let mut target = Process::ready(&program, &["threads"]);
     let pid = target.pid();
-    let mut hunting = Process::spawn(hunt(&["-p", &pid.to_string()]).args(["-e", "cpu-clock"]));
+    let mut hunting =
+        Process::spawn(hunt(&["-p", &pid.to_string()]).args(["-e", "cpu-clock", "-n", "2"]));
     hunting.stderr_line("sampling");
     target.go();
     let process = procfs::process::Process::new(pid as i32).unwrap();

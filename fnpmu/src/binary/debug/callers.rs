@@ -1,6 +1,7 @@
 //! From an address in inlined code to the line that it was called from.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use gimli::AttributeValue;
 
@@ -52,12 +53,20 @@ fn add_unit<'a>(
             ancestors.pop();
             continue;
         }
+        if entry.tag() == gimli::DW_TAG_compile_unit {
+            let code = code_of(image, (dwarf, unit), &entry, clock)?;
+            let is_apart = |code| callers.range(addresses(code)).next().is_none();
+            // A unit need not say where its code is.
+            if !code.is_empty() && code.into_iter().all(is_apart) {
+                break;
+            }
+        }
         let mut is_sought = ancestors.last() == Some(&true);
         let is_call = entry.tag() == gimli::DW_TAG_inlined_subroutine && is_sought;
         if is_call || entry.tag() == gimli::DW_TAG_subprogram {
             let mut held = Vec::new();
             for code in code_of(image, (dwarf, unit), &entry, clock)? {
-                let within = callers.range(LinkAddress(code.start)..LinkAddress(code.end));
+                let within = callers.range(addresses(code));
                 held.extend(within.map(|(address, _)| *address));
                 Flaw::check_count("DWARF", held.len() as u64, limits::ENTRIES)?;
             }
@@ -75,6 +84,10 @@ fn add_unit<'a>(
         }
     }
     Ok(())
+}
+
+fn addresses(code: Range<u64>) -> Range<LinkAddress> {
+    LinkAddress(code.start)..LinkAddress(code.end)
 }
 
 fn call_line<'a>(

@@ -1,5 +1,6 @@
 //! A bar on standard error, drawn only if that is a terminal.
 
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -38,6 +39,11 @@ impl Progress {
             self.due = Instant::now() + REDRAW;
             (self.bar).set_position((100.0 * done.div_duration_f64(whole)).min(100.0) as u64);
             self.bar.set_message(message());
+            // The cursor is left in the last column, where an echoed ^C would begin a new line and
+            // leave the bar behind.
+            if !self.bar.is_hidden() {
+                let _ = io::stderr().write_all(b"\r");
+            }
         }
     }
 }
