@@ -107,7 +107,7 @@ fn hook<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
 
 fn load_hooks(mut settings: Settings) -> Result<Ebpf> {
     let mut ebpf = EbpfLoader::new()
-        // The programs use no kernel types, so the kernel's need not be read.
+        // The programs use no kernel types, so they need no relocation against the kernel's.
         .btf(None)
         .verifier_log_level(VerifierLogLevel::DEBUG)
         .override_global("SETTINGS", &*settings.as_mut_bytes(), true)
