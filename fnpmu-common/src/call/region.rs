@@ -68,7 +68,6 @@ fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), Drop
         }
         host.stray(kernel, cookie);
         if cookie.has(Cookie::BEGINS)
-            && is_inside(kernel, cookie, host, ending.sp)
             && kernel.prepare_pass(thread, host, passage, cookie, ending.sp)
             && let Some(frame) = passage.stack.frame(kernel, passage.stack.depth.get())
         {
@@ -99,7 +98,8 @@ fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), Drop
     Ok(())
 }
 
-/// Sets up the frame above the top for a pass that begins at `sp`. False if there is no room.
+/// Sets up the frame above the top for a pass that begins at `sp`. False if there is no room,
+/// or if it is outside the enclosing function.
 #[inline(always)]
 pub fn prepare_pass(
     kernel: impl Kernel,
@@ -110,6 +110,11 @@ pub fn prepare_pass(
     sp: u64,
 ) -> bool {
     let stack = &passage.stack;
+    // Outside, every open pass is over: the next TO is not its end.
+    let sp = match is_inside(kernel, cookie, host, sp) {
+        true => sp,
+        false => u64::MAX,
+    };
     if stack.depth.get() != 0 {
         kernel.repeat(MAX_DEPTH, move |_| {
             let is_over = |top: &&Frame| top.sp.get() <= sp || is_stale(kernel, top);
@@ -117,6 +122,9 @@ pub fn prepare_pass(
             top.map(|top| kernel.drop_pass(thread, host, stack, top))
                 .is_some()
         });
+    }
+    if sp == u64::MAX {
+        return false;
     }
     let depth = stack.depth.get();
     if depth >= u64::from(MAX_DEPTH) {

@@ -1,5 +1,6 @@
 //! The accounting that the kernel runs, on a simulated machine, against a model that sees everything.
 
+mod cases;
 mod kernel;
 mod machine;
 mod model;

@@ -36,7 +36,7 @@ struct Program {
 }
 
 /// Panics where the accounting differs from the model.
-pub fn perform(script: &Script) {
+pub fn perform(script: &Script) -> &'static Machine {
     let mut program = Program {
         machine: Machine::new(script.events, script.room),
         model: Model::default(),
@@ -61,6 +61,7 @@ pub fn perform(script: &Script) {
     if script.room == Room::AMPLE {
         program.check_every_entry_is_accounted_for();
     }
+    program.machine
 }
 
 fn stack_top(context: usize) -> u64 {

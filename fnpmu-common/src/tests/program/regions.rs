@@ -21,10 +21,6 @@ impl Program {
         hit.cookie = hit.cookie.with(Cookie::INSIDE, self.inside);
         let (begins, ends) = (hit.cookie.has(Cookie::BEGINS), hit.cookie.has(Cookie::ENDS));
         let counts = self.counts(context, region);
-        // A known limit: FROM outside the enclosing function leaves an earlier pass open.
-        if begins && !counts && self.passes[context].depth(region) > usize::from(ends) {
-            return;
-        }
 
         // No call begins at the same time as a pass.
         machine.work(1);
@@ -46,8 +42,8 @@ impl Program {
                 no_entry = marker.is_none() && !self.inside;
             }
         }
-        if begins && counts {
-            unwound += passes.unwind(region, sp);
+        if begins {
+            unwound += passes.unwind(region, if counts { sp } else { u64::MAX });
         }
         if let Some(call) = self.stacks[context]
             .iter()

@@ -1,0 +1,52 @@
+//! Short scripts with known answers.
+
+use super::program::perform;
+use super::script::Action::{self, *};
+use super::script::{ENCLOSING, FUNCTIONS, Room, Script, Site, Step};
+use crate::WALL;
+
+const REGION: u32 = FUNCTIONS + 1;
+const FROM: Action = Cross {
+    site: Site::From(REGION),
+    gap: 16,
+};
+const TO: Action = Cross {
+    site: Site::To(REGION),
+    gap: 16,
+};
+
+fn call(function: u32) -> Action {
+    Call { function, gap: 32 }
+}
+
+/// The calls of `function`, and its total and `self` wall time in whole microseconds.
+fn row(function: u32, inside: bool, actions: &[Action]) -> [u64; 3] {
+    let steps = actions.iter().map(|&action| Step {
+        cpu: 0,
+        action,
+        troubles: Vec::new(),
+    });
+    let machine = perform(&Script {
+        events: 0,
+        uretprobes: false,
+        inside,
+        slowest: false,
+        room: Room::AMPLE,
+        steps: steps.collect(),
+    });
+    let rows = machine.maps.rows.values.borrow();
+    let row = rows.iter().find(|(key, _)| key.function().0 == function);
+    row.map_or([0; 3], |(_, row)| {
+        [
+            row.calls.get(),
+            row.total[WALL].get() / 1000,
+            row.own[WALL].get() / 1000,
+        ]
+    })
+}
+
+#[test]
+fn a_pass_outside_does_not_end_one_that_was_left_inside() {
+    let actions = [call(ENCLOSING), FROM, Return, Work(9000), FROM, TO];
+    assert_eq!(row(REGION, true, &actions), [0; 3]);
+}
