@@ -34,7 +34,7 @@ shared! {
         pub(crate) functions: Word,
         /// The depth of the nearest call of the same function below, plus one, or 0.
         pub(crate) outer: Word,
-        /// The same for the nearest call of an enclosing function, this one included.
+        /// The same for the outermost call of an enclosing function, this one included.
         pub(crate) enclosing: Word,
         /// Not 0 if it is among its gate's `begun`.
         pub(crate) gated: Word,

@@ -1,6 +1,6 @@
 //! The entry probe. It does its map work first and reads the counters last.
 
-use super::{Hit, is_inside, is_stale, settle};
+use super::{Hit, is_stale, settle};
 use crate::lane::for_events;
 use crate::{
     CPU, Cookie, DropReason, FIRST_EVENT, Frame, FunctionId, Goroutine, Kernel, MAX_DEPTH, Mark,
@@ -65,7 +65,8 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     if stack.top(kernel).is_some_and(|top| top.sp.get() <= sp) {
         kernel.repeat(MAX_DEPTH, move |_| evict(kernel, hit, thread, stack, sp));
     }
-    if !is_inside(kernel, cookie, stack, sp) {
+    let enclosed = cookie.has(Cookie::INSIDE | Cookie::ENCLOSES) && kernel.is_enclosed(stack, sp);
+    if cookie.has(Cookie::INSIDE) && !enclosed {
         stack.stray(kernel, cookie);
         return Ok(());
     }
@@ -91,7 +92,8 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     frame.sp.set(sp);
     frame.chain.set(chain);
     frame.functions.set(functions | bit);
-    let encloses = kernel.opaque(u64::from(cookie.has(Cookie::ENCLOSES)));
+    // An outer call outlives this one, which could be unwound unseen.
+    let encloses = kernel.opaque(u64::from(cookie.has(Cookie::ENCLOSES) & !enclosed));
     (frame.enclosing).set(enclosing + (depth + 1 - enclosing) * encloses);
     frame.outer.set(0);
     if functions & bit != 0 {

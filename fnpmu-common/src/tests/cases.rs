@@ -50,3 +50,21 @@ fn a_pass_outside_does_not_end_one_that_was_left_inside() {
     let actions = [call(ENCLOSING), FROM, Return, Work(9000), FROM, TO];
     assert_eq!(row(REGION, true, &actions), [0; 3]);
 }
+
+#[test]
+fn an_unwound_enclosing_call_does_not_hide_the_outer_one() {
+    // The last call is deeper than the unwound one was.
+    let deeper = Call {
+        function: 2,
+        gap: 64,
+    };
+    let actions = [
+        call(ENCLOSING),
+        call(ENCLOSING),
+        Unwind { frames: 1 },
+        deeper,
+        Work(1000),
+        Return,
+    ];
+    assert_eq!(row(2, true, &actions), [1, 1, 1]);
+}

@@ -225,11 +225,10 @@ impl Program {
 
     fn unwind(&mut self, context: usize) {
         let stack = &self.stacks[context];
-        let enclosing = || (stack.iter()).filter(|call| self.inside && call.function == ENCLOSING);
-        // Known limits: an unwound call still encloses in Go, and elsewhere hides the outer ones.
-        if enclosing().any(|call| Some(call.sp) == stack.last().map(|top| top.sp))
-            && (context >= THREADS || enclosing().count() > 1)
-        {
+        let mut frame =
+            (stack.iter()).filter(|call| Some(call.sp) == stack.last().map(|top| top.sp));
+        // A known limit: an unwound call still encloses in Go.
+        if self.inside && context >= THREADS && frame.any(|call| call.function == ENCLOSING) {
             return;
         }
         for call in self.pop_frame(context) {
