@@ -110,6 +110,14 @@ pub fn prepare_pass(
     sp: u64,
 ) -> bool {
     let stack = &passage.stack;
+    // An unwound call would be taken for the one in which the pass begins.
+    if host.top(kernel).is_some_and(|top| top.sp.get() < sp) {
+        kernel.repeat(MAX_DEPTH, move |_| {
+            let top = host.top(kernel).filter(|top| top.sp.get() < sp);
+            top.map(|top| kernel.abandon(thread, host, top, sp))
+                .is_some()
+        });
+    }
     // Outside, every open pass is over: the next TO is not its end.
     let sp = match is_inside(kernel, cookie, host, sp) {
         true => sp,

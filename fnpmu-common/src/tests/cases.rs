@@ -68,3 +68,18 @@ fn an_unwound_enclosing_call_does_not_hide_the_outer_one() {
     ];
     assert_eq!(row(2, true, &actions), [1, 1, 1]);
 }
+
+#[test]
+fn a_call_unwound_before_a_pass_is_not_one_that_it_outlasts() {
+    let actions = [
+        call(2),
+        Unwind { frames: 1 },
+        FROM,
+        Work(1000),
+        call(2),
+        Work(9000),
+        Return,
+        TO,
+    ];
+    assert_eq!(row(REGION, false, &actions), [1, 10, 1]);
+}

@@ -24,7 +24,7 @@ pub struct Pass {
 #[derive(Default)]
 pub struct Passes {
     open: [Vec<Pass>; (MARKER_SET - FUNCTIONS) as usize],
-    /// The highest call that was unwound, until a function's probe has shown that. Else 0.
+    /// The highest call that was unwound, until a probe has shown that. Else 0.
     unwound_sp: u64,
 }
 
@@ -70,7 +70,7 @@ impl Passes {
     }
 
     pub fn begin(&mut self, region: u32, marker: Option<u32>, sp: u64, entry: Moment) {
-        // A known limit: a call that was unwound just before is taken for one that it outlasts.
+        // A known limit: an unwound call that is not below FROM is taken for one that it outlasts.
         let is_rough = self.unwound_sp != 0;
         for outer in self.of(region) {
             outer.has_recursed = true;
@@ -126,7 +126,8 @@ impl Passes {
         }
     }
 
-    pub fn probe_function(&mut self, sp: u64) {
+    /// A probe shows the calls at `sp` and below to be over.
+    pub fn probe(&mut self, sp: u64) {
         if sp >= self.unwound_sp {
             self.unwound_sp = 0;
         }

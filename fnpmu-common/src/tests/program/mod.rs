@@ -192,7 +192,7 @@ impl Program {
             .with(Cookie::ENCLOSES, self.inside && function == ENCLOSING)
             .with(Cookie::INSIDE, self.is_guarded(function));
         (machine.state.borrow_mut().return_addresses).insert(sp, return_address);
-        self.passes[context].probe_function(sp);
+        self.passes[context].probe(sp);
         let (trapped, refused) = (
             self.attached[function as usize],
             machine.maps.refused_entries(),
@@ -274,7 +274,7 @@ impl Program {
         let mut completed = Vec::new();
         for call in calls {
             completed.extend(call.callees);
-            self.passes[context].probe_function(call.sp);
+            self.passes[context].probe(call.sp);
             if let Some(span) = call.entry.zip(exit) {
                 self.passes[context].complete_call(Span::between(span.0, span.1));
                 completed = (self.model).complete(machine, (tid, call.function), span, completed);

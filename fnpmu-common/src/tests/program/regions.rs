@@ -43,6 +43,7 @@ impl Program {
             }
         }
         if begins {
+            passes.probe(sp - 1);
             unwound += passes.unwind(region, if counts { sp } else { u64::MAX });
         }
         if let Some(call) = self.stacks[context]
