@@ -10,7 +10,7 @@ use super::settle::Ending;
 use super::{Hit, is_inside, is_stale, outer};
 use crate::{
     Clock, Cookie, DropReason, Frame, Gate, Kernel, LANES, MAX_DEPTH, Mark, RowKey, Stack, Thread,
-    Word,
+    WALL, Word,
 };
 
 shared! {
@@ -186,7 +186,19 @@ pub fn end_pass(
         depth < host.depth.get() && call.is_some_and(|it| it.start_ns() <= frame.start_ns())
     });
     passage.catch_up(host, kernel.opaque(u64::from(is_nested)).wrapping_neg());
+    if frame.spans[WALL].absorbed.get() != 0 {
+        passage.leave_out_inner_passes(kernel, frame);
+    }
+    // The outer pass will leave out the whole of that call, so not this pass as well.
+    let is_in_callee =
+        || outer(kernel, stack, frame).is_some_and(|it| it.chain.get() < frame.chain.get());
+    if is_in_callee() {
+        (0..LANES).for_each(|lane| passage.seen[lane].sub(stack.settled[lane].get()));
+    }
     kernel.settle(thread, clock, stack, frame, ending);
+    if is_in_callee() {
+        (0..LANES).for_each(|lane| passage.seen[lane].add(stack.settled[lane].get()));
+    }
     super::rank(kernel, thread, clock, frame, ending);
     stack.pop(frame);
     host.passes.sub(1);
@@ -227,6 +239,17 @@ pub fn drop_pass(kernel: impl Kernel, thread: &Thread, host: &Stack, stack: &Sta
 }
 
 impl Passage {
+    /// Keeps `self` within the total where the callee around an inner pass has not returned.
+    #[inline(always)]
+    fn leave_out_inner_passes(&self, kernel: impl Kernel, frame: &Frame) {
+        for lane in 0..LANES {
+            let (span, settled) = (&frame.spans[lane], &self.stack.settled[lane]);
+            let callees = settled.get().wrapping_sub(span.settled.get());
+            let lack = span.absorbed.get().wrapping_sub(callees);
+            settled.add(lack & !((kernel.opaque(lack) as i64 >> 63) as u64));
+        }
+    }
+
     /// Takes over the host's marks and, unless `callees` is 0, what its calls have used.
     #[inline(always)]
     fn catch_up(&self, host: &Stack, callees: u64) {

@@ -83,3 +83,10 @@ fn a_call_unwound_before_a_pass_is_not_one_that_it_outlasts() {
     ];
     assert_eq!(row(REGION, false, &actions), [1, 10, 1]);
 }
+
+#[test]
+fn recursion_through_a_probed_function_is_left_out_of_self_once() {
+    let (down, up) = ([call(2), FROM, Work(1000)], [TO, Return]);
+    let actions = [down.repeat(3), up.repeat(3)].concat();
+    assert_eq!(row(REGION, false, &actions), [3, 3, 3]);
+}

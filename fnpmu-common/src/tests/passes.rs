@@ -101,7 +101,7 @@ impl Passes {
         Some((pass, left))
     }
 
-    /// A known limit: `self` is too low where a region recurses through a probed function.
+    /// A known limit: `self` can be too low where a region recurses through a probed function.
     pub fn recurse_through_call(&mut self, region: u32, start_ns: u64) {
         for outer in self.of(region) {
             outer.is_rough |= outer.entry.ns < start_ns;
