@@ -90,3 +90,17 @@ fn recursion_through_a_probed_function_is_left_out_of_self_once() {
     let actions = [down.repeat(3), up.repeat(3)].concat();
     assert_eq!(row(REGION, false, &actions), [3, 3, 3]);
 }
+
+#[test]
+fn self_is_the_total_of_a_pass_that_outlasts_its_function() {
+    let actions = [
+        call(2),
+        Work(5000),
+        FROM,
+        Work(1000),
+        Return,
+        Work(1000),
+        TO,
+    ];
+    assert_eq!(row(REGION, false, &actions), [1, 2, 2]);
+}

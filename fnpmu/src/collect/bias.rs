@@ -95,9 +95,36 @@ impl Prices {
             + directly_below(Mark::Moved) * self.moved
             + self.strays(directly_below);
         let counted = sums.counted(lane);
-        [
-            raw[0] - share(counted, in_total),
-            raw[1] - share(counted, in_self),
-        ]
+        let total = raw[0] - share(counted, in_total);
+        let own = raw[1] - share(counted, in_self);
+        // A pass that outlasts a call leaves out no callee, so their inner shares are still in it.
+        [total, if sums.passes > 0 { own.min(total) } else { own }]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fnpmu_common::WALL;
+
+    use super::*;
+
+    #[test]
+    fn self_is_the_total_of_a_pass_that_outlasts_its_function() {
+        let prices = Prices {
+            inner: [300.0; 2],
+            outer: [200.0; 2],
+            repeatable: true,
+            ..Prices::default()
+        };
+        let mut sums = Sums {
+            calls: 1,
+            passes: 1,
+            ..Sums::default()
+        };
+        sums.marks[Mark::Ret as usize] = 1;
+        // The function's exit has left its mark in the pass.
+        (sums.total[WALL], sums.total[Mark::Ret.lane()]) = (2000, 1);
+        sums.own = sums.total;
+        assert_eq!(prices.correct(&sums, WALL), [1200.0; 2]);
     }
 }
