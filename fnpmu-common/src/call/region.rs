@@ -193,15 +193,28 @@ pub fn end_pass(
     let is_in_callee =
         || outer(kernel, stack, frame).is_some_and(|it| it.chain.get() < frame.chain.get());
     if is_in_callee() {
-        (0..LANES).for_each(|lane| passage.seen[lane].sub(stack.settled[lane].get()));
+        for_lanes(kernel, move |lane| {
+            passage.seen[lane].sub(stack.settled[lane].get())
+        });
     }
     kernel.settle(thread, clock, stack, frame, ending);
     if is_in_callee() {
-        (0..LANES).for_each(|lane| passage.seen[lane].add(stack.settled[lane].get()));
+        for_lanes(kernel, move |lane| {
+            passage.seen[lane].add(stack.settled[lane].get())
+        });
     }
     super::rank(kernel, thread, clock, frame, ending);
     stack.pop(frame);
     host.passes.sub(1);
+}
+
+/// For rare work: an unrolled loop would take more of the BPF stack than is left.
+#[inline(always)]
+fn for_lanes(kernel: impl Kernel, work: impl Fn(usize)) {
+    kernel.repeat(LANES as u32, move |lane| {
+        let lane = kernel.opaque(lane.into()) as usize;
+        (lane < LANES).then(|| work(lane)).is_some()
+    });
 }
 
 /// Where a pass began at this very stack pointer, those above it were left by early returns.
@@ -242,12 +255,12 @@ impl Passage {
     /// Keeps `self` within the total where the callee around an inner pass has not returned.
     #[inline(always)]
     fn leave_out_inner_passes(&self, kernel: impl Kernel, frame: &Frame) {
-        for lane in 0..LANES {
+        for_lanes(kernel, move |lane| {
             let (span, settled) = (&frame.spans[lane], &self.stack.settled[lane]);
             let callees = settled.get().wrapping_sub(span.settled.get());
             let lack = span.absorbed.get().wrapping_sub(callees);
             settled.add(lack & !((kernel.opaque(lack) as i64 >> 63) as u64));
-        }
+        });
     }
 
     /// Takes over the host's marks and, unless `callees` is 0, what its calls have used.
