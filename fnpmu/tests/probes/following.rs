@@ -74,6 +74,48 @@ fn a_pattern_waits_for_a_library_that_is_loaded_later() {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
+fn an_unloaded_library_keeps_its_probes_unless_it_is_overwritten() {
+    let program = compile("following/life.c", &[]);
+    let library = |name, shift| {
+        (program.scratch).compile_as(name, "following/work.c", &["-shared", "-fPIC", shift])
+    };
+    let (first, second) = (library("a.so", "-USHIFT"), library("b.so", "-USHIFT"));
+    let rebuilt = fs::read(library("c.so", "-DSHIFT=8")).unwrap();
+    let (first, second) = (first.text(), second.text());
+    let steps = [
+        &[
+            "open", first, "pause", "close", "open", second, "pause", "close",
+        ][..],
+        &[
+            "open", first, "call", "50", "close", "open", second, "call", "20", "pause",
+        ],
+        &["open", first, "pause", "call", "7"],
+    ];
+    let mut target = Process::ready(&program, &steps.concat());
+    let pid = target.pid();
+    let mut measuring = watch(&[]).attach(&target);
+    target.go();
+    target.stdout_line("ready");
+    probed(&mut measuring, pid);
+    // Stopped, fnpmu cannot place anything in time.
+    measuring.process.signal(Signal::STOP);
+    target.go();
+    target.stdout_line("ready");
+    measuring.process.signal(Signal::CONT);
+
+    fs::write(first, rebuilt).unwrap();
+    probed(&mut measuring, pid);
+    target.go();
+    target.stdout_line("ready");
+    probed(&mut measuring, pid);
+    target.finish().success();
+    let report = measuring.finish().report;
+    let calls: Vec<u64> = report.functions().iter().map(|row| row.calls()).collect();
+    assert_eq!(calls, [57, 20], "{report}");
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
 fn exe_misses_no_call_of_short_lives_and_returns_to_its_baseline_everywhere() {
     let program = life();
     let entries = program.scratch.compile("following/entries.c", &[]);

@@ -81,6 +81,10 @@ impl Placement {
         self.points.iter().any(Point::is_hook)
     }
 
+    pub fn has_semaphore(&self) -> bool {
+        self.points.iter().any(|point| point.semaphore.is_some())
+    }
+
     /// Whether its probes can be hit by more than the calls that it counts.
     pub fn has_idle_hits(&self) -> bool {
         self.points.iter().any(|point| {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use fnpmu_common::FunctionId;
 
-use super::Target;
+use super::{Member, Target};
 use crate::model::ObjectBuild;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
@@ -68,10 +68,7 @@ impl Target {
 
         let files = self.files.values().map(|file| file.layout.clone());
         let (mut functions, mut builds) = (HashSet::new(), BTreeSet::new());
-        let processes = self
-            .processes
-            .values()
-            .filter_map(|member| member.layout.clone());
+        let processes = self.processes.values().flat_map(Member::layouts).cloned();
         let mut seen = HashSet::new();
         let cached = self.layouts.values().filter_map(Weak::upgrade);
         let layouts = cached.chain(processes).chain(files);

@@ -14,7 +14,7 @@ use crate::kernel::monotonic_ns;
 use crate::process::{CgroupRule, Objects, Selector, libraries_of};
 
 /// Files and layouts outlast their processes by this long, so that the next one finds them ready.
-const LINGER: Duration = Duration::from_secs(60);
+pub const LINGER: Duration = Duration::from_secs(60);
 const MAX_LINGERING: usize = 64;
 
 /// Device, inode and time of the last change of any kind.
@@ -88,7 +88,8 @@ impl Target {
         let is_stale = |layout: &Layout| layout.homes().any(|object| object.has_changed());
         self.lingering.retain(|(layout, _)| !is_stale(layout));
         for (pid, member) in &mut self.processes {
-            if member.layout.take_if(|layout| is_stale(layout)).is_some() {
+            if member.layouts().any(|layout| is_stale(layout)) {
+                (member.layout, member.unloaded) = Default::default();
                 std::mem::take(&mut member.attachment).close(&mut self.rigger);
                 self.pending.entry(*pid).or_insert(Some(monotonic_ns()));
             }

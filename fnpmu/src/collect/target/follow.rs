@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use anyhow::Result;
 
-use super::{Everywhere, Layout, Member, Target};
+use super::{Everywhere, Layout, Member, Target, Unloaded};
 use crate::binary::Object;
 use crate::code::Conditions;
 use crate::collect::placement::{File, place};
@@ -191,6 +191,7 @@ impl Target {
                 Member {
                     process,
                     layout: None,
+                    unloaded: Unloaded::default(),
                     attachment: Attachment::default(),
                 }
             }
@@ -249,14 +250,7 @@ impl Target {
         }
 
         let seccomp_filtered = seccomp::sees_uretprobe() && process.has_seccomp_filter();
-        let key = (
-            loaded
-                .objects
-                .iter()
-                .map(|object| Arc::as_ptr(object) as usize)
-                .collect(),
-            seccomp_filtered,
-        );
+        let key = Layout::key(&loaded.objects, seccomp_filtered);
         let bindings = Bindings {
             process,
             loaded: &loaded,
@@ -276,10 +270,13 @@ impl Target {
                 layout
             }
         };
+        let is_valid = |old: &Arc<Layout>| {
+            let known = (self.layouts).get(&Layout::key(&old.objects, seccomp_filtered));
+            known.is_some_and(|known| known.as_ptr() == Arc::as_ptr(old))
+        };
+        let unloaded = (member.unloaded).follow(member.layout.take(), &layout, is_valid);
         // A file can have become file-wide since the layout was made.
-        let own = layout
-            .placements
-            .iter()
+        let own = (layout.placements.iter().chain(&unloaded))
             .filter(|placement| !self.files.contains_key(&placement.home));
         let own: Vec<_> = own.cloned().collect();
         self.record.has_own_probes |= !own.is_empty();

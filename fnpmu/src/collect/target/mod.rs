@@ -6,6 +6,7 @@ mod files;
 mod follow;
 mod lateness;
 mod record;
+mod unloaded;
 
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -17,6 +18,7 @@ use fnpmu_common::{FIRST_EVENT, FunctionId};
 use self::expiry::Expiry;
 use self::lateness::Trail;
 use self::record::Record;
+use self::unloaded::Unloaded;
 use super::drain::{Contexts, Drain, Haul, Judge, Threads};
 use super::job::TargetSpec;
 use super::ledger::Ledger;
@@ -38,7 +40,15 @@ struct Layout {
     choices: Vec<Choice>,
 }
 
+/// The addresses of its objects, and whether seccomp limits the exits.
+type LayoutKey = (Vec<usize>, bool);
+
 impl Layout {
+    fn key(objects: &[Arc<Object>], seccomp_filtered: bool) -> LayoutKey {
+        let addresses = objects.iter().map(|object| Arc::as_ptr(object) as usize);
+        (addresses.collect(), seccomp_filtered)
+    }
+
     /// The objects that hold its probes, with repeats.
     fn homes(&self) -> impl Iterator<Item = &Object> {
         let points = self.placements.iter().flat_map(|it| &it.points);
@@ -52,7 +62,15 @@ impl Layout {
 struct Member {
     process: Process,
     layout: Option<Arc<Layout>>,
+    unloaded: Unloaded,
     attachment: Attachment,
+}
+
+impl Member {
+    /// All that it has probes from.
+    fn layouts(&self) -> impl Iterator<Item = &Arc<Layout>> {
+        self.layout.iter().chain(self.unloaded.layouts())
+    }
 }
 
 /// A file that is probed in every process.
@@ -72,8 +90,7 @@ pub(super) struct Target {
     members: Members,
     processes: HashMap<u32, Member>,
     files: HashMap<File, Everywhere>,
-    /// By the addresses of their objects, and whether seccomp limits the exits.
-    layouts: HashMap<(Vec<usize>, bool), Weak<Layout>>,
+    layouts: HashMap<LayoutKey, Weak<Layout>>,
     /// Processes to inspect, with the time of the news that made it necessary.
     pending: BTreeMap<u32, Option<u64>>,
     trails: HashMap<u32, Trail>,

@@ -31,6 +31,7 @@ PROBED void become(char **words)
     NO_TAIL_CALL();
 }
 
+static void *library;
 static pthread_t main_thread;
 static void live(char **words);
 
@@ -54,8 +55,10 @@ static void live(char **words)
             sprintf(line, "ready %d", getpid());
             pause_at(line);
         } else if IS("open") {
-            void *library = dlopen(*words++, RTLD_NOW);
+            library = dlopen(*words++, RTLD_NOW);
             CHECK(library && (job = dlsym(library, "work")));
+        } else if IS("close") {
+            CHECK(dlclose(library) == 0);
         } else if IS("map") {
             int file = open(*words++, O_RDONLY);
             CHECK(mmap(0, PAGE, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0) != MAP_FAILED);
