@@ -7,11 +7,18 @@ use anyhow::Result;
 use fnpmu_common::{Cookie, FunctionId};
 
 use super::{File, Placement, Point, hooks, open};
-use crate::code::Skip;
+use crate::binary::FileOffset;
+use crate::code::{ObjectIndex, Skip};
 use crate::collect::ledger::{Ledger, Pair};
 use crate::kernel::{Maps, Program};
 use crate::model::REGION;
 use crate::plan::{Course, Landmark, Name, Plan, PlannedRegion, Role};
+
+/// One for each instruction, in their order.
+type Cookies<'a> = BTreeMap<(ObjectIndex, FileOffset), (&'a Landmark, Cookie)>;
+
+/// The cookies of a marker and of the next, and the account of the passes between them.
+type Step = (Cookie, Cookie, FunctionId);
 
 pub(super) fn place(
     plan: &Plan,
@@ -19,91 +26,33 @@ pub(super) fn place(
     ledger: &mut Ledger,
     maps: &Maps,
 ) -> Result<Result<Placement, Skip>> {
-    let role = plan.role(&region.name);
-    let account = |ledger: &mut Ledger, name: &Name| {
-        let (id, account) = open(plan, name, region.object, ledger)?;
-        account.is_region = true;
-        account.exit_probes.insert(REGION);
-        account.notes.extend(region.notes.iter().cloned());
-        if *name != region.name {
-            account.pair.get_or_insert_with(|| Pair::of(&region.name));
-        }
-        Ok(id)
-    };
-    let function = match account(ledger, &region.name) {
+    let function = match open_account(plan, region, &region.name, ledger) {
         Ok(function) => function,
         Err(skip) => return Ok(Err(skip)),
     };
     ledger.has_regions = true;
     let base = Cookie::new(function).with(Cookie::GO, region.go.is_some());
-    let mut cookies = BTreeMap::new();
-    let mut pairs = Vec::<FunctionId>::new();
-    match course {
-        Course::Between { from, to } => {
-            // One probe does both jobs where the ends meet, since two run in no promised order.
-            for (landmarks, flag) in [(from, Cookie::BEGINS), (to, Cookie::ENDS)] {
-                for landmark in landmarks {
-                    let (_, cookie) = cookies.entry(key(landmark)).or_insert((landmark, base));
-                    *cookie = cookie.with(flag, true);
-                }
-            }
-        }
-        Course::Markers(markers) => {
-            // Builds can differ in their markers, and a number must mean one marker in them all.
-            let known = ledger.account(function).map(|account| &mut account.markers);
-            let labels = markers.iter().map(|(label, _)| label);
-            let Some(numbers) = known.and_then(|known| number(known, labels)) else {
-                return Ok(Err(Skip {
-                    kind: "too_many",
-                    reason: format!(
-                        "its builds have over {} markers between them",
-                        Cookie::MARKERS
-                    ),
-                }));
-            };
-            // Two sets can have markers of the same names.
-            let is_rival = |other: &PlannedRegion| {
-                other.object == region.object
-                    && other.name != region.name
-                    && matches!(other.course, Ok(Course::Markers(_)))
-            };
-            let set = match plan.regions.iter().any(is_rival) {
-                true => format!(" ({})", region.name.function),
-                false => String::new(),
-            };
-            let numbered = || {
-                markers
-                    .iter()
-                    .zip(numbers.iter().map(|it| base.marker(*it)))
-            };
-            for ((from, landmarks), cookie) in numbered() {
-                cookies.extend(landmarks.iter().map(|it| (key(it), (it, cookie))));
-                for ((to, _), next) in numbered() {
-                    let name = Name {
-                        function: format!("{from}..{to}{set}"),
-                        object: region.name.object.clone(),
-                    };
-                    match account(ledger, &name) {
-                        Ok(pair) => pairs.push(pair),
-                        Err(skip) => return Ok(Err(skip)),
-                    }
-                    maps.name_pair(cookie, next, pairs[pairs.len() - 1])?;
-                }
-            }
-        }
+    let (cookies, steps) = match course {
+        Course::Between { from, to } => (between(base, from, to), Vec::new()),
+        Course::Markers(markers) => match in_pairs(plan, region, base, markers, ledger) {
+            Ok(paired) => paired,
+            Err(skip) => return Ok(Err(skip)),
+        },
+    };
+    for (from, to, pair) in &steps {
+        maps.name_pair(*from, *to, *pair)?;
     }
+    let pairs: Vec<_> = steps.iter().map(|(.., pair)| *pair).collect();
     if let Some(account) = ledger.account(function) {
         account.pairs.extend(&pairs);
         account.pairs.sort();
         account.pairs.dedup();
     }
+    let role = plan.role(&region.name);
     let points = cookies.into_values().map(|(landmark, cookie)| {
         let is_guarded = role == Role::Inside && !plan.opens_enclosing(&landmark.site);
         let cookie = cookie.with(Cookie::INSIDE, is_guarded);
-        Point {
-            semaphore: landmark.semaphore,
-            ..Point::at(plan, Program::Pass, &landmark.site, cookie)
-        }
+        Point::at(plan, Program::Pass, &landmark.site, cookie)
     });
     Ok(Ok(Placement {
         function,
@@ -114,7 +63,84 @@ pub(super) fn place(
     }))
 }
 
-fn key(landmark: &Landmark) -> impl Ord + use<> {
+/// `name` is the region's own, or that of a pair of its markers.
+fn open_account(
+    plan: &Plan,
+    region: &PlannedRegion,
+    name: &Name,
+    ledger: &mut Ledger,
+) -> Result<FunctionId, Skip> {
+    let (id, account) = open(plan, name, region.object, ledger)?;
+    account.is_region = true;
+    account.exit_probes.insert(REGION);
+    account.notes.extend(region.notes.iter().cloned());
+    if *name != region.name {
+        account.pair.get_or_insert_with(|| Pair::of(&region.name));
+    }
+    Ok(id)
+}
+
+fn between<'a>(base: Cookie, from: &'a [Landmark], to: &'a [Landmark]) -> Cookies<'a> {
+    let mut cookies = Cookies::new();
+    // One probe does both jobs where the ends meet, since two run in no promised order.
+    for (landmarks, flag) in [(from, Cookie::BEGINS), (to, Cookie::ENDS)] {
+        for landmark in landmarks {
+            let (_, cookie) = cookies.entry(key(landmark)).or_insert((landmark, base));
+            *cookie = cookie.with(flag, true);
+        }
+    }
+    cookies
+}
+
+/// Opens an account for each pair of the markers.
+fn in_pairs<'a>(
+    plan: &Plan,
+    region: &PlannedRegion,
+    base: Cookie,
+    markers: &'a [(String, Vec<Landmark>)],
+    ledger: &mut Ledger,
+) -> Result<(Cookies<'a>, Vec<Step>), Skip> {
+    // Builds can differ in their markers, and a number must mean one marker in them all.
+    let known = ledger.account(base.function()).map(|it| &mut it.markers);
+    let labels = markers.iter().map(|(label, _)| label);
+    let numbers = known.and_then(|known| number(known, labels));
+    let numbers = numbers.ok_or_else(|| Skip {
+        kind: "too_many",
+        reason: format!(
+            "its builds have over {} markers between them",
+            Cookie::MARKERS
+        ),
+    })?;
+    // Two sets can have markers of the same names.
+    let is_rival = |other: &PlannedRegion| {
+        other.object == region.object
+            && other.name != region.name
+            && matches!(other.course, Ok(Course::Markers(_)))
+    };
+    let set = match plan.regions.iter().any(is_rival) {
+        true => format!(" ({})", region.name.function),
+        false => String::new(),
+    };
+    let numbered = || {
+        markers
+            .iter()
+            .zip(numbers.iter().map(|it| base.marker(*it)))
+    };
+    let (mut cookies, mut steps) = (Cookies::new(), Vec::new());
+    for ((from, landmarks), cookie) in numbered() {
+        cookies.extend(landmarks.iter().map(|it| (key(it), (it, cookie))));
+        for ((to, _), next) in numbered() {
+            let name = Name {
+                function: format!("{from}..{to}{set}"),
+                object: region.name.object.clone(),
+            };
+            steps.push((cookie, next, open_account(plan, region, &name, ledger)?));
+        }
+    }
+    Ok((cookies, steps))
+}
+
+fn key(landmark: &Landmark) -> (ObjectIndex, FileOffset) {
     (landmark.site.object, landmark.site.offset)
 }
 

@@ -21,15 +21,14 @@ impl Governor {
         (self.functions.get(&id)).map_or(Role::Free, |function| function.role)
     }
 
+    fn hot_enclosing(&self) -> impl Iterator<Item = FunctionId> {
+        self.enclosing.iter().copied().filter(|id| self.is_hot(*id))
+    }
+
     /// The functions whose probes must be on in the windows of `id`.
     pub(super) fn escorts(&self, id: FunctionId) -> Vec<FunctionId> {
         match self.role(id) {
-            Role::Inside => self
-                .enclosing
-                .iter()
-                .copied()
-                .filter(|id| self.is_hot(*id))
-                .collect(),
+            Role::Inside => self.hot_enclosing().collect(),
             _ => Vec::new(),
         }
     }
@@ -57,7 +56,7 @@ impl Governor {
     }
 
     pub(super) fn demote_with_enclosing(&mut self) {
-        if self.enclosing.iter().any(|id| self.is_hot(*id)) {
+        if self.hot_enclosing().next().is_some() {
             for id in [self.enclosing.clone(), self.with_role(Role::Inside)].concat() {
                 self.demote(id, self.functions[&id].load);
             }
@@ -66,7 +65,7 @@ impl Governor {
 
     /// Those of the `cooled` functions that may have their probes back for good.
     pub(super) fn free_to_promote(&self, mut cooled: Vec<FunctionId>) -> Vec<FunctionId> {
-        if (self.enclosing.iter()).any(|id| self.is_hot(*id) && !cooled.contains(id)) {
+        if self.hot_enclosing().any(|id| !cooled.contains(&id)) {
             cooled.retain(|id| self.role(*id) == Role::Free);
         }
         cooled
@@ -75,7 +74,7 @@ impl Governor {
     /// Comes before probes of `id` go on. If the enclosing functions have had none, what the
     /// stacks still say of their calls is out of date.
     pub(super) fn forget_enclosing_calls(&self, id: FunctionId) {
-        if self.role(id) == Role::Free || !self.enclosing.iter().any(|id| self.is_hot(*id)) {
+        if self.role(id) == Role::Free || self.hot_enclosing().next().is_none() {
             return;
         }
         let is_on = |hot: &Hot| matches!(hot.phase, Phase::On { .. });

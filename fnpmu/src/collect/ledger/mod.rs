@@ -1,5 +1,8 @@
 //! The running totals of each function, which outlive its threads, processes and probes.
 
+mod derived;
+mod pairs;
+
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -7,15 +10,17 @@ use fnpmu_common::{
     BUCKETS, CLOCKS, CPU, DropReason, FunctionId, bucket_floor_ns, count_bucket_floor,
 };
 
-use super::bias::Prices;
 use super::budget::Unseen;
 use super::calibrate::FIRST_FREE_ID;
 use super::legend::{Legend, Moves};
 use super::sums::Sums;
 use crate::binary::Object;
 use crate::kernel::monotonic_ns;
-use crate::model::{Bucket, Function, SlowCall, Totals};
+use crate::model::{Bucket, Function, SlowCall};
 use crate::plan::Name;
+pub use derived::Derived;
+use derived::Rising;
+pub use pairs::Pair;
 
 pub const FIBERS_NOTE: &str = "It can switch to other user-space fibers. Its numbers are the thread's \
      from entry to exit, and include the fibers that ran in between.";
@@ -25,95 +30,6 @@ const WINDOWS_NOTE: &str = "It is too hot for the budget, so it is probed in win
 
 const RECURSION_NOTE: &str = "It is recursive, and a window can end inside a call. Its totals then include \
      inner calls that were not counted, so they can be too high: use --max-overhead off.";
-
-/// Calls that were not measured take the mean of at least this many that were. With fewer, one
-/// slow call could stand for thousands.
-const LEAST_BASIS: f64 = 256.0;
-
-/// A sum of terms that noise can make negative, shown as a counter that never falls.
-#[derive(Clone, Copy, Default)]
-struct Rising {
-    sum: f64,
-    shown: u64,
-}
-
-impl Rising {
-    fn add(&mut self, term: f64) {
-        self.sum += term;
-        self.shown = self.shown.max(self.sum.round() as u64);
-    }
-}
-
-/// What is computed for one lane, stretch by stretch: for `total`, then for `self`.
-#[derive(Clone, Copy, Default)]
-pub struct Derived {
-    corrected: [Rising; 2],
-    estimated: [Rising; 2],
-    /// Calls in which the lane was left out, waiting for a per-call value to go by.
-    waiting: f64,
-    /// The per-call values of the latest calls, and how many those are.
-    means: [f64; 2],
-    basis: f64,
-}
-
-impl Derived {
-    pub fn add(&mut self, legend: &Legend, stretch: &Sums, lane: usize) {
-        self.waiting += stretch.calls as f64;
-        let counted = stretch.counted(lane) as f64;
-        if counted > 0.0 {
-            let missed = std::mem::take(&mut self.waiting) - counted;
-            let older = self.basis.min(LEAST_BASIS - counted).max(0.0);
-            let values = legend.correct(stretch, lane);
-            for (index, value) in values.into_iter().enumerate() {
-                self.corrected[index].add(value);
-                let mean = (self.means[index] * older + value) / (older + counted);
-                self.estimated[index].add(value + mean * missed);
-                self.means[index] = mean;
-            }
-            self.basis = older + counted;
-        }
-    }
-
-    /// Adds calls that the probes did not see, at the latest per-call values.
-    fn add_unseen(&mut self, calls: f64) {
-        if self.basis == 0.0 {
-            self.waiting += calls;
-        }
-        (0..2).for_each(|index| self.estimated[index].add(self.means[index] * calls));
-    }
-
-    pub fn totals(&self, sums: &Sums, lane: usize, prices: Option<Prices>) -> Totals {
-        let corrected = prices
-            .filter(|prices| prices.repeatable)
-            .map(|_| self.corrected);
-        Totals {
-            calls: sums.counted(lane),
-            total: sums.total[lane],
-            own: sums.own[lane],
-            corrected: corrected.map(|sums| sums[0].shown),
-            corrected_self: corrected.map(|sums| sums[1].shown),
-            empty_call: prices.and_then(|prices| prices.empty_call(sums)),
-            estimated: self.estimated[0].shown,
-            estimated_self: self.estimated[1].shown,
-        }
-    }
-}
-
-/// The account of the passes from one marker to the next.
-pub struct Pair {
-    pub set: Name,
-    /// Its part of the set's latest passes, and how many it had made by then.
-    share: (f64, u64),
-}
-
-impl Pair {
-    pub fn of(set: &Name) -> Self {
-        Self {
-            set: set.clone(),
-            share: (0.0, 0),
-        }
-    }
-}
 
 pub struct Account {
     pub name: Name,
@@ -293,46 +209,6 @@ impl Ledger {
         }
     }
 
-    /// Gives each pair its part of what a set's estimate has gained. False until one has been seen.
-    fn share_out(
-        &mut self,
-        legend: &Legend,
-        pairs: &[FunctionId],
-        old: Unseen,
-        new: Unseen,
-    ) -> bool {
-        let (mut lately, mut ever) = (0, 0);
-        for id in pairs {
-            if let Some(Account {
-                pair: Some(pair),
-                sums,
-                ..
-            }) = self.account(*id)
-            {
-                (lately, ever) = (lately + sums.calls - pair.share.1, ever + sums.calls);
-            }
-        }
-        for id in pairs.iter().filter(|_| ever > 0) {
-            let Some(account) = self.account(*id) else {
-                continue;
-            };
-            let (Some(pair), calls) = (&mut account.pair, account.sums.calls) else {
-                continue;
-            };
-            if lately > 0 {
-                pair.share = ((calls - pair.share.1) as f64 / lately as f64, calls);
-            }
-            let (share, own) = (pair.share.0, account.unseen);
-            let unseen = Unseen {
-                off_ns: new.off_ns,
-                calls: own.calls + (new.calls - old.calls) * share,
-                range: [0, 1].map(|end| own.range[end] + (new.range[end] - old.range[end]) * share),
-            };
-            account.set_unseen(legend, unseen);
-        }
-        ever > 0
-    }
-
     pub fn overhead_ns(&self) -> u64 {
         self.overhead_ns.shown
     }
@@ -350,22 +226,6 @@ impl Ledger {
                 Some((id, account.function(target, legend, now_ns)?))
             })
             .collect()
-    }
-
-    /// A pair of markers has a row once it has been passed. Their set has one only until then, or
-    /// to show that passes were lost.
-    fn has_row(&self, account: &Account) -> bool {
-        let is_passed = |id: &FunctionId| {
-            let pair = &self.accounts[(id.0 - FIRST_FREE_ID) as usize];
-            pair.as_ref().is_some_and(|pair| pair.sums.calls > 0)
-        };
-        match account.pair {
-            Some(_) => account.sums != Sums::default(),
-            None => {
-                !account.pairs.iter().any(is_passed)
-                    || account.sums.dropped[DropReason::MapFull as usize] > 0
-            }
-        }
     }
 }
 
