@@ -13,6 +13,7 @@ mod list;
 mod log_format;
 mod manual;
 mod notices;
+mod output;
 mod overhead;
 mod record;
 mod reload;

@@ -9,7 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result};
 
 use super::flags::duration;
-use super::stat::fitted;
+use super::output::fitted;
 use crate::error::Usage;
 use crate::export::recording::{Moment, Period, Recording, is_recording};
 use crate::export::{Format, ReportWriter, html};

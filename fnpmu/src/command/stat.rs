@@ -1,9 +1,8 @@
 //! `fnpmu stat`: measure, then print a report.
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -11,6 +10,7 @@ use anyhow::{Context, Result, bail};
 
 use super::flags::{MeasureArgs, duration};
 use super::notices;
+use super::output::{Output, fitted};
 use super::session::{Ending, Role, Session, stop_signal};
 use crate::collect::Threads;
 use crate::error::Usage;
@@ -187,52 +187,4 @@ fn writer(args: &Args) -> Result<ReportWriter> {
         Some(path) => ReportWriter::new(Box::new(Output::open(path)?), format, streaming),
         None => fitted(ReportWriter::new(Box::new(io::stdout()), format, streaming)),
     })
-}
-
-/// Fits tables to the terminal, if standard output is one.
-pub fn fitted(writer: ReportWriter) -> ReportWriter {
-    match terminal_width() {
-        Some(width) => writer.with_width(width),
-        None => writer,
-    }
-}
-
-/// `None` unless standard output is a terminal.
-pub fn terminal_width() -> Option<usize> {
-    let size = rustix::termios::tcgetwinsize(io::stdout()).ok()?;
-    (io::stdout().is_terminal() && size.ws_col > 0).then_some(size.ws_col.into())
-}
-
-/// Opened at once, so that a bad path fails before the run, but emptied only by the first write,
-/// so that a failed run leaves an earlier report as it was.
-pub struct Output {
-    file: File,
-    written: bool,
-}
-
-impl Output {
-    pub fn open(path: &Path) -> Result<Self> {
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(path);
-        Ok(Self {
-            file: file.with_context(|| format!("cannot write to {path:?}"))?,
-            written: false,
-        })
-    }
-}
-
-impl Write for Output {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if !std::mem::replace(&mut self.written, true) && self.file.metadata()?.is_file() {
-            self.file.set_len(0)?;
-        }
-        self.file.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
-    }
 }

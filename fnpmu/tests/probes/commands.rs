@@ -167,8 +167,10 @@ fn the_commands_exit_status_is_passed_on() {
 fn a_command_that_cannot_be_measured_is_status_1() {
     let program = rounds();
     let missing = program.scratch.file("missing");
-    let output = run(&mut stat(&["--", &missing]));
+    let report = program.scratch.file("report");
+    let output = run(&mut stat(&["-o", &report, "--", &missing]));
     output.exited_with(1).said(&missing);
+    assert!(!fs::exists(report).unwrap());
     let output = run(&mut stat(&["-f", "tuoch", "--", program.text()]));
     output.exited_with(1).said("tuoch");
 }

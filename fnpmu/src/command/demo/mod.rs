@@ -14,7 +14,7 @@ use self::workload::{ANSWERS, THREADS};
 use super::daemon::Daemon;
 use super::flags::{MeasureArgs, duration};
 use super::session::{Role, Session};
-use super::{notices, stat};
+use super::{notices, output};
 use crate::collect::Threads;
 use crate::config::Budget;
 use crate::event::Machine;
@@ -107,7 +107,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .parse()
         .context("the workload failed")?;
     let snapshot = daemon.stop()?.collector.snapshot(false)?;
-    stat::fitted(ReportWriter::new(
+    output::fitted(ReportWriter::new(
         Box::new(io::stdout()),
         Format::Table,
         false,

@@ -1,16 +1,16 @@
 //! A configuration for `serve` that measures what a hunt has found.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::Args;
 use crate::code::ExitChoice;
-use crate::command::stat::Output;
+use crate::command::output::Output;
 use crate::config::Budget;
 use crate::error::Usage;
 use crate::export::json;
@@ -18,11 +18,8 @@ use crate::process::{CgroupRule, Selector};
 
 const HEADING: &str = "# Written by `fnpmu hunt`.";
 
-/// The file of `--emit-config`. If it is new, it goes again unless it is written.
-pub struct Destination {
-    file: Output,
-    unwritten: Option<PathBuf>,
-}
+/// The file of `--emit-config`.
+pub struct Destination(Output);
 
 impl Destination {
     /// `report` is the file of `-o`, which exists by now.
@@ -44,25 +41,11 @@ impl Destination {
                 return refuse("was not written by a hunt: remove it, or name another file");
             }
         }
-        let is_new = path.symlink_metadata().is_err();
-        Ok(Self {
-            file: Output::open(path)?,
-            unwritten: is_new.then(|| path.to_owned()),
-        })
+        Output::open(path).map(Self)
     }
 
     pub fn write(mut self, text: &str) -> Result<()> {
-        (self.file.write_all(text.as_bytes())).context("cannot write the configuration")?;
-        self.unwritten = None;
-        Ok(())
-    }
-}
-
-impl Drop for Destination {
-    fn drop(&mut self) {
-        if let Some(path) = &self.unwritten {
-            let _ = fs::remove_file(path);
-        }
+        (self.0.write_all(text.as_bytes())).context("cannot write the configuration")
     }
 }
 

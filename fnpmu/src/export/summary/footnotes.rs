@@ -188,12 +188,13 @@ pub(super) fn about_functions(functions: &[Named]) -> Vec<String> {
         ));
     }
     let carried = grouped(functions, |f| f.notes.iter().map(String::as_str).collect());
-    let lines = carried.into_iter().map(|(note, carriers)| match functions {
-        [_] => sentence(note.to_owned()),
-        _ => sentence(format!(
-            "{}: {note}",
-            list(carriers.iter().map(|f| f.name.clone()))
-        )),
+    let lines = carried.into_iter().map(|(note, carriers)| {
+        let names = list(carriers.iter().map(|f| f.name.clone()));
+        sentence(match (functions.len(), carriers.len()) {
+            (1, _) => note.to_owned(),
+            (_, 1) => format!("{names}: {note}"),
+            _ => format!("For each of {names}: {note}"),
+        })
     });
     notes.extend(capped(lines.collect(), "more note"));
     notes
