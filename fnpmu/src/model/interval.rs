@@ -70,7 +70,7 @@ impl Interval {
             .collect();
         for (function, place) in run.functions.into_iter().zip(places) {
             match place {
-                Some(index) => self.functions[index].add(function),
+                Some(index) => self.functions[index].add_run(function),
                 None => self.functions.push(function),
             }
         }
@@ -185,6 +185,25 @@ impl Function {
                 .filter(|(thread, old)| thread.calls > old.calls)
                 .map(|(thread, old)| thread.since(old))
                 .collect(),
+        }
+    }
+
+    /// The runs of a recording can differ in their events. An estimate must cover all calls.
+    fn add_run(&mut self, mut run: Self) {
+        self.estimate_for(&run);
+        run.estimate_for(self);
+        self.add(run);
+    }
+
+    /// Scales up each event that `other` did not count, for its calls.
+    fn estimate_for(&mut self, other: &Self) {
+        let share = other.estimated_calls as f64 / self.estimated_calls.max(1) as f64;
+        for (name, totals) in &mut self.events {
+            if !other.events.contains_key(name) {
+                for sum in [&mut totals.estimated, &mut totals.estimated_self] {
+                    *sum = sum.saturating_add((*sum as f64 * share).round() as u64);
+                }
+            }
         }
     }
 

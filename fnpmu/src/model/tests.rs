@@ -172,6 +172,18 @@ fn repeated_runs_are_summed_and_their_spread_is_between_runs() {
 }
 
 #[test]
+fn an_event_that_some_runs_lack_is_scaled_up_for_their_calls() {
+    let mut tally = Tally::default();
+    for (calls, event) in [(100, "cs"), (200, "page-faults"), (300, "cs")] {
+        let function = function("f", calls, 1000, &[(event, 10)]);
+        tally.finish_run(&snapshot(1, &[event], vec![function]));
+    }
+    let events = &tally.report().functions[0].costs.events;
+    let sums = ["cs", "page-faults"].map(|name| (events[name].calls, events[name].estimated));
+    assert_eq!(sums, [(400, Some(6000)), (200, Some(6000))]);
+}
+
+#[test]
 fn a_sum_of_runs_keeps_each_fact_once() {
     let mut tally = Tally::default();
     tally.finish_run(&server(1));
