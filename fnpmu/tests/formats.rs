@@ -109,7 +109,36 @@ fn a_report_is_never_written_over_a_recording() {
     let bytes = fs::read(format!("{FIXTURES}/{RECORDING}")).unwrap();
     let copy = save(&folder, "copy", &bytes);
     assert_eq!(fnpmu(&["report", &copy, "--html", "-o", &copy]).status, 2);
+    let stat = fnpmu(&["stat", "-o", &copy]);
+    assert!(stat.stderr.contains("would overwrite the recording"));
     assert_eq!(fs::read(copy).unwrap(), bytes);
+}
+
+#[test]
+fn a_report_to_standard_error_keeps_the_log_that_it_leads_to() {
+    let folder = TempDir::new().unwrap();
+    let log = save(&folder, "log", "earlier\n");
+    let mut command = Command::new(env!("CARGO_BIN_EXE_fnpmu"));
+    command.args(["report", RECORDING, "-o", "/dev/stderr"]);
+    command.stderr(fs::File::options().append(true).open(&log).unwrap());
+    assert!(command.current_dir(FIXTURES).status().unwrap().success());
+    let text = fs::read_to_string(log).unwrap();
+    assert!(text.starts_with("earlier\nRecorded from"), "{text}");
+}
+
+#[test]
+fn a_replay_into_a_pipe_has_every_interval() {
+    let intervals = |args: &[&str]| {
+        let text = printed(args);
+        (text.lines().filter(|line| line.starts_with("From ")))
+            .map(String::from)
+            .collect::<Vec<_>>()
+    };
+    let replayed = intervals(&["top", "--replay", RECORDING]);
+    assert!(replayed[0].starts_with("From 0.000 s"), "{replayed:?}");
+    assert_eq!(replayed, intervals(&["report", RECORDING, "-I", "1ms"]));
+    let measuring = fnpmu(&["top", "--replay", RECORDING, "--inside", "touch"]);
+    assert_eq!(measuring.status, 2);
 }
 
 #[test]

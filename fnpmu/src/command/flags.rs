@@ -175,7 +175,7 @@ pub struct MeasureArgs {
 /// `10s`, `500ms`, `1m30s`, or plain seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     const LIMITS: std::ops::RangeInclusive<Duration> =
-        Duration::from_millis(1)..=Duration::from_secs(3650 * 86_400);
+        Duration::from_millis(1)..=Duration::from_secs(3653 * 86_400);
     let seconds = text
         .parse()
         .ok()

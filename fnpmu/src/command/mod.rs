@@ -24,7 +24,6 @@ mod stat;
 mod systemd;
 mod top;
 
-use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -111,11 +110,7 @@ pub fn run() -> ExitCode {
         Command::ManPages(args) => manual::pages(args),
     };
     result.unwrap_or_else(|error| {
-        // The reader, such as `head`, has all that it wants.
-        if error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-        {
+        if output::is_closed(&error) {
             return ExitCode::SUCCESS;
         }
         notices::fail(&error);

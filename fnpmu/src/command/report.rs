@@ -9,14 +9,15 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result};
 
 use super::flags::duration;
-use super::output::fitted;
+use super::output::{Output, fitted, identity};
 use crate::error::Usage;
-use crate::export::recording::{Moment, Period, Recording, is_recording};
+use crate::export::recording::{Moment, Period, Recording};
 use crate::export::{Format, ReportWriter, html};
 use crate::model::hunt::Hunt;
 use crate::model::{FORMAT, Report};
 
 const MAX_HUNT_BYTES: u64 = 64 << 20;
+const CANNOT_WRITE: &str = "cannot write the report";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -52,10 +53,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let mut period = open(&args.file, args.from, args.to)?;
     if args.html {
-        let page = html::render(&mut period)?;
-        let mut out = output(args.output.as_deref())?;
-        out.write_all(page.as_bytes())?;
-        out.flush()?;
+        write_text(&args, &html::render(&mut period)?)?;
         return Ok(ExitCode::SUCCESS);
     }
     let format = match (args.json, args.csv) {
@@ -70,7 +68,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Some(writer) => writer,
             None => writer.insert(begin(&args, format, report)?),
         };
-        Ok(writer.write(report)?)
+        writer.write(report).context(CANNOT_WRITE)
     };
     match args.interval {
         None => write(&period.report()?)?,
@@ -94,7 +92,7 @@ fn print_hunt(args: &Args, hunt: &Hunt) -> Result<()> {
         return Err(Usage(why.into()).into());
     }
     let text = super::hunt::text(hunt, args.json, args.output.is_none())?;
-    Ok(output(args.output.as_deref())?.write_all(text.as_bytes())?)
+    write_text(args, &text)
 }
 
 /// Warns of a part that is cut off or damaged.
@@ -107,9 +105,9 @@ pub fn open(path: &Path, from: Option<Moment>, to: Option<Moment>) -> Result<Per
 }
 
 fn begin(args: &Args, format: Format, first: &Report) -> Result<ReportWriter> {
-    let mut out = output(args.output.as_deref())?;
+    let mut out = output(args)?;
     if format == Format::Table {
-        writeln!(out, "Recorded from {}", first.started)?;
+        writeln!(out, "Recorded from {}", first.started).context(CANNOT_WRITE)?;
     }
     let writer = ReportWriter::new(out, format, args.interval.is_some());
     Ok(match args.output {
@@ -118,27 +116,27 @@ fn begin(args: &Args, format: Format, first: &Report) -> Result<ReportWriter> {
     })
 }
 
-fn output(path: Option<&Path>) -> Result<Box<dyn Write + Send>> {
-    let Some(path) = path else {
+fn output(args: &Args) -> Result<Box<dyn Write + Send>> {
+    let Some(path) = &args.output else {
         return Ok(Box::new(io::stdout()));
     };
-    let mut start = Vec::new();
-    if path.is_file()
-        && let Ok(file) = File::open(path)
-        && file.take(32).read_to_end(&mut start).is_ok()
-        && is_recording(&start)
-    {
-        let why = format!("-o would overwrite the recording {path:?}: choose another name");
+    let output = Output::open(path)?;
+    if identity(path.metadata()).is_some_and(|own| identity(args.file.metadata()) == Some(own)) {
+        let why = format!("-o would overwrite the input {path:?}: choose another name");
         return Err(Usage(why).into());
     }
-    let file = File::create(path).with_context(|| format!("cannot write to {path:?}"))?;
-    Ok(Box::new(file))
+    Ok(Box::new(output))
+}
+
+fn write_text(args: &Args, text: &str) -> Result<()> {
+    let mut out = output(args)?;
+    (out.write_all(text.as_bytes()).and_then(|()| out.flush())).context(CANNOT_WRITE)
 }
 
 fn moment(text: &str) -> Result<Moment, String> {
     let ns = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
-    let offset = |text: &str| match text {
-        "0" | "0s" => Some(0),
+    let offset = |text: &str| match humantime::parse_duration(text) {
+        Ok(Duration::ZERO) => Some(0),
         _ => duration(text).ok().map(ns),
     };
     // A date alone, or a time without seconds, is filled up.

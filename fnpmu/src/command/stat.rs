@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 
 use super::flags::{MeasureArgs, duration};
 use super::notices;
-use super::output::{Output, fitted};
+use super::output::{Output, fitted, unless_closed};
 use super::session::{Ending, Role, Session, stop_signal};
 use crate::collect::Threads;
 use crate::error::Usage;
@@ -72,7 +72,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for run in 1..=args.repeat {
         let started = Session::start(&args.measure, Role::Interactive, threads);
         if started.is_err() && run > 1 {
-            writer.write(&tally.report())?;
+            let written = writer.write(&tally.report());
+            unless_closed(written.context("cannot write the report"))?;
         }
         let mut session = started?;
         // Until the probes are in place there is nothing to report, so a signal just ends fnpmu.
@@ -97,8 +98,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         };
         let ended = session.finish()?;
         status = if status == 0 { ended } else { status };
-        measured?;
-        written.context("cannot write the report")?;
+        unless_closed(measured.map(drop))?;
+        unless_closed(written.context("cannot write the report"))?;
         checked?;
         if !unmatched.is_empty() {
             bail!("{}", unmatched.join("\n"));
@@ -137,7 +138,8 @@ fn measure(
             .collector
             .snapshot(args.per_thread && (over || args.interval.is_some()))?;
         if args.interval.is_some() {
-            writer.write(&Report::of_interval(reported.as_ref(), &snapshot))?;
+            let report = Report::of_interval(reported.as_ref(), &snapshot);
+            writer.write(&report).context("cannot write the report")?;
             reported = Some(snapshot);
         } else if over {
             tally.finish_run(&snapshot);

@@ -95,7 +95,7 @@ pub fn budget(text: &str) -> Result<Budget, String> {
 
 pub fn lifetime(text: &str) -> Result<Option<Duration>, String> {
     const LIMITS: RangeInclusive<Duration> =
-        Duration::from_secs(1)..=Duration::from_hours(3650 * 24);
+        Duration::from_secs(1)..=Duration::from_hours(3653 * 24);
     match humantime::parse_duration(text) {
         Ok(time) if LIMITS.contains(&time) => Ok(Some(time)),
         _ if boolean(text) == Ok(false) => Ok(None),

@@ -27,11 +27,11 @@ pub fn stream(
         writer.write(&Report::of(&interval))
     };
     if let Some(recording) = feed.recording() {
+        let unreadable = |error| io::Error::other(format!("{error:#}"));
         let mut old = None;
         for index in (0..recording.count()).take_while(|_| stop.due().is_none()) {
-            let new = (recording.snapshot(index))
-                .map_err(|error| io::Error::other(format!("{error:#}")))?;
-            if old.is_some() || recording.count() == 1 {
+            let new = recording.snapshot(index).map_err(unreadable)?;
+            if !recording.stamp(index).map_err(unreadable)?.baseline || recording.count() == 1 {
                 write(old.as_ref(), &new)?;
             }
             old = Some(new);

@@ -164,6 +164,17 @@ fn the_commands_exit_status_is_passed_on() {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
+fn a_reader_that_has_gone_does_not_hide_the_commands_failure() {
+    let (closed, _peer) = std::os::unix::net::UnixStream::pair().unwrap();
+    closed.shutdown(std::net::Shutdown::Write).unwrap();
+    let mut stat = fnpmu(&["stat", "-f", "libc:kill", "-e", "page-faults"]);
+    stat.args(["--", "sh", "-c", "exit 42"]);
+    let status = stat.stdout(std::os::fd::OwnedFd::from(closed)).status();
+    assert_eq!(status.unwrap().code(), Some(42));
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
 fn a_command_that_cannot_be_measured_is_status_1() {
     let program = rounds();
     let missing = program.scratch.file("missing");

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +9,7 @@ use clap::ValueEnum;
 
 use super::Args;
 use crate::code::ExitChoice;
-use crate::command::output::Output;
+use crate::command::output::{Output, identity};
 use crate::config::Budget;
 use crate::error::Usage;
 use crate::export::json;
@@ -24,13 +23,9 @@ pub struct Destination(Output);
 impl Destination {
     /// `report` is the file of `-o`, which exists by now.
     pub fn open(path: &Path, report: Option<&Path>) -> Result<Self> {
-        let identity = |path: &Path| {
-            let about = path.metadata().ok().filter(|about| about.is_file())?;
-            Some((about.dev(), about.ino()))
-        };
         let refuse = |why| Err(Usage(format!("--emit-config: {path:?} {why}")).into());
-        if let Some(own) = identity(path) {
-            if report.and_then(identity) == Some(own) {
+        if let Some(own) = identity(path.metadata()) {
+            if report.and_then(|report| identity(report.metadata())) == Some(own) {
                 return refuse("is also the file of -o: give each its own");
             }
             let mut start = Vec::new();

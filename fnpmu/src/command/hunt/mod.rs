@@ -20,7 +20,7 @@ use self::counting::Counts;
 use self::sampling::Over;
 use super::events::EventArgs;
 use super::flags::{TargetArgs, duration};
-use super::output::{Output, terminal_width};
+use super::output::{Output, terminal_width, unless_closed};
 use super::session::{end_command, stop_signal};
 use crate::code::ExitChoice;
 use crate::config::Budget;
@@ -159,7 +159,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let found = find(&args, events, survey, &name, &endings);
     // Before a command that still runs is ended, which can take long.
     let written = found.and_then(|found| {
-        write(&args, &found.hunt, output).context("cannot write the report")?;
+        unless_closed(write(&args, &found.hunt, output).context("cannot write the report"))?;
         let Some(file) = config else {
             return Ok(());
         };

@@ -20,7 +20,25 @@ use crate::export::fleet::{self, Fleet, Matcher, Prometheus};
 use crate::export::recording::Recording;
 use crate::top::{self, Options, Source};
 
-const LOCAL_FLAGS: [&str; 5] = ["selector", "command", "functions", "events", "presets"];
+/// The flags that would have no effect on what is measured elsewhere.
+const LOCAL_FLAGS: [&str; 16] = [
+    "selector",
+    "no_children",
+    "command",
+    "file_wide",
+    "wait",
+    "functions",
+    "regions",
+    "inside",
+    "slowest",
+    "exit_probe",
+    "max_functions",
+    "debug_dirs",
+    "max_overhead",
+    "max_host_overhead",
+    "events",
+    "presets",
+];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
