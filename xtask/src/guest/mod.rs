@@ -13,6 +13,9 @@ pub use image::{Image, cross_build};
 pub const NAMES: [&str; 4] = ["x86-6.1", "x86-6.12", "arm64-6.1", "arm64-6.12"];
 /// In real time. A test's own limit is in the guest's time, which may stand still.
 const TIME_LIMIT: &str = "20m";
+/// Without `norandmaps`, QEMU translates fnpmu's code anew at each start, which doubles its time.
+const KERNEL_OPTIONS: &str =
+    "quiet panic=-1 oops=panic no_timer_check mitigations=off cryptomgr.notests norandmaps";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Arch {
@@ -109,9 +112,7 @@ impl Guest {
             .arg("-initrd")
             .arg(initramfs)
             .arg("-append")
-            .arg(format!(
-                "console={console} quiet panic=-1 oops=panic no_timer_check mitigations=off cryptomgr.notests"
-            ))
+            .arg(format!("console={console} {KERNEL_OPTIONS}"))
             .stdin(Stdio::null());
         Ok(command)
     }
