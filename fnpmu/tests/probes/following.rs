@@ -104,7 +104,7 @@ fn an_unloaded_library_keeps_its_probes_unless_it_is_overwritten() {
     measuring.process.signal(Signal::CONT);
 
     fs::write(first, rebuilt).unwrap();
-    probed(&mut measuring, pid);
+    measuring.process.stderr_line("debug: a rewritten file");
     target.go();
     target.stdout_line("ready");
     probed(&mut measuring, pid);
@@ -270,6 +270,21 @@ fn a_binary_that_is_overwritten_in_place_loses_its_old_probes() {
     let report = measuring.interrupt();
     assert_calls(&report, &[("work", 11)]);
     assert_eq!(report.json["skipped"], serde_json::json!([]), "{report}");
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_library_that_is_touched_gets_its_file_wide_probes_back() {
+    let program = compile("following/life.c", &[]);
+    let flags = ["-shared", "-fPIC"];
+    let library = (program.scratch).compile_as("libwork.so", "following/work.c", &flags);
+    let steps = ["open", library.text(), "pause", "call", "50"];
+    let target = Process::ready(&program, &steps);
+    let mut measuring = (stat(&["libwork:work"]).args(&["-v", "--file-wide"])).attach(&target);
+    run(Command::new("touch").args(["-d", "2001-01-01", library.text()])).success();
+    probed(&mut measuring, target.pid());
+    target.finish().success();
+    assert_work(&measuring.finish().report, 50, true);
 }
 
 #[test]

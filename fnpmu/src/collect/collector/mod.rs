@@ -197,6 +197,7 @@ impl Collector {
             if self.ended_threads >= DRAIN_AFTER_THREADS {
                 self.drain()?;
             }
+            self.heed_rewrites();
             for target in &mut self.targets {
                 target.catch_up(&mut self.objects)?;
             }
@@ -320,7 +321,14 @@ impl Collector {
         Ok(read_ns)
     }
 
+    /// No target may probe a rewritten file while another still has old probes in it.
+    fn heed_rewrites(&mut self) {
+        self.targets.iter_mut().for_each(Target::heed_rewrites);
+        self.targets.iter_mut().for_each(Target::await_stripping);
+    }
+
     fn hear(&mut self) -> Result<()> {
+        self.heed_rewrites();
         let items = self.news.read();
         if items.is_empty() {
             return Ok(());

@@ -141,6 +141,17 @@ impl Drain {
         self.post_lost(maps, ledger)
     }
 
+    /// If threads that the programs have been skipping are selected now: the functions in which
+    /// they were last seen.
+    pub fn readmitted(&self, haul: &Haul, judge: Judge) -> Option<Vec<FunctionId>> {
+        let is_back = |thread: &u64| {
+            let found = haul.threads.get(thread);
+            self.unselected.contains(thread) && found.is_some_and(|it| judge(it.0, it.1))
+        };
+        let open = haul.open.iter().filter(|(_, thread)| is_back(thread));
+        (self.unselected.iter().any(is_back)).then(|| open.map(|(function, _)| *function).collect())
+    }
+
     fn post_row(&mut self, key: RowKey, row: &Row, selected: bool, ledger: &mut Ledger) {
         let (pid, tid, name) = (row.pid.get(), row.tid.get(), row.name.get());
         let (check, seen, histogram) = &mut **self.live.entry(key).or_insert_with(|| {

@@ -32,9 +32,12 @@ impl Tools {
     }
 }
 
+/// Each with the file that it is in.
+type Links = Vec<(File, Link)>;
+
 struct LinkSet {
     members: Vec<Arc<Placement>>,
-    links: Vec<Link>,
+    links: Links,
     tag: u64,
 }
 
@@ -47,7 +50,7 @@ pub struct LinkSets {
     steady: Vec<LinkSet>,
     windows: HashMap<FunctionId, Vec<LinkSet>>,
     /// The probes on Go's scheduler, which its functions share.
-    hooks: Option<Vec<Link>>,
+    hooks: Option<Links>,
     /// The threads whose end takes some of the links with it.
     anchors: HashSet<u32>,
 }
@@ -118,10 +121,13 @@ impl LinkSets {
         let is_quiet: HashSet<_> = quiet.iter().collect();
         let stays = |set: &LinkSet| set.members.iter().all(|member| is_quiet.contains(member));
         let mut retired: Vec<_> = self.steady.extract_if(.., |set| !stays(set)).collect();
+        // A function that gets other probes keeps the old ones until then. After a gap, the entry
+        // of one call would be joined to the exit of another.
+        let homes: HashSet<_> = quiet.iter().map(|it| (it.function, &it.home)).collect();
+        let goes_on = |member: &Arc<Placement>| homes.contains(&(member.function, &member.home));
+        let mut outgoing = Vec::new();
         // A set with nothing worth keeping need not wait for the others' successors.
-        let unwanted = retired.extract_if(.., |set| {
-            !set.members.iter().any(|member| is_quiet.contains(member))
-        });
+        let unwanted = retired.extract_if(.., |set| !set.members.iter().any(goes_on));
         let mut outcome = Outcome {
             slow_detaches: close(tools, unwanted.collect()),
             ..Outcome::default()
@@ -134,9 +140,16 @@ impl LinkSets {
                 .iter()
                 .filter(|member| is_quiet.contains(member));
             tools.next_tag(Some(&set));
-            let successors = self.attach(tools, &Vec::from_iter(kept.cloned()), &mut outcome);
-            self.steady.extend(successors);
-            outcome.slow_detaches += close(tools, vec![set]);
+            let kept = Vec::from_iter(kept.cloned());
+            if !kept.is_empty() {
+                let successors = self.attach(tools, &kept, &mut outcome);
+                self.steady.extend(successors);
+            }
+            if set.members.iter().filter(|it| goes_on(it)).count() > kept.len() {
+                outgoing.push(set);
+            } else {
+                outcome.slow_detaches += close(tools, vec![set]);
+            }
         }
 
         let refused = outcome.refused.iter().map(|(placement, _)| placement);
@@ -155,7 +168,23 @@ impl LinkSets {
             let sets = self.attach(tools, group, &mut outcome);
             self.steady.extend(sets);
         }
+        outcome.slow_detaches += close(tools, outgoing);
         outcome
+    }
+
+    /// Takes off the links in `files` at once, and no others. Returns the functions that had some.
+    pub fn strip(&mut self, tools: &mut Tools, files: &HashSet<File>) -> Vec<FunctionId> {
+        let is_stripped = |(file, _): &(File, Link)| files.contains(file);
+        let sets = (self.steady.iter_mut()).chain(self.windows.values_mut().flatten());
+        for set in sets {
+            reap(tools, set.links.extract_if(.., |link| is_stripped(link)));
+        }
+        let hooks = self.hooks.take_if(|hooks| hooks.iter().any(is_stripped));
+        reap(tools, hooks.into_iter().flatten());
+        let is_there =
+            |it: &mut Arc<Placement>| it.points.iter().any(|at| files.contains(&at.file));
+        let gone = (self.wanted.values_mut()).flat_map(|all| all.extract_if(.., is_there));
+        gone.map(|placement| placement.function).collect()
     }
 
     pub fn open_window(
@@ -206,7 +235,7 @@ impl LinkSets {
                 .chain(self.windows.into_values().flatten())
                 .collect(),
         );
-        tools.reaper.close(self.hooks.into_iter().flatten());
+        reap(tools, self.hooks.into_iter().flatten());
     }
 
     /// One refused probe fails its whole link, so a failed group is halved until it is found.
@@ -266,7 +295,7 @@ impl LinkSets {
                 .flat_map(|set| &set.members)
                 .any(|member| member.is_go())
             {
-                tools.reaper.close(self.hooks.take().into_iter().flatten());
+                reap(tools, self.hooks.take().into_iter().flatten());
             }
         }
     }
@@ -276,7 +305,7 @@ impl LinkSets {
 fn close(tools: &mut Tools, sets: Vec<LinkSet>) -> usize {
     let links = sets.iter().flat_map(|set| &set.links);
     let slow = links
-        .map(|link| {
+        .map(|(_, link)| {
             if let Link::Perf(probes) = link {
                 probes.len()
             } else {
@@ -284,10 +313,15 @@ fn close(tools: &mut Tools, sets: Vec<LinkSet>) -> usize {
             }
         })
         .sum();
-    tools
-        .reaper
-        .close(sets.into_iter().flat_map(|set| set.links.into_iter().rev()));
+    reap(
+        tools,
+        sets.into_iter().flat_map(|set| set.links.into_iter().rev()),
+    );
     slow
+}
+
+fn reap(tools: &mut Tools, links: impl IntoIterator<Item = (File, Link)>) {
+    tools.reaper.close(links.into_iter().map(|(_, link)| link));
 }
 
 fn has_ended(error: &anyhow::Error) -> bool {
@@ -302,7 +336,7 @@ fn link<'a>(
     tools: &mut Tools,
     reach: Reach,
     points: impl Iterator<Item = &'a Point>,
-) -> Result<Vec<Link>> {
+) -> Result<Links> {
     let mut groups = BTreeMap::<Program, HashMap<&File, BTreeMap<_, Spot>>>::new();
     for point in points {
         let sites = groups
@@ -328,9 +362,9 @@ fn link<'a>(
         for (file, sites) in files {
             let sites: Vec<_> = sites.into_values().collect();
             match tools.prober.attach(program, file.0.file(), &sites, reach) {
-                Ok(link) => links.push(link),
+                Ok(link) => links.push((file.clone(), link)),
                 Err(error) => {
-                    tools.reaper.close(links);
+                    reap(tools, links);
                     return Err(error);
                 }
             }

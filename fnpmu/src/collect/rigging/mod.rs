@@ -6,10 +6,11 @@
 mod links;
 mod scopes;
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fnpmu_common::FunctionId;
@@ -17,7 +18,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use std::os::fd::OwnedFd;
 
 use super::budget::{Governor, Limits, Statement};
-use super::placement::Placement;
+use super::placement::{File, Placement};
 use crate::kernel::{Alarm, Instance, Reach, Reaper, monotonic_ns};
 pub use scopes::Scopes;
 
@@ -27,6 +28,9 @@ const NICENESS: i32 = -15;
 /// A process gets its first probes in at most this many steps, of at least so many functions.
 const STEPS: usize = 32;
 const LEAST_STEP: usize = 8;
+
+/// Under a budget, some link may always be coming off.
+const LONGEST_REMOVAL: Duration = Duration::from_secs(1);
 
 struct Shared {
     state: Mutex<State>,
@@ -133,6 +137,26 @@ impl Rigger {
         functions
             .iter()
             .for_each(|function| governor.forget(*function, scopes));
+    }
+
+    /// For functions whose probes have been off: a call that seems open may have ended unseen, and
+    /// would be joined to the exit of a later one.
+    pub fn discard_open_calls(&self, functions: impl IntoIterator<Item = FunctionId>) {
+        let governor = &self.shared.lock().governor;
+        (functions.into_iter()).for_each(|function| governor.discard_open_calls(function));
+    }
+
+    /// Begins to take all probes out of `files`, and returns the functions that had some.
+    pub fn strip(&self, files: &HashSet<File>) -> Vec<FunctionId> {
+        self.shared.lock().scopes.strip(files)
+    }
+
+    /// Waits until the probes that are coming off are gone.
+    pub fn await_removals(&self) {
+        let began = Instant::now();
+        while self.shared.lock().scopes.is_removing() && began.elapsed() < LONGEST_REMOVAL {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// Counts against the budget what something other than its probes has cost the target.

@@ -1,13 +1,13 @@
 //! The link sets of all of a target's processes and files.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use fnpmu_common::FunctionId;
 
 use super::Outcome;
 use super::links::{LinkSets, Tools};
-use crate::collect::placement::Placement;
+use crate::collect::placement::{File, Placement};
 use crate::kernel::{Prober, Reach, Reaper, thread_cpu_ns};
 
 /// Under a budget, the functions of a target's first process are spread over this many sets. When
@@ -81,6 +81,17 @@ impl Scopes {
             .remove(&key)
             .map(|sets| sets.close(&mut self.tools))
             .is_some()
+    }
+
+    /// Returns the functions that had probes in `files`.
+    pub(super) fn strip(&mut self, files: &HashSet<File>) -> Vec<FunctionId> {
+        let all = self.sets.values_mut();
+        all.flat_map(|sets| sets.strip(&mut self.tools, files))
+            .collect()
+    }
+
+    pub(super) fn is_removing(&self) -> bool {
+        self.tools.reaper.backlog() > 0
     }
 
     pub fn set_budgeted(&mut self, budgeted: bool) {

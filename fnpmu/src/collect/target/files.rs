@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Layout, Target};
+use super::{Layout, Member, Target};
 use crate::collect::placement::File;
 use crate::kernel::monotonic_ns;
 use crate::process::{CgroupRule, Objects, Selector, libraries_of};
@@ -35,6 +35,7 @@ impl Target {
         }
         self.named_stamps = stamps;
         self.drop_rewritten();
+        self.await_stripping();
 
         let mut current = Vec::new();
         for (path, is_executable) in paths.iter().filter(|(path, _)| path.exists()) {
@@ -82,17 +83,50 @@ impl Target {
         paths
     }
 
-    /// Takes the probes out of files that now hold other code.
-    pub(super) fn drop_rewritten(&mut self) {
-        self.drop_files(|file, _| file.0.has_changed());
-        let is_stale = |layout: &Layout| layout.homes().any(|object| object.has_changed());
+    /// Must be followed by [`Self::await_stripping`].
+    pub fn heed_rewrites(&mut self) {
+        if self.rewrites.happened() {
+            self.drop_rewritten();
+            self.files_touched = true;
+        }
+    }
+
+    /// Takes the probes out of files that now hold other code, and leaves all others in place.
+    fn drop_rewritten(&mut self) {
+        let layouts = self.processes.values().flat_map(Member::layouts);
+        let layouts = layouts.chain(self.lingering.iter().map(|(layout, _)| layout));
+        let mut seen = HashSet::new();
+        let layouts = layouts.filter(|layout| seen.insert(Arc::as_ptr(layout)));
+        // Not only those with probes: a file that changes while it is planned gets none.
+        let files = layouts.flat_map(|layout| layout.objects.iter().cloned().map(File));
+        let mut stale: HashSet<File> = files.chain(self.files.keys().cloned()).collect();
+        stale.retain(|file| file.0.has_changed());
+        if stale.is_empty() {
+            return;
+        }
+        self.stripped.extend(self.rigger.strip(&stale));
+        self.drop_files(|file, _| stale.contains(file));
+        let is_stale = |layout: &Layout| {
+            (layout.objects.iter()).any(|object| stale.contains(&File(Arc::clone(object))))
+        };
         self.lingering.retain(|(layout, _)| !is_stale(layout));
+        let now_ns = monotonic_ns();
         for (pid, member) in &mut self.processes {
             if member.layouts().any(|layout| is_stale(layout)) {
                 (member.layout, member.unloaded) = Default::default();
-                std::mem::take(&mut member.attachment).close(&mut self.rigger);
-                self.pending.entry(*pid).or_insert(Some(monotonic_ns()));
+                member.stripped_ns = Some(now_ns);
+                self.pending.entry(*pid).or_insert(Some(now_ns));
             }
+        }
+    }
+
+    /// The kernel keeps a copy of the instruction under a probe. A new probe that meets an old one
+    /// at its offset shares that copy, and does not work on the new code.
+    pub fn await_stripping(&mut self) {
+        if !self.stripped.is_empty() {
+            self.rigger.await_removals();
+            self.rigger.discard_open_calls(self.stripped.drain(..));
+            tracing::debug!("a rewritten file has lost its probes");
         }
     }
 

@@ -59,6 +59,12 @@ impl Target {
                 self.trails.entry(item.pid).or_default().add(item);
             }
             self.apply(item.pid, change, Some(item.time_ns));
+            if matches!(
+                item.what,
+                What::Named { exec: true, .. } | What::Forked { .. }
+            ) {
+                self.departed.remove(&item.pid);
+            }
         }
         Ok(())
     }
@@ -68,6 +74,7 @@ impl Target {
         self.probe_named_files(objects)?;
         self.look_for_processes(since_ns);
         self.drop_unused();
+        self.departed.retain(|pid| Process::open(*pid).is_ok());
         Ok(())
     }
 
@@ -113,6 +120,7 @@ impl Target {
                 }
                 if let Some(member) = self.processes.remove(&pid) {
                     member.attachment.close(&mut self.rigger);
+                    self.departed.insert(pid);
                 }
             }
             None => {}
@@ -121,8 +129,7 @@ impl Target {
 
     /// Places the probes that new processes and libraries need.
     pub fn catch_up(&mut self, objects: &mut Objects) -> Result<()> {
-        if self.rewrites.happened() {
-            self.drop_rewritten();
+        if std::mem::take(&mut self.files_touched) {
             self.probe_named_files(objects)?;
         }
         if matches!(self.spec.selector, Selector::Cgroup(_)) && monotonic_ns() >= self.next_look_ns
@@ -192,6 +199,7 @@ impl Target {
                     process,
                     layout: None,
                     unloaded: Unloaded::default(),
+                    stripped_ns: None,
                     attachment: Attachment::default(),
                 }
             }
@@ -237,6 +245,7 @@ impl Target {
         self.series.note_process(process.pid, &loaded.objects);
 
         let mut added = false;
+        let stripped_ns = member.stripped_ns.take().unwrap_or(u64::MAX);
         for (index, object) in loaded.objects.iter().enumerate() {
             let is_program = index == 0 && object.is_executable();
             let everywhere = match self.spec.selector {
@@ -246,6 +255,10 @@ impl Target {
             };
             if everywhere {
                 added |= self.probe_file(object, false)?;
+                // A named file has got its probes back already.
+                added |= (self.files.get(&File(Arc::clone(object)))).is_some_and(|it| {
+                    it.probed_ns > stripped_ns && !it.layout.placements.is_empty()
+                });
             }
         }
 
@@ -292,6 +305,9 @@ impl Target {
                 kind: "pid_namespace".into(),
                 reason: NAMELESS.into(),
             });
+        }
+        if self.departed.remove(&process.pid) {
+            (self.rigger).discard_open_calls(own.iter().map(|placement| placement.function));
         }
         // The kernel finds a process's memory through the thread that the probes were placed for.
         // Without it they are not put into new mappings, nor kept when another process's go.

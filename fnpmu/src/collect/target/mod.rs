@@ -8,7 +8,7 @@ mod lateness;
 mod record;
 mod unloaded;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Weak};
 
@@ -63,6 +63,8 @@ struct Member {
     process: Process,
     layout: Option<Arc<Layout>>,
     unloaded: Unloaded,
+    /// When a file of its lost its probes, if it has not been inspected since.
+    stripped_ns: Option<u64>,
     attachment: Attachment,
 }
 
@@ -100,6 +102,13 @@ pub(super) struct Target {
     lingering: Vec<(Arc<Layout>, u64)>,
     named_stamps: Vec<files::Stamp>,
     pub rewrites: Rewrites,
+    files_touched: bool,
+    /// Functions whose probes are coming out of a rewritten file.
+    stripped: Vec<FunctionId>,
+    /// Processes that have left the selection, maybe with calls open, and may come back.
+    departed: HashSet<u32>,
+    /// When the last drain began.
+    read_ns: u64,
     /// When to look for processes that were moved into or out of a cgroup.
     next_look_ns: u64,
     looked_ns: u64,
@@ -128,6 +137,10 @@ impl Target {
             lingering: Vec::new(),
             named_stamps: Vec::new(),
             rewrites: Rewrites::default(),
+            files_touched: false,
+            stripped: Vec::new(),
+            departed: HashSet::new(),
+            read_ns: 0,
             next_look_ns: 0,
             looked_ns: 0,
             record: Record::new(&spec.request),
@@ -244,6 +257,11 @@ impl Target {
             false => !self.members.has_strayed(pid, born_ns),
         };
         let judge: Judge = &covers;
+        let before_ns = std::mem::replace(&mut self.read_ns, read_ns);
+        if let Some(open) = self.drain.readmitted(&haul, judge) {
+            self.rigger.discard_open_calls(open);
+            self.record.was_late(read_ns - before_ns);
+        }
         self.drain
             .post(haul, &self.rigger.instance.maps, &mut self.ledger, judge)?;
         self.ledger.post(&self.legend);

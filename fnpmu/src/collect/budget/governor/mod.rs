@@ -169,6 +169,12 @@ impl Governor {
     pub fn watch(&mut self, placements: &[Arc<Placement>]) {
         let prices = self.limits.prices.per_hit();
         for placement in placements {
+            // Its number has been forgotten, and its probes came off only some time after that.
+            if !self.functions.contains_key(&placement.function)
+                && self.gates.is_stale(placement.function, 0)
+            {
+                self.discard_open_calls(placement.function);
+            }
             let function = self
                 .functions
                 .entry(placement.function)
@@ -192,6 +198,13 @@ impl Governor {
         self.functions.remove(&id);
         self.enclosing.retain(|other| *other != id);
         self.gates.open_for_good(id, monotonic_ns());
+    }
+
+    /// A hot function's next window does that anyway.
+    pub fn discard_open_calls(&self, id: FunctionId) {
+        if !self.is_hot(id) {
+            self.gates.open_for_good(id, monotonic_ns());
+        }
     }
 
     pub fn is_hot(&self, id: FunctionId) -> bool {
