@@ -96,6 +96,8 @@ pub struct Estimate {
     /// The same per nanosecond, lately.
     rates: Option<[f64; 3]>,
     guess: [f64; 3],
+    /// How often its probes were hit when it turned hot, per nanosecond.
+    hit_rate: f64,
     variance: f64,
     off_ns: f64,
     shown: Unseen,
@@ -103,9 +105,11 @@ pub struct Estimate {
 
 impl Estimate {
     /// Begins a gap. Until a window has been seen, it is filled in from the rate at which the
-    /// function turned hot, and nothing bounds it but the number of CPUs.
-    pub fn begin_gap(&mut self, rate: f64, cpus: f64) {
-        self.rates = None;
+    /// function turned hot, and nothing bounds it but the number of CPUs. Where some hits are no
+    /// calls, their rate only widens the range.
+    pub fn begin_gap(&mut self, hit_rate: f64, all_are_calls: bool, cpus: f64) {
+        let rate = if all_are_calls { hit_rate } else { 0.0 };
+        (self.rates, self.hit_rate) = (None, hit_rate);
         self.guess = [0.0, rate, cpus / SHORTEST_CALL_NS];
     }
 
@@ -140,9 +144,10 @@ impl Estimate {
         let surprise = if self.rates.is_some() {
             best - before[1]
         } else {
-            best / 2.0
+            (best - self.hit_rate).abs().max(best / 2.0)
         };
-        self.variance += (surprise * gap_ns).powi(2);
+        // A window that saw no call has not shown that the gap had none.
+        self.variance += (surprise.abs().max(1.0 / open_ns) * gap_ns).powi(2);
         for (index, rate) in rates.into_iter().enumerate() {
             // The window itself would have had more calls too.
             self.settled[index] += rate * (gap_ns + open_ns) - calls + window.cut_off as f64;
@@ -162,7 +167,7 @@ impl Estimate {
     /// The gap so far is filled in at the latest rate, so that the totals rise evenly.
     pub fn unseen(&mut self, gap_ns: f64) -> Unseen {
         let [low, best, high] = self.with_gap(gap_ns);
-        let filled = self.rates.unwrap_or(self.guess)[1] * gap_ns;
+        let filled = self.rates.map_or(self.hit_rate, |rates| rates[1]) * gap_ns;
         let doubt = ERRORS * (self.variance + (filled / 2.0).powi(2)).sqrt();
         let shown = &mut self.shown;
         shown.off_ns = shown.off_ns.max((self.off_ns + gap_ns) as u64);
@@ -245,6 +250,26 @@ mod tests {
         }
         let share = (estimate.unseen(0.0).calls + seen as f64) / (10e9 * 0.2 / 10e3);
         assert!((share - 1.0).abs() < 0.15, "{share}");
+    }
+
+    #[test]
+    fn a_gap_is_in_doubt_before_its_window_and_after_an_empty_one() {
+        // 1,000 calls a second, among the hits of other code.
+        let mut estimate = Estimate::default();
+        estimate.begin_gap(2e-6, false, 1.0);
+        assert!(estimate.unseen(1e9).range[1] >= 1000.0);
+
+        let mut estimate = Estimate::default();
+        estimate.add(Window {
+            gap_ns: 1e9,
+            open_ns: 5e5,
+            calls: 0,
+            cut_off: 0,
+            cost_ns: 0.0,
+            cpus: 1.0,
+            busy: None,
+        });
+        assert!(estimate.unseen(0.0).range[1] >= 1000.0);
     }
 
     #[test]

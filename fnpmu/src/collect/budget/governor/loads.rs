@@ -100,12 +100,12 @@ impl Governor {
             shut_ns,
             phase: Phase::Off { until_ns: shut_ns },
         });
-        let own_load = if function.shares_probes { 0.0 } else { load };
-        let rate = own_load / function.price_ns.max(1.0);
-        function
-            .estimate
-            .get_or_insert_default()
-            .begin_gap(rate, self.cpus);
+        let hit_rate = load / function.price_ns.max(1.0);
+        function.estimate.get_or_insert_default().begin_gap(
+            hit_rate,
+            !function.shares_probes,
+            self.cpus,
+        );
     }
 
     /// Returns how many perf-event uprobes are coming off. A function whose probes cannot be put
