@@ -108,7 +108,7 @@ impl Held {
     fn loader(&self) -> Result<Option<std::ops::Range<u64>>> {
         let process = Process::new(self.pid() as i32)?;
         let base = process.auxv()?.get(&libc::AT_BASE).copied().unwrap_or(0);
-        let maps = process.maps()?;
+        let maps = super::memory_map(self.pid())?;
         let file = maps
             .iter()
             .find(|map| map.address.0 == base)

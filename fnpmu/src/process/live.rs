@@ -17,6 +17,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::binary::{FileOffset, RuntimeAddress, open_regular};
+use crate::kernel::memory_map;
 
 /// Readable, as a descriptor, once all its threads have ended.
 pub struct Process {
@@ -102,8 +103,7 @@ impl Process {
     /// The inodes of files that have one page in two writable mappings. That is how lld's files
     /// are until the loader has made their relocated data read-only.
     pub fn files_with_doubled_data(&self) -> Vec<u64> {
-        let thread = self.live_thread().unwrap_or(self.pid) as i32;
-        let maps = procfs::process::Process::new(thread).and_then(|process| process.maps());
+        let maps = memory_map(self.live_thread().unwrap_or(self.pid));
         let mut data: Vec<_> = maps.into_iter().flatten().collect();
         data.retain(|map| {
             map.inode != 0

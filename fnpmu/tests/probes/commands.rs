@@ -1,7 +1,9 @@
 //! The commands as a user meets them: their outputs, exit statuses and errors.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -184,6 +186,16 @@ fn a_command_that_cannot_be_measured_is_status_1() {
     assert!(!fs::exists(report).unwrap());
     let output = run(&mut stat(&["-f", "tuoch", "--", program.text()]));
     output.exited_with(1).said("tuoch");
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_commands_path_need_not_be_utf_8() {
+    let program = rounds();
+    let odd = program.scratch.path().join(OsStr::from_bytes(b"v\xffw"));
+    fs::hard_link(program.text(), &odd).unwrap();
+    let report = Stat::new(&TOUCH).launch(odd, &["any"]).report;
+    assert_eq!(report.function("touch").calls(), 1000);
 }
 
 #[test]
