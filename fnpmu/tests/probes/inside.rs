@@ -3,6 +3,8 @@
 use crate::rig::{Process, Report, Stat, assert_near, compile, fnpmu, run, scale};
 
 const THREADS: u64 = 4;
+/// At 1%, a debug build on a busy machine can spend the whole run repaying its first detach.
+const BUDGET: [&str; 2] = ["--max-overhead=3%", "--max-host-overhead=off"];
 
 fn paths(rounds: u64, escaping: &[&str], flags: &[&str]) -> Report {
     let program = compile("inside/paths.c", &[]);
@@ -73,7 +75,7 @@ fn estimate_under_the_budget(spins: &str) -> f64 {
     let mut command = fnpmu(&[
         "stat", "--json", "-p", &pid, "-f", "spin", "--inside", "outer",
     ]);
-    let mut stat = Process::spawn(command.args(["--max-overhead", "1%", "-e", "page-faults"]));
+    let mut stat = Process::spawn(command.args(BUDGET).args(["-e", "page-faults"]));
     stat.stderr_line("measuring");
     target.go();
     let line = target.stdout_line("inside");
