@@ -24,12 +24,14 @@ int main(int argc, char **argv)
     pthread_attr_init(&small);
     pthread_attr_setstacksize(&small, 256 << 10);
     pause_at("ready");
-    for (long left = atol(argv[1]); left > 0; left -= AT_ONCE) {
-        int count = left < AT_ONCE ? left : AT_ONCE;
+    /* The first runs alone: threads that race to the first probe hit each fault on its page. */
+    for (long left = atol(argv[1]), count = 1; left > 0;) {
         for (int each = 0; each < count; each++)
             CHECK(pthread_create(&threads[each], &small, visitor, pages + each * PAGE) == 0);
         for (int each = 0; each < count; each++)
             pthread_join(threads[each], 0);
         release_pages(pages, AT_ONCE);
+        left -= count;
+        count = left < AT_ONCE ? left : AT_ONCE;
     }
 }
