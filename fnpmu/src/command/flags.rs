@@ -142,6 +142,23 @@ impl FunctionArgs {
     }
 }
 
+/// The flags that say what to measure. A configuration file takes their place.
+pub const WHAT_TO_MEASURE: [&str; 13] = [
+    "selector",
+    "no_children",
+    "command",
+    "file_wide",
+    "functions",
+    "regions",
+    "inside",
+    "slowest",
+    "exit_probe",
+    "max_functions",
+    "debug_dirs",
+    "events",
+    "presets",
+];
+
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct MeasureArgs {
     #[command(flatten)]

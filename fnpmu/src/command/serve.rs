@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::daemon::Daemon;
-use super::flags::{MeasureArgs, duration};
+use super::flags::{MeasureArgs, WHAT_TO_MEASURE, duration};
 use super::history::HistoryArgs;
 use super::reload::Reloader;
 use super::session::{Role, Session};
@@ -20,27 +20,10 @@ use crate::config::{self, Overrides};
 use crate::error::Usage;
 use crate::export::http::{Guard, check_telemetry_path};
 
-/// The flags whose place a configuration file takes.
-const FILE_SAYS: [&str; 13] = [
-    "selector",
-    "no_children",
-    "command",
-    "file_wide",
-    "functions",
-    "regions",
-    "inside",
-    "slowest",
-    "exit_probe",
-    "max_functions",
-    "debug_dirs",
-    "events",
-    "presets",
-];
-
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Take targets, functions and events from this YAML file. SIGHUP reads it again
-    #[arg(long = "config.file", value_name = "FILE", conflicts_with_all = FILE_SAYS)]
+    #[arg(long = "config.file", value_name = "FILE", conflicts_with_all = WHAT_TO_MEASURE)]
     config_file: Option<PathBuf>,
     /// Check the file, print how many series to expect, and leave. That needs no privileges
     #[arg(long = "config.check", requires = "config_file")]

@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use self::probing::LocalTarget;
 use super::daemon::Daemon;
-use super::flags::{MeasureArgs, duration};
+use super::flags::{MeasureArgs, WHAT_TO_MEASURE, duration};
 use super::notices;
 use super::session::{Role, Session};
 use crate::collect::Threads;
@@ -21,32 +21,17 @@ use crate::export::recording::Recording;
 use crate::top::{self, Options, Source};
 
 /// The flags that would have no effect on what is measured elsewhere.
-const LOCAL_FLAGS: [&str; 16] = [
-    "selector",
-    "no_children",
-    "command",
-    "file_wide",
-    "wait",
-    "functions",
-    "regions",
-    "inside",
-    "slowest",
-    "exit_probe",
-    "max_functions",
-    "debug_dirs",
-    "max_overhead",
-    "max_host_overhead",
-    "events",
-    "presets",
-];
+fn local_flags() -> impl Iterator<Item = &'static str> {
+    (WHAT_TO_MEASURE.into_iter()).chain(["wait", "max_overhead", "max_host_overhead"])
+}
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Show a running `fnpmu serve` instead of measuring here. That needs no privileges
-    #[arg(long, value_name = "URL", group = "elsewhere", conflicts_with_all = LOCAL_FLAGS)]
+    #[arg(long, value_name = "URL", group = "elsewhere", conflicts_with_all = local_flags())]
     connect: Option<String>,
     /// Play a recording
-    #[arg(long, value_name = "FILE", group = "elsewhere", conflicts_with_all = LOCAL_FLAGS)]
+    #[arg(long, value_name = "FILE", group = "elsewhere", conflicts_with_all = local_flags())]
     replay: Option<PathBuf>,
     /// How often the view changes [default: 1s, or 5s for a fleet]
     #[arg(short = 'I', long, value_name = "TIME", value_parser = duration)]
@@ -66,7 +51,7 @@ pub struct Args {
 #[command(next_help_heading = "Fleet")]
 struct FleetArgs {
     /// Show the sum of all daemons that this Prometheus scrapes
-    #[arg(long, value_name = "URL", group = "elsewhere", conflicts_with_all = LOCAL_FLAGS)]
+    #[arg(long, value_name = "URL", group = "elsewhere", conflicts_with_all = local_flags())]
     prometheus: Option<String>,
     /// The time that rates are taken over: four scrapes or more
     #[arg(long, value_name = "TIME", value_parser = duration, default_value = "1m", requires = "prometheus")]
