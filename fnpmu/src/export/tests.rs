@@ -183,7 +183,7 @@ fn equal_labels_make_one_summed_series() {
 }
 
 #[test]
-#[ignore = "needs promtool: run cargo xtask test"]
+#[ignore = "needs prometheus: run cargo xtask test"]
 fn promtool_finds_nothing_wrong() {
     for snapshot in [None, Some(sample::server(2)), Some(sample::hostile(2))] {
         let mut promtool = Command::new("promtool")

@@ -153,7 +153,7 @@ mod tests {
 
     /// It runs itself again in a terminal, to panic there.
     #[test]
-    #[ignore = "needs util-linux's script: run cargo xtask test"]
+    #[ignore = "needs script: run cargo xtask test"]
     fn a_panic_in_any_thread_gives_the_terminal_back() {
         if std::env::var_os("FNPMU_TEST_PANIC").is_some() {
             // Forgotten, so that only the panic can restore it.

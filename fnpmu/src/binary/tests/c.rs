@@ -59,7 +59,7 @@ fn addresses_become_offsets_through_their_segment() {
 }
 
 #[test]
-#[ignore = "needs lld and a cross compiler: run cargo xtask test"]
+#[ignore = "needs lld and arm64-gcc: run cargo xtask test"]
 fn so_they_do_for_lld_and_arm64() {
     check_offsets(SHAPES, "objdump", "-B/usr/lib/llvm-22/bin -fuse-ld=lld");
     check_offsets(

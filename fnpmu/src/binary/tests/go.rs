@@ -80,7 +80,7 @@ fn go_names_survive_stripping_however_it_is_linked() {
 }
 
 #[test]
-#[ignore = "needs a current go in FNPMU_TEST_CURRENT_GO, and lld: run cargo xtask test"]
+#[ignore = "needs current-go and lld: run cargo xtask test"]
 fn so_they_do_for_a_go_whose_table_lacks_the_text_start() {
     check_all_links(&std::env::var("FNPMU_TEST_CURRENT_GO").unwrap());
 }

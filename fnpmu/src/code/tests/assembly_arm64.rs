@@ -2,7 +2,7 @@ use super::fixture::{ARM64_CC, Built};
 use crate::code::{ExitChoice, ObjectIndex};
 
 #[test]
-#[ignore = "needs the arm64 cross compiler: run cargo xtask test"]
+#[ignore = "needs arm64-gcc: run cargo xtask test"]
 fn entries() {
     let mut plans = Built::new(ARM64_CC, "", "arm64.s").plans();
     for (name, expected) in [
@@ -20,7 +20,7 @@ fn entries() {
 }
 
 #[test]
-#[ignore = "needs the arm64 cross compiler: run cargo xtask test"]
+#[ignore = "needs arm64-gcc: run cargo xtask test"]
 fn exits() {
     let built = Built::new(ARM64_CC, "", "arm64.s");
     let mut plans = built.plans_with(ExitChoice::Ret);
@@ -45,7 +45,7 @@ fn exits() {
 }
 
 #[test]
-#[ignore = "needs the arm64 cross compiler: run cargo xtask test"]
+#[ignore = "needs arm64-gcc: run cargo xtask test"]
 fn no_region_ends_in_an_exclusive_or_restartable_sequence() {
     let mut plans = Built::new(ARM64_CC, "", "arm64.s").plans();
     for (name, usable) in [

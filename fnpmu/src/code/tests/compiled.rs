@@ -178,13 +178,13 @@ fn native_compiler_with_control_flow_protection() {
 }
 
 #[test]
-#[ignore = "needs clang-22 and lld-22: run cargo xtask test"]
+#[ignore = "needs clang and lld: run cargo xtask test"]
 fn clang() {
     check("clang-22", "", "-fuse-ld=lld");
 }
 
 #[test]
-#[ignore = "needs the arm64 cross compiler: run cargo xtask test"]
+#[ignore = "needs arm64-gcc: run cargo xtask test"]
 fn gcc_for_arm64() {
     check(ARM64_CC, "aarch64-linux-gnu-", "");
     check(
@@ -195,7 +195,7 @@ fn gcc_for_arm64() {
 }
 
 #[test]
-#[ignore = "needs clang-22 and the arm64 cross compiler: run cargo xtask test"]
+#[ignore = "needs clang and arm64-gcc: run cargo xtask test"]
 fn clang_for_arm64() {
     check(
         "clang-22",

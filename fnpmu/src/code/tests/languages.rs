@@ -7,7 +7,7 @@ use super::fixture::{Built, Plans};
 use crate::code::{Exit, ExitChoice, ObjectIndex};
 
 #[test]
-#[ignore = "needs C++ compilers: run cargo xtask test"]
+#[ignore = "needs g++ and arm64-gcc: run cargo xtask test"]
 fn exceptions() {
     for compiler in ["g++", "aarch64-linux-gnu-g++"] {
         for flags in ["-O0", "-O2", "-O2 -fno-pie -no-pie"] {

@@ -56,7 +56,7 @@ fn native_code() {
 }
 
 #[test]
-#[ignore = "needs C++ and cross compilers: run cargo xtask test"]
+#[ignore = "needs g++ and arm64-gcc: run cargo xtask test"]
 fn arm64_code_and_exception_tables() {
     mutate(&Built::new(ARM64_CC, "-O2", "shapes.c"), 300);
     mutate(&Built::new("g++", "-O2", "exceptions.cc"), 1000);

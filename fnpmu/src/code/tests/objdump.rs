@@ -185,7 +185,7 @@ fn check(objdump: &str, path: &Path) -> f64 {
 }
 
 #[test]
-#[ignore = "needs g++ and takes a while: run cargo xtask test"]
+#[ignore = "needs g++: run cargo xtask test"]
 fn native_libraries() {
     for name in ["libc.so.6", "libstdc++.so.6"] {
         assert!(check("objdump", &system_library("g++", name)) < 0.02);
@@ -193,7 +193,7 @@ fn native_libraries() {
 }
 
 #[test]
-#[ignore = "needs the arm64 cross compilers: run cargo xtask test"]
+#[ignore = "needs g++ and arm64-gcc: run cargo xtask test"]
 fn arm64_libraries() {
     for name in ["libc.so.6", "libstdc++.so.6"] {
         assert!(check("aarch64-linux-gnu-objdump", &system_library(ARM64_CC, name)) < 0.02);
@@ -201,7 +201,7 @@ fn arm64_libraries() {
 }
 
 #[test]
-#[ignore = "needs memcached with symbols in FNPMU_TEST_MEMCACHED: run cargo xtask test"]
+#[ignore = "needs memcached: run cargo xtask test"]
 fn memcached() {
     let path =
         PathBuf::from(std::env::var_os("FNPMU_TEST_MEMCACHED").expect("FNPMU_TEST_MEMCACHED"));

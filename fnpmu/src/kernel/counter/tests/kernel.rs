@@ -187,7 +187,7 @@ fn an_event_of_one_kind_of_core_opens_only_there() {
 }
 
 #[test]
-#[ignore = "needs root, and perf_event_paranoid above 0: run cargo xtask test"]
+#[ignore = "needs root and perf_event_paranoid>0: run cargo xtask test"]
 fn without_capabilities_events_are_denied() {
     // Capabilities belong to a thread, so other tests keep theirs.
     let unprivileged = thread::spawn(|| {
