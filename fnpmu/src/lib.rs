@@ -8,17 +8,22 @@ mod code;
 mod collect;
 mod command;
 mod config;
-mod crypto;
 mod error;
 mod event;
-mod export;
 mod hunt;
 mod kernel;
 mod model;
 mod plan;
 mod process;
+mod render;
+mod server;
+mod source;
+mod store;
 mod suggest;
+mod text;
+mod tls;
 mod top;
+mod yaml;
 
 #[cfg(fuzzing)]
 pub use binary::exercise;

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::limits;
+use crate::model::SkipKind;
 
 /// A file that is skipped: what it is and why it cannot be used.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -14,17 +15,16 @@ pub struct Unusable {
 }
 
 impl Unusable {
-    /// One of a few fixed snake_case words, fit for a metric label.
-    pub fn kind(&self) -> &'static str {
+    pub fn kind(&self) -> SkipKind {
         match self.flaw {
-            Flaw::Unreadable(_) => "unreadable",
-            Flaw::NotElf(_) => "not_elf",
-            Flaw::Unsupported(_) | Flaw::OnlyDebugInfo => "unsupported_file",
-            Flaw::Truncated(_) => "truncated",
-            Flaw::OtherBuild(_) => "other_build",
-            Flaw::Malformed(_) | Flaw::Dwarf(_) => "malformed",
-            Flaw::TooLarge { .. } => "too_large",
-            Flaw::Changed => "changed",
+            Flaw::Unreadable(_) => SkipKind::Unreadable,
+            Flaw::NotElf(_) => SkipKind::NotElf,
+            Flaw::Unsupported(_) | Flaw::OnlyDebugInfo => SkipKind::UnsupportedFile,
+            Flaw::Truncated(_) => SkipKind::Truncated,
+            Flaw::OtherBuild(_) => SkipKind::OtherBuild,
+            Flaw::Malformed(_) | Flaw::Dwarf(_) => SkipKind::Malformed,
+            Flaw::TooLarge { .. } => SkipKind::TooLarge,
+            Flaw::Changed => SkipKind::Changed,
         }
     }
 }

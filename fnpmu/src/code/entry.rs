@@ -7,9 +7,9 @@ use super::flow::Body;
 use super::image::Image;
 use super::program::{Function, Program};
 use super::returns::Family;
-use super::skip::Obstacle;
 use super::{Entry, Execution, Skip};
 use crate::binary::Arch;
+use crate::model::SkipKind;
 
 const MAX_MOVE: usize = 15;
 
@@ -38,7 +38,10 @@ pub fn choose(
 ) -> Result<Entry, Skip> {
     let image = program.image(function.object);
     let Some(first) = prologue.get(earliest) else {
-        return Err(Obstacle::UnsafeEntry.because("no instruction near its start can be probed"));
+        return Err(Skip::new(
+            SkipKind::UnsafeEntry,
+            "no instruction near its start can be probed",
+        ));
     };
     let loops = family.jumps_to(first.address);
     let is_exit = |i: &Instruction| body.exits.iter().any(|way| way.point.address == i.address);
@@ -63,11 +66,14 @@ pub fn choose(
     let site = program
         .site(function.object, (&prologue[index]).into())
         .ok_or_else(|| {
-            Obstacle::UnsafeEntry.because(format!(
-                "it starts with {}{}, which is not safe to probe",
-                if first.locked { "lock " } else { "" },
-                first.mnemonic
-            ))
+            Skip::new(
+                SkipKind::UnsafeEntry,
+                format!(
+                    "it starts with {}{}, which is not safe to probe",
+                    if first.locked { "lock " } else { "" },
+                    first.mnemonic
+                ),
+            )
         })?;
     Ok(Entry {
         site,

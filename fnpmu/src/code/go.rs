@@ -4,9 +4,9 @@ use super::decode::{Flow, Instruction, Operand};
 use super::flow::Body;
 use super::image::{Callee, Image};
 use super::program::Program;
-use super::skip::Obstacle;
 use super::{GoScheduler, ObjectIndex, Site, Skip};
 use crate::binary::{Arch, LinkAddress};
+use crate::model::SkipKind;
 
 /// Runtime functions that change the current goroutine, or that can run without one.
 #[rustfmt::skip]
@@ -58,22 +58,25 @@ pub fn admit(image: &Image, address: u64) -> Result<(), Skip> {
         Arch::Aarch64 => 18,
     };
     if (image.object.go().and_then(|go| go.minor_version())).is_none_or(|minor| minor < oldest) {
-        return Err(Obstacle::GoVersion.because(format!(
-            "it is not known to be built by Go 1.{oldest} or later"
-        )));
+        return Err(Skip::new(
+            SkipKind::GoVersion,
+            format!("it is not known to be built by Go 1.{oldest} or later"),
+        ));
     }
     if is_assembly(image, address) {
-        return Err(
-            Obstacle::GoAssembly.because("it is Go assembly, where the goroutine is not known")
-        );
+        return Err(Skip::new(
+            SkipKind::GoAssembly,
+            "it is Go assembly, where the goroutine is not known",
+        ));
     }
     let name = image
         .name(address)
         .and_then(|name| name.strip_prefix("runtime."));
     if name.is_some_and(|name| SCHEDULER.contains(&name)) {
-        return Err(
-            Obstacle::GoRuntime.because("it is part of Go's scheduler, and changes goroutines")
-        );
+        return Err(Skip::new(
+            SkipKind::GoRuntime,
+            "it is part of Go's scheduler, and changes goroutines",
+        ));
     }
     Ok(())
 }
@@ -103,7 +106,10 @@ pub fn after_stack_check(
     if straight().any(|i| i.writes() & goroutine != 0)
         || body.callees.iter().chain(body.tail_callees()).any(wraps)
     {
-        return Err(Obstacle::GoAssembly.because("it is a wrapper for callers in Go assembly"));
+        return Err(Skip::new(
+            SkipKind::GoAssembly,
+            "it is a wrapper for callers in Go assembly",
+        ));
     }
 
     let leads_to_growth = |mut to: u64| {
@@ -140,7 +146,10 @@ pub fn after_stack_check(
                 .is_none_or(|to| to > site && leads_to_growth(to))
     });
     if grows != last.is_some() || !direct {
-        return Err(Obstacle::UnsafeEntry.because("its stack-growth check has an unknown form"));
+        return Err(Skip::new(
+            SkipKind::UnsafeEntry,
+            "its stack-growth check has an unknown form",
+        ));
     }
     Ok(start)
 }
@@ -158,9 +167,10 @@ pub fn scheduler(program: &Program, object: ObjectIndex) -> Result<GoScheduler, 
         real.or(symbols.first().filter(|_| symbols.len() == 1))
             .and_then(|symbol| program.site(object, image.peek(symbol.address.0).first()?.into()))
             .ok_or_else(|| {
-                Obstacle::GoRuntime.because(format!(
-                    "goroutines cannot be followed without a probe on {name}"
-                ))
+                Skip::new(
+                    SkipKind::GoRuntime,
+                    format!("goroutines cannot be followed without a probe on {name}"),
+                )
             })
     };
     Ok(GoScheduler {

@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::decode::{self, Convention, Instruction};
-use super::skip::Obstacle;
 use super::unwind::{Frames, UnwindIndex};
 use super::{Skip, critical};
 use crate::binary::{LinkAddress, Object, RelocationTarget};
+use crate::model::SkipKind;
 
 /// The longest piece of code that is decoded.
 pub const MAX_CODE_BYTES: u64 = 1 << 20;
@@ -54,7 +54,7 @@ impl Image {
 
     pub fn frames(&self, code: &Range<u64>) -> Result<Frames, Skip> {
         (self.unwind().frames(&self.object, code))
-            .ok_or_else(|| Obstacle::Undecodable.because("its exception tables cannot be read"))
+            .ok_or_else(|| Skip::new(SkipKind::Undecodable, "its exception tables cannot be read"))
     }
 
     /// The function, or split-off part of one, that holds `address`.
@@ -68,7 +68,10 @@ impl Image {
 
     pub fn function_around(&self, address: u64) -> Result<Range<u64>, Skip> {
         self.bounds(address).ok_or_else(|| {
-            Obstacle::NoBounds.because("it is in no function that has a size or unwind data")
+            Skip::new(
+                SkipKind::NoBounds,
+                "it is in no function that has a size or unwind data",
+            )
         })
     }
 
@@ -128,7 +131,7 @@ impl Image {
             return Err(too_large());
         }
         let bytes = (self.object.read(LinkAddress(code.start), length as usize))
-            .map_err(|_| Obstacle::Undecodable.because("its code is not in the file"))?;
+            .map_err(|_| Skip::new(SkipKind::Undecodable, "its code is not in the file"))?;
         Ok(decode::sweep(self.object.arch(), code.start, &bytes))
     }
 
@@ -204,5 +207,8 @@ impl Image {
 }
 
 pub fn too_large() -> Skip {
-    Obstacle::TooLarge.because("it is too large or too tangled to analyse")
+    Skip::new(
+        SkipKind::TooLarge,
+        "it is too large or too tangled to analyse",
+    )
 }

@@ -18,7 +18,6 @@ mod returns;
 mod rust;
 mod scope;
 mod short_name;
-mod skip;
 #[cfg(test)]
 mod tests;
 mod unwind;

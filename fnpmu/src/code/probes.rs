@@ -1,6 +1,7 @@
 //! The result of analysing a function: where its probes go, or why it has none.
 
 use crate::binary::{FileOffset, LinkAddress};
+use crate::model::{ExitProbe, SkipKind};
 
 /// An object's position in the list that a scope was made from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,10 +59,10 @@ pub enum Exit {
 
 impl Exit {
     /// As `--exit-probe` and reports spell it.
-    pub fn name(&self) -> &'static str {
+    pub fn kind(&self) -> ExitProbe {
         match self {
-            Self::Uretprobe => "uretprobe",
-            Self::Returns(_) => "ret",
+            Self::Uretprobe => ExitProbe::Uretprobe,
+            Self::Returns(_) => ExitProbe::Ret,
         }
     }
 }
@@ -93,10 +94,16 @@ pub struct Probes {
 /// Why a function is not measured.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Skip {
-    /// One of a few fixed snake_case words, fit for a metric label.
-    pub kind: &'static str,
+    pub kind: SkipKind,
     /// A phrase for the user.
     pub reason: String,
+}
+
+impl Skip {
+    pub fn new(kind: SkipKind, reason: impl Into<String>) -> Self {
+        let reason = reason.into();
+        Self { kind, reason }
+    }
 }
 
 /// The `--exit-probe` flag.

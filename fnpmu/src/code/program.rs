@@ -8,9 +8,9 @@ use std::sync::Arc;
 use super::flow::{Body, Graph, Point};
 use super::image::{Callee, Image, too_large};
 use super::short_name::readable;
-use super::skip::Obstacle;
 use super::{ObjectIndex, Site, Skip};
 use crate::binary::{LinkAddress, Object, SymbolKind};
+use crate::model::SkipKind;
 
 /// The work allowed for planning one function, with all that it calls: a few seconds at worst.
 const FUEL: usize = 10_000_000;
@@ -80,7 +80,12 @@ impl Program {
             _ if size > 0 => start..start.saturating_add(size),
             // A second entry into a function must be on that function's instruction boundaries.
             Some(code) if image.sweep(&code)?.iter().any(|i| i.address == start) => start..code.end,
-            _ => return Err(Obstacle::NoBounds.because("it has neither a size nor unwind data")),
+            _ => {
+                return Err(Skip::new(
+                    SkipKind::NoBounds,
+                    "it has neither a size nor unwind data",
+                ));
+            }
         };
         let had_all = self.fuel == FUEL;
         let body = Body::analyse(image, code, &mut self.fuel).map(Arc::new);
@@ -119,7 +124,7 @@ impl Program {
                     .iter()
                     .any(|it| code.contains(&it.address))
             })
-            .ok_or_else(|| Obstacle::NotAFunction.because("no function is seen to lead to it"))
+            .ok_or_else(|| Skip::new(SkipKind::NotAFunction, "no function is seen to lead to it"))
     }
 
     pub fn targets(&mut self, object: ObjectIndex, callee: &Callee) -> Targets {

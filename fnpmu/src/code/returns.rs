@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::flow::{Body, Way, When};
 use super::image::Callee;
 use super::program::{Function, Program};
-use super::skip::Obstacle;
 use super::{ObjectIndex, Return, Skip};
+use crate::model::SkipKind;
 
 /// Past these limits a call is cut short at the jump, since each borrowed site slows other callers.
 const MAX_BORROWED_PER_JUMP: usize = 64;
@@ -80,9 +80,10 @@ pub fn returns(program: &mut Program, root: Function, body: &Body) -> Result<Vec
     for way in &body.exits {
         if search.leave(root.object, way, 0).is_none() {
             let (mnemonic, address) = (way.point.mnemonic, way.point.address);
-            return Err(Obstacle::UnsafeExit.because(format!(
-                "it leaves by the {mnemonic} at {address:#x}, which cannot be probed"
-            )));
+            return Err(Skip::new(
+                SkipKind::UnsafeExit,
+                format!("it leaves by the {mnemonic} at {address:#x}, which cannot be probed"),
+            ));
         }
     }
     // A cold part with no name passes for a tail callee, and may lead back to our own returns.

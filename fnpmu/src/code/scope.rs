@@ -7,12 +7,12 @@ use super::flow::Body;
 use super::program::{Function, Program};
 use super::proof::{Prover, Verdict};
 use super::returns::{Family, returns};
-use super::skip::Obstacle;
 use super::veto::Habits;
 use super::{
     Conditions, Entry, Exit, ExitChoice, GoScheduler, ObjectIndex, Probes, Skip, entry, go,
 };
 use crate::binary::{LinkAddress, Object};
+use crate::model::SkipKind;
 
 /// The objects that one process maps. Functions are analysed on demand, and each only once.
 pub struct Scope {
@@ -48,8 +48,10 @@ impl Scope {
         };
         self.program.refuel();
         if self.conditions.choice == ExitChoice::Uretprobe && self.habits().go {
-            return Err(Obstacle::UretprobeOnGo
-                .because("a uretprobe would crash a program with a Go runtime"));
+            return Err(Skip::new(
+                SkipKind::UretprobeOnGo,
+                "a uretprobe would crash a program with a Go runtime",
+            ));
         }
         let is_go = self.program.image(object).is_go(address.0);
         if is_go {
@@ -61,9 +63,12 @@ impl Scope {
         if entry.loops
             && let Verdict::Unsafe(hazard) = self.prover.verdict(&mut self.program, function)
         {
-            return Err(Obstacle::LoopsAndUnwinds.because(format!(
-                "it jumps back to its start, which looks like a new call after unwinding, and it {hazard}"
-            )));
+            return Err(Skip::new(
+                SkipKind::LoopsAndUnwinds,
+                format!(
+                    "it jumps back to its start, which looks like a new call after unwinding, and it {hazard}"
+                ),
+            ));
         }
         let (exit, why) = match self.allow_uretprobe(function, &body, &family, &entry) {
             Ok(why) => (Exit::Uretprobe, why),

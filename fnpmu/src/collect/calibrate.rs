@@ -13,7 +13,9 @@ use super::sums::Sums;
 use crate::binary::{FileOffset, RuntimeAddress};
 use crate::event::{Bias, Event};
 use crate::kernel::counter::Counters;
-use crate::kernel::{Instance, Link, Program, Reach, SPECIMENS, Specimen, seccomp};
+use crate::kernel::{
+    CALIBRATION_FUNCTIONS, CalibrationFunction, Instance, Link, Program, Reach, seccomp,
+};
 use crate::model::EventStatus;
 use crate::process::{Mapping, Process};
 
@@ -29,7 +31,7 @@ const ROUNDS: usize = 15;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Places probes on specimens, in this process.
-pub struct Bench {
+pub struct Calibrator {
     file: File,
     mappings: Vec<Mapping>,
     reach: Reach,
@@ -37,7 +39,7 @@ pub struct Bench {
     pub uretprobe_is_fatal: bool,
 }
 
-impl Bench {
+impl Calibrator {
     pub fn new() -> Result<Self> {
         let process = Process::open(std::process::id())?;
         Ok(Self {
@@ -87,10 +89,10 @@ pub fn calibrate(
     events: &[Event],
     links: &mut Vec<Link>,
 ) -> Result<[Option<Prices>; CLOCKS]> {
-    let bench = Bench::new()?;
-    let caller = SPECIMENS.caller;
-    let [by_uretprobe, by_ret, stray, unprobed] = SPECIMENS.emulated;
-    let stepped = SPECIMENS.stepped[0];
+    let calibrator = Calibrator::new()?;
+    let caller = CALIBRATION_FUNCTIONS.caller;
+    let [by_uretprobe, by_ret, stray, unprobed] = CALIBRATION_FUNCTIONS.emulated;
+    let stepped = CALIBRATION_FUNCTIONS.stepped[0];
     let cookie = Cookie::new;
     let mut exits = vec![
         (caller.ret(), cookie(CALLER)),
@@ -98,16 +100,16 @@ pub fn calibrate(
         (stepped.ret(), cookie(CHILD[2])),
         (stray.ret(), cookie(CHILD[3]).with(Cookie::BORROWED, true)),
     ];
-    if bench.uretprobe_is_fatal {
+    if calibrator.uretprobe_is_fatal {
         exits.push((by_uretprobe.ret(), cookie(CHILD[0])));
     } else {
         let point = (
             by_uretprobe.entry(),
             cookie(CHILD[0]).with(Cookie::RETURNED, true),
         );
-        links.push(bench.place(instance, Program::Uretprobe, &[point])?);
+        links.push(calibrator.place(instance, Program::Uretprobe, &[point])?);
     }
-    links.push(bench.place(instance, Program::Exit, &exits)?);
+    links.push(calibrator.place(instance, Program::Exit, &exits)?);
     let entries = [
         (caller, CALLER),
         (by_uretprobe, CHILD[0]),
@@ -115,7 +117,7 @@ pub fn calibrate(
         (stepped, CHILD[2]),
     ];
     let entries = entries.map(|(specimen, id)| (specimen.entry(), cookie(id)));
-    links.push(bench.place(instance, Program::Enter, &entries)?);
+    links.push(calibrator.place(instance, Program::Enter, &entries)?);
 
     let experiments = [
         (unprobed, None),
@@ -155,7 +157,7 @@ pub fn calibrate(
 fn run(
     instance: &mut Instance,
     counters: &mut Counters,
-    experiments: &[(Specimen, Option<FunctionId>)],
+    experiments: &[(CalibrationFunction, Option<FunctionId>)],
 ) -> Result<Vec<[Samples; 2]>> {
     experiments[0].0.call_nested();
     let mut thread = None;

@@ -15,9 +15,9 @@ mod rigging;
 mod series;
 mod slowest;
 mod sums;
-mod target;
+mod targets;
 
-pub use calibrate::Bench;
+pub use calibrate::Calibrator;
 pub use collector::{Collector, Wake, wait};
 pub use drain::Threads;
 pub use host::describe as describe_host;

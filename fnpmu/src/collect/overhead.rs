@@ -6,12 +6,12 @@ use anyhow::{Result, bail};
 use fnpmu_common::{Cookie, FunctionId};
 use serde::Serialize;
 
-use super::calibrate::Bench;
+use super::calibrate::Calibrator;
 use super::collector::load;
 use crate::event::Event;
 use crate::kernel::counter::Counters;
-use crate::kernel::{Instance, Link, Program, Reaper, SPECIMENS, Specimen};
-use crate::model::EventStatus;
+use crate::kernel::{CALIBRATION_FUNCTIONS, CalibrationFunction, Instance, Link, Program, Reaper};
+use crate::model::{EventStatus, ExitProbe};
 
 /// A round is short, so that most rounds are not interrupted.
 const CALLS_PER_ROUND: u32 = 100;
@@ -21,7 +21,7 @@ const CALLS_PER_ROUND: u32 = 100;
 pub struct Cost {
     /// How the kernel runs the entry's instruction: `emulated` or `stepped`.
     pub entry: &'static str,
-    pub exit_probe: &'static str,
+    pub exit_probe: ExitProbe,
     /// `None` with empty programs, which show the kernel's own share.
     pub events: Option<usize>,
     /// The median of the rounds, and the times that a tenth and nine tenths of them were under.
@@ -33,16 +33,16 @@ pub struct Cost {
 /// Measures every kind of site with empty programs, and then with the first `n` of `events` for
 /// each `n` in `counts`.
 pub fn probe_costs(events: &[Event], counts: &[usize], rounds: usize) -> Result<Vec<Cost>> {
-    let bench = Bench::new()?;
-    let [by_uretprobe, by_ret, unprobed, _] = SPECIMENS.emulated;
-    let [stepped_by_uretprobe, stepped_by_ret] = SPECIMENS.stepped;
+    let calibrator = Calibrator::new()?;
+    let [by_uretprobe, by_ret, unprobed, _] = CALIBRATION_FUNCTIONS.emulated;
+    let [stepped_by_uretprobe, stepped_by_ret] = CALIBRATION_FUNCTIONS.stepped;
     let mut kinds = vec![
-        (by_uretprobe, "emulated", "uretprobe"),
-        (stepped_by_uretprobe, "stepped", "uretprobe"),
-        (by_ret, "emulated", "ret"),
-        (stepped_by_ret, "stepped", "ret"),
+        (by_uretprobe, "emulated", ExitProbe::Uretprobe),
+        (stepped_by_uretprobe, "stepped", ExitProbe::Uretprobe),
+        (by_ret, "emulated", ExitProbe::Ret),
+        (stepped_by_ret, "stepped", ExitProbe::Ret),
     ];
-    kinds.retain(|(.., exit)| *exit == "ret" || !bench.uretprobe_is_fatal);
+    kinds.retain(|(.., exit)| *exit == ExitProbe::Ret || !calibrator.uretprobe_is_fatal);
 
     let mut costs = Vec::new();
     for count in [None].into_iter().chain(counts.iter().copied().map(Some)) {
@@ -63,10 +63,10 @@ pub fn probe_costs(events: &[Event], counts: &[usize], rounds: usize) -> Result<
         for (number, (specimen, _, exit)) in (1..).zip(&kinds) {
             let cookie = count.map(|_| Cookie::new(FunctionId(number)));
             links.extend(probe(
-                &bench,
+                &calibrator,
                 &mut instance,
                 *specimen,
-                *exit == "uretprobe",
+                *exit == ExitProbe::Uretprobe,
                 cookie,
             )?);
         }
@@ -96,9 +96,9 @@ pub fn probe_costs(events: &[Event], counts: &[usize], rounds: usize) -> Result<
 
 /// Without a cookie, the programs are empty.
 fn probe(
-    bench: &Bench,
+    calibrator: &Calibrator,
     instance: &mut Instance,
-    specimen: Specimen,
+    specimen: CalibrationFunction,
     by_uretprobe: bool,
     cookie: Option<Cookie>,
 ) -> Result<[Link; 2]> {
@@ -116,12 +116,12 @@ fn probe(
     };
     let cookie = cookie.unwrap_or(Cookie(0));
     Ok([
-        bench.place(
+        calibrator.place(
             instance,
             choose(program),
             &[(site, cookie.with(Cookie::RETURNED, by_uretprobe))],
         )?,
-        bench.place(
+        calibrator.place(
             instance,
             choose(Program::Enter),
             &[(specimen.entry(), cookie)],
@@ -129,7 +129,7 @@ fn probe(
     ])
 }
 
-fn time_ns(specimen: Specimen) -> f64 {
+fn time_ns(specimen: CalibrationFunction) -> f64 {
     let start = Instant::now();
     (0..CALLS_PER_ROUND).for_each(|_| specimen.call());
     start.elapsed().as_nanos() as f64 / f64::from(CALLS_PER_ROUND)

@@ -14,8 +14,8 @@ use tokio::task::JoinHandle;
 
 use super::session::{Ending, Session};
 use crate::collect::Job;
-use crate::export::http;
 use crate::model::Snapshot;
+use crate::server;
 
 pub type Snapshots = watch::Receiver<Option<Arc<Snapshot>>>;
 
@@ -133,7 +133,7 @@ impl Daemon {
         &self,
         listener: TcpListener,
         telemetry_path: &str,
-        guard: http::Guard,
+        guard: server::Guard,
     ) -> Result<JoinHandle<Result<()>>> {
         let _inside = self.runtime.enter();
         listener.set_nonblocking(true)?;
@@ -141,7 +141,7 @@ impl Daemon {
         let (path, snapshots) = (telemetry_path.to_owned(), self.snapshots.clone());
         Ok(self
             .runtime
-            .spawn(async move { http::serve(listener, &path, snapshots, guard).await }))
+            .spawn(async move { server::serve(listener, &path, snapshots, guard).await }))
     }
 
     /// Ends the collecting, unless it has ended by itself, and gives the session back.

@@ -11,9 +11,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use super::{notices, report};
-use crate::export::recording::is_recording;
-use crate::export::{comparison, json};
 use crate::model::comparison::{Comparison, Question, Side, Verdict};
+use crate::render::{comparison, json};
+use crate::store::parse_report;
+use crate::store::recording::is_recording;
 
 const CANNOT_TELL: u8 = 125;
 const MAX_REPORT_BYTES: u64 = 256 << 20;
@@ -107,7 +108,7 @@ fn read(path: &Path) -> Result<Side> {
             failure()
         );
     }
-    comparison::parse_report(&bytes).with_context(failure)
+    parse_report(&bytes).with_context(failure)
 }
 
 fn share(text: &str) -> Result<f64, String> {

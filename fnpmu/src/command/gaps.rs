@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 
+use fnpmu_common::DropReason;
 use tracing::warn;
 
 use crate::collect::Collector;
@@ -26,7 +27,7 @@ impl Gaps {
             }
             let mut kinds = HashSet::new();
             for first in &target.skipped {
-                if kinds.insert(&first.kind) && is_new("skipped", name, &first.kind) {
+                if kinds.insert(&first.kind) && is_new("skipped", name, first.kind.as_ref()) {
                     let alike = target
                         .skipped
                         .iter()
@@ -68,7 +69,7 @@ impl Gaps {
         for function in &snapshot.functions {
             let lost = function
                 .dropped
-                .get("map_full")
+                .get(DropReason::MapFull.name())
                 .is_some_and(|calls| *calls > 0);
             if lost && is_new("map_full", &function.target, "") {
                 warn!(

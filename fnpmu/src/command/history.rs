@@ -13,8 +13,8 @@ use tokio::task::block_in_place;
 
 use super::daemon::{Daemon, Snapshots};
 use crate::error::Usage;
-use crate::export::recording::Recent;
 use crate::model::Snapshot;
+use crate::store::recording::Recent;
 
 const MAX_BYTES: usize = 4 << 20;
 /// After keeping a snapshot, those of this many times its CPU cost are passed over. Since they

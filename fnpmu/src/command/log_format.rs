@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde_json::Value;
 use tracing::Level;
 
-use crate::export::printable;
+use crate::text::printable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

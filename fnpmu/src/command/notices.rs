@@ -12,7 +12,7 @@ use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::log_format::{Entry, Format};
-use crate::export::printable;
+use crate::text::printable;
 
 /// Lines that are kept back while `top` has the screen.
 const MAX_HELD: usize = 100;

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::error::Usage;
-use crate::export::ReportWriter;
-use crate::export::recording::is_recording;
+use crate::render::ReportWriter;
+use crate::store::recording::is_recording;
 
 /// Opened at once, so that a bad path fails before the run, but emptied only by the first write.
 /// So a failed run leaves an earlier report as it was, and makes no empty one.

@@ -12,11 +12,12 @@ use super::flags::FunctionArgs;
 use super::notices;
 use crate::code::{Conditions, Exit};
 use crate::collect::{Cost, describe_host, probe_costs};
-use crate::export::{Align, Table, json, printable, units};
 use crate::kernel::{Instance, Program, Reach, privilege};
 use crate::model::{FORMAT, Host};
 use crate::plan::Plan;
 use crate::process::{Objects, Process};
+use crate::render::json;
+use crate::text::{Align, Table, printable, units};
 
 /// Eight that every machine counts.
 const SOFTWARE: &str = "page-faults,context-switches,cpu-migrations,minor-faults,major-faults,\

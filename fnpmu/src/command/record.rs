@@ -13,8 +13,8 @@ use super::session::{Role, Session, stop_signal};
 use super::{notices, stat};
 use crate::collect::Threads;
 use crate::config::Budget;
-use crate::export::recording::{Recorder, Rotation};
-use crate::export::units::counted;
+use crate::store::recording::{Recorder, Rotation};
+use crate::text::units::counted;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

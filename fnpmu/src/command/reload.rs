@@ -8,7 +8,7 @@ use signal_hook::consts::SIGHUP;
 
 use super::daemon::Remote;
 use crate::config::{self, Overrides};
-use crate::export::http::Guard;
+use crate::server::Guard;
 
 pub struct Reloader {
     path: Option<PathBuf>,

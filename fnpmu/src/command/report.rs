@@ -11,10 +11,10 @@ use anyhow::{Context, Result};
 use super::flags::duration;
 use super::output::{Output, fitted, identity};
 use crate::error::Usage;
-use crate::export::recording::{Moment, Period, Recording};
-use crate::export::{Format, ReportWriter, html};
 use crate::model::hunt::Hunt;
 use crate::model::{FORMAT, Report};
+use crate::render::{Format, ReportWriter, html};
+use crate::store::recording::{Moment, Period, Recording};
 
 const MAX_HUNT_BYTES: u64 = 64 << 20;
 const CANNOT_WRITE: &str = "cannot write the report";

@@ -18,7 +18,7 @@ use super::{notices, systemd};
 use crate::collect::{Collector, Threads};
 use crate::config::{self, Overrides};
 use crate::error::Usage;
-use crate::export::http::{Guard, check_telemetry_path};
+use crate::server::{Guard, check_telemetry_path};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -14,10 +14,10 @@ use super::output::{Output, fitted, unless_closed};
 use super::session::{Ending, Role, Session, stop_signal};
 use crate::collect::Threads;
 use crate::error::Usage;
-use crate::export::units::counted;
-use crate::export::{Format, ReportWriter};
 use crate::kernel::thread_cpu_ns;
 use crate::model::{Report, Snapshot, Tally};
+use crate::render::{Format, ReportWriter};
+use crate::text::units::counted;
 
 /// The spread comes from stretches of the run. They start short, so that a short run has several.
 const STRETCHES: std::ops::RangeInclusive<Duration> =

@@ -9,10 +9,10 @@ use anyhow::{Context, Result};
 use crate::binary::Object;
 use crate::code::Conditions;
 use crate::collect::{Job, TargetSpec};
-use crate::export::printable;
-use crate::export::units::counted;
-use crate::plan::{Course, Name, Plan};
+use crate::plan::{Name, Plan, RegionBounds};
 use crate::process::{Members, Objects, Process, Selector, libraries_of};
+use crate::text::printable;
+use crate::text::units::counted;
 
 /// Different sets of objects that are searched for one target.
 const MAX_PROGRAMS: usize = 16;
@@ -37,7 +37,7 @@ pub fn forecast(job: &Job) -> Result<String> {
         let (functions, export) = (found + unmatched.len(), &target.export);
         let wanted = functions * export.function_series(events);
         let series =
-            wanted.min(export.max_series) + TARGET_SERIES + target.request.sought().count();
+            wanted.min(export.max_series) + TARGET_SERIES + target.request.queries().count();
         total += series;
         writeln!(
             text,
@@ -77,7 +77,7 @@ pub fn forecast(job: &Job) -> Result<String> {
 
 /// How many functions would be probed, and the patterns that match none.
 fn functions(target: &TargetSpec, objects: &mut Objects) -> Result<(usize, Vec<String>)> {
-    let patterns: Vec<_> = target.request.sought().collect();
+    let patterns: Vec<_> = target.request.queries().collect();
     let (mut names, mut matched) = (BTreeSet::new(), vec![false; patterns.len()]);
     for program in programs(target, objects) {
         let plan = Plan::new(
@@ -93,10 +93,10 @@ fn functions(target: &TargetSpec, objects: &mut Objects) -> Result<(usize, Vec<S
         let probed = plan.functions.into_iter().filter(|it| it.probes.is_ok());
         names.extend(probed.map(|planned| planned.name));
         for region in plan.regions {
-            match region.course {
-                Ok(Course::Between { .. }) => _ = names.insert(region.name),
+            match region.bounds {
+                Ok(RegionBounds::Between { .. }) => _ = names.insert(region.name),
                 // Each marker is followed by some other, and often by just one.
-                Ok(Course::Markers(labels)) => {
+                Ok(RegionBounds::Markers(labels)) => {
                     names.extend(labels.into_iter().map(|(function, _)| Name {
                         function,
                         object: region.name.object.clone(),

@@ -5,7 +5,6 @@ mod events;
 mod forecast;
 mod schema;
 mod values;
-pub mod yaml;
 
 use std::fs::File;
 use std::io::Read;
@@ -13,10 +12,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use self::schema::Reader;
-use self::yaml::Problem;
 use crate::collect::{Job, Threads};
 use crate::error::Usage;
 use crate::event::Machine;
+use crate::yaml::{self, Problem};
 pub use budget::Budget;
 pub use events::{Wish, unite};
 pub use forecast::forecast;

@@ -7,7 +7,6 @@ use clap::ValueEnum;
 
 use super::events::{Wish, unite};
 use super::values::{boolean, budget, choices, lifetime, number, one_of};
-use super::yaml::{Node, Problem};
 use super::{Budget, DEFAULT_EXPIRY, Overrides};
 use crate::binary::Pattern;
 use crate::code::ExitChoice;
@@ -16,6 +15,7 @@ use crate::event::{self, Machine};
 use crate::model::{Export, OptIn, SplitBy};
 use crate::plan::{DEFAULT_MAX_FUNCTIONS, Region, Request};
 use crate::process::{CgroupRule, Selector};
+use crate::yaml::{Node, Problem};
 
 /// Each has BPF maps and scheduler hooks of its own.
 const MAX_TARGETS: usize = 64;

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::Budget;
-use super::yaml::{Node, Problem};
 use crate::suggest::nearest;
+use crate::yaml::{Node, Problem};
 
 /// Ends a message about `typed`, which is none of `known`.
 pub fn choices(typed: &str, known: &[&str]) -> String {

@@ -15,7 +15,7 @@ use crate::event::Source;
 use crate::kernel::counter::WatchTarget;
 use crate::kernel::counter::sampler::{Count, Encoded, Sample, Sampler, Stopped};
 use crate::kernel::monotonic_ns;
-use crate::kernel::news::{Item, News};
+use crate::kernel::sideband::{ProcessEvent, SidebandEvents};
 use crate::process::{Objects, Process, Selector, raise_file_limit, require_own_proc};
 
 /// How long a running target's events are only counted, to learn their rate.
@@ -40,10 +40,10 @@ pub struct Survey {
     encoded: Encoded,
     pace: Pace,
     sampler: Sampler,
-    news: News,
+    sideband: SidebandEvents,
     territory: Territory,
     /// Read, but not yet known to be the oldest that there are.
-    early: (Vec<Item>, Vec<Sample>),
+    early: (Vec<ProcessEvent>, Vec<Sample>),
     tally: Tally,
     started: Instant,
     round_began: Instant,
@@ -77,7 +77,7 @@ impl Survey {
             subject,
             sampler: Sampler::new(children)?,
             // Before the scan, so that nothing falls between the two.
-            news: News::open()?,
+            sideband: SidebandEvents::open()?,
             territory: Territory::new(selector.clone(), debug_dirs.to_vec()),
             early: Default::default(),
             tally: Tally::default(),
@@ -148,7 +148,8 @@ impl Survey {
         }
         if *self.territory.selector() != Selector::All {
             for process in self.territory.take_newcomers() {
-                self.sampler.attach(&self.encoded, process)?;
+                self.sampler
+                    .attach(&self.encoded, || process.threads().collect())?;
             }
         }
         let can_change = self.pace.adapts() || self.has_coarse_clock();
@@ -181,7 +182,7 @@ impl Survey {
         let taken = catch.len();
         let (items, samples) = &mut self.early;
         samples.extend(catch);
-        items.extend(self.news.read());
+        items.extend(self.sideband.read());
         samples.sort_unstable_by_key(|sample| sample.time_ns);
         items.sort_by_key(|item| item.time_ns);
         let due = items.partition_point(|item| item.time_ns <= until_ns);
@@ -189,11 +190,11 @@ impl Survey {
         let due = samples.partition_point(|sample| sample.time_ns <= until_ns);
         for sample in samples.drain(..due) {
             while let Some(item) = items.next_if(|item| item.time_ns <= sample.time_ns) {
-                self.territory.hear(item);
+                self.territory.handle(item);
             }
             self.tally.add(&sample, &mut self.territory);
         }
-        items.for_each(|item| self.territory.hear(item));
+        items.for_each(|item| self.territory.handle(item));
         taken
     }
 
@@ -274,8 +275,10 @@ impl Survey {
         let _stopped = self.end_round(period);
         match self.territory.selector() {
             Selector::All => self.sampler.attach_to_host(&self.encoded)?,
-            _ => (self.territory.processes())
-                .try_for_each(|process| self.sampler.attach(&self.encoded, process))?,
+            _ => (self.territory.processes()).try_for_each(|process| {
+                self.sampler
+                    .attach(&self.encoded, || process.threads().collect())
+            })?,
         }
         self.round_began = Instant::now();
         Ok(())

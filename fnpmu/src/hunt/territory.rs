@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use crate::binary::{DebugSearch, FileOffset, RuntimeAddress, open_regular};
 use crate::kernel::monotonic_ns;
-use crate::kernel::news::{Item, What};
+use crate::kernel::sideband::{ProcessEvent, ProcessEventKind};
 use crate::process::{Change, Mapping, Members, Process, Selector};
 
 /// Longer than any news stays unread.
@@ -104,10 +104,10 @@ impl Territory {
     }
 
     /// News must come in order, and before the samples that are younger.
-    pub fn hear(&mut self, item: Item) {
+    pub fn handle(&mut self, item: ProcessEvent) {
         let pid = item.pid;
-        let change = self.members.hear(&item);
-        if let What::Forked { parent } = item.what {
+        let change = self.members.handle(&item);
+        if let ProcessEventKind::Forked { parent } = item.kind {
             let inherited = self.residents.get(&parent).map(|parent| Resident {
                 process: Process::open(pid).ok(),
                 mappings: Rc::clone(&parent.mappings),
@@ -126,10 +126,12 @@ impl Territory {
             Some(Change::Leave) => drop(self.residents.remove(&pid)),
             None => {}
         }
-        match (item.what, self.residents.get_mut(&pid)) {
-            (What::Named { exec: true, .. }, Some(resident)) => resident.mappings = Rc::default(),
+        match (item.kind, self.residents.get_mut(&pid)) {
+            (ProcessEventKind::Named { exec: true, .. }, Some(resident)) => {
+                resident.mappings = Rc::default()
+            }
             (
-                What::MappedCode {
+                ProcessEventKind::MappedCode {
                     range,
                     offset,
                     inode,
@@ -146,7 +148,7 @@ impl Territory {
                     path,
                 });
             }
-            (What::Lost, _) => {
+            (ProcessEventKind::Lost, _) => {
                 self.residents.clear();
                 self.scan();
             }
@@ -210,7 +212,7 @@ impl Territory {
 }
 
 impl Site {
-    /// A short process has gone by the time that its samples are read. Its file is then sought by
+    /// A short process has gone by the time that its samples are read. Its file is then looked for by
     /// name, here and in the containers of `others`.
     fn open<'a>(
         process: Option<&Process>,

@@ -58,7 +58,7 @@ impl Function {
             labels: self.labels.clone(),
             path: self.path.clone(),
             build_id: self.build_id.clone(),
-            exit_probe: self.exit_probe.clone(),
+            exit_probe: self.exit_probe,
             calls: thread.calls,
             estimated_calls,
             calls_range: self.calls_range.map(|bound| scaled(bound, share)),

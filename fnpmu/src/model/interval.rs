@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::ExitProbe;
 use super::{
     EventState, EventStatus, Function, Host, SlowCall, Snapshot, Target, Thread, Totals, histogram,
 };
@@ -144,7 +145,7 @@ impl Function {
             labels: self.labels.clone(),
             path: self.path.clone(),
             build_id: self.build_id.clone(),
-            exit_probe: self.exit_probe.clone(),
+            exit_probe: self.exit_probe,
             calls: self.calls.saturating_sub(old.calls),
             estimated_calls,
             // Each total is rounded apart, so that their growths can cross.
@@ -210,7 +211,7 @@ impl Function {
     /// Adds the calls of another run, build or host.
     pub fn add(&mut self, run: Self) {
         if self.exit_probe != run.exit_probe {
-            self.exit_probe = "mixed".to_owned();
+            self.exit_probe = ExitProbe::Mixed;
         }
         self.path = run.path;
         self.build_id = run.build_id;

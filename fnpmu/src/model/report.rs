@@ -5,6 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+use super::ExitProbe;
 use super::{
     EventState, FORMAT, Function, Host, Interval, Measured, Ratio, Scope, Skipped, SlowCall,
     Snapshot, Thread, Totals,
@@ -41,7 +42,7 @@ pub struct FunctionReport {
     pub target: String,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
-    pub exit_probe: String,
+    pub exit_probe: ExitProbe,
     pub calls: u64,
     pub estimated_calls: u64,
     /// Present when `estimated_calls` is an estimate.
@@ -154,7 +155,7 @@ impl FunctionReport {
             build_id: function.build_id.clone(),
             target: function.target.clone(),
             labels: function.labels.clone(),
-            exit_probe: function.exit_probe.clone(),
+            exit_probe: function.exit_probe,
             calls: function.calls,
             estimated_calls: function.estimated_calls,
             estimated_calls_range: function.is_estimate().then_some(function.calls_range),

@@ -39,7 +39,7 @@ pub fn function(name: &str, calls: u64, wall_ns: u64, events: &[(&str, u64)]) ->
         object: "memcached".into(),
         path: "/usr/bin/memcached".into(),
         build_id: Some("cb49".into()),
-        exit_probe: "uretprobe".into(),
+        exit_probe: ExitProbe::Uretprobe,
         calls,
         estimated_calls: calls,
         calls_range: [calls; 2],
@@ -128,7 +128,7 @@ pub fn server(seconds: u64) -> Snapshot {
         all.estimated_self /= 2;
         all.corrected_self = all.corrected_self.map(|own| own / 2);
     }
-    command.exit_probe = "ret".into();
+    command.exit_probe = ExitProbe::Ret;
     command.cut_calls = 5 * seconds;
     command.dropped.insert("unwound".into(), seconds);
     let mut hash = steady("hash", 9000, 20, [45, 60, 0, 0]);
@@ -155,9 +155,9 @@ pub fn server(seconds: u64) -> Snapshot {
         build_id: Some("cb49".into()),
     }];
     target.skipped = vec![Skipped {
-        function: "spin_lock".into(),
+        function: SkippedCode::Named("spin_lock".into()),
         object: "/usr/bin/memcached".into(),
-        kind: "unsafe_instruction".into(),
+        kind: SkipKind::Other("unsafe_instruction".into()),
         reason: "its first instruction cannot be probed safely".into(),
     }];
     (target.late_attaches, target.max_attach_delay_ns) = (2, 14_000_000);
@@ -192,7 +192,7 @@ pub fn hostile(seconds: u64) -> Snapshot {
     let text = || HOSTILE.to_owned();
     let mut function = function(HOSTILE, 10 * seconds, 5000, &[(HOSTILE, 7)]);
     (function.target, function.object, function.path) = (text(), text(), text());
-    (function.exit_probe, function.build_id) = (text(), Some(text()));
+    function.build_id = Some(text());
     function.notes = vec![text()];
     function.dropped.insert(text(), seconds);
     function.threads = vec![thread(1, HOSTILE, 10 * seconds, &function)];
@@ -211,9 +211,9 @@ pub fn hostile(seconds: u64) -> Snapshot {
         matches: 0,
     }];
     target.skipped = vec![Skipped {
-        function: text(),
+        function: SkippedCode::Named(text()),
         object: text(),
-        kind: text(),
+        kind: SkipKind::Other(text()),
         reason: text(),
     }];
     snapshot

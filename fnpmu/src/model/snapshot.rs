@@ -1,16 +1,16 @@
-//! Running totals at one moment. This is also the body of `/api/v1/snapshot`.
+//! Running totals at one moment.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Exposition, SlowCall};
+use super::{Exposition, Skipped, SlowCall};
 
 /// The version of the snapshot and report formats.
 pub const FORMAT: u32 = 1;
 
-/// The `exit_probe` of a region.
-pub const REGION: &str = "region";
+/// Where a daemon serves its latest snapshot over HTTP.
+pub const SNAPSHOT_PATH: &str = "/api/v1/snapshot";
 
 /// Totals since `started`. No total falls from one snapshot of a run to the next.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -96,17 +96,6 @@ pub struct ObjectBuild {
     pub build_id: Option<String>,
 }
 
-/// A function, or with `function` `*` a whole object, that is not measured.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Skipped {
-    pub function: String,
-    /// A path.
-    pub object: String,
-    /// One of a few fixed words: the `reason` label of the metric.
-    pub kind: String,
-    pub reason: String,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Function {
     pub target: String,
@@ -119,8 +108,7 @@ pub struct Function {
     /// Path and build-id of the build that was attached last.
     pub path: String,
     pub build_id: Option<String>,
-    /// `uretprobe`, `ret`, `region`, or `mixed` when its clones or builds differ.
-    pub exit_probe: String,
+    pub exit_probe: ExitProbe,
     /// Completed calls that the probes saw, recursive ones included.
     pub calls: u64,
     /// How many the program made. It equals `calls` while the probes have never been away.
@@ -154,6 +142,36 @@ pub struct Function {
     pub slowest: Vec<SlowCall>,
     /// Filled only when threads were asked for.
     pub threads: Vec<Thread>,
+}
+
+/// How the end of a call is seen.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ExitProbe {
+    Uretprobe,
+    /// Uprobes on the function's return instructions.
+    Ret,
+    /// Uprobes at the end of a region.
+    Region,
+    /// The function's clones or builds differ.
+    Mixed,
+    /// The source does not say, as in the fleet view, or is a later fnpmu with a further kind.
+    #[default]
+    #[serde(other)]
+    Unknown,
 }
 
 /// One quantity, summed over the calls in which it was measured.

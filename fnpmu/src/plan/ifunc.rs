@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::binary::{LinkAddress, Match, Object, RelocationTarget};
 use crate::code::{ObjectIndex, Scope, Skip};
+use crate::model::SkipKind;
 use crate::process::{Loaded, Process};
 
 /// A running process, whose relocated pointers show what its resolvers have picked.
@@ -91,7 +92,7 @@ pub(super) fn implementations(
         .flat_map(|name| objects[home.0].exported(name));
     if in_use.is_empty() && clocks.any(|symbol| symbol.address == ifunc.address) {
         return Err(Skip {
-            kind: "vdso",
+            kind: SkipKind::Vdso,
             reason: "its code is in the kernel's vDSO, which takes no probes: measure a caller"
                 .into(),
         });
@@ -99,7 +100,7 @@ pub(super) fn implementations(
     if candidates.is_empty() {
         let reason = "it is an IFUNC, and its resolver does not show which code it picks";
         return Err(Skip {
-            kind: "ifunc",
+            kind: SkipKind::Ifunc,
             reason: reason.into(),
         });
     }

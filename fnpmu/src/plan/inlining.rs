@@ -1,7 +1,7 @@
 //! Calls that no probe sees, because the compiler has inlined them.
 
 use crate::binary::{Inlined, Object, Pattern};
-use crate::export::units::counted;
+use crate::text::units::counted;
 
 /// Empty without DWARF, and with a warning if that cannot be read.
 pub fn inlined(object: &Object, pattern: &Pattern) -> Vec<Inlined> {

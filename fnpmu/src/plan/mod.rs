@@ -3,8 +3,8 @@
 mod ifunc;
 mod inlining;
 mod listing;
+mod query;
 mod region;
-mod sought;
 mod verdict;
 
 use std::collections::{BTreeSet, HashMap};
@@ -13,13 +13,13 @@ use std::sync::Arc;
 use crate::binary::{LinkAddress, Match, MatchKind, Object, Pattern};
 use crate::code::{Conditions, ExitChoice, ObjectIndex, Probes, Scope, Site, Skip};
 use crate::error::Usage;
-use crate::model::Skipped;
+use crate::model::{SkipKind, Skipped, SkippedCode};
 pub use ifunc::{Bindings, Choice};
 pub use inlining::{inlined, inlining_note};
-pub use listing::Listing;
-pub use region::{Course, Landmark, PlannedRegion, Region};
-pub use region::{ListedMarker, ListedRegion, Suggestion, suggest_region};
-pub use sought::Sought;
+pub use listing::list_functions;
+pub use query::Query;
+pub use region::{PlannedRegion, Region, RegionBounds, RegionSite};
+pub use region::{Suggestion, list_markers, list_regions, suggest_region};
 pub use verdict::no_match;
 
 pub const DEFAULT_MAX_FUNCTIONS: usize = 10_000;
@@ -90,7 +90,7 @@ pub struct Plan {
     pub objects: Vec<Arc<Object>>,
     pub functions: Vec<Planned>,
     pub regions: Vec<PlannedRegion>,
-    /// What each of [`Request::sought`] has selected.
+    /// What each of [`Request::queries`] has selected.
     pub matches: Vec<BTreeSet<Name>>,
     /// Which pattern has matched in which object.
     pub hits: BTreeSet<(usize, ObjectIndex)>,
@@ -111,7 +111,7 @@ impl Plan {
         bindings: Option<&Bindings>,
     ) -> Result<Self, Usage> {
         let found = find(request, &objects, &wanted)?;
-        let mut matches = vec![BTreeSet::new(); request.sought().count()];
+        let mut matches = vec![BTreeSet::new(); request.queries().count()];
         let mut scope = Scope::new(
             objects.clone(),
             Conditions {
@@ -235,7 +235,7 @@ impl Plan {
             return self;
         };
         let skip = Skip {
-            kind: "not_enclosed",
+            kind: SkipKind::NotEnclosed,
             reason: format!(
                 "it counts only inside {pattern}, which cannot be probed: {}",
                 first.reason
@@ -244,8 +244,8 @@ impl Plan {
         for function in self.functions.iter_mut().filter(|it| it.probes.is_ok()) {
             function.probes = Err(skip.clone());
         }
-        for region in self.regions.iter_mut().filter(|it| it.course.is_ok()) {
-            region.course = Err(skip.clone());
+        for region in self.regions.iter_mut().filter(|it| it.bounds.is_ok()) {
+            region.bounds = Err(skip.clone());
         }
         self
     }
@@ -259,9 +259,9 @@ impl Plan {
 
     pub fn skipping(&self, name: &Name, object: ObjectIndex, skip: &Skip) -> Skipped {
         Skipped {
-            function: name.function.clone(),
+            function: SkippedCode::Named(name.function.clone()),
             object: (self.objects[object.0].path().to_string_lossy()).into_owned(),
-            kind: skip.kind.to_owned(),
+            kind: skip.kind.clone(),
             reason: skip.reason.clone(),
         }
     }
@@ -270,7 +270,7 @@ impl Plan {
         let functions =
             (self.functions.iter()).map(|it| (&it.name, it.object, it.probes.as_ref().err()));
         let regions =
-            (self.regions.iter()).map(|it| (&it.name, it.object, it.course.as_ref().err()));
+            (self.regions.iter()).map(|it| (&it.name, it.object, it.bounds.as_ref().err()));
         (functions.chain(regions))
             .filter_map(|(name, object, skip)| Some(self.skipping(name, object, skip?)))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{inlined, inlining_note, suggest_region};
 use crate::binary::{Object, Pattern, nearest_names};
-use crate::model::Skipped;
+use crate::model::{SkipKind, Skipped};
 
 /// `objects` are those that were searched, and `unusable` those that could not be.
 pub fn no_match<'a>(
@@ -55,10 +55,10 @@ pub fn no_match<'a>(
     }
     for object in unusable
         .into_iter()
-        .filter(|skipped| skipped.function == "*")
+        .filter(|skipped| skipped.is_whole_file())
         // A process that cannot be inspected may have any object.
         .filter(|skipped| {
-            &*skipped.kind == "denied" || pattern.may_apply_to(skipped.object.as_ref())
+            skipped.kind == SkipKind::Denied || pattern.may_apply_to(skipped.object.as_ref())
         })
         .take(3)
     {

@@ -15,7 +15,7 @@ use super::identity::is_same_file;
 use super::live::{live_thread, numbered, status_field, undeleted};
 use super::objects::real_path;
 use crate::binary::open_regular;
-use crate::kernel::news::{Item, What};
+use crate::kernel::sideband::{ProcessEvent, ProcessEventKind};
 
 /// The kernel keeps this many bytes of a process's name.
 const NAME_BYTES: usize = 15;
@@ -130,44 +130,50 @@ impl Members {
         changes
     }
 
-    pub fn hear(&mut self, item: &Item) -> Option<Change> {
-        let &Item { pid, time_ns, .. } = item;
+    pub fn handle(&mut self, item: &ProcessEvent) -> Option<Change> {
+        let &ProcessEvent { pid, time_ns, .. } = item;
         // News can be older than the finding that its process has ended.
         let was_selected = self.contains(pid) || self.covers(pid, time_ns);
-        let is_program = matches!(item.what, What::MappedCode { .. }) && self.starting.remove(&pid);
-        let selected = match (&item.what, &self.selector) {
-            (What::Forked { .. } | What::Named { .. }, Selector::All) => true,
+        let is_program =
+            matches!(item.kind, ProcessEventKind::MappedCode { .. }) && self.starting.remove(&pid);
+        let selected = match (&item.kind, &self.selector) {
+            (ProcessEventKind::Forked { .. } | ProcessEventKind::Named { .. }, Selector::All) => {
+                true
+            }
             // A child can be born into another cgroup.
-            (What::Forked { parent }, Selector::Cgroup(_)) => {
+            (ProcessEventKind::Forked { parent }, Selector::Cgroup(_)) => {
                 self.selects(pid).unwrap_or(self.covers(*parent, time_ns))
             }
             (
-                What::Forked { .. },
+                ProcessEventKind::Forked { .. },
                 Selector::Pids {
                     children: false, ..
                 },
             ) => self.contains(pid),
             // A scan may have found the child first, and its parent not at all.
-            (What::Forked { parent }, _) => {
+            (ProcessEventKind::Forked { parent }, _) => {
                 self.covers(*parent, time_ns)
                     || self.contains(pid) && self.selects(pid) == Some(true)
             }
-            (What::Named { name, .. }, Selector::Comm(wanted)) => is_name(wanted, name),
-            (What::Named { exec: true, .. }, Selector::Exe(_)) => {
+            (ProcessEventKind::Named { name, .. }, Selector::Comm(wanted)) => is_name(wanted, name),
+            (ProcessEventKind::Named { exec: true, .. }, Selector::Exe(_)) => {
                 self.starting.insert(pid);
                 false
             }
-            (What::Named { exec: true, .. }, Selector::Cgroup(_)) => {
+            (ProcessEventKind::Named { exec: true, .. }, Selector::Cgroup(_)) => {
                 self.selects(pid).unwrap_or(was_selected)
             }
-            (What::MappedCode { inode, .. }, Selector::Exe(_)) if is_program => {
+            (ProcessEventKind::MappedCode { inode, .. }, Selector::Exe(_)) if is_program => {
                 self.inodes.contains(inode) && self.runs_inode(pid, *inode)
             }
-            (What::Named { exec: true, .. } | What::MappedCode { .. }, _) => was_selected,
+            (
+                ProcessEventKind::Named { exec: true, .. } | ProcessEventKind::MappedCode { .. },
+                _,
+            ) => was_selected,
             _ => return None,
         };
-        let is_exec = matches!(item.what, What::Named { exec: true, .. });
-        if is_exec || matches!(item.what, What::Forked { .. }) {
+        let is_exec = matches!(item.kind, ProcessEventKind::Named { exec: true, .. });
+        if is_exec || matches!(item.kind, ProcessEventKind::Forked { .. }) {
             self.end_spans(pid, time_ns);
             self.began_ns.insert(pid, time_ns);
             if !is_exec {

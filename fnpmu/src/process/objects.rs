@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 use super::identity::{Likeness, is_same_file};
 use super::{Mapping, Process};
 use crate::binary::{DebugSearch, LinkAddress, Object, Pattern, RuntimeAddress, open_regular};
-use crate::model::Skipped;
+use crate::model::{SkipKind, Skipped};
 
 /// Unusable files that are remembered, so that each worker does not cost another try.
 const MAX_REFUSED: usize = 1024;
@@ -187,17 +187,12 @@ impl Objects {
         path: &Path,
         search: &DebugSearch,
     ) -> Result<Arc<Object>, Skipped> {
-        let skipped = |kind: &str, reason: String| Skipped {
-            function: "*".into(),
-            object: path.to_string_lossy().into_owned(),
-            kind: kind.into(),
-            reason,
-        };
+        let skipped = |kind, reason| Skipped::whole_file(path.to_string_lossy(), kind, reason);
         let (about, file) =
             file.and_then(|file| Ok((file.metadata()?, file)))
                 .map_err(|error| {
                     skipped(
-                        "unreadable",
+                        SkipKind::Unreadable,
                         format!("cannot open {}: {error}", path.display()),
                     )
                 })?;
@@ -213,7 +208,7 @@ impl Objects {
         tracing::debug!("parsing {path:?}");
         let object = Object::open(file, path, search).map_err(|error| {
             let refusal = skipped(error.kind(), error.to_string());
-            if error.kind() != "unreadable" && self.refused.len() < MAX_REFUSED {
+            if error.kind() != SkipKind::Unreadable && self.refused.len() < MAX_REFUSED {
                 self.refused
                     .insert((likeness, about.dev()), refusal.clone());
             }

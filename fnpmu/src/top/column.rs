@@ -2,8 +2,9 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::export::{shorten, units};
 use crate::model::{EventState, Function, Ratio, Scope, Totals, on_cpu_share};
+use crate::render::ratio_text;
+use crate::text::{shorten, units};
 
 const WIDEST_HEADING: usize = 18;
 
@@ -113,7 +114,7 @@ impl Column {
             Self::Calls => units::amount(value),
             Self::Time | Self::CpuTime | Self::Median | Self::Tail => units::nanoseconds(value),
             Self::Event(name) => units::event_amount(name, value),
-            Self::Ratio(ratio) => units::ratio(ratio, value),
+            Self::Ratio(ratio) => ratio_text(ratio, value),
             Self::OnCpu | Self::Coverage => units::percent(value),
         };
         Some(format!("{mark}{number}"))

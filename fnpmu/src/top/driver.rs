@@ -8,7 +8,7 @@ use super::Options;
 use super::feed::{Feed, Update};
 use super::picker::{self, Picker, Reply, Request};
 use super::state::State;
-use crate::export::fleet::HostQuery;
+use crate::source::fleet::HostQuery;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum News {

@@ -11,9 +11,9 @@ use tokio::sync::watch;
 use super::state::Origin;
 use super::stop::Ending;
 use super::{Source, TICK};
-use crate::export::fleet::{Fleet, HostPart, HostQuery};
-use crate::export::recording::Recording;
 use crate::model::Snapshot;
+use crate::source::fleet::{Fleet, HostPart, HostQuery};
+use crate::store::recording::Recording;
 
 /// How long a collector that got the same signal may take to publish its last snapshot.
 const LAST_SNAPSHOT_WAIT: Duration = Duration::from_secs(2);

@@ -29,10 +29,10 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::sync::watch;
 
-use crate::export::Client;
-use crate::export::fleet::Fleet;
-use crate::export::recording::Recording;
 use crate::model::Snapshot;
+use crate::source::Client;
+use crate::source::fleet::Fleet;
+use crate::store::recording::Recording;
 use driver::Driver;
 use feed::Feed;
 pub use picker::{Candidate, Probing, Shares};

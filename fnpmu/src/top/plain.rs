@@ -7,8 +7,8 @@ use super::feed::{self, Feed, Update};
 use super::state::Origin;
 use super::stop::{Ending, Stop};
 use super::{TICK, rows};
-use crate::export::{Format, ReportWriter};
 use crate::model::{Interval, Report, Snapshot};
+use crate::render::{Format, ReportWriter};
 
 /// Writes a table for each interval. Those of a recording come without delay.
 pub fn stream(

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use super::identity::Identity;
-use crate::export::{distinct_names, printable};
 use crate::model::{Function, Thread};
+use crate::render::distinct_names;
+use crate::text::printable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Grouping {

@@ -120,8 +120,8 @@ fn save(mut body: impl Read, path: &Path) -> Result<File> {
 }
 
 fn agent(server: &str) -> ureq::Agent {
-    let tls = ureq::tls::TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(crate::crypto::provider());
+    let tls =
+        ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(crate::tls::provider());
     let mut config = ureq::Agent::config_builder()
         .tls_config(tls.build())
         .user_agent(concat!("fnpmu/", env!("CARGO_PKG_VERSION")))

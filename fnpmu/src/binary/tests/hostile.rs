@@ -25,7 +25,7 @@ fn an_unusable_file_says_what_it_is() {
         ("absent", "unreadable", "No such file"),
     ] {
         let error = Object::open_path(&workshop.path(name)).unwrap_err();
-        assert_eq!(error.kind(), kind, "{error}");
+        assert_eq!(error.kind().as_ref(), kind, "{error}");
         assert!(error.to_string().contains(words), "{error}");
     }
 }
@@ -48,7 +48,7 @@ fn a_deleted_file_stays_readable_and_a_rewritten_one_does_not() {
                 .contains("changed")
         );
         let inlined = object.inlined_sites(&Pattern::parse("*").unwrap());
-        assert_eq!(inlined.unwrap_err().kind(), "changed");
+        assert_eq!(inlined.unwrap_err().kind().as_ref(), "changed");
     }
 }
 

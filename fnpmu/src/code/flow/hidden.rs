@@ -7,8 +7,8 @@ use super::parts::Position;
 use super::values::State;
 use super::walk::Walk;
 use crate::code::decode::{Effect, Flow, Sum};
-use crate::code::skip::Obstacle;
 use crate::code::{Skip, go};
+use crate::model::SkipKind;
 
 impl Walk<'_> {
     pub fn is_unreached_code(&self, position: Position) -> bool {
@@ -80,7 +80,8 @@ impl Walk<'_> {
             || self.table_starts.iter().any(|&table| inside(table))
             || instructions.iter().any(|i| i.effects().any(loads_itself))
         {
-            return Err(Obstacle::UnknownJump.because(
+            return Err(Skip::new(
+                SkipKind::UnknownJump,
                 "it has data among its code, and a jump whose targets are not all known",
             ));
         }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use crate::code::Skip;
 use crate::code::decode::Instruction;
 use crate::code::image::{Image, MAX_CODE_BYTES, too_large};
-use crate::code::skip::Obstacle;
 use crate::code::unwind::{FrameBase, Frames};
+use crate::model::SkipKind;
 
 const MAX_PARTS: usize = 32;
 
@@ -87,9 +87,10 @@ impl Parts {
 
     pub fn expect(&self, address: u64) -> Result<Position, Skip> {
         self.find(address).ok_or_else(|| {
-            Obstacle::Undecodable.because(format!(
-                "it runs {address:#x}, where no known instruction starts"
-            ))
+            Skip::new(
+                SkipKind::Undecodable,
+                format!("it runs {address:#x}, where no known instruction starts"),
+            )
         })
     }
 

@@ -5,7 +5,7 @@ use super::walk::Walk;
 use super::{Body, Misdeed, Way};
 use crate::code::Skip;
 use crate::code::image::Callee;
-use crate::code::skip::Obstacle;
+use crate::model::SkipKind;
 
 impl Walk<'_> {
     pub fn summary(self) -> Result<Body, Skip> {
@@ -18,14 +18,16 @@ impl Walk<'_> {
             let instruction = &self.parts.instructions[position];
             let (mnemonic, address) = (instruction.mnemonic, instruction.address);
             if departure.stack != Value::Stack(0) {
-                return Err(Obstacle::StackSwitch.because(format!(
-                    "the {mnemonic} at {address:#x} may leave with another stack pointer"
-                )));
+                return Err(Skip::new(
+                    SkipKind::StackSwitch,
+                    format!("the {mnemonic} at {address:#x} may leave with another stack pointer"),
+                ));
             }
             if departure.doubtful && unreached_code {
-                return Err(Obstacle::UnknownJump.because(format!(
-                    "the {mnemonic} at {address:#x} may or may not leave the function"
-                )));
+                return Err(Skip::new(
+                    SkipKind::UnknownJump,
+                    format!("the {mnemonic} at {address:#x} may or may not leave the function"),
+                ));
             }
             exits.push(Way {
                 point: instruction.into(),
@@ -44,12 +46,17 @@ impl Walk<'_> {
             start.is_some_and(|start| self.is_unreached_code(start))
         };
         if unreached_code && !outermost && labels.any(is_hidden) {
-            return Err(Obstacle::UnknownJump
-                .because("it can be resumed from elsewhere, at a label whose address it takes"));
+            return Err(Skip::new(
+                SkipKind::UnknownJump,
+                "it can be resumed from elsewhere, at a label whose address it takes",
+            ));
         }
         // Go keeps constants after the code, so left-over bytes cannot be taken for code.
         if is_go && self.has_unknown_jump {
-            return Err(Obstacle::UnknownJump.because("it has a jump whose targets are not known"));
+            return Err(Skip::new(
+                SkipKind::UnknownJump,
+                "it has a jump whose targets are not known",
+            ));
         }
         let mut callees: Vec<Callee> = self.calls.values().cloned().collect();
         callees.sort_unstable();

@@ -9,8 +9,8 @@ use super::values::{State, Value};
 use super::{Misdeed, When};
 use crate::code::decode::{Flow, Instruction, Operand};
 use crate::code::image::{Callee, Image, too_large};
-use crate::code::skip::Obstacle;
 use crate::code::{Skip, go, known};
+use crate::model::SkipKind;
 
 /// The most places where paths meet. Each keeps about a kilobyte.
 const MAX_STATES: usize = 1 << 16;
@@ -95,7 +95,10 @@ impl<'a> Walk<'a> {
             || walk.parts.of(first).frames.signal_trampoline
             || (walk.parts.frame_base(first)).is_some_and(|base| state.contradicts(base))
         {
-            return Err(Obstacle::NotAFunction.because("it is not entered by a call"));
+            return Err(Skip::new(
+                SkipKind::NotAFunction,
+                "it is not entered by a call",
+            ));
         }
         walk.arrive(first, &state);
         walk.settle()?;
@@ -223,8 +226,10 @@ impl<'a> Walk<'a> {
                     let Instruction {
                         mnemonic, address, ..
                     } = instruction;
-                    return Err(Obstacle::UnknownJump
-                        .because(format!("the {mnemonic} at {address:#x} cannot be followed")));
+                    return Err(Skip::new(
+                        SkipKind::UnknownJump,
+                        format!("the {mnemonic} at {address:#x} cannot be followed"),
+                    ));
                 }
             }
             position += 1;
@@ -266,7 +271,7 @@ impl<'a> Walk<'a> {
             .take_while(|i| i.padding && i.flow == Flow::Next);
         let next = std::iter::once(end).chain(fillers.map(Instruction::end));
         let next = { next }.find(|&address| self.image.bounds(address).is_some());
-        let next = next.ok_or_else(|| Obstacle::NoBounds.because("it runs past its own end"))?;
+        let next = next.ok_or_else(|| Skip::new(SkipKind::NoBounds, "it runs past its own end"))?;
         if self.image.starts_function(next) {
             self.runs_into.insert(next);
         }
@@ -281,9 +286,10 @@ impl<'a> Walk<'a> {
                 .clone()
                 .or_else(|| self.image.bounds(address))
                 .ok_or_else(|| {
-                    Obstacle::NoBounds.because(format!(
-                        "it jumps to {address:#x}, which has no symbol or unwind data"
-                    ))
+                    Skip::new(
+                        SkipKind::NoBounds,
+                        format!("it jumps to {address:#x}, which has no symbol or unwind data"),
+                    )
                 })?;
             let borrowed = veneer.is_none()
                 && !self.image.is_cold_part(code.start)
@@ -395,12 +401,14 @@ impl<'a> Walk<'a> {
                 .is_some_and(|part| part.code.start != to)
             && self.image.name(to).is_none()
         {
-            return Err(Obstacle::StackSwitch
-                .because(format!("it calls into its own body at {address:#x}")));
+            return Err(Skip::new(
+                SkipKind::StackSwitch,
+                format!("it calls into its own body at {address:#x}"),
+            ));
         }
         let name = self.image.callee_name(&target).unwrap_or_default();
         if name == "__morestack" {
-            return Err(Obstacle::StackSwitch.because("it runs on split stacks"));
+            return Err(Skip::new(SkipKind::StackSwitch, "it runs on split stacks"));
         }
         // Go's stack growth restarts the function, above the entry probe.
         let returns = !known::never_returns(name) && !go::grows_stack(name);

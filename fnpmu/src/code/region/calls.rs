@@ -6,10 +6,11 @@ use std::iter::successors;
 use super::settle::{before_loop, is_passage};
 use super::{Copies, Home, Leg, Mark, Refusal, Side, Stop, first_of};
 use crate::binary::Instance;
+use crate::code::Skip;
 use crate::code::decode::Flow;
 use crate::code::flow::{Graph, Node};
 use crate::code::image::Image;
-use crate::code::skip::Obstacle;
+use crate::model::SkipKind;
 
 /// The most instructions between the mark of an inlined call and the first that is its own.
 const MAX_LEAD: usize = 64;
@@ -87,8 +88,12 @@ impl<'a> Calls<'a> {
     ) -> Vec<Result<(Leg, &'a Instance), Refusal>> {
         let graph = self.graph;
         let inside = self.inside(start.node, instance);
-        let refuse =
-            |side, why: &str| vec![Err(Refusal::Site(side, Obstacle::UnsafeSite.because(why)))];
+        let refuse = |side, why: &str| {
+            vec![Err(Refusal::Site(
+                side,
+                Skip::new(SkipKind::UnsafeSite, why),
+            ))]
+        };
         let mut to = Vec::new();
         for &node in &inside {
             let instruction = &graph.instructions[node];

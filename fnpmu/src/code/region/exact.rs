@@ -3,8 +3,8 @@
 use super::settle::{first_allowed, unsafe_kind};
 use crate::binary::LinkAddress;
 use crate::code::decode::Flow;
-use crate::code::skip::Obstacle;
 use crate::code::{ObjectIndex, Scope, Site, Skip, go};
+use crate::model::SkipKind;
 
 impl Scope {
     /// A refusal names the nearest offsets from `function` that can be probed.
@@ -42,12 +42,13 @@ impl Scope {
         let after = usable().filter(|it| it.address > address).find_map(site);
         let near = (before.iter().chain(&after))
             .map(|site| format!("+{} ({})", site.address.0 - function.0, site.instruction));
-        Err(
-            Obstacle::UnsafeSite.because(match &near.collect::<Vec<_>>()[..] {
+        Err(Skip::new(
+            SkipKind::UnsafeSite,
+            match &near.collect::<Vec<_>>()[..] {
                 [] => why,
                 near => format!("{why}: use {}", near.join(" or ")),
-            }),
-        )
+            },
+        ))
     }
 
     /// A marker's `nop`. Its note and a sweep of its function are the two witnesses of it.
@@ -61,9 +62,10 @@ impl Scope {
             .find(|it| it.address == address.0 && it.padding && it.flow == Flow::Next)
             .and_then(|nop| self.program.site(object, nop.into()))
             .ok_or_else(|| {
-                Obstacle::UnsafeSite.because(format!(
-                    "its note points to {address}, where no plain nop starts"
-                ))
+                Skip::new(
+                    SkipKind::UnsafeSite,
+                    format!("its note points to {address}, where no plain nop starts"),
+                )
             })
     }
 }

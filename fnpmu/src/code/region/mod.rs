@@ -16,8 +16,8 @@ use std::sync::Arc;
 use super::flow::{Graph, Node};
 use super::image::too_large;
 use super::program::Program;
-use super::skip::Obstacle;
 use super::{ObjectIndex, Site, Skip};
+use crate::model::SkipKind;
 
 pub use inlined::Copies;
 
@@ -184,7 +184,7 @@ impl Homes {
 fn never_runs(side: Side) -> Refusal {
     Refusal::Site(
         side,
-        Obstacle::UnsafeSite.because("no instruction is seen to run there"),
+        Skip::new(SkipKind::UnsafeSite, "no instruction is seen to run there"),
     )
 }
 

@@ -8,8 +8,8 @@ use crate::code::decode::{Effect, Flow, Instruction, Operand};
 use crate::code::flow::{Graph, Node};
 use crate::code::image::Image;
 use crate::code::program::{Function, Program};
-use crate::code::skip::Obstacle;
 use crate::code::{ObjectIndex, Site, Skip, entry, go};
+use crate::model::SkipKind;
 
 /// The most instructions that a probe is moved past.
 const MAX_SHIFT: usize = 8;
@@ -161,7 +161,7 @@ impl<'a> Settler<'a> {
                 let place = self.place(graph, before.address.0);
                 why += &format!(" (the `{}` before it, at {place}, is)", before.instruction);
             }
-            Refusal::Site(side, Obstacle::UnsafeSite.because(why))
+            Refusal::Site(side, Skip::new(SkipKind::UnsafeSite, why))
         })
     }
 
@@ -207,7 +207,7 @@ pub fn first_allowed(
     let prologue = entry::prologue(image, address);
     let first = prologue.get(go::after_stack_check(image, address, &body, &prologue)?);
     (first.map(|first| first.address))
-        .ok_or_else(|| Obstacle::UnsafeSite.because("its stack check does not end"))
+        .ok_or_else(|| Skip::new(SkipKind::UnsafeSite, "its stack check does not end"))
 }
 
 /// Whether nothing is counted for it but itself: it touches no memory, and goes straight on.

@@ -106,8 +106,8 @@ impl Plans {
             .unwrap_or_else(|skip| panic!("{name}: {skip:?}"))
     }
 
-    pub fn skip(&mut self, name: &str) -> &'static str {
-        self.plan(name).expect_err(name).kind
+    pub fn skip(&mut self, name: &str) -> String {
+        self.plan(name).expect_err(name).kind.to_string()
     }
 
     /// How many instructions the entry probe moved past, and the one that it is on.

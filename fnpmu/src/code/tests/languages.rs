@@ -97,7 +97,7 @@ fn check_go(plans: &mut Plans) {
                 );
             }
             Err(skip) => assert!(
-                ["go_assembly", "go_runtime", "unsafe_entry"].contains(&skip.kind),
+                ["go_assembly", "go_runtime", "unsafe_entry"].contains(&skip.kind.as_ref()),
                 "{name}: {skip:?}"
             ),
         }

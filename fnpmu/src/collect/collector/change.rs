@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 
 use super::{Collector, Lanes, host_part, load, measure_prices, open_counters};
-use crate::collect::target::Target;
+use crate::collect::targets::Target;
 use crate::collect::{Job, TargetSpec};
 use crate::error::Usage;
 use crate::kernel::counter::{Counters, LaneSink};

@@ -14,10 +14,10 @@ use super::calibrate::calibrate;
 use super::host;
 use super::job::{Job, TargetSpec};
 use super::legend::Legend;
-use super::target::Target;
+use super::targets::Target;
 use crate::event::{self, Event, Selection, Source};
 use crate::kernel::counter::{Counters, LaneSink, WatchTarget, online_cpus};
-use crate::kernel::news::{News, What};
+use crate::kernel::sideband::{ProcessEventKind, SidebandEvents};
 use crate::kernel::{Instance, Link, Maps, monotonic_ns, privilege};
 use crate::model::{EventStatus, Exposition, FORMAT, Host, Snapshot};
 use crate::process::{Objects, Process, Selector, raise_file_limit};
@@ -46,7 +46,7 @@ pub struct Collector {
     lanes: usize,
     /// Of all counters. A target has its own part of it.
     legend: Legend,
-    news: News,
+    sideband: SidebandEvents,
     objects: Objects,
     host: Host,
     started: (SystemTime, u64),
@@ -153,7 +153,7 @@ impl Collector {
             job: job.clone(),
             legend: legend.unwrap_or_default(),
             // Before the scan, so that nothing falls between the two.
-            news: News::open()?,
+            sideband: SidebandEvents::open()?,
             objects,
             host: host::describe(),
             started: (SystemTime::now(), 0),
@@ -203,7 +203,7 @@ impl Collector {
             }
             if self.job.ends_with_targets && self.targets.iter().all(Target::has_ended) {
                 // The last process may have left a child.
-                self.hear()?;
+                self.handle()?;
                 if self.targets.iter().all(Target::has_ended) {
                     return Ok(Wake::TargetsEnded);
                 }
@@ -227,14 +227,14 @@ impl Collector {
             if resting {
                 next = next.min(self.heard + NEWS_EVERY);
             } else {
-                fds.push(self.news.as_fd());
+                fds.push(self.sideband.as_fd());
             }
             let ready = wait(&fds, next.min(self.scanned.0 + SCAN_EVERY))?;
             if !resting && ready.last() == Some(&true) {
                 self.heard = Instant::now();
             }
             // A process's children must be heard of before it is forgotten.
-            self.hear()?;
+            self.handle()?;
             if let Some(index) = ready.iter().take(watched.len()).position(|ready| *ready) {
                 return Ok(Wake::Ready(index));
             }
@@ -312,7 +312,7 @@ impl Collector {
         let read_ns = monotonic_ns();
         let hauls: Result<Vec<_>> = self.targets.iter_mut().map(Target::read_maps).collect();
         // Every process in the haul was forked or exec'd before it, so its news is in by now.
-        self.hear()?;
+        self.handle()?;
         for (target, haul) in self.targets.iter_mut().zip(hauls?) {
             target.catch_up(&mut self.objects)?;
             target.post(haul, read_ns)?;
@@ -327,21 +327,24 @@ impl Collector {
         self.targets.iter_mut().for_each(Target::await_stripping);
     }
 
-    fn hear(&mut self) -> Result<()> {
+    fn handle(&mut self) -> Result<()> {
         self.heed_rewrites();
-        let items = self.news.read();
+        let items = self.sideband.read();
         if items.is_empty() {
             return Ok(());
         }
         self.heard = Instant::now();
         self.ended_threads += items
             .iter()
-            .filter(|item| matches!(item.what, What::ThreadEnded { .. }))
+            .filter(|item| matches!(item.kind, ProcessEventKind::ThreadEnded { .. }))
             .count();
         for target in &mut self.targets {
-            target.hear(&items, &mut self.objects)?;
+            target.handle(&items, &mut self.objects)?;
         }
-        if items.iter().any(|item| matches!(item.what, What::Lost)) {
+        if items
+            .iter()
+            .any(|item| matches!(item.kind, ProcessEventKind::Lost))
+        {
             self.targets
                 .iter_mut()
                 .for_each(|target| target.doubt_everything(items[0].time_ns));
@@ -352,7 +355,7 @@ impl Collector {
 
     fn scan(&mut self) -> Result<()> {
         let since_ns = std::mem::replace(&mut self.scanned, (Instant::now(), monotonic_ns())).1;
-        self.news.follow_cpus()?;
+        self.sideband.follow_cpus()?;
         self.targets
             .iter_mut()
             .try_for_each(|target| target.scan(&mut self.objects, Some(since_ns)))

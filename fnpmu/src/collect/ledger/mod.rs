@@ -16,7 +16,7 @@ use super::legend::{Legend, Moves};
 use super::sums::Sums;
 use crate::binary::Object;
 use crate::kernel::monotonic_ns;
-use crate::model::{Bucket, Function, SlowCall};
+use crate::model::{Bucket, ExitProbe, Function, SlowCall};
 use crate::plan::Name;
 pub use derived::Derived;
 use derived::Rising;
@@ -35,7 +35,7 @@ pub struct Account {
     pub name: Name,
     path: String,
     build_id: Option<String>,
-    pub exit_probes: BTreeSet<&'static str>,
+    pub exit_probes: BTreeSet<ExitProbe>,
     pub notes: BTreeSet<String>,
     /// When its first probe was placed. It has no row in a snapshot until then.
     pub attached_ns: Option<u64>,
@@ -273,8 +273,8 @@ impl Account {
             path: self.path.clone(),
             build_id: self.build_id.clone(),
             exit_probe: match self.exit_probes.first() {
-                Some(only) if self.exit_probes.len() == 1 => (*only).to_owned(),
-                _ => "mixed".to_owned(),
+                Some(only) if self.exit_probes.len() == 1 => *only,
+                _ => ExitProbe::Mixed,
             },
             calls: self.sums.calls,
             estimated_calls: with_unseen(self.unseen.calls),

@@ -13,8 +13,8 @@ use super::ledger::{Account, FIBERS_NOTE, Ledger};
 use crate::binary::{FileOffset, MatchKind, Object};
 use crate::code::{Execution, Exit, GoScheduler, ObjectIndex, Probes, Site, Skip};
 use crate::kernel::{Maps, Program};
-use crate::model::Skipped;
-use crate::plan::{Course, Name, Plan, Planned, Role};
+use crate::model::{SkipKind, Skipped};
+use crate::plan::{Name, Plan, Planned, RegionBounds, Role};
 
 /// An object, compared by identity.
 #[derive(Clone)]
@@ -57,15 +57,15 @@ pub struct Placement {
 impl Point {
     fn at(plan: &Plan, program: Program, site: &Site, cookie: Cookie) -> Self {
         // The kernel wants all probes on one instruction to agree on it.
-        let courses = plan.regions.iter().filter(|_| site.instruction == "nop");
-        let landmarks = courses.flat_map(|region| region.course.iter().flat_map(Course::landmarks));
+        let bounds = plan.regions.iter().filter(|_| site.instruction == "nop");
+        let sites = bounds.flat_map(|region| region.bounds.iter().flat_map(RegionBounds::sites));
         let mut here =
-            landmarks.filter(|it| (it.site.object, it.site.offset) == (site.object, site.offset));
+            sites.filter(|it| (it.site.object, it.site.offset) == (site.object, site.offset));
         Self {
             program,
             file: File(Arc::clone(&plan.objects[site.object.0])),
             offset: site.offset,
-            semaphore: here.find_map(|landmark| landmark.semaphore),
+            semaphore: here.find_map(|region_site| region_site.semaphore),
             cookie: cookie.with(Cookie::STEPPED, site.execution == Execution::Stepped),
         }
     }
@@ -139,7 +139,7 @@ pub fn place(
                 continue;
             }
         };
-        account.exit_probes.insert(probes.exit.name());
+        account.exit_probes.insert(probes.exit.kind());
         (account.notes).extend(probes.may_switch_fibers.then(|| FIBERS_NOTE.to_owned()));
         account.notes.extend(planned.alias_note());
         let variant = variants.entry(function).or_default();
@@ -167,8 +167,8 @@ pub fn place(
         }
     }
     for region in &plan.regions {
-        let Ok(course) = &region.course else { continue };
-        match regions::place(plan, (region, course), ledger, maps)? {
+        let Ok(bounds) = &region.bounds else { continue };
+        match regions::place(plan, (region, bounds), ledger, maps)? {
             Ok(placement) => placements.push(Arc::new(placement)),
             Err(skip) => skipped.push(plan.skipping(&region.name, region.object, &skip)),
         }
@@ -184,7 +184,7 @@ fn open<'a>(
 ) -> Result<(FunctionId, &'a mut Account), Skip> {
     let opened = ledger.open(name, &plan.objects[object.0]);
     let (id, account) = opened.ok_or_else(|| Skip {
-        kind: "too_many",
+        kind: SkipKind::TooMany,
         reason: format!(
             "one run can tell at most {} functions apart",
             FunctionId::LIMIT

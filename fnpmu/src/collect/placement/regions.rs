@@ -11,18 +11,18 @@ use crate::binary::FileOffset;
 use crate::code::{ObjectIndex, Skip};
 use crate::collect::ledger::{Ledger, Pair};
 use crate::kernel::{Maps, Program};
-use crate::model::REGION;
-use crate::plan::{Course, Landmark, Name, Plan, PlannedRegion, Role};
+use crate::model::{ExitProbe, SkipKind};
+use crate::plan::{Name, Plan, PlannedRegion, RegionBounds, RegionSite, Role};
 
 /// One for each instruction, in their order.
-type Cookies<'a> = BTreeMap<(ObjectIndex, FileOffset), (&'a Landmark, Cookie)>;
+type Cookies<'a> = BTreeMap<(ObjectIndex, FileOffset), (&'a RegionSite, Cookie)>;
 
 /// The cookies of a marker and of the next, and the account of the passes between them.
 type Step = (Cookie, Cookie, FunctionId);
 
 pub(super) fn place(
     plan: &Plan,
-    (region, course): (&PlannedRegion, &Course),
+    (region, bounds): (&PlannedRegion, &RegionBounds),
     ledger: &mut Ledger,
     maps: &Maps,
 ) -> Result<Result<Placement, Skip>> {
@@ -32,9 +32,9 @@ pub(super) fn place(
     };
     ledger.has_regions = true;
     let base = Cookie::new(function).with(Cookie::GO, region.go.is_some());
-    let (cookies, steps) = match course {
-        Course::Between { from, to } => (between(base, from, to), Vec::new()),
-        Course::Markers(markers) => match in_pairs(plan, region, base, markers, ledger) {
+    let (cookies, steps) = match bounds {
+        RegionBounds::Between { from, to } => (between(base, from, to), Vec::new()),
+        RegionBounds::Markers(markers) => match in_pairs(plan, region, base, markers, ledger) {
             Ok(paired) => paired,
             Err(skip) => return Ok(Err(skip)),
         },
@@ -49,10 +49,10 @@ pub(super) fn place(
         account.pairs.dedup();
     }
     let role = plan.role(&region.name);
-    let points = cookies.into_values().map(|(landmark, cookie)| {
-        let is_guarded = role == Role::Inside && !plan.opens_enclosing(&landmark.site);
+    let points = cookies.into_values().map(|(region_site, cookie)| {
+        let is_guarded = role == Role::Inside && !plan.opens_enclosing(&region_site.site);
         let cookie = cookie.with(Cookie::INSIDE, is_guarded);
-        Point::at(plan, Program::Pass, &landmark.site, cookie)
+        Point::at(plan, Program::Pass, &region_site.site, cookie)
     });
     Ok(Ok(Placement {
         function,
@@ -72,7 +72,7 @@ fn open_account(
 ) -> Result<FunctionId, Skip> {
     let (id, account) = open(plan, name, region.object, ledger)?;
     account.is_region = true;
-    account.exit_probes.insert(REGION);
+    account.exit_probes.insert(ExitProbe::Region);
     account.notes.extend(region.notes.iter().cloned());
     if *name != region.name {
         account.pair.get_or_insert_with(|| Pair::of(&region.name));
@@ -80,12 +80,14 @@ fn open_account(
     Ok(id)
 }
 
-fn between<'a>(base: Cookie, from: &'a [Landmark], to: &'a [Landmark]) -> Cookies<'a> {
+fn between<'a>(base: Cookie, from: &'a [RegionSite], to: &'a [RegionSite]) -> Cookies<'a> {
     let mut cookies = Cookies::new();
     // One probe does both jobs where the ends meet, since two run in no promised order.
-    for (landmarks, flag) in [(from, Cookie::BEGINS), (to, Cookie::ENDS)] {
-        for landmark in landmarks {
-            let (_, cookie) = cookies.entry(key(landmark)).or_insert((landmark, base));
+    for (sites, flag) in [(from, Cookie::BEGINS), (to, Cookie::ENDS)] {
+        for region_site in sites {
+            let (_, cookie) = cookies
+                .entry(key(region_site))
+                .or_insert((region_site, base));
             *cookie = cookie.with(flag, true);
         }
     }
@@ -97,7 +99,7 @@ fn in_pairs<'a>(
     plan: &Plan,
     region: &PlannedRegion,
     base: Cookie,
-    markers: &'a [(String, Vec<Landmark>)],
+    markers: &'a [(String, Vec<RegionSite>)],
     ledger: &mut Ledger,
 ) -> Result<(Cookies<'a>, Vec<Step>), Skip> {
     // Builds can differ in their markers, and a number must mean one marker in them all.
@@ -105,7 +107,7 @@ fn in_pairs<'a>(
     let labels = markers.iter().map(|(label, _)| label);
     let numbers = known.and_then(|known| number(known, labels));
     let numbers = numbers.ok_or_else(|| Skip {
-        kind: "too_many",
+        kind: SkipKind::TooMany,
         reason: format!(
             "its builds have over {} markers between them",
             Cookie::MARKERS
@@ -115,7 +117,7 @@ fn in_pairs<'a>(
     let is_rival = |other: &PlannedRegion| {
         other.object == region.object
             && other.name != region.name
-            && matches!(other.course, Ok(Course::Markers(_)))
+            && matches!(other.bounds, Ok(RegionBounds::Markers(_)))
     };
     let set = match plan.regions.iter().any(is_rival) {
         true => format!(" ({})", region.name.function),
@@ -127,8 +129,8 @@ fn in_pairs<'a>(
             .zip(numbers.iter().map(|it| base.marker(*it)))
     };
     let (mut cookies, mut steps) = (Cookies::new(), Vec::new());
-    for ((from, landmarks), cookie) in numbered() {
-        cookies.extend(landmarks.iter().map(|it| (key(it), (it, cookie))));
+    for ((from, sites), cookie) in numbered() {
+        cookies.extend(sites.iter().map(|it| (key(it), (it, cookie))));
         for ((to, _), next) in numbered() {
             let name = Name {
                 function: format!("{from}..{to}{set}"),
@@ -140,8 +142,8 @@ fn in_pairs<'a>(
     Ok((cookies, steps))
 }
 
-fn key(landmark: &Landmark) -> (ObjectIndex, FileOffset) {
-    (landmark.site.object, landmark.site.offset)
+fn key(region_site: &RegionSite) -> (ObjectIndex, FileOffset) {
+    (region_site.site.object, region_site.site.offset)
 }
 
 /// Each label's place in `known`, to which new ones are added while there is room.

@@ -18,10 +18,11 @@ use super::{notices, output};
 use crate::collect::Threads;
 use crate::config::Budget;
 use crate::event::Machine;
-use crate::export::ClientArgs;
-use crate::export::{Align, Format, ReportWriter, Table, units};
 use crate::kernel::privilege;
 use crate::model::{Report, Scope, Snapshot};
+use crate::render::{Format, ReportWriter};
+use crate::source::ClientArgs;
+use crate::text::{Align, Table, units};
 use crate::top::{self, Options, Source};
 
 const REFRESH: Duration = Duration::from_millis(500);

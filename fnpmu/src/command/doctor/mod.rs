@@ -13,7 +13,8 @@ use serde::Serialize;
 
 use self::check::{Check, Status};
 use self::settings::Settings;
-use crate::export::{json, printable, wrap};
+use crate::render::json;
+use crate::text::{printable, wrap};
 
 const WIDTH: usize = 100;
 

@@ -6,11 +6,11 @@ use fnpmu_common::{Cookie, FIRST_EVENT, FunctionId};
 use super::check::Check;
 use super::counters::named;
 use super::settings::Settings;
-use crate::collect::{Bench, Sums};
+use crate::collect::{Calibrator, Sums};
 use crate::kernel::counter::Counters;
-use crate::kernel::news::News;
 use crate::kernel::privilege::Capability;
-use crate::kernel::{Instance, Program, SPECIMENS, seccomp};
+use crate::kernel::sideband::SidebandEvents;
+use crate::kernel::{CALIBRATION_FUNCTIONS, Instance, Program, seccomp};
 
 const CALLS: u64 = 100;
 
@@ -66,7 +66,7 @@ fn remedy(error: &anyhow::Error, otherwise: String) -> String {
 }
 
 fn perf_events(settings: &Settings) -> Check {
-    let Err(error) = News::open() else {
+    let Err(error) = SidebandEvents::open() else {
         return Check::ok("perf_events", "open");
     };
     let fix = if settings.paranoid > Some(2) && !settings.has(Capability::SysAdmin) {
@@ -117,11 +117,11 @@ fn count_own_calls(instance: &mut Instance) -> Result<()> {
     }
     instance.maps.start_events(counters.running())?;
 
-    let (bench, specimen) = (Bench::new()?, SPECIMENS.emulated[0]);
+    let (calibrator, specimen) = (Calibrator::new()?, CALIBRATION_FUNCTIONS.emulated[0]);
     let cookie = Cookie::new(FunctionId(1));
     let _links = [
-        bench.place(instance, Program::Exit, &[(specimen.ret(), cookie)])?,
-        bench.place(instance, Program::Enter, &[(specimen.entry(), cookie)])?,
+        calibrator.place(instance, Program::Exit, &[(specimen.ret(), cookie)])?,
+        calibrator.place(instance, Program::Enter, &[(specimen.entry(), cookie)])?,
     ];
     (0..CALLS).for_each(|_| specimen.call());
     let mut sums = Sums::default();

@@ -12,8 +12,8 @@ use crate::code::ExitChoice;
 use crate::command::output::{Output, identity};
 use crate::config::Budget;
 use crate::error::Usage;
-use crate::export::json;
 use crate::process::{CgroupRule, Selector};
+use crate::render::json;
 
 const HEADING: &str = "# Written by `fnpmu hunt`.";
 

@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
+use fnpmu_common::DropReason;
 
 use super::progress::Progress;
 use super::{Args, Endings};
@@ -13,12 +14,12 @@ use crate::command::flags::FunctionArgs;
 use crate::command::stat::announce;
 use crate::config::Budget;
 use crate::event::Selection;
-use crate::export::units::counted;
 use crate::hunt::Ranked;
 use crate::model::hunt::Row;
 use crate::model::{Export, FunctionReport, Interval, Report, Tally};
 use crate::plan::Name;
 use crate::process::Selector;
+use crate::text::units::counted;
 
 /// The spread of the per-call means comes from stretches of this length.
 const STRETCH: Duration = Duration::from_millis(100);
@@ -191,9 +192,11 @@ impl Counts {
 
     fn refusal(&self, leader: &Ranked) -> Option<&str> {
         let path = leader.object.path().to_string_lossy();
-        let found = self.report.skipped.iter().find(|skipped| {
-            skipped.object == path && [&leader.name.function, "*"].contains(&&*skipped.function)
-        });
+        let found = self
+            .report
+            .skipped
+            .iter()
+            .find(|skipped| skipped.object == path && skipped.covers(&leader.name.function));
         Some(&found?.reason)
     }
 }
@@ -206,7 +209,7 @@ fn why_no_call(row: &FunctionReport) -> &'static str {
     } else if row
         .dropped
         .iter()
-        .any(|(why, calls)| why != "no_entry" && *calls > 0)
+        .any(|(why, calls)| why != DropReason::NoEntry.name() && *calls > 0)
     {
         "each of its calls was dropped. `fnpmu stat` shows why"
     } else {

@@ -26,11 +26,11 @@ use crate::code::ExitChoice;
 use crate::config::Budget;
 use crate::error::Usage;
 use crate::event::Selection;
-use crate::export::{self, DEFAULT_WIDTH, json};
 use crate::hunt::{Ranked, Start, Subject, Survey};
 use crate::kernel::privilege;
 use crate::model::hunt::{Hunt, Leader};
 use crate::process::{self, Process, Selector};
+use crate::render::{self, DEFAULT_WIDTH, json};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -243,6 +243,6 @@ pub fn text(hunt: &Hunt, as_json: bool, for_stdout: bool) -> Result<String> {
     let width = terminal_width().filter(|_| for_stdout);
     Ok(match as_json {
         true => json(hunt, true)?,
-        false => export::hunt::render(hunt, width.unwrap_or(DEFAULT_WIDTH)),
+        false => render::hunt::render(hunt, width.unwrap_or(DEFAULT_WIDTH)),
     })
 }

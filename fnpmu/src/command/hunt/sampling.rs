@@ -9,9 +9,9 @@ use super::progress::Progress;
 use super::{Args, Endings};
 use crate::collect::wait;
 use crate::command::notices;
-use crate::export::printable;
-use crate::export::units::counted;
 use crate::hunt::Survey;
+use crate::text::printable;
+use crate::text::units::counted;
 
 const USUAL: Duration = Duration::from_secs(1);
 /// Unless a time was given, sampling goes on for this long while it has too few samples.

@@ -17,7 +17,7 @@ use crate::code::Conditions;
 use crate::error::Usage;
 use crate::kernel::seccomp;
 use crate::model::Skipped;
-use crate::plan::{Bindings, ListedRegion, Listing, Plan, Request};
+use crate::plan::{Bindings, Plan, Request, list_functions, list_regions};
 use crate::process::{Members, Objects, Process, Selector, libraries_of};
 
 #[derive(Debug, clap::Args)]
@@ -62,8 +62,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         (None, Some(Selector::Exe(path))) => lister.file(&path, true)?,
         (None, Some(selector)) => lister.processes(selector)?,
         (None, None) => {
-            let paths: Option<Vec<&Path>> = (request.sought())
-                .map(|sought| sought.patterns().first()?.object_path())
+            let paths: Option<Vec<&Path>> = (request.queries())
+                .map(|query| query.patterns().first()?.object_path())
                 .collect();
             let paths = paths.filter(|paths| !paths.is_empty()).ok_or(Usage(
                 "say where to look: a FILE, -p PID, or -f PATH:PATTERN".into(),
@@ -82,8 +82,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     if args.markers {
         return show_markers(&searched, args.json);
     }
-    let sought = lister.request.sought().enumerate();
-    let unmatched = sought.filter(|(index, _)| {
+    let queries = lister.request.queries().enumerate();
+    let unmatched = queries.filter(|(index, _)| {
         lister
             .plans
             .iter()
@@ -97,7 +97,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let rows = lister
         .plans
         .iter()
-        .flat_map(|plan| Listing::of(plan, &lister.request));
+        .flat_map(|plan| list_functions(plan, &lister.request));
     let mut rows: Vec<_> = rows
         .filter(|row| {
             let place = row.address.as_ref().unwrap_or(&row.function);
@@ -106,13 +106,13 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         .collect();
     rows.sort_by(|a, b| (&a.object, &a.function).cmp(&(&b.object, &b.function)));
     let mut seen = HashSet::new();
-    let mut regions: Vec<_> = lister.plans.iter().flat_map(ListedRegion::of).collect();
+    let mut regions: Vec<_> = lister.plans.iter().flat_map(list_regions).collect();
     regions.retain(|row| seen.insert((row.object.clone(), row.function.clone())));
     if args.json {
         let all: Vec<_> = (rows.iter().map(Row::Function))
             .chain(regions.iter().map(Row::Region))
             .collect();
-        io::stdout().write_all(crate::export::json(&all, true)?.as_bytes())?;
+        io::stdout().write_all(crate::render::json(&all, true)?.as_bytes())?;
     } else {
         show_functions(&rows, &errors)?;
         show_regions(&regions, !rows.is_empty())?;

@@ -9,23 +9,25 @@ use anyhow::Result;
 
 use crate::binary::Object;
 use crate::command::notices;
-use crate::export::printable;
-use crate::export::units::counted;
-use crate::plan::{ListedMarker, ListedRegion, Listing};
+use crate::model::listing::{ListedFunction, ListedRegion};
+use crate::plan::list_markers;
+use crate::render::listing;
+use crate::text::printable;
+use crate::text::units::counted;
 
 #[derive(serde::Serialize)]
 #[serde(untagged)]
 pub enum Row<'a> {
-    Function(&'a Listing),
+    Function(&'a ListedFunction),
     Region(&'a ListedRegion),
 }
 
 /// Advice that is part of one of the `errors` is left to that.
-pub fn show_functions(rows: &[Listing], errors: &[String]) -> Result<()> {
+pub fn show_functions(rows: &[ListedFunction], errors: &[String]) -> Result<()> {
     if rows.is_empty() {
         return Ok(());
     }
-    write!(io::stdout(), "{}", Listing::table(rows))?;
+    write!(io::stdout(), "{}", listing::functions(rows))?;
     notices::say(&summary(rows));
     let advised = rows
         .iter()
@@ -51,7 +53,7 @@ pub fn show_functions(rows: &[Listing], errors: &[String]) -> Result<()> {
 pub fn show_regions(rows: &[ListedRegion], after_table: bool) -> Result<()> {
     if rows.iter().any(|row| row.skipped.is_none()) {
         let gap = if after_table { "\n" } else { "" };
-        write!(io::stdout(), "{gap}{}", ListedRegion::table(rows))?;
+        write!(io::stdout(), "{gap}{}", listing::regions(rows))?;
     }
     for row in rows {
         for note in &row.notes {
@@ -68,26 +70,24 @@ fn say_about(name: &str, text: &str) {
 }
 
 pub fn show_markers(objects: &[Arc<Object>], json: bool) -> Result<ExitCode> {
-    let rows = ListedMarker::of(objects);
+    let rows = list_markers(objects);
     if json {
-        io::stdout().write_all(crate::export::json(&rows, true)?.as_bytes())?;
+        io::stdout().write_all(crate::render::json(&rows, true)?.as_bytes())?;
     } else if rows.is_empty() {
         notices::say("no markers: a program gets them from the macros of <sys/sdt.h>");
     } else {
-        write!(io::stdout(), "{}", ListedMarker::table(&rows))?;
+        write!(io::stdout(), "{}", listing::markers(&rows))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn summary(rows: &[Listing]) -> String {
+fn summary(rows: &[ListedFunction]) -> String {
     let mut kinds = BTreeMap::<String, u64>::new();
     for row in rows {
-        let kind = row
-            .skipped
-            .as_ref()
-            .map_or(row.exit_probe.unwrap_or_default().into(), |kind| {
-                format!("skipped ({kind})")
-            });
+        let kind = match &row.skipped {
+            Some(kind) => format!("skipped ({kind})"),
+            None => row.exit_probe.unwrap_or_default().to_string(),
+        };
         *kinds.entry(kind).or_default() += 1;
     }
     let kinds: Vec<_> = kinds

@@ -15,9 +15,9 @@ use super::flags::{MeasureArgs, WHAT_TO_MEASURE, duration};
 use super::notices;
 use super::session::{Role, Session};
 use crate::collect::Threads;
-use crate::export::ClientArgs;
-use crate::export::fleet::{self, Fleet, Matcher, Prometheus};
-use crate::export::recording::Recording;
+use crate::source::ClientArgs;
+use crate::source::fleet::{self, Fleet, Matcher, Prometheus};
+use crate::store::recording::Recording;
 use crate::top::{self, Options, Source};
 
 /// The flags that would have no effect on what is measured elsewhere.

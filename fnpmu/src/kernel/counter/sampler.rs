@@ -18,7 +18,6 @@ use super::watch::{self, WatchTarget};
 use crate::binary::RuntimeAddress;
 use crate::event::{Encoding, Event};
 use crate::kernel::ring::{Ring, field};
-use crate::process::Process;
 
 /// `PERF_REG_ARM64_PC` or `PERF_REG_X86_IP`.
 const PROGRAM_COUNTER: u32 = if cfg!(target_arch = "aarch64") { 32 } else { 8 };
@@ -153,9 +152,10 @@ impl Sampler {
         (count, Stopped(stopped.collect()))
     }
 
-    pub fn attach(&mut self, event: &Encoded, process: &Process) -> Result<()> {
+    /// Samples each thread of one process. `list_threads` gives the TIDs that it has now.
+    pub fn attach(&mut self, event: &Encoded, list_threads: impl Fn() -> Vec<u32>) -> Result<()> {
         for _ in 0..LOOKS {
-            let mut threads: Vec<u32> = process.threads().collect();
+            let mut threads = list_threads();
             self.drain();
             threads.retain(|thread| self.covered.insert(*thread));
             if threads.is_empty() {

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use super::lines::Lines;
 use super::syntax::End;
-use super::{Course, Landmark, Miss, markers, wording};
+use super::{Miss, RegionBounds, RegionSite, markers, wording};
 use crate::binary::{MatchKind, Object, Pattern, SourceFile};
 use crate::code::{Anchor, Bounds, Doubt, Mark, ObjectIndex, Refusal, Scope, Side, Skip};
+use crate::model::SkipKind;
 
 /// Each is a breakpoint in every selected process.
 const MAX_SITES: usize = 10_000;
@@ -17,11 +18,11 @@ pub struct Finder<'a> {
     pub object: &'a Object,
     pub notes: Vec<String>,
     /// The markers among the ends, which have the semaphores.
-    pub markers: Vec<Landmark>,
+    pub markers: Vec<RegionSite>,
 }
 
 impl Finder<'_> {
-    pub fn course(&mut self, ends: &[End; 2]) -> Result<Course, Miss> {
+    pub fn find(&mut self, ends: &[End; 2]) -> Result<RegionBounds, Miss> {
         let bounds = match self.bounds(ends)? {
             Ok(bounds) => bounds,
             Err(refusal) => {
@@ -44,14 +45,14 @@ impl Finder<'_> {
                 .map(|doubt| wording::doubt(doubt, ends)),
         );
         let [from, to] = [bounds.from, bounds.to].map(|sites| {
-            let landmarks = sites.into_iter().map(|site| Landmark {
+            let sites = sites.into_iter().map(|site| RegionSite {
                 semaphore: (self.markers.iter().find(|it| it.site == site))
                     .and_then(|it| it.semaphore),
                 site,
             });
-            landmarks.collect()
+            sites.collect()
         });
-        Ok(Course::Between { from, to })
+        Ok(RegionBounds::Between { from, to })
     }
 
     fn bounds(&mut self, ends: &[End; 2]) -> Result<Result<Bounds, Refusal>, Miss> {
@@ -131,8 +132,11 @@ impl Finder<'_> {
             }),
             End::Marker(pattern) => {
                 let selected = markers::selected(self.object, pattern)?;
-                let found = markers::landmarks(self.scope, (self.index, self.object), &selected)?;
-                let sites = found.iter().map(|landmark| landmark.site.clone()).collect();
+                let found = markers::sites(self.scope, (self.index, self.object), &selected)?;
+                let sites = found
+                    .iter()
+                    .map(|region_site| region_site.site.clone())
+                    .collect();
                 self.markers.extend(found);
                 Ok(Anchor::Sites(sites))
             }
@@ -172,7 +176,7 @@ impl Finder<'_> {
                 offset,
             )?])),
             [_] => Err(Miss::Refused(Skip {
-                kind: "ifunc",
+                kind: SkipKind::Ifunc,
                 reason: "it is an IFUNC, whose code depends on the CPU: name one implementation"
                     .into(),
             })),

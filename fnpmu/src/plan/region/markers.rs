@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::syntax::MarkerPattern;
-use super::{Course, Landmark, Miss};
+use super::{Miss, RegionBounds, RegionSite};
 use crate::binary::{Marker, Object};
 use crate::code::{ObjectIndex, Scope, Skip};
+use crate::model::SkipKind;
 
 /// The kernel side numbers the markers of one region in five bits.
 const MAX_LABELS: usize = 32;
@@ -25,31 +26,31 @@ pub fn selected<'a>(object: &'a Object, pattern: &MarkerPattern) -> Result<Vec<&
     }
 }
 
-pub fn landmark(
+pub fn region_site(
     scope: &Scope,
     (index, object): (ObjectIndex, &Object),
     marker: &Marker,
-) -> Result<Landmark, Skip> {
+) -> Result<RegionSite, Skip> {
     let semaphore = marker.semaphore.map(|address| {
         object.semaphore_offset(address).ok_or_else(|| Skip {
-            kind: "unsafe_site",
+            kind: SkipKind::UnsafeSite,
             reason: format!("its semaphore at {address} is not in the file's writable data"),
         })
     });
-    Ok(Landmark {
+    Ok(RegionSite {
         site: scope.marker_site(index, marker.address)?,
         semaphore: semaphore.transpose()?,
     })
 }
 
-pub fn landmarks(
+pub fn sites(
     scope: &Scope,
     home: (ObjectIndex, &Object),
     markers: &[&Marker],
-) -> Result<Vec<Landmark>, Skip> {
+) -> Result<Vec<RegionSite>, Skip> {
     check_count(markers.len(), MAX_PLACES, "places of markers")?;
     let placed = markers.iter().map(|marker| {
-        landmark(scope, home, marker).map_err(|skip| Skip {
+        region_site(scope, home, marker).map_err(|skip| Skip {
             reason: format!("{marker}: {}", skip.reason),
             ..skip
         })
@@ -62,7 +63,7 @@ pub fn pairs(
     scope: &Scope,
     home: (ObjectIndex, &Object),
     markers: &[&Marker],
-) -> Result<Course, Skip> {
+) -> Result<RegionBounds, Skip> {
     let one_provider = markers
         .windows(2)
         .all(|it| it[0].provider == it[1].provider);
@@ -72,11 +73,11 @@ pub fn pairs(
     };
     let names = markers.chunk_by(|a, b| label(a) == label(b));
     check_count(names.count(), MAX_LABELS, "markers")?;
-    let mut labelled = BTreeMap::<String, Vec<Landmark>>::new();
-    for (marker, landmark) in markers.iter().zip(landmarks(scope, home, markers)?) {
-        labelled.entry(label(marker)).or_default().push(landmark);
+    let mut labelled = BTreeMap::<String, Vec<RegionSite>>::new();
+    for (marker, region_site) in markers.iter().zip(sites(scope, home, markers)?) {
+        labelled.entry(label(marker)).or_default().push(region_site);
     }
-    Ok(Course::Markers(labelled.into_iter().collect()))
+    Ok(RegionBounds::Markers(labelled.into_iter().collect()))
 }
 
 pub fn check_count(count: usize, limit: usize, what: &str) -> Result<(), Skip> {
@@ -84,7 +85,7 @@ pub fn check_count(count: usize, limit: usize, what: &str) -> Result<(), Skip> {
         return Ok(());
     }
     Err(Skip {
-        kind: "too_many",
+        kind: SkipKind::TooMany,
         reason: format!("it selects {count} {what}, and the limit is {limit}: narrow it"),
     })
 }
@@ -92,14 +93,14 @@ pub fn check_count(count: usize, limit: usize, what: &str) -> Result<(), Skip> {
 /// The kernel raises a semaphore in the first writable mapping of its page. While a file is being
 /// loaded that can be the wrong one, and the probe could then not be taken off again.
 pub fn check_semaphores(
-    course: &Course,
+    bounds: &RegionBounds,
     object: &Object,
     is_loading: impl Fn() -> bool,
 ) -> Result<(), Skip> {
-    let mut semaphores = course.landmarks().into_iter().filter_map(|it| it.semaphore);
+    let mut semaphores = bounds.sites().into_iter().filter_map(|it| it.semaphore);
     if semaphores.any(|it| object.maps_semaphore_twice(it)) && is_loading() {
         return Err(Skip {
-            kind: "semaphore",
+            kind: SkipKind::Semaphore,
             reason: "its linker has put a semaphore where the kernel cannot raise it before the file is fully loaded: select running processes with -p or --comm, without --file-wide".into(),
         });
     }

@@ -19,7 +19,8 @@ use self::syntax::Span;
 use super::Name;
 use crate::binary::{FileOffset, Object};
 use crate::code::{Conditions, GoScheduler, ObjectIndex, Scope, Site, Skip};
-pub use listing::{ListedMarker, ListedRegion};
+use crate::model::SkipKind;
+pub use listing::{list_markers, list_regions};
 pub use suggestion::{Suggestion, suggest_region};
 pub use syntax::Region;
 
@@ -27,7 +28,7 @@ pub use syntax::Region;
 pub struct PlannedRegion {
     pub name: Name,
     pub object: ObjectIndex,
-    pub course: Result<Course, Skip>,
+    pub bounds: Result<RegionBounds, Skip>,
     /// Set for Go code, whose passes belong to the goroutine.
     pub go: Option<GoScheduler>,
     /// Sentences that are shown with its row.
@@ -35,26 +36,26 @@ pub struct PlannedRegion {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Course {
+pub enum RegionBounds {
     Between {
-        from: Vec<Landmark>,
-        to: Vec<Landmark>,
+        from: Vec<RegionSite>,
+        to: Vec<RegionSite>,
     },
     /// At most 32 labels. A pass leads from any of them to whichever comes next.
-    Markers(Vec<(String, Vec<Landmark>)>),
+    Markers(Vec<(String, Vec<RegionSite>)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Landmark {
+pub struct RegionSite {
     pub site: Site,
     pub semaphore: Option<FileOffset>,
 }
 
-impl Course {
-    pub fn landmarks(&self) -> Vec<&Landmark> {
+impl RegionBounds {
+    pub fn sites(&self) -> Vec<&RegionSite> {
         match self {
-            Course::Between { from, to } => from.iter().chain(to).collect(),
-            Course::Markers(labels) => labels.iter().flat_map(|(_, places)| places).collect(),
+            RegionBounds::Between { from, to } => from.iter().chain(to).collect(),
+            RegionBounds::Markers(labels) => labels.iter().flat_map(|(_, places)| places).collect(),
         }
     }
 }
@@ -62,14 +63,14 @@ impl Course {
 impl PlannedRegion {
     /// `is_loading` says whether probes can go in before the loader is done with `object`.
     pub(super) fn checked(mut self, object: &Object, is_loading: impl Fn() -> bool) -> Self {
-        self.course = (self.course).and_then(|course| {
-            markers::check_semaphores(&course, object, is_loading).map(|()| course)
+        self.bounds = (self.bounds).and_then(|bounds| {
+            markers::check_semaphores(&bounds, object, is_loading).map(|()| bounds)
         });
         self
     }
 }
 
-/// Why a region has no course in an object.
+/// Why a region has no bounds in an object.
 enum Miss {
     /// The object has nothing to do with it.
     Nowhere,
@@ -109,7 +110,7 @@ impl Region {
         home: (ObjectIndex, &Object),
     ) -> Result<PlannedRegion, Miss> {
         let (index, object) = home;
-        let (course, notes) = match &self.span {
+        let (bounds, notes) = match &self.span {
             Span::Markers(pattern) => (
                 markers::pairs(scope, home, &markers::selected(object, pattern)?),
                 Vec::new(),
@@ -122,16 +123,16 @@ impl Region {
                     notes: Vec::new(),
                     markers: Vec::new(),
                 };
-                match finder.course(ends) {
-                    Ok(course) => (Ok(course), finder.notes),
+                match finder.find(ends) {
+                    Ok(bounds) => (Ok(bounds), finder.notes),
                     Err(Miss::Refused(skip)) => (Err(skip), Vec::new()),
                     Err(miss) => return Err(miss),
                 }
             }
         };
-        let planned = course.and_then(|course| {
-            let go = is_go(&course, object)?.then(|| scope.scheduler(index));
-            Ok((course, go.transpose()?))
+        let planned = bounds.and_then(|bounds| {
+            let go = is_go(&bounds, object)?.then(|| scope.scheduler(index));
+            Ok((bounds, go.transpose()?))
         });
         Ok(PlannedRegion {
             name: Name {
@@ -140,20 +141,20 @@ impl Region {
             },
             object: index,
             go: planned.as_ref().ok().and_then(|(_, go)| go.clone()),
-            course: planned.map(|(course, _)| course),
+            bounds: planned.map(|(bounds, _)| bounds),
             notes,
         })
     }
 }
 
-fn is_go(course: &Course, object: &Object) -> Result<bool, Skip> {
-    let landmarks = course.landmarks();
-    let in_go = |it: &&&Landmark| object.go().is_some_and(|go| go.contains(it.site.address));
-    match landmarks.iter().filter(in_go).count() {
+fn is_go(bounds: &RegionBounds, object: &Object) -> Result<bool, Skip> {
+    let sites = bounds.sites();
+    let in_go = |it: &&&RegionSite| object.go().is_some_and(|go| go.contains(it.site.address));
+    match sites.iter().filter(in_go).count() {
         0 => Ok(false),
-        count if count == landmarks.len() => Ok(true),
+        count if count == sites.len() => Ok(true),
         _ => Err(Skip {
-            kind: "go_runtime",
+            kind: SkipKind::GoRuntime,
             reason: "one end is in Go and another in C, where the goroutine is not known: keep both on one side".into(),
         }),
     }
@@ -161,24 +162,24 @@ fn is_go(course: &Course, object: &Object) -> Result<bool, Skip> {
 
 /// Settles what regions of one plan have in common with each other, and with its functions.
 pub(super) fn reconcile(regions: &mut [PlannedRegion], is_function: impl Fn(&Name) -> bool) {
-    let courses = regions
+    let bounds = regions
         .iter()
-        .filter_map(|region| region.course.as_ref().ok());
-    let semaphores: HashMap<_, _> = (courses.flat_map(Course::landmarks))
+        .filter_map(|region| region.bounds.as_ref().ok());
+    let semaphores: HashMap<_, _> = (bounds.flat_map(RegionBounds::sites))
         .filter_map(|it| Some(((it.site.object, it.site.address), it.semaphore?)))
         .collect();
     for region in regions {
         if is_function(&region.name) {
-            region.course = Err(Skip {
-                kind: "ambiguous",
+            region.bounds = Err(Skip {
+                kind: SkipKind::Ambiguous,
                 reason: "the region has the name of a selected function: give it another".into(),
             });
         }
         // The kernel refuses two probes on one instruction unless they have the same semaphore.
-        if let Ok(Course::Between { from, to }) = &mut region.course {
-            for landmark in from.iter_mut().chain(to) {
-                landmark.semaphore = semaphores
-                    .get(&(landmark.site.object, landmark.site.address))
+        if let Ok(RegionBounds::Between { from, to }) = &mut region.bounds {
+            for region_site in from.iter_mut().chain(to) {
+                region_site.semaphore = semaphores
+                    .get(&(region_site.site.object, region_site.site.address))
                     .copied();
             }
         }

@@ -29,7 +29,7 @@ pub fn suggest_region(object: &Arc<Object>, function: &Inlined) -> Option<Sugges
     let name = function.label.replace('=', "_eq");
     let text = format!("{name}={}:{}..end", file.display(), declared.line);
     let planned = Region::parse(&text).ok()?.plan_alone(object).ok()?;
-    Some(match planned.course {
+    Some(match planned.bounds {
         Ok(_) => {
             let is_plain = |it: char| it.is_ascii_alphanumeric() || "_=:./-+".contains(it);
             let word = match text.chars().all(is_plain) {

@@ -112,7 +112,7 @@ fn damaged_code_dwarf_and_notes_give_a_plan_or_a_reason() {
             let object = Arc::new(Object::open_path(&path).unwrap());
             for region in regions.map(|typed| Region::parse(typed).unwrap()) {
                 match region.plan_alone(&object) {
-                    Ok(found) if found.course.is_ok() => planned += 1,
+                    Ok(found) if found.bounds.is_ok() => planned += 1,
                     _ => missed += 1,
                 }
             }

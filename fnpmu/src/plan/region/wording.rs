@@ -3,6 +3,7 @@
 use super::syntax::End;
 use crate::binary::Object;
 use crate::code::{Doubt, Refusal, Skip};
+use crate::model::SkipKind;
 
 pub fn doubt(doubt: &Doubt, ends: &[End; 2]) -> String {
     let [from, to] = ends;
@@ -48,13 +49,13 @@ pub fn refusal(refusal: Refusal, ends: &[End; 2], instead: &[u32]) -> Skip {
             about(&ends[side as usize], skip)
         }
         Refusal::Empty => Skip {
-            kind: "empty_region",
+            kind: SkipKind::EmptyRegion,
             reason: format!(
                 "the compiler has left no code between {from} and {to}, whose own code is outside the region: choose a later end"
             ),
         },
         Refusal::Unreachable => Skip {
-            kind: "unreachable_end",
+            kind: SkipKind::UnreachableEnd,
             reason: format!(
                 "no path leads from {from} to {to} within their function: swap them, or choose an end that follows the start"
             ),
@@ -96,7 +97,7 @@ pub fn ambiguous(what: &str, choices: impl ExactSizeIterator<Item = String>) -> 
     let count = choices.len();
     let choices: Vec<_> = choices.take(4).collect();
     Skip {
-        kind: "ambiguous",
+        kind: SkipKind::Ambiguous,
         reason: format!(
             "{count} {what}s have that name: write one of {}",
             choices.join(", ")

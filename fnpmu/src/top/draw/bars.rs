@@ -6,9 +6,9 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::Theme;
-use crate::export::units::{self, count, counted};
-use crate::export::{printable, shorten, wrap};
 use crate::model::{Interval, Scope};
+use crate::text::units::{self, count, counted};
+use crate::text::{printable, shorten, wrap};
 use crate::top::keys::Action;
 use crate::top::state::{Origin, Page, State};
 

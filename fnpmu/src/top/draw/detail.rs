@@ -6,9 +6,10 @@ use unicode_width::UnicodeWidthStr;
 
 use super::pages::{heading, paragraph};
 use super::{Theme, charts, parts};
-use crate::export::units::{self, DASH};
-use crate::export::{Align, Table, function_notes, shorten, slowest};
-use crate::model::{Bucket, Function, FunctionReport, REGION, Scope};
+use crate::model::{Bucket, ExitProbe, Function, FunctionReport, Scope};
+use crate::render::{function_notes, slowest};
+use crate::text::units::{self, DASH};
+use crate::text::{Align, Table, shorten};
 use crate::top::column::{Column, Mode, rate};
 use crate::top::history::Quantity;
 use crate::top::rows::Row;
@@ -287,14 +288,18 @@ impl<'a> Detail<'a> {
     fn probing(&self) -> Vec<Line<'static>> {
         let function = self.function;
         let mut facts = Vec::new();
-        facts.extend(match &*function.exit_probe {
-            "uretprobe" => Some("A uprobe sees its entry, and a uretprobe its return.".to_owned()),
-            "ret" => Some("Uprobes see its entry and each of its return instructions.".to_owned()),
-            REGION => Some("Uprobes see where it begins and where it ends.".to_owned()),
-            "mixed" => Some(
+        facts.extend(match function.exit_probe {
+            ExitProbe::Uretprobe => {
+                Some("A uprobe sees its entry, and a uretprobe its return.".to_owned())
+            }
+            ExitProbe::Ret => {
+                Some("Uprobes see its entry and each of its return instructions.".to_owned())
+            }
+            ExitProbe::Region => Some("Uprobes see where it begins and where it ends.".to_owned()),
+            ExitProbe::Mixed => Some(
                 "Some of its copies have a uretprobe, others uprobes on their returns.".to_owned(),
             ),
-            _ => None,
+            ExitProbe::Unknown => None,
         });
         facts.extend(
             function

@@ -3,8 +3,8 @@
 use ratatui::text::{Line, Span};
 
 use super::Theme;
-use crate::export::shorten;
 use crate::model::Scope;
+use crate::text::shorten;
 use crate::top::keys::{Action, Key};
 use crate::top::state::{Origin, Page, State};
 

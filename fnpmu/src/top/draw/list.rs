@@ -6,8 +6,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::detail::Detail;
 use super::{Theme, charts};
-use crate::export::shorten;
-use crate::export::units::DASH;
+use crate::text::shorten;
+use crate::text::units::DASH;
 use crate::top::history::Quantity;
 use crate::top::layout::Layout;
 use crate::top::rows::Grouping;

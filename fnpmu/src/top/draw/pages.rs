@@ -4,7 +4,7 @@ use ratatui::style::Style;
 use ratatui::text::Line;
 
 use super::Theme;
-use crate::export::{Align, Table, printable, wrap};
+use crate::text::{Align, Table, printable, wrap};
 use crate::top::keys::{BINDINGS, Key};
 use crate::top::state::Period;
 

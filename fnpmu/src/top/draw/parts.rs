@@ -7,9 +7,9 @@ use ratatui::text::Line;
 
 use super::Theme;
 use super::pages::{self, heading, paragraph};
-use crate::export::units::{self, DASH};
-use crate::export::{Align, Table, shorten};
 use crate::model::Function;
+use crate::text::units::{self, DASH};
+use crate::text::{Align, Table, shorten};
 use crate::top::column::{Column, Mode};
 use crate::top::state::{Period, State};
 

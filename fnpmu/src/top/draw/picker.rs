@@ -5,8 +5,8 @@ use ratatui::text::{Line, Span};
 
 use super::Theme;
 use super::list::left;
-use crate::export::shorten;
-use crate::export::units::{count, percent};
+use crate::text::shorten;
+use crate::text::units::{count, percent};
 use crate::top::picker::{Choice, Picker};
 use crate::top::state::Period;
 

@@ -14,8 +14,8 @@ use super::layout::{Layout, Size};
 use super::picker::Picker;
 use super::rows::{Grouping, Row};
 use super::windows::Windows;
-use crate::export::fleet::{HostPart, HostQuery};
 use crate::model::Snapshot;
+use crate::source::fleet::{HostPart, HostQuery};
 pub use input::Reaction;
 pub use period::Period;
 

@@ -3,8 +3,8 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::Origin;
-use crate::export::run_notes;
 use crate::model::{Function, Interval, Report, Snapshot};
+use crate::render::run_notes;
 use crate::top::column::Column;
 use crate::top::rows::{self, Grouping, Row};
 

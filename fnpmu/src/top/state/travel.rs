@@ -1,7 +1,7 @@
 //! Pausing, and moving through time.
 
 use super::{Origin, State};
-use crate::export::recording::Recording;
+use crate::store::recording::Recording;
 use crate::top::history::History;
 
 /// After a jump in a recording, this many intervals are read first, to fill the charts.

@@ -284,8 +284,7 @@ fn with_daemon<T: Send>(
         runtime.block_on(async {
             let listener =
                 tokio::net::TcpListener::from_std(listener.try_clone().unwrap()).unwrap();
-            let serving =
-                crate::export::http::serve(listener, "/metrics", snapshots, Default::default());
+            let serving = crate::server::serve(listener, "/metrics", snapshots, Default::default());
             tokio::select! { failed = serving => failed.unwrap(), _ = finished => {} }
         });
         worker.join().unwrap()
@@ -300,7 +299,7 @@ fn a_remote_feed_outlives_a_restart_of_its_daemon() {
         Feed::open(
             Source::Remote(
                 address.to_string(),
-                crate::export::ClientArgs::default().client().unwrap(),
+                crate::source::ClientArgs::default().client().unwrap(),
             ),
             TICK,
         )

@@ -144,7 +144,7 @@ fn builds_are_summed_before_dividing_and_can_stand_side_by_side() {
 
     press(&mut state, "\n");
     let hosts = [("a:10479", 1000), (sample::HOSTILE, 5000)].map(|(instance, calls)| {
-        crate::export::fleet::HostPart {
+        crate::source::fleet::HostPart {
             instance: instance.into(),
             function: build("ca7a2yca7a2y", calls, 30),
         }

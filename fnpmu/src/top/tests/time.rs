@@ -1,7 +1,7 @@
 //! Estimates between windows, stepping back, and recordings.
 
 use super::*;
-use crate::export::recording::Recorder;
+use crate::store::recording::Recorder;
 use crate::top::state::Origin;
 
 /// In second `n` its function makes `n` calls.

@@ -1,0 +1,221 @@
+//! A period of a recording as one HTML page. It has no script and refers to nothing outside itself.
+
+mod chart;
+mod timeline;
+
+use std::cmp::Reverse;
+use std::fmt::{self, Display, Write};
+
+use anyhow::Result;
+
+use super::{function_notes, run_notes};
+use crate::model::{FunctionReport, Interval, Measured, Report, Scope, Tally};
+use crate::store::recording::Period;
+use crate::text::printable;
+use crate::text::units::{self, DASH};
+use timeline::{Timeline, Trace};
+
+/// A chart has about this many points, however long the period is.
+const POINTS: u64 = 120;
+const MOST_CHARTED: usize = 50;
+
+const HEAD: &str = concat!(
+    "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n",
+    "<meta http-equiv=\"Content-Security-Policy\" ",
+    "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:\">\n",
+    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n",
+    // Or a browser asks the server for an icon.
+    "<link rel=\"icon\" href=\"data:,\">\n<style>\n",
+    include_str!("page.css"),
+    "</style>\n"
+);
+
+/// Displays a user's text so that it stays text.
+struct Text<'a>(&'a str);
+
+impl Display for Text<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        printable(self.0).chars().try_for_each(|c| match c {
+            '&' => out.write_str("&amp;"),
+            '<' => out.write_str("&lt;"),
+            '>' => out.write_str("&gt;"),
+            '"' => out.write_str("&quot;"),
+            _ => out.write_char(c),
+        })
+    }
+}
+
+pub fn render(period: &mut Period) -> Result<String> {
+    let length_ns = period.measured_ns / POINTS;
+    let (mut tally, mut timeline) = (Tally::default(), Timeline::new(length_ns));
+    period.walk(length_ns, |stretch| {
+        stretch.add_to(&mut tally);
+        timeline.add(
+            &Interval::between(stretch.old, stretch.new),
+            stretch.ends_run,
+        );
+        Ok(())
+    })?;
+    let report = tally.report();
+    let mut functions: Vec<_> = (report.functions.iter())
+        .filter(|function| function.calls > 0)
+        .filter_map(|function| Some((function, timeline.trace(function)?)))
+        .collect();
+    functions.sort_by_key(|(function, _)| Reverse(total_ns(function) as u64));
+
+    let mut page = String::from(HEAD);
+    heading(&mut page, &report, &timeline)?;
+    table(&mut page, &report, &functions)?;
+    let mut notes = run_notes(&report);
+    let idle = (report.functions.len() - functions.len()) as u64;
+    if idle > 0 {
+        notes.push(format!(
+            "No call completed in {}.",
+            units::counted(idle, "function")
+        ));
+    }
+    if functions.len() > MOST_CHARTED {
+        notes.push(format!(
+            "The {MOST_CHARTED} functions that took most time have charts."
+        ));
+    }
+    paragraphs(&mut page, &notes)?;
+    for (index, (function, trace)) in functions.iter().take(MOST_CHARTED).enumerate() {
+        section(&mut page, index, function, trace, &report, &timeline)?;
+    }
+    Ok(page + "</html>\n")
+}
+
+fn per_call(measured: Option<&Measured>) -> Option<f64> {
+    measured?.per_call(Scope::Total)
+}
+
+fn total_ns(function: &FunctionReport) -> f64 {
+    per_call(function.costs.wall.as_ref()).unwrap_or(0.0) * function.estimated_calls as f64
+}
+
+fn labels(function: &FunctionReport) -> String {
+    (function.labels.iter())
+        .map(|(name, value)| format!(" {name}={value}"))
+        .collect()
+}
+
+fn heading(page: &mut String, report: &Report, timeline: &Timeline) -> fmt::Result {
+    let name = Text(&report.host.name);
+    writeln!(
+        page,
+        "<title>fnpmu on {name}</title>\n<h1>fnpmu on {name}</h1>"
+    )?;
+    let [from, to] = timeline.ends();
+    writeln!(
+        page,
+        "<p class=\"dim\">{from} to {to} · {} measured in {} · {} · Linux {}</p>",
+        units::nanoseconds(report.duration_seconds * 1e9),
+        units::counted(report.runs, "run"),
+        Text(&report.host.cpu_model),
+        Text(&report.host.kernel),
+    )
+}
+
+fn table(
+    page: &mut String,
+    report: &Report,
+    functions: &[(&FunctionReport, &Trace)],
+) -> fmt::Result {
+    page.push_str("<div class=\"wide\"><table>\n<tr><th>Function");
+    let fixed = ["calls", "calls/s", "all time", "time/call", "p50", "p99"];
+    for title in fixed {
+        write!(page, "<th>{title}")?;
+    }
+    for event in &report.events {
+        write!(page, "<th>{}/call", Text(&event.name))?;
+    }
+    for (index, (function, _)) in functions.iter().enumerate() {
+        let name = Text(&function.function);
+        if index < MOST_CHARTED {
+            write!(page, "\n<tr><td><a href=\"#f{index}\">{name}</a>")?;
+        } else {
+            write!(page, "\n<tr><td>{name}")?;
+        }
+        let object = function.object.rsplit('/').next().unwrap_or_default();
+        let object = &format!("{object}{}", labels(function));
+        write!(page, " <span class=\"dim\">{}</span>", Text(object))?;
+        let about = if function.is_estimate() { "~" } else { "" };
+        let short = if function.too_short { "*" } else { "" };
+        let (calls, wall) = (
+            function.estimated_calls,
+            per_call(function.costs.wall.as_ref()),
+        );
+        let rate = calls as f64 / report.duration_seconds;
+        let cells = [
+            Some(format!("{about}{}", units::count(calls))),
+            Some(format!("{about}{}", units::amount(rate))),
+            wall.map(|_| format!("{about}{}", units::nanoseconds(total_ns(function)))),
+            wall.map(|ns| format!("{short}{}", units::nanoseconds(ns))),
+            function.p50_ns.map(|ns| units::nanoseconds(ns as f64)),
+            function.p99_ns.map(|ns| units::nanoseconds(ns as f64)),
+        ];
+        let events = report.events.iter().map(|event| {
+            let mean = per_call(function.costs.events.get(&event.name))?;
+            Some(units::event_amount(&event.name, mean))
+        });
+        for cell in cells.into_iter().chain(events) {
+            write!(page, "<td>{}", cell.as_deref().unwrap_or(DASH))?;
+        }
+    }
+    page.push_str("\n</table></div>\n");
+    let legend = "~ is an estimate, * is too short to time, and - was not measured.";
+    writeln!(
+        page,
+        "<p class=\"dim\">{legend} Point at a chart for its values.</p>"
+    )
+}
+
+fn section(
+    page: &mut String,
+    index: usize,
+    function: &FunctionReport,
+    trace: &Trace,
+    report: &Report,
+    timeline: &Timeline,
+) -> fmt::Result {
+    writeln!(
+        page,
+        "<section id=\"f{index}\"><h2>{}</h2>\n<p class=\"dim\">{} · {} · build-id {} · probed {} of the time</p>",
+        Text(&function.function),
+        Text(&format!("{}{}", function.target, labels(function))),
+        Text(&function.object),
+        Text(function.build_id.as_deref().unwrap_or("unknown")),
+        units::percent(function.coverage),
+    )?;
+    page.push_str("<div class=\"charts\">\n");
+    chart::history(
+        page,
+        "calls per second",
+        timeline,
+        &trace.rate,
+        &units::amount,
+    )?;
+    chart::history(
+        page,
+        "time per call",
+        timeline,
+        &trace.wall,
+        &units::nanoseconds,
+    )?;
+    for event in &report.events {
+        if let Some(series) = trace.events.get(&event.name) {
+            let title = format!("{} per call", event.name);
+            let unit = |value| units::event_amount(&event.name, value);
+            chart::history(page, &title, timeline, series, &unit)?;
+        }
+    }
+    chart::histogram(page, &trace.histogram)?;
+    page.push_str("</div>\n");
+    paragraphs(page, &function_notes(function))?;
+    page.write_str("</section>\n")
+}
+
+fn paragraphs(page: &mut String, notes: &[String]) -> fmt::Result {
+    (notes.iter()).try_for_each(|note| writeln!(page, "<p>{}</p>", Text(note)))
+}

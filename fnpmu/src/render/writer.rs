@@ -1,0 +1,87 @@
+//! Writes reports in the format that the user chose.
+
+use std::io::{self, Write};
+
+use super::{csv, summary};
+use crate::model::Report;
+use crate::text;
+
+pub const DEFAULT_WIDTH: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+pub struct ReportWriter {
+    out: Box<dyn Write + Send>,
+    format: Format,
+    streaming: bool,
+    width: usize,
+    first: bool,
+    recent: summary::Recent,
+}
+
+impl ReportWriter {
+    /// With `streaming`, reports follow one another: JSON takes one line each, and tables are brief.
+    pub fn new(out: Box<dyn Write + Send>, format: Format, streaming: bool) -> Self {
+        Self {
+            out,
+            format,
+            streaming,
+            width: DEFAULT_WIDTH,
+            first: true,
+            recent: summary::Recent::default(),
+        }
+    }
+
+    /// Fits tables to a terminal of this many columns.
+    pub fn with_width(self, width: usize) -> Self {
+        Self {
+            width: width.max(60),
+            ..self
+        }
+    }
+
+    /// Writes one report whole, and flushes it.
+    pub fn write(&mut self, report: &Report) -> io::Result<()> {
+        let bytes = match self.format {
+            Format::Table => {
+                let layout = summary::Layout {
+                    width: self.width,
+                    streaming: self.streaming,
+                    first: self.first,
+                };
+                self.recent.note(report);
+                summary::render(report, layout, &self.recent).into_bytes()
+            }
+            Format::Json => json(report, !self.streaming)?.into_bytes(),
+            Format::Csv => csv::render(report, self.first)?,
+        };
+        self.first = false;
+        self.out.write_all(&bytes)?;
+        self.out.flush()
+    }
+}
+
+/// JSON and a newline. It also escapes the controls that JSON allows raw but a terminal obeys.
+pub fn json(value: &impl serde::Serialize, pretty: bool) -> serde_json::Result<String> {
+    let plain = if pretty {
+        serde_json::to_string_pretty(value)?
+    } else {
+        serde_json::to_string(value)?
+    };
+    let mut escaped = String::with_capacity(plain.len() + 1);
+    for c in plain.chars() {
+        // Such characters can occur only inside strings, and all fit in one escape.
+        if c > '~' && text::is_active(c) {
+            escaped.push_str(&format!("\\u{:04x}", u32::from(c)));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped.push('\n');
+    Ok(escaped)
+}

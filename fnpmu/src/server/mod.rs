@@ -1,0 +1,167 @@
+//! The daemon's read-only HTTP routes.
+
+mod connections;
+mod guard;
+mod gzip;
+mod passwords;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod web_config;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, VARY};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, watch};
+
+use self::connections::Limits;
+pub use self::guard::Guard;
+use crate::error::Usage;
+use crate::model::{SNAPSHOT_PATH, Snapshot};
+use crate::render::{json, metrics};
+use crate::text::printable;
+
+const HEALTHY_PATH: &str = "/-/healthy";
+const READY_PATH: &str = "/-/ready";
+
+/// Bounds the threads and memory that a burst of requests can take from the host.
+const CONCURRENT_RENDERS: usize = 2;
+
+type Unavailable = (StatusCode, &'static str);
+const STOPPED: Unavailable = (
+    StatusCode::SERVICE_UNAVAILABLE,
+    "The collector has stopped.\n",
+);
+const STARTING: Unavailable = (
+    StatusCode::SERVICE_UNAVAILABLE,
+    "There is no snapshot yet.\n",
+);
+
+/// Refuses a `--web.telemetry-path` that cannot be served.
+pub fn check_telemetry_path(path: &str) -> Result<(), Usage> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "/-._~".contains(c);
+    let problem = if !path.starts_with('/') {
+        "must start with /"
+    } else if !path.chars().all(plain) {
+        "may hold only letters, digits and / - . _ ~"
+    } else if path.contains("//") || path.split('/').any(|part| matches!(part, "." | "..")) {
+        "must not have an empty, . or .. part"
+    } else if [SNAPSHOT_PATH, HEALTHY_PATH, READY_PATH].contains(&path) {
+        "is taken by another route"
+    } else {
+        return Ok(());
+    };
+    Err(Usage(format!(
+        "--web.telemetry-path '{}' {problem}; use a path such as /metrics",
+        printable(path)
+    )))
+}
+
+/// Serves the latest of `snapshots` until it is dropped, which closes every connection.
+pub async fn serve(
+    listener: TcpListener,
+    telemetry_path: &str,
+    snapshots: watch::Receiver<Option<Arc<Snapshot>>>,
+    guard: Guard,
+) -> anyhow::Result<()> {
+    check_telemetry_path(telemetry_path)?;
+    let router = router(telemetry_path, snapshots);
+    connections::accept(listener, router, guard, Limits::default()).await
+}
+
+fn router(telemetry_path: &str, snapshots: watch::Receiver<Option<Arc<Snapshot>>>) -> Router {
+    let mut router = Router::new()
+        .route(telemetry_path, get(get_metrics))
+        .route(SNAPSHOT_PATH, get(get_snapshot))
+        .route(HEALTHY_PATH, get(get_healthy))
+        .route(READY_PATH, get(get_ready));
+    if telemetry_path != "/" {
+        // A checked path has no character that means anything in HTML.
+        let page = format!(
+            include_str!("landing.html"),
+            version = env!("CARGO_PKG_VERSION"),
+            metrics = telemetry_path
+        );
+        router = router.route("/", get(Html(page)));
+    }
+    let renders = Arc::new(Semaphore::new(CONCURRENT_RENDERS));
+    router.with_state(Daemon { snapshots, renders })
+}
+
+#[derive(Clone)]
+struct Daemon {
+    snapshots: watch::Receiver<Option<Arc<Snapshot>>>,
+    renders: Arc<Semaphore>,
+}
+
+impl Daemon {
+    /// Totals that have stopped moving would read as rates of zero, so they are not served.
+    fn latest(&self) -> Result<Option<Arc<Snapshot>>, Unavailable> {
+        self.snapshots.has_changed().map_err(|_| STOPPED)?;
+        Ok(self.snapshots.borrow().clone())
+    }
+
+    /// Builds a body off the runtime's threads, which signals and other requests need.
+    async fn render(
+        self,
+        request: &HeaderMap,
+        content_type: &'static str,
+        body: impl FnOnce() -> anyhow::Result<String> + Send + 'static,
+    ) -> Response {
+        let packed = gzip::is_accepted(request);
+        let permit = self.renders.acquire_owned().await;
+        let rendered = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            let body = body()?.into_bytes();
+            anyhow::Ok(if packed { gzip::compress(&body)? } else { body })
+        });
+        match rendered.await.unwrap_or_else(|panic| Err(panic.into())) {
+            Ok(body) => {
+                let headers = [(CONTENT_TYPE, content_type), (VARY, "Accept-Encoding")];
+                (
+                    headers,
+                    packed.then_some([(CONTENT_ENCODING, "gzip")]),
+                    body,
+                )
+                    .into_response()
+            }
+            Err(error) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response()
+            }
+        }
+    }
+}
+
+async fn get_metrics(
+    State(daemon): State<Daemon>,
+    request: HeaderMap,
+) -> Result<Response, Unavailable> {
+    let snapshot = daemon.latest()?;
+    let body = move || Ok(metrics::render(snapshot.as_deref())?);
+    Ok(daemon
+        .render(&request, "text/plain; version=0.0.4; charset=utf-8", body)
+        .await)
+}
+
+async fn get_snapshot(
+    State(daemon): State<Daemon>,
+    request: HeaderMap,
+) -> Result<Response, Unavailable> {
+    let snapshot = daemon.latest()?.ok_or(STARTING)?;
+    let body = move || Ok(json(&snapshot, false)?);
+    Ok(daemon.render(&request, "application/json", body).await)
+}
+
+async fn get_healthy(State(daemon): State<Daemon>) -> Result<&'static str, Unavailable> {
+    daemon.latest().map(|_| "Healthy.\n")
+}
+
+async fn get_ready(State(daemon): State<Daemon>) -> Result<&'static str, Unavailable> {
+    daemon.latest()?.map(|_| "Ready.\n").ok_or(STARTING)
+}

@@ -1,0 +1,305 @@
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tokio::sync::oneshot;
+
+use super::passwords::{Passwords, Users, Verdict};
+use super::*;
+use crate::model::sample;
+use crate::source::ClientArgs;
+
+struct Server {
+    address: String,
+    collector: Option<watch::Sender<Option<Arc<Snapshot>>>>,
+    stop: oneshot::Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Server {
+    fn start(path: &'static str) -> Self {
+        Self::limited(path, Limits::default())
+    }
+
+    fn limited(path: &'static str, limits: Limits) -> Self {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (collector, snapshots) = watch::channel(None);
+        let (stop, stopped) = oneshot::channel();
+        Self {
+            address: listener.local_addr().unwrap().to_string(),
+            collector: Some(collector),
+            stop,
+            thread: std::thread::spawn(move || {
+                let routes = router(path, snapshots);
+                runtime.spawn(connections::accept(
+                    listener,
+                    routes,
+                    Guard::default(),
+                    limits,
+                ));
+                runtime.block_on(stopped).unwrap_or_default()
+            }),
+        }
+    }
+
+    fn publish(&self, snapshot: Snapshot) {
+        self.collector
+            .as_ref()
+            .unwrap()
+            .send_replace(Some(Arc::new(snapshot)));
+    }
+
+    fn get(&self, path: &str) -> (u16, String) {
+        let config = ureq::Agent::config_builder()
+            .proxy(None)
+            .http_status_as_error(false);
+        let request = config
+            .build()
+            .new_agent()
+            .get(format!("http://{}{path}", self.address));
+        let mut response = request.call().unwrap();
+        (
+            response.status().as_u16(),
+            response.body_mut().read_to_string().unwrap(),
+        )
+    }
+
+    fn fetch(&self, suffix: &str) -> anyhow::Result<Snapshot> {
+        let client = ClientArgs::default().client()?;
+        client.fetch_snapshot(&format!("{}{suffix}", self.address))
+    }
+}
+
+#[test]
+fn routes_follow_the_life_of_the_collector() {
+    let mut server = Server::start("/m");
+    let statuses = |server: &Server| {
+        [HEALTHY_PATH, READY_PATH, SNAPSHOT_PATH, "/m"].map(|path| server.get(path).0)
+    };
+    assert_eq!(statuses(&server), [200, 503, 503, 200]);
+    assert!(!server.get("/m").1.contains("fnpmu_calls_total"));
+    server.publish(sample::server(1));
+    assert_eq!(statuses(&server), [200; 4]);
+    assert!(server.get("/m").1.contains("fnpmu_calls_total"));
+    assert!(server.get("/").1.contains("href=\"./m\""));
+    assert_eq!(server.get("/metrics").0, 404);
+    server.collector = None;
+    assert_eq!(statuses(&server), [503; 4]);
+}
+
+#[test]
+fn metrics_can_take_the_place_of_the_landing_page() {
+    assert!(Server::start("/").get("/").1.contains("fnpmu_build_info"));
+}
+
+#[test]
+fn a_stalled_client_does_not_hold_up_a_shutdown() {
+    let server = Server::start("/metrics");
+    let mut stalled = TcpStream::connect(&server.address).unwrap();
+    stalled.write_all(b"GET /metrics HTTP/1.1\r\n").unwrap();
+    assert_eq!(server.get(HEALTHY_PATH).0, 200);
+    server.stop.send(()).unwrap();
+    server.thread.join().unwrap();
+}
+
+#[test]
+fn a_bad_telemetry_path_is_bad_usage() {
+    for path in [
+        "", "metrics", "/{x}", "/*x", "/:x", "/a b", "/\"><b>", "//x", "/a/..", READY_PATH,
+    ] {
+        assert!(check_telemetry_path(path).is_err(), "{path}");
+    }
+    assert!(check_telemetry_path("/fnpmu/v1.0/metrics").is_ok());
+}
+
+#[test]
+fn the_client_reads_back_what_was_published() {
+    let server = Server::start("/metrics");
+    server.publish(sample::hostile(2));
+    for suffix in ["", "/", "/metrics", SNAPSHOT_PATH] {
+        assert_eq!(server.fetch(suffix).unwrap(), sample::hostile(2));
+    }
+}
+
+#[test]
+fn the_client_says_why_it_has_no_snapshot() {
+    let server = Server::start("/metrics");
+    let error = |suffix| server.fetch(suffix).unwrap_err().to_string();
+    assert!(error("").contains("it is starting"));
+    assert!(error("/elsewhere").contains("404"));
+    server.publish(Snapshot {
+        format: 2,
+        ..sample::server(1)
+    });
+    assert!(error("").contains("serves format 2"));
+
+    let address = format!("http://me:secret@{}", server.address);
+    server.stop.send(()).unwrap();
+    server.thread.join().unwrap();
+    let client = ClientArgs::default().client().unwrap();
+    let error = client.fetch_snapshot(&address).unwrap_err().to_string();
+    assert!(
+        error.starts_with("cannot reach 127.0.0.1:") && !error.contains("secret"),
+        "{error}"
+    );
+}
+
+/// Sends `request`, and leaves the answer to be read.
+fn send(server: &Server, request: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(&server.address).unwrap();
+    stream
+        .set_read_timeout(Some(Duration::from_secs(60)))
+        .unwrap();
+    stream.write_all(request.as_bytes()).unwrap();
+    stream
+}
+
+/// All that comes until the server closes the connection.
+fn rest(mut stream: TcpStream) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    if let Err(error) = stream.read_to_end(&mut bytes) {
+        assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
+    }
+    bytes
+}
+
+#[test]
+fn answers_are_compressed_only_on_request() {
+    let server = Server::start("/metrics");
+    server.publish(sample::server(1));
+    let body = |encodings: &str| {
+        let request =
+            format!("GET {SNAPSHOT_PATH} HTTP/1.0\r\nAccept-Encoding: {encodings}\r\n\r\n");
+        let answer = rest(send(&server, &request));
+        answer[memchr::memmem::find(&answer, b"\r\n\r\n").unwrap() + 4..].to_vec()
+    };
+    let (plain, packed, mut unpacked) = (body("br"), body("br, GZIP;q=0.5"), Vec::new());
+    flate2::read::GzDecoder::new(&packed[..])
+        .read_to_end(&mut unpacked)
+        .unwrap();
+    assert_eq!(unpacked, plain);
+    assert!(packed.len() < plain.len() / 2);
+    assert_eq!(body("gzip; q=0"), plain);
+}
+
+#[test]
+fn stalled_clients_give_way_to_a_new_one() {
+    let never = Duration::from_secs(3600);
+    let limits = Limits {
+        connections: 4,
+        request: never,
+        response: never,
+    };
+    let server = Server::limited("/metrics", limits);
+    let mut stalled = Vec::from_iter((0..8).map(|_| send(&server, "GET /")));
+    assert_eq!(server.get(HEALTHY_PATH).0, 200);
+    let mut newest = stalled.pop().unwrap();
+    for stream in stalled.drain(..5) {
+        assert_eq!(rest(stream), b"");
+    }
+    newest.write_all(b" HTTP/1.0\r\n\r\n").unwrap();
+    assert!(rest(newest).starts_with(b"HTTP/1.0 200"));
+}
+
+#[test]
+fn each_time_limit_ends_a_stalled_connection() {
+    let (soon, never) = (Duration::from_millis(50), Duration::from_secs(3600));
+    for (request, response) in [(soon, never), (never, soon)] {
+        let limits = Limits {
+            request,
+            response,
+            ..Limits::default()
+        };
+        let server = Server::limited("/metrics", limits);
+        assert_eq!(rest(send(&server, "GET /")), b"");
+    }
+}
+
+#[test]
+fn wrong_passwords_use_up_an_allowance_and_a_proven_one_still_passes() {
+    let hash = |password| bcrypt::hash(password, 5).unwrap();
+    let users = Users::from([("ann".into(), hash("a:1")), ("bob".into(), hash("b"))]);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap();
+    let passwords = Arc::<Passwords>::default();
+    let judge = |pair: &str| {
+        let header = format!("basic {}", BASE64_STANDARD.encode(pair));
+        runtime.block_on(passwords.judge(&users, Some(header.as_bytes())))
+    };
+    assert_eq!(judge("ann:a:1"), Verdict::Admitted);
+    for pair in ["ann:b", "bob:a:1", "stranger:a:1", "ann", ""] {
+        assert_eq!(judge(pair), Verdict::Refused, "{pair}");
+    }
+    let mut verdicts = (0..5000).map(|guess| judge(&format!("ann:{guess}")));
+    assert!(matches!(
+        verdicts.find(|it| *it != Verdict::Refused),
+        Some(Verdict::Later(_))
+    ));
+    assert_eq!(judge("ann:a:1"), Verdict::Admitted);
+}
+
+#[test]
+fn a_web_configuration_is_taken_whole_or_refused_with_the_cause() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let load = |text: &str| {
+        std::fs::write(&file, text).unwrap();
+        Guard::load(Some(file.path().into())).map_err(|error| error.0)
+    };
+    let hash = bcrypt::hash("secret", 4).unwrap();
+    let users = format!("\u{feff}# ours\r\nbasic_auth_users:\r\n  ann: {hash}\r\n");
+    let tls = |key| format!("tls_server_config:\n  {key}");
+    for (text, cause) in [
+        ("basic_auth_user: {}".into(), "basic_auth_users"),
+        ("rate_limit: {burst: 1}".into(), "rate_limit"),
+        (
+            tls("client_allowed_sans: [a]"),
+            ":2:3: fnpmu does not implement",
+        ),
+        (
+            tls("client_auth_type: RequireAnyClientCert"),
+            "RequireAndVerifyClientCert",
+        ),
+        (tls("min_version: TLS10"), "TLS12"),
+        (tls("key_file: a"), "cert_file"),
+        (tls("cert_file: absent.pem"), "absent.pem"),
+        (tls("cert: secret"), "no certificate"),
+        (tls(""), "cert_file"),
+        (
+            "basic_auth_users: {ann: secret}".into(),
+            "not a bcrypt hash",
+        ),
+        (users.replace("$04$", "$31$"), "cost 31"),
+        (format!("{users}  ann: {hash}"), "already set"),
+        ("http_server_config: {http2: true}".into(), "HTTP/1.1"),
+        (
+            "http_server_config: {headers: {Server: a}}".into(),
+            "X-Frame-Options",
+        ),
+    ] {
+        let error = load(&text)
+            .err()
+            .unwrap_or_else(|| panic!("accepted {text}"));
+        assert!(
+            error.contains(cause) && !error.contains("secret"),
+            "{error}"
+        );
+    }
+    let guard = load(&users).unwrap();
+    assert!(load("# nothing yet\n").is_ok());
+    assert!(
+        guard
+            .reread()
+            .err()
+            .unwrap()
+            .0
+            .contains("no longer asks for passwords")
+    );
+    assert_eq!(guard.configs().borrow().users.len(), 1);
+}

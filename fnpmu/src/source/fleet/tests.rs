@@ -1,0 +1,71 @@
+use super::sums::EventSums;
+use super::*;
+use crate::model::Scope;
+use crate::source::ClientArgs;
+
+#[test]
+fn a_name_cannot_end_its_string() {
+    let function = [matcher("function=a\"} or up{x=\"\\\n").unwrap()];
+    let queries = Queries {
+        common: &function,
+        function: &[],
+        window: Duration::from_secs(60),
+        by: "",
+    };
+    assert_eq!(queries.state("m"), r#"m{function="a\"} or up{x=\"\\\n"}"#);
+    for bad in ["tier", "=x", "a b=c", "a\"}=c", "1a=c"] {
+        assert!(matcher(bad).is_err(), "{bad}");
+    }
+}
+
+#[test]
+fn rounding_a_few_calls_leaves_their_mean_alone() {
+    let faults = EventSums {
+        calls: 2.4,
+        total: 240.0,
+        own: Some(24.0),
+    };
+    let sums = Sums {
+        calls: 2.4,
+        probed_calls: 2.4,
+        probed_seconds: 58.7,
+        watched_seconds: 60.0,
+        wall_seconds: Some(2.4e-3),
+        events: [("faults".into(), faults)].into(),
+        ..Sums::default()
+    };
+    let function = sums.into_function(Function::default());
+    let means = [Scope::Total, Scope::Own].map(|scope| function.events["faults"].per_call(scope));
+    assert_eq!(means, [Some(100.0), Some(10.0)]);
+    assert_eq!(function.wall_ns.per_call(Scope::Total), Some(1e6));
+    assert_eq!(function.wall_ns.per_call(Scope::Own), None);
+    assert_eq!(function.cpu_ns.per_call(Scope::Total), None);
+    assert!(!function.is_estimate());
+}
+
+#[test]
+fn only_an_address_of_a_web_server_is_taken() {
+    let is_taken =
+        |address| Prometheus::new(address, ClientArgs::default().client().unwrap()).is_ok();
+    assert!(
+        [
+            "metrics",
+            "metrics:9091",
+            "https://a:b@metrics/prom/",
+            "[::1]:9090"
+        ]
+        .into_iter()
+        .all(is_taken)
+    );
+    assert!(
+        ![
+            "",
+            "ftp://metrics",
+            "metrics:x",
+            "http://metrics/?a=b",
+            "a b"
+        ]
+        .into_iter()
+        .any(is_taken)
+    );
+}

@@ -1,0 +1,113 @@
+//! Aligned columns of plain text.
+
+use std::fmt;
+use std::ops::Range;
+
+use unicode_width::UnicodeWidthStr;
+
+use super::escape::printable;
+
+const GAP: usize = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Align {
+    Left,
+    Right,
+}
+
+/// A table whose cells are made printable as they are added. It displays with a final newline.
+#[derive(Clone, Debug)]
+pub struct Table {
+    aligns: Vec<Align>,
+    /// The headers come first.
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new<S: AsRef<str>>(columns: impl IntoIterator<Item = (S, Align)>) -> Self {
+        let (headers, aligns): (Vec<S>, _) = columns.into_iter().unzip();
+        let mut table = Self {
+            aligns,
+            rows: Vec::new(),
+        };
+        table.row(headers);
+        table
+    }
+
+    /// Missing cells are blank, and those past the last column are ignored.
+    pub fn row<S: AsRef<str>>(&mut self, cells: impl IntoIterator<Item = S>) {
+        let cells = cells
+            .into_iter()
+            .map(|cell| printable(cell.as_ref()).into_owned());
+        let mut row: Vec<String> = cells.collect();
+        row.resize(self.aligns.len(), String::new());
+        self.rows.push(row);
+    }
+
+    /// Splits a table wider than `width` into several, each with the first column. One of them
+    /// starts at column `seam`, which keeps related columns together, unless that takes one more.
+    pub fn fold(&self, width: usize, seam: usize) -> Vec<Self> {
+        let widths = self.widths();
+        if widths.len() < 2 {
+            return vec![self.clone()];
+        }
+        let fits = |columns: Range<usize>| {
+            widths[0] + widths[columns].iter().map(|w| w + GAP).sum::<usize>() <= width
+        };
+        let split = |seam: Option<usize>| {
+            let mut parts = Vec::new();
+            let mut start = 1;
+            for end in 2..=widths.len() {
+                if end == widths.len() || Some(end) == seam || !fits(start..end + 1) {
+                    parts.push(start..end);
+                    start = end;
+                }
+            }
+            parts
+        };
+        let parts = std::cmp::min_by_key(split(Some(seam)), split(None), Vec::len);
+        parts.into_iter().map(|part| self.part(part)).collect()
+    }
+
+    /// The terminal columns that each of its columns takes.
+    pub fn spans(&self) -> Vec<Range<usize>> {
+        let span = |start: &mut usize, width| {
+            *start += width + GAP;
+            Some(*start - width - GAP..*start - GAP)
+        };
+        self.widths().into_iter().scan(0, span).collect()
+    }
+
+    fn part(&self, columns: Range<usize>) -> Self {
+        Self {
+            aligns: [&self.aligns[..1], &self.aligns[columns.clone()]].concat(),
+            rows: (self.rows.iter())
+                .map(|row| [&row[..1], &row[columns.clone()]].concat())
+                .collect(),
+        }
+    }
+
+    fn widths(&self) -> Vec<usize> {
+        (0..self.aligns.len())
+            .map(|column| (self.rows.iter().map(|row| row[column].width()).max()).unwrap_or(0))
+            .collect()
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let widths = self.widths();
+        for row in &self.rows {
+            let mut line = String::new();
+            for ((cell, width), align) in row.iter().zip(&widths).zip(&self.aligns) {
+                let padding = width - cell.width();
+                let before = if *align == Align::Right { padding } else { 0 };
+                line.push_str(&" ".repeat(before));
+                line.push_str(cell);
+                line.push_str(&" ".repeat(padding - before + GAP));
+            }
+            writeln!(out, "{}", line.trim_end_matches(' '))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! Numbers as people read them.
+
+/// Stands for a value that was not measured.
+pub const DASH: &str = "-";
+
+/// An exact number with its thousands marked: `1,234,567`.
+pub fn count(value: u64) -> String {
+    let digits = value.to_string();
+    let mut grouped = String::with_capacity(digits.len() * 4 / 3);
+    for (index, digit) in digits.chars().enumerate() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) {
+            grouped.push(',');
+        }
+        grouped.push(digit);
+    }
+    grouped
+}
+
+/// `1 call`, `2,000 calls`.
+pub fn counted(value: u64, noun: &str) -> String {
+    format!(
+        "{} {noun}{}",
+        count(value),
+        if value == 1 { "" } else { "s" }
+    )
+}
+
+/// A mean or a rate, in at most six columns: `0.004`, `48.0`, `2,002`, `1.23M`. Only zero is `0`.
+pub fn amount(value: f64) -> String {
+    match value {
+        _ if !value.is_finite() => DASH.to_owned(),
+        ..0.0 => format!("-{}", amount(-value)),
+        0.0 => "0".to_owned(),
+        ..0.001 => format!("{value:.0e}"),
+        ..0.9995 => format!("{value:.3}"),
+        ..999.5 => three_digits(value),
+        ..99_999.5 => count(value.round() as u64),
+        _ => scaled(value, &["", "k", "M", "G", "T", "P", "E"]),
+    }
+}
+
+/// `912 ns`, `48.0 µs`, `2.50 s`, `12.5 min`.
+pub fn nanoseconds(ns: f64) -> String {
+    match ns {
+        _ if !ns.is_finite() => DASH.to_owned(),
+        ..0.0 => format!("-{}", nanoseconds(-ns)),
+        ..999.5 => format!("{ns:.0} ns"),
+        ..600e9 => scaled(ns, &[" ns", " µs", " ms", " s"]),
+        ..5997e9 => format!("{} min", three_digits(ns / 60e9)),
+        ..360e12 => format!("{} h", three_digits(ns / 3600e9)),
+        _ => format!("{} d", three_digits(ns / 86_400e9)),
+    }
+}
+
+/// A share of 1 as `0.42%`, `7.5%` or `100%`. Only zero is `0%`, and only the whole is `100%`.
+pub fn percent(share: f64) -> String {
+    let value = share * 100.0;
+    match value {
+        _ if !value.is_finite() => DASH.to_owned(),
+        ..0.0 => format!("-{}", percent(-share)),
+        0.0 => "0%".to_owned(),
+        ..0.01 => "<0.01%".to_owned(),
+        ..0.995 => format!("{value:.2}%"),
+        ..100.0 => format!("{:.1}%", value.min(99.9)),
+        _ => format!("{value:.0}%"),
+    }
+}
+
+/// An amount of `event`, which for the clock events is a time.
+pub fn event_amount(event: &str, value: f64) -> String {
+    if is_clock(event) {
+        nanoseconds(value)
+    } else {
+        amount(value)
+    }
+}
+
+/// Whether `event` counts nanoseconds.
+pub fn is_clock(event: &str) -> bool {
+    matches!(event.split(':').next(), Some("cpu-clock" | "task-clock"))
+}
+
+fn three_digits(value: f64) -> String {
+    let decimals = usize::from(value < 9.995) + usize::from(value < 99.95);
+    format!("{value:.decimals$}")
+}
+
+/// `units` rise by factors of 1,000.
+fn scaled(mut value: f64, units: &[&str]) -> String {
+    let mut index = 0;
+    while value >= 999.5 && index + 1 < units.len() {
+        value /= 1000.0;
+        index += 1;
+    }
+    format!("{}{}", three_digits(value), units[index])
+}
