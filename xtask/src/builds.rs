@@ -76,7 +76,9 @@ pub struct Executable {
     pub is_test: bool,
 }
 
-pub struct Artifacts(pub Vec<Executable>);
+pub struct Artifacts {
+    pub executables: Vec<Executable>,
+}
 
 impl Artifacts {
     /// Runs a cargo command that builds.
@@ -93,7 +95,8 @@ impl Artifacts {
                 is_test: message["profile"]["test"].as_bool()?,
             })
         });
-        Ok(Self(executables.collect()))
+        let executables = executables.collect();
+        Ok(Self { executables })
     }
 
     pub fn fnpmu(&self) -> Result<&Path> {
@@ -106,7 +109,7 @@ impl Artifacts {
     }
 
     fn find(&self, name: &str, is_test: bool) -> Result<&Executable> {
-        let mut all = self.0.iter();
+        let mut all = self.executables.iter();
         all.find(|each| each.name == name && each.is_test == is_test)
             .with_context(|| format!("cargo did not build {name}"))
     }

@@ -110,7 +110,7 @@ impl Terminal {
     }
 
     fn tmux(&self, args: &[&str]) -> Command {
-        let mut command = as_root("tmux", &[]);
+        let mut command = as_root("tmux");
         command.args(["-u", "-S"]).arg(self.folder.join("socket"));
         command.args(args).env_remove("TMUX");
         command

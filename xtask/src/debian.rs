@@ -20,6 +20,7 @@ pub fn unpacked(package: &str, arch: &str) -> Result<PathBuf> {
     cached(&format!("{package}-{arch}"), |folder| {
         Archive::open(arch)?.unpack(package, folder)
     })
+    .with_context(|| format!("apt cannot fetch Debian's {package} for {arch}"))
 }
 
 /// The newest cloud kernel of a series such as 6.1.
@@ -40,7 +41,8 @@ pub fn kernel(series: &str, arch: &str) -> Result<PathBuf> {
         let image = only_entry(&files.join("boot"), |name| name.starts_with("vmlinuz"))?;
         fs::rename(image, folder.join("vmlinuz"))?;
         Ok(fs::remove_dir_all(files)?)
-    })?;
+    });
+    let folder = folder.with_context(|| format!("apt cannot fetch Linux {series} for {arch}"))?;
     Ok(folder.join("vmlinuz"))
 }
 

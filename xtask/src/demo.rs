@@ -15,7 +15,7 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
     let fnpmu = built.fnpmu()?;
 
     say(&format!("running {} demo as root", fnpmu.display()));
-    let status = as_root(fnpmu, &[]).arg("demo").args(args).status();
+    let status = as_root(fnpmu).arg("demo").args(args).status();
     let status = status.context("cannot start sudo: install it, or run this as root")?;
     Ok(ExitCode::from(status.code().unwrap_or(1) as u8))
 }

@@ -15,6 +15,24 @@ const COMMITTED: &str = "fnpmu/bpf/fnpmu.bpf.o";
 const WRAPPER: &str = "xtask/src/rustc-for-bpf.sh";
 const TARGET: &str = "bpfel-unknown-none";
 
+/// Installs what `cargo` below needs beyond stable Rust.
+pub fn install_toolchain() -> Result<()> {
+    setup::rust_source()?;
+    setup::bpf_linker()?;
+    Ok(())
+}
+
+/// Fails unless this is the release of Rust that builds the committed object. Another release
+/// gives other bytes.
+pub fn require_same_compiler() -> Result<()> {
+    let (wanted, found) = (env!("CARGO_PKG_RUST_VERSION"), setup::rustc_version()?);
+    ensure!(
+        found.starts_with(&format!("{wanted}.")),
+        "it is built with Rust {wanted}, and this is {found}"
+    );
+    Ok(())
+}
+
 /// `cargo SUBCOMMAND` for the BPF crate.
 pub fn cargo(builds: &Builds, subcommand: &str) -> Result<Command> {
     let mut flags = vec![

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use crate::shell::{cached, say};
 use crate::{debian, setup};
@@ -45,8 +45,6 @@ pub const HTTPD: Server = Server {
     variable: "FNPMU_TEST_HTTPD",
 };
 
-pub const ALL: &[Server] = &[MEMCACHED, HTTPD];
-
 impl Server {
     /// Builds it unless the cache has it, and returns the program's path.
     pub fn built(&self) -> Result<PathBuf> {
@@ -55,14 +53,16 @@ impl Server {
             let (package, work) = (self.package, prefix.join("source"));
             say(&format!("building Debian's {package} into {prefix:?}"));
             fs::create_dir_all(&work)?;
+            let source = debian::source(package, &work);
+            let source = source.with_context(|| format!("apt cannot fetch {package}'s source"))?;
             let build = Command::new("sh")
                 .args(["-ec", self.script])
-                .current_dir(debian::source(package, &work)?)
+                .current_dir(source)
                 .env("PREFIX", prefix)
                 .output()?;
             if !build.status.success() {
-                let errors = String::from_utf8_lossy(&build.stderr);
-                bail!("cannot build {package}:\n{errors}");
+                eprint!("{}", String::from_utf8_lossy(&build.stderr));
+                bail!("cannot build {package}");
             }
             Ok(fs::remove_dir_all(work)?)
         })?;

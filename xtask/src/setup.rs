@@ -3,11 +3,12 @@
 use std::env;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::Once;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 use crate::builds::Builds;
-use crate::shell::{Run, as_root, cache_dir, cargo, on_path, say};
+use crate::shell::{Run, Variables, as_root_with, cache_dir, cargo, on_path, say};
 
 pub const LLVM_BIN: &str = "/usr/lib/llvm-22/bin";
 const BPF_LINKER: &str = "0.13.0";
@@ -36,15 +37,26 @@ pub fn packages(wanted: &[&str]) -> Result<()> {
         "installing Debian packages: {}",
         missing.join(" ")
     ));
-    let apt = || as_root("apt-get", &[("DEBIAN_FRONTEND", "noninteractive".as_ref())]);
+    let variables = Variables::from([("DEBIAN_FRONTEND", "noninteractive".into())]);
+    let apt = || as_root_with("apt-get", &variables);
+    static UPDATE: Once = Once::new();
     // One unreachable third-party source fails the update, and need not stop the install.
-    let _ = apt().args(["update", "-qq"]).run();
+    UPDATE.call_once(|| drop(apt().args(["update", "-qq"]).run()));
     apt()
         .args(["install", "-y", "-qq", "--no-install-recommends"])
-        .args(missing)
+        .args(&missing)
         .run()
+        .with_context(|| format!("apt cannot install {}", missing.join(" ")))
 }
 
+/// Fails unless cargo has this subcommand, which a minimal Rust installation may lack.
+pub fn cargo_subcommand(name: &str) -> Result<()> {
+    let version = cargo().args([name, "--version"]).read();
+    version.with_context(|| format!("`cargo {name}` is not installed"))?;
+    Ok(())
+}
+
+/// Builds bpf-linker into the cache unless it is there, and returns its path.
 pub fn bpf_linker() -> Result<PathBuf> {
     packages(&["llvm-22", "llvm-22-dev"])?;
     let root = cache_dir()?.join(format!("bpf-linker-{BPF_LINKER}"));
@@ -60,7 +72,8 @@ pub fn bpf_linker() -> Result<PathBuf> {
             .args(["--no-default-features", "--features", "llvm-22", "--root"])
             .arg(&root)
             .env("PATH", path)
-            .run()?;
+            .run()
+            .context("cargo cannot build bpf-linker")?;
     }
     Ok(linker)
 }
@@ -85,9 +98,7 @@ pub fn conda(name: &str, version: &str) -> Result<PathBuf> {
     let prefix = cache_dir()?.join(format!("{name}-{version}"));
     if !prefix.join("conda-meta/history").exists() {
         if !on_path("micromamba") {
-            bail!(
-                "{name} {version} comes from conda-forge: install micromamba, then run this again"
-            );
+            bail!("{name} {version} comes from conda-forge, which needs micromamba on PATH");
         }
         say(&format!(
             "installing {name} {version} from conda-forge into {}",
@@ -97,7 +108,8 @@ pub fn conda(name: &str, version: &str) -> Result<PathBuf> {
             .args(["create", "-y", "-q", "--no-deps", "-c", "conda-forge", "-p"])
             .arg(&prefix)
             .arg(format!("{name}={version}"))
-            .run()?;
+            .run()
+            .with_context(|| format!("micromamba cannot install {name} {version}"))?;
     }
     Ok(prefix)
 }
@@ -119,7 +131,8 @@ pub fn rust_source() -> Result<PathBuf> {
             .run()
             .is_err()
         {
-            conda("rust-src", &version)?;
+            conda("rust-src", &version)
+                .map_err(|error| anyhow!("rustup cannot add rust-src; {error}"))?;
         }
     }
     Ok(if own.exists() { own } else { cached })

@@ -1,7 +1,8 @@
 //! Running other programs, and the folders that they work in.
 
+use std::collections::BTreeMap;
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -70,8 +71,16 @@ pub fn cargo() -> Command {
     command
 }
 
-/// `program` as root with `variables` set, through sudo unless this is root already.
-pub fn as_root(program: impl AsRef<OsStr>, variables: &[(&str, &OsStr)]) -> Command {
+/// Environment variables, by name.
+pub type Variables = BTreeMap<&'static str, OsString>;
+
+/// A command that runs `program` as root, through sudo unless this is root already.
+pub fn as_root(program: impl AsRef<OsStr>) -> Command {
+    as_root_with(program, &Variables::new())
+}
+
+/// Like `as_root`, and sets `variables`, which sudo would remove from the command's environment.
+pub fn as_root_with(program: impl AsRef<OsStr>, variables: &Variables) -> Command {
     let mut command = if rustix::process::geteuid().is_root() {
         Command::new("env")
     } else {

@@ -1,12 +1,11 @@
 //! Runs the tests' soak of the daemon for as long as it takes a slow leak to show.
 
-use std::ffi::OsStr;
 use std::fs;
 
 use anyhow::Result;
 
 use crate::builds::Artifacts;
-use crate::shell::{Run, as_root, cargo, emptied, say, target_dir};
+use crate::shell::{Run, Variables, as_root_with, cargo, emptied, say, target_dir};
 
 pub fn run(minutes: u64) -> Result<()> {
     say("building fnpmu and its tests");
@@ -21,9 +20,10 @@ pub fn run(minutes: u64) -> Result<()> {
 
     say(&format!("soaking for {minutes} min, as root"));
     let seconds = minutes.saturating_mul(60).to_string();
-    let variables = [
-        ("FNPMU_TEST_BINARY", fnpmu.as_os_str()),
-        ("FNPMU_SOAK_SECONDS", OsStr::new(&seconds)),
-    ];
-    (as_root(tests, &variables).args(["--ignored", "--nocapture", "soak::"])).run()
+    let variables = Variables::from([
+        ("FNPMU_TEST_BINARY", fnpmu.into()),
+        ("FNPMU_SOAK_SECONDS", seconds.into()),
+    ]);
+    let mut soak = as_root_with(tests, &variables);
+    soak.args(["--ignored", "--nocapture", "soak::"]).run()
 }

@@ -113,8 +113,8 @@ fn another_users_process_needs_ptrace_and_its_private_file_read_search() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn the_documented_set_is_enough_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn the_documented_set_is_enough() {
     let (confine, program) = (Confine::new(), compile("counting/nested.c", &[]));
     let least = documented();
     confine.assert_measures(least, confine.start_as_nobody(&program));
@@ -128,8 +128,8 @@ fn the_documented_set_is_enough_everywhere() {
 }
 
 #[test]
-#[ignore = "needs a VM: run cargo xtask test"]
-fn below_paranoid_3_only_perf_event_uprobes_need_sys_admin_vm_only() {
+#[ignore = "needs root and guest: run cargo xtask test"]
+fn below_paranoid_3_only_perf_event_uprobes_need_sys_admin() {
     let (confine, program) = (Confine::new(), compile("counting/nested.c", &[]));
     require_guest();
     let before = fs::read(PARANOID).unwrap();

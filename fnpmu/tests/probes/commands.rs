@@ -268,8 +268,8 @@ fn a_refusal_leaves_no_probe_behind() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn no_signal_leaves_a_probe_behind_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn no_signal_leaves_a_probe_behind() {
     let program = rounds();
     let target = Process::ready(&program, &["any"]);
     let before = code_of(&target);
@@ -287,8 +287,8 @@ fn no_signal_leaves_a_probe_behind_everywhere() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn default_events_suit_the_machine_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn default_events_suit_the_machine() {
     let outcome = Stat::new(&["-f", "touch"]).launch(rounds(), &["any"]);
     let row = outcome.report.function("touch");
     if row.json["events"]["cycles:u"].is_null() {
@@ -300,8 +300,8 @@ fn default_events_suit_the_machine_everywhere() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn the_demo_prints_a_table_without_a_terminal_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn the_demo_prints_a_table_without_a_terminal() {
     let output = run(&mut fnpmu(&["demo"])).success();
     let mut lines = output.stdout.lines();
     let answer = lines.find(|line| line.contains("page faults per call"));
@@ -340,8 +340,8 @@ fn top_measures_a_target_until_it_ends() {
 
 /// Passing in a guest proves a fallback only if the guest's kernel forces it.
 #[test]
-#[ignore = "needs a VM: run cargo xtask test"]
-fn each_kernel_makes_fnpmu_use_a_fallback_vm_only() {
+#[ignore = "needs root and guest: run cargo xtask test"]
+fn each_kernel_makes_fnpmu_use_a_fallback() {
     let output = run(&mut fnpmu(&["doctor", "--json"])).success();
     let findings: Value = serde_json::from_str(&output.stdout).unwrap();
     let checks = findings["checks"].as_array().unwrap();

@@ -65,15 +65,15 @@ fn eight_threads(stat: Stat, born: &str, calls_each: u64) -> f64 {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn threads_that_sleep_and_migrate_keep_their_own_counts_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn threads_that_sleep_and_migrate_keep_their_own_counts() {
     let left_out = eight_threads(Stat::new(&[]), "early", scale(500_000) / 8);
     assert!(left_out < TOLERANCE, "{left_out}");
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn threads_born_after_attaching_count_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn threads_born_after_attaching_count() {
     eight_threads(Stat::new(&["--exit-probe", "ret"]), "late", 2000);
 }
 
@@ -99,8 +99,8 @@ fn nested(stat: Stat, exit_probe: &str) {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn nested_calls_have_total_and_self_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn nested_calls_have_total_and_self() {
     nested(Stat::new(&[]), "uretprobe");
     nested(Stat::new(&[]), "ret");
 }
@@ -114,8 +114,8 @@ fn nested_calls_have_total_and_self_with_perf_event_uprobes() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn recursion_is_added_once_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn recursion_is_added_once() {
     let program = compile("counting/recursion.c", &[]);
     // The kernel keeps at most 64 pending uretprobes, so `auto` must not rely on them.
     for (depth, exit_probe) in [(10, "uretprobe"), (200, "auto")] {
@@ -148,8 +148,8 @@ fn calls_past_the_greatest_depth_are_counted_as_drops() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn calls_open_at_either_end_are_not_calls_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn calls_open_at_either_end_are_not_calls() {
     let program = compile("counting/midcall.c", &[]);
     // A uretprobe never sees the return of a call that it did not see begin.
     for (exit_probe, lone_exits) in [("ret", 1), ("uretprobe", 0)] {
@@ -171,8 +171,8 @@ fn calls_open_at_either_end_are_not_calls_everywhere() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn short_lived_threads_all_count_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn short_lived_threads_all_count() {
     let (program, threads) = (compile("counting/churn.c", &[]), scale(100_000));
     let target = Process::ready(&program, &[&threads.to_string()]);
     let report = Stat::new(&["-f", "visit", "-e", FAULTS]).until_exit(target);
@@ -181,8 +181,8 @@ fn short_lived_threads_all_count_everywhere() {
 
 /// Both kinds are in a PIE, whose address no other process shares.
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn watchpoints_count_the_stores_inside_a_function_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn watchpoints_count_the_stores_inside_a_function() {
     stores_are_counted("-fno-omit-frame-pointer");
 }
 
@@ -214,8 +214,8 @@ fn stores_are_counted(frame: &str) {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn cpu_time_leaves_out_sleep_and_preemption_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn cpu_time_leaves_out_sleep_and_preemption() {
     let program = compile("counting/clocks.c", &[]);
     let stat = || Stat::new(&["-f", "naps", "-f", "spins", "-e", "cs,cpu-clock"]);
     let report = with_every_switch_seen(|| stat().launch(&program, &[]).report);
@@ -240,8 +240,8 @@ fn cpu_time_leaves_out_sleep_and_preemption_everywhere() {
 }
 
 #[test]
-#[ignore = "needs a VM: run cargo xtask test"]
-fn a_cpu_that_goes_offline_and_returns_counts_again_vm_only() {
+#[ignore = "needs root and guest: run cargo xtask test"]
+fn a_cpu_that_goes_offline_and_returns_counts_again() {
     let program = compile("counting/rounds.c", &[]);
     require_guest();
     let set_online = |state| fs::write("/sys/devices/system/cpu/cpu1/online", state).unwrap();

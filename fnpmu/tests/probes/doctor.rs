@@ -85,8 +85,8 @@ fn namespaces_are_told_apart() {
 }
 
 #[test]
-#[ignore = "needs an emulated PMU: run cargo xtask test"]
-fn the_counters_of_an_emulated_pmu_are_counted() {
+#[ignore = "needs root and emulated-pmu: run cargo xtask test"]
+fn free_hardware_counters_are_counted() {
     let findings = Findings::of(&mut fnpmu(&[]));
     assert_eq!(findings.field("pmu", "value"), "counting");
     // A Cortex-A72 has six, beside the one for cycles.

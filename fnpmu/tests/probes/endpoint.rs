@@ -236,7 +236,7 @@ fn a_fatal_error_is_one_log_line_at_any_level() {
 }
 
 #[test]
-#[ignore = "needs root, openssl and Prometheus: run cargo xtask test"]
+#[ignore = "needs root, openssl and prometheus: run cargo xtask test"]
 fn prometheus_scrapes_only_with_the_password_and_fills_the_dashboard() {
     let (daemon, port) = (Daemon::guarded("min_version: TLS13"), free_port());
     let job = |name: &str, login: Value| {

@@ -127,7 +127,7 @@ impl Shown {
 }
 
 #[test]
-#[ignore = "needs root, Prometheus and tmux: run cargo xtask test"]
+#[ignore = "needs root, prometheus and tmux: run cargo xtask test"]
 fn the_view_agrees_with_the_workloads_of_unequally_probed_hosts() {
     let scratch = Scratch::new();
     let programs: [Program; 2] = BUILDS.map(|(id, pages)| {

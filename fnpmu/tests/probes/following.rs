@@ -115,8 +115,8 @@ fn an_unloaded_library_keeps_its_probes_unless_it_is_overwritten() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn exe_misses_no_call_of_short_lives_and_returns_to_its_baseline_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn exe_misses_no_call_of_short_lives_and_returns_to_its_baseline() {
     let program = life();
     let entries = program.scratch.compile("following/entries.c", &[]);
     let measuring = watch(&["--exe", program.text()]).start();
@@ -168,8 +168,8 @@ fn probes_of_single_processes_go_with_them() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn a_forked_child_is_attached_late_and_counted_once_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn a_forked_child_is_attached_late_and_counted_once() {
     let program = life();
     let steps = ["pause", "call", "5", "child", "pause", "call", "50"];
     let mut target = Process::ready(&program, &steps);
@@ -288,8 +288,8 @@ fn a_library_that_is_touched_gets_its_file_wide_probes_back() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn workers_are_measured_after_the_main_thread_has_ended_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn workers_are_measured_after_the_main_thread_has_ended() {
     let program = life();
     let target = Process::ready(&program, &["leave", "pause", "call", "50", "threads", "5"]);
     assert_calls(&watch(&[]).until_exit(target), &[("work", 55)]);
@@ -371,8 +371,8 @@ fn comm_follows_names_as_they_change() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn file_wide_probes_count_every_child_and_no_stranger_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn file_wide_probes_count_every_child_and_no_stranger() {
     let (program, library) = life_with_library();
     let children = scale(200).to_string();
     let target = Process::ready(&program, &["pause", "children", &children]);
@@ -448,8 +448,8 @@ fn overlapping_targets_of_one_daemon_each_get_their_own_counts() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn all_counts_old_and_new_processes_vm_only() {
+#[ignore = "needs root and guest: run cargo xtask test"]
+fn all_counts_old_and_new_processes() {
     let (program, library) = life_with_library();
     require_guest();
     let old = Process::ready(&program, &["pause", "call", "5", "children", "3"]);

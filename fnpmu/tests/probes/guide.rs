@@ -115,7 +115,7 @@ fn its_commands_print_the_rows_that_it_shows() {
 
 /// Every PMU has these, which is not so for cache events or raw codes.
 #[test]
-#[ignore = "needs root, memcached, httpd and a PMU: run cargo xtask test"]
-fn its_commands_work_on_a_real_pmu() {
+#[ignore = "needs root, memcached, httpd and real-pmu: run cargo xtask test"]
+fn its_commands_work_with_hardware_events() {
     check("instructions", "instructions:u,cycles:u", false);
 }

@@ -55,7 +55,7 @@ fn fetch(port: u16) {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
+#[ignore = "needs root and httpd: run cargo xtask test"]
 fn one_call_per_request_across_worker_churn_and_a_graceful_restart() {
     let port = free_port();
     let site = site(port);
@@ -82,7 +82,7 @@ fn one_call_per_request_across_worker_churn_and_a_graceful_restart() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
+#[ignore = "needs root and httpd: run cargo xtask test"]
 fn one_script_starts_the_server_fetches_and_stops_it() {
     let port = free_port();
     let site = site(port);

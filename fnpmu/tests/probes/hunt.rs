@@ -100,8 +100,8 @@ fn of_200_functions_the_one_that_faults_most_leads_and_is_counted_exactly() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn the_clock_finds_the_other_one_and_stands_in_for_an_event_that_only_counts_x86_only() {
+#[ignore = "needs root and x86: run cargo xtask test"]
+fn the_clock_finds_the_other_one_and_stands_in_for_an_event_that_only_counts() {
     let program = many();
     // Enough to outweigh the faults where those are slow.
     let target = Process::ready(&program, &[&(10 * SPINS).to_string()]);
@@ -114,8 +114,8 @@ fn the_clock_finds_the_other_one_and_stands_in_for_an_event_that_only_counts_x86
 }
 
 #[test]
-#[ignore = "needs QEMU's PMU: run cargo xtask test"]
-fn of_200_functions_the_one_with_most_instructions_leads_on_the_emulated_pmu() {
+#[ignore = "needs root and emulated-pmu: run cargo xtask test"]
+fn of_200_functions_the_one_with_most_instructions_leads() {
     let program = many();
     require_guest();
     let target = working(&program);

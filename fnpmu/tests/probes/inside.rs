@@ -16,8 +16,8 @@ fn paths(rounds: u64, escaping: &[&str], flags: &[&str]) -> Report {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn only_calls_under_the_function_count_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn only_calls_under_the_function_count() {
     let rounds = scale(2000);
     for exit in ["auto", "ret"] {
         let report = paths(rounds, &[], &["--exit-probe", exit]);
@@ -34,8 +34,8 @@ fn only_calls_under_the_function_count_everywhere() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn a_function_that_was_left_by_longjmp_encloses_nothing_x86_only() {
+#[ignore = "needs root and x86: run cargo xtask test"]
+fn a_function_that_was_left_by_longjmp_encloses_nothing() {
     let report = paths(500, &["escape"], &[]);
     let (get, fill) = (report.function("get"), report.function("fill"));
     assert_eq!((get.calls(), get.dropped("unwound")), (0, THREADS * 500));

@@ -13,13 +13,13 @@ fn assert_runs_the_demo(variable: &str) {
 }
 
 #[test]
-#[ignore = "needs root and an install: run cargo xtask test"]
+#[ignore = "needs root and installed-copy: run cargo xtask test"]
 fn an_install_from_git_runs_the_demo() {
     assert_runs_the_demo("FNPMU_TEST_FROM_GIT");
 }
 
 #[test]
-#[ignore = "needs root and an install: run cargo xtask test"]
+#[ignore = "needs root and installed-copy: run cargo xtask test"]
 fn an_install_from_the_package_runs_the_demo() {
     assert_runs_the_demo("FNPMU_TEST_FROM_PACKAGE");
 }

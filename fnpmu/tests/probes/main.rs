@@ -1,19 +1,12 @@
 //! Runs the `fnpmu` binary on programs whose answers are known.
 //!
-//! A test that needs root is `#[ignore = "needs root: run cargo xtask test"]`. That command runs
-//! it on this machine, unless a word in its name or its module's name says otherwise:
+//! A test that needs more than a C compiler is ignored by plain `cargo test`, and its `#[ignore]`
+//! lists its needs: `#[ignore = "needs root and all-platforms: run cargo xtask test"]`. From that
+//! list xtask decides where the test runs. `docs/development.md` has the table of needs.
 //!
-//! | Word | Where it runs |
-//! |---|---|
-//! | `everywhere` | on this machine and in the guests |
-//! | `vm_only` | in every guest; for tests that change the system, after [`rig::require_guest`] |
-//! | `x86_only`, `arm_only` | beside either of those: on that architecture alone |
-//! | `emulated_pmu` | in the arm64 guests, with one CPU and exact instruction counts |
-//! | `real_pmu` | on this machine, if it has a PMU |
-//!
-//! A guest has busybox, libc and libstdc++, and no compiler. Its tests are first run here as far
-//! as the first process that they start, to cross-compile their programs. So such a test compiles
-//! all its programs (C, C++ or assembly) before it starts anything.
+//! A guest has busybox, libc and libstdc++, and no compiler. To cross-compile a test's programs,
+//! xtask first runs the test on the host until it would start a process. So a test that runs in
+//! guests compiles all its programs (C, C++ or assembly) before it starts anything.
 
 mod rig;
 

@@ -147,7 +147,7 @@ fn a_hunt_finds_that_the_servers_time_goes_to_its_sockets() {
 }
 
 #[test]
-#[ignore = "needs root, memcached, Prometheus and tmux: run cargo xtask test"]
+#[ignore = "needs root, memcached, prometheus and tmux: run cargo xtask test"]
 fn prometheus_and_top_show_the_servers_count() {
     let (server, scratch) = (Memcached::start(), Scratch::new());
     let (port, prometheus_port) = (free_port(), free_port());

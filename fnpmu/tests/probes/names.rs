@@ -33,7 +33,7 @@ pub fn shell(scratch: &Scratch, script: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
+#[ignore = "needs root and lld: run cargo xtask test"]
 fn every_shape_counts_once_however_it_is_linked() {
     let expected = [
         ("main", 1),

@@ -28,7 +28,7 @@ fn unit_setting(name: &str) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "needs root, dpkg and systemd-analyze: run cargo xtask test"]
+#[ignore = "needs root, deb and systemd-analyze: run cargo xtask test"]
 fn the_deb_installs_runs_and_goes_away() {
     let root = Scratch::new();
     for folder in ["updates", "info"] {
@@ -159,7 +159,7 @@ fn serve_measures_within_the_units_capabilities_and_system_calls() {
 }
 
 #[test]
-#[ignore = "needs promtool: run cargo xtask test"]
+#[ignore = "needs prometheus: run cargo xtask test"]
 fn the_rules_pass_their_tests_and_each_has_one() {
     let mut promtool = Command::new("promtool");
     run(promtool

@@ -43,8 +43,8 @@ fn assert_all_exact(report: &Report, event: &str, rounds: u64) {
 }
 
 #[test]
-#[ignore = "needs QEMU's PMU: run cargo xtask test"]
-fn lone_functions_are_exact_on_the_emulated_pmu() {
+#[ignore = "needs root and emulated-pmu: run cargo xtask test"]
+fn lone_functions_are_exact() {
     let program = caller();
     for exit_probe in ["ret", "uretprobe"] {
         let stat = |names: &[&str]| {
@@ -64,8 +64,8 @@ fn lone_functions_are_exact_on_the_emulated_pmu() {
 }
 
 #[test]
-#[ignore = "needs QEMU's PMU: run cargo xtask test"]
-fn nested_functions_are_exact_on_the_emulated_pmu() {
+#[ignore = "needs root and emulated-pmu: run cargo xtask test"]
+fn nested_functions_are_exact() {
     let program = caller();
     for exit_probe in ["ret", "uretprobe"] {
         let target = Process::ready(&program, &["1", "200", "1"]);
@@ -75,8 +75,8 @@ fn nested_functions_are_exact_on_the_emulated_pmu() {
 }
 
 #[test]
-#[ignore = "needs QEMU's PMU: run cargo xtask test"]
-fn threads_that_preempt_one_another_are_exact_on_the_emulated_pmu() {
+#[ignore = "needs root and emulated-pmu: run cargo xtask test"]
+fn threads_that_preempt_one_another_are_exact() {
     let program = caller();
     for exit_probe in ["ret", "uretprobe"] {
         let target = Process::ready(&program, &["4", "300", "1"]);
@@ -96,8 +96,8 @@ fn threads_that_preempt_one_another_are_exact_on_the_emulated_pmu() {
 }
 
 #[test]
-#[ignore = "needs QEMU's PMU: run cargo xtask test"]
-fn eight_events_on_six_counters_are_exact_on_the_emulated_pmu() {
+#[ignore = "needs root and emulated-pmu: run cargo xtask test"]
+fn eight_events_on_six_counters_are_exact() {
     let names: Vec<_> = (1..=8).map(|number| format!("retired{number}")).collect();
     let events = names
         .iter()
@@ -126,8 +126,8 @@ fn eight_events_on_six_counters_are_exact_on_the_emulated_pmu() {
 }
 
 #[test]
-#[ignore = "needs QEMU's PMU: run cargo xtask test"]
-fn a_counter_taken_by_another_tool_is_recovered_on_the_emulated_pmu() {
+#[ignore = "needs root and emulated-pmu: run cargo xtask test"]
+fn a_counter_taken_by_another_tool_is_recovered() {
     let (program, rival) = (caller(), compile("pmu/rival.c", &[]));
     require_guest();
     let mut rival = Process::ready(&rival, &[]);
@@ -177,15 +177,15 @@ fn page_faults_agree_with_perf() {
 }
 
 #[test]
-#[ignore = "needs root, perf and a PMU: run cargo xtask test"]
-fn instructions_and_branches_agree_with_perf_on_a_real_pmu() {
+#[ignore = "needs root, perf and real-pmu: run cargo xtask test"]
+fn instructions_and_branches_agree_with_perf() {
     assert_agrees_with_perf(INSTRUCTIONS);
     assert_agrees_with_perf("branches:u");
 }
 
 #[test]
-#[ignore = "needs root and a PMU: run cargo xtask test"]
-fn scattered_loads_miss_the_tlb_far_more_on_a_real_pmu() {
+#[ignore = "needs root and real-pmu: run cargo xtask test"]
+fn scattered_loads_miss_the_tlb_far_more() {
     const MISSES: &str = "dTLB-load-misses:u";
     let program = compile("pmu/pages.c", &[]);
     let stat = Stat::new(&["-f", "friendly", "-f", "hostile", "-e", MISSES]);

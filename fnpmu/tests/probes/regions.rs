@@ -133,8 +133,8 @@ fn a_pass_that_never_ends_is_a_drop_with_a_note() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn markers_semaphores_and_lines_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn markers_semaphores_and_lines() {
     let program = compile("regions/markers.c", &["-g", "-DMOVED=\"4096\""]);
     let parse = line_in(include_str!("../programs/regions/markers.c"), "parse");
     let regions = [
@@ -182,7 +182,7 @@ fn offsets_that_list_shows_measure_the_same_without_dwarf() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
+#[ignore = "needs root and go: run cargo xtask test"]
 fn lines_of_go_follow_the_goroutine() {
     let source = include_str!("../programs/regions/routines.go");
     let [work, from, to] = ["work", "from", "to"].map(|word| line_in(source, word));
@@ -231,7 +231,7 @@ fn a_region_that_matches_nothing_is_like_such_a_pattern() {
 
 /// lld lets the semaphores share a page of the file with data that is made read-only.
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
+#[ignore = "needs root and lld: run cargo xtask test"]
 fn a_semaphore_is_raised_only_where_the_program_reads_it() {
     let program = compile(
         "regions/markers.c",

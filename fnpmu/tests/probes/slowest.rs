@@ -49,8 +49,8 @@ fn among_100_000_calls_the_one_that_sleeps_and_the_one_that_faults_show_why() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn the_table_has_them_only_when_asked_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn the_table_has_them_only_when_asked() {
     let program = compile("counting/rounds.c", &[]);
     for flags in [&["--slowest"][..], &[]] {
         let mut stat = fnpmu(&["stat", "-f", "touch", "-e", "page-faults"]);

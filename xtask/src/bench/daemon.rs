@@ -128,7 +128,7 @@ impl Daemon {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
             .local_addr()?
             .port();
-        let mut command = as_root("sh", &[]);
+        let mut command = as_root("sh");
         command
             .args(["-c", "echo $$; exec \"$@\" 2>&1", "sh"])
             .arg(fnpmu);
@@ -197,7 +197,7 @@ impl Daemon {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid))?;
         let resident = field(&status, "VmHWM:").context("the daemon has ended")?;
         let script = format!("cat /proc/{}/fdinfo/* || true", self.pid);
-        let infos = as_root("sh", &[]).args(["-c", &script]).read()?;
+        let infos = as_root("sh").args(["-c", &script]).read()?;
         let maps: HashMap<_, _> = (infos
             .split("pos:")
             .filter(|info| info.contains("map_type:")))
@@ -213,9 +213,7 @@ impl Daemon {
 impl Drop for Daemon {
     fn drop(&mut self) {
         if let Ok(None) = self.child.try_wait() {
-            let _ = as_root("sh", &[])
-                .args(["-c", "kill \"$0\"", &self.pid])
-                .run();
+            let _ = as_root("sh").args(["-c", "kill \"$0\"", &self.pid]).run();
             let _ = self.child.wait();
         }
     }

@@ -12,7 +12,7 @@ use std::{env, fs};
 use anyhow::{Result, ensure};
 
 use crate::builds::{Artifacts, Builds};
-use crate::shell::{Run, as_root, say, target_dir, workspace};
+use crate::shell::{Run, Variables, as_root_with, say, target_dir, workspace};
 use crate::{servers, setup};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -67,10 +67,8 @@ pub fn run(args: &Args) -> Result<()> {
         fs::create_dir_all(&folder)?;
         compile("xtask/src/bench/calls.c", &calls)?;
         compile("fnpmu/tests/programs/budget/load.c", &load)?;
-        let mut again = as_root(
-            env::current_exe()?,
-            &[("CARGO_TARGET_DIR", target_dir().as_os_str())],
-        );
+        let variables = Variables::from([("CARGO_TARGET_DIR", target_dir().into())]);
+        let mut again = as_root_with(env::current_exe()?, &variables);
         again
             .args(env::args_os().skip(1))
             .arg("--with-memcached")

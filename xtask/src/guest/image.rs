@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::Arch;
 use crate::builds::{Artifacts, Builds};
-use crate::shell::{Run, say};
+use crate::shell::{Run, Variables, say};
 use crate::{debian, setup};
 
 const LIBRARIES: [&str; 4] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1", "libstdc++.so.6"];
@@ -22,7 +22,6 @@ impl Image {
     /// Lays out everything but the test programs in an empty folder.
     pub fn new(arch: Arch, built: &Artifacts, root: PathBuf) -> Result<Self> {
         let image = Self { root };
-        setup::packages(&["cpio", "g++"])?;
         let gcc = format!("{}-linux-gnu-gcc", arch.rust_name());
         let library = |name: &str| -> Result<PathBuf> {
             let option = format!("-print-file-name={name}");
@@ -36,8 +35,7 @@ impl Image {
             ("lib", "ld-linux-aarch64.so.1"),
         );
         image.add(&library(loader)?, &format!("{folder}/{loader}"))?;
-        let busybox = debian::unpacked("busybox-static", arch.debian_name())?;
-        image.add(&busybox.join("bin/busybox"), "bin/busybox")?;
+        image.add(&busybox(arch)?, "bin/busybox")?;
 
         image.add(built.fnpmu()?, "bin/fnpmu")?;
         image.add(&built.probes()?.path, "bin/probes")?;
@@ -53,9 +51,14 @@ impl Image {
         self.root.join("programs")
     }
 
-    /// Returns an initramfs that runs these tests and powers off.
-    pub fn pack(&self, name: &str, tests: &[&str]) -> Result<PathBuf> {
-        fs::write(self.root.join("tests"), tests.join("\n"))?;
+    /// Returns an initramfs that runs the test executable and powers off. The shell splits the
+    /// variables and arguments at white space, so none may contain any.
+    pub fn pack(&self, name: &str, variables: &Variables, arguments: &[&str]) -> Result<PathBuf> {
+        let assignments = variables
+            .iter()
+            .map(|(name, value)| format!("{name}={}\n", value.display()));
+        fs::write(self.root.join("variables"), String::from_iter(assignments))?;
+        fs::write(self.root.join("arguments"), arguments.join("\n"))?;
         let archive = self.root.with_added_extension(format!("{name}.cpio"));
         Command::new("sh")
             .args(["-c", "find . | cpio -o --quiet --format=newc --owner=0:0"])
@@ -73,9 +76,23 @@ impl Image {
     }
 }
 
+/// Installs what `Image` and `cross_build` need for this architecture.
+pub fn install_tools(arch: Arch) -> Result<()> {
+    if arch != Arch::HOST {
+        setup::rust_source()?;
+        setup::packages(&[arch.pick("g++-x86-64-linux-gnu", "g++-aarch64-linux-gnu")])?;
+    }
+    setup::packages(&["cpio", "g++"])?;
+    busybox(arch)?;
+    Ok(())
+}
+
+fn busybox(arch: Arch) -> Result<PathBuf> {
+    Ok(debian::unpacked("busybox-static", arch.debian_name())?.join("bin/busybox"))
+}
+
 /// Builds fnpmu and its tests for another architecture. The files last as long as `builds` is held.
 pub fn cross_build(arch: Arch, builds: &Builds) -> Result<Artifacts> {
-    setup::packages(&[arch.pick("g++-x86-64-linux-gnu", "g++-aarch64-linux-gnu")])?;
     say(&format!("building fnpmu for {} guests", arch.name()));
     let name = arch.rust_name();
     let target = format!("{name}-unknown-linux-gnu");

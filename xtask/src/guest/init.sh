@@ -11,7 +11,7 @@ mount -t cgroup2 cgroup2 /sys/fs/cgroup
 ip link set lo up
 
 echo "Linux $(uname -rm)"
-# One at a time, because some tests change the system.
-FNPMU_TEST_GUEST=/programs FNPMU_TEST_BINARY=/bin/fnpmu \
-    probes --ignored --exact --test-threads=1 --color=never $(cat /tests) </dev/null
+# The tests run one at a time, because some change the system.
+env FNPMU_TEST_GUEST=/programs FNPMU_TEST_BINARY=/bin/fnpmu $(cat /variables) \
+    probes --test-threads=1 $(cat /arguments) </dev/null
 reboot -f

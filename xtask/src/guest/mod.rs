@@ -2,7 +2,7 @@
 
 mod image;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
@@ -32,13 +32,22 @@ pub enum Machine {
     Counting,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kernel {
+    /// It has no `uprobe_multi` links.
+    V6_1,
+    /// Debian's build of it refuses `bpf_perf_event_read_value`.
+    V6_12,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Guest {
-    arch: Arch,
-    series: &'static str,
+    pub arch: Arch,
+    pub kernel: Kernel,
 }
 
 impl Arch {
+    pub const ALL: [Self; 2] = [Self::Arm64, Self::X86_64];
     pub const HOST: Self = if cfg!(target_arch = "aarch64") {
         Self::Arm64
     } else {
@@ -75,20 +84,42 @@ impl Machine {
     }
 }
 
+impl Kernel {
+    pub const ALL: [Self; 2] = [Self::V6_1, Self::V6_12];
+
+    pub fn series(self) -> &'static str {
+        match self {
+            Self::V6_1 => "6.1",
+            Self::V6_12 => "6.12",
+        }
+    }
+}
+
 impl Guest {
-    /// 6.1 has no `uprobe_multi`, and this 6.12 refuses `bpf_perf_event_read_value`.
-    pub fn all(arch: Arch) -> [Self; 2] {
-        ["6.1", "6.12"].map(|series| Self { arch, series })
+    pub fn all() -> impl Iterator<Item = Self> {
+        let of_arch = |arch| Kernel::ALL.map(|kernel| Self { arch, kernel });
+        Arch::ALL.into_iter().flat_map(of_arch)
     }
 
     pub fn name(self) -> String {
-        format!("{}-{}", self.arch.name(), self.series)
+        format!("{}-{}", self.arch.name(), self.kernel.series())
+    }
+
+    /// Installs or downloads everything that is needed to build this guest's image and to boot it.
+    pub fn install(self) -> Result<()> {
+        image::install_tools(self.arch)?;
+        setup::packages(&[self.arch.pick("qemu-system-x86", "qemu-system-arm")])?;
+        self.kernel_image()?;
+        Ok(())
+    }
+
+    fn kernel_image(self) -> Result<PathBuf> {
+        debian::kernel(self.kernel.series(), self.arch.debian_name())
     }
 
     /// Boots with the console on standard output, and no network or disk.
     pub fn qemu(self, machine: Machine, initramfs: &Path) -> Result<Command> {
         let arch = self.arch;
-        setup::packages(&[arch.pick("qemu-system-x86", "qemu-system-arm")])?;
         let hardware = match machine {
             Machine::Plain => arch.pick(
                 "-M q35 -cpu max,la57=off -smp 2",
@@ -108,7 +139,7 @@ impl Guest {
             .args(["-m", "1536", "-nodefaults", "-nic", "none"])
             .args(["-display", "none", "-serial", "stdio", "-no-reboot"])
             .arg("-kernel")
-            .arg(debian::kernel(self.series, arch.debian_name())?)
+            .arg(self.kernel_image()?)
             .arg("-initrd")
             .arg(initramfs)
             .arg("-append")

@@ -2,46 +2,17 @@
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::{self, Command};
-use std::{env, fs};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::placement::{Place, among};
-use super::{Args, Tally, build_tests, harness, root};
 use crate::builds::Builds;
 use crate::setup;
 use crate::shell::{Run, emptied, say, which, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub fn run(builds: &Builds, args: &Args, tally: &mut Tally) -> Result<()> {
-    let built = build_tests(builds)?;
-    let probes = built.probes()?;
-    let ignored = harness::ignored(&probes.path, &args.filters)?;
-    let tests = among(&ignored, Place::Installed);
-    if tests.is_empty() {
-        return Ok(());
-    }
-
-    // Outside the checkout, where cargo can find none of its files.
-    let work = emptied(env::temp_dir().join(format!("fnpmu-install-{}", process::id())))?;
-    let result = (|| {
-        let tools = plain_toolchain(builds)?;
-        let git = from_git(builds, &tools, &work)?;
-        let package = from_package(builds, &tools, &work)?;
-        let variables = vec![
-            ("FNPMU_TEST_FROM_GIT", git.into()),
-            ("FNPMU_TEST_FROM_PACKAGE", package.into()),
-        ];
-        root::as_superuser(probes, &tests, &[], &variables)
-    })();
-    fs::remove_dir_all(work)?;
-    tally.add(result?);
-    Ok(())
-}
-
-/// A whole PATH: Rust, a C compiler, and no BPF toolchain.
+/// Returns a folder to use as the whole PATH. It has Rust and a C compiler, and no BPF toolchain.
 fn plain_toolchain(builds: &Builds) -> Result<PathBuf> {
     let folder = emptied(builds.folder.join("install/bin"))?;
     symlink(setup::sysroot()?.join("bin/rustc"), folder.join("rustc"))?;
@@ -52,9 +23,10 @@ fn plain_toolchain(builds: &Builds) -> Result<PathBuf> {
     Ok(folder)
 }
 
-fn from_git(builds: &Builds, tools: &Path, work: &Path) -> Result<PathBuf> {
+/// Installs under `work` from a git URL, and returns the binary's path.
+pub fn from_git(builds: &Builds, work: &Path) -> Result<PathBuf> {
     say("installing from a git URL");
-    // The working tree as one commit, so that what is not committed yet is tested too.
+    // The working tree becomes one commit of a new repository, so uncommitted changes are tested.
     let repository = emptied(builds.folder.join("install/repository"))?;
     let git = |args: &[&str]| {
         Command::new("git")
@@ -71,12 +43,14 @@ fn from_git(builds: &Builds, tools: &Path, work: &Path) -> Result<PathBuf> {
     git(&["add", "--all"])?;
     git(&["commit", "--message=Snapshot"])?;
     let url = format!("file://{}", repository.display());
-    install(builds, tools, &work.join("git"), &["--git", &url, "fnpmu"])
+    install(builds, &work.join("git"), &["--git", &url, "fnpmu"])
 }
 
-fn from_package(builds: &Builds, tools: &Path, work: &Path) -> Result<PathBuf> {
+/// Installs under `work` from the crates that would be published, and returns the binary's path.
+pub fn from_package(builds: &Builds, work: &Path) -> Result<PathBuf> {
     say("installing from the output of cargo package");
-    (builds.cargo())
+    builds
+        .cargo()
         .args(["package", "--quiet", "--locked", "--no-verify"])
         .args(["--allow-dirty", "-p", "fnpmu-common", "-p", "fnpmu"])
         .run()?;
@@ -90,19 +64,23 @@ fn from_package(builds: &Builds, tools: &Path, work: &Path) -> Result<PathBuf> {
     };
     let (common, fnpmu) = (unpack("fnpmu-common")?, unpack("fnpmu")?);
     let patch = format!("--config=patch.crates-io.fnpmu-common.path={common:?}");
-    (builds.cargo().current_dir(&fnpmu))
+    builds
+        .cargo()
+        .current_dir(&fnpmu)
         .args(["update", "--quiet", &patch, "fnpmu-common"])
         .run()?;
     let source = [&patch, "--path", &fnpmu];
-    install(builds, tools, &work.join("package"), &source)
+    install(builds, &work.join("package"), &source)
 }
 
-fn install(builds: &Builds, tools: &Path, root: &Path, source: &[&str]) -> Result<PathBuf> {
-    // Unoptimised, so that the dependencies built for the other tests serve again.
-    (builds.cargo().current_dir(emptied(root.to_owned())?))
+fn install(builds: &Builds, root: &Path, source: &[&str]) -> Result<PathBuf> {
+    // A debug build reuses the dependencies that were compiled for the other tests.
+    builds
+        .cargo()
+        .current_dir(emptied(root.to_owned())?)
         .args(["install", "--quiet", "--locked", "--debug", "--root", "."])
         .args(source)
-        .env("PATH", tools)
+        .env("PATH", plain_toolchain(builds)?)
         .env("CARGO_PROFILE_DEV_DEBUG", "false")
         .run()?;
     Ok(root.join("bin/fnpmu"))

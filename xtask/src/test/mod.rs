@@ -1,11 +1,15 @@
 //! `cargo xtask test`: lints, then every test, each where it can run.
 
-mod harness;
+mod host;
 mod install;
+mod libtest;
 mod lint;
+mod needs;
 mod placement;
-mod root;
+mod provisions;
+mod suite;
 mod tally;
+mod unit;
 mod vm;
 
 use std::process::ExitCode;
@@ -14,34 +18,15 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::ValueEnum;
 
-use crate::builds::{Artifacts, Builds};
+use crate::builds::Builds;
 use crate::shell::say;
 use crate::{guest, setup};
+use needs::Resource;
+use suite::{Suite, Test};
 use tally::Tally;
 
-/// The Debian packages that tests on this machine need.
-const PACKAGES: &[&str] = &[
-    "binutils",
-    "chromium",
-    "clang-22",
-    "curl",
-    "dwz",
-    "g++",
-    "g++-aarch64-linux-gnu",
-    "gcc",
-    "git",
-    "golang-go",
-    "libc6-dbg",
-    "libpfm4",
-    "linux-perf",
-    "lld-22",
-    "openssl",
-    "strace",
-    "systemd",
-    "tmux",
-    "util-linux",
-    "xz-utils",
-];
+/// The Debian packages that an ignored test may use without declaring them.
+const BASE_PACKAGES: &[&str] = &["binutils", "curl", "g++", "gcc", "git", "util-linux"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,6 +38,9 @@ pub struct Args {
     /// Run only these guests, and unless --only says otherwise, no other part
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = guest::NAMES)]
     guest: Vec<String>,
+    /// Fail if a test cannot run for lack of a tool, a download or a setting
+    #[arg(long)]
+    strict: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -80,14 +68,16 @@ impl Args {
         }
     }
 
+    /// Whether everything is to run, as in CI.
     fn is_whole(&self) -> bool {
         self.filters.is_empty() && self.only.is_empty() && self.guest.is_empty()
     }
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    setup::packages(PACKAGES)?;
-    // A whole run is often a fresh clone's first. A part is for someone at work in this clone.
+    setup::packages(BASE_PACKAGES)?;
+    // A whole run is often the first in a fresh clone, so it builds in the cache, where the
+    // dependencies are compiled already. A partial run reuses what the developer has built.
     let builds = if args.is_whole() {
         Builds::shared("host")?
     } else {
@@ -95,37 +85,58 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
 
     let mut tally = Tally::default();
-    for &part in Part::value_variants().iter().filter(|&&it| args.wants(it)) {
-        let started = Instant::now();
-        let result = match part {
-            Part::Lint => lint::run(&builds, &mut tally),
-            Part::Unit => unit(&builds, args, &mut tally),
-            Part::Root => root::run(&builds, args, &mut tally),
-            Part::Install => install::run(&builds, args, &mut tally),
-            Part::Vm => vm::run(&builds, args, &mut tally),
-        };
-        let name = part.to_possible_value().unwrap_or_else(|| "".into());
-        if let Err(error) = result {
-            tally.fail(format!("{}: {error:#}", name.get_name()));
-        }
-        let seconds = started.elapsed().as_secs();
-        say(&format!("{} took {seconds} s", name.get_name()));
+    if args.wants(Part::Lint) {
+        timed(Part::Lint, &mut tally, |tally| {
+            lint::run(&builds, tally);
+            Ok(())
+        });
     }
+    let wants_tests =
+        [Part::Unit, Part::Root, Part::Install, Part::Vm].map(|part| args.wants(part));
+    if wants_tests.contains(&true) {
+        match Suite::build(&builds, &args.filters, &mut tally) {
+            Ok(suite) => run_suite(&builds, &suite, args, &mut tally),
+            Err(error) => tally.fail(format!("building the tests: {error:#}")),
+        }
+    }
+
     if tally.is_empty() {
         tally.fail("no test matches".to_owned());
+    }
+    if args.strict {
+        tally.forbid_lack_of_software();
     }
     println!("{tally}");
     Ok(ExitCode::from(u8::from(tally.has_failures())))
 }
 
-fn build_tests(builds: &Builds) -> Result<Artifacts> {
-    Artifacts::of(builds.cargo().args(["test", "--locked", "--no-run"]))
+fn run_suite(builds: &Builds, suite: &Suite, args: &Args, tally: &mut Tally) {
+    let mut part = |part, run: &dyn Fn(&mut Tally) -> Result<()>| {
+        if args.wants(part) {
+            timed(part, tally, run);
+        }
+    };
+    let installs = |test: &Test| test.uses(Resource::InstalledCopy);
+    part(Part::Unit, &|tally| unit::run(suite, tally));
+    part(Part::Root, &|tally| {
+        host::run(builds, suite, |test| !installs(test), tally)
+    });
+    part(Part::Install, &|tally| {
+        host::run(builds, suite, installs, tally)
+    });
+    part(Part::Vm, &|tally| vm::run(suite, args, tally));
 }
 
-fn unit(builds: &Builds, args: &Args, tally: &mut Tally) -> Result<()> {
-    say("running the tests that need no privileges");
-    let mut command = builds.cargo();
-    command.args(["test", "--locked", "--no-fail-fast", "--", "--format=terse"]);
-    tally.add(harness::run(command.args(&args.filters), "", None)?);
-    Ok(())
+/// Runs one part and says how long it took. An error fails the part, and later parts still run.
+fn timed(part: Part, tally: &mut Tally, run: impl FnOnce(&mut Tally) -> Result<()>) {
+    let (name, started) = (name_of(&part), Instant::now());
+    if let Err(error) = run(tally) {
+        tally.fail(format!("{name}: {error:#}"));
+    }
+    say(&format!("{name} took {} s", started.elapsed().as_secs()));
+}
+
+fn name_of(value: &impl ValueEnum) -> String {
+    let value = value.to_possible_value().expect("no variant is skipped");
+    value.get_name().to_owned()
 }

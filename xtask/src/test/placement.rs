@@ -1,49 +1,179 @@
-//! Where an ignored test runs, from the words in its name. `fnpmu/tests/probes/main.rs` lists them.
+//! Decides from a test's needs whether it runs on the host, and in which guests.
 
-use crate::guest::{Arch, Machine};
+use anyhow::{Result, bail, ensure};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Place {
-    Host,
-    HostWithPmu,
-    /// On the host, once fnpmu has been installed.
-    Installed,
-    Guest(Arch, Machine),
+use super::needs::Need;
+use crate::guest::{Arch, Guest, Kernel, Machine};
+
+#[derive(Debug, PartialEq)]
+pub struct Placement {
+    pub on_host: bool,
+    pub guests: Vec<Guest>,
+    /// The hardware that QEMU emulates for those guests.
+    pub machine: Machine,
 }
 
-pub fn runs_in(test: &str, place: Place) -> bool {
-    let has = |word| test.contains(word);
-    let arch = match place {
-        Place::Guest(arch, _) => arch,
-        _ => Arch::HOST,
+/// Fails if the test would run nowhere, or would not get the guests that it asks for.
+/// `is_in_guests` says whether the guests have the executable that holds the test.
+pub fn place(needs: &[Need], is_in_guests: bool) -> Result<Placement> {
+    let machine = match needs.contains(&Need::EmulatedPmu) {
+        true => Machine::Counting,
+        false => Machine::Plain,
     };
-    if has("x86_only") && arch != Arch::X86_64 || has("arm_only") && arch != Arch::Arm64 {
-        false
-    } else if test.starts_with("install::") {
-        place == Place::Installed
-    } else if has("real_pmu") {
-        place == Place::HostWithPmu
-    } else if has("emulated_pmu") {
-        place == Place::Guest(Arch::Arm64, Machine::Counting)
-    } else if place == Place::Host {
-        !has("vm_only")
-    } else {
-        place == Place::Guest(arch, Machine::Plain) && (has("vm_only") || has("everywhere"))
+    let on_host = needs.iter().all(|&need| host_meets(need));
+    if !needs.iter().any(|&need| asks_for_guests(need)) {
+        ensure!(on_host, "it would run nowhere: only a guest can be arm64");
+        let guests = Vec::new();
+        return Ok(Placement {
+            on_host,
+            guests,
+            machine,
+        });
+    }
+    ensure!(
+        is_in_guests,
+        "it asks for guests, which run only the tests in fnpmu/tests/probes"
+    );
+    let fits = |guest: &Guest| needs.iter().all(|&need| guest_meets(*guest, need));
+    let guests: Vec<Guest> = Guest::all().filter(fits).collect();
+    if guests.is_empty() {
+        let names = Vec::from_iter(needs.iter().map(|need| need.name())).join(", ");
+        bail!("it asks for guests, and no guest has all of: {names}");
+    }
+    Ok(Placement {
+        on_host,
+        guests,
+        machine,
+    })
+}
+
+fn asks_for_guests(need: Need) -> bool {
+    match need {
+        Need::AllPlatforms | Need::Guest | Need::EmulatedPmu | Need::Kernel(_) => true,
+        Need::Root | Need::Arch(_) | Need::Resource(_) => false,
     }
 }
 
-pub fn among(tests: &[String], place: Place) -> Vec<&str> {
-    let tests = tests.iter().map(String::as_str);
-    tests.filter(|test| runs_in(test, place)).collect()
+/// Whether the host that the suite is written for meets a need. A particular machine may still
+/// lack a resource, and the test is then reported as not run.
+fn host_meets(need: Need) -> bool {
+    match need {
+        Need::Root | Need::AllPlatforms | Need::Resource(_) => true,
+        Need::Arch(arch) => arch == Arch::X86_64,
+        Need::Guest | Need::EmulatedPmu | Need::Kernel(_) => false,
+    }
 }
 
-/// What one of an architecture's two guests runs in a whole run, which must be quick. Of the tests
-/// for every guest it takes every other, and `turn` says which. So each of those still meets both
-/// architectures and both kernels.
-pub fn share<'a>(tests: &[&'a str], turn: usize) -> Vec<&'a str> {
-    let is_shared = |test: &&str| {
-        test.contains("everywhere") && !test.contains("x86_only") && !test.contains("arm_only")
-    };
-    let (shared, own): (Vec<_>, Vec<_>) = tests.iter().copied().partition(is_shared);
-    (shared.into_iter().skip(turn % 2).step_by(2).chain(own)).collect()
+fn guest_meets(guest: Guest, need: Need) -> bool {
+    match need {
+        Need::Root | Need::AllPlatforms | Need::Guest => true,
+        Need::EmulatedPmu => guest.arch == Arch::Arm64,
+        Need::Arch(arch) => guest.arch == arch,
+        Need::Kernel(kernel) => guest.kernel == kernel,
+        Need::Resource(_) => false,
+    }
+}
+
+impl Placement {
+    /// The guests that run the test in a whole run, which must be quick. A test that runs on the
+    /// host and fits all four guests gets two of them, which differ in architecture and in kernel.
+    /// A hash of its name picks the pair, so that adding a test moves no other.
+    pub fn guests_in_a_whole_run(&self, name: &str) -> Vec<Guest> {
+        if !self.on_host || self.guests.len() < Guest::all().count() {
+            return self.guests.clone();
+        }
+        let x86_gets_older = crc32fast::hash(name.as_bytes()).is_multiple_of(2);
+        let is_dealt = |guest: &Guest| {
+            let gets_older = x86_gets_older == (guest.arch == Arch::X86_64);
+            gets_older == (guest.kernel == Kernel::V6_1)
+        };
+        Guest::all().filter(is_dealt).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::needs::parse;
+    use super::*;
+
+    fn placed(needs: &str) -> Result<Placement> {
+        place(&parse(&format!("needs {needs}")).unwrap(), true)
+    }
+
+    fn names(guests: &[Guest]) -> String {
+        Vec::from_iter(guests.iter().map(|guest| guest.name())).join(" ")
+    }
+
+    #[track_caller]
+    fn assert_placed(needs: &str, on_host: bool, guests: &str) {
+        let placement = placed(needs).unwrap();
+        assert_eq!(placement.on_host, on_host);
+        assert_eq!(names(&placement.guests), guests);
+    }
+
+    const ALL: &str = "arm64-6.1 arm64-6.12 x86-6.1 x86-6.12";
+
+    #[test]
+    fn needs_select_the_host_and_the_guests() {
+        assert_placed("root", true, "");
+        assert_placed("root, x86 and tmux", true, "");
+        assert_placed("root and all-platforms", true, ALL);
+        assert_placed("all-platforms and x86", true, "x86-6.1 x86-6.12");
+        assert_placed("all-platforms and arm64", false, "arm64-6.1 arm64-6.12");
+        assert_placed("guest", false, ALL);
+        assert_placed("linux-6.1", false, "arm64-6.1 x86-6.1");
+        assert_placed("linux-6.12 and x86", false, "x86-6.12");
+        assert_placed("emulated-pmu", false, "arm64-6.1 arm64-6.12");
+    }
+
+    #[test]
+    fn only_the_emulated_pmu_selects_the_counting_machine() {
+        assert_eq!(placed("emulated-pmu").unwrap().machine, Machine::Counting);
+        assert_eq!(placed("guest and arm64").unwrap().machine, Machine::Plain);
+    }
+
+    #[test]
+    fn a_test_that_would_run_nowhere_is_an_error() {
+        for needs in [
+            "root and arm64",
+            "guest, x86 and arm64",
+            "emulated-pmu and x86",
+            "emulated-pmu and real-pmu",
+            "linux-6.1 and linux-6.12",
+            "guest and tmux",
+        ] {
+            assert!(placed(needs).is_err(), "{needs}");
+        }
+    }
+
+    #[test]
+    fn a_test_that_would_miss_its_guests_is_an_error() {
+        assert!(placed("all-platforms and tmux").is_err());
+        for need in [Need::AllPlatforms, Need::Guest, Need::EmulatedPmu] {
+            assert!(place(&[need], false).is_err(), "{need:?}");
+        }
+        assert!(place(&[Need::Root], false).unwrap().on_host);
+    }
+
+    #[test]
+    fn a_whole_run_picks_both_architectures_and_both_kernels_by_the_name_alone() {
+        let placement = placed("all-platforms").unwrap();
+        // The CRC-32 of "abc" is 0x352441c2, and that of "a" is 0xe8b7be43.
+        assert_eq!(
+            names(&placement.guests_in_a_whole_run("abc")),
+            "arm64-6.12 x86-6.1"
+        );
+        assert_eq!(
+            names(&placement.guests_in_a_whole_run("a")),
+            "arm64-6.1 x86-6.12"
+        );
+    }
+
+    #[test]
+    fn a_whole_run_gives_any_other_test_all_its_guests() {
+        for needs in ["guest", "all-platforms and x86", "emulated-pmu", "root"] {
+            let placement = placed(needs).unwrap();
+            assert_eq!(placement.guests_in_a_whole_run("a"), placement.guests);
+        }
+    }
 }

@@ -8,7 +8,27 @@ use anyhow::Result;
 pub struct Tally {
     pub passed: usize,
     pub failed: Vec<String>,
-    pub skipped: Vec<String>,
+    skipped: Vec<Skipped>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Skipped {
+    name: String,
+    lack: Lack,
+}
+
+/// Why this machine cannot run a test.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Lack {
+    Hardware(String),
+    /// A tool, a download or a setting, which the machine's owner could supply.
+    Software(String),
+}
+
+impl Lack {
+    pub fn software(error: &anyhow::Error) -> Self {
+        Self::Software(error.to_string())
+    }
 }
 
 impl Tally {
@@ -22,6 +42,12 @@ impl Tally {
         self.failed.push(what);
     }
 
+    pub fn skip(&mut self, name: &str, lack: Lack) {
+        let name = name.to_owned();
+        self.skipped.push(Skipped { name, lack });
+    }
+
+    /// Counts a check, such as a lint, as one test.
     pub fn check(&mut self, name: &str, result: Result<()>) {
         match result {
             Ok(()) => self.passed += 1,
@@ -32,12 +58,26 @@ impl Tally {
         }
     }
 
+    /// Turns each test that was skipped for lack of software into a failure.
+    pub fn forbid_lack_of_software(&mut self) {
+        let lacks_software = |test: &mut Skipped| matches!(test.lack, Lack::Software(_));
+        let refused = self.skipped.extract_if(.., lacks_software);
+        self.failed.extend(refused.map(|test| test.to_string()));
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
     pub fn has_failures(&self) -> bool {
         !self.failed.is_empty()
+    }
+}
+
+impl Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (Lack::Hardware(reason) | Lack::Software(reason)) = &self.lack;
+        write!(f, "{} ({reason})", self.name)
     }
 }
 
@@ -51,5 +91,22 @@ impl Display for Tally {
         }
         let (passed, failed, skipped) = (self.passed, self.failed.len(), self.skipped.len());
         write!(f, "{passed} passed, {failed} failed, {skipped} skipped")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_skipped_test_is_named_and_a_strict_run_excuses_only_hardware() {
+        let mut tally = Tally::default();
+        tally.skip("a", Lack::Hardware("no PMU".into()));
+        tally.skip("b", Lack::Software("no Go".into()));
+        let lenient = "not run: a (no PMU)\nnot run: b (no Go)\n0 passed, 0 failed, 2 skipped";
+        assert_eq!(tally.to_string(), lenient);
+        tally.forbid_lack_of_software();
+        let strict = "not run: a (no PMU)\nFAILED: b (no Go)\n0 passed, 1 failed, 1 skipped";
+        assert_eq!(tally.to_string(), strict);
     }
 }

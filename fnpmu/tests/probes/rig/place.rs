@@ -1,9 +1,8 @@
 //! Where a test is running, as `cargo xtask test` tells it through the environment.
 
-use std::env;
 use std::net::{Ipv4Addr, TcpListener};
-use std::panic::resume_unwind;
 use std::path::PathBuf;
+use std::{env, process};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arch {
@@ -26,11 +25,10 @@ pub(super) fn place() -> Place {
         .unwrap_or(Place::Host)
 }
 
-/// Ends the test if it is only being run for its programs.
+/// Exits with success if xtask is running this one test only to compile its programs.
 pub(super) fn stop_if_preparing() {
     if let Place::Preparing(_) = place() {
-        // Unlike a panic this prints nothing, which is how xtask tells it from a failure.
-        resume_unwind(Box::new(()));
+        process::exit(0);
     }
 }
 

@@ -14,8 +14,8 @@ fn tail_calls() -> Hazard {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn a_call_includes_its_tail_callee_with_either_exit_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn a_call_includes_its_tail_callee_with_either_exit() {
     let hazard = tail_calls();
     for exit in ["auto", "ret", "uretprobe"] {
         let report = hazard.measure(exit, &CALLERS);
@@ -43,8 +43,8 @@ fn a_call_includes_its_tail_callee_with_either_exit_everywhere() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn a_probed_tail_callee_counts_once_and_is_not_self_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn a_probed_tail_callee_counts_once_and_is_not_self() {
     let hazard = tail_calls();
     for exit in ["auto", "ret", "uretprobe"] {
         let report = hazard.measure(exit, &[&CALLERS[..], &["callee", "in_library"]].concat());
@@ -66,8 +66,8 @@ fn a_probed_tail_callee_counts_once_and_is_not_self_everywhere() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn odd_entries_and_exits_count_once_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn odd_entries_and_exits_count_once() {
     let flags = ["@/safety/shapes.S", "-freorder-blocks-and-partition"];
     let program = compile("safety/shapes.c", &flags);
     let hazard = Hazard::new(&program, &[]);
@@ -94,8 +94,8 @@ fn odd_entries_and_exits_count_once_everywhere() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn vector_instructions_keep_their_results_everywhere_x86_only() {
+#[ignore = "needs root, all-platforms and x86: run cargo xtask test"]
+fn vector_instructions_keep_their_results() {
     let hazard = Hazard::new(&compile("safety/vector.c", &["@/safety/vector.S"]), &[]);
     let report = hazard.measure("auto", &["spread_*"]);
     assert_calls(report.function("spread_register"), ROUNDS, 0);

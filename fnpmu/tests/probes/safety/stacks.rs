@@ -4,8 +4,8 @@ use super::hazard::{Hazard, ROUNDS, assert_calls, assert_faults};
 use crate::rig::compile;
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn fibers_are_counted_and_marked_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn fibers_are_counted_and_marked() {
     let hazard = Hazard::new(&compile("safety/fibers.c", &[]), &[]);
     let report = hazard.measure("auto", &["work", "leaf"]);
     let (work, leaf) = (report.function("work"), report.function("leaf"));
@@ -17,8 +17,8 @@ fn fibers_are_counted_and_marked_everywhere() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn a_signal_handler_is_a_callee_on_any_stack_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn a_signal_handler_is_a_callee_on_any_stack() {
     let program = compile("safety/signals.c", &[]);
     for stack in ["same", "above", "below"] {
         let hazard = Hazard::new(&program, &[stack]);
@@ -31,8 +31,8 @@ fn a_signal_handler_is_a_callee_on_any_stack_everywhere() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn more_than_64_nested_calls_all_count_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn more_than_64_nested_calls_all_count() {
     let hazard = Hazard::new(&compile("safety/depth.c", &[]), &["200"]);
     let report = hazard.measure("auto", &["descend", "link_???"]);
     assert_calls(report.function("descend"), 400, 0);
@@ -46,8 +46,8 @@ fn more_than_64_nested_calls_all_count_everywhere() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn calls_past_the_depth_limit_are_counted_as_drops_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn calls_past_the_depth_limit_are_counted_as_drops() {
     let hazard = Hazard::new(&compile("safety/depth.c", &[]), &["1100"]);
     let report = hazard.measure("auto", &["descend"]);
     let row = report.function("descend");

@@ -24,8 +24,8 @@ fn assert_unwound_faults(report: &Report) {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn cpp_exceptions_are_caught_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn cpp_exceptions_are_caught() {
     let hazard = Hazard::new(&compile("safety/exceptions.cc", &[]), &[]);
     let report = hazard.measure("auto", &["catcher", "middle", "thrower", "leaf"]);
     assert_unwound(&report, "");
@@ -52,8 +52,8 @@ fn rust_panics_are_caught() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn longjmp_lands_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn longjmp_lands() {
     let hazard = Hazard::new(&compile("safety/longjmp.c", &[]), &[]);
     let report = hazard.measure("auto", &["catcher", "middle", "thrower"]);
     assert_unwound(&report, "");
@@ -61,8 +61,8 @@ fn longjmp_lands_everywhere() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn another_call_of_its_tail_callee_does_not_complete_an_unwound_call_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn another_call_of_its_tail_callee_does_not_complete_an_unwound_call() {
     let hazard = Hazard::new(&compile("safety/longjmp.c", &[]), &["both"]);
     let report = hazard.measure("auto", &["tail_caller"]);
     assert_calls(report.function("tail_caller"), RETURNED, THROWN);
@@ -70,8 +70,8 @@ fn another_call_of_its_tail_callee_does_not_complete_an_unwound_call_everywhere(
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn cancelled_threads_clean_up_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn cancelled_threads_clean_up() {
     let hazard = Hazard::new(&compile("safety/cancel.c", &["-fexceptions"]), &[]);
     let report = hazard.measure("auto", &["wait_if"]);
     assert_calls(report.function("wait_if"), ROUNDS, ROUNDS);
@@ -79,8 +79,8 @@ fn cancelled_threads_clean_up_everywhere() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn stack_walkers_see_the_real_stack_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn stack_walkers_see_the_real_stack() {
     let hazard = Hazard::new(&compile("safety/walkers.c", &[]), &[]);
     let functions = ["count_frames", "above_walk", "own_return_address"];
     let report = hazard.measure("auto", &functions);
@@ -92,8 +92,8 @@ fn stack_walkers_see_the_real_stack_everywhere() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn dlsym_setjmp_and_vfork_find_their_caller_everywhere() {
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn dlsym_setjmp_and_vfork_find_their_caller() {
     let hazard = Hazard::new(&compile("safety/callers.c", &[]), &[]);
     let report = hazard.measure("auto", &["libc:dlsym", "libc:_setjmp", "libc:vfork"]);
     for function in ["dlsym", "_setjmp", "vfork"] {
