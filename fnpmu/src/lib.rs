@@ -16,6 +16,9 @@ mod model;
 mod plan;
 mod process;
 mod render;
+#[cfg(test)]
+#[path = "../../fnpmu-common/src/tests/seeded.rs"]
+mod seeded;
 mod server;
 mod source;
 mod store;

@@ -8,5 +8,6 @@ mod passes;
 mod program;
 mod properties;
 mod script;
+mod seeded;
 mod slowest;
 mod units;

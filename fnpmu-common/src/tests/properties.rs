@@ -1,23 +1,15 @@
 //! Random scripts. Each property adds one kind of mishap, and the last has them all.
 
-use proptest::test_runner::{Config, RngAlgorithm, RngSeed, TestRunner};
+use proptest::test_runner::TestRunner;
 
 use super::program::perform;
 use super::script::Mix;
+use super::seeded;
 
-/// `PROPTEST_CASES` asks for a longer run.
 fn holds(adjust: impl FnOnce(&mut Mix)) {
     let mut mix = Mix::default();
     adjust(&mut mix);
-    let mut config = Config {
-        rng_seed: RngSeed::Fixed(1),
-        // The default is slow in a debug build.
-        rng_algorithm: RngAlgorithm::XorShift,
-        failure_persistence: None,
-        ..Config::default()
-    };
-    config.cases /= 4;
-    let outcome = TestRunner::new(config).run(&mix.scripts(), |script| {
+    let outcome = TestRunner::new(seeded::config(64)).run(&mix.scripts(), |script| {
         perform(&script);
         Ok(())
     });

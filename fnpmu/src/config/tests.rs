@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::model::{OptIn, SplitBy};
@@ -166,7 +165,7 @@ fn aliases_and_nesting_are_bounded() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::seeded::config(256))]
 
     #[test]
     fn a_damaged_file_is_read_or_refused_at_a_line_of_it(

@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::sample::{function, server, snapshot, totals};
@@ -225,7 +224,7 @@ fn a_report_has_the_documented_fields_and_reads_back() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded::config(256))]
 
     #[test]
     fn the_running_stderr_equals_the_two_pass_one_however_large_the_mean(

@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::test_runner::TestRunner;
 
 use super::*;
 use crate::binary::exercise;
@@ -69,12 +69,8 @@ fn mutate(seed: &[u8], cases: u32, values: &'static [&[u8]], parse: fn(&[u8]) ->
     ];
     let edits = proptest::collection::vec((any::<Index>(), value), 1..6);
     let cut = proptest::option::weighted(0.1, any::<Index>());
-    let mut runner = TestRunner::new(Config {
-        cases,
-        rng_seed: RngSeed::Fixed(5),
-        failure_persistence: None,
-        ..Config::default()
-    });
+    let mut runner = TestRunner::new(crate::seeded::config(cases));
+    let cases = runner.config().cases;
     let accepted = std::cell::Cell::new(0);
     let result = runner.run(&(edits, cut), |(edits, cut)| {
         let mut bytes = seed.to_vec();

@@ -1,17 +1,19 @@
 //! Damaged code and unwind data give a plan or a reason, never a panic or a hang.
 
 use proptest::prelude::Rng;
-use proptest::test_runner::{RngAlgorithm, TestRng};
+use proptest::test_runner::{TestRng, TestRunner};
 
 use super::fixture::{ARM64_CC, Built, open};
 use crate::binary::Arch;
 use crate::code::{Conditions, ObjectIndex, Scope, decode};
 
-fn random() -> TestRng {
-    TestRng::deterministic_rng(RngAlgorithm::XorShift)
+/// A seeded generator, and how many rounds this run makes for `rounds` of a plain run.
+fn random(rounds: u32) -> (TestRng, u32) {
+    let mut runner = TestRunner::new(crate::seeded::config(rounds));
+    (runner.new_rng(), runner.config().cases)
 }
 
-fn mutate(built: &Built, rounds: usize) {
+fn mutate(built: &Built, rounds: u32) {
     let (original, object) = (std::fs::read(&built.path).unwrap(), open(&built.path));
     let sections = [
         ".text",
@@ -27,7 +29,7 @@ fn mutate(built: &Built, rounds: usize) {
         .filter_map(|name| object.section(name))
         .collect();
     let path = built.path.with_file_name("mutant");
-    let mut random = random();
+    let (mut random, rounds) = random(rounds);
     let (mut planned, mut skipped) = (0, 0);
     for _ in 0..rounds {
         let mut bytes = original.clone();
@@ -64,8 +66,8 @@ fn arm64_code_and_exception_tables() {
 
 #[test]
 fn any_bytes_decode_at_any_address() {
-    let mut random = random();
-    for round in 0..20_000 {
+    let (mut random, rounds) = random(20_000);
+    for round in 0..rounds {
         let bytes = [random.next_u64(), random.next_u64()]
             .map(u64::to_le_bytes)
             .concat();

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::test_runner::TestRunner;
 
 use super::event;
 use super::fixtures::{Fixture, GUEST, INTEL_HYBRID};
@@ -56,12 +56,7 @@ const PIECES: &[&str] = &[
 ];
 
 fn runner(cases: u32) -> TestRunner {
-    TestRunner::new(Config {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })
+    TestRunner::new(crate::seeded::config(cases))
 }
 
 fn machine() -> Fixture {

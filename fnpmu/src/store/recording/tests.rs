@@ -3,7 +3,6 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 use super::codec::{Decoder, Encoder, MAX_BYTES};
@@ -301,11 +300,7 @@ fn headers_that_all_claim_the_same_bytes_are_refused() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded::config(256))]
 
     /// The checksums would hide these changes from the decoder, so they are made behind them.
     #[test]

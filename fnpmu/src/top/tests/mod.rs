@@ -4,7 +4,6 @@ mod time;
 use std::io::{Read, Seek};
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::buffer::Buffer;
@@ -350,7 +349,7 @@ fn without_a_terminal_tables_are_written_until_time_is_up_or_the_pipe_closes() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded::config(48))]
 
     #[test]
     fn any_keys_at_any_size_keep_the_cursor_on_a_row(

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use crate::kernel::counter::LaneSink;
 use crate::kernel::counter::packing::{lanes_of, pack, union};
@@ -39,7 +38,7 @@ fn packing_keeps_sets_whole_and_spare_counters_busy() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded::config(256))]
 
     /// Another tool can come and go between trials, so their answers need not agree.
     #[test]
