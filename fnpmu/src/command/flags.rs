@@ -14,6 +14,7 @@ use crate::config::Budget;
 use crate::error::Usage;
 use crate::plan::{DEFAULT_MAX_FUNCTIONS, Region, Request};
 use crate::process::{CgroupRule, Process, Selector};
+use crate::text::time;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Processes")]
@@ -189,16 +190,9 @@ pub struct MeasureArgs {
     pub command: Vec<OsString>,
 }
 
-/// `10s`, `500ms`, `1m30s`, or plain seconds.
+/// Parses the value of a flag that takes a duration.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    const LIMITS: std::ops::RangeInclusive<Duration> =
-        Duration::from_millis(1)..=Duration::from_secs(3653 * 86_400);
-    let seconds = text
-        .parse()
-        .ok()
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let parsed = seconds.or_else(|| humantime::parse_duration(text).ok());
-    parsed
-        .filter(|duration| LIMITS.contains(duration))
+    time::parse_duration(text)
+        .filter(|duration| (Duration::from_millis(1)..=time::TEN_YEARS).contains(duration))
         .ok_or_else(|| "give a time from 1ms to 10 years, such as 10s, 500ms or 2m".into())
 }

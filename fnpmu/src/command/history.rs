@@ -15,6 +15,7 @@ use super::daemon::{Daemon, Snapshots};
 use crate::error::Usage;
 use crate::model::Snapshot;
 use crate::store::recording::Recent;
+use crate::text::time::format_timestamp;
 
 const MAX_BYTES: usize = 4 << 20;
 /// After keeping a snapshot, those of this many times its CPU cost are passed over. Since they
@@ -108,7 +109,7 @@ fn cpu_time() -> Duration {
 
 /// Always makes a new file.
 fn save(recent: &Recent, dir: &Path) -> Result<PathBuf> {
-    let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    let now = format_timestamp(SystemTime::now(), 0);
     let stem = format!("fnpmu-{}", now.replace(['-', ':'], ""));
     let (mut path, mut tries) = (dir.join(format!("{stem}.rec")), 1);
     let created = loop {

@@ -6,6 +6,7 @@ use serde_json::Value;
 use tracing::Level;
 
 use crate::text::printable;
+use crate::text::time::format_timestamp;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -31,7 +32,7 @@ impl Format {
             .map(|line| printable(line.trim_start()));
         let lines = Vec::from_iter(lines);
         let level = entry.level.as_str().to_lowercase();
-        let time = humantime::format_rfc3339_millis(time).to_string();
+        let time = format_timestamp(time, 3);
         let fields = entry
             .fields
             .iter()

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -15,6 +15,7 @@ use crate::model::hunt::Hunt;
 use crate::model::{FORMAT, Report};
 use crate::render::{Format, ReportWriter, html};
 use crate::store::recording::{Moment, Period, Recording};
+use crate::text::time;
 
 const MAX_HUNT_BYTES: u64 = 64 << 20;
 const CANNOT_WRITE: &str = "cannot write the report";
@@ -133,24 +134,41 @@ fn write_text(args: &Args, text: &str) -> Result<()> {
     (out.write_all(text.as_bytes()).and_then(|()| out.flush())).context(CANNOT_WRITE)
 }
 
+/// Parses the value of `--from` or `--to`.
 fn moment(text: &str) -> Result<Moment, String> {
     let ns = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
-    let offset = |text: &str| match humantime::parse_duration(text) {
-        Ok(Duration::ZERO) => Some(0),
-        _ => duration(text).ok().map(ns),
+    let offset = |text| {
+        time::parse_duration(text)
+            .filter(|it| *it <= time::TEN_YEARS)
+            .map(ns)
     };
-    // A date alone, or a time without seconds, is filled up.
-    let unix = ["", ":00", "T00:00:00"].iter().find_map(|rest| {
-        let time = humantime::parse_rfc3339_weak(&format!("{text}{rest}")).ok()?;
-        time.duration_since(UNIX_EPOCH).ok()
-    });
-    let parsed = match (unix, text.strip_prefix('-')) {
-        (Some(time), _) => Some(Moment::Unix(ns(time))),
-        (_, Some(text)) => offset(text).map(Moment::BeforeEnd),
-        _ => offset(text).map(Moment::AfterStart),
+    let relative = match text.strip_prefix('-') {
+        Some(text) => offset(text).map(Moment::BeforeEnd),
+        None => offset(text).map(Moment::AfterStart),
     };
-    parsed.ok_or_else(|| {
+    let absolute = || time::parse_timestamp(text).map(ns).map(Moment::Unix);
+    relative.or_else(absolute).ok_or_else(|| {
         "give a time after the start (10m), before the end (-10m), or in UTC (2026-01-31T08:00:00Z)"
             .into()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_moment_is_an_offset_from_either_end_or_a_date() {
+        const SECOND: u64 = 1_000_000_000;
+        assert_eq!(moment("0"), Ok(Moment::AfterStart(0)));
+        assert_eq!(moment("10m"), Ok(Moment::AfterStart(600 * SECOND)));
+        assert_eq!(moment("-1.5"), Ok(Moment::BeforeEnd(3 * SECOND / 2)));
+        assert_eq!(moment("1970-01-02"), Ok(Moment::Unix(86_400 * SECOND)));
+        // ISO 8601 would also read these digits as a date.
+        assert_eq!(
+            moment("20260131"),
+            Ok(Moment::AfterStart(20_260_131 * SECOND))
+        );
+        assert!(moment("--1s").is_err() && moment("11y").is_err());
+    }
 }

@@ -17,6 +17,7 @@ use crate::error::Usage;
 use crate::kernel::thread_cpu_ns;
 use crate::model::{Report, Snapshot, Tally};
 use crate::render::{Format, ReportWriter};
+use crate::text::time::format_duration;
 use crate::text::units::counted;
 
 /// The spread comes from stretches of the run. They start short, so that a short run has several.
@@ -173,7 +174,7 @@ pub fn announce(snapshot: &Snapshot, duration: Option<Duration>) {
         },
         duration.map_or(": Ctrl-C ends it".into(), |time| format!(
             " for {}",
-            humantime::format_duration(time)
+            format_duration(time)
         )),
     ));
 }

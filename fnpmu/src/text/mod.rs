@@ -4,6 +4,7 @@ mod escape;
 mod table;
 #[cfg(test)]
 mod tests;
+pub mod time;
 pub mod units;
 
 pub use escape::{is_active, printable, printable_lines, shorten, wrap};

@@ -22,6 +22,7 @@ use crate::kernel::privilege;
 use crate::model::{Report, Scope, Snapshot};
 use crate::render::{Format, ReportWriter};
 use crate::source::ClientArgs;
+use crate::text::time::format_duration;
 use crate::text::{Align, Table, units};
 use crate::top::{self, Options, Source};
 
@@ -97,7 +98,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let time = args.duration.unwrap_or(Duration::from_secs(2));
         notices::say(&format!(
             "measuring {THREADS} threads for {}",
-            humantime::format_duration(time)
+            format_duration(time)
         ));
         std::thread::sleep(time);
     }
