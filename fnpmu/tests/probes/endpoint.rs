@@ -79,7 +79,7 @@ impl Daemon {
 }
 
 /// Makes NAME.crt for 127.0.0.1, which is its own authority, and NAME.key.
-fn issue(folder: &Scratch, name: &str) {
+pub fn issue(folder: &Scratch, name: &str) {
     let request = format!(
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} \
          -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false \

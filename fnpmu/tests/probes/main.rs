@@ -36,6 +36,7 @@ mod packaging;
 mod pmu;
 mod recording;
 mod regions;
+mod released;
 mod safety;
 mod slowest;
 mod soak;
