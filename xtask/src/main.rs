@@ -51,7 +51,7 @@ enum Task {
 fn main() -> anyhow::Result<ExitCode> {
     match Task::parse() {
         Task::Demo { args } => return demo::run(&args),
-        Task::Test(args) => return test::run(&args),
+        Task::Test(args) => return test::run(args),
         Task::Bench(args) => bench::run(&args)?,
         Task::Dist(args) => dist::run(args)?,
         Task::Soak { minutes } => soak::run(minutes)?,

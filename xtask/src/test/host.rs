@@ -13,6 +13,7 @@ use crate::shell::{Variables, as_root_with, say};
 pub fn run(
     builds: &Builds,
     suite: &Suite,
+    more_variables: &Variables,
     is_wanted: impl Fn(&Test) -> bool,
     tally: &mut Tally,
 ) -> Result<()> {
@@ -29,7 +30,8 @@ pub fn run(
         }
     }
 
-    let variables = provisions.variables()?;
+    let mut variables = provisions.variables()?;
+    variables.extend(more_variables.clone());
     for (index, executable) in suite.built.executables.iter().enumerate() {
         let own = runnable
             .iter()

@@ -1,5 +1,6 @@
 //! `cargo xtask test`: lints, then every test, each where it can run.
 
+mod explore;
 mod host;
 mod install;
 mod libtest;
@@ -41,6 +42,8 @@ pub struct Args {
     /// Fail if a test cannot run for lack of a tool, a download or a setting
     #[arg(long)]
     strict: bool,
+    #[command(flatten)]
+    explore: explore::Args,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -63,6 +66,8 @@ impl Args {
             self.only.contains(&part)
         } else if !self.guest.is_empty() {
             part == Part::Vm
+        } else if self.explore.is_wanted() {
+            part == Part::Unit
         } else {
             part != Part::Lint || self.filters.is_empty()
         }
@@ -70,11 +75,21 @@ impl Args {
 
     /// Whether everything is to run, as in CI.
     fn is_whole(&self) -> bool {
-        self.filters.is_empty() && self.only.is_empty() && self.guest.is_empty()
+        let is_unfiltered =
+            self.filters.is_empty() && self.only.is_empty() && self.guest.is_empty();
+        is_unfiltered && !self.explore.is_wanted()
     }
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    let repeat = args.explore.pick_seed();
+    // This is said at the start too, in case a test hangs.
+    let say_how_to_repeat = || {
+        if let Some(command) = &repeat {
+            say(&format!("to repeat this run: {command}"));
+        }
+    };
+    say_how_to_repeat();
     setup::packages(BASE_PACKAGES)?;
     // A whole run is often the first in a fresh clone, so it builds in the cache, where the
     // dependencies are compiled already. A partial run reuses what the developer has built.
@@ -95,7 +110,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         [Part::Unit, Part::Root, Part::Install, Part::Vm].map(|part| args.wants(part));
     if wants_tests.contains(&true) {
         match Suite::build(&builds, &args.filters, &mut tally) {
-            Ok(suite) => run_suite(&builds, &suite, args, &mut tally),
+            Ok(suite) => run_suite(&builds, &suite, &args, &mut tally),
             Err(error) => tally.fail(format!("building the tests: {error:#}")),
         }
     }
@@ -106,6 +121,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if args.strict {
         tally.forbid_lack_of_software();
     }
+    say_how_to_repeat();
     println!("{tally}");
     Ok(ExitCode::from(u8::from(tally.has_failures())))
 }
@@ -116,13 +132,14 @@ fn run_suite(builds: &Builds, suite: &Suite, args: &Args, tally: &mut Tally) {
             timed(part, tally, run);
         }
     };
+    let seeds = args.explore.variables();
     let installs = |test: &Test| test.uses(Resource::InstalledCopy);
-    part(Part::Unit, &|tally| unit::run(suite, tally));
+    part(Part::Unit, &|tally| unit::run(suite, &seeds, tally));
     part(Part::Root, &|tally| {
-        host::run(builds, suite, |test| !installs(test), tally)
+        host::run(builds, suite, &seeds, |test| !installs(test), tally)
     });
     part(Part::Install, &|tally| {
-        host::run(builds, suite, installs, tally)
+        host::run(builds, suite, &seeds, installs, tally)
     });
     part(Part::Vm, &|tally| vm::run(suite, args, tally));
 }

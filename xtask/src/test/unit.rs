@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::suite::Suite;
 use super::{Tally, libtest};
-use crate::shell::say;
+use crate::shell::{Variables, say};
 
-pub fn run(suite: &Suite, tally: &mut Tally) -> Result<()> {
+pub fn run(suite: &Suite, variables: &Variables, tally: &mut Tally) -> Result<()> {
     for (index, executable) in suite.built.executables.iter().enumerate() {
         let tests = suite.tests.iter();
         let tests = tests.filter(|test| test.executable == index && test.needs.is_empty());
@@ -19,7 +19,7 @@ pub fn run(suite: &Suite, tally: &mut Tally) -> Result<()> {
         say(&format!("running tests of {}", executable.name));
         let mut command = Command::new(&executable.path);
         command.current_dir(&executable.package);
-        command.envs(libtest::variables());
+        command.envs(libtest::variables()).envs(variables);
         command.args(libtest::arguments(&names));
         tally.add(libtest::run(&mut command, "", &names)?);
     }
