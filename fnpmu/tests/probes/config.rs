@@ -4,24 +4,22 @@ use std::fs;
 use std::process::Command;
 
 use crate::config_rig::{Daemon, Metrics, stop, worker};
-use crate::rig::{Process, Scratch, assert_near, fnpmu, run};
+use crate::rig::{Process, Scratch, fnpmu, run};
 
 const QUICKLY: &str = "50ms";
 
 fn missed_switches(metrics: &Metrics, labels: &str) -> f64 {
     let labels = format!("{labels} reason=missed_switch");
-    metrics.sum("dropped_calls_total", &labels).unwrap_or(0.0)
+    metrics.total("dropped_calls_total", &labels)
 }
 
-/// `first` makes two in each call. Each of two threads can also fault on the page that the kernel
-/// maps for a process's first probe hit.
+/// Asserts that `first` made two page faults in each call. If no other function is probed, each of
+/// two threads can also fault on the page that the kernel maps for a process's first probe hit.
 #[track_caller]
 fn expect_faults(metrics: &Metrics, name: &str, labels: &str, calls: f64) {
-    let faults = metrics.sum(name, &format!("{labels} event=page-faults"));
-    let extra = faults.map(|faults| faults - 2.0 * calls);
-    let allowed = -2.0 * missed_switches(metrics, "function=first")..=2.0;
+    let extra = metrics.total(name, &format!("{labels} event=page-faults")) - 2.0 * calls;
     assert!(
-        calls >= 10.0 && extra.is_some_and(|extra| allowed.contains(&extra)),
+        calls >= 10.0 && (0.0..=2.0).contains(&extra),
         "{labels} in\n{metrics}"
     );
 }
@@ -89,7 +87,8 @@ targets:
     );
     metrics.expect("call_duration_seconds_bucket", "le=+Inf", rounds);
     expect_faults(&metrics, "events_total", "target=early", rounds);
-    expect_faults(&metrics, "probed_events_total", "target=early", rounds);
+    let measured = rounds - missed_switches(&metrics, "target=early function=first");
+    expect_faults(&metrics, "probed_events_total", "target=early", measured);
     metrics.expect("events_total", "event=context-switches", None);
     metrics.expect(
         "event_status",
@@ -200,10 +199,8 @@ fn reloads_lose_no_call_and_reset_no_series() {
         metrics.expect("calls_total", &of("held"), 2.0);
         let unavoidable = missed_switches(&metrics, &of("first"));
         metrics.expect("dropped_calls_total", &of("first"), unavoidable);
-        // Calls made while the counters were changed are estimated, from a mean that includes the
-        // first hit's own fault.
-        let faults = metrics.sum("events_total", &(of("first") + " event=page-faults"));
-        assert_near(faults.unwrap_or(0.0), 2.0 * rounds, 0.02, &metrics);
+        // Calls made while the counters were changed are estimated from the others.
+        expect_faults(&metrics, "events_total", &of("first"), rounds);
     }
 }
 

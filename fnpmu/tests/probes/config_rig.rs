@@ -32,9 +32,20 @@ pub fn stop(worker: &mut Process) -> f64 {
 
 impl Daemon {
     pub fn start(scratch: &Scratch, config: &str, interval: &str) -> Self {
+        Self::start_with(scratch, config, interval, &[])
+    }
+
+    /// Starts it with these environment variables.
+    pub fn start_with(
+        scratch: &Scratch,
+        config: &str,
+        interval: &str,
+        variables: &[(&str, &str)],
+    ) -> Self {
         let file = scratch.file("fnpmu.yml");
         fs::write(&file, config).unwrap();
         let mut command = fnpmu(&["serve", "--config.file", &file, "-I", interval]);
+        command.envs(variables.iter().copied());
         let mut process = Process::spawn(command.args(["--web.listen-address", "127.0.0.1:0"]));
         let rest = process.stderr_line("serving http://127.0.0.1:");
         let port = rest.split('/').next().unwrap().parse().unwrap();
@@ -97,6 +108,10 @@ impl Metrics {
     /// The values of `fnpmu_NAME` that have all of `labels`, written as in `target=a function=f`.
     pub fn all(&self, name: &str, labels: &str) -> Vec<f64> {
         let name = format!("fnpmu_{name}");
+        // A misspelt name would pass every check that a series is absent.
+        let manual = include_str!("../../../docs/metrics.md");
+        let family = name.trim_end_matches("_bucket");
+        assert!(manual.contains(&format!("`{family}`")), "no metric {name}");
         let wanted = labels
             .split_whitespace()
             .map(|pair| pair.replacen('=', "=\"", 1) + "\"");
@@ -114,6 +129,15 @@ impl Metrics {
     /// `None` if there is no such series.
     pub fn sum(&self, name: &str, labels: &str) -> Option<f64> {
         self.all(name, labels).into_iter().reduce(|a, b| a + b)
+    }
+
+    /// The sum of series that must exist.
+    #[track_caller]
+    pub fn total(&self, name: &str, labels: &str) -> f64 {
+        match self.sum(name, labels) {
+            Some(sum) => sum,
+            None => panic!("no {name} {labels} in\n{self}"),
+        }
     }
 
     #[track_caller]

@@ -4,14 +4,10 @@ use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
-use crate::rig::{
-    Process, Row, Stat, assert_near, compile, require_guest, scale, with_every_switch_seen,
-};
+use crate::rig::{Process, Row, Stat, assert_near, compile, in_guest, require_guest, scale};
 
 const FAULTS: &str = "page-faults";
 const TOLERANCE: f64 = 0.001;
-/// The share of calls whose events chance may take from a short run, through unseen switches.
-const UNLUCKY: f64 = 0.02;
 /// A process's first probed call also faults in the kernel's page for stepping.
 const FIRST_FAULTS: f64 = 2.0;
 
@@ -21,26 +17,32 @@ fn assert_sum(found: u64, expected: u64, row: Row) {
     assert_near(found as f64, expected as f64, share, row);
 }
 
-/// Every call is counted, nearly all with their events, and those have the known answer.
+/// Asserts that every call is counted, and that those with their events have the known answer.
 #[track_caller]
 fn assert_faults(row: Row, calls: u64, per_call: u64) {
     let faults = row.event(FAULTS);
     assert_eq!(row.calls(), calls, "{row}");
-    assert_near(faults.calls as f64, calls as f64, UNLUCKY, row);
     assert_sum(faults.total, faults.calls * per_call, row);
 }
 
-/// Returns the share of calls whose events were left out, each of which must have its reason.
+/// Asserts that at most `allowed` calls lost their events, each with a reason. The guests' kernels
+/// show BPF every context switch, so there none may be missed.
 #[track_caller]
-fn left_out(row: Row) -> f64 {
-    let calls = row.calls() - row.event(FAULTS).calls;
-    let explained = row.dropped("missed_switch") + row.dropped("counter_read");
-    assert_eq!(calls, explained, "{row}");
-    calls as f64 / row.calls() as f64
+fn assert_without_events(row: Row, allowed: u64) {
+    let lost = row.calls() - row.event(FAULTS).calls;
+    let missed = row.dropped("missed_switch");
+    assert_eq!(lost, missed + row.dropped("counter_read"), "{row}");
+    assert!(lost <= allowed, "{row}");
+    assert!(missed == 0 || !in_guest(), "{row}");
 }
 
-/// Returns what [`left_out`] does.
-fn eight_threads(stat: Stat, born: &str, calls_each: u64) -> f64 {
+/// Asserts that all but 0.1% of the calls have their events.
+#[track_caller]
+fn assert_events_kept(row: Row) {
+    assert_without_events(row, (row.calls() as f64 * TOLERANCE) as u64);
+}
+
+fn eight_threads(stat: Stat, born: &str, calls_each: u64) {
     let program = compile("counting/threads.c", &[]);
     let target = Process::ready(&program, &[born, &calls_each.to_string()]);
     let pid = u64::from(target.pid());
@@ -61,14 +63,13 @@ fn eight_threads(stat: Stat, born: &str, calls_each: u64) -> f64 {
             assert!(thread.event("cpu-migrations").total >= calls_each / 40);
         }
     }
-    left_out(work)
+    assert_events_kept(work);
 }
 
 #[test]
 #[ignore = "needs root and all-platforms: run cargo xtask test"]
 fn threads_that_sleep_and_migrate_keep_their_own_counts() {
-    let left_out = eight_threads(Stat::new(&[]), "early", scale(500_000) / 8);
-    assert!(left_out < TOLERANCE, "{left_out}");
+    eight_threads(Stat::new(&[]), "early", scale(500_000) / 8);
 }
 
 #[test]
@@ -93,7 +94,7 @@ fn nested(stat: Stat, exit_probe: &str) {
         let row = report.function(name);
         assert_eq!(row.text("exit_probe"), exit_probe);
         assert_faults(row, calls, total);
-        assert!(left_out(row) <= UNLUCKY, "{row}");
+        assert_events_kept(row);
         assert_sum(row.event(FAULTS).own, row.event(FAULTS).calls * own, row);
     }
 }
@@ -127,7 +128,8 @@ fn recursion_is_added_once() {
         let row = report.function("descend");
         let faults = row.event(FAULTS);
         assert_eq!((row.calls(), row.number("in_flight")), (calls, 0), "{row}");
-        assert!(left_out(row) <= UNLUCKY, "{row}");
+        // One missed switch takes the events of a whole descent.
+        assert_without_events(row, 2 * depth);
         assert_sum(faults.total, faults.calls, row);
         assert_sum(faults.own, faults.calls, row);
     }
@@ -137,10 +139,8 @@ fn recursion_is_added_once() {
 #[ignore = "needs root: run cargo xtask test"]
 fn calls_past_the_greatest_depth_are_counted_as_drops() {
     let program = compile("counting/recursion.c", &[]);
-    let report = with_every_switch_seen(|| {
-        let target = Process::ready(&program, &["1100", "5"]);
-        Stat::new(&["-f", "descend", "-e", FAULTS]).until_exit(target)
-    });
+    let target = Process::ready(&program, &["1100", "5"]);
+    let report = Stat::new(&["-f", "descend", "-e", FAULTS]).until_exit(target);
     let row = report.function("descend");
     assert_eq!(row.calls(), 5 * 1024, "{row}");
     assert_eq!(row.dropped("too_deep"), 5 * 76, "{row}");
@@ -153,18 +153,16 @@ fn calls_open_at_either_end_are_not_calls() {
     let program = compile("counting/midcall.c", &[]);
     // A uretprobe never sees the return of a call that it did not see begin.
     for (exit_probe, lone_exits) in [("ret", 1), ("uretprobe", 0)] {
-        let report = with_every_switch_seen(|| {
-            let mut target = Process::ready(&program, &[]);
-            let stat = Stat::new(&["-f", "pausing", "-e", FAULTS, "--exit-probe", exit_probe]);
-            let measuring = stat.attach(&target);
-            target.go();
-            target.stdout_line("inside");
-            let report = measuring.interrupt();
-            target.finish().success();
-            report
-        });
+        let mut target = Process::ready(&program, &[]);
+        let stat = Stat::new(&["-f", "pausing", "-e", FAULTS, "--exit-probe", exit_probe]);
+        let measuring = stat.attach(&target);
+        target.go();
+        target.stdout_line("inside");
+        let report = measuring.interrupt();
+        target.finish().success();
         let row = report.function("pausing");
         assert_faults(row, 10, 3);
+        assert_events_kept(row);
         assert_eq!(row.number("in_flight"), 1, "{row}");
         assert_eq!(row.dropped("no_entry"), lone_exits, "{row}");
     }
@@ -177,6 +175,7 @@ fn short_lived_threads_all_count() {
     let target = Process::ready(&program, &[&threads.to_string()]);
     let report = Stat::new(&["-f", "visit", "-e", FAULTS]).until_exit(target);
     assert_faults(report.function("visit"), threads, 1);
+    assert_events_kept(report.function("visit"));
 }
 
 /// Both kinds are in a PIE, whose address no other process shares.
@@ -217,8 +216,8 @@ fn stores_are_counted(frame: &str) {
 #[ignore = "needs root and all-platforms: run cargo xtask test"]
 fn cpu_time_leaves_out_sleep_and_preemption() {
     let program = compile("counting/clocks.c", &[]);
-    let stat = || Stat::new(&["-f", "naps", "-f", "spins", "-e", "cs,cpu-clock"]);
-    let report = with_every_switch_seen(|| stat().launch(&program, &[]).report);
+    let stat = Stat::new(&["-f", "naps", "-f", "spins", "-e", "cs,cpu-clock"]);
+    let report = stat.launch(&program, &[]).report;
     let milliseconds = |row: Row, clock: &str| {
         let sum = |field: &str| row.json[clock][field].as_f64().unwrap();
         sum("total") / sum("calls") / 1e6
@@ -234,7 +233,7 @@ fn cpu_time_leaves_out_sleep_and_preemption() {
     // The thread's own clock leaves out what a hypervisor takes, so it is only a lower bound.
     let spins = report.function("spins");
     let cpu = milliseconds(spins, "cpu");
-    assert!(cpu >= 95.0, "{spins}");
+    assert!(cpu >= 19.0, "{spins}");
     assert!(milliseconds(spins, "wall") >= 2.0 * cpu, "{spins}");
     assert_near(spins.event("cpu-clock").per_call() / 1e6, cpu, 0.02, spins);
 }

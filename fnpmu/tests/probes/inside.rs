@@ -3,8 +3,6 @@
 use crate::rig::{Process, Report, Stat, assert_near, compile, fnpmu, run, scale};
 
 const THREADS: u64 = 4;
-/// At 1%, a debug build on a busy machine can spend the whole run repaying its first detach.
-const BUDGET: [&str; 2] = ["--max-overhead=3%", "--max-host-overhead=off"];
 
 fn paths(rounds: u64, escaping: &[&str], flags: &[&str]) -> Report {
     let program = compile("inside/paths.c", &[]);
@@ -70,12 +68,13 @@ fn a_function_that_cannot_be_probed_is_refused() {
 /// Returns how much of the time `outer` was probed.
 fn estimate_under_the_budget(spins: &str) -> f64 {
     let program = compile("inside/busy.c", &[]);
-    let mut target = Process::ready(&program, &["4", spins]);
+    // Detaching can put the budget in debt for up to 8 s, and no window opens until that is repaid.
+    let mut target = Process::ready(&program, &["12", spins]);
     let pid = target.pid().to_string();
     let mut command = fnpmu(&[
         "stat", "--json", "-p", &pid, "-f", "spin", "--inside", "outer",
     ]);
-    let mut stat = Process::spawn(command.args(BUDGET).args(["-e", "page-faults"]));
+    let mut stat = Process::spawn(command.args(["-e", "page-faults"]));
     stat.stderr_line("measuring");
     target.go();
     let line = target.stdout_line("inside");

@@ -20,8 +20,19 @@ const SPARE_DESCRIPTORS: f64 = 30.0;
 /// Long enough for a function that is left out to lose its number.
 const ERA: Duration = Duration::from_secs(240);
 
-/// Memory in MiB and descriptors, at the same point of each cycle.
-type Sample = [f64; 2];
+/// glibc's allocator keeps freed memory, in an arena for each thread and up to a threshold that it
+/// raises as it goes. That looks like a leak for the first minutes, so the short form turns it off.
+const EAGER_ALLOCATOR: (&str, &str) = (
+    "GLIBC_TUNABLES",
+    "glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=32768:glibc.malloc.trim_threshold=32768",
+);
+
+/// What the daemon holds at the same point of each cycle.
+#[derive(Clone, Copy, Debug)]
+struct Sample {
+    memory_mib: f64,
+    descriptors: f64,
+}
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
@@ -44,7 +55,12 @@ fn nothing_leaks_falls_or_is_lost() {
 - {{name: visitor, comm: {visitor_name}, functions: [first, held], max_overhead: 1%}}\n"
         )
     };
-    let mut daemon = Daemon::start(&scratch, &config("page-faults", "second"), "250ms");
+    let (variables, most_growth_mib) = match length.is_zero() {
+        true => (&[EAGER_ALLOCATOR][..], 1.0),
+        false => (&[][..], 4.0),
+    };
+    let first = config("page-faults", "second");
+    let mut daemon = Daemon::start_with(&scratch, &first, "250ms", variables);
     let (port, start) = (daemon.port, Instant::now());
     let most_descriptors = daemon.metrics().0["process_open_fds"] + SPARE_DESCRIPTORS;
     steady.go();
@@ -91,15 +107,14 @@ fn nothing_leaks_falls_or_is_lost() {
                 it.sum("target_processes", "target=visitor") == Some(0.0)
                     && it.0["process_open_fds"] <= most_descriptors
             });
-            let memory = metrics.0["process_resident_memory_bytes"] / f64::from(1 << 20);
-            samples.push([memory, metrics.0["process_open_fds"]]);
-            if samples.len() % 10 == 1 {
-                let [memory, fds] = samples[samples.len() - 1];
-                println!(
-                    "{:5} s: {memory:.1} MiB, {fds} descriptors",
-                    start.elapsed().as_secs()
-                );
+            let sample = Sample {
+                memory_mib: metrics.0["process_resident_memory_bytes"] / f64::from(1 << 20),
+                descriptors: metrics.0["process_open_fds"],
+            };
+            if samples.len().is_multiple_of(10) {
+                println!("{:5} s: {sample:.1?}", start.elapsed().as_secs());
             }
+            samples.push(sample);
         }
         let counts = scrapers.map(|(alive, scraper)| {
             drop(alive);
@@ -117,8 +132,15 @@ fn nothing_leaks_falls_or_is_lost() {
 
     // The first quarter is for warming up. The lowest samples are those with no closing under way.
     let quarter = samples.len() / 4;
-    let lowest = |samples: &[Sample]| {
-        [0, 1].map(|of| samples.iter().map(|it| it[of]).fold(f64::MAX, f64::min))
+    let lowest = |samples: &[Sample]| Sample {
+        memory_mib: samples
+            .iter()
+            .map(|it| it.memory_mib)
+            .fold(f64::MAX, f64::min),
+        descriptors: samples
+            .iter()
+            .map(|it| it.descriptors)
+            .fold(f64::MAX, f64::min),
     };
     let early = lowest(&samples[quarter..2 * quarter]);
     let late = lowest(&samples[samples.len() - quarter.max(2)..]);
@@ -127,23 +149,18 @@ fn nothing_leaks_falls_or_is_lost() {
          memory {:.1} to {:.1} MiB, descriptors {} to {}",
         4 * samples.len(),
         steady_rounds + brief_rounds,
-        early[0],
-        late[0],
-        early[1],
-        late[1]
+        early.memory_mib,
+        late.memory_mib,
+        early.descriptors,
+        late.descriptors
     );
-    // A short run can still be warming up. The allocator then grows once, and a leak in each cycle.
-    let steps = samples[quarter..]
-        .windows(2)
-        .map(|pair| pair[1][0] - pair[0][0]);
-    let warming = steps.filter(|_| length.is_zero()).fold(0.0, f64::max);
     assert!(
-        late[0] <= early[0] + warming + 4.0,
+        late.memory_mib <= early.memory_mib + most_growth_mib,
         "memory grows: {samples:?}"
     );
     // Clients' sockets come and go with the server's time-outs.
     assert!(
-        late[1] <= early[1] + (STALLED_CLIENTS + 2) as f64,
+        late.descriptors <= early.descriptors + (STALLED_CLIENTS + 2) as f64,
         "descriptors leak: {samples:?}"
     );
 }

@@ -1,6 +1,7 @@
 /* What the test programs share, in C and C++. */
 #pragma once
 
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -27,6 +28,15 @@ static inline void pause_at(const char *word)
     puts(word);
     fflush(stdout);
     while (read(0, &byte, 1) == 1 && byte != '\n') {}
+}
+
+/* Gives this thread a real-time priority, so that no ordinary task preempts it. Some kernels run
+   no BPF program when certain tasks leave a CPU, and a call that such a task has preempted loses
+   its events. Where the priority is refused, the program runs on without it. */
+static inline void avoid_preemption(void)
+{
+    struct sched_param lowest = {1};
+    sched_setscheduler(0, SCHED_FIFO, &lowest);
 }
 
 #define PAGE 4096

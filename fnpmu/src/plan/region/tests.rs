@@ -3,7 +3,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use proptest::prelude::Rng;
-use proptest::test_runner::{RngAlgorithm, TestRng};
+use proptest::test_runner::TestRunner;
 
 use super::syntax::Span;
 use super::{Region, suggest_region};
@@ -62,7 +62,8 @@ fn damaged_code_dwarf_and_notes_give_a_plan_or_a_reason() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("program");
     let programs = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs");
-    let mut random = TestRng::deterministic_rng(RngAlgorithm::XorShift);
+    let mut runner = TestRunner::new(crate::seeded::config(150));
+    let (mut random, rounds) = (runner.new_rng(), runner.config().cases);
     for (source, regions) in [
         (
             "lines.c",
@@ -102,7 +103,7 @@ fn damaged_code_dwarf_and_notes_give_a_plan_or_a_reason() {
             .map(|data| (memchr::memmem::find(&original, &data).unwrap(), data.len()))
             .collect();
         let (mut planned, mut missed) = (0, 0);
-        for _ in 0..150 {
+        for _ in 0..rounds {
             let mut bytes = original.clone();
             for _ in 0..random.next_u64() % 12 {
                 let (start, size) = sections[random.next_u64() as usize % sections.len()];

@@ -12,6 +12,6 @@ pub use compile::{Program, Scratch, compile};
 pub use http::get;
 pub use place::{free_port, in_guest, provided, require_guest, scale};
 pub use process::{Finished, Process, run, wait_until};
-pub use report::{Report, Row, assert_near, with_every_switch_seen};
+pub use report::{Report, Row, assert_near};
 pub use screen::Screen;
 pub use stat::{Measuring, Stat, fnpmu};

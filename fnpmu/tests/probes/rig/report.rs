@@ -35,8 +35,9 @@ impl Report {
         }
     }
 
+    #[track_caller]
     pub fn functions(&self) -> Vec<Row<'_>> {
-        rows(&self.json["functions"])
+        rows(&self.json, "functions")
     }
 
     /// The one row of this name.
@@ -51,7 +52,7 @@ impl Report {
     /// Why this function was skipped.
     #[track_caller]
     pub fn skipped(&self, name: &str) -> &str {
-        let skipped = rows(&self.json["skipped"]);
+        let skipped = rows(&self.json, "skipped");
         match skipped.iter().find(|row| row.json["function"] == name) {
             Some(row) => row.text("reason"),
             None => panic!("{name} was not skipped in {self}"),
@@ -89,13 +90,18 @@ impl<'a> Row<'a> {
         }
     }
 
+    #[track_caller]
     pub fn dropped(self, reason: &str) -> u64 {
-        self.json["dropped"][reason].as_u64().unwrap_or(0)
+        match self.json["dropped"][reason].as_u64() {
+            Some(calls) => calls,
+            None => panic!("no drop reason {reason} in {self}"),
+        }
     }
 
     /// Needs `--per-thread`.
+    #[track_caller]
     pub fn threads(self) -> Vec<Row<'a>> {
-        rows(&self.json["threads"])
+        rows(self.json, "threads")
     }
 }
 
@@ -103,19 +109,6 @@ impl Count {
     /// The raw total of a mean call.
     pub fn per_call(self) -> f64 {
         self.total as f64 / self.calls as f64
-    }
-}
-
-/// Measures again while the report says that a context switch went unseen. This is for a few long
-/// or deeply nested calls, where one such switch takes the events of many.
-#[track_caller]
-pub fn with_every_switch_seen(mut measure: impl FnMut() -> Report) -> Report {
-    const TRIES: usize = 8;
-    let is_whole = |row: &Row| row.dropped("missed_switch") == 0;
-    let mut reports = (0..TRIES).map(|_| measure());
-    match reports.find(|report| report.functions().iter().all(is_whole)) {
-        Some(report) => report,
-        None => panic!("a switch was missed in each of {TRIES} runs"),
     }
 }
 
@@ -129,9 +122,12 @@ pub fn assert_near(found: f64, expected: f64, share: f64, context: impl Display)
     );
 }
 
-fn rows(array: &Value) -> Vec<Row<'_>> {
-    let items = array.as_array().into_iter().flatten();
-    items.map(|json| Row { json }).collect()
+#[track_caller]
+fn rows<'a>(json: &'a Value, key: &str) -> Vec<Row<'a>> {
+    match json[key].as_array() {
+        Some(items) => items.iter().map(|json| Row { json }).collect(),
+        None => panic!("no list {key} in {}", Row { json }),
+    }
 }
 
 impl Display for Report {

@@ -18,9 +18,11 @@ PROBED int fourth(int x) { return x + 4; }
 
 static void one_round(char *pages)
 {
+    /* These come first, so that one of them takes the fault on the page that the kernel maps for
+       a process's first probe hit. */
+    fourth(third(second(0)));
     first(pages);
     release_pages(pages, 2);
-    fourth(third(second(0)));
     rounds++;
 }
 

@@ -1,5 +1,5 @@
 /* `naps` sleeps 3 times for 10 ms, in 10 calls. Then 4 threads that share one CPU each call
-   `spins`, which uses 100 ms of CPU time. */
+   `spins` 5 times, which uses 20 ms of CPU time. */
 #include <pthread.h>
 #include <sched.h>
 #include <time.h>
@@ -21,9 +21,15 @@ PROBED void naps(void)
         nanosleep(&(struct timespec){.tv_nsec = 10 * MILLISECOND}, 0);
 }
 
-PROBED void *spins(void *unused)
+PROBED void spins(void)
 {
-    for (long start = cpu_time(); cpu_time() - start < 100 * MILLISECOND;) {}
+    for (long start = cpu_time(); cpu_time() - start < 20 * MILLISECOND;) {}
+}
+
+static void *spinner(void *unused)
+{
+    for (int call = 0; call < 5; call++)
+        spins();
     return unused;
 }
 
@@ -39,7 +45,7 @@ int main(void)
     CHECK(sched_setaffinity(0, sizeof only, &only) == 0);
     pthread_t threads[THREADS];
     for (int each = 0; each < THREADS; each++)
-        CHECK(pthread_create(&threads[each], 0, spins, 0) == 0);
+        CHECK(pthread_create(&threads[each], 0, spinner, 0) == 0);
     for (int each = 0; each < THREADS; each++)
         pthread_join(threads[each], 0);
 }

@@ -11,6 +11,7 @@ PROBED void pausing(char *pages, const char *pause)
 
 int main(void)
 {
+    avoid_preemption();
     pausing(map_pages(3), "ready");
     for (int call = 0; call < 10; call++)
         pausing(map_pages(3), 0);

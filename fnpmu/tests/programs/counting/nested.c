@@ -17,6 +17,7 @@ PROBED void outer(char *pages)
 int main(int argc, char **argv)
 {
     char *pages = map_pages(13);
+    avoid_preemption();
     pause_at("ready");
     for (long call = atol(argv[1]); call > 0; call--) {
         outer(pages);

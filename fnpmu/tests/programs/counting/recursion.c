@@ -14,6 +14,7 @@ int main(int argc, char **argv)
     char *pages = map_pages(depth);
     /* Faults in the stack. */
     descend(pages, depth);
+    avoid_preemption();
     pause_at("ready");
     for (long left = atol(argv[2]); left > 0; left--) {
         release_pages(pages, depth);
