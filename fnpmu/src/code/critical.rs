@@ -6,13 +6,14 @@ use super::flow::{Graph, Node};
 use super::image::Image;
 use crate::binary::{Arch, RelocationTarget};
 
-/// The size of `struct rseq_cs`, and the places of its start and its length.
+/// The size of `struct rseq_cs`, and the offsets of its start and its length
+/// (include/uapi/linux/rseq.h).
 const RSEQ_BYTES: usize = 32;
 const RSEQ_START: usize = 8;
 const RSEQ_LENGTH: usize = 16;
 
 /// The restartable sequences that a file declares. An instruction that is stepped runs outside its
-/// sequence, where a preemption would not restart it.
+/// sequence, where a preemption would not restart it (`rseq_ip_fixup` in kernel/rseq.c).
 pub fn restartable(image: &Image) -> Vec<Range<u64>> {
     let object = &image.object;
     let Some((section, data)) = object
@@ -24,7 +25,10 @@ pub fn restartable(image: &Image) -> Vec<Range<u64>> {
     let entries = data.as_chunks::<RSEQ_BYTES>().0.iter().enumerate();
     let ranges = entries.map(|(index, entry)| {
         let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|byte| entry[at + byte]));
-        let slot = (section.address.0).wrapping_add((index * RSEQ_BYTES + RSEQ_START) as u64);
+        let slot = section
+            .address
+            .0
+            .wrapping_add((index * RSEQ_BYTES + RSEQ_START) as u64);
         let start = match image.relocation(slot) {
             Some(RelocationTarget::Relative(address)) => address.0,
             _ => word(RSEQ_START),
@@ -36,7 +40,8 @@ pub fn restartable(image: &Image) -> Vec<Range<u64>> {
     ranges
 }
 
-/// What lies between a load-exclusive and its store on arm64. A trap there makes the store fail
+/// The instructions between a load-exclusive and its store on arm64. A trap there makes the store
+/// fail
 /// every time, so the loop around them would never end.
 pub fn exclusive(image: &Image, graph: &Graph) -> Vec<Node> {
     const MASK: u32 = 0x3fc0_0000;
@@ -46,7 +51,11 @@ pub fn exclusive(image: &Image, graph: &Graph) -> Vec<Node> {
         return Vec::new();
     }
     // The decoder refuses these themselves, so only such instructions need be read.
-    let refused = (graph.instructions.iter().enumerate()).filter(|(_, it)| it.probe.is_none());
+    let refused = graph
+        .instructions
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.probe.is_none());
     let (mut loads, mut stores) = (Vec::new(), Vec::new());
     for (node, instruction) in refused {
         let word = image.read_some(instruction.address, 4).try_into();

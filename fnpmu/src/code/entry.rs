@@ -6,7 +6,7 @@ use super::decode::{self, Flow, Instruction, Operand};
 use super::flow::Body;
 use super::image::Image;
 use super::program::{Function, Program};
-use super::returns::Family;
+use super::returns::TailCallTree;
 use super::{Entry, Execution, Skip};
 use crate::binary::Arch;
 use crate::model::SkipKind;
@@ -27,29 +27,30 @@ pub fn prologue(image: &Image, address: u64) -> Vec<Instruction> {
     instructions
 }
 
-/// The probe goes on `prologue[earliest]` or later.
+/// Chooses the entry probe, at `prologue[earliest]` or later. It is moved forward to an emulated
+/// instruction if only register arithmetic lies before that.
 pub fn choose(
     program: &Program,
     function: Function,
     body: &Body,
-    family: &Family,
+    tree: &TailCallTree,
     prologue: &[Instruction],
     earliest: usize,
 ) -> Result<Entry, Skip> {
     let image = program.image(function.object);
     let Some(first) = prologue.get(earliest) else {
-        return Err(Skip::new(
-            SkipKind::UnsafeEntry,
-            "no instruction near its start can be probed",
-        ));
+        return Err(SkipKind::UnsafeEntry.because("no instruction near its start can be probed"));
     };
-    let loops = family.jumps_to(first.address);
-    let is_exit = |i: &Instruction| body.exits.iter().any(|way| way.point.address == i.address);
-    let is_entered =
-        |i: &Instruction| family.jumps_to(i.address) || image.name(i.address).is_some();
+    let loops = tree.jumps_to(first.address);
+    let is_exit = |i: &Instruction| {
+        body.exits
+            .iter()
+            .any(|exit| exit.point.address == i.address)
+    };
+    let is_entered = |i: &Instruction| tree.jumps_to(i.address) || image.name(i.address).is_some();
     let reachable: Vec<usize> = (earliest + 1..prologue.len())
         .take_while(|&n| {
-            !body.has_unknown_jump && prologue[n - 1].inert && !is_entered(&prologue[n])
+            !body.has_unknown_jump && prologue[n - 1].registers_only && !is_entered(&prologue[n])
         })
         .collect();
     let usable = |n: &usize| prologue[*n].probe.is_some() && !is_exit(&prologue[*n]);
@@ -66,14 +67,11 @@ pub fn choose(
     let site = program
         .site(function.object, (&prologue[index]).into())
         .ok_or_else(|| {
-            Skip::new(
-                SkipKind::UnsafeEntry,
-                format!(
-                    "it starts with {}{}, which is not safe to probe",
-                    if first.locked { "lock " } else { "" },
-                    first.mnemonic
-                ),
-            )
+            SkipKind::UnsafeEntry.because(format!(
+                "it starts with {}{}, which is not safe to probe",
+                if first.locked { "lock " } else { "" },
+                first.mnemonic
+            ))
         })?;
     Ok(Entry {
         site,
@@ -82,7 +80,8 @@ pub fn choose(
     })
 }
 
-/// Assembly shares code: glibc's `mempcpy` jumps to the second instruction of `memmove`.
+/// Whether a neighbouring function jumps to one of the `passed` addresses. Assembly shares code in
+/// this way: glibc's `mempcpy` jumps to the second instruction of `memmove`.
 fn is_entered_from_outside(image: &Image, passed: RangeInclusive<u64>) -> bool {
     let start = *passed.start();
     let mut reach = (0..8).map(|halvings| NEIGHBOURHOOD >> halvings);

@@ -18,15 +18,15 @@ const SCHEDULER: &[&str] = &[
     "libpreinit",
 ];
 
-/// Without the marks for a function that takes its arguments on the stack, and for a wrapper.
-fn plain(name: &str) -> &str {
+/// The name without the suffixes that mark a wrapper, and a function with stack arguments.
+fn base_name(name: &str) -> &str {
     name.trim_end_matches(".forwarder")
         .trim_end_matches(".abi0")
 }
 
 pub fn grows_stack(name: &str) -> bool {
     matches!(
-        plain(name),
+        base_name(name),
         "runtime.morestack" | "runtime.morestack_noctxt" | "runtime.morestackc"
     )
 }
@@ -36,7 +36,10 @@ pub fn is_assembly(image: &Image, address: u64) -> bool {
         && (image
             .name(address)
             .is_some_and(|name| name.ends_with(".abi0"))
-            || (image.object.go()).is_some_and(|go| go.is_assembly(LinkAddress(address))))
+            || image
+                .object
+                .go()
+                .is_some_and(|go| go.is_assembly(LinkAddress(address))))
 }
 
 fn called<'a>(image: &'a Image, instruction: &Instruction) -> Option<&'a str> {
@@ -46,37 +49,40 @@ fn called<'a>(image: &'a Image, instruction: &Instruction) -> Option<&'a str> {
     }
 }
 
-/// After `recover`, the runtime resumes a function at a call that no jump leads to.
+/// Whether this is the call at which the runtime resumes a function after `recover`. No jump leads
+/// to it.
 pub fn resumes_after_recover(image: &Image, instruction: &Instruction) -> bool {
     called(image, instruction) == Some("runtime.deferreturn")
 }
 
 /// Refuses what is known to be unmeasurable before any decoding.
-pub fn admit(image: &Image, address: u64) -> Result<(), Skip> {
+pub fn check_supported(image: &Image, address: u64) -> Result<(), Skip> {
     let oldest = match image.object.arch() {
         Arch::X86_64 => 17,
         Arch::Aarch64 => 18,
     };
-    if (image.object.go().and_then(|go| go.minor_version())).is_none_or(|minor| minor < oldest) {
-        return Err(Skip::new(
-            SkipKind::GoVersion,
-            format!("it is not known to be built by Go 1.{oldest} or later"),
-        ));
+    if image
+        .object
+        .go()
+        .and_then(|go| go.minor_version())
+        .is_none_or(|minor| minor < oldest)
+    {
+        return Err(SkipKind::GoVersion.because(format!(
+            "it is not known to be built by Go 1.{oldest} or later"
+        )));
     }
     if is_assembly(image, address) {
-        return Err(Skip::new(
-            SkipKind::GoAssembly,
-            "it is Go assembly, where the goroutine is not known",
-        ));
+        return Err(
+            SkipKind::GoAssembly.because("it is Go assembly, where the goroutine is not known")
+        );
     }
     let name = image
         .name(address)
         .and_then(|name| name.strip_prefix("runtime."));
     if name.is_some_and(|name| SCHEDULER.contains(&name)) {
-        return Err(Skip::new(
-            SkipKind::GoRuntime,
-            "it is part of Go's scheduler, and changes goroutines",
-        ));
+        return Err(
+            SkipKind::GoRuntime.because("it is part of Go's scheduler, and changes goroutines")
+        );
     }
     Ok(())
 }
@@ -90,7 +96,7 @@ pub fn after_stack_check(
     body: &Body,
     prologue: &[Instruction],
 ) -> Result<usize, Skip> {
-    let name = image.name(address).map(plain);
+    let name = image.name(address).map(base_name);
     let wraps = |callee: &Callee| match *callee {
         Callee::Local(to) => {
             to != address && name.is_some() && image.name(to) == name && !is_assembly(image, to)
@@ -106,10 +112,7 @@ pub fn after_stack_check(
     if straight().any(|i| i.writes() & goroutine != 0)
         || body.callees.iter().chain(body.tail_callees()).any(wraps)
     {
-        return Err(Skip::new(
-            SkipKind::GoAssembly,
-            "it is a wrapper for callers in Go assembly",
-        ));
+        return Err(SkipKind::GoAssembly.because("it is a wrapper for callers in Go assembly"));
     }
 
     let leads_to_growth = |mut to: u64| {
@@ -146,10 +149,7 @@ pub fn after_stack_check(
                 .is_none_or(|to| to > site && leads_to_growth(to))
     });
     if grows != last.is_some() || !direct {
-        return Err(Skip::new(
-            SkipKind::UnsafeEntry,
-            "its stack-growth check has an unknown form",
-        ));
+        return Err(SkipKind::UnsafeEntry.because("its stack-growth check has an unknown form"));
     }
     Ok(start)
 }
@@ -167,10 +167,9 @@ pub fn scheduler(program: &Program, object: ObjectIndex) -> Result<GoScheduler, 
         real.or(symbols.first().filter(|_| symbols.len() == 1))
             .and_then(|symbol| program.site(object, image.peek(symbol.address.0).first()?.into()))
             .ok_or_else(|| {
-                Skip::new(
-                    SkipKind::GoRuntime,
-                    format!("goroutines cannot be followed without a probe on {name}"),
-                )
+                SkipKind::GoRuntime.because(format!(
+                    "goroutines cannot be followed without a probe on {name}"
+                ))
             })
     };
     Ok(GoScheduler {

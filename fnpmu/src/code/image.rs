@@ -53,8 +53,9 @@ impl Image {
     }
 
     pub fn frames(&self, code: &Range<u64>) -> Result<Frames, Skip> {
-        (self.unwind().frames(&self.object, code))
-            .ok_or_else(|| Skip::new(SkipKind::Undecodable, "its exception tables cannot be read"))
+        self.unwind()
+            .frames(&self.object, code)
+            .ok_or_else(|| SkipKind::Undecodable.because("its exception tables cannot be read"))
     }
 
     /// The function, or split-off part of one, that holds `address`.
@@ -62,20 +63,21 @@ impl Image {
         let symbol = self.object.symbol_at(LinkAddress(address));
         match symbol.filter(|symbol| symbol.size > 0) {
             Some(symbol) => Some(symbol.address.0..symbol.address.0.checked_add(symbol.size)?),
-            None => (self.unwind().bounds(address)).or_else(|| self.start_up_bounds(address)),
+            None => self
+                .unwind()
+                .bounds(address)
+                .or_else(|| self.start_up_bounds(address)),
         }
     }
 
     pub fn function_around(&self, address: u64) -> Result<Range<u64>, Skip> {
         self.bounds(address).ok_or_else(|| {
-            Skip::new(
-                SkipKind::NoBounds,
-                "it is in no function that has a size or unwind data",
-            )
+            SkipKind::NoBounds.because("it is in no function that has a size or unwind data")
         })
     }
 
-    /// The C runtime's start-up code has neither sizes nor unwind data, but holds no data either.
+    /// The bounds of the C runtime's start-up code, which has neither sizes nor unwind data, but
+    /// holds no data either.
     fn start_up_bounds(&self, address: u64) -> Option<Range<u64>> {
         const MAX_BYTES: u64 = 256;
         let section = match self.name(address)? {
@@ -90,7 +92,10 @@ impl Image {
         let section = self.object.section(section)?;
         let symbols = self.object.symbols();
         let next = symbols.get(symbols.partition_point(|symbol| symbol.address.0 <= address));
-        let end = (section.address.0.checked_add(section.size)?)
+        let end = section
+            .address
+            .0
+            .checked_add(section.size)?
             .min(next.map_or(u64::MAX, |next| next.address.0));
         (1..=MAX_BYTES)
             .contains(&end.checked_sub(address)?)
@@ -122,7 +127,9 @@ impl Image {
     }
 
     pub fn is_go(&self, address: u64) -> bool {
-        (self.object.go()).is_some_and(|go| go.contains(LinkAddress(address)))
+        self.object
+            .go()
+            .is_some_and(|go| go.contains(LinkAddress(address)))
     }
 
     pub fn sweep(&self, code: &Range<u64>) -> Result<Vec<Instruction>, Skip> {
@@ -130,12 +137,14 @@ impl Image {
         if length > MAX_CODE_BYTES {
             return Err(too_large());
         }
-        let bytes = (self.object.read(LinkAddress(code.start), length as usize))
-            .map_err(|_| Skip::new(SkipKind::Undecodable, "its code is not in the file"))?;
+        let bytes = self
+            .object
+            .read(LinkAddress(code.start), length as usize)
+            .map_err(|_| SkipKind::Undecodable.because("its code is not in the file"))?;
         Ok(decode::sweep(self.object.arch(), code.start, &bytes))
     }
 
-    /// Up to `length` bytes, and fewer where the segment ends before that.
+    /// Reads up to `length` bytes, and fewer where the segment ends before that.
     pub fn read_some(&self, address: u64, length: usize) -> Vec<u8> {
         let read = |length| self.object.read(LinkAddress(address), length).ok();
         read(length).unwrap_or_else(|| {
@@ -162,7 +171,8 @@ impl Image {
         Some(&relocations[found.ok()?].target)
     }
 
-    /// Whether the loader may patch the instruction here. The kernel would run the file's bytes.
+    /// Whether the loader may patch the instruction here. A probe would run the unpatched bytes,
+    /// which the kernel copies from the file (`copy_insn` in kernel/events/uprobes.c).
     pub fn is_relocated(&self, address: u64) -> bool {
         let relocations = self.object.relocations();
         let next = relocations.partition_point(|relocation| relocation.address.0 <= address);
@@ -207,8 +217,5 @@ impl Image {
 }
 
 pub fn too_large() -> Skip {
-    Skip::new(
-        SkipKind::TooLarge,
-        "it is too large or too tangled to analyse",
-    )
+    SkipKind::TooLarge.because("it is too large or too tangled to analyse")
 }

@@ -50,7 +50,7 @@ fn is_arithmetic(name: &str) -> bool {
     )
 }
 
-/// These end the process without running its exit handlers.
+/// Whether the function ends the process without running its exit handlers.
 #[rustfmt::skip]
 fn ends_process(name: &str) -> bool {
     matches!(
@@ -60,7 +60,7 @@ fn ends_process(name: &str) -> bool {
     )
 }
 
-/// These unwind, walk or switch the stack, or read their caller's return address.
+/// Whether the function unwinds, walks or switches the stack, or reads its caller's return address.
 #[rustfmt::skip]
 pub fn disturbs_stack(name: &str) -> bool {
     switches_fibers(name) || walks_stack(name) || jumps_away(name) || matches!(
@@ -105,12 +105,12 @@ fn walks_stack(name: &str) -> bool {
     STACK_WALKS.contains(&name)
 }
 
-/// With Spectre mitigations, a jump to this stands for `ret`.
+/// With Spectre mitigations, a jump to this thunk stands for `ret`.
 pub fn is_return_thunk(name: &str) -> bool {
     name == "__x86_return_thunk"
 }
 
-/// With Spectre mitigations, a call or jump to this stands for an indirect one.
+/// With Spectre mitigations, a call or jump to this thunk stands for an indirect one.
 pub fn is_indirect_thunk(name: &str) -> bool {
     name.starts_with("__x86_indirect_thunk") || name.starts_with("__llvm_retpoline_")
 }

@@ -1,7 +1,8 @@
 //! Machine code: control flow, safe probe sites and the proof that a uretprobe is harmless.
 //!
 //! [`decode`] turns bytes into instructions, and [`flow`] follows them to a summary of one function.
-//! A [`Scope`] keeps those summaries for the objects of a process and combines them into [`Probes`].
+//! A [`Planner`] keeps those summaries for the objects of a process and combines them into
+//! [`Probes`].
 
 mod critical;
 mod decode;
@@ -10,20 +11,20 @@ mod flow;
 mod go;
 mod image;
 mod known;
+mod planner;
 mod probes;
 mod program;
 mod proof;
 mod region;
 mod returns;
 mod rust;
-mod scope;
 mod short_name;
 #[cfg(test)]
 mod tests;
 mod unwind;
 mod veto;
 
+pub use planner::Planner;
 pub use probes::*;
-pub use region::{Anchor, Bounds, Copies, Doubt, Mark, Refusal, Side};
-pub use scope::Scope;
+pub use region::{Bounds, Caveat, Copies, EndLocation, Refusal, Side, Statement};
 pub use unwind::UnwindIndex;

@@ -3,20 +3,20 @@
 use crate::binary::{FileOffset, LinkAddress};
 use crate::model::{ExitProbe, SkipKind};
 
-/// An object's position in the list that a scope was made from.
+/// An object's position in the list that a planner was made from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectIndex(pub usize);
 
 /// How the kernel runs the instruction that a breakpoint replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Execution {
-    /// Inside the trap.
+    /// The kernel emulates the instruction inside the one trap.
     Emulated,
-    /// Out of line, at the price of a second trap.
+    /// The kernel single-steps a copy of the instruction, which costs a second trap.
     Stepped,
 }
 
-/// A proven instruction boundary, of a kind that is safe to probe.
+/// An instruction that is known to run, and is of a kind that is safe to probe.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
     pub object: ObjectIndex,
@@ -53,12 +53,12 @@ pub struct Return {
 pub enum Exit {
     /// A uretprobe at the entry site.
     Uretprobe,
-    /// Empty for a function that never returns.
+    /// A uprobe on each return. A function that never returns has none.
     Returns(Vec<Return>),
 }
 
 impl Exit {
-    /// As `--exit-probe` and reports spell it.
+    /// The kind of exit, as reports name it.
     pub fn kind(&self) -> ExitProbe {
         match self {
             Self::Uretprobe => ExitProbe::Uretprobe,
@@ -87,7 +87,7 @@ pub struct Probes {
     pub tail_callees: Vec<(ObjectIndex, LinkAddress)>,
     /// Set for a Go function, whose calls belong to the goroutine in the g register.
     pub go: Option<GoScheduler>,
-    /// It may switch to another user-space fiber before it returns.
+    /// The function may switch to another user-space fiber before it returns.
     pub may_switch_fibers: bool,
 }
 
@@ -99,10 +99,10 @@ pub struct Skip {
     pub reason: String,
 }
 
-impl Skip {
-    pub fn new(kind: SkipKind, reason: impl Into<String>) -> Self {
+impl SkipKind {
+    pub fn because(self, reason: impl Into<String>) -> Skip {
         let reason = reason.into();
-        Self { kind, reason }
+        Skip { kind: self, reason }
     }
 }
 
@@ -122,7 +122,7 @@ pub enum ExitChoice {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Conditions {
     pub choice: ExitChoice,
-    /// The probes also fire in processes that nobody has looked at.
+    /// The probes also fire in processes that fnpmu has not inspected.
     pub file_wide: bool,
     /// This kernel returns from a uretprobe through a system call that seccomp filters see.
     pub seccomp_sees_uretprobe: bool,

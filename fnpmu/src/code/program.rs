@@ -13,7 +13,7 @@ use crate::binary::{LinkAddress, Object, SymbolKind};
 use crate::model::SkipKind;
 
 /// The work allowed for planning one function, with all that it calls: a few seconds at worst.
-const FUEL: usize = 10_000_000;
+const MAX_WORK: usize = 10_000_000;
 
 /// The first instruction of a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,9 +26,9 @@ pub struct Function {
 #[derive(Clone, Default)]
 pub struct Targets {
     pub functions: Vec<Function>,
-    /// It can arrive nowhere else.
+    /// The call cannot arrive at any other function.
     pub complete: bool,
-    /// How many symbols they come from. An IFUNC is one symbol with several functions.
+    /// How many symbols the functions come from. An IFUNC is one symbol with several functions.
     pub definitions: usize,
 }
 
@@ -39,7 +39,7 @@ pub struct Program {
     bodies: HashMap<Function, Result<Arc<Body>, Skip>>,
     graphs: HashMap<Function, Arc<Graph>>,
     imports: HashMap<String, Targets>,
-    fuel: usize,
+    work_left: usize,
 }
 
 impl Program {
@@ -50,12 +50,12 @@ impl Program {
             bodies: HashMap::new(),
             graphs: HashMap::new(),
             imports: HashMap::new(),
-            fuel: FUEL,
+            work_left: MAX_WORK,
         }
     }
 
-    pub fn refuel(&mut self) {
-        self.fuel = FUEL;
+    pub fn reset_work_limit(&mut self) {
+        self.work_left = MAX_WORK;
     }
 
     pub fn image(&self, object: ObjectIndex) -> &Image {
@@ -66,12 +66,13 @@ impl Program {
         self.sized_body(function, 0)
     }
 
-    /// `size` counts only where the object itself does not know the function's bounds.
+    /// Analyses a function. `size` is used only where the object itself does not know the
+    /// function's bounds.
     pub fn sized_body(&mut self, function: Function, size: u64) -> Result<Arc<Body>, Skip> {
         if let Some(known) = self.bodies.get(&function) {
             return known.clone();
         }
-        if self.fuel == 0 {
+        if self.work_left == 0 {
             return Err(too_large());
         }
         let (image, start) = (&self.images[function.object.0], function.address);
@@ -81,21 +82,19 @@ impl Program {
             // A second entry into a function must be on that function's instruction boundaries.
             Some(code) if image.sweep(&code)?.iter().any(|i| i.address == start) => start..code.end,
             _ => {
-                return Err(Skip::new(
-                    SkipKind::NoBounds,
-                    "it has neither a size nor unwind data",
-                ));
+                return Err(SkipKind::NoBounds.because("it has neither a size nor unwind data"));
             }
         };
-        let had_all = self.fuel == FUEL;
-        let body = Body::analyse(image, code, &mut self.fuel).map(Arc::new);
-        if self.fuel > 0 || had_all {
+        let had_all = self.work_left == MAX_WORK;
+        let body = Body::analyse(image, code, &mut self.work_left).map(Arc::new);
+        if self.work_left > 0 || had_all {
             self.bodies.insert(function, body.clone());
         }
         body
     }
 
-    /// The function that runs `address`, which may lie in a part that was split off from it.
+    /// The control-flow graph of the function that runs `address`, which may lie in a part that was
+    /// split off from it.
     pub fn graph_around(&mut self, object: ObjectIndex, address: u64) -> Result<Arc<Graph>, Skip> {
         let image = &self.images[object.0];
         let code = image.function_around(address)?;
@@ -105,7 +104,7 @@ impl Program {
                 match self.graphs.entry(Function { object, address }) {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(new) => {
-                        new.insert(Arc::new(Graph::of(image, code, &mut self.fuel)?))
+                        new.insert(Arc::new(Graph::of(image, code, &mut self.work_left)?))
                     }
                 },
             ))
@@ -116,7 +115,10 @@ impl Program {
         let Some(owner) = cold.and_then(|name| name.split(".cold").next()) else {
             return graph_of(code);
         };
-        (image.object.symbols_named(owner).into_iter())
+        image
+            .object
+            .symbols_named(owner)
+            .into_iter()
             .filter_map(|symbol| graph_of(image.bounds(symbol.address.0)?).ok())
             .find(|graph| {
                 graph
@@ -124,7 +126,7 @@ impl Program {
                     .iter()
                     .any(|it| code.contains(&it.address))
             })
-            .ok_or_else(|| Skip::new(SkipKind::NotAFunction, "no function is seen to lead to it"))
+            .ok_or_else(|| SkipKind::NotAFunction.because("no function is seen to lead to it"))
     }
 
     pub fn targets(&mut self, object: ObjectIndex, callee: &Callee) -> Targets {
@@ -140,18 +142,18 @@ impl Program {
         }
     }
 
-    /// What an IFUNC resolver can return.
+    /// The functions that an IFUNC resolver can return.
     pub fn implementations(&mut self, resolver: Function) -> Targets {
         let Ok(body) = self.body(resolver) else {
             return Targets::default();
         };
-        let functions = body.mentions.iter().map(|&address| Function {
+        let functions = body.addresses_taken.iter().map(|&address| Function {
             address,
             ..resolver
         });
         Targets {
             functions: functions.collect(),
-            complete: body.returns_constants && !body.mentions.is_empty(),
+            complete: body.returns_constants && !body.addresses_taken.is_empty(),
             definitions: 1,
         }
     }
@@ -190,7 +192,7 @@ impl Program {
         targets
     }
 
-    /// `None` for an instruction that is not safe to probe.
+    /// The probe site at `point`, or `None` if that instruction is not safe to probe.
     pub fn site(&self, object: ObjectIndex, point: Point) -> Option<Site> {
         let address = LinkAddress(point.address);
         let image = self.image(object);

@@ -3,14 +3,15 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-use super::flow::Misdeed;
+use super::flow::StackUse;
 use super::image::Callee;
 use super::known;
 use super::program::{Function, Program};
 use super::short_name::readable;
 
-/// The longest chain of calls under a uretprobe. The kernel keeps 64 pending returns for a thread,
-/// and this leaves half of them to signal handlers.
+/// The longest chain of calls under a uretprobe. The kernel keeps 64 pending returns for a thread
+/// (`prepare_uretprobe` in kernel/events/uprobes.c), and this leaves half of them to signal
+/// handlers.
 const MAX_DEPTH: usize = 32;
 
 /// The most functions that are looked at for one proof.
@@ -19,21 +20,23 @@ const MAX_FUNCTIONS: usize = 2000;
 /// Why a function may unwind, walk or switch the stack.
 #[derive(Clone, Debug)]
 pub struct Hazard {
-    deed: String,
+    cause: String,
     /// The callee through which it happens.
     through: Option<String>,
 }
 
 impl fmt::Display for Hazard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.deed)?;
-        (self.through.iter()).try_for_each(|callee| write!(f, " through {callee}"))
+        f.write_str(&self.cause)?;
+        self.through
+            .iter()
+            .try_for_each(|callee| write!(f, " through {callee}"))
     }
 }
 
 #[derive(Clone, Debug)]
 pub enum Verdict {
-    /// With the length of its longest chain of calls, itself included.
+    /// Holds the length of the longest chain of calls, with the function itself.
     Safe(usize),
     /// Harmless, but with no bound on how deep its calls nest.
     Recursive,
@@ -56,16 +59,16 @@ impl Verdict {
 struct Visit {
     function: Function,
     callees: Vec<Function>,
-    /// The deepest of those done so far; `None` once one recurses.
+    /// The greatest depth of the callees checked so far, or `None` once one of them recurses.
     depth: Option<usize>,
 }
 
 #[derive(Default)]
-pub struct Prover {
+pub struct UretprobeProver {
     verdicts: HashMap<Function, Verdict>,
 }
 
-impl Prover {
+impl UretprobeProver {
     pub fn verdict(&mut self, program: &mut Program, root: Function) -> Verdict {
         let mut path: Vec<Visit> = Vec::new();
         let mut seen = HashSet::new();
@@ -86,7 +89,7 @@ impl Prover {
                         });
                         None
                     }
-                    Err(deed) => Some(unsafe_by(deed)),
+                    Err(cause) => Some(unsafe_by(cause)),
                 },
             };
             // Hands the verdict up the path, until a function has a callee left.
@@ -115,13 +118,13 @@ impl Prover {
                 }
                 next = visit.function;
                 path.pop();
-                // Inside a cycle, the functions further up have callees that are not yet judged.
-                let settled =
+                // Inside a cycle, the functions further up have callees that are not yet checked.
+                let is_final =
                     |verdict: &Verdict| path.is_empty() || !matches!(verdict, Verdict::Recursive);
                 self.verdicts.extend(
                     verdict
                         .clone()
-                        .filter(settled)
+                        .filter(is_final)
                         .map(|verdict| (next, verdict)),
                 );
             }
@@ -129,14 +132,14 @@ impl Prover {
     }
 }
 
-fn unsafe_by(deed: String) -> Verdict {
+fn unsafe_by(cause: String) -> Verdict {
     Verdict::Unsafe(Hazard {
-        deed,
+        cause,
         through: None,
     })
 }
 
-/// The functions that remain to be judged, or what this one does itself.
+/// The callees that remain to be checked, or the hazard in this function's own code.
 fn callees(program: &mut Program, function: Function) -> Result<Vec<Function>, String> {
     let body = program
         .body(function)
@@ -149,13 +152,13 @@ fn callees(program: &mut Program, function: Function) -> Result<Vec<Function>, S
     {
         return Err(format!("calls {}", readable(name)));
     }
-    match body.misdeed {
-        None | Some(Misdeed::ReadsReturnAddress) => {}
-        Some(Misdeed::WalksFrames) => return Err("looks at stack frames".into()),
-        Some(Misdeed::Syscall(Some(number))) => return Err(format!("makes system call {number}")),
-        Some(Misdeed::Syscall(None)) => return Err("makes an unknown system call".into()),
-        Some(Misdeed::UnknownJump) => return Err("has paths that cannot be followed".into()),
-        Some(Misdeed::SwitchesStacks) => return Err("may switch stacks".into()),
+    match body.stack_use {
+        None | Some(StackUse::ReadsReturnAddress) => {}
+        Some(StackUse::WalksFrames) => return Err("looks at stack frames".into()),
+        Some(StackUse::Syscall(Some(number))) => return Err(format!("makes system call {number}")),
+        Some(StackUse::Syscall(None)) => return Err("makes an unknown system call".into()),
+        Some(StackUse::UnknownJump) => return Err("has paths that cannot be followed".into()),
+        Some(StackUse::SwitchesStacks) => return Err("may switch stacks".into()),
     }
     let mut functions = Vec::new();
     for callee in all() {

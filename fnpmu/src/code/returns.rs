@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::flow::{Body, Way, When};
+use super::flow::{Body, ExitPoint, When};
 use super::image::Callee;
 use super::program::{Function, Program};
 use super::{ObjectIndex, Return, Skip};
@@ -15,8 +15,8 @@ const MAX_IMPLEMENTATIONS: usize = 4;
 const MAX_CHAIN: usize = 16;
 const MAX_VISITS: usize = 1024;
 
-/// A function and all that it can reach by tail calls alone.
-pub struct Family {
+/// A function and all the functions that it can reach by tail calls alone.
+pub struct TailCallTree {
     /// The function itself comes first.
     pub members: Vec<(Function, Option<Arc<Body>>)>,
     /// Some member tail-calls the function.
@@ -24,34 +24,34 @@ pub struct Family {
     pub too_many: bool,
 }
 
-impl Family {
-    pub fn of(program: &mut Program, root: Function) -> Family {
+impl TailCallTree {
+    pub fn of(program: &mut Program, root: Function) -> TailCallTree {
         const MAX_MEMBERS: usize = 256;
-        let mut family = Family {
+        let mut tree = TailCallTree {
             members: vec![(root, program.body(root).ok())],
             cycles: false,
             too_many: false,
         };
         let mut done = 0;
-        while let Some((Function { object, .. }, body)) = family.members.get(done).cloned() {
+        while let Some((Function { object, .. }, body)) = tree.members.get(done).cloned() {
             done += 1;
             let Some(body) = body else { continue };
             let run_into: Vec<Callee> = body.runs_into.iter().copied().map(Callee::Local).collect();
             for callee in body.tail_callees().chain(&run_into) {
                 for function in program.targets(object, callee).functions {
-                    family.cycles |= function == root;
-                    if family.members.iter().any(|member| member.0 == function) {
+                    tree.cycles |= function == root;
+                    if tree.members.iter().any(|member| member.0 == function) {
                         continue;
                     }
-                    if family.members.len() == MAX_MEMBERS {
-                        family.too_many = true;
-                        return family;
+                    if tree.members.len() == MAX_MEMBERS {
+                        tree.too_many = true;
+                        return tree;
                     }
-                    family.members.push((function, program.body(function).ok()));
+                    tree.members.push((function, program.body(function).ok()));
                 }
             }
         }
-        family
+        tree
     }
 
     /// Whether a call, once under way, can jump to `address` in the function's own object.
@@ -71,32 +71,31 @@ impl Family {
 }
 
 pub fn returns(program: &mut Program, root: Function, body: &Body) -> Result<Vec<Return>, Skip> {
-    let mut search = Search {
+    let mut search = ExitSearch {
         program,
         followed: vec![root],
         visits: 0,
         found: Vec::new(),
     };
-    for way in &body.exits {
-        if search.leave(root.object, way, 0).is_none() {
-            let (mnemonic, address) = (way.point.mnemonic, way.point.address);
-            return Err(Skip::new(
-                SkipKind::UnsafeExit,
-                format!("it leaves by the {mnemonic} at {address:#x}, which cannot be probed"),
-            ));
+    for exit in &body.exits {
+        if search.cover_exit(root.object, exit, 0).is_none() {
+            let (mnemonic, address) = (exit.point.mnemonic, exit.point.address);
+            return Err(SkipKind::UnsafeExit.because(format!(
+                "it leaves by the {mnemonic} at {address:#x}, which cannot be probed"
+            )));
         }
     }
     // A cold part with no name passes for a tail callee, and may lead back to our own returns.
     let mut sites: BTreeMap<_, Return> = BTreeMap::new();
     for found in search.found {
         let borrowed = found.borrowed;
-        let place = (found.site.object, found.site.address);
-        sites.entry(place).or_insert(found).borrowed &= borrowed;
+        let key = (found.site.object, found.site.address);
+        sites.entry(key).or_insert(found).borrowed &= borrowed;
     }
     Ok(sites.into_values().collect())
 }
 
-struct Search<'a> {
+struct ExitSearch<'a> {
     program: &'a mut Program,
     /// The functions whose exits are in `found`, or about to be.
     followed: Vec<Function>,
@@ -104,10 +103,11 @@ struct Search<'a> {
     found: Vec<Return>,
 }
 
-impl Search<'_> {
-    /// Covers one way out, after `chain` tail calls. `None` if no probe can.
-    fn leave(&mut self, object: ObjectIndex, way: &Way, chain: usize) -> Option<()> {
-        if let Some(callee) = &way.tail_callee {
+impl ExitSearch<'_> {
+    /// Adds the sites that see one exit, which `chain` tail calls lead to. `None` if no probe can
+    /// see it.
+    fn cover_exit(&mut self, object: ObjectIndex, exit: &ExitPoint, chain: usize) -> Option<()> {
+        if let Some(callee) = &exit.tail_callee {
             let before = (self.found.len(), self.followed.len());
             if self.follow(object, callee, chain + 1).is_some()
                 && self.found.len() - before.0 <= MAX_BORROWED_PER_JUMP
@@ -118,10 +118,10 @@ impl Search<'_> {
             self.followed.truncate(before.1);
         }
         self.found.push(Return {
-            site: self.program.site(object, way.point)?,
-            borrowed: way.borrowed || chain > 0,
-            cut: way.tail_callee.is_some(),
-            condition: match way.when {
+            site: self.program.site(object, exit.point)?,
+            borrowed: exit.borrowed || chain > 0,
+            cut: exit.tail_callee.is_some(),
+            condition: match exit.when {
                 When::Always => None,
                 When::Taken(condition) => Some(condition?),
             },
@@ -154,7 +154,9 @@ impl Search<'_> {
             if body.exits.len() > MAX_BORROWED_PER_JUMP {
                 return None;
             }
-            (body.exits.iter()).try_for_each(|way| self.leave(function.object, way, chain))?;
+            body.exits
+                .iter()
+                .try_for_each(|exit| self.cover_exit(function.object, exit, chain))?;
         }
         Some(())
     }

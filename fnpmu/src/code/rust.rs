@@ -31,7 +31,7 @@ pub fn only_std_handles_signals(image: &Image) -> bool {
     if object.arch() != Arch::X86_64 || object.symbols_named("rust_eh_personality").is_empty() {
         return false;
     }
-    let slots: Vec<u64> = (object.relocations().iter())
+    let slots: Vec<u64> = object.relocations().iter()
         .filter(|slot| matches!(&slot.target, RelocationTarget::Symbol(name) if SIGNAL_SETUP.contains(&name.as_str())))
         .map(|slot| slot.address.0)
         .collect();

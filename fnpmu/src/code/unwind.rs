@@ -40,7 +40,7 @@ pub struct Frames {
     rows: Vec<(Range<u64>, Option<FrameBase>)>,
     /// Stretches of code, sorted, each with the place where an exception in it lands.
     pub landing_pads: Vec<(Range<u64>, u64)>,
-    /// It has no caller, like `_start`.
+    /// The function has no caller, like `_start`.
     pub outermost: bool,
     pub signal_trampoline: bool,
 }
@@ -109,16 +109,21 @@ impl UnwindIndex {
         covering(&self.entries, address).map(|entry| entry.0.clone())
     }
 
-    /// `None` if the landing pads cannot be read, since then some returns may be out of sight.
+    /// The unwind data of `code`. `None` if the landing pads cannot be read, since then some
+    /// returns may be out of sight.
     pub fn frames(&self, object: &Object, code: &Range<u64>) -> Option<Frames> {
         let section = self.section();
         let mut frames = Frames::default();
         let mut context = UnwindContext::new();
-        let first = (self.entries).partition_point(|entry| entry.0.end <= code.start);
+        let first = self
+            .entries
+            .partition_point(|entry| entry.0.end <= code.start);
         let overlapping = self.entries[first..].iter().take(16);
         for (range, offset) in overlapping.take_while(|entry| entry.0.start < code.end) {
             let at = EhFrameOffset(*offset);
-            let fde = (section.fde_from_offset(&self.bases, at, EhFrame::cie_from_offset)).ok()?;
+            let fde = section
+                .fde_from_offset(&self.bases, at, EhFrame::cie_from_offset)
+                .ok()?;
             let holds_start = range.contains(&code.start);
             frames.signal_trampoline |= holds_start && fde.is_signal_trampoline();
             if let Ok(mut table) = fde.rows(&section, &self.bases, &mut context) {
@@ -132,7 +137,9 @@ impl UnwindIndex {
             match fde.lsda() {
                 None | Some(Pointer::Direct(0)) => {}
                 Some(Pointer::Direct(table)) => {
-                    (frames.landing_pads).extend(landing_pads(object, table, range.start)?);
+                    frames
+                        .landing_pads
+                        .extend(landing_pads(object, table, range.start)?);
                 }
                 Some(Pointer::Indirect(_)) => return None,
             }
@@ -165,7 +172,9 @@ fn landing_pads(object: &Object, table: u64, function: u64) -> Option<Vec<(Range
         OMITTED => function,
         encoding => match encoding & 0xf0 {
             0x00 => number(&mut input, encoding)?,
-            0x10 => (table.checked_add(1)?).wrapping_add(number(&mut input, encoding & 0x0f)?),
+            0x10 => table
+                .checked_add(1)?
+                .wrapping_add(number(&mut input, encoding & 0x0f)?),
             _ => return None,
         },
     };

@@ -16,13 +16,13 @@ const THROWING_HANDLERS: &[&str] = &["__gnat_install_handler", "__go_go", "_Jv_T
 
 /// The functions that matter here, of those that the process uses outside the C library.
 #[derive(Default)]
-pub struct Habits {
+pub struct ProcessFeatures {
     uses: HashSet<&'static str>,
     pub go: bool,
 }
 
-impl Habits {
-    pub fn of(images: &[Image]) -> Habits {
+impl ProcessFeatures {
+    pub fn of(images: &[Image]) -> ProcessFeatures {
         let lists = [
             &[ALTERNATE_STACK, CANCEL_TYPE],
             TIMERS,
@@ -32,21 +32,21 @@ impl Habits {
             known::STACK_WALKS,
         ];
         let watched: HashSet<&'static str> = lists.concat().into_iter().collect();
-        let mut habits = Habits::default();
+        let mut features = ProcessFeatures::default();
         let images = || {
             images
                 .iter()
                 .filter(|image| !known::is_c_library(&image.object))
         };
         for object in images().map(|image| &image.object) {
-            habits.go |= object.go().is_some();
+            features.go |= object.go().is_some();
             // libstdc++ has `syscall` for futexes, and an unwinder defines a walk without doing one.
             let exempt = |name: &str| name == "syscall" && object.label().starts_with("libstdc++");
             let imported = object
                 .imports()
                 .iter()
                 .filter_map(|name| watched.get(name.as_str()));
-            habits.uses.extend(imported.filter(|name| !exempt(name)));
+            features.uses.extend(imported.filter(|name| !exempt(name)));
             if !["libgcc_s", "libunwind"]
                 .iter()
                 .any(|name| object.label().starts_with(name))
@@ -54,13 +54,13 @@ impl Habits {
                 let linked = watched
                     .iter()
                     .filter(|name| !object.symbols_named(name).is_empty());
-                habits.uses.extend(linked);
+                features.uses.extend(linked);
             }
         }
-        if habits.uses.contains(ALTERNATE_STACK) && images().all(rust::only_std_handles_signals) {
-            habits.uses.remove(ALTERNATE_STACK);
+        if features.uses.contains(ALTERNATE_STACK) && images().all(rust::only_std_handles_signals) {
+            features.uses.remove(ALTERNATE_STACK);
         }
-        habits
+        features
     }
 
     fn any(&self, names: &[&'static str]) -> Option<&'static str> {
@@ -85,14 +85,15 @@ impl Habits {
             } else if conditions.file_wide {
                 Some("a process may have a seccomp filter".to_owned())
             } else {
-                (self.any(FILTERS))
+                self.any(FILTERS)
                     .map(|name| format!("the process can install a seccomp filter with {name}"))
             };
             if let Some(filter) = filter {
                 return Some(format!("{filter}, which on this kernel sees uretprobes"));
             }
         }
-        // A uretprobe hit on a higher stack makes the kernel drop the returns pending on the lower.
+        // A uretprobe hit on a higher stack makes the kernel drop the returns pending on the lower
+        // (`cleanup_return_instances` in kernel/events/uprobes.c).
         if self.uses.contains(ALTERNATE_STACK) {
             return Some("the process uses sigaltstack".into());
         }

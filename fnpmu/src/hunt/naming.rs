@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::binary::{LinkAddress, Object, Pattern, Symbol, SymbolKind};
-use crate::code::{Conditions, ObjectIndex, Scope, UnwindIndex};
+use crate::code::{Conditions, ObjectIndex, Planner, UnwindIndex};
 
 pub struct Namer {
     pub object: Arc<Object>,
@@ -46,10 +46,10 @@ impl Namer {
             let name = self.object.raw_name(symbol);
             (name.starts_with('_'), name.len())
         });
-        let mut scope = Scope::new(vec![Arc::clone(&self.object)], Conditions::default());
+        let mut planner = Planner::new(vec![Arc::clone(&self.object)], Conditions::default());
         let mut found = HashMap::new();
         for symbol in ifuncs {
-            for code in scope.ifunc_candidates(ObjectIndex(0), symbol.address) {
+            for code in planner.ifunc_candidates(ObjectIndex(0), symbol.address) {
                 found.entry(code).or_insert(*symbol);
             }
         }

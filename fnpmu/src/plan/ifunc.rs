@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use crate::binary::{LinkAddress, Match, Object, RelocationTarget};
-use crate::code::{ObjectIndex, Scope, Skip};
+use crate::code::{ObjectIndex, Planner, Skip};
 use crate::model::SkipKind;
 use crate::process::{Loaded, Process};
 
@@ -14,7 +14,8 @@ pub struct Bindings<'a> {
     pub loaded: &'a Loaded,
 }
 
-/// A pointer that was found to hold an implementation. Each is an object's index and an address.
+/// A relocated pointer, and the implementation that it holds. Each is an object's index and an
+/// address.
 #[derive(Clone, Copy)]
 pub struct Choice {
     slot: (usize, LinkAddress),
@@ -25,24 +26,33 @@ pub struct Choice {
 const IN_VDSO: [&str; 2] = ["time", "gettimeofday"];
 
 impl Bindings<'_> {
-    /// Whether this process has chosen so too. `GLIBC_TUNABLES` can make it differ.
+    /// Whether this process has made the same choice. `GLIBC_TUNABLES` can make it differ.
     pub fn agrees(&self, choice: &Choice) -> bool {
         let at = |(index, address)| self.loaded.runtime_address(index, address);
         let held = at(choice.slot).and_then(|slot| self.process.read_word(slot));
         held.is_some() && held == at(choice.target).map(|target| target.0)
     }
 
-    /// Whether the loader has still to protect the object's relocated data, where that shows.
+    /// Whether the loader is still at work on the object, which shows as a data page that is mapped
+    /// twice.
     pub(super) fn is_loading(&self, object: &Object) -> bool {
         let doubled = self.process.files_with_doubled_data();
-        (object.file().metadata()).is_ok_and(|about| doubled.contains(&about.ino()))
+        object
+            .file()
+            .metadata()
+            .is_ok_and(|about| doubled.contains(&about.ino()))
     }
 
     /// Those of `candidates` that some pointer to the IFUNC holds.
-    fn in_use(&self, home: ObjectIndex, ifunc: &Match, candidates: &[LinkAddress]) -> Vec<Choice> {
+    fn in_use(
+        &self,
+        object_index: ObjectIndex,
+        ifunc: &Match,
+        candidates: &[LinkAddress],
+    ) -> Vec<Choice> {
         let objects = &self.loaded.objects;
         let is_alias = |name: &str| {
-            objects[home.0]
+            objects[object_index.0]
                 .exported(name)
                 .iter()
                 .any(|symbol| symbol.address == ifunc.address)
@@ -54,7 +64,7 @@ impl Bindings<'_> {
                 .iter()
                 .filter(|relocation| match &relocation.target {
                     RelocationTarget::Irelative(resolver) => {
-                        index == home.0 && *resolver == ifunc.address
+                        index == object_index.0 && *resolver == ifunc.address
                     }
                     RelocationTarget::Symbol(name) => is_alias(name),
                     RelocationTarget::Relative(_) => false,
@@ -65,44 +75,39 @@ impl Bindings<'_> {
             }));
         }
         let held = |candidate: &LinkAddress| {
-            let address = self.loaded.runtime_address(home.0, *candidate)?;
+            let address = self.loaded.runtime_address(object_index.0, *candidate)?;
             let (slot, _) = pointers.iter().find(|(_, value)| *value == address.0)?;
             Some(Choice {
                 slot: *slot,
-                target: (home.0, *candidate),
+                target: (object_index.0, *candidate),
             })
         };
         candidates.iter().filter_map(held).collect()
     }
 }
 
-/// Addresses and sizes. While the choice is not known, all are probed: only one will be called.
+/// The addresses and sizes of an IFUNC's implementations. Until the process has chosen one, all are
+/// probed.
 pub(super) fn implementations(
-    scope: &mut Scope,
+    planner: &mut Planner,
     objects: &[Arc<Object>],
-    home: ObjectIndex,
+    object_index: ObjectIndex,
     ifunc: &Match,
     bindings: Option<&Bindings>,
     choices: &mut Vec<Choice>,
 ) -> Result<Vec<(LinkAddress, u64)>, Skip> {
-    let candidates = scope.ifunc_candidates(home, ifunc.address);
-    let in_use = bindings.map_or(Vec::new(), |it| it.in_use(home, ifunc, &candidates));
+    let candidates = planner.ifunc_candidates(object_index, ifunc.address);
+    let in_use = bindings.map_or(Vec::new(), |it| it.in_use(object_index, ifunc, &candidates));
     let mut clocks = IN_VDSO
         .iter()
-        .flat_map(|name| objects[home.0].exported(name));
+        .flat_map(|name| objects[object_index.0].exported(name));
     if in_use.is_empty() && clocks.any(|symbol| symbol.address == ifunc.address) {
-        return Err(Skip {
-            kind: SkipKind::Vdso,
-            reason: "its code is in the kernel's vDSO, which takes no probes: measure a caller"
-                .into(),
-        });
+        return Err(SkipKind::Vdso
+            .because("its code is in the kernel's vDSO, which takes no probes: measure a caller"));
     }
     if candidates.is_empty() {
         let reason = "it is an IFUNC, and its resolver does not show which code it picks";
-        return Err(Skip {
-            kind: SkipKind::Ifunc,
-            reason: reason.into(),
-        });
+        return Err(SkipKind::Ifunc.because(reason));
     }
     let chosen = match &in_use[..] {
         [] => candidates,
@@ -110,7 +115,7 @@ pub(super) fn implementations(
     };
     choices.extend(in_use);
     let size = |address| {
-        let symbol = objects[home.0]
+        let symbol = objects[object_index.0]
             .symbol_at(address)
             .filter(|symbol| symbol.address == address);
         symbol.map_or(0, |symbol| symbol.size)

@@ -3,7 +3,8 @@
 use crate::binary::{Inlined, Object, Pattern};
 use crate::text::units::counted;
 
-/// Empty without DWARF, and with a warning if that cannot be read.
+/// The inlined functions that match. There are none without DWARF, and unreadable DWARF gives a
+/// warning.
 pub fn inlined(object: &Object, pattern: &Pattern) -> Vec<Inlined> {
     object.inlined_sites(pattern).unwrap_or_else(|error| {
         tracing::warn!("cannot tell which calls were inlined: {error}");
@@ -11,7 +12,7 @@ pub fn inlined(object: &Object, pattern: &Pattern) -> Vec<Inlined> {
     })
 }
 
-/// A sentence about the function.
+/// A sentence for the user about the function's inlined calls.
 pub fn inlining_note(inlined: &Inlined) -> String {
     let sites = counted(inlined.sites, "call site");
     match inlined.everywhere {

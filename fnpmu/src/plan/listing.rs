@@ -8,12 +8,13 @@ use crate::code::{Execution, Exit, Probes, Site};
 use crate::model::SkipKind;
 use crate::model::listing::{ListedFunction, ListedSite};
 
-/// Typical prices, from the machine in `docs/performance.md`. `fnpmu overhead` gives this one's.
+/// Typical costs of a hit, from the machine in `docs/performance.md`. `fnpmu overhead` measures
+/// this machine's.
 const EMULATED_NS: u64 = 1400;
 const STEPPED_NS: u64 = 5300;
 const URETPROBE_NS: u64 = 1500;
 
-/// Each suggestion loads the DWARF anew.
+/// The most regions to suggest, since each suggestion loads the DWARF anew.
 const MAX_SUGGESTIONS: usize = 16;
 
 pub fn list_functions(plan: &Plan, request: &Request) -> Vec<ListedFunction> {

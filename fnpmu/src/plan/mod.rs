@@ -5,13 +5,13 @@ mod inlining;
 mod listing;
 mod query;
 mod region;
-mod verdict;
+mod unmatched;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::binary::{LinkAddress, Match, MatchKind, Object, Pattern};
-use crate::code::{Conditions, ExitChoice, ObjectIndex, Probes, Scope, Site, Skip};
+use crate::code::{Conditions, ExitChoice, ObjectIndex, Planner, Probes, Site, Skip};
 use crate::error::Usage;
 use crate::model::{SkipKind, Skipped, SkippedCode};
 pub use ifunc::{Bindings, Choice};
@@ -20,7 +20,7 @@ pub use listing::list_functions;
 pub use query::Query;
 pub use region::{PlannedRegion, Region, RegionBounds, RegionSite};
 pub use region::{Suggestion, list_markers, list_regions, suggest_region};
-pub use verdict::no_match;
+pub use unmatched::no_match;
 
 pub const DEFAULT_MAX_FUNCTIONS: usize = 10_000;
 
@@ -29,14 +29,15 @@ pub const DEFAULT_MAX_FUNCTIONS: usize = 10_000;
 pub struct Request {
     pub patterns: Vec<Pattern>,
     pub regions: Vec<Region>,
-    /// One of `patterns`. All else counts only inside calls of its functions.
+    /// The pattern of `--inside`, which is also in `patterns`. Everything else counts only inside
+    /// calls of its functions.
     pub inside: Option<Pattern>,
     pub exit: ExitChoice,
     pub max_functions: usize,
 }
 
 impl Request {
-    /// The enclosing function stays selected, whether or not it is among `patterns`.
+    /// Replaces the patterns. The function of `--inside` stays selected in any case.
     #[must_use]
     pub fn with_patterns(self, mut patterns: Vec<Pattern>) -> Self {
         patterns.extend(
@@ -94,7 +95,7 @@ pub struct Plan {
     pub matches: Vec<BTreeSet<Name>>,
     /// Which pattern has matched in which object.
     pub hits: BTreeSet<(usize, ObjectIndex)>,
-    /// The plan holds for processes whose IFUNCs have chosen so.
+    /// The IFUNC implementations that are probed. The plan holds for processes that use the same.
     pub choices: Vec<Choice>,
     /// The pattern of `--inside`, and the rows that hold what it has selected.
     enclosing: Option<(String, BTreeSet<Name>)>,
@@ -112,7 +113,7 @@ impl Plan {
     ) -> Result<Self, Usage> {
         let found = find(request, &objects, &wanted)?;
         let mut matches = vec![BTreeSet::new(); request.queries().count()];
-        let mut scope = Scope::new(
+        let mut planner = Planner::new(
             objects.clone(),
             Conditions {
                 choice: request.exit,
@@ -131,7 +132,7 @@ impl Plan {
             hits.insert((pattern, object));
             let addresses = match found.kind {
                 MatchKind::Ifunc => ifunc::implementations(
-                    &mut scope,
+                    &mut planner,
                     &objects,
                     object,
                     &found,
@@ -158,7 +159,7 @@ impl Plan {
                             Some(first) if first.name == name => {}
                             Some(first) => drop(first.aliases.insert(name.function.clone())),
                             None => {
-                                let probes = scope.probes(object, address, size);
+                                let probes = planner.probes(object, address, size);
                                 functions.push(planned(address, probes));
                             }
                         }
@@ -170,7 +171,9 @@ impl Plan {
             let index = request.patterns.iter().position(|it| it == inside);
             let mut names = index.map_or_else(BTreeSet::new, |index| matches[index].clone());
             let labels: BTreeSet<_> = names.iter().map(|name| name.function.clone()).collect();
-            let hosts = (functions.iter()).filter(|planned| !planned.aliases.is_disjoint(&labels));
+            let hosts = functions
+                .iter()
+                .filter(|planned| !planned.aliases.is_disjoint(&labels));
             names.extend(hosts.map(|planned| planned.name.clone()));
             (inside.to_string(), names)
         });
@@ -181,7 +184,7 @@ impl Plan {
             .zip(&mut matches[request.patterns.len()..])
         {
             for (index, object) in objects.iter().enumerate().filter(|(_, it)| wanted(it)) {
-                let planned = region.plan(&mut scope, (ObjectIndex(index), object));
+                let planned = region.plan(&mut planner, (ObjectIndex(index), object));
                 let is_loading =
                     || conditions.file_wide || bindings.is_some_and(|it| it.is_loading(object));
                 let planned = planned.map(|planned| planned.checked(object, is_loading));
@@ -224,7 +227,8 @@ impl Plan {
         })
     }
 
-    /// With no probe on the enclosing function, all else would seem never to be called.
+    /// Skips everything if the enclosing function cannot be probed, since nothing would seem to be
+    /// called.
     fn skip_if_not_enclosed(mut self) -> Self {
         let Some((pattern, names)) = &self.enclosing else {
             return self;
@@ -234,13 +238,10 @@ impl Plan {
         let Some(first) = refusals.and_then(|all| all.first().copied()) else {
             return self;
         };
-        let skip = Skip {
-            kind: SkipKind::NotEnclosed,
-            reason: format!(
-                "it counts only inside {pattern}, which cannot be probed: {}",
-                first.reason
-            ),
-        };
+        let skip = SkipKind::NotEnclosed.because(format!(
+            "it counts only inside {pattern}, which cannot be probed: {}",
+            first.reason
+        ));
         for function in self.functions.iter_mut().filter(|it| it.probes.is_ok()) {
             function.probes = Err(skip.clone());
         }
@@ -260,23 +261,28 @@ impl Plan {
     pub fn skipping(&self, name: &Name, object: ObjectIndex, skip: &Skip) -> Skipped {
         Skipped {
             function: SkippedCode::Named(name.function.clone()),
-            object: (self.objects[object.0].path().to_string_lossy()).into_owned(),
+            object: self.objects[object.0].path().to_string_lossy().into_owned(),
             kind: skip.kind.clone(),
             reason: skip.reason.clone(),
         }
     }
 
     pub fn skipped(&self) -> impl Iterator<Item = Skipped> {
-        let functions =
-            (self.functions.iter()).map(|it| (&it.name, it.object, it.probes.as_ref().err()));
-        let regions =
-            (self.regions.iter()).map(|it| (&it.name, it.object, it.bounds.as_ref().err()));
-        (functions.chain(regions))
+        let functions = self
+            .functions
+            .iter()
+            .map(|it| (&it.name, it.object, it.probes.as_ref().err()));
+        let regions = self
+            .regions
+            .iter()
+            .map(|it| (&it.name, it.object, it.bounds.as_ref().err()));
+        functions
+            .chain(regions)
             .filter_map(|(name, object, skip)| Some(self.skipping(name, object, skip?)))
     }
 }
 
-/// Each pattern's index, with what it matches in each object.
+/// Finds each match, with the index of its pattern and of its object.
 fn find(
     request: &Request,
     objects: &[Arc<Object>],

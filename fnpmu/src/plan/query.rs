@@ -1,4 +1,5 @@
-//! Patterns and regions alike: what can match, or wait for code that does.
+//! One thing that the user asked to measure: a pattern or a region. It matches code, or waits for
+//! code to be loaded.
 
 use std::fmt;
 use std::path::Path;
@@ -17,12 +18,15 @@ pub enum Query<'a> {
 impl Request {
     /// The patterns and then the regions, in the order of [`super::Plan::matches`].
     pub fn queries(&self) -> impl Iterator<Item = Query<'_>> + Clone {
-        (self.patterns.iter().map(Query::Function)).chain(self.regions.iter().map(Query::Region))
+        self.patterns
+            .iter()
+            .map(Query::Function)
+            .chain(self.regions.iter().map(Query::Region))
     }
 }
 
 impl<'a> Query<'a> {
-    /// The patterns in it, which may name an object and need symbols.
+    /// The patterns in the query, which may name an object and need symbols.
     pub fn patterns(self) -> Vec<&'a Pattern> {
         match self {
             Query::Function(pattern) => vec![pattern],
@@ -30,7 +34,7 @@ impl<'a> Query<'a> {
         }
     }
 
-    /// As far as its name tells, for a file that cannot be read.
+    /// Whether the query may match in a file that cannot be read, judging by the name of the file.
     pub fn may_apply_to(self, file: &Path) -> bool {
         self.patterns().iter().all(|it| it.may_apply_to(file))
     }
@@ -48,7 +52,8 @@ impl<'a> Query<'a> {
         }
     }
 
-    /// Why it matches nothing in `objects`. The `unusable` files could not be searched.
+    /// Explains why the query matches nothing in `objects`. The `unusable` files could not be
+    /// searched.
     pub fn why_unmatched<'s>(
         self,
         objects: &[Arc<Object>],

@@ -1,9 +1,11 @@
 //! arm64: branches and address arithmetic in full, the rest by class.
 //!
-//! `arch/arm64/kernel/probes/decode-insn.c` says what the kernel steps, emulates and refuses.
+//! `arm_probe_decode_insn` in arch/arm64/kernel/probes/decode-insn.c says what the kernel steps,
+//! emulates and refuses.
 
 use super::{
-    Convention, Effect, Flow, Instruction, Mnemonic, Operand, Register, Sum, Test, arm64_memory,
+    Convention, Effect, Flow, Instruction, Mnemonic, Operand, Register, Sum, UnsignedTest,
+    arm64_memory,
 };
 use crate::code::Execution::{Emulated, Stepped};
 
@@ -55,7 +57,10 @@ impl Word {
 
     /// The general registers that these fields name, as a set.
     pub fn set(self, fields: &[u32]) -> u32 {
-        (fields.iter().filter_map(|&low| self.or_zero(low))).fold(0, |set, r| set | 1 << r)
+        fields
+            .iter()
+            .filter_map(|&low| self.or_zero(low))
+            .fold(0, |set, r| set | 1 << r)
     }
 }
 
@@ -63,7 +68,11 @@ pub fn sweep(address: u64, bytes: &[u8]) -> Vec<Instruction> {
     if !address.is_multiple_of(4) {
         return Vec::new();
     }
-    (bytes.as_chunks().0.iter().zip(0u64..))
+    bytes
+        .as_chunks()
+        .0
+        .iter()
+        .zip(0u64..)
         .map(|(word, n)| lift(address.wrapping_add(4 * n), Word(u32::from_le_bytes(*word))))
         .collect()
 }
@@ -88,7 +97,7 @@ fn lift(address: u64, word: Word) -> Instruction {
         0b0100 | 0b0110 | 0b1100 | 0b1110 => arm64_memory::describe(word, &mut lifted),
         class @ (0b1000 | 0b1001 | 0b0101 | 0b1101 | 0b0111 | 0b1111) => {
             lifted.probe = Some(Stepped);
-            lifted.inert = true;
+            lifted.registers_only = true;
             match class {
                 0b1000 | 0b1001 => with_immediate(word, &mut lifted),
                 0b0101 | 0b1101 => with_registers(word, &mut lifted),
@@ -104,13 +113,17 @@ fn lift(address: u64, word: Word) -> Instruction {
     };
     lifted.mnemonic = Mnemonic::Arm64(name);
     lifted.clobbers &= !lifted.described_writes();
-    lifted.inert &=
+    lifted.registers_only &=
         (lifted.writes() & 1 << SP) | ((lifted.writes() | lifted.reads) & 1 << LINK) == 0;
     lifted
 }
 
 fn branch_or_system(word: Word, lifted: &mut Instruction) -> &'static str {
-    let target = |low, width| (lifted.address).wrapping_add_signed(word.signed(low, width) * 4);
+    let target = |low, width| {
+        lifted
+            .address
+            .wrapping_add_signed(word.signed(low, width) * 4)
+    };
     let branch = |to, test| Flow::Branch {
         to,
         condition: None,
@@ -123,18 +136,18 @@ fn branch_or_system(word: Word, lifted: &mut Instruction) -> &'static str {
         ("bl", Flow::Call(Operand::Direct(target(0, 26))), false)
     } else if word.is(0xff00_0000, 0x5400_0000) {
         let test = match word.field(0, 4) {
-            2 => Test::AtLeast,
-            3 => Test::Below,
-            8 => Test::Above,
-            9 => Test::AtMost,
-            _ => Test::Other,
+            2 => UnsignedTest::AtLeast,
+            3 => UnsignedTest::Below,
+            8 => UnsignedTest::Above,
+            9 => UnsignedTest::AtMost,
+            _ => UnsignedTest::Other,
         };
         ("b.cond", branch(target(5, 19), test), !word.bit(4))
     } else if word.is(0x7c00_0000, 0x3400_0000) {
         lifted.reads = word.set(&[0]);
         let name = ["cbz", "cbnz", "tbz", "tbnz"][word.field(24, 2) as usize];
         let width = if word.bit(25) { 14 } else { 19 };
-        (name, branch(target(5, width), Test::Other), true)
+        (name, branch(target(5, width), UnsignedTest::Other), true)
     } else if word.0 == 0xd65f_03c0 {
         ("ret", Flow::Return, true)
     } else if word.is(0xffff_fbff, 0xd65f_0bff) {
@@ -164,7 +177,7 @@ fn branch_or_system(word: Word, lifted: &mut Instruction) -> &'static str {
 }
 
 fn system(word: Word, lifted: &mut Instruction) -> &'static str {
-    let (name, probe, inert) = match word.0 {
+    let (name, probe, registers_only) = match word.0 {
         0xd503_201f => ("nop", true, true),
         0xd503_233f => ("paciasp", true, false),
         0xd503_237f => ("pacibsp", true, false),
@@ -184,7 +197,7 @@ fn system(word: Word, lifted: &mut Instruction) -> &'static str {
     lifted.padding = name == "nop";
     lifted.sets_flags = name == "system";
     lifted.probe = probe.then_some(Stepped);
-    lifted.inert = inert;
+    lifted.registers_only = registers_only;
     name
 }
 
@@ -319,7 +332,7 @@ fn with_registers(word: Word, lifted: &mut Instruction) -> &'static str {
         // Pointer authentication is in this class, and it can fault.
         if word.is(0x5fff_0000, 0x5ac1_0000) {
             lifted.probe = None;
-            lifted.inert = false;
+            lifted.registers_only = false;
         }
         "arithmetic"
     }

@@ -41,7 +41,8 @@ pub fn convention(arch: Arch) -> &'static Convention {
     }
 }
 
-/// Decodes from the first byte to the last, or to the first that starts no instruction.
+/// A linear sweep: decodes from the first byte to the last, or to the first that starts no
+/// instruction.
 pub fn sweep(arch: Arch, address: u64, bytes: &[u8]) -> Vec<Instruction> {
     sweep_some(arch, address, bytes, usize::MAX)
 }
@@ -78,7 +79,7 @@ pub enum Flow {
         to: u64,
         /// The x86-64 condition code.
         condition: Option<u8>,
-        test: Test,
+        test: UnsignedTest,
     },
     Call(Operand),
     Return,
@@ -91,7 +92,7 @@ pub enum Flow {
 
 /// The unsigned comparison that makes a branch be taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Test {
+pub enum UnsignedTest {
     Above,
     AtLeast,
     Below,
@@ -183,7 +184,7 @@ pub struct Instruction {
     /// How the kernel would run it under a probe. `None` unless that is known to be safe.
     pub probe: Option<Execution>,
     /// Works on registers alone, cannot fault, and leaves the stack pointer and return address be.
-    pub inert: bool,
+    pub registers_only: bool,
     /// Of the kind that fills the gaps between functions and blocks.
     pub padding: bool,
     /// Starts with a `lock` prefix, which glibc jumps over in a single-threaded process.
@@ -206,7 +207,7 @@ impl Instruction {
             mnemonic,
             flow: Flow::Next,
             probe: None,
-            inert: false,
+            registers_only: false,
             padding: false,
             locked: false,
             local_jump: false,

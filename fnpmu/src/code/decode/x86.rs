@@ -6,7 +6,7 @@ use iced_x86::{
 };
 
 use super::{
-    Access, Convention, Effect, Flow, Instruction, Mnemonic, Operand, Register, Sum, Test,
+    Access, Convention, Effect, Flow, Instruction, Mnemonic, Operand, Register, Sum, UnsignedTest,
     x86_probing,
 };
 
@@ -78,7 +78,7 @@ fn lift(
         }
     }
     let uses_memory = !info.used_memory().is_empty();
-    lifted.inert = lifted.flow == Flow::Next
+    lifted.registers_only = lifted.flow == Flow::Next
         && !uses_memory
         && lifted.clobbers & 1 << RSP == 0
         && x86_probing::only_computes(raw);
@@ -94,7 +94,9 @@ fn lift(
 }
 
 fn number(register: R) -> Option<Register> {
-    (register.is_gpr()).then(|| register.full_register().number() as Register)
+    register
+        .is_gpr()
+        .then(|| register.full_register().number() as Register)
 }
 
 fn flow(raw: &iced_x86::Instruction) -> Flow {
@@ -124,13 +126,15 @@ fn flow(raw: &iced_x86::Instruction) -> Flow {
 
 fn branch(raw: &iced_x86::Instruction) -> Flow {
     // iced lists the condition codes in the order of their encoding, after `None`.
-    let condition = (raw.is_jcc_short_or_near()).then(|| raw.condition_code() as u8 - 1);
+    let condition = raw
+        .is_jcc_short_or_near()
+        .then(|| raw.condition_code() as u8 - 1);
     let test = match raw.condition_code() {
-        ConditionCode::a => Test::Above,
-        ConditionCode::ae => Test::AtLeast,
-        ConditionCode::b => Test::Below,
-        ConditionCode::be => Test::AtMost,
-        _ => Test::Other,
+        ConditionCode::a => UnsignedTest::Above,
+        ConditionCode::ae => UnsignedTest::AtLeast,
+        ConditionCode::b => UnsignedTest::Below,
+        ConditionCode::be => UnsignedTest::AtMost,
+        _ => UnsignedTest::Other,
     };
     Flow::Branch {
         to: raw.near_branch_target(),
@@ -232,7 +236,9 @@ fn computation(raw: &iced_x86::Instruction) -> Option<Effect> {
     let wide = raw.op0_register().is_gpr64();
     let from = number(raw.op1_register());
     let immediate = (raw.op_count() == 2).then(|| raw.try_immediate(1).ok());
-    let immediate = (immediate.flatten()).map(|n| if wide { n } else { n & 0xffff_ffff });
+    let immediate = immediate
+        .flatten()
+        .map(|n| if wide { n } else { n & 0xffff_ffff });
     let loads = raw.op1_kind() == OpKind::Memory;
     Some(match (raw.mnemonic(), from, immediate) {
         (M::Mov | M::Movzx, ..) if loads => Effect::Load(to, access(raw, false)?),

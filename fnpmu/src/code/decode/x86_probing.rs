@@ -1,8 +1,9 @@
 //! Which x86-64 instructions the kernel runs correctly under a probe.
 //!
-//! `arch/x86/kernel/uprobes.c` judges an instruction by its first opcode byte, whatever its
-//! encoding. It takes VEX and EVEX opcodes 0x70 to 0x7f for jumps, and anything with opcode 0x90
-//! for a `nop`. So its consent proves nothing, and this is a list of what is allowed.
+//! `branch_setup_xol_ops` in arch/x86/kernel/uprobes.c looks only at the first opcode byte,
+//! whatever the encoding. It takes VEX and EVEX opcodes 0x70 to 0x7f for jumps, and anything with
+//! opcode 0x90 for a `nop`. So the kernel accepts probes that it then runs wrongly, and fnpmu keeps
+//! its own list of what is allowed.
 
 use iced_x86::{Code, CpuidFeature, EncodingKind, Instruction, Mnemonic as M, OpKind, Register};
 
@@ -17,7 +18,8 @@ pub fn execution(raw: &Instruction, bytes: &[u8]) -> Option<Execution> {
     // Branches with an operand-size prefix differ between Intel and AMD.
     let branch = |execution| (!prefixes.contains(&0x66)).then_some(execution);
     match opcode {
-        // The prefixes that the kernel refuses, a 32-bit address, and three-byte opcodes.
+        // The prefixes that the kernel refuses (`is_prefix_bad`), a 32-bit address, and three-byte
+        // opcodes.
         [0x26 | 0x2e | 0x36 | 0x3e | 0xf0 | 0x67, ..] | [0x0f, 0x38 | 0x3a, ..] => None,
         // With other prefixes it is `xchg r8, rax` or `pause`.
         [0x90] => matches!(prefixes, [] | [0x66]).then_some(Execution::Emulated),

@@ -52,7 +52,8 @@ fn stub(image: &Image, address: u64) -> Option<Callee> {
     None
 }
 
-/// To avoid a Cortex-A53 bug, linkers move one instruction out of line and branch back after it.
+/// The code at `address`, if it is a veneer. To avoid a Cortex-A53 bug, linkers move one
+/// instruction out of line and branch back after it.
 pub fn erratum_veneer(image: &Image, address: u64) -> Option<Range<u64>> {
     if image.object.arch() != Arch::Aarch64 || image.bounds(address).is_some() {
         return None;

@@ -1,4 +1,4 @@
-//! A function as single instructions, with the ways between them.
+//! A function's control-flow graph, with one node for each instruction.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -11,22 +11,22 @@ use crate::code::{Skip, critical};
 /// An instruction's position in a [`Graph`].
 pub type Node = usize;
 
-/// Only proven instructions are in it: those that both the sweep and the walk have found.
+/// It holds only the instructions that both the linear sweep and the walk have found.
 pub struct Graph {
-    /// By address.
+    /// Sorted by address.
     pub instructions: Vec<Instruction>,
     pub next: Vec<Vec<Node>>,
     pub previous: Vec<Vec<Node>>,
     pub entry: Node,
     /// Returns and tail calls.
     pub exits: BTreeSet<Node>,
-    /// Some jump has targets that are not known, so ways may be missing.
+    /// Some jump has targets that are not known, so edges may be missing.
     pub is_partial: bool,
 }
 
 impl Graph {
-    pub fn of(image: &Image, code: Range<u64>, fuel: &mut usize) -> Result<Graph, Skip> {
-        let walk = Walk::run(image, code, fuel)?;
+    pub fn of(image: &Image, code: Range<u64>, work_left: &mut usize) -> Result<Graph, Skip> {
+        let walk = Walk::run(image, code, work_left)?;
         let all = &walk.parts.instructions;
         let mut order: Vec<_> = (0..all.len()).filter(|&at| walk.reached[at]).collect();
         order.sort_by_key(|&at| all[at].address);
@@ -38,14 +38,18 @@ impl Graph {
             matches!(all[at].flow, Flow::Next | Flow::Branch { .. })
                 && at + 1 < walk.parts.of(at).positions.end
         });
-        let mut steps = walk.arrivals.clone();
+        let mut steps = walk.edges.clone();
         steps.extend(runs_on.map(|&at| (at, at + 1)));
         let mut graph = Graph {
             instructions: order.iter().map(|&at| all[at]).collect(),
             next: vec![Vec::new(); order.len()],
             previous: vec![Vec::new(); order.len()],
             entry: nodes.first().copied().flatten().ok_or_else(too_large)?,
-            exits: (walk.departures.keys().filter_map(|&at| nodes[at])).collect(),
+            exits: walk
+                .possible_exits
+                .keys()
+                .filter_map(|&at| nodes[at])
+                .collect(),
             is_partial: walk.has_unknown_jump,
         };
         for (from, to) in steps {
@@ -61,35 +65,37 @@ impl Graph {
     }
 
     pub fn node_at(&self, address: u64) -> Option<Node> {
-        (self
-            .instructions
-            .binary_search_by_key(&address, |it| it.address))
-        .ok()
+        self.instructions
+            .binary_search_by_key(&address, |it| it.address)
+            .ok()
     }
 
     pub fn start(&self) -> u64 {
         self.instructions[self.entry].address
     }
 
-    /// Where it can be entered: by a call, or by the unwinder or a jump that is not known.
+    /// The nodes at which the function can be entered: by a call, or by the unwinder or a jump that
+    /// is not known.
     pub fn roots(&self) -> Vec<Node> {
         let nodes = 0..self.instructions.len();
-        (nodes.filter(|&node| node == self.entry || self.previous[node].is_empty())).collect()
+        nodes
+            .filter(|&node| node == self.entry || self.previous[node].is_empty())
+            .collect()
     }
 
-    /// All that can run from `starts` on. A node that `stops` is the last of its path.
+    /// The nodes that can run from `starts` on. A node that `stops` is the last of its path.
     pub fn forward(&self, starts: &[Node], stops: impl Fn(Node) -> bool) -> BTreeSet<Node> {
-        spread(&self.next, starts, stops)
+        reachable(&self.next, starts, stops)
     }
 
-    /// All that can lead to `starts`. A node that `stops` is the first of its path.
+    /// The nodes that can lead to `starts`. A node that `stops` is the first of its path.
     pub fn backward(&self, starts: &[Node], stops: impl Fn(Node) -> bool) -> BTreeSet<Node> {
-        spread(&self.previous, starts, stops)
+        reachable(&self.previous, starts, stops)
     }
 
-    /// All that can run after one of `starts` without going round a loop.
+    /// The nodes that can run after one of `starts` without going round a loop.
     pub fn downstream(&self, starts: &[Node]) -> BTreeSet<Node> {
-        // In a depth-first search only a loop's way back leads to a node that finishes later.
+        // In a depth-first search only a loop's back edge leads to a node that finishes later.
         let (mut finished, mut count) = (vec![None; self.next.len()], 0);
         let mut pending: Vec<_> = self.roots().into_iter().map(|root| (root, false)).collect();
         while let Some((node, is_done)) = pending.pop() {
@@ -102,16 +108,19 @@ impl Graph {
                 pending.extend(self.next[node].iter().map(|&next| (next, false)));
             }
         }
-        let mut ways = self.next.clone();
-        for (node, next) in ways.iter_mut().enumerate() {
+        let mut edges = self.next.clone();
+        for (node, next) in edges.iter_mut().enumerate() {
             next.retain(|&next| finished[next] < finished[node]);
         }
-        let firsts: Vec<Node> = starts.iter().flat_map(|&node| ways[node].clone()).collect();
-        spread(&ways, &firsts, |_| false)
+        let firsts: Vec<Node> = starts
+            .iter()
+            .flat_map(|&node| edges[node].clone())
+            .collect();
+        reachable(&edges, &firsts, |_| false)
     }
 
     /// The instruction that runs after `node` whenever that does, and never otherwise.
-    pub fn bound_after(&self, node: Node) -> Option<Node> {
+    pub fn sole_successor(&self, node: Node) -> Option<Node> {
         let [next] = self.next[node][..] else {
             return None;
         };
@@ -119,17 +128,17 @@ impl Graph {
         (self.instructions[node].flow == Flow::Next && is_only_way).then_some(next)
     }
 
-    pub fn bound_before(&self, node: Node) -> Option<Node> {
+    pub fn sole_predecessor(&self, node: Node) -> Option<Node> {
         let previous = *self.previous[node].first()?;
-        (self.bound_after(previous) == Some(node)).then_some(previous)
+        (self.sole_successor(previous) == Some(node)).then_some(previous)
     }
 }
 
-fn spread(ways: &[Vec<Node>], starts: &[Node], stops: impl Fn(Node) -> bool) -> BTreeSet<Node> {
+fn reachable(edges: &[Vec<Node>], starts: &[Node], stops: impl Fn(Node) -> bool) -> BTreeSet<Node> {
     let (mut seen, mut pending) = (BTreeSet::new(), starts.to_vec());
     while let Some(node) = pending.pop() {
         if seen.insert(node) && !stops(node) {
-            pending.extend(&ways[node]);
+            pending.extend(&edges[node]);
         }
     }
     seen

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::Misdeed;
-use super::parts::Position;
+use super::StackUse;
+use super::parts::InstructionIndex;
 use super::values::State;
 use super::walk::Walk;
 use crate::code::decode::{Effect, Flow, Sum};
@@ -11,7 +11,7 @@ use crate::code::{Skip, go};
 use crate::model::SkipKind;
 
 impl Walk<'_> {
-    pub fn is_unreached_code(&self, position: Position) -> bool {
+    pub fn is_unreached_code(&self, position: InstructionIndex) -> bool {
         let instruction = &self.parts.instructions[position];
         !self.reached[position]
             && !instruction.padding
@@ -19,7 +19,8 @@ impl Walk<'_> {
             && !self.parts.of(position).borrowed
     }
 
-    /// Walks from landing pads, from where Go resumes, and from what an open jump may reach.
+    /// Walks from landing pads, from where Go resumes, and from what a jump with unknown targets
+    /// may reach.
     pub fn add_hidden_paths(&mut self) -> Result<(), Skip> {
         let convention = self.image.convention;
         let mut pads = BTreeSet::new();
@@ -47,17 +48,18 @@ impl Walk<'_> {
                     self.refuse_data_in_code()?;
                 }
                 state.forget(!(1 << convention.stack | 1 << convention.frame));
-                self.note(Misdeed::UnknownJump);
+                self.note(StackUse::UnknownJump);
                 self.current = None;
-                self.land(instruction.address, state)?;
-                self.settle()?;
+                self.enter_hidden(instruction.address, state)?;
+                self.run_to_fixed_point()?;
             }
             position += 1;
         }
         Ok(())
     }
 
-    /// Bytes that nothing visibly jumps to are taken for code only if nothing suggests data.
+    /// Fails if the function seems to hold data. Otherwise bytes that no visible jump leads to are
+    /// taken for code.
     fn refuse_data_in_code(&mut self) -> Result<(), Skip> {
         if std::mem::replace(&mut self.is_all_code, true) {
             return Ok(());
@@ -80,8 +82,7 @@ impl Walk<'_> {
             || self.table_starts.iter().any(|&table| inside(table))
             || instructions.iter().any(|i| i.effects().any(loads_itself))
         {
-            return Err(Skip::new(
-                SkipKind::UnknownJump,
+            return Err(SkipKind::UnknownJump.because(
                 "it has data among its code, and a jump whose targets are not all known",
             ));
         }

@@ -23,8 +23,8 @@ pub use graph::{Graph, Node};
 ///
 /// Each kind rules out at least as much as the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Misdeed {
-    /// Matters only for the function itself and those that tail-call it.
+pub enum StackUse {
+    /// This matters only for the function itself and for those that tail-call it.
     ReadsReturnAddress,
     WalksFrames,
     Syscall(Option<u64>),
@@ -53,50 +53,52 @@ impl From<&Instruction> for Point {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum When {
     Always,
-    /// With the x86-64 condition code, if there is one.
+    /// Only when a conditional branch is taken. It holds the condition code on x86-64.
     Taken(Option<u8>),
 }
 
 /// An instruction that leaves the function, with the stack pointer as it was at the entry.
 #[derive(Clone, Debug)]
-pub struct Way {
+pub struct ExitPoint {
     pub point: Point,
     pub when: When,
-    /// `None` for a return.
+    /// The callee of a tail call. `None` for a return.
     pub tail_callee: Option<Callee>,
-    /// It lies in code that belongs to another function.
+    /// The instruction lies in code that belongs to another function.
     pub borrowed: bool,
 }
 
 /// The summary of one function.
 #[derive(Debug)]
 pub struct Body {
-    pub exits: Vec<Way>,
-    /// Sorted, each once, without tail calls.
+    pub exits: Vec<ExitPoint>,
+    /// What it calls other than by tail calls, sorted and without repeats.
     pub callees: Vec<Callee>,
     /// The addresses that its jumps lead to, sorted.
     pub jump_targets: Vec<u64>,
     /// Functions that it runs into without a jump.
     pub runs_into: Vec<u64>,
-    /// The worst one.
-    pub misdeed: Option<Misdeed>,
+    /// The most severe use of the stack in its own code.
+    pub stack_use: Option<StackUse>,
     pub reads_return_address: bool,
     /// Some jump within it has targets that are not known.
     pub has_unknown_jump: bool,
     /// Nothing calls it, so there is no return address.
     pub outermost: bool,
     /// The functions whose address it takes, sorted.
-    pub mentions: Vec<u64>,
-    /// Each of its results is a constant in its code.
+    pub addresses_taken: Vec<u64>,
+    /// Each value that it returns is a constant in its code, as in an IFUNC resolver.
     pub returns_constants: bool,
 }
 
 impl Body {
-    pub fn analyse(image: &Image, code: Range<u64>, fuel: &mut usize) -> Result<Body, Skip> {
-        walk::Walk::run(image, code, fuel)?.summary()
+    pub fn analyse(image: &Image, code: Range<u64>, work_left: &mut usize) -> Result<Body, Skip> {
+        walk::Walk::run(image, code, work_left)?.summary()
     }
 
     pub fn tail_callees(&self) -> impl Iterator<Item = &Callee> {
-        self.exits.iter().filter_map(|way| way.tail_callee.as_ref())
+        self.exits
+            .iter()
+            .filter_map(|exit| exit.tail_callee.as_ref())
     }
 }

@@ -11,11 +11,11 @@ use crate::model::SkipKind;
 const MAX_PARTS: usize = 32;
 
 /// An instruction's position among those of all parts.
-pub type Position = usize;
+pub type InstructionIndex = usize;
 
 pub struct Part {
     pub code: Range<u64>,
-    pub positions: Range<Position>,
+    pub positions: Range<InstructionIndex>,
     pub frames: Frames,
     /// It belongs to another function.
     pub borrowed: bool,
@@ -62,20 +62,20 @@ impl Parts {
         self.list.iter().find(|part| part.code.contains(&address))
     }
 
-    pub fn of(&self, position: Position) -> &Part {
+    pub fn of(&self, position: InstructionIndex) -> &Part {
         &self.list[self
             .list
             .partition_point(|part| part.positions.end <= position)]
     }
 
-    pub fn frame_base(&self, position: Position) -> Option<FrameBase> {
+    pub fn frame_base(&self, position: InstructionIndex) -> Option<FrameBase> {
         self.of(position)
             .frames
             .base_at(self.instructions[position].address)
     }
 
     /// The instruction that starts at `address`, or whose `lock` prefix comes just before it.
-    pub fn find(&self, address: u64) -> Option<Position> {
+    pub fn find(&self, address: u64) -> Option<InstructionIndex> {
         let positions = self.holding(address)?.positions.clone();
         let swept = &self.instructions[positions.clone()];
         let index = swept
@@ -85,17 +85,16 @@ impl Parts {
         (into == 0 || into == 1 && swept[index].locked).then_some(positions.start + index)
     }
 
-    pub fn expect(&self, address: u64) -> Result<Position, Skip> {
+    pub fn expect(&self, address: u64) -> Result<InstructionIndex, Skip> {
         self.find(address).ok_or_else(|| {
-            Skip::new(
-                SkipKind::Undecodable,
-                format!("it runs {address:#x}, where no known instruction starts"),
-            )
+            SkipKind::Undecodable.because(format!(
+                "it runs {address:#x}, where no known instruction starts"
+            ))
         })
     }
 
     /// The first instruction after `position` in the same part that is not padding.
-    pub fn next_real(&self, position: Position) -> Option<Position> {
+    pub fn next_real(&self, position: InstructionIndex) -> Option<InstructionIndex> {
         (position + 1..self.of(position).positions.end)
             .find(|&next| !self.instructions[next].padding)
     }

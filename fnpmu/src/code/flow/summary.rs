@@ -1,8 +1,8 @@
-//! Judges what a finished walk found.
+//! Checks what a finished walk has found, and sums it up as a [`Body`].
 
 use super::values::Value;
 use super::walk::Walk;
-use super::{Body, Misdeed, Way};
+use super::{Body, ExitPoint, StackUse};
 use crate::code::Skip;
 use crate::code::image::Callee;
 use crate::model::SkipKind;
@@ -14,25 +14,23 @@ impl Walk<'_> {
             self.parts.list[0].frames.outermost || self.image.name(self.entry()) == Some("_start");
         let is_go = self.image.is_go(self.entry());
         let unreached_code = (0..self.reached.len()).any(|at| self.is_unreached_code(at));
-        for (&position, departure) in &self.departures {
+        for (&position, possible_exit) in &self.possible_exits {
             let instruction = &self.parts.instructions[position];
             let (mnemonic, address) = (instruction.mnemonic, instruction.address);
-            if departure.stack != Value::Stack(0) {
-                return Err(Skip::new(
-                    SkipKind::StackSwitch,
-                    format!("the {mnemonic} at {address:#x} may leave with another stack pointer"),
-                ));
+            if possible_exit.stack != Value::Stack(0) {
+                return Err(SkipKind::StackSwitch.because(format!(
+                    "the {mnemonic} at {address:#x} may leave with another stack pointer"
+                )));
             }
-            if departure.doubtful && unreached_code {
-                return Err(Skip::new(
-                    SkipKind::UnknownJump,
-                    format!("the {mnemonic} at {address:#x} may or may not leave the function"),
-                ));
+            if possible_exit.doubtful && unreached_code {
+                return Err(SkipKind::UnknownJump.because(format!(
+                    "the {mnemonic} at {address:#x} may or may not leave the function"
+                )));
             }
-            exits.push(Way {
+            exits.push(ExitPoint {
                 point: instruction.into(),
-                when: departure.when,
-                tail_callee: departure.tail_callee.clone(),
+                when: possible_exit.when,
+                tail_callee: possible_exit.tail_callee.clone(),
                 borrowed: self.parts.of(position).borrowed,
             });
         }
@@ -46,17 +44,12 @@ impl Walk<'_> {
             start.is_some_and(|start| self.is_unreached_code(start))
         };
         if unreached_code && !outermost && labels.any(is_hidden) {
-            return Err(Skip::new(
-                SkipKind::UnknownJump,
-                "it can be resumed from elsewhere, at a label whose address it takes",
-            ));
+            return Err(SkipKind::UnknownJump
+                .because("it can be resumed from elsewhere, at a label whose address it takes"));
         }
         // Go keeps constants after the code, so left-over bytes cannot be taken for code.
         if is_go && self.has_unknown_jump {
-            return Err(Skip::new(
-                SkipKind::UnknownJump,
-                "it has a jump whose targets are not known",
-            ));
+            return Err(SkipKind::UnknownJump.because("it has a jump whose targets are not known"));
         }
         let mut callees: Vec<Callee> = self.calls.values().cloned().collect();
         callees.sort_unstable();
@@ -64,14 +57,16 @@ impl Walk<'_> {
         Ok(Body {
             exits,
             callees,
-            mentions: self.mentions(),
-            returns_constants: (self.departures.values())
-                .all(|way| way.returns_constant && way.tail_callee.is_none()),
+            addresses_taken: self.addresses_taken(),
+            returns_constants: self
+                .possible_exits
+                .values()
+                .all(|exit| exit.returns_constant && exit.tail_callee.is_none()),
             outermost,
             // Code that the walk missed may do anything.
-            misdeed: self
-                .misdeed
-                .max(unreached_code.then_some(Misdeed::UnknownJump)),
+            stack_use: self
+                .stack_use
+                .max(unreached_code.then_some(StackUse::UnknownJump)),
             reads_return_address: self.reads_return_address,
             has_unknown_jump: self.has_unknown_jump,
             jump_targets: self.jump_targets.into_iter().collect(),
@@ -79,7 +74,7 @@ impl Walk<'_> {
         })
     }
 
-    fn mentions(&self) -> Vec<u64> {
+    fn addresses_taken(&self) -> Vec<u64> {
         let constants = self.constants.iter().copied();
         constants
             .filter(|&address| self.image.starts_function(address))

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Misdeed;
-use super::parts::Position;
+use super::StackUse;
+use super::parts::InstructionIndex;
 use super::values::{State, Table, Value};
 use super::walk::Walk;
 use crate::binary::RelocationTarget;
@@ -13,7 +13,7 @@ use crate::code::Skip;
 const MAX_CHECKED: u32 = 1 << 16;
 const MAX_UNCHECKED: u32 = 1 << 11;
 
-/// Judging an entry outside the function means reading another function's unwind data.
+/// Checking an entry outside the function means reading another function's unwind data.
 const FOREIGN_ENTRY_COST: usize = 1000;
 
 impl Walk<'_> {
@@ -23,7 +23,7 @@ impl Walk<'_> {
     /// at the first entry that cannot be a label, and code that is left over counts as reachable.
     pub fn follow_table(
         &mut self,
-        from: Position,
+        from: InstructionIndex,
         table: Table,
         state: &State,
     ) -> Result<bool, Skip> {
@@ -36,7 +36,7 @@ impl Walk<'_> {
         let count = length.unwrap_or(MAX_UNCHECKED) as usize;
         let bytes = self.image.read_some(table.address, size * count);
         self.spend(bytes.len() / 64)?;
-        let mut judged = BTreeMap::new();
+        let mut is_label_at = BTreeMap::new();
         let (mut read, mut may_go_on) = (0, length.is_some());
         for element in bytes.chunks_exact(size) {
             let slot = table.address.wrapping_add((read * size) as u64);
@@ -44,7 +44,7 @@ impl Walk<'_> {
                 break;
             }
             let target = self.target(table, slot, element);
-            if !judged.contains_key(&target) {
+            if !is_label_at.contains_key(&target) {
                 self.spend(if self.parts.holding(target).is_some() {
                     1
                 } else {
@@ -53,7 +53,7 @@ impl Walk<'_> {
             }
             // A table of pointers that holds the entry is one of functions.
             let pointer = table.base == 0 && target == self.entry();
-            let label = *judged
+            let label = *is_label_at
                 .entry(target)
                 .or_insert_with(|| !pointer && self.is_label(target, state, length.is_some()));
             // The end of a part stands for the cases that cannot happen.
@@ -64,7 +64,7 @@ impl Walk<'_> {
             read += 1;
         }
         self.spend(read)?;
-        let labels: Vec<u64> = judged
+        let labels: Vec<u64> = is_label_at
             .into_iter()
             .filter(|entry| entry.1)
             .map(|entry| entry.0)
@@ -80,7 +80,7 @@ impl Walk<'_> {
             self.open_jump = Some(state.clone());
         }
         if read < count && may_go_on || read == MAX_UNCHECKED as usize && length.is_none() {
-            self.note(Misdeed::UnknownJump);
+            self.note(StackUse::UnknownJump);
         }
         for label in labels {
             self.enter(label, state)?;
@@ -103,7 +103,10 @@ impl Walk<'_> {
         let unnamed_or_cold =
             |start| self.image.name(start).is_none() || self.image.is_cold_part(start);
         self.parts.holding(target).is_none()
-            && (self.image.bounds(target)).is_some_and(|code| unnamed_or_cold(code.start))
+            && self
+                .image
+                .bounds(target)
+                .is_some_and(|code| unnamed_or_cold(code.start))
     }
 
     fn is_label(&self, target: u64, state: &State, checked: bool) -> bool {
@@ -111,8 +114,10 @@ impl Walk<'_> {
             let Some(position) = self.parts.find(target) else {
                 return false;
             };
-            let fits =
-                (self.parts.frame_base(position)).is_none_or(|base| !state.contradicts(base));
+            let fits = self
+                .parts
+                .frame_base(position)
+                .is_none_or(|base| !state.contradicts(base));
             return checked || fits && target != self.entry();
         }
         let Some(code) = self.image.bounds(target) else {

@@ -1,19 +1,19 @@
 //! What is known about each register at one point of a function.
 
 use crate::code::decode::{
-    Access, Convention, Effect, Instruction, Register, Registers, Sum, Test,
+    Access, Convention, Effect, Instruction, Register, Registers, Sum, UnsignedTest,
 };
 use crate::code::unwind::FrameBase;
 
-use super::Misdeed;
+use super::StackUse;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value {
     Unknown,
     Constant(u64),
-    /// One of several constants.
+    /// One of several constants, as after a conditional move.
     Choice,
-    /// At most this.
+    /// An unsigned number that is at most this.
     Bounded(u32),
     /// The stack pointer at the entry, plus this.
     Stack(i64),
@@ -33,7 +33,7 @@ pub enum Value {
 pub struct Table {
     pub address: u64,
     pub base: u64,
-    /// Where a comparison or mask limits the index.
+    /// The number of elements, where a comparison or mask limits the index.
     pub length: Option<u32>,
     pub size: u8,
     pub shift: u8,
@@ -155,7 +155,11 @@ impl State {
     }
 
     fn described_by(&self, base: FrameBase) -> Value {
-        Value::Stack((self.convention.return_address_size).wrapping_sub(base.offset))
+        Value::Stack(
+            self.convention
+                .return_address_size
+                .wrapping_sub(base.offset),
+        )
     }
 
     /// Recovers from unwind data what a loop or an alignment made vague.
@@ -178,7 +182,7 @@ impl State {
         matches!(value, Value::Stack(_) | Value::CallerFrame) && value != self.described_by(base)
     }
 
-    /// Takes the frame from unwind data, at a place that no visible jump leads to.
+    /// Takes the frame from unwind data, at an instruction that no visible jump leads to.
     pub fn assume(&mut self, base: FrameBase) {
         if base.register != self.convention.stack
             && self.get(base.register) != self.described_by(base)
@@ -189,12 +193,14 @@ impl State {
     }
 
     /// The state on one side of a conditional branch.
-    pub fn after_branch(&self, test: Test, taken: bool) -> State {
+    pub fn after_branch(&self, test: UnsignedTest, taken: bool) -> State {
         let mut state = self.clone();
         if let Some((register, limit)) = self.compared {
             let most = match (test, taken) {
-                (Test::Above, false) | (Test::AtMost, true) => Some(limit),
-                (Test::AtLeast, false) | (Test::Below, true) => limit.checked_sub(1),
+                (UnsignedTest::Above, false) | (UnsignedTest::AtMost, true) => Some(limit),
+                (UnsignedTest::AtLeast, false) | (UnsignedTest::Below, true) => {
+                    limit.checked_sub(1)
+                }
                 _ => None,
             };
             if let Some(most) = most.and_then(|most| u32::try_from(most).ok())
@@ -250,34 +256,34 @@ impl State {
     }
 
     /// Applies all of an instruction but its control flow.
-    pub fn step(&mut self, instruction: &Instruction) -> Option<Misdeed> {
+    pub fn step(&mut self, instruction: &Instruction) -> Option<StackUse> {
         let used = |register: Register, value| {
             instruction.reads & 1 << register != 0 && self.get(register) == value
         };
-        let mut misdeed = if used(self.convention.frame, Value::CallerFrame) {
-            Some(Misdeed::WalksFrames)
+        let mut stack_use = if used(self.convention.frame, Value::CallerFrame) {
+            Some(StackUse::WalksFrames)
         } else {
             let link = self
                 .convention
                 .link
                 .filter(|&link| used(link, Value::ReturnAddress));
-            link.map(|_| Misdeed::ReadsReturnAddress)
+            link.map(|_| StackUse::ReadsReturnAddress)
         };
         if instruction.sets_flags {
             self.compared = None;
         }
         for effect in instruction.effects() {
-            misdeed = misdeed.max(self.apply(effect));
+            stack_use = stack_use.max(self.apply(effect));
         }
         self.forget(instruction.clobbers);
         self.had_frame |= self.stack() != Value::Stack(0);
         if !self.stack().is_in_stack() {
-            return Some(Misdeed::SwitchesStacks);
+            return Some(StackUse::SwitchesStacks);
         }
-        misdeed
+        stack_use
     }
 
-    fn apply(&mut self, effect: Effect) -> Option<Misdeed> {
+    fn apply(&mut self, effect: Effect) -> Option<StackUse> {
         use Value::*;
         let (to, value) = match effect {
             Effect::Assign(to, sum) => (to, self.evaluate(sum)),
@@ -328,7 +334,7 @@ impl State {
         };
         self.set(to, value);
         let in_place = to == self.convention.stack || to == self.convention.frame;
-        (!in_place && self.is_frame_address(value)).then_some(Misdeed::WalksFrames)
+        (!in_place && self.is_frame_address(value)).then_some(StackUse::WalksFrames)
     }
 
     /// Whether this points at the saved frame pointer or return address, where a stack walk starts.
@@ -345,42 +351,43 @@ impl State {
         }
     }
 
-    fn touch(&self, access: Access) -> Option<Misdeed> {
-        (self.overlaps(access, self.saved_link)).then_some(Misdeed::ReadsReturnAddress)
+    fn touch(&self, access: Access) -> Option<StackUse> {
+        self.overlaps(access, self.saved_link)
+            .then_some(StackUse::ReadsReturnAddress)
     }
 
-    fn restore(&mut self, to: Register, access: Access) -> Option<Misdeed> {
-        let (value, misdeed) = if self.overlaps(access, self.saved_link) {
+    fn restore(&mut self, to: Register, access: Access) -> Option<StackUse> {
+        let (value, stack_use) = if self.overlaps(access, self.saved_link) {
             let in_place = self.convention.link == Some(to);
             (
                 Value::ReturnAddress,
-                (!in_place).then_some(Misdeed::ReadsReturnAddress),
+                (!in_place).then_some(StackUse::ReadsReturnAddress),
             )
         } else if self.overlaps(access, self.saved_frame) {
             let in_place = self.convention.frame == to;
             (
                 Value::CallerFrame,
-                (!in_place).then_some(Misdeed::WalksFrames),
+                (!in_place).then_some(StackUse::WalksFrames),
             )
         } else {
             (self.load(access), None)
         };
         self.set(to, value);
-        misdeed
+        stack_use
     }
 
-    fn save(&mut self, from: Register, access: Access) -> Option<Misdeed> {
+    fn save(&mut self, from: Register, access: Access) -> Option<StackUse> {
         let place = self.evaluate(access.at);
-        let (slot, misdeed) = match self.get(from) {
-            Value::ReturnAddress => (&mut self.saved_link, Misdeed::ReadsReturnAddress),
-            Value::CallerFrame => (&mut self.saved_frame, Misdeed::WalksFrames),
-            value if self.is_frame_address(value) => return Some(Misdeed::WalksFrames),
+        let (slot, stack_use) = match self.get(from) {
+            Value::ReturnAddress => (&mut self.saved_link, StackUse::ReadsReturnAddress),
+            Value::CallerFrame => (&mut self.saved_frame, StackUse::WalksFrames),
+            value if self.is_frame_address(value) => return Some(StackUse::WalksFrames),
             _ => return self.touch(access),
         };
         // A prologue saves each once. Any other copy is for the program's own use.
         match place {
             Value::Stack(at) if *slot.get_or_insert(at) == at => None,
-            _ => Some(misdeed),
+            _ => Some(stack_use),
         }
     }
 }

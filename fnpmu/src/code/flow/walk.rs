@@ -4,19 +4,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use super::callee::{callee, destination, erratum_veneer};
-use super::parts::{Parts, Position};
+use super::parts::{InstructionIndex, Parts};
 use super::values::{State, Value};
-use super::{Misdeed, When};
+use super::{StackUse, When};
 use crate::code::decode::{Flow, Instruction, Operand};
 use crate::code::image::{Callee, Image, too_large};
 use crate::code::{Skip, go, known};
 use crate::model::SkipKind;
 
-/// The most places where paths meet. Each keeps about a kilobyte.
+/// The most join points in one function. Each keeps about a kilobyte of state.
 const MAX_STATES: usize = 1 << 16;
 
-/// An instruction that seems to leave the function. It is judged once the walk has settled.
-pub struct Departure {
+/// An instruction that seems to leave the function. It is checked once the walk has reached its
+/// fixed point.
+pub struct PossibleExit {
     pub stack: Value,
     pub when: When,
     pub tail_callee: Option<Callee>,
@@ -29,40 +30,44 @@ pub struct Walk<'a> {
     pub image: &'a Image,
     pub parts: Parts,
     pub reached: Vec<bool>,
-    /// Where paths may meet. Only there is a state kept.
-    joins: BTreeSet<Position>,
-    states: HashMap<Position, State>,
-    pending: BTreeSet<Position>,
+    /// The join points, where paths may meet. A state is kept only for these.
+    joins: BTreeSet<InstructionIndex>,
+    states: HashMap<InstructionIndex, State>,
+    pending: BTreeSet<InstructionIndex>,
     /// Calls with the state after them. Some never return, so these paths are tried last.
-    after_calls: BTreeMap<Position, State>,
+    after_calls: BTreeMap<InstructionIndex, State>,
     /// The work that is still allowed, in instructions and table entries.
-    fuel: &'a mut usize,
-    pub departures: BTreeMap<Position, Departure>,
-    pub calls: BTreeMap<Position, Callee>,
+    work_left: &'a mut usize,
+    pub possible_exits: BTreeMap<InstructionIndex, PossibleExit>,
+    pub calls: BTreeMap<InstructionIndex, Callee>,
     pub jump_targets: BTreeSet<u64>,
     pub runs_into: BTreeSet<u64>,
-    /// The constants and pointers that it puts in registers.
+    /// The constants and pointers that the function puts in registers.
     pub constants: BTreeSet<u64>,
-    pub misdeed: Option<Misdeed>,
+    pub stack_use: Option<StackUse>,
     pub reads_return_address: bool,
     pub has_unknown_jump: bool,
     /// Jumps that have been seen to go through a table.
-    pub switches: BTreeSet<Position>,
+    pub switches: BTreeSet<InstructionIndex>,
     pub table_starts: BTreeSet<u64>,
     /// The state at a jump within the function whose targets may not all be known.
     pub open_jump: Option<State>,
-    /// It has been checked for data among the code.
+    /// The function has been checked for data among its code.
     pub is_all_code: bool,
     /// The state at the first call made with a frame.
     pub first_call: Option<State>,
     /// The instruction that is being followed. `None` on the way into a hidden path.
-    pub current: Option<Position>,
-    /// The steps that have led to a place where paths may meet.
-    pub arrivals: BTreeSet<(Position, Position)>,
+    pub current: Option<InstructionIndex>,
+    /// The control-flow edges that lead to join points, as (from, to).
+    pub edges: BTreeSet<(InstructionIndex, InstructionIndex)>,
 }
 
 impl<'a> Walk<'a> {
-    pub fn run(image: &'a Image, code: Range<u64>, fuel: &'a mut usize) -> Result<Walk<'a>, Skip> {
+    pub fn run(
+        image: &'a Image,
+        code: Range<u64>,
+        work_left: &'a mut usize,
+    ) -> Result<Walk<'a>, Skip> {
         let mut walk = Walk {
             image,
             parts: Parts::default(),
@@ -71,13 +76,13 @@ impl<'a> Walk<'a> {
             states: HashMap::new(),
             pending: BTreeSet::new(),
             after_calls: BTreeMap::new(),
-            fuel,
-            departures: BTreeMap::new(),
+            work_left,
+            possible_exits: BTreeMap::new(),
             calls: BTreeMap::new(),
             jump_targets: BTreeSet::new(),
             runs_into: BTreeSet::new(),
             constants: BTreeSet::new(),
-            misdeed: None,
+            stack_use: None,
             reads_return_address: false,
             has_unknown_jump: false,
             switches: BTreeSet::new(),
@@ -86,22 +91,22 @@ impl<'a> Walk<'a> {
             is_all_code: false,
             first_call: None,
             current: None,
-            arrivals: BTreeSet::new(),
+            edges: BTreeSet::new(),
         };
         let (entry, state) = (code.start, State::at_entry(image.convention));
         walk.add_part(code, false)?;
         let first = walk.parts.expect(entry)?;
         if image.is_cold_part(entry)
             || walk.parts.of(first).frames.signal_trampoline
-            || (walk.parts.frame_base(first)).is_some_and(|base| state.contradicts(base))
+            || walk
+                .parts
+                .frame_base(first)
+                .is_some_and(|base| state.contradicts(base))
         {
-            return Err(Skip::new(
-                SkipKind::NotAFunction,
-                "it is not entered by a call",
-            ));
+            return Err(SkipKind::NotAFunction.because("it is not entered by a call"));
         }
         walk.arrive(first, &state);
-        walk.settle()?;
+        walk.run_to_fixed_point()?;
         walk.add_hidden_paths()?;
         Ok(walk)
     }
@@ -111,16 +116,16 @@ impl<'a> Walk<'a> {
     }
 
     pub fn spend(&mut self, steps: usize) -> Result<(), Skip> {
-        *self.fuel = self.fuel.saturating_sub(steps);
-        match *self.fuel == 0 || self.states.len() + self.after_calls.len() > MAX_STATES {
+        *self.work_left = self.work_left.saturating_sub(steps);
+        match *self.work_left == 0 || self.states.len() + self.after_calls.len() > MAX_STATES {
             true => Err(too_large()),
             false => Ok(()),
         }
     }
 
-    pub fn note(&mut self, misdeed: Misdeed) {
-        self.reads_return_address |= misdeed == Misdeed::ReadsReturnAddress;
-        self.misdeed = self.misdeed.max(Some(misdeed));
+    pub fn note(&mut self, stack_use: StackUse) {
+        self.reads_return_address |= stack_use == StackUse::ReadsReturnAddress;
+        self.stack_use = self.stack_use.max(Some(stack_use));
     }
 
     fn add_part(&mut self, code: Range<u64>, borrowed: bool) -> Result<(), Skip> {
@@ -137,9 +142,8 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn arrive(&mut self, position: Position, state: &State) {
-        self.arrivals
-            .extend(self.current.map(|from| (from, position)));
+    fn arrive(&mut self, position: InstructionIndex, state: &State) {
+        self.edges.extend(self.current.map(|from| (from, position)));
         if self.joins.insert(position) && self.reached[position] {
             // The path that ran through here must now stop and meet this one.
             self.pending
@@ -154,7 +158,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    pub fn settle(&mut self) -> Result<(), Skip> {
+    pub fn run_to_fixed_point(&mut self) -> Result<(), Skip> {
         loop {
             if let Some(position) = self.pending.pop_first() {
                 self.run_block(position)?;
@@ -169,8 +173,9 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// A call does not return if no code follows it, or code that expects another frame.
-    fn may_return(&self, call: Position, state: &State) -> bool {
+    /// Whether the call may return. It does not if no code follows it, or if that code expects
+    /// another frame.
+    fn may_return(&self, call: InstructionIndex, state: &State) -> bool {
         let Some(next) = self.parts.next_real(call) else {
             return false;
         };
@@ -183,7 +188,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn run_block(&mut self, mut position: Position) -> Result<(), Skip> {
+    fn run_block(&mut self, mut position: InstructionIndex) -> Result<(), Skip> {
         let Some(mut state) = self.states.get(&position).cloned() else {
             return Ok(());
         };
@@ -218,7 +223,7 @@ impl<'a> Walk<'a> {
                     return Ok(());
                 }
                 Flow::Return => {
-                    self.depart(position, When::Always, None, &state);
+                    self.add_exit(position, When::Always, None, &state);
                     return Ok(());
                 }
                 Flow::Stop => return Ok(()),
@@ -226,10 +231,8 @@ impl<'a> Walk<'a> {
                     let Instruction {
                         mnemonic, address, ..
                     } = instruction;
-                    return Err(Skip::new(
-                        SkipKind::UnknownJump,
-                        format!("the {mnemonic} at {address:#x} cannot be followed"),
-                    ));
+                    return Err(SkipKind::UnknownJump
+                        .because(format!("the {mnemonic} at {address:#x} cannot be followed")));
                 }
             }
             position += 1;
@@ -243,12 +246,12 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn step(&mut self, position: Position, instruction: &Instruction, state: &mut State) {
+    fn step(&mut self, position: InstructionIndex, instruction: &Instruction, state: &mut State) {
         if let Some(base) = self.parts.frame_base(position) {
             state.refine(base);
         }
-        if let Some(misdeed) = state.step(instruction) {
-            self.note(misdeed);
+        if let Some(stack_use) = state.step(instruction) {
+            self.note(stack_use);
         }
         let written = instruction.writes();
         match (written != 0 && !instruction.finds_page())
@@ -260,7 +263,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Assembly may run on into the next function, as glibc's `__memcpy_chk` does.
+    /// Follows execution past the end of a part. Assembly may run on into the next function, as
+    /// glibc's `__memcpy_chk` does.
     fn run_off_end(&mut self, end: u64, state: &State) -> Result<(), Skip> {
         if self.parts.holding(end).is_some() {
             return self.enter(end, state);
@@ -271,7 +275,7 @@ impl<'a> Walk<'a> {
             .take_while(|i| i.padding && i.flow == Flow::Next);
         let next = std::iter::once(end).chain(fillers.map(Instruction::end));
         let next = { next }.find(|&address| self.image.bounds(address).is_some());
-        let next = next.ok_or_else(|| Skip::new(SkipKind::NoBounds, "it runs past its own end"))?;
+        let next = next.ok_or_else(|| SkipKind::NoBounds.because("it runs past its own end"))?;
         if self.image.starts_function(next) {
             self.runs_into.insert(next);
         }
@@ -286,10 +290,9 @@ impl<'a> Walk<'a> {
                 .clone()
                 .or_else(|| self.image.bounds(address))
                 .ok_or_else(|| {
-                    Skip::new(
-                        SkipKind::NoBounds,
-                        format!("it jumps to {address:#x}, which has no symbol or unwind data"),
-                    )
+                    SkipKind::NoBounds.because(format!(
+                        "it jumps to {address:#x}, which has no symbol or unwind data"
+                    ))
                 })?;
             let borrowed = veneer.is_none()
                 && !self.image.is_cold_part(code.start)
@@ -301,16 +304,22 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn jump(&mut self, from: Position, to: u64, when: When, state: &State) -> Result<(), Skip> {
+    fn jump(
+        &mut self,
+        from: InstructionIndex,
+        to: u64,
+        when: When,
+        state: &State,
+    ) -> Result<(), Skip> {
         if self.parts.holding(to).is_some() {
             return self.enter(to, state);
         }
         let target = callee(self.image, Value::Constant(to));
         let name = self.image.callee_name(&target).unwrap_or_default();
         if known::is_return_thunk(name) {
-            self.depart(from, when, None, state);
+            self.add_exit(from, when, None, state);
         } else if known::is_indirect_thunk(name) {
-            self.depart(from, when, Some(Callee::Unknown), state)
+            self.add_exit(from, when, Some(Callee::Unknown), state)
                 .doubtful = !state.had_frame;
         } else if known::never_returns(name) {
             self.calls.insert(from, target);
@@ -318,7 +327,7 @@ impl<'a> Walk<'a> {
             || state.stack() == Value::Stack(0) && self.image.starts_function(to)
             || self.image.name(to).is_some() && self.image.bounds(to).is_none()
         {
-            self.depart(from, when, Some(target), state);
+            self.add_exit(from, when, Some(target), state);
         } else if self.image.bounds(to).is_some() || to != self.parts.of(from).code.end {
             // Otherwise it is the label that compilers put at the end for code that cannot be reached.
             self.enter(to, state)?;
@@ -328,16 +337,16 @@ impl<'a> Walk<'a> {
 
     fn indirect_jump(
         &mut self,
-        from: Position,
+        from: InstructionIndex,
         operand: Operand,
         state: &State,
     ) -> Result<(), Skip> {
         let value = destination(state, operand);
-        self.departures.remove(&from);
+        self.possible_exits.remove(&from);
         match value {
             Value::ReturnAddress => {
-                self.note(Misdeed::ReadsReturnAddress);
-                self.depart(from, When::Always, None, state);
+                self.note(StackUse::ReadsReturnAddress);
+                self.add_exit(from, When::Always, None, state);
                 return Ok(());
             }
             Value::Constant(to) if self.parts.holding(to).is_some() => {
@@ -352,46 +361,51 @@ impl<'a> Walk<'a> {
         let keeps_frame = matches!(state.stack(), Value::Stack(..0) | Value::Frame);
         let local = self.switches.contains(&from) || self.parts.instructions[from].local_jump;
         if target == Callee::Unknown && (keeps_frame || local && state.stack().is_in_stack()) {
-            self.note(Misdeed::UnknownJump);
+            self.note(StackUse::UnknownJump);
             self.has_unknown_jump = true;
             self.open_jump = Some(state.clone());
         } else {
             let doubtful = target == Callee::Unknown && !state.had_frame;
-            self.depart(from, When::Always, Some(target), state)
+            self.add_exit(from, When::Always, Some(target), state)
                 .doubtful = doubtful;
         }
         Ok(())
     }
 
-    fn depart(
+    fn add_exit(
         &mut self,
-        from: Position,
+        from: InstructionIndex,
         when: When,
         tail_callee: Option<Callee>,
         state: &State,
-    ) -> &mut Departure {
+    ) -> &mut PossibleExit {
         let convention = self.image.convention;
         if convention
             .link
             .is_some_and(|link| state.get(link) != Value::ReturnAddress)
         {
-            self.note(Misdeed::WalksFrames);
+            self.note(StackUse::WalksFrames);
         }
         let result = state.get(convention.result);
-        let departure = Departure {
+        let possible_exit = PossibleExit {
             stack: state.stack(),
             when,
             tail_callee,
             doubtful: false,
             returns_constant: matches!(result, Value::Constant(_) | Value::Choice),
         };
-        self.departures
+        self.possible_exits
             .entry(from)
-            .insert_entry(departure)
+            .insert_entry(possible_exit)
             .into_mut()
     }
 
-    fn call(&mut self, position: Position, operand: Operand, mut state: State) -> Result<(), Skip> {
+    fn call(
+        &mut self,
+        position: InstructionIndex,
+        operand: Operand,
+        mut state: State,
+    ) -> Result<(), Skip> {
         let address = self.parts.instructions[position].address;
         let mut target = callee(self.image, destination(&state, operand));
         if let Callee::Local(to) = target
@@ -401,14 +415,12 @@ impl<'a> Walk<'a> {
                 .is_some_and(|part| part.code.start != to)
             && self.image.name(to).is_none()
         {
-            return Err(Skip::new(
-                SkipKind::StackSwitch,
-                format!("it calls into its own body at {address:#x}"),
-            ));
+            return Err(SkipKind::StackSwitch
+                .because(format!("it calls into its own body at {address:#x}")));
         }
         let name = self.image.callee_name(&target).unwrap_or_default();
         if name == "__morestack" {
-            return Err(Skip::new(SkipKind::StackSwitch, "it runs on split stacks"));
+            return Err(SkipKind::StackSwitch.because("it runs on split stacks"));
         }
         // Go's stack growth restarts the function, above the entry probe.
         let returns = !known::never_returns(name) && !go::grows_stack(name);
@@ -421,7 +433,7 @@ impl<'a> Walk<'a> {
             self.first_call = Some(state.clone());
         }
         if let Some(pad) = self.parts.of(position).frames.landing_pad(address) {
-            self.land(pad, state.clone())?;
+            self.enter_hidden(pad, state.clone())?;
         }
         if returns {
             self.after_calls.insert(position, state);
@@ -429,20 +441,20 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn syscall(&mut self, position: Position, mut state: State) {
+    fn syscall(&mut self, position: InstructionIndex, mut state: State) {
         let convention = self.image.convention;
         match state.get(convention.syscall_number) {
             Value::Constant(number)
                 if known::is_quiet_syscall(self.image.object.arch(), number) => {}
-            Value::Constant(number) => self.note(Misdeed::Syscall(Some(number))),
-            _ => self.note(Misdeed::Syscall(None)),
+            Value::Constant(number) => self.note(StackUse::Syscall(Some(number))),
+            _ => self.note(StackUse::Syscall(None)),
         }
         state.forget(1 << convention.result);
         self.after_calls.insert(position, state);
     }
 
     /// Enters code that the unwinder or an unknown jump leads to.
-    pub fn land(&mut self, address: u64, mut state: State) -> Result<(), Skip> {
+    pub fn enter_hidden(&mut self, address: u64, mut state: State) -> Result<(), Skip> {
         if let Some(base) = self
             .parts
             .find(address)

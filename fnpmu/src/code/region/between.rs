@@ -1,4 +1,5 @@
-//! Of the many places that a line table gives for two lines, those that a pass goes through once.
+//! Chooses, among the many addresses that a line table gives for two lines, those that a pass goes
+//! through once.
 //!
 //! A line has several statements, and the compiler copies them when it inlines, unrolls a loop or
 //! duplicates a tail. So the two ends take turns: FROM counts where it can be the first of its
@@ -7,70 +8,84 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::settle::{Settler, before_loop};
-use super::{Anchor, Bounds, Doubt, Home, Homes, Leg, Mark, Refusal, Side, Stop, first_of};
+use super::sites::{SiteChooser, before_loop};
+use super::{
+    Bounds, Candidate, Caveat, EndLocation, FunctionStatements, PassEnds, Refusal, Side, Statement,
+    StatementsByFunction, first_of,
+};
 use crate::code::flow::{Graph, Node};
-use crate::code::{ObjectIndex, Scope};
+use crate::code::{ObjectIndex, Planner};
 
-impl Scope {
-    /// `own` is the code of the lines between the two, as far as it is known.
+impl Planner {
+    /// The sites of a region between two ends. `own` is the code of the lines between them, if
+    /// known.
     pub fn between(
         &mut self,
         object: ObjectIndex,
-        ends: [&Anchor; 2],
+        ends: [&EndLocation; 2],
         own: &[Range<u64>],
     ) -> Result<Bounds, Refusal> {
-        self.program.refuel();
-        let mut homes = Homes::default();
+        self.program.reset_work_limit();
+        let mut found = StatementsByFunction::default();
         for (side, end) in [Side::From, Side::To].into_iter().zip(ends) {
-            homes.add((&mut self.program, object), side, end.marks(side))?;
+            found.add((&mut self.program, object), side, end.statements(side))?;
         }
-        let mut settler = Settler::new(&mut self.program, object);
+        let mut chooser = SiteChooser::new(&mut self.program, object);
         let is_cycle = ends[0] == ends[1];
-        let functions: Vec<_> = (homes.functions.values())
-            .map(|home| (home, legs(&settler, home, ends[0], is_cycle)))
+        let functions: Vec<_> = found
+            .functions
+            .values()
+            .map(|function| (function, passes(&chooser, function, ends[0], is_cycle)))
             .collect();
-        let all_legs = || functions.iter().flat_map(|(_, legs)| legs);
+        let all_passes = || functions.iter().flat_map(|(_, passes)| passes);
         let is_local = !functions.is_empty()
-            && homes.failures.iter().all(|failures| failures.is_empty())
-            && (functions.iter()).all(|(home, legs)| !legs.is_empty() && !home.graph.is_partial);
+            && found.failures.iter().all(|failures| failures.is_empty())
+            && functions
+                .iter()
+                .all(|(function, passes)| !passes.is_empty() && !function.graph.is_partial);
         if is_local
             && !is_cycle
-            && all_legs().all(|leg| leg.to.is_empty())
-            && functions.iter().any(|(home, _)| !home.stops[1].is_empty())
+            && all_passes().all(|pass| pass.to.is_empty())
+            && functions
+                .iter()
+                .any(|(function, _)| !function.candidates[1].is_empty())
         {
             return Err(Refusal::Unreachable);
         }
 
-        let [from_failures, to_failures] = &homes.failures;
-        let is_open = all_legs().any(|leg| leg.to.is_empty()) || !from_failures.is_empty();
-        for (home, legs) in &functions {
-            for leg in legs {
-                settler.add_leg(&home.graph, leg);
-                if !is_cycle && !home.stops[1].is_empty() {
-                    settler.bounds.doubts.extend(doubts(&home.graph, leg, legs));
-                    settler.look_for_strays(&home.graph, leg, own);
+        let [from_failures, to_failures] = &found.failures;
+        let is_open = all_passes().any(|pass| pass.to.is_empty()) || !from_failures.is_empty();
+        for (function, passes) in &functions {
+            for pass in passes {
+                chooser.add_pass(&function.graph, pass);
+                if !is_cycle && !function.candidates[1].is_empty() {
+                    chooser
+                        .bounds
+                        .caveats
+                        .extend(caveats(&function.graph, pass, passes));
+                    chooser.check_moved_accesses(&function.graph, pass, own);
                 }
             }
             if is_cycle {
-                let stops = legs.iter().map(|leg| &leg.from);
-                stops.for_each(|stop| _ = settler.add_end(&home.graph, stop));
+                let candidates = passes.iter().map(|pass| &pass.from);
+                candidates.for_each(|candidate| _ = chooser.add_end(&function.graph, candidate));
             } else if is_open {
-                for stop in first_of(&home.graph, &home.stops[1], None) {
-                    settler.add_end(&home.graph, &stop)?;
+                for candidate in first_of(&function.graph, &function.candidates[1], None) {
+                    chooser.add_end(&function.graph, &candidate)?;
                 }
             }
         }
-        // A site that is given has been proven already, and needs no graph.
+        // A site that the user gave has been checked already, and needs no graph.
         match ends[0] {
-            Anchor::Sites(sites) => {
-                let unseen = sites
-                    .iter()
-                    .filter(|site| all_legs().all(|leg| leg.from.mark.address != site.address.0));
-                settler.bounds.from.extend(unseen.cloned());
+            EndLocation::Sites(sites) => {
+                let unseen = sites.iter().filter(|site| {
+                    all_passes().all(|pass| pass.from.statement.address != site.address.0)
+                });
+                chooser.bounds.from.extend(unseen.cloned());
             }
-            Anchor::Line(_) => (from_failures.values())
-                .for_each(|skip| settler.lose(Refusal::Site(Side::From, skip.clone()))),
+            EndLocation::Line(_) => from_failures
+                .values()
+                .for_each(|skip| chooser.skip_copy(Refusal::Site(Side::From, skip.clone()))),
         }
         match (
             ends[1],
@@ -78,34 +93,42 @@ impl Scope {
                 .iter()
                 .find(|(start, _)| !from_failures.contains_key(start)),
         ) {
-            (Anchor::Sites(sites), _) => settler.bounds.to.extend(sites.iter().cloned()),
-            (Anchor::Line(_), Some((_, skip))) if is_open => {
+            (EndLocation::Sites(sites), _) => chooser.bounds.to.extend(sites.iter().cloned()),
+            (EndLocation::Line(_), Some((_, skip))) if is_open => {
                 return Err(Refusal::Site(Side::To, skip.clone()));
             }
-            (Anchor::Line(_), _) => {}
+            (EndLocation::Line(_), _) => {}
         }
-        settler.finish()
+        chooser.finish()
     }
 }
 
-impl Anchor {
-    /// A marker is an instruction of its own, so a line at its address has begun before it.
-    fn marks(&self, side: Side) -> Vec<Mark> {
-        let mark = |address| Mark {
+impl EndLocation {
+    /// The end as statements. A marker is an instruction of its own, so it ranks after a line at
+    /// its address.
+    fn statements(&self, side: Side) -> Vec<Statement> {
+        let statement = |address| Statement {
             address,
             order: usize::MAX - side as usize,
-            ..Mark::default()
+            ..Statement::default()
         };
         match self {
-            Anchor::Sites(sites) => sites.iter().map(|site| mark(site.address.0)).collect(),
-            Anchor::Line(marks) => marks.clone(),
+            EndLocation::Sites(sites) => {
+                sites.iter().map(|site| statement(site.address.0)).collect()
+            }
+            EndLocation::Line(statements) => statements.clone(),
         }
     }
 }
 
-fn legs(settler: &Settler, home: &Home, from: &Anchor, is_cycle: bool) -> Vec<Leg> {
-    let (graph, [froms, tos]) = (&*home.graph, &home.stops);
-    let leg = |from: &Stop| Leg {
+fn passes(
+    chooser: &SiteChooser,
+    function: &FunctionStatements,
+    from: &EndLocation,
+    is_cycle: bool,
+) -> Vec<PassEnds> {
+    let (graph, [froms, tos]) = (&*function.graph, &function.candidates);
+    let pass = |from: &Candidate| PassEnds {
         from: *from,
         to: if is_cycle {
             Vec::new()
@@ -113,12 +136,12 @@ fn legs(settler: &Settler, home: &Home, from: &Anchor, is_cycle: bool) -> Vec<Le
             first_of(graph, tos, Some(from))
         },
     };
-    if matches!(from, Anchor::Sites(_)) {
-        return froms.iter().map(leg).collect();
+    if matches!(from, EndLocation::Sites(_)) {
+        return froms.iter().map(pass).collect();
     }
-    let mut legs: Vec<Leg> = first_of(graph, froms, None).iter().map(leg).collect();
+    let mut passes: Vec<PassEnds> = first_of(graph, froms, None).iter().map(pass).collect();
     let (mut next, mut followed) = (0, Vec::new());
-    while let Some(current) = legs.get(next) {
+    while let Some(current) = passes.get(next) {
         let turns = if is_cycle {
             vec![current.from]
         } else {
@@ -130,66 +153,68 @@ fn legs(settler: &Settler, home: &Home, from: &Anchor, is_cycle: bool) -> Vec<Le
             }
             followed.push(turn);
             // The rest of a line, such as the step of a `for`, can come after TO.
-            let begins_line = |stop: &&Stop| {
-                let marks = || legs.iter().map(|leg| leg.from.mark);
-                marks().any(|it| it.column == stop.mark.column)
-                    || marks().all(|it| it.instance != stop.mark.instance)
+            let begins_line = |candidate: &&Candidate| {
+                let statements = || passes.iter().map(|pass| pass.from.statement);
+                statements().any(|it| it.column == candidate.statement.column)
+                    || statements().all(|it| it.instance != candidate.statement.instance)
             };
-            let again: Vec<Stop> = froms.iter().filter(begins_line).copied().collect();
-            for stop in first_of(graph, &again, Some(&turn)) {
-                if legs.iter().all(|leg| leg.from.node != stop.node) {
-                    legs.push(leg(&stop));
+            let again: Vec<Candidate> = froms.iter().filter(begins_line).copied().collect();
+            for candidate in first_of(graph, &again, Some(&turn)) {
+                if passes.iter().all(|pass| pass.from.node != candidate.node) {
+                    passes.push(pass(&candidate));
                 }
             }
         }
         next += 1;
     }
-    let image = settler.program.image(settler.object);
-    let moved = legs.into_iter().flat_map(|leg| {
-        let inside = within(graph, &leg);
-        let is_head = leg.from.mark.is_overtaken && !leg.to.is_empty() && restarts(&leg, &inside);
-        let repeats = |node| inside.contains(&node) && leg.to.iter().all(|to| to.node != node);
-        let ways = is_head
-            .then(|| before_loop(image, graph, &leg.from, repeats))
+    let image = chooser.program.image(chooser.object);
+    let moved = passes.into_iter().flat_map(|pass| {
+        let inside = within(graph, &pass);
+        let is_head =
+            pass.from.statement.is_overtaken && !pass.to.is_empty() && restarts(&pass, &inside);
+        let repeats = |node| inside.contains(&node) && pass.to.iter().all(|to| to.node != node);
+        let predecessors = is_head
+            .then(|| before_loop(image, graph, &pass.from, repeats))
             .flatten();
-        ways.unwrap_or(vec![leg.from])
+        predecessors
+            .unwrap_or(vec![pass.from])
             .into_iter()
-            .map(move |from| Leg {
+            .map(move |from| PassEnds {
                 from,
-                to: leg.to.clone(),
+                to: pass.to.clone(),
             })
     });
     moved.collect()
 }
 
-/// What can run after FROM, up to and including TO.
-fn within(graph: &Graph, leg: &Leg) -> BTreeSet<Node> {
-    graph.forward(&graph.next[leg.from.node], |node| {
-        leg.to.iter().any(|to| to.node == node)
+/// The nodes that can run after FROM, up to and including TO.
+fn within(graph: &Graph, pass: &PassEnds) -> BTreeSet<Node> {
+    graph.forward(&graph.next[pass.from.node], |node| {
+        pass.to.iter().any(|to| to.node == node)
     })
 }
 
-fn restarts(leg: &Leg, inside: &BTreeSet<Node>) -> bool {
-    inside.contains(&leg.from.node) && leg.to.iter().all(|to| to.node != leg.from.node)
+fn restarts(pass: &PassEnds, inside: &BTreeSet<Node>) -> bool {
+    inside.contains(&pass.from.node) && pass.to.iter().all(|to| to.node != pass.from.node)
 }
 
-pub fn doubts(graph: &Graph, leg: &Leg, legs: &[Leg]) -> Vec<Doubt> {
-    if leg.to.is_empty() {
-        return vec![Doubt::Unfinished];
-    } else if leg
+pub fn caveats(graph: &Graph, pass: &PassEnds, passes: &[PassEnds]) -> Vec<Caveat> {
+    if pass.to.is_empty() {
+        return vec![Caveat::Unfinished];
+    } else if pass
         .to
         .iter()
-        .any(|to| to.node == leg.from.node && to.rank() > leg.from.rank())
+        .any(|to| to.node == pass.from.node && to.rank() > pass.from.rank())
     {
         return Vec::new();
     }
-    let mut inside = within(graph, leg);
-    inside.retain(|node| leg.to.iter().all(|to| to.node != *node));
-    let again = legs.iter().any(|other| inside.contains(&other.from.node));
+    let mut inside = within(graph, pass);
+    inside.retain(|node| pass.to.iter().all(|to| to.node != *node));
+    let again = passes.iter().any(|other| inside.contains(&other.from.node));
     let escapes = !inside.is_disjoint(&graph.exits);
     let found = [
-        again.then_some(Doubt::Restarts),
-        escapes.then_some(Doubt::Escapes),
+        again.then_some(Caveat::Restarts),
+        escapes.then_some(Caveat::Escapes),
     ];
     found.into_iter().flatten().collect()
 }

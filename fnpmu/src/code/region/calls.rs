@@ -3,97 +3,112 @@
 use std::collections::BTreeSet;
 use std::iter::successors;
 
-use super::settle::{before_loop, is_passage};
-use super::{Copies, Home, Leg, Mark, Refusal, Side, Stop, first_of};
+use super::sites::{before_loop, is_transparent};
+use super::{Candidate, Copies, FunctionStatements, PassEnds, Refusal, Side, Statement, first_of};
 use crate::binary::Instance;
-use crate::code::Skip;
 use crate::code::decode::Flow;
 use crate::code::flow::{Graph, Node};
 use crate::code::image::Image;
 use crate::model::SkipKind;
 
-/// The most instructions between the mark of an inlined call and the first that is its own.
+/// The most instructions between the entry statement of an inlined call and the first that is its
+/// own.
 const MAX_LEAD: usize = 64;
 
-pub struct Calls<'a> {
+pub struct SourceCalls<'a> {
     graph: &'a Graph,
-    /// An unrolled loop gives one instance several.
-    pub starts: Vec<(Stop, &'a Instance)>,
+    /// Where each call begins. An unrolled loop gives one instance several starts.
+    pub starts: Vec<(Candidate, &'a Instance)>,
     start_nodes: BTreeSet<Node>,
-    /// Ways into the middle of an instance. A probe there would begin a call a second time.
-    pub side_doors: BTreeSet<Node>,
+    /// Nodes at which an instance is entered in its middle. A probe there would begin a call a
+    /// second time.
+    pub side_entries: BTreeSet<Node>,
     /// The instructions of all instances.
     members: BTreeSet<Node>,
 }
 
-impl<'a> Calls<'a> {
-    pub fn of(home: &'a Home, copies: &'a Copies) -> Self {
-        let graph = &*home.graph;
-        let indexes = home.stops[1].iter().filter_map(|stop| stop.mark.instance);
+impl<'a> SourceCalls<'a> {
+    pub fn of(function: &'a FunctionStatements, copies: &'a Copies) -> Self {
+        let graph = &*function.graph;
+        let indexes = function.candidates[1]
+            .iter()
+            .filter_map(|candidate| candidate.statement.instance);
         let indexes = indexes.collect::<BTreeSet<_>>().into_iter();
         let instances: Vec<_> = indexes.map(|index| copies.instances[index]).collect();
-        let mut calls = Calls {
+        let mut calls = SourceCalls {
             graph,
             starts: Vec::new(),
             start_nodes: BTreeSet::new(),
-            side_doors: BTreeSet::new(),
-            members: (instances.iter().flat_map(|it| nodes_of(graph, it))).collect(),
+            side_entries: BTreeSet::new(),
+            members: instances
+                .iter()
+                .flat_map(|it| nodes_of(graph, it))
+                .collect(),
         };
         if let Some(body) = instances.iter().find(|it| !it.is_inlined) {
-            calls.starts.push((Stop::at(graph, graph.entry), *body));
-        } else {
-            let marks = copies.entries.iter();
             calls
                 .starts
-                .extend(marks.filter_map(|mark| marked(graph, mark, copies, &instances)));
+                .push((Candidate::at(graph, graph.entry), *body));
+        } else {
+            let statements = copies.entries.iter();
+            calls.starts.extend(
+                statements.filter_map(|statement| call_at(graph, statement, copies, &instances)),
+            );
             for instance in instances {
                 if calls.starts_of(instance).next().is_none() {
                     calls.add_unmarked(instance);
                 }
             }
         }
-        calls.start_nodes = calls.starts.iter().map(|(stop, _)| stop.node).collect();
+        calls.start_nodes = calls
+            .starts
+            .iter()
+            .map(|(candidate, _)| candidate.node)
+            .collect();
         calls
     }
 
     fn starts_of(&self, instance: &Instance) -> impl Iterator<Item = Node> {
-        let own = (self.starts.iter()).filter(move |(_, it)| std::ptr::eq(*it, instance));
-        own.map(|(stop, _)| stop.node)
+        let own = self
+            .starts
+            .iter()
+            .filter(move |(_, it)| std::ptr::eq(*it, instance));
+        own.map(|(candidate, _)| candidate.node)
     }
 
-    /// Without marks, a call begins at the first of its instructions that runs.
+    /// Adds the calls of an instance that has no entry statement. Each begins at the first of its
+    /// instructions that runs.
     fn add_unmarked(&mut self, instance: &'a Instance) {
         let graph = self.graph;
         let entry = instance.entry.and_then(|entry| graph.node_at(entry));
         let nodes = entry.map_or_else(|| nodes_of(graph, instance), |entry| vec![entry]);
-        let stops: Vec<_> = nodes.into_iter().map(|it| Stop::at(graph, it)).collect();
-        let doors = first_of(graph, &stops, None);
-        let nodes: Vec<_> = doors.iter().map(|door| door.node).collect();
+        let candidates: Vec<_> = nodes
+            .into_iter()
+            .map(|it| Candidate::at(graph, it))
+            .collect();
+        let entries = first_of(graph, &candidates, None);
+        let nodes: Vec<_> = entries.iter().map(|entry| entry.node).collect();
         let later = graph.downstream(&nodes);
-        for door in doors {
-            match later.contains(&door.node) {
-                true => _ = self.side_doors.insert(door.node),
-                false => self.starts.push((door, instance)),
+        for entry in entries {
+            match later.contains(&entry.node) {
+                true => _ = self.side_entries.insert(entry.node),
+                false => self.starts.push((entry, instance)),
             }
         }
     }
 
-    /// The legs of the call that begins at `start`: from there, or from the first of `line`.
-    pub fn legs(
+    /// The passes of the call that begins at `start`: from there, or from the first of `line`.
+    pub fn passes(
         &self,
         image: &Image,
-        start: &Stop,
+        start: &Candidate,
         instance: &'a Instance,
-        line: Option<&[Stop]>,
-    ) -> Vec<Result<(Leg, &'a Instance), Refusal>> {
+        line: Option<&[Candidate]>,
+    ) -> Vec<Result<(PassEnds, &'a Instance), Refusal>> {
         let graph = self.graph;
         let inside = self.inside(start.node, instance);
-        let refuse = |side, why: &str| {
-            vec![Err(Refusal::Site(
-                side,
-                Skip::new(SkipKind::UnsafeSite, why),
-            ))]
-        };
+        let refuse =
+            |side, why: &str| vec![Err(Refusal::Site(side, SkipKind::UnsafeSite.because(why)))];
         let mut to = Vec::new();
         for &node in &inside {
             let instruction = &graph.instructions[node];
@@ -107,8 +122,10 @@ impl<'a> Calls<'a> {
                 .filter(|next| !inside.contains(next))
             {
                 // Where other paths meet this one, they would hit the probe too.
-                let is_shared = graph.previous[next].iter().any(|way| !inside.contains(way));
-                let stays = is_shared && node != start.node && is_passage(image, instruction);
+                let is_shared = graph.previous[next]
+                    .iter()
+                    .any(|predecessor| !inside.contains(predecessor));
+                let stays = is_shared && node != start.node && is_transparent(image, instruction);
                 to.push(if stays { node } else { next });
             }
         }
@@ -117,7 +134,7 @@ impl<'a> Calls<'a> {
             Some(line) => {
                 let own: Vec<_> = line
                     .iter()
-                    .filter(|stop| inside.contains(&stop.node))
+                    .filter(|candidate| inside.contains(&candidate.node))
                     .copied()
                     .collect();
                 first_of(graph, &own, Some(start))
@@ -125,7 +142,7 @@ impl<'a> Calls<'a> {
             None if inside.is_empty() => Vec::new(),
             None if graph.previous[start.node].iter().any(|&node| repeats(node)) => {
                 match before_loop(image, graph, start, repeats) {
-                    Some(ways) => ways,
+                    Some(predecessors) => predecessors,
                     None => {
                         return refuse(
                             Side::From,
@@ -136,26 +153,26 @@ impl<'a> Calls<'a> {
             }
             None => vec![*start],
         };
-        let leg = |from: Stop| {
-            let last = |&node| Stop {
-                mark: Mark {
+        let pass = |from: Candidate| {
+            let last = |&node| Candidate {
+                statement: Statement {
                     order: usize::MAX,
-                    ..Stop::at(graph, node).mark
+                    ..Candidate::at(graph, node).statement
                 },
                 node,
             };
             Ok((
-                Leg {
+                PassEnds {
                     from,
                     to: to.iter().map(last).collect(),
                 },
                 instance,
             ))
         };
-        from.into_iter().map(leg).collect()
+        from.into_iter().map(pass).collect()
     }
 
-    /// What runs from `start` while some of the instance is still to come.
+    /// The nodes that run from `start` on while some code of the instance is still to come.
     fn inside(&self, start: Node, instance: &Instance) -> BTreeSet<Node> {
         let graph = self.graph;
         if !instance.is_inlined {
@@ -169,35 +186,35 @@ impl<'a> Calls<'a> {
         let mut after = graph.forward(&[start], is_beyond);
         after.retain(|&node| !is_beyond(node));
         // Instructions that were hoisted above the start can come round again in the caller's loop.
-        let mut doors: BTreeSet<Node> = self.starts_of(instance).collect();
-        doors.extend(&self.side_doors);
-        let hoisted = graph.forward(&[graph.entry], |node| doors.contains(&node));
+        let mut entries: BTreeSet<Node> = self.starts_of(instance).collect();
+        entries.extend(&self.side_entries);
+        let hoisted = graph.forward(&[graph.entry], |node| entries.contains(&node));
         let mut own = nodes_of(graph, instance);
         own.retain(|node| {
-            after.contains(node) && (doors.contains(node) || !hoisted.contains(node))
+            after.contains(node) && (entries.contains(node) || !hoisted.contains(node))
         });
         let mut inside = graph.backward(&own, |node| node == start || !after.contains(&node));
         inside.retain(|node| after.contains(node));
         // Two instances can share their last instructions, which are then ascribed to one.
         let seeds: Vec<Node> = inside.iter().copied().collect();
         let belongs = |node| inside.contains(&node) || is_member(node) && after.contains(&node);
-        (graph
+        graph
             .forward(&seeds, |node| !belongs(node))
             .into_iter()
-            .filter(|&node| belongs(node)))
-        .collect()
+            .filter(|&node| belongs(node))
+            .collect()
     }
 }
 
-/// The call that begins at one of GCC's marks.
-fn marked<'a>(
+/// The call that begins at one of the statements with which GCC marks an inlined entry.
+fn call_at<'a>(
     graph: &Graph,
-    mark: &Mark,
+    statement: &Statement,
     copies: &Copies,
     instances: &[&'a Instance],
-) -> Option<(Stop, &'a Instance)> {
-    let node = graph.node_at(mark.address)?;
-    let begins_here = |it: &&&Instance| it.entry == Some(mark.address);
+) -> Option<(Candidate, &'a Instance)> {
+    let node = graph.node_at(statement.address)?;
+    let begins_here = |it: &&&Instance| it.entry == Some(statement.address);
     if copies
         .instances
         .iter()
@@ -206,14 +223,14 @@ fn marked<'a>(
     {
         return None;
     }
-    let lead = successors(Some(node), |node| graph.bound_after(*node)).take(MAX_LEAD);
+    let lead = successors(Some(node), |node| graph.sole_successor(*node)).take(MAX_LEAD);
     let mut lead = lead.map(|node| graph.instructions[node].address);
     let holder = |address| instances.iter().find(|it| it.holds(address));
     let owner = instances
         .iter()
         .find(begins_here)
         .or_else(|| lead.find_map(holder))?;
-    Some((Stop::at(graph, node), owner))
+    Some((Candidate::at(graph, node), owner))
 }
 
 fn nodes_of(graph: &Graph, instance: &Instance) -> Vec<Node> {

@@ -1,20 +1,21 @@
 //! Sites that an offset or a marker gives. They are checked, and never moved.
 
-use super::settle::{first_allowed, unsafe_kind};
+use super::sites::{first_allowed, unsafe_kind};
 use crate::binary::LinkAddress;
 use crate::code::decode::Flow;
-use crate::code::{ObjectIndex, Scope, Site, Skip, go};
+use crate::code::{ObjectIndex, Planner, Site, Skip, go};
 use crate::model::SkipKind;
 
-impl Scope {
-    /// A refusal names the nearest offsets from `function` that can be probed.
+impl Planner {
+    /// The site at an offset from `function`. A refusal names the nearest offsets that can be
+    /// probed.
     pub fn site_at(
         &mut self,
         object: ObjectIndex,
         function: LinkAddress,
         offset: u64,
     ) -> Result<Site, Skip> {
-        self.program.refuel();
+        self.program.reset_work_limit();
         let code = self.program.image(object).function_around(function.0)?;
         let graph = self.program.graph_around(object, function.0)?;
         let earliest = first_allowed(&mut self.program, object, &graph)?;
@@ -40,32 +41,35 @@ impl Scope {
             .filter(|it| it.address < address)
             .find_map(site);
         let after = usable().filter(|it| it.address > address).find_map(site);
-        let near = (before.iter().chain(&after))
+        let near = before
+            .iter()
+            .chain(&after)
             .map(|site| format!("+{} ({})", site.address.0 - function.0, site.instruction));
-        Err(Skip::new(
-            SkipKind::UnsafeSite,
-            match &near.collect::<Vec<_>>()[..] {
+        Err(
+            SkipKind::UnsafeSite.because(match &near.collect::<Vec<_>>()[..] {
                 [] => why,
                 near => format!("{why}: use {}", near.join(" or ")),
-            },
-        ))
+            }),
+        )
     }
 
-    /// A marker's `nop`. Its note and a sweep of its function are the two witnesses of it.
+    /// The site of a marker's `nop`. A linear sweep of its function must confirm what its ELF note
+    /// says.
     pub fn marker_site(&self, object: ObjectIndex, address: LinkAddress) -> Result<Site, Skip> {
         let image = self.program.image(object);
         let code = image.function_around(address.0)?;
         if image.is_go(address.0) {
-            go::admit(image, code.start)?;
+            go::check_supported(image, code.start)?;
         }
-        (image.sweep(&code)?.iter())
+        image
+            .sweep(&code)?
+            .iter()
             .find(|it| it.address == address.0 && it.padding && it.flow == Flow::Next)
             .and_then(|nop| self.program.site(object, nop.into()))
             .ok_or_else(|| {
-                Skip::new(
-                    SkipKind::UnsafeSite,
-                    format!("its note points to {address}, where no plain nop starts"),
-                )
+                SkipKind::UnsafeSite.because(format!(
+                    "its note points to {address}, where no plain nop starts"
+                ))
             })
     }
 }

@@ -1,99 +1,107 @@
 //! Where each copy of a function begins and ends, though an inlined one has no call or return.
 
-use super::between::doubts;
-use super::calls::Calls;
-use super::settle::Settler;
-use super::{Bounds, Doubt, Homes, Mark, Refusal, Side, Stop};
+use super::between::caveats;
+use super::calls::SourceCalls;
+use super::sites::SiteChooser;
+use super::{Bounds, Candidate, Caveat, Refusal, Side, Statement, StatementsByFunction};
 use crate::binary::Instance;
 use crate::code::decode::Flow;
-use crate::code::{ObjectIndex, Scope};
+use crate::code::{ObjectIndex, Planner};
 
-/// The instances of one source function, and the marks that GCC puts where each call begins.
+/// The instances of one source function, and the statements that GCC puts where each call begins.
 pub struct Copies<'a> {
     pub instances: Vec<&'a Instance>,
-    pub entries: Vec<Mark>,
+    pub entries: Vec<Statement>,
 }
 
-impl Scope {
-    /// From the marks of a line, or else from the function's start, to wherever it ends.
+impl Planner {
+    /// The sites of a region from a line, or else from the function's start, to wherever the
+    /// function ends.
     pub fn until_end(
         &mut self,
         object: ObjectIndex,
-        line: Option<&[Mark]>,
+        line: Option<&[Statement]>,
         copies: &Copies,
     ) -> Result<Bounds, Refusal> {
-        self.program.refuel();
-        let mut homes = Homes::default();
+        self.program.reset_work_limit();
+        let mut found = StatementsByFunction::default();
         let outermost = copies
             .instances
             .iter()
             .enumerate()
             .filter(|(_, it)| !it.is_nested);
-        let seats = outermost.flat_map(|(index, instance)| {
-            instance.code.iter().map(move |code| Mark {
+        let first_instructions = outermost.flat_map(|(index, instance)| {
+            instance.code.iter().map(move |code| Statement {
                 address: code.start,
                 instance: Some(index),
-                ..Mark::default()
+                ..Statement::default()
             })
         });
-        homes.add((&mut self.program, object), Side::To, seats)?;
-        homes.add(
+        found.add((&mut self.program, object), Side::To, first_instructions)?;
+        found.add(
             (&mut self.program, object),
             Side::From,
             line.unwrap_or_default().iter().copied(),
         )?;
-        let mut settler = Settler::new(&mut self.program, object);
-        for skip in homes.failures[1].values() {
-            settler.lose(Refusal::Site(Side::From, skip.clone()));
+        let mut chooser = SiteChooser::new(&mut self.program, object);
+        for skip in found.failures[1].values() {
+            chooser.skip_copy(Refusal::Site(Side::From, skip.clone()));
         }
-        for home in homes.functions.values() {
-            let image = settler.program.image(object);
+        for function in found.functions.values() {
+            let image = chooser.program.image(object);
             // What GCC splits off is called by the rest of the function, and is no call of it.
             if line.is_none()
                 && image
-                    .name(home.graph.start())
+                    .name(function.graph.start())
                     .is_some_and(|it| it.contains(".part."))
             {
                 continue;
             }
-            let calls = Calls::of(home, copies);
-            let has_side_doors = !calls.side_doors.is_empty();
-            let legs: Vec<_> = (calls.starts.iter())
+            let calls = SourceCalls::of(function, copies);
+            let has_side_entries = !calls.side_entries.is_empty();
+            let passes: Vec<_> = calls
+                .starts
+                .iter()
                 .flat_map(|(start, instance)| {
-                    calls.legs(image, start, instance, line.map(|_| &home.stops[0][..]))
+                    calls.passes(
+                        image,
+                        start,
+                        instance,
+                        line.map(|_| &function.candidates[0][..]),
+                    )
                 })
                 .collect();
-            settler
+            chooser
                 .bounds
-                .doubts
-                .extend(has_side_doors.then_some(Doubt::SideDoor));
-            for leg in legs {
-                let (leg, instance) = match leg {
-                    Ok(leg) => leg,
+                .caveats
+                .extend(has_side_entries.then_some(Caveat::SideEntry));
+            for pass in passes {
+                let (pass, instance) = match pass {
+                    Ok(pass) => pass,
                     Err(refusal) => {
-                        settler.lose(refusal);
+                        chooser.skip_copy(refusal);
                         continue;
                     }
                 };
-                let is_tail_call = |stop: &Stop| {
-                    let last = &home.graph.instructions[stop.node];
-                    home.graph.exits.contains(&stop.node)
+                let is_tail_call = |candidate: &Candidate| {
+                    let last = &function.graph.instructions[candidate.node];
+                    function.graph.exits.contains(&candidate.node)
                         && last.flow != Flow::Return
                         && instance.holds(last.address)
                 };
-                settler
+                chooser
                     .bounds
-                    .doubts
-                    .extend(leg.to.iter().any(is_tail_call).then_some(Doubt::TailCall));
-                settler.add_leg(&home.graph, &leg);
+                    .caveats
+                    .extend(pass.to.iter().any(is_tail_call).then_some(Caveat::TailCall));
+                chooser.add_pass(&function.graph, &pass);
                 if line.is_none() {
-                    settler.look_for_strays(&home.graph, &leg, &instance.code);
-                } else if !leg.to.is_empty() {
-                    let found = doubts(&home.graph, &leg, std::slice::from_ref(&leg));
-                    settler.bounds.doubts.extend(found);
+                    chooser.check_moved_accesses(&function.graph, &pass, &instance.code);
+                } else if !pass.to.is_empty() {
+                    let found = caveats(&function.graph, &pass, std::slice::from_ref(&pass));
+                    chooser.bounds.caveats.extend(found);
                 }
             }
         }
-        settler.finish()
+        chooser.finish()
     }
 }

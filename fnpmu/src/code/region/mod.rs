@@ -1,13 +1,13 @@
 //! Probe sites in the middle of functions.
 //!
 //! [`between`] and [`inlined`] choose, in one function's graph, the instructions at which a pass
-//! begins and ends. [`settle`] finds safe sites for them, and [`exact`] checks those that are given.
+//! begins and ends. [`sites`] finds safe sites for them, and [`exact`] checks those that are given.
 
 mod between;
 mod calls;
 mod exact;
 mod inlined;
-mod settle;
+mod sites;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -21,32 +21,33 @@ use crate::model::SkipKind;
 
 pub use inlined::Copies;
 
-/// Marks times instructions, over all functions: each mark can cost a search of its function.
+/// The limit on statements times instructions, since each statement can cost a search of its
+/// function.
 const MAX_WORK: usize = 20_000_000;
 
-/// A place where a line table says that a statement begins.
+/// An address at which a line table says that a statement begins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Mark {
+pub struct Statement {
     pub address: u64,
-    /// Of two marks at one address, the lower is passed first.
+    /// Of two statements at one address, the lower is passed first.
     pub order: usize,
     pub column: u32,
     /// Tells apart the copies of the function that has the line.
     pub instance: Option<usize>,
     /// Another statement begins at the same address, after this one.
     pub is_overtaken: bool,
-    /// The instruction there belongs to what follows the line, so the mark may be the end of a
+    /// The instruction there belongs to what follows the line, so the statement may be the end of a
     /// block that runs into another.
-    pub is_bare: bool,
+    pub has_no_instruction: bool,
 }
 
 /// What is known of one end of a region.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Anchor {
-    /// Each is probed, just where it is.
+pub enum EndLocation {
+    /// Sites that the user has given exactly. Each is probed where it is.
     Sites(Vec<Site>),
     /// All statements of a line, of which one is to be hit each time that the line runs.
-    Line(Vec<Mark>),
+    Line(Vec<Statement>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +58,7 @@ pub enum Side {
 
 /// Why the counts may not mean what the user thinks.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Doubt {
+pub enum Caveat {
     /// FROM can be reached again before TO.
     Restarts,
     /// The function can return between the two.
@@ -69,11 +70,11 @@ pub enum Doubt {
     /// A probe is moved past instructions that only compute.
     Shifted(Side),
     /// Loads or stores of the region's lines lie outside it.
-    Strays,
+    MovedAccesses,
     /// A pass ends at a tail call, before its callee runs.
     TailCall,
     /// An inlined call can be entered in its middle.
-    SideDoor,
+    SideEntry,
     /// Some copies of the code have no probes.
     Missing {
         lost: usize,
@@ -87,7 +88,7 @@ pub enum Doubt {
 pub struct Bounds {
     pub from: Vec<Site>,
     pub to: Vec<Site>,
-    pub doubts: BTreeSet<Doubt>,
+    pub caveats: BTreeSet<Caveat>,
 }
 
 #[derive(Clone, Debug)]
@@ -100,65 +101,66 @@ pub enum Refusal {
     Unreachable,
 }
 
-/// A mark, and the instruction that its probe should be on.
+/// A candidate site: a statement, and the node of the instruction that its probe should be on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Stop {
+struct Candidate {
     node: Node,
-    mark: Mark,
+    statement: Statement,
 }
 
-impl Stop {
-    fn at(graph: &Graph, node: Node) -> Stop {
-        let mark = Mark {
+impl Candidate {
+    fn at(graph: &Graph, node: Node) -> Candidate {
+        let statement = Statement {
             address: graph.instructions[node].address,
-            ..Mark::default()
+            ..Statement::default()
         };
-        Stop { node, mark }
+        Candidate { node, statement }
     }
 
     fn rank(&self) -> (Node, usize) {
-        (self.node, self.mark.order)
+        (self.node, self.statement.order)
     }
 }
 
-/// Where a pass begins, with the places in its function where it can end.
-struct Leg {
-    from: Stop,
-    to: Vec<Stop>,
+/// Where a pass begins, and where in the same function it can end.
+struct PassEnds {
+    from: Candidate,
+    to: Vec<Candidate>,
 }
 
-/// A function, with the marks of each side that lie in it.
-struct Home {
+/// A function's graph, and the statements of FROM and of TO that lie in it.
+struct FunctionStatements {
     graph: Arc<Graph>,
-    stops: [Vec<Stop>; 2],
+    candidates: [Vec<Candidate>; 2],
 }
 
-/// The functions that hold some marks, by address.
+/// The functions that hold a region's statements, by address.
 #[derive(Default)]
-struct Homes {
-    functions: BTreeMap<u64, Home>,
-    /// By side, the code that has marks and cannot be analysed.
+struct StatementsByFunction {
+    functions: BTreeMap<u64, FunctionStatements>,
+    /// For FROM and for TO, the functions that hold statements and cannot be analysed.
     failures: [BTreeMap<u64, Skip>; 2],
     work: usize,
 }
 
-impl Homes {
-    /// A mark at which no instruction runs, such as one in padding, is left out.
+impl StatementsByFunction {
+    /// Adds the statements of one end. One at which no instruction runs, as in padding, is left
+    /// out.
     fn add(
         &mut self,
         (program, object): (&mut Program, ObjectIndex),
         side: Side,
-        marks: impl IntoIterator<Item = Mark>,
+        statements: impl IntoIterator<Item = Statement>,
     ) -> Result<(), Refusal> {
         let failures = &mut self.failures[side as usize];
-        for mark in marks {
-            let Some(Range { start, .. }) = program.image(object).bounds(mark.address) else {
+        for statement in statements {
+            let Some(Range { start, .. }) = program.image(object).bounds(statement.address) else {
                 continue;
             };
             if failures.contains_key(&start) {
                 continue;
             }
-            let graph = match program.graph_around(object, mark.address) {
+            let graph = match program.graph_around(object, statement.address) {
                 Ok(graph) => graph,
                 Err(skip) => {
                     failures.insert(start, skip);
@@ -169,12 +171,15 @@ impl Homes {
             if self.work > MAX_WORK {
                 return Err(Refusal::Site(side, too_large()));
             }
-            if let Some(node) = graph.node_at(mark.address) {
-                let home = self.functions.entry(graph.start()).or_insert(Home {
-                    graph,
-                    stops: Default::default(),
-                });
-                home.stops[side as usize].push(Stop { node, mark });
+            if let Some(node) = graph.node_at(statement.address) {
+                let function = self
+                    .functions
+                    .entry(graph.start())
+                    .or_insert(FunctionStatements {
+                        graph,
+                        candidates: Default::default(),
+                    });
+                function.candidates[side as usize].push(Candidate { node, statement });
             }
         }
         Ok(())
@@ -184,26 +189,31 @@ impl Homes {
 fn never_runs(side: Side) -> Refusal {
     Refusal::Site(
         side,
-        Skip::new(SkipKind::UnsafeSite, "no instruction is seen to run there"),
+        SkipKind::UnsafeSite.because("no instruction is seen to run there"),
     )
 }
 
-/// Those of `stops` that can be the first to be passed after `after`, or after the function begins.
-fn first_of(graph: &Graph, stops: &[Stop], after: Option<&Stop>) -> Vec<Stop> {
-    let later =
-        |stop: &&Stop| after.is_some_and(|it| it.node == stop.node && it.rank() < stop.rank());
-    if let Some(next) = stops.iter().filter(later).min_by_key(|stop| stop.rank()) {
+/// Those of `candidates` that can be the first to be passed after `after`, or after the function begins.
+fn first_of(graph: &Graph, candidates: &[Candidate], after: Option<&Candidate>) -> Vec<Candidate> {
+    let later = |candidate: &&Candidate| {
+        after.is_some_and(|it| it.node == candidate.node && it.rank() < candidate.rank())
+    };
+    if let Some(next) = candidates
+        .iter()
+        .filter(later)
+        .min_by_key(|candidate| candidate.rank())
+    {
         return vec![*next];
     }
     let mut firsts = BTreeMap::new();
-    for stop in stops {
-        let first = firsts.entry(stop.node).or_insert(*stop);
-        *first = std::cmp::min_by_key(*first, *stop, Stop::rank);
+    for candidate in candidates {
+        let first = firsts.entry(candidate.node).or_insert(*candidate);
+        *first = std::cmp::min_by_key(*first, *candidate, Candidate::rank);
     }
     let starts = after.map_or_else(|| graph.roots(), |after| graph.next[after.node].clone());
     let reached = graph.forward(&starts, |node| firsts.contains_key(&node));
-    (firsts
+    firsts
         .into_values()
-        .filter(|stop| reached.contains(&stop.node)))
-    .collect()
+        .filter(|candidate| reached.contains(&candidate.node))
+        .collect()
 }

@@ -53,7 +53,7 @@ fn no_region_ends_in_an_exclusive_or_restartable_sequence() {
         ("restartable", [true, false, false, true, true]),
     ] {
         let address = plans.address(name);
-        let mut site = |offset| plans.scope.site_at(ObjectIndex(0), address, offset);
+        let mut site = |offset| plans.planner.site_at(ObjectIndex(0), address, offset);
         assert_eq!(
             [0, 4, 8, 12, 16].map(|at| site(at).is_ok()),
             usable,

@@ -1,5 +1,5 @@
 use super::fixture::{Built, Plans};
-use crate::code::{ExitChoice, Scope};
+use crate::code::{ExitChoice, Planner};
 
 fn plans(choice: ExitChoice) -> Plans {
     Built::new("cc", "", "x86_64.s").plans_with(choice)
@@ -8,8 +8,8 @@ fn plans(choice: ExitChoice) -> Plans {
 #[test]
 fn a_scope_can_move_to_another_thread() {
     let mut plans = plans(ExitChoice::Auto);
-    let moved: Scope = std::thread::spawn(move || plans.scope).join().unwrap();
-    plans.scope = moved;
+    let moved: Planner = std::thread::spawn(move || plans.planner).join().unwrap();
+    plans.planner = moved;
     plans.assert_uretprobe(&["main"]);
 }
 

@@ -109,7 +109,7 @@ fn check_returns(built: &Built, objdump: &str) {
     choices.sort();
     assert_eq!(
         plans
-            .scope
+            .planner
             .ifunc_candidates(ObjectIndex(0), plans.address("chosen")),
         choices
     );
@@ -142,7 +142,7 @@ fn check_stripped(built: &Built, strip: &str) {
             "ends_in_call",
         ] {
             let probes = stripped
-                .scope
+                .planner
                 .probes(ObjectIndex(0), named.address(name), 0)
                 .unwrap();
             let expected = named.probes(name).exit;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tempfile::TempDir;
 
 use crate::binary::{LinkAddress, Object};
-use crate::code::{Conditions, Exit, ExitChoice, ObjectIndex, Probes, Return, Scope, Skip};
+use crate::code::{Conditions, Exit, ExitChoice, ObjectIndex, Planner, Probes, Return, Skip};
 
 pub const ARM64_CC: &str = "aarch64-linux-gnu-gcc";
 
@@ -74,7 +74,7 @@ impl Built {
 }
 
 pub struct Plans {
-    pub scope: Scope,
+    pub planner: Planner,
     pub object: Arc<Object>,
 }
 
@@ -83,7 +83,7 @@ impl Plans {
         let objects: Vec<_> = paths.iter().map(|path| open(path)).collect();
         Plans {
             object: objects[0].clone(),
-            scope: Scope::new(objects, conditions),
+            planner: Planner::new(objects, conditions),
         }
     }
 
@@ -98,7 +98,7 @@ impl Plans {
     pub fn plan(&mut self, name: &str) -> Result<Probes, Skip> {
         let address = self.address(name);
         let size = self.object.symbols_named(name)[0].size;
-        self.scope.probes(ObjectIndex(0), address, size)
+        self.planner.probes(ObjectIndex(0), address, size)
     }
 
     pub fn probes(&mut self, name: &str) -> Probes {

@@ -82,7 +82,7 @@ fn check_go(plans: &mut Plans) {
         let name = object.raw_name(symbol).trim_end_matches(".abi0");
         let name = name.trim_end_matches(".forwarder");
         match plans
-            .scope
+            .planner
             .probes(ObjectIndex(0), symbol.address, symbol.size)
         {
             Ok(probes) => {

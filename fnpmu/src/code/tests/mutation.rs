@@ -5,7 +5,7 @@ use proptest::test_runner::{TestRng, TestRunner};
 
 use super::fixture::{ARM64_CC, Built, open};
 use crate::binary::Arch;
-use crate::code::{Conditions, ObjectIndex, Scope, decode};
+use crate::code::{Conditions, ObjectIndex, Planner, decode};
 
 /// A seeded generator, and how many rounds this run makes for `rounds` of a plain run.
 fn random(rounds: u32) -> (TestRng, u32) {
@@ -40,10 +40,10 @@ fn mutate(built: &Built, rounds: u32) {
             bytes[offset as usize] = random.next_u64() as u8;
         }
         std::fs::write(&path, bytes).unwrap();
-        let mut scope = Scope::new(vec![open(&path)], Conditions::default());
+        let mut planner = Planner::new(vec![open(&path)], Conditions::default());
         for symbol in object.symbols() {
-            scope.ifunc_candidates(ObjectIndex(0), symbol.address);
-            match scope.probes(ObjectIndex(0), symbol.address, symbol.size) {
+            planner.ifunc_candidates(ObjectIndex(0), symbol.address);
+            match planner.probes(ObjectIndex(0), symbol.address, symbol.size) {
                 Ok(_) => planned += 1,
                 Err(_) => skipped += 1,
             }

@@ -59,7 +59,10 @@ impl Listing {
     }
 
     fn assert_probeable(&self, address: u64) {
-        let text = (self.0.get(&address)).unwrap_or_else(|| panic!("no boundary at {address:#x}"));
+        let text = self
+            .0
+            .get(&address)
+            .unwrap_or_else(|| panic!("no boundary at {address:#x}"));
         let first = text.split_whitespace().next().unwrap();
         let forbidden =
             "call lock notrack cs ds pause syscall bl blr svc ldxr ldaxr stxr stlxr retaa msr";
@@ -85,7 +88,7 @@ impl Listing {
         if let Some(target) = instruction.jump_target() {
             assert_eq!(words.last(), Some(&&*format!("{target:x}")), "{text}");
         }
-        if instruction.inert && !instruction.padding && !words.contains(&"lea") {
+        if instruction.registers_only && !instruction.padding && !words.contains(&"lea") {
             let memory = code.contains('(') || words.iter().any(|word| word.starts_with('['));
             let stack = words.last() == Some(&"%rsp") || words.get(1) == Some(&"sp");
             let compares = ["cmp", "test"].contains(&words[0]);
@@ -152,7 +155,7 @@ fn check(objdump: &str, path: &Path) -> f64 {
     let mut missed = Vec::new();
     for symbol in &functions {
         let probes = match plans
-            .scope
+            .planner
             .probes(ObjectIndex(0), symbol.address, symbol.size)
         {
             Ok(probes) => probes,

@@ -185,7 +185,7 @@ fn glibc_functions_that_play_with_the_stack_get_no_uretprobe() {
         assert_ne!(exit, Ok(crate::code::Exit::Uretprobe), "{name}");
     }
     let candidates = plans
-        .scope
+        .planner
         .ifunc_candidates(ObjectIndex(0), plans.address("memmove"));
     assert!(candidates.len() > 1, "{candidates:?}");
 }

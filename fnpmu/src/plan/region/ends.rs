@@ -4,16 +4,18 @@ use std::path::Path;
 
 use super::lines::Lines;
 use super::syntax::End;
-use super::{Miss, RegionBounds, RegionSite, markers, wording};
+use super::{NotPlanned, RegionBounds, RegionSite, markers, messages};
 use crate::binary::{MatchKind, Object, Pattern, SourceFile};
-use crate::code::{Anchor, Bounds, Doubt, Mark, ObjectIndex, Refusal, Scope, Side, Skip};
+use crate::code::{
+    Bounds, Caveat, EndLocation, ObjectIndex, Planner, Refusal, Side, Skip, Statement,
+};
 use crate::model::SkipKind;
 
-/// Each is a breakpoint in every selected process.
+/// The most sites of one region. Each is a breakpoint in every selected process.
 const MAX_SITES: usize = 10_000;
 
-pub struct Finder<'a> {
-    pub scope: &'a mut Scope,
+pub struct EndFinder<'a> {
+    pub planner: &'a mut Planner,
     pub index: ObjectIndex,
     pub object: &'a Object,
     pub notes: Vec<String>,
@@ -21,8 +23,8 @@ pub struct Finder<'a> {
     pub markers: Vec<RegionSite>,
 }
 
-impl Finder<'_> {
-    pub fn find(&mut self, ends: &[End; 2]) -> Result<RegionBounds, Miss> {
+impl EndFinder<'_> {
+    pub fn find(&mut self, ends: &[End; 2]) -> Result<RegionBounds, NotPlanned> {
         let bounds = match self.bounds(ends)? {
             Ok(bounds) => bounds,
             Err(refusal) => {
@@ -30,7 +32,7 @@ impl Finder<'_> {
                     Refusal::Site(side, _) => self.other_lines(ends, *side),
                     _ => Vec::new(),
                 };
-                return Err(wording::refusal(refusal, ends, &instead).into());
+                return Err(messages::refusal(refusal, ends, &instead).into());
             }
         };
         markers::check_count(
@@ -40,13 +42,16 @@ impl Finder<'_> {
         )?;
         self.notes.extend(
             bounds
-                .doubts
+                .caveats
                 .iter()
-                .map(|doubt| wording::doubt(doubt, ends)),
+                .map(|caveat| messages::caveat(caveat, ends)),
         );
         let [from, to] = [bounds.from, bounds.to].map(|sites| {
             let sites = sites.into_iter().map(|site| RegionSite {
-                semaphore: (self.markers.iter().find(|it| it.site == site))
+                semaphore: self
+                    .markers
+                    .iter()
+                    .find(|it| it.site == site)
                     .and_then(|it| it.semaphore),
                 site,
             });
@@ -55,7 +60,7 @@ impl Finder<'_> {
         Ok(RegionBounds::Between { from, to })
     }
 
-    fn bounds(&mut self, ends: &[End; 2]) -> Result<Result<Bounds, Refusal>, Miss> {
+    fn bounds(&mut self, ends: &[End; 2]) -> Result<Result<Bounds, Refusal>, NotPlanned> {
         let mut own = Vec::new();
         if let End::Line { file, line: first } = &ends[0] {
             let last = match &ends[1] {
@@ -63,7 +68,7 @@ impl Finder<'_> {
                 End::Last => Some(None),
                 _ => None,
             };
-            let (scope, index, notes) = (&mut *self.scope, self.index, &mut self.notes);
+            let (planner, index, notes) = (&mut *self.planner, self.index, &mut self.notes);
             let to_end = in_file(self.object, file, |lines| {
                 let function = lines.function_of(*first);
                 match (function, last) {
@@ -71,13 +76,13 @@ impl Finder<'_> {
                         if last
                             .is_none_or(|last| last > *first && lines.closes(function, last)) =>
                     {
-                        notes.extend(last.map(|_| wording::closing(&ends[1])));
-                        let marks = (function != *first)
-                            .then(|| marks(lines, &ends[0], *first))
+                        notes.extend(last.map(|_| messages::closing(&ends[1])));
+                        let statements = (function != *first)
+                            .then(|| statements(lines, &ends[0], *first))
                             .transpose()?;
-                        Ok(Some(scope.until_end(
+                        Ok(Some(planner.until_end(
                             index,
-                            marks.as_deref(),
+                            statements.as_deref(),
                             &lines.copies(function),
                         )))
                     }
@@ -92,67 +97,73 @@ impl Finder<'_> {
                 return Ok(bounds);
             }
         }
-        // An end that is not there outweighs one that cannot be probed.
-        let [from, to] = match [self.anchor(&ends[0]), self.anchor(&ends[1])] {
+        // An end that is absent is reported in preference to one that cannot be probed.
+        let [from, to] = match [self.locate(&ends[0]), self.locate(&ends[1])] {
             [Ok(from), Ok(to)] => [from, to],
-            [Ok(_) | Err(Miss::Refused(_)), Err(Miss::Nowhere)] => {
-                return Err(Miss::Absent(wording::apart(ends, self.object)));
+            [
+                Ok(_) | Err(NotPlanned::Refused(_)),
+                Err(NotPlanned::Unrelated),
+            ] => {
+                return Err(NotPlanned::Absent(messages::apart(ends, self.object)));
             }
-            [Err(Miss::Refused(_)), Err(miss @ Miss::Absent(_))]
+            [
+                Err(NotPlanned::Refused(_)),
+                Err(miss @ NotPlanned::Absent(_)),
+            ]
             | [Err(miss), _]
             | [_, Err(miss)] => return Err(miss),
         };
         Ok(
             match (
-                self.scope.between(self.index, [&from, &to], &own),
+                self.planner.between(self.index, [&from, &to], &own),
                 ends,
                 from,
                 to,
             ) {
-                // Markers are put there to be paired, also from the end of one call to the next.
+                // Two markers are paired even when the second is reached only in a later call.
                 (
                     Err(Refusal::Unreachable),
                     [End::Marker(_), End::Marker(_)],
-                    Anchor::Sites(from),
-                    Anchor::Sites(to),
+                    EndLocation::Sites(from),
+                    EndLocation::Sites(to),
                 ) => Ok(Bounds {
                     from,
                     to,
-                    doubts: [Doubt::Unfinished].into(),
+                    caveats: [Caveat::Unfinished].into(),
                 }),
                 (bounds, ..) => bounds,
             },
         )
     }
 
-    fn anchor(&mut self, end: &End) -> Result<Anchor, Miss> {
+    fn locate(&mut self, end: &End) -> Result<EndLocation, NotPlanned> {
         match end {
             End::Line { file, line } => in_file(self.object, file, |lines| {
-                marks(lines, end, *line).map(Anchor::Line)
+                statements(lines, end, *line).map(EndLocation::Line)
             }),
             End::Marker(pattern) => {
                 let selected = markers::selected(self.object, pattern)?;
-                let found = markers::sites(self.scope, (self.index, self.object), &selected)?;
+                let found = markers::sites(self.planner, (self.index, self.object), &selected)?;
                 let sites = found
                     .iter()
                     .map(|region_site| region_site.site.clone())
                     .collect();
                 self.markers.extend(found);
-                Ok(Anchor::Sites(sites))
+                Ok(EndLocation::Sites(sites))
             }
             End::Offset { function, offset } => {
                 self.offset(function, *offset).map_err(|miss| match miss {
-                    Miss::Refused(skip) => wording::about(end, skip).into(),
+                    NotPlanned::Refused(skip) => messages::about(end, skip).into(),
                     other => other,
                 })
             }
-            End::Last => Err(Miss::Absent(
+            End::Last => Err(NotPlanned::Absent(
                 "the debug information shows no function at FROM's line".into(),
             )),
         }
     }
 
-    fn offset(&mut self, function: &Pattern, offset: u64) -> Result<Anchor, Miss> {
+    fn offset(&mut self, function: &Pattern, offset: u64) -> Result<EndLocation, NotPlanned> {
         let object = self.object;
         let mut found = if function.applies_to(object) {
             function.find(object)
@@ -164,27 +175,27 @@ impl Finder<'_> {
                 .symbol_at(address)
                 .map_or("", |symbol| object.raw_name(symbol))
         };
-        // Clones go by their function's name, but an offset is from one symbol.
+        // A function's name also matches its clones, but an offset must be from one symbol.
         if found.iter().any(|it| symbol(it.address) == it.label) {
             found.retain(|it| !symbol(it.address).starts_with(&format!("{}.", it.label)));
         }
         match &found[..] {
-            [] => Err(Miss::Nowhere),
-            [one] if one.kind != MatchKind::Ifunc => Ok(Anchor::Sites(vec![self.scope.site_at(
-                self.index,
-                one.address,
-                offset,
-            )?])),
-            [_] => Err(Miss::Refused(Skip {
-                kind: SkipKind::Ifunc,
-                reason: "it is an IFUNC, whose code depends on the CPU: name one implementation"
-                    .into(),
-            })),
+            [] => Err(NotPlanned::Unrelated),
+            [one] if one.kind != MatchKind::Ifunc => {
+                Ok(EndLocation::Sites(vec![self.planner.site_at(
+                    self.index,
+                    one.address,
+                    offset,
+                )?]))
+            }
+            [_] => Err(NotPlanned::Refused(SkipKind::Ifunc.because(
+                "it is an IFUNC, whose code depends on the CPU: name one implementation",
+            ))),
             several => {
                 let choices = several.iter().map(|it| {
                     format!("{}:{} ({})", object.label(), it.address, symbol(it.address))
                 });
-                Err(wording::ambiguous("function", choices).into())
+                Err(messages::ambiguous("function", choices).into())
             }
         }
     }
@@ -214,29 +225,32 @@ impl Finder<'_> {
     }
 }
 
-fn marks(lines: &Lines, end: &End, line: u32) -> Result<Vec<Mark>, Miss> {
-    match lines.marks(line) {
-        marks if marks.is_empty() => Err(Miss::Absent(wording::no_code(end, &lines.around(line)))),
-        marks => Ok(marks),
+fn statements(lines: &Lines, end: &End, line: u32) -> Result<Vec<Statement>, NotPlanned> {
+    match lines.statements(line) {
+        statements if statements.is_empty() => Err(NotPlanned::Absent(messages::no_code(
+            end,
+            &lines.around(line),
+        ))),
+        statements => Ok(statements),
     }
 }
 
 fn in_file<T>(
     object: &Object,
     path: &Path,
-    read: impl FnOnce(&Lines) -> Result<T, Miss>,
-) -> Result<T, Miss> {
+    read: impl FnOnce(&Lines) -> Result<T, NotPlanned>,
+) -> Result<T, NotPlanned> {
     let found = object
         .source_files(path)
-        .map_err(|error| Miss::Absent(error.to_string()))?;
+        .map_err(|error| NotPlanned::Absent(error.to_string()))?;
     match &found.files[..] {
-        [] => Err(Miss::Nowhere),
+        [] => Err(NotPlanned::Unrelated),
         [file] => read(&Lines::of(file)),
         several => {
             let paths = several
                 .iter()
                 .map(|file: &SourceFile| file.path.display().to_string());
-            Err(wording::ambiguous("file", paths).into())
+            Err(messages::ambiguous("file", paths).into())
         }
     }
 }

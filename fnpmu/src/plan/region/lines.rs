@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use crate::binary::{Instance, SourceFile, SourceRow};
-use crate::code::{Copies, Mark};
+use crate::code::{Copies, Statement};
 
 /// How far after a function's last code its closing brace may be.
 const BRACE_LINES: u32 = 3;
@@ -14,8 +14,8 @@ pub struct Lines<'a> {
     /// From each address on, the innermost instance.
     innermost: BTreeMap<u64, Option<usize>>,
     /// The lines at which statements begin.
-    statements: BTreeSet<u32>,
-    /// By the line of its name, the last line of each function that has instructions.
+    statement_lines: BTreeSet<u32>,
+    /// The last line with instructions of each function, keyed by the line that declares it.
     functions: BTreeMap<u32, u32>,
 }
 
@@ -24,12 +24,12 @@ impl<'a> Lines<'a> {
         let mut lines = Lines {
             file,
             innermost: BTreeMap::new(),
-            statements: (file
+            statement_lines: file
                 .rows
                 .iter()
                 .filter(|row| row.is_statement)
-                .map(|row| row.line))
-            .collect(),
+                .map(|row| row.line)
+                .collect(),
             functions: BTreeMap::new(),
         };
         for (index, instance) in file.instances.iter().enumerate() {
@@ -62,32 +62,33 @@ impl<'a> Lines<'a> {
         *self.innermost.range(..=address).next_back()?.1
     }
 
-    pub fn marks(&self, line: u32) -> Vec<Mark> {
-        self.marks_where(|row| row.line == line)
+    pub fn statements(&self, line: u32) -> Vec<Statement> {
+        self.statements_where(|row| row.line == line)
     }
 
-    fn marks_where(&self, wanted: impl Fn(&SourceRow) -> bool) -> Vec<Mark> {
+    fn statements_where(&self, wanted: impl Fn(&SourceRow) -> bool) -> Vec<Statement> {
         let rows = &self.file.rows;
         let statements = rows
             .iter()
             .enumerate()
             .filter(|(_, row)| row.is_statement && wanted(row));
-        let marks = statements.map(|(index, row)| {
+        let statements = statements.map(|(index, row)| {
             let last = &rows[rows.partition_point(|it| it.code.start <= row.code.start) - 1];
-            Mark {
+            Statement {
                 address: row.code.start,
                 order: index + 1,
                 column: row.column,
                 instance: self.instance_at(row.code.start),
                 is_overtaken: row.is_overtaken,
-                // What overtakes a call is its inlined callee, which is seldom further down.
-                is_bare: match row.is_overtaken {
+                // A call's statement is overtaken by that of its inlined callee, whose line is
+                // seldom later.
+                has_no_instruction: match row.is_overtaken {
                     true => last.line > row.line,
                     false => last.line != row.line || last.code.is_empty(),
                 },
             }
         });
-        marks.collect()
+        statements.collect()
     }
 
     pub fn code(&self, lines: Range<u32>) -> Vec<Range<u64>> {
@@ -102,9 +103,9 @@ impl<'a> Lines<'a> {
     /// The lines with statements before and after `line`, each nearest first.
     pub fn around(&self, line: u32) -> [Vec<u32>; 2] {
         const MOST: usize = 8;
-        let after = self.statements.range(line..).filter(|it| **it != line);
+        let after = self.statement_lines.range(line..).filter(|it| **it != line);
         [
-            self.statements
+            self.statement_lines
                 .range(..line)
                 .rev()
                 .take(MOST)
@@ -114,7 +115,7 @@ impl<'a> Lines<'a> {
         ]
     }
 
-    /// The line of the name of the function that has `line`.
+    /// The line that declares the function which holds `line`.
     pub fn function_of(&self, line: u32) -> Option<u32> {
         let earlier = || self.functions.range(..=line).rev();
         let holder = earlier().find(|(_, last)| **last >= line);
@@ -131,7 +132,7 @@ impl<'a> Lines<'a> {
             .find(|name| *name != function);
         let next = next.unwrap_or(u32::MAX);
         let last_statement = self
-            .statements
+            .statement_lines
             .range(..next)
             .next_back()
             .copied()
@@ -158,8 +159,9 @@ impl<'a> Lines<'a> {
         let column = instances.first().map_or(0, |first| first.column);
         Copies {
             instances,
-            entries: self
-                .marks_where(|row| column != 0 && (row.line, row.column) == (function, column)),
+            entries: self.statements_where(|row| {
+                column != 0 && (row.line, row.column) == (function, column)
+            }),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{RegionBounds, RegionSite, markers};
 use crate::binary::{LinkAddress, Object};
-use crate::code::{Conditions, ObjectIndex, Scope};
+use crate::code::{Conditions, ObjectIndex, Planner};
 use crate::model::listing::{ListedEnd, ListedMarker, ListedRegion, NAME_COLUMNS};
 use crate::plan::Plan;
 use crate::plan::listing::hit_cost_ns;
@@ -22,10 +22,10 @@ pub fn list_regions(plan: &Plan) -> impl Iterator<Item = ListedRegion> {
             ),
             Err(_) => (Vec::new(), 0),
         };
-        let mut costs: Vec<_> = (ends
+        let mut costs: Vec<_> = ends
             .iter()
-            .filter_map(|(_, it)| it.iter().map(|it| hit_cost_ns(&it.site)).max()))
-        .collect();
+            .filter_map(|(_, it)| it.iter().map(|it| hit_cost_ns(&it.site)).max())
+            .collect();
         costs.sort_unstable();
         let sites = ends.iter().flat_map(|(end, sites)| {
             sites
@@ -54,7 +54,7 @@ pub fn list_regions(plan: &Plan) -> impl Iterator<Item = ListedRegion> {
 
 /// Gives one row for each site of each marker.
 pub fn list_markers(objects: &[Arc<Object>]) -> Vec<ListedMarker> {
-    let scope = Scope::new(objects.to_vec(), Conditions::default());
+    let planner = Planner::new(objects.to_vec(), Conditions::default());
     let (mut rows, mut seen) = (Vec::new(), BTreeSet::new());
     for (index, object) in objects
         .iter()
@@ -69,7 +69,8 @@ pub fn list_markers(objects: &[Arc<Object>]) -> Vec<ListedMarker> {
                 place: place(object, marker.address),
                 source: object.source_location(marker.address),
                 semaphore: marker.semaphore.is_some(),
-                reason: (markers::region_site(&scope, (ObjectIndex(index), object), marker).err())
+                reason: markers::region_site(&planner, (ObjectIndex(index), object), marker)
+                    .err()
                     .map(|skip| skip.reason),
                 label: object.label().to_owned(),
             }

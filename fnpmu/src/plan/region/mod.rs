@@ -4,21 +4,21 @@ mod ends;
 mod lines;
 mod listing;
 mod markers;
+mod messages;
 mod suggestion;
 mod syntax;
 #[cfg(test)]
 mod tests;
 mod unmatched;
-mod wording;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use self::ends::Finder;
+use self::ends::EndFinder;
 use self::syntax::Span;
 use super::Name;
 use crate::binary::{FileOffset, Object};
-use crate::code::{Conditions, GoScheduler, ObjectIndex, Scope, Site, Skip};
+use crate::code::{Conditions, GoScheduler, ObjectIndex, Planner, Site, Skip};
 use crate::model::SkipKind;
 pub use listing::{list_markers, list_regions};
 pub use suggestion::{Suggestion, suggest_region};
@@ -61,9 +61,10 @@ impl RegionBounds {
 }
 
 impl PlannedRegion {
-    /// `is_loading` says whether probes can go in before the loader is done with `object`.
+    /// Refuses the region if its semaphores are not safe. `is_loading` says whether probes can go
+    /// in before the loader is done with `object`.
     pub(super) fn checked(mut self, object: &Object, is_loading: impl Fn() -> bool) -> Self {
-        self.bounds = (self.bounds).and_then(|bounds| {
+        self.bounds = self.bounds.and_then(|bounds| {
             markers::check_semaphores(&bounds, object, is_loading).map(|()| bounds)
         });
         self
@@ -71,53 +72,53 @@ impl PlannedRegion {
 }
 
 /// Why a region has no bounds in an object.
-enum Miss {
-    /// The object has nothing to do with it.
-    Nowhere,
-    /// The object comes close, but lacks an end.
+enum NotPlanned {
+    /// The object has neither the file, the function nor the marker that the region names.
+    Unrelated,
+    /// The object has part of what the region names, but lacks an end.
     Absent(String),
     Refused(Skip),
 }
 
-impl From<Skip> for Miss {
+impl From<Skip> for NotPlanned {
     fn from(skip: Skip) -> Self {
-        Miss::Refused(skip)
+        NotPlanned::Refused(skip)
     }
 }
 
 impl Region {
-    /// `None` if the object lacks one of its ends.
+    /// Plans the region in one object. `None` if the object lacks one of its ends.
     pub(super) fn plan(
         &self,
-        scope: &mut Scope,
-        home: (ObjectIndex, &Object),
+        planner: &mut Planner,
+        indexed: (ObjectIndex, &Object),
     ) -> Option<PlannedRegion> {
-        self.plan_or_miss(scope, home).ok()
+        self.try_plan(planner, indexed).ok()
     }
 
     pub(super) fn is_in(&self, object: &Arc<Object>) -> bool {
         self.plan_alone(object).is_ok()
     }
 
-    fn plan_alone(&self, object: &Arc<Object>) -> Result<PlannedRegion, Miss> {
-        let mut scope = Scope::new(vec![Arc::clone(object)], Conditions::default());
-        self.plan_or_miss(&mut scope, (ObjectIndex(0), object))
+    fn plan_alone(&self, object: &Arc<Object>) -> Result<PlannedRegion, NotPlanned> {
+        let mut planner = Planner::new(vec![Arc::clone(object)], Conditions::default());
+        self.try_plan(&mut planner, (ObjectIndex(0), object))
     }
 
-    fn plan_or_miss(
+    fn try_plan(
         &self,
-        scope: &mut Scope,
-        home: (ObjectIndex, &Object),
-    ) -> Result<PlannedRegion, Miss> {
-        let (index, object) = home;
+        planner: &mut Planner,
+        indexed: (ObjectIndex, &Object),
+    ) -> Result<PlannedRegion, NotPlanned> {
+        let (index, object) = indexed;
         let (bounds, notes) = match &self.span {
             Span::Markers(pattern) => (
-                markers::pairs(scope, home, &markers::selected(object, pattern)?),
+                markers::pairs(planner, indexed, &markers::selected(object, pattern)?),
                 Vec::new(),
             ),
             Span::Between(ends) => {
-                let mut finder = Finder {
-                    scope,
+                let mut finder = EndFinder {
+                    planner,
                     index,
                     object,
                     notes: Vec::new(),
@@ -125,13 +126,13 @@ impl Region {
                 };
                 match finder.find(ends) {
                     Ok(bounds) => (Ok(bounds), finder.notes),
-                    Err(Miss::Refused(skip)) => (Err(skip), Vec::new()),
+                    Err(NotPlanned::Refused(skip)) => (Err(skip), Vec::new()),
                     Err(miss) => return Err(miss),
                 }
             }
         };
         let planned = bounds.and_then(|bounds| {
-            let go = is_go(&bounds, object)?.then(|| scope.scheduler(index));
+            let go = is_go(&bounds, object)?.then(|| planner.scheduler(index));
             Ok((bounds, go.transpose()?))
         });
         Ok(PlannedRegion {
@@ -153,29 +154,26 @@ fn is_go(bounds: &RegionBounds, object: &Object) -> Result<bool, Skip> {
     match sites.iter().filter(in_go).count() {
         0 => Ok(false),
         count if count == sites.len() => Ok(true),
-        _ => Err(Skip {
-            kind: SkipKind::GoRuntime,
-            reason: "one end is in Go and another in C, where the goroutine is not known: keep both on one side".into(),
-        }),
+        _ => Err(SkipKind::GoRuntime.because("one end is in Go and another in C, where the goroutine is not known: keep both on one side")),
     }
 }
 
-/// Settles what regions of one plan have in common with each other, and with its functions.
+/// Resolves clashes between the regions of one plan, and between a region and a function.
 pub(super) fn reconcile(regions: &mut [PlannedRegion], is_function: impl Fn(&Name) -> bool) {
     let bounds = regions
         .iter()
         .filter_map(|region| region.bounds.as_ref().ok());
-    let semaphores: HashMap<_, _> = (bounds.flat_map(RegionBounds::sites))
+    let semaphores: HashMap<_, _> = bounds
+        .flat_map(RegionBounds::sites)
         .filter_map(|it| Some(((it.site.object, it.site.address), it.semaphore?)))
         .collect();
     for region in regions {
         if is_function(&region.name) {
-            region.bounds = Err(Skip {
-                kind: SkipKind::Ambiguous,
-                reason: "the region has the name of a selected function: give it another".into(),
-            });
+            region.bounds = Err(SkipKind::Ambiguous
+                .because("the region has the name of a selected function: give it another"));
         }
-        // The kernel refuses two probes on one instruction unless they have the same semaphore.
+        // The kernel refuses two probes on one instruction unless they have the same semaphore
+        // (`alloc_uprobe` in kernel/events/uprobes.c).
         if let Ok(RegionBounds::Between { from, to }) = &mut region.bounds {
             for region_site in from.iter_mut().chain(to) {
                 region_site.semaphore = semaphores

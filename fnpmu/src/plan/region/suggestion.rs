@@ -13,7 +13,8 @@ pub struct Suggestion {
     pub advice: String,
 }
 
-/// `None` if the DWARF does not say where the function is declared. It loads the DWARF twice.
+/// Suggests a region for an inlined function. `None` if the DWARF does not say where the function
+/// is declared. This loads the DWARF twice.
 pub fn suggest_region(object: &Arc<Object>, function: &Inlined) -> Option<Suggestion> {
     let declared = object.declaration_of(function)?;
     let parts: Vec<_> = declared.path.components().collect();

@@ -66,7 +66,7 @@ impl Region {
         })
     }
 
-    /// Adds it to `regions`, unless it is there. Two regions of one name would share a row.
+    /// Adds the region to `regions`, unless it is there. Two regions of one name would share a row.
     pub fn add_to(self, regions: &mut Vec<Region>) -> Result<(), Usage> {
         match regions.iter().find(|other| other.name == self.name) {
             None => regions.push(self),
@@ -135,7 +135,8 @@ impl End {
         let bad = |advice: &str| format!("has the end `{}`: {advice}", text.escape_debug());
         if let Some(rest) = text.strip_prefix("usdt:") {
             let parts = rest.split_once(':');
-            let (provider, name) = (parts.filter(|(a, b)| !a.is_empty() && !b.is_empty()))
+            let (provider, name) = parts
+                .filter(|(a, b)| !a.is_empty() && !b.is_empty())
                 .ok_or_else(|| bad("write a marker as usdt:PROVIDER:NAME"))?;
             return Ok(End::Marker(MarkerPattern {
                 typed: text.to_owned(),
@@ -150,8 +151,9 @@ impl End {
             let (file, line) = (file.into(), line_number(line)?);
             return Ok(End::Line { file, line });
         }
-        let (function, offset) =
-            (text.rsplit_once('+')).ok_or_else(|| bad(&format!("write {FORMS}")))?;
+        let (function, offset) = text
+            .rsplit_once('+')
+            .ok_or_else(|| bad(&format!("write {FORMS}")))?;
         let offset = match offset.strip_prefix("0x") {
             Some(digits) => u64::from_str_radix(digits, 16),
             None => offset.parse(),

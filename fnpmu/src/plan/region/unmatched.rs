@@ -5,14 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::syntax::{End, MarkerPattern, Span};
-use super::{Miss, Region, markers};
+use super::{NotPlanned, Region, markers};
 use crate::binary::Object;
 use crate::model::Skipped;
 use crate::plan::no_match;
 use crate::suggest::nearest;
 
 impl Region {
-    /// `objects` are those that were searched, and `unusable` those that could not be.
+    /// Explains why the region matches nothing. `objects` are those that were searched, and
+    /// `unusable` those that could not be.
     pub fn why_unmatched(&self, objects: &[Arc<Object>], unusable: Vec<&Skipped>) -> String {
         let lacks_marker = |pattern: &MarkerPattern| {
             objects
@@ -38,7 +39,7 @@ impl Region {
             objects
                 .iter()
                 .find_map(|object| match self.plan_alone(object) {
-                    Err(Miss::Absent(why)) => Some(why),
+                    Err(NotPlanned::Absent(why)) => Some(why),
                     _ => None,
                 })
         });
@@ -58,7 +59,7 @@ fn no_marker(pattern: &MarkerPattern, objects: &[Arc<Object>]) -> String {
     }
 }
 
-/// `None` if some object has the file.
+/// Explains why no code comes from a source file. `None` if some object has code from it.
 fn no_file(path: &Path, objects: &[Arc<Object>]) -> Option<String> {
     let searches = objects.iter().map(|object| object.source_files(path));
     let searches = searches.collect::<Result<Vec<_>, _>>().ok()?;

@@ -7,7 +7,8 @@ use super::{inlined, inlining_note, suggest_region};
 use crate::binary::{Object, Pattern, nearest_names};
 use crate::model::{SkipKind, Skipped};
 
-/// `objects` are those that were searched, and `unusable` those that could not be.
+/// Explains why `pattern` matches nothing. `objects` are those that were searched, and `unusable`
+/// those that could not be.
 pub fn no_match<'a>(
     pattern: &Pattern,
     objects: &[Arc<Object>],
@@ -45,7 +46,7 @@ pub fn no_match<'a>(
     } else if !near.is_empty() {
         let _ = write!(text, ": did you mean {}?", near.join(", "));
     }
-    // Nearly every library is stripped, so only the first object searched earns the hint.
+    // Nearly every library is stripped, so only the first object searched gets the hint.
     for hint in searched
         .first()
         .and_then(|object| object.missing_names_hint())

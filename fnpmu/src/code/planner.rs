@@ -5,32 +5,33 @@ use std::sync::Arc;
 
 use super::flow::Body;
 use super::program::{Function, Program};
-use super::proof::{Prover, Verdict};
-use super::returns::{Family, returns};
-use super::veto::Habits;
+use super::proof::{UretprobeProver, Verdict};
+use super::returns::{TailCallTree, returns};
+use super::veto::ProcessFeatures;
 use super::{
     Conditions, Entry, Exit, ExitChoice, GoScheduler, ObjectIndex, Probes, Skip, entry, go,
 };
 use crate::binary::{LinkAddress, Object};
 use crate::model::SkipKind;
 
-/// The objects that one process maps. Functions are analysed on demand, and each only once.
-pub struct Scope {
+/// Plans probes in the objects that one process maps. Functions are analysed on demand, and each
+/// only once.
+pub struct Planner {
     pub(super) program: Program,
     conditions: Conditions,
-    prover: Prover,
-    habits: Option<Habits>,
+    prover: UretprobeProver,
+    features: Option<ProcessFeatures>,
     schedulers: HashMap<ObjectIndex, Result<GoScheduler, Skip>>,
 }
 
-impl Scope {
-    /// The executable comes first.
-    pub fn new(objects: Vec<Arc<Object>>, conditions: Conditions) -> Scope {
-        Scope {
+impl Planner {
+    /// The first of `objects` must be the executable.
+    pub fn new(objects: Vec<Arc<Object>>, conditions: Conditions) -> Planner {
+        Planner {
             program: Program::new(objects, conditions.file_wide),
             conditions,
-            prover: Prover::default(),
-            habits: None,
+            prover: UretprobeProver::default(),
+            features: None,
             schedulers: HashMap::new(),
         }
     }
@@ -46,38 +47,34 @@ impl Scope {
             object,
             address: address.0,
         };
-        self.program.refuel();
-        if self.conditions.choice == ExitChoice::Uretprobe && self.habits().go {
-            return Err(Skip::new(
-                SkipKind::UretprobeOnGo,
-                "a uretprobe would crash a program with a Go runtime",
-            ));
+        self.program.reset_work_limit();
+        if self.conditions.choice == ExitChoice::Uretprobe && self.features().go {
+            return Err(SkipKind::UretprobeOnGo
+                .because("a uretprobe would crash a program with a Go runtime"));
         }
         let is_go = self.program.image(object).is_go(address.0);
         if is_go {
-            go::admit(self.program.image(object), address.0)?;
+            go::check_supported(self.program.image(object), address.0)?;
         }
         let body = self.program.sized_body(function, size)?;
-        let family = Family::of(&mut self.program, function);
-        let entry = self.entry(function, &body, &family, is_go)?;
+        let tree = TailCallTree::of(&mut self.program, function);
+        let entry = self.entry(function, &body, &tree, is_go)?;
         if entry.loops
             && let Verdict::Unsafe(hazard) = self.prover.verdict(&mut self.program, function)
         {
-            return Err(Skip::new(
-                SkipKind::LoopsAndUnwinds,
-                format!(
+            return Err(SkipKind::LoopsAndUnwinds.because(format!(
                     "it jumps back to its start, which looks like a new call after unwinding, and it {hazard}"
                 ),
             ));
         }
-        let (exit, why) = match self.allow_uretprobe(function, &body, &family, &entry) {
+        let (exit, why) = match self.allow_uretprobe(function, &body, &tree, &entry) {
             Ok(why) => (Exit::Uretprobe, why),
             Err(why) => (
                 Exit::Returns(returns(&mut self.program, function, &body)?),
                 why,
             ),
         };
-        let callees = family.members[1..].iter();
+        let callees = tree.members[1..].iter();
         Ok(Probes {
             entry,
             exit,
@@ -87,7 +84,7 @@ impl Scope {
                 .collect(),
             go: is_go.then(|| self.scheduler(object)).transpose()?,
             may_switch_fibers: !is_go
-                && self.habits().switches_fibers()
+                && self.features().switches_fibers()
                 && matches!(
                     self.prover.verdict(&mut self.program, function),
                     Verdict::Unsafe(_)
@@ -101,7 +98,7 @@ impl Scope {
         object: ObjectIndex,
         resolver: LinkAddress,
     ) -> Vec<LinkAddress> {
-        self.program.refuel();
+        self.program.reset_work_limit();
         let found = self.program.implementations(Function {
             object,
             address: resolver.0,
@@ -113,9 +110,9 @@ impl Scope {
             .collect()
     }
 
-    fn habits(&mut self) -> &Habits {
-        self.habits
-            .get_or_insert_with(|| Habits::of(&self.program.images))
+    fn features(&mut self) -> &ProcessFeatures {
+        self.features
+            .get_or_insert_with(|| ProcessFeatures::of(&self.program.images))
     }
 
     pub fn scheduler(&mut self, object: ObjectIndex) -> Result<GoScheduler, Skip> {
@@ -129,7 +126,7 @@ impl Scope {
         &self,
         function: Function,
         body: &Body,
-        family: &Family,
+        tree: &TailCallTree,
         is_go: bool,
     ) -> Result<Entry, Skip> {
         let image = self.program.image(function.object);
@@ -138,7 +135,7 @@ impl Scope {
             true => go::after_stack_check(image, function.address, body, &prologue)?,
             false => 0,
         };
-        entry::choose(&self.program, function, body, family, &prologue, earliest)
+        entry::choose(&self.program, function, body, tree, &prologue, earliest)
     }
 
     /// The reason for a uretprobe, or the reason against one.
@@ -146,7 +143,7 @@ impl Scope {
         &mut self,
         function: Function,
         body: &Body,
-        family: &Family,
+        tree: &TailCallTree,
         entry: &Entry,
     ) -> Result<String, String> {
         let image = self.program.image(function.object);
@@ -162,14 +159,14 @@ impl Scope {
             ExitChoice::Uretprobe => return Ok("forced by --exit-probe".into()),
             ExitChoice::Auto => {}
         }
-        if let Some(veto) = self.habits().veto(conditions, in_executable) {
+        if let Some(veto) = self.features().veto(conditions, in_executable) {
             return Err(veto);
         }
         // Code that never returns may not have been called either, like the stub of `makecontext`.
         if body.exits.is_empty() {
             return Err("never returns".into());
         }
-        let mut members = family.members.iter();
+        let mut members = tree.members.iter();
         if let Some((reader, _)) =
             members.find(|(_, body)| body.iter().any(|body| body.reads_return_address))
         {
@@ -184,7 +181,7 @@ impl Scope {
         if let Some(objection) = self.prover.verdict(&mut self.program, function).objection() {
             return Err(objection);
         }
-        if family.too_many {
+        if tree.too_many {
             return Err("has too many tail callees".into());
         }
         Ok(

@@ -2,33 +2,33 @@
 
 use super::syntax::End;
 use crate::binary::Object;
-use crate::code::{Doubt, Refusal, Skip};
+use crate::code::{Caveat, Refusal, Skip};
 use crate::model::SkipKind;
 
-pub fn doubt(doubt: &Doubt, ends: &[End; 2]) -> String {
+pub fn caveat(caveat: &Caveat, ends: &[End; 2]) -> String {
     let [from, to] = ends;
-    match doubt {
-        Doubt::Restarts => format!(
+    match caveat {
+        Caveat::Restarts => format!(
             "{from} can be reached again before {to}. The pass then starts anew, and the open one is dropped."
         ),
-        Doubt::Escapes => format!(
+        Caveat::Escapes => format!(
             "The function can return before it reaches {to}. Such a pass is dropped when the next begins."
         ),
-        Doubt::Unfinished => format!(
+        Caveat::Unfinished => format!(
             "{to} does not always follow {from} within one call, so a pass can last into a later one."
         ),
-        Doubt::Shared(side) => format!(
+        Caveat::Shared(side) => format!(
             "{} has no instruction of its own where it begins, so paths that skip it may count too.",
             ends[*side as usize]
         ),
-        Doubt::Shifted(side) => format!(
+        Caveat::Shifted(side) => format!(
             "The probe for {} is moved past instructions that use no memory.",
             ends[*side as usize]
         ),
-        Doubt::Strays => "The compiler has moved some of its loads or stores outside it, where they are not counted.".into(),
-        Doubt::TailCall => "It ends in a tail call, whose callee is not counted.".into(),
-        Doubt::SideDoor => "Some paths seem to enter it in the middle. Their passes are dropped.".into(),
-        Doubt::Missing { lost, all, why } => format!("It is not measured in {lost} of its {all} copies: {why}."),
+        Caveat::MovedAccesses => "The compiler has moved some of its loads or stores outside it, where they are not counted.".into(),
+        Caveat::TailCall => "It ends in a tail call, whose callee is not counted.".into(),
+        Caveat::SideEntry => "Some paths seem to enter it in the middle. Their passes are dropped.".into(),
+        Caveat::Missing { lost, all, why } => format!("It is not measured in {lost} of its {all} copies: {why}."),
     }
 }
 
@@ -38,7 +38,7 @@ pub fn closing(to: &End) -> String {
     )
 }
 
-/// `instead` are lines that would serve for the end that is refused.
+/// Words a refusal. `instead` are lines that would serve for the end that is refused.
 pub fn refusal(refusal: Refusal, ends: &[End; 2], instead: &[u32]) -> Skip {
     let [from, to] = ends;
     match refusal {
@@ -48,18 +48,12 @@ pub fn refusal(refusal: Refusal, ends: &[End; 2], instead: &[u32]) -> Skip {
             }
             about(&ends[side as usize], skip)
         }
-        Refusal::Empty => Skip {
-            kind: SkipKind::EmptyRegion,
-            reason: format!(
+        Refusal::Empty => SkipKind::EmptyRegion.because(format!(
                 "the compiler has left no code between {from} and {to}, whose own code is outside the region: choose a later end"
-            ),
-        },
-        Refusal::Unreachable => Skip {
-            kind: SkipKind::UnreachableEnd,
-            reason: format!(
+            )),
+        Refusal::Unreachable => SkipKind::UnreachableEnd.because(format!(
                 "no path leads from {from} to {to} within their function: swap them, or choose an end that follows the start"
-            ),
-        },
+            )),
     }
 }
 
@@ -96,13 +90,10 @@ pub fn apart([from, to]: &[End; 2], object: &Object) -> String {
 pub fn ambiguous(what: &str, choices: impl ExactSizeIterator<Item = String>) -> Skip {
     let count = choices.len();
     let choices: Vec<_> = choices.take(4).collect();
-    Skip {
-        kind: SkipKind::Ambiguous,
-        reason: format!(
-            "{count} {what}s have that name: write one of {}",
-            choices.join(", ")
-        ),
-    }
+    SkipKind::Ambiguous.because(format!(
+        "{count} {what}s have that name: write one of {}",
+        choices.join(", ")
+    ))
 }
 
 fn joined(lines: &[u32], word: &str) -> String {
