@@ -60,3 +60,14 @@ fn main() -> anyhow::Result<ExitCode> {
     }
     Ok(ExitCode::SUCCESS)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    /// clap finds a mistake in the definition of a subcommand only when that subcommand is run.
+    #[test]
+    fn the_command_line_is_well_defined() {
+        super::Task::command().debug_assert();
+    }
+}

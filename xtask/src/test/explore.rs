@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use crate::shell::Variables;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// Give the property tests a new seed and more cases. Unless --only says otherwise, run only
     /// the unit tests
