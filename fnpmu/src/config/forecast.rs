@@ -1,4 +1,4 @@
-//! How many series a job will export, from the code that its targets run now.
+//! Predicts how many series a job will export, from the code that its targets run now.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fmt::Write;
@@ -11,33 +11,30 @@ use crate::code::Conditions;
 use crate::collect::{Job, TargetSpec};
 use crate::plan::{Name, Plan, RegionBounds};
 use crate::process::{Members, Objects, Process, Selector, libraries_of};
+use crate::render::metrics::count;
 use crate::text::printable;
 use crate::text::units::counted;
 
-/// Different sets of objects that are searched for one target.
+/// The most programs, each with its libraries, that are searched for one target.
 const MAX_PROGRAMS: usize = 16;
-/// Those of the host, the build, the last drain and the last reload, and fnpmu's own `process_*`.
-const DAEMON_SERIES: usize = 4 + 7;
-/// Its processes, overhead, allowance, late attaches, dropped series and one object.
-const TARGET_SERIES: usize = 6;
 
-/// A line for each target, and one for the sum. It needs no privileges, and probes nothing.
+/// Writes a line for each target, and one for the sum. This needs no privileges and probes nothing.
 pub fn forecast(job: &Job) -> Result<String> {
     let mut objects = Objects::new(job.debug_dirs.clone(), false);
     let mut text = String::new();
-    let mut total = DAEMON_SERIES + job.events.events.len() + job.unknown_events.len();
+    let mut total = count::daemon_series(job.events.events.len() + job.unknown_events.len());
     for target in &job.targets {
         let name = printable(&target.name);
-        let (found, unmatched) =
-            functions(target, &mut objects).context(format!("target {name}"))?;
+        let Matches { found, unmatched } =
+            find_functions(target, &mut objects).context(format!("target {name}"))?;
         let events = target
             .events
             .as_ref()
             .map_or(job.events.events.len(), Vec::len);
         let (functions, export) = (found + unmatched.len(), &target.export);
-        let wanted = functions * export.function_series(events);
-        let series =
-            wanted.min(export.max_series) + TARGET_SERIES + target.request.queries().count();
+        let wanted = functions * count::function_series(export, events);
+        let own = count::target_series(export, target.budget, target.request.queries().count());
+        let series = wanted.min(export.max_series) + own;
         total += series;
         writeln!(
             text,
@@ -60,7 +57,7 @@ pub fn forecast(job: &Job) -> Result<String> {
                 wanted - export.max_series
             )?;
         } else if !export.split_by.is_empty() {
-            let more = functions * export.split_series(events);
+            let more = functions * count::split_series(export, events);
             let most = (more * export.max_splits).min(export.max_series - wanted);
             writeln!(
                 text,
@@ -75,8 +72,14 @@ pub fn forecast(job: &Job) -> Result<String> {
     Ok(text)
 }
 
-/// How many functions would be probed, and the patterns that match none.
-fn functions(target: &TargetSpec, objects: &mut Objects) -> Result<(usize, Vec<String>)> {
+struct Matches {
+    /// How many functions and regions would be probed.
+    found: usize,
+    /// The patterns that match none.
+    unmatched: Vec<String>,
+}
+
+fn find_functions(target: &TargetSpec, objects: &mut Objects) -> Result<Matches> {
     let patterns: Vec<_> = target.request.queries().collect();
     let (mut names, mut matched) = (BTreeSet::new(), vec![false; patterns.len()]);
     for program in programs(target, objects) {
@@ -95,7 +98,7 @@ fn functions(target: &TargetSpec, objects: &mut Objects) -> Result<(usize, Vec<S
         for region in plan.regions {
             match region.bounds {
                 Ok(RegionBounds::Between { .. }) => _ = names.insert(region.name),
-                // Each marker is followed by some other, and often by just one.
+                // A row is a pair of markers. This assumes one successor for each marker.
                 Ok(RegionBounds::Markers(labels)) => {
                     names.extend(labels.into_iter().map(|(function, _)| Name {
                         function,
@@ -107,12 +110,13 @@ fn functions(target: &TargetSpec, objects: &mut Objects) -> Result<(usize, Vec<S
         }
     }
     let unmatched = patterns.iter().zip(matched).filter(|(_, matched)| !matched);
-    Ok((
-        names.len(),
-        unmatched.map(|(pattern, _)| pattern.to_string()).collect(),
-    ))
+    Ok(Matches {
+        found: names.len(),
+        unmatched: unmatched.map(|(pattern, _)| pattern.to_string()).collect(),
+    })
 }
 
+/// Finds the programs that `target` names or runs now, each with its libraries.
 fn programs(target: &TargetSpec, objects: &mut Objects) -> Vec<Vec<Arc<Object>>> {
     let mut programs = Vec::new();
     if let Selector::Exe(path) = &target.selector
@@ -145,4 +149,72 @@ fn programs(target: &TargetSpec, objects: &mut Objects) -> Vec<Vec<Arc<Object>>>
         });
     programs.extend(running.take(MAX_PROGRAMS));
     programs
+}
+
+#[cfg(test)]
+mod tests {
+    use fnpmu_common::DropReason;
+
+    use super::*;
+    use crate::config::{Overrides, load};
+    use crate::model::{ObjectBuild, PatternState, TargetSeries, sample};
+    use crate::render::metrics;
+
+    /// Counts the series of a daemon that runs `job`, once its one target has called `f` and `g`.
+    fn rendered_series(job: &Job) -> usize {
+        let events = [("page-faults", 3), ("cpu-clock", 500)];
+        let names = events.map(|(name, _)| name);
+        let functions = ["f", "g"].map(|name| {
+            let mut function = sample::function(name, 5, 900, &events);
+            function.dropped = DropReason::ALL.map(|it| (it.name().into(), 0)).into();
+            function.event_histograms = names.map(|name| (name.into(), Vec::new())).into();
+            function
+        });
+        let mut snapshot = sample::snapshot(1, &names, functions.into());
+        let (target, spec) = (&mut snapshot.targets[0], &job.targets[0]);
+        target.budget = spec.budget;
+        target.objects = vec![ObjectBuild::default()];
+        for pattern in ["f", "g"].map(String::from) {
+            target.patterns.push(PatternState {
+                pattern,
+                matches: 1,
+            });
+        }
+        let series = TargetSeries {
+            export: spec.export.clone(),
+            ..TargetSeries::default()
+        };
+        snapshot.exposition.targets.insert("cache".into(), series);
+        let text = metrics::render(Some(&snapshot)).unwrap();
+        text.lines().filter(|line| !line.starts_with('#')).count()
+    }
+
+    #[test]
+    fn the_forecast_is_what_a_scrape_has() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("fnpmu.yml");
+        let overrides = Overrides {
+            budget: None,
+            host_budget: None,
+            threads: crate::collect::Threads::None,
+        };
+        for settings in [
+            "",
+            "max_overhead: off",
+            "split_by: [comm]",
+            "metrics: [fnpmu_probed_events_total, fnpmu_call_duration_seconds]",
+            "metrics: [fnpmu_event_bias, fnpmu_call_events]",
+        ] {
+            let target = "{name: cache, comm: runs-nowhere, functions: [f, g]}";
+            let text = format!("events: [page-faults, cpu-clock]\ntargets: [{target}]\n{settings}");
+            std::fs::write(&path, text).unwrap();
+            let job = load(&path, &overrides).unwrap();
+            let expected = format!("expected series: {},", rendered_series(&job));
+            let text = forecast(&job).unwrap();
+            assert!(
+                text.contains(&expected),
+                "{settings}: no {expected} in {text}"
+            );
+        }
+    }
 }

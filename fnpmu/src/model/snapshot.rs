@@ -89,7 +89,7 @@ pub struct PatternState {
     pub matches: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectBuild {
     /// The SONAME, else the file's base name.
     pub object: String,

@@ -1,59 +1,206 @@
-//! Every metric's name, type and help.
+//! Every metric: its type, name and help, and how its values are read from a snapshot.
+//!
+//! To add a metric, add an entry to [`CATALOGUE`] and a row to `docs/metrics.md`.
 
-use super::page::Kind::{Counter, Gauge, Histogram, Peak};
-use super::page::Metric;
-use crate::model::OptIn;
+use super::family::{Bound, Kind, Samples};
+use super::{SplitTotals, Subject};
+use crate::model::{
+    DURATION_BOUNDS, EVENT_BOUNDS, Export, Function, OptIn, Snapshot, Target, TargetSeries, Totals,
+};
 
-macro_rules! metrics {
-    ($($constant:ident: $kind:ident $name:expr, $help:literal;)*) => {$(
-        pub const $constant: Metric = Metric { name: $name, kind: $kind, help: $help };
-    )*};
+pub struct Metric {
+    pub kind: Kind,
+    pub name: &'static str,
+    pub help: &'static str,
+    per: Per,
 }
 
-metrics! {
-    CALLS: Counter "fnpmu_calls_total",
-        "Completed calls: the best estimate, which is exact while fully probed.";
-    WALL: Counter "fnpmu_wall_seconds_total",
-        "Wall time in the function and its callees, less the probes' share.";
-    CPU: Counter "fnpmu_cpu_seconds_total",
-        "Time on a CPU in the function and its callees, less the probes' share.";
-    EVENTS: Counter "fnpmu_events_total",
-        "Events in the function and its callees: the best estimate over all calls.";
-    SELF_EVENTS: Counter "fnpmu_self_events_total",
-        "Events in the function without its probed callees: the best estimate over all calls.";
-    PROBED_CALLS: Counter "fnpmu_probed_calls_total", "Completed calls that the probes saw.";
-    PROBED_TIME: Counter "fnpmu_probed_seconds_total",
-        "Time for which the function's probes have been in place.";
-    IN_FLIGHT: Gauge "fnpmu_calls_in_flight", "Calls that are open now.";
-    DROPPED: Counter "fnpmu_dropped_calls_total", "Calls that were left out, wholly or in part.";
-    CUT: Counter "fnpmu_cut_calls_total",
-        "Calls whose measurement ended at a tail call to unknown code.";
+/// What a metric has series for, with the function that reads their values. The labels of the
+/// target, function and split are added to every series by `family::encode`.
+#[derive(Clone, Copy)]
+enum Per {
+    /// The daemon, even before its first snapshot.
+    Daemon(fn(&mut Samples)),
+    Host(fn(&Snapshot, &mut Samples)),
+    Target(fn(&Target, &TargetSeries, &mut Samples)),
+    /// Each function that has been called, whatever `split_by` says.
+    Function(fn(&Function, &mut Samples)),
+    /// Each split of such a function. Without `split_by`, the whole function is its only split.
+    Split(fn(&SplitTotals, &mut Samples)),
+    /// The estimated calls of each split, and of each function that has not been called yet.
+    Calls,
+}
 
-    PROBED_EVENTS: Counter OptIn::ProbedEvents.metric(),
-        "Events as the probes read them: neither corrected nor scaled.";
-    BIAS: Peak OptIn::EventBias.metric(), "What an empty function reads for each call.";
-    CALL_EVENTS: Histogram OptIn::CallEvents.metric(), "Raw events of each probed call.";
-    CALL_DURATION: Histogram OptIn::CallDuration.metric(), "Raw wall time of each probed call.";
+#[rustfmt::skip]
+pub static CATALOGUE: &[Metric] = {
+    use Kind::{Counter, Gauge, Histogram, MaxGauge};
+    &[
+        metric(Counter, "fnpmu_calls_total",
+            "Completed calls: the best estimate, which is exact while fully probed.",
+            Per::Calls),
+        metric(Counter, "fnpmu_wall_seconds_total",
+            "Wall time in the function and its callees, less the probes' share.",
+            Per::Split(|split, out| time(split.wall_ns, out))),
+        metric(Counter, "fnpmu_cpu_seconds_total",
+            "Time on a CPU in the function and its callees, less the probes' share.",
+            Per::Split(|split, out| time(split.cpu_ns, out))),
+        metric(Counter, "fnpmu_events_total",
+            "Events in the function and its callees: the best estimate over all calls.",
+            Per::Split(|split, out| each_event(split, |totals| totals.estimated, out))),
+        metric(Counter, "fnpmu_self_events_total",
+            "Events in the function without its probed callees: the best estimate over all calls.",
+            Per::Split(|split, out| each_event(split, |totals| totals.estimated_self, out))),
+        metric(Counter, "fnpmu_probed_calls_total", "Completed calls that the probes saw.",
+            Per::Split(|split, out| out.add(split.calls as f64))),
+        metric(Counter, "fnpmu_probed_seconds_total",
+            "Time for which the function's probes have been in place.",
+            Per::Function(|function, out| out.add(seconds(function.probed_ns)))),
+        metric(Gauge, "fnpmu_calls_in_flight", "Calls that are open now.",
+            Per::Function(|function, out| out.add(function.in_flight as f64))),
+        metric(Counter, "fnpmu_dropped_calls_total", "Calls that were left out, wholly or in part.",
+            // Zeros are exported too: `increase` misses the first drop of a series that begins with it.
+            Per::Function(|function, out| for (reason, calls) in &function.dropped {
+                out.add_with(&[("reason", reason)], *calls as f64);
+            })),
+        metric(Counter, "fnpmu_cut_calls_total",
+            "Calls whose measurement ended at a tail call to unknown code.",
+            Per::Function(|function, out| out.add(function.cut_calls as f64))),
 
-    PROCESSES: Gauge "fnpmu_target_processes", "Live processes that the target selects.";
-    OVERHEAD: Counter "fnpmu_overhead_seconds_total", "CPU time that the probes have cost the target.";
-    ALLOWANCE: Counter "fnpmu_overhead_allowance_seconds_total",
-        "CPU time that the budget has allowed the probes.";
-    MATCHES: Peak "fnpmu_pattern_matches", "Functions that a pattern selects.";
-    SKIPPED: Gauge "fnpmu_skipped_functions", "Selected functions that are not measured.";
-    LATE: Counter "fnpmu_late_attaches_total",
-        "New processes and libraries that ran before their probes were in place.";
-    DELAY: Peak "fnpmu_max_attach_delay_seconds", "The longest delay of a late attach.";
-    OBJECT: Peak "fnpmu_object_info", "1 for each build of each measured object.";
-    LEFT_OUT: Gauge "fnpmu_dropped_series", "Series that max_series has no room for.";
-    OVERFLOW: Counter "fnpmu_split_overflow_calls_total",
-        "Probed calls that were counted under (other), for lack of room for their own labels.";
+        metric(Counter, OptIn::ProbedEvents.metric(),
+            "Events as the probes read them: neither corrected nor scaled.",
+            Per::Split(|split, out| each_event(split, |totals| totals.total, out))),
+        metric(MaxGauge, OptIn::EventBias.metric(), "What an empty function reads for each call.",
+            Per::Function(|function, out| for (event, totals) in &function.events {
+                if let Some(bias) = totals.empty_call {
+                    out.add_with(&[("event", event)], bias);
+                }
+            })),
+        metric(Histogram(event_bounds), OptIn::CallEvents.metric(), "Raw events of each probed call.",
+            Per::Function(|function, out| for (event, totals) in &function.events {
+                if let Some(buckets) = function.event_histograms.get(event) {
+                    out.add_histogram(&[("event", event)], totals.total as f64, buckets);
+                }
+            })),
+        metric(Histogram(duration_bounds), OptIn::CallDuration.metric(),
+            "Raw wall time of each probed call.",
+            Per::Split(|split, out| {
+                out.add_histogram(&[], seconds(split.wall_ns.total), split.wall_histogram);
+            })),
 
-    EVENT_STATUS: Peak "fnpmu_event_status", "1 for the present status of each event.";
-    HOST: Peak "fnpmu_host_info", "1, with the host's CPU and kernel.";
-    BUILD: Peak "fnpmu_build_info", "1, with fnpmu's version.";
-    LAST_DRAIN: Peak "fnpmu_last_drain_timestamp_seconds",
-        "When the totals were last read from the kernel.";
-    RELOADED: Peak "fnpmu_config_last_reload_successful",
-        "0 if the last reload was refused, so that an older configuration is running.";
+        metric(Gauge, "fnpmu_target_processes", "Live processes that the target selects.",
+            Per::Target(|target, _, out| out.add(target.processes as f64))),
+        metric(Counter, "fnpmu_overhead_seconds_total",
+            "CPU time that the probes have cost the target.",
+            Per::Target(|target, _, out| if let Some(overhead_ns) = target.overhead_ns {
+                out.add(seconds(overhead_ns));
+            })),
+        metric(Counter, "fnpmu_overhead_allowance_seconds_total",
+            "CPU time that the budget has allowed the probes.",
+            Per::Target(|target, _, out| if target.budget.is_some() {
+                out.add(seconds(target.allowance_ns));
+            })),
+        metric(MaxGauge, "fnpmu_pattern_matches", "Functions that a pattern selects.",
+            Per::Target(|target, _, out| for state in &target.patterns {
+                out.add_with(&[("pattern", &state.pattern)], state.matches as f64);
+            })),
+        metric(Gauge, "fnpmu_skipped_functions", "Selected functions that are not measured.",
+            Per::Target(|target, _, out| for skipped in &target.skipped {
+                out.add_with(&[("reason", skipped.kind.as_ref())], 1.0);
+            })),
+        metric(Counter, "fnpmu_late_attaches_total",
+            "New processes and libraries that ran before their probes were in place.",
+            Per::Target(|target, _, out| out.add(target.late_attaches as f64))),
+        metric(MaxGauge, "fnpmu_max_attach_delay_seconds", "The longest delay of a late attach.",
+            Per::Target(|target, _, out| if target.late_attaches > 0 {
+                out.add(seconds(target.max_attach_delay_ns));
+            })),
+        metric(MaxGauge, "fnpmu_object_info", "1 for each build of each measured object.",
+            Per::Target(|target, _, out| for build in &target.objects {
+                let build_id = build.build_id.as_deref().unwrap_or_default();
+                out.add_with(&[("object", &build.object), ("build_id", build_id)], 1.0);
+            })),
+        metric(Gauge, "fnpmu_dropped_series", "Series that max_series has no room for.",
+            Per::Target(|_, series, out| out.add(series.left_out as f64))),
+        metric(Counter, "fnpmu_split_overflow_calls_total",
+            "Probed calls that were counted under (other), for lack of room for their own labels.",
+            Per::Target(|_, series, out| if !series.export.split_by.is_empty() {
+                out.add(series.overflow_calls as f64);
+            })),
+
+        metric(MaxGauge, "fnpmu_event_status", "1 for the present status of each event.",
+            Per::Host(|snapshot, out| for event in &snapshot.events {
+                out.add_with(&[("event", &event.name), ("status", event.status.word())], 1.0);
+            })),
+        metric(MaxGauge, "fnpmu_host_info", "1, with the host's CPU and kernel.",
+            Per::Host(|Snapshot { host, .. }, out| {
+                out.add_with(&[("cpu_model", &host.cpu_model), ("kernel", &host.kernel)], 1.0);
+            })),
+        metric(MaxGauge, "fnpmu_last_drain_timestamp_seconds",
+            "When the totals were last read from the kernel.",
+            Per::Host(|snapshot, out| {
+                out.add(seconds(snapshot.started_unix_ns.saturating_add(snapshot.elapsed_ns)));
+            })),
+        metric(MaxGauge, "fnpmu_config_last_reload_successful",
+            "0 if the last reload was refused, so that an older configuration is running.",
+            Per::Host(|snapshot, out| out.add(f64::from(!snapshot.exposition.reload_failed)))),
+        metric(MaxGauge, "fnpmu_build_info", "1, with fnpmu's version.",
+            Per::Daemon(|out| out.add_with(&[("version", env!("CARGO_PKG_VERSION"))], 1.0))),
+    ]
+};
+
+const fn metric(kind: Kind, name: &'static str, help: &'static str, per: Per) -> Metric {
+    Metric {
+        kind,
+        name,
+        help,
+        per,
+    }
+}
+
+impl Metric {
+    /// Adds this metric's samples for `subject`, if it has any.
+    pub(super) fn read(&self, subject: &Subject, out: &mut Samples) {
+        let is_on = |export: &Export| {
+            let opt_in = OptIn::ALL.iter().find(|it| it.metric() == self.name);
+            opt_in.is_none_or(|opt_in| export.metrics.contains(opt_in))
+        };
+        match (self.per, subject) {
+            (Per::Daemon(read), Subject::Daemon) => read(out),
+            (Per::Host(read), Subject::Host(snapshot)) => read(snapshot, out),
+            (Per::Target(read), Subject::Target(target, series)) => read(target, series, out),
+            (Per::Function(read), Subject::Function(it, export)) if is_on(export) => read(it, out),
+            (Per::Split(read), Subject::Split(split, export)) if is_on(export) => read(split, out),
+            (Per::Calls, Subject::Split(split, _)) => out.add(split.estimated_calls as f64),
+            (Per::Calls, Subject::Uncalled(function)) => out.add(function.estimated_calls as f64),
+            _ => {}
+        }
+    }
+}
+
+/// Adds a time's estimate, if it has been measured in any call.
+fn time(totals: &Totals, out: &mut Samples) {
+    if totals.calls > 0 {
+        out.add(seconds(totals.estimated));
+    }
+}
+
+/// Adds one of the sums of each event that has been counted in any call.
+fn each_event(split: &SplitTotals, sum: fn(&Totals) -> u64, out: &mut Samples) {
+    for (event, totals) in split.events.iter().filter(|(_, totals)| totals.calls > 0) {
+        out.add_with(&[("event", event)], sum(totals) as f64);
+    }
+}
+
+fn duration_bounds() -> Vec<Bound> {
+    let limits = DURATION_BOUNDS.map(|power| 1 << power);
+    limits.map(|ns| Bound::new(ns, seconds(ns))).collect()
+}
+
+fn event_bounds() -> Vec<Bound> {
+    let limits = EVENT_BOUNDS.map(|power| 1 << power);
+    limits.map(|it| Bound::new(it, (it - 1) as f64)).into()
+}
+
+fn seconds(ns: u64) -> f64 {
+    ns as f64 / 1e9
 }

@@ -1,5 +1,108 @@
-use super::render;
-use crate::model::{Bucket, Export, OptIn, TargetSeries, sample};
+use super::catalogue::CATALOGUE;
+use super::{count, render};
+use crate::model::{Bucket, Export, FunctionSeries, OptIn, Split, SplitBy, TargetSeries, sample};
+
+fn lines_of<'a>(text: &'a str, start: &str) -> Vec<&'a str> {
+    text.lines().filter(|it| it.starts_with(start)).collect()
+}
+
+#[test]
+fn the_manual_has_a_row_for_each_metric_and_no_other() {
+    let manual = include_str!("../../../../docs/metrics.md");
+    let rows = lines_of(manual, "| `fnpmu_").into_iter();
+    let mut documented = Vec::from_iter(rows.filter_map(|row| row.split('`').nth(1)));
+    let mut defined = Vec::from_iter(CATALOGUE.iter().map(|metric| metric.name));
+    documented.sort();
+    defined.sort();
+    assert_eq!(documented, defined, "docs/metrics.md and catalogue.rs");
+
+    let [none, one] = [0, 1].map(|events| count::function_series(&Export::default(), events));
+    let sentence = format!("has {none} series, and {} more for each event", one - none);
+    assert!(
+        manual.contains(&sentence),
+        "docs/metrics.md lacks: {sentence}"
+    );
+}
+
+#[test]
+fn a_family_of_many_batches_has_one_header_and_every_series() {
+    let functions = (0..1000).map(|index| sample::function(&format!("f{index:03}"), 1, 900, &[]));
+    let text = render(Some(&sample::snapshot(1, &[], functions.collect()))).unwrap();
+    for header in ["# HELP fnpmu_calls_total ", "# TYPE fnpmu_calls_total "] {
+        assert_eq!(lines_of(&text, header).len(), 1);
+    }
+    let expected = (0..1000).map(|index| {
+        format!(
+            r#"fnpmu_calls_total{{target="cache",object="memcached",function="f{index:03}"}} 1"#
+        )
+    });
+    assert_eq!(
+        lines_of(&text, "fnpmu_calls_total"),
+        Vec::from_iter(expected)
+    );
+}
+
+#[test]
+fn splits_that_are_spelled_alike_merge_and_a_function_over_the_cap_has_no_series() {
+    let split = |value: &str, calls, to| Split {
+        values: vec![value.into()],
+        calls,
+        estimated_calls: calls,
+        wall_ns: sample::totals(calls, 250_000_000, 0),
+        wall_histogram: vec![Bucket {
+            from: 0,
+            to,
+            count: calls,
+        }],
+        ..Split::default()
+    };
+    let splits = vec![
+        split("\u{1b}", 2, 512),
+        split("b", 1, 256),
+        split("\\u{1b}", 4, 256),
+    ];
+    let key = |name: &str| ("memcached".into(), name.into());
+    let series = TargetSeries {
+        export: Export {
+            split_by: vec![SplitBy::Comm],
+            metrics: [OptIn::CallDuration].into(),
+            ..Export::default()
+        },
+        functions: [
+            (key("f"), FunctionSeries::Split(splits)),
+            (key("capped"), FunctionSeries::LeftOut),
+        ]
+        .into(),
+        ..TargetSeries::default()
+    };
+    let per_split = count::split_series(&series.export, 0);
+    let functions = ["f", "capped"].map(|name| sample::function(name, 7, 900, &[]));
+    let mut snapshot = sample::snapshot(1, &[], functions.into());
+    snapshot.exposition.targets.insert("cache".into(), series);
+
+    let text = render(Some(&snapshot)).unwrap();
+    assert!(!text.contains("capped"), "{text}");
+    // These splits have no CPU time.
+    assert_eq!(text.matches(r#"comm="b""#).count(), per_split - 1, "{text}");
+    let labels = r#"{target="cache",object="memcached",function="f""#;
+    for (name, rest) in [
+        ("calls_in_flight", "} 0"),
+        ("calls_total", r#",comm="b"} 1"#),
+        ("calls_total", r#",comm="\\u{1b}"} 6"#),
+        (
+            "call_duration_seconds_bucket",
+            r#",comm="\\u{1b}",le="0.000000256"} 4"#,
+        ),
+        (
+            "call_duration_seconds_bucket",
+            r#",comm="\\u{1b}",le="0.000000512"} 6"#,
+        ),
+        ("call_duration_seconds_sum", r#",comm="\\u{1b}"} 1.5"#),
+    ] {
+        let line = format!("\nfnpmu_{name}{labels}{rest}\n");
+        assert!(text.contains(&line), "no {line} in {text}");
+    }
+}
 
 #[test]
 fn opt_in_series_are_as_many_as_the_cap_reckons_and_buckets_are_cumulative() {
@@ -16,7 +119,13 @@ fn opt_in_series_are_as_many_as_the_cap_reckons_and_buckets_are_cumulative() {
         metrics: OptIn::ALL.into(),
         ..Export::default()
     };
-    let expected = export.function_series(1);
+    let expected = count::function_series(&export, 1);
+    assert_eq!(
+        export.function_series(1),
+        expected,
+        "update `Export::function_series`"
+    );
+    assert_eq!(export.split_series(1), count::split_series(&export, 1));
     let mut snapshot = sample::snapshot(1, &["page-faults"], vec![function]);
     let series = TargetSeries {
         export,
