@@ -6,9 +6,7 @@ use super::lines::Lines;
 use super::syntax::End;
 use super::{NotPlanned, RegionBounds, RegionSite, markers, messages};
 use crate::binary::{MatchKind, Object, Pattern, SourceFile};
-use crate::code::{
-    Bounds, Caveat, EndLocation, ObjectIndex, Planner, Refusal, Side, Skip, Statement,
-};
+use crate::code::{Bounds, Caveat, EndLocation, ObjectIndex, Planner, Refusal, Side, Statement};
 use crate::model::SkipKind;
 
 /// The most sites of one region. Each is a breakpoint in every selected process.
