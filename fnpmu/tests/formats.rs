@@ -130,9 +130,8 @@ fn a_report_to_standard_error_keeps_the_log_that_it_leads_to() {
 fn a_replay_into_a_pipe_has_every_interval() {
     let intervals = |args: &[&str]| {
         let text = printed(args);
-        (text.lines().filter(|line| line.starts_with("From ")))
-            .map(String::from)
-            .collect::<Vec<_>>()
+        let headings = text.lines().filter(|line| line.starts_with("From "));
+        headings.map(String::from).collect::<Vec<_>>()
     };
     let replayed = intervals(&["top", "--replay", RECORDING]);
     assert!(replayed[0].starts_with("From 0.000 s"), "{replayed:?}");
@@ -214,14 +213,14 @@ fn diff_warns_of_another_cpu_and_keeps_names_as_text() {
 }
 
 /// Each line of the two files is a real `stat -e cpu-clock --repeat 5` of `compute` on a busy
-/// machine, cut down to what `diff` reads. The slower ones make 20% more rounds.
-/// They are the first set of docs/diff.md, which also has the worse figures of busier times.
+/// machine, cut down to what `diff` reads. In `slower.jsonl` the function makes 20% more rounds.
 #[test]
 fn noise_in_real_runs_is_seldom_a_regression_and_a_fifth_more_always_is() {
     let folder = TempDir::new().unwrap();
     let [same, slower] = ["unchanged", "slower"].map(|name| {
         let text = fixture(&format!("cpu-clock/{name}.jsonl"));
-        (text.lines().enumerate())
+        text.lines()
+            .enumerate()
             .map(|(index, line)| save(&folder, &format!("{name}{index}"), line))
             .collect::<Vec<_>>()
     });
@@ -229,7 +228,9 @@ fn noise_in_real_runs_is_seldom_a_regression_and_a_fifth_more_always_is() {
     let pairs = same
         .iter()
         .flat_map(|old| same.iter().map(move |new| (old, new)));
-    let statuses: Vec<_> = (pairs.filter(|(old, new)| old != new).take(100))
+    let statuses: Vec<_> = pairs
+        .filter(|(old, new)| old != new)
+        .take(100)
         .map(|(old, new)| status(old, new))
         .collect();
     let count = |status| statuses.iter().filter(|it| **it == status).count();

@@ -50,7 +50,8 @@ impl Builds {
     }
 }
 
-/// Removes what was built from the workspace. `cargo clean` takes one profile and target a time.
+/// Removes what was built from the workspace, and keeps the dependencies. `cargo clean` would need
+/// one call for each profile and target.
 fn forget_workspace(folder: &Path, depth: u32) -> Result<()> {
     for entry in fs::read_dir(folder).into_iter().flatten() {
         let entry = entry?;
@@ -81,7 +82,7 @@ pub struct Artifacts {
 }
 
 impl Artifacts {
-    /// Runs a cargo command that builds.
+    /// Runs a cargo command that builds, and collects the executables that it reports.
     pub fn of(build: &mut Command) -> Result<Self> {
         let messages = build.arg("--message-format=json-render-diagnostics");
         let executables = messages.read()?;
@@ -103,7 +104,7 @@ impl Artifacts {
         Ok(&self.find("fnpmu", false)?.path)
     }
 
-    /// The black-box tests.
+    /// Returns the executable of the black-box tests in `fnpmu/tests/probes`.
     pub fn probes(&self) -> Result<&Executable> {
         self.find("probes", true)
     }

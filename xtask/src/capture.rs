@@ -31,11 +31,10 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let readme = workspace().join("README.md");
     let text = fs::read_to_string(&readme)?;
-    let around = (text.split_once(MARKS[0]))
-        .and_then(|(before, rest)| Some((before, rest.split_once(MARKS[1])?.1)));
+    // The marks are looked for first, so that a README without them fails before the build.
     let around = (!args.print)
-        .then(|| around.with_context(|| format!("README.md has no {} … {}", MARKS[0], MARKS[1])));
-    let around = around.transpose()?;
+        .then(|| Around::picture_in(&text))
+        .transpose()?;
 
     setup::packages(&["tmux"])?;
     let fnpmu = match &args.fnpmu {
@@ -49,7 +48,7 @@ pub fn run(args: &Args) -> Result<()> {
     say("watching fnpmu demo in tmux, as root");
     let picture = Terminal::running(&fnpmu)?.picture()?;
     print!("{picture}");
-    if let Some((before, after)) = around {
+    if let Some(Around { before, after }) = around {
         let [open, close] = MARKS;
         fs::write(
             readme,
@@ -58,6 +57,21 @@ pub fn run(args: &Args) -> Result<()> {
         say("README.md has it");
     }
     Ok(())
+}
+
+/// The README's text before the picture's first mark and after its second.
+struct Around<'a> {
+    before: &'a str,
+    after: &'a str,
+}
+
+impl<'a> Around<'a> {
+    fn picture_in(readme: &'a str) -> Result<Self> {
+        let missing = || format!("README.md has no {} … {}", MARKS[0], MARKS[1]);
+        let (before, rest) = readme.split_once(MARKS[0]).with_context(missing)?;
+        let (_, after) = rest.split_once(MARKS[1]).with_context(missing)?;
+        Ok(Self { before, after })
+    }
 }
 
 /// A tmux server on a socket of its own. Dropping it ends the server and what runs in it.
@@ -96,7 +110,7 @@ impl Terminal {
             let screen = self.tmux(&["capture-pane", "-p"]).read()?;
             let row = screen.lines().find(|line| line.contains("demo_"));
             let bars = row.map_or(0, |row| row.matches(|c| ('▁'..='█').contains(&c)).count());
-            // Twice the same, so that it is not half drawn.
+            // A screen that is the same twice in a row is not half drawn.
             if bars >= BARS && screen == last {
                 let mut lines: Vec<&str> = screen.lines().collect();
                 // The message line has the binary's path, which is this machine's own.

@@ -11,11 +11,11 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{Run, cache_dir, cached, lock, say};
 
 const RELEASE: &str = "bookworm";
-/// Older lists may name packages that the archive has replaced.
+/// How long package lists are used. Older ones may name packages that the archive has replaced.
 const LIST_LIFETIME: Duration = Duration::from_secs(3600);
 
-/// The folder into which a binary package has been unpacked. Unlike installing, this works for
-/// any architecture and starts no service.
+/// Unpacks a binary package into the cache, and returns its folder. Unlike installing, this works
+/// for any architecture and starts no service.
 pub fn unpacked(package: &str, arch: &str) -> Result<PathBuf> {
     cached(&format!("{package}-{arch}"), |folder| {
         Archive::open(arch)?.unpack(package, folder)
@@ -23,7 +23,7 @@ pub fn unpacked(package: &str, arch: &str) -> Result<PathBuf> {
     .with_context(|| format!("apt cannot fetch Debian's {package} for {arch}"))
 }
 
-/// The newest cloud kernel of a series such as 6.1.
+/// Returns the image of Debian's newest cloud kernel in a series such as 6.1.
 pub fn kernel(series: &str, arch: &str) -> Result<PathBuf> {
     let folder = cached(&format!("linux-{series}-{arch}"), |folder| {
         let archive = Archive::open(arch)?;
@@ -32,7 +32,8 @@ pub fn kernel(series: &str, arch: &str) -> Result<PathBuf> {
             .apt("apt-cache")
             .args(["pkgnames", &prefix])
             .read()?;
-        let newest = (names.lines())
+        let newest = names
+            .lines()
             .filter(|name| name.ends_with(&format!("-cloud-{arch}-unsigned")))
             .max_by_key(|name| numbers(name))
             .with_context(|| format!("apt's sources have no Linux {series} for {arch}"))?;
@@ -78,7 +79,8 @@ impl Archive {
             state,
         };
         let stamp = archive.state.join("updated");
-        let age = (fs::metadata(&stamp).ok()).and_then(|file| file.modified().ok()?.elapsed().ok());
+        let updated = fs::metadata(&stamp).and_then(|file| file.modified());
+        let age = updated.ok().and_then(|time| time.elapsed().ok());
         if age.is_none_or(|age| age > LIST_LIFETIME) {
             for folder in ["lists/partial", "archives/partial", "empty"] {
                 fs::create_dir_all(archive.state.join(folder))?;
@@ -96,7 +98,8 @@ impl Archive {
         let (state, arch) = (self.state.display(), &self.arch);
         let mut command = Command::new(tool);
         if rustix::process::geteuid().is_root() {
-            // Its own user cannot reach root's cache, which it would warn of at every download.
+            // apt's own user, `_apt`, cannot reach root's cache, and apt would warn at every
+            // download.
             command.arg("-oAPT::Sandbox::User=root");
         }
         command.arg("-qq").args([
@@ -122,7 +125,8 @@ impl Archive {
     }
 }
 
-/// This machine's own Debian mirrors, for binaries and sources.
+/// Returns a `sources.list` for binaries and sources from the Debian mirrors that this machine
+/// uses.
 fn sources() -> Result<String> {
     let configured = Command::new("apt-get")
         .args(["indextargets", "--no-release-info", "--format"])
@@ -132,7 +136,8 @@ fn sources() -> Result<String> {
         format!(" {RELEASE} main"),
         format!(" {RELEASE}-security main"),
     ];
-    let mirrors: BTreeSet<&str> = (configured.lines())
+    let mirrors: BTreeSet<&str> = configured
+        .lines()
         .filter(|line| suites.iter().any(|suite| line.ends_with(suite)))
         .collect();
     ensure!(
@@ -150,7 +155,7 @@ fn only_entry(folder: &Path, wanted: impl Fn(&str) -> bool) -> Result<PathBuf> {
     Ok(found.path())
 }
 
-/// Orders versions, in which 10 comes after 9.
+/// Returns the numbers in a name, as a key by which version 10 sorts after version 9.
 fn numbers(name: &str) -> Vec<u32> {
     let parts = name.split(|letter: char| !letter.is_ascii_digit());
     parts.filter_map(|part| part.parse().ok()).collect()

@@ -14,16 +14,22 @@ use crate::shell::{Run, cargo, emptied, say, target_dir, workspace};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const DOCS: &str = "usr/share/doc/fnpmu";
 
-/// From fnpmu/packaging. An upgrade keeps the user's changes to those in etc.
-const FILES: [(&str, &str); 3] = [
-    (
-        "systemd/fnpmu.service",
-        "usr/lib/systemd/system/fnpmu.service",
-    ),
-    ("systemd/default", "etc/default/fnpmu"),
-    ("fnpmu.yml", "etc/fnpmu/fnpmu.yml"),
+/// Files from `fnpmu/packaging`. An upgrade keeps the user's changes to those in `etc`.
+const FILES: [Packaged; 3] = [
+    Packaged {
+        from: "systemd/fnpmu.service",
+        to: "usr/lib/systemd/system/fnpmu.service",
+    },
+    Packaged {
+        from: "systemd/default",
+        to: "etc/default/fnpmu",
+    },
+    Packaged {
+        from: "fnpmu.yml",
+        to: "etc/fnpmu/fnpmu.yml",
+    },
 ];
-/// Not among the documents, which some systems do not install.
+/// These go into `usr/share/fnpmu`, because some systems do not install `usr/share/doc`.
 const EXAMPLES: [&str; 5] = [
     "web.yml",
     "systemd/without-sys-admin.conf",
@@ -31,11 +37,30 @@ const EXAMPLES: [&str; 5] = [
     "grafana/dashboard.json",
     "kubernetes/daemonset.yml",
 ];
-const COMPLETIONS: [(&str, &str); 3] = [
-    ("bash", "usr/share/bash-completion/completions/fnpmu"),
-    ("fish", "usr/share/fish/vendor_completions.d/fnpmu.fish"),
-    ("zsh", "usr/share/zsh/vendor-completions/_fnpmu"),
+const COMPLETIONS: [Completion; 3] = [
+    Completion {
+        shell: "bash",
+        to: "usr/share/bash-completion/completions/fnpmu",
+    },
+    Completion {
+        shell: "fish",
+        to: "usr/share/fish/vendor_completions.d/fnpmu.fish",
+    },
+    Completion {
+        shell: "zsh",
+        to: "usr/share/zsh/vendor-completions/_fnpmu",
+    },
 ];
+
+struct Packaged {
+    from: &'static str,
+    to: &'static str,
+}
+
+struct Completion {
+    shell: &'static str,
+    to: &'static str,
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -71,7 +96,9 @@ pub fn pack(binary: &Path, output: &Path) -> Result<Packages> {
     let (output, arch) = (absolute(output)?, debian::own_arch()?);
     let name = format!("fnpmu-{VERSION}-linux-{arch}");
     let stage = emptied(target_dir().join("dist-stage"))?;
-    let root = Root(stage.join(&name));
+    let root = Root {
+        folder: stage.join(&name),
+    };
     let packages = Packages {
         deb: output.join(format!("fnpmu_{VERSION}_{arch}.deb")),
         tarball: output.join(format!("{name}.tar.gz")),
@@ -94,7 +121,7 @@ pub fn pack(binary: &Path, output: &Path) -> Result<Packages> {
     root.add_control_files(&arch)?;
     Command::new("dpkg-deb")
         .args(["--root-owner-group", "-Zgzip", "-z6", "--build"])
-        .args([&root.0, &packages.deb])
+        .args([&root.folder, &packages.deb])
         .read()?;
     fs::remove_dir_all(stage)?;
     Ok(packages)
@@ -104,14 +131,16 @@ fn source(name: &str) -> PathBuf {
     workspace().join("fnpmu/packaging").join(name)
 }
 
-/// The files, as they will lie under `/`.
-struct Root(PathBuf);
+/// A folder with the package's files, laid out as they will be under `/`.
+struct Root {
+    folder: PathBuf,
+}
 
 impl Root {
     fn fill(&self, binary: &Path) -> Result<()> {
         self.copy(binary, "usr/bin/fnpmu", 0o755)?;
-        let fnpmu = || Command::new(self.0.join("usr/bin/fnpmu"));
-        for (from, to) in FILES {
+        let fnpmu = || Command::new(self.folder.join("usr/bin/fnpmu"));
+        for Packaged { from, to } in FILES {
             self.copy(&source(from), to, 0o644)?;
         }
         for example in EXAMPLES {
@@ -121,10 +150,10 @@ impl Root {
                 0o644,
             )?;
         }
-        for (shell, to) in COMPLETIONS {
+        for Completion { shell, to } in COMPLETIONS {
             self.write(to, fnpmu().args(["completions", shell]).read()?, 0o644)?;
         }
-        let pages = emptied(self.0.join("usr/share/man/man1"))?;
+        let pages = emptied(self.folder.join("usr/share/man/man1"))?;
         fnpmu().arg("man-pages").arg(&pages).run()?;
         Command::new("gzip").arg("-9nr").arg(pages).run()?;
 
@@ -151,16 +180,19 @@ impl Root {
     fn add_control_files(&self, arch: &str) -> Result<()> {
         let usage = Command::new("du")
             .args(["-sk", "--apparent-size"])
-            .arg(&self.0)
+            .arg(&self.folder)
             .read()?;
         let control = fs::read_to_string(source("debian/control"))?
             .replace("@VERSION@", VERSION)
             .replace("@ARCH@", arch)
             .replace("@KIB@", usage.split('\t').next().unwrap_or_default())
-            .replace("@GLIBC@", &newest_glibc(&self.0.join("usr/bin/fnpmu"))?);
+            .replace(
+                "@GLIBC@",
+                &newest_glibc(&self.folder.join("usr/bin/fnpmu"))?,
+            );
         self.write("DEBIAN/control", control, 0o644)?;
-        let settings = FILES.iter().filter(|(_, to)| to.starts_with("etc/"));
-        let settings: String = settings.map(|(_, to)| format!("/{to}\n")).collect();
+        let settings = FILES.iter().filter(|file| file.to.starts_with("etc/"));
+        let settings: String = settings.map(|file| format!("/{}\n", file.to)).collect();
         self.write("DEBIAN/conffiles", settings, 0o644)?;
         for script in ["postinst", "prerm", "postrm"] {
             self.copy(
@@ -175,7 +207,7 @@ impl Root {
     fn ignore_umask(&self) -> Result<()> {
         Command::new("chmod")
             .args(["-R", "a+rX,go-w,a-s"])
-            .arg(&self.0)
+            .arg(&self.folder)
             .run()
     }
 
@@ -185,14 +217,15 @@ impl Root {
     }
 
     fn write(&self, to: &str, bytes: impl AsRef<[u8]>, mode: u32) -> Result<()> {
-        let path = self.0.join(to);
-        fs::create_dir_all(path.parent().unwrap_or(&self.0))?;
+        let path = self.folder.join(to);
+        fs::create_dir_all(path.parent().unwrap_or(&self.folder))?;
         fs::write(&path, bytes)?;
         Ok(fs::set_permissions(path, Permissions::from_mode(mode))?)
     }
 }
 
-/// The oldest release that can run `binary`.
+/// Returns the newest glibc version whose symbols `binary` uses, which is the oldest that can run
+/// it.
 fn newest_glibc(binary: &Path) -> Result<String> {
     let headers = Command::new("objdump").arg("-p").arg(binary).read()?;
     let minors = headers.split_whitespace().filter_map(|word| {

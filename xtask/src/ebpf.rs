@@ -33,7 +33,7 @@ pub fn require_same_compiler() -> Result<()> {
     Ok(())
 }
 
-/// `cargo SUBCOMMAND` for the BPF crate.
+/// Returns a command that runs a cargo subcommand on the BPF crate.
 pub fn cargo(builds: &Builds, subcommand: &str) -> Result<Command> {
     let mut flags = vec![
         // Only aya's bindings look at this. The programs pick their registers at load time.

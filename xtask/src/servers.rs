@@ -13,11 +13,12 @@ pub struct Server {
     /// Debian's source package.
     package: &'static str,
     build_dependencies: &'static [&'static str],
-    /// Run by `sh` in the source folder, to install under `$PREFIX`.
+    /// A script that `sh` runs in the source folder, to build the server and install it under
+    /// `$PREFIX`.
     script: &'static str,
-    /// Within the prefix.
+    /// The program's path under `$PREFIX`.
     program: &'static str,
-    /// Gives tests the program's path.
+    /// The environment variable that gives tests the program's path.
     pub variable: &'static str,
 }
 

@@ -87,7 +87,7 @@ pub fn rustc_version() -> Result<String> {
         .to_owned())
 }
 
-/// The compiler's own folder. Its `bin` works without rustup, and so for root too.
+/// Returns the compiler's own folder. Its `bin` works without rustup, and so for root too.
 pub fn sysroot() -> Result<PathBuf> {
     let text = Command::new("rustc").args(["--print", "sysroot"]).read()?;
     Ok(text.trim().into())
@@ -114,7 +114,8 @@ pub fn conda(name: &str, version: &str) -> Result<PathBuf> {
     Ok(prefix)
 }
 
-/// The source of this compiler's standard library.
+/// Returns the source of this compiler's standard library. If it is missing, rustup installs it, or
+/// failing that micromamba.
 pub fn rust_source() -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     let version = rustc_version()?;
@@ -138,7 +139,7 @@ pub fn rust_source() -> Result<PathBuf> {
     Ok(if own.exists() { own } else { cached })
 }
 
-/// Lets a stable cargo build the standard library for another target.
+/// Returns a cargo command that can build the standard library for another target on stable Rust.
 pub fn cargo_building_std(builds: &Builds) -> Result<Command> {
     let mut command = builds.cargo();
     command

@@ -18,7 +18,7 @@ pub fn target_dir() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
-/// Holds downloaded and built tools, so that every clone shares them.
+/// Returns the folder for downloaded and built tools, which every clone shares.
 pub fn cache_dir() -> Result<PathBuf> {
     let base = env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
@@ -38,7 +38,8 @@ pub fn lock(folder: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// A folder in the cache, which `fill` gets empty unless it has succeeded before.
+/// Returns a folder in the cache. Unless `fill` has succeeded for it before, the folder is emptied
+/// and `fill` is called.
 pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let folder = cache_dir()?.join(name);
     let (_held, stamp) = (lock(&folder)?, folder.join(".complete"));
@@ -57,11 +58,12 @@ pub fn emptied(folder: PathBuf) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Cargo, at the top of the workspace.
+/// Returns a command that runs cargo at the top of the workspace.
 pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     command.current_dir(workspace());
-    // Left by `cargo run` for xtask itself. Build scripts that watch them would run again.
+    // `cargo run` set these variables for xtask itself. Build scripts that watch them would run
+    // again.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
         if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
@@ -112,7 +114,7 @@ pub fn say(step: &str) {
 pub trait Run {
     /// Runs to the end, and fails unless the program succeeds.
     fn run(&mut self) -> Result<()>;
-    /// Likewise, and returns its standard output.
+    /// Does what `run` does, and returns the standard output.
     fn read(&mut self) -> Result<String>;
 }
 

@@ -12,7 +12,7 @@ pub fn run(minutes: u64) -> Result<()> {
     let built = Artifacts::of(cargo().args([
         "test", "--locked", "--no-run", "-p", "fnpmu", "--test", "probes",
     ]))?;
-    // Copies, so that work in this clone can go on meanwhile.
+    // The soak runs from copies, so that builds in this clone can go on meanwhile.
     let folder = emptied(target_dir().join("soak"))?;
     let (fnpmu, tests) = (folder.join("fnpmu"), folder.join("probes"));
     fs::copy(built.fnpmu()?, &fnpmu)?;

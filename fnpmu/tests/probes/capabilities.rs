@@ -13,17 +13,21 @@ use crate::rig::{Process, Program, Report, compile, fnpmu, in_guest, require_gue
 const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 const BASE: Set = Set::BPF.union(Set::PERFMON);
 
-/// Runs programs as nobody.
-pub struct Confine(Program);
+/// The program `ops/confine.c`, which runs others as nobody with chosen capabilities.
+pub struct Confine {
+    program: Program,
+}
 
 impl Confine {
     pub fn new() -> Self {
-        Self(compile("ops/confine.c", &[]))
+        let program = compile("ops/confine.c", &[]);
+        Self { program }
     }
 
-    /// `calls` is `all`, or the numbers of the system calls to allow.
+    /// Returns a command that runs `program` with only the capabilities in `held`. `calls` is
+    /// `all`, or the numbers of the system calls to allow.
     pub fn command(&self, held: Set, calls: &str, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(&self.0);
+        let mut command = Command::new(&self.program);
         command.args([&held.bits().to_string(), calls]).arg(program);
         command
     }
@@ -46,7 +50,8 @@ impl Confine {
         stat
     }
 
-    /// `target` is counting/nested.c, paused before 10 rounds.
+    /// Asserts that fnpmu can measure `target` with only the capabilities in `held`. The target
+    /// must be `counting/nested.c`, paused before 10 rounds.
     fn assert_measures(&self, held: Set, target: Process) {
         let mut stat = Process::spawn(&mut self.stat(held, &target));
         stat.stderr_line("measuring");
@@ -64,7 +69,7 @@ impl Confine {
     }
 }
 
-/// What the manual says that this kernel needs, as it is set up now.
+/// Returns the capabilities that the manual asks for on this kernel, with its present settings.
 fn documented() -> Set {
     let findings = Findings::of(&mut fnpmu(&[]));
     let paranoid: i32 = findings

@@ -24,14 +24,14 @@ fn rounds() -> Program {
     compile("counting/rounds.c", &[])
 }
 
-/// Plain `stat`, with `-f touch -e page-faults`.
+/// Returns a `stat` command that measures the page faults of `touch` with no budget.
 fn stat(args: &[&str]) -> Command {
     let mut command = fnpmu(&["stat", "--max-overhead", "off"]);
     command.args(TOUCH).args(args);
     command
 }
 
-/// `fnpmu` with no privileges, whoever runs the test.
+/// Runs fnpmu with no privileges, whoever runs the test.
 fn unprivileged(scratch: &Scratch, args: &[&str]) -> Finished {
     let copy = scratch.file("fnpmu");
     run(Command::new("cp").arg(fnpmu(&[]).get_program()).arg(&copy)).success();
@@ -42,7 +42,7 @@ fn unprivileged(scratch: &Scratch, args: &[&str]) -> Finished {
     run(command.args(args).current_dir(scratch.path()))
 }
 
-/// The program's code as it is in memory, where a probe shows as a breakpoint.
+/// Reads the target's code from its memory, where a uprobe shows as a breakpoint instruction.
 fn code_of(target: &Process) -> Vec<u8> {
     let process = procfs::process::Process::new(target.pid() as i32).unwrap();
     let mut maps = process.maps().unwrap().into_iter();
@@ -216,7 +216,7 @@ fn bad_usage_is_status_2_and_names_the_fix() {
 
 #[test]
 fn a_missing_process_is_status_1() {
-    // Above the greatest PID that Linux allows.
+    // This is above the greatest PID that Linux allows.
     let output = run(&mut stat(&["-p", "4194305"]));
     output.exited_with(1).said("4194305");
 }
@@ -252,7 +252,7 @@ fn a_refusal_leaves_no_probe_behind() {
     let program = rounds();
     let target = Process::ready(&program, &["any"]);
     let (pid, before) = (target.pid().to_string(), code_of(&target));
-    // Each comes on top of a function and an event that are fine.
+    // Each case is added to a command whose function and event are valid.
     let cases = [
         (["-f", "tuoch"], 1, "touch"),
         (["-e", "page-fualts"], 2, "page-faults"),
@@ -338,7 +338,7 @@ fn top_measures_a_target_until_it_ends() {
     assert_eq!(screen.exit_status(), 0);
 }
 
-/// Passing in a guest proves a fallback only if the guest's kernel forces it.
+/// The guests test fnpmu's fallbacks only as long as their kernels force it to use them.
 #[test]
 #[ignore = "needs root and guest: run cargo xtask test"]
 fn each_kernel_makes_fnpmu_use_a_fallback() {

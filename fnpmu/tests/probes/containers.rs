@@ -5,14 +5,18 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::following::{assert_work, life, life_with_library, probed, unique_name, watch};
+use crate::following::{
+    LifeWithLibrary, assert_work, life, life_with_library, probed, unique_name, watch,
+};
 use crate::hunt::leader;
 use crate::hunt_fleeting::hunt_afterwards;
 use crate::names::{assert_calls, shell, stat};
 use crate::rig::{Process, Program, Report, Scratch, assert_near, fnpmu, run};
 
-/// A cgroup below the test's own.
-struct Group(PathBuf);
+/// A cgroup below the one that the test runs in. It is removed when dropped.
+struct Group {
+    path: PathBuf,
+}
 
 impl Group {
     fn new(scratch: &Scratch) -> Self {
@@ -29,25 +33,25 @@ impl Group {
 
     fn at(path: PathBuf) -> Self {
         fs::create_dir(&path).unwrap();
-        Self(path)
+        Self { path }
     }
 
     fn child(&self, name: &str) -> Self {
-        Self::at(self.0.join(name))
+        Self::at(self.path.join(name))
     }
 
     fn text(&self) -> &str {
-        self.0.to_str().unwrap()
+        self.path.to_str().unwrap()
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
+        let _ = fs::remove_dir(&self.path);
     }
 }
 
-/// Holds `/app/life`, its `/app/libwork.so`, and its own copy of libc.
+/// A container image with `/app/life`, the library `/app/libwork.so`, and its own copy of libc.
 struct Image {
     runtime: Program,
     group: Group,
@@ -55,7 +59,7 @@ struct Image {
 
 struct Container {
     process: Process,
-    /// As the host sees it.
+    /// The PID of the container's first process, as the host sees it.
     pid: String,
     id: String,
     group: Group,
@@ -63,9 +67,9 @@ struct Container {
 
 impl Image {
     fn new() -> Self {
-        let (program, _) = life_with_library();
+        let program = life_with_library().program;
         let runtime = program.scratch.compile("following/contain.c", &[]);
-        // `$ORIGIN` needs a /proc, so the library is also linked into /lib.
+        // The loader needs /proc to resolve `$ORIGIN`, so the library also gets a symlink in /lib.
         shell(
             &program.scratch,
             "mkdir -p image/app; cp life libwork.so image/app
@@ -76,7 +80,8 @@ impl Image {
         Self { runtime, group }
     }
 
-    /// Returns at its first pause. `upper` is `same` or `other`, as `contain.c` takes it.
+    /// Starts `life` in a new container, and returns at its first pause. `upper` is `same` or
+    /// `other`: whether the overlay's upper layer is on the same file system as the image.
     fn start(&self, upper: &str, steps: &[&str]) -> Container {
         self.run(upper, "/app/life", steps)
     }
@@ -86,11 +91,11 @@ impl Image {
         let id = format!("{:016x}", RandomState::new().hash_one(0)).repeat(4);
         let group = self.group.child(&format!("docker-{id}.scope"));
         let mut command = Command::new(&self.runtime);
-        command.arg(group.0.join("cgroup.procs"));
+        command.arg(group.path.join("cgroup.procs"));
         command.args([&scratch.file("image"), &scratch.file(&id), upper]);
         let mut process = Process::spawn(command.arg(program).args(args));
         let pid = process.stdout_line("pid");
-        // `life` adds its PID.
+        // `life` prints its PID after the word, and other programs print nothing more.
         assert!(["1", ""].contains(&&*process.stdout_line("ready")));
         Container {
             process,
@@ -114,7 +119,7 @@ fn containers_of_one_image_count_each_call_once_and_cost_one_parse() {
     for scope in [&[][..], &["--file-wide"]] {
         let steps = ["pause", "call", "100"];
         let containers = ["same", "same", "other"].map(|upper| image.start(upper, &steps));
-        // By its path, so that the pattern cannot match in any file of the host.
+        // The pattern names the library by its path, so that it cannot match in a file of the host.
         let stat = |args: &[&str]| stat(&["/app/libwork.so:work"]).args(args).args(scope);
         let all = stat(&["--cgroup", image.group.text(), "-v"]).start();
         let one = stat(&["--container", &containers[1].id[..12]]).start();
@@ -189,7 +194,7 @@ fn a_running_process_that_is_moved_into_a_unit_is_found() {
     let unit = parent.child(&format!("{name}.service"));
     let target = Process::ready(&program, &["pause", "call", "100"]);
     let mut measuring = watch(&["--unit", &name, "--wait"]).start();
-    fs::write(unit.0.join("cgroup.procs"), target.pid().to_string()).unwrap();
+    fs::write(unit.path.join("cgroup.procs"), target.pid().to_string()).unwrap();
     probed(&mut measuring, target.pid());
     target.finish().success();
     assert_work(&measuring.interrupt(), 100, true);
@@ -265,12 +270,13 @@ fn hunt_names_the_code_of_a_containers_process_that_has_gone() {
         container.process.go();
         container.process.stdout_line("ready");
     });
-    let is_named = (report.functions().iter()).any(|row| row.text("object") == "/app/brief");
+    let rows = report.functions();
+    let is_named = rows.iter().any(|row| row.text("object") == "/app/brief");
     assert!(is_named, "{report}");
     container.finish();
 }
 
-/// `fnpmu stat --json` in a new PID namespace.
+/// Returns a command that runs `fnpmu stat --json` in a new PID namespace.
 fn stat_in_namespace(options: &[&str], args: &[&str]) -> Command {
     let mut command = Command::new("unshare");
     command.args(["--pid", "--kill-child"]).args(options);
@@ -305,7 +311,7 @@ fn in_a_pid_namespace_pids_are_its_own() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn below_that_namespace_a_count_is_right_or_has_a_reason() {
-    let (program, library) = life_with_library();
+    let LifeWithLibrary { program, library } = life_with_library();
     let (file, pattern) = (
         program.scratch.file("out"),
         format!("{}:work", library.text()),

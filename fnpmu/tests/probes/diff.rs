@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::rig::{Scratch, compile, fnpmu, run};
 
-/// The recipe of docs/diff.md.
+/// The script for `git bisect run` that docs/diff.md recommends.
 const CHECK: &str = r#"
 gcc -O2 -D_GNU_SOURCE -I "$PROGRAMS" -o ../costs costs.c || exit 125
 "$FNPMU" stat -f touch -e page-faults --repeat 2 --json -o ../new.json -- ../costs 200 || exit 125

@@ -8,32 +8,35 @@ use crate::rig::{fnpmu, run};
 
 /// What `doctor --json` printed.
 #[derive(Debug)]
-pub struct Findings(Value);
+pub struct Findings {
+    json: Value,
+}
 
 impl Findings {
-    /// Also checks that the exit status agrees with them.
+    /// Runs `doctor --json`, and checks that its exit status agrees with its findings.
     pub fn of(doctor: &mut Command) -> Self {
         let output = run(doctor.args(["doctor", "--json"]));
         let json = serde_json::from_str(&output.stdout);
-        let findings = Self(json.unwrap_or_else(|error| panic!("{error}: {output}")));
+        let json = json.unwrap_or_else(|error| panic!("{error}: {output}"));
+        let findings = Self { json };
         output.exited_with(i32::from(!findings.can_measure()));
         findings
     }
 
     pub fn can_measure(&self) -> bool {
-        self.0["can_measure"].as_bool().unwrap()
+        self.json["can_measure"].as_bool().unwrap()
     }
 
     pub fn field(&self, check: &str, field: &str) -> &str {
-        let mut checks = self.0["checks"].as_array().unwrap().iter();
+        let mut checks = self.json["checks"].as_array().unwrap().iter();
         let found = checks.find(|each| each["name"] == check);
         let text = found.and_then(|found| found[field].as_str());
         text.unwrap_or_else(|| panic!("{check} has no {field}: {self:?}"))
     }
 
-    /// The fixes of the checks that failed.
+    /// Returns the fixes that the failed checks suggest.
     pub fn remedies(&self) -> String {
-        let checks = self.0["checks"].as_array().unwrap().iter();
+        let checks = self.json["checks"].as_array().unwrap().iter();
         let failed = checks.filter(|check| check["status"] == "failed");
         Vec::from_iter(failed.map(|check| check["fix"].as_str().unwrap())).join("; ")
     }
@@ -42,7 +45,7 @@ impl Findings {
 #[test]
 fn the_table_shows_every_check_and_a_verdict() {
     let (findings, table) = (Findings::of(&mut fnpmu(&[])), run(&mut fnpmu(&["doctor"])));
-    for check in findings.0["checks"].as_array().unwrap() {
+    for check in findings.json["checks"].as_array().unwrap() {
         let name = check["name"].as_str().unwrap();
         assert!(table.stdout.contains(&format!("  {name}  ")), "{table}");
     }
@@ -89,6 +92,6 @@ fn namespaces_are_told_apart() {
 fn free_hardware_counters_are_counted() {
     let findings = Findings::of(&mut fnpmu(&[]));
     assert_eq!(findings.field("pmu", "value"), "counting");
-    // A Cortex-A72 has six, beside the one for cycles.
+    // A Cortex-A72 has six general counters, beside the one for cycles.
     assert_eq!(findings.field("free_counters", "value"), "6");
 }

@@ -20,11 +20,12 @@ struct Daemon {
     command: Command,
     port: u16,
     folder: Scratch,
-    _target: (Process, Program),
+    _target: Process,
+    _program: Program,
 }
 
 impl Daemon {
-    /// Does not wait for it.
+    /// Starts a workload and a daemon that measures it, without waiting until the daemon serves.
     fn spawn(folder: Scratch, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         let program = compile("ops/steady.c", &[]);
         let (target, port) = (Process::ready(&program, &[]), free_port());
@@ -46,11 +47,12 @@ impl Daemon {
             command: serve,
             port,
             folder,
-            _target: (target, program),
+            _target: target,
+            _program: program,
         }
     }
 
-    /// With TLS and a password, and `more` in its `tls_server_config`.
+    /// Starts a daemon with TLS and a password. `more` is added to its `tls_server_config`.
     fn guarded(more: &str) -> Self {
         let folder = Scratch::new();
         issue(&folder, "server");
@@ -78,7 +80,7 @@ impl Daemon {
     }
 }
 
-/// Makes NAME.crt for 127.0.0.1, which is its own authority, and NAME.key.
+/// Makes a self-signed certificate for 127.0.0.1 in NAME.crt, and its key in NAME.key.
 pub fn issue(folder: &Scratch, name: &str) {
     let request = format!(
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} \

@@ -10,19 +10,43 @@ use crate::rig::{Process, Program, Scratch, Screen, fnpmu, free_port, get, run, 
 
 const WINDOW_SECONDS: f64 = 6.0;
 const TOLERANCE: f64 = 0.1;
-/// A rate that is too high would pass through the truth while the window fills, so it must stay.
+/// How many times in a row the view must agree. Once is not enough, because a rate that ends up too
+/// high passes through the true value while Prometheus's window fills.
 const LOOKS: usize = 8;
-/// It is the `object` label, so it passes through PromQL.
+/// The program's file name. It becomes the `object` label, so `top` must escape it in PromQL.
 const FILE_NAME: &str = r#"a"}\b"#;
-const BUILDS: [(&str, f64); 2] = [("01d01d01", 4.0), ("ca7a2b00", 12.0)];
+const BUILDS: [Build; 2] = [
+    Build {
+        id: "01d01d01",
+        pages: 4.0,
+    },
+    Build {
+        id: "ca7a2b00",
+        pages: 12.0,
+    },
+];
 
-/// A program, and what it has said of its own calls.
+struct Build {
+    /// The start of its build ID.
+    id: &'static str,
+    /// The pages that fault in each call.
+    pages: f64,
+}
+
+/// How many calls a program had made by some time.
+#[derive(Clone, Copy)]
+struct Count {
+    seconds: f64,
+    calls: f64,
+}
+
+/// A running program, and its own count of its calls.
 struct Workload {
     process: Process,
     port: u16,
     build: usize,
-    /// Seconds and calls, over the last window.
-    counts: VecDeque<(f64, f64)>,
+    /// The counts that the program has reported during the last window.
+    counts: VecDeque<Count>,
 }
 
 impl Workload {
@@ -31,11 +55,14 @@ impl Workload {
         let line = self.process.stdout_line("count");
         let (calls, seconds) = line.split_once(' ').unwrap();
         let now = seconds.parse().unwrap();
-        self.counts.push_back((now, calls.parse().unwrap()));
+        self.counts.push_back(Count {
+            seconds: now,
+            calls: calls.parse().unwrap(),
+        });
         while self
             .counts
             .get(1)
-            .is_some_and(|(then, _)| now - then > WINDOW_SECONDS)
+            .is_some_and(|count| now - count.seconds > WINDOW_SECONDS)
         {
             self.counts.pop_front();
         }
@@ -43,7 +70,7 @@ impl Workload {
 
     fn rate(&self) -> f64 {
         let (first, last) = (self.counts[0], self.counts[self.counts.len() - 1]);
-        (last.1 - first.1) / (last.0 - first.0)
+        (last.calls - first.calls) / (last.seconds - first.seconds)
     }
 }
 
@@ -52,7 +79,7 @@ fn daemon(scratch: &Scratch, port: u16, budget: &str, workloads: &[Workload]) ->
     let pids: Vec<u32> = its.map(|workload| workload.process.pid()).collect();
     // A host with one build needs no split: the view knows the build from `fnpmu_object_info`.
     let split = if pids.len() > 1 { "build_id" } else { "" };
-    // The dearer kind of exit probe makes modest rates too much for the budget.
+    // Probes on `ret` instructions cost more than uretprobes, so modest rates exceed the budget.
     let config = format!(
         "events: [page-faults]\nmax_overhead: {budget}\nmax_host_overhead: off\ntargets:\n\
          - {{name: web, pid: {pids:?}, functions: [handle_request], exit_probe: ret, split_by: [{split}]}}\n"
@@ -80,7 +107,8 @@ fn prometheus(scratch: &Scratch, port: u16, scraped: [u16; 3]) -> Process {
     process
 }
 
-/// What a row shows, from the words after `name`. Times have a unit as a word of their own.
+/// The figures in one row of the view. They are found by counting the words after the row's name,
+/// in which the unit of a time is a word of its own.
 struct Shown {
     rate: f64,
     is_estimate: bool,
@@ -90,7 +118,7 @@ struct Shown {
 
 impl Shown {
     fn after(name: &str, screen: &str, [faults, coverage]: [usize; 2]) -> Option<Self> {
-        let row = screen.lines().find_map(|line| line.split_once(name))?.1;
+        let (_, row) = screen.lines().find_map(|line| line.split_once(name))?;
         let words: Vec<&str> = row.split_whitespace().collect();
         let number = |index: usize| words.get(index)?.replace(['~', ',', '%'], "").parse().ok();
         Some(Self {
@@ -107,7 +135,7 @@ impl Shown {
 
     fn of_host(workload: &Workload, screen: &str) -> Option<Self> {
         Self::after(
-            &format!(":{} {}", workload.port, BUILDS[workload.build].0),
+            &format!(":{} {}", workload.port, BUILDS[workload.build].id),
             screen,
             [4, 3],
         )
@@ -117,7 +145,7 @@ impl Shown {
         let (calls, faults) = workloads.fold((0.0, 0.0), |(calls, faults), workload| {
             (
                 calls + workload.rate(),
-                faults + workload.rate() * BUILDS[workload.build].1,
+                faults + workload.rate() * BUILDS[workload.build].pages,
             )
         });
         let is_near = |shown: f64, known: f64| (shown - known).abs() <= known * TOLERANCE;
@@ -130,7 +158,7 @@ impl Shown {
 #[ignore = "needs root, prometheus and tmux: run cargo xtask test"]
 fn the_view_agrees_with_the_workloads_of_unequally_probed_hosts() {
     let scratch = Scratch::new();
-    let programs: [Program; 2] = BUILDS.map(|(id, pages)| {
+    let programs: [Program; 2] = BUILDS.map(|Build { id, pages }| {
         let flags = [
             format!("-DPAGES={pages}"),
             format!("-Wl,--build-id=0x{id}{id}"),
@@ -203,7 +231,7 @@ fn the_view_agrees_with_the_workloads_of_unequally_probed_hosts() {
     screen.press(&["Enter", "b"]);
     wait_for("the canary beside the old release", &|text, all| {
         let agrees = |build: usize| {
-            let shown = Shown::in_list(&format!("handle_request [{}]", BUILDS[build].0), text)?;
+            let shown = Shown::in_list(&format!("handle_request [{}]", BUILDS[build].id), text)?;
             Some(shown.agrees_with(all.iter().filter(|one| one.build == build)))
         };
         Some(agrees(0)? && agrees(1)? && text.contains("2 functions"))

@@ -13,39 +13,52 @@ use crate::rig::{
     wait_until,
 };
 
-/// `following/life.c`, with `work` inside it.
+/// Compiles `following/life.c` with the function `work` linked into it.
 pub fn life() -> Program {
     compile("following/life.c", &["@/following/work.c"])
 }
 
-/// The program, and the library that holds its `work`.
-pub fn life_with_library() -> (Program, Program) {
+pub struct LifeWithLibrary {
+    pub program: Program,
+    pub library: Program,
+}
+
+/// Compiles `following/life.c`, and a shared library that holds `work`.
+pub fn life_with_library() -> LifeWithLibrary {
     let scratch = Scratch::new();
     let library = scratch.compile_as("libwork.so", "following/work.c", &["-shared", "-fPIC"]);
     let flags = ["-L.", "-Wl,--no-as-needed,-rpath,$ORIGIN", "-lwork"];
-    (scratch.compile("following/life.c", &flags), library)
+    let program = scratch.compile("following/life.c", &flags);
+    LifeWithLibrary { program, library }
 }
 
-/// Measures `work`, with a log that tells when probes are placed.
+/// Returns a `stat` that measures `work`, and logs when it attaches probes.
 pub fn watch(args: &[&str]) -> Stat {
     stat(&["work"]).args(&["-v"]).args(args)
 }
 
-/// Waits until fnpmu has given this process probes.
+/// Waits until fnpmu has attached probes to this process.
 #[track_caller]
 pub fn probed(measuring: &mut Measuring, pid: impl std::fmt::Display) {
-    (measuring.process).stderr_line(&format!("debug: process {pid} has new probes"));
+    let notice = format!("debug: process {pid} has new probes");
+    measuring.process.stderr_line(&notice);
+}
+
+#[track_caller]
+fn late_attaches(report: &Report) -> u64 {
+    let count = report.json["late_attaches"].as_u64();
+    count.unwrap_or_else(|| panic!("no late_attaches in {report}"))
 }
 
 #[track_caller]
 pub fn assert_work(report: &Report, calls: u64, is_late: bool) {
     assert_calls(report, &[("work", calls)]);
-    assert_eq!(report.json["late_attaches"] != 0, is_late, "{report}");
+    assert_eq!(late_attaches(report) > 0, is_late, "{report}");
     let delay = report.json["max_attach_delay_ns"].as_u64();
     assert_eq!(delay.is_some_and(|ns| ns > 0), is_late, "{report}");
 }
 
-/// A name for a process or a cgroup that nothing else has.
+/// Returns a name for a process or a cgroup that nothing else on the machine has.
 pub fn unique_name(scratch: &Scratch) -> String {
     let folder = scratch.path().file_name().unwrap().to_str().unwrap();
     folder.replace("fnpmu-test", "life")
@@ -56,7 +69,8 @@ pub fn unique_name(scratch: &Scratch) -> String {
 fn a_pattern_waits_for_a_library_that_is_loaded_later() {
     let program = compile("following/life.c", &[]);
     let flags = ["-shared", "-fPIC"];
-    let library = (program.scratch).compile_as("libwork.so", "following/work.c", &flags);
+    let scratch = &program.scratch;
+    let library = scratch.compile_as("libwork.so", "following/work.c", &flags);
     let steps = ["pause", "open", library.text(), "pause", "call", "50"];
     let mut target = Process::ready(&program, &steps);
     let pid = target.pid().to_string();
@@ -76,9 +90,9 @@ fn a_pattern_waits_for_a_library_that_is_loaded_later() {
 #[ignore = "needs root: run cargo xtask test"]
 fn an_unloaded_library_keeps_its_probes_unless_it_is_overwritten() {
     let program = compile("following/life.c", &[]);
-    let library = |name, shift| {
-        (program.scratch).compile_as(name, "following/work.c", &["-shared", "-fPIC", shift])
-    };
+    let scratch = &program.scratch;
+    let library =
+        |name, shift| scratch.compile_as(name, "following/work.c", &["-shared", "-fPIC", shift]);
     let (first, second) = (library("a.so", "-USHIFT"), library("b.so", "-USHIFT"));
     let rebuilt = fs::read(library("c.so", "-DSHIFT=8")).unwrap();
     let (first, second) = (first.text(), second.text());
@@ -97,7 +111,7 @@ fn an_unloaded_library_keeps_its_probes_unless_it_is_overwritten() {
     target.go();
     target.stdout_line("ready");
     probed(&mut measuring, pid);
-    // Stopped, fnpmu cannot place anything in time.
+    // While fnpmu is stopped it cannot attach, so these calls count only if the old probes stayed.
     measuring.process.signal(Signal::STOP);
     target.go();
     target.stdout_line("ready");
@@ -124,11 +138,13 @@ fn exe_misses_no_call_of_short_lives_and_returns_to_its_baseline() {
     let usage = || {
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
         let targets = descriptors.filter_map(|it| fs::read_link(it.path()).ok());
-        // The files of the last layouts are kept for a while, and /proc is read now and then.
+        // Descriptors of files are left out, because fnpmu keeps recently probed files open for a
+        // while and reads /proc now and then.
         let kept = targets.filter(|target| !target.is_absolute()).count();
         (kept, run(Command::new(&entries).arg(&pid)).success().stdout)
     };
     let baseline = usage();
+    let (descriptors_at_start, _) = baseline;
     let (many, some) = (scale(2000), scale(200));
     let counts = [many, some].map(|count| count.to_string());
     let steps = [
@@ -136,7 +152,7 @@ fn exe_misses_no_call_of_short_lives_and_returns_to_its_baseline() {
     ];
     run(Command::new(&program).args(steps).arg(&program)).success();
     wait_until("the baseline", || (usage() == baseline).then_some(()));
-    assert!(fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() < baseline.0 + 20);
+    assert!(fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() < descriptors_at_start + 20);
     assert_work(&measuring.interrupt(), 2 * many + some, false);
 }
 
@@ -164,7 +180,7 @@ fn probes_of_single_processes_go_with_them() {
     target.finish().success();
     let report = measuring.finish().report;
     assert!(report.function("work").calls() <= 1100, "{report}");
-    assert!(report.json["late_attaches"] != 0, "{report}");
+    assert!(late_attaches(&report) > 0, "{report}");
 }
 
 #[test]
@@ -261,7 +277,8 @@ fn old_and_new_builds_of_a_replaced_binary_count_into_one_row() {
 fn a_binary_that_is_overwritten_in_place_loses_its_old_probes() {
     let program = life();
     let flags = ["@/following/work.c", "-DSHIFT=3", "-O0"];
-    let new = (program.scratch).compile_as("new", "following/life.c", &flags);
+    let scratch = &program.scratch;
+    let new = scratch.compile_as("new", "following/life.c", &flags);
     let mut measuring = watch(&["--exe", program.text()]).start();
     run(Command::new(&program).args(["call", "1"])).success();
     run(Command::new("cp").args([&new, &program])).success();
@@ -277,10 +294,12 @@ fn a_binary_that_is_overwritten_in_place_loses_its_old_probes() {
 fn a_library_that_is_touched_gets_its_file_wide_probes_back() {
     let program = compile("following/life.c", &[]);
     let flags = ["-shared", "-fPIC"];
-    let library = (program.scratch).compile_as("libwork.so", "following/work.c", &flags);
+    let scratch = &program.scratch;
+    let library = scratch.compile_as("libwork.so", "following/work.c", &flags);
     let steps = ["open", library.text(), "pause", "call", "50"];
     let target = Process::ready(&program, &steps);
-    let mut measuring = (stat(&["libwork:work"]).args(&["-v", "--file-wide"])).attach(&target);
+    let file_wide = stat(&["libwork:work"]).args(&["-v", "--file-wide"]);
+    let mut measuring = file_wide.attach(&target);
     run(Command::new("touch").args(["-d", "2001-01-01", library.text()])).success();
     probed(&mut measuring, target.pid());
     target.finish().success();
@@ -313,7 +332,7 @@ fn an_exec_from_another_thread_is_followed() {
     let steps = ["pause", "takeover", program.text(), "pause", "call", "50"];
     let mut target = Process::ready(&program, &steps);
     let mut measuring = watch(&[]).attach(&target);
-    // It stops, so that it first looks when the exec is over.
+    // fnpmu is stopped, so that it first inspects the process after the exec.
     measuring.process.signal(Signal::STOP);
     target.go();
     target.stdout_line("ready");
@@ -373,7 +392,7 @@ fn comm_follows_names_as_they_change() {
 #[test]
 #[ignore = "needs root and all-platforms: run cargo xtask test"]
 fn file_wide_probes_count_every_child_and_no_stranger() {
-    let (program, library) = life_with_library();
+    let LifeWithLibrary { program, library } = life_with_library();
     let children = scale(200).to_string();
     let target = Process::ready(&program, &["pause", "children", &children]);
     let stranger = Process::ready(&program, &["pause", "call", "77", "children", "9"]);
@@ -387,13 +406,13 @@ fn file_wide_probes_count_every_child_and_no_stranger() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_process_that_execs_another_program_is_no_longer_counted() {
-    let (program, _) = life_with_library();
+    let program = life_with_library().program;
     let other = program.scratch.file("other");
     run(Command::new("cp").args([program.text(), &other])).success();
     let steps = ["pause", "call", "5", "exec", &other, "call", "1000"];
     let target = Process::ready(&program, &steps);
     let measuring = watch(&["--exe", program.text()]).start();
-    // Its probes in the library then outlast the exec.
+    // While fnpmu is stopped, its probes in the library stay in place after the exec.
     measuring.process.signal(Signal::STOP);
     target.finish().success();
     measuring.process.signal(Signal::CONT);
@@ -450,7 +469,7 @@ fn overlapping_targets_of_one_daemon_each_get_their_own_counts() {
 #[test]
 #[ignore = "needs root and guest: run cargo xtask test"]
 fn all_counts_old_and_new_processes() {
-    let (program, library) = life_with_library();
+    let LifeWithLibrary { program, library } = life_with_library();
     require_guest();
     let old = Process::ready(&program, &["pause", "call", "5", "children", "3"]);
     let pattern = format!("{}:work", library.text());

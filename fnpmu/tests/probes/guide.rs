@@ -13,24 +13,34 @@ use crate::rig::{Process, fnpmu, free_port, run};
 const GUIDE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/guide.md");
 const MARK: &str = "--- next command ---\n";
 
-/// The guide in pieces, each with the command whose output it is. Prose has none.
-fn pieces(guide: &str) -> Vec<(Option<&str>, String)> {
-    let (mut pieces, mut in_console) = (vec![(None, String::new())], false);
+/// A stretch of the guide: prose, or the output of one command.
+#[derive(Default)]
+struct Piece<'a> {
+    command: Option<&'a str>,
+    text: String,
+}
+
+fn pieces(guide: &str) -> Vec<Piece<'_>> {
+    let (mut pieces, mut in_console) = (vec![Piece::default()], false);
     for line in guide.split_inclusive('\n') {
         if let Some(command) = line.strip_prefix("$ ").filter(|_| in_console) {
-            pieces.push((Some(command), String::new()));
+            pieces.push(Piece {
+                command: Some(command),
+                text: String::new(),
+            });
             continue;
         }
         if line.starts_with("```") {
             in_console = line.starts_with("```console");
-            pieces.push((None, String::new()));
+            pieces.push(Piece::default());
         }
-        pieces.last_mut().unwrap().1.push_str(line);
+        pieces.last_mut().unwrap().text.push_str(line);
     }
     pieces
 }
 
-/// Runs them in one shell, which stops at the first that fails, and returns what each printed.
+/// Runs the commands in one shell, which stops at the first that fails, and returns what each
+/// printed.
 fn outputs(commands: &[&str], misses: &str, raw: &str) -> Vec<String> {
     let port = free_port();
     let folder = site(port);
@@ -39,7 +49,8 @@ fn outputs(commands: &[&str], misses: &str, raw: &str) -> Vec<String> {
     let shop = Process::spawn(&mut Command::new(folder.compile("guide/shop.c", &["-g"])));
     let binary = fs::canonicalize(fnpmu(&[]).get_program()).unwrap();
     symlink(binary, folder.file("fnpmu")).unwrap();
-    let script: String = (commands.iter())
+    let script: String = commands
+        .iter()
         .map(|command| format!("printf %s '{MARK}'\n{command}"))
         .collect();
     let (server, is_over) = (Memcached::start(), AtomicBool::new(false));
@@ -74,7 +85,8 @@ fn outputs(commands: &[&str], misses: &str, raw: &str) -> Vec<String> {
     stdout.split(MARK).skip(1).map(str::to_owned).collect()
 }
 
-/// The headings of a table's rows, but for those that have a thread's number.
+/// Returns the first cell of each row of a table, unless it starts with a thread's number or a
+/// parenthesis.
 fn row_names(output: &str) -> impl Iterator<Item = &str> {
     let names = output
         .lines()
@@ -85,11 +97,15 @@ fn row_names(output: &str) -> impl Iterator<Item = &str> {
 fn check(misses: &str, raw: &str, is_as_printed: bool) {
     let guide = fs::read_to_string(GUIDE).unwrap();
     let pieces = pieces(&guide);
-    let commands: Vec<_> = pieces.iter().filter_map(|(command, _)| *command).collect();
+    let commands: Vec<_> = pieces.iter().filter_map(|piece| piece.command).collect();
     let mut outputs = outputs(&commands, misses, raw).into_iter();
     assert_eq!(outputs.len(), commands.len());
     let mut renewed = String::new();
-    for (command, printed) in pieces.iter().filter(|_| is_as_printed) {
+    for Piece {
+        command,
+        text: printed,
+    } in pieces.iter().filter(|_| is_as_printed)
+    {
         let Some(command) = command else {
             renewed += printed;
             continue;
@@ -113,7 +129,7 @@ fn its_commands_print_the_rows_that_it_shows() {
     check("page-faults", "page-faults,context-switches", true);
 }
 
-/// Every PMU has these, which is not so for cache events or raw codes.
+/// Every PMU counts these events, which is not so for cache events or raw codes.
 #[test]
 #[ignore = "needs root, memcached, httpd and real-pmu: run cargo xtask test"]
 fn its_commands_work_with_hardware_events() {

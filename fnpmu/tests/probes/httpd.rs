@@ -14,7 +14,7 @@ use crate::rig::{Process, Scratch, free_port, provided, wait_until};
 
 const WRITER: &str = "ap_buffered_log_writer";
 
-/// A folder with a private copy of httpd, its configuration and a page.
+/// Makes a folder with a private copy of httpd, its configuration and a page.
 pub fn site(port: u16) -> Scratch {
     let scratch = Scratch::new();
     let (httpd, root) = (provided("FNPMU_TEST_HTTPD"), scratch.path().display());
@@ -29,7 +29,8 @@ pub fn site(port: u16) -> Scratch {
     scratch
 }
 
-/// A bash script, for the folder of a site.
+/// Returns a bash script that starts the server, fetches pages and stops it. It runs in the folder
+/// that `site` makes.
 pub fn start_load_stop(port: u16) -> String {
     format!(
         r#"./httpd -f $PWD/httpd.conf -k start
@@ -42,7 +43,7 @@ pub fn start_load_stop(port: u16) -> String {
     )
 }
 
-/// The server closes the connection only after it has logged the request.
+/// Fetches the page. The server closes the connection only after it has logged the request.
 fn fetch(port: u16) {
     let connect = || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).ok();
     let mut stream = wait_until("httpd", connect);
@@ -62,7 +63,8 @@ fn one_call_per_request_across_worker_churn_and_a_graceful_restart() {
     let stat = stat(&[WRITER]).args(&["--exe", &site.file("httpd"), "--per-thread"]);
     let measuring = stat.start();
     let mut command = Command::new(site.file("httpd"));
-    // Without NO_DETACH's own session, its signals to its process group would reach the test.
+    // With NO_DETACH, httpd starts a session of its own. Otherwise the signals that it sends to its
+    // process group would reach the test.
     let server = Process::spawn(command.args(["-DNO_DETACH", "-f", &site.file("httpd.conf")]));
     (0..200).for_each(|_| fetch(port));
     server.signal(Signal::USR1);

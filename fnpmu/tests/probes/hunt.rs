@@ -38,10 +38,13 @@ fn share(part: &Value) -> f64 {
 
 fn remainder(report: &Report, kind: &str) -> f64 {
     let parts = report.json["sampling"]["remainder"].as_array().unwrap();
-    (parts.iter().filter(|part| part["kind"] == kind).map(share)).sum()
+    let of_kind = parts.iter().filter(|part| part["kind"] == kind);
+    let sum = of_kind.map(share).reduce(|a, b| a + b);
+    sum.unwrap_or_else(|| panic!("no remainder of kind {kind} in {report}"))
 }
 
-/// Checks the order, and that every event is accounted for.
+/// Returns the function with the largest share, after checking that the rows are sorted and that
+/// all shares add up to 1.
 #[track_caller]
 pub fn leader(report: &Report) -> Row<'_> {
     let shares: Vec<f64> = report.functions().iter().map(|it| share(it.json)).collect();
@@ -103,7 +106,7 @@ fn of_200_functions_the_one_that_faults_most_leads_and_is_counted_exactly() {
 #[ignore = "needs root and x86: run cargo xtask test"]
 fn the_clock_finds_the_other_one_and_stands_in_for_an_event_that_only_counts() {
     let program = many();
-    // Enough to outweigh the faults where those are slow.
+    // The function spins long enough to outweigh the page faults, even where those are slow.
     let target = Process::ready(&program, &[&(10 * SPINS).to_string()]);
     let mut hunt = hunt_in(&target, &["-e", "msr/tsc/", "--duration", "1.5s", "--json"]);
     let output = run(&mut hunt).success().said("counted but not sampled");
@@ -123,20 +126,20 @@ fn of_200_functions_the_one_with_most_instructions_leads() {
     let mut hunt = hunt_in(&target, &flags);
     hunt.args(["--duration", "0.8s"]);
     let report = report_of(hunt);
-    // QEMU raises an overflow only when the thread next enters the kernel, which would blame
-    // `madvise`. Its clock counts instructions.
+    // QEMU raises a counter overflow only when the thread next enters the kernel, which would blame
+    // `madvise`. So hunt samples the clock, which in this guest counts instructions.
     let sampling = &report.json["sampling"];
     assert_eq!(sampling["event"], "cpu-clock:u", "{report}");
     assert!(sampling["fallback"].to_string().contains("instructions:u"));
     let first = leader(&report);
     assert_eq!(first.text("function"), "burner", "{report}");
-    // Two instructions a spin. All the other functions have about 10,000 a round.
+    // A spin takes two instructions. All the other functions together take about 10,000 a round.
     assert_near(share(first.json), 0.998, 0.05, &report);
     let count = first.event("instructions:u");
     let per_call = count.corrected.unwrap() as f64 / count.calls as f64;
     assert_near(per_call, 2.0 * SPINS as f64, 0.0001, first);
 
-    // The same from sampling the whole guest, with no time left to count.
+    // Sampling the whole guest finds the same function, with no time left to count it.
     let mut hunt = fnpmu(&["hunt", "--all", "-e", "instructions"]);
     hunt.args(["--sample", "1s", "--duration", "0.3s"]);
     let report = report_of(hunt);
@@ -156,7 +159,8 @@ fn a_command_runs_once_and_is_counted_if_it_lasts() {
     let long = hunt(&["--duration", "1.5s"], r#"exec "$0" 1000000 -1"#).success();
     assert_faulter_leads(&Report::parse(&long.stdout));
 
-    // Only inherited sampling sees children that are this short. So few faults are all sampled.
+    // Only an inherited perf event sees children that are this short. Their page faults are so few
+    // that each one is sampled.
     let script = r#"echo >> "$0.runs"; for _ in 1 2 3; do "$0" 1 1; done"#;
     let short = hunt(&["--sample", "1m"], script);
     let short = short.exited_with(7).said("-e page-faults -f many:faulter");
@@ -223,9 +227,13 @@ fn awkward_code_in_a_new_child_is_accounted_for_and_the_daemon_takes_the_configu
             &report,
         );
     }
-    let in_kernel = |name| report.function(name).json["sampled"]["in_kernel"].as_f64();
+    let in_kernel = |name| {
+        report.function(name).json["sampled"]["in_kernel"]
+            .as_f64()
+            .unwrap()
+    };
     assert!(
-        in_kernel("getrandom") > Some(0.95) && in_kernel("split") < Some(0.05),
+        in_kernel("getrandom") > 0.95 && in_kernel("split") < 0.05,
         "{report}"
     );
     let endless = report.function("main_loop");

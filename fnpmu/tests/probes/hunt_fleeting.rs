@@ -9,14 +9,15 @@ use serde_json::Value;
 use crate::hunt::leader;
 use crate::rig::{Process, Report, assert_near, compile, fnpmu, run, wait_until};
 
-/// Samples until it is interrupted.
+/// Returns a `hunt` command that samples until it is interrupted.
 fn hunt(selector: &[&str]) -> Command {
     let mut command = fnpmu(&["hunt", "--json", "--sample", "1h"]);
     command.args(selector);
     command
 }
 
-/// Samples the page faults of `work`, and reads none of them until it is over.
+/// Samples the page faults of `work`. fnpmu is stopped meanwhile, so it reads the samples only
+/// after the work is over.
 pub fn hunt_afterwards(selector: &[&str], work: impl FnOnce()) -> Report {
     let mut hunting = Process::spawn(hunt(selector).args(["-e", "page-faults"]));
     hunting.stderr_line("sampling");
@@ -47,7 +48,8 @@ fn a_library_keeps_its_names_and_lines_when_another_takes_its_place() {
     let program = compile("hunt/fleeting.c", &[]);
     let [first, second] = ["first", "second"].map(|name| {
         let flags = ["-g", "-shared", "-fPIC", &format!("-DLIBRARY={name}")];
-        (program.scratch).compile_as(&format!("lib{name}.so"), "hunt/fleeting.c", &flags)
+        let scratch = &program.scratch;
+        scratch.compile_as(&format!("lib{name}.so"), "hunt/fleeting.c", &flags)
     });
     let steps = ["load", first.text(), second.text()];
     let report = faults_of(Process::ready(&program, &steps));
@@ -101,7 +103,7 @@ fn the_clock_sees_short_threads_and_the_one_that_starts_them() {
     wait_until("half a second of work", has_worked);
     let report = Report::parse(&hunting.interrupt().success().stdout);
     assert_eq!(leader(&report).text("function"), "brief", "{report}");
-    // Less than 0.7 and 0.3 by what it takes to start a thread.
+    // The true shares are 0.7 and 0.3, less the time that it takes to start the threads.
     let shares = ["brief", "steady"].map(|name| share(report.function(name).json));
     assert!((0.3..0.72).contains(&shares[0]), "{report}");
     assert!((0.17..0.35).contains(&shares[1]), "{report}");

@@ -1,7 +1,7 @@
 //! The main job from end to end: a live memcached, `serve`, a real Prometheus and `top`.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
 use std::{fs, thread};
@@ -21,7 +21,9 @@ pub struct Memcached {
     port: u16,
 }
 
-pub struct Client(BufReader<TcpStream>);
+pub struct Client {
+    stream: BufReader<TcpStream>,
+}
 
 impl Memcached {
     pub fn start() -> Self {
@@ -38,10 +40,11 @@ impl Memcached {
 
     pub fn connect(&self) -> Client {
         let connect = || TcpStream::connect(("127.0.0.1", self.port)).ok();
-        Client(BufReader::new(wait_until("memcached", connect)))
+        let stream = BufReader::new(wait_until("memcached", connect));
+        Client { stream }
     }
 
-    /// Each key is stored, read twice, and missed once.
+    /// Loads the server from several clients. Each key is stored, read twice, and missed once.
     fn load(&self) {
         thread::scope(|scope| {
             for number in 0..CLIENTS {
@@ -57,10 +60,12 @@ impl Memcached {
         });
     }
 
-    /// By its own statistics. A get looks up each key, and a set looks for an item to replace.
+    /// Returns the number of hash table lookups, from the server's own statistics. A get looks up
+    /// each key, and a set looks for an item to replace.
     fn lookups(&self) -> u64 {
         let lines = self.connect().ask("stats", "END");
-        let statistics: HashMap<&str, &str> = (lines.iter())
+        let statistics: HashMap<&str, &str> = lines
+            .iter()
             .filter_map(|line| line.strip_prefix("STAT ")?.split_once(' '))
             .collect();
         let count = |name| statistics[name].parse::<u64>().unwrap();
@@ -69,11 +74,11 @@ impl Memcached {
 }
 
 impl Client {
-    /// The lines of the answer before `last`.
+    /// Sends a request, and returns the lines of the answer that come before `last`.
     pub fn ask(&mut self, request: &str, last: &str) -> Vec<String> {
         let request = format!("{request}\r\n");
-        self.0.get_mut().write_all(request.as_bytes()).unwrap();
-        let lines = (&mut self.0).lines().map(Result::unwrap);
+        self.stream.get_mut().write_all(request.as_bytes()).unwrap();
+        let lines = self.stream.by_ref().lines().map(Result::unwrap);
         let lines = lines.inspect(|line| assert!(!line.contains("ERROR"), "{line}"));
         lines.take_while(|line| line != last).collect()
     }
@@ -176,7 +181,7 @@ fn prometheus_and_top_show_the_servers_count() {
     let complaints = run(Command::new("sh").args(check)).success();
     assert_eq!(complaints.stdout + &complaints.stderr, "");
 
-    // Everything since measuring began.
+    // This key shows the totals since measuring began.
     top.press(&["c"]);
     top.line_with(&["assoc_find", "32,000"]);
     top.press(&["q"]);

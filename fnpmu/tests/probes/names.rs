@@ -7,7 +7,9 @@ use crate::rig::{Process, Program, Report, Scratch, Stat, compile, run};
 
 pub fn stat(patterns: &[&str]) -> Stat {
     let stat = Stat::new(&["-e", "page-faults"]);
-    (patterns.iter()).fold(stat, |stat, pattern| stat.args(&["-f", pattern]))
+    patterns
+        .iter()
+        .fold(stat, |stat, pattern| stat.args(&["-f", pattern]))
 }
 
 /// Asserts that the report has just these rows.
@@ -119,7 +121,8 @@ fn an_ifunc_is_probed_where_each_process_has_chosen_but_not_in_the_vdso() {
     } else {
         expected.push(("time", 200));
     }
-    // The function that cannot be probed has a reason, and leaves no half of a pair behind.
+    // The function that cannot be probed is skipped with a reason, and keeps neither its entry
+    // probe nor its exit probe.
     assert!(!report.skipped("awkward").is_empty());
     assert_calls(&report, &expected);
 }

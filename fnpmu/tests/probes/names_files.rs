@@ -88,8 +88,14 @@ fn bad_files_in_a_process_are_skipped_and_only_relevant_ones_are_named() {
     }
 }
 
-/// Gives `body` to every request on loopback. Returns its URL, and the count of requests.
-fn debuginfod(body: Vec<u8>) -> (String, Arc<AtomicUsize>) {
+struct Debuginfod {
+    url: String,
+    /// How many requests it has had.
+    requests: Arc<AtomicUsize>,
+}
+
+/// Starts a server on loopback that answers every request with `body`.
+fn debuginfod(body: Vec<u8>) -> Debuginfod {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let requests = Arc::new(AtomicUsize::new(0));
@@ -108,7 +114,7 @@ fn debuginfod(body: Vec<u8>) -> (String, Arc<AtomicUsize>) {
             stream.write_all(&body).unwrap();
         }
     });
-    (url, requests)
+    Debuginfod { url, requests }
 }
 
 #[test]
@@ -120,7 +126,7 @@ fn names_are_downloaded_only_for_a_person_whose_pattern_has_no_match() {
         scratch,
         "objcopy --only-keep-debug shapes names; strip shapes",
     );
-    let (url, requests) = debuginfod(fs::read(scratch.file("names")).unwrap());
+    let Debuginfod { url, requests } = debuginfod(fs::read(scratch.file("names")).unwrap());
     let with_server = |args: &[&str], cache: &str| {
         let mut command = fnpmu(args);
         command.env("DEBUGINFOD_URLS", &url);

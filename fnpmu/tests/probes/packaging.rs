@@ -6,7 +6,8 @@ use std::process::Command;
 
 use rustix::process::Signal;
 use rustix::thread::CapabilitySet;
-use saphyr_parser::{Event, Parser};
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::capabilities::Confine;
 use crate::doctor::Findings;
@@ -18,7 +19,7 @@ fn read(name: &str) -> String {
     fs::read_to_string(format!("{PACKAGING}/{name}")).unwrap()
 }
 
-/// The words of one of the unit's settings.
+/// Returns the words of one setting in the systemd unit.
 fn unit_setting(name: &str) -> Vec<String> {
     let unit = read("systemd/fnpmu.service");
     let value = unit
@@ -56,7 +57,9 @@ fn the_deb_installs_runs_and_goes_away() {
     let script = root.file("usr/share/bash-completion/completions/fnpmu");
     run(Command::new("bash").args(["-ec", "source $0; complete -p fnpmu", &script])).success();
 
-    // It looks for the unit's program and manual on this machine, so those are redirected.
+    // systemd-analyze looks for the unit's program and manual on this machine, and not under the
+    // private root. So a copy of the unit names the installed program, and the manual is not
+    // checked.
     let (unit, moved) = (
         root.file("usr/lib/systemd/system/fnpmu.service"),
         root.file("fnpmu.service"),
@@ -97,7 +100,7 @@ fn the_deb_installs_runs_and_goes_away() {
     assert!(!fs::exists(&config).unwrap());
 }
 
-/// The numbers of the system calls that the unit allows.
+/// Returns the numbers of the system calls that the unit allows, joined by commas.
 fn allowed_calls() -> String {
     let groups = run(Command::new("systemd-analyze").arg("syscall-filter"))
         .success()
@@ -119,7 +122,7 @@ fn allowed_calls() -> String {
         .lines()
         .filter_map(|line| line.strip_prefix("#define __NR_")?.split_once(' '));
     let allowed = calls.filter(|(name, _)| names.contains(*name));
-    // Some are defined by way of another macro.
+    // Some of the numbers are defined as another macro.
     let numbers = allowed.map(|(_, number)| {
         let alias = format!("#define {number} ");
         let mut lines = macros.stdout.lines();
@@ -180,23 +183,20 @@ fn the_rules_pass_their_tests_and_each_has_one() {
 #[test]
 fn the_daemon_set_has_the_units_capabilities_and_a_valid_command() {
     let manifest = read("kubernetes/daemonset.yml");
-    let events = Vec::from_iter(Parser::new_from_str(&manifest).map(|event| event.unwrap().0));
-    let words = |key: &str| {
-        let is_key = |event: &Event| matches!(event, Event::Scalar(text, ..) if text == key);
-        let value = events.iter().skip_while(|event| !is_key(event)).skip(1);
-        let value = value.skip_while(|event| matches!(event, Event::SequenceStart(..)));
-        Vec::from_iter(value.map_while(|event| match event {
-            Event::Scalar(text, ..) => Some(text.to_string()),
-            _ => None,
-        }))
+    let documents: Vec<Value> = serde_saphyr::from_multiple(&manifest).unwrap();
+    let [config_map, daemon_set] = &documents[..] else {
+        panic!("expected a ConfigMap and a DaemonSet: {documents:?}");
     };
-    let added = words("add");
+    let container = &daemon_set["spec"]["template"]["spec"]["containers"][0];
+    let words = |list: &Value| Vec::<String>::deserialize(list).unwrap();
+    let added = words(&container["securityContext"]["capabilities"]["add"]);
     let added = Vec::from_iter(added.iter().map(|name| format!("CAP_{name}")));
     assert_eq!(added, unit_setting("AmbientCapabilities"));
 
     let folder = Scratch::new();
-    fs::write(folder.file("fnpmu.yml"), &words("fnpmu.yml")[0]).unwrap();
-    let args = words("args").into_iter();
+    let config = config_map["data"]["fnpmu.yml"].as_str().unwrap();
+    fs::write(folder.file("fnpmu.yml"), config).unwrap();
+    let args = words(&container["args"]).into_iter();
     let args = args.map(|arg| arg.replace("/etc/fnpmu/", &folder.file("")));
     run(fnpmu(&[]).args(args).arg("--config.check")).success();
 }

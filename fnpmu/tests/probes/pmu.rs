@@ -8,12 +8,42 @@ use crate::rig::{Process, Program, Report, Row, Stat, assert_near, compile, requ
 
 const INSTRUCTIONS: &str = "instructions:u";
 
-/// From `lengths.S`: the name, calls per call of `nesting`, and instructions in all and alone.
-const LENGTHS: [(&str, u64, u64, u64); 4] = [
-    ("framed", 2, 20, 20),
-    ("branching", 1, 22, 22),
-    ("looping", 1, 2000, 2000),
-    ("nesting", 1, 2070, 8),
+/// A function of `lengths.S`, whose instructions have been counted from its source.
+struct Length {
+    name: &'static str,
+    /// Its calls for each call of `nesting`.
+    calls: u64,
+    /// Its instructions in one call, with its callees.
+    total: u64,
+    /// Its instructions in one call, without its callees.
+    own: u64,
+}
+
+const LENGTHS: [Length; 4] = [
+    Length {
+        name: "framed",
+        calls: 2,
+        total: 20,
+        own: 20,
+    },
+    Length {
+        name: "branching",
+        calls: 1,
+        total: 22,
+        own: 22,
+    },
+    Length {
+        name: "looping",
+        calls: 1,
+        total: 2000,
+        own: 2000,
+    },
+    Length {
+        name: "nesting",
+        calls: 1,
+        total: 2070,
+        own: 8,
+    },
 ];
 
 fn caller() -> Program {
@@ -21,7 +51,7 @@ fn caller() -> Program {
 }
 
 fn stat_of_all(args: &[&str]) -> Stat {
-    let functions = LENGTHS.map(|(name, ..)| ["-f", name]);
+    let functions = LENGTHS.map(|function| ["-f", function.name]);
     Stat::new(args).args(functions.as_flattened())
 }
 
@@ -35,7 +65,13 @@ fn assert_exact(row: Row, event: &str, total: u64, own: u64) {
 
 #[track_caller]
 fn assert_all_exact(report: &Report, event: &str, rounds: u64) {
-    for (name, calls, total, own) in LENGTHS {
+    for Length {
+        name,
+        calls,
+        total,
+        own,
+    } in LENGTHS
+    {
         let row = report.function(name);
         assert_eq!(row.calls(), calls * rounds, "{row}");
         assert_exact(row, event, total, own);
@@ -54,7 +90,10 @@ fn lone_functions_are_exact() {
         };
         let leaves = stat(&["-f", "framed", "-f", "branching", "-f", "looping"]);
         let root = stat(&["-f", "nesting"]);
-        for (name, calls, total, _) in LENGTHS {
+        for Length {
+            name, calls, total, ..
+        } in LENGTHS
+        {
             let row = if name == "nesting" { &root } else { &leaves }.function(name);
             assert_eq!(row.text("exit_probe"), exit_probe);
             assert_eq!(row.event(INSTRUCTIONS).calls, 200 * calls, "{row}");
@@ -83,7 +122,13 @@ fn threads_that_preempt_one_another_are_exact() {
         let stat = stat_of_all(&["-e", "instructions:u,cs", "--per-thread"]);
         let report = stat.args(&["--exit-probe", exit_probe]).until_exit(target);
         assert_all_exact(&report, INSTRUCTIONS, 1200);
-        for (name, calls, total, own) in LENGTHS {
+        for Length {
+            name,
+            calls,
+            total,
+            own,
+        } in LENGTHS
+        {
             let row = report.function(name);
             assert!(row.event("context-switches").total >= 10, "{row}");
             assert_eq!(row.threads().len(), 4, "{row}");
@@ -106,7 +151,8 @@ fn eight_events_on_six_counters_are_exact() {
     let program = caller();
     let mut target = Process::ready(&program, &["2", "20", "40"]);
     let measuring = stat_of_all(&["-e", &events]).attach(&target);
-    // Rounds spread over many turns. A sleeping guest costs no real time.
+    // The sleeps spread the rounds over many rotations of the counters. They cost no real time,
+    // because QEMU advances a sleeping guest's clock.
     for _ in 0..40 {
         target.go();
         target.stdout_line("done");
@@ -140,7 +186,7 @@ fn a_counter_taken_by_another_tool_is_recovered() {
     round();
     rival.go();
     rival.stdout_line("taken");
-    // Once before fnpmu has noticed, and once after.
+    // One round runs before fnpmu has noticed that the counter is gone, and one after.
     round();
     thread::sleep(Duration::from_millis(1500));
     round();
@@ -155,7 +201,8 @@ fn a_counter_taken_by_another_tool_is_recovered() {
     assert_eq!(report.json["events"][0]["status"], "counting");
 }
 
-/// perf counts a whole process, of which one function is nearly all.
+/// Compares with `perf stat`, which counts the whole process. One function does nearly all of its
+/// work.
 fn assert_agrees_with_perf(event: &str) {
     let program = compile("pmu/pages.c", &[]);
     let mut perf = Command::new("perf");

@@ -18,7 +18,7 @@ fn record(file: &str, args: &[&str]) -> Command {
     command
 }
 
-/// The calls in a recording, each of which must have had its 10 faults.
+/// Returns the number of calls in a recording, and asserts that each had its 10 page faults.
 fn calls(file: &str) -> u64 {
     let json = run(&mut fnpmu(&["report", file, "--json"]))
         .success()
@@ -34,7 +34,8 @@ fn calls(file: &str) -> u64 {
 
 fn files_beside(program: &Program, prefix: &str) -> Vec<String> {
     let names = fs::read_dir(program.scratch.path()).unwrap();
-    (names.map(|entry| entry.unwrap().file_name().into_string().unwrap()))
+    names
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
         .filter(|name| name.starts_with(prefix))
         .map(|name| program.scratch.file(&name))
         .collect()
@@ -113,17 +114,23 @@ fn the_daemon_saves_its_history_on_sigusr2_and_goes_on() {
     );
 }
 
-/// Serves `page` at every path, and passes on the first line of each request.
-fn serve_page(page: String) -> (String, mpsc::Receiver<String>) {
+struct PageServer {
+    url: String,
+    /// The first line of each request.
+    requests: mpsc::Receiver<String>,
+}
+
+/// Starts a server on loopback that has `page` at every path.
+fn serve_page(page: String) -> PageServer {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/page", listener.local_addr().unwrap());
-    let (requests, received) = mpsc::channel();
+    let (sender, requests) = mpsc::channel();
     thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             let lines = BufReader::new(&stream).lines().map_while(Result::ok);
             let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
             if let Some(request) = head.into_iter().next() {
-                let _ = requests.send(request);
+                let _ = sender.send(request);
                 let _ = write!(
                     stream,
                     "HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n{page}"
@@ -131,7 +138,7 @@ fn serve_page(page: String) -> (String, mpsc::Receiver<String>) {
             }
         }
     });
-    (url, received)
+    PageServer { url, requests }
 }
 
 #[test]
@@ -143,7 +150,7 @@ fn the_html_page_shows_charts_in_chromium_and_loads_nothing() {
     let page = run(&mut fnpmu(&["report", &file, "--html"]))
         .success()
         .stdout;
-    let (url, requests) = serve_page(page);
+    let PageServer { url, requests } = serve_page(page);
 
     let mut chromium = Command::new("chromium");
     chromium.args([

@@ -45,7 +45,7 @@ fn every_function_of_libc() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn every_function_of_the_cpp_library() {
-    // Unoptimised, so that it calls the library's copies of inline functions.
+    // The program is not optimised, so that it calls the library's copies of inline functions.
     let hazard = Hazard::new(&compile("safety/libstdcxx_tour.cc", &["-O0"]), &[]);
     assert_swept(&hazard.measure("auto", &["libstdc++:*"]), 100);
 }

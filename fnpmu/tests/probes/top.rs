@@ -10,10 +10,16 @@ use crate::rig::{Process, Program, Screen, compile, fnpmu, free_port, get, run, 
 const MEASURE: [&str; 6] = ["--max-overhead", "off", "-e", "page-faults", "-I", "100ms"];
 const BOTH: [&str; 4] = ["-f", "handle_request", "-f", "parse_header"];
 
-fn server() -> (Program, Process) {
+/// A workload that makes 500 calls a second, and the file that it runs.
+struct Workload {
+    program: Program,
+    server: Process,
+}
+
+fn workload() -> Workload {
     let program = compile("top/paced.c", &["-DPAGES=4"]);
-    let process = Process::ready(&program, &["500"]);
-    (program, process)
+    let server = Process::ready(&program, &["500"]);
+    Workload { program, server }
 }
 
 /// Runs `top` from a shell that then tells whether the terminal's modes are as before.
@@ -45,7 +51,7 @@ fn wait_for_rows(screen: &Screen, expected: &[&str]) {
 #[test]
 #[ignore = "needs root and tmux: run cargo xtask test"]
 fn the_keys_work_and_the_terminal_is_restored() {
-    let (program, server) = server();
+    let Workload { program, server } = workload();
     let mut top = fnpmu(&["top", "-p", &server.pid().to_string()]);
     let screen = in_shell(top.args(MEASURE), &program.scratch.file("pid"));
 
@@ -72,7 +78,7 @@ fn the_keys_work_and_the_terminal_is_restored() {
     screen.press(&["Escape"]);
     wait_for_rows(&screen, &["parse_header", "handle_request"]);
 
-    // The selection stays on its function when the order turns.
+    // The selection stays on its function when the order is reversed.
     screen.press(&["Down", "r", "Enter"]);
     screen.line_with(&["page-faults", " 4.00 ", " 3.00 "]);
     screen.line_with(&["Time of", "p99"]);
@@ -117,7 +123,7 @@ fn the_keys_work_and_the_terminal_is_restored() {
 #[test]
 #[ignore = "needs root and tmux: run cargo xtask test"]
 fn a_view_outlives_its_daemon_and_a_signal_restores_the_terminal() {
-    let (program, server) = server();
+    let Workload { program, server } = workload();
     let (port, pid_file) = (free_port(), program.scratch.file("pid"));
     let address = format!("127.0.0.1:{port}");
     let serve = |function| {
@@ -149,7 +155,7 @@ fn a_view_outlives_its_daemon_and_a_signal_restores_the_terminal() {
 #[test]
 #[ignore = "needs root and tmux: run cargo xtask test"]
 fn a_recording_plays_on_a_screen_and_into_a_pipe() {
-    let (program, server) = server();
+    let Workload { program, server } = workload();
     let file = program.scratch.file("paced.rec");
     let mut record = fnpmu(&["record", "-o", &file, "--duration", "1s", "-p"]);
     run(record

@@ -91,7 +91,7 @@ pub fn memcached(programs: &Programs, server: &Path, runs: usize, seconds: u32) 
                 .collect::<Vec<_>>()
         };
         let changes = of(&|without, with| (with / without - 1.0) * 100.0);
-        let (least, most) = span(&changes);
+        let Span { least, most } = span(&changes);
         println!(
             "  {what}: {:.0} without, {:.0} with; change {:+.1}% (pairs from {least:+.1}% to {most:+.1}%)",
             median(of(&|without, _| without)),
@@ -102,12 +102,22 @@ pub fn memcached(programs: &Programs, server: &Path, runs: usize, seconds: u32) 
     Ok(())
 }
 
-fn span(values: &[f64]) -> (f64, f64) {
-    let fold = |pick: fn(f64, f64) -> f64| values.iter().copied().reduce(pick).unwrap_or(f64::NAN);
-    (fold(f64::min), fold(f64::max))
+/// The least and the greatest of some values.
+struct Span {
+    least: f64,
+    most: f64,
 }
 
-/// One run, each figure as a multiple of the workload's own.
+fn span(values: &[f64]) -> Span {
+    let fold = |pick: fn(f64, f64) -> f64| values.iter().copied().reduce(pick).unwrap_or(f64::NAN);
+    Span {
+        least: fold(f64::min),
+        most: fold(f64::max),
+    }
+}
+
+/// The results of one run. The first three are multiples of the workload's own count, so 1 is
+/// exact.
 struct Run {
     calls: f64,
     range: [f64; 2],
@@ -147,13 +157,16 @@ fn measure(programs: &Programs, mode: &str, apart_ns: &str, seconds: u32) -> Res
     })
 }
 
-/// Of the cheapest kind of site, and of the dearest.
-fn probe_costs_ns(programs: &Programs) -> Result<(f64, f64)> {
+/// Returns the cost of a probed call at the cheapest kind of probe site and at the most expensive.
+fn probe_costs_ns(programs: &Programs) -> Result<Span> {
     let answer = Command::new(&programs.fnpmu)
         .args(["overhead", "--json", "-e", EVENTS])
         .read()?;
     let answer: Value = serde_json::from_str(&answer)?;
-    let costs = answer["costs"].as_array().into_iter().flatten();
+    let costs = answer["costs"]
+        .as_array()
+        .context("overhead gave no costs")?
+        .iter();
     let with_events = costs.filter(|cost| cost["events"] == 2);
     let costs: Vec<_> = with_events
         .filter_map(|cost| cost["median_ns"].as_f64())
@@ -166,10 +179,14 @@ pub fn accuracy(programs: &Programs, runs: usize, seconds: u32) -> Result<()> {
     println!(
         "Estimates at a 1% budget, against each workload's own count: {runs} runs of {seconds} s"
     );
-    let (cheapest, dearest) = probe_costs_ns(programs)?;
+    let costs_ns = probe_costs_ns(programs)?;
     for mode in ["busy", "paced", "periodic", "mixed"] {
         // The function `mixed` is single-stepped at both ends.
-        let cost_ns = if mode == "mixed" { dearest } else { cheapest };
+        let cost_ns = if mode == "mixed" {
+            costs_ns.most
+        } else {
+            costs_ns.least
+        };
         let apart_ns = &format!("{:.0}", 10.0 * cost_ns);
         let runs: Vec<Run> = (0..runs)
             .map(|_| measure(programs, mode, apart_ns, seconds))
@@ -182,9 +199,9 @@ pub fn accuracy(programs: &Programs, runs: usize, seconds: u32) -> Result<()> {
                     .map(|ratio| (ratio - 1.0).abs() * 100.0)
                     .collect::<Vec<_>>(),
             )
-            .1
+            .most
         };
-        let (least, most) = span(&all(|run| run.calls));
+        let Span { least, most } = span(&all(|run| run.calls));
         println!(
             " {mode}: calls {:.0} us apart, coverage {:.1}%, estimates from {least:.3} to {most:.3}",
             median(all(|run| run.apart_us)),

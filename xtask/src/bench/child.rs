@@ -31,14 +31,14 @@ impl Child {
         })
     }
 
-    /// A workload, once it has said that it is ready.
+    /// Starts a workload, and returns once it has said that it is ready.
     pub fn workload(program: &Path, args: &[&str]) -> Result<Self> {
         let mut child = Self::spawn(Command::new(program).args(args))?;
         child.stdout.read_line(&mut String::new())?;
         Ok(child)
     }
 
-    /// fnpmu, once its probes are in place.
+    /// Starts fnpmu, and returns once its probes are attached.
     pub fn fnpmu(program: &Path, args: &[&str]) -> Result<Self> {
         let mut child = Self::spawn(Command::new(program).args(args))?;
         let mut said = String::new();

@@ -1,4 +1,5 @@
-//! What a probed call costs, beside the kernel's floor and bpftrace.
+//! Measures what a probed call costs, beside bpftrace and beside the floor: probes whose BPF
+//! programs are empty.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -28,7 +29,7 @@ fn stat(programs: &Programs, pid: &str, pattern: &str) -> Result<Child> {
     Child::fnpmu(&programs.fnpmu, &args)
 }
 
-/// bpftrace, timing calls as its own tools do, once its probes are in place.
+/// Starts bpftrace, timing calls as its own tools do, and returns once its probes are attached.
 pub fn bpftrace(programs: &Programs, target: &mut Child) -> Result<Child> {
     let file = programs.calls.display();
     let script = format!(
@@ -139,7 +140,8 @@ pub fn run(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
-/// Alternates between no fnpmu and one that measures another process.
+/// Returns the nanoseconds that fnpmu adds to a context switch of a process that it does not
+/// measure. Runs with and without fnpmu alternate.
 fn switch_cost(programs: &Programs, measured: &str, events: &str) -> Result<f64> {
     let mut unrelated = Child::workload(&programs.calls, &[])?;
     let mut added = Vec::new();

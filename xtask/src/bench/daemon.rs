@@ -16,9 +16,38 @@ use crate::shell::{Run, as_root, emptied, target_dir};
 
 const DRAIN: Duration = Duration::from_secs(5);
 const DRAINS: u32 = 4;
-/// Functions, threads, and the functions that each thread calls.
-const CASES: [(usize, usize, usize); 3] =
-    [(1000, 100, 100), (1000, 1000, 100), (10_000, 100, 1000)];
+const CASES: [Case; 3] = [
+    Case {
+        functions: 1000,
+        threads: 100,
+        each: 100,
+    },
+    Case {
+        functions: 1000,
+        threads: 1000,
+        each: 100,
+    },
+    Case {
+        functions: 10_000,
+        threads: 100,
+        each: 1000,
+    },
+];
+
+struct Case {
+    functions: usize,
+    threads: usize,
+    /// How many of the functions each thread calls.
+    each: usize,
+}
+
+/// The daemon's memory, in MiB.
+struct Memory {
+    /// The most that has been resident.
+    resident: f64,
+    /// What the kernel holds in the daemon's BPF maps.
+    maps: f64,
+}
 
 /// Each thread calls its functions every other second, until a line comes in. Then all sleep.
 const WORKLOAD: &str = r#"
@@ -42,7 +71,7 @@ int main(void) {
 }
 "#;
 
-/// Takes about four minutes.
+/// Measures each case, which takes about four minutes in all.
 pub fn run(fnpmu: &Path) -> Result<()> {
     println!("The daemon, with 4 events, drained and scraped every {DRAIN:?}:\n");
     println!(
@@ -52,7 +81,12 @@ pub fn run(fnpmu: &Path) -> Result<()> {
     CASES.into_iter().try_for_each(|case| measure(fnpmu, case))
 }
 
-fn measure(fnpmu: &Path, (functions, threads, each): (usize, usize, usize)) -> Result<()> {
+fn measure(fnpmu: &Path, case: Case) -> Result<()> {
+    let Case {
+        functions,
+        threads,
+        each,
+    } = case;
     let folder = emptied(target_dir().join("bench-daemon"))?;
     let mut source =
         format!("#define FUNCTIONS {functions}\n#define THREADS {threads}\n#define EACH {each}\n");
@@ -64,11 +98,11 @@ fn measure(fnpmu: &Path, (functions, threads, each): (usize, usize, usize)) -> R
         .collect();
     writeln!(source, "int (*functions[])(int) = {{{names}}};{WORKLOAD}")?;
     fs::write(folder.join("jobs.c"), source)?;
-    (Command::new("cc")
+    Command::new("cc")
         .args(["-pthread", "-o", "jobs", "jobs.c"])
-        .current_dir(&folder))
-    .run()?;
-    // It ends when its input is closed, which dropping it does.
+        .current_dir(&folder)
+        .run()?;
+    // The workload ends when its standard input is closed, which dropping it does.
     let mut workload = Command::new(folder.join("jobs"))
         .stdin(Stdio::piped())
         .spawn()?;
@@ -97,9 +131,9 @@ fn measure(fnpmu: &Path, (functions, threads, each): (usize, usize, usize)) -> R
         Ok(())
     })?;
     scrapes.sort();
-    let (resident, maps) = daemon.memory()?;
+    let Memory { resident, maps } = daemon.memory()?;
     writeln!(workload.stdin.as_mut().context("no pipe")?)?;
-    // The rows are read until two drains in a row have found no change.
+    // The daemon goes on reading the BPF maps' rows until two drains in a row have found no change.
     sleep(3 * DRAIN);
     let idle = daemon.cpu_share(|| Ok(()))?;
     drop(daemon);
@@ -117,7 +151,7 @@ fn measure(fnpmu: &Path, (functions, threads, each): (usize, usize, usize)) -> R
 }
 
 struct Daemon {
-    /// This may be sudo.
+    /// The process that was started. It may be sudo, so `pid` has the PID of fnpmu itself.
     child: Child,
     pid: String,
     port: u16,
@@ -158,7 +192,8 @@ impl Daemon {
         Ok(page)
     }
 
-    /// Its share of one CPU, once it has settled. `each` runs half way between two drains.
+    /// Returns the daemon's share of one CPU after a warm-up. `each` runs halfway between two
+    /// drains.
     fn cpu_share(&self, mut each: impl FnMut() -> Result<()>) -> Result<f64> {
         sleep(DRAIN * 5 / 2);
         let (before, start) = (self.cpu_ns()?, Instant::now());
@@ -171,7 +206,8 @@ impl Daemon {
         Ok(spent as f64 / start.elapsed().as_nanos() as f64)
     }
 
-    /// By thread. The process's own figure comes in steps of 10 ms, which is too coarse.
+    /// Returns each thread's CPU time. The figure for the whole process comes in steps of 10 ms,
+    /// which is too coarse.
     fn cpu_ns(&self) -> Result<HashMap<String, u64>> {
         let threads = fs::read_dir(format!("/proc/{}/task", self.pid))?.flatten();
         let read = threads.filter_map(|thread| {
@@ -184,29 +220,24 @@ impl Daemon {
         Ok(read.collect())
     }
 
-    /// In MiB: the most that has been resident, and what the kernel holds in its BPF maps.
-    fn memory(&self) -> Result<(f64, f64)> {
+    fn memory(&self) -> Result<Memory> {
         let field = |text: &str, name: &str| -> Option<u64> {
-            text.split_once(name)?
-                .1
-                .split_whitespace()
-                .next()?
-                .parse()
-                .ok()
+            let (_, rest) = text.split_once(name)?;
+            rest.split_whitespace().next()?.parse().ok()
         };
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid))?;
         let resident = field(&status, "VmHWM:").context("the daemon has ended")?;
         let script = format!("cat /proc/{}/fdinfo/* || true", self.pid);
         let infos = as_root("sh").args(["-c", &script]).read()?;
-        let maps: HashMap<_, _> = (infos
+        let maps: HashMap<_, _> = infos
             .split("pos:")
-            .filter(|info| info.contains("map_type:")))
-        .filter_map(|info| Some((field(info, "map_id:")?, field(info, "memlock:")?)))
-        .collect();
-        Ok((
-            resident as f64 / 1024.0,
-            maps.values().sum::<u64>() as f64 / 1024.0 / 1024.0,
-        ))
+            .filter(|info| info.contains("map_type:"))
+            .filter_map(|info| Some((field(info, "map_id:")?, field(info, "memlock:")?)))
+            .collect();
+        Ok(Memory {
+            resident: resident as f64 / 1024.0,
+            maps: maps.values().sum::<u64>() as f64 / 1024.0 / 1024.0,
+        })
     }
 }
 

@@ -43,7 +43,8 @@ pub struct Args {
     /// The length of each of those
     #[arg(long, default_value_t = 10)]
     seconds: u32,
-    /// Everything is built: this is the run as root, and that is memcached
+    /// The path of memcached. xtask passes this when it runs itself again as root, with everything
+    /// built
     #[arg(long, hide = true)]
     with_memcached: Option<PathBuf>,
 }

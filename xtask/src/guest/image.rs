@@ -30,10 +30,8 @@ impl Image {
         for name in LIBRARIES {
             image.add(&library(name)?, &format!("lib/{name}"))?;
         }
-        let (folder, loader) = arch.pick(
-            ("lib64", "ld-linux-x86-64.so.2"),
-            ("lib", "ld-linux-aarch64.so.1"),
-        );
+        let folder = arch.pick("lib64", "lib");
+        let loader = arch.pick("ld-linux-x86-64.so.2", "ld-linux-aarch64.so.1");
         image.add(&library(loader)?, &format!("{folder}/{loader}"))?;
         image.add(&busybox(arch)?, "bin/busybox")?;
 

@@ -11,7 +11,8 @@ use crate::{debian, setup};
 pub use image::{Image, cross_build};
 
 pub const NAMES: [&str; 4] = ["x86-6.1", "x86-6.12", "arm64-6.1", "arm64-6.12"];
-/// In real time. A test's own limit is in the guest's time, which may stand still.
+/// The limit on one boot, in real time. A test's own limit is in the guest's time, which may stand
+/// still.
 const TIME_LIMIT: &str = "20m";
 /// Without `norandmaps`, QEMU translates fnpmu's code anew at each start, which doubles its time.
 const KERNEL_OPTIONS: &str =
@@ -27,8 +28,8 @@ pub enum Arch {
 pub enum Machine {
     /// Two CPUs, with every instruction set extension that matters to probes.
     Plain,
-    /// An Arm PMU with 6 counters that count instructions exactly. QEMU keeps one count for all
-    /// CPUs, so there is only one.
+    /// One CPU with an Arm PMU, whose 6 counters count instructions exactly. There is only one CPU
+    /// because QEMU keeps one instruction count for all of them.
     Counting,
 }
 
@@ -65,7 +66,7 @@ impl Arch {
         self.pick("x86", "arm64")
     }
 
-    /// Also GCC's and QEMU's.
+    /// Returns the name that Rust, GCC and QEMU use.
     pub fn rust_name(self) -> &'static str {
         self.pick("x86_64", "aarch64")
     }
@@ -117,7 +118,8 @@ impl Guest {
         debian::kernel(self.kernel.series(), self.arch.debian_name())
     }
 
-    /// Boots with the console on standard output, and no network or disk.
+    /// Returns a command that boots the guest with its console on standard output, and no network
+    /// or disk.
     pub fn qemu(self, machine: Machine, initramfs: &Path) -> Result<Command> {
         let arch = self.arch;
         let hardware = match machine {

@@ -15,7 +15,7 @@ use super::place::{Arch, Place, arch, place};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
 
-/// Compiles one source, such as `counting/faults.c`, into a new private folder.
+/// Compiles one source, such as `counting/rounds.c`, into a new private folder.
 pub fn compile(source: &str, flags: &[&str]) -> Program {
     Scratch::new().compile(source, flags)
 }
@@ -25,7 +25,9 @@ pub fn compile(source: &str, flags: &[&str]) -> Program {
 #[derive(Clone)]
 pub struct Scratch {
     folder: Arc<TempDir>,
-    /// Of every compilation so far, since a program depends on the libraries built before it.
+    /// A hash of every compilation in this folder so far, which names a program among those
+    /// prepared for a guest. It covers them all because a program depends on the libraries built
+    /// before it.
     history: Arc<Mutex<DefaultHasher>>,
 }
 
@@ -56,15 +58,16 @@ impl Scratch {
         self.path().join(name).to_str().unwrap().to_owned()
     }
 
-    /// The program is named after its source.
+    /// Compiles a source into this folder. The program is named after its source.
     pub fn compile(&self, source: &str, flags: &[&str]) -> Program {
         let stem = Path::new(source).file_stem().unwrap();
         self.compile_as(stem.to_str().unwrap(), source, flags)
     }
 
-    /// The extension picks the compiler, which optimises unless `flags` say otherwise. It runs in
-    /// this folder, so `-L. -lname -Wl,-rpath,$ORIGIN` finds an earlier library. A flag such as
-    /// `@/pmu/sums.S` names a further source; for Go, one such as `CGO_ENABLED=0` is a variable.
+    /// Compiles a source into the file `name`. The source's extension picks the compiler, which
+    /// optimises unless `flags` say otherwise. It runs in this folder, so `-L. -lname
+    /// -Wl,-rpath,$ORIGIN` finds an earlier library. A flag such as `@/pmu/lengths.S` names a
+    /// further source. For Go, a flag such as `CGO_ENABLED=0` sets an environment variable.
     pub fn compile_as(&self, name: &str, source: &str, flags: &[&str]) -> Program {
         let path = self.path().join(name);
         let key = {
@@ -79,8 +82,9 @@ impl Scratch {
                 fs::copy(&path, store.join(key)).unwrap();
             }
             Place::Guest(store) => {
-                // A child of another test could inherit a descriptor that this process was
-                // writing through, and the program would then be too busy to execute.
+                // `cp` makes the copy, so that this process never holds the file open for writing.
+                // A child of another test could inherit that descriptor, and running the program
+                // would fail with ETXTBSY.
                 let copy = Command::new("cp").arg(store.join(key)).arg(&path).status();
                 assert!(
                     copy.unwrap().success(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ureq::Agent;
 
-/// The body of a successful answer from this port of 127.0.0.1.
+/// Sends a GET to this port of 127.0.0.1, and returns the body if the request succeeds.
 pub fn get(port: u16, path: &str, query: &[(&str, &str)]) -> Option<String> {
     let config = Agent::config_builder().proxy(None);
     let agent = Agent::from(config.timeout_global(Some(Duration::from_secs(20))).build());

@@ -20,7 +20,8 @@ pub(super) enum Place {
 
 pub(super) fn place() -> Place {
     let folder = |name| env::var_os(name).map(PathBuf::from);
-    (folder("FNPMU_TEST_PREPARE").map(Place::Preparing))
+    folder("FNPMU_TEST_PREPARE")
+        .map(Place::Preparing)
         .or_else(|| folder("FNPMU_TEST_GUEST").map(Place::Guest))
         .unwrap_or(Place::Host)
 }
@@ -46,7 +47,7 @@ pub fn in_guest() -> bool {
     !matches!(place(), Place::Host)
 }
 
-/// Call this before changing the system, and after compiling.
+/// Fails unless the test is in a guest. Call it after compiling, and before changing the system.
 pub fn require_guest() {
     stop_if_preparing();
     assert!(
@@ -55,7 +56,7 @@ pub fn require_guest() {
     );
 }
 
-/// The size of a workload: a hundredth of it under emulation, and at least 1.
+/// Scales a workload's size: a guest gets a hundredth of it, and at least 1.
 pub fn scale(full: u64) -> u64 {
     if in_guest() { full.div_ceil(100) } else { full }
 }
@@ -63,7 +64,8 @@ pub fn scale(full: u64) -> u64 {
 /// A path that `cargo xtask test` provides, such as `FNPMU_TEST_MEMCACHED`.
 pub fn provided(variable: &str) -> PathBuf {
     let path = env::var_os(variable);
-    (path.unwrap_or_else(|| panic!("{variable} is not set: run cargo xtask test"))).into()
+    let path = path.unwrap_or_else(|| panic!("{variable} is not set: run cargo xtask test"));
+    path.into()
 }
 
 /// A TCP port on 127.0.0.1 that was free a moment ago.

@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::place::stop_if_preparing;
 
-/// Only a hang should reach this, however busy the machine is.
+/// The time limit of a wait. Only a hang should reach it, however busy the machine is.
 const LIMIT: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(20);
 
@@ -52,7 +52,8 @@ pub struct Finished {
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         stop_if_preparing();
-        let mut child = (command.stdin(Stdio::piped()))
+        let mut child = command
+            .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
@@ -98,7 +99,7 @@ impl Process {
         }
     }
 
-    /// Likewise for standard error.
+    /// Waits for the next line of standard error that starts with `prefix`, and returns its rest.
     #[track_caller]
     pub fn stderr_line(&mut self, prefix: &str) -> String {
         match self.stderr.find(prefix, LIMIT) {
@@ -147,7 +148,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Once it has been waited for, its id may be another process's.
+        // A child that has been reaped must not be killed, because its PID may have been reused.
         if let Ok(None) = self.child.try_wait() {
             for pid in family(self.pid() as i32) {
                 let _ = Pid::from_raw(pid).map(|pid| kill_process(pid, Signal::KILL));
@@ -157,7 +158,7 @@ impl Drop for Process {
     }
 }
 
-/// A process and its descendants.
+/// Returns the PIDs of a process and all its descendants.
 fn family(root: i32) -> Vec<i32> {
     let all = procfs::process::all_processes().into_iter().flatten();
     let all: Vec<_> = all.filter_map(|each| each.ok()?.stat().ok()).collect();
@@ -220,7 +221,8 @@ impl Stream {
 
     fn next(&mut self, deadline: Instant) -> Result<String, RecvTimeoutError> {
         let left = deadline.checked_duration_since(Instant::now());
-        let line = (self.lines).recv_timeout(left.ok_or(RecvTimeoutError::Timeout)?)?;
+        let left = left.ok_or(RecvTimeoutError::Timeout)?;
+        let line = self.lines.recv_timeout(left)?;
         self.text.push_str(&line);
         Ok(line)
     }
@@ -234,7 +236,7 @@ impl Stream {
         }
     }
 
-    /// Whether the pipe closed in time.
+    /// Reads until the pipe closes, and returns whether that happened before the deadline.
     fn read_until(&mut self, deadline: Instant) -> bool {
         loop {
             if let Err(error) = self.next(deadline) {

@@ -13,7 +13,8 @@ impl Screen {
     /// Runs a command in a terminal of 140 by 40, whose contents stay when it ends.
     pub fn start(command: &Command) -> Self {
         let scratch = Scratch::new();
-        // In the foreground, so that it is this test's child and ends with it.
+        // The tmux server stays in the foreground, so that it is this test's child and ends with
+        // it.
         let server = Process::spawn(&mut tmux(&scratch, &["-f", "/dev/null", "-D"]));
         let keep = ["-N", "set-option", "-g", "remain-on-exit", "on"];
         wait_until("tmux", || {
@@ -27,7 +28,7 @@ impl Screen {
         Self { server, scratch }
     }
 
-    /// Keys by tmux's names, such as `q` and `Enter`.
+    /// Presses keys, given by tmux's names such as `q` and `Enter`.
     pub fn press(&self, keys: &[&str]) {
         run(tmux(&self.scratch, &["send-keys"]).args(keys)).success();
     }
@@ -68,7 +69,7 @@ impl Screen {
         ]);
     }
 
-    /// A format of tmux's, such as `#{alternate_on}`.
+    /// Returns the value of one of tmux's formats, such as `#{alternate_on}`.
     pub fn variable(&self, format: &str) -> String {
         self.ask(&["display-message", "-p", format])
             .trim()

@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use super::{Finished, Process, Report, Scratch};
 
-/// The binary under test, with these arguments.
+/// Returns a command that runs the binary under test with these arguments.
 pub fn fnpmu(args: &[&str]) -> Command {
     let binary = env::var_os("FNPMU_TEST_BINARY");
     let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_fnpmu").into()));
@@ -53,7 +53,8 @@ impl Stat {
         self
     }
 
-    /// Measures a command, which must succeed. Its pauses do not hold it.
+    /// Launches a program under `stat`, which must succeed. Its standard input is closed, so it
+    /// does not stop at its pauses.
     #[track_caller]
     pub fn launch(mut self, program: impl AsRef<OsStr>, args: &[&str]) -> Outcome {
         self.command.arg("--").arg(&program).args(args);
@@ -68,13 +69,13 @@ impl Stat {
         measuring.finish().report
     }
 
-    /// Returns once the probes are in this process.
+    /// Starts `stat` on this process, and returns once the probes are attached.
     #[track_caller]
     pub fn attach(self, target: &Process) -> Measuring {
         self.args(&["-p", &target.pid().to_string()]).start()
     }
 
-    /// Returns once the probes are in whatever the arguments select.
+    /// Starts `stat` on what its arguments select, and returns once the probes are attached.
     #[track_caller]
     pub fn start(self) -> Measuring {
         let mut measuring = self.spawn();
@@ -82,7 +83,7 @@ impl Stat {
         measuring
     }
 
-    /// Returns at once.
+    /// Starts `stat`, and returns at once.
     pub fn spawn(mut self) -> Measuring {
         Measuring {
             process: Process::spawn(&mut self.command),
@@ -101,7 +102,8 @@ impl Measuring {
     #[track_caller]
     pub fn finish_with(self, status: i32) -> Outcome {
         let output = self.process.finish().exited_with(status);
-        let text = fs::read_to_string(self.scratch.file(REPORT)).unwrap_or_default();
+        let text = fs::read_to_string(self.scratch.file(REPORT));
+        let text = text.unwrap_or_else(|error| panic!("no report ({error}) from {output}"));
         // The test harness shows this when a test fails.
         eprint!("{}", output.stderr);
         let report = Report::parse(&text);

@@ -7,13 +7,20 @@ use crate::rig::{Finished, Process, Program, Report, Row, Stat};
 /// How often a program built on `hazard.h` runs its round.
 pub const ROUNDS: u64 = 200;
 
-/// The first hits of a probe can fault on the page in which the kernel steps instructions.
+/// The first hits of a probe can fault on the page in which the kernel single-steps the replaced
+/// instruction (the XOL area of `kernel/events/uprobes.c`).
 const STRAY_FAULTS: u64 = 4;
 
 pub struct Hazard {
     program: Program,
     args: Vec<String>,
     unprobed: Finished,
+}
+
+/// One run of the program under probes.
+struct Measured {
+    probed: Finished,
+    report: Report,
 }
 
 impl Hazard {
@@ -31,7 +38,7 @@ impl Hazard {
     /// Measures page faults in these functions, which must change neither output nor status.
     #[track_caller]
     pub fn measure(&self, exit_probe: &str, functions: &[&str]) -> Report {
-        let (probed, report) = self.run(exit_probe, functions);
+        let Measured { probed, report } = self.run(exit_probe, functions);
         assert_eq!(probed.status, self.unprobed.status, "{probed}");
         assert_eq!(probed.stdout, self.unprobed.stdout, "{probed}");
         assert_eq!(probed.stderr, self.unprobed.stderr, "{probed}");
@@ -41,28 +48,34 @@ impl Hazard {
     /// Shows that the hazard is real: replacing this function's return address ends the program.
     #[track_caller]
     pub fn assert_uretprobe_kills(&self, function: &str) {
-        let (probed, _) = self.run("uretprobe", &[function]);
+        let Measured { probed, .. } = self.run("uretprobe", &[function]);
         assert!(!probed.status.success(), "it survived: {probed}");
     }
 
     #[track_caller]
     pub fn assert_uretprobe_misleads(&self, function: &str) {
-        let (probed, _) = self.run("uretprobe", &[function]);
+        let Measured { probed, .. } = self.run("uretprobe", &[function]);
         assert_ne!(probed.stdout, self.unprobed.stdout, "{probed}");
     }
 
     #[track_caller]
-    fn run(&self, exit_probe: &str, functions: &[&str]) -> (Finished, Report) {
+    fn run(&self, exit_probe: &str, functions: &[&str]) -> Measured {
         let target = ready(&self.program, &self.args);
         let stat = Stat::new(&["-e", "page-faults", "--no-children"]);
         let stat = stat.args(&["--exit-probe", exit_probe]);
-        let stat = (functions.iter()).fold(stat, |stat, function| stat.args(&["-f", function]));
+        let stat = functions
+            .iter()
+            .fold(stat, |stat, function| stat.args(&["-f", function]));
         let measuring = stat.attach(&target);
-        (target.finish(), measuring.finish().report)
+        Measured {
+            probed: target.finish(),
+            report: measuring.finish().report,
+        }
     }
 }
 
-/// In the program's own folder, where a core dump does no harm.
+/// Starts the program and waits for its first pause. It runs in its own folder, where a core dump
+/// does no harm.
 #[track_caller]
 fn ready(program: &Program, args: &[String]) -> Process {
     let mut command = Command::new(program);
@@ -84,7 +97,7 @@ pub fn assert_calls(row: Row, completed: u64, unwound: u64) {
 /// Asserts the page faults of all calls together.
 #[track_caller]
 pub fn assert_faults(row: Row, total: u64, own: u64) {
-    // A context switch that the kernel hides takes a call's events out of the sums.
+    // A call that spans a context switch which fnpmu did not see is counted without its events.
     let lost = row.dropped("missed_switch");
     let count = row.event("page-faults");
     assert_eq!(count.calls + lost, row.calls(), "{row}");

@@ -14,7 +14,8 @@ fn stat(target: &Process) -> Stat {
     Stat::new(&functions).args(&["-e", "page-faults", "-p", &target.pid().to_string()])
 }
 
-/// The target answers only after it has got a few more results right.
+/// Asks the target whether its code is `probed` or `intact`. It answers only after it has computed
+/// a few more results and found them right.
 fn code_of(target: &mut Process) -> String {
     target.go();
     target.stdout_line("code")
@@ -37,7 +38,8 @@ fn sigkill_at_any_moment_leaves_the_target_unharmed() {
     for round in 0..12 {
         let mut measuring = stat(&target).spawn();
         let process = &mut measuring.process;
-        // In turn: while it starts, measures and detaches.
+        // The rounds take turns to kill fnpmu while it starts, while it measures and while it
+        // detaches.
         let mut span = startup;
         if round % 3 > 0 {
             process.stderr_line("measuring");

@@ -19,7 +19,8 @@ fn a_call_includes_its_tail_callee_with_either_exit() {
     let hazard = tail_calls();
     for exit in ["auto", "ret", "uretprobe"] {
         let report = hazard.measure(exit, &CALLERS);
-        // A pointer's callee is unknown, so only a uretprobe sees it return.
+        // The callee of a tail call through a pointer is unknown, so only a uretprobe sees it
+        // return.
         let cut = exit != "uretprobe";
         for (name, calls, total, own) in [
             ("direct", 2, 6, 6),
