@@ -134,7 +134,10 @@ fn run_suite(builds: &Builds, suite: &Suite, args: &Args, tally: &mut Tally) {
     };
     let seeds = args.explore.variables();
     let installs = |test: &Test| test.uses(Resource::InstalledCopy);
-    part(Part::Unit, &|tally| unit::run(suite, &seeds, tally));
+    part(Part::Unit, &|tally| {
+        unit::run(suite, &seeds, tally)?;
+        unit::run_doc_tests(builds, &args.filters)
+    });
     part(Part::Root, &|tally| {
         host::run(builds, suite, &seeds, |test| !installs(test), tally)
     });

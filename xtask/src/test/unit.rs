@@ -6,7 +6,16 @@ use anyhow::Result;
 
 use super::suite::Suite;
 use super::{Tally, libtest};
-use crate::shell::{Variables, say};
+use crate::builds::Builds;
+use crate::shell::{Run, Variables, say};
+
+/// Runs the examples in doc comments. rustdoc builds them, so they are in none of the suite's
+/// executables, and only a failure shows in the tally.
+pub fn run_doc_tests(builds: &Builds, filters: &[String]) -> Result<()> {
+    let mut cargo = builds.cargo();
+    cargo.args(["test", "--locked", "--doc", "--quiet", "--"]);
+    cargo.args(filters).run()
+}
 
 pub fn run(suite: &Suite, variables: &Variables, tally: &mut Tally) -> Result<()> {
     for (index, executable) in suite.built.executables.iter().enumerate() {
