@@ -1,6 +1,27 @@
 //! "Did you mean": the known names nearest to a mistyped one.
 
-/// Up to three of `known`, nearest first. Names that are not plausibly meant are left out.
+/// Returns the end of a message about `typed`: the nearest of `known`, or else all of them.
+pub fn suggestion(typed: &str, known: &[&str]) -> String {
+    match nearest(typed, known.iter().copied()).first() {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => format!("choose from {}", known.join(", ")),
+    }
+}
+
+/// Finds the choice whose name is `word`, ignoring case. The error holds a suggestion.
+pub fn one_of<T: Copy>(
+    word: &str,
+    choices: &[T],
+    name: impl Fn(T) -> &'static str,
+) -> Result<T, String> {
+    let names: Vec<_> = choices.iter().map(|choice| name(*choice)).collect();
+    let index = names.iter().position(|it| it.eq_ignore_ascii_case(word));
+    index
+        .map(|index| choices[index])
+        .ok_or_else(|| format!("`{word}` is not known here: {}", suggestion(word, &names)))
+}
+
+/// Returns up to three of `known`, nearest first. Names that are not plausibly meant are left out.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let typed = typed.to_lowercase();
     let allowed = (typed.len() / 3).clamp(1, 4);

@@ -10,7 +10,7 @@ impl Budget {
     pub const OFF: Self = Self(None);
     pub const DEFAULT: Self = Self(Some(0.01));
 
-    /// The cap on all targets together, where none is given: there is none unless a target has one.
+    /// Returns the default budget of all targets together, which is off if every target's is off.
     pub fn for_host(mut targets: impl Iterator<Item = Option<f64>>) -> Self {
         if targets.any(|budget| budget.is_some()) {
             Self::DEFAULT

@@ -1,4 +1,4 @@
-//! Events for a daemon, which goes on without those that this machine does not know.
+//! Merges the events of a daemon's targets. An event that this machine lacks is no error.
 
 use fnpmu_common::MAX_EVENTS;
 
@@ -6,21 +6,22 @@ use crate::error::Usage;
 use crate::event::{self, Machine, Selection};
 use crate::model::{EventState, EventStatus};
 
-/// Lists in perf's syntax, and the names of presets. With neither, the default set is meant.
+/// The events that one target asks for: lists in perf's syntax, and the names of presets. With
+/// neither, the target gets the default events.
 #[derive(Clone, Debug, Default)]
 pub struct Wish {
     pub lists: Vec<String>,
     pub presets: Vec<String>,
 }
 
-/// The counters that several wishes share.
-pub struct Union {
+/// The events of all targets together.
+pub struct MergedEvents {
     pub selection: Selection,
     pub unknown: Vec<EventState>,
-    /// Nobody has named an event.
+    /// Whether no target has named an event.
     pub is_default: bool,
-    /// For each wish, the names of its events. `None` is all of them.
-    pub shares: Vec<Option<Vec<String>>>,
+    /// For each target, the names of its events. `None` stands for all of `selection`.
+    pub names: Vec<Option<Vec<String>>>,
 }
 
 impl Wish {
@@ -29,14 +30,15 @@ impl Wish {
     }
 }
 
-pub fn unite(wishes: &[Wish], machine: &Machine) -> Result<Union, Usage> {
+/// Merges the requests, and fails if together they need more than `MAX_EVENTS` counters.
+pub fn unite(requests: &[Wish], machine: &Machine) -> Result<MergedEvents, Usage> {
     let default = event::select(&[], &[], machine)?;
-    if wishes.iter().all(Wish::is_default) {
-        return Ok(Union {
+    if requests.iter().all(Wish::is_default) {
+        return Ok(MergedEvents {
             selection: default,
             unknown: Vec::new(),
             is_default: true,
-            shares: vec![None; wishes.len()],
+            names: vec![None; requests.len()],
         });
     }
     let names = |events: &[event::Event]| events.iter().map(|event| event.name.clone()).collect();
@@ -44,13 +46,17 @@ pub fn unite(wishes: &[Wish], machine: &Machine) -> Result<Union, Usage> {
         lists: names(&default.events),
         presets: Vec::new(),
     };
-    let (mut all, mut shares) = (Wish::default(), Vec::new());
-    for wish in wishes {
-        let wish = if wish.is_default() { &default } else { wish };
-        let (events, _) = event::describe_known(&wish.lists, &wish.presets, machine)?;
-        shares.push(Some(names(&events)));
-        all.lists.extend_from_slice(&wish.lists);
-        all.presets.extend_from_slice(&wish.presets);
+    let (mut all, mut per_target) = (Wish::default(), Vec::new());
+    for request in requests {
+        let request = if request.is_default() {
+            &default
+        } else {
+            request
+        };
+        let (events, _) = event::describe_known(&request.lists, &request.presets, machine)?;
+        per_target.push(Some(names(&events)));
+        all.lists.extend_from_slice(&request.lists);
+        all.presets.extend_from_slice(&request.presets);
     }
     let (events, unknown) = event::describe_known(&all.lists, &all.presets, machine)?;
     if events.len() > MAX_EVENTS {
@@ -67,13 +73,13 @@ pub fn unite(wishes: &[Wish], machine: &Machine) -> Result<Union, Usage> {
         status: EventStatus::Unsupported,
         reason: Some(reason),
     });
-    Ok(Union {
+    Ok(MergedEvents {
         selection: Selection {
             events,
             notices: Vec::new(),
         },
         unknown: unknown.collect(),
         is_default: false,
-        shares,
+        names: per_target,
     })
 }

@@ -3,29 +3,27 @@
 mod budget;
 mod events;
 mod forecast;
+mod job;
 mod schema;
 mod values;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use self::schema::Reader;
+use self::job::JobBuilder;
 use crate::collect::{Job, Threads};
 use crate::error::Usage;
 use crate::event::Machine;
-use crate::yaml::{self, Problem};
+use crate::text::read_small_file;
+use crate::yaml;
 pub use budget::Budget;
 pub use events::{Wish, unite};
 pub use forecast::forecast;
-pub use values::{boolean, choices, one_of};
 
 /// How long a daemon keeps the series of code that no process runs.
 pub const DEFAULT_EXPIRY: Duration = Duration::from_hours(1);
-const MAX_BYTES: u64 = 1 << 20;
 
-/// What flags say beside the file. They win over its top-level keys.
+/// The flags that may be given together with the file. They override its top-level keys.
 #[derive(Clone, Copy, Debug)]
 pub struct Overrides {
     pub budget: Option<Budget>,
@@ -33,37 +31,21 @@ pub struct Overrides {
     pub threads: Threads,
 }
 
-/// Reads the file, and logs what is wrong in it without being an error.
+/// Reads a configuration file into a job, and logs its warnings.
 pub fn load(path: &Path, overrides: &Overrides) -> Result<Job, Usage> {
-    let mut bytes = Vec::new();
-    let absolute = File::open(path)
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-        .and_then(|_| std::path::absolute(path))
-        .map_err(|error| Usage(format!("cannot read {}: {error}", path.display())))?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(Usage(format!(
-            "{} is larger than the limit of 1 MiB",
-            path.display()
-        )));
-    }
-    let mut reader = Reader {
+    let bytes = read_small_file(path).map_err(|error| Usage(format!("{error:#}")))?;
+    let absolute = std::path::absolute(path)
+        .map_err(|error| Usage(format!("cannot read {path:?}: {error}")))?;
+    let mut builder = JobBuilder {
         machine: &Machine::discover(),
         folder: absolute.parent().unwrap_or(&absolute),
         warnings: Vec::new(),
     };
-    let locate = |Problem { place, message }| {
-        format!(
-            "{}:{}:{}: {message}",
-            path.display(),
-            place.line,
-            place.column
-        )
-    };
-    let job = yaml::parse(&yaml::decode(&bytes)).and_then(|root| reader.job(&root, overrides));
-    for warning in reader.warnings {
-        tracing::warn!("{}", locate(warning));
+    let job = yaml::parse(&bytes).and_then(|root| builder.job(&root, overrides));
+    for warning in builder.warnings {
+        tracing::warn!("{}", warning.in_file(path));
     }
-    job.map_err(|problem| Usage(locate(problem)))
+    job.map_err(|problem| Usage(problem.in_file(path)))
 }
 
 #[cfg(test)]

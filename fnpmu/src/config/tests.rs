@@ -25,7 +25,7 @@ targets:
 ";
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Job, String> {
-    let mut reader = Reader {
+    let mut builder = JobBuilder {
         machine: &Machine::discover(),
         folder: Path::new("/etc"),
         warnings: Vec::new(),
@@ -35,9 +35,14 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<Job, String> {
         host_budget: None,
         threads: Threads::None,
     };
-    let root = yaml::parse(&yaml::decode(bytes.as_ref()));
-    let job = root.and_then(|root| reader.job(&root, &overrides));
-    job.map_err(|it| format!("{}:{}: {}", it.place.line, it.place.column, it.message))
+    let root = yaml::parse(bytes.as_ref());
+    let job = root.and_then(|root| builder.job(&root, &overrides));
+    job.map_err(|it| {
+        format!(
+            "{}:{}: {}",
+            it.position.line, it.position.column, it.message
+        )
+    })
 }
 
 #[test]
@@ -111,6 +116,24 @@ fn errors_give_the_place_the_cause_and_the_fix() {
             "“do_item_*”",
             "9:29: these are typographic quotes",
         ),
+        ("libc:malloc", "\u{a0}malloc", "14:16: this has a no-break"),
+        (
+            "libc:malloc",
+            "mal\u{200b}loc",
+            "14:16: this holds an invisible",
+        ),
+        ("memcached", "null", "8:11: a value is missing"),
+        (
+            "labels: {site: a}",
+            "expire_after: 30",
+            "4:15: `30` is not a time",
+        ),
+        (
+            "name: other",
+            "debug_dirs: a",
+            "13:5: `debug_dirs` belongs at the top",
+        ),
+        ("labels: {site: a}", "---", "5:1: a second document"),
         ("libc:malloc", "malloc, free", "write [malloc, free]"),
         (
             "site",
@@ -120,13 +143,13 @@ fn errors_give_the_place_the_cause_and_the_fix() {
         (
             "max_overhead: 2",
             "max_overhead:\u{a0}2",
-            "3:14: this is a no-break space",
+            r#"3:1: this is not valid YAML (simple key expected ':'): "max_overhead:\u{a0}2%""#,
         ),
-        ("    comm", "\tcomm", "not tabs"),
+        ("    comm", "\tcomm", "found a tab"),
         (
             "labels: {site: a}",
             "events: cs",
-            "4:1: `events` is already set on line 2",
+            "4:1: the key `events` is already set above",
         ),
         (
             "labels: {site: a}",
@@ -147,6 +170,53 @@ fn errors_give_the_place_the_cause_and_the_fix() {
         let error = read(SAMPLE.replace(from, to)).unwrap_err();
         assert!(error.contains(expected), "{to}: {error}");
     }
+}
+
+#[test]
+fn a_file_that_cannot_be_decoded_is_told_so() {
+    let unmarked = Vec::from_iter(SAMPLE.encode_utf16().flat_map(u16::to_le_bytes));
+    assert!(read(unmarked).unwrap_err().contains("byte order mark"));
+    let error = read(b"targets:\n- comm: caf\xe9").unwrap_err();
+    assert!(error.starts_with("2:9: this is not UTF-8"), "{error}");
+}
+
+#[test]
+fn a_scalar_keeps_its_spelling_alone_in_a_list_and_through_an_alias() {
+    for word in [
+        "no", "1e3", "007", "1_0", "+1", "1.50", ".inf", "NULL", "True",
+    ] {
+        let job = |text: &str| {
+            let file = format!(
+                "# é\ntargets:\n- &a {{comm: &w {text}, functions: *w}}\n\
+                 - {{<<: *a, name: b, functions: [{text}], labels: {{no: {text}}}}}"
+            );
+            read(file).unwrap()
+        };
+        let (plain, quoted) = (job(word), job(&format!("'{word}'")));
+        assert_eq!(plain.targets[1].selector, Selector::Comm(word.into()));
+        assert_eq!(plain.targets[1].export.labels["no"], word);
+        assert_eq!(format!("{plain:?}"), format!("{quoted:?}"));
+    }
+    for (written, text) in [("0x10", "0x10"), ("'null'", "null"), ("|\n    a\n", "a\n")] {
+        let job = read(format!("targets:\n  functions: f\n  comm: {written}")).unwrap();
+        assert_eq!(job.targets[0].selector, Selector::Comm(text.into()));
+    }
+}
+
+#[test]
+fn an_empty_list_replaces_the_inherited_one() {
+    let job = read(format!("{SAMPLE}    split_by:\n    labels:\n")).unwrap();
+    let export = &job.targets[1].export;
+    assert!(export.split_by.is_empty());
+    assert_eq!(export.labels.keys().collect::<Vec<_>>(), ["site"]);
+}
+
+#[test]
+fn every_target_can_merge_the_one_before_it() {
+    let rest = (1..64).map(|n| format!("- &t{n} {{<<: [*t{}], name: n{n}}}\n", n - 1));
+    let first = "targets:\n- &t0 {comm: a, functions: f}\n";
+    let job = read(format!("{first}{}", String::from_iter(rest))).unwrap();
+    assert_eq!(job.targets[63].selector, Selector::Comm("a".into()));
 }
 
 #[test]

@@ -1,68 +1,37 @@
-//! The kinds of value that keys take.
+//! Parsers for the values in the configuration file.
 
-use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use clap::ValueEnum;
+
 use super::Budget;
-use crate::suggest::nearest;
-use crate::yaml::{Node, Problem};
+use crate::code::ExitChoice;
+use crate::model::SplitBy;
+use crate::text::time::{TEN_YEARS, parse_duration};
+use crate::yaml::{Problem, Value, boolean};
 
-/// Ends a message about `typed`, which is none of `known`.
-pub fn choices(typed: &str, known: &[&str]) -> String {
-    match nearest(typed, known.iter().copied()).first() {
-        Some(near) => format!("did you mean `{near}`?"),
-        None => format!("choose from {}", known.join(", ")),
-    }
-}
+/// The labels that fnpmu's own series have, beside those of `split_by`.
+const OWN_LABELS: [&str; 7] = [
+    "target", "object", "function", "event", "reason", "pattern", "le",
+];
 
-impl Node {
-    pub(super) fn parsed<T, E: Display>(
-        &self,
-        parse: impl FnOnce(&str) -> Result<T, E>,
-    ) -> Result<T, Problem> {
-        parse(self.text()?).map_err(|why| self.place.problem(why))
-    }
-
-    /// A list whose items hold no commas, so that `a, b` is two of them.
-    pub(super) fn words<T>(
-        &self,
-        parse: impl Fn(&str) -> Result<T, String>,
-    ) -> Result<Vec<T>, Problem> {
-        let mut words = Vec::new();
-        for item in self.items() {
-            for word in item.text()?.split(',') {
-                words.push(parse(word.trim()).map_err(|why| item.place.problem(why))?);
-            }
+/// Parses a list whose items can hold no commas, so that `a, b` counts as two items.
+pub fn words<T>(
+    list: &Value,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Vec<T>, Problem> {
+    let mut words = Vec::new();
+    for item in list.items() {
+        for word in item.text()?.split(',') {
+            words.push(parse(word.trim()).map_err(|why| item.problem(why))?);
         }
-        Ok(words)
     }
+    Ok(words)
 }
 
-pub fn one_of<T: Copy>(
-    word: &str,
-    all: &[T],
-    name: impl Fn(T) -> &'static str,
-) -> Result<T, String> {
-    let names: Vec<_> = all.iter().map(|choice| name(*choice)).collect();
-    match names
-        .iter()
-        .position(|name| name.eq_ignore_ascii_case(word))
-    {
-        Some(index) => Ok(all[index]),
-        None => Err(format!(
-            "`{word}` is not known here: {}",
-            choices(word, &names)
-        )),
-    }
-}
-
-pub fn boolean(text: &str) -> Result<bool, String> {
-    match text.to_lowercase().as_str() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
-        _ => Err(format!("`{text}` is neither true nor false")),
-    }
+pub fn exit_probe(text: &str) -> Result<ExitChoice, String> {
+    ExitChoice::from_str(text, true).map_err(|_| "choose auto, uretprobe or ret".into())
 }
 
 pub fn number(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {
@@ -78,9 +47,9 @@ pub fn number(text: &str, range: RangeInclusive<usize>) -> Result<usize, String>
         })
 }
 
-/// A flag's name says that it takes a percentage. In a file, 0.01 could as well be a share.
+/// Parses a budget. A file, unlike a flag, must have the `%`: there 0.01 could as well mean 1%.
 pub fn budget(text: &str) -> Result<Budget, String> {
-    // What programs that write YAML 1.1 make of `off`.
+    // A program that rewrites the file as YAML 1.1 turns `off` into `false`.
     if text == "false" {
         return Ok(Budget::OFF);
     }
@@ -93,14 +62,28 @@ pub fn budget(text: &str) -> Result<Budget, String> {
         .map_err(|why| format!("`{text}` is not a budget: {why}"))
 }
 
-pub fn lifetime(text: &str) -> Result<Option<Duration>, String> {
-    const LIMITS: RangeInclusive<Duration> =
-        Duration::from_secs(1)..=Duration::from_hours(3653 * 24);
-    match humantime::parse_duration(text) {
-        Ok(time) if LIMITS.contains(&time) => Ok(Some(time)),
+/// Parses `expire_after`, where `None` is never. A file, unlike a flag, must name the unit.
+pub fn expiry(text: &str) -> Result<Option<Duration>, String> {
+    match parse_duration(text).filter(|_| text.trim().parse::<f64>().is_err()) {
+        Some(time) if (Duration::from_secs(1)..=TEN_YEARS).contains(&time) => Ok(Some(time)),
         _ if boolean(text) == Ok(false) => Ok(None),
         _ => Err(format!(
             "`{text}` is not a time from 1s to 10 years, such as 30m or 2h, or off"
         )),
+    }
+}
+
+pub fn label_name(name: &str) -> Result<String, String> {
+    let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !is_word || name.starts_with("__") || name.starts_with(|c: char| c.is_ascii_digit()) {
+        Err(format!(
+            "`{name}` cannot name a label: use letters, digits and _, and start with a letter"
+        ))
+    } else if OWN_LABELS.contains(&name) || SplitBy::ALL.iter().any(|by| by.label() == name) {
+        Err(format!(
+            "fnpmu sets the label `{name}` itself: choose another name"
+        ))
+    } else {
+        Ok(name.to_owned())
     }
 }

@@ -23,15 +23,15 @@ use super::web_config::WebConfig;
 
 /// The first byte of a TLS handshake.
 const HANDSHAKE: u8 = 22;
-const LARGEST_HEAD: usize = 16 << 10;
+const MAX_HEADER_BYTES: usize = 16 << 10;
 const NOT_TLS: &[u8] = b"HTTP/1.0 400 Bad Request\r\n\r\nThis server speaks only HTTPS.\n";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub connections: usize,
-    /// For a handshake, for the head of a request, and for a pause between requests.
+    /// The timeout for a TLS handshake, for a request's headers, and for a pause between requests.
     pub request: Duration,
-    /// From a request until the client has taken the whole answer.
+    /// The timeout from a request until the client has read the whole response.
     pub response: Duration,
 }
 
@@ -45,35 +45,36 @@ impl Default for Limits {
     }
 }
 
-/// Dropping it closes the connection.
-struct Open {
+/// The task of an open connection. Dropping this handle closes the connection.
+struct ConnectionHandle {
     task: JoinHandle<()>,
-    /// When it was accepted, or last sent a request.
+    /// When the connection was accepted, or last received a request.
     active: watch::Receiver<Instant>,
 }
 
-impl Drop for Open {
+impl Drop for ConnectionHandle {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
 pub async fn accept(listener: TcpListener, router: Router, guard: Guard, limits: Limits) -> ! {
-    let mut open: Vec<Open> = Vec::new();
+    let mut open: Vec<ConnectionHandle> = Vec::new();
     loop {
         let stream = match listener.accept().await {
             Ok((stream, _)) => stream,
             Err(error) => {
-                // Such as a lack of descriptors, which passes.
+                // The cause is temporary, such as a lack of file descriptors.
                 tracing::debug!("cannot accept a connection: {error}");
                 sleep(Duration::from_millis(100)).await;
                 continue;
             }
         };
         open.retain(|open| !open.task.is_finished());
-        // Turning the newcomer away instead would let stalled clients keep every scrape out.
-        let quietest = (0..open.len()).min_by_key(|index| *open[*index].active.borrow());
-        if let Some(index) = quietest.filter(|_| open.len() >= limits.connections) {
+        // At the limit, an old connection is closed. Refusing the new one would let stalled clients
+        // keep every scrape out.
+        let longest_idle = (0..open.len()).min_by_key(|index| *open[*index].active.borrow());
+        if let Some(index) = longest_idle.filter(|_| open.len() >= limits.connections) {
             open.swap_remove(index);
         }
         let (activity, active) = watch::channel(Instant::now());
@@ -88,7 +89,7 @@ pub async fn accept(listener: TcpListener, router: Router, guard: Guard, limits:
                 tracing::debug!("a connection has ended: {error:#}");
             }
         });
-        open.push(Open { task, active });
+        open.push(ConnectionHandle { task, active });
     }
 }
 
@@ -104,14 +105,14 @@ impl Connection {
         stream.set_nodelay(true)?;
         let mut configs = self.guard.configs();
         let Some(tls) = configs.borrow_and_update().tls.clone() else {
-            return self.converse(stream, configs).await;
+            return self.serve_http(stream, configs).await;
         };
         let handshake = async {
             let mut first = [HANDSHAKE];
             stream.peek(&mut first).await?;
             if first != [HANDSHAKE] {
                 // Closing with the request unread would reset the connection, and lose the answer.
-                let _ = stream.read(&mut vec![0; LARGEST_HEAD]).await?;
+                let _ = stream.read(&mut vec![0; MAX_HEADER_BYTES]).await?;
                 stream.write_all(NOT_TLS).await?;
                 anyhow::bail!("the client does not speak TLS");
             }
@@ -122,19 +123,19 @@ impl Connection {
             {
                 Ok(stream) => Ok(stream),
                 Err((error, mut stream)) => {
-                    // Likewise for the alert that says what was wrong.
+                    // Closing with input unread would reset the connection, and lose the TLS alert.
                     stream.shutdown().await?;
-                    let mut rest = stream.take(LARGEST_HEAD as u64);
+                    let mut rest = stream.take(MAX_HEADER_BYTES as u64);
                     tokio::io::copy(&mut rest, &mut tokio::io::sink()).await?;
                     Err(error.into())
                 }
             }
         };
         let stream = timeout(self.limits.request, handshake).await??;
-        self.converse(stream, configs).await
+        self.serve_http(stream, configs).await
     }
 
-    async fn converse(
+    async fn serve_http(
         self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
         mut configs: watch::Receiver<Arc<WebConfig>>,
@@ -156,14 +157,14 @@ impl Connection {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.limits.request)
-            .max_buf_size(LARGEST_HEAD)
+            .max_buf_size(MAX_HEADER_BYTES)
             .serve_connection(TokioIo::new(stream), service);
         let mut connection = std::pin::pin!(connection);
         let deadline = || *self.activity.borrow() + self.limits.response;
         while Instant::now() < deadline() {
             tokio::select! {
                 ended = &mut connection => return Ok(ended?),
-                // Its certificate may no longer be trusted.
+                // After a reload, the client's certificate may no longer be trusted.
                 Ok(()) = configs.changed() => connection.as_mut().graceful_shutdown(),
                 () = sleep_until(deadline()) => {}
             }

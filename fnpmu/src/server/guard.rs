@@ -1,4 +1,4 @@
-//! Who may ask: the web configuration in force, and its reloading.
+//! Access control: holds the current web configuration, reloads it, and checks requests against it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use super::passwords::{Passwords, Verdict};
 use super::web_config::WebConfig;
 use crate::error::Usage;
 
-/// The default lets everyone in, without TLS. Clones share their state.
+/// The server's access control. The default allows everyone, without TLS. Clones share their state.
 #[derive(Clone, Default)]
 pub struct Guard {
     file: Option<PathBuf>,
@@ -30,18 +30,16 @@ impl Guard {
         })
     }
 
-    /// Reads the file and its certificates again, and returns what puts them in force.
+    /// Reads the file and its certificates again, and returns a function that applies them.
     pub fn reread(&self) -> Result<impl FnOnce(), Usage> {
         let new = self.file.as_deref().map(WebConfig::read).transpose()?;
-        // A file that is only half written must not open the door.
-        if let Some((file, new)) = self.file.as_ref().zip(new.as_ref()) {
-            let old = self.config.borrow().protections();
-            let mut protections = old.into_iter().zip(new.protections());
-            if let Some(((name, _), _)) = protections.find(|(old, new)| old.1 && !new.1) {
-                return Err(Usage(format!(
-                    "{file:?} no longer asks for {name}: if that is meant, restart fnpmu"
-                )));
-            }
+        // A file that is only half written must not switch a protection off.
+        if let Some((file, new)) = self.file.as_ref().zip(new.as_ref())
+            && let Some(name) = new.protection_lost_since(&self.config.borrow())
+        {
+            return Err(Usage(format!(
+                "{file:?} no longer asks for {name}: if that is meant, restart fnpmu"
+            )));
         }
         Ok(move || {
             if let Some(new) = new {
@@ -65,18 +63,18 @@ impl Guard {
         self.config.subscribe()
     }
 
-    /// The answer to a request that may not pass.
+    /// Returns the response that refuses a request, or `None` if the request is allowed.
     pub(super) async fn refusal(&self, request: &HeaderMap) -> Option<Response> {
         let config = self.config.borrow().clone();
         let login = request.get(AUTHORIZATION).map(|value| value.as_bytes());
-        match self.passwords.judge(&config.users, login).await {
+        match self.passwords.check(&config.users, login).await {
             Verdict::Admitted => None,
             Verdict::Refused => {
                 let challenge = [(WWW_AUTHENTICATE, "Basic realm=\"fnpmu\"")];
                 let text = "A user and a password are needed.\n";
                 Some((StatusCode::UNAUTHORIZED, challenge, text).into_response())
             }
-            Verdict::Later(wait) => {
+            Verdict::RetryAfter(wait) => {
                 let retry = [(RETRY_AFTER, (wait.as_secs() + 1).to_string())];
                 let text = "There have been too many wrong passwords.\n";
                 Some((StatusCode::TOO_MANY_REQUESTS, retry, text).into_response())

@@ -1,4 +1,4 @@
-//! Compresses answers for the clients that ask.
+//! Compresses responses for the clients that accept gzip.
 
 use std::io::{self, Write};
 
@@ -17,7 +17,7 @@ pub fn is_accepted(request: &HeaderMap) -> bool {
     })
 }
 
-/// Metrics repeat so much that the quickest level gains nearly all there is to gain.
+/// Compresses at the fastest level. Metrics are so repetitive that higher levels gain little.
 pub fn compress(body: &[u8]) -> io::Result<Vec<u8>> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(body)?;

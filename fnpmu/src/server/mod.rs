@@ -63,7 +63,7 @@ pub fn check_telemetry_path(path: &str) -> Result<(), Usage> {
     )))
 }
 
-/// Serves the latest of `snapshots` until it is dropped, which closes every connection.
+/// Serves the latest of `snapshots`. Dropping the future closes every connection.
 pub async fn serve(
     listener: TcpListener,
     telemetry_path: &str,
@@ -91,45 +91,47 @@ fn router(telemetry_path: &str, snapshots: watch::Receiver<Option<Arc<Snapshot>>
         router = router.route("/", get(Html(page)));
     }
     let renders = Arc::new(Semaphore::new(CONCURRENT_RENDERS));
-    router.with_state(Daemon { snapshots, renders })
+    router.with_state(Shared { snapshots, renders })
 }
 
+/// The state that all request handlers share.
 #[derive(Clone)]
-struct Daemon {
+struct Shared {
     snapshots: watch::Receiver<Option<Arc<Snapshot>>>,
     renders: Arc<Semaphore>,
 }
 
-impl Daemon {
-    /// Totals that have stopped moving would read as rates of zero, so they are not served.
+impl Shared {
+    /// Returns the latest snapshot. Once the collector has stopped this fails, since frozen totals
+    /// would read as rates of zero.
     fn latest(&self) -> Result<Option<Arc<Snapshot>>, Unavailable> {
         self.snapshots.has_changed().map_err(|_| STOPPED)?;
         Ok(self.snapshots.borrow().clone())
     }
 
-    /// Builds a body off the runtime's threads, which signals and other requests need.
+    /// Builds a body on a blocking thread, since signals and other requests need the runtime's.
     async fn render(
         self,
         request: &HeaderMap,
         content_type: &'static str,
         body: impl FnOnce() -> anyhow::Result<String> + Send + 'static,
     ) -> Response {
-        let packed = gzip::is_accepted(request);
+        let use_gzip = gzip::is_accepted(request);
         let permit = self.renders.acquire_owned().await;
         let rendered = tokio::task::spawn_blocking(move || {
             let _permit = permit;
             let body = body()?.into_bytes();
-            anyhow::Ok(if packed { gzip::compress(&body)? } else { body })
+            anyhow::Ok(if use_gzip {
+                gzip::compress(&body)?
+            } else {
+                body
+            })
         });
         match rendered.await.unwrap_or_else(|panic| Err(panic.into())) {
             Ok(body) => {
                 let headers = [(CONTENT_TYPE, content_type), (VARY, "Accept-Encoding")];
-                (
-                    headers,
-                    packed.then_some([(CONTENT_ENCODING, "gzip")]),
-                    body,
-                )
-                    .into_response()
+                let encoding = use_gzip.then_some([(CONTENT_ENCODING, "gzip")]);
+                (headers, encoding, body).into_response()
             }
             Err(error) => {
                 (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response()
@@ -139,29 +141,29 @@ impl Daemon {
 }
 
 async fn get_metrics(
-    State(daemon): State<Daemon>,
+    State(shared): State<Shared>,
     request: HeaderMap,
 ) -> Result<Response, Unavailable> {
-    let snapshot = daemon.latest()?;
+    let snapshot = shared.latest()?;
     let body = move || Ok(metrics::render(snapshot.as_deref())?);
-    Ok(daemon
+    Ok(shared
         .render(&request, "text/plain; version=0.0.4; charset=utf-8", body)
         .await)
 }
 
 async fn get_snapshot(
-    State(daemon): State<Daemon>,
+    State(shared): State<Shared>,
     request: HeaderMap,
 ) -> Result<Response, Unavailable> {
-    let snapshot = daemon.latest()?.ok_or(STARTING)?;
+    let snapshot = shared.latest()?.ok_or(STARTING)?;
     let body = move || Ok(json(&snapshot, false)?);
-    Ok(daemon.render(&request, "application/json", body).await)
+    Ok(shared.render(&request, "application/json", body).await)
 }
 
-async fn get_healthy(State(daemon): State<Daemon>) -> Result<&'static str, Unavailable> {
-    daemon.latest().map(|_| "Healthy.\n")
+async fn get_healthy(State(shared): State<Shared>) -> Result<&'static str, Unavailable> {
+    shared.latest().map(|_| "Healthy.\n")
 }
 
-async fn get_ready(State(daemon): State<Daemon>) -> Result<&'static str, Unavailable> {
-    daemon.latest()?.map(|_| "Ready.\n").ok_or(STARTING)
+async fn get_ready(State(shared): State<Shared>) -> Result<&'static str, Unavailable> {
+    shared.latest()?.map(|_| "Ready.\n").ok_or(STARTING)
 }

@@ -1,4 +1,5 @@
-//! Basic authentication. bcrypt is slow on purpose, and the host's CPUs are not fnpmu's to spend.
+//! Basic authentication. bcrypt is slow on purpose, so correct passwords are cached and wrong ones
+//! are rate-limited: clients must not be able to load the measured host.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,76 +10,79 @@ use ring::digest::{SHA256, digest};
 use rustix::time::{ClockId, clock_gettime};
 use subtle::ConstantTimeEq;
 
-/// Wrong passwords may take one part in this many of one CPU,
-const SHARE: u32 = 100;
-/// and this much at once.
+/// Checking wrong passwords may take 1/100 of one CPU over time.
+const CPU_DIVISOR: u32 = 100;
+/// The CPU time that checking wrong passwords may take in one burst.
 const BURST: Duration = Duration::from_millis(500);
 
-/// Names, with their bcrypt hashes.
+/// User names, with their bcrypt hashes.
 pub type Users = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Admitted,
     Refused,
-    /// No new password is checked for this long.
-    Later(Duration),
+    /// The rate limit is reached, and no new password is checked for this long.
+    RetryAfter(Duration),
 }
 
 #[derive(Default)]
 pub struct Passwords {
     /// For each user, a digest of the last hash and password that matched.
-    proven: Mutex<BTreeMap<String, Vec<u8>>>,
-    /// When the time spent on wrong passwords has been earned back. Held during a check.
-    settled: Arc<tokio::sync::Mutex<Option<Instant>>>,
+    cache: Mutex<BTreeMap<String, Vec<u8>>>,
+    /// When the whole `BURST` is available again. The lock lets one bcrypt check run at a time.
+    refilled_at: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
 impl Passwords {
-    /// `header` is the value of `Authorization`.
-    pub async fn judge(self: &Arc<Self>, users: &Users, header: Option<&[u8]>) -> Verdict {
+    /// Checks the value of an `Authorization` header. Without users, every request is admitted.
+    pub async fn check(self: &Arc<Self>, users: &Users, header: Option<&[u8]>) -> Verdict {
         let Some(any_hash) = users.values().next() else {
             return Verdict::Admitted;
         };
         let Some((user, password)) = header.and_then(credentials) else {
             return Verdict::Refused;
         };
-        // A stranger takes as long as a user, so that timing gives no names away.
+        // An unknown name is checked against some hash too, so that timing reveals no names.
         let is_user = users.contains_key(&user);
         let hash = users.get(&user).unwrap_or(any_hash).clone();
-        let proof = digest(&SHA256, &[hash.as_bytes(), &password].concat());
-        let is_proven = || {
-            let proven = self.proven.lock().unwrap_or_else(PoisonError::into_inner);
-            let known = proven.get(&user).filter(|_| is_user);
-            known.is_some_and(|known| known.ct_eq(proof.as_ref()).into())
+        let fingerprint = digest(&SHA256, &[hash.as_bytes(), &password].concat());
+        let is_cached = || {
+            let cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+            let known = cache.get(&user).filter(|_| is_user);
+            known.is_some_and(|known| known.ct_eq(fingerprint.as_ref()).into())
         };
-        if is_proven() {
+        if is_cached() {
             return Verdict::Admitted;
         }
-        let mut settled = Arc::clone(&self.settled).lock_owned().await;
-        if is_proven() {
+        let mut refilled_at = Arc::clone(&self.refilled_at).lock_owned().await;
+        if is_cached() {
             return Verdict::Admitted;
         }
         let now = Instant::now();
-        let owed = settled.map_or(Duration::ZERO, |at| at.saturating_duration_since(now));
-        if let Some(wait) = owed.checked_sub(BURST * SHARE) {
-            return Verdict::Later(wait);
+        let until_refilled =
+            refilled_at.map_or(Duration::ZERO, |at| at.saturating_duration_since(now));
+        if let Some(wait) = until_refilled.checked_sub(BURST * CPU_DIVISOR) {
+            return Verdict::RetryAfter(wait);
         }
-        // The check keeps the lock, and is paid for, even if the client has left.
+        // The task keeps the lock, and its CPU time counts, even if the client has left.
         let this = Arc::clone(self);
         let check = tokio::task::spawn_blocking(move || {
             let before = cpu_time();
             if bcrypt::verify(password, &hash).unwrap_or(false) && is_user {
-                let mut proven = this.proven.lock().unwrap_or_else(PoisonError::into_inner);
-                proven.insert(user, proof.as_ref().to_vec());
+                let mut cache = this.cache.lock().unwrap_or_else(PoisonError::into_inner);
+                cache.insert(user, fingerprint.as_ref().to_vec());
                 return Verdict::Admitted;
             }
-            *settled = Some(now + owed + cpu_time().saturating_sub(before) * SHARE);
+            *refilled_at =
+                Some(now + until_refilled + cpu_time().saturating_sub(before) * CPU_DIVISOR);
             Verdict::Refused
         });
         check.await.unwrap_or(Verdict::Refused)
     }
 }
 
+/// Returns the user name and the password in a `Basic` header.
 fn credentials(header: &[u8]) -> Option<(String, Vec<u8>)> {
     let (scheme, encoded) = header.split_at_checked("Basic ".len())?;
     let is_basic = scheme.eq_ignore_ascii_case(b"Basic ");

@@ -229,20 +229,20 @@ fn wrong_passwords_use_up_an_allowance_and_a_proven_one_still_passes() {
         .build()
         .unwrap();
     let passwords = Arc::<Passwords>::default();
-    let judge = |pair: &str| {
+    let check = |pair: &str| {
         let header = format!("basic {}", BASE64_STANDARD.encode(pair));
-        runtime.block_on(passwords.judge(&users, Some(header.as_bytes())))
+        runtime.block_on(passwords.check(&users, Some(header.as_bytes())))
     };
-    assert_eq!(judge("ann:a:1"), Verdict::Admitted);
+    assert_eq!(check("ann:a:1"), Verdict::Admitted);
     for pair in ["ann:b", "bob:a:1", "stranger:a:1", "ann", ""] {
-        assert_eq!(judge(pair), Verdict::Refused, "{pair}");
+        assert_eq!(check(pair), Verdict::Refused, "{pair}");
     }
-    let mut verdicts = (0..5000).map(|guess| judge(&format!("ann:{guess}")));
+    let mut verdicts = (0..5000).map(|guess| check(&format!("ann:{guess}")));
     assert!(matches!(
         verdicts.find(|it| *it != Verdict::Refused),
-        Some(Verdict::Later(_))
+        Some(Verdict::RetryAfter(_))
     ));
-    assert_eq!(judge("ann:a:1"), Verdict::Admitted);
+    assert_eq!(check("ann:a:1"), Verdict::Admitted);
 }
 
 #[test]
@@ -271,6 +271,17 @@ fn a_web_configuration_is_taken_whole_or_refused_with_the_cause() {
         (tls("cert_file: absent.pem"), "absent.pem"),
         (tls("cert: secret"), "no certificate"),
         (tls(""), "cert_file"),
+        (tls("cert: |\n    secret\n"), "no certificate"),
+        (tls("cert_file: -----BEGIN secret"), "not a path"),
+        (tls("min_version: TLS12\n    secret"), "one word"),
+        (tls("{key:secret}"), ":2:4: unknown key"),
+        (tls("key: 'secret"), "not valid YAML"),
+        (tls("key: secret: a"), ":2:14: this is not valid YAML"),
+        (tls("key: *secret"), "put quotes"),
+        (
+            "basic_auth_users: {a:secret, a:secret}".into(),
+            "already set",
+        ),
         (
             "basic_auth_users: {ann: secret}".into(),
             "not a bcrypt hash",

@@ -3,21 +3,47 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use anyhow::anyhow;
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::version::{TLS12, TLS13};
 use rustls::{RootCertStore, ServerConfig};
+use serde::Deserialize;
+use strum::{IntoStaticStr, VariantArray};
 
-use super::web_config::section;
-use crate::config::one_of;
+use crate::suggest::one_of;
+use crate::text::read_small_file;
 use crate::tls;
-use crate::tls::pem;
-use crate::yaml::{Node, Place, Problem};
+use crate::yaml::{Position, Problem, Value};
 
-const NONE: &str = "NoClientCert";
-const REQUIRED: &str = "RequireAndVerifyClientCert";
-/// The format's other two accept a certificate without verifying it.
-const CLIENT_AUTH: [&str; 3] = [NONE, "VerifyClientCertIfGiven", REQUIRED];
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TlsKeys {
+    cert: Value,
+    cert_file: Value,
+    key: Value,
+    key_file: Value,
+    client_ca: Value,
+    client_ca_file: Value,
+    client_auth_type: Value,
+    min_version: Value,
+    max_version: Value,
+}
+
+/// The values of `client_auth_type`. The toolkit's other two accept an unverified certificate.
+#[derive(Clone, Copy, PartialEq, IntoStaticStr, VariantArray)]
+enum ClientAuth {
+    NoClientCert,
+    VerifyClientCertIfGiven,
+    RequireAndVerifyClientCert,
+}
+
+#[derive(Clone, Copy, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "UPPERCASE")]
+enum Version {
+    Tls12,
+    Tls13,
+}
 
 #[derive(Clone)]
 pub struct Tls {
@@ -26,65 +52,54 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn read(node: &Node, folder: &Path) -> Result<Self, Problem> {
-        let keys = [
-            "cert",
-            "cert_file",
-            "key",
-            "key_file",
-            "client_ca",
-            "client_ca_file",
-            "client_auth_type",
-            "min_version",
-            "max_version",
-        ];
-        let [cert, cert_file, key, key_file, ca, ca_file, auth, min, max] = section(node, keys)?;
-        let (min, max) = (
-            word(min, &["TLS12", "TLS13"])?,
-            word(max, &["TLS12", "TLS13"])?,
-        );
-        let versions = match (min, max) {
-            (Some("TLS13"), Some("TLS12")) => {
-                return Err(node.place.problem("min_version is above max_version"));
+    /// Loads the certificates and the key. An empty section is an error, and never means plain HTTP.
+    pub fn read(section: &Value<TlsKeys>, folder: &Path) -> Result<Self, Problem> {
+        let empty = TlsKeys::default();
+        let keys = section.mapping()?.unwrap_or(&empty);
+        let versions = match (variant(&keys.min_version)?, variant(&keys.max_version)?) {
+            (Some(Version::Tls13), Some(Version::Tls12)) => {
+                return Err(section.problem("min_version is above max_version"));
             }
-            (Some("TLS13"), _) => vec![&TLS13],
-            (_, Some("TLS12")) => vec![&TLS12],
+            (Some(Version::Tls13), _) => vec![&TLS13],
+            (_, Some(Version::Tls12)) => vec![&TLS12],
             _ => vec![&TLS13, &TLS12],
         };
-        let pem = |name, inline, file| Pem::read(node.place, name, inline, file, folder);
-        let auth = word(auth, &CLIENT_AUTH)?.unwrap_or(NONE);
-        let verifier = match (auth, ca.or(ca_file)) {
-            (NONE, None) => WebPkiClientVerifier::no_client_auth(),
-            (NONE, Some(ca)) => {
-                return Err(ca.place.problem(format!(
-                    "this would go unused: add `client_auth_type: {REQUIRED}`"
-                )));
+        let pem = |key, inline, file| Pem::read(section.position, key, inline, file, folder);
+        let auth = variant(&keys.client_auth_type)?.unwrap_or(ClientAuth::NoClientCert);
+        let requires_certificate = auth == ClientAuth::RequireAndVerifyClientCert;
+        let verifier = match (auth, keys.client_ca.given().or(keys.client_ca_file.given())) {
+            (ClientAuth::NoClientCert, None) => WebPkiClientVerifier::no_client_auth(),
+            (ClientAuth::NoClientCert, Some(ca)) => {
+                let fix = "add `client_auth_type: RequireAndVerifyClientCert`";
+                return Err(ca.problem(format!("this would go unused: {fix}")));
             }
-            _ => pem("client_ca", ca, ca_file)?
-                .parse(|text, name| verifier(text, name, auth == REQUIRED))?,
+            _ => pem("client_ca", &keys.client_ca, &keys.client_ca_file)?
+                .parse(|text, name| verifier(text, name, requires_certificate))?,
         };
-        let chain = pem("cert", cert, cert_file)?.parse(pem::certificates)?;
-        let server = pem("key", key, key_file)?.parse(|text, name| {
-            let builder = ServerConfig::builder_with_provider(tls::provider());
-            (builder.with_protocol_versions(&versions)?)
+        let chain = pem("cert", &keys.cert, &keys.cert_file)?.parse(tls::certificates)?;
+        let server = pem("key", &keys.key, &keys.key_file)?.parse(|text, name| {
+            ServerConfig::builder_with_provider(tls::provider())
+                .with_protocol_versions(&versions)?
                 .with_client_cert_verifier(verifier)
-                .with_single_cert(chain, pem::private_key(text, name)?)
-                .map_err(|why| {
-                    anyhow::anyhow!("{name} is not a usable key for the certificate: {why}")
-                })
+                .with_single_cert(chain, tls::private_key(text, name)?)
+                .map_err(|why| anyhow!("{name} is not a usable key for the certificate: {why}"))
         })?;
         Ok(Self {
             server: Arc::new(server),
-            requires_certificate: auth == REQUIRED,
+            requires_certificate,
         })
     }
 }
 
-fn word(node: Option<&Node>, known: &[&'static str]) -> Result<Option<&'static str>, Problem> {
-    let choose = |node: &Node| {
-        one_of(node.text()?, known, |name| name).map_err(|why| node.place.problem(why))
-    };
-    node.map(choose).transpose()
+/// Parses a value that names a variant of `T`, if its key is present.
+fn variant<T: Copy + VariantArray + Into<&'static str>>(
+    value: &Value,
+) -> Result<Option<T>, Problem> {
+    value.optional(|text| match text.contains(char::is_whitespace) {
+        // Lines that are indented too far continue this value, and may be those of a private key.
+        true => Err("one word belongs here".into()),
+        false => one_of(text, T::VARIANTS, T::into),
+    })
 }
 
 fn verifier(
@@ -93,7 +108,7 @@ fn verifier(
     required: bool,
 ) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
     let mut roots = RootCertStore::empty();
-    for root in pem::certificates(text, name)? {
+    for root in tls::certificates(text, name)? {
         roots.add(root)?;
     }
     let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider());
@@ -103,35 +118,44 @@ fn verifier(
     })
 }
 
-/// Text that one key holds, or that its `_file` twin points to.
+/// PEM text from a key such as `cert`, or from the file that `cert_file` names.
 struct Pem {
     text: Vec<u8>,
+    /// What errors call the text.
     name: String,
-    place: Place,
+    position: Position,
 }
 
 impl Pem {
     fn read(
-        section: Place,
+        section: Position,
         key: &str,
-        inline: Option<&Node>,
-        file: Option<&Node>,
+        inline: &Value,
+        file: &Value,
         folder: &Path,
     ) -> Result<Self, Problem> {
-        let (text, name, place) = match (inline, file) {
-            (Some(node), None) => (node.text()?.into(), format!("`{key}`"), node.place),
-            (None, Some(node)) => {
-                let path = folder.join(node.text()?);
+        let (text, name, position) = match (inline.given(), file.given()) {
+            (Some(_), None) => (inline.text()?.into(), format!("`{key}`"), inline.position),
+            // The error for a missing file would quote the private key as its path.
+            (None, Some(_)) if file.text()?.contains("-----BEGIN") => {
+                return Err(file.problem(format!("this is PEM text, not a path: use `{key}`")));
+            }
+            (None, Some(_)) => {
+                let path = folder.join(file.text()?);
                 let text =
-                    pem::read(&path).map_err(|why| node.place.problem(format!("{why:#}")))?;
-                (text, format!("{path:?}"), node.place)
+                    read_small_file(&path).map_err(|why| file.problem(format!("{why:#}")))?;
+                (text, format!("{path:?}"), file.position)
             }
             _ => return Err(section.problem(format!("this needs either `{key}_file` or `{key}`"))),
         };
-        Ok(Self { text, name, place })
+        Ok(Self {
+            text,
+            name,
+            position,
+        })
     }
 
     fn parse<T>(self, parse: impl FnOnce(&[u8], &str) -> anyhow::Result<T>) -> Result<T, Problem> {
-        parse(&self.text, &self.name).map_err(|why| self.place.problem(format!("{why:#}")))
+        parse(&self.text, &self.name).map_err(|why| self.position.problem(format!("{why:#}")))
     }
 }

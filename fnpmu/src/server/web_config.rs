@@ -1,18 +1,19 @@
-//! `--web.config.file`, in the format that Prometheus's exporters share.
+//! `--web.config.file`, in the format of Prometheus's exporter toolkit.
 
 use std::path::Path;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
+use serde::Deserialize;
 
 use super::passwords::Users;
-use super::tls::Tls;
-use crate::config::{boolean, choices};
+use super::tls::{Tls, TlsKeys};
 use crate::error::Usage;
-use crate::tls::pem;
-use crate::yaml::{self, Node, Place, Problem};
+use crate::suggest::suggestion;
+use crate::text::read_small_file;
+use crate::yaml::{self, Pairs, Problem, Schema, Value, boolean};
 
-/// A check takes about a second at this cost, and twice as long at each next one.
-const HIGHEST_COST: u32 = 14;
+/// The highest bcrypt cost. Checking a password takes about a second at 14, and doubles with each step.
+const MAX_COST: u32 = 14;
 const HEADERS: [&str; 5] = [
     "Content-Security-Policy",
     "Strict-Transport-Security",
@@ -20,7 +21,7 @@ const HEADERS: [&str; 5] = [
     "X-Frame-Options",
     "X-XSS-Protection",
 ];
-/// Keys of the format. To pass over one would promise a protection that is not there.
+/// The toolkit's keys that fnpmu refuses. Ignoring one would promise a protection that is not there.
 const UNIMPLEMENTED: [&str; 5] = [
     "cipher_suites",
     "client_allowed_sans",
@@ -29,7 +30,31 @@ const UNIMPLEMENTED: [&str; 5] = [
     "rate_limit",
 ];
 
-/// Checked, with its certificates loaded.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct WebKeys {
+    tls_server_config: Value<TlsKeys>,
+    basic_auth_users: Value<Pairs>,
+    http_server_config: Value<HttpKeys>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct HttpKeys {
+    http2: Value,
+    headers: Value<Pairs>,
+}
+
+impl Schema for WebKeys {
+    const HAS_SECRETS: bool = true;
+
+    fn refuse_key(key: &str) -> Option<String> {
+        let message = || format!("fnpmu does not implement `{key}`: remove it");
+        UNIMPLEMENTED.contains(&key).then(message)
+    }
+}
+
+/// A web configuration that has been checked, with its certificates loaded.
 #[derive(Default)]
 pub struct WebConfig {
     pub(super) tls: Option<Tls>,
@@ -39,106 +64,70 @@ pub struct WebConfig {
 
 impl WebConfig {
     pub(super) fn read(path: &Path) -> Result<Self, Usage> {
-        let bytes =
-            pem::read(path).map_err(|error| Usage(format!("--web.config.file: {error:#}")))?;
-        let config = Self::parse(&yaml::decode(&bytes), path.parent().unwrap_or(path));
-        config.map_err(
-            |Problem {
-                 place: Place { line, column },
-                 message,
-             }| { Usage(format!("{}:{line}:{column}: {message}", path.display())) },
-        )
+        let bytes = read_small_file(path)
+            .map_err(|error| Usage(format!("--web.config.file: {error:#}")))?;
+        let config = Self::parse(&bytes, path.parent().unwrap_or(path));
+        config.map_err(|problem| Usage(problem.in_file(path)))
     }
 
-    /// Relative paths start at `folder`.
-    fn parse(text: &str, folder: &Path) -> Result<Self, Problem> {
-        let mut lines = text.lines().map(str::trim);
-        if lines.all(|line| matches!(line, "" | "---") || line.starts_with('#')) {
+    /// Parses a file whose relative paths start at `folder`.
+    fn parse(bytes: &[u8], folder: &Path) -> Result<Self, Problem> {
+        let root = yaml::parse::<WebKeys>(bytes)?;
+        let Some(keys) = root.mapping()? else {
             return Ok(Self::default());
-        }
-        let root = yaml::parse(text)?;
-        let keys = [
-            "tls_server_config",
-            "basic_auth_users",
-            "http_server_config",
-        ];
-        let [tls, users, http] = section(&root, keys)?;
-        let users = users.map_or(Ok(&[][..]), Node::entries)?;
+        };
+        let tls = keys.tls_server_config.given();
+        let users = keys.basic_auth_users.mapping()?.into_iter().flatten();
+        let http = keys.http_server_config.mapping()?;
         Ok(Self {
             tls: tls.map(|tls| Tls::read(tls, folder)).transpose()?,
-            users: users.iter().map(user).collect::<Result<_, _>>()?,
+            users: users.map(user).collect::<Result<_, _>>()?,
             headers: http.map(headers).transpose()?.unwrap_or_default(),
         })
     }
 
-    /// Each, and whether it is on.
-    pub(super) fn protections(&self) -> [(&'static str, bool); 3] {
-        let tls = self.tls.as_ref();
-        [
-            ("TLS", tls.is_some()),
-            (
-                "client certificates",
-                tls.is_some_and(|tls| tls.requires_certificate),
-            ),
-            ("passwords", !self.users.is_empty()),
-        ]
+    /// Names a protection that `old` has and this configuration lacks.
+    pub(super) fn protection_lost_since(&self, old: &Self) -> Option<&'static str> {
+        let verifies = |it: &Self| it.tls.as_ref().is_some_and(|tls| tls.requires_certificate);
+        if old.tls.is_some() && self.tls.is_none() {
+            Some("TLS")
+        } else if verifies(old) && !verifies(self) {
+            Some("client certificates")
+        } else {
+            (!old.users.is_empty() && self.users.is_empty()).then_some("passwords")
+        }
     }
 }
 
-/// The value of each of `keys`. Any other key is an error.
-pub(super) fn section<'a, const N: usize>(
-    node: &'a Node,
-    keys: [&str; N],
-) -> Result<[Option<&'a Node>; N], Problem> {
-    let mut values = [None; N];
-    for (key, value) in node.entries()? {
-        let name = key.text()?;
-        let Some(index) = keys.iter().position(|known| *known == name) else {
-            return Err(key.place.problem(match UNIMPLEMENTED.contains(&name) {
-                true => format!("fnpmu does not implement `{name}`: remove it"),
-                false => format!("`{name}` is not a key here: {}", choices(name, &keys)),
-            }));
-        };
-        values[index] = Some(value);
-    }
-    Ok(values)
-}
-
-/// No message shows the value, which may be a password.
-fn user((key, value): &(Node, Node)) -> Result<(String, String), Problem> {
+/// Checks a user's name and hash. No error quotes the hash, which may be a password by mistake.
+fn user((key, value): (&Value, &Value)) -> Result<(String, String), Problem> {
     let (name, hash) = (key.text()?, value.text()?);
     if name.contains(':') {
-        return Err(key
-            .place
-            .problem("no client can send a name that has a colon"));
+        return Err(key.problem("no client can send a name that has a colon"));
     }
     let fault = match hash.parse::<bcrypt::HashParts>().map(|it| it.get_cost()) {
-        Ok(4..=HIGHEST_COST) => return Ok((name.into(), hash.into())),
-        Ok(cost) => format!("this hash has cost {cost}, outside 4 to {HIGHEST_COST}"),
+        Ok(4..=MAX_COST) => return Ok((name.into(), hash.into())),
+        Ok(cost) => format!("this hash has cost {cost}, outside 4 to {MAX_COST}"),
         Err(_) => "this is not a bcrypt hash".into(),
     };
     let fix = "make one with `htpasswd -nBC 10 NAME`";
-    Err(value.place.problem(format!("{fault}: {fix}")))
+    Err(value.problem(format!("{fault}: {fix}")))
 }
 
-fn headers(http: &Node) -> Result<HeaderMap, Problem> {
-    let [http2, headers] = section(http, ["http2", "headers"])?;
-    if let Some(http2) = http2
-        && boolean(http2.text()?) != Ok(false)
-    {
-        return Err(http2
-            .place
-            .problem("fnpmu speaks only HTTP/1.1: say false, or remove the key"));
-    }
-    let values = headers.map_or(Ok([None; _]), |headers| section(headers, HEADERS))?;
+/// Checks `http_server_config`, and returns the headers that it adds to every response.
+fn headers(http: &HttpKeys) -> Result<HeaderMap, Problem> {
+    http.http2.optional(|text| match boolean(text) {
+        Ok(false) => Ok(()),
+        _ => Err("fnpmu speaks only HTTP/1.1: say false, or remove the key"),
+    })?;
     let mut headers = HeaderMap::new();
-    for (name, value) in HEADERS.into_iter().zip(values) {
-        let Some(value) = value else { continue };
-        let pair = HeaderName::try_from(name)
-            .ok()
-            .zip(HeaderValue::try_from(value.text()?).ok());
-        let (name, value) =
-            pair.ok_or_else(|| value.place.problem("a header is one line of plain text"))?;
+    for (name, value) in http.headers.mapping()?.into_iter().flatten() {
+        let name = name.parse(|text| match HeaderName::try_from(text) {
+            Ok(name) if HEADERS.contains(&text) => Ok(name),
+            _ => Err(format!("unknown header: {}", suggestion(text, &HEADERS))),
+        })?;
+        let why = "a header is one line of plain text";
+        let value = value.parse(|text| HeaderValue::try_from(text).or(Err(why)))?;
         headers.insert(name, value);
     }
     Ok(headers)

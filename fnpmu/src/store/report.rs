@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use crate::model::FORMAT;
 use crate::model::comparison::Side;
+use crate::text::decode;
 
 const NOT_A_REPORT: &str =
     "it is neither a recording nor a whole report of `fnpmu stat --json -o FILE`";
@@ -14,17 +15,19 @@ struct Version {
     format: u32,
 }
 
+/// Parses the output of `fnpmu stat --json` into one side of a comparison.
 pub fn parse_report(bytes: &[u8]) -> Result<Side> {
     ensure!(
         !bytes.starts_with(b"\x1f\x8b"),
         "it is compressed: run gunzip on it first"
     );
-    let text = decode(bytes);
-    let text = text.trim_start_matches('\u{feff}').trim_end();
+    let text = decode(bytes)?;
+    let text = text.trim_end();
     ensure!(!text.is_empty(), "it is empty: did `fnpmu stat` fail?");
     let mut documents = serde_json::Deserializer::from_str(text).into_iter::<Version>();
     // The version comes first, since a newer format may have any shape.
-    let Version { format } = (documents.next().context(NOT_A_REPORT)?).context(NOT_A_REPORT)?;
+    let first = documents.next().context(NOT_A_REPORT)?;
+    let Version { format } = first.context(NOT_A_REPORT)?;
     if format > FORMAT {
         bail!("it is in format {format}, and this fnpmu knows only format {FORMAT}: upgrade fnpmu");
     }
@@ -32,15 +35,4 @@ pub fn parse_report(bytes: &[u8]) -> Result<Side> {
         bail!("it holds several reports: use `stat` without -I, or `fnpmu record`");
     }
     serde_json::from_str(text).context(NOT_A_REPORT)
-}
-
-/// Windows PowerShell's `>` writes UTF-16. JSON starts with ASCII, which gives it away.
-fn decode(bytes: &[u8]) -> String {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    let units = bytes.as_chunks().0.iter().map(|pair| unit(*pair));
-    String::from_utf16_lossy(&units.collect::<Vec<_>>())
 }

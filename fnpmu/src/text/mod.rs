@@ -1,6 +1,7 @@
-//! Text for people: escaping users' strings, rounding numbers, and aligning columns.
+//! Text from and for people: decoding files, escaping strings, rounding numbers, aligning columns.
 
 mod escape;
+mod file;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -8,4 +9,5 @@ pub mod time;
 pub mod units;
 
 pub use escape::{is_active, printable, printable_lines, shorten, wrap};
+pub use file::{decode, read_small_file};
 pub use table::{Align, Table};

@@ -1,4 +1,4 @@
-//! The flags that get a client past TLS and a password.
+//! The client's flags for TLS and basic authentication.
 
 use std::env;
 use std::path::PathBuf;
@@ -10,7 +10,8 @@ use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 use super::Client;
 use crate::error::Usage;
-use crate::tls::pem;
+use crate::text::read_small_file;
+use crate::tls::{certificates, private_key, provider};
 
 const PASSWORD_VARIABLE: &str = "FNPMU_PASSWORD";
 
@@ -45,21 +46,20 @@ impl ClientArgs {
 
     fn tls(&self) -> Result<TlsConfig> {
         let chain = |path| {
-            let chain = pem::certificates(&pem::read(path)?, &format!("{path:?}"))?;
-            anyhow::Ok(Vec::from_iter(
-                chain
-                    .iter()
-                    .map(|der| Certificate::from_der(der).to_owned()),
-            ))
+            let chain = certificates(&read_small_file(path)?, &format!("{path:?}"))?;
+            let owned = chain
+                .iter()
+                .map(|der| Certificate::from_der(der).to_owned());
+            anyhow::Ok(Vec::from_iter(owned))
         };
-        let provider = crate::tls::provider();
+        let provider = provider();
         let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider.clone());
         if let Some(path) = &self.ca_file {
             tls = tls.root_certs(RootCerts::new_with_certs(&chain(path)?));
         }
         if let Some((certificate, path)) = self.cert_file.as_ref().zip(self.key_file.as_ref()) {
-            let text = pem::read(path)?;
-            let key = pem::private_key(&text, &format!("{path:?}"))?;
+            let text = read_small_file(path)?;
+            let key = private_key(&text, &format!("{path:?}"))?;
             let chain = chain(certificate)?;
             let ders = chain.iter().map(|it| it.der().to_vec().into()).collect();
             if let Err(error) = rustls::sign::CertifiedKey::from_der(ders, key, &provider) {
@@ -71,6 +71,7 @@ impl ClientArgs {
         Ok(tls.build())
     }
 
+    /// Builds the `Authorization` header, if a user is given.
     fn login(&self) -> Result<Option<HeaderValue>> {
         let Some(user) = &self.user else {
             return Ok(None);
@@ -82,7 +83,7 @@ impl ClientArgs {
         );
         let password = match (&self.password_file, env::var_os(PASSWORD_VARIABLE)) {
             (Some(path), _) => {
-                let mut text = pem::read(path)?;
+                let mut text = read_small_file(path)?;
                 text.truncate(memchr::memchr2(b'\r', b'\n', &text).unwrap_or(text.len()));
                 text
             }

@@ -1,0 +1,39 @@
+//! Reads the small files that people write or save: configurations, certificates and reports.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+/// The limit of [`read_small_file`]. A system's whole bundle of CA certificates is a quarter of it.
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// The error of [`decode`]: the file holds a NUL, which no text file does.
+#[derive(Debug, thiserror::Error)]
+#[error("this is not a text file, or is UTF-16 without a byte order mark: save it as UTF-8")]
+pub struct NotText;
+
+/// Reads a file of at most 1 MiB. The limit holds for a pipe or a device too.
+pub fn read_small_file(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {path:?}"))?;
+    ensure!(
+        bytes.len() as u64 <= MAX_FILE_BYTES,
+        "{path:?} is over the limit of 1 MiB"
+    );
+    Ok(bytes)
+}
+
+/// Decodes UTF-8, or the UTF-16 that a byte order mark announces. Invalid bytes become U+FFFD, so
+/// that a comment in another encoding does no harm.
+pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\0') {
+        return Err(NotText);
+    }
+    // Converting a file can double its byte order mark, and DOS tools end a file with Ctrl-Z.
+    Ok(text.trim_matches(['\u{feff}', '\u{1a}']).to_owned())
+}
