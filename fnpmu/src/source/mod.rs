@@ -1,5 +1,6 @@
 //! Snapshots from other hosts: one daemon over HTTP, or a fleet of them through Prometheus.
 
+mod address;
 mod client;
 pub mod fleet;
 

@@ -1,28 +1,27 @@
-//! Asks a running `fnpmu serve`, or another HTTP server, for something.
+//! An HTTP client for `fnpmu serve` and Prometheus, whose errors say which flag is missing.
 
 mod access;
 
 use std::io::Read;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use ureq::http::header::AUTHORIZATION;
-use ureq::http::{HeaderValue, StatusCode, Uri};
+use ureq::http::{HeaderValue, StatusCode};
 use ureq::tls::TlsConfig;
 
 pub use self::access::ClientArgs;
+use super::address::{Address, redacted};
 use crate::error::Usage;
-use crate::model::SNAPSHOT_PATH;
-use crate::model::{FORMAT, Snapshot};
+use crate::model::{FORMAT, SNAPSHOT_PATH, Snapshot};
 use crate::text::{printable, shorten};
 
 const DEFAULT_PORT: u16 = 10479;
 const TIMEOUT: Duration = Duration::from_secs(5);
-const LARGEST_BODY_MIB: u64 = 128;
+const MAX_BODY_MIB: u64 = 128;
 
-/// Made by [`ClientArgs::client`]. Clones share their open connections.
+/// An HTTP client, made by [`ClientArgs::client`]. Clones share their open connections.
 #[derive(Clone, Debug)]
 pub struct Client {
     agent: ureq::Agent,
@@ -34,7 +33,7 @@ impl Client {
     fn new(tls: TlsConfig, login: Option<HeaderValue>, prefers_tls: bool) -> Self {
         let config = ureq::Agent::config_builder()
             .timeout_global(Some(TIMEOUT))
-            // Well before the daemon closes an idle connection.
+            // An idle connection is dropped well before the daemon would close it.
             .max_idle_age(TIMEOUT)
             .http_status_as_error(false)
             .max_redirects(0)
@@ -47,45 +46,54 @@ impl Client {
         }
     }
 
-    /// The scheme of an address that names none: `https` once a TLS flag is given.
+    /// Returns the scheme for an address that names none: `https` once a TLS flag is given.
     pub fn scheme(&self) -> &'static str {
         if self.prefers_tls { "https" } else { "http" }
     }
 
-    /// `address` is `HOST`, `HOST:PORT`, `:PORT`, or the URL of the daemon, its metrics or its snapshot.
+    /// Fetches a daemon's snapshot. `address` is `HOST`, `HOST:PORT`, `:PORT`, or the URL of the
+    /// daemon, of its metrics or of its snapshot.
     pub fn fetch_snapshot(&self, address: &str) -> Result<Snapshot> {
-        let uri = snapshot_uri(address, self.scheme())?;
-        let (name, path) = (server_name(&uri), uri.path());
-        match self.get(&uri, &[])? {
+        let address = snapshot_address(address, self.scheme())?;
+        let name = &address.name;
+        match self.get(&address, &[])? {
             (StatusCode::OK, body) => decode(&body, name),
             (StatusCode::SERVICE_UNAVAILABLE, _) => {
                 bail!("{name} has no snapshot: it is starting, or its collector has stopped")
             }
-            (status, _) => bail!("{name} answered {status} for {path}; is it `fnpmu serve`?"),
+            (status, _) => Err(address.wrong_server(status, "`fnpmu serve`")),
         }
     }
 
-    /// Any answer but a refusal, which is an error. The pairs of `query` are escaped here.
-    pub fn get(&self, uri: &Uri, query: &[(&str, &str)]) -> Result<(StatusCode, Vec<u8>)> {
-        let name = server_name(uri);
-        let mut request = self.agent.get(uri).query_pairs(query.iter().copied());
+    /// Sends a GET request with `query` escaped, and returns the status and the body. A status that
+    /// denies access is an error.
+    pub(super) fn get(
+        &self,
+        address: &Address,
+        query: &[(&str, &str)],
+    ) -> Result<(StatusCode, Vec<u8>)> {
+        let name = &address.name;
+        let request = self.agent.get(address.request_url());
+        let mut request = request.query_pairs(query.iter().copied());
         if let Some(login) = &self.login {
             request = request.header(AUTHORIZATION, login);
         }
-        if is_loopback(uri) {
-            // Compressing would only cost the measured host time.
-            request = (request.config().proxy(None).accept_encoding("identity")).build();
+        if address.is_loopback() {
+            // On loopback, compression would only cost the measured host CPU time.
+            let config = request.config().proxy(None);
+            request = config.accept_encoding("identity").build();
         }
-        let mut response = request.call().map_err(|error| failure(error, uri))?;
+        let mut response = request.call().map_err(|error| failure(error, name))?;
         let (status, mut body) = (response.status(), Vec::new());
-        let limit = LARGEST_BODY_MIB << 20;
-        // The limit is on the unpacked size.
-        (response.body_mut().as_reader().take(limit + 1))
+        let limit = MAX_BODY_MIB << 20;
+        // The limit is on the decompressed size.
+        let mut reader = response.body_mut().as_reader().take(limit + 1);
+        reader
             .read_to_end(&mut body)
-            .map_err(|error| failure(error.into(), uri))?;
+            .map_err(|error| failure(error.into(), name))?;
         ensure!(
             body.len() as u64 <= limit,
-            "the answer from {name} is over the limit of {LARGEST_BODY_MIB} MiB"
+            "the answer from {name} is over the limit of {MAX_BODY_MIB} MiB"
         );
         match status.as_u16() {
             401 if self.login.is_none() => {
@@ -93,18 +101,13 @@ impl Client {
             }
             401 => bail!("{name} refused the user or the password ({status})"),
             403 | 429 => bail!("{name} refused the request ({status})"),
-            400 if memchr::memmem::find(&body, b"HTTPS").is_some() => {
-                bail!(
-                    "{name} speaks TLS: use https://{name}, with --tls.ca-file for a private authority"
-                )
-            }
             _ => Ok((status, body)),
         }
     }
 }
 
-fn failure(error: ureq::Error, uri: &Uri) -> anyhow::Error {
-    let name = server_name(uri);
+/// Explains why a request to the server `name` got no response.
+fn failure(error: ureq::Error, name: &str) -> anyhow::Error {
     let cause = match error {
         ureq::Error::Timeout(_) => {
             return anyhow!("{name} did not answer within {} s", TIMEOUT.as_secs());
@@ -129,55 +132,21 @@ fn failure(error: ureq::Error, uri: &Uri) -> anyhow::Error {
     )
 }
 
-/// The host and port, without any password.
-pub fn server_name(uri: &Uri) -> &str {
-    let authority = uri.authority().map_or("", |authority| authority.as_str());
-    authority.rsplit('@').next().unwrap_or_default()
-}
-
-fn is_loopback(uri: &Uri) -> bool {
-    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    host.eq_ignore_ascii_case("localhost")
-        || (host.parse::<IpAddr>()).is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
-}
-
-/// Where a daemon serves its snapshot.
-pub(super) fn snapshot_uri(address: &str, default_scheme: &str) -> Result<Uri, Usage> {
-    let invalid = || {
-        let shown = printable(address.rsplit('@').next().unwrap_or_default());
+/// Returns the address at which a daemon serves its snapshot.
+fn snapshot_address(text: &str, default_scheme: &str) -> Result<Address, Usage> {
+    let mut address = Address::parse(text, default_scheme, Some(DEFAULT_PORT)).ok_or_else(|| {
         Usage(format!(
-            "'{shown}' is not a daemon's address; give HOST:PORT or a URL such as http://127.0.0.1:{DEFAULT_PORT}"
+            "'{}' is not a daemon's address; give HOST:PORT or a URL such as http://127.0.0.1:{DEFAULT_PORT}",
+            redacted(text)
         ))
-    };
-    let has_scheme = address.contains("://");
-    let url = match address {
-        _ if has_scheme => address.to_owned(),
-        _ if address.starts_with(':') => format!("{default_scheme}://127.0.0.1{address}"),
-        _ => format!("{default_scheme}://{address}"),
-    };
-    let given: Uri = url.parse().map_err(|_| invalid())?;
-    let (Some(scheme @ ("http" | "https")), Some(authority)) =
-        (given.scheme_str(), given.authority())
-    else {
-        return Err(invalid());
-    };
-    // `Uri` takes a port that is not a number for no port at all.
-    let bare = authority.as_str().ends_with(authority.host());
-    if authority.host().is_empty() || (!bare && authority.port_u16().is_none()) {
-        return Err(invalid());
-    }
-    let port = if bare && !has_scheme {
-        format!(":{DEFAULT_PORT}")
-    } else {
-        String::new()
-    };
-    let path = given.path().trim_end_matches('/');
-    let prefix = (path
+    })?;
+    let path = address.url.path().trim_end_matches('/');
+    let prefix = path
         .strip_suffix(SNAPSHOT_PATH)
-        .or(path.strip_suffix("/metrics")))
-    .unwrap_or(path);
-    let uri = format!("{scheme}://{authority}{port}{prefix}{SNAPSHOT_PATH}");
-    uri.parse().map_err(|_| invalid())
+        .or(path.strip_suffix("/metrics"));
+    let path = format!("{}{SNAPSHOT_PATH}", prefix.unwrap_or(path));
+    address.url.set_path(&path);
+    Ok(address)
 }
 
 fn decode(body: &[u8], name: &str) -> Result<Snapshot> {
@@ -186,7 +155,7 @@ fn decode(body: &[u8], name: &str) -> Result<Snapshot> {
         format: u32,
     }
     let snapshot = serde_json::from_slice::<Snapshot>(body);
-    // A newer format need not parse, and its number explains more than the parser's error.
+    // A newer format need not parse, and its version explains more than the parser's error.
     let format = match &snapshot {
         Ok(snapshot) => snapshot.format,
         Err(_) => serde_json::from_slice::<Versioned>(body).map_or(0, |body| body.format),
@@ -206,7 +175,7 @@ mod tests {
 
     #[test]
     fn addresses_are_completed_or_refused() {
-        let name = |address| snapshot_uri(address, "http").map(|uri| server_name(&uri).to_owned());
+        let name = |address| snapshot_address(address, "http").map(|address| address.name);
         assert_eq!(name("db1").unwrap(), "db1:10479");
         assert_eq!(name(":80").unwrap(), "127.0.0.1:80");
         assert_eq!(name("[::1]").unwrap(), "[::1]:10479");

@@ -5,17 +5,16 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use ureq::http::Uri;
 
 use crate::error::Usage;
 use crate::source::Client;
-use crate::source::client::server_name;
-use crate::text::{printable, shorten};
+use crate::source::address::{Address, redacted};
+use crate::text::shorten;
 
 const DEFAULT_PORT: u16 = 9090;
 
 pub struct Prometheus {
-    uri: Uri,
+    address: Address,
     client: Client,
 }
 
@@ -26,7 +25,7 @@ pub(super) struct Sample {
 }
 
 impl Sample {
-    /// To Prometheus, an absent label and an empty one are the same.
+    /// Returns a label's value. As in Prometheus, an absent label is empty.
     pub fn label(&self, name: &str) -> &str {
         self.labels.get(name).map_or("", String::as_str)
     }
@@ -34,7 +33,7 @@ impl Sample {
 
 #[derive(Deserialize)]
 #[serde(tag = "status", rename_all = "lowercase")]
-enum Answer<T> {
+enum Response<T> {
     Success { data: Data<T> },
     Error { error: String },
 }
@@ -54,48 +53,34 @@ struct Series {
 }
 
 impl Prometheus {
-    /// `address` is `HOST`, `HOST:PORT`, or the URL under which `/api/v1` is.
-    pub fn new(address: &str, client: Client) -> Result<Self, Usage> {
-        let base = address.trim_end_matches('/');
-        let url = match base {
-            _ if base.contains("://") => base.to_owned(),
-            _ if base.contains([':', '/']) => format!("{}://{base}", client.scheme()),
-            _ => format!("{}://{base}:{DEFAULT_PORT}", client.scheme()),
+    /// Takes `HOST`, `HOST:PORT`, or the URL under which `/api/v1` is.
+    pub fn new(text: &str, client: Client) -> Result<Self, Usage> {
+        // A path means a reverse proxy, which listens on the scheme's own port.
+        let has_path = text.trim_end_matches('/').contains('/');
+        let address = Address::parse(text, client.scheme(), (!has_path).then_some(DEFAULT_PORT));
+        let Some(mut address) = address.filter(|_| !text.contains(['?', '#'])) else {
+            return Err(Usage(format!(
+                "'{}' is not an address of Prometheus; give a URL such as http://127.0.0.1:{DEFAULT_PORT}",
+                redacted(text)
+            )));
         };
-        let uri = format!("{url}/api/v1/query")
-            .parse::<Uri>()
-            .ok()
-            .filter(|uri| {
-                let host = uri.host().unwrap_or_default();
-                // `Uri` takes a port that is not a number for no port at all.
-                let has_sound_port = server_name(uri) == host || uri.port_u16().is_some();
-                matches!(uri.scheme_str(), Some("http" | "https"))
-                    && !host.is_empty()
-                    && has_sound_port
-                    && !url.contains(['?', '#'])
-            });
-        let shown = printable(address.rsplit('@').next().unwrap_or_default());
-        uri.map(|uri| Self { uri, client }).ok_or_else(|| {
-            Usage(format!("'{shown}' is not an address of Prometheus; give a URL such as http://127.0.0.1:{DEFAULT_PORT}"))
-        })
+        let path = format!("{}/api/v1/query", address.url.path().trim_end_matches('/'));
+        address.url.set_path(&path);
+        Ok(Self { address, client })
     }
 
     pub(super) fn now_ns(&self) -> Result<u64> {
-        let (seconds, _): Point = self.ask(&[("query", "time()")])?;
+        let (seconds, _): Point = self.get(&[("query", "time()")])?;
         Ok((seconds * 1e9) as u64)
     }
 
-    /// Leaves out samples that are not numbers.
+    /// Evaluates `query` at a time. Samples that are NaN or infinite are left out.
     pub(super) fn query(&self, query: &str, unix_ns: u64) -> Result<Vec<Sample>> {
         let time = format!("{:.3}", unix_ns as f64 / 1e9);
-        let all: Vec<Series> = self.ask(&[("query", query), ("time", &time)])?;
+        let all: Vec<Series> = self.get(&[("query", query), ("time", &time)])?;
         let sample = |series: Series| {
-            let value = series
-                .value
-                .1
-                .parse()
-                .ok()
-                .filter(|value: &f64| value.is_finite())?;
+            let (_, text) = series.value;
+            let value = text.parse().ok().filter(|value: &f64| value.is_finite())?;
             Some(Sample {
                 labels: series.metric,
                 value,
@@ -104,18 +89,15 @@ impl Prometheus {
         Ok(all.into_iter().filter_map(sample).collect())
     }
 
-    fn ask<T: DeserializeOwned>(&self, parameters: &[(&str, &str)]) -> Result<T> {
-        let name = server_name(&self.uri);
-        let (status, body) = self.client.get(&self.uri, parameters)?;
+    fn get<T: DeserializeOwned>(&self, parameters: &[(&str, &str)]) -> Result<T> {
+        let name = &self.address.name;
+        let (status, body) = self.client.get(&self.address, parameters)?;
         match serde_json::from_slice(&body) {
-            Ok(Answer::Success { data }) => Ok(data.result),
-            Ok(Answer::Error { error }) => {
+            Ok(Response::Success { data }) => Ok(data.result),
+            Ok(Response::Error { error }) => {
                 bail!("{name} refused a query: {}", shorten(&error, 300))
             }
-            Err(_) => bail!(
-                "{name} answered {status} for {} with no result; is it Prometheus?",
-                self.uri.path()
-            ),
+            Err(_) => Err(self.address.wrong_server(status, "Prometheus")),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Many daemons as one, with Prometheus doing the sums.
+//! Reads a fleet of daemons as one snapshot, from sums that Prometheus computes.
 
 mod api;
 mod query;
@@ -22,6 +22,7 @@ use query::Queries;
 pub use query::{Matcher, matcher};
 use sums::Sums;
 
+/// The statuses of an event, from best to worst.
 const STATUSES: [EventStatus; 6] = [
     EventStatus::Counting,
     EventStatus::Rotating,
@@ -35,11 +36,11 @@ pub struct Fleet {
     pub prometheus: Prometheus,
     /// Only series with these labels count.
     pub matchers: Vec<Matcher>,
-    /// What each reading covers.
+    /// The length of time that each snapshot covers.
     pub window: Duration,
 }
 
-/// Asks how a function's numbers at one time divide among the hosts.
+/// A request for one function's totals on each host, in the window that ends at `unix_ns`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostQuery {
     function: Vec<Matcher>,
@@ -52,6 +53,14 @@ pub struct HostQuery {
 pub struct HostPart {
     pub instance: String,
     pub function: Function,
+}
+
+/// Identifies one build of a function on one host. The builds of a function sort together.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct SumsKey {
+    /// The instance, target, object and function.
+    names: [String; 4],
+    build_id: String,
 }
 
 impl HostQuery {
@@ -72,30 +81,25 @@ impl HostQuery {
 }
 
 fn matchers_of(function: &Function) -> Vec<Matcher> {
-    let Function {
-        target,
-        object,
-        function,
-        ..
-    } = function;
     [
-        ("target", target),
-        ("object", object),
-        ("function", function),
+        ("target", &function.target),
+        ("object", &function.object),
+        ("function", &function.function),
     ]
     .map(|(label, value)| (label.to_owned(), value.clone()))
     .into()
 }
 
 impl Fleet {
-    /// The last window as a run of its own, with a function for each build, summed over hosts.
+    /// Returns the last window as a snapshot. Each build of a function is summed over the hosts.
     pub fn read(&self) -> Result<Snapshot> {
-        // Prometheus's clock is the one that its samples go by.
+        // Samples are stamped by Prometheus's clock, which may differ from this host's.
         let unix_ns = self.prometheus.now_ns()?;
         let queries = self.queries(&[], "target, object, function, build_id, event, reason");
-        let ask = |query: String| self.prometheus.query(&query, unix_ns);
+        let evaluate = |query: String| self.prometheus.query(&query, unix_ns);
         let processes = queries.state("fnpmu_target_processes");
-        let hosts = ask(format!("count(count by (job, instance) ({processes}))"))?;
+        let hosts = evaluate(format!("count(count by (job, instance) ({processes}))"))?;
+        let parts = self.functions(&queries, unix_ns)?;
         let window_ns = self.window.as_nanos() as u64;
         Ok(Snapshot {
             format: FORMAT,
@@ -108,14 +112,12 @@ impl Fleet {
                 ),
                 ..Host::default()
             },
-            events: events(&ask(format!(
+            events: events(&evaluate(format!(
                 "count by (event, status) ({})",
                 queries.state("fnpmu_event_status")
             ))?),
             targets: self.targets(&queries, unix_ns)?,
-            functions: (self.functions(&queries, unix_ns)?.into_iter())
-                .map(|part| part.function)
-                .collect(),
+            functions: parts.into_iter().map(|part| part.function).collect(),
             ..Snapshot::default()
         })
     }
@@ -151,15 +153,17 @@ impl Fleet {
         let patterns = sum("target, pattern", queries.state("fnpmu_pattern_matches"))?;
         let target = |processes: &Sample| {
             let name = processes.label("target");
-            let is_its = |sample: &&Sample| sample.label("target") == name;
+            let is_of_target = |sample: &&Sample| sample.label("target") == name;
             Target {
                 name: name.to_owned(),
                 processes: processes.value as u64,
                 overhead_ns: overheads
                     .iter()
-                    .find(is_its)
+                    .find(is_of_target)
                     .map(|seconds| (seconds.value * 1e9) as u64),
-                patterns: (patterns.iter().filter(is_its))
+                patterns: patterns
+                    .iter()
+                    .filter(is_of_target)
                     .map(|sample| PatternState {
                         pattern: sample.label("pattern").to_owned(),
                         matches: sample.value as u64,
@@ -184,47 +188,49 @@ impl Fleet {
         let growth = |name: &str| queries.growth(&format!("fnpmu_{name}_total"));
         let [probed, watched] = queries.probed_and_watched();
         let readings: [(String, Store); 11] = [
-            (growth("calls"), |sums, one| {
-                (sums.calls, sums.has_calls) = (one.value, true)
+            (growth("calls"), |sums, it| {
+                (sums.calls, sums.has_calls) = (it.value, true)
             }),
-            (growth("probed_calls"), |sums, one| {
-                sums.probed_calls = one.value
+            (growth("probed_calls"), |sums, it| {
+                sums.probed_calls = it.value
             }),
-            (probed, |sums, one| sums.probed_seconds = one.value),
-            (watched, |sums, one| sums.watched_seconds = one.value),
-            (growth("cut_calls"), |sums, one| sums.cut_calls = one.value),
-            (growth("wall_seconds"), |sums, one| {
-                sums.wall_seconds = Some(one.value)
+            (probed, |sums, it| sums.probed_seconds = it.value),
+            (watched, |sums, it| sums.watched_seconds = it.value),
+            (growth("cut_calls"), |sums, it| sums.cut_calls = it.value),
+            (growth("wall_seconds"), |sums, it| {
+                sums.wall_seconds = Some(it.value)
             }),
-            (growth("cpu_seconds"), |sums, one| {
-                sums.cpu_seconds = Some(one.value)
+            (growth("cpu_seconds"), |sums, it| {
+                sums.cpu_seconds = Some(it.value)
             }),
-            (queries.calls_with_event(), |sums, one| {
-                event(sums, one).calls = one.value
+            (queries.calls_with_event(), |sums, it| {
+                event(sums, it).calls = it.value
             }),
-            (growth("events"), |sums, one| {
-                event(sums, one).total = one.value
+            (growth("events"), |sums, it| {
+                event(sums, it).total = it.value
             }),
-            (growth("self_events"), |sums, one| {
-                event(sums, one).own = Some(one.value)
+            (growth("self_events"), |sums, it| {
+                event(sums, it).own = Some(it.value)
             }),
-            (growth("dropped_calls"), |sums, one| {
-                _ = sums
-                    .dropped
-                    .insert(one.label("reason").to_owned(), one.value)
+            (growth("dropped_calls"), |sums, it| {
+                _ = sums.dropped.insert(it.label("reason").to_owned(), it.value)
             }),
         ];
-        let mut all = BTreeMap::<[String; 5], Sums>::new();
+        let mut all = BTreeMap::<SumsKey, Sums>::new();
         for (query, store) in readings {
             for sample in self.prometheus.query(&query, unix_ns)? {
-                let key = ["instance", "target", "object", "function", "build_id"]
-                    .map(|label| sample.label(label).to_owned());
+                let label = |name| sample.label(name).to_owned();
+                let key = SumsKey {
+                    names: ["instance", "target", "object", "function"].map(label),
+                    build_id: label("build_id"),
+                };
                 store(all.entry(key).or_default(), &sample);
             }
         }
-        share_out(&mut all);
-        let part = |([instance, target, object, function, build_id], sums): ([String; 5], Sums)| {
-            let build_id = Some(build_id).filter(|id| !id.is_empty());
+        divide_among_builds(&mut all);
+        let part = |(key, sums): (SumsKey, Sums)| {
+            let [instance, target, object, function] = key.names;
+            let build_id = Some(key.build_id).filter(|id| !id.is_empty());
             let label = build_id.clone().unwrap_or_else(|| "unknown".into());
             let function = sums.into_function(Function {
                 path: object.clone(),
@@ -241,13 +247,14 @@ impl Fleet {
     }
 }
 
-/// Drops and cut calls have no build where a host runs several. Its builds share them by calls.
-fn share_out(all: &mut BTreeMap<[String; 5], Sums>) {
-    let orphans: Vec<_> = all.extract_if(.., |_, sums| !sums.has_calls).collect();
-    for (key, orphan) in orphans {
+/// Divides dropped and cut calls among a function's builds, in proportion to their calls. Those
+/// series have no `build_id` where a host runs several builds.
+fn divide_among_builds(all: &mut BTreeMap<SumsKey, Sums>) {
+    let without_build: Vec<_> = all.extract_if(.., |_, sums| !sums.has_calls).collect();
+    for (key, undivided) in without_build {
         let builds = all
             .range_mut(key.clone()..)
-            .take_while(|(other, _)| other[..4] == key[..4]);
+            .take_while(|(other, _)| other.names == key.names);
         let builds: Vec<&mut Sums> = builds.map(|(_, sums)| sums).collect();
         let (calls, count): (f64, _) = (builds.iter().map(|sums| sums.calls).sum(), builds.len());
         for sums in builds {
@@ -256,15 +263,15 @@ fn share_out(all: &mut BTreeMap<[String; 5], Sums>) {
             } else {
                 1.0 / count as f64
             };
-            sums.cut_calls += orphan.cut_calls * share;
-            for (reason, dropped) in &orphan.dropped {
+            sums.cut_calls += undivided.cut_calls * share;
+            for (reason, dropped) in &undivided.dropped {
                 *sums.dropped.entry(reason.clone()).or_default() += dropped * share;
             }
         }
     }
 }
 
-/// Each event with its worst status. `counts` has the number of hosts in each.
+/// Returns each event with its worst status. `counts` has the number of hosts in each status.
 fn events(counts: &[Sample]) -> Vec<EventState> {
     let mut worst = BTreeMap::<&str, (usize, u64)>::new();
     for sample in counts {

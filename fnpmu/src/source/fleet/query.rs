@@ -5,14 +5,14 @@ use std::time::Duration;
 /// A label and the exact value that it must have.
 pub type Matcher = (String, String);
 
-/// The series that an instance of a daemon has for one object.
-const PLACE: &str = "job, instance, target, object";
+/// The labels that identify one ELF object of one target of one daemon.
+const OBJECT: &str = "job, instance, target, object";
 
-/// Builds queries over the series that pass `matchers`.
+/// Builds the queries of one reading.
 pub struct Queries<'a> {
-    /// These hold for every series.
+    /// The matchers for every series.
     pub common: &'a [Matcher],
-    /// These hold only for the series of functions.
+    /// Further matchers for the series that belong to a function.
     pub function: &'a [Matcher],
     pub window: Duration,
     /// The labels that the sums of functions keep.
@@ -20,12 +20,13 @@ pub struct Queries<'a> {
 }
 
 impl Queries<'_> {
-    /// The growth of a counter of functions over the window.
+    /// Queries the increase of a per-function counter over the window, summed by `by`.
     pub fn growth(&self, metric: &str) -> String {
         self.summed(&self.increase(metric))
     }
 
-    /// The calls in which each event was counted: a host that lacks it must not dilute its mean.
+    /// Queries the calls in which each event was counted, so that a host without the event does
+    /// not dilute the event's mean.
     pub fn calls_with_event(&self) -> String {
         let [calls, events] =
             ["fnpmu_calls_total", "fnpmu_events_total"].map(|metric| self.increase(metric));
@@ -34,24 +35,24 @@ impl Queries<'_> {
         ))
     }
 
-    /// Seconds for which the function was probed, and seconds for which it could have been.
-    /// A daemon does not split these, so each build gets those of the whole function.
+    /// Queries the seconds for which a function was probed, and those for which it could have been.
+    /// A daemon does not split these by build, so each build gets those of the whole function.
     pub fn probed_and_watched(&self) -> [String; 2] {
         let [calls, probed] =
             ["fnpmu_calls_total", "fnpmu_probed_seconds_total"].map(|metric| self.increase(metric));
-        let each = format!("0 * {calls} + on ({PLACE}, function) group_left () {probed}");
+        let each = format!("0 * {calls} + on ({OBJECT}, function) group_left () {probed}");
         [
             self.summed(&each),
             self.summed(&format!("0 * ({each}) + {}", self.window.as_secs_f64())),
         ]
     }
 
-    /// A metric that belongs to no function, as it is now.
+    /// Queries the current value of a metric that belongs to no function.
     pub fn state(&self, metric: &str) -> String {
         selector(metric, self.common.iter())
     }
 
-    /// The growth of a counter that belongs to no function.
+    /// Queries the increase of a counter that belongs to no function.
     pub fn change(&self, metric: &str) -> String {
         format!("increase({}{})", self.state(metric), self.range())
     }
@@ -65,15 +66,16 @@ impl Queries<'_> {
         format!("increase({series}{})", self.range())
     }
 
-    /// A series without a `build_id` gets its object's, if that had only one in the window.
+    /// Sums `series` by `by`. A series without a `build_id` gets that of its object, if the object
+    /// had only one build in the window.
     fn summed(&self, series: &str) -> String {
         let builds = format!(
             "last_over_time({}{})",
             self.state("fnpmu_object_info"),
             self.range()
         );
-        let only = format!("({builds} and on ({PLACE}) count by ({PLACE}) ({builds}) == 1)");
-        let known = format!("({series}) * on ({PLACE}) group_left (build_id) {only}");
+        let only = format!("({builds} and on ({OBJECT}) count by ({OBJECT}) ({builds}) == 1)");
+        let known = format!("({series}) * on ({OBJECT}) group_left (build_id) {only}");
         format!(
             "sum by ({}) (({known}) or ignoring (build_id) ({series}))",
             self.by
@@ -89,13 +91,14 @@ fn selector<'a>(metric: &str, matchers: impl Iterator<Item = &'a Matcher>) -> St
     format!("{metric}{{{}}}", matchers.join(", "))
 }
 
-/// Reads `NAME=VALUE`.
+/// Parses `NAME=VALUE`.
 pub fn matcher(text: &str) -> Result<Matcher, String> {
     let is_label = |name: &str| {
         name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };
-    (text.split_once('=').filter(|(name, _)| is_label(name)))
+    text.split_once('=')
+        .filter(|(name, _)| is_label(name))
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .ok_or_else(|| "give a label's name and its exact value, such as tier=cache".into())
 }

@@ -1,13 +1,13 @@
-//! From the sums that Prometheus returns to functions of the model.
+//! Converts the sums that Prometheus returns into the model's functions.
 
 use std::collections::BTreeMap;
 
 use crate::model::{Function, Totals};
 
-/// The growth of one function's counters. Prometheus extrapolates, so none is a whole number.
+/// The increase of one function's counters. Prometheus extrapolates, so none is a whole number.
 #[derive(Debug, Default)]
 pub struct Sums {
-    /// Whether there is a series of its calls.
+    /// Whether Prometheus returned a series of calls under this key.
     pub has_calls: bool,
     pub calls: f64,
     pub probed_calls: f64,
@@ -28,12 +28,12 @@ pub struct EventSums {
 }
 
 impl Sums {
-    /// Fills in the numbers of `named`.
+    /// Returns `named`, which has only its names and labels, with the totals filled in.
     pub fn into_function(self, named: Function) -> Function {
-        let estimated_calls = whole(self.calls);
+        let estimated_calls = round_count(self.calls);
         let watched_ns = (self.watched_seconds * 1e9) as u64;
-        // A scrape sees totals that are up to a drain old, which blurs the seconds. The two
-        // counts of calls are blurred alike, and so are equal when nothing was missed.
+        // A scrape sees totals that are up to one drain old, so the seconds cannot show whether
+        // every call was probed. The two counts of calls are equally old, so they can.
         let is_exact = self.probed_calls >= self.calls * (1.0 - 1e-9);
         let probed_ns = ((self.probed_seconds * 1e9) as u64).min(watched_ns.saturating_sub(1));
         let time = |seconds: Option<f64>| {
@@ -45,34 +45,38 @@ impl Sums {
             calls: if is_exact {
                 estimated_calls
             } else {
-                whole(self.probed_calls)
+                round_count(self.probed_calls)
             },
             estimated_calls,
             calls_range: [estimated_calls; 2],
             probed_ns: if is_exact { watched_ns } else { probed_ns },
             watched_ns,
-            cut_calls: whole(self.cut_calls),
+            cut_calls: round_count(self.cut_calls),
             wall_ns: time(self.wall_seconds),
             cpu_ns: time(self.cpu_seconds),
-            events: (self.events.iter())
+            events: self
+                .events
+                .iter()
                 .map(|(name, sums)| (name.clone(), totals(sums.calls, sums.total, sums.own)))
                 .collect(),
-            dropped: (self.dropped.iter())
-                .map(|(reason, calls)| (reason.clone(), whole(*calls)))
+            dropped: self
+                .dropped
+                .iter()
+                .map(|(reason, calls)| (reason.clone(), round_count(*calls)))
                 .collect(),
             ..named
         }
     }
 }
 
-/// What happened at all happened at least once.
-fn whole(value: f64) -> u64 {
+/// Rounds a count. A count above zero becomes at least 1.
+fn round_count(value: f64) -> u64 {
     (value.round() as u64).max(u64::from(value > 0.0))
 }
 
-/// The sums follow the rounding of `calls`, so that their means stay true.
+/// Rounds `calls`, and scales the sums by the same factor so that the means do not change.
 fn totals(calls: f64, total: f64, own: Option<f64>) -> Totals {
-    let rounded = whole(calls);
+    let rounded = round_count(calls);
     if rounded == 0 {
         return Totals::default();
     }
