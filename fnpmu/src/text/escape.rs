@@ -4,25 +4,26 @@ use std::borrow::Cow;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// Control characters, and those that reorder or break a line.
+/// Whether `c` is a control character, or one that reorders or breaks a line.
 pub fn is_active(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `text` with control and bidirectional characters written out, as in `\n` and `\u{1b}`.
+/// Escapes control and bidirectional characters, as in `\n` and `\u{1b}`.
 pub fn printable(text: &str) -> Cow<'_, str> {
     escape(text, is_active)
 }
 
-/// Like `printable`, for formats that have their own way to carry a newline.
+/// Works like `printable` but keeps newlines, for formats that have their own way to carry them.
 pub fn printable_lines(text: &str) -> Cow<'_, str> {
     escape(text, |c| c != '\n' && is_active(c))
 }
 
 fn escape(text: &str, wanted: impl Fn(char) -> bool) -> Cow<'_, str> {
-    // Without a branch for each byte, the common case is checked many bytes at a time.
-    let is_plain = (text.bytes()).fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    // This fold has no branch, so the compiler can vectorize the check for plain ASCII.
+    let bytes = text.bytes();
+    let is_plain = bytes.fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
     if is_plain || !text.chars().any(&wanted) {
         return text.into();
     }
@@ -37,9 +38,9 @@ fn escape(text: &str, wanted: impl Fn(char) -> bool) -> Cow<'_, str> {
     escaped.into()
 }
 
-/// A printable form of `name` that is at most `width` columns wide.
+/// Returns a printable form of `name` that is at most `width` columns wide.
 ///
-/// Template arguments go first, then parameters, then the middle: both ends tell names apart.
+/// It elides template arguments, then parameters, then the middle, since names differ at both ends.
 pub fn shorten(name: &str, width: usize) -> String {
     let mut name = printable(name).into_owned();
     for (open, close) in [('<', '>'), ('(', ')')] {

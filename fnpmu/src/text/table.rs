@@ -34,7 +34,7 @@ impl Table {
         table
     }
 
-    /// Missing cells are blank, and those past the last column are ignored.
+    /// Adds a row. Missing cells are blank, and those past the last column are ignored.
     pub fn row<S: AsRef<str>>(&mut self, cells: impl IntoIterator<Item = S>) {
         let cells = cells
             .into_iter()
@@ -45,8 +45,8 @@ impl Table {
     }
 
     /// Splits a table wider than `width` into several, each with the first column. One of them
-    /// starts at column `seam`, which keeps related columns together, unless that takes one more.
-    pub fn fold(&self, width: usize, seam: usize) -> Vec<Self> {
+    /// starts at column `break_at`, to keep related columns together, unless that adds a table.
+    pub fn fold(&self, width: usize, break_at: usize) -> Vec<Self> {
         let widths = self.widths();
         if widths.len() < 2 {
             return vec![self.clone()];
@@ -54,22 +54,22 @@ impl Table {
         let fits = |columns: Range<usize>| {
             widths[0] + widths[columns].iter().map(|w| w + GAP).sum::<usize>() <= width
         };
-        let split = |seam: Option<usize>| {
+        let split = |break_at: Option<usize>| {
             let mut parts = Vec::new();
             let mut start = 1;
             for end in 2..=widths.len() {
-                if end == widths.len() || Some(end) == seam || !fits(start..end + 1) {
+                if end == widths.len() || Some(end) == break_at || !fits(start..end + 1) {
                     parts.push(start..end);
                     start = end;
                 }
             }
             parts
         };
-        let parts = std::cmp::min_by_key(split(Some(seam)), split(None), Vec::len);
+        let parts = std::cmp::min_by_key(split(Some(break_at)), split(None), Vec::len);
         parts.into_iter().map(|part| self.part(part)).collect()
     }
 
-    /// The terminal columns that each of its columns takes.
+    /// Returns the range of terminal columns that each table column takes.
     pub fn spans(&self) -> Vec<Range<usize>> {
         let span = |start: &mut usize, width| {
             *start += width + GAP;
@@ -81,15 +81,18 @@ impl Table {
     fn part(&self, columns: Range<usize>) -> Self {
         Self {
             aligns: [&self.aligns[..1], &self.aligns[columns.clone()]].concat(),
-            rows: (self.rows.iter())
+            rows: self
+                .rows
+                .iter()
                 .map(|row| [&row[..1], &row[columns.clone()]].concat())
                 .collect(),
         }
     }
 
     fn widths(&self) -> Vec<usize> {
+        let widest = |column: usize| self.rows.iter().map(|row| row[column].width()).max();
         (0..self.aligns.len())
-            .map(|column| (self.rows.iter().map(|row| row[column].width()).max()).unwrap_or(0))
+            .map(|column| widest(column).unwrap_or(0))
             .collect()
     }
 }

@@ -1,9 +1,9 @@
-//! Numbers as people read them.
+//! Formats counts, times and shares for people to read.
 
 /// Stands for a value that was not measured.
 pub const DASH: &str = "-";
 
-/// An exact number with its thousands marked: `1,234,567`.
+/// Formats an exact number with its thousands marked: `1,234,567`.
 pub fn count(value: u64) -> String {
     let digits = value.to_string();
     let mut grouped = String::with_capacity(digits.len() * 4 / 3);
@@ -16,7 +16,7 @@ pub fn count(value: u64) -> String {
     grouped
 }
 
-/// `1 call`, `2,000 calls`.
+/// Formats a count with its noun: `1 call`, `2,000 calls`.
 pub fn counted(value: u64, noun: &str) -> String {
     format!(
         "{} {noun}{}",
@@ -25,7 +25,7 @@ pub fn counted(value: u64, noun: &str) -> String {
     )
 }
 
-/// A mean or a rate, in at most six columns: `0.004`, `48.0`, `2,002`, `1.23M`. Only zero is `0`.
+/// Formats a mean or a rate in at most six columns: `0.004`, `2,002`, `1.23M`. Only zero is `0`.
 pub fn amount(value: f64) -> String {
     match value {
         _ if !value.is_finite() => DASH.to_owned(),
@@ -39,7 +39,7 @@ pub fn amount(value: f64) -> String {
     }
 }
 
-/// `912 ns`, `48.0 µs`, `2.50 s`, `12.5 min`.
+/// Formats a time: `912 ns`, `48.0 µs`, `2.50 s`, `12.5 min`.
 pub fn nanoseconds(ns: f64) -> String {
     match ns {
         _ if !ns.is_finite() => DASH.to_owned(),
@@ -52,7 +52,7 @@ pub fn nanoseconds(ns: f64) -> String {
     }
 }
 
-/// A share of 1 as `0.42%`, `7.5%` or `100%`. Only zero is `0%`, and only the whole is `100%`.
+/// Formats a share of 1 as `0.42%` or `7.5%`. Only zero is `0%`, and only the whole is `100%`.
 pub fn percent(share: f64) -> String {
     let value = share * 100.0;
     match value {
@@ -66,7 +66,7 @@ pub fn percent(share: f64) -> String {
     }
 }
 
-/// An amount of `event`, which for the clock events is a time.
+/// Formats an amount of `event`, which for the clock events is a time.
 pub fn event_amount(event: &str, value: f64) -> String {
     if is_clock(event) {
         nanoseconds(value)
@@ -85,7 +85,7 @@ fn three_digits(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
-/// `units` rise by factors of 1,000.
+/// Formats `value` in the largest of `units` that fits. They rise by factors of 1,000.
 fn scaled(mut value: f64, units: &[&str]) -> String {
     let mut index = 0;
     while value >= 999.5 && index + 1 < units.len() {

@@ -1,8 +1,8 @@
 //! The payload of a frame: a snapshot's JSON, stored as its changes from the one before.
 //!
-//! The JSON is cut into pieces, one for each function, and its numbers are lifted out of the text.
-//! From one snapshot to the next the text seldom changes, and the numbers grow a little. Nothing
-//! here knows a field, so a new field needs no new format.
+//! The JSON is cut into pieces, one for each function, and its numbers are stored apart from the
+//! text. From one snapshot to the next the text seldom changes, and the numbers grow a little.
+//! This code knows no field by name, so a new field needs no new format.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -15,21 +15,22 @@ use flate2::write::DeflateEncoder;
 use serde::Serialize;
 use serde_json::ser::Formatter;
 
-use super::frame::{Frame, Kind, Stamp};
+use super::frame::{Frame, FrameTime, Kind};
 use crate::model::Snapshot;
 
 /// The most that a payload or a snapshot may take in memory.
 pub const MAX_BYTES: usize = if cfg!(test) { 16 << 20 } else { 256 << 20 };
-/// What a piece takes beside its text and numbers.
+/// The memory that a piece takes beside its text and numbers.
 const PIECE_BYTES: usize = 128;
 
-/// These stand for numbers in a piece's text. JSON has neither of them raw, nor a newline.
+/// The placeholders for numbers in a piece's text. JSON escapes these bytes, and newlines too.
 const INTEGER: u8 = 1;
 const FLOAT: u8 = 2;
 
+/// The codes for how a number has changed: not at all, or by the payload's next literal.
 const UNCHANGED: u8 = 0;
 const LITERAL: u8 = 1;
-/// Sums of one function often grow alike, so a code can repeat one of this many recent literals.
+/// Higher codes repeat one of this many recent literals, since a function's sums often grow alike.
 const RECENT: usize = 16;
 
 /// Limits on the deltas after a key frame: they bound the work of a seek, and what damage costs.
@@ -62,7 +63,7 @@ impl Encoder {
     }
 
     pub fn encode(&mut self, snapshot: &Snapshot) -> Result<Frame> {
-        let stamp = Stamp {
+        let stamp = FrameTime {
             started_unix_ns: snapshot.started_unix_ns,
             elapsed_ns: snapshot.elapsed_ns,
             baseline: false,
@@ -70,7 +71,11 @@ impl Encoder {
         self.encode_value(snapshot, stamp)
     }
 
-    pub(super) fn encode_value(&mut self, value: &impl Serialize, stamp: Stamp) -> Result<Frame> {
+    pub(super) fn encode_value(
+        &mut self,
+        value: &impl Serialize,
+        stamp: FrameTime,
+    ) -> Result<Frame> {
         if self.deltas_left == 0 || self.bytes_left == 0 {
             self.pieces.clear();
         }
@@ -122,12 +127,13 @@ impl Encoder {
     }
 }
 
-/// A payload in the making. Pieces move from `old` to `new`, so only one snapshot is ever held.
+/// A payload that is being built. Pieces move from `old` to `new`, so only one snapshot is ever held.
 #[derive(Default)]
 struct Changes {
     old: Vec<Piece>,
-    /// Where each of `old` is, by the checksum of its text. Filled when first needed.
-    places: Option<HashMap<u32, usize>>,
+    /// The index of each piece in `old`, by the checksum of its text. It is built when first needed.
+    index_by_crc: Option<HashMap<u32, usize>>,
+    /// The index in `old` that the next piece has if nothing has moved.
     expected: usize,
     new: Vec<Piece>,
     current: Piece,
@@ -158,10 +164,10 @@ impl Changes {
         let mut recent = Vec::new();
         for (old, new) in piece.numbers.iter_mut().zip(&self.current.numbers) {
             let change = new.wrapping_sub(std::mem::replace(old, *new));
+            let mut newest_first = recent.iter().rev().take(RECENT);
             if change == 0 {
                 self.codes.push(UNCHANGED);
-            } else if let Some(age) = (recent.iter().rev().take(RECENT)).position(|c| *c == change)
-            {
+            } else if let Some(age) = newest_first.position(|known| *known == change) {
                 self.codes.push(LITERAL + 1 + age as u8);
             } else {
                 self.codes.push(LITERAL);
@@ -174,30 +180,34 @@ impl Changes {
         self.current.numbers.clear();
     }
 
-    /// The unused old piece with the same text.
+    /// Finds an unused piece in `old` with the same text as `current`.
     fn find_base(&mut self) -> Option<usize> {
         let (old, text) = (&self.old, &self.current.text);
         let matches = |index: &usize| old.get(*index).is_some_and(|old| old.text == *text);
         Some(self.expected).filter(matches).or_else(|| {
-            let places = self.places.get_or_insert_with(|| {
+            let index_by_crc = self.index_by_crc.get_or_insert_with(|| {
                 let checksums = old.iter().map(|piece| crc32fast::hash(&piece.text));
                 checksums.zip(0..).collect()
             });
-            places.get(&crc32fast::hash(text)).copied().filter(matches)
+            index_by_crc
+                .get(&crc32fast::hash(text))
+                .copied()
+                .filter(matches)
         })
     }
 }
 
-/// Takes serde_json's text as a writer, and its numbers and structure as a formatter.
+/// Cuts JSON into pieces while serde_json writes it. As a `Write` it receives the text, and as a
+/// `Formatter` the numbers and the array boundaries.
 #[derive(Clone, Copy)]
 struct Splitter<'a> {
     changes: &'a RefCell<Changes>,
-    /// In arrays.
+    /// How many arrays are open.
     depth: usize,
 }
 
 impl Splitter<'_> {
-    fn lift(&self, placeholder: u8, number: u64) -> io::Result<()> {
+    fn push_number(&self, placeholder: u8, number: u64) -> io::Result<()> {
         let piece = &mut self.changes.borrow_mut().current;
         piece.text.push(placeholder);
         piece.numbers.push(number);
@@ -222,11 +232,11 @@ impl Write for Splitter<'_> {
 
 impl Formatter for Splitter<'_> {
     fn write_u64<W: ?Sized + Write>(&mut self, _: &mut W, value: u64) -> io::Result<()> {
-        self.lift(INTEGER, value)
+        self.push_number(INTEGER, value)
     }
 
     fn write_f64<W: ?Sized + Write>(&mut self, _: &mut W, value: f64) -> io::Result<()> {
-        self.lift(FLOAT, value.to_bits())
+        self.push_number(FLOAT, value.to_bits())
     }
 
     fn begin_array<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
@@ -256,7 +266,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// Moves on to the snapshot in `frame`.
+    /// Advances to the snapshot in `frame`. A delta must follow the frame that it builds on.
     pub fn apply(&mut self, frame: &Frame) -> Result<()> {
         let mut old = std::mem::take(&mut self.pieces);
         if frame.kind == Kind::Key {
@@ -267,9 +277,10 @@ impl Decoder {
         inflate.read_to_end(&mut inflated)?;
         check_size(inflated.len())?;
         let mut rest = &inflated[..];
-        let lengths = (take_varint(&mut rest)?, take_varint(&mut rest)?);
-        let (texts, rest) = rest.split_at_checked(lengths.0 as usize).context(SHORT)?;
-        let (mut codes, mut literals) = rest.split_at_checked(lengths.1 as usize).context(SHORT)?;
+        let texts_len = take_varint(&mut rest)? as usize;
+        let codes_len = take_varint(&mut rest)? as usize;
+        let (texts, rest) = rest.split_at_checked(texts_len).context(SHORT)?;
+        let (mut codes, mut literals) = rest.split_at_checked(codes_len).context(SHORT)?;
 
         let mut texts = texts.split(|byte| *byte == b'\n');
         let (mut expected, mut size, mut recent) = (0_usize, 0, Vec::new());
@@ -294,12 +305,14 @@ impl Decoder {
             size += piece.size();
             check_size(size)?;
             recent.clear();
-            let own = codes.split_off(..piece.numbers.len()).context(SHORT)?;
-            for (number, code) in piece.numbers.iter_mut().zip(own) {
+            let own_codes = codes.split_off(..piece.numbers.len()).context(SHORT)?;
+            for (number, code) in piece.numbers.iter_mut().zip(own_codes) {
                 let change = match *code {
                     UNCHANGED => continue,
                     LITERAL => *recent.push_mut(unzigzag(take_varint(&mut literals)?)),
-                    code => *(recent.iter().nth_back(usize::from(code - LITERAL - 1)))
+                    code => *recent
+                        .iter()
+                        .nth_back(usize::from(code - LITERAL - 1))
                         .context("a number repeats one that is not there")?,
                 };
                 *number = number.wrapping_add(change);
@@ -313,13 +326,13 @@ impl Decoder {
         let mut json = Vec::new();
         for Piece { text, numbers } in &self.pieces {
             let mut done = 0;
-            for (place, number) in memchr::memchr2_iter(INTEGER, FLOAT, text).zip(numbers) {
-                json.extend_from_slice(&text[done..place]);
-                match text[place] {
+            for (offset, number) in memchr::memchr2_iter(INTEGER, FLOAT, text).zip(numbers) {
+                json.extend_from_slice(&text[done..offset]);
+                match text[offset] {
                     INTEGER => serde_json::to_writer(&mut json, number)?,
                     _ => serde_json::to_writer(&mut json, &f64::from_bits(*number))?,
                 }
-                done = place + 1;
+                done = offset + 1;
             }
             json.extend_from_slice(&text[done..]);
         }
@@ -338,7 +351,7 @@ fn check_size(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// Keeps small falls small: 0, -1, 1, -2 become 0, 1, 2, 3.
+/// Maps a signed change so that small decreases make short varints: 0, -1, 1, -2 become 0, 1, 2, 3.
 fn zigzag(change: u64) -> u64 {
     (change << 1) ^ ((change as i64) >> 63) as u64
 }

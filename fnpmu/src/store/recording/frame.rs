@@ -12,8 +12,9 @@ use super::codec::MAX_BYTES;
 
 pub const SIGNATURE: &[u8] = b"fnpmu recording 1\n";
 const NAME: &[u8] = b"fnpmu recording ";
-/// Its first byte occurs in no UTF-8 text, so no name in a payload can pose as a frame.
+/// Starts each frame. No UTF-8 text has the byte 0xff, so no name in a payload can pose as a frame.
 const MARKER: [u8; 4] = *b"\xfffnp";
+/// The bit of `Header::flags` that holds [`FrameTime::baseline`].
 const BASELINE: u16 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,20 +25,21 @@ pub enum Kind {
     Delta = 2,
 }
 
-/// When a snapshot was taken. It is known without decoding the snapshot.
+/// When a snapshot was taken. This is in the frame's header, so it needs no decoding.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamp {
+pub struct FrameTime {
     pub started_unix_ns: u64,
     pub elapsed_ns: u64,
-    /// The snapshot only begins an interval: what led up to it is in another file, or was let go.
+    /// Whether the snapshot only begins an interval. The earlier ones are in another file, or gone.
     pub baseline: bool,
 }
 
-impl Stamp {
+impl FrameTime {
     pub fn unix_ns(&self) -> u64 {
         self.started_unix_ns.saturating_add(self.elapsed_ns)
     }
 
+    /// Whether this snapshot is of the same run as `old`, and no earlier.
     pub fn follows(&self, old: &Self) -> bool {
         self.started_unix_ns == old.started_unix_ns && self.elapsed_ns >= old.elapsed_ns
     }
@@ -46,7 +48,7 @@ impl Stamp {
 #[derive(Clone, Debug)]
 pub struct Frame {
     pub kind: Kind,
-    pub stamp: Stamp,
+    pub stamp: FrameTime,
     pub payload: Vec<u8>,
 }
 
@@ -63,11 +65,11 @@ struct Header {
     header_crc: U32,
 }
 
-const HEADER: usize = size_of::<Header>();
+const HEADER_BYTES: usize = size_of::<Header>();
 
 impl Header {
     fn crc(&self) -> u32 {
-        crc32fast::hash(&self.as_bytes()[..HEADER - 4])
+        crc32fast::hash(&self.as_bytes()[..HEADER_BYTES - 4])
     }
 }
 
@@ -115,69 +117,69 @@ pub fn check_signature(file: &File) -> Result<()> {
     }
 }
 
-/// A frame that passed its checks.
-pub struct Found {
+/// A frame that passed its checks, with its offsets in the file.
+pub struct FoundFrame {
     pub frame: Frame,
     pub start: u64,
     pub end: u64,
 }
 
 /// Finds the frames that can be decoded, and steps over everything else.
-pub struct Frames {
+pub struct FrameScanner {
     file: File,
-    /// As it was on opening: a recorder may be adding to the file.
-    pub size: u64,
+    /// The file's size when it was opened. A recorder may be appending to it.
+    size: u64,
     /// Bytes that belonged to no usable frame, in all searches so far.
-    pub lost: u64,
+    pub lost_bytes: u64,
 }
 
-impl Frames {
+impl FrameScanner {
     pub fn new(file: File) -> io::Result<Self> {
         let size = file.metadata()?.len();
         Ok(Self {
             file,
             size,
-            lost: 0,
+            lost_bytes: 0,
         })
     }
 
-    /// The first frame from `offset` on. After damage that is a key frame, since a delta
-    /// would lack its base. `wasted` sums the payloads that were read in vain.
-    pub fn next(&mut self, mut offset: u64, wasted: &mut u64) -> Result<Option<Found>> {
-        let mut chained = offset > 0;
+    /// Returns the first usable frame from `offset` on. After damage that is a key frame, since a
+    /// delta would lack its base. `wasted` sums the bytes of payloads that failed their checksum.
+    pub fn next(&mut self, mut offset: u64, wasted: &mut u64) -> Result<Option<FoundFrame>> {
+        let mut has_base = offset > 0;
         while offset < self.size {
-            let mut bytes = [0; HEADER];
-            let whole = self.read(&mut bytes, offset)?.len() == HEADER;
-            // Also in the middle, so that `cat` can join recordings.
+            let mut bytes = [0; HEADER_BYTES];
+            let whole = self.read(&mut bytes, offset)?.len() == HEADER_BYTES;
+            // A signature may come between frames too, so that `cat` can join recordings.
             if bytes.starts_with(SIGNATURE) {
                 offset += SIGNATURE.len() as u64;
-                chained = false;
+                has_base = false;
                 continue;
             }
             let header: Header = zerocopy::transmute!(bytes);
             let payload = match whole {
-                true => self.payload(&header, offset + HEADER as u64, wasted)?,
+                true => self.payload(&header, offset + HEADER_BYTES as u64, wasted)?,
                 false => None,
             };
             let Some(payload) = payload else {
                 let next = self.next_marker(offset + 1)?;
-                self.lost += next - offset;
-                (offset, chained) = (next, false);
+                self.lost_bytes += next - offset;
+                (offset, has_base) = (next, false);
                 continue;
             };
             let start = offset;
-            offset += (HEADER + payload.len()) as u64;
+            offset += (HEADER_BYTES + payload.len()) as u64;
             let kind = match header.kind.get() {
                 1 => Kind::Key,
-                2 if chained => Kind::Delta,
+                2 if has_base => Kind::Delta,
                 2 => {
-                    self.lost += offset - start;
+                    self.lost_bytes += offset - start;
                     continue;
                 }
-                // Something that a later release adds.
+                // A later release may add kinds of frame.
                 _ => continue,
             };
-            let stamp = Stamp {
+            let stamp = FrameTime {
                 started_unix_ns: header.started_unix_ns.get(),
                 elapsed_ns: header.elapsed_ns.get(),
                 baseline: header.flags.get() & BASELINE != 0,
@@ -187,11 +189,8 @@ impl Frames {
                 stamp,
                 payload,
             };
-            return Ok(Some(Found {
-                frame,
-                start,
-                end: offset,
-            }));
+            let end = offset;
+            return Ok(Some(FoundFrame { frame, start, end }));
         }
         Ok(None)
     }

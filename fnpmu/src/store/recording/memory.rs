@@ -9,20 +9,21 @@ use super::codec::Encoder;
 use super::frame::{Frame, Kind, SIGNATURE};
 use crate::model::Snapshot;
 
-/// What a frame takes in the queue and the allocator, beside its payload.
+/// The memory that a frame takes in the queue and the allocator, beside its payload.
 const FRAME_BYTES: usize = 2 * size_of::<Frame>();
 
+/// A queue of encoded snapshots that drops the oldest to stay within a size.
 pub struct Recent {
     max_bytes: usize,
     encoder: Encoder,
     frames: VecDeque<Frame>,
     bytes: usize,
-    /// Of the last key frame and what follows it.
+    /// The size of the last key frame and its deltas.
     chain_bytes: usize,
 }
 
 impl Recent {
-    /// One interval is kept even if it takes more than `max_bytes`.
+    /// Makes an empty queue. One interval is kept even if it takes more than `max_bytes`.
     pub fn new(max_bytes: usize) -> Self {
         Self {
             max_bytes,
@@ -34,7 +35,7 @@ impl Recent {
     }
 
     pub fn push(&mut self, snapshot: &Snapshot) -> Result<()> {
-        // Frames can go only with their key frame, so no such chain may take much of the room.
+        // A key frame and its deltas can only be dropped together, so each such chain is kept small.
         if self.chain_bytes > self.max_bytes / 4 {
             self.encoder.restart();
         }
@@ -49,11 +50,8 @@ impl Recent {
             && let Some(key) =
                 (1..self.frames.len() - 1).find(|i| self.frames[*i].kind == Kind::Key)
         {
-            self.bytes -= self
-                .frames
-                .drain(..key)
-                .map(|old| size(&old))
-                .sum::<usize>();
+            let dropped = self.frames.drain(..key);
+            self.bytes -= dropped.map(|old| size(&old)).sum::<usize>();
             self.frames[0].stamp.baseline = true;
         }
         Ok(())

@@ -13,7 +13,7 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
-pub use frame::{Stamp, is_recording};
+pub use frame::{FrameTime, is_recording};
 pub use memory::Recent;
 pub use period::{Moment, Period};
 pub use reader::Recording;

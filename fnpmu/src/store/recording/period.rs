@@ -1,11 +1,12 @@
-//! A time range of a recording, as stretches and as one report.
+//! Selects a time range of a recording, and reads it in stretches or as one report.
 
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
 
-use super::{Recording, Stamp};
+use super::{FrameTime, Recording};
 use crate::model::{Interval, Report, Snapshot, Tally};
+use crate::text::time::format_timestamp;
 
 /// A report's standard errors come from about this many stretches, however long the period is.
 const STRETCHES: u64 = 30;
@@ -23,37 +24,37 @@ pub struct Period {
     recording: Recording,
     from_ns: u64,
     to_ns: u64,
-    /// Their length together, which leaves out the time between runs.
+    /// The summed length of the intervals, which leaves out the time between runs.
     pub measured_ns: u64,
 }
 
 /// Neighbouring intervals of one run, between two snapshots.
 pub struct Stretch<'a> {
-    /// Where the run enters the period. `None` is the start of measuring, here and in `old`.
+    /// The run's first snapshot in the period. Here and in `old`, `None` is the start of the run.
     first: Option<&'a Snapshot>,
     pub old: Option<&'a Snapshot>,
     pub new: &'a Snapshot,
     pub ends_run: bool,
 }
 
-/// An interval, by its snapshots' numbers.
+/// One interval: the indexes of its two snapshots, and their times.
 #[derive(Clone, Copy)]
-struct Step {
+struct IntervalBounds {
     old: Option<usize>,
     new: usize,
     from_ns: u64,
     to_ns: u64,
 }
 
-/// Goes through the intervals of a recording.
+/// Iterates over the intervals of a recording.
 #[derive(Default)]
-struct Steps {
+struct Intervals {
     index: usize,
-    last: Option<(usize, Stamp)>,
+    last: Option<(usize, FrameTime)>,
 }
 
-impl Steps {
-    fn next(&mut self, recording: &mut Recording) -> Result<Option<Step>> {
+impl Intervals {
+    fn next(&mut self, recording: &mut Recording) -> Result<Option<IntervalBounds>> {
         while self.index < recording.count() {
             let (new, stamp) = (self.index, recording.stamp(self.index)?);
             self.index += 1;
@@ -64,7 +65,7 @@ impl Steps {
             }
             self.last = Some((new, stamp));
             if !stamp.baseline {
-                return Ok(Some(Step {
+                return Ok(Some(IntervalBounds {
                     old: old.map(|(index, _)| index),
                     new,
                     from_ns: old.map_or(stamp.started_unix_ns, |(_, old)| old.unix_ns()),
@@ -83,10 +84,10 @@ impl Period {
         to: Option<Moment>,
     ) -> Result<Self> {
         let (mut start_ns, mut end_ns, mut measured_ns) = (u64::MAX, 0, 0_u64);
-        let mut steps = Steps::default();
-        while let Some(step) = steps.next(&mut recording)? {
-            (start_ns, end_ns) = (start_ns.min(step.from_ns), end_ns.max(step.to_ns));
-            measured_ns = measured_ns.saturating_add(step.to_ns - step.from_ns);
+        let mut intervals = Intervals::default();
+        while let Some(interval) = intervals.next(&mut recording)? {
+            (start_ns, end_ns) = (start_ns.min(interval.from_ns), end_ns.max(interval.to_ns));
+            measured_ns = measured_ns.saturating_add(interval.to_ns - interval.from_ns);
         }
         if measured_ns == 0 {
             bail!("the recording holds no whole interval");
@@ -103,14 +104,16 @@ impl Period {
             measured_ns,
         };
         if from.or(to).is_some() {
-            (period.measured_ns, steps) = Default::default();
-            while let Some(step) = period.next(&mut steps)? {
-                period.measured_ns = period.measured_ns.saturating_add(step.to_ns - step.from_ns);
+            (period.measured_ns, intervals) = Default::default();
+            while let Some(interval) = period.next(&mut intervals)? {
+                period.measured_ns = period
+                    .measured_ns
+                    .saturating_add(interval.to_ns - interval.from_ns);
             }
         }
         if period.measured_ns == 0 {
             let [start, end] = [start_ns, end_ns]
-                .map(|ns| humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(ns)));
+                .map(|ns| format_timestamp(UNIX_EPOCH + Duration::from_nanos(ns), 0));
             bail!(
                 "no interval has its middle in that range: the recording goes from {start} to {end}"
             );
@@ -118,10 +121,10 @@ impl Period {
         Ok(period)
     }
 
-    fn next(&mut self, steps: &mut Steps) -> Result<Option<Step>> {
-        while let Some(step) = steps.next(&mut self.recording)? {
-            if (self.from_ns..self.to_ns).contains(&step.from_ns.midpoint(step.to_ns)) {
-                return Ok(Some(step));
+    fn next(&mut self, intervals: &mut Intervals) -> Result<Option<IntervalBounds>> {
+        while let Some(interval) = intervals.next(&mut self.recording)? {
+            if (self.from_ns..self.to_ns).contains(&interval.from_ns.midpoint(interval.to_ns)) {
+                return Ok(Some(interval));
             }
         }
         Ok(None)
@@ -134,27 +137,27 @@ impl Period {
         length_ns: u64,
         mut visit: impl FnMut(&Stretch) -> Result<()>,
     ) -> Result<()> {
-        let mut steps = Steps::default();
-        let mut coming = self.next(&mut steps)?;
-        while let Some(opening) = coming {
+        let mut intervals = Intervals::default();
+        let mut upcoming = self.next(&mut intervals)?;
+        while let Some(opening) = upcoming {
             let first = opening.old.map(|index| self.recording.snapshot(index));
             let first = first.transpose()?;
             let (mut old, mut from_ns) = (None, opening.from_ns);
-            while let Some(step) = coming {
-                coming = self.next(&mut steps)?;
-                let next = coming.filter(|next| next.old == Some(step.new));
+            while let Some(interval) = upcoming {
+                upcoming = self.next(&mut intervals)?;
+                let next = upcoming.filter(|next| next.old == Some(interval.new));
                 if next.is_some_and(|next| next.from_ns.midpoint(next.to_ns) - from_ns < length_ns)
                 {
                     continue;
                 }
-                let new = self.recording.snapshot(step.new)?;
+                let new = self.recording.snapshot(interval.new)?;
                 visit(&Stretch {
                     first: first.as_ref(),
                     old: old.as_ref().or(first.as_ref()),
                     new: &new,
                     ends_run: next.is_none(),
                 })?;
-                (old, from_ns) = (Some(new), step.to_ns);
+                (old, from_ns) = (Some(new), interval.to_ns);
                 if next.is_none() {
                     break;
                 }
@@ -163,7 +166,7 @@ impl Period {
         Ok(())
     }
 
-    /// The whole period, as `stat` would have reported it, with several runs as under `--repeat`.
+    /// Reports the whole period as `stat` would have. Several runs are summed as under `--repeat`.
     pub fn report(&mut self) -> Result<Report> {
         let mut tally = Tally::default();
         self.walk(self.measured_ns / STRETCHES, |stretch| {
@@ -176,7 +179,7 @@ impl Period {
 
 impl Stretch<'_> {
     pub fn add_to(&self, tally: &mut Tally) {
-        // A tally takes totals that start from nothing.
+        // A tally expects totals that start at zero, so those before the period are subtracted.
         let rebased = self.first.map(|first| {
             let since = Interval::between(Some(first), self.new);
             Snapshot {

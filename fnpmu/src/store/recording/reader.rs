@@ -6,28 +6,28 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::codec::Decoder;
-use super::frame::{Found, Frames, Kind, Stamp, check_signature};
+use super::frame::{FoundFrame, FrameScanner, FrameTime, Kind, check_signature};
 use crate::model::Snapshot;
 
-/// The most key frames whose places are kept. In a longer file, they are spaced further apart.
-const MAX_MARKS: usize = if cfg!(test) { 4 } else { 4096 };
+/// The most key frames that are kept as seek points. A longer file has them further apart.
+const MAX_SEEK_POINTS: usize = if cfg!(test) { 4 } else { 4096 };
 
-/// A snapshot's number, and the offset from which its frame is the next.
+/// A snapshot's index, and a file offset from which the next frame is that snapshot's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Place {
+struct Cursor {
     index: usize,
     offset: u64,
 }
 
-impl Place {
-    fn of(self, found: &Found) -> Self {
+impl Cursor {
+    fn at(self, found: &FoundFrame) -> Self {
         Self {
             offset: found.start,
             ..self
         }
     }
 
-    fn after(self, found: &Found) -> Self {
+    fn after(self, found: &FoundFrame) -> Self {
         Self {
             index: self.index + 1,
             offset: found.end,
@@ -35,28 +35,28 @@ impl Place {
     }
 }
 
-/// The snapshot that was visited last.
+/// The result of a seek to one snapshot.
 #[derive(Clone, Copy)]
-struct Visit {
-    stamp: Stamp,
-    /// The key frame that it builds on.
-    key: Place,
-    next: Place,
+struct Seek {
+    stamp: FrameTime,
+    /// The key frame that the snapshot builds on.
+    key: Cursor,
+    next: Cursor,
 }
 
-/// The snapshots that a file held when it was opened, numbered from 0.
+/// The snapshots that a file held when it was opened, indexed from 0.
 ///
-/// The next snapshot costs one frame to reach, and any other at most 128.
+/// Reading the next snapshot decodes one frame, and reading any other at most 128.
 pub struct Recording {
     path: PathBuf,
-    frames: Frames,
+    frames: FrameScanner,
     count: usize,
     lost_bytes: u64,
-    marks: Vec<Place>,
-    visit: Option<Visit>,
+    seek_points: Vec<Cursor>,
+    last_seek: Option<Seek>,
     decoder: Decoder,
-    /// What follows the snapshot that `decoder` holds.
-    decoded: Option<Place>,
+    /// The cursor just after the snapshot that `decoder` holds.
+    decoded: Option<Cursor>,
 }
 
 impl Recording {
@@ -72,41 +72,41 @@ impl Recording {
         );
         let file = File::open(path)?;
         check_signature(&file)?;
-        let mut frames = Frames::new(file)?;
-        let (mut place, mut wasted) = (Place::default(), 0);
-        let (mut marks, mut keys, mut spacing) = (Vec::new(), 0_usize, 1);
-        while let Some(found) = frames.next(place.offset, &mut wasted)? {
+        let mut frames = FrameScanner::new(file)?;
+        let (mut cursor, mut wasted) = (Cursor::default(), 0);
+        let (mut seek_points, mut keys, mut spacing) = (Vec::new(), 0_usize, 1);
+        while let Some(found) = frames.next(cursor.offset, &mut wasted)? {
             if found.frame.kind == Kind::Key {
-                if marks.len() == MAX_MARKS {
-                    marks = marks.into_iter().step_by(2).collect();
+                if seek_points.len() == MAX_SEEK_POINTS {
+                    seek_points = seek_points.into_iter().step_by(2).collect();
                     spacing *= 2;
                 }
                 if keys.is_multiple_of(spacing) {
-                    marks.push(place.of(&found));
+                    seek_points.push(cursor.at(&found));
                 }
                 keys += 1;
             }
-            place = place.after(&found);
+            cursor = cursor.after(&found);
         }
-        ensure!(place.index > 0, "it holds no whole interval");
+        ensure!(cursor.index > 0, "it holds no whole interval");
         Ok(Self {
             path: path.to_owned(),
-            count: place.index,
-            lost_bytes: frames.lost,
+            count: cursor.index,
+            lost_bytes: frames.lost_bytes,
             frames,
-            marks,
-            visit: None,
+            seek_points,
+            last_seek: None,
             decoder: Decoder::default(),
             decoded: None,
         })
     }
 
-    /// How many snapshots there are: at least one.
+    /// Returns the number of snapshots, which is at least one.
     pub fn count(&self) -> usize {
         self.count
     }
 
-    /// What to tell the user if a part of the file is unusable.
+    /// Returns a warning if a part of the file is unusable.
     pub fn damage(&self) -> Option<String> {
         (self.lost_bytes > 0).then(|| {
             format!(
@@ -117,10 +117,10 @@ impl Recording {
         })
     }
 
-    /// Much cheaper than the snapshot itself.
-    pub fn stamp(&mut self, index: usize) -> Result<Stamp> {
-        let visit = self.visit(index).with_context(|| self.failure(index))?;
-        Ok(visit.stamp)
+    /// Returns when a snapshot was taken, without decoding it.
+    pub fn stamp(&mut self, index: usize) -> Result<FrameTime> {
+        let seek = self.seek(index).with_context(|| self.failure(index))?;
+        Ok(seek.stamp)
     }
 
     pub fn snapshot(&mut self, index: usize) -> Result<Snapshot> {
@@ -131,28 +131,31 @@ impl Recording {
         format!("cannot read snapshot {index} of {:?}", self.path)
     }
 
-    fn visit(&mut self, index: usize) -> Result<Visit> {
+    fn seek(&mut self, index: usize) -> Result<Seek> {
         ensure!(index < self.count, "there are only {}", self.count);
-        let mark = self.marks[self.marks.partition_point(|mark| mark.index <= index) - 1];
-        let near = |visit: &Visit| (mark.index + 1..=index + 1).contains(&visit.next.index);
-        let mut visit = self.visit.filter(near).unwrap_or(Visit {
-            stamp: Stamp::default(),
-            key: mark,
-            next: mark,
+        let point = self.seek_points[self
+            .seek_points
+            .partition_point(|point| point.index <= index)
+            - 1];
+        let near = |seek: &Seek| (point.index + 1..=index + 1).contains(&seek.next.index);
+        let mut seek = self.last_seek.filter(near).unwrap_or(Seek {
+            stamp: FrameTime::default(),
+            key: point,
+            next: point,
         });
-        while visit.next.index <= index {
-            let found = self.frame_at(visit.next)?;
+        while seek.next.index <= index {
+            let found = self.frame_at(seek.next)?;
             if found.frame.kind == Kind::Key {
-                visit.key = visit.next.of(&found);
+                seek.key = seek.next.at(&found);
             }
-            (visit.stamp, visit.next) = (found.frame.stamp, visit.next.after(&found));
+            (seek.stamp, seek.next) = (found.frame.stamp, seek.next.after(&found));
         }
-        Ok(*self.visit.insert(visit))
+        Ok(*self.last_seek.insert(seek))
     }
 
     fn decode(&mut self, index: usize) -> Result<Snapshot> {
-        let Visit { key, stamp, .. } = self.visit(index)?;
-        let on_the_way = |next: &Place| (key.index + 1..=index + 1).contains(&next.index);
+        let Seek { key, stamp, .. } = self.seek(index)?;
+        let on_the_way = |next: &Cursor| (key.index + 1..=index + 1).contains(&next.index);
         let mut next = self.decoded.take().filter(on_the_way).unwrap_or(key);
         while next.index <= index {
             let found = self.frame_at(next)?;
@@ -169,8 +172,8 @@ impl Recording {
         Ok(snapshot)
     }
 
-    fn frame_at(&mut self, place: Place) -> Result<Found> {
-        let found = self.frames.next(place.offset, &mut 0)?;
+    fn frame_at(&mut self, cursor: Cursor) -> Result<FoundFrame> {
+        let found = self.frames.next(cursor.offset, &mut 0)?;
         found.context("the file has changed since it was opened")
     }
 }

@@ -78,7 +78,8 @@ fn a_file_cut_at_any_byte_opens_and_takes_more() {
     let (_folder, path) = scratch();
     let (first, more) = (series(1..=3), series(4..=5));
     let mut recorder = Recorder::open(&path, None).unwrap();
-    let ends: Vec<usize> = (first.iter())
+    let ends: Vec<usize> = first
+        .iter()
         .map(|snapshot| {
             recorder.append(snapshot).unwrap();
             path.metadata().unwrap().len() as usize
@@ -108,8 +109,8 @@ fn damage_in_the_middle_costs_only_the_snapshots_up_to_the_next_key_frame() {
     let snapshots = series(1..=200);
     record(&path, &snapshots);
     let mut bytes = fs::read(&path).unwrap();
-    let place = bytes.len() / 10;
-    bytes[place] ^= 0x10;
+    let offset = bytes.len() / 10;
+    bytes[offset] ^= 0x10;
     fs::write(&path, bytes).unwrap();
     let kept = read(&path);
     assert!((72..200).contains(&kept.len()), "{}", kept.len());
@@ -270,7 +271,7 @@ fn recent_history_keeps_to_its_size_and_reports_only_what_it_kept() {
 fn key_frame(payload: Vec<u8>) -> Frame {
     Frame {
         kind: Kind::Key,
-        stamp: Stamp::default(),
+        stamp: FrameTime::default(),
         payload,
     }
 }
@@ -310,8 +311,8 @@ proptest! {
         let mut inflate = flate2::write::DeflateDecoder::new(Vec::new());
         inflate.write_all(&frames[which].payload).unwrap();
         let mut bytes = inflate.finish().unwrap();
-        for (place, byte) in changes.iter().take(3) {
-            *place.get_mut(&mut bytes) = *byte;
+        for (offset, byte) in changes.iter().take(3) {
+            *offset.get_mut(&mut bytes) = *byte;
         }
         frames[which].payload = deflated(&bytes);
         let mut decoder = Decoder::default();

@@ -15,7 +15,7 @@ use crate::model::Snapshot;
 pub struct Rotation {
     /// A file that has reached this size gets a number after its name, and a new one is begun.
     pub max_bytes: u64,
-    /// How many numbered files stay. With `None`, all do.
+    /// How many numbered files are kept. `None` keeps all.
     pub keep: Option<usize>,
 }
 
@@ -29,7 +29,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Fails on a file that is anything but a recording, or that another recorder has.
+    /// Opens or creates a recording. Fails on any other file, and on one that another recorder holds.
     pub fn open(path: &Path, rotation: Option<Rotation>) -> Result<Self> {
         Ok(Self {
             path: path.to_owned(),
@@ -45,7 +45,7 @@ impl Recorder {
             .with_context(|| failure(&self.path))
     }
 
-    /// Waits for the disk. `append` does not, because that would hold up the collector.
+    /// Syncs the file to disk. `append` does not, because that would hold up the collector.
     pub fn finish(self) -> Result<()> {
         self.file.sync_all().with_context(|| failure(&self.path))
     }
@@ -66,7 +66,7 @@ impl Recorder {
         Ok(())
     }
 
-    /// Returns the file's new size. A frame that was cut off stays, and readers step over it.
+    /// Appends a frame, and returns the file's new size. Readers skip a frame that was cut off.
     fn write(&mut self, frame: &Frame) -> Result<u64> {
         let size = self.file.metadata()?.len();
         let signature = SIGNATURE.get(size as usize..).unwrap_or_default();
@@ -91,7 +91,7 @@ impl Recorder {
         let Some(keep) = self.rotation.and_then(|rotation| rotation.keep) else {
             return Ok(());
         };
-        older.retain(|(_, path)| is_own(path));
+        older.retain(|(_, path)| is_removable(path));
         let excess = (older.len() + 1).saturating_sub(keep);
         for (_, path) in older.into_iter().take(excess) {
             fs::remove_file(&path).with_context(|| format!("cannot remove {path:?}"))?;
@@ -99,7 +99,7 @@ impl Recorder {
         Ok(())
     }
 
-    /// The files named like those that rotation makes, oldest first.
+    /// Lists the files named like those that rotation makes, oldest first.
     fn numbered(&self) -> Result<Vec<(u32, PathBuf)>> {
         let path = std::path::absolute(&self.path)?;
         let mut found = Vec::new();
@@ -122,13 +122,16 @@ fn failure(path: &Path) -> String {
     format!("cannot record to {path:?}")
 }
 
-fn is_own(path: &Path) -> bool {
-    (path.symlink_metadata()).is_ok_and(|it| it.is_file() && it.len() > SIGNATURE.len() as u64)
+/// Whether `path` is a recording and no symbolic link. Rotation removes nothing else.
+fn is_removable(path: &Path) -> bool {
+    let metadata = path.symlink_metadata();
+    metadata.is_ok_and(|it| it.is_file() && it.len() > SIGNATURE.len() as u64)
         && File::open(path).is_ok_and(|file| check_signature(&file).is_ok())
 }
 
 fn open_locked(path: &Path) -> Result<File> {
-    let file = (File::options().read(true).append(true).create(true)).open(path)?;
+    let mut options = File::options();
+    let file = options.read(true).append(true).create(true).open(path)?;
     ensure!(
         file.metadata()?.is_file(),
         "a recording must be a regular file"
