@@ -8,18 +8,26 @@ mod code;
 mod collect;
 mod command;
 mod config;
+mod demo;
+mod doctor;
 mod error;
 mod event;
 mod hunt;
 mod kernel;
+mod list;
+mod logging;
 mod model;
+mod output;
+mod overhead;
 mod plan;
 mod process;
 mod render;
+mod sampling;
 #[cfg(test)]
 #[path = "../../fnpmu-common/src/tests/seeded.rs"]
 mod seeded;
 mod server;
+mod session;
 mod source;
 mod store;
 mod suggest;

@@ -4,14 +4,15 @@
 //! regression may end with one, and every error is 125.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{notices, report};
+use super::report;
+use crate::logging;
 use crate::model::comparison::{Comparison, Question, Side, Verdict};
+use crate::output::print;
 use crate::render::{comparison, json};
 use crate::store::parse_report;
 use crate::store::recording::is_recording;
@@ -42,19 +43,20 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: &Args) -> ExitCode {
-    ExitCode::from(match compare(args) {
+/// Returns the exit status.
+pub fn run(args: &Args) -> u8 {
+    match compare(args) {
         Ok(None | Some(Verdict::Pass)) => 0,
         Ok(Some(Verdict::Regression)) => 1,
         Ok(Some(Verdict::CannotTell)) => CANNOT_TELL,
         Err(error) => {
-            notices::fail(&error);
+            logging::fail(&error);
             CANNOT_TELL
         }
-    })
+    }
 }
 
-/// Ends the process as clap would, unless the command line is one for `diff`.
+/// Ends the process after a usage error as clap would, but with 125 if the subcommand is `diff`.
 pub fn exit_on_usage(error: &clap::Error) -> ! {
     let mut words = std::env::args_os().skip(1);
     let command = words.find(|word| !word.as_encoded_bytes().starts_with(b"-"));
@@ -76,25 +78,19 @@ fn compare(args: &Args) -> Result<Option<Verdict>> {
     for warning in &compared.warnings {
         tracing::warn!("{warning}");
     }
-    let text = match args.json {
+    print(&match args.json {
         true => json(&comparison::to_json(&compared), true)?,
         false => comparison::table(&compared),
-    };
-    match io::stdout().write_all(text.as_bytes()) {
-        // The verdict stands even if the reader, such as `head`, has gone.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(compared.verdict()),
-    }
+    })?;
+    Ok(compared.verdict())
 }
 
 fn read(path: &Path) -> Result<Side> {
     let failure = || format!("cannot read {path:?}");
     let file = File::open(path).with_context(failure)?;
     let mut bytes = Vec::new();
-    (&file)
-        .take(32)
-        .read_to_end(&mut bytes)
-        .with_context(failure)?;
+    let mut start = Read::take(&file, 32);
+    start.read_to_end(&mut bytes).with_context(failure)?;
     if is_recording(&bytes) {
         let report = report::open(path, None, None)?.report()?;
         bytes = serde_json::to_vec(&report)?;
@@ -111,10 +107,11 @@ fn read(path: &Path) -> Result<Side> {
     parse_report(&bytes).with_context(failure)
 }
 
+/// Parses a percentage into a share of 1.
 fn share(text: &str) -> Result<f64, String> {
     let number = text.strip_suffix('%').unwrap_or(text).trim().parse::<f64>();
     match number {
-        // Is 0.05 a twentieth, or a twentieth of a percent?
+        // Without the sign, 0.05 could mean 5% as well as 0.05%.
         Ok(percent) if percent > 0.0 && percent < 1.0 && !text.ends_with('%') => {
             Err("add the % sign, as in 5% or 0.5%".into())
         }

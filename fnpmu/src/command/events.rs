@@ -1,38 +1,13 @@
-//! `fnpmu events`, and the flags with which every command chooses its events.
-
-use std::io::{self, Write};
-use std::process::ExitCode;
+//! `fnpmu events`: this machine's events, their encodings, and whether they count.
 
 use anyhow::Result;
-use clap::builder::PossibleValuesParser;
 use serde::Serialize;
 
-use crate::error::Usage;
-use crate::event::{self, Encoding, Event, Machine, Selection, Source, format_cpus};
+use super::flags::EventArgs;
+use crate::event::{self, Encoding, Event, Machine, Source, format_cpus};
 use crate::kernel::counter::Counters;
 use crate::model::{EventState, EventStatus};
-
-#[derive(Clone, Debug, Default, clap::Args)]
-pub struct EventArgs {
-    /// Events in perf's syntax, such as cycles,dTLB-load-misses,r841:u or mem:SYMBOL:w
-    #[arg(short = 'e', long = "event", value_name = "LIST")]
-    pub events: Vec<String>,
-    /// A ready-made set of events
-    #[arg(long = "preset", value_name = "NAME", value_delimiter = ',',
-          value_parser = PossibleValuesParser::new(event::preset_names()))]
-    pub presets: Vec<String>,
-}
-
-impl EventArgs {
-    pub fn select(&self) -> Result<Selection, Usage> {
-        event::select(&self.events, &self.presets, &Machine::discover())
-    }
-
-    /// Neither flag was given, so the default set applies.
-    pub fn is_default(&self) -> bool {
-        self.events.is_empty() && self.presets.is_empty()
-    }
-}
+use crate::output::print;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -53,16 +28,14 @@ struct JsonRow<'a> {
     status: EventStatus,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let machine = Machine::discover();
     let events = match args.chosen.is_default() {
         true => event::catalogue(&machine),
         false => event::describe(&args.chosen.events, &args.chosen.presets, &machine)?,
     };
-    let states = events
-        .iter()
-        .map(Counters::assess)
-        .collect::<Result<Vec<_>>>()?;
+    let states = events.iter().map(Counters::assess);
+    let states = states.collect::<Result<Vec<_>>>()?;
     let rows: Vec<_> = events.iter().zip(&states).collect();
     let text = if args.json {
         json(&rows)?
@@ -71,56 +44,37 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else {
         details(&rows)
     };
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    print(&(text + "\n"))
 }
 
 type Row<'a> = (&'a Event, &'a EventState);
 
-fn json(rows: &[Row]) -> Result<String> {
-    let rows = rows.iter().map(|(event, state)| {
-        let Encoding {
-            r#type,
-            config,
-            exclude_user,
-            exclude_kernel,
-            ..
-        } = event.encodings[0];
-        JsonRow {
-            name: &event.name,
-            r#type,
-            config,
-            exclude_user,
-            exclude_kernel,
-            status: state.status,
-        }
+fn json(rows: &[Row]) -> serde_json::Result<String> {
+    let rows = rows.iter().map(|(event, state)| JsonRow {
+        name: &event.name,
+        r#type: event.encodings[0].r#type,
+        config: event.encodings[0].config,
+        exclude_user: event.encodings[0].exclude_user,
+        exclude_kernel: event.encodings[0].exclude_kernel,
+        status: state.status,
     });
-    Ok(serde_json::to_string_pretty(&rows.collect::<Vec<_>>())?)
+    serde_json::to_string_pretty(&Vec::from_iter(rows))
 }
 
-/// The events that this machine has, then each reason for the others once.
+/// Lists the events that this machine has, and then each reason for the others once.
 fn overview(rows: &[Row]) -> String {
-    let width = rows
-        .iter()
-        .map(|(event, _)| event.name.len())
-        .max()
-        .unwrap_or(0);
+    let widths = rows.iter().map(|(event, _)| event.name.len());
+    let width = widths.max().unwrap_or(0);
     let mut lines = vec![format!("{:width$}  {:8}  STATUS", "EVENT", "KIND")];
     let mut reasons: Vec<(&str, EventStatus, Vec<&str>)> = Vec::new();
     for (event, state) in rows {
         if !matches!(state.status, EventStatus::Unsupported | EventStatus::Dead) {
-            let kind = if event.source == Source::Hardware {
-                "hardware"
-            } else {
-                "software"
+            let kind = match event.source {
+                Source::Hardware => "hardware",
+                _ => "software",
             };
-            lines.push(format!(
-                "{:width$}  {kind}  {}",
-                event.name,
-                word(state.status)
-            ));
+            let status = word(state.status);
+            lines.push(format!("{:width$}  {kind}  {status}", event.name));
         }
         if let Some(reason) = &state.reason {
             match reasons.iter_mut().find(|(known, ..)| known == reason) {
@@ -150,23 +104,17 @@ fn details(rows: &[Row]) -> String {
     let mut lines = Vec::new();
     for (event, state) in rows {
         lines.push(format!("{}  {}", event.name, word(state.status)));
-        lines.extend(
-            event
-                .encodings
-                .iter()
-                .map(|encoding| format!("  {}", fields(encoding))),
-        );
+        let encodings = event.encodings.iter();
+        lines.extend(encodings.map(|encoding| format!("  {}", fields(encoding))));
         lines.extend(state.reason.iter().map(|reason| format!("  {reason}")));
     }
     lines.join("\n")
 }
 
-/// Named as in `perf_event_attr`. Zero fields are left out.
+/// Lists the fields that are not zero, under their names in `perf_event_attr`.
 fn fields(encoding: &Encoding) -> String {
-    let mut fields = vec![format!(
-        "type={} config={:#x}",
-        encoding.r#type, encoding.config
-    )];
+    let Encoding { r#type, config, .. } = encoding;
+    let mut fields = vec![format!("type={type} config={config:#x}")];
     let numbers = [
         ("config1", encoding.config1),
         ("config2", encoding.config2),
@@ -183,18 +131,11 @@ fn fields(encoding: &Encoding) -> String {
         ("host", encoding.exclude_host),
         ("guest", encoding.exclude_guest),
     ];
-    fields.extend(
-        filters
-            .iter()
-            .filter(|(_, on)| *on)
-            .map(|(name, _)| format!("exclude_{name}")),
-    );
-    fields.extend(
-        encoding
-            .cpus
-            .iter()
-            .map(|cpus| format!("on CPUs {}", format_cpus(cpus))),
-    );
+    let excluded = filters.iter().filter(|(_, on)| *on);
+    fields.extend(excluded.map(|(name, _)| format!("exclude_{name}")));
+    if let Some(cpus) = &encoding.cpus {
+        fields.push(format!("on CPUs {}", format_cpus(cpus)));
+    }
     fields.join(" ")
 }
 

@@ -5,18 +5,21 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use clap::builder::PossibleValuesParser;
 use clap::value_parser;
 
-use super::events::EventArgs;
 use crate::binary::Pattern;
 use crate::code::ExitChoice;
-use crate::config::Budget;
+use crate::config::{Budget, Wish};
 use crate::error::Usage;
-use crate::plan::{DEFAULT_MAX_FUNCTIONS, Region, Request};
-use crate::process::{CgroupRule, Process, Selector};
+use crate::event;
+use crate::plan::{Region, Request};
+use crate::process::{CgroupRule, Selector};
+use crate::render::Format;
+use crate::session::{self, Mode, Options};
 use crate::text::time;
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Processes")]
 pub struct TargetArgs {
     /// These processes, and their children
@@ -52,13 +55,13 @@ pub struct TargetArgs {
 }
 
 impl TargetArgs {
-    /// `None` if no flag names one.
+    /// Returns `None` if no flag selects processes.
     pub fn selector(&self) -> Result<Option<Selector>> {
         Ok(Some(if !self.pid.is_empty() {
-            self.pid
-                .iter()
-                .try_for_each(|pid| Process::open(*pid).map(drop))?;
-            self.of_pids(self.pid.clone())
+            let (pids, children) = (self.pid.clone(), !self.no_children);
+            let selector = Selector::Pids { pids, children };
+            session::require_pids(&selector)?;
+            selector
         } else if let Some(path) = &self.exe {
             Selector::Exe(std::path::absolute(path).context("--exe needs a path")?)
         } else if let Some(name) = &self.comm {
@@ -76,15 +79,27 @@ impl TargetArgs {
         }))
     }
 
-    pub fn of_pids(&self, pids: Vec<u32>) -> Selector {
-        Selector::Pids {
-            pids,
-            children: !self.no_children,
+    /// Returns the default options for these processes, or else for `command`.
+    pub fn options(&self, mode: Mode, command: &[OsString]) -> Result<Options> {
+        let selector = self.selector()?;
+        if selector.is_none() && command.is_empty() {
+            let missing = match mode {
+                Mode::Hunt => "where to hunt",
+                _ => "what to measure",
+            };
+            let fix = "-p PID, --exe PATH, --comm NAME, or a command after --";
+            return Err(Usage(format!("say {missing}: {fix}")).into());
         }
+        Ok(Options {
+            selector,
+            command: command.to_vec(),
+            children: !self.no_children,
+            ..Options::new(mode, session::request(&[])?)
+        })
     }
 }
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Functions")]
 pub struct FunctionArgs {
     /// A function by its whole name; * and ? match. OBJECT is a path or a short name, as in libc:malloc
@@ -106,40 +121,50 @@ pub struct FunctionArgs {
     /// Also look for separate debug files here
     #[arg(long = "debug-dir", value_name = "DIR")]
     pub debug_dirs: Vec<PathBuf>,
-    /// None need be named, since the user can pick them while measuring.
-    #[arg(skip)]
-    pub picked_later: bool,
 }
 
 impl FunctionArgs {
+    pub fn is_empty(&self) -> bool {
+        self.functions.is_empty() && self.regions.is_empty()
+    }
+
     pub fn request(&self) -> Result<Request, Usage> {
-        if self.functions.is_empty() && self.regions.is_empty() && !self.picked_later {
-            return Err(Usage(
-                "name a function with -f PATTERN, or a --region; `fnpmu list` shows what there is"
-                    .into(),
-            ));
-        }
-        let mut typed = Vec::new();
-        for pattern in &self.functions {
-            if !typed.contains(&pattern) {
-                typed.push(pattern);
-            }
-        }
-        let mut regions = Vec::new();
+        let mut request = session::request(&self.functions)?;
         for region in &self.regions {
-            Region::parse(region)?.add_to(&mut regions)?;
+            Region::parse(region)?.add_to(&mut request.regions)?;
         }
-        let patterns = typed.into_iter().map(|pattern| Pattern::parse(pattern));
-        let request = Request {
-            patterns: Vec::new(),
-            regions,
-            inside: self.inside.as_deref().map(Pattern::parse).transpose()?,
-            exit: self.exit_probe,
-            max_functions: self
-                .max_functions
-                .map_or(DEFAULT_MAX_FUNCTIONS, |limit| limit as usize),
-        };
-        Ok(request.with_patterns(patterns.collect::<Result<_, _>>()?))
+        request.inside = self.inside.as_deref().map(Pattern::parse).transpose()?;
+        request.exit = self.exit_probe;
+        if let Some(limit) = self.max_functions {
+            request.max_functions = limit as usize;
+        }
+        let patterns = std::mem::take(&mut request.patterns);
+        Ok(request.with_patterns(patterns))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct EventArgs {
+    /// Events in perf's syntax, such as cycles,dTLB-load-misses,r841:u or mem:SYMBOL:w
+    #[arg(short = 'e', long = "event", value_name = "LIST")]
+    pub events: Vec<String>,
+    /// A ready-made set of events
+    #[arg(long = "preset", value_name = "NAME", value_delimiter = ',',
+          value_parser = PossibleValuesParser::new(event::preset_names()))]
+    pub presets: Vec<String>,
+}
+
+impl EventArgs {
+    pub fn wish(&self) -> Wish {
+        Wish {
+            lists: self.events.clone(),
+            presets: self.presets.clone(),
+        }
+    }
+
+    /// Whether neither flag was given, so that the default set applies.
+    pub fn is_default(&self) -> bool {
+        self.events.is_empty() && self.presets.is_empty()
     }
 }
 
@@ -160,7 +185,7 @@ pub const WHAT_TO_MEASURE: [&str; 13] = [
     "presets",
 ];
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Debug, clap::Args)]
 pub struct MeasureArgs {
     #[command(flatten)]
     pub target: TargetArgs,
@@ -188,6 +213,37 @@ pub struct MeasureArgs {
     /// A command to launch and measure. With a selector, it only says how long to measure
     #[arg(last = true, value_name = "COMMAND", help_heading = "Processes")]
     pub command: Vec<OsString>,
+}
+
+impl MeasureArgs {
+    /// Returns the flags as plain data. With `has_picker`, functions can be chosen later instead.
+    pub fn options(&self, mode: Mode, has_picker: bool) -> Result<Options> {
+        let processes = self.target.options(mode, &self.command)?;
+        if self.functions.is_empty() && !has_picker {
+            let fix = "-f PATTERN, or a --region; `fnpmu list` shows what there is";
+            return Err(Usage(format!("name a function with {fix}")).into());
+        }
+        Ok(Options {
+            wait: self.wait,
+            request: self.functions.request()?,
+            events: self.events.wish(),
+            file_wide: self.file_wide,
+            slowest: self.slowest,
+            budget: self.max_overhead,
+            host_budget: self.max_host_overhead,
+            debug_dirs: self.functions.debug_dirs.clone(),
+            ..processes
+        })
+    }
+}
+
+/// Returns the format that `--json` and `--csv` choose.
+pub fn report_format(json: bool, csv: bool) -> Format {
+    match (json, csv) {
+        (true, _) => Format::Json,
+        (_, true) => Format::Csv,
+        _ => Format::Table,
+    }
 }
 
 /// Parses the value of a flag that takes a duration.

@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;
@@ -22,16 +21,14 @@ pub struct PageArgs {
     folder: PathBuf,
 }
 
-pub fn completions(args: CompletionArgs) -> Result<ExitCode> {
+pub fn completions(args: CompletionArgs) -> Result<()> {
     // The generator panics if it cannot write.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "fnpmu", &mut script);
-    io::stdout().write_all(&script)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(io::stdout().write_all(&script)?)
 }
 
-pub fn pages(args: PageArgs) -> Result<ExitCode> {
+pub fn pages(args: PageArgs) -> Result<()> {
     clap_mangen::generate_to(Cli::command(), &args.folder)
-        .with_context(|| format!("cannot write into {:?}", args.folder))?;
-    Ok(ExitCode::SUCCESS)
+        .with_context(|| format!("cannot write into {:?}", args.folder))
 }

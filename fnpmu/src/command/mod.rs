@@ -1,32 +1,28 @@
-//! The command line: one file for each subcommand, wiring only.
+//! The command line: one file for each subcommand, with its flags and the wiring to other modules.
 
-mod daemon;
 mod demo;
 mod diff;
 mod doctor;
 mod events;
 mod flags;
-mod gaps;
-mod history;
 mod hunt;
 mod list;
-mod log_format;
 mod manual;
-mod notices;
-mod output;
 mod overhead;
 mod record;
-mod reload;
 mod report;
 mod serve;
-mod session;
 mod stat;
-mod systemd;
 mod top;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tracing::Level;
+
+use crate::error::exit_status;
+use crate::logging::{self, LogFormat};
+use crate::output;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -60,7 +56,7 @@ enum Command {
         #[command(flatten)]
         args: serve::Args,
         #[command(flatten)]
-        log: notices::LogArgs,
+        log: serve::LogArgs,
     },
     /// Measure functions, and keep each interval in a file
     Record(record::Args),
@@ -88,32 +84,33 @@ enum Command {
 /// Runs the `fnpmu` command with this process's arguments.
 pub fn run() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| diff::exit_on_usage(&error));
-    let log = match cli.command {
-        Command::Serve { log, .. } => log,
-        _ => notices::LogArgs::default(),
+    let (level, format) = match &cli.command {
+        Command::Serve { log, .. } => (log.log_level, log.log_format),
+        _ => (Level::INFO, LogFormat::Text),
     };
-    notices::init(cli.verbose, log);
-    let result = match cli.command {
+    logging::init(if cli.verbose { Level::DEBUG } else { level }, format);
+    let status = match cli.command {
         Command::Stat(args) => stat::run(args),
         Command::Hunt(args) => hunt::run(args),
         Command::Top(args) => top::run(args),
         Command::Serve { args, .. } => serve::run(args),
         Command::Record(args) => record::run(args),
-        Command::Report(args) => report::run(args),
+        Command::Report(args) => report::run(args).map(|()| 0),
         Command::Diff(args) => Ok(diff::run(&args)),
-        Command::List(args) => list::run(args),
-        Command::Events(args) => events::run(args),
+        Command::List(args) => list::run(args).map(|()| 0),
+        Command::Events(args) => events::run(args).map(|()| 0),
         Command::Doctor(args) => doctor::run(args),
-        Command::Overhead(args) => overhead::run(args),
-        Command::Demo(args) => demo::run(args),
-        Command::Completions(args) => manual::completions(args),
-        Command::ManPages(args) => manual::pages(args),
+        Command::Overhead(args) => overhead::run(args).map(|()| 0),
+        Command::Demo(args) => demo::run(args).map(|()| 0),
+        Command::Completions(args) => manual::completions(args).map(|()| 0),
+        Command::ManPages(args) => manual::pages(args).map(|()| 0),
     };
-    result.unwrap_or_else(|error| {
-        if output::is_closed(&error) {
-            return ExitCode::SUCCESS;
+    ExitCode::from(match status {
+        Ok(status) => status,
+        Err(error) if output::is_closed(&error) => 0,
+        Err(error) => {
+            logging::fail(&error);
+            exit_status(&error)
         }
-        notices::fail(&error);
-        ExitCode::from(crate::error::exit_status(&error))
     })
 }

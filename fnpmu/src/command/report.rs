@@ -1,24 +1,22 @@
 //! `fnpmu report`: print a recording.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::flags::duration;
-use super::output::{Output, fitted, identity};
+use super::flags::{duration, report_format};
 use crate::error::Usage;
 use crate::model::hunt::Hunt;
 use crate::model::{FORMAT, Report};
+use crate::output::{CANNOT_WRITE, Output, is_same_file};
 use crate::render::{Format, ReportWriter, html};
 use crate::store::recording::{Moment, Period, Recording};
 use crate::text::time;
 
 const MAX_HUNT_BYTES: u64 = 64 << 20;
-const CANNOT_WRITE: &str = "cannot write the report";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -48,26 +46,21 @@ pub struct Args {
     output: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     if let Some(hunt) = saved_hunt(&args.file) {
-        return print_hunt(&args, &hunt).map(|()| ExitCode::SUCCESS);
+        return print_hunt(&args, &hunt);
     }
     let mut period = open(&args.file, args.from, args.to)?;
     if args.html {
-        write_text(&args, &html::render(&mut period)?)?;
-        return Ok(ExitCode::SUCCESS);
+        let page = html::render(&mut period)?;
+        return output(&args)?.write_text(&page).context(CANNOT_WRITE);
     }
-    let format = match (args.json, args.csv) {
-        (true, _) => Format::Json,
-        (_, true) => Format::Csv,
-        _ => Format::Table,
-    };
-    // The first report comes before the output, so that a failure leaves an earlier file as it was.
+    // The output is opened once there is a report, so that a failure leaves an old file as it was.
     let mut writer = None;
     let mut write = |report: &Report| {
         let writer = match &mut writer {
             Some(writer) => writer,
-            None => writer.insert(begin(&args, format, report)?),
+            None => writer.insert(start_writer(&args, report)?),
         };
         writer.write(report).context(CANNOT_WRITE)
     };
@@ -77,10 +70,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
             write(&Report::of_interval(stretch.old, stretch.new))
         })?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-/// `None` for any other file.
+/// Reads the report of `hunt --json`, or returns `None` for any other file.
 fn saved_hunt(path: &Path) -> Option<Hunt> {
     let file = path.is_file().then(|| File::open(path).ok())??;
     let hunt: Hunt = serde_json::from_reader(BufReader::new(file.take(MAX_HUNT_BYTES))).ok()?;
@@ -92,11 +85,10 @@ fn print_hunt(args: &Args, hunt: &Hunt) -> Result<()> {
         let why = "a hunt's report has no intervals, and prints only as a table or with --json";
         return Err(Usage(why.into()).into());
     }
-    let text = super::hunt::text(hunt, args.json, args.output.is_none())?;
-    write_text(args, &text)
+    crate::hunt::write(hunt, args.json, output(args)?)
 }
 
-/// Warns of a part that is cut off or damaged.
+/// Opens a time range of a recording, and warns of a part that is cut off or damaged.
 pub fn open(path: &Path, from: Option<Moment>, to: Option<Moment>) -> Result<Period> {
     let recording = Recording::open(path)?;
     if let Some(damage) = recording.damage() {
@@ -105,33 +97,24 @@ pub fn open(path: &Path, from: Option<Moment>, to: Option<Moment>) -> Result<Per
     Period::select(recording, from, to).with_context(|| format!("nothing to report in {path:?}"))
 }
 
-fn begin(args: &Args, format: Format, first: &Report) -> Result<ReportWriter> {
-    let mut out = output(args)?;
+fn start_writer(args: &Args, first: &Report) -> Result<ReportWriter> {
+    let mut output = output(args)?;
+    let format = report_format(args.json, args.csv);
     if format == Format::Table {
-        writeln!(out, "Recorded from {}", first.started).context(CANNOT_WRITE)?;
+        writeln!(output.writer, "Recorded from {}", first.started).context(CANNOT_WRITE)?;
     }
-    let writer = ReportWriter::new(out, format, args.interval.is_some());
-    Ok(match args.output {
-        Some(_) => writer,
-        None => fitted(writer),
-    })
+    Ok(output.for_reports(format, args.interval.is_some()))
 }
 
-fn output(args: &Args) -> Result<Box<dyn Write + Send>> {
-    let Some(path) = &args.output else {
-        return Ok(Box::new(io::stdout()));
-    };
-    let output = Output::open(path)?;
-    if identity(path.metadata()).is_some_and(|own| identity(args.file.metadata()) == Some(own)) {
+fn output(args: &Args) -> Result<Output> {
+    let output = Output::open(args.output.as_deref())?;
+    if let Some(path) = &args.output
+        && is_same_file(path.metadata(), args.file.metadata())
+    {
         let why = format!("-o would overwrite the input {path:?}: choose another name");
         return Err(Usage(why).into());
     }
-    Ok(Box::new(output))
-}
-
-fn write_text(args: &Args, text: &str) -> Result<()> {
-    let mut out = output(args)?;
-    (out.write_all(text.as_bytes()).and_then(|()| out.flush())).context(CANNOT_WRITE)
+    Ok(output)
 }
 
 /// Parses the value of `--from` or `--to`.

@@ -3,22 +3,23 @@
 use std::io::Write;
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::signal::unix::{SignalKind, signal};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use tokio::io::AsyncReadExt;
+use tracing::Level;
 
-use super::daemon::Daemon;
 use super::flags::{MeasureArgs, WHAT_TO_MEASURE, duration};
-use super::history::HistoryArgs;
-use super::reload::Reloader;
-use super::session::{Role, Session};
-use super::{notices, systemd};
-use crate::collect::{Collector, Threads};
+use crate::collect::Threads;
 use crate::config::{self, Overrides};
 use crate::error::Usage;
+use crate::logging::{self, LogFormat};
 use crate::server::{Guard, check_telemetry_path};
+use crate::session::{Daemon, Mode, Reloader, Session, history, signals, systemd};
+
+const LOG_LEVELS: [&str; 4] = ["debug", "info", "warn", "error"];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -51,84 +52,90 @@ pub struct Args {
     /// Put live threads into snapshots, for `top`. Metrics never have them
     #[arg(long)]
     per_thread: bool,
-    #[command(flatten)]
-    history: HistoryArgs,
+    /// Keep recent intervals in memory, and on SIGUSR2 write them to a recording in this directory
+    #[arg(long = "snapshot.dir", value_name = "DIR")]
+    snapshot_dir: Option<PathBuf>,
     #[command(flatten)]
     measure: MeasureArgs,
 }
 
-impl Args {
-    fn overrides(&self) -> Overrides {
-        Overrides {
-            budget: self.measure.max_overhead,
-            host_budget: self.measure.max_host_overhead,
-            threads: if self.per_thread {
-                Threads::Live
-            } else {
-                Threads::None
-            },
-        }
-    }
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Logs")]
+pub struct LogArgs {
+    /// The shape of the lines on standard error
+    #[arg(
+        long = "log.format",
+        value_name = "FORMAT",
+        value_enum,
+        default_value_t
+    )]
+    pub log_format: LogFormat,
+    /// Leave out what matters less than this
+    #[arg(long = "log.level", value_name = "LEVEL", default_value = "info",
+          value_parser = PossibleValuesParser::new(LOG_LEVELS).try_map(|name| name.parse::<Level>()))]
+    pub log_level: Level,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<u8> {
     check_telemetry_path(&args.telemetry_path)?;
     let guard = Guard::load(args.web_config.clone())?;
+    let overrides = Overrides {
+        budget: args.measure.max_overhead,
+        host_budget: args.measure.max_host_overhead,
+        threads: match args.per_thread {
+            true => Threads::Live,
+            false => Threads::None,
+        },
+    };
     if let (Some(path), true) = (&args.config_file, args.config_check) {
-        let forecast = config::forecast(&config::load(path, &args.overrides())?)?;
+        let forecast = config::forecast(&config::load(path, &overrides)?)?;
         write!(std::io::stdout(), "{} is valid\n{forecast}", path.display())?;
-        return Ok(ExitCode::SUCCESS);
+        return Ok(0);
     }
-    args.history.check()?;
+    if let Some(dir) = args.snapshot_dir.as_ref().filter(|dir| !dir.is_dir()) {
+        let why = format!("--snapshot.dir {dir:?} is not a directory: create it first");
+        return Err(Usage(why).into());
+    }
     let listener = bind(&args.listen_address)?;
     let address = listener.local_addr()?;
-    let reloader = Reloader::new(args.config_file.clone(), args.overrides(), guard.clone())?;
-    let daemon = start(&args)?;
-    reloader.start(daemon.remote.clone())?;
+    let reloader = Reloader::new(args.config_file.clone(), overrides, guard.clone())?;
+    let session = match &args.config_file {
+        Some(path) => Session::of_config(&config::load(path, &overrides)?)?,
+        None => {
+            let mut options = args.measure.options(Mode::Serve, false)?;
+            options.per_thread = args.per_thread;
+            Session::start(&options)?
+        }
+    };
+    let daemon = Daemon::start(session, args.interval)?;
+    reloader.start(daemon.handle.clone())?;
     let server = daemon.listen(listener, &args.telemetry_path, guard.clone())?;
-    args.history.watch(&daemon)?;
+    history::start(&daemon, args.snapshot_dir)?;
     let mut snapshots = daemon.snapshots.clone();
     let served = daemon.runtime.block_on(async {
-        let (mut interrupt, mut terminate) = (
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        );
+        let mut interrupt = signals::async_socket(&[SIGINT, SIGTERM])?;
         let (scheme, path) = (guard.scheme(), &args.telemetry_path);
-        notices::say(&format!("serving {scheme}://{address}{path}"));
+        logging::say(&format!("serving {scheme}://{address}{path}"));
         tokio::spawn(systemd::report_progress(snapshots.clone(), args.interval));
         tokio::select! {
-            _ = interrupt.recv() => Ok(()),
-            _ = terminate.recv() => Ok(()),
+            _ = interrupt.read_u8() => Ok(()),
+            // This returns when the collector has ended, and so closed the channel.
             _ = snapshots.wait_for(|_| false) => Ok(()),
             failed = server => failed?,
         }
     });
     systemd::report_stopping();
     let status = daemon.stop()?.finish()?;
-    served.map(|()| status.into())
-}
-
-fn start(args: &Args) -> Result<Daemon> {
-    let overrides = args.overrides();
-    let Some(path) = &args.config_file else {
-        let session = Session::start(&args.measure, Role::Daemon, overrides.threads)?;
-        return Daemon::start(session, args.interval, args.per_thread);
-    };
-    let collector = Collector::start(&config::load(path, &overrides)?)?;
-    Daemon::start(
-        Session::of_daemon(collector),
-        args.interval,
-        args.per_thread,
-    )
+    served.map(|()| status)
 }
 
 fn bind(address: &str) -> Result<TcpListener> {
-    let full = if address.starts_with(':') {
-        format!("0.0.0.0{address}")
+    let default_host = if address.starts_with(':') {
+        "0.0.0.0"
     } else {
-        address.to_owned()
+        ""
     };
-    match TcpListener::bind(full) {
+    match TcpListener::bind(format!("{default_host}{address}")) {
         Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => Err(Usage(format!(
             "--web.listen-address {address:?} is not HOST:PORT, such as 127.0.0.1:10479"
         ))

@@ -1,15 +1,164 @@
-//! Finds the functions in which an event happens, by sampling it. Nothing here places a probe.
-//!
-//! A [`Survey`] samples the processes that `territory` follows, at the period that `pace` chooses.
-//! `ranking` then gives the samples the names that `naming` finds for them.
+//! `fnpmu hunt`: samples an event to find the functions that cause it, and then counts the
+//! *leaders*, which are the functions with the most samples.
 
-mod naming;
-mod pace;
-mod ranking;
-mod subject;
-mod survey;
-mod territory;
+mod config;
+mod counting;
+mod progress;
+mod sampling;
+mod suggestion;
 
-pub use ranking::Ranked;
-pub use subject::Subject;
-pub use survey::{Start, Survey};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, bail};
+
+use self::config::ConfigFile;
+use self::counting::Counts;
+use self::sampling::Next;
+use crate::event::{self, Machine, Selection};
+use crate::kernel::privilege;
+use crate::model::hunt::{Hunt, Leader};
+use crate::output::{CANNOT_WRITE, Output, unless_closed};
+use crate::process::{Process, Selector};
+use crate::render;
+use crate::sampling::{Profiler, RankedFunction, SampledEvent, TargetState};
+use crate::session::{self, HeldCommand, RunningCommand, StopConditions, StopReason, signals};
+
+pub struct Options {
+    /// What to sample, and how to count. Its duration is for both, and its request has no patterns.
+    pub session: session::Options,
+    pub sampling_time: Option<Duration>,
+    pub max_leaders: usize,
+    pub json: bool,
+    pub output: Option<PathBuf>,
+    pub emit_config: Option<PathBuf>,
+}
+
+struct Findings {
+    hunt: Hunt,
+    /// A pattern for each leader that can be probed.
+    patterns: Vec<String>,
+    /// The executable of the highest-ranked function that is not in a library.
+    program: Option<PathBuf>,
+}
+
+/// Samples, counts and writes the report. Returns the launched command's exit status.
+pub fn run(options: &Options) -> Result<u8> {
+    let session = &options.session;
+    let wanted = &session.events;
+    let events = event::select(&wanted.lists, &wanted.presets, &Machine::discover())?;
+    privilege::require()?;
+    let sampled = SampledEvent::choose(&events.events, session.has_default_events(), true)?;
+    let output = Output::open(options.output.as_deref())?;
+    let config_file = ConfigFile::open(options)?;
+
+    let held = HeldCommand::launch(&session.command)?;
+    let launched = held.as_ref().map(|held| &held.process);
+    let selector = session.selector_for(launched.map(|process| process.pid));
+    let name = selector.name();
+    let launched_program =
+        launched.and_then(|it| Some(it.mappings().ok()?.into_iter().next()?.path));
+    let state = match session.selector {
+        Some(_) => TargetState::Running,
+        None => TargetState::Held,
+    };
+    let profiler = Profiler::start(&selector, sampled, &session.debug_dirs, state)?;
+    if profiler.processes() == 0 && held.is_none() && !session.wait {
+        let what = selector.describe();
+        bail!("no process {what}\n  If it is still to be started, add --wait.");
+    }
+    let interrupt = signals::interrupt()?;
+    sampling::announce(&profiler);
+    let command = held.map(HeldCommand::release).transpose()?;
+    let stop = StopConditions {
+        interrupt: interrupt.as_fd(),
+        command: command.as_ref().map(|command| &command.process),
+        deadline: session.duration.map(|duration| Instant::now() + duration),
+    };
+    // The files are written first, since ending a command that still runs can take long.
+    let written = find(options, events, profiler, &name, stop).and_then(|found| {
+        unless_closed(write(&found.hunt, options.json, output))?;
+        let Some(file) = config_file else {
+            return Ok(());
+        };
+        if session.selector.is_some() {
+            return file.write(session, &name, &selector, &found.patterns);
+        }
+        let selector = Selector::Exe(found.program.or(launched_program).unwrap_or_default());
+        file.write(session, &selector.name(), &selector, &found.patterns)
+    });
+    let status = command.map_or(Ok(0), RunningCommand::finish)?;
+    written.map(|()| status)
+}
+
+fn find(
+    options: &Options,
+    events: Selection,
+    mut profiler: Profiler,
+    name: &str,
+    stop: StopConditions,
+) -> Result<Findings> {
+    let started = SystemTime::now();
+    let next = sampling::sample(options, &mut profiler, stop)?;
+    let (sampled_at, selector) = (Instant::now(), profiler.selector());
+    let ranking = profiler.finish();
+    let leaders = &ranking.functions[..ranking.functions.len().min(options.max_leaders)];
+    let patterns: Vec<Option<String>> = leaders.iter().map(RankedFunction::pattern).collect();
+    let wanted: Vec<String> = patterns.iter().flatten().cloned().collect();
+
+    let count = || match next {
+        Next::Stop(reason) => Counts::none(started, counting::why_not_counted(reason).into()),
+        Next::Count(_) if wanted.is_empty() => Counts::none(started, String::new()),
+        Next::Count(time) => {
+            let job = options.session.job(name.to_owned(), selector, events);
+            counting::count(job, &wanted, time, sampled_at, stop).unwrap_or_else(|error| {
+                tracing::warn!("cannot count the functions: {error:#}");
+                Counts::none(started, format!("{error:#}"))
+            })
+        }
+    };
+    // Line tables are slow to read, and counting is mostly waiting.
+    let (counts, lines) = thread::scope(|scope| {
+        let lines = scope.spawn(|| RankedFunction::source_lines(leaders));
+        (count(), lines.join())
+    });
+    let lines = lines.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    let rows = leaders.iter().zip(&patterns).zip(lines);
+    let rows = Vec::from_iter(rows.map(|((leader, pattern), sampled)| Leader {
+        row: counts.row(leader, pattern.is_some()),
+        share: leader.share,
+        sampled,
+    }));
+    if stop.command.is_some_and(Process::has_ended)
+        && !matches!(next, Next::Stop(StopReason::Interrupted))
+        && !wanted.is_empty()
+        && rows.iter().all(|leader| leader.row.counted().is_none())
+    {
+        suggestion::suggest_stat(&options.session, &wanted);
+    }
+    let probeable = leaders
+        .iter()
+        .zip(patterns)
+        .filter(|(it, _)| !counts.has_refused(it));
+    let mut objects = ranking.functions.iter().map(|function| &function.object);
+    let program = objects.find(|it| it.is_executable() && !it.label().contains(".so"));
+    Ok(Findings {
+        patterns: probeable.filter_map(|(_, pattern)| pattern).collect(),
+        program: program.map(|object| object.path().to_owned()),
+        hunt: Hunt {
+            report: counts.report.with_functions(rows),
+            sampling: ranking.sampling(leaders.len()),
+        },
+    })
+}
+
+/// Writes a hunt's report, as JSON or as a table.
+pub fn write(hunt: &Hunt, json: bool, output: Output) -> Result<()> {
+    let text = match json {
+        true => render::json(hunt, true)?,
+        false => render::hunt::render(hunt, output.width),
+    };
+    output.write_text(&text).context(CANNOT_WRITE)
+}

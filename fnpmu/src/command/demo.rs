@@ -1,0 +1,25 @@
+//! `fnpmu demo`: measure a built-in workload.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::flags::duration;
+use crate::demo;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Stop after this long [default: until q is pressed, or 2s without a terminal]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    duration: Option<Duration>,
+    /// Be the program that is measured
+    #[arg(long, hide = true)]
+    workload: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    match args.workload {
+        true => demo::workload::run(),
+        false => demo::run(args.duration),
+    }
+}

@@ -1,0 +1,138 @@
+//! `fnpmu list`: the functions and regions that are selected, and how each would be probed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::flags::{FunctionArgs, TargetArgs};
+use crate::list::Listing;
+use crate::logging;
+use crate::model::listing::{ListedFunction, ListedMarker, ListedRegion};
+use crate::plan::list_markers;
+use crate::render::{json, listing};
+use crate::text::printable;
+use crate::text::units::counted;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A program or library. Listing a file needs no privileges
+    #[arg(value_name = "FILE", conflicts_with = "selector")]
+    file: Option<PathBuf>,
+    /// Show the USDT markers of the program and its libraries, for use in --region
+    #[arg(long, conflicts_with_all = ["functions", "regions"])]
+    markers: bool,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    functions: FunctionArgs,
+}
+
+#[derive(serde::Serialize)]
+#[serde(untagged)]
+enum JsonRow<'a> {
+    Function(&'a ListedFunction),
+    Region(&'a ListedRegion),
+}
+
+pub fn run(mut args: Args) -> Result<()> {
+    // With no pattern, the program's own functions are wanted, not its libraries'.
+    let only_program = args.functions.is_empty() && !args.markers;
+    if only_program {
+        args.functions.functions.push("*".into());
+    }
+    let request = args.functions.request()?;
+    let mut listing = Listing::new(request, only_program, args.functions.debug_dirs);
+    listing.search(args.file.as_deref(), args.target.selector()?)?;
+    if args.markers {
+        return show_markers(&list_markers(&listing.searched_objects()), args.json);
+    }
+    let mut errors = listing.unmatched();
+    let (functions, regions) = (listing.functions(), listing.regions());
+    if args.json {
+        let rows = functions.iter().map(JsonRow::Function);
+        let rows = Vec::from_iter(rows.chain(regions.iter().map(JsonRow::Region)));
+        io::stdout().write_all(json(&rows, true)?.as_bytes())?;
+    } else {
+        show_functions(&functions, &errors)?;
+        show_regions(&regions, !functions.is_empty())?;
+    }
+    for region in &regions {
+        if let Some(why) = &region.reason {
+            errors.push(format!("{} cannot be probed: {why}", region.function));
+        }
+    }
+    ensure!(errors.is_empty(), "{}", errors.join("\n"));
+    Ok(())
+}
+
+/// Prints the table, and any advice that is not already part of one of the `errors`.
+fn show_functions(rows: &[ListedFunction], errors: &[String]) -> Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    write!(io::stdout(), "{}", listing::functions(rows))?;
+    logging::say(&summary(rows));
+    let advised = rows
+        .iter()
+        .filter_map(|it| Some((&it.function, it.advice.as_ref()?)));
+    let advised = BTreeSet::from_iter(advised);
+    for (function, advice) in &advised {
+        if !errors.iter().any(|error| error.contains(*advice)) {
+            say_about(function, advice);
+        }
+    }
+    let inlined = rows.iter().filter(|row| row.inlined_sites.is_some());
+    if advised.is_empty() && inlined.count() > 1 {
+        logging::say("name an inlined function with -f to get the --region that measures it");
+    }
+    Ok(())
+}
+
+fn show_regions(rows: &[ListedRegion], after_table: bool) -> Result<()> {
+    if rows.iter().any(|row| row.skipped.is_none()) {
+        let gap = if after_table { "\n" } else { "" };
+        write!(io::stdout(), "{gap}{}", listing::regions(rows))?;
+    }
+    for row in rows {
+        for note in &row.notes {
+            say_about(&row.function, note);
+        }
+    }
+    Ok(())
+}
+
+fn say_about(name: &str, text: &str) {
+    for line in format!("{}: {text}", printable(name)).lines() {
+        logging::say(&printable(line));
+    }
+}
+
+fn show_markers(rows: &[ListedMarker], as_json: bool) -> Result<()> {
+    if as_json {
+        io::stdout().write_all(json(&rows, true)?.as_bytes())?;
+    } else if rows.is_empty() {
+        logging::say("no markers: a program gets them from the macros of <sys/sdt.h>");
+    } else {
+        write!(io::stdout(), "{}", listing::markers(rows))?;
+    }
+    Ok(())
+}
+
+fn summary(rows: &[ListedFunction]) -> String {
+    let mut kinds = BTreeMap::<String, u64>::new();
+    for row in rows {
+        let kind = match &row.skipped {
+            Some(kind) => format!("skipped ({kind})"),
+            None => row.exit_probe.unwrap_or_default().to_string(),
+        };
+        *kinds.entry(kind).or_default() += 1;
+    }
+    let kinds = Vec::from_iter(kinds.iter().map(|(kind, count)| format!("{count} {kind}")));
+    let functions = counted(rows.len() as u64, "function");
+    format!("{functions}: {}", kinds.join(", "))
+}

@@ -1,0 +1,105 @@
+//! `fnpmu top`: the live view.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::flags::{MeasureArgs, WHAT_TO_MEASURE, duration};
+use crate::logging;
+use crate::session::{Daemon, LocalTarget, Mode, Session};
+use crate::source::ClientArgs;
+use crate::source::fleet::{self, Fleet, Matcher, Prometheus};
+use crate::store::recording::Recording;
+use crate::top::{self, Options, Source};
+
+/// Returns the flags that would have no effect on what is measured elsewhere.
+fn local_flags() -> impl Iterator<Item = &'static str> {
+    let others = ["wait", "max_overhead", "max_host_overhead"];
+    WHAT_TO_MEASURE.into_iter().chain(others)
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Show a running `fnpmu serve` instead of measuring here. That needs no privileges
+    #[arg(long, value_name = "URL", group = "elsewhere", conflicts_with_all = local_flags())]
+    connect: Option<String>,
+    /// Play a recording
+    #[arg(long, value_name = "FILE", group = "elsewhere", conflicts_with_all = local_flags())]
+    replay: Option<PathBuf>,
+    /// How often the view changes [default: 1s, or 5s for a fleet]
+    #[arg(short = 'I', long, value_name = "TIME", value_parser = duration)]
+    interval: Option<Duration>,
+    /// Leave after this long
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    measure: MeasureArgs,
+    #[command(flatten)]
+    fleet: FleetArgs,
+    #[command(flatten)]
+    access: ClientArgs,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Fleet")]
+struct FleetArgs {
+    /// Show the sum of all daemons that this Prometheus scrapes
+    #[arg(long, value_name = "URL", group = "elsewhere", conflicts_with_all = local_flags())]
+    prometheus: Option<String>,
+    /// The time that rates are taken over: four scrapes or more
+    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "1m", requires = "prometheus")]
+    window: Duration,
+    /// Only series with this label, such as job=fnpmu; repeatable
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = fleet::matcher, requires = "prometheus")]
+    labels: Vec<Matcher>,
+    /// Start with a row for each build of a function
+    #[arg(long, requires = "prometheus")]
+    by_build: bool,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let is_fleet = args.fleet.prometheus.is_some();
+    let default_interval = Duration::from_secs(if is_fleet { 5 } else { 1 });
+    let interval = args.interval.unwrap_or(default_interval);
+    let mut options = Options {
+        duration: args.duration,
+        split: !is_fleet || args.fleet.by_build,
+        ..Options::every(interval)
+    };
+    if let Some(source) = elsewhere(&args)? {
+        top::run(source, options)?;
+        return Ok(0);
+    }
+    let has_picker = top::has_screen() && io::stdin().is_terminal();
+    let session = Session::start(&args.measure.options(Mode::Top, has_picker)?)?;
+    let job = session.collector.job().clone();
+    let daemon = Daemon::start(session, interval)?;
+    options.probing = Some(Box::new(LocalTarget::new(job, daemon.handle.clone())));
+    let shown =
+        logging::defer_during(|| top::run(Source::Local(daemon.snapshots.clone()), options));
+    let status = daemon.stop()?.finish()?;
+    shown.map(|()| status)
+}
+
+/// Returns the source of snapshots, unless `top` is to measure by itself.
+fn elsewhere(args: &Args) -> Result<Option<Source>> {
+    Ok(Some(if let Some(address) = &args.connect {
+        Source::Remote(address.clone(), args.access.client()?)
+    } else if let Some(path) = &args.replay {
+        let recording = Recording::open(path)?;
+        if let Some(damage) = recording.damage().filter(|_| !top::has_screen()) {
+            tracing::warn!("{damage}");
+        }
+        Source::Recording(Box::new(recording))
+    } else if let Some(address) = &args.fleet.prometheus {
+        Source::Fleet(Fleet {
+            prometheus: Prometheus::new(address, args.access.client()?)?,
+            matchers: args.fleet.labels.clone(),
+            window: args.fleet.window,
+        })
+    } else {
+        return Ok(None);
+    }))
+}

@@ -1,0 +1,138 @@
+//! The file of `--emit-config`: a configuration for `serve` that measures what a hunt has found.
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+
+use crate::code::ExitChoice;
+use crate::config::Budget;
+use crate::error::Usage;
+use crate::output::{Output, first_bytes, is_same_file};
+use crate::process::{CgroupRule, Selector};
+use crate::render::json;
+use crate::session::Options;
+
+const HEADING: &str = "# Written by `fnpmu hunt`.";
+
+pub struct ConfigFile(Output);
+
+impl ConfigFile {
+    /// Opens the file, if one was named, unless it holds something that no hunt has written. The
+    /// file of `-o` must have been opened before, so that two names of one file are recognised.
+    pub fn open(options: &super::Options) -> Result<Option<Self>> {
+        let Some(path) = &options.emit_config else {
+            return Ok(None);
+        };
+        let refuse = |why| Err(Usage(format!("--emit-config: {path:?} {why}")).into());
+        if options
+            .output
+            .as_ref()
+            .is_some_and(|report| is_same_file(path.metadata(), report.metadata()))
+        {
+            return refuse("is also the file of -o: give each its own");
+        }
+        let start = first_bytes(path).with_context(|| format!("cannot read {path:?}"))?;
+        if !start.is_empty() && !start.starts_with(HEADING.as_bytes()) {
+            return refuse("was not written by a hunt: remove it, or name another file");
+        }
+        Ok(Some(Self(Output::open(Some(path))?)))
+    }
+
+    /// Writes a configuration with one target, and the events and budgets of `options`.
+    pub fn write(
+        self,
+        options: &Options,
+        name: &str,
+        selector: &Selector,
+        patterns: &[String],
+    ) -> Result<()> {
+        ensure!(
+            !patterns.is_empty(),
+            "no configuration was written, since the hunt found no function that can be probed"
+        );
+        let mut lines = top_level_lines(options)?;
+        let name = if name.is_empty() { "hunt" } else { name };
+        let name = flow(&name.replace('\u{fffd}', "?"))?;
+        lines.push(format!("targets:\n  - name: {name}"));
+        let mut target = selector_lines(selector)?;
+        target.extend(options.file_wide.then(|| "file_wide: true".to_owned()));
+        target.push("functions:".into());
+        for pattern in patterns {
+            target.push(format!("  - {}", flow(pattern)?));
+        }
+        lines.extend(target.iter().map(|line| format!("    {line}")));
+        let text = lines.join("\n") + "\n";
+        self.0
+            .write_text(&text)
+            .context("cannot write the configuration")
+    }
+}
+
+fn top_level_lines(options: &Options) -> Result<Vec<String>> {
+    let usage = "Use it with `fnpmu serve --config.file FILE`.";
+    let mut lines = vec![format!("{HEADING} {usage}")];
+    let folders = options.debug_dirs.iter().map(std::path::absolute);
+    let folders = folders.map(|folder| Ok(folder?.to_string_lossy().into_owned()));
+    for (key, values) in [
+        ("events", &options.events.lists),
+        ("presets", &options.events.presets),
+        ("debug_dirs", &folders.collect::<Result<Vec<_>>>()?),
+    ] {
+        if !values.is_empty() {
+            lines.push(format!("{key}: {}", flow(values)?));
+        }
+    }
+    lines.push(format!("max_overhead: {}", percent(options.budget())));
+    if let Some(budget) = options.host_budget {
+        lines.push(format!("max_host_overhead: {}", percent(budget)));
+    }
+    if let Some(value) = options.request.exit.to_possible_value()
+        && options.request.exit != ExitChoice::default()
+    {
+        lines.push(format!("exit_probe: {}", value.get_name()));
+    }
+    Ok(lines)
+}
+
+fn selector_lines(selector: &Selector) -> Result<Vec<String>> {
+    if let Selector::Pids { pids, children } = selector {
+        let mut lines = vec![
+            "# To follow the program through a restart, use exe, comm or unit instead.".into(),
+            format!("pid: {}", flow(pids)?),
+        ];
+        lines.extend((!children).then(|| "children: false".to_owned()));
+        return Ok(lines);
+    }
+    let Some((key, value)) = selector_key(selector) else {
+        return Ok(vec!["all: true".into()]);
+    };
+    ensure!(
+        !value.contains('\u{fffd}'),
+        "no configuration was written, since {value:?} is not UTF-8: hunt with another selector"
+    );
+    Ok(vec![format!("{key}: {}", flow(&value)?)])
+}
+
+/// Returns the key and value of a selector that takes one string. The key is also the flag's name.
+pub fn selector_key(selector: &Selector) -> Option<(&'static str, String)> {
+    Some(match selector {
+        Selector::Pids { .. } | Selector::All => return None,
+        Selector::Exe(path) => ("exe", path.to_string_lossy().into_owned()),
+        Selector::Comm(name) => ("comm", name.clone()),
+        Selector::Cgroup(rule @ CgroupRule::Path(_)) => ("cgroup", rule.to_string()),
+        Selector::Cgroup(CgroupRule::Unit(name)) => ("unit", name.clone()),
+        Selector::Cgroup(CgroupRule::Container(id)) => ("container", id.clone()),
+    })
+}
+
+/// Writes `value` in YAML's flow style, by way of JSON, which quotes any text.
+fn flow(value: &impl serde::Serialize) -> Result<String> {
+    Ok(json(value, false)?.trim_end().to_owned())
+}
+
+fn percent(budget: Budget) -> String {
+    match budget.0 {
+        // The product is rounded, since 0.07 * 100 is not 7 in floating point.
+        Some(share) => format!("{}%", (share * 1e11).round() / 1e9),
+        None => "off".into(),
+    }
+}

@@ -1,0 +1,191 @@
+//! The second half of a hunt: probes on the leaders, once sampling is over.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use fnpmu_common::DropReason;
+
+use super::progress::Progress;
+use crate::collect::{Collector, Job, describe_host};
+use crate::model::hunt::Row;
+use crate::model::{FunctionReport, Interval, Report, Tally};
+use crate::plan::Name;
+use crate::sampling::RankedFunction;
+use crate::session::{self, StopConditions, StopReason};
+use crate::text::units::counted;
+
+/// The spread of the per-call means comes from stretches of at least this length.
+const STRETCH: Duration = Duration::from_millis(100);
+/// The longest wait for a first call, and how often one is looked for.
+const MAX_WARM_UP: Duration = Duration::from_millis(500);
+const WARM_UP_POLL: Duration = Duration::from_millis(2);
+
+pub struct Counts {
+    pub report: Report,
+    /// The path under which the report has each function.
+    paths: HashMap<Name, String>,
+    /// Whether a selected process was running when the probes had been attached.
+    had_process: bool,
+    /// The reason to give for a leader that is not in the report.
+    why_absent: String,
+}
+
+/// Counts the functions of `patterns` in the one target of `job`, for the `time` that was left
+/// when sampling ended.
+pub fn count(
+    mut job: Job,
+    patterns: &[String],
+    time: Option<Duration>,
+    sampled_at: Instant,
+    mut stop: StopConditions,
+) -> Result<Counts> {
+    job.targets[0].request.patterns = session::request(patterns)?.patterns;
+    let mut collector = Collector::start(&job)?;
+    // Reading files and attaching probes may use up half of the time, but no more.
+    let time = time.map(|left| left.saturating_sub(sampled_at.elapsed()).max(left / 2));
+    let first = collector.snapshot(false)?;
+    let had_process = first.targets.iter().any(|target| target.processes > 0);
+    if had_process {
+        session::announce(&first, time.map(to_tenths));
+    }
+    let mut progress = Progress::new(stop.command.is_some());
+    let (start, whole) = (Instant::now(), time.unwrap_or(Duration::MAX));
+    stop.deadline = time.map(|time| start + time);
+    let mut tally = warm_up(&mut collector, start + MAX_WARM_UP.min(whole / 4), stop)?;
+    let last = loop {
+        let due = Instant::now() + STRETCH.max(start.elapsed() / 100);
+        let reason = stop.work_until(&mut collector, due)?;
+        let snapshot = collector.snapshot(false)?;
+        if reason.is_some() {
+            break snapshot;
+        }
+        tally.observe(&snapshot);
+        let calls = snapshot.functions.iter().map(|it| it.calls).sum();
+        progress.show(start.elapsed(), whole, || counted(calls, "call"));
+    };
+    tally.finish_run(&last);
+    let mut report = tally.report();
+    // A function that was called only during the warm-up keeps those calls.
+    for whole in Report::of_interval(None, &last).functions {
+        let mut rows = report.functions.iter_mut().filter(|row| row.calls == 0);
+        if let Some(row) =
+            rows.find(|it| it.function == whole.function && it.object == whole.object)
+        {
+            *row = whole;
+        }
+    }
+    let paths = last.functions.into_iter().map(|it| {
+        let (function, object) = (it.function, it.object);
+        (Name { function, object }, it.path)
+    });
+    Ok(Counts {
+        report,
+        paths: paths.collect(),
+        had_process,
+        why_absent:
+            "no process had it loaded for long enough to be probed. `fnpmu stat --exe PATH` \
+                  counts short processes from their first call"
+                .into(),
+    })
+}
+
+/// Waits for the first call, and returns a tally that begins after it. A process's first probed call
+/// faults in the page for out-of-line instructions and the uretprobe trampoline (`xol_fault` in
+/// kernel/events/uprobes.c), and that one fault would show in the mean of a second's calls.
+fn warm_up(collector: &mut Collector, end: Instant, stop: StopConditions) -> Result<Tally> {
+    while Instant::now() < end {
+        let due = Instant::now() + WARM_UP_POLL;
+        if stop.work_until(collector, due)?.is_some() {
+            break;
+        }
+        let snapshot = collector.snapshot(false)?;
+        if snapshot.functions.iter().any(|function| function.calls > 0) {
+            return Ok(Tally::since(snapshot));
+        }
+    }
+    Ok(Tally::default())
+}
+
+/// Rounds to tenths of a second, but not to zero.
+fn to_tenths(time: Duration) -> Duration {
+    Duration::from_millis(((time.as_secs_f64() * 10.0).round() as u64 * 100).max(1))
+}
+
+impl Counts {
+    /// Returns the counts of a hunt that attached no probe.
+    pub fn none(started: SystemTime, why_absent: String) -> Self {
+        let since_epoch = started.duration_since(UNIX_EPOCH).unwrap_or_default();
+        Self {
+            report: Report::of(&Interval {
+                started_unix_ns: since_epoch.as_nanos() as u64,
+                host: describe_host(),
+                ..Interval::default()
+            }),
+            paths: HashMap::new(),
+            had_process: false,
+            why_absent,
+        }
+    }
+
+    /// Whether the planner refused to probe `leader`.
+    pub fn has_refused(&self, leader: &RankedFunction) -> bool {
+        self.refusal(leader).is_some() && self.probed(leader).is_none()
+    }
+
+    pub fn row(&self, leader: &RankedFunction, has_pattern: bool) -> Row {
+        let not_counted = match (self.probed(leader), self.refusal(leader)) {
+            (Some(row), _) if row.calls > 0 => return Row::Counted(Box::new(row.clone())),
+            (_, Some(reason)) => format!("it cannot be probed: {reason}"),
+            (Some(row), None) if self.had_process => why_no_call(row).into(),
+            (_, None) if has_pattern => self.why_absent.clone(),
+            (_, None) => "its symbol marks no entry that a pattern can select".into(),
+        };
+        Row::Uncounted {
+            function: leader.name.function.clone(),
+            object: leader.object.path().to_string_lossy().into_owned(),
+            build_id: leader.object.build_id().map(str::to_owned),
+            not_counted,
+        }
+    }
+
+    fn probed(&self, leader: &RankedFunction) -> Option<&FunctionReport> {
+        let path = self.paths.get(&leader.name)?;
+        let mut rows = self.report.functions.iter();
+        rows.find(|row| row.function == leader.name.function && row.object == *path)
+    }
+
+    fn refusal(&self, leader: &RankedFunction) -> Option<&str> {
+        let path = leader.object.path().to_string_lossy();
+        let mut skipped = self.report.skipped.iter();
+        let found = skipped.find(|it| it.object == path && it.covers(&leader.name.function));
+        Some(&found?.reason)
+    }
+}
+
+/// Explains a hunt that stopped while it was still sampling.
+pub fn why_not_counted(reason: StopReason) -> &'static str {
+    match reason {
+        StopReason::Interrupted => "the hunt was interrupted before any probe was placed",
+        StopReason::TargetEnded => "the processes ended before any probe was placed",
+        StopReason::TimeUp => "sampling took all of --duration",
+        StopReason::CommandEnded => {
+            "the command ended before any probe was placed. Give a shorter --sample, or run it \
+             under `fnpmu stat` with these functions"
+        }
+    }
+}
+
+fn why_no_call(row: &FunctionReport) -> &'static str {
+    let mut dropped = row.dropped.iter();
+    if row.in_flight > 0 {
+        "its call had not returned when the hunt ended"
+    } else if row.is_estimate() {
+        "no call was seen while the budget allowed its probes. Give a longer --duration"
+    } else if dropped.any(|(why, calls)| why != DropReason::NoEntry.name() && *calls > 0) {
+        "each of its calls was dropped. `fnpmu stat` shows why"
+    } else {
+        "no call began and ended while it was probed. It may be in one long call, as a main loop \
+         is, or may have run only earlier"
+    }
+}

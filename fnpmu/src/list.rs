@@ -1,0 +1,183 @@
+//! Finds what `fnpmu list` shows: the plans that a request would give for files or processes.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::binary::Object;
+use crate::code::Conditions;
+use crate::error::Usage;
+use crate::kernel::seccomp;
+use crate::model::Skipped;
+use crate::model::listing::{ListedFunction, ListedRegion};
+use crate::plan::{Bindings, Plan, Request, list_functions, list_regions};
+use crate::process::{Members, Objects, Process, Selector, libraries_of};
+
+pub struct Listing {
+    objects: Objects,
+    conditions: Conditions,
+    request: Request,
+    /// Whether the functions of a program's libraries are left out.
+    only_program: bool,
+    plans: Vec<Plan>,
+    unusable: Vec<Skipped>,
+}
+
+impl Listing {
+    pub fn new(request: Request, only_program: bool, debug_dirs: Vec<PathBuf>) -> Self {
+        Self {
+            objects: Objects::new(debug_dirs, true),
+            conditions: Conditions {
+                seccomp_sees_uretprobe: seccomp::sees_uretprobe(),
+                ..Conditions::default()
+            },
+            request,
+            only_program,
+            plans: Vec::new(),
+            unusable: Vec::new(),
+        }
+    }
+
+    /// Plans for `file`, or else for `selector`, or else for the files that the patterns name.
+    pub fn search(&mut self, file: Option<&Path>, selector: Option<Selector>) -> Result<()> {
+        match (file, selector) {
+            (Some(path), _) => self.add_file(path, false),
+            (None, Some(Selector::Exe(path))) => self.add_file(&path, true),
+            (None, Some(selector)) => self.add_processes(selector),
+            (None, None) => {
+                let queries = self.request.queries();
+                let paths =
+                    queries.map(|it| Some(it.patterns().first()?.object_path()?.to_owned()));
+                let paths = paths.collect::<Option<Vec<_>>>().unwrap_or_default();
+                let advice = "say where to look: a FILE, -p PID, or -f PATH:PATTERN";
+                ensure!(!paths.is_empty(), Usage(advice.into()));
+                paths.iter().try_for_each(|path| self.add_file(path, false))
+            }
+        }
+    }
+
+    pub fn searched_objects(&self) -> Vec<Arc<Object>> {
+        let objects = self.plans.iter().flat_map(|plan| &plan.objects);
+        objects.cloned().collect()
+    }
+
+    /// Explains each pattern or region that has matched nothing.
+    pub fn unmatched(&self) -> Vec<String> {
+        let searched = self.searched_objects();
+        let queries = self.request.queries().enumerate();
+        let unmatched = queries.filter(|(index, _)| !has_matched(&self.plans, *index));
+        Vec::from_iter(unmatched.map(|(_, it)| it.why_unmatched(&searched, &self.unusable)))
+    }
+
+    /// Returns each function once, sorted by object and name.
+    pub fn functions(&self) -> Vec<ListedFunction> {
+        let plans = self.plans.iter();
+        let mut rows = Vec::from_iter(plans.flat_map(|plan| list_functions(plan, &self.request)));
+        let mut seen = HashSet::new();
+        rows.retain(|row| {
+            let key = row.address.as_ref().unwrap_or(&row.function);
+            seen.insert((row.object.clone(), key.clone()))
+        });
+        rows.sort_by(|a, b| (&a.object, &a.function).cmp(&(&b.object, &b.function)));
+        rows
+    }
+
+    pub fn regions(&self) -> Vec<ListedRegion> {
+        let mut seen = HashSet::new();
+        let mut rows = Vec::from_iter(self.plans.iter().flat_map(list_regions));
+        rows.retain(|row| seen.insert((row.object.clone(), row.function.clone())));
+        rows
+    }
+
+    /// Plans for a file as a launched command would have it, or with `file_wide` as `--exe` would.
+    fn add_file(&mut self, path: &Path, file_wide: bool) -> Result<()> {
+        let file = self
+            .objects
+            .at_path(path)
+            .map_err(|it| anyhow!(it.reason))?;
+        let mut objects = vec![Arc::clone(&file)];
+        if file.is_executable() {
+            objects.extend(libraries_of(&file, &mut self.objects));
+        }
+        let searched = if self.only_program { 1 } else { objects.len() };
+        self.objects
+            .download_names(&mut objects[..searched], &self.request.patterns);
+        let file = Arc::clone(&objects[0]);
+        let is_file = |object: &Arc<Object>| Arc::ptr_eq(object, &file);
+        if file_wide {
+            let conditions = Conditions {
+                file_wide,
+                ..self.conditions
+            };
+            let plan = Plan::new(
+                &self.request,
+                vec![Arc::clone(&file)],
+                is_file,
+                conditions,
+                None,
+            )?;
+            self.plans.push(plan);
+        }
+        let wanted = |object: &Arc<Object>| match is_file(object) {
+            true => !file_wide,
+            false => !self.only_program,
+        };
+        let plan = Plan::new(&self.request, objects, wanted, self.conditions, None)?;
+        self.plans.push(plan);
+        Ok(())
+    }
+
+    fn add_processes(&mut self, selector: Selector) -> Result<()> {
+        selected_processes(&selector).try_for_each(|process| self.add_process(&process))?;
+        ensure!(!self.plans.is_empty(), "no process {}", selector.describe());
+        Ok(())
+    }
+
+    /// Plans for those of the process's objects that no earlier plan has.
+    fn add_process(&mut self, process: &Process) -> Result<()> {
+        let pid = process.pid;
+        let failure = || format!("cannot read process {pid}: use sudo, or list its file");
+        let mut loaded = match self.objects.of_process(process) {
+            Err(_) if process.has_ended() => return Ok(()),
+            loaded => loaded.with_context(failure)?,
+        };
+        loaded.localise(process, &mut self.request.patterns);
+        let patterns = self.request.patterns.iter().enumerate();
+        let unmatched = patterns.filter(|(index, _)| !has_matched(&self.plans, *index));
+        self.objects
+            .download_names(&mut loaded.objects, unmatched.map(|(_, pattern)| pattern));
+        self.unusable.extend(loaded.unusable.iter().cloned());
+        let wanted = |object: &Arc<Object>| {
+            let mut planned = self.plans.iter().flat_map(|plan| &plan.objects);
+            !planned.any(|old| Arc::ptr_eq(old, object))
+                && (!self.only_program || Arc::ptr_eq(object, &loaded.objects[0]))
+        };
+        let conditions = Conditions {
+            seccomp_filtered: process.has_seccomp_filter(),
+            ..self.conditions
+        };
+        let bindings = Bindings {
+            process,
+            loaded: &loaded,
+        };
+        let objects = loaded.objects.clone();
+        let plan = Plan::new(&self.request, objects, wanted, conditions, Some(&bindings))?;
+        self.plans.push(plan);
+        Ok(())
+    }
+}
+
+/// Opens the processes that `selector` selects now, in order of PID.
+pub fn selected_processes(selector: &Selector) -> impl Iterator<Item = Process> + use<> {
+    let mut members = Members::new(selector.clone());
+    members.scan(0);
+    let pids = BTreeSet::from_iter(members.pids());
+    pids.into_iter().filter_map(|pid| Process::open(pid).ok())
+}
+
+/// Whether the request's query at `index` has selected anything in one of `plans`.
+fn has_matched(plans: &[Plan], index: usize) -> bool {
+    plans.iter().any(|plan| !plan.matches[index].is_empty())
+}

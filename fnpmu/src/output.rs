@@ -1,0 +1,144 @@
+//! Where reports go: a file that the user has named, or standard output.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::error::Usage;
+use crate::render::{DEFAULT_WIDTH, Format, ReportWriter};
+use crate::store::recording::is_recording;
+
+pub const CANNOT_WRITE: &str = "cannot write the report";
+
+pub struct Output {
+    pub writer: Box<dyn Write + Send>,
+    /// The columns that a table may take.
+    pub width: usize,
+}
+
+impl Output {
+    /// Opens the file at `path`, or standard output for `None`. A recording is refused, since
+    /// `record` takes the same `-o` to add to one.
+    pub fn open(path: Option<&Path>) -> Result<Self> {
+        let mut width = DEFAULT_WIDTH;
+        let writer: Box<dyn Write + Send> = match path {
+            Some(path) if first_bytes(path).is_ok_and(|start| is_recording(&start)) => {
+                let why = format!("-o would overwrite the recording {path:?}: choose another name");
+                return Err(Usage(why).into());
+            }
+            Some(path) => match standard_stream_at(path) {
+                Some(stream) => Box::new(stream),
+                None => Box::new(OutputFile::open(path)?),
+            },
+            None => {
+                let terminal = rustix::termios::tcgetwinsize(io::stdout()).ok();
+                let columns = terminal
+                    .map(|size| size.ws_col)
+                    .filter(|columns| *columns > 0);
+                width = columns.map_or(width, usize::from);
+                Box::new(io::stdout())
+            }
+        };
+        Ok(Self { writer, width })
+    }
+
+    pub fn write_text(mut self, text: &str) -> io::Result<()> {
+        self.writer.write_all(text.as_bytes())?;
+        self.writer.flush()
+    }
+
+    pub fn for_reports(self, format: Format, streaming: bool) -> ReportWriter {
+        ReportWriter::new(self.writer, format, streaming).with_width(self.width)
+    }
+}
+
+/// A file that is opened at once, so that a bad path fails before the run, but emptied only by the
+/// first write. So a failed run leaves an earlier report as it was, and makes no empty one.
+struct OutputFile {
+    file: File,
+    has_old_contents: bool,
+    /// The file's path, if fnpmu has created it.
+    created: Option<PathBuf>,
+}
+
+impl OutputFile {
+    fn open(path: &Path) -> Result<Self> {
+        let is_new = path.symlink_metadata().is_err();
+        let mut options = File::options();
+        options.write(true).create(true).truncate(false);
+        let file = options.create_new(is_new).open(path);
+        Ok(Self {
+            file: file.with_context(|| format!("cannot write to {path:?}"))?,
+            has_old_contents: true,
+            created: is_new.then(|| path.to_owned()),
+        })
+    }
+}
+
+impl Write for OutputFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if std::mem::take(&mut self.has_old_contents) && self.file.metadata()?.is_file() {
+            self.file.set_len(0)?;
+        }
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Drop for OutputFile {
+    fn drop(&mut self) {
+        let is_empty = || self.file.metadata().is_ok_and(|about| about.len() == 0);
+        if let Some(path) = self.created.as_ref().filter(|_| is_empty()) {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+/// Returns enough of a regular file to tell its kind, and nothing for any other path.
+pub fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    if path.is_file() {
+        File::open(path)?.take(32).read_to_end(&mut start)?;
+    }
+    Ok(start)
+}
+
+/// Returns standard output or error if it goes to the file at `path`. Opening `/dev/stderr` anew
+/// would empty the log that it leads to, and write over its start.
+fn standard_stream_at(path: &Path) -> Option<File> {
+    [io::stdout().as_fd(), io::stderr().as_fd()]
+        .into_iter()
+        .filter_map(|stream| stream.try_clone_to_owned().ok().map(File::from))
+        .find(|stream| is_same_file(stream.metadata(), path.metadata()))
+}
+
+/// Whether both describe the same regular file.
+pub fn is_same_file(a: io::Result<Metadata>, b: io::Result<Metadata>) -> bool {
+    matches!((a, b), (Ok(a), Ok(b)) if a.is_file() && (a.dev(), a.ino()) == (b.dev(), b.ino()))
+}
+
+/// Whether `error` only means that the reader, such as `head`, has closed the pipe.
+pub fn is_closed(error: &anyhow::Error) -> bool {
+    let error = error.downcast_ref::<io::Error>();
+    error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Ignores a closed pipe, which must not hide how the run ended.
+pub fn unless_closed(written: Result<()>) -> Result<()> {
+    match written {
+        Err(error) if is_closed(&error) => Ok(()),
+        other => other,
+    }
+}
+
+/// Writes `text` to standard output, and ignores a closed pipe.
+pub fn print(text: &str) -> Result<()> {
+    unless_closed(io::stdout().write_all(text.as_bytes()).map_err(Into::into))
+}

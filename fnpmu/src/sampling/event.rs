@@ -1,0 +1,55 @@
+//! Which event to sample.
+
+use anyhow::{Context, Result, bail};
+
+use crate::event::{self, Event, Machine, Source};
+use crate::kernel::counter::Counters;
+use crate::model::EventStatus;
+
+#[derive(Clone, Debug)]
+pub struct SampledEvent {
+    pub event: Event,
+    /// Why `event` is the clock, if the user asked for something else.
+    pub fallback: Option<String>,
+}
+
+impl SampledEvent {
+    /// Chooses the first of `events` that counts, or else the clock. With `strict`, it is an error
+    /// if an event that the user named does not count.
+    pub fn choose(events: &[Event], is_default: bool, strict: bool) -> Result<Self> {
+        let mut first = None;
+        for event in events {
+            // A watchpoint on a symbol cannot be tried: it has no address until there is a process.
+            if !matches!(event.source, Source::Watchpoint { symbol: Some(_) }) {
+                let state = Counters::assess(event)?;
+                if !matches!(state.status, EventStatus::Counting | EventStatus::Rotating) {
+                    if event.required && strict {
+                        let reason = state.reason.unwrap_or_default();
+                        bail!("cannot count {}: {reason}", event.name);
+                    }
+                    continue;
+                }
+            }
+            first = first.or(Some(event));
+        }
+        match first {
+            Some(event) if !is_default || event.source == Source::Hardware => Ok(Self {
+                event: event.clone(),
+                fallback: None,
+            }),
+            _ if is_default => Self::clock("this machine cannot count cycles", false),
+            _ => Self::clock("none of the events counts on this machine", false),
+        }
+    }
+
+    pub(super) fn clock(because: &str, user_only: bool) -> Result<Self> {
+        let name = format!("cpu-clock{}", if user_only { ":u" } else { "" });
+        let mut events = event::describe(std::slice::from_ref(&name), &[], &Machine::discover())?;
+        Ok(Self {
+            event: events.pop().context("there is no clock to sample")?,
+            fallback: Some(format!(
+                "{because}, so functions are ranked by CPU time ({name})"
+            )),
+        })
+    }
+}

@@ -1,0 +1,180 @@
+//! One run of measuring: a collector, the command that it may have launched, and the loops with
+//! which `stat`, `record`, `top` and `serve` drive it.
+
+mod daemon;
+pub mod history;
+mod launch;
+mod options;
+mod picker;
+pub mod record;
+mod reload;
+pub mod signals;
+pub mod stat;
+mod stop;
+pub mod systemd;
+mod unmeasured;
+
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+
+use self::unmeasured::UnmeasuredLog;
+use crate::collect::{Collector, Job};
+use crate::event::{self, Machine};
+use crate::kernel::privilege;
+use crate::model::Snapshot;
+use crate::plan::Region;
+use crate::process::{Process, Selector};
+use crate::text::time::format_duration;
+use crate::text::units::counted;
+use crate::{config, logging};
+pub use daemon::Daemon;
+pub use launch::{HeldCommand, RunningCommand};
+pub use options::{Mode, Options, request};
+pub use picker::LocalTarget;
+pub use reload::Reloader;
+pub use stop::{StopConditions, StopReason};
+
+pub struct Session {
+    pub collector: Collector,
+    command: Option<RunningCommand>,
+    /// Only `serve` logs what is not measured. Reports and `top` show it themselves.
+    unmeasured: Option<UnmeasuredLog>,
+}
+
+impl Session {
+    /// Attaches the probes, and then lets the command of `options` run, if there is one.
+    pub fn start(options: &Options) -> Result<Self> {
+        let machine = Machine::discover();
+        let wanted = &options.events;
+        let (events, unknown_events) = if options.mode == Mode::Serve {
+            let union = config::unite(std::slice::from_ref(wanted), &machine)?;
+            (union.selection, union.unknown)
+        } else {
+            let events = event::select(&wanted.lists, &wanted.presets, &machine)?;
+            (events, Vec::new())
+        };
+        for event in &unknown_events {
+            let reason = event.reason.as_deref().unwrap_or_default();
+            tracing::warn!("cannot count {}: {reason}", event.name);
+        }
+        match &options.selector {
+            Some(Selector::Exe(path)) if !options.waits() && !path.exists() => bail!(
+                "there is no file {path:?}: give --exe the program's path, or use --comm for a name"
+            ),
+            Some(selector) => require_pids(selector)?,
+            None => {}
+        }
+        privilege::require()?;
+
+        let mut held = HeldCommand::launch(&options.command)?;
+        if let Some(held) = &mut held
+            && options.request.regions.iter().any(Region::has_markers)
+        {
+            held.prepare_for_markers()?;
+        }
+        let selector = options.selector_for(held.as_ref().map(|held| held.process.pid));
+        let mut collector = Collector::start(&Job {
+            unknown_events,
+            ..options.job(selector.name(), selector, events)
+        })?;
+        if options.mode != Mode::Serve {
+            check_first_matches(&mut collector, options.waits() || held.is_some())?;
+        }
+        Ok(Self {
+            collector,
+            command: held.map(HeldCommand::release).transpose()?,
+            unmeasured: (options.mode == Mode::Serve).then(UnmeasuredLog::default),
+        })
+    }
+
+    /// Starts the session of `serve` for the job of a configuration file.
+    pub fn of_config(job: &Job) -> Result<Self> {
+        Ok(Self {
+            collector: Collector::start(job)?,
+            command: None,
+            unmeasured: Some(UnmeasuredLog::default()),
+        })
+    }
+
+    pub fn snapshot(&mut self, with_threads: bool) -> Result<Snapshot> {
+        let snapshot = self.collector.snapshot(with_threads)?;
+        if let Some(unmeasured) = &mut self.unmeasured {
+            unmeasured.log(&snapshot, &self.collector);
+        }
+        Ok(snapshot)
+    }
+
+    /// Runs the collector until `due`. Returns early, with the reason, if the run is over.
+    fn work_until(
+        &mut self,
+        due: Instant,
+        interrupt: BorrowedFd,
+        deadline: Option<Instant>,
+    ) -> Result<Option<StopReason>> {
+        let conditions = StopConditions {
+            interrupt,
+            command: self.command.as_ref().map(|command| &command.process),
+            deadline,
+        };
+        conditions.work_until(&mut self.collector, due)
+    }
+
+    /// Fails if no function could be probed, or if a pattern has never matched.
+    fn check_matches(&mut self) -> Result<()> {
+        let unmatched = self.collector.unmatched();
+        self.collector.check_probed()?;
+        ensure!(unmatched.is_empty(), "{}", unmatched.join("\n"));
+        Ok(())
+    }
+
+    /// Detaches the probes, and returns the command's exit status.
+    pub fn finish(self) -> Result<u8> {
+        drop(self.collector);
+        self.command.map_or(Ok(0), RunningCommand::finish)
+    }
+}
+
+/// Fails if `selector` names a PID that no process has.
+pub fn require_pids(selector: &Selector) -> Result<()> {
+    match selector {
+        Selector::Pids { pids, .. } => pids
+            .iter()
+            .try_for_each(|pid| Process::open(*pid).map(drop)),
+        _ => Ok(()),
+    }
+}
+
+/// Fails at the start of a run that would measure nothing, unless more code `may_come`.
+fn check_first_matches(collector: &mut Collector, may_come: bool) -> Result<()> {
+    let unmatched = collector.unmatched();
+    ensure!(
+        may_come || unmatched.is_empty(),
+        "{}\n  If it is still to be started or loaded, add --wait.",
+        unmatched.join("\n")
+    );
+    match collector.check_probed() {
+        Err(error) if !unmatched.is_empty() => tracing::warn!("{error}"),
+        probed => probed?,
+    }
+    for why in unmatched {
+        let first_line = why.lines().next().unwrap_or_default();
+        tracing::info!("waiting, since so far {first_line}");
+    }
+    Ok(())
+}
+
+/// Tells the user that the probes are attached, and for how long.
+pub fn announce(snapshot: &Snapshot, duration: Option<Duration>) {
+    let functions = counted(snapshot.functions.len() as u64, "function");
+    let processes: u64 = snapshot.targets.iter().map(|target| target.processes).sum();
+    let plural = if processes == 1 { "" } else { "es" };
+    let until = match duration {
+        Some(duration) => format!(" for {}", format_duration(duration)),
+        None => ": Ctrl-C ends it".into(),
+    };
+    logging::say(&format!(
+        "measuring {functions} in {processes} process{plural}{until}"
+    ));
+}

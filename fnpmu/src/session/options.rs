@@ -1,0 +1,258 @@
+//! What the user has asked to measure, as plain data, and the defaults that each subcommand adds.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::binary::Pattern;
+use crate::code::ExitChoice;
+use crate::collect::{Job, TargetSpec, Threads};
+use crate::config::{Budget, DEFAULT_EXPIRY, Wish};
+use crate::error::Usage;
+use crate::event::Selection;
+use crate::model::Export;
+use crate::plan::{DEFAULT_MAX_FUNCTIONS, Request};
+use crate::process::Selector;
+
+/// The subcommand that measures. `serve` goes on with what it can measure and waits for the rest.
+/// Someone is waiting for each of the others, so what they cannot measure is an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Stat,
+    Record,
+    Hunt,
+    Top,
+    Serve,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub mode: Mode,
+    /// `None` selects the launched command.
+    pub selector: Option<Selector>,
+    /// The program to launch and its arguments, or nothing.
+    pub command: Vec<OsString>,
+    /// Whether the launched command's children are selected too.
+    pub children: bool,
+    /// The length of a run. `None` lasts until a signal comes or the target ends.
+    pub duration: Option<Duration>,
+    pub wait: bool,
+    pub request: Request,
+    pub events: Wish,
+    pub file_wide: bool,
+    pub slowest: bool,
+    pub per_thread: bool,
+    /// `None` is the mode's default, as for `host_budget`.
+    pub budget: Option<Budget>,
+    pub host_budget: Option<Budget>,
+    pub debug_dirs: Vec<PathBuf>,
+}
+
+impl Options {
+    /// Returns the options of a command line that has no flag but those of `request`.
+    pub fn new(mode: Mode, request: Request) -> Self {
+        Self {
+            mode,
+            selector: None,
+            command: Vec::new(),
+            children: true,
+            duration: None,
+            wait: false,
+            request,
+            events: Wish::default(),
+            file_wide: false,
+            slowest: false,
+            per_thread: false,
+            budget: None,
+            host_budget: None,
+            debug_dirs: Vec::new(),
+        }
+    }
+
+    /// Whether a program or function that does not exist yet is waited for.
+    pub fn waits(&self) -> bool {
+        self.wait || self.mode == Mode::Serve
+    }
+
+    pub fn has_default_events(&self) -> bool {
+        self.events.lists.is_empty() && self.events.presets.is_empty()
+    }
+
+    /// Returns the user's selector, or else one for the launched command.
+    pub fn selector_for(&self, command_pid: Option<u32>) -> Selector {
+        self.selector.clone().unwrap_or_else(|| Selector::Pids {
+            pids: Vec::from_iter(command_pid),
+            children: self.children,
+        })
+    }
+
+    /// Returns the target's budget. Only a benchmark, which is a command under `stat`, has none by
+    /// default: a recorded command may run for weeks, and `hunt` picks hot functions unasked.
+    pub fn budget(&self) -> Budget {
+        let is_benchmark = self.mode == Mode::Stat && self.selector.is_none();
+        self.budget.unwrap_or(if is_benchmark {
+            Budget::OFF
+        } else {
+            Budget::DEFAULT
+        })
+    }
+
+    pub fn threads(&self) -> Threads {
+        match (self.mode, self.per_thread) {
+            (Mode::Top, _) | (Mode::Serve, true) => Threads::Live,
+            (_, true) => Threads::All,
+            (_, false) => Threads::None,
+        }
+    }
+
+    /// Returns the collector's job, whose one target is called `name`.
+    pub fn job(&self, name: String, selector: Selector, events: Selection) -> Job {
+        let (is_daemon, is_top) = (self.mode == Mode::Serve, self.mode == Mode::Top);
+        let budget = self.budget().0;
+        let default_host_budget = Budget::for_host([budget].into_iter());
+        Job {
+            events,
+            unknown_events: Vec::new(),
+            default_events: self.has_default_events(),
+            strict_events: !is_daemon,
+            spare_lanes: false,
+            targets: vec![TargetSpec {
+                name,
+                selector,
+                request: self.request.clone(),
+                file_wide: self.file_wide,
+                events: None,
+                budget,
+                event_histograms: is_top,
+                slowest: is_top || self.slowest,
+                export: Export::default(),
+                expire_after: is_daemon.then_some(DEFAULT_EXPIRY),
+            }],
+            host_budget: self.host_budget.unwrap_or(default_host_budget).0,
+            ends_with_targets: !is_daemon && self.command.is_empty(),
+            threads: self.threads(),
+            debug_dirs: self.debug_dirs.clone(),
+            download: !matches!(self.mode, Mode::Serve | Mode::Hunt),
+        }
+    }
+}
+
+/// Returns the default request for `patterns`, of which repeats are left out.
+pub fn request(patterns: &[String]) -> Result<Request, Usage> {
+    let numbered = patterns.iter().enumerate();
+    let distinct = numbered.filter(|(index, text)| !patterns[..*index].contains(text));
+    let parsed = distinct.map(|(_, text)| Pattern::parse(text));
+    Ok(Request {
+        patterns: parsed.collect::<Result<_, _>>()?,
+        regions: Vec::new(),
+        inside: None,
+        exit: ExitChoice::default(),
+        max_functions: DEFAULT_MAX_FUNCTIONS,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MODES: [Mode; 5] = [Mode::Stat, Mode::Record, Mode::Hunt, Mode::Top, Mode::Serve];
+
+    /// Returns what `read` finds in the job of each of `MODES`.
+    fn by_mode<T>(edit: fn(&mut Options), read: fn(&Job, &TargetSpec) -> T) -> [T; 5] {
+        MODES.map(|mode| {
+            let mut options = Options::new(mode, request(&["f".into()]).unwrap());
+            edit(&mut options);
+            let selector = options.selector_for(Some(7));
+            let job = options.job("name".into(), selector, Selection::default());
+            read(&job, &job.targets[0])
+        })
+    }
+
+    fn launch(options: &mut Options) {
+        options.command = vec!["true".into()];
+    }
+
+    fn attach(options: &mut Options) {
+        options.selector = Some(Selector::All);
+    }
+
+    #[test]
+    fn only_a_command_under_stat_has_no_budget_by_default() {
+        let budgets = |job: &Job, target: &TargetSpec| (target.budget, job.host_budget);
+        let (off, on) = ((None, None), (Some(0.01), Some(0.01)));
+        assert_eq!(by_mode(launch, budgets), [off, on, on, on, on]);
+        assert_eq!(by_mode(attach, budgets), [on; 5]);
+        assert_eq!(
+            by_mode(|it| it.budget = Some(Budget::OFF), budgets),
+            [off; 5]
+        );
+        let given = by_mode(|it| it.budget = Some(Budget(Some(0.05))), budgets);
+        assert_eq!(given, [(Some(0.05), Some(0.01)); 5]);
+        let uncapped = by_mode(|it| it.host_budget = Some(Budget::OFF), budgets);
+        assert_eq!(uncapped[4], (Some(0.01), None));
+    }
+
+    #[test]
+    fn the_daemon_is_lenient_outlives_its_targets_and_forgets() {
+        let all_but_serve = [true, true, true, true, false];
+        assert_eq!(by_mode(attach, |job, _| job.strict_events), all_but_serve);
+        assert_eq!(
+            by_mode(attach, |job, _| job.ends_with_targets),
+            all_but_serve
+        );
+        assert_eq!(
+            by_mode(attach, |_, it| it.expire_after.is_none()),
+            all_but_serve
+        );
+        assert_eq!(by_mode(launch, |job, _| job.ends_with_targets), [false; 5]);
+        assert_eq!(
+            by_mode(attach, |job, _| job.download),
+            [true, true, false, true, false]
+        );
+    }
+
+    #[test]
+    fn top_gets_every_detail_unasked() {
+        use Threads::{All, Live, None};
+        let only_top = [false, false, false, true, false];
+        assert_eq!(by_mode(attach, |_, it| it.event_histograms), only_top);
+        assert_eq!(by_mode(attach, |_, it| it.slowest), only_top);
+        assert_eq!(
+            by_mode(|it| it.slowest = true, |_, it| it.slowest),
+            [true; 5]
+        );
+        assert_eq!(
+            by_mode(attach, |job, _| job.threads),
+            [None, None, None, Live, None]
+        );
+        let asked = by_mode(|it| it.per_thread = true, |job, _| job.threads);
+        assert_eq!(asked, [All, All, All, Live, Live]);
+    }
+
+    #[test]
+    fn a_launched_command_is_selected_unless_there_is_a_selector() {
+        let [alone, ..] = by_mode(|it| it.children = false, |_, it| it.selector.clone());
+        assert_eq!(
+            alone,
+            Selector::Pids {
+                pids: vec![7],
+                children: false
+            }
+        );
+        assert_eq!(
+            by_mode(attach, |_, it| it.selector.clone())[0],
+            Selector::All
+        );
+    }
+
+    #[test]
+    fn a_repeated_pattern_counts_once() {
+        let patterns = request(&["f", "g", "f"].map(String::from))
+            .unwrap()
+            .patterns;
+        assert_eq!(
+            Vec::from_iter(patterns.iter().map(Pattern::to_string)),
+            ["f", "g"]
+        );
+    }
+}
