@@ -34,7 +34,7 @@ impl Object {
     pub fn markers(&self) -> &[Marker] {
         self.markers.get_or_init(|| {
             // A debug file keeps the notes that were stripped from its program.
-            let mut holders = [&self.image, self.debug.dwarf_holder(&self.image)].into_iter();
+            let mut holders = [&self.image, self.debug.dwarf_file(&self.image)].into_iter();
             let found = holders.find_map(|holder| read(holder, &self.image).transpose());
             found.unwrap_or(Ok(Vec::new())).unwrap_or_else(|flaw| {
                 tracing::warn!("no markers: {}", flaw.of(self.path()));
@@ -65,7 +65,7 @@ fn read(holder: &Elf, image: &Elf) -> Result<Option<Vec<Marker>>, Flaw> {
         return Ok(None);
     };
     let bytes = holder.small_data("list of markers", section)?;
-    holder.source.check_unchanged()?;
+    holder.contents.check_unchanged()?;
     let base = image.section(".stapsdt.base").map(|base| base.address);
     let damaged = || Flaw::Malformed("a marker's note is damaged");
     let notes = NoteIterator::<FileHeader64<LittleEndian>>::new(LittleEndian, 4, &bytes);

@@ -8,10 +8,10 @@ use std::{fmt, io};
 
 use super::debug::{DebugFiles, DebugSearch, Debuginfod, mini_debug_info};
 use super::elf::dynamic::Dynamic;
+use super::elf::reader::Contents;
 use super::elf::relocations::{self, Relocation};
-use super::elf::source::Source;
 use super::elf::{Arch, Elf, Section, symtab};
-use super::symbols::{Reach, Symbol, SymbolTable};
+use super::symbols::{Symbol, SymbolTable, Visibility};
 use super::unusable::{Flaw, Unusable};
 use super::{FileOffset, GoInfo, LinkAddress, Marker};
 
@@ -50,7 +50,7 @@ impl Object {
         search: &DebugSearch,
         debuginfod: &Debuginfod,
     ) -> Result<Object, Flaw> {
-        let mut image = Elf::parse(Source::file(file.clone())?)?;
+        let mut image = Elf::parse(Contents::file(file.clone())?)?;
         image.check_loadable()?;
         let dynamic = Dynamic::read(&image)?;
         dynamic.recover_sections(&mut image);
@@ -71,7 +71,7 @@ impl Object {
         }
         let go = GoInfo::read(&image, &mut table);
         table.finish();
-        image.source.check_unchanged()?;
+        image.contents.check_unchanged()?;
 
         let base_name = path.file_name().unwrap_or(path.as_os_str());
         let base_name = base_name.to_string_lossy();
@@ -97,7 +97,7 @@ impl Object {
 
     /// Whether the file has been written to since it was parsed.
     pub fn has_changed(&self) -> bool {
-        self.image.source.check_unchanged().is_err()
+        self.image.contents.check_unchanged().is_err()
     }
 
     pub fn path(&self) -> &Path {
@@ -143,7 +143,7 @@ impl Object {
     /// the file has been written to, because its symbols then describe other code.
     pub fn read(&self, address: LinkAddress, len: usize) -> io::Result<Vec<u8>> {
         (self.image.read(address, len as u64))
-            .and_then(|bytes| self.image.source.check_unchanged().map(|()| bytes))
+            .and_then(|bytes| self.image.contents.check_unchanged().map(|()| bytes))
             .map_err(|flaw| io::Error::other(flaw.of(&self.path)))
     }
 
@@ -180,8 +180,8 @@ impl Object {
     /// The definitions that other objects can bind to, one for each version, the default first.
     pub fn exported(&self, raw: &str) -> Vec<&Symbol> {
         let mut found = self.symbols_named(raw);
-        found.retain(|symbol| symbol.reach <= Reach::Superseded);
-        found.sort_by_key(|symbol| symbol.reach);
+        found.retain(|symbol| symbol.visibility <= Visibility::OldVersion);
+        found.sort_by_key(|symbol| symbol.visibility);
         found
     }
 
@@ -204,7 +204,7 @@ impl Object {
     pub fn variable(&self, name: &str) -> Option<(LinkAddress, u64)> {
         (self.table.variables.iter())
             .filter(|variable| self.table.text(variable.name) == name)
-            .min_by_key(|variable| variable.reach)
+            .min_by_key(|variable| variable.visibility)
             .map(|variable| (variable.address, variable.size))
     }
 

@@ -20,34 +20,34 @@ pub struct Symbol {
     /// 0 if unknown.
     pub size: u64,
     pub kind: SymbolKind,
-    pub(super) name: Text,
+    pub(super) name: NameRef,
     /// Empty if it has none.
-    pub(super) version: Text,
-    pub(super) reach: Reach,
+    pub(super) version: NameRef,
+    pub(super) visibility: Visibility,
 }
 
 /// Who can call a symbol by its name. The most public comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
+pub enum Visibility {
     Exported,
     /// Exported under a version that only programs linked long ago ask for.
-    Superseded,
+    OldVersion,
     Global,
     Local,
 }
 
 /// A string in a [`SymbolTable`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Text {
+pub struct NameRef {
     start: u32,
     len: u32,
 }
 
 pub struct Variable {
-    pub name: Text,
+    pub name: NameRef,
     pub address: LinkAddress,
     pub size: u64,
-    pub reach: Reach,
+    pub visibility: Visibility,
 }
 
 /// Filled from each source in turn, then [`finish`](Self::finish)ed.
@@ -65,7 +65,7 @@ pub struct SymbolTable {
 }
 
 impl SymbolTable {
-    pub fn store(&mut self, name: &[u8]) -> Result<Text, Flaw> {
+    pub fn store(&mut self, name: &[u8]) -> Result<NameRef, Flaw> {
         let start = self.text.len();
         let end = (start + name.len()) as u64;
         Flaw::check_size("list of names", end, limits::TABLE_BYTES)?;
@@ -73,13 +73,13 @@ impl SymbolTable {
             Ok(name) => self.text.push_str(name),
             Err(_) => self.text.push_str(&String::from_utf8_lossy(name)),
         }
-        Ok(Text {
+        Ok(NameRef {
             start: start as u32,
             len: (self.text.len() - start) as u32,
         })
     }
 
-    pub fn text(&self, text: Text) -> &str {
+    pub fn text(&self, text: NameRef) -> &str {
         slice(&self.text, text)
     }
 
@@ -89,11 +89,11 @@ impl SymbolTable {
         let name = |symbol: &Symbol| slice(text, symbol.name);
         self.code.sort_unstable_by(|a, b| {
             (a.address.cmp(&b.address))
-                .then_with(|| (name(a), a.reach).cmp(&(name(b), b.reach)))
+                .then_with(|| (name(a), a.visibility).cmp(&(name(b), b.visibility)))
                 .then_with(|| slice(text, a.version).cmp(slice(text, b.version)))
         });
         self.code.dedup_by(|next, kept| {
-            let exported = next.reach <= Reach::Superseded;
+            let exported = next.visibility <= Visibility::OldVersion;
             let same = next.address == kept.address
                 && name(next) == name(kept)
                 && (!exported || slice(text, next.version) == slice(text, kept.version));
@@ -103,7 +103,7 @@ impl SymbolTable {
             same
         });
         for aliases in self.code.chunk_by_mut(|a, b| a.address == b.address) {
-            aliases.sort_by_key(|symbol| publicity(name(symbol), symbol.reach));
+            aliases.sort_by_key(|symbol| alias_rank(name(symbol), symbol.visibility));
             let size = aliases.iter().map(|alias| alias.size).max().unwrap_or(0);
             for unsized_alias in aliases.iter_mut().filter(|alias| alias.size == 0) {
                 unsized_alias.size = size;
@@ -156,7 +156,7 @@ impl SymbolTable {
     }
 }
 
-fn slice(all: &str, text: Text) -> &str {
+fn slice(all: &str, text: NameRef) -> &str {
     let start = text.start as usize;
     all.get(start..start + text.len as usize).unwrap_or("")
 }
@@ -166,7 +166,7 @@ fn end(symbol: &Symbol) -> u64 {
 }
 
 /// Orders aliases: `malloc` before `__libc_malloc`, `free` before `cfree`.
-fn publicity(name: &str, reach: Reach) -> (Reach, usize, usize) {
+fn alias_rank(name: &str, visibility: Visibility) -> (Visibility, usize, usize) {
     let underscores = name.len() - name.trim_start_matches('_').len();
-    (reach, underscores, name.len())
+    (visibility, underscores, name.len())
 }

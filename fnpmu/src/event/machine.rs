@@ -6,7 +6,7 @@ use std::{fs, io};
 use perf_event_open_sys::bindings::PERF_TYPE_RAW;
 
 use super::Encoding;
-use super::pmu::{Kind, Pmu, file_names};
+use super::pmu::{Pmu, PmuKind, file_names};
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -49,7 +49,7 @@ impl Machine {
 
     /// One PMU for each kind of core.
     pub(super) fn cores(&self) -> impl Iterator<Item = &Pmu> {
-        self.pmus.iter().filter(|pmu| pmu.kind == Kind::Core)
+        self.pmus.iter().filter(|pmu| pmu.kind == PmuKind::Core)
     }
 
     /// The CPUs of `pmu`, if there are cores of another kind.
@@ -77,8 +77,8 @@ impl Machine {
     /// The folder of tracepoints, or why there is none to read.
     pub(super) fn tracepoints(&self) -> Result<PathBuf, &'static str> {
         let mut why = "tracepoints need tracefs: mount -t tracefs nodev /sys/kernel/tracing";
-        for place in ["kernel/tracing/events", "kernel/debug/tracing/events"] {
-            let folder = self.sysfs.join(place);
+        for path in ["kernel/tracing/events", "kernel/debug/tracing/events"] {
+            let folder = self.sysfs.join(path);
             match fs::read_dir(&folder) {
                 Ok(_) => return Ok(folder),
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {

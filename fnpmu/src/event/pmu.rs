@@ -9,7 +9,7 @@ use super::resolve::did_you_mean;
 use super::syntax::{self, Term, number, raw_code};
 use super::{Bias, Encoding, parse_cpus};
 
-const WORDS: [&str; 4] = ["config", "config1", "config2", "config3"];
+const CONFIG_FIELDS: [&str; 4] = ["config", "config1", "config2", "config3"];
 
 const SAMPLING_TERMS: [&str; 14] = [
     "period",
@@ -51,7 +51,7 @@ const X86_FORMATS: [(&str, &str); 7] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum PmuKind {
     Core,
     /// Counts on each CPU with no limit on events, as `software` and `msr` do.
     Unlimited,
@@ -64,7 +64,7 @@ pub enum Kind {
 pub struct Pmu {
     pub name: String,
     pub r#type: u32,
-    pub kind: Kind,
+    pub kind: PmuKind,
     pub cpus: Option<Vec<u32>>,
     /// Formats and events are read on demand: a server has thousands of such files.
     folder: Option<PathBuf>,
@@ -76,13 +76,13 @@ impl Pmu {
         let text = |file| fs::read_to_string(folder.join(file)).ok();
         let cpus = text("cpus").and_then(|list| parse_cpus(&list));
         let kind = if SAMPLERS.iter().any(|prefix| name.starts_with(prefix)) {
-            Kind::Sampler
+            PmuKind::Sampler
         } else if name == "cpu" || cpus.is_some() {
-            Kind::Core
+            PmuKind::Core
         } else if folder.join("cpumask").exists() {
-            Kind::Uncore
+            PmuKind::Uncore
         } else {
-            Kind::Unlimited
+            PmuKind::Unlimited
         };
         let r#type = text("type")?.trim().parse().ok()?;
         Some(Self {
@@ -99,25 +99,25 @@ impl Pmu {
         Self {
             name: "cpu".into(),
             r#type: PERF_TYPE_RAW,
-            kind: Kind::Core,
+            kind: PmuKind::Core,
             cpus: None,
             folder: None,
         }
     }
 
     pub fn is_intel_hybrid(&self) -> bool {
-        self.kind == Kind::Core && self.name.starts_with("cpu_")
+        self.kind == PmuKind::Core && self.name.starts_with("cpu_")
     }
 
     /// Why none of its events can be counted in a function.
     pub fn refusal(&self) -> Option<String> {
         let why = match self.kind {
-            Kind::Core | Kind::Unlimited => return None,
-            Kind::Uncore => {
+            PmuKind::Core | PmuKind::Unlimited => return None,
+            PmuKind::Uncore => {
                 "is an uncore PMU: it counts for many CPUs at once, so no count belongs to one \
                  thread. Use `perf stat -a` for it"
             }
-            Kind::Sampler => "samples or traces, and keeps no count. Use `perf record` for it",
+            PmuKind::Sampler => "samples or traces, and keeps no count. Use `perf record` for it",
         };
         Some(format!("{} {why}", self.name))
     }
@@ -137,7 +137,7 @@ impl Pmu {
     }
 
     pub fn encode(&self, terms: &[Term]) -> Result<Encoding, String> {
-        let mut words = [0; WORDS.len()];
+        let mut words = [0; CONFIG_FIELDS.len()];
         let is_event = |term: &&Term| self.named_event(term).is_some();
         let (events, fields): (Vec<&Term>, Vec<&Term>) = terms.iter().partition(is_event);
         if events.len() > 1 {
@@ -226,11 +226,11 @@ impl Pmu {
         }
     }
 
-    fn set(&self, term: &Term, words: &mut [u64; WORDS.len()]) -> Result<(), String> {
+    fn set(&self, term: &Term, words: &mut [u64; CONFIG_FIELDS.len()]) -> Result<(), String> {
         let Term { key, value } = *term;
         let format = match (self.format(key), raw_code(key), value) {
             (Some(format), ..) => format,
-            _ if WORDS.contains(&key) => format!("{key}:0-63"),
+            _ if CONFIG_FIELDS.contains(&key) => format!("{key}:0-63"),
             (_, Some(code), None) => {
                 words[0] = code;
                 return Ok(());
@@ -305,7 +305,7 @@ fn field(format: &str) -> Option<(usize, Vec<u32>)> {
     let mut bits = parse_cpus(ranges)?;
     bits.sort_unstable();
     bits.dedup();
-    let word = WORDS.iter().position(|name| *name == word)?;
+    let word = CONFIG_FIELDS.iter().position(|name| *name == word)?;
     (*bits.last()? < u64::BITS).then_some((word, bits))
 }
 

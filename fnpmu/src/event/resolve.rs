@@ -8,7 +8,7 @@ use perf_event_open_sys::bindings::{
 
 use super::generic::Generic;
 use super::modifiers::Modifiers;
-use super::pmu::{Kind, Pmu, file_names};
+use super::pmu::{Pmu, PmuKind, file_names};
 use super::syntax::{Head, Spec, Term, raw_code};
 use super::vendor::{self, Lookup};
 use super::{Bias, Encoding, Event, Machine, Source};
@@ -100,13 +100,13 @@ fn new_event(name: String, encodings: Vec<Encoding>, source: Source, bias: Bias)
 }
 
 /// Those of `pmus` that cover only some of the cores.
-fn partial<'a>(pmus: impl Iterator<Item = &'a Pmu>, machine: &Machine) -> Vec<&'a Pmu> {
+fn hybrid_pmus<'a>(pmus: impl Iterator<Item = &'a Pmu>, machine: &Machine) -> Vec<&'a Pmu> {
     pmus.filter(|pmu| machine.cpus_of(pmu).is_some()).collect()
 }
 
 fn by_name(name: &str, machine: &Machine) -> Result<Event, String> {
     if let Some(found) = Generic::find(name) {
-        return Ok(generic(found, &partial(machine.cores(), machine)));
+        return Ok(generic(found, &hybrid_pmus(machine.cores(), machine)));
     }
     if let Some(event) = in_sysfs(name, &[], machine) {
         return event;
@@ -223,8 +223,8 @@ fn in_sysfs(typed: &str, extra: &[Term], machine: &Machine) -> Option<Result<Eve
     ]
     .concat();
     let name = match (pmus[0].kind, extra) {
-        (Kind::Core, []) => key.clone(),
-        (Kind::Core, _) => spelled(&key, extra),
+        (PmuKind::Core, []) => key.clone(),
+        (PmuKind::Core, _) => spelled(&key, extra),
         _ => spelled(&pmus[0].name, &terms),
     };
     Some(on_pmus(name, &pmus, &terms, machine))
@@ -256,18 +256,18 @@ fn on_pmus(
     let Some((pmu, first)) = found.first() else {
         if let [Term { key, value: None }] = terms
             && let Some(known) = Generic::find(key)
-            && pmus[0].kind == Kind::Core
+            && pmus[0].kind == PmuKind::Core
             && !known.is_software()
         {
             return Ok(Event {
                 name,
-                ..generic(known, &partial(pmus.iter().copied(), machine))
+                ..generic(known, &hybrid_pmus(pmus.iter().copied(), machine))
             });
         }
         return Err(refusal);
     };
     let (source, bias) = match pmu.kind {
-        Kind::Core => (Source::Hardware, pmu.bias(first.config)),
+        PmuKind::Core => (Source::Hardware, pmu.bias(first.config)),
         _ => (Source::Software, Bias::Repeatable),
     };
     let encodings = found.into_iter().map(|(_, encoding)| encoding).collect();
@@ -281,7 +281,7 @@ fn raw(config: u64, machine: &Machine) -> Event {
         cpus,
         ..Encoding::default()
     };
-    let kinds = partial(machine.cores(), machine);
+    let kinds = hybrid_pmus(machine.cores(), machine);
     let mut encodings: Vec<_> = kinds
         .iter()
         .map(|pmu| on(pmu.r#type, pmu.cpus.clone()))

@@ -105,7 +105,7 @@ pub fn describe(
     presets: &[String],
     machine: &Machine,
 ) -> Result<Vec<Event>, Usage> {
-    gather(lists, presets, machine, None)
+    resolve_all(lists, presets, machine, None)
 }
 
 /// Events that are well formed and have no encoding here: each as it was written, and why.
@@ -118,13 +118,13 @@ pub fn describe_known(
     machine: &Machine,
 ) -> Result<(Vec<Event>, Unknown), Usage> {
     let mut unknown = Vec::new();
-    let events = gather(lists, presets, machine, Some(&mut unknown))?;
+    let events = resolve_all(lists, presets, machine, Some(&mut unknown))?;
     unknown.sort();
     unknown.dedup();
     Ok((events, unknown))
 }
 
-fn gather(
+fn resolve_all(
     lists: &[String],
     presets: &[String],
     machine: &Machine,
@@ -175,7 +175,7 @@ fn add_list(
         for spec in group {
             let event = match (resolve(&spec, machine), &mut unknown) {
                 (Ok(event), _) => event,
-                (Err(why), None) => return Err(syntax::about(spec.text, &why)),
+                (Err(why), None) => return Err(syntax::error_in(spec.text, &why)),
                 (Err(why), Some(unknown)) => {
                     unknown.push((spec.label.unwrap_or(spec.text).to_owned(), why));
                     continue;
@@ -193,7 +193,7 @@ fn add_list(
                         "another event is already called `{}`: change name=",
                         event.name
                     );
-                    return Err(syntax::about(spec.text, &why));
+                    return Err(syntax::error_in(spec.text, &why));
                 }
                 None => {
                     events.push(Event {

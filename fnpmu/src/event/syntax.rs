@@ -49,12 +49,12 @@ pub fn parse(list: &str) -> Result<Vec<Vec<Spec<'_>>>, String> {
             "an event list may have at most {MAX_LIST_BYTES} bytes"
         ));
     }
-    let items = split(list).map_err(|why| about(list, &why))?;
+    let items = split(list).map_err(|why| error_in(list, &why))?;
     items.into_iter().map(group).collect()
 }
 
 /// Puts the offending text before an error.
-pub fn about(text: &str, why: &str) -> String {
+pub fn error_in(text: &str, why: &str) -> String {
     let mut shown = String::new();
     for letter in text.chars().take(100) {
         if letter.is_control() {
@@ -152,7 +152,7 @@ fn opens_terms(event: &str, at: usize) -> bool {
 }
 
 fn group(item: &str) -> Result<Vec<Spec<'_>>, String> {
-    let named = |text| spec(text).map_err(|why| about(text, &why));
+    let named = |text| spec(text).map_err(|why| error_in(text, &why));
     // Perf allows a name before the brace, which means nothing here.
     let opening = item.split_once('{').filter(|(name, _)| !name.contains('/'));
     let Some((members, after)) = opening.and_then(|(_, rest)| rest.rsplit_once('}')) else {
@@ -163,8 +163,8 @@ fn group(item: &str) -> Result<Vec<Spec<'_>>, String> {
         None if after.is_empty() => Ok(Modifiers::default()),
         None => Err("only modifiers may follow a group, as in `{a,b}:u`".into()),
     };
-    let shared = shared.map_err(|why| about(item, &why))?;
-    let members = split(members).map_err(|why| about(item, &why))?;
+    let shared = shared.map_err(|why| error_in(item, &why))?;
+    let members = split(members).map_err(|why| error_in(item, &why))?;
     let mut specs = members
         .into_iter()
         .map(named)

@@ -40,23 +40,23 @@ impl<'a> Watchpoint<'a> {
             }
             _ => (text, None),
         };
-        let (place, length) = match text.split_once('/') {
-            Some((place, length)) => {
+        let (address, length) = match text.split_once('/') {
+            Some((address, length)) => {
                 let length = number(length).filter(|length| (1..=8).contains(length));
                 (
-                    place,
+                    address,
                     Some(length.ok_or("the length must be 1 to 8 bytes")?),
                 )
             }
             None => (text, None),
         };
         let numeric = |text| number(text).ok_or_else(|| format!("`{text}` is not a 64-bit number"));
-        let (symbol, offset) = if place.starts_with(|first: char| first.is_ascii_digit()) {
-            (None, Some(numeric(place)?))
-        } else if let Some((symbol, offset)) = place.rsplit_once('+') {
+        let (symbol, offset) = if address.starts_with(|first: char| first.is_ascii_digit()) {
+            (None, Some(numeric(address)?))
+        } else if let Some((symbol, offset)) = address.rsplit_once('+') {
             (Some(symbol), Some(numeric(offset)?))
         } else {
-            (Some(place), None)
+            (Some(address), None)
         };
         if symbol == Some("") {
             return Err("write mem:ADDRESS[/LENGTH][:ACCESS], or a symbol for the address".into());

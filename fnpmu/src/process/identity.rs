@@ -7,19 +7,19 @@ use crate::kernel::share_pages;
 
 /// Equal for all ways to one file while it is not written to, and for few other files.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Likeness {
+pub(super) struct Fingerprint {
     /// Overlays put the number of a layer into the upper bits.
     inode: u32,
     size: u64,
     modified: (i64, i64),
 }
 
-impl Likeness {
-    pub fn of(about: &Metadata) -> Self {
+impl Fingerprint {
+    pub fn of(metadata: &Metadata) -> Self {
         Self {
-            inode: about.ino() as u32,
-            size: about.size(),
-            modified: (about.mtime(), about.mtime_nsec()),
+            inode: metadata.ino() as u32,
+            size: metadata.size(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
         }
     }
 }
@@ -32,8 +32,8 @@ pub(super) fn is_same_file(a: &File, b: &File) -> bool {
     if (first.dev(), first.ino()) == (second.dev(), second.ino()) {
         return true;
     }
-    let changed = |about: &Metadata| (about.ctime(), about.ctime_nsec());
-    Likeness::of(&first) == Likeness::of(&second)
+    let changed = |metadata: &Metadata| (metadata.ctime(), metadata.ctime_nsec());
+    Fingerprint::of(&first) == Fingerprint::of(&second)
         // A copy into the upper layer keeps all but this.
         && changed(&first) == changed(&second)
         && (is_on_overlay(a) || is_on_overlay(b))

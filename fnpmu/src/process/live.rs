@@ -40,7 +40,9 @@ impl Mapping {
     fn may_be(&self, file: &File) -> bool {
         let has_name = || {
             let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
-            let name = |path: &Path| undeleted(path.file_name().unwrap_or_default().as_bytes());
+            let name = |path: &Path| {
+                without_deleted_suffix(path.file_name().unwrap_or_default().as_bytes())
+            };
             path.is_ok_and(|path| name(&path) == name(&self.path))
         };
         file.metadata().is_ok_and(|it| it.ino() == self.inode) || has_name()
@@ -78,7 +80,7 @@ impl Process {
     }
 
     pub fn threads(&self) -> impl Iterator<Item = u32> + use<> {
-        numbered(&format!("/proc/{}/task", self.pid))
+        ids_in(&format!("/proc/{}/task", self.pid))
     }
 
     pub fn parent(&self) -> Option<u32> {
@@ -142,7 +144,7 @@ impl Process {
             let executable = open_regular(None, Path::new(&format!("/proc/{thread}/exe")));
             let is_it = |file: &File| {
                 file.metadata()
-                    .is_ok_and(|about| about.ino() == mapping.inode)
+                    .is_ok_and(|metadata| metadata.ino() == mapping.inode)
             };
             by_name
                 .into_iter()
@@ -181,11 +183,11 @@ pub(super) fn live_thread(pid: u32) -> Option<u32> {
     };
     Some(pid)
         .filter(lives)
-        .or_else(|| numbered(&format!("/proc/{pid}/task")).find(lives))
+        .or_else(|| ids_in(&format!("/proc/{pid}/task")).find(lives))
 }
 
 /// The entries of a directory whose names are numbers.
-pub(super) fn numbered(directory: &str) -> impl Iterator<Item = u32> + use<> {
+pub(super) fn ids_in(directory: &str) -> impl Iterator<Item = u32> + use<> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
@@ -200,7 +202,7 @@ pub(super) fn status_field(tid: u32, name: &str) -> Option<String> {
 }
 
 /// A path as `/proc` gives it, without the mark of a deleted file.
-pub(super) fn undeleted(path: &[u8]) -> PathBuf {
+pub(super) fn without_deleted_suffix(path: &[u8]) -> PathBuf {
     OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into()
 }
 
@@ -217,7 +219,7 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
         range: RuntimeAddress(hex(start)?)..RuntimeAddress(hex(end)?),
         offset: FileOffset(hex(offset)?),
         inode: inode.parse().ok().filter(|inode| *inode != 0 && is_code)?,
-        path: undeleted(fields.next()?.trim_ascii_start()),
+        path: without_deleted_suffix(fields.next()?.trim_ascii_start()),
     })
 }
 

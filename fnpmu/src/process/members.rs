@@ -12,7 +12,7 @@ use std::path::Path;
 
 use super::Selector;
 use super::identity::is_same_file;
-use super::live::{live_thread, numbered, status_field, undeleted};
+use super::live::{ids_in, live_thread, status_field, without_deleted_suffix};
 use super::objects::real_path;
 use crate::binary::open_regular;
 use crate::kernel::sideband::{ProcessEvent, ProcessEventKind};
@@ -21,7 +21,7 @@ use crate::kernel::sideband::{ProcessEvent, ProcessEventKind};
 const NAME_BYTES: usize = 15;
 
 /// Longer than it takes to remove the probes of a process, and to drain what they counted.
-const STRAY_NS: u64 = 60_000_000_000;
+const KEEP_EXEC_NS: u64 = 60_000_000_000;
 
 /// What the owner of the probes must do about a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ pub struct Members {
     /// Processes that have just exec'd, whose next mapping is their executable.
     starting: HashSet<u32>,
     /// When a process exec'd its way out of the selection, with its probes still in place.
-    strayed_ns: HashMap<u32, u64>,
+    left_by_exec_ns: HashMap<u32, u64>,
     /// The files that an `Exe` path has named.
     inodes: HashSet<u64>,
     own_pid: u32,
@@ -60,7 +60,7 @@ impl Members {
             past: HashMap::new(),
             began_ns: HashMap::new(),
             starting: HashSet::new(),
-            strayed_ns: HashMap::new(),
+            left_by_exec_ns: HashMap::new(),
             inodes: HashSet::new(),
             own_pid: std::process::id(),
             selector,
@@ -76,17 +76,17 @@ impl Members {
     }
 
     /// Whether a thread of `pid` whose first probe hit came at `born_ns` is to be counted.
-    pub fn covers(&self, pid: u32, born_ns: u64) -> bool {
+    pub fn covers(&self, pid: u32, first_hit_ns: u64) -> bool {
         self.current
             .get(&pid)
-            .is_some_and(|from_ns| *from_ns <= born_ns)
-            || (self.past.get(&pid).into_iter().flatten()).any(|span| span.contains(&born_ns))
+            .is_some_and(|from_ns| *from_ns <= first_hit_ns)
+            || (self.past.get(&pid).into_iter().flatten()).any(|span| span.contains(&first_hit_ns))
     }
 
     /// Whether such a thread runs in a process that was selected only before an exec.
-    pub fn has_strayed(&self, pid: u32, born_ns: u64) -> bool {
-        let left = self.strayed_ns.get(&pid);
-        left.is_some_and(|left_ns| *left_ns <= born_ns) && !self.covers(pid, born_ns)
+    pub fn has_strayed(&self, pid: u32, first_hit_ns: u64) -> bool {
+        let left = self.left_by_exec_ns.get(&pid);
+        left.is_some_and(|left_ns| *left_ns <= first_hit_ns) && !self.covers(pid, first_hit_ns)
     }
 
     /// Forgets the processes that left before `time_ns`, once their counts have been judged.
@@ -95,7 +95,8 @@ impl Members {
             spans.retain(|span| span.end >= time_ns);
             !spans.is_empty()
         });
-        (self.strayed_ns).retain(|_, left_ns| *left_ns >= time_ns.saturating_sub(STRAY_NS));
+        (self.left_by_exec_ns)
+            .retain(|_, left_ns| *left_ns >= time_ns.saturating_sub(KEEP_EXEC_NS));
     }
 
     pub fn add_executable(&mut self, inode: u64) {
@@ -104,7 +105,7 @@ impl Members {
 
     /// Looks at every process: at the start, and in case news was lost or never sent.
     pub fn scan(&mut self, now_ns: u64) -> Vec<(u32, Change)> {
-        let pids: HashSet<u32> = numbered("/proc").collect();
+        let pids: HashSet<u32> = ids_in("/proc").collect();
         self.began_ns.retain(|pid, _| pids.contains(pid));
         self.starting.retain(|pid| pids.contains(pid));
         let before: HashSet<u32> = self.pids().collect();
@@ -130,13 +131,13 @@ impl Members {
         changes
     }
 
-    pub fn handle(&mut self, item: &ProcessEvent) -> Option<Change> {
-        let &ProcessEvent { pid, time_ns, .. } = item;
+    pub fn handle(&mut self, event: &ProcessEvent) -> Option<Change> {
+        let &ProcessEvent { pid, time_ns, .. } = event;
         // News can be older than the finding that its process has ended.
         let was_selected = self.contains(pid) || self.covers(pid, time_ns);
         let is_program =
-            matches!(item.kind, ProcessEventKind::MappedCode { .. }) && self.starting.remove(&pid);
-        let selected = match (&item.kind, &self.selector) {
+            matches!(event.kind, ProcessEventKind::MappedCode { .. }) && self.starting.remove(&pid);
+        let selected = match (&event.kind, &self.selector) {
             (ProcessEventKind::Forked { .. } | ProcessEventKind::Named { .. }, Selector::All) => {
                 true
             }
@@ -172,14 +173,14 @@ impl Members {
             ) => was_selected,
             _ => return None,
         };
-        let is_exec = matches!(item.kind, ProcessEventKind::Named { exec: true, .. });
-        if is_exec || matches!(item.kind, ProcessEventKind::Forked { .. }) {
+        let is_exec = matches!(event.kind, ProcessEventKind::Named { exec: true, .. });
+        if is_exec || matches!(event.kind, ProcessEventKind::Forked { .. }) {
             self.end_spans(pid, time_ns);
             self.began_ns.insert(pid, time_ns);
             if !is_exec {
-                self.strayed_ns.remove(&pid);
+                self.left_by_exec_ns.remove(&pid);
             } else if was_selected && !selected {
-                self.strayed_ns.insert(pid, time_ns);
+                self.left_by_exec_ns.insert(pid, time_ns);
             }
         }
         if selected {
@@ -211,7 +212,7 @@ impl Members {
         (pid != self.own_pid).then(|| {
             let began_ns = self.began_ns.get(&pid).copied().unwrap_or(0);
             self.current.entry(pid).or_insert(began_ns);
-            self.strayed_ns.remove(&pid);
+            self.left_by_exec_ns.remove(&pid);
             Change::Inspect
         })
     }
@@ -270,7 +271,7 @@ fn runs(tid: u32, path: &Path) -> Option<bool> {
     let identity = |path: &Path| {
         fs::metadata(path)
             .ok()
-            .map(|about| (about.dev(), about.ino()))
+            .map(|metadata| (metadata.dev(), metadata.ino()))
     };
     let link = format!("/proc/{tid}/exe");
     let running = identity(Path::new(&link))?;
@@ -281,7 +282,7 @@ fn runs(tid: u32, path: &Path) -> Option<bool> {
     }) {
         return Some(true);
     }
-    let was_at = undeleted(fs::read_link(link).ok()?.as_os_str().as_bytes());
+    let was_at = without_deleted_suffix(fs::read_link(link).ok()?.as_os_str().as_bytes());
     // In a container, the same path is another file.
     let same_root =
         || identity(Path::new(&format!("/proc/{tid}/root"))) == identity(Path::new("/"));

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use super::identity::{Likeness, is_same_file};
+use super::identity::{Fingerprint, is_same_file};
 use super::{Mapping, Process};
 use crate::binary::{DebugSearch, LinkAddress, Object, Pattern, RuntimeAddress, open_regular};
 use crate::model::{SkipKind, Skipped};
@@ -20,9 +20,9 @@ const MAX_REFUSED: usize = 1024;
 pub struct Objects {
     debug_dirs: Vec<PathBuf>,
     download: bool,
-    parsed: HashMap<Likeness, Vec<Weak<Object>>>,
+    parsed: HashMap<Fingerprint, Vec<Weak<Object>>>,
     /// With their device.
-    refused: HashMap<(Likeness, u64), Skipped>,
+    refused: HashMap<(Fingerprint, u64), Skipped>,
     /// Build-ids for which servers have been asked.
     asked: HashSet<String>,
 }
@@ -188,7 +188,7 @@ impl Objects {
         search: &DebugSearch,
     ) -> Result<Arc<Object>, Skipped> {
         let skipped = |kind, reason| Skipped::whole_file(path.to_string_lossy(), kind, reason);
-        let (about, file) =
+        let (metadata, file) =
             file.and_then(|file| Ok((file.metadata()?, file)))
                 .map_err(|error| {
                     skipped(
@@ -196,13 +196,13 @@ impl Objects {
                         format!("cannot open {}: {error}", path.display()),
                     )
                 })?;
-        let likeness = Likeness::of(&about);
-        let alike = self.parsed.get(&likeness).into_iter().flatten();
+        let fingerprint = Fingerprint::of(&metadata);
+        let alike = self.parsed.get(&fingerprint).into_iter().flatten();
         let mut alike = alike.filter_map(Weak::upgrade);
         if let Some(object) = alike.find(|it| !it.has_changed() && is_same_file(it.file(), &file)) {
             return Ok(object);
         }
-        if let Some(refusal) = self.refused.get(&(likeness, about.dev())) {
+        if let Some(refusal) = self.refused.get(&(fingerprint, metadata.dev())) {
             return Err(refusal.clone());
         }
         tracing::debug!("parsing {path:?}");
@@ -210,7 +210,7 @@ impl Objects {
             let refusal = skipped(error.kind(), error.to_string());
             if error.kind() != SkipKind::Unreadable && self.refused.len() < MAX_REFUSED {
                 self.refused
-                    .insert((likeness, about.dev()), refusal.clone());
+                    .insert((fingerprint, metadata.dev()), refusal.clone());
             }
             refusal
         })?;
@@ -219,14 +219,18 @@ impl Objects {
             alike.retain(|object| object.strong_count() > 0);
             !alike.is_empty()
         });
-        (self.parsed.entry(likeness).or_default()).push(Arc::downgrade(&object));
+        (self.parsed.entry(fingerprint).or_default()).push(Arc::downgrade(&object));
         Ok(object)
     }
 }
 
 /// Without symlinks, unless that leads to another file, as it does through `/proc/PID/root`.
 pub(super) fn real_path(path: &Path) -> PathBuf {
-    let identity = |path: &Path| path.metadata().ok().map(|about| (about.dev(), about.ino()));
+    let identity = |path: &Path| {
+        path.metadata()
+            .ok()
+            .map(|metadata| (metadata.dev(), metadata.ino()))
+    };
     let real = path.canonicalize().ok();
     (real.filter(|real| identity(real) == identity(path))).unwrap_or_else(|| path.to_owned())
 }

@@ -13,7 +13,7 @@ use super::{DebugSearch, files};
 use crate::binary::{Object, limits};
 
 /// How long a server may be silent. It may first have to unpack a package.
-const PATIENCE: Duration = Duration::from_secs(90);
+const READ_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Default)]
 pub struct Debuginfod {
@@ -126,7 +126,7 @@ fn agent(server: &str) -> ureq::Agent {
         .tls_config(tls.build())
         .user_agent(concat!("fnpmu/", env!("CARGO_PKG_VERSION")))
         .timeout_connect(Some(Duration::from_secs(10)))
-        .timeout_per_read(Some(PATIENCE));
+        .timeout_per_read(Some(READ_TIMEOUT));
     let uri = server.parse::<ureq::http::Uri>().unwrap_or_default();
     if matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
         config = config.proxy(None);

@@ -6,8 +6,8 @@ use std::rc::Rc;
 
 use gimli::{AttributeValue, UnitHeader, UnitOffset};
 
-use super::dwarf::{self, Clock, Dwarf, Slice, Unit};
-use super::inlines::{Entry, Key, LONGEST_CHAIN, reference};
+use super::dwarf::{self, Deadline, Dwarf, Slice, Unit};
+use super::inlines::{Entry, EntryKey, LONGEST_CHAIN, reference};
 use super::lines::file_path;
 use crate::binary::unusable::Flaw;
 use crate::binary::{Inlined, Object};
@@ -16,7 +16,7 @@ use crate::binary::{Inlined, Object};
 const MAX_UNITS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Declared {
+pub struct SourcePosition {
     pub path: PathBuf,
     pub line: u32,
     /// 0 if unknown.
@@ -25,9 +25,9 @@ pub struct Declared {
 
 impl Object {
     /// Each call loads the DWARF anew.
-    pub fn declaration_of(&self, function: &Inlined) -> Option<Declared> {
-        let found = dwarf::read(self, |dwarf, clock| {
-            Declarations::new(dwarf, clock)?.of(function.origin, clock)
+    pub fn declaration_of(&self, function: &Inlined) -> Option<SourcePosition> {
+        let found = dwarf::read(self, |dwarf, deadline| {
+            Declarations::new(dwarf, deadline)?.of(function.origin, deadline)
         });
         found.ok()?
     }
@@ -36,21 +36,21 @@ impl Object {
 pub struct Declarations<'a, 'd> {
     dwarf: &'d Dwarf<'a>,
     /// Sorted, each with the key of its first byte.
-    headers: Vec<(Key, UnitHeader<Slice<'a>>)>,
-    units: HashMap<Key, Rc<Unit<'a>>>,
+    headers: Vec<(EntryKey, UnitHeader<Slice<'a>>)>,
+    units: HashMap<EntryKey, Rc<Unit<'a>>>,
 }
 
 impl<'a, 'd> Declarations<'a, 'd> {
-    pub fn new(dwarf: &'d Dwarf<'a>, clock: &mut Clock) -> Result<Self, Flaw> {
+    pub fn new(dwarf: &'d Dwarf<'a>, deadline: &mut Deadline) -> Result<Self, Flaw> {
         let mut headers = Vec::new();
         for (file, shared) in [(Some(dwarf), false), (dwarf.sup(), true)] {
             let Some(mut units) = file.map(Dwarf::units) else {
                 continue;
             };
             while let Some(header) = units.next()? {
-                clock.tick(16)?;
+                deadline.tick(16)?;
                 let offset = header.offset().0;
-                headers.push((Key { shared, offset }, header));
+                headers.push((EntryKey { shared, offset }, header));
                 Flaw::check_count(
                     "DWARF",
                     headers.len() as u64,
@@ -66,7 +66,11 @@ impl<'a, 'd> Declarations<'a, 'd> {
     }
 
     /// An entry repeats only what differs from the one that it completes.
-    pub fn of(&mut self, mut key: Key, clock: &mut Clock) -> Result<Option<Declared>, Flaw> {
+    pub fn of(
+        &mut self,
+        mut key: EntryKey,
+        deadline: &mut Deadline,
+    ) -> Result<Option<SourcePosition>, Flaw> {
         let (mut line, mut column) = (None, None);
         for _ in 0..LONGEST_CHAIN {
             let dwarf = self
@@ -74,20 +78,20 @@ impl<'a, 'd> Declarations<'a, 'd> {
                 .sup()
                 .filter(|_| key.shared)
                 .unwrap_or(self.dwarf);
-            let Some(unit) = self.unit_of(dwarf, key, clock)? else {
+            let Some(unit) = self.unit_of(dwarf, key, deadline)? else {
                 break;
             };
             let entry = unit.entry(UnitOffset(key.offset - unit.header.offset().0))?;
-            clock.tick(1 + entry.attrs().len())?;
-            line = line.or(number(&entry, gimli::DW_AT_decl_line));
-            column = column.or(number(&entry, gimli::DW_AT_decl_column));
+            deadline.tick(1 + entry.attrs().len())?;
+            line = line.or(u32_attribute(&entry, gimli::DW_AT_decl_line));
+            column = column.or(u32_attribute(&entry, gimli::DW_AT_decl_column));
             if let (Some(AttributeValue::FileIndex(file)), Some(line), Some(program)) = (
                 entry.attr_value(gimli::DW_AT_decl_file),
                 line,
                 &unit.line_program,
             ) {
-                return Ok(Some(Declared {
-                    path: file_path(dwarf, &unit, program.header(), file, clock)?,
+                return Ok(Some(SourcePosition {
+                    path: file_path(dwarf, &unit, program.header(), file, deadline)?,
                     line,
                     column: column.unwrap_or(0),
                 }));
@@ -104,8 +108,8 @@ impl<'a, 'd> Declarations<'a, 'd> {
     fn unit_of(
         &mut self,
         dwarf: &Dwarf<'a>,
-        key: Key,
-        clock: &mut Clock,
+        key: EntryKey,
+        deadline: &mut Deadline,
     ) -> Result<Option<Rc<Unit<'a>>>, Flaw> {
         let before = &self.headers[..self.headers.partition_point(|(start, _)| *start <= key)];
         let Some(&(start, header)) = before
@@ -115,7 +119,7 @@ impl<'a, 'd> Declarations<'a, 'd> {
             return Ok(None);
         };
         if !self.units.contains_key(&start) {
-            clock.check()?;
+            deadline.check()?;
             if self.units.len() == MAX_UNITS {
                 self.units.clear();
             }
@@ -125,6 +129,6 @@ impl<'a, 'd> Declarations<'a, 'd> {
     }
 }
 
-pub fn number(entry: &Entry<'_>, name: gimli::DwAt) -> Option<u32> {
+pub fn u32_attribute(entry: &Entry<'_>, name: gimli::DwAt) -> Option<u32> {
     entry.attr_value(name)?.udata_value()?.try_into().ok()
 }

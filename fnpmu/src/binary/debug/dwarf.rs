@@ -15,18 +15,18 @@ pub type Unit<'a> = gimli::Unit<Slice<'a>>;
 /// Runs `pass` over the object's DWARF, which is empty if it has none.
 pub fn read<T>(
     object: &Object,
-    pass: impl FnOnce(&Dwarf<'_>, &mut Clock) -> Result<T, Flaw>,
+    pass: impl FnOnce(&Dwarf<'_>, &mut Deadline) -> Result<T, Flaw>,
 ) -> Result<T, Flaw> {
     let mut room = limits::TABLE_BYTES;
-    let own = load(object.debug.dwarf_holder(&object.image), &mut room)?;
+    let own = load(object.debug.dwarf_file(&object.image), &mut room)?;
     let shared = object.debug.shared.as_ref();
     let shared = shared.map(|elf| load(elf, &mut room)).transpose()?;
     let dwarf = own.borrow_with_sup(shared.as_ref(), |bytes| Slice::new(bytes, LittleEndian));
-    let mut clock = Clock {
+    let mut deadline = Deadline {
         deadline: Instant::now() + limits::DWARF_TIME,
         work: 0,
     };
-    pass(&dwarf, &mut clock)
+    pass(&dwarf, &mut deadline)
 }
 
 fn load(elf: &Elf, room: &mut u64) -> Result<DwarfSections<Vec<u8>>, Flaw> {
@@ -61,17 +61,17 @@ fn load(elf: &Elf, room: &mut u64) -> Result<DwarfSections<Vec<u8>>, Flaw> {
         *room -= bytes.len() as u64;
         Ok::<_, Flaw>(bytes)
     })?;
-    elf.source.check_unchanged()?;
+    elf.contents.check_unchanged()?;
     Ok(sections)
 }
 
 /// Ends a pass that takes too long.
-pub struct Clock {
+pub struct Deadline {
     deadline: Instant,
     work: usize,
 }
 
-impl Clock {
+impl Deadline {
     /// Notes some small steps of work, and looks at the time after many.
     pub fn tick(&mut self, steps: usize) -> Result<(), Flaw> {
         self.work += steps;
@@ -97,13 +97,13 @@ pub fn text<'a>(
     dwarf: &Dwarf<'a>,
     unit: &Unit<'a>,
     value: gimli::AttributeValue<Slice<'a>>,
-    clock: &mut Clock,
+    deadline: &mut Deadline,
 ) -> Result<Option<&'a [u8]>, Flaw> {
     let text = dwarf.attr_string(unit, value).ok().map(|text| text.slice());
     match text {
-        Some(text) => clock.tick(text.len() / 16)?,
+        Some(text) => deadline.tick(text.len() / 16)?,
         // The search for its end may have covered a whole section.
-        None => clock.check()?,
+        None => deadline.check()?,
     }
     Ok(text.filter(|text| text.len() <= limits::NAME_BYTES))
 }

@@ -9,10 +9,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::inlines::InlinedFunction;
 use super::lines::Lines;
-use super::places::Place;
+use super::search::Candidate;
 use super::source::Searches;
 use super::{DebugSearch, Debuginfod};
-use crate::binary::elf::source::{Source, name_at};
+use crate::binary::elf::reader::{Contents, name_at};
 use crate::binary::elf::{Elf, build_id_text, compressed, symtab};
 use crate::binary::limits;
 use crate::binary::symbols::SymbolTable;
@@ -32,20 +32,20 @@ pub struct DebugFiles {
 }
 
 /// `.gnu_debuglink`
-pub struct Link {
+pub struct DebugLink {
     pub name: OsString,
     crc: u32,
 }
 
-impl Link {
-    pub fn read(image: &Elf) -> Option<Link> {
+impl DebugLink {
+    pub fn read(image: &Elf) -> Option<DebugLink> {
         let section = image.section(".gnu_debuglink")?;
         let bytes = image.small_data("debug link", section).ok()?;
         let name = name_at(&bytes, 0).filter(|name| !name.is_empty() && !name.contains(&b'/'))?;
         let crc = bytes
             .get((name.len() + 1).next_multiple_of(4)..)?
             .first_chunk()?;
-        Some(Link {
+        Some(DebugLink {
             name: OsStr::from_bytes(name).to_owned(),
             crc: u32::from_le_bytes(*crc),
         })
@@ -56,39 +56,40 @@ impl DebugFiles {
     pub fn find(image: &Elf, path: &Path, search: &DebugSearch, debuginfod: &Debuginfod) -> Self {
         let mut files = DebugFiles::default();
         if !(image.has_symtab() && image.has_dwarf()) {
-            let link = Link::read(image);
+            let link = DebugLink::read(image);
             let by_id = image
                 .build_id()
                 .map(|id| search.by_build_id(&id, debuginfod));
             let by_name = search.by_name(path, link.as_ref().map(|link| &*link.name));
-            let places = by_id.into_iter().flatten().chain(by_name);
-            files.separate = files.first_of(places, search, |candidate| {
-                let adds = candidate.has_dwarf() || (candidate.has_symtab() && !image.has_symtab());
-                Ok(adds && check_same_build(image, candidate).map(|()| true)?)
+            let candidates = by_id.into_iter().flatten().chain(by_name);
+            files.separate = files.first_of(candidates, search, |debug_file| {
+                let adds =
+                    debug_file.has_dwarf() || (debug_file.has_symtab() && !image.has_symtab());
+                Ok(adds && check_same_build(image, debug_file).map(|()| true)?)
             });
         }
-        if let Some((id, link)) = shared_link(files.dwarf_holder(image)) {
+        if let Some((id, link)) = shared_link(files.dwarf_file(image)) {
             let holder = files.separate.as_ref().map_or(path, |(path, _)| path);
-            let mut places = search.by_build_id(&id, debuginfod);
-            places.push(Place::Target(holder.with_file_name("").join(link)));
-            let same = |candidate: &Elf| Ok(candidate.build_id().as_ref() == Some(&id));
-            files.shared = files.first_of(places, search, same).map(|(_, elf)| elf);
+            let mut candidates = search.by_build_id(&id, debuginfod);
+            candidates.push(Candidate::Target(holder.with_file_name("").join(link)));
+            let same = |debug_file: &Elf| Ok(debug_file.build_id().as_ref() == Some(&id));
+            files.shared = files.first_of(candidates, search, same).map(|(_, elf)| elf);
         }
         files
     }
 
     fn first_of(
         &mut self,
-        places: impl IntoIterator<Item = Place>,
+        candidates: impl IntoIterator<Item = Candidate>,
         search: &DebugSearch,
         accept: impl Fn(&Elf) -> Result<bool, Flaw>,
     ) -> Option<(PathBuf, Elf)> {
         let mut tried = Vec::new();
-        for place in places {
-            if tried.contains(&place) {
+        for candidate in candidates {
+            if tried.contains(&candidate) {
                 continue;
             }
-            let candidate = match place.open(search) {
+            let debug_file = match candidate.open(search) {
                 Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                     continue;
                 }
@@ -96,12 +97,12 @@ impl DebugFiles {
                 Ok(file) if file.metadata().is_ok_and(|m| m.len() == 0) => continue,
                 opened => opened.map_err(Flaw::from).and_then(parse),
             };
-            match candidate.and_then(|elf| Ok(accept(&elf)?.then_some(elf))) {
-                Ok(Some(elf)) => return Some((place.path().to_owned(), elf)),
+            match debug_file.and_then(|elf| Ok(accept(&elf)?.then_some(elf))) {
+                Ok(Some(elf)) => return Some((candidate.path().to_owned(), elf)),
                 Ok(None) => {}
-                Err(flaw) => self.reject(flaw.of(place.path())),
+                Err(flaw) => self.reject(flaw.of(candidate.path())),
             }
-            tried.push(place);
+            tried.push(candidate);
         }
         None
     }
@@ -118,7 +119,7 @@ impl DebugFiles {
         };
         let before = (table.code.len(), table.variables.len());
         let added = symtab::add_static(table, image, names);
-        if let Err(flaw) = added.and_then(|()| names.source.check_unchanged()) {
+        if let Err(flaw) = added.and_then(|()| names.contents.check_unchanged()) {
             table.code.truncate(before.0);
             table.variables.truncate(before.1);
             self.reject(flaw.of(path));
@@ -131,7 +132,7 @@ impl DebugFiles {
         image.has_symtab() || (self.separate.as_ref()).is_some_and(|(_, elf)| elf.has_symtab())
     }
 
-    pub fn dwarf_holder<'a>(&'a self, image: &'a Elf) -> &'a Elf {
+    pub fn dwarf_file<'a>(&'a self, image: &'a Elf) -> &'a Elf {
         match &self.separate {
             Some((_, separate)) if separate.has_dwarf() => separate,
             _ => image,
@@ -140,31 +141,35 @@ impl DebugFiles {
 }
 
 pub fn parse(file: File) -> Result<Elf, Flaw> {
-    Elf::parse(Source::file(Arc::new(file))?)
+    Elf::parse(Contents::file(Arc::new(file))?)
 }
 
 /// Another build's addresses would put probes in the middle of instructions.
-pub fn check_same_build(image: &Elf, candidate: &Elf) -> Result<(), Flaw> {
+pub fn check_same_build(image: &Elf, debug_file: &Elf) -> Result<(), Flaw> {
     let differs = |what| Err(Flaw::OtherBuild(what));
-    match (image.build_id(), candidate.build_id(), Link::read(image)) {
+    match (
+        image.build_id(),
+        debug_file.build_id(),
+        DebugLink::read(image),
+    ) {
         (Some(own), Some(other), _) if own == other => {}
-        (_, None, Some(link)) if link.crc == checksum(&candidate.source)? => {}
+        (_, None, Some(link)) if link.crc == checksum(&debug_file.contents)? => {}
         (_, None, Some(_)) => return differs("checksum"),
         _ => return differs("build-id"),
     }
     // A build-id can be set by hand, and then stay the same from build to build.
     let text = |elf: &Elf| elf.section(".text").map(|text| (text.address, text.size));
-    if text(image).is_some_and(|own| Some(own) != text(candidate)) {
+    if text(image).is_some_and(|own| Some(own) != text(debug_file)) {
         return differs("layout");
     }
     Ok(())
 }
 
-fn checksum(source: &Source) -> Result<u32, Flaw> {
+fn checksum(contents: &Contents) -> Result<u32, Flaw> {
     const STEP: u64 = 1 << 20;
     let mut crc = crc32fast::Hasher::new();
-    for offset in (0..source.size()).step_by(STEP as usize) {
-        crc.update(&source.read("contents", offset, STEP.min(source.size() - offset))?);
+    for offset in (0..contents.size()).step_by(STEP as usize) {
+        crc.update(&contents.read("contents", offset, STEP.min(contents.size() - offset))?);
     }
     Ok(crc.finalize())
 }
@@ -185,5 +190,5 @@ pub fn mini_debug_info(image: &Elf) -> Result<Option<Elf>, Flaw> {
     };
     let packed = image.data_within("size", section, limits::MINI_DEBUG_BYTES)?;
     let bytes = compressed::xz("unpacked size", &packed, limits::MINI_DEBUG_BYTES)?;
-    Elf::parse(Source::Memory(bytes)).map(Some)
+    Elf::parse(Contents::Memory(bytes)).map(Some)
 }

@@ -5,8 +5,8 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::files::Link;
-use super::places::{SYSTEM_DIR, build_id_path};
+use super::files::DebugLink;
+use super::search::{SYSTEM_DIR, build_id_path};
 use crate::binary::Object;
 
 impl Object {
@@ -23,7 +23,7 @@ impl Object {
         for rejected in &self.debug.rejected {
             _ = write!(hint, "; {rejected}");
         }
-        let advice = match (self.build_id(), Link::read(&self.image)) {
+        let advice = match (self.build_id(), DebugLink::read(&self.image)) {
             (Some(id), _) => format!(
                 "install {}, which provides {}, or pass --debug-dir, or set DEBUGINFOD_URLS",
                 self.debug_package()

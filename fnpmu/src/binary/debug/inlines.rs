@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use gimli::{AttributeValue, DebuggingInformationEntry};
 
-use super::declared::number;
-use super::dwarf::{self, Clock, Dwarf, Slice, Unit};
+use super::declared::u32_attribute;
+use super::dwarf::{self, Deadline, Dwarf, Slice, Unit};
 use crate::binary::elf::Elf;
 use crate::binary::unusable::{Flaw, Unusable};
 use crate::binary::{LinkAddress, Object, limits};
@@ -14,7 +14,7 @@ pub struct InlinedFunction {
     /// Its symbol's name where DWARF gives that, else its name in the source with its scopes.
     pub name: String,
     pub sites: u64,
-    pub origin: Key,
+    pub origin: EntryKey,
     /// Where its own copies start.
     pub bodies: Vec<LinkAddress>,
 }
@@ -22,13 +22,13 @@ pub struct InlinedFunction {
 impl Object {
     pub(in crate::binary) fn inlined_functions(&self) -> Result<&[InlinedFunction], Unusable> {
         let found = self.debug.inlined.get_or_init(|| {
-            dwarf::read(self, |dwarf, clock| {
-                let mut survey = Survey::new(&self.image, clock);
-                survey.add_file(dwarf, false)?;
+            dwarf::read(self, |dwarf, deadline| {
+                let mut scan = InlineScan::new(&self.image, deadline);
+                scan.add_file(dwarf, false)?;
                 if let Some(shared) = dwarf.sup() {
-                    survey.add_file(shared, true)?;
+                    scan.add_file(shared, true)?;
                 }
-                survey.finish()
+                scan.finish()
             })
             .map_err(|flaw| flaw.of(self.path()))
         });
@@ -40,15 +40,15 @@ pub type Entry<'a> = DebuggingInformationEntry<Slice<'a>>;
 
 /// Identifies an entry, in the object's own DWARF or in the file that it shares with others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
+pub struct EntryKey {
     pub(super) shared: bool,
     pub(super) offset: usize,
 }
 
-impl Key {
-    pub(super) fn within(unit: &Unit<'_>, shared: bool, offset: gimli::UnitOffset) -> Key {
+impl EntryKey {
+    pub(super) fn within(unit: &Unit<'_>, shared: bool, offset: gimli::UnitOffset) -> EntryKey {
         let offset = offset.0.saturating_add(unit.header.offset().0);
-        Key { shared, offset }
+        EntryKey { shared, offset }
     }
 }
 
@@ -58,24 +58,24 @@ pub fn reference(
     shared: bool,
     entry: &Entry<'_>,
     name: gimli::DwAt,
-) -> Option<Key> {
+) -> Option<EntryKey> {
     let (shared, offset) = match entry.attr_value(name)? {
-        AttributeValue::UnitRef(offset) => return Some(Key::within(unit, shared, offset)),
+        AttributeValue::UnitRef(offset) => return Some(EntryKey::within(unit, shared, offset)),
         AttributeValue::DebugInfoRef(at) => (shared, at.0),
         AttributeValue::DebugInfoRefSup(at) => (true, at.0),
         _ => return None,
     };
-    Some(Key { shared, offset })
+    Some(EntryKey { shared, offset })
 }
 
 /// A function, namespace or class.
 struct Declaration<'a> {
-    key: Key,
+    key: EntryKey,
     name: Option<&'a [u8]>,
     linkage_name: Option<&'a [u8]>,
     /// The declaration or abstract instance that this entry completes.
-    completes: Option<Key>,
-    scope: Option<Key>,
+    completes: Option<EntryKey>,
+    scope: Option<EntryKey>,
     position: Position,
 }
 
@@ -85,7 +85,7 @@ type Position = (u32, u32);
 /// What an entry's children are inside of.
 #[derive(Clone, Copy, Default)]
 struct Context {
-    scope: Option<Key>,
+    scope: Option<EntryKey>,
     /// The function's code is in the file: the linker did not discard it.
     live: bool,
 }
@@ -93,20 +93,20 @@ struct Context {
 /// Chains of references and scopes are short, unless they are loops.
 pub const LONGEST_CHAIN: usize = 32;
 
-struct Survey<'a, 'p> {
+struct InlineScan<'a, 'p> {
     image: &'p Elf,
-    clock: &'p mut Clock,
+    deadline: &'p mut Deadline,
     /// Sorted by key, since they are met in that order.
     declarations: Vec<Declaration<'a>>,
-    sites: Vec<(Key, Position)>,
-    bodies: Vec<(Key, LinkAddress)>,
+    sites: Vec<(EntryKey, Position)>,
+    bodies: Vec<(EntryKey, LinkAddress)>,
 }
 
-impl<'a, 'p> Survey<'a, 'p> {
-    fn new(image: &'p Elf, clock: &'p mut Clock) -> Self {
-        Survey {
+impl<'a, 'p> InlineScan<'a, 'p> {
+    fn new(image: &'p Elf, deadline: &'p mut Deadline) -> Self {
+        InlineScan {
             image,
-            clock,
+            deadline,
             declarations: Vec::new(),
             sites: Vec::new(),
             bodies: Vec::new(),
@@ -116,7 +116,7 @@ impl<'a, 'p> Survey<'a, 'p> {
     fn add_file(&mut self, dwarf: &Dwarf<'a>, shared: bool) -> Result<(), Flaw> {
         let mut headers = dwarf.units();
         while let Some(header) = headers.next()? {
-            self.clock.check()?;
+            self.deadline.check()?;
             self.add_unit(dwarf, &dwarf.unit(header)?, shared)?;
         }
         Ok(())
@@ -128,13 +128,13 @@ impl<'a, 'p> Survey<'a, 'p> {
         let mut entry = Entry::null();
         let mut ancestors: Vec<Context> = Vec::new();
         while !entries.is_empty() {
-            self.clock.tick(1 + entry.attrs().len())?;
+            self.deadline.tick(1 + entry.attrs().len())?;
             if !entries.read_entry(&mut entry)? {
                 ancestors.pop();
                 continue;
             }
             let mut context = ancestors.last().copied().unwrap_or_default();
-            let own = Key::within(unit, shared, entry.offset());
+            let own = EntryKey::within(unit, shared, entry.offset());
             let origin = reference(&entry, gimli::DW_AT_abstract_origin);
             match entry.tag() {
                 gimli::DW_TAG_inlined_subroutine if context.live => {
@@ -146,7 +146,7 @@ impl<'a, 'p> Survey<'a, 'p> {
                 | gimli::DW_TAG_class_type
                 | gimli::DW_TAG_structure_type => {
                     let mut text = |name| match entry.attr_value(name) {
-                        Some(value) => dwarf::text(dwarf, unit, value, self.clock),
+                        Some(value) => dwarf::text(dwarf, unit, value, self.deadline),
                         None => Ok(None),
                     };
                     self.declarations.push(Declaration {
@@ -195,18 +195,18 @@ impl<'a, 'p> Survey<'a, 'p> {
         Some(LinkAddress(start)).filter(|&start| start.0 != 0 && self.image.is_code(start))
     }
 
-    fn declaration(&self, key: Key) -> Option<&Declaration<'a>> {
+    fn declaration(&self, key: EntryKey) -> Option<&Declaration<'a>> {
         let at = self.declarations.binary_search_by_key(&key, |d| d.key);
         self.declarations.get(at.ok()?)
     }
 
     /// An entry, then those that it completes.
-    fn chain(&self, key: Key) -> impl Iterator<Item = &Declaration<'a>> {
+    fn chain(&self, key: EntryKey) -> impl Iterator<Item = &Declaration<'a>> {
         std::iter::successors(self.declaration(key), |d| self.declaration(d.completes?))
             .take(LONGEST_CHAIN)
     }
 
-    fn name(&self, key: Key) -> Option<String> {
+    fn name(&self, key: EntryKey) -> Option<String> {
         if let Some(name) = self.chain(key).find_map(|d| d.linkage_name) {
             return Some(String::from_utf8_lossy(name).into_owned());
         }
@@ -222,7 +222,7 @@ impl<'a, 'p> Survey<'a, 'p> {
     }
 
     fn finish(self) -> Result<Vec<InlinedFunction>, Flaw> {
-        let mut by_origin: HashMap<Key, (u64, Vec<LinkAddress>)> = HashMap::new();
+        let mut by_origin: HashMap<EntryKey, (u64, Vec<LinkAddress>)> = HashMap::new();
         for &(origin, call) in &self.sites {
             // When GCC splits a function and then joins it again, it records a call of the
             // function at the place of its own name. The source has no such call.
@@ -246,7 +246,7 @@ impl<'a, 'p> Survey<'a, 'p> {
                     bodies,
                 });
             }
-            self.clock.tick(LONGEST_CHAIN)?;
+            self.deadline.tick(LONGEST_CHAIN)?;
             Flaw::check_size("list of names", name_bytes, limits::TABLE_BYTES)?;
         }
         Ok(merge_units(functions))
@@ -268,6 +268,6 @@ fn merge_units(mut functions: Vec<InlinedFunction>) -> Vec<InlinedFunction> {
 }
 
 fn position(entry: &Entry<'_>, line: gimli::DwAt, column: gimli::DwAt) -> Position {
-    let value = |name| number(entry, name).unwrap_or(0);
+    let value = |name| u32_attribute(entry, name).unwrap_or(0);
     (value(line), value(column))
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::path::PathBuf;
 
-use super::declared::{Declarations, number};
-use super::dwarf::{Clock, Dwarf, Unit};
-use super::inlines::{Entry, Key, reference};
+use super::declared::{Declarations, u32_attribute};
+use super::dwarf::{Deadline, Dwarf, Unit};
+use super::inlines::{Entry, EntryKey, reference};
 use super::source::{SourceFile, grow};
 use crate::binary::elf::Elf;
 use crate::binary::unusable::Flaw;
@@ -57,14 +57,14 @@ pub fn read<'a>(
     declarations: &mut Declarations<'a, '_>,
     files: &mut BTreeMap<PathBuf, SourceFile>,
     size: &mut u64,
-    clock: &mut Clock,
+    deadline: &mut Deadline,
 ) -> Result<(), Flaw> {
     let mut found: Vec<(PathBuf, Instance)> = Vec::new();
     let mut known = HashMap::new();
     let mut ancestors: Vec<Context> = Vec::new();
     let (mut entries, mut entry) = (unit.entries_raw(None)?, Entry::null());
     while !entries.is_empty() {
-        clock.tick(1 + entry.attrs().len())?;
+        deadline.tick(1 + entry.attrs().len())?;
         if !entries.read_entry(&mut entry)? {
             ancestors.pop();
             continue;
@@ -73,22 +73,22 @@ pub fn read<'a>(
         let mut context = outer;
         let is_inlined = entry.tag() == gimli::DW_TAG_inlined_subroutine;
         if entry.tag() == gimli::DW_TAG_subprogram || is_inlined && outer.is_live {
-            let code = code_of(image, (dwarf, unit), &entry, clock)?;
+            let code = code_of(image, (dwarf, unit), &entry, deadline)?;
             context = Context {
                 instance: None,
                 is_live: is_inlined || !code.is_empty(),
             };
             if let Some(caller) = outer.instance.filter(|_| is_inlined) {
                 let last = &mut found[caller].1.last_call;
-                *last = number(&entry, gimli::DW_AT_call_line)
+                *last = u32_attribute(&entry, gimli::DW_AT_call_line)
                     .unwrap_or(0)
                     .max(*last);
             }
             let origin = reference(unit, false, &entry, gimli::DW_AT_abstract_origin);
-            let origin = origin.unwrap_or(Key::within(unit, false, entry.offset()));
+            let origin = origin.unwrap_or(EntryKey::within(unit, false, entry.offset()));
             if !code.is_empty() && !known.contains_key(&origin) {
                 let declared = declarations
-                    .of(origin, clock)?
+                    .of(origin, deadline)?
                     .filter(|it| files.contains_key(&it.path));
                 grow(
                     size,
@@ -144,14 +144,14 @@ pub fn code_of<'a>(
     image: &Elf,
     (dwarf, unit): (&Dwarf<'a>, &Unit<'a>),
     entry: &Entry<'a>,
-    clock: &mut Clock,
+    deadline: &mut Deadline,
 ) -> Result<Vec<Range<u64>>, Flaw> {
     let mut code = Vec::new();
     let Ok(mut ranges) = dwarf.die_ranges(unit, entry) else {
         return Ok(code);
     };
     while let Ok(Some(range)) = ranges.next() {
-        clock.tick(1)?;
+        deadline.tick(1)?;
         if (1..range.end).contains(&range.begin) && image.is_code(LinkAddress(range.begin)) {
             code.push(range.begin..range.end);
             grow(&mut 0, size_of_val(&code[..]))?;

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::dwarf::{self, Clock, Dwarf, Slice, Unit};
+use super::dwarf::{self, Deadline, Dwarf, Slice, Unit};
 use crate::binary::elf::Elf;
 use crate::binary::unusable::Flaw;
 use crate::binary::{LinkAddress, Object, limits};
@@ -52,9 +52,11 @@ impl Object {
             return Some(location);
         }
         let lines = self.debug.lines.get_or_init(|| {
-            dwarf::read(self, |dwarf, clock| Lines::read(&self.image, dwarf, clock))
-                .map_err(|flaw| tracing::warn!("no source lines: {}", flaw.of(self.path())))
-                .ok()
+            dwarf::read(self, |dwarf, deadline| {
+                Lines::read(&self.image, dwarf, deadline)
+            })
+            .map_err(|flaw| tracing::warn!("no source lines: {}", flaw.of(self.path())))
+            .ok()
         });
         let Lines { rows, files, .. } = lines.as_ref()?;
         let row = pick(rows[..rows.partition_point(|row| row.address <= address.0)].last()?);
@@ -64,10 +66,10 @@ impl Object {
 }
 
 impl Lines {
-    fn read(image: &Elf, dwarf: &Dwarf<'_>, clock: &mut Clock) -> Result<Lines, Flaw> {
+    fn read(image: &Elf, dwarf: &Dwarf<'_>, deadline: &mut Deadline) -> Result<Lines, Flaw> {
         let mut lines = Lines::default();
-        for_each_unit(dwarf, clock, |unit, clock| {
-            lines.add_unit(image, dwarf, unit, clock)
+        for_each_unit(dwarf, deadline, |unit, deadline| {
+            lines.add_unit(image, dwarf, unit, deadline)
         })?;
         lines
             .rows
@@ -88,7 +90,7 @@ impl Lines {
         image: &Elf,
         dwarf: &Dwarf<'a>,
         unit: &Unit<'a>,
-        clock: &mut Clock,
+        deadline: &mut Deadline,
     ) -> Result<(), Flaw> {
         let Some(program) = unit.line_program.clone() else {
             return Ok(());
@@ -98,7 +100,7 @@ impl Lines {
         // Code that the linker discarded keeps its rows, counted from address 0.
         let mut sequence_is_live = None;
         while let Some((header, row)) = rows.next_row()? {
-            clock.tick(1)?;
+            deadline.tick(1)?;
             let address = row.address();
             let live = *sequence_is_live
                 .get_or_insert_with(|| address != 0 && image.is_code(LinkAddress(address)));
@@ -113,7 +115,7 @@ impl Lines {
             let file = match known_files.get(&row.file_index()) {
                 Some(&file) => file,
                 None => {
-                    let path = file_path(dwarf, unit, header, row.file_index(), clock)?;
+                    let path = file_path(dwarf, unit, header, row.file_index(), deadline)?;
                     let file = self.add_file(path)?;
                     known_files.insert(row.file_index(), file);
                     file
@@ -145,12 +147,12 @@ impl Lines {
 /// Visits the units that have code of their own.
 pub fn for_each_unit<'a>(
     dwarf: &Dwarf<'a>,
-    clock: &mut Clock,
-    mut visit: impl FnMut(&Unit<'a>, &mut Clock) -> Result<(), Flaw>,
+    deadline: &mut Deadline,
+    mut visit: impl FnMut(&Unit<'a>, &mut Deadline) -> Result<(), Flaw>,
 ) -> Result<(), Flaw> {
     let mut headers = dwarf.units();
     while let Some(header) = headers.next()? {
-        clock.check()?;
+        deadline.check()?;
         // `dwz` and `-fdebug-types-section` make units that only borrow another's table.
         let unit = dwarf.unit(header)?;
         let tag = unit.entries().next_dfs()?.map(|root| root.tag());
@@ -158,7 +160,7 @@ pub fn for_each_unit<'a>(
             tag,
             Some(gimli::DW_TAG_compile_unit | gimli::DW_TAG_skeleton_unit)
         ) {
-            visit(&unit, clock)?;
+            visit(&unit, deadline)?;
         }
     }
     Ok(())
@@ -169,7 +171,7 @@ pub fn file_path<'a>(
     unit: &Unit<'a>,
     header: &gimli::LineProgramHeader<Slice<'a>>,
     index: u64,
-    clock: &mut Clock,
+    deadline: &mut Deadline,
 ) -> Result<PathBuf, Flaw> {
     let Some(file) = header.file(index) else {
         return Ok("?".into());
@@ -181,13 +183,13 @@ pub fn file_path<'a>(
         .filter(|_| file.directory_index() != 0);
     let mut path = PathBuf::new();
     for part in [own_dir, dir, Some(file.path_name())].into_iter().flatten() {
-        path.extend(dwarf::text(dwarf, unit, part, clock)?.map(OsStr::from_bytes));
+        path.extend(dwarf::text(dwarf, unit, part, deadline)?.map(OsStr::from_bytes));
     }
-    Ok(tidy(&path))
+    Ok(normalize(&path))
 }
 
 /// Units reach one header by different ways, such as `src/../include/a.h`.
-pub fn tidy(path: &Path) -> PathBuf {
+pub fn normalize(path: &Path) -> PathBuf {
     let mut parts = Vec::new();
     for part in path.components() {
         match (part, parts.last()) {

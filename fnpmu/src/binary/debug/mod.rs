@@ -9,12 +9,12 @@ mod hint;
 mod inlines;
 mod instances;
 mod lines;
-mod places;
+mod search;
 mod source;
 
 pub use debuginfod::Debuginfod;
 pub use files::{DebugFiles, mini_debug_info};
-pub use inlines::{InlinedFunction, Key};
+pub use inlines::{EntryKey, InlinedFunction};
 pub use instances::Instance;
-pub use places::DebugSearch;
+pub use search::DebugSearch;
 pub use source::{SourceFile, SourceRow};

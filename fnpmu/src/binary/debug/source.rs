@@ -7,9 +7,9 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, PoisonError};
 
 use super::declared::Declarations;
-use super::dwarf::{self, Clock, Dwarf, Unit};
+use super::dwarf::{self, Deadline, Dwarf, Unit};
 use super::instances::{self, Instance};
-use super::lines::{file_path, for_each_unit, tidy};
+use super::lines::{file_path, for_each_unit, normalize};
 use crate::binary::elf::Elf;
 use crate::binary::unusable::{Flaw, Unusable};
 use crate::binary::{LinkAddress, Object, limits};
@@ -51,7 +51,7 @@ pub type Searches = HashMap<PathBuf, Result<Arc<SourceSearch>, Unusable>>;
 
 impl Object {
     pub fn has_line_tables(&self) -> bool {
-        self.debug.dwarf_holder(&self.image).has_dwarf()
+        self.debug.dwarf_file(&self.image).has_dwarf()
     }
 
     /// The source files whose paths end in `path`. The first call for a path loads the DWARF.
@@ -65,7 +65,9 @@ impl Object {
             kept.clear();
         }
         let found = kept.entry(path.to_owned()).or_insert_with(|| {
-            let found = dwarf::read(self, |dwarf, clock| search(&self.image, dwarf, path, clock));
+            let found = dwarf::read(self, |dwarf, deadline| {
+                search(&self.image, dwarf, path, deadline)
+            });
             found.map(Arc::new).map_err(|flaw| flaw.of(self.path()))
         });
         found.clone()
@@ -76,9 +78,9 @@ fn search(
     image: &Elf,
     dwarf: &Dwarf<'_>,
     typed: &Path,
-    clock: &mut Clock,
+    deadline: &mut Deadline,
 ) -> Result<SourceSearch, Flaw> {
-    let typed = tidy(typed);
+    let typed = normalize(typed);
     let typed: PathBuf = (typed
         .components()
         .skip_while(|part| *part == Component::ParentDir))
@@ -86,9 +88,9 @@ fn search(
     let base_name = typed.file_name().unwrap_or_default().as_bytes();
     let mut files = BTreeMap::<PathBuf, SourceFile>::new();
     let mut names = std::collections::BTreeSet::new();
-    let mut declarations = Declarations::new(dwarf, clock)?;
+    let mut declarations = Declarations::new(dwarf, deadline)?;
     let mut size = 0;
-    for_each_unit(dwarf, clock, |unit, clock| {
+    for_each_unit(dwarf, deadline, |unit, deadline| {
         let Some(header) = unit.line_program.as_ref().map(|program| program.header()) else {
             return Ok(());
         };
@@ -98,14 +100,14 @@ fn search(
             let Some(file) = header.file(index) else {
                 continue;
             };
-            clock.tick(1)?;
-            let name = dwarf::text(dwarf, unit, file.path_name(), clock)?.unwrap_or_default();
+            deadline.tick(1)?;
+            let name = dwarf::text(dwarf, unit, file.path_name(), deadline)?.unwrap_or_default();
             let name = name.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
             if names.len() < limits::SOURCE_NAMES {
                 names.insert(name);
             }
             if name == base_name {
-                let path = file_path(dwarf, unit, header, index, clock)?;
+                let path = file_path(dwarf, unit, header, index, deadline)?;
                 // A build can record paths below its own folder, which the user's leads to.
                 if path.ends_with(&typed) || path.is_relative() && typed.ends_with(&path) {
                     grow(&mut size, path.as_os_str().len())?;
@@ -116,7 +118,7 @@ fn search(
         if own.is_empty() {
             return Ok(());
         }
-        for (index, row) in rows(image, unit, &own, clock)? {
+        for (index, row) in rows(image, unit, &own, deadline)? {
             grow(&mut size, size_of::<SourceRow>())?;
             match files.get_mut(&own[&index]) {
                 Some(file) => file.rows.push(row),
@@ -129,7 +131,7 @@ fn search(
             &mut declarations,
             &mut files,
             &mut size,
-            clock,
+            deadline,
         )
     })?;
     names.retain(|_| files.is_empty());
@@ -156,7 +158,7 @@ fn rows(
     image: &Elf,
     unit: &Unit<'_>,
     own: &HashMap<u64, PathBuf>,
-    clock: &mut Clock,
+    deadline: &mut Deadline,
 ) -> Result<Vec<(u64, SourceRow)>, Flaw> {
     let mut found: Vec<(u64, SourceRow)> = Vec::new();
     let Some(program) = unit.line_program.clone() else {
@@ -168,7 +170,7 @@ fn rows(
     // The rows from `here` on have the latest address, and those from `last` on are not overtaken.
     let (mut here, mut last, mut is_open) = (0, 0, false);
     while let Some((_, row)) = rows.next_row()? {
-        clock.tick(1)?;
+        deadline.tick(1)?;
         let address = row.address();
         if let Some((_, previous)) = found.last_mut().filter(|_| is_open) {
             previous.code.end = address.max(previous.code.start);

@@ -3,7 +3,7 @@
 use object::elf::{self, Dyn64, Sym64};
 use object::{LittleEndian as LE, U32};
 
-use super::source::{name_at, records};
+use super::reader::{name_at, records};
 use super::{Elf, SectionHeader};
 use crate::binary::unusable::Flaw;
 use crate::binary::{LinkAddress, limits};
@@ -20,7 +20,7 @@ impl Dynamic {
             return Ok(Dynamic(Vec::new()));
         };
         Flaw::check_size(WHAT, segment.size, limits::SMALL_TABLE_BYTES)?;
-        let bytes = image.source.read(WHAT, segment.offset, segment.size)?;
+        let bytes = image.contents.read(WHAT, segment.offset, segment.size)?;
         let entries = records::<Dyn64<LE>>(&bytes)
             .iter()
             .map(|entry| (entry.d_tag.get(LE), entry.d_val.get(LE)))

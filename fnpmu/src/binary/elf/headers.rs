@@ -3,7 +3,7 @@
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::{LittleEndian, LittleEndian as LE};
 
-use super::source::{Source, record, records};
+use super::reader::{Contents, record, records};
 use super::{Arch, SectionHeader, Segment};
 use crate::binary::unusable::Flaw;
 
@@ -54,7 +54,7 @@ fn describe_other(start: &[u8]) -> String {
 }
 
 pub fn read_segments(
-    source: &Source,
+    contents: &Contents,
     header: &FileHeader64<LittleEndian>,
 ) -> Result<Vec<Segment>, Flaw> {
     type Raw = ProgramHeader64<LittleEndian>;
@@ -65,7 +65,7 @@ pub fn read_segments(
         return Err(Flaw::Malformed("its program headers have the wrong size"));
     }
     let size = count * size_of::<Raw>() as u64;
-    let bytes = source.read(WHAT, header.e_phoff.get(LE), size)?;
+    let bytes = contents.read(WHAT, header.e_phoff.get(LE), size)?;
     records::<Raw>(&bytes)
         .iter()
         .map(|raw| {
@@ -89,7 +89,7 @@ pub fn read_segments(
 }
 
 pub fn read_sections(
-    source: &Source,
+    contents: &Contents,
     header: &FileHeader64<LittleEndian>,
 ) -> Result<Vec<SectionHeader>, Flaw> {
     type Raw = SectionHeader64<LittleEndian>;
@@ -101,7 +101,7 @@ pub fn read_sections(
     if usize::from(header.e_shentsize.get(LE)) != size_of::<Raw>() {
         return Err(Flaw::Malformed("its section headers have the wrong size"));
     }
-    let bytes = source.read(WHAT, offset, count * size_of::<Raw>() as u64)?;
+    let bytes = contents.read(WHAT, offset, count * size_of::<Raw>() as u64)?;
     let headers = records::<Raw>(&bytes).iter().map(|raw| SectionHeader {
         name: raw.sh_name.get(LE),
         kind: raw.sh_type.get(LE),

@@ -3,8 +3,8 @@
 pub mod compressed;
 pub mod dynamic;
 mod headers;
+pub mod reader;
 pub mod relocations;
-pub mod source;
 pub mod symtab;
 
 use object::elf::{self, FileHeader64};
@@ -12,7 +12,7 @@ use object::read::elf::NoteIterator;
 use object::{LittleEndian, LittleEndian as LE};
 
 use self::headers::{identify, read_sections, read_segments};
-use self::source::Source;
+use self::reader::Contents;
 use super::unusable::Flaw;
 use super::{FileOffset, LinkAddress, limits};
 
@@ -60,7 +60,7 @@ impl SectionHeader {
 }
 
 pub struct Elf {
-    pub source: Source,
+    pub contents: Contents,
     pub arch: Arch,
     /// `ET_EXEC` rather than `ET_DYN`.
     pub fixed_address: bool,
@@ -70,17 +70,17 @@ pub struct Elf {
 }
 
 impl Elf {
-    pub fn parse(source: Source) -> Result<Elf, Flaw> {
-        let start = source.read("header", 0, source.size().min(256))?;
+    pub fn parse(contents: Contents) -> Result<Elf, Flaw> {
+        let start = contents.read("header", 0, contents.size().min(256))?;
         let (header, arch) = identify(&start)?;
-        let segments = read_segments(&source, header)?;
-        let sections = read_sections(&source, header)?;
+        let segments = read_segments(&contents, header)?;
+        let sections = read_sections(&contents, header)?;
         let names_index = match header.e_shstrndx.get(LE) {
             elf::SHN_XINDEX => sections.first().map_or(0, |first| first.link as usize),
             index => index.into(),
         };
         let mut elf = Elf {
-            source,
+            contents,
             arch,
             fixed_address: header.e_type.get(LE) == elf::ET_EXEC,
             segments,
@@ -103,7 +103,7 @@ impl Elf {
         if (self.section(".text")).is_some_and(|text| text.kind == elf::SHT_NOBITS) {
             return Err(Flaw::OnlyDebugInfo);
         }
-        match self.loads().all(|s| self.source.holds(s.offset, s.size)) {
+        match self.loads().all(|s| self.contents.holds(s.offset, s.size)) {
             true => Ok(()),
             false => Err(Flaw::Truncated("code or data")),
         }
@@ -150,7 +150,7 @@ impl Elf {
             .file_offset(address)
             .filter(|_| size <= self.bytes_from(address))
             .ok_or(Flaw::Malformed("an address lies outside its segments"))?;
-        self.source.read("segment", offset.0, size)
+        self.contents.read("segment", offset.0, size)
     }
 
     pub fn section(&self, name: &str) -> Option<&SectionHeader> {
@@ -193,11 +193,11 @@ impl Elf {
         if matches!(section.kind, elf::SHT_NOBITS | elf::SHT_NULL) {
             return Ok(Vec::new());
         }
-        if !self.source.holds(section.offset, section.size) {
+        if !self.contents.holds(section.offset, section.size) {
             return Err(Flaw::Truncated(what));
         }
         Flaw::check_size(what, section.size, limit)?;
-        let bytes = self.source.read(what, section.offset, section.size)?;
+        let bytes = self.contents.read(what, section.offset, section.size)?;
         if section.has(elf::SHF_COMPRESSED) {
             return compressed::section(what, &bytes, limit);
         }
@@ -222,7 +222,7 @@ impl Elf {
         let segments = segments.map(|segment| (segment.offset, segment.size, segment.align));
         section.into_iter().chain(segments).find_map(|place| {
             let (offset, size, align) = place;
-            let bytes = self.source.read("note", offset, size.min(1 << 16)).ok()?;
+            let bytes = self.contents.read("note", offset, size.min(1 << 16)).ok()?;
             let id = NoteIterator::<FileHeader64<LittleEndian>>::new(LE, align, &bytes)
                 .ok()?
                 .map_while(Result::ok)

@@ -3,7 +3,7 @@
 use object::elf::{self, Rela64};
 use object::{LittleEndian as LE, U64};
 
-use super::source::{record, records};
+use super::reader::{record, records};
 use super::symtab::{RawTable, name_budget};
 use super::{Arch, Elf};
 use crate::binary::unusable::Flaw;
@@ -35,7 +35,7 @@ pub fn read(image: &Elf) -> Result<Vec<Relocation>, Flaw> {
         .transpose()?;
     let mut all = Vec::new();
     let mut bytes_left = limits::ENTRIES * size_of::<Rela64<LE>>() as u64;
-    let mut names_left = name_budget(image.source.size().min(limits::TABLE_BYTES / 8) as usize);
+    let mut names_left = name_budget(image.contents.size().min(limits::TABLE_BYTES / 8) as usize);
     for section in image.sections.iter().filter(|s| s.has(elf::SHF_ALLOC)) {
         if !matches!(section.kind, elf::SHT_RELA | elf::SHT_RELR) {
             continue;
@@ -58,7 +58,7 @@ pub fn read(image: &Elf) -> Result<Vec<Relocation>, Flaw> {
             all.push(Relocation { address, target });
         }
     }
-    image.source.check_unchanged()?;
+    image.contents.check_unchanged()?;
     all.sort_by_key(|relocation| relocation.address);
     Ok(all)
 }

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use object::elf::{self, Sym64, Verdaux, Verdef};
 use object::{LittleEndian as LE, U16};
 
-use super::source::{name_at, record, records};
+use super::reader::{name_at, record, records};
 use super::{Elf, SectionHeader};
-use crate::binary::symbols::{Reach, Symbol, SymbolKind, SymbolTable, Text, Variable};
+use crate::binary::symbols::{NameRef, Symbol, SymbolKind, SymbolTable, Variable, Visibility};
 use crate::binary::unusable::Flaw;
 use crate::binary::{LinkAddress, limits};
 
@@ -71,14 +71,14 @@ pub fn add_dynamic(table: &mut SymbolTable, image: &Elf) -> Result<(), Flaw> {
             continue;
         }
         let version = version_of.get(index).map_or(0, |version| version.get(LE));
-        let reach = match entry.st_bind() {
-            elf::STB_LOCAL => Reach::Local,
-            _ if version & elf::VERSYM_HIDDEN != 0 => Reach::Superseded,
-            _ => Reach::Exported,
+        let visibility = match entry.st_bind() {
+            elf::STB_LOCAL => Visibility::Local,
+            _ if version & elf::VERSYM_HIDDEN != 0 => Visibility::OldVersion,
+            _ => Visibility::Exported,
         };
         let version = versions.get(&(version & elf::VERSYM_VERSION));
         let version = version.copied().unwrap_or_default();
-        add(table, image, image, entry, name, version, reach)?;
+        add(table, image, image, entry, name, version, visibility)?;
     }
     Ok(())
 }
@@ -95,11 +95,19 @@ pub fn add_static(table: &mut SymbolTable, image: &Elf, names: &Elf) -> Result<(
         };
         // `.dynsym` has the same versions, in a table of their own.
         let name = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
-        let reach = match entry.st_bind() {
-            elf::STB_LOCAL => Reach::Local,
-            _ => Reach::Global,
+        let visibility = match entry.st_bind() {
+            elf::STB_LOCAL => Visibility::Local,
+            _ => Visibility::Global,
         };
-        add(table, image, names, entry, name, Text::default(), reach)?;
+        add(
+            table,
+            image,
+            names,
+            entry,
+            name,
+            NameRef::default(),
+            visibility,
+        )?;
     }
     Ok(())
 }
@@ -110,8 +118,8 @@ fn add(
     names: &Elf,
     entry: &Sym64<LE>,
     name: &[u8],
-    version: Text,
-    reach: Reach,
+    version: NameRef,
+    visibility: Visibility,
 ) -> Result<(), Flaw> {
     let section = entry.st_shndx.get(LE);
     if name.is_empty() || matches!(section, elf::SHN_UNDEF | elf::SHN_ABS) {
@@ -124,7 +132,7 @@ fn add(
         // Hand-written assembly often leaves out `.type`. Local labels are no entry points,
         // and the linker's markers lie at the ends of sections.
         elf::STT_NOTYPE
-            if reach != Reach::Local
+            if visibility != Visibility::Local
                 && !name.starts_with(b"__start_")
                 && (names.sections.get(usize::from(section))).is_some_and(|section| {
                     section.has(elf::SHF_EXECINSTR)
@@ -139,7 +147,7 @@ fn add(
                 name,
                 address,
                 size,
-                reach,
+                visibility,
             });
             return Ok(());
         }
@@ -157,7 +165,7 @@ fn add(
             kind,
             name,
             version,
-            reach,
+            visibility,
         });
     }
     Ok(())
@@ -167,7 +175,7 @@ fn version_names(
     table: &mut SymbolTable,
     image: &Elf,
     strings: &[u8],
-) -> Result<HashMap<u16, Text>, Flaw> {
+) -> Result<HashMap<u16, NameRef>, Flaw> {
     let mut names = HashMap::new();
     let Some(section) = image.section_of_kind(elf::SHT_GNU_VERDEF) else {
         return Ok(names);

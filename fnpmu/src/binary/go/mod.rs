@@ -1,16 +1,16 @@
 //! Go programs, which carry a table of their functions even when they are stripped.
 
-mod layout;
+mod locator;
 pub mod pclntab;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use self::layout::Layout;
+use self::locator::Locator;
 use self::pclntab::{Function, Table};
 use super::LinkAddress;
 use super::elf::Elf;
-use super::symbols::{Reach, Symbol, SymbolKind, SymbolTable, Text};
+use super::symbols::{NameRef, Symbol, SymbolKind, SymbolTable, Visibility};
 
 /// Present for any file that holds Go code.
 #[derive(Debug)]
@@ -41,14 +41,14 @@ impl GoInfo {
     /// Also replaces the names of Go functions in `symbols` with those from the function table,
     /// so that a label is the same whether or not the program is stripped.
     pub(super) fn read(image: &Elf, symbols: &mut SymbolTable) -> Option<GoInfo> {
-        let layout = Layout::of(image)?;
-        let code = layout.function_table().and_then(|(bytes, text)| {
+        let locator = Locator::of(image)?;
+        let code = locator.function_table().and_then(|(bytes, text)| {
             let functions = Table::parse(&bytes)?.functions(text.clone())?;
             add_symbols(symbols, &functions)?;
             Ok(Code::new(text, &functions))
         });
         Some(GoInfo {
-            minor_version: layout.minor_version(),
+            minor_version: locator.minor_version(),
             code,
         })
     }
@@ -140,13 +140,14 @@ fn add_symbols(symbols: &mut SymbolTable, functions: &[Function<'_>]) -> Result<
             size: function.size,
             kind: SymbolKind::Function,
             name: name.or(Err("its Go function names are too long"))?,
-            version: Text::default(),
-            reach: Reach::Global,
+            version: NameRef::default(),
+            visibility: Visibility::Global,
         });
     }
     symbols.code.retain(|symbol| {
         let at = functions.binary_search_by_key(&symbol.address, |function| function.entry);
-        symbol.reach <= Reach::Superseded || !at.is_ok_and(|at| !functions[at].file.is_empty())
+        symbol.visibility <= Visibility::OldVersion
+            || !at.is_ok_and(|at| !functions[at].file.is_empty())
     });
     symbols.code.append(&mut added);
     Ok(())

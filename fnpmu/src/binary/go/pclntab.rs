@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::binary::elf::source::name_at;
+use crate::binary::elf::reader::name_at;
 use crate::binary::elf::symtab::name_budget;
 use crate::binary::{LinkAddress, limits};
 
@@ -73,7 +73,7 @@ impl<'a> Table<'a> {
             _ => return Err("its Go function table has an unknown format"),
         };
         let word = |index: usize, limit| {
-            let value = number(bytes, 8 * index, 8).filter(|&value| value <= limit);
+            let value = read_le(bytes, 8 * index, 8).filter(|&value| value <= limit);
             value.map(|value| value as usize).ok_or(DAMAGED)
         };
         let offset = |index: usize| word(first_offset + index, limits::TABLE_BYTES);
@@ -98,7 +98,7 @@ impl<'a> Table<'a> {
     pub fn functions(&self, text: Range<LinkAddress>) -> Result<Vec<Function<'a>>, &'static str> {
         let index = |row: usize, column: usize| {
             let at = self.functions + (2 * row + column) * self.entry_bytes;
-            number(self.bytes, at, self.entry_bytes).ok_or(DAMAGED)
+            read_le(self.bytes, at, self.entry_bytes).ok_or(DAMAGED)
         };
         let first = index(0, 0)?;
         let length = index(self.count, 0)?.checked_sub(first);
@@ -133,12 +133,12 @@ impl<'a> Table<'a> {
     }
 
     fn function(&self, record: &[u8], entry: LinkAddress, room: u64) -> Option<Function<'a>> {
-        let field = |index: usize| Some(number(record, self.entry_bytes + 4 * index, 4)? as usize);
+        let field = |index: usize| Some(read_le(record, self.entry_bytes + 4 * index, 4)? as usize);
         let (name, stack, file, line, unit) =
             (field(0)?, field(3)?, field(4)?, field(5)?, field(7)?);
         let first_value = |table| u32::try_from(self.steps(table).next()?.0).ok();
         let file = first_value(file)
-            .and_then(|file| number(self.bytes, self.units + 4 * (unit + file as usize), 4))
+            .and_then(|file| read_le(self.bytes, self.units + 4 * (unit + file as usize), 4))
             .and_then(|at| name_at(self.bytes, self.files + at as usize));
         let mut size = 0;
         for (_, length) in self.steps(stack) {
@@ -177,7 +177,7 @@ impl<'a> Table<'a> {
 }
 
 /// A little-endian number of `size` bytes.
-fn number(bytes: &[u8], at: usize, size: usize) -> Option<u64> {
+fn read_le(bytes: &[u8], at: usize, size: usize) -> Option<u64> {
     let bytes = bytes.get(at..)?.get(..size)?;
     Some(bytes.iter().rfold(0, |n, &byte| n << 8 | u64::from(byte)))
 }

@@ -61,7 +61,7 @@ fn rust(raw: &str) -> Option<String> {
 }
 
 fn cpp(raw: &str) -> Option<String> {
-    let symbol = nesting::is_tame(raw).then(|| BorrowedSymbol::new(raw.as_bytes()))?;
+    let symbol = nesting::is_cheap_to_demangle(raw).then(|| BorrowedSymbol::new(raw.as_bytes()))?;
     let mut out = Bounded(String::with_capacity(2 * raw.len()));
     let options = DemangleOptions::new().no_return_type();
     symbol.ok()?.structured_demangle(&mut out, &options).ok()?;

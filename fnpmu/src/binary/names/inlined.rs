@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::demangle::Demangler;
-use super::pattern::{Pattern, Wanted};
-use super::selector::RawName;
-use crate::binary::debug::{InlinedFunction, Key};
+use super::matcher::RawName;
+use super::pattern::{Criterion, Pattern};
+use crate::binary::debug::{EntryKey, InlinedFunction};
 use crate::binary::{Match, Object, Unusable};
 
 /// A function that was inlined somewhere.
@@ -17,7 +17,7 @@ pub struct Inlined {
     pub sites: u64,
     /// It has no body of its own, so no call of it can be measured.
     pub everywhere: bool,
-    pub(in crate::binary) origin: Key,
+    pub(in crate::binary) origin: EntryKey,
 }
 
 impl Object {
@@ -69,22 +69,22 @@ impl Object {
         pattern: &Pattern,
         demangler: &mut Demangler,
     ) -> Option<String> {
-        let Wanted::Name {
-            selector,
+        let Criterion::Name {
+            matcher,
             version: None,
             ..
-        } = &pattern.wanted
+        } = &pattern.criterion
         else {
             return None;
         };
         let name = &function.name;
         if name.contains("::") {
-            return selector.matches_demangled(name).then(|| name.clone());
+            return matcher.matches_demangled(name).then(|| name.clone());
         }
         let raw = match self.go() {
             Some(_) => RawName::Go(name),
             None => RawName::Other(name),
         };
-        Some(selector.select(raw, demangler)?.label)
+        Some(matcher.select(raw, demangler)?.label)
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::demangle::Demangler;
-use super::pattern::{Pattern, Wanted};
-use super::selector::RawName;
+use super::matcher::RawName;
+use super::pattern::{Criterion, Pattern};
 use super::spelling::{self, Detail, reduce};
 use crate::binary::{Object, Symbol};
 use crate::suggest::nearest;
@@ -18,9 +18,9 @@ const SHOWN: usize = 3;
 pub fn nearest_names(pattern: &Pattern, objects: &[Arc<Object>]) -> Vec<String> {
     let (searched, others): (Vec<&Object>, Vec<&Object>) =
         (objects.iter().map(Arc::as_ref)).partition(|object| pattern.applies_to(object));
-    let (text, versioned) = match &pattern.wanted {
-        Wanted::Name { text, version, .. } => (text, version.is_some()),
-        Wanted::Address(address) => {
+    let (text, versioned) = match &pattern.criterion {
+        Criterion::Name { text, version, .. } => (text, version.is_some()),
+        Criterion::Address(address) => {
             let around = |object: &&Object| Some(object.display_name(object.symbol_at(*address)?));
             return searched.iter().filter_map(around).collect();
         }

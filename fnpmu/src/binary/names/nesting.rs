@@ -5,15 +5,15 @@
 //! the Itanium C++ ABI's grammar once, without backtracking, and adds up such nesting.
 
 /// Doublings of the demangler's work that one name may cause.
-const MAX_RISK: u32 = 14;
+const MAX_DOUBLINGS: u32 = 14;
 /// The demangler gives up sooner than this.
 const MAX_DEPTH: u32 = 128;
 
 /// Whether `raw` is well-formed, and shallow enough to demangle.
-pub fn is_tame(raw: &str) -> bool {
+pub fn is_cheap_to_demangle(raw: &str) -> bool {
     let mut walk = Walk {
         rest: raw.as_bytes(),
-        risk: 0,
+        doublings: 0,
         depth: 0,
     };
     walk.eat("_Z") && walk.encoding().is_some() && matches!(walk.peek(), 0 | b'.')
@@ -21,7 +21,7 @@ pub fn is_tame(raw: &str) -> bool {
 
 struct Walk<'a> {
     rest: &'a [u8],
-    risk: u32,
+    doublings: u32,
     depth: u32,
 }
 
@@ -57,10 +57,10 @@ impl Walk<'_> {
         self.expect("_")
     }
 
-    fn nested(&mut self, risk: u32, rule: impl FnOnce(&mut Self) -> Step) -> Step {
-        (self.risk, self.depth) = (self.risk + risk, self.depth + 1);
-        (self.risk <= MAX_RISK && self.depth <= MAX_DEPTH).then(|| rule(self))??;
-        (self.risk, self.depth) = (self.risk - risk, self.depth - 1);
+    fn nested(&mut self, doublings: u32, rule: impl FnOnce(&mut Self) -> Step) -> Step {
+        (self.doublings, self.depth) = (self.doublings + doublings, self.depth + 1);
+        (self.doublings <= MAX_DOUBLINGS && self.depth <= MAX_DEPTH).then(|| rule(self))??;
+        (self.doublings, self.depth) = (self.doublings - doublings, self.depth - 1);
         Some(())
     }
 

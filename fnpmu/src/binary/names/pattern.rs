@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::glob::Glob;
-use super::selector::Selector;
+use super::matcher::NameMatcher;
 use crate::binary::{LinkAddress, Object, limits};
 use crate::error::Usage;
 
@@ -15,14 +15,14 @@ pub struct Pattern {
     object: Option<String>,
     /// The files that OBJECT has led to inside the roots of processes.
     paths: Vec<PathBuf>,
-    pub(super) wanted: Wanted,
+    pub(super) criterion: Criterion,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Wanted {
+pub(super) enum Criterion {
     Name {
         text: String,
-        selector: Selector,
+        matcher: NameMatcher,
         version: Option<Glob>,
     },
     Address(LinkAddress),
@@ -41,15 +41,15 @@ impl Pattern {
             Some(at) => (Some(&typed[..at]), typed[at + 1..].trim()),
             None => (None, typed.trim()),
         };
-        let wanted = match object {
+        let criterion = match object {
             Some("") => Err("has nothing before its `:`; write a path or a library's name there"),
-            _ => Wanted::parse(name, object.is_some()),
+            _ => Criterion::parse(name, object.is_some()),
         };
         Ok(Pattern {
             typed: typed.to_owned(),
             object: object.map(str::to_owned),
             paths: Vec::new(),
-            wanted: wanted.map_err(|problem| {
+            criterion: criterion.map_err(|problem| {
                 Usage(format!(
                     "the function pattern `{}` {problem}",
                     typed.escape_debug()
@@ -107,11 +107,11 @@ impl Pattern {
     }
 }
 
-impl Wanted {
-    fn parse(name: &str, has_object: bool) -> Result<Wanted, &'static str> {
+impl Criterion {
+    fn parse(name: &str, has_object: bool) -> Result<Criterion, &'static str> {
         if let Some(digits) = name.strip_prefix("0x") {
             return match u64::from_str_radix(digits, 16) {
-                Ok(address) if has_object => Ok(Wanted::Address(LinkAddress(address))),
+                Ok(address) if has_object => Ok(Criterion::Address(LinkAddress(address))),
                 Ok(_) => Err("needs the file that the address is in, as in `./server:0x1139`"),
                 Err(_) => Err("is not a hexadecimal address of 64 bits"),
             };
@@ -126,9 +126,9 @@ impl Wanted {
         if version == Some("") {
             return Err("has no version after its `@`; leave the `@` out for all versions");
         }
-        Ok(Wanted::Name {
+        Ok(Criterion::Name {
             text: name.to_owned(),
-            selector: Selector::new(name),
+            matcher: NameMatcher::new(name),
             version: version.map(Glob::parse),
         })
     }

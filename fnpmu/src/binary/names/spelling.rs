@@ -151,17 +151,17 @@ pub fn without_last_arguments(reduced: &str) -> Option<&str> {
 /// Rewrites `const T&` in a parameter list as `T const&`, which is how demanglers print it.
 pub fn with_trailing_const(name: &str) -> String {
     let mut out = String::with_capacity(name.len());
-    let (mut depth, mut owed) = (0usize, Vec::new());
+    let (mut depth, mut pending) = (0usize, Vec::new());
     let mut rest = name;
     while let Some(c) = rest.chars().next() {
         if let Some(after) = rest.strip_prefix("const ")
             && out.trim_end().ends_with(['(', ',', '<'])
         {
-            owed.push(depth);
+            pending.push(depth);
             rest = after;
             continue;
         }
-        if "*&,)>".contains(c) && owed.pop_if(|at| *at == depth).is_some() {
+        if "*&,)>".contains(c) && pending.pop_if(|at| *at == depth).is_some() {
             out.push_str(" const");
         }
         match c {

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use super::Pattern;
 use super::glob::Glob;
-use super::suffix::{Role, split};
+use super::suffix::{Fragment, split};
 
 fn label(pattern: &str, raw: &str) -> Option<String> {
     Pattern::parse(pattern).unwrap().label_for(raw)
@@ -69,19 +69,19 @@ fn stars_are_wildcards_except_where_a_name_needs_them() {
 
 #[test]
 fn suffixes_tell_clones_from_parts_and_cold_blocks() {
-    for (raw, base, role) in [
-        ("f.isra.0", "f", Role::Whole),
-        ("f.constprop.0.isra.0", "f", Role::Whole),
-        ("f.llvm.123", "f", Role::Whole),
-        ("f.1", "f", Role::Whole),
-        ("f.part.0.lto_priv.1", "f", Role::Part),
-        ("f.part.0.cold", "f", Role::NoEntry),
-        ("f.cold.2", "f", Role::NoEntry),
-        ("f._omp_fn.0", "f._omp_fn.0", Role::Whole),
-        ("_ZN3a..b1fE.llvm.9", "_ZN3a..b1fE", Role::Whole),
-        ("cold", "cold", Role::Whole),
+    for (raw, base, fragment) in [
+        ("f.isra.0", "f", Fragment::Whole),
+        ("f.constprop.0.isra.0", "f", Fragment::Whole),
+        ("f.llvm.123", "f", Fragment::Whole),
+        ("f.1", "f", Fragment::Whole),
+        ("f.part.0.lto_priv.1", "f", Fragment::Part),
+        ("f.part.0.cold", "f", Fragment::Cold),
+        ("f.cold.2", "f", Fragment::Cold),
+        ("f._omp_fn.0", "f._omp_fn.0", Fragment::Whole),
+        ("_ZN3a..b1fE.llvm.9", "_ZN3a..b1fE", Fragment::Whole),
+        ("cold", "cold", Fragment::Whole),
     ] {
-        assert_eq!(split(raw), (base, role), "{raw}");
+        assert_eq!(split(raw), (base, fragment), "{raw}");
     }
     assert_eq!(label("f.isra.0", "f.isra.0").unwrap(), "f.isra.0");
     assert_eq!(label("f", "_Z1fi.isra.0").unwrap(), "f(int)");

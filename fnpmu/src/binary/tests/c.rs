@@ -6,7 +6,7 @@ const VERSIONS: &str =
 
 #[test]
 fn every_shape_of_c_function_is_found_once() {
-    let object = Workshop::new(&format!("{SHAPES} -o shapes")).open("shapes");
+    let object = BuildDir::new(&format!("{SHAPES} -o shapes")).open("shapes");
     assert_eq!(labels(&object, "main"), ["main"]);
     assert_eq!(labels(&object, "main*"), ["main", "main_test"]);
     assert_eq!(labels(&object, "twin"), ["twin", "twin"]);
@@ -36,17 +36,17 @@ fn every_shape_of_c_function_is_found_once() {
 
 /// objdump is the independent witness of where `local` lies in the file.
 fn check_offsets(compiler: &str, objdump: &str, flags: &str) {
-    let workshop = Workshop::new(&format!("{compiler} {flags} -o shapes"));
-    let object = workshop.open("shapes");
+    let dir = BuildDir::new(&format!("{compiler} {flags} -o shapes"));
+    let object = dir.open("shapes");
     let address = only(&object, "local").address;
     let offset = object.file_offset(address).unwrap();
-    let listing = workshop.run(&format!("{objdump} -F --disassemble=local shapes"));
+    let listing = dir.run(&format!("{objdump} -F --disassemble=local shapes"));
     let heading = format!("{:016x} <local> (File Offset: {:#x})", address.0, offset.0);
     assert!(listing.contains(&heading), "{flags}: {heading}\n{listing}");
     assert_eq!(object.link_address(offset), Some(address));
     assert_eq!(
         object.read(address, 4).unwrap(),
-        workshop.read("shapes")[offset.0 as usize..][..4]
+        dir.read("shapes")[offset.0 as usize..][..4]
     );
     assert!(object.is_executable(), "{flags}");
 }
@@ -71,10 +71,10 @@ fn so_they_do_for_lld_and_arm64() {
 
 #[test]
 fn packed_relocations_say_the_same_as_plain_ones() {
-    let workshop = Workshop::new(&format!(
+    let dir = BuildDir::new(&format!(
         "{SHAPES} -o plain; {SHAPES} -Wl,-z,pack-relative-relocs -o packed"
     ));
-    for object in ["plain", "packed"].map(|name| workshop.open(name)) {
+    for object in ["plain", "packed"].map(|name| dir.open(name)) {
         let slot = object.variable("indirect").unwrap().0;
         let found = object.relocations().iter().find(|r| r.address == slot);
         let function = only(&object, "sometimes_inlined").address;
@@ -85,14 +85,14 @@ fn packed_relocations_say_the_same_as_plain_ones() {
 #[test]
 fn a_bare_name_covers_all_versions_even_without_section_headers() {
     for hash in ["gnu", "sysv"] {
-        let workshop = Workshop::new(&format!(
+        let dir = BuildDir::new(&format!(
             "{VERSIONS} -Wl,-soname,libanswer.so.2,--hash-style={hash} -o libanswer.so.2.1"
         ));
-        let mut bytes = workshop.read("libanswer.so.2.1");
+        let mut bytes = dir.read("libanswer.so.2.1");
         bytes[0x28..0x30].fill(0);
-        fs::write(workshop.path("headless"), bytes).unwrap();
+        fs::write(dir.path("headless"), bytes).unwrap();
         for name in ["libanswer.so.2.1", "headless"] {
-            let object = Arc::new(workshop.open(name));
+            let object = Arc::new(dir.open(name));
             assert_eq!(labels(&object, "answer"), ["answer", "answer"]);
             assert_eq!(only(&object, "answer@V1").label, "answer@V1");
             assert_eq!(
@@ -108,16 +108,16 @@ fn a_bare_name_covers_all_versions_even_without_section_headers() {
 
 #[test]
 fn an_object_goes_by_its_path_or_a_short_name() {
-    let workshop = Workshop::new(&format!(
+    let dir = BuildDir::new(&format!(
         "{VERSIONS} -Wl,-soname,libanswer.so.2 -o libanswer-2.1.so; ln -s libanswer-2.1.so link"
     ));
-    let object = workshop.open("libanswer-2.1.so");
+    let object = dir.open("libanswer-2.1.so");
     let applies = |name: &str| {
         Pattern::parse(&format!("{name}:f"))
             .unwrap()
             .applies_to(&object)
     };
-    let link = workshop.path("link").display().to_string();
+    let link = dir.path("link").display().to_string();
     for name in [
         "libanswer",
         "answer",
@@ -135,8 +135,8 @@ fn an_object_goes_by_its_path_or_a_short_name() {
 
 #[test]
 fn an_address_must_be_code_and_not_the_middle_of_a_function() {
-    let workshop = Workshop::new(&format!("{SHAPES} -o shapes; strip shapes -o stripped"));
-    let (named, stripped) = (Arc::new(workshop.open("shapes")), workshop.open("stripped"));
+    let dir = BuildDir::new(&format!("{SHAPES} -o shapes; strip shapes -o stripped"));
+    let (named, stripped) = (Arc::new(dir.open("shapes")), dir.open("stripped"));
     let address = only(&named, "local").address;
     let pattern = format!("shapes:{address}");
     assert_eq!(only(&named, &pattern).label, "local");

@@ -26,18 +26,18 @@ fn serve(status: u16, body: Vec<u8>, promised: usize) -> (String, JoinHandle<Str
 
 #[test]
 fn only_a_whole_download_of_the_right_build_is_used_and_cached() {
-    let workshop = split_builds("-Wl,--build-id");
-    let object = workshop.open("program");
+    let dir = split_builds("-Wl,--build-id");
+    let object = dir.open("program");
     let client = |servers| Debuginfod {
         servers,
-        cache: Some(workshop.path("cache")),
+        cache: Some(dir.path("cache")),
     };
     let forbidden = DebugSearch::default();
     let allowed = DebugSearch {
         download: true,
         ..DebugSearch::default()
     };
-    let (names, other) = (workshop.read("names"), workshop.read("other"));
+    let (names, other) = (dir.read("names"), dir.read("other"));
 
     for (status, body, promised, reason) in [
         (200, &other[..], other.len(), "another build"),
@@ -47,7 +47,7 @@ fn only_a_whole_download_of_the_right_build_is_used_and_cached() {
         let (url, _) = serve(status, body.to_vec(), promised);
         let error = client(vec![url]).complete(&object, &allowed).unwrap_err();
         assert!(format!("{error:#}").contains(reason), "{error:#}");
-        assert_eq!(workshop.run("find cache -type f"), "");
+        assert_eq!(dir.run("find cache -type f"), "");
     }
 
     let (lacking, _) = serve(404, Vec::new(), 0);
@@ -63,7 +63,7 @@ fn only_a_whole_download_of_the_right_build_is_used_and_cached() {
     );
     assert!(online.complete(&named, &allowed).unwrap().is_none());
 
-    assert_eq!(workshop.read(&format!("cache/{id}/debuginfo")), names);
+    assert_eq!(dir.read(&format!("cache/{id}/debuginfo")), names);
     let offline = Object::parse(
         object.file.clone(),
         object.path(),

@@ -28,23 +28,23 @@ fn check_shapes(object: &Object, context: &str) {
 
 #[test]
 fn lines_and_inlined_sites_come_from_any_form_of_dwarf() {
-    let workshop = Workshop::new(&format!("{SHAPES} -g -o program"));
+    let dir = BuildDir::new(&format!("{SHAPES} -g -o program"));
     assert_eq!(
-        inlined(&workshop.open("program"), "split"),
+        inlined(&dir.open("program"), "split"),
         [("split".into(), 2, false)]
     );
     for format in ["none", "zlib", "zlib-gnu", "zstd"] {
-        workshop.run(&format!(
+        dir.run(&format!(
             "objcopy --compress-debug-sections={format} program packed"
         ));
-        check_shapes(&workshop.open("packed"), format);
+        check_shapes(&dir.open("packed"), format);
     }
     for flags in ["-gdwarf-4", "-g -flto -rdynamic"] {
-        workshop.run(&format!("{SHAPES} {flags} -o program"));
-        check_shapes(&workshop.open("program"), flags);
+        dir.run(&format!("{SHAPES} {flags} -o program"));
+        check_shapes(&dir.open("program"), flags);
     }
-    workshop.run("strip --strip-debug program");
-    let plain = workshop.open("program");
+    dir.run("strip --strip-debug program");
+    let plain = dir.open("program");
     assert_eq!(plain.source_location(only(&plain, "local").address), None);
     assert_eq!(inlined(&plain, "*"), []);
 }
@@ -55,13 +55,13 @@ fn names_that_dwz_moved_to_a_shared_file_are_followed() {
     let script = format!(
         "{SHAPES} -g -o one; cp one two; dwz -m shared one two; ! grep -q always_inlined one"
     );
-    check_shapes(&Workshop::new(&script).open("one"), "dwz");
+    check_shapes(&BuildDir::new(&script).open("one"), "dwz");
 }
 
 #[test]
 #[ignore = "needs g++: run cargo xtask test"]
 fn inlined_cpp_functions_go_by_their_qualified_names() {
-    let object = Workshop::new("g++ -O2 -g $SRC/overloads.cc -o program").open("program");
+    let object = BuildDir::new("g++ -O2 -g $SRC/overloads.cc -o program").open("program");
     assert_eq!(
         inlined(&object, "shop::Box::peek"),
         [("shop::Box<int>::peek() const".into(), 2, true)]

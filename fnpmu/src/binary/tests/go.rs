@@ -7,16 +7,16 @@ fn check(go: &str, flags: &str, linker_flags: &str, sources: &str) {
             "{go} build -buildvcs=false {flags} -ldflags='{linker_flags} {strip}' -o {name} {sources}"
         )
     };
-    let workshop = Workshop::new("cp $SRC/*.go .");
-    workshop.run(&format!(
+    let dir = BuildDir::new("cp $SRC/*.go .");
+    dir.run(&format!(
         "{}; {}",
         build("", "named"),
         build("-s -w", "stripped")
     ));
-    let version = workshop.run(&format!("{go} env GOVERSION"));
+    let version = dir.run(&format!("{go} env GOVERSION"));
     for name in ["named", "stripped"] {
         let context = format!("{name} {version} {flags} {linker_flags} {sources}");
-        let object = workshop.open(name);
+        let object = dir.open(name);
         let info = object.go().unwrap();
         assert_eq!(info.problem(), None, "{context}");
         assert!(version.starts_with(&format!("go1.{}", info.minor_version().unwrap())));
@@ -46,12 +46,12 @@ fn check(go: &str, flags: &str, linker_flags: &str, sources: &str) {
             "{:016x} {:016x} t main.(*server).handle",
             handle.address.0, handle.size
         );
-        let listing = workshop.run("nm -S named | grep Handle").to_lowercase();
+        let listing = dir.run("nm -S named | grep Handle").to_lowercase();
         assert!(listing.contains(&line), "{context}: {line}\n{listing}");
     }
     assert_eq!(
-        labels(&workshop.open("named"), "main.*"),
-        labels(&workshop.open("stripped"), "main.*")
+        labels(&dir.open("named"), "main.*"),
+        labels(&dir.open("stripped"), "main.*")
     );
 }
 
@@ -88,12 +88,11 @@ fn so_they_do_for_a_go_whose_table_lacks_the_text_start() {
 #[test]
 #[ignore = "needs go: run cargo xtask test"]
 fn a_damaged_go_table_gives_a_reason_and_never_wrong_addresses() {
-    let workshop =
-        Workshop::new("CGO_ENABLED=0 go build -ldflags='-s -w' -o program $SRC/methods.go");
-    let object = workshop.open("program");
+    let dir = BuildDir::new("CGO_ENABLED=0 go build -ldflags='-s -w' -o program $SRC/methods.go");
+    let object = dir.open("program");
     let section = object.section(".gopclntab").unwrap();
 
-    let mut bytes = workshop.read("program");
+    let mut bytes = dir.read("program");
     let data = object
         .file_offset(object.section(".noptrdata").unwrap().address)
         .unwrap()
@@ -102,8 +101,8 @@ fn a_damaged_go_table_gives_a_reason_and_never_wrong_addresses() {
     let module = data + memchr::memmem::find(&bytes[data..], &pointer).unwrap();
     // Its first address, moved up by 16.
     bytes[module + 20 * 8] += 0x10;
-    fs::write(workshop.path("shifted"), bytes).unwrap();
-    let shifted = workshop.open("shifted");
+    fs::write(dir.path("shifted"), bytes).unwrap();
+    let shifted = dir.open("shifted");
     assert!(find(&shifted, "main.*").is_empty());
     assert!(
         shifted

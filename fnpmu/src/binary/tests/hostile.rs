@@ -7,7 +7,7 @@ use crate::binary::exercise;
 
 #[test]
 fn an_unusable_file_says_what_it_is() {
-    let workshop = Workshop::new(&format!(
+    let dir = BuildDir::new(&format!(
         r"{SHAPES} -g -o good; cc -c $SRC/twin.c -o unlinked; objcopy --only-keep-debug good debug
           printf '#!/bin/sh\033[2J\n' > script; : > empty; head -c 5000 good > cut; mkfifo fifo
           (printf '\177ELF\001'; tail -c +6 good) > narrow; cp good huge; truncate -s 17G huge"
@@ -24,7 +24,7 @@ fn an_unusable_file_says_what_it_is() {
         (".", "unreadable", "directory"),
         ("absent", "unreadable", "No such file"),
     ] {
-        let error = Object::open_path(&workshop.path(name)).unwrap_err();
+        let error = Object::open_path(&dir.path(name)).unwrap_err();
         assert_eq!(error.kind().as_ref(), kind, "{error}");
         assert!(error.to_string().contains(words), "{error}");
     }
@@ -32,11 +32,11 @@ fn an_unusable_file_says_what_it_is() {
 
 #[test]
 fn a_deleted_file_stays_readable_and_a_rewritten_one_does_not() {
-    let workshop = Workshop::new(&format!(
+    let dir = BuildDir::new(&format!(
         "{SHAPES} -g -o a; cp a b; cp a c; touch -d @1 a b c"
     ));
-    let [deleted, cut, rewritten] = ["a", "b", "c"].map(|name| workshop.open(name));
-    workshop.run("cat a > c; rm a; truncate -s 100 b");
+    let [deleted, cut, rewritten] = ["a", "b", "c"].map(|name| dir.open(name));
+    dir.run("cat a > c; rm a; truncate -s 100 b");
     let address = only(&deleted, "local").address;
     assert!(deleted.read(address, 4).is_ok());
     for object in [cut, rewritten] {
@@ -100,12 +100,12 @@ const EXTREMES: &[&[u8]] = &[
 
 #[test]
 fn mutated_elf_files_never_panic() {
-    let workshop = Workshop::new(&format!(
+    let dir = BuildDir::new(&format!(
         "{SHAPES} -g -rdynamic -Wl,-z,pack-relative-relocs -o program"
     ));
-    workshop.run("cc -O2 -g -I$SRC/.. $SRC/../regions/markers.c -o markers");
-    mutate(&workshop.read("markers"), 300, EXTREMES, exercise::elf);
-    let mut bytes = workshop.read("program");
+    dir.run("cc -O2 -g -I$SRC/.. $SRC/../regions/markers.c -o markers");
+    mutate(&dir.read("markers"), 300, EXTREMES, exercise::elf);
+    let mut bytes = dir.read("program");
     mutate(&bytes, 1000, EXTREMES, exercise::elf);
     bytes[0x28..0x30].fill(0);
     mutate(&bytes, 500, EXTREMES, exercise::elf);

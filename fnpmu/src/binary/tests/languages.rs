@@ -3,7 +3,7 @@ use super::*;
 #[test]
 #[ignore = "needs g++: run cargo xtask test"]
 fn a_bare_cpp_name_means_all_overloads_and_a_signature_one() {
-    let object = Arc::new(Workshop::new("g++ -O2 $SRC/overloads.cc -o program").open("program"));
+    let object = Arc::new(BuildDir::new("g++ -O2 $SRC/overloads.cc -o program").open("program"));
     assert_eq!(find(&object, "shop::add").len(), 4);
     assert_eq!(
         labels(&object, "shop::twice"),
@@ -60,10 +60,10 @@ fn rust_labels_hold_no_hash_in_either_mangling() {
         "-Csymbol-mangling-version=v0",
     ] {
         let rustc = format!("RUSTC_BOOTSTRAP=1 rustc --edition 2021 {mangling} $SRC/paths.rs");
-        let workshop = Workshop::new(&format!(
+        let dir = BuildDir::new(&format!(
             "{rustc} -Cmetadata=1 -o old; {rustc} -Cmetadata=2 -o new"
         ));
-        let (old, new) = (workshop.open("old"), workshop.open("new"));
+        let (old, new) = (dir.open("old"), dir.open("new"));
         for (pattern, label) in [
             ("paths::store::find", "paths::store::find"),
             ("paths::store::Shelf::count", "paths::store::Shelf::count"),
@@ -92,7 +92,7 @@ fn rust_labels_hold_no_hash_in_either_mangling() {
 #[ignore = "needs g++: run cargo xtask test"]
 fn labels_of_the_cpp_library_select_their_own_functions() {
     let object =
-        Workshop::new("ln -s $(g++ -print-file-name=libstdc++.so) library").open("library");
+        BuildDir::new("ln -s $(g++ -print-file-name=libstdc++.so) library").open("library");
     let all = find(&object, "*");
     assert!(all.len() > 3000);
     for found in all.iter().step_by(23) {

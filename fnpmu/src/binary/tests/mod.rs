@@ -21,13 +21,13 @@ use super::{DebugSearch, Match, Object, Pattern, nearest_names};
 const SHAPES: &str = "cc -O2 $SRC/shapes.c $SRC/twin.c";
 
 /// A directory to build in.
-struct Workshop(TempDir);
+struct BuildDir(TempDir);
 
-impl Workshop {
-    fn new(script: &str) -> Workshop {
-        let workshop = Workshop(TempDir::new().unwrap());
-        workshop.run(script);
-        workshop
+impl BuildDir {
+    fn new(script: &str) -> BuildDir {
+        let dir = BuildDir(TempDir::new().unwrap());
+        dir.run(script);
+        dir
     }
 
     /// Runs a shell script, in which `$SRC` is the directory of the sources.

@@ -25,21 +25,21 @@ pub struct DebugSearch {
 
 /// A path, and whose it is.
 #[derive(PartialEq, Eq)]
-pub enum Place {
+pub enum Candidate {
     Target(PathBuf),
     Own(PathBuf),
 }
 
-impl Place {
+impl Candidate {
     pub fn path(&self) -> &Path {
-        let (Place::Target(path) | Place::Own(path)) = self;
+        let (Candidate::Target(path) | Candidate::Own(path)) = self;
         path
     }
 
     pub fn open(&self, search: &DebugSearch) -> io::Result<File> {
         match self {
-            Place::Target(path) => open_regular(search.root.as_deref().map(AsFd::as_fd), path),
-            Place::Own(path) => open_regular(None, path),
+            Candidate::Target(path) => open_regular(search.root.as_deref().map(AsFd::as_fd), path),
+            Candidate::Own(path) => open_regular(None, path),
         }
     }
 }
@@ -50,22 +50,22 @@ pub fn build_id_path(dir: &Path, id: &str) -> PathBuf {
 }
 
 impl DebugSearch {
-    pub(super) fn by_build_id(&self, id: &str, debuginfod: &Debuginfod) -> Vec<Place> {
+    pub(super) fn by_build_id(&self, id: &str, debuginfod: &Debuginfod) -> Vec<Candidate> {
         let given = self.debug_dirs.iter();
-        (given.map(|dir| Place::Own(build_id_path(dir, id))))
-            .chain([Place::Target(build_id_path(SYSTEM_DIR.as_ref(), id))])
-            .chain(debuginfod.cache_path(id).map(Place::Own))
+        (given.map(|dir| Candidate::Own(build_id_path(dir, id))))
+            .chain([Candidate::Target(build_id_path(SYSTEM_DIR.as_ref(), id))])
+            .chain(debuginfod.cache_path(id).map(Candidate::Own))
             .collect()
     }
 
     /// `link` is the file name in `.gnu_debuglink`.
-    pub(super) fn by_name(&self, object: &Path, link: Option<&OsStr>) -> Vec<Place> {
+    pub(super) fn by_name(&self, object: &Path, link: Option<&OsStr>) -> Vec<Candidate> {
         let dir = object.parent().unwrap_or(Path::new(""));
         // The object's directory, fit to be put below another.
         let nested: PathBuf = (dir.components())
             .filter(|part| matches!(part, Component::Normal(_)))
             .collect();
-        let mut places = Vec::new();
+        let mut candidates = Vec::new();
         for given in &self.debug_dirs {
             let own_name = object.file_name().map(|name| given.join(name));
             let paths = [
@@ -74,7 +74,7 @@ impl DebugSearch {
                 own_name.as_ref().map(|p| p.with_added_extension("debug")),
                 own_name,
             ];
-            places.extend(paths.into_iter().flatten().map(Place::Own));
+            candidates.extend(paths.into_iter().flatten().map(Candidate::Own));
         }
         if let Some(link) = link {
             let dirs = [
@@ -82,8 +82,8 @@ impl DebugSearch {
                 dir.join(".debug"),
                 Path::new(SYSTEM_DIR).join(&nested),
             ];
-            places.extend(dirs.map(|dir| Place::Target(dir.join(link))));
+            candidates.extend(dirs.map(|dir| Candidate::Target(dir.join(link))));
         }
-        places
+        candidates
     }
 }

@@ -5,11 +5,11 @@ use memchr::memmem::Finder;
 use super::demangle::{Demangler, is_mangled};
 use super::glob::Glob;
 use super::spelling::{self, Detail, reduce};
-use super::suffix::{self, Role};
+use super::suffix::{self, Fragment};
 
 /// The name part of a pattern, prepared for every spelling that a symbol can have.
 #[derive(Clone, Debug)]
-pub struct Selector {
+pub struct NameMatcher {
     /// For names that are not demangled.
     verbatim: Glob,
     /// For demangled names, once they are reduced to `detail`.
@@ -25,9 +25,9 @@ pub struct Selector {
 }
 
 /// A name that the pattern selects.
-pub struct Hit {
+pub struct NameMatch {
     pub label: String,
-    pub role: Role,
+    pub fragment: Fragment,
     /// It matches only without its `const` or the like, so it yields to a name that has none.
     pub loose: bool,
 }
@@ -42,9 +42,9 @@ pub enum RawName<'a> {
 
 impl<'a> RawName<'a> {
     /// The name without clone suffixes, and its role.
-    pub fn split(self) -> (&'a str, Role) {
+    pub fn split(self) -> (&'a str, Fragment) {
         match self {
-            RawName::Go(raw) => (raw, Role::Whole),
+            RawName::Go(raw) => (raw, Fragment::Whole),
             RawName::Other(raw) => suffix::split(raw),
         }
     }
@@ -61,14 +61,14 @@ const ABBREVIATED: &str = "std allocator basic_string basic_istream basic_ostrea
     initialization wrapper function for closure shim vtable dyn mut unsafe extern str usize \
     isize u128 i128 u16 u32 u64 i16 i32 i64 f16 f32 f64 f128 ull";
 
-impl Selector {
-    pub fn new(name: &str) -> Selector {
+impl NameMatcher {
+    pub fn new(name: &str) -> NameMatcher {
         let usual = spelling::with_trailing_const(name.strip_prefix("::").unwrap_or(name));
         let usual = spelling::without_inherent_brackets(&usual);
         let words = (name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'))
             .filter(|word| word.len() >= 3 && !word.starts_with(|c: char| c.is_ascii_digit()))
             .filter(|word| !ABBREVIATED.contains(word));
-        Selector {
+        NameMatcher {
             verbatim: Glob::parse(name),
             reduced: Glob::parse(&reduce(&usual, Detail::ALL)),
             detail: Detail::of(&usual),
@@ -78,16 +78,22 @@ impl Selector {
         }
     }
 
-    pub fn select(&self, name: RawName<'_>, demangler: &mut Demangler) -> Option<Hit> {
+    pub fn select(&self, name: RawName<'_>, demangler: &mut Demangler) -> Option<NameMatch> {
         let (RawName::Go(raw) | RawName::Other(raw)) = name;
         if !(self.words.iter()).all(|word| word.find(raw.as_bytes()).is_some()) {
             return None;
         }
-        let (base, role) = name.split();
-        if role == Role::NoEntry {
+        let (base, fragment) = name.split();
+        if fragment == Fragment::Cold {
             return None;
         }
-        let hit = |label, loose| Some(Hit { label, role, loose });
+        let hit = |label, loose| {
+            Some(NameMatch {
+                label,
+                fragment,
+                loose,
+            })
+        };
         let demangled = demangler.demangle(base);
         // `*find*` must not select `_Z1f6finder`, which is `f(finder)`.
         if demangled.is_none() || self.mangled {

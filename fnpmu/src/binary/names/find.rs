@@ -2,9 +2,9 @@
 
 use super::demangle::Demangler;
 use super::glob::Glob;
-use super::pattern::{Pattern, Wanted};
-use super::selector::{RawName, Selector};
-use super::suffix::Role;
+use super::matcher::{NameMatcher, RawName};
+use super::pattern::{Criterion, Pattern};
+use super::suffix::Fragment;
 use crate::binary::{LinkAddress, Object, Symbol, SymbolKind};
 
 /// One address to probe. Matches with the same label are one function to the user.
@@ -29,11 +29,11 @@ pub enum MatchKind {
 impl Pattern {
     /// One match for each distinct address, in order. It does not ask [`Pattern::applies_to`].
     pub fn find(&self, object: &Object) -> Vec<Match> {
-        match &self.wanted {
-            Wanted::Address(address) => at_address(object, *address).into_iter().collect(),
-            Wanted::Name {
-                selector, version, ..
-            } => by_name(object, selector, version.as_ref()),
+        match &self.criterion {
+            Criterion::Address(address) => at_address(object, *address).into_iter().collect(),
+            Criterion::Name {
+                matcher, version, ..
+            } => by_name(object, matcher, version.as_ref()),
         }
     }
 }
@@ -54,7 +54,7 @@ impl Object {
     }
 }
 
-fn by_name(object: &Object, selector: &Selector, version: Option<&Glob>) -> Vec<Match> {
+fn by_name(object: &Object, matcher: &NameMatcher, version: Option<&Glob>) -> Vec<Match> {
     let mut demangler = Demangler::new();
     let (mut exact, mut loose) = (Vec::new(), Vec::new());
     for aliases in object.symbols().chunk_by(|a, b| a.address == b.address) {
@@ -71,7 +71,7 @@ fn by_name(object: &Object, selector: &Selector, version: Option<&Glob>) -> Vec<
             .find_map(|alias| {
                 Some((
                     alias,
-                    selector.select(object.name_of(alias), &mut demangler)?,
+                    matcher.select(object.name_of(alias), &mut demangler)?,
                 ))
             });
         let Some((symbol, hit)) = selected else {
@@ -82,7 +82,7 @@ fn by_name(object: &Object, selector: &Selector, version: Option<&Glob>) -> Vec<
             None => hit.label,
         };
         let list = if hit.loose { &mut loose } else { &mut exact };
-        list.push(matched(symbol, label, hit.role));
+        list.push(matched(symbol, label, hit.fragment));
     }
     if exact.is_empty() { loose } else { exact }
 }
@@ -97,19 +97,19 @@ fn at_address(object: &Object, address: LinkAddress) -> Option<Match> {
             kind: MatchKind::Function,
         });
     };
-    let (_, role) = object.name_of(symbol).split();
-    (symbol.address == address && role != Role::NoEntry)
-        .then(|| matched(symbol, object.display_name(symbol), role))
+    let (_, fragment) = object.name_of(symbol).split();
+    (symbol.address == address && fragment != Fragment::Cold)
+        .then(|| matched(symbol, object.display_name(symbol), fragment))
 }
 
-fn matched(symbol: &Symbol, label: String, role: Role) -> Match {
+fn matched(symbol: &Symbol, label: String, fragment: Fragment) -> Match {
     Match {
         label,
         address: symbol.address,
         size: symbol.size,
-        kind: match (symbol.kind, role) {
+        kind: match (symbol.kind, fragment) {
             (SymbolKind::Ifunc, _) => MatchKind::Ifunc,
-            (_, Role::Part) => MatchKind::Part,
+            (_, Fragment::Part) => MatchKind::Part,
             _ => MatchKind::Function,
         },
     }
@@ -119,11 +119,11 @@ fn matched(symbol: &Symbol, label: String, role: Role) -> Match {
 impl Pattern {
     /// The label of a function with this symbol, if the pattern selects it.
     pub(in crate::binary) fn label_for(&self, raw: &str) -> Option<String> {
-        let Wanted::Name { selector, .. } = &self.wanted else {
+        let Criterion::Name { matcher, .. } = &self.criterion else {
             return None;
         };
         Some(
-            selector
+            matcher
                 .select(RawName::Other(raw), &mut Demangler::new())?
                 .label,
         )

@@ -9,7 +9,7 @@ use crate::binary::limits;
 use crate::binary::unusable::Flaw;
 
 /// The bytes of an ELF image.
-pub enum Source {
+pub enum Contents {
     File { file: Arc<File>, stamp: Stamp },
     Memory(Vec<u8>),
 }
@@ -32,17 +32,17 @@ impl Stamp {
     }
 }
 
-impl Source {
-    pub fn file(file: Arc<File>) -> Result<Source, Flaw> {
+impl Contents {
+    pub fn file(file: Arc<File>) -> Result<Contents, Flaw> {
         let stamp = Stamp::of(&file)?;
         Flaw::check_size("size", stamp.size, limits::FILE_BYTES)?;
-        Ok(Source::File { file, stamp })
+        Ok(Contents::File { file, stamp })
     }
 
     pub fn size(&self) -> u64 {
         match self {
-            Source::File { stamp, .. } => stamp.size,
-            Source::Memory(bytes) => bytes.len() as u64,
+            Contents::File { stamp, .. } => stamp.size,
+            Contents::Memory(bytes) => bytes.len() as u64,
         }
     }
 
@@ -59,8 +59,8 @@ impl Source {
         }
         Flaw::check_size(what, size, limits::TABLE_BYTES)?;
         match self {
-            Source::Memory(bytes) => Ok(bytes[offset as usize..][..size as usize].to_vec()),
-            Source::File { file, .. } => {
+            Contents::Memory(bytes) => Ok(bytes[offset as usize..][..size as usize].to_vec()),
+            Contents::File { file, .. } => {
                 let mut bytes = vec![0; size as usize];
                 match file.read_exact_at(&mut bytes, offset) {
                     Ok(()) => Ok(bytes),
@@ -76,7 +76,7 @@ impl Source {
     /// Fails if the reads so far may have seen different contents.
     pub fn check_unchanged(&self) -> Result<(), Flaw> {
         match self {
-            Source::File { file, stamp } if Stamp::of(file)? != *stamp => Err(Flaw::Changed),
+            Contents::File { file, stamp } if Stamp::of(file)? != *stamp => Err(Flaw::Changed),
             _ => Ok(()),
         }
     }

@@ -22,15 +22,15 @@ const MODULE_MAX_PC: u64 = 21;
 /// The most places that are tried for one structure.
 const MAX_CANDIDATES: usize = 64;
 
-pub struct Layout<'a> {
+pub struct Locator<'a> {
     image: &'a Elf,
     build_info: Option<LinkAddress>,
     relocations: OnceCell<Vec<Relocation>>,
 }
 
-impl Layout<'_> {
+impl Locator<'_> {
     /// `None` if the file holds no Go.
-    pub fn of(image: &Elf) -> Option<Layout<'_>> {
+    pub fn of(image: &Elf) -> Option<Locator<'_>> {
         let build_info = match image.section(".go.buildinfo") {
             Some(section) => Some(LinkAddress(section.address)),
             None if image.section(".text").is_some() => None,
@@ -38,7 +38,7 @@ impl Layout<'_> {
         };
         let marks = [".gopclntab", ".data.rel.ro.gopclntab", ".note.go.buildid"];
         let marked = marks.iter().any(|name| image.section(name).is_some());
-        (marked || build_info.is_some()).then(|| Layout {
+        (marked || build_info.is_some()).then(|| Locator {
             image,
             build_info,
             relocations: OnceCell::new(),
