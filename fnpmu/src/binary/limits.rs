@@ -6,9 +6,13 @@ const MIB: u64 = 1 << 20;
 
 /// The size of a file.
 pub const FILE_BYTES: u64 = 16 << 30;
+/// Program headers. Real files have about a dozen, and every address look-up walks them.
+pub const SEGMENTS: u64 = 256;
+/// The libraries that a file names, and those that a program needs in all.
+pub const LIBRARIES: usize = 512;
 /// One table held in memory, after unpacking. Also all function names of a file together.
 pub const TABLE_BYTES: u64 = 1024 * MIB;
-/// A note, the dynamic section or a table of section names or versions.
+/// A note, the dynamic section, or a table of section headers, section names or versions.
 pub const SMALL_TABLE_BYTES: u64 = 4 * MIB;
 /// Entries of one symbol table or of all relocation tables.
 pub const ENTRIES: u64 = 8_000_000;

@@ -3,10 +3,8 @@
 use std::fmt;
 
 use object::LittleEndian;
-use object::elf::FileHeader64;
-use object::read::elf::NoteIterator;
 
-use super::elf::Elf;
+use super::elf::{Elf, Notes};
 use super::unusable::Flaw;
 use super::{FileOffset, LinkAddress, Object, limits};
 
@@ -54,8 +52,8 @@ impl Object {
     /// Whether an earlier writable segment maps the page of this semaphore too.
     pub fn maps_semaphore_twice(&self, semaphore: FileOffset) -> bool {
         let page = rustix::param::page_size() as u64;
-        let mut ends =
-            (self.image.loads().filter(|load| load.writable)).map(|load| load.offset + load.size);
+        let writable = self.image.loads.iter().filter(|load| load.writable);
+        let mut ends = writable.map(|load| load.offset + load.size);
         ends.any(|end| (end..end.next_multiple_of(page)).contains(&semaphore.0))
     }
 }
@@ -64,11 +62,11 @@ fn read(holder: &Elf, image: &Elf) -> Result<Option<Vec<Marker>>, Flaw> {
     let Some(section) = holder.section(".note.stapsdt") else {
         return Ok(None);
     };
-    let bytes = holder.small_data("list of markers", section)?;
+    let bytes = holder.data("list of markers", section, limits::SMALL_TABLE_BYTES)?;
     holder.contents.check_unchanged()?;
-    let base = image.section(".stapsdt.base").map(|base| base.address);
+    let base = image.section_bounds(".stapsdt.base").map(|it| it.address.0);
     let damaged = || Flaw::Malformed("a marker's note is damaged");
-    let notes = NoteIterator::<FileHeader64<LittleEndian>>::new(LittleEndian, 4, &bytes);
+    let notes = Notes::new(LittleEndian, 4, &bytes);
     let mut markers = Vec::new();
     for note in notes.map_err(|_| damaged())? {
         let note = note.map_err(|_| damaged())?;

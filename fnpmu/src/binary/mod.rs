@@ -25,6 +25,7 @@ pub use debug::{DebugSearch, Instance, SourceFile, SourceRow};
 pub use elf::Arch;
 pub use elf::relocations::RelocationTarget;
 pub use go::GoInfo;
+pub use limits::LIBRARIES as MAX_LIBRARIES;
 pub use markers::Marker;
 pub use names::{Glob, Inlined, Match, MatchKind, Pattern, nearest_names};
 pub use open::open_regular;

@@ -1,6 +1,8 @@
 //! One program or library, parsed once and shared.
 
+use std::ffi::OsString;
 use std::fs::File;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -13,7 +15,7 @@ use super::elf::relocations::{self, Relocation};
 use super::elf::{Arch, Elf, Section, symtab};
 use super::symbols::{Symbol, SymbolTable, Visibility};
 use super::unusable::{Flaw, Unusable};
-use super::{FileOffset, GoInfo, LinkAddress, Marker};
+use super::{FileOffset, GoInfo, LinkAddress, Marker, limits};
 
 /// An ELF file with the names of its functions.
 pub struct Object {
@@ -148,14 +150,23 @@ impl Object {
     }
 
     pub fn section(&self, name: &str) -> Option<Section> {
-        self.image.section(name).map(|header| Section {
-            address: LinkAddress(header.address),
-            size: header.size,
-        })
+        self.image.section_bounds(name)
     }
 
     pub fn section_data(&self, name: &str) -> Option<Vec<u8>> {
-        self.image.data("section", self.image.section(name)?).ok()
+        let section = self.image.section(name)?;
+        self.image
+            .data("section", section, limits::TABLE_BYTES)
+            .ok()
+    }
+
+    /// Returns the paths in the dynamic section's entries that have one of `tags`.
+    pub fn dynamic_paths(&self, tags: &[i64]) -> Vec<PathBuf> {
+        let dynamic = Dynamic::read(&self.image).unwrap_or_default();
+        let paths = dynamic
+            .strings(&self.image, tags, libc::PATH_MAX as u64)
+            .into_iter();
+        paths.map(|path| OsString::from_vec(path).into()).collect()
     }
 
     /// Defined code symbols of all sources, by address; the most public of aliases comes first.

@@ -22,7 +22,7 @@ impl Unusable {
             Flaw::Unsupported(_) | Flaw::OnlyDebugInfo => SkipKind::UnsupportedFile,
             Flaw::Truncated(_) => SkipKind::Truncated,
             Flaw::OtherBuild(_) => SkipKind::OtherBuild,
-            Flaw::Malformed(_) | Flaw::Dwarf(_) => SkipKind::Malformed,
+            Flaw::Malformed(_) | Flaw::Elf(_) | Flaw::Dwarf(_) => SkipKind::Malformed,
             Flaw::TooLarge { .. } => SkipKind::TooLarge,
             Flaw::Changed => SkipKind::Changed,
         }
@@ -48,6 +48,8 @@ pub enum Flaw {
     Truncated(&'static str),
     #[error("is a damaged ELF file: {0}")]
     Malformed(&'static str),
+    #[error("is a damaged ELF file: {0}")]
+    Elf(#[from] object::Error),
     #[error("is too large: its {what} exceeds the limit of {limit}")]
     TooLarge { what: &'static str, limit: String },
     #[error("changed while it was being read; try again once it is fully written")]
@@ -70,8 +72,8 @@ impl Flaw {
         Err(Flaw::TooLarge { what, limit })
     }
 
-    pub fn check_count(what: &'static str, count: u64, limit: u64) -> Result<(), Flaw> {
-        if count <= limit {
+    pub fn check_count(what: &'static str, count: usize, limit: u64) -> Result<(), Flaw> {
+        if count as u64 <= limit {
             return Ok(());
         }
         let limit = format!("{limit} entries");

@@ -2,19 +2,15 @@
 //!
 //! This follows the file alone. What the environment changes is found once a process maps it.
 
-use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 
 use super::Objects;
-use crate::binary::Object;
-
-const MAX_LIBRARIES: usize = 512;
-const MAX_NAME: usize = 4096;
+use crate::binary::{MAX_LIBRARIES, Object};
 
 pub fn libraries_of(program: &Arc<Object>, objects: &mut Objects) -> Vec<Arc<Object>> {
     // It is in another root, where these directories hold other files.
@@ -27,7 +23,7 @@ pub fn libraries_of(program: &Arc<Object>, objects: &mut Objects) -> Vec<Arc<Obj
     while let Some(user) = found.get(next).filter(|_| next < MAX_LIBRARIES).cloned() {
         next += 1;
         let own = own_directories(&user);
-        for name in strings(&user, &[DT_NEEDED]) {
+        for name in user.dynamic_paths(&[DT_NEEDED]) {
             let paths = own
                 .iter()
                 .chain(&inherited)
@@ -45,30 +41,13 @@ pub fn libraries_of(program: &Arc<Object>, objects: &mut Objects) -> Vec<Arc<Obj
     found.split_off(1)
 }
 
-/// The strings of the dynamic section's entries that have one of these tags.
-fn strings(object: &Object, tags: &[i64]) -> Vec<PathBuf> {
-    let entries = object.section_data(".dynamic").unwrap_or_default();
-    let text = object.section_data(".dynstr").unwrap_or_default();
-    let pairs = entries.as_chunks::<8>().0.as_chunks::<2>().0.iter();
-    let offsets = pairs.filter(|[tag, _]| tags.contains(&i64::from_le_bytes(*tag)));
-    let string = |offset: u64| {
-        let rest = text.get(offset as usize..)?;
-        let length = rest.iter().take(MAX_NAME).position(|byte| *byte == 0)?;
-        Some(OsStr::from_bytes(&rest[..length]).into())
-    };
-    offsets
-        .take(MAX_LIBRARIES)
-        .filter_map(|[_, offset]| string(u64::from_le_bytes(*offset)))
-        .collect()
-}
-
 fn own_directories(object: &Object) -> Vec<PathBuf> {
     let origin = object
         .path()
         .parent()
         .unwrap_or(Path::new("/"))
         .to_string_lossy();
-    let lists = strings(object, &[DT_RUNPATH, DT_RPATH]);
+    let lists = object.dynamic_paths(&[DT_RUNPATH, DT_RPATH]);
     let expand = |list: &PathBuf| {
         list.to_string_lossy()
             .replace("${ORIGIN}", &origin)

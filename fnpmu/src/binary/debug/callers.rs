@@ -68,7 +68,7 @@ fn add_unit<'a>(
             for code in code_of(image, (dwarf, unit), &entry, deadline)? {
                 let within = callers.range(addresses(code));
                 held.extend(within.map(|(address, _)| *address));
-                Flaw::check_count("DWARF", held.len() as u64, limits::ENTRIES)?;
+                Flaw::check_count("DWARF", held.len(), limits::ENTRIES)?;
             }
             deadline.tick(held.len())?;
             // The calls within a call are not the function's own.
@@ -80,7 +80,7 @@ fn add_unit<'a>(
         }
         if entry.has_children() {
             ancestors.push(is_sought);
-            Flaw::check_count("DWARF", ancestors.len() as u64, limits::ENTRIES)?;
+            Flaw::check_count("DWARF", ancestors.len(), limits::ENTRIES)?;
         }
     }
     Ok(())

@@ -51,11 +51,7 @@ impl<'a, 'd> Declarations<'a, 'd> {
                 deadline.tick(16)?;
                 let offset = header.offset().0;
                 headers.push((EntryKey { shared, offset }, header));
-                Flaw::check_count(
-                    "DWARF",
-                    headers.len() as u64,
-                    crate::binary::limits::ENTRIES,
-                )?;
+                Flaw::check_count("DWARF", headers.len(), crate::binary::limits::ENTRIES)?;
             }
         }
         Ok(Self {

@@ -47,8 +47,10 @@ fn load(elf: &Elf, room: &mut u64) -> Result<DwarfSections<Vec<u8>>, Flaw> {
         );
         let old_name = id.name().replace(".debug", ".zdebug");
         let bytes = match (elf.section(id.name()), elf.section(&old_name)) {
-            (Some(section), _) if needed => elf.data_within(WHAT, section, *room),
-            (_, Some(old)) if needed => compressed::zdebug(WHAT, &elf.data(WHAT, old)?, *room),
+            (Some(section), _) if needed => elf.data(WHAT, section, *room),
+            (_, Some(old)) if needed => {
+                compressed::zdebug(WHAT, &elf.data(WHAT, old, limits::TABLE_BYTES)?, *room)
+            }
             _ => Ok(Vec::new()),
         };
         let bytes = bytes.map_err(|flaw| match flaw {

@@ -39,8 +39,7 @@ pub struct DebugLink {
 
 impl DebugLink {
     pub fn read(image: &Elf) -> Option<DebugLink> {
-        let section = image.section(".gnu_debuglink")?;
-        let bytes = image.small_data("debug link", section).ok()?;
+        let bytes = link_section(image, ".gnu_debuglink")?;
         let name = name_at(&bytes, 0).filter(|name| !name.is_empty() && !name.contains(&b'/'))?;
         let crc = bytes
             .get((name.len() + 1).next_multiple_of(4)..)?
@@ -158,7 +157,7 @@ pub fn check_same_build(image: &Elf, debug_file: &Elf) -> Result<(), Flaw> {
         _ => return differs("build-id"),
     }
     // A build-id can be set by hand, and then stay the same from build to build.
-    let text = |elf: &Elf| elf.section(".text").map(|text| (text.address, text.size));
+    let text = |elf: &Elf| elf.section_bounds(".text");
     if text(image).is_some_and(|own| Some(own) != text(debug_file)) {
         return differs("layout");
     }
@@ -174,10 +173,14 @@ fn checksum(contents: &Contents) -> Result<u32, Flaw> {
     Ok(crc.finalize())
 }
 
+fn link_section(file: &Elf, name: &str) -> Option<Vec<u8>> {
+    let limit = limits::SMALL_TABLE_BYTES;
+    file.data("debug link", file.section(name)?, limit).ok()
+}
+
 /// The build-id and path in `.gnu_debugaltlink`.
 fn shared_link(holder: &Elf) -> Option<(String, PathBuf)> {
-    let section = holder.section(".gnu_debugaltlink")?;
-    let bytes = holder.small_data("debug link", section).ok()?;
+    let bytes = link_section(holder, ".gnu_debugaltlink")?;
     let path = name_at(&bytes, 0)?;
     let id = build_id_text(&bytes[path.len() + 1..])?;
     Some((id, OsStr::from_bytes(path).into()))
@@ -188,7 +191,7 @@ pub fn mini_debug_info(image: &Elf) -> Result<Option<Elf>, Flaw> {
     let Some(section) = image.section(".gnu_debugdata") else {
         return Ok(None);
     };
-    let packed = image.data_within("size", section, limits::MINI_DEBUG_BYTES)?;
+    let packed = image.data("size", section, limits::MINI_DEBUG_BYTES)?;
     let bytes = compressed::xz("unpacked size", &packed, limits::MINI_DEBUG_BYTES)?;
     Elf::parse(Contents::Memory(bytes)).map(Some)
 }

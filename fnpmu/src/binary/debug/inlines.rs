@@ -177,7 +177,7 @@ impl<'a, 'p> InlineScan<'a, 'p> {
             let longest = (self.declarations.len())
                 .max(self.sites.len())
                 .max(ancestors.len());
-            Flaw::check_count("DWARF", longest as u64, limits::ENTRIES)?;
+            Flaw::check_count("DWARF", longest, limits::ENTRIES)?;
         }
         Ok(())
     }

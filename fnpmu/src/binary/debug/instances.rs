@@ -127,11 +127,7 @@ pub fn read<'a>(
         if entry.has_children() {
             ancestors.push(context);
         }
-        Flaw::check_count(
-            "DWARF",
-            ancestors.len().max(known.len()) as u64,
-            limits::ENTRIES,
-        )?;
+        Flaw::check_count("DWARF", ancestors.len().max(known.len()), limits::ENTRIES)?;
     }
     for (path, instance) in found {
         files.entry(path).or_default().instances.push(instance);

@@ -131,7 +131,7 @@ impl Lines {
                 first: position,
                 last: position,
             });
-            Flaw::check_count("line table", self.rows.len() as u64, limits::LINE_ROWS)?;
+            Flaw::check_count("line table", self.rows.len(), limits::LINE_ROWS)?;
         }
         Ok(())
     }

@@ -1,24 +1,28 @@
-//! Unpacks sections without believing what they say about their size.
+//! Decompresses sections, without trusting the size that they declare.
 
 use std::io::Read;
 
 use flate2::bufread::ZlibDecoder;
 use object::LittleEndian as LE;
 use object::elf::{self, CompressionHeader64};
+use object::read::elf::CompressionHeader as _;
 
 use crate::binary::unusable::Flaw;
 
 const DAMAGED: Flaw = Flaw::Malformed("a compressed section cannot be unpacked");
 
-/// A section flagged `SHF_COMPRESSED`.
-pub fn section(what: &'static str, bytes: &[u8], limit: u64) -> Result<Vec<u8>, Flaw> {
-    let (header, mut packed) =
-        object::from_bytes::<CompressionHeader64<LE>>(bytes).or(Err(DAMAGED))?;
-    Flaw::check_size(what, header.ch_size.get(LE), limit)?;
+/// Decompresses the data of an `SHF_COMPRESSED` section.
+pub fn section(
+    what: &'static str,
+    header: &CompressionHeader64<LE>,
+    mut packed: &[u8],
+    limit: u64,
+) -> Result<Vec<u8>, Flaw> {
+    Flaw::check_size(what, header.ch_size(LE), limit)?;
     let mut plain = Vec::new();
-    match header.ch_type.get(LE) {
+    match header.ch_type(LE) {
         elf::ELFCOMPRESS_ZLIB => append(what, ZlibDecoder::new(packed), limit, &mut plain)?,
-        // lld packs pieces of a section in parallel, into a frame each.
+        // lld compresses pieces of a section in parallel, each into its own frame.
         elf::ELFCOMPRESS_ZSTD => {
             while !packed.is_empty() {
                 let frame = ruzstd::decoding::StreamingDecoder::new(&mut packed);
@@ -30,16 +34,12 @@ pub fn section(what: &'static str, bytes: &[u8], limit: u64) -> Result<Vec<u8>, 
     Ok(plain)
 }
 
-/// A `.zdebug_*` section, as older toolchains write them.
+/// Decompresses a `.zdebug_*` section, as older toolchains write them.
 pub fn zdebug(what: &'static str, bytes: &[u8], limit: u64) -> Result<Vec<u8>, Flaw> {
     let packed = bytes.strip_prefix(b"ZLIB").and_then(|rest| rest.get(8..));
     let mut plain = Vec::new();
-    append(
-        what,
-        ZlibDecoder::new(packed.ok_or(DAMAGED)?),
-        limit,
-        &mut plain,
-    )?;
+    let decoder = ZlibDecoder::new(packed.ok_or(DAMAGED)?);
+    append(what, decoder, limit, &mut plain)?;
     Ok(plain)
 }
 
@@ -53,7 +53,7 @@ pub fn xz(what: &'static str, bytes: &[u8], limit: u64) -> Result<Vec<u8>, Flaw>
 }
 
 fn append(what: &'static str, from: impl Read, limit: u64, to: &mut Vec<u8>) -> Result<(), Flaw> {
-    let room = limit - to.len() as u64;
-    from.take(room + 1).read_to_end(to).or(Err(DAMAGED))?;
+    let bytes_left = limit - to.len() as u64;
+    from.take(bytes_left + 1).read_to_end(to).or(Err(DAMAGED))?;
     Flaw::check_size(what, to.len() as u64, limit)
 }

@@ -1,43 +1,53 @@
 //! The dynamic section: what a file tells the loader about itself.
 
-use object::elf::{self, Dyn64, Sym64};
-use object::{LittleEndian as LE, U32};
+use object::elf::{self, Dyn64, FileHeader64, HashHeader, Sym64};
+use object::read::elf::{Dyn as _, GnuHashTable, ProgramHeader as _};
+use object::{LittleEndian as LE, ReadRef};
 
-use super::reader::{name_at, records};
+use super::reader::name_at;
 use super::{Elf, SectionHeader};
 use crate::binary::unusable::Flaw;
 use crate::binary::{LinkAddress, limits};
 
-const DT_RELRSZ: i64 = 35;
-const DT_RELR: i64 = 36;
-
-pub struct Dynamic(Vec<(i64, u64)>);
+/// The entries of `PT_DYNAMIC`, which a file has even without section headers.
+#[derive(Default)]
+pub struct Dynamic(Vec<Dyn64<LE>>);
 
 impl Dynamic {
     pub fn read(image: &Elf) -> Result<Dynamic, Flaw> {
-        const WHAT: &str = "dynamic section";
-        let Some(segment) = image.segment(elf::PT_DYNAMIC) else {
-            return Ok(Dynamic(Vec::new()));
+        let Some(mut segment) = image.segments_of_kind(elf::PT_DYNAMIC).next().copied() else {
+            return Ok(Dynamic::default());
         };
-        Flaw::check_size(WHAT, segment.size, limits::SMALL_TABLE_BYTES)?;
-        let bytes = image.contents.read(WHAT, segment.offset, segment.size)?;
-        let entries = records::<Dyn64<LE>>(&bytes)
-            .iter()
-            .map(|entry| (entry.d_tag.get(LE), entry.d_val.get(LE)))
-            .take_while(|&(tag, _)| tag != elf::DT_NULL);
-        Ok(Dynamic(entries.collect()))
+        // The loader ignores a partial entry at the end, which `object` would refuse.
+        let (size, limit) = (segment.p_filesz(LE), limits::SMALL_TABLE_BYTES);
+        segment.p_filesz = (size - size % size_of::<Dyn64<LE>>() as u64).into();
+        image.contents.parse("dynamic section", limit, |reader| {
+            let entries = segment.dynamic(LE, reader)?.unwrap_or_default().iter();
+            let entries = entries.take_while(|entry| entry.d_tag(LE) != elf::DT_NULL);
+            Ok(Dynamic(entries.copied().collect()))
+        })
     }
 
     fn value(&self, tag: i64) -> Option<u64> {
-        self.0.iter().find(|entry| entry.0 == tag).map(|e| e.1)
+        Some(self.0.iter().find(|it| it.d_tag(LE) == tag)?.d_val(LE))
+    }
+
+    /// Returns the strings of the entries with one of `tags`, if they are shorter than `limit`.
+    pub fn strings(&self, image: &Elf, tags: &[i64], limit: u64) -> Vec<Vec<u8>> {
+        let table = self.value(elf::DT_STRTAB).zip(self.value(elf::DT_STRSZ));
+        let string = |entry: &Dyn64<LE>| {
+            let ((start, size), offset) = (table?, entry.d_val(LE));
+            let address = LinkAddress(start.checked_add(offset)?);
+            let bytes = image.read_up_to(address, size.checked_sub(offset)?.min(limit))?;
+            name_at(&bytes, 0).map(<[u8]>::to_vec)
+        };
+        let entries = self.0.iter().filter(|it| tags.contains(&it.d_tag(LE)));
+        entries.take(limits::LIBRARIES).filter_map(string).collect()
     }
 
     pub fn soname(&self, image: &Elf) -> Option<String> {
-        let offset = self.value(elf::DT_SONAME)?;
-        let size = self.value(elf::DT_STRSZ)?.checked_sub(offset)?;
-        let address = self.value(elf::DT_STRTAB)?.checked_add(offset)?;
-        let bytes = image.read(LinkAddress(address), size.min(256)).ok()?;
-        let name = name_at(&bytes, 0).filter(|name| !name.is_empty())?;
+        let names = self.strings(image, &[elf::DT_SONAME], 256);
+        let name = names.first().filter(|name| !name.is_empty())?;
         Some(String::from_utf8_lossy(name).into_owned())
     }
 
@@ -46,63 +56,65 @@ impl Dynamic {
         if !image.sections.is_empty() {
             return;
         }
-        let symbols = self.symbol_count(image);
+        let symbols = self.symbol_count(image).map(u64::from);
         let symbol_bytes = symbols.map(|count| count * size_of::<Sym64<LE>>() as u64);
         let tables = [
+            // The string table goes first, since every `sh_link` below is 0.
             (elf::SHT_STRTAB, elf::DT_STRTAB, self.value(elf::DT_STRSZ)),
             (elf::SHT_DYNSYM, elf::DT_SYMTAB, symbol_bytes),
             (elf::SHT_GNU_VERSYM, elf::DT_VERSYM, symbols.map(|n| 2 * n)),
-            // Its entries are chained, and nothing states its size.
+            // Version definitions are a linked list, whose size is stated nowhere.
             (elf::SHT_GNU_VERDEF, elf::DT_VERDEF, Some(1 << 16)),
             (elf::SHT_RELA, elf::DT_RELA, self.value(elf::DT_RELASZ)),
             (elf::SHT_RELA, elf::DT_JMPREL, self.value(elf::DT_PLTRELSZ)),
-            (elf::SHT_RELR, DT_RELR, self.value(DT_RELRSZ)),
+            (elf::SHT_RELR, elf::DT_RELR, self.value(elf::DT_RELRSZ)),
         ];
         let sections = tables.map(|(kind, tag, size)| {
-            let address = LinkAddress(self.value(tag)?);
-            Some(SectionHeader {
-                name: 0,
-                kind,
-                flags: elf::SHF_ALLOC.into(),
-                address: address.0,
-                offset: image.file_offset(address)?.0,
-                size: size?.min(image.bytes_from(address)),
-                link: 0,
-            })
+            let address = self.value(tag).map(LinkAddress);
+            let range = address
+                .and_then(|at| Some((image.file_offset(at)?.0, size?.min(image.bytes_from(at)))));
+            let (offset, size) = range.unwrap_or_default();
+            SectionHeader {
+                sh_name: 0.into(),
+                sh_type: range.map_or(elf::SHT_NULL, |_| kind).into(),
+                sh_flags: u64::from(elf::SHF_ALLOC).into(),
+                sh_addr: address.map_or(0, |at| at.0).into(),
+                sh_offset: offset.into(),
+                sh_size: size.into(),
+                sh_link: 0.into(),
+                sh_info: 0.into(),
+                sh_addralign: 0.into(),
+                sh_entsize: 0.into(),
+            }
         });
-        image.sections = sections.map(Option::unwrap_or_default).into();
+        image.sections = sections.into();
     }
 
-    /// Only the hash tables tell where the symbol table ends.
-    fn symbol_count(&self, image: &Elf) -> Option<u64> {
-        let words = |address: u64, most: u64| {
-            let address = LinkAddress(address);
-            let size = image.bytes_from(address).min(4 * most.min(limits::ENTRIES));
-            let bytes = image.read(address, size).ok()?;
-            let words = records::<U32<LE>>(&bytes).iter();
-            Some(words.map(|w| u64::from(w.get(LE))).collect::<Vec<_>>())
-        };
-        if let Some(table) = self.value(elf::DT_HASH) {
-            return words(table, 2)?.get(1).copied();
+    /// Returns the number of dynamic symbols, which only the hash tables tell.
+    fn symbol_count(&self, image: &Elf) -> Option<u32> {
+        let read = |tag, size| image.read_up_to(LinkAddress(self.value(tag)?), size);
+        if let Some(bytes) = read(elf::DT_HASH, size_of::<HashHeader<LE>>() as u64) {
+            return Some(bytes.read_at::<HashHeader<LE>>(0).ok()?.chain_count.get(LE));
         }
-        let table = self.value(elf::DT_GNU_HASH)?;
-        let [buckets, first_hashed, filter_words] = words(table, 3)?[..] else {
-            return None;
-        };
-        let buckets_at = table.checked_add(16 + 8 * filter_words)?;
-        let last_chain = words(buckets_at, buckets)?.into_iter().max()?;
-        let Some(index) = last_chain.checked_sub(first_hashed) else {
-            return Some(first_hashed);
-        };
-        let chain = words(buckets_at.checked_add(4 * (buckets + index))?, 1 << 12)?;
-        Some(last_chain + 1 + chain.iter().position(|hash| hash & 1 == 1)? as u64)
+        let bytes = read(elf::DT_GNU_HASH, 8 * limits::ENTRIES)?;
+        let table = GnuHashTable::<FileHeader64<LE>>::parse(LE, &bytes).ok()?;
+        // Symbols before the base are not hashed. A base near `u32::MAX` would overflow `object`.
+        let base = table.symbol_base();
+        let is_sane = u64::from(base) <= limits::ENTRIES;
+        Some(
+            is_sane
+                .then(|| table.symbol_table_length(LE))
+                .flatten()
+                .unwrap_or(base),
+        )
     }
 
-    /// An interpreter alone does not tell: glibc has one, and a static PIE has none.
+    /// Tells a program from a library. `PT_INTERP` cannot: glibc has one, and a static PIE none.
     pub fn is_program(&self, image: &Elf) -> bool {
         let flags = self.value(elf::DT_FLAGS_1).unwrap_or(0);
+        let has_interpreter = image.segments_of_kind(elf::PT_INTERP).next().is_some();
         image.fixed_address
             || flags & u64::from(elf::DF_1_PIE) != 0
-            || (image.segment(elf::PT_INTERP).is_some() && self.value(elf::DT_SONAME).is_none())
+            || (has_interpreter && self.value(elf::DT_SONAME).is_none())
     }
 }

@@ -1,20 +1,25 @@
-//! The skeleton of an ELF image: its header, segments and sections.
+//! An ELF file's segments and sections, parsed by the `object` crate.
+//!
+//! Only the headers and the sections' names stay in memory. Other tables are read when needed.
 
 pub mod compressed;
 pub mod dynamic;
-mod headers;
+mod identify;
 pub mod reader;
 pub mod relocations;
 pub mod symtab;
 
-use object::elf::{self, FileHeader64};
-use object::read::elf::NoteIterator;
-use object::{LittleEndian, LittleEndian as LE};
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
+use object::read::elf::{FileHeader as _, NoteIterator, ProgramHeader as _, SectionHeader as _};
 
-use self::headers::{identify, read_sections, read_segments};
-use self::reader::Contents;
+use self::identify::identify;
+use self::reader::{Contents, string_at};
 use super::unusable::Flaw;
 use super::{FileOffset, LinkAddress, limits};
+
+pub type SectionHeader = SectionHeader64<LE>;
+pub type Notes<'a> = NoteIterator<'a, FileHeader64<LE>>;
 
 /// The instruction set of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,100 +35,110 @@ pub struct Section {
     pub size: u64,
 }
 
-#[derive(Clone, Copy)]
+/// A `PT_LOAD` segment.
 pub struct Segment {
-    pub kind: u32,
     pub executable: bool,
     pub writable: bool,
     pub address: u64,
     pub offset: u64,
-    /// Bytes that come from the file.
+    /// The size in the file, which leaves out `.bss`.
     pub size: u64,
-    align: u64,
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct SectionHeader {
-    pub name: u32,
-    pub kind: u32,
-    pub flags: u64,
-    pub address: u64,
-    pub offset: u64,
-    pub size: u64,
-    pub link: u32,
-}
-
-impl SectionHeader {
-    pub fn has(&self, flag: u32) -> bool {
-        self.flags & u64::from(flag) != 0
+impl Segment {
+    fn new(header: &ProgramHeader64<LE>) -> Result<Segment, Flaw> {
+        let (address, (offset, size)) = (header.p_vaddr(LE), header.file_range(LE));
+        if address.max(offset).checked_add(size).is_none() {
+            return Err(Flaw::Malformed("a segment wraps around"));
+        }
+        Ok(Segment {
+            executable: header.p_flags(LE) & elf::PF_X != 0,
+            writable: header.p_flags(LE) & elf::PF_W != 0,
+            address,
+            offset,
+            size,
+        })
     }
 }
 
+/// An open program, library or debug file.
 pub struct Elf {
     pub contents: Contents,
     pub arch: Arch,
-    /// `ET_EXEC` rather than `ET_DYN`.
-    pub fixed_address: bool,
-    pub segments: Vec<Segment>,
-    pub sections: Vec<SectionHeader>,
+    /// The file is `ET_EXEC` rather than `ET_DYN`.
+    fixed_address: bool,
+    pub loads: Vec<Segment>,
+    program_headers: Vec<ProgramHeader64<LE>>,
+    sections: Vec<SectionHeader>,
     section_names: Vec<u8>,
 }
 
 impl Elf {
     pub fn parse(contents: Contents) -> Result<Elf, Flaw> {
+        const SEGMENTS: &str = "list of segments";
+        const SECTIONS: &str = "list of sections";
         let start = contents.read("header", 0, contents.size().min(256))?;
         let (header, arch) = identify(&start)?;
-        let segments = read_segments(&contents, header)?;
-        let sections = read_sections(&contents, header)?;
-        let names_index = match header.e_shstrndx.get(LE) {
-            elf::SHN_XINDEX => sections.first().map_or(0, |first| first.link as usize),
-            index => index.into(),
-        };
+        let limit = limits::SMALL_TABLE_BYTES;
+        let program_headers = contents.parse(SEGMENTS, limit, |reader| {
+            Flaw::check_count(SEGMENTS, header.phnum(LE, reader)?, limits::SEGMENTS)?;
+            Ok(header.program_headers(LE, reader)?.to_vec())
+        })?;
+        let sections = contents.parse(SECTIONS, limit, |reader| {
+            match header.section_headers(LE, reader) {
+                // A count of 0 refers to a count in section 0, which a stripper may have cut off.
+                Err(_) if header.e_shnum(LE) == 0 => Ok(Vec::new()),
+                sections => Ok(sections?.to_vec()),
+            }
+        })?;
+        let names = contents.parse(SECTIONS, limit, |reader| Ok(header.shstrndx(LE, reader)?));
+        let loads = program_headers
+            .iter()
+            .filter(|it| it.p_type(LE) == elf::PT_LOAD);
         let mut elf = Elf {
             contents,
             arch,
-            fixed_address: header.e_type.get(LE) == elf::ET_EXEC,
-            segments,
+            fixed_address: header.e_type(LE) == elf::ET_EXEC,
+            loads: loads.map(Segment::new).collect::<Result<_, _>>()?,
+            program_headers,
             sections,
             section_names: Vec::new(),
         };
-        if let Some(names) = elf.sections.get(names_index) {
-            elf.section_names = elf.small_data("list of section names", names)?;
+        if let Some(names) = names.ok().and_then(|at| elf.sections.get(at as usize)) {
+            elf.section_names = elf.data("list of section names", names, limit)?;
         }
         Ok(elf)
     }
 
     /// Fails unless the file holds all that the loader maps from it.
     pub fn check_loadable(&self) -> Result<(), Flaw> {
-        if self.loads().next().is_none() {
-            return Err(Flaw::Unsupported(
-                "an object file that has not been linked".into(),
-            ));
+        if self.loads.is_empty() {
+            let what = "an object file that has not been linked";
+            return Err(Flaw::Unsupported(what.into()));
         }
-        if (self.section(".text")).is_some_and(|text| text.kind == elf::SHT_NOBITS) {
+        let text = self.section(".text");
+        if text.is_some_and(|text| text.sh_type(LE) == elf::SHT_NOBITS) {
             return Err(Flaw::OnlyDebugInfo);
         }
-        match self.loads().all(|s| self.contents.holds(s.offset, s.size)) {
-            true => Ok(()),
-            false => Err(Flaw::Truncated("code or data")),
+        for &Segment { offset, size, .. } in &self.loads {
+            self.contents
+                .check("code or data", offset, size, u64::MAX)?;
         }
+        Ok(())
     }
 
-    pub fn loads(&self) -> impl Iterator<Item = &Segment> {
-        self.segments.iter().filter(|s| s.kind == elf::PT_LOAD)
+    fn segments_of_kind(&self, kind: u32) -> impl Iterator<Item = &ProgramHeader64<LE>> {
+        let headers = self.program_headers.iter();
+        headers.filter(move |header| header.p_type(LE) == kind)
     }
 
-    pub fn segment(&self, kind: u32) -> Option<&Segment> {
-        self.segments.iter().find(|segment| segment.kind == kind)
-    }
-
-    /// The loaded segment whose file contents hold `address`.
+    /// Returns the segment whose contents in the file hold `address`.
     pub fn load_at(&self, address: LinkAddress) -> Option<&Segment> {
-        self.loads()
-            .find(|load| address.0 >= load.address && address.0 - load.address < load.size)
+        let mut loads = self.loads.iter();
+        loads.find(|load| address.0 >= load.address && address.0 - load.address < load.size)
     }
 
-    /// How much of its segment lies at and after `address`.
+    /// Returns the number of bytes from `address` to the end of its segment.
     pub fn bytes_from(&self, address: LinkAddress) -> u64 {
         self.load_at(address)
             .map_or(0, |load| load.size - (address.0 - load.address))
@@ -139,12 +154,12 @@ impl Elf {
     }
 
     pub fn link_address(&self, offset: FileOffset) -> Option<LinkAddress> {
-        self.loads()
-            .find(|load| offset.0 >= load.offset && offset.0 - load.offset < load.size)
-            .map(|load| LinkAddress(load.address + (offset.0 - load.offset)))
+        let mut loads = self.loads.iter();
+        let load = loads.find(|it| offset.0 >= it.offset && offset.0 - it.offset < it.size)?;
+        Some(LinkAddress(load.address + (offset.0 - load.offset)))
     }
 
-    /// Exactly `size` bytes, all from one segment.
+    /// Reads exactly `size` bytes, which must lie in one segment.
     pub fn read(&self, address: LinkAddress, size: u64) -> Result<Vec<u8>, Flaw> {
         let offset = self
             .file_offset(address)
@@ -153,55 +168,52 @@ impl Elf {
         self.contents.read("segment", offset.0, size)
     }
 
+    /// Reads `size` bytes, or fewer if the segment ends first.
+    pub fn read_up_to(&self, address: LinkAddress, size: u64) -> Option<Vec<u8>> {
+        self.read(address, size.min(self.bytes_from(address))).ok()
+    }
+
     pub fn section(&self, name: &str) -> Option<&SectionHeader> {
         self.sections.iter().find(|section| {
-            self.section_names
-                .get(section.name as usize..)
-                .and_then(|rest| rest.strip_prefix(name.as_bytes()))
-                .is_some_and(|rest| rest.first() == Some(&0))
+            let offset = section.sh_name(LE) as usize;
+            string_at(&self.section_names, offset, name.len()) == Some(name.as_bytes())
         })
     }
 
-    pub fn section_of_kind(&self, kind: u32) -> Option<&SectionHeader> {
-        self.sections.iter().find(|section| section.kind == kind)
+    pub fn section_bounds(&self, name: &str) -> Option<Section> {
+        self.section(name).map(|header| Section {
+            address: LinkAddress(header.sh_addr(LE)),
+            size: header.sh_size(LE),
+        })
     }
 
-    /// The string table that `section` refers to.
-    pub fn strings_of(&self, section: &SectionHeader) -> Result<Vec<u8>, Flaw> {
-        let strings = self
-            .sections
-            .get(section.link as usize)
-            .ok_or(Flaw::Malformed("a string table is missing"))?;
-        self.data("string table", strings)
+    fn section_of_kind(&self, kind: u32) -> Option<&SectionHeader> {
+        self.sections.iter().find(|it| it.sh_type(LE) == kind)
     }
 
-    /// A section's contents, unpacked if they are compressed.
-    pub fn data(&self, what: &'static str, section: &SectionHeader) -> Result<Vec<u8>, Flaw> {
-        self.data_within(what, section, limits::TABLE_BYTES)
-    }
-
-    pub fn small_data(&self, what: &'static str, section: &SectionHeader) -> Result<Vec<u8>, Flaw> {
-        self.data_within(what, section, limits::SMALL_TABLE_BYTES)
-    }
-
-    pub fn data_within(
+    /// Reads a section, and decompresses it if need be. `limit` bounds both sizes.
+    pub fn data(
         &self,
         what: &'static str,
         section: &SectionHeader,
         limit: u64,
     ) -> Result<Vec<u8>, Flaw> {
-        if matches!(section.kind, elf::SHT_NOBITS | elf::SHT_NULL) {
+        let range = section.file_range(LE);
+        let Some((offset, size)) = range.filter(|_| section.sh_type(LE) != elf::SHT_NULL) else {
             return Ok(Vec::new());
-        }
-        if !self.contents.holds(section.offset, section.size) {
-            return Err(Flaw::Truncated(what));
-        }
-        Flaw::check_size(what, section.size, limit)?;
-        let bytes = self.contents.read(what, section.offset, section.size)?;
-        if section.has(elf::SHF_COMPRESSED) {
-            return compressed::section(what, &bytes, limit);
-        }
-        Ok(bytes)
+        };
+        self.contents.check(what, offset, size, limit)?;
+        self.contents.parse(what, limit, |reader| {
+            let Some((header, offset, size)) = section.compression(LE, reader)? else {
+                return self.contents.read(what, offset, size);
+            };
+            compressed::section(
+                what,
+                header,
+                &self.contents.read(what, offset, size)?,
+                limit,
+            )
+        })
     }
 
     pub fn has_symtab(&self) -> bool {
@@ -210,30 +222,28 @@ impl Elf {
 
     pub fn has_dwarf(&self) -> bool {
         let info = self.section(".debug_info").or(self.section(".zdebug_info"));
-        info.is_some_and(|info| info.kind != elf::SHT_NOBITS)
+        info.is_some_and(|info| info.sh_type(LE) != elf::SHT_NOBITS)
     }
 
-    /// The GNU build-id in hexadecimal.
+    /// Returns the GNU build-id in hexadecimal.
     pub fn build_id(&self) -> Option<String> {
-        // A debug file's program headers are copies, whose offsets may point anywhere.
-        let section = self.section(".note.gnu.build-id");
-        let section = section.map(|section| (section.offset, section.size, 4));
-        let segments = self.segments.iter().filter(|s| s.kind == elf::PT_NOTE);
-        let segments = segments.map(|segment| (segment.offset, segment.size, segment.align));
-        section.into_iter().chain(segments).find_map(|place| {
-            let (offset, size, align) = place;
+        let in_notes = |(offset, size): (u64, u64), align| {
             let bytes = self.contents.read("note", offset, size.min(1 << 16)).ok()?;
-            let id = NoteIterator::<FileHeader64<LittleEndian>>::new(LE, align, &bytes)
-                .ok()?
-                .map_while(Result::ok)
-                .find(|note| note.name() == b"GNU" && note.n_type(LE) == elf::NT_GNU_BUILD_ID)?
-                .desc();
-            build_id_text(id)
-        })
+            let mut notes = Notes::new(LE, align, &bytes).ok()?.map_while(Result::ok);
+            let note =
+                notes.find(|it| it.name() == b"GNU" && it.n_type(LE) == elf::NT_GNU_BUILD_ID)?;
+            build_id_text(note.desc())
+        };
+        // The section goes first: a debug file's program headers are copies, with stale offsets.
+        let section = self.section(".note.gnu.build-id");
+        let mut segments = self.segments_of_kind(elf::PT_NOTE);
+        section
+            .and_then(|it| in_notes(it.file_range(LE)?, 4))
+            .or_else(|| segments.find_map(|it| in_notes(it.file_range(LE), it.p_align(LE))))
     }
 }
 
-/// In hexadecimal, if it has a length that a build-id can have.
+/// Formats a build-id in hexadecimal. Returns `None` if it has an implausible length.
 pub fn build_id_text(id: &[u8]) -> Option<String> {
     let digits = id.iter().map(|byte| format!("{byte:02x}"));
     (2..=64).contains(&id.len()).then(|| digits.collect())

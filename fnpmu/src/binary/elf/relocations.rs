@@ -1,9 +1,9 @@
 //! The pointers that the loader fills in.
 
 use object::elf::{self, Rela64};
-use object::{LittleEndian as LE, U64};
+use object::read::elf::{Rela as _, SectionHeader as _};
+use object::{LittleEndian as LE, ReadRef, U64};
 
-use super::reader::{record, records};
 use super::symtab::{RawTable, name_budget};
 use super::{Arch, Elf};
 use crate::binary::unusable::Flaw;
@@ -18,7 +18,7 @@ pub struct Relocation {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RelocationTarget {
-    /// Exactly the address of this symbol, in whichever object defines it first.
+    /// The address of this symbol, in whichever object defines it first.
     Symbol(String),
     /// An address in the same object.
     Relative(LinkAddress),
@@ -28,44 +28,45 @@ pub enum RelocationTarget {
 
 const WHAT: &str = "relocation table";
 
-/// Sorted by address. Slots that hold anything but a plain address are left out.
+/// Reads the relocations that store a plain address, sorted by the address of their slot.
 pub fn read(image: &Elf) -> Result<Vec<Relocation>, Flaw> {
-    let symbols = (image.section_of_kind(elf::SHT_DYNSYM))
-        .map(|section| RawTable::read(image, section))
-        .transpose()?;
+    let symbols = RawTable::read(image, elf::SHT_DYNSYM)?;
     let mut all = Vec::new();
     let mut bytes_left = limits::ENTRIES * size_of::<Rela64<LE>>() as u64;
     let mut names_left = name_budget(image.contents.size().min(limits::TABLE_BYTES / 8) as usize);
-    for section in image.sections.iter().filter(|s| s.has(elf::SHF_ALLOC)) {
-        if !matches!(section.kind, elf::SHT_RELA | elf::SHT_RELR) {
-            continue;
-        }
-        let bytes = image.data_within(WHAT, section, bytes_left)?;
-        bytes_left -= bytes.len() as u64;
-        if section.kind == elf::SHT_RELR {
-            add_packed(&mut all, image, &bytes)?;
-            continue;
-        }
-        for entry in records::<Rela64<LE>>(&bytes) {
-            let Some(target) = target(image.arch, entry, symbols.as_ref()) else {
-                continue;
-            };
-            if let RelocationTarget::Symbol(name) = &target {
-                names_left = (names_left.checked_sub(name.len()))
-                    .ok_or(Flaw::Malformed("its relocations repeat long names"))?;
+    let sections = image.sections.iter().filter(|section| {
+        matches!(section.sh_type(LE), elf::SHT_RELA | elf::SHT_RELR)
+            && section.sh_flags(LE) & u64::from(elf::SHF_ALLOC) != 0
+    });
+    for section in sections {
+        image.contents.parse(WHAT, bytes_left, |reader| {
+            if let Some(slots) = section.relr(LE, reader)? {
+                return add_relr(&mut all, image, slots);
             }
-            let address = LinkAddress(entry.r_offset.get(LE));
-            all.push(Relocation { address, target });
-        }
+            for entry in section.rela(LE, reader)?.map_or(&[][..], |(all, _)| all) {
+                let Some(target) = target(image.arch, entry, &symbols) else {
+                    continue;
+                };
+                if let RelocationTarget::Symbol(name) = &target {
+                    let left = names_left.checked_sub(name.len());
+                    names_left =
+                        left.ok_or(Flaw::Malformed("its relocations repeat long names"))?;
+                }
+                let address = LinkAddress(entry.r_offset(LE));
+                all.push(Relocation { address, target });
+            }
+            Ok(())
+        })?;
+        bytes_left -= section.sh_size(LE);
     }
     image.contents.check_unchanged()?;
     all.sort_by_key(|relocation| relocation.address);
     Ok(all)
 }
 
-fn target(arch: Arch, entry: &Rela64<LE>, symbols: Option<&RawTable>) -> Option<RelocationTarget> {
+fn target(arch: Arch, entry: &Rela64<LE>, symbols: &RawTable) -> Option<RelocationTarget> {
     use Arch::{Aarch64, X86_64};
-    let addend = LinkAddress(entry.r_addend.get(LE) as u64);
+    let addend = LinkAddress(entry.r_addend(LE) as u64);
     match (arch, entry.r_type(LE, false)) {
         (X86_64, elf::R_X86_64_RELATIVE) | (Aarch64, elf::R_AARCH64_RELATIVE) => {
             Some(RelocationTarget::Relative(addend))
@@ -77,7 +78,6 @@ fn target(arch: Arch, entry: &Rela64<LE>, symbols: Option<&RawTable>) -> Option<
         | (Aarch64, elf::R_AARCH64_JUMP_SLOT | elf::R_AARCH64_GLOB_DAT | elf::R_AARCH64_ABS64)
             if addend.0 == 0 =>
         {
-            let symbols = symbols?;
             let symbol = symbols.entries().get(entry.r_sym(LE, false) as usize)?;
             let name = String::from_utf8_lossy(symbols.name(symbol)?);
             Some(RelocationTarget::Symbol(name.into_owned()))
@@ -86,30 +86,31 @@ fn target(arch: Arch, entry: &Rela64<LE>, symbols: Option<&RawTable>) -> Option<
     }
 }
 
-/// `SHT_RELR`: an even word is a slot's address, an odd one a bitmap of the 63 slots that follow.
-/// Each slot holds its own target.
-fn add_packed(all: &mut Vec<Relocation>, image: &Elf, bytes: &[u8]) -> Result<(), Flaw> {
-    let mut next = 0u64;
-    for word in records::<U64<LE>>(bytes).iter().map(|word| word.get(LE)) {
-        let (start, bitmap, slots) = match word & 1 {
-            0 => (word, 1, 1),
-            _ => (next, word >> 1, 63),
-        };
-        next = start.wrapping_add(8 * slots);
-        if bitmap == 0 {
-            continue;
+/// Adds the slots of an `SHT_RELR` section. Each slot holds its own target in the file.
+fn add_relr(
+    all: &mut Vec<Relocation>,
+    image: &Elf,
+    slots: impl Iterator<Item = u64>,
+) -> Result<(), Flaw> {
+    // Slots lie close together, so one read serves many.
+    let (mut start, mut buffer) = (0, Vec::new());
+    for address in slots.map(LinkAddress) {
+        if buffer
+            .read_at::<U64<LE>>(address.0.wrapping_sub(start))
+            .is_err()
+        {
+            start = address.0;
+            buffer = image.read_up_to(address, 512).unwrap_or_default();
         }
-        let used = u64::from(bitmap.ilog2()) + 1;
-        let values = image.read(LinkAddress(start), 8 * used)?;
-        for slot in (0..used).filter(|slot| bitmap >> slot & 1 == 1) {
-            if let Some(value) = record::<U64<LE>>(&values, 8 * slot as usize) {
-                all.push(Relocation {
-                    address: LinkAddress(start + 8 * slot),
-                    target: RelocationTarget::Relative(LinkAddress(value.get(LE))),
-                });
-            }
-        }
-        Flaw::check_count(WHAT, all.len() as u64, limits::ENTRIES)?;
+        // `object` would overflow while it counts on from a slot near `u64::MAX`.
+        let value = buffer
+            .read_at::<U64<LE>>(address.0.wrapping_sub(start))
+            .ok();
+        let value = value.filter(|_| address.0 < 1 << 63);
+        let value = value.ok_or(Flaw::Malformed("an address lies outside its segments"))?;
+        let target = RelocationTarget::Relative(LinkAddress(value.get(LE)));
+        all.push(Relocation { address, target });
+        Flaw::check_count(WHAT, all.len(), limits::ENTRIES)?;
     }
     Ok(())
 }

@@ -31,8 +31,8 @@ pub struct Locator<'a> {
 impl Locator<'_> {
     /// `None` if the file holds no Go.
     pub fn of(image: &Elf) -> Option<Locator<'_>> {
-        let build_info = match image.section(".go.buildinfo") {
-            Some(section) => Some(LinkAddress(section.address)),
+        let build_info = match image.section_bounds(".go.buildinfo") {
+            Some(section) => Some(section.address),
             None if image.section(".text").is_some() => None,
             None => search(image, |load| load.writable, BUILD_INFO_MAGIC).next(),
         };
@@ -47,12 +47,13 @@ impl Locator<'_> {
 
     pub fn minor_version(&self) -> Option<u32> {
         let start = self.build_info?;
-        let info = self.read_up_to(start, 96)?;
+        let info = self.image.read_up_to(start, 96)?;
         // From Go 1.18 the text follows the header. Before, the header points to a Go string.
         let text = match info.get(15)? & 2 {
             0 => {
                 let string = self.pointer(start, 2)?;
-                self.read_up_to(self.pointer(string, 0)?, self.pointer(string, 1)?.0.min(64))?
+                self.image
+                    .read_up_to(self.pointer(string, 0)?, self.pointer(string, 1)?.0.min(64))?
             }
             _ => info
                 .get(33..)?
@@ -73,8 +74,7 @@ impl Locator<'_> {
     /// runtime.
     pub fn function_table(&self) -> Result<(Vec<u8>, Range<LinkAddress>), &'static str> {
         let sections = [".gopclntab", ".data.rel.ro.gopclntab"].into_iter();
-        let named =
-            sections.filter_map(|name| Some(LinkAddress(self.image.section(name)?.address)));
+        let named = sections.filter_map(|name| Some(self.image.section_bounds(name)?.address));
         // An external linker may merge the table into another section. This is the part of its
         // magic number and padding that all versions share.
         let found = search(self.image, |_| true, b"\xff\xff\xff\0\0");
@@ -111,7 +111,10 @@ impl Locator<'_> {
         if !self.image.is_code(text.start) || length > self.image.bytes_from(text.start) {
             return None;
         }
-        Some((self.read_up_to(table, end.checked_sub(table.0)?)?, text))
+        Some((
+            self.image.read_up_to(table, end.checked_sub(table.0)?)?,
+            text,
+        ))
     }
 
     fn relocations(&self) -> &[Relocation] {
@@ -130,11 +133,6 @@ impl Locator<'_> {
         let bytes = self.image.read(address, 8).ok()?;
         Some(LinkAddress(u64::from_le_bytes(bytes.try_into().ok()?)))
     }
-
-    fn read_up_to(&self, address: LinkAddress, size: u64) -> Option<Vec<u8>> {
-        let size = size.min(self.image.bytes_from(address));
-        self.image.read(address, size).ok()
-    }
 }
 
 /// Where `needle` occurs in the chosen segments, of which only a piece is in memory at a time.
@@ -144,12 +142,13 @@ fn search<'a>(
     needle: &'a [u8],
 ) -> impl Iterator<Item = LinkAddress> + 'a {
     const STEP: u64 = 1 << 20;
-    let starts = (image.loads().filter(move |load| choose(load)))
-        .flat_map(|load| (load.address..load.address + load.size).step_by(STEP as usize));
+    let loads = image.loads.iter().filter(move |load| choose(load));
+    let starts =
+        loads.flat_map(|load| (load.address..load.address + load.size).step_by(STEP as usize));
     let pieces = starts.take((limits::TABLE_BYTES / STEP) as usize);
     let found = pieces.flat_map(move |start| {
-        let size = (image.bytes_from(LinkAddress(start))).min(STEP + needle.len() as u64 - 1);
-        let piece = image.read(LinkAddress(start), size).unwrap_or_default();
+        let piece = image.read_up_to(LinkAddress(start), STEP + needle.len() as u64 - 1);
+        let piece = piece.unwrap_or_default();
         let found = memmem::find_iter(&piece, needle);
         found
             .map(|at| LinkAddress(start + at as u64))

@@ -107,6 +107,29 @@ fn a_bare_name_covers_all_versions_even_without_section_headers() {
 }
 
 #[test]
+fn needed_libraries_and_their_paths_are_read_even_without_section_headers() {
+    use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
+    let dir = BuildDir::new(&format!("{SHAPES} -Wl,-rpath,/opt/a:/opt/b -o program"));
+    let mut bytes = dir.read("program");
+    bytes[0x28..0x30].fill(0);
+    fs::write(dir.path("headless"), bytes).unwrap();
+    let [program, headless] = ["program", "headless"].map(|name| dir.open(name));
+    for object in [&program, &headless] {
+        assert!(
+            object
+                .dynamic_paths(&[DT_NEEDED])
+                .contains(&"libc.so.6".into())
+        );
+        assert_eq!(
+            object.dynamic_paths(&[DT_RUNPATH, DT_RPATH]),
+            [Path::new("/opt/a:/opt/b")]
+        );
+    }
+    assert_eq!(headless.imports(), program.imports());
+    assert_eq!(headless.relocations(), program.relocations());
+}
+
+#[test]
 fn an_object_goes_by_its_path_or_a_short_name() {
     let dir = BuildDir::new(&format!(
         "{VERSIONS} -Wl,-soname,libanswer.so.2 -o libanswer-2.1.so; ln -s libanswer-2.1.so link"

@@ -3,7 +3,9 @@ use proptest::sample::Index;
 use proptest::test_runner::TestRunner;
 
 use super::*;
-use crate::binary::exercise;
+use crate::binary::elf::reader::Contents;
+use crate::binary::unusable::Flaw;
+use crate::binary::{Unusable, exercise};
 
 #[test]
 fn an_unusable_file_says_what_it_is() {
@@ -50,6 +52,104 @@ fn a_deleted_file_stays_readable_and_a_rewritten_one_does_not() {
         let inlined = object.inlined_sites(&Pattern::parse("*").unwrap());
         assert_eq!(inlined.unwrap_err().kind().as_ref(), "changed");
     }
+}
+
+/// Offsets in the ELF header and in a section header.
+const E_PHENTSIZE: usize = 0x36;
+const E_PHNUM: usize = 0x38;
+const E_SHOFF: usize = 0x28;
+const E_SHNUM: usize = 0x3c;
+const E_SHSTRNDX: usize = 0x3e;
+const SH_SIZE: usize = 0x20;
+const SH_LINK: usize = 0x28;
+const SH_INFO: usize = 0x2c;
+
+/// Opens a copy of `program` with `edits` written over it, and 8 MiB of zeros after it.
+fn open_edited(dir: &BuildDir, edits: &[(usize, &[u8])]) -> Result<Object, Unusable> {
+    let mut bytes = dir.read("program");
+    for (at, value) in edits {
+        bytes[*at..][..value.len()].copy_from_slice(value);
+    }
+    bytes.resize(bytes.len() + (8 << 20), 0);
+    fs::write(dir.path("edited"), bytes).unwrap();
+    Object::open_path(&dir.path("edited"))
+}
+
+#[test]
+fn counts_in_section_0_are_followed_within_the_limits() {
+    let dir = BuildDir::new(&format!("{SHAPES} -rdynamic -o program"));
+    let bytes = dir.read("program");
+    let first = usize::from_le_bytes(*bytes[E_SHOFF..].first_chunk().unwrap());
+    let extended: [(usize, &[u8]); 6] = [
+        (E_PHNUM, &[0xff; 2]),
+        (E_SHNUM, &[0; 2]),
+        (E_SHSTRNDX, &[0xff; 2]),
+        (first + SH_INFO, &bytes[E_PHNUM..][..2]),
+        (first + SH_SIZE, &bytes[E_SHNUM..][..2]),
+        (first + SH_LINK, &bytes[E_SHSTRNDX..][..2]),
+    ];
+    let with = |edit| open_edited(&dir, &[&extended[..], &[edit]].concat());
+    let object = open_edited(&dir, &extended).unwrap();
+    assert_eq!(labels(&object, "*"), labels(&dir.open("program"), "*"));
+    assert!(object.section(".text").is_some());
+
+    let too_many = 70_000u64.to_le_bytes();
+    let error = with((first + SH_INFO, &too_many[..4])).unwrap_err();
+    assert!(
+        error.to_string().contains("limit of 256 entries"),
+        "{error}"
+    );
+    let exported_only = with((first + SH_SIZE, &too_many)).unwrap();
+    only(&exported_only, "main");
+    assert!(find(&exported_only, "local").is_empty());
+}
+
+#[test]
+fn a_table_that_cannot_be_read_is_refused_with_the_cause() {
+    let dir = BuildDir::new(&format!("{SHAPES} -o program"));
+    let bytes = dir.read("program");
+    let first = usize::from_le_bytes(*bytes[E_SHOFF..].first_chunk().unwrap());
+    let names = first + 64 * usize::from(bytes[E_SHSTRNDX]);
+    for (at, value, kind, words) in [
+        (E_SHOFF, &[0xff; 4][..], "truncated", "its list of sections"),
+        (E_PHENTSIZE, &[1], "malformed", "program header"),
+        (
+            names + SH_SIZE,
+            &[0, 0, 0x50],
+            "too_large",
+            "limit of 4 MiB",
+        ),
+    ] {
+        let error = open_edited(&dir, &[(at, value)]).unwrap_err();
+        assert_eq!(error.kind().as_ref(), kind, "{error}");
+        assert!(error.to_string().contains(words), "{error}");
+    }
+}
+
+#[test]
+fn a_reader_bounds_the_size_and_the_number_of_its_reads() {
+    use object::ReadRef;
+    let contents = Contents::Memory((0..100).collect());
+    let read = |offset, size| {
+        let copied = contents.parse("table", 10, |reader| {
+            let bytes = reader.read_bytes_at(offset, size);
+            Ok(bytes.or(Err(Flaw::Changed))?.to_vec())
+        });
+        copied.map_err(|flaw| flaw.to_string())
+    };
+    assert_eq!(read(98, 2).unwrap(), [98, 99]);
+    assert!(
+        read(0, 11)
+            .unwrap_err()
+            .contains("table exceeds the limit of 10 bytes")
+    );
+    assert!(read(98, 3).unwrap_err().contains("ends inside its table"));
+    let reads = contents.parse("table", 10, |reader| {
+        Ok((0..100)
+            .map_while(|at| reader.read_bytes_at(at, 1).ok())
+            .count())
+    });
+    assert_eq!(reads.unwrap(), 3);
 }
 
 /// Feeds `parse` damaged copies of `seed`. Some must pass and some fail, or they reached nothing.
