@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use procfs::ProcessCGroups;
+
 use crate::binary::Glob;
 use crate::error::Usage;
 
@@ -60,25 +62,21 @@ impl CgroupRule {
         Ok(Self::Container(digits))
     }
 
-    /// `groups` is the text of `/proc/PID/cgroup`. Any hierarchy may match.
-    pub fn matches(&self, groups: &str) -> bool {
-        groups
-            .lines()
-            .filter_map(|line| line.splitn(3, ':').nth(2))
-            .any(|path| {
-                let mut parts = components(path);
-                match self {
-                    Self::Path(globs) => globs.iter().all(|glob| {
-                        parts
-                            .next()
-                            .is_some_and(|part| Glob::parse(glob).matches(part))
-                    }),
-                    Self::Unit(name) => parts.any(|part| Glob::parse(name).matches(part)),
-                    Self::Container(id) => parts
-                        .filter_map(container_id)
-                        .any(|full| full.starts_with(id)),
-                }
-            })
+    /// Returns whether a process's group in any hierarchy matches.
+    pub fn matches(&self, groups: &ProcessCGroups) -> bool {
+        let fits = |glob: &str, part: &str| Glob::parse(glob).matches(part);
+        groups.into_iter().any(|group| {
+            let mut parts = components(&group.pathname);
+            match self {
+                Self::Path(globs) => globs
+                    .iter()
+                    .all(|glob| parts.next().is_some_and(|part| fits(glob, part))),
+                Self::Unit(name) => parts.any(|part| fits(name, part)),
+                Self::Container(id) => parts
+                    .filter_map(container_id)
+                    .any(|full| full.starts_with(id)),
+            }
+        })
     }
 }
 
@@ -109,7 +107,13 @@ fn container_id(component: &str) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
+    use procfs::{FromRead, ProcessCGroups};
+
     use super::CgroupRule;
+
+    fn parse(text: &str) -> ProcessCGroups {
+        ProcessCGroups::from_read(text.as_bytes()).unwrap()
+    }
 
     #[test]
     fn containers_are_found_under_each_runtimes_names() {
@@ -123,16 +127,18 @@ mod tests {
             format!("0::/system.slice/containerd.service/kubepods-pod12.slice:cri-containerd:{id}"),
             format!("0::/kubepods.slice/crio-{id}.scope/container"),
         ] {
-            assert!(rule.matches(&path), "{path}");
+            assert!(rule.matches(&parse(&path)), "{path}");
         }
-        assert!(!rule.matches(&format!("0::/kubepods.slice/crio-conmon-{id}.scope")));
-        assert!(!rule.matches(&format!("0::/docker/{}", "04f1".repeat(16))));
+        assert!(!rule.matches(&parse(&format!(
+            "0::/kubepods.slice/crio-conmon-{id}.scope"
+        ))));
+        assert!(!rule.matches(&parse(&format!("0::/docker/{}", "04f1".repeat(16)))));
         assert!(CgroupRule::container("my-app").is_err());
     }
 
     #[test]
     fn paths_and_units_match_whole_components() {
-        let groups = "0::/system.slice/web@1.service/worker";
+        let groups = &parse("0::/system.slice/web@1.service/worker");
         assert!(CgroupRule::path("/system.slice/web@*").matches(groups));
         assert!(!CgroupRule::path("/system.slice/web").matches(groups));
         assert!(!CgroupRule::path("/web@1.service").matches(groups));

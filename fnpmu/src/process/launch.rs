@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::live::status_field;
+use super::live::status;
 use super::require_own_proc;
 use crate::kernel::Held;
 
@@ -43,8 +43,8 @@ fn explain(error: &std::io::Error) -> String {
         Some(libc::ENOENT) => format!("{error}: give its path, since sudo may use another PATH"),
         // A file that may not be run gives EACCES instead.
         Some(libc::EPERM | libc::ENOSYS) => {
-            let cause = match status_field(std::process::id(), "TracerPid") {
-                Some(tracer) if tracer != "0" => {
+            let cause = match status("self").map(|own| own.tracerpid) {
+                Some(tracer) if tracer != 0 => {
                     format!("process {tracer} traces fnpmu's children already, as `strace -f` does")
                 }
                 _ => "kernel.yama.ptrace_scope or a seccomp filter forbids that".into(),

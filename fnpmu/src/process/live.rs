@@ -1,6 +1,7 @@
 //! One running process, as `/proc` shows it.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
@@ -11,7 +12,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use procfs::process::{MMPermissions, MemoryMap};
+use procfs::FromRead;
+use procfs::process::{MMPermissions, MemoryMap, Status};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -55,9 +57,9 @@ impl Process {
         let opened = id.map_or(Err(rustix::io::Errno::SRCH), |id| {
             pidfd_open(id, PidfdFlags::empty())
         });
-        match (opened, status_field(pid, "Tgid")) {
+        match (opened, status(pid).map(|status| status.tgid as u32)) {
             (Ok(pidfd), _) => Ok(Self { pid, pidfd }),
-            (Err(_), Some(group)) if group != pid.to_string() => {
+            (Err(_), Some(group)) if group != pid => {
                 bail!("{pid} is a thread of process {group}: use -p {group}, with --per-thread")
             }
             (Err(_), None) => bail!("there is no process {pid}: find its PID with `pgrep -a NAME`"),
@@ -84,7 +86,7 @@ impl Process {
     }
 
     pub fn parent(&self) -> Option<u32> {
-        status_field(self.pid, "PPid")?.parse().ok()
+        Some(status(self.pid)?.ppid as u32)
     }
 
     /// The code that it maps from files, its executable first. Empty once it is ending.
@@ -163,8 +165,8 @@ impl Process {
 
     /// Filters belong to threads, so any one of them counts.
     pub fn has_seccomp_filter(&self) -> bool {
-        self.threads()
-            .any(|tid| status_field(tid, "Seccomp").is_some_and(|mode| mode != "0"))
+        let mut modes = self.threads().filter_map(|tid| status(tid)?.seccomp);
+        modes.any(|mode| mode != 0)
     }
 }
 
@@ -192,13 +194,15 @@ pub(super) fn ids_in(directory: &str) -> impl Iterator<Item = u32> + use<> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-pub(super) fn status_field(tid: u32, name: &str) -> Option<String> {
-    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let value = status
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    Some(value?.trim().to_owned())
+/// Parses a file in `/proc/TASK`. procfs refuses text that is not UTF-8, which the name of any
+/// thread or cgroup can be, so such bytes are replaced first.
+pub(super) fn read_proc<T: FromRead>(task: impl Display, file: &str) -> Option<T> {
+    let bytes = fs::read(format!("/proc/{task}/{file}")).ok()?;
+    T::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
+}
+
+pub(super) fn status(task: impl Display) -> Option<Status> {
+    read_proc(task, "status")
 }
 
 /// A path as `/proc` gives it, without the mark of a deleted file.
@@ -226,6 +230,17 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_thread_whose_name_is_not_utf8_has_a_status() {
+        let named = std::thread::spawn(|| {
+            rustix::thread::set_name(c"a:\xff\n").unwrap();
+            status(rustix::thread::gettid().as_raw_nonzero())
+                .unwrap()
+                .tgid as u32
+        });
+        assert_eq!(named.join().unwrap(), std::process::id());
+    }
 
     #[test]
     fn a_path_keeps_its_spaces_and_bytes_and_loses_the_deleted_mark() {

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use super::Selector;
 use super::identity::is_same_file;
-use super::live::{ids_in, live_thread, status_field, without_deleted_suffix};
+use super::live::{ids_in, live_thread, read_proc, status, without_deleted_suffix};
 use super::objects::real_path;
 use crate::binary::open_regular;
 use crate::kernel::sideband::{ProcessEvent, ProcessEventKind};
@@ -238,10 +238,7 @@ impl Members {
                 let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
                 is_name(wanted, name.strip_suffix(b"\n")?)
             }
-            Selector::Cgroup(rule) => {
-                let groups = fs::read(format!("/proc/{}/cgroup", live_thread(pid)?)).ok()?;
-                rule.matches(&String::from_utf8_lossy(&groups))
-            }
+            Selector::Cgroup(rule) => rule.matches(&read_proc(live_thread(pid)?, "cgroup")?),
             Selector::All => true,
         })
     }
@@ -249,8 +246,8 @@ impl Members {
     fn with_descendants(&self, mut family: HashSet<u32>, pids: &HashSet<u32>) -> HashSet<u32> {
         let mut children = HashMap::<u32, Vec<u32>>::new();
         for &pid in pids.iter().filter(|pid| **pid != self.own_pid) {
-            if let Some(parent) = status_field(pid, "PPid").and_then(|parent| parent.parse().ok()) {
-                children.entry(parent).or_default().push(pid);
+            if let Some(status) = status(pid) {
+                children.entry(status.ppid as u32).or_default().push(pid);
             }
         }
         let mut waiting: Vec<u32> = family.iter().copied().collect();

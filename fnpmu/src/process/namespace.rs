@@ -7,18 +7,16 @@ use std::sync::LazyLock;
 use anyhow::{Result, ensure};
 
 use super::Process;
-use super::live::status_field;
+use super::live::status;
 
 /// The inode number that the kernel reserves for the initial PID namespace.
 const INITIAL: u64 = 0xEFFF_FFFC;
 
 /// The kernel's news and `/proc` must mean the same process by one number.
 pub fn require_own_proc() -> Result<()> {
-    let status = fs::read("/proc/self/status").unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
+    // `NSpid` has a PID for each namespace from that of `/proc` down to the process's own.
     ensure!(
-        !status.is_empty() && ids.is_none_or(|ids| ids.split_whitespace().count() == 1),
+        status("self").is_some_and(|own| own.nspid.is_none_or(|pids| pids.len() == 1)),
         "/proc is not that of fnpmu's PID namespace: mount one, as `unshare --mount-proc` does"
     );
     Ok(())
@@ -30,6 +28,9 @@ impl Process {
         static CONTAINED: LazyLock<bool> = LazyLock::new(|| {
             fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() != INITIAL)
         });
-        *CONTAINED && status_field(self.pid, "NSpid").is_some_and(|ids| ids.contains('\t'))
+        *CONTAINED
+            && status(self.pid)
+                .and_then(|it| it.nspid)
+                .is_some_and(|pids| pids.len() > 1)
     }
 }

@@ -1,13 +1,15 @@
 //! Downloads debug files by build-id, into the cache that other debuginfod clients use too.
 
 use std::env;
-use std::fs::{self, File};
+use std::fs::{self, Permissions};
 use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tempfile::NamedTempFile;
 
 use super::{DebugSearch, files};
 use crate::binary::{Object, limits};
@@ -87,36 +89,26 @@ impl Debuginfod {
         };
         let bar = progress_bar(object.label(), response.body().content_length());
         let body = response.into_body().into_reader();
-        let body = bar.wrap_read(body).take(limits::FILE_BYTES + 1);
+        let mut body = bar.wrap_read(body).take(limits::FILE_BYTES + 1);
 
         // Only a whole file of the right build gets the name that readers look for.
-        let partial = destination.with_extension(format!("{}.partial", std::process::id()));
-        let result = save(body, &partial).and_then(|file| {
-            let checked =
-                files::parse(file).and_then(|got| files::check_same_build(&object.image, &got));
-            checked.map_err(|flaw| flaw.of(Path::new("its answer")))?;
-            Ok(fs::rename(&partial, &destination)?)
-        });
-        if result.is_err() {
-            // There may be nothing to remove, and the first error is the one to report.
-            _ = fs::remove_file(&partial);
-        }
-        result.map(|()| true)
+        let dir = destination.with_file_name("");
+        let mut partial = temporary_file_in(&dir)
+            .with_context(|| format!("cannot create a file in {}", dir.display()))?;
+        io::copy(&mut body, &mut partial)?;
+        files::parse(partial.as_file().try_clone()?)
+            .and_then(|received| files::check_same_build(&object.image, &received))
+            .map_err(|flaw| flaw.of(Path::new("its answer")))?;
+        partial.persist(&destination)?;
+        Ok(true)
     }
 }
 
-fn save(mut body: impl Read, path: &Path) -> Result<File> {
-    let create = || {
-        fs::create_dir_all(path.with_file_name(""))?;
-        File::options()
-            .read(true)
-            .write(true)
-            .create_new(true)
-            .open(path)
-    };
-    let mut file = create().with_context(|| format!("cannot create {}", path.display()))?;
-    io::copy(&mut body, &mut file)?;
-    Ok(file)
+/// Creates a file whose mode follows the umask, since other users may share the cache.
+fn temporary_file_in(dir: &Path) -> io::Result<NamedTempFile> {
+    fs::create_dir_all(dir)?;
+    let mode = Permissions::from_mode(0o666);
+    tempfile::Builder::new().permissions(mode).tempfile_in(dir)
 }
 
 fn agent(server: &str) -> ureq::Agent {

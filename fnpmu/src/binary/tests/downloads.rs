@@ -64,6 +64,9 @@ fn only_a_whole_download_of_the_right_build_is_used_and_cached() {
     assert!(online.complete(&named, &allowed).unwrap().is_none());
 
     assert_eq!(dir.read(&format!("cache/{id}/debuginfo")), names);
+    let modes = dir.run(&format!(": > plain; stat -c %a plain cache/{id}/*"));
+    let modes: Vec<_> = modes.lines().collect();
+    assert_eq!(modes, [modes[0]; 2]);
     let offline = Object::parse(
         object.file.clone(),
         object.path(),
