@@ -1,25 +1,23 @@
-//! From an address in inlined code to the line that it was called from.
+//! Finds the source line from which the inlined code at an address was called.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use gimli::AttributeValue;
 
-use super::declared::u32_attribute;
-use super::dwarf::{self, Deadline, Dwarf, Unit};
-use super::inlines::Entry;
-use super::instances::code_of;
-use super::lines::{file_path, for_each_unit};
+use super::dwarf::{self, Deadline, Unit};
+use super::entries::{Entry, code_of, for_each_entry, for_each_unit, u32_attribute};
+use super::lines::file_path;
 use crate::binary::elf::Elf;
 use crate::binary::unusable::Flaw;
 use crate::binary::{LinkAddress, Object, limits};
 
-/// An address has `None` until an inlined call is found to hold it.
+/// The `file:line` for each queried address: `None` until an inlined call is found to hold it.
 type Callers = BTreeMap<LinkAddress, Option<String>>;
 
 impl Object {
-    /// For those of `addresses` that are in inlined code, the `file:line` of the outermost call,
-    /// which is in the function that holds the code. Each use loads the DWARF.
+    /// Returns, for each of `addresses` that is in inlined code, the `file:line` of the outermost
+    /// inlined call. Each use loads the DWARF anew.
     pub fn inlined_from(
         &self,
         addresses: impl IntoIterator<Item = LinkAddress>,
@@ -27,7 +25,7 @@ impl Object {
         let mut callers: Callers = addresses.into_iter().map(|at| (at, None)).collect();
         let read = dwarf::read(self, |dwarf, deadline| {
             for_each_unit(dwarf, deadline, |unit, deadline| {
-                add_unit(&self.image, (dwarf, unit), &mut callers, deadline)
+                add_unit(&self.image, unit, &mut callers, deadline)
             })
         });
         if let Err(flaw) = read {
@@ -38,52 +36,40 @@ impl Object {
     }
 }
 
-fn add_unit<'a>(
+fn add_unit(
     image: &Elf,
-    (dwarf, unit): (&Dwarf<'a>, &Unit<'a>),
+    unit: Unit<'_, '_>,
     callers: &mut Callers,
     deadline: &mut Deadline,
 ) -> Result<(), Flaw> {
-    let (mut entries, mut entry) = (unit.entries_raw(None)?, Entry::null());
-    // For each entry around this one: whether it is in a function that holds a sought address.
-    let mut ancestors: Vec<bool> = Vec::new();
-    while !entries.is_empty() {
-        deadline.tick(1 + entry.attrs().len())?;
-        if !entries.read_entry(&mut entry)? {
-            ancestors.pop();
-            continue;
-        }
-        if entry.tag() == gimli::DW_TAG_compile_unit {
-            let code = code_of(image, (dwarf, unit), &entry, deadline)?;
-            let is_apart = |code| callers.range(addresses(code)).next().is_none();
-            // A unit need not say where its code is.
-            if !code.is_empty() && code.into_iter().all(is_apart) {
-                break;
-            }
-        }
-        let mut is_sought = ancestors.last() == Some(&true);
-        let is_call = entry.tag() == gimli::DW_TAG_inlined_subroutine && is_sought;
-        if is_call || entry.tag() == gimli::DW_TAG_subprogram {
-            let mut held = Vec::new();
-            for code in code_of(image, (dwarf, unit), &entry, deadline)? {
-                let within = callers.range(addresses(code));
-                held.extend(within.map(|(address, _)| *address));
-                Flaw::check_count("DWARF", held.len(), limits::ENTRIES)?;
-            }
-            deadline.tick(held.len())?;
-            // The calls within a call are not the function's own.
-            is_sought = !is_call && !held.is_empty();
-            if is_call && !held.is_empty() {
-                let line = call_line((dwarf, unit), &entry, deadline)?;
-                callers.extend(held.into_iter().map(|address| (address, line.clone())));
-            }
-        }
-        if entry.has_children() {
-            ancestors.push(is_sought);
-            Flaw::check_count("DWARF", ancestors.len(), limits::ENTRIES)?;
+    if let Some(root) = unit.entries().next_dfs()? {
+        let code = code_of(image, unit, root, deadline)?;
+        let is_apart = |code| callers.range(addresses(code)).next().is_none();
+        // A unit need not say where its code is.
+        if !code.is_empty() && code.into_iter().all(is_apart) {
+            return Ok(());
         }
     }
-    Ok(())
+    // The context says whether an entry's children are in a function with a queried address.
+    for_each_entry(unit, deadline, |entry, ancestors, deadline| {
+        let is_queried = ancestors.last() == Some(&true);
+        let is_call = entry.tag() == gimli::DW_TAG_inlined_subroutine && is_queried;
+        if !is_call && entry.tag() != gimli::DW_TAG_subprogram {
+            return Ok(is_queried);
+        }
+        let mut held = Vec::new();
+        for code in code_of(image, unit, entry, deadline)? {
+            held.extend(callers.range(addresses(code)).map(|(address, _)| *address));
+            Flaw::check_count("DWARF", held.len(), limits::ENTRIES)?;
+        }
+        deadline.tick(held.len())?;
+        if is_call && !held.is_empty() {
+            let line = call_line(unit, entry, deadline)?;
+            callers.extend(held.iter().map(|&address| (address, line.clone())));
+        }
+        // Calls nested in an inlined call are not the function's own.
+        Ok(!is_call && !held.is_empty())
+    })
 }
 
 fn addresses(code: Range<u64>) -> Range<LinkAddress> {
@@ -91,7 +77,7 @@ fn addresses(code: Range<u64>) -> Range<LinkAddress> {
 }
 
 fn call_line<'a>(
-    (dwarf, unit): (&Dwarf<'a>, &Unit<'a>),
+    unit: Unit<'a, '_>,
     call: &Entry<'a>,
     deadline: &mut Deadline,
 ) -> Result<Option<String>, Flaw> {
@@ -102,6 +88,6 @@ fn call_line<'a>(
     else {
         return Ok(None);
     };
-    let path = file_path(dwarf, unit, program.header(), file, deadline)?;
+    let path = file_path(unit, program.header(), file, deadline)?;
     Ok(Some(format!("{}:{line}", path.display())))
 }

@@ -7,14 +7,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tempfile::NamedTempFile;
 
 use super::{DebugSearch, files};
 use crate::binary::{Object, limits};
 
-/// How long a server may be silent. It may first have to unpack a package.
+/// How long a server may be silent, since it may first have to unpack a package.
 const READ_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Default)]
@@ -24,8 +24,8 @@ pub struct Debuginfod {
 }
 
 impl Object {
-    /// This object with the debug file that a debuginfod server has for it. `None` if it needs
-    /// none, `search` forbids downloads, `DEBUGINFOD_URLS` is unset or no server has the file.
+    /// Parses this object again with the debug file from a debuginfod server. Returns `None` if
+    /// none is needed, `search` forbids downloads, or no server in `DEBUGINFOD_URLS` has it.
     pub fn with_downloaded_names(&self, search: &DebugSearch) -> Result<Option<Object>> {
         Debuginfod::from_environment().complete(self, search)
     }
@@ -33,20 +33,16 @@ impl Object {
 
 impl Debuginfod {
     pub fn from_environment() -> Debuginfod {
-        let dir = |name| {
-            env::var_os(name)
-                .filter(|v| !v.is_empty())
-                .map(PathBuf::from)
-        };
-        let caches = dir("XDG_CACHE_HOME").or_else(|| Some(dir("HOME")?.join(".cache")));
+        let dir = |name| Some(env::var_os(name).filter(|it| !it.is_empty())?.into());
+        let home: Option<PathBuf> = dir("HOME");
+        let caches = dir("XDG_CACHE_HOME").or_else(|| Some(home?.join(".cache")));
         let servers = env::var("DEBUGINFOD_URLS").unwrap_or_default();
+        // The list may also hold policies, such as `ima:enforcing`.
+        let urls = servers
+            .split_whitespace()
+            .filter(|it| it.starts_with("http"));
         Debuginfod {
-            // The list may also hold policies, such as `ima:enforcing`.
-            servers: (servers
-                .split_whitespace()
-                .filter(|url| url.starts_with("http")))
-            .map(|url| url.trim_end_matches('/').to_owned())
-            .collect(),
+            servers: urls.map(|url| url.trim_end_matches('/').into()).collect(),
             cache: dir("DEBUGINFOD_CACHE_PATH").or_else(|| Some(caches?.join("debuginfod_client"))),
         }
     }
@@ -78,10 +74,11 @@ impl Debuginfod {
         failure.map_or(Ok(None), Err)
     }
 
-    /// False if the server does not have the file.
+    /// Downloads a debug file into the cache. Returns false if the server does not have it.
     fn download(&self, server: &str, id: &str, object: &Object) -> Result<bool> {
-        let destination = (self.cache_path(id))
-            .ok_or_else(|| anyhow!("there is no cache directory; set DEBUGINFOD_CACHE_PATH"))?;
+        let destination = self
+            .cache_path(id)
+            .context("there is no cache directory; set DEBUGINFOD_CACHE_PATH")?;
         let url = format!("{server}/buildid/{id}/debuginfo");
         let response = match agent(server).get(&url).call() {
             Err(ureq::Error::StatusCode(404)) => return Ok(false),
@@ -126,7 +123,7 @@ fn agent(server: &str) -> ureq::Agent {
     config.build().new_agent()
 }
 
-/// Drawn on standard error, and only if that is a terminal.
+/// Makes a bar that is drawn on standard error, and only if that is a terminal.
 fn progress_bar(label: &str, size: Option<u64>) -> ProgressBar {
     let (bar, template) = match size {
         Some(size) => (

@@ -1,4 +1,4 @@
-//! Where in the source a function is declared, following references between units and files.
+//! Finds where a function is declared, following references between units and files.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -6,13 +6,13 @@ use std::rc::Rc;
 
 use gimli::{AttributeValue, UnitHeader, UnitOffset};
 
-use super::dwarf::{self, Deadline, Dwarf, Slice, Unit};
-use super::inlines::{Entry, EntryKey, LONGEST_CHAIN, reference};
+use super::dwarf::{self, Deadline, Dwarf, Slice};
+use super::entries::{EntryKey, LONGEST_CHAIN, reference, u32_attribute};
 use super::lines::file_path;
 use crate::binary::unusable::Flaw;
-use crate::binary::{Inlined, Object};
+use crate::binary::{Inlined, Object, limits};
 
-/// Units that are kept parsed. Nearly all references stay within one or two.
+/// The most units that are kept parsed. Nearly all references stay within one or two.
 const MAX_UNITS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub struct SourcePosition {
 }
 
 impl Object {
-    /// Each call loads the DWARF anew.
+    /// Returns where an inlined function is declared. Each call loads the DWARF anew.
     pub fn declaration_of(&self, function: &Inlined) -> Option<SourcePosition> {
         let found = dwarf::read(self, |dwarf, deadline| {
             Declarations::new(dwarf, deadline)?.of(function.origin, deadline)
@@ -35,9 +35,9 @@ impl Object {
 
 pub struct Declarations<'a, 'd> {
     dwarf: &'d Dwarf<'a>,
-    /// Sorted, each with the key of its first byte.
+    /// Every unit's header, sorted by the key of its first byte.
     headers: Vec<(EntryKey, UnitHeader<Slice<'a>>)>,
-    units: HashMap<EntryKey, Rc<Unit<'a>>>,
+    units: HashMap<EntryKey, Rc<gimli::Unit<Slice<'a>>>>,
 }
 
 impl<'a, 'd> Declarations<'a, 'd> {
@@ -51,7 +51,7 @@ impl<'a, 'd> Declarations<'a, 'd> {
                 deadline.tick(16)?;
                 let offset = header.offset().0;
                 headers.push((EntryKey { shared, offset }, header));
-                Flaw::check_count("DWARF", headers.len(), crate::binary::limits::ENTRIES)?;
+                Flaw::check_count("DWARF", headers.len(), limits::ENTRIES)?;
             }
         }
         Ok(Self {
@@ -61,7 +61,8 @@ impl<'a, 'd> Declarations<'a, 'd> {
         })
     }
 
-    /// An entry repeats only what differs from the one that it completes.
+    /// Returns where the entry at `key` is declared. An entry has only the attributes that differ
+    /// from those of its abstract origin or specification, so these are followed.
     pub fn of(
         &mut self,
         mut key: EntryKey,
@@ -69,31 +70,28 @@ impl<'a, 'd> Declarations<'a, 'd> {
     ) -> Result<Option<SourcePosition>, Flaw> {
         let (mut line, mut column) = (None, None);
         for _ in 0..LONGEST_CHAIN {
-            let dwarf = self
-                .dwarf
-                .sup()
-                .filter(|_| key.shared)
-                .unwrap_or(self.dwarf);
+            let shared = self.dwarf.sup().filter(|_| key.shared);
+            let dwarf = shared.unwrap_or(self.dwarf);
             let Some(unit) = self.unit_of(dwarf, key, deadline)? else {
                 break;
             };
+            let unit = unit.unit_ref(dwarf);
             let entry = unit.entry(UnitOffset(key.offset - unit.header.offset().0))?;
             deadline.tick(1 + entry.attrs().len())?;
             line = line.or(u32_attribute(&entry, gimli::DW_AT_decl_line));
             column = column.or(u32_attribute(&entry, gimli::DW_AT_decl_column));
-            if let (Some(AttributeValue::FileIndex(file)), Some(line), Some(program)) = (
-                entry.attr_value(gimli::DW_AT_decl_file),
-                line,
-                &unit.line_program,
-            ) {
+            let file = entry.attr_value(gimli::DW_AT_decl_file);
+            if let (Some(AttributeValue::FileIndex(file)), Some(line), Some(program)) =
+                (file, line, &unit.line_program)
+            {
                 return Ok(Some(SourcePosition {
-                    path: file_path(dwarf, &unit, program.header(), file, deadline)?,
+                    path: file_path(unit, program.header(), file, deadline)?,
                     line,
                     column: column.unwrap_or(0),
                 }));
             }
             let mut names = [gimli::DW_AT_abstract_origin, gimli::DW_AT_specification].into_iter();
-            match names.find_map(|name| reference(&unit, key.shared, &entry, name)) {
+            match names.find_map(|name| reference(unit, key.shared, &entry, name)) {
                 Some(next) => key = next,
                 None => break,
             }
@@ -106,12 +104,10 @@ impl<'a, 'd> Declarations<'a, 'd> {
         dwarf: &Dwarf<'a>,
         key: EntryKey,
         deadline: &mut Deadline,
-    ) -> Result<Option<Rc<Unit<'a>>>, Flaw> {
+    ) -> Result<Option<Rc<gimli::Unit<Slice<'a>>>>, Flaw> {
         let before = &self.headers[..self.headers.partition_point(|(start, _)| *start <= key)];
-        let Some(&(start, header)) = before
-            .last()
-            .filter(|(start, _)| start.shared == key.shared)
-        else {
+        let last = before.last();
+        let Some(&(start, header)) = last.filter(|(start, _)| start.shared == key.shared) else {
             return Ok(None);
         };
         if !self.units.contains_key(&start) {
@@ -123,8 +119,4 @@ impl<'a, 'd> Declarations<'a, 'd> {
         }
         Ok(self.units.get(&start).cloned())
     }
-}
-
-pub fn u32_attribute(entry: &Entry<'_>, name: gimli::DwAt) -> Option<u32> {
-    entry.attr_value(name)?.udata_value()?.try_into().ok()
 }

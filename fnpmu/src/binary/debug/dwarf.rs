@@ -1,4 +1,4 @@
-//! Loads DWARF for one pass. Only what the pass found stays in memory.
+//! Loads DWARF for one pass over it. Only the results of the pass stay in memory.
 
 use std::time::Instant;
 
@@ -10,26 +10,26 @@ use crate::binary::{Object, limits};
 
 pub type Slice<'a> = EndianSlice<'a, LittleEndian>;
 pub type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
-pub type Unit<'a> = gimli::Unit<Slice<'a>>;
+pub type Unit<'a, 'u> = gimli::UnitRef<'u, Slice<'a>>;
 
 /// Runs `pass` over the object's DWARF, which is empty if it has none.
 pub fn read<T>(
     object: &Object,
     pass: impl FnOnce(&Dwarf<'_>, &mut Deadline) -> Result<T, Flaw>,
 ) -> Result<T, Flaw> {
-    let mut room = limits::TABLE_BYTES;
-    let own = load(object.debug.dwarf_file(&object.image), &mut room)?;
+    let mut bytes_left = limits::TABLE_BYTES;
+    let own = load(object.debug.dwarf_file(&object.image), &mut bytes_left)?;
     let shared = object.debug.shared.as_ref();
-    let shared = shared.map(|elf| load(elf, &mut room)).transpose()?;
+    let shared = shared.map(|elf| load(elf, &mut bytes_left)).transpose()?;
     let dwarf = own.borrow_with_sup(shared.as_ref(), |bytes| Slice::new(bytes, LittleEndian));
     let mut deadline = Deadline {
-        deadline: Instant::now() + limits::DWARF_TIME,
+        at: Instant::now() + limits::DWARF_TIME,
         work: 0,
     };
     pass(&dwarf, &mut deadline)
 }
 
-fn load(elf: &Elf, room: &mut u64) -> Result<DwarfSections<Vec<u8>>, Flaw> {
+fn load(elf: &Elf, bytes_left: &mut u64) -> Result<DwarfSections<Vec<u8>>, Flaw> {
     use SectionId::*;
     const WHAT: &str = "DWARF";
     let sections = DwarfSections::load(|id| {
@@ -47,10 +47,12 @@ fn load(elf: &Elf, room: &mut u64) -> Result<DwarfSections<Vec<u8>>, Flaw> {
         );
         let old_name = id.name().replace(".debug", ".zdebug");
         let bytes = match (elf.section(id.name()), elf.section(&old_name)) {
-            (Some(section), _) if needed => elf.data(WHAT, section, *room),
-            (_, Some(old)) if needed => {
-                compressed::zdebug(WHAT, &elf.data(WHAT, old, limits::TABLE_BYTES)?, *room)
-            }
+            (Some(section), _) if needed => elf.data(WHAT, section, *bytes_left),
+            (_, Some(old)) if needed => compressed::zdebug(
+                WHAT,
+                &elf.data(WHAT, old, limits::TABLE_BYTES)?,
+                *bytes_left,
+            ),
             _ => Ok(Vec::new()),
         };
         let bytes = bytes.map_err(|flaw| match flaw {
@@ -60,7 +62,7 @@ fn load(elf: &Elf, room: &mut u64) -> Result<DwarfSections<Vec<u8>>, Flaw> {
             },
             other => other,
         })?;
-        *room -= bytes.len() as u64;
+        *bytes_left -= bytes.len() as u64;
         Ok::<_, Flaw>(bytes)
     })?;
     elf.contents.check_unchanged()?;
@@ -69,24 +71,23 @@ fn load(elf: &Elf, room: &mut u64) -> Result<DwarfSections<Vec<u8>>, Flaw> {
 
 /// Ends a pass that takes too long.
 pub struct Deadline {
-    deadline: Instant,
+    at: Instant,
     work: usize,
 }
 
 impl Deadline {
-    /// Notes some small steps of work, and looks at the time after many.
+    /// Counts small steps of work, and reads the clock only after many of them.
     pub fn tick(&mut self, steps: usize) -> Result<(), Flaw> {
         self.work += steps;
-        if self.work < 1 << 14 {
-            Ok(())
-        } else {
-            self.check()
+        match self.work < 1 << 14 {
+            true => Ok(()),
+            false => self.check(),
         }
     }
 
     pub fn check(&mut self) -> Result<(), Flaw> {
         self.work = 0;
-        if Instant::now() < self.deadline {
+        if Instant::now() < self.at {
             return Ok(());
         }
         let seconds = limits::DWARF_TIME.as_secs();
@@ -94,17 +95,16 @@ impl Deadline {
     }
 }
 
-/// A string attribute, unless it is unreadable or too long for a name.
+/// Returns the value of a string attribute, unless it is unreadable or too long for a name.
 pub fn text<'a>(
-    dwarf: &Dwarf<'a>,
-    unit: &Unit<'a>,
+    unit: Unit<'a, '_>,
     value: gimli::AttributeValue<Slice<'a>>,
     deadline: &mut Deadline,
 ) -> Result<Option<&'a [u8]>, Flaw> {
-    let text = dwarf.attr_string(unit, value).ok().map(|text| text.slice());
+    let text = unit.attr_string(value).ok().map(|text| text.slice());
     match text {
         Some(text) => deadline.tick(text.len() / 16)?,
-        // The search for its end may have covered a whole section.
+        // The search for the string's end may have covered a whole section.
         None => deadline.check()?,
     }
     Ok(text.filter(|text| text.len() <= limits::NAME_BYTES))

@@ -18,20 +18,20 @@ use crate::binary::limits;
 use crate::binary::symbols::SymbolTable;
 use crate::binary::unusable::{Flaw, Unusable};
 
-/// What is known about an object beyond its own symbol tables.
+/// An object's debug files, and the cached results of reading its DWARF.
 #[derive(Default)]
 pub struct DebugFiles {
     pub(super) separate: Option<(PathBuf, Elf)>,
     /// The DWARF that `dwz` moved out of several debug files.
     pub(super) shared: Option<Elf>,
-    /// Files that were found and are of no use.
+    /// Debug files that were found but cannot be used, for the hint about stripped files.
     pub(super) rejected: Vec<Unusable>,
     pub(super) sources: Mutex<Searches>,
     pub(super) lines: OnceLock<Option<Lines>>,
     pub(super) inlined: OnceLock<Result<Vec<InlinedFunction>, Unusable>>,
 }
 
-/// `.gnu_debuglink`
+/// The contents of `.gnu_debuglink`: the name and checksum of the separate debug file.
 pub struct DebugLink {
     pub name: OsString,
     crc: u32,
@@ -41,9 +41,8 @@ impl DebugLink {
     pub fn read(image: &Elf) -> Option<DebugLink> {
         let bytes = link_section(image, ".gnu_debuglink")?;
         let name = name_at(&bytes, 0).filter(|name| !name.is_empty() && !name.contains(&b'/'))?;
-        let crc = bytes
-            .get((name.len() + 1).next_multiple_of(4)..)?
-            .first_chunk()?;
+        let crc_at = usize::next_multiple_of(name.len() + 1, 4);
+        let crc = bytes.get(crc_at..)?.first_chunk()?;
         Some(DebugLink {
             name: OsStr::from_bytes(name).to_owned(),
             crc: u32::from_le_bytes(*crc),
@@ -56,9 +55,8 @@ impl DebugFiles {
         let mut files = DebugFiles::default();
         if !(image.has_symtab() && image.has_dwarf()) {
             let link = DebugLink::read(image);
-            let by_id = image
-                .build_id()
-                .map(|id| search.by_build_id(&id, debuginfod));
+            let id = image.build_id();
+            let by_id = id.map(|id| search.by_build_id(&id, debuginfod));
             let by_name = search.by_name(path, link.as_ref().map(|link| &*link.name));
             let candidates = by_id.into_iter().flatten().chain(by_name);
             files.separate = files.first_of(candidates, search, |debug_file| {
@@ -68,9 +66,9 @@ impl DebugFiles {
             });
         }
         if let Some((id, link)) = shared_link(files.dwarf_file(image)) {
-            let holder = files.separate.as_ref().map_or(path, |(path, _)| path);
+            let referrer = files.separate.as_ref().map_or(path, |(path, _)| path);
             let mut candidates = search.by_build_id(&id, debuginfod);
-            candidates.push(Candidate::Target(holder.with_file_name("").join(link)));
+            candidates.push(Candidate::Target(referrer.with_file_name("").join(link)));
             let same = |debug_file: &Elf| Ok(debug_file.build_id().as_ref() == Some(&id));
             files.shared = files.first_of(candidates, search, same).map(|(_, elf)| elf);
         }
@@ -92,7 +90,7 @@ impl DebugFiles {
                 Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                     continue;
                 }
-                // That is how debuginfod's cache remembers a miss.
+                // debuginfod's cache records a miss as an empty file.
                 Ok(file) if file.metadata().is_ok_and(|m| m.len() == 0) => continue,
                 opened => opened.map_err(Flaw::from).and_then(parse),
             };
@@ -111,24 +109,25 @@ impl DebugFiles {
         self.rejected.push(file);
     }
 
-    /// Adds the separate file's symbols. A damaged one costs its names, not the whole object.
+    /// Adds the separate file's symbols. If that file is damaged, only its own names are lost.
     pub fn add_names(&mut self, table: &mut SymbolTable, image: &Elf) {
         let Some((path, names)) = &self.separate else {
             return;
         };
-        let before = (table.code.len(), table.variables.len());
+        let (code, variables) = (table.code.len(), table.variables.len());
         let added = symtab::add_static(table, image, names);
         if let Err(flaw) = added.and_then(|()| names.contents.check_unchanged()) {
-            table.code.truncate(before.0);
-            table.variables.truncate(before.1);
+            table.code.truncate(code);
+            table.variables.truncate(variables);
             self.reject(flaw.of(path));
             self.separate = None;
         }
     }
 
-    /// Whether some symbol table has the local functions too.
+    /// Returns whether a `.symtab` has been found, which names the local functions too.
     pub fn has_all_names(&self, image: &Elf) -> bool {
-        image.has_symtab() || (self.separate.as_ref()).is_some_and(|(_, elf)| elf.has_symtab())
+        let separate = self.separate.as_ref();
+        image.has_symtab() || separate.is_some_and(|(_, elf)| elf.has_symtab())
     }
 
     pub fn dwarf_file<'a>(&'a self, image: &'a Elf) -> &'a Elf {
@@ -143,7 +142,7 @@ pub fn parse(file: File) -> Result<Elf, Flaw> {
     Elf::parse(Contents::file(Arc::new(file))?)
 }
 
-/// Another build's addresses would put probes in the middle of instructions.
+/// Fails if `debug_file` is of another build, whose addresses could lie inside instructions.
 pub fn check_same_build(image: &Elf, debug_file: &Elf) -> Result<(), Flaw> {
     let differs = |what| Err(Flaw::OtherBuild(what));
     match (
@@ -178,15 +177,15 @@ fn link_section(file: &Elf, name: &str) -> Option<Vec<u8>> {
     file.data("debug link", file.section(name)?, limit).ok()
 }
 
-/// The build-id and path in `.gnu_debugaltlink`.
-fn shared_link(holder: &Elf) -> Option<(String, PathBuf)> {
-    let bytes = link_section(holder, ".gnu_debugaltlink")?;
+/// Returns the build-id and path of the file that `dwz` shares, from `.gnu_debugaltlink`.
+fn shared_link(file: &Elf) -> Option<(String, PathBuf)> {
+    let bytes = link_section(file, ".gnu_debugaltlink")?;
     let path = name_at(&bytes, 0)?;
     let id = build_id_text(&bytes[path.len() + 1..])?;
     Some((id, OsStr::from_bytes(path).into()))
 }
 
-/// The small ELF file of local symbols that Fedora packs into `.gnu_debugdata`.
+/// Unpacks MiniDebugInfo: an ELF file of local symbols that Fedora puts in `.gnu_debugdata`.
 pub fn mini_debug_info(image: &Elf) -> Result<Option<Elf>, Flaw> {
     let Some(section) = image.section(".gnu_debugdata") else {
         return Ok(None);

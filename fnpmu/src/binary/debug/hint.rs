@@ -1,4 +1,4 @@
-//! Tells the user of a stripped file where its names are to be had.
+//! Tells the user where to get the names of a stripped file.
 
 use std::fmt::Write;
 use std::fs;
@@ -10,7 +10,7 @@ use super::search::{SYSTEM_DIR, build_id_path};
 use crate::binary::Object;
 
 impl Object {
-    /// For a stripped file, which debug package or file would supply the missing names.
+    /// Returns, for a stripped file, which debug package or file would supply the missing names.
     pub fn missing_names_hint(&self) -> Option<String> {
         let go = self.go().map(|go| go.problem());
         if self.debug.has_all_names(&self.image) || go == Some(None) {
@@ -39,13 +39,10 @@ impl Object {
         Some(format!("{hint}. For its local functions, {advice}"))
     }
 
-    /// By the habits of Debian and its relatives, for a file that fnpmu's own system installed.
+    /// Names the debug package by Debian's convention, if dpkg installed this very file.
     fn debug_package(&self) -> Option<String> {
-        let path = self
-            .path()
-            .canonicalize()
-            .ok()
-            .filter(|path| self.is_at(path))?;
+        let real = self.path().canonicalize().ok();
+        let path = real.filter(|path| self.is_at(path))?;
         Some(match dpkg_owner(&path)?.as_str() {
             "libc6" => "libc6-dbg".to_owned(),
             package => format!("{package}-dbgsym"),
@@ -63,6 +60,7 @@ fn dpkg_owner(path: &Path) -> Option<String> {
         let package = name.to_str()?.strip_suffix(".list")?.split(':').next()?;
         let files = fs::read(entry.path()).ok()?;
         let mut files = files.split(|&byte| byte == b'\n');
-        (files.any(|file| file == path || file == unmerged)).then(|| package.to_owned())
+        let is_listed = files.any(|file| file == path || file == unmerged);
+        is_listed.then(|| package.to_owned())
     })
 }

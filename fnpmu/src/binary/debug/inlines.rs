@@ -2,20 +2,18 @@
 
 use std::collections::HashMap;
 
-use gimli::{AttributeValue, DebuggingInformationEntry};
-
-use super::declared::u32_attribute;
-use super::dwarf::{self, Deadline, Dwarf, Slice, Unit};
+use super::dwarf::{self, Deadline, Dwarf, Unit};
+use super::entries::{Entry, EntryKey, LONGEST_CHAIN, for_each_entry, reference, u32_attribute};
 use crate::binary::elf::Elf;
 use crate::binary::unusable::{Flaw, Unusable};
 use crate::binary::{LinkAddress, Object, limits};
 
 pub struct InlinedFunction {
-    /// Its symbol's name where DWARF gives that, else its name in the source with its scopes.
+    /// The mangled name if DWARF gives one, else the name in the source with its scopes.
     pub name: String,
     pub sites: u64,
     pub origin: EntryKey,
-    /// Where its own copies start.
+    /// The start of each of the function's out-of-line copies.
     pub bodies: Vec<LinkAddress>,
 }
 
@@ -23,49 +21,17 @@ impl Object {
     pub(in crate::binary) fn inlined_functions(&self) -> Result<&[InlinedFunction], Unusable> {
         let found = self.debug.inlined.get_or_init(|| {
             dwarf::read(self, |dwarf, deadline| {
-                let mut scan = InlineScan::new(&self.image, deadline);
-                scan.add_file(dwarf, false)?;
+                let mut scan = InlineScan::default();
+                scan.add_file(&self.image, dwarf, false, deadline)?;
                 if let Some(shared) = dwarf.sup() {
-                    scan.add_file(shared, true)?;
+                    scan.add_file(&self.image, shared, true, deadline)?;
                 }
-                scan.finish()
+                scan.finish(deadline)
             })
             .map_err(|flaw| flaw.of(self.path()))
         });
         found.as_deref().map_err(Unusable::clone)
     }
-}
-
-pub type Entry<'a> = DebuggingInformationEntry<Slice<'a>>;
-
-/// Identifies an entry, in the object's own DWARF or in the file that it shares with others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EntryKey {
-    pub(super) shared: bool,
-    pub(super) offset: usize,
-}
-
-impl EntryKey {
-    pub(super) fn within(unit: &Unit<'_>, shared: bool, offset: gimli::UnitOffset) -> EntryKey {
-        let offset = offset.0.saturating_add(unit.header.offset().0);
-        EntryKey { shared, offset }
-    }
-}
-
-/// The entry that an attribute refers to.
-pub fn reference(
-    unit: &Unit<'_>,
-    shared: bool,
-    entry: &Entry<'_>,
-    name: gimli::DwAt,
-) -> Option<EntryKey> {
-    let (shared, offset) = match entry.attr_value(name)? {
-        AttributeValue::UnitRef(offset) => return Some(EntryKey::within(unit, shared, offset)),
-        AttributeValue::DebugInfoRef(at) => (shared, at.0),
-        AttributeValue::DebugInfoRefSup(at) => (true, at.0),
-        _ => return None,
-    };
-    Some(EntryKey { shared, offset })
 }
 
 /// A function, namespace or class.
@@ -76,69 +42,71 @@ struct Declaration<'a> {
     /// The declaration or abstract instance that this entry completes.
     completes: Option<EntryKey>,
     scope: Option<EntryKey>,
-    position: Position,
+    position: LineColumn,
 }
 
-/// Line and column, each 0 if unknown.
-type Position = (u32, u32);
+/// A position in a source file. Each part is 0 if unknown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct LineColumn {
+    line: u32,
+    column: u32,
+}
 
-/// What an entry's children are inside of.
+impl LineColumn {
+    fn read(entry: &Entry<'_>, line: gimli::DwAt, column: gimli::DwAt) -> LineColumn {
+        let [line, column] = [line, column].map(|name| u32_attribute(entry, name).unwrap_or(0));
+        LineColumn { line, column }
+    }
+}
+
+/// The function, namespace or class that encloses an entry's children.
 #[derive(Clone, Copy, Default)]
-struct Context {
-    scope: Option<EntryKey>,
-    /// The function's code is in the file: the linker did not discard it.
-    live: bool,
+struct Scope {
+    key: Option<EntryKey>,
+    /// The scope is a function whose code the linker did not discard.
+    is_live: bool,
 }
 
-/// Chains of references and scopes are short, unless they are loops.
-pub const LONGEST_CHAIN: usize = 32;
-
-struct InlineScan<'a, 'p> {
-    image: &'p Elf,
-    deadline: &'p mut Deadline,
-    /// Sorted by key, since they are met in that order.
+#[derive(Default)]
+struct InlineScan<'a> {
+    /// Sorted by key, since entries are met in that order.
     declarations: Vec<Declaration<'a>>,
-    sites: Vec<(EntryKey, Position)>,
+    /// Each inlined call: the callee's abstract instance, and the position of the call.
+    sites: Vec<(EntryKey, LineColumn)>,
+    /// Each out-of-line copy: its abstract instance, and its start.
     bodies: Vec<(EntryKey, LinkAddress)>,
 }
 
-impl<'a, 'p> InlineScan<'a, 'p> {
-    fn new(image: &'p Elf, deadline: &'p mut Deadline) -> Self {
-        InlineScan {
-            image,
-            deadline,
-            declarations: Vec::new(),
-            sites: Vec::new(),
-            bodies: Vec::new(),
-        }
-    }
-
-    fn add_file(&mut self, dwarf: &Dwarf<'a>, shared: bool) -> Result<(), Flaw> {
+impl<'a> InlineScan<'a> {
+    fn add_file(
+        &mut self,
+        image: &Elf,
+        dwarf: &Dwarf<'a>,
+        shared: bool,
+        deadline: &mut Deadline,
+    ) -> Result<(), Flaw> {
         let mut headers = dwarf.units();
         while let Some(header) = headers.next()? {
-            self.deadline.check()?;
-            self.add_unit(dwarf, &dwarf.unit(header)?, shared)?;
+            deadline.check()?;
+            self.add_unit(image, dwarf.unit(header)?.unit_ref(dwarf), shared, deadline)?;
         }
         Ok(())
     }
 
-    fn add_unit(&mut self, dwarf: &Dwarf<'a>, unit: &Unit<'a>, shared: bool) -> Result<(), Flaw> {
-        let reference = |entry: &Entry<'a>, name| reference(unit, shared, entry, name);
-        let mut entries = unit.entries_raw(None)?;
-        let mut entry = Entry::null();
-        let mut ancestors: Vec<Context> = Vec::new();
-        while !entries.is_empty() {
-            self.deadline.tick(1 + entry.attrs().len())?;
-            if !entries.read_entry(&mut entry)? {
-                ancestors.pop();
-                continue;
-            }
-            let mut context = ancestors.last().copied().unwrap_or_default();
-            let own = EntryKey::within(unit, shared, entry.offset());
-            let origin = reference(&entry, gimli::DW_AT_abstract_origin);
+    fn add_unit(
+        &mut self,
+        image: &Elf,
+        unit: Unit<'a, '_>,
+        shared: bool,
+        deadline: &mut Deadline,
+    ) -> Result<(), Flaw> {
+        use gimli::{DW_AT_call_column, DW_AT_call_line, DW_AT_decl_column, DW_AT_decl_line};
+        for_each_entry(unit, deadline, |entry, ancestors, deadline| {
+            let mut scope: Scope = ancestors.last().copied().unwrap_or_default();
+            let origin = reference(unit, shared, entry, gimli::DW_AT_abstract_origin);
             match entry.tag() {
-                gimli::DW_TAG_inlined_subroutine if context.live => {
-                    let call = position(&entry, gimli::DW_AT_call_line, gimli::DW_AT_call_column);
+                gimli::DW_TAG_inlined_subroutine if scope.is_live => {
+                    let call = LineColumn::read(entry, DW_AT_call_line, DW_AT_call_column);
                     self.sites.extend(origin.map(|origin| (origin, call)));
                 }
                 gimli::DW_TAG_subprogram
@@ -146,53 +114,30 @@ impl<'a, 'p> InlineScan<'a, 'p> {
                 | gimli::DW_TAG_class_type
                 | gimli::DW_TAG_structure_type => {
                     let mut text = |name| match entry.attr_value(name) {
-                        Some(value) => dwarf::text(dwarf, unit, value, self.deadline),
+                        Some(value) => dwarf::text(unit, value, deadline),
                         None => Ok(None),
                     };
+                    let key = EntryKey::within(unit, shared, entry.offset());
+                    let specification = reference(unit, shared, entry, gimli::DW_AT_specification);
                     self.declarations.push(Declaration {
-                        key: own,
+                        key,
                         name: text(gimli::DW_AT_name)?,
                         linkage_name: text(gimli::DW_AT_linkage_name)?
                             .or(text(gimli::DW_AT_MIPS_linkage_name)?),
-                        completes: origin.or(reference(&entry, gimli::DW_AT_specification)),
-                        scope: context.scope,
-                        position: position(
-                            &entry,
-                            gimli::DW_AT_decl_line,
-                            gimli::DW_AT_decl_column,
-                        ),
+                        completes: origin.or(specification),
+                        scope: scope.key,
+                        position: LineColumn::read(entry, DW_AT_decl_line, DW_AT_decl_column),
                     });
-                    let start = self.start_of(dwarf, unit, &entry);
+                    let start = start_of(unit, entry).filter(|&at| at.0 != 0 && image.is_code(at));
                     self.bodies.extend(origin.zip(start));
-                    context = Context {
-                        scope: Some(own),
-                        live: start.is_some(),
-                    };
+                    (scope.key, scope.is_live) = (Some(key), start.is_some());
                 }
                 _ => {}
             }
-            if entry.has_children() {
-                ancestors.push(context);
-            }
-            let longest = (self.declarations.len())
-                .max(self.sites.len())
-                .max(ancestors.len());
+            let longest = self.declarations.len().max(self.sites.len());
             Flaw::check_count("DWARF", longest, limits::ENTRIES)?;
-        }
-        Ok(())
-    }
-
-    fn start_of(
-        &self,
-        dwarf: &Dwarf<'a>,
-        unit: &Unit<'a>,
-        entry: &Entry<'a>,
-    ) -> Option<LinkAddress> {
-        let start = match entry.attr_value(gimli::DW_AT_low_pc) {
-            Some(low) => dwarf.attr_address(unit, low).ok()??,
-            None => dwarf.die_ranges(unit, entry).ok()?.next().ok()??.begin,
-        };
-        Some(LinkAddress(start)).filter(|&start| start.0 != 0 && self.image.is_code(start))
+            Ok(scope)
+        })
     }
 
     fn declaration(&self, key: EntryKey) -> Option<&Declaration<'a>> {
@@ -200,7 +145,7 @@ impl<'a, 'p> InlineScan<'a, 'p> {
         self.declarations.get(at.ok()?)
     }
 
-    /// An entry, then those that it completes.
+    /// Yields the entry at `key`, and then those that it completes.
     fn chain(&self, key: EntryKey) -> impl Iterator<Item = &Declaration<'a>> {
         std::iter::successors(self.declaration(key), |d| self.declaration(d.completes?))
             .take(LONGEST_CHAIN)
@@ -221,13 +166,14 @@ impl<'a, 'p> InlineScan<'a, 'p> {
         Some(String::from_utf8_lossy(&parts.join(&b"::"[..])).into_owned())
     }
 
-    fn finish(self) -> Result<Vec<InlinedFunction>, Flaw> {
+    fn finish(self, deadline: &mut Deadline) -> Result<Vec<InlinedFunction>, Flaw> {
         let mut by_origin: HashMap<EntryKey, (u64, Vec<LinkAddress>)> = HashMap::new();
         for &(origin, call) in &self.sites {
             // When GCC splits a function and then joins it again, it records a call of the
             // function at the place of its own name. The source has no such call.
-            if call.1 == 0 || self.chain(origin).take(2).all(|d| d.position != call) {
-                by_origin.entry(origin).or_default().0 += 1;
+            if call.column == 0 || self.chain(origin).take(2).all(|d| d.position != call) {
+                let (sites, _) = by_origin.entry(origin).or_default();
+                *sites += 1;
             }
         }
         for (origin, start) in &self.bodies {
@@ -246,14 +192,14 @@ impl<'a, 'p> InlineScan<'a, 'p> {
                     bodies,
                 });
             }
-            self.deadline.tick(LONGEST_CHAIN)?;
+            deadline.tick(LONGEST_CHAIN)?;
             Flaw::check_size("list of names", name_bytes, limits::TABLE_BYTES)?;
         }
         Ok(merge_units(functions))
     }
 }
 
-/// A function from a header is described again in every unit that uses it.
+/// Merges duplicates: a function from a header is described again in every unit that uses it.
 fn merge_units(mut functions: Vec<InlinedFunction>) -> Vec<InlinedFunction> {
     functions.sort_unstable_by(|a, b| (&a.name, &a.bodies).cmp(&(&b.name, &b.bodies)));
     functions.dedup_by(|next, kept| {
@@ -267,7 +213,9 @@ fn merge_units(mut functions: Vec<InlinedFunction>) -> Vec<InlinedFunction> {
     functions
 }
 
-fn position(entry: &Entry<'_>, line: gimli::DwAt, column: gimli::DwAt) -> Position {
-    let value = |name| u32_attribute(entry, name).unwrap_or(0);
-    (value(line), value(column))
+fn start_of<'a>(unit: Unit<'a, '_>, entry: &Entry<'a>) -> Option<LinkAddress> {
+    Some(LinkAddress(match entry.attr_value(gimli::DW_AT_low_pc) {
+        Some(low) => unit.attr_address(low).ok()??,
+        None => unit.die_ranges(entry).ok()?.next().ok()??.begin,
+    }))
 }

@@ -1,4 +1,4 @@
-//! From an address to a file and line.
+//! Finds the source file and line of an address.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -6,14 +6,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::dwarf::{self, Deadline, Dwarf, Slice, Unit};
+use super::entries::for_each_unit;
 use crate::binary::elf::Elf;
 use crate::binary::unusable::Flaw;
 use crate::binary::{LinkAddress, Object, limits};
 
-/// The line tables of all units, as one.
+/// The line tables of all units, merged.
 #[derive(Default)]
 pub struct Lines {
-    /// Sorted by address. Each holds until the next.
+    /// Sorted by address. A row applies up to the next row's address.
     rows: Vec<Row>,
     files: Vec<PathBuf>,
     path_bytes: u64,
@@ -22,32 +23,33 @@ pub struct Lines {
 #[derive(Clone, Copy)]
 struct Row {
     address: u64,
-    /// Several lines can begin at one address. At an entry, the first is the function's own rather
-    /// than that of something inlined there.
-    first: Position,
-    /// The one that the instructions belong to.
-    last: Position,
+    /// The first of the lines that begin at this address. At a function's entry it is the
+    /// function's own, rather than that of a call inlined there.
+    first: FileLine,
+    /// The last of those lines, to which the instructions belong.
+    last: FileLine,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Position {
+struct FileLine {
     file: u32,
     /// 0 where the code ends or has no line.
     line: u32,
 }
 
 impl Object {
-    /// `file:line`. The first call reads all line tables, and later ones reuse them.
+    /// Returns the `file:line` of a function that starts at `address`. The first call reads all
+    /// line tables, and later calls reuse them.
     pub fn source_location(&self, address: LinkAddress) -> Option<String> {
         self.location(address, |row| row.first)
     }
 
-    /// Likewise for the instruction there, and not for what begins with it.
+    /// Returns the `file:line` that the instruction at `address` belongs to.
     pub fn instruction_location(&self, address: LinkAddress) -> Option<String> {
         self.location(address, |row| row.last)
     }
 
-    fn location(&self, address: LinkAddress, pick: fn(&Row) -> Position) -> Option<String> {
+    fn location(&self, address: LinkAddress, pick: fn(&Row) -> FileLine) -> Option<String> {
         if let Some(location) = self.go().and_then(|go| go.location_of_entry(address)) {
             return Some(location);
         }
@@ -69,27 +71,25 @@ impl Lines {
     fn read(image: &Elf, dwarf: &Dwarf<'_>, deadline: &mut Deadline) -> Result<Lines, Flaw> {
         let mut lines = Lines::default();
         for_each_unit(dwarf, deadline, |unit, deadline| {
-            lines.add_unit(image, dwarf, unit, deadline)
+            lines.add_unit(image, unit, deadline)
         })?;
-        lines
-            .rows
-            .sort_by_key(|row| (row.address, row.first.line == 0));
-        lines.rows.dedup_by(|next, kept| {
+        let rows = &mut lines.rows;
+        rows.sort_by_key(|row| (row.address, row.first.line == 0));
+        rows.dedup_by(|next, kept| {
             if next.address == kept.address && next.last.line != 0 {
                 kept.last = next.last;
             }
             next.address == kept.address
         });
-        lines.rows.dedup_by_key(|row| (row.first, row.last));
-        lines.rows.shrink_to_fit();
+        rows.dedup_by_key(|row| (row.first, row.last));
+        rows.shrink_to_fit();
         Ok(lines)
     }
 
-    fn add_unit<'a>(
+    fn add_unit(
         &mut self,
         image: &Elf,
-        dwarf: &Dwarf<'a>,
-        unit: &Unit<'a>,
+        unit: Unit<'_, '_>,
         deadline: &mut Deadline,
     ) -> Result<(), Flaw> {
         let Some(program) = unit.line_program.clone() else {
@@ -115,17 +115,15 @@ impl Lines {
             let file = match known_files.get(&row.file_index()) {
                 Some(&file) => file,
                 None => {
-                    let path = file_path(dwarf, unit, header, row.file_index(), deadline)?;
+                    let path = file_path(unit, header, row.file_index(), deadline)?;
                     let file = self.add_file(path)?;
                     known_files.insert(row.file_index(), file);
                     file
                 }
             };
             let line = row.line().filter(|_| !row.end_sequence());
-            let line = line
-                .and_then(|line| line.get().try_into().ok())
-                .unwrap_or(0);
-            let position = Position { file, line };
+            let line = line.map_or(0, |line| line.get().try_into().unwrap_or(0));
+            let position = FileLine { file, line };
             self.rows.push(Row {
                 address,
                 first: position,
@@ -144,31 +142,9 @@ impl Lines {
     }
 }
 
-/// Visits the units that have code of their own.
-pub fn for_each_unit<'a>(
-    dwarf: &Dwarf<'a>,
-    deadline: &mut Deadline,
-    mut visit: impl FnMut(&Unit<'a>, &mut Deadline) -> Result<(), Flaw>,
-) -> Result<(), Flaw> {
-    let mut headers = dwarf.units();
-    while let Some(header) = headers.next()? {
-        deadline.check()?;
-        // `dwz` and `-fdebug-types-section` make units that only borrow another's table.
-        let unit = dwarf.unit(header)?;
-        let tag = unit.entries().next_dfs()?.map(|root| root.tag());
-        if matches!(
-            tag,
-            Some(gimli::DW_TAG_compile_unit | gimli::DW_TAG_skeleton_unit)
-        ) {
-            visit(&unit, deadline)?;
-        }
-    }
-    Ok(())
-}
-
+/// Returns the path of the file at `index` in a line table.
 pub fn file_path<'a>(
-    dwarf: &Dwarf<'a>,
-    unit: &Unit<'a>,
+    unit: Unit<'a, '_>,
     header: &gimli::LineProgramHeader<Slice<'a>>,
     index: u64,
     deadline: &mut Deadline,
@@ -183,12 +159,12 @@ pub fn file_path<'a>(
         .filter(|_| file.directory_index() != 0);
     let mut path = PathBuf::new();
     for part in [own_dir, dir, Some(file.path_name())].into_iter().flatten() {
-        path.extend(dwarf::text(dwarf, unit, part, deadline)?.map(OsStr::from_bytes));
+        path.extend(dwarf::text(unit, part, deadline)?.map(OsStr::from_bytes));
     }
     Ok(normalize(&path))
 }
 
-/// Units reach one header by different ways, such as `src/../include/a.h`.
+/// Removes `.` and `..`, since units reach one header by different paths, such as `src/../a.h`.
 pub fn normalize(path: &Path) -> PathBuf {
     let mut parts = Vec::new();
     for part in path.components() {

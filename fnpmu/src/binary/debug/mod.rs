@@ -4,6 +4,7 @@ mod callers;
 mod debuginfod;
 mod declared;
 mod dwarf;
+mod entries;
 mod files;
 mod hint;
 mod inlines;
@@ -13,8 +14,9 @@ mod search;
 mod source;
 
 pub use debuginfod::Debuginfod;
+pub use entries::EntryKey;
 pub use files::{DebugFiles, mini_debug_info};
-pub use inlines::{EntryKey, InlinedFunction};
+pub use inlines::InlinedFunction;
 pub use instances::Instance;
 pub use search::DebugSearch;
 pub use source::{SourceFile, SourceRow};

@@ -1,4 +1,4 @@
-//! Where a separate debug file may be.
+//! Lists the paths at which a separate debug file may be.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -23,7 +23,7 @@ pub struct DebugSearch {
     pub download: bool,
 }
 
-/// A path, and whose it is.
+/// A path to try, in the target's file system or in fnpmu's own.
 #[derive(PartialEq, Eq)]
 pub enum Candidate {
     Target(PathBuf),
@@ -51,20 +51,19 @@ pub fn build_id_path(dir: &Path, id: &str) -> PathBuf {
 
 impl DebugSearch {
     pub(super) fn by_build_id(&self, id: &str, debuginfod: &Debuginfod) -> Vec<Candidate> {
-        let given = self.debug_dirs.iter();
-        (given.map(|dir| Candidate::Own(build_id_path(dir, id))))
+        let dirs = self.debug_dirs.iter();
+        dirs.map(|dir| Candidate::Own(build_id_path(dir, id)))
             .chain([Candidate::Target(build_id_path(SYSTEM_DIR.as_ref(), id))])
             .chain(debuginfod.cache_path(id).map(Candidate::Own))
             .collect()
     }
 
-    /// `link` is the file name in `.gnu_debuglink`.
+    /// Lists the candidates that go by name. `link` is the file name in `.gnu_debuglink`.
     pub(super) fn by_name(&self, object: &Path, link: Option<&OsStr>) -> Vec<Candidate> {
         let dir = object.parent().unwrap_or(Path::new(""));
-        // The object's directory, fit to be put below another.
-        let nested: PathBuf = (dir.components())
-            .filter(|part| matches!(part, Component::Normal(_)))
-            .collect();
+        // The object's directory as a relative path, to be joined to a debug directory.
+        let is_name = |part: &Component| matches!(part, Component::Normal(_));
+        let nested: PathBuf = dir.components().filter(is_name).collect();
         let mut candidates = Vec::new();
         for given in &self.debug_dirs {
             let own_name = object.file_name().map(|name| given.join(name));

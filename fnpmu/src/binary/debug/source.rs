@@ -1,6 +1,6 @@
-//! From a source file to its code: where its statements begin, and the copies of its functions.
+//! Finds a source file's code: where its statements begin, and the copies of its functions.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -8,19 +8,20 @@ use std::sync::{Arc, PoisonError};
 
 use super::declared::Declarations;
 use super::dwarf::{self, Deadline, Dwarf, Unit};
+use super::entries::for_each_unit;
 use super::instances::{self, Instance};
-use super::lines::{file_path, for_each_unit, normalize};
+use super::lines::{file_path, normalize};
 use crate::binary::elf::Elf;
 use crate::binary::unusable::{Flaw, Unusable};
 use crate::binary::{LinkAddress, Object, limits};
 
-/// Searches whose results are kept for one object.
+/// The most searches whose results are kept for one object.
 const MAX_KEPT: usize = 64;
 
 #[derive(Default)]
 pub struct SourceFile {
     pub path: PathBuf,
-    /// By address, and at one address in the order in which they take effect.
+    /// Sorted by address. Rows of one address keep the order of the line table.
     pub rows: Vec<SourceRow>,
     /// An instance comes before those that were inlined into it.
     pub instances: Vec<Instance>,
@@ -29,11 +30,11 @@ pub struct SourceFile {
 /// A row of a line table.
 #[derive(Clone, Debug)]
 pub struct SourceRow {
-    /// Empty if the next row starts at the same address.
+    /// The row's addresses. Empty if the next row starts at the same address.
     pub code: Range<u64>,
     pub line: u32,
     pub column: u32,
-    /// A statement begins here. Other rows only say whose instructions these are.
+    /// DWARF's `is_stmt`: a statement begins here. Other rows only give instructions a line.
     pub is_statement: bool,
     /// Another statement begins at the same address, after this one.
     pub is_overtaken: bool,
@@ -43,7 +44,7 @@ pub struct SourceRow {
 pub struct SourceSearch {
     /// The files that the path can mean.
     pub files: Vec<SourceFile>,
-    /// The base names of all files, if there is none.
+    /// The base names of all source files if `files` is empty, for suggestions.
     pub names: Vec<String>,
 }
 
@@ -54,13 +55,10 @@ impl Object {
         self.debug.dwarf_file(&self.image).has_dwarf()
     }
 
-    /// The source files whose paths end in `path`. The first call for a path loads the DWARF.
+    /// Returns the source files whose paths end in `path`. A new path loads the DWARF anew.
     pub fn source_files(&self, path: &Path) -> Result<Arc<SourceSearch>, Unusable> {
-        let mut kept = self
-            .debug
-            .sources
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let kept = self.debug.sources.lock();
+        let mut kept = kept.unwrap_or_else(PoisonError::into_inner);
         if kept.len() >= MAX_KEPT && !kept.contains_key(path) {
             kept.clear();
         }
@@ -81,13 +79,11 @@ fn search(
     deadline: &mut Deadline,
 ) -> Result<SourceSearch, Flaw> {
     let typed = normalize(typed);
-    let typed: PathBuf = (typed
-        .components()
-        .skip_while(|part| *part == Component::ParentDir))
-    .collect();
+    let parts = typed.components();
+    let typed: PathBuf = parts.skip_while(|it| *it == Component::ParentDir).collect();
     let base_name = typed.file_name().unwrap_or_default().as_bytes();
     let mut files = BTreeMap::<PathBuf, SourceFile>::new();
-    let mut names = std::collections::BTreeSet::new();
+    let mut names = BTreeSet::new();
     let mut declarations = Declarations::new(dwarf, deadline)?;
     let mut size = 0;
     for_each_unit(dwarf, deadline, |unit, deadline| {
@@ -95,22 +91,22 @@ fn search(
             return Ok(());
         };
         let mut own = HashMap::new();
-        // They count from 1 before DWARF 5, and from 0 since.
+        // File indexes count from 1 before DWARF 5, and from 0 since.
         for index in 0..=header.file_names().len() as u64 {
             let Some(file) = header.file(index) else {
                 continue;
             };
             deadline.tick(1)?;
-            let name = dwarf::text(dwarf, unit, file.path_name(), deadline)?.unwrap_or_default();
+            let name = dwarf::text(unit, file.path_name(), deadline)?.unwrap_or_default();
             let name = name.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
             if names.len() < limits::SOURCE_NAMES {
                 names.insert(name);
             }
             if name == base_name {
-                let path = file_path(dwarf, unit, header, index, deadline)?;
-                // A build can record paths below its own folder, which the user's leads to.
+                let path = file_path(unit, header, index, deadline)?;
+                // A recorded path may be relative to the build directory, and so shorter.
                 if path.ends_with(&typed) || path.is_relative() && typed.ends_with(&path) {
-                    grow(&mut size, path.as_os_str().len())?;
+                    charge(&mut size, path.as_os_str().len())?;
                     own.insert(index, path);
                 }
             }
@@ -119,7 +115,7 @@ fn search(
             return Ok(());
         }
         for (index, row) in rows(image, unit, &own, deadline)? {
-            grow(&mut size, size_of::<SourceRow>())?;
+            charge(&mut size, size_of::<SourceRow>())?;
             match files.get_mut(&own[&index]) {
                 Some(file) => file.rows.push(row),
                 None => files.entry(own[&index].clone()).or_default().rows.push(row),
@@ -127,7 +123,7 @@ fn search(
         }
         instances::read(
             image,
-            (dwarf, unit),
+            unit,
             &mut declarations,
             &mut files,
             &mut size,
@@ -139,24 +135,23 @@ fn search(
         file.rows.sort_by_key(|row| row.code.start);
         SourceFile { path, ..file }
     });
+    let shown = |name: &[u8]| String::from_utf8_lossy(&name[..name.len().min(255)]).into();
     Ok(SourceSearch {
         files: files.collect(),
-        names: (names
-            .into_iter()
-            .map(|name| String::from_utf8_lossy(&name[..name.len().min(255)]).into()))
-        .collect(),
+        names: names.into_iter().map(shown).collect(),
     })
 }
 
-pub fn grow(size: &mut u64, bytes: usize) -> Result<(), Flaw> {
+/// Adds `bytes` to the memory that a search has used, and fails past the limit.
+pub fn charge(size: &mut u64, bytes: usize) -> Result<(), Flaw> {
     *size += bytes as u64;
     Flaw::check_size("description of a source file", *size, limits::SOURCE_BYTES)
 }
 
-/// The unit's rows for the files with `own` indexes.
+/// Returns the unit's rows for the file indexes in `own`, each with its index.
 fn rows(
     image: &Elf,
-    unit: &Unit<'_>,
+    unit: Unit<'_, '_>,
     own: &HashMap<u64, PathBuf>,
     deadline: &mut Deadline,
 ) -> Result<Vec<(u64, SourceRow)>, Flaw> {
@@ -167,7 +162,8 @@ fn rows(
     let mut rows = program.rows();
     // Code that the linker discarded keeps its rows, counted from address 0.
     let mut is_live = None;
-    // The rows from `here` on have the latest address, and those from `last` on are not overtaken.
+    // `found[here..]` are the rows of the latest address, and `found[last..]` those that no later
+    // statement shares an address with. `is_open` says that the last row still lacks its end.
     let (mut here, mut last, mut is_open) = (0, 0, false);
     while let Some((_, row)) = rows.next_row()? {
         deadline.tick(1)?;
@@ -175,10 +171,8 @@ fn rows(
         if let Some((_, previous)) = found.last_mut().filter(|_| is_open) {
             previous.code.end = address.max(previous.code.start);
         }
-        if found
-            .get(here)
-            .is_some_and(|(_, first)| first.code.start != address)
-        {
+        let first = found.get(here);
+        if first.is_some_and(|(_, first)| first.code.start != address) {
             (here, last) = (found.len(), found.len());
         }
         is_open = false;
@@ -212,7 +206,7 @@ fn rows(
             };
             found.push((row.file_index(), kept));
             is_open = true;
-            grow(&mut 0, found.len() * size_of::<SourceRow>())?;
+            charge(&mut 0, found.len() * size_of::<SourceRow>())?;
         }
     }
     Ok(found)
