@@ -6,7 +6,8 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkAddress(pub u64);
 
-/// A position in a file: what the kernel takes for a uprobe.
+/// A position in a file, which is how a uprobe is placed (`uprobe_register` in
+/// kernel/events/uprobes.c).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileOffset(pub u64);
 

@@ -12,7 +12,7 @@ use super::debug::Debuginfod;
 use super::go::pclntab::Table;
 use super::{DebugSearch, LinkAddress, Object, Pattern, nearest_names};
 
-/// Opens `bytes` as a program and asks it everything. False if it was refused.
+/// Opens `bytes` as a program and runs every query on it. Returns false if it is refused.
 pub fn elf(bytes: &[u8]) -> bool {
     let mut file = File::from(memfd_create("input", MemfdFlags::CLOEXEC).expect("a memfd"));
     file.write_all(bytes).expect("room in a memfd");
@@ -32,14 +32,12 @@ pub fn elf(bytes: &[u8]) -> bool {
         _ = object.source_location(found.address);
         _ = object.go().map(|go| go.is_assembly(found.address));
     }
-    let middles = (matches.iter().take(64)).map(|it| it.address.0.saturating_add(it.size / 2));
+    let first = matches.iter().take(64);
+    let middles = first.map(|it| it.address.0.saturating_add(it.size / 2));
     _ = object.inlined_from(middles.map(LinkAddress));
     for symbol in object.symbols().iter().take(64) {
-        assert!(
-            object
-                .symbols_named(object.raw_name(symbol))
-                .contains(&symbol)
-        );
+        let named = object.symbols_named(object.raw_name(symbol));
+        assert!(named.contains(&symbol));
     }
     assert!(object.relocations().is_sorted_by_key(|slot| slot.address));
     for function in object.inlined_sites(&all).iter().flatten().take(2) {
@@ -58,6 +56,7 @@ pub fn elf(bytes: &[u8]) -> bool {
         }
     }
     _ = object.missing_names_hint();
+    _ = object.dynamic_paths(&[object::elf::DT_NEEDED]);
     nearest_names(&all, &[Arc::new(object)]);
     true
 }

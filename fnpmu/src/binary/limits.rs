@@ -1,4 +1,4 @@
-//! What one file may cost. `docs/targets.md` states these numbers.
+//! Limits on the memory and time that one file may cost. `docs/targets.md` states them.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub const NAME_BYTES: usize = 16 << 10;
 
 /// MiniDebugInfo, after unpacking.
 pub const MINI_DEBUG_BYTES: u64 = 128 * MIB;
-/// All demangled names of one search. The names after that stay mangled.
+/// All demangled names of one search. Further names stay mangled.
 pub const DEMANGLED_BYTES: usize = 512 << 20;
 /// The time that one search may spend demangling.
 pub const DEMANGLING_TIME: Duration = Duration::from_secs(20);
@@ -31,10 +31,10 @@ pub const DWARF_TIME: Duration = Duration::from_secs(20);
 pub const LINE_ROWS: u64 = 32_000_000;
 /// The rows and functions of the source files that one region names.
 pub const SOURCE_BYTES: u64 = 128 * MIB;
-/// Names of source files that are compared with a mistyped one.
+/// The most names of source files that are compared with a mistyped one.
 pub const SOURCE_NAMES: usize = 1 << 14;
 
-/// A size for a message.
+/// Formats a size for a message.
 pub fn show(bytes: u64) -> String {
     match bytes {
         0..MIB => format!("{bytes} bytes"),

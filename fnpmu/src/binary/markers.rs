@@ -10,14 +10,14 @@ use super::{FileOffset, LinkAddress, Object, limits};
 
 const NT_STAPSDT: u32 = 3;
 
-/// One place of a marker. The compiler may have made several.
+/// One site of a USDT marker. The compiler may have made several copies of a marker.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Marker {
     pub provider: String,
     pub name: String,
-    /// The note's word for it. Nothing has shown that an instruction starts there.
+    /// The address that the note states. Nothing has shown that an instruction starts there.
     pub address: LinkAddress,
-    /// A counter by which the program skips the marker while nobody listens.
+    /// A counter that lets the program skip the marker while no probe is attached.
     pub semaphore: Option<LinkAddress>,
 }
 
@@ -28,12 +28,12 @@ impl fmt::Display for Marker {
 }
 
 impl Object {
-    /// By provider, name and address. Empty, with a warning, if the notes cannot be read.
+    /// Returns the markers by provider, name and address. Damaged notes give none, and a warning.
     pub fn markers(&self) -> &[Marker] {
         self.markers.get_or_init(|| {
             // A debug file keeps the notes that were stripped from its program.
-            let mut holders = [&self.image, self.debug.dwarf_file(&self.image)].into_iter();
-            let found = holders.find_map(|holder| read(holder, &self.image).transpose());
+            let mut files = [&self.image, self.debug.dwarf_file(&self.image)].into_iter();
+            let found = files.find_map(|file| read(file, &self.image).transpose());
             found.unwrap_or(Ok(Vec::new())).unwrap_or_else(|flaw| {
                 tracing::warn!("no markers: {}", flaw.of(self.path()));
                 Vec::new()
@@ -41,15 +41,18 @@ impl Object {
         })
     }
 
-    /// `None` unless the kernel can count there: in two aligned bytes of the file's writable data.
+    /// Returns a semaphore's offset, if the kernel can increment it: it must be two aligned bytes
+    /// of writable data (`uprobe_register` and `valid_ref_ctr_vma` in kernel/events/uprobes.c).
     pub fn semaphore_offset(&self, address: LinkAddress) -> Option<FileOffset> {
-        let is_data = (self.image.load_at(address)).is_some_and(|it| it.writable && !it.executable);
-        (self.file_offset(address))
+        let load = self.image.load_at(address)?;
+        let is_data = load.writable && !load.executable;
+        self.file_offset(address)
             .filter(|offset| offset.0 != 0 && offset.0.is_multiple_of(2))
             .filter(|_| is_data && self.image.bytes_from(address) >= 2)
     }
 
-    /// Whether an earlier writable segment maps the page of this semaphore too.
+    /// Returns whether an earlier writable segment maps this semaphore's page too. The kernel then
+    /// increments the wrong copy (`find_ref_ctr_vma` in kernel/events/uprobes.c).
     pub fn maps_semaphore_twice(&self, semaphore: FileOffset) -> bool {
         let page = rustix::param::page_size() as u64;
         let writable = self.image.loads.iter().filter(|load| load.writable);
@@ -58,12 +61,12 @@ impl Object {
     }
 }
 
-fn read(holder: &Elf, image: &Elf) -> Result<Option<Vec<Marker>>, Flaw> {
-    let Some(section) = holder.section(".note.stapsdt") else {
+fn read(file: &Elf, image: &Elf) -> Result<Option<Vec<Marker>>, Flaw> {
+    let Some(section) = file.section(".note.stapsdt") else {
         return Ok(None);
     };
-    let bytes = holder.data("list of markers", section, limits::SMALL_TABLE_BYTES)?;
-    holder.contents.check_unchanged()?;
+    let bytes = file.data("list of markers", section, limits::SMALL_TABLE_BYTES)?;
+    file.contents.check_unchanged()?;
     let base = image.section_bounds(".stapsdt.base").map(|it| it.address.0);
     let damaged = || Flaw::Malformed("a marker's note is damaged");
     let notes = Notes::new(LittleEndian, 4, &bytes);
@@ -81,12 +84,13 @@ fn read(holder: &Elf, image: &Elf) -> Result<Option<Vec<Marker>>, Flaw> {
     Ok(Some(markers))
 }
 
-/// A tool that moves sections after linking leaves the notes alone. So each note says where it
-/// expects `.stapsdt.base`, and its addresses have moved as far as that has.
+/// Parses one note. A tool that moves sections after linking leaves the notes alone, so a note's
+/// addresses are shifted by as much as `.stapsdt.base` has moved from where the note expects it.
 fn parse(note: &[u8], base: Option<u64>) -> Option<Marker> {
     let (words, texts) = note.split_first_chunk::<24>()?;
     let word = |index: usize| u64::from_le_bytes(words.as_chunks().0[index]);
-    let moved = (base.filter(|_| word(1) != 0)).map_or(0, |base| base.wrapping_sub(word(1)));
+    let base = base.filter(|_| word(1) != 0);
+    let moved = base.map_or(0, |base| base.wrapping_sub(word(1)));
     let address = |word: u64| (word != 0).then(|| LinkAddress(word.wrapping_add(moved)));
     let mut texts = texts.split_inclusive(|&byte| byte == 0).map(|text| {
         let text = text.strip_suffix(&[0])?;

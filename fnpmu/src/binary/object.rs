@@ -33,7 +33,7 @@ pub struct Object {
 }
 
 impl Object {
-    /// `path` is the file's name as the target sees it.
+    /// Parses `file` and finds its debug files. `path` is the file's name as the target sees it.
     pub fn open(file: File, path: &Path, search: &DebugSearch) -> Result<Object, Unusable> {
         let debuginfod = Debuginfod::from_environment();
         Object::parse(Arc::new(file), path, search, &debuginfod).map_err(|flaw| flaw.of(path))
@@ -77,11 +77,11 @@ impl Object {
 
         let base_name = path.file_name().unwrap_or(path.as_os_str());
         let base_name = base_name.to_string_lossy();
+        let base_name = base_name.trim_end_matches(" (deleted)").to_owned();
         Ok(Object {
             file,
             path: path.to_owned(),
-            label: (dynamic.soname(&image))
-                .unwrap_or_else(|| base_name.trim_end_matches(" (deleted)").to_owned()),
+            label: dynamic.soname(&image).unwrap_or(base_name),
             build_id: image.build_id(),
             is_executable: dynamic.is_program(&image),
             image,
@@ -97,7 +97,7 @@ impl Object {
         &self.file
     }
 
-    /// Whether the file has been written to since it was parsed.
+    /// Returns whether the file has been written to since it was parsed.
     pub fn has_changed(&self) -> bool {
         self.image.contents.check_unchanged().is_err()
     }
@@ -106,7 +106,7 @@ impl Object {
         &self.path
     }
 
-    /// Whether `path`, in fnpmu's own file system, leads to this very file.
+    /// Returns whether `path`, in fnpmu's own file system, leads to this very file.
     pub(super) fn is_at(&self, path: &Path) -> bool {
         match (path.metadata(), self.file.metadata()) {
             (Ok(a), Ok(b)) => (a.dev(), a.ino()) == (b.dev(), b.ino()),
@@ -114,12 +114,12 @@ impl Object {
         }
     }
 
-    /// The SONAME, else the base name.
+    /// Returns the name for reports: the SONAME, else the base name.
     pub fn label(&self) -> &str {
         &self.label
     }
 
-    /// In hexadecimal.
+    /// Returns the GNU build-id in hexadecimal.
     pub fn build_id(&self) -> Option<&str> {
         self.build_id.as_deref()
     }
@@ -128,7 +128,7 @@ impl Object {
         self.image.arch
     }
 
-    /// A program, position-independent or not, rather than a library.
+    /// Returns whether this is a program, position-independent or not, rather than a library.
     pub fn is_executable(&self) -> bool {
         self.is_executable
     }
@@ -141,11 +141,11 @@ impl Object {
         self.image.link_address(offset)
     }
 
-    /// Exactly `len` bytes of the file, which must all lie in one loaded segment. Fails once
-    /// the file has been written to, because its symbols then describe other code.
+    /// Reads exactly `len` bytes, which must lie in one loaded segment. Fails once the file has
+    /// been written to, because its symbols then describe other code.
     pub fn read(&self, address: LinkAddress, len: usize) -> io::Result<Vec<u8>> {
-        (self.image.read(address, len as u64))
-            .and_then(|bytes| self.image.contents.check_unchanged().map(|()| bytes))
+        let read = self.image.read(address, len as u64);
+        read.and_then(|bytes| self.image.contents.check_unchanged().map(|()| bytes))
             .map_err(|flaw| io::Error::other(flaw.of(&self.path)))
     }
 
@@ -169,17 +169,17 @@ impl Object {
         paths.map(|path| OsString::from_vec(path).into()).collect()
     }
 
-    /// Defined code symbols of all sources, by address; the most public of aliases comes first.
+    /// Returns the code symbols of all tables, by address. Of aliases, the most public comes first.
     pub fn symbols(&self) -> &[Symbol] {
         &self.table.code
     }
 
-    /// Mangled, and without a version.
+    /// Returns a symbol's name as it is in the file: mangled, but without its version.
     pub fn raw_name(&self, symbol: &Symbol) -> &str {
         self.table.text(symbol.name)
     }
 
-    /// The symbol that contains `address`. One of unknown size contains only its own address.
+    /// Returns the symbol that contains `address`. A symbol of unknown size holds only its start.
     pub fn symbol_at(&self, address: LinkAddress) -> Option<&Symbol> {
         self.table.containing(address)
     }
@@ -188,7 +188,7 @@ impl Object {
         self.table.named(raw).collect()
     }
 
-    /// The definitions that other objects can bind to, one for each version, the default first.
+    /// Returns the definitions that other objects can bind to, the default version first.
     pub fn exported(&self, raw: &str) -> Vec<&Symbol> {
         let mut found = self.symbols_named(raw);
         found.retain(|symbol| symbol.visibility <= Visibility::OldVersion);
@@ -196,12 +196,12 @@ impl Object {
         found
     }
 
-    /// The names that this object expects others to define.
+    /// Returns the names that this object expects other objects to define.
     pub fn imports(&self) -> &[String] {
         &self.table.imports
     }
 
-    /// The loader's relocations, by address. Empty if they cannot be read.
+    /// Returns the loader's relocations by address, or none if they cannot be read.
     pub fn relocations(&self) -> &[Relocation] {
         self.relocations.get_or_init(|| {
             relocations::read(&self.image).unwrap_or_else(|flaw| {
@@ -211,9 +211,10 @@ impl Object {
         })
     }
 
-    /// The address and size of a data symbol. A global wins over a static of the same name.
+    /// Returns a variable's address and size. A global wins over a static of the same name.
     pub fn variable(&self, name: &str) -> Option<(LinkAddress, u64)> {
-        (self.table.variables.iter())
+        let variables = self.table.variables.iter();
+        variables
             .filter(|variable| self.table.text(variable.name) == name)
             .min_by_key(|variable| variable.visibility)
             .map(|variable| (variable.address, variable.size))

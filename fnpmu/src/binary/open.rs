@@ -18,7 +18,8 @@ pub fn open_regular(root: Option<BorrowedFd<'_>>, path: &Path) -> io::Result<Fil
         Some(root) => {
             let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
             let open = || rustix::fs::openat2(root, path, flags, Mode::empty(), inside);
-            // A rename anywhere on the host can make the kernel ask for another try.
+            // After a rename anywhere on the host, `..` can fail with EAGAIN (`handle_dots` in
+            // fs/namei.c).
             (0..16)
                 .map(|_| open())
                 .find(|result| !matches!(result, Err(Errno::AGAIN)))
@@ -26,8 +27,8 @@ pub fn open_regular(root: Option<BorrowedFd<'_>>, path: &Path) -> io::Result<Fil
         }
     });
     require_regular(handle.metadata()?.file_type())?;
-    // Going through the handle reaches the very file that was checked. NONBLOCK keeps a lease,
-    // which the file's owner may hold, from stalling the open.
+    // Reopening the handle reaches the very file that was checked. NONBLOCK keeps a lease of the
+    // file's owner from stalling the open (`break_lease` in include/linux/filelock.h).
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
     let same = format!("/proc/self/fd/{}", handle.as_raw_fd());
     Ok(rustix::fs::open(same, flags, Mode::empty())?.into())

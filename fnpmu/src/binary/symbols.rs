@@ -21,7 +21,7 @@ pub struct Symbol {
     pub size: u64,
     pub kind: SymbolKind,
     pub(super) name: NameRef,
-    /// Empty if it has none.
+    /// Empty if the symbol has no version.
     pub(super) version: NameRef,
     pub(super) visibility: Visibility,
 }
@@ -36,7 +36,7 @@ pub enum Visibility {
     Local,
 }
 
-/// A string in a [`SymbolTable`].
+/// Refers to a string that a [`SymbolTable`] stores.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NameRef {
     start: u32,
@@ -50,16 +50,16 @@ pub struct Variable {
     pub visibility: Visibility,
 }
 
-/// Filled from each source in turn, then [`finish`](Self::finish)ed.
+/// An object's symbols. Each table is added in turn, and [`finish`](Self::finish) then sorts them.
 #[derive(Default)]
 pub struct SymbolTable {
     text: String,
     pub code: Vec<Symbol>,
     pub variables: Vec<Variable>,
     pub imports: Vec<String>,
-    /// For each symbol, the one up to it that ends last.
+    /// For each index in `code`, the index of the symbol that ends last among those up to it.
     furthest: Vec<u32>,
-    /// Name hashes with positions in `code`, sorted.
+    /// Pairs of a name's hash and its index in `code`, sorted.
     by_name: OnceLock<Vec<(u32, u32)>>,
     hasher: RandomState,
 }
@@ -83,12 +83,13 @@ impl SymbolTable {
         slice(&self.text, text)
     }
 
-    /// Sorts by address and merges what several sources repeat.
+    /// Sorts the symbols by address, and merges those that several tables repeat.
     pub fn finish(&mut self) {
         let text = &self.text;
         let name = |symbol: &Symbol| slice(text, symbol.name);
         self.code.sort_unstable_by(|a, b| {
-            (a.address.cmp(&b.address))
+            a.address
+                .cmp(&b.address)
                 .then_with(|| (name(a), a.visibility).cmp(&(name(b), b.visibility)))
                 .then_with(|| slice(text, a.version).cmp(slice(text, b.version)))
         });
@@ -123,18 +124,20 @@ impl SymbolTable {
         self.code.shrink_to_fit();
     }
 
-    /// The names of exactly this address, the most public first.
+    /// Returns the symbols that start at `address`, the most public first.
     pub fn starting_at(&self, address: LinkAddress) -> &[Symbol] {
         let rest = &self.code[self.code.partition_point(|s| s.address < address)..];
         &rest[..rest.partition_point(|s| s.address == address)]
     }
 
     pub fn containing(&self, address: LinkAddress) -> Option<&Symbol> {
-        let last = (self.code.partition_point(|s| s.address <= address)).checked_sub(1)?;
+        let after = self.code.partition_point(|s| s.address <= address);
+        let last = after.checked_sub(1)?;
         let nearest = self.starting_at(self.code[last].address);
-        // An unsized label inside a function is not the function.
-        (nearest.first().into_iter())
-            .chain([&self.code[self.furthest[last] as usize]])
+        // A label without a size yields to the function around it.
+        let enclosing = &self.code[self.furthest[last] as usize];
+        let mut candidates = nearest.first().into_iter().chain([enclosing]);
+        candidates
             .find(|symbol| address.0 < end(symbol))
             .or_else(|| nearest.first().filter(|first| first.address == address))
     }
@@ -148,10 +151,10 @@ impl SymbolTable {
             index
         });
         let wanted = hash(name);
-        index[index.partition_point(|entry| entry.0 < wanted)..]
+        index[index.partition_point(|&(hash, _)| hash < wanted)..]
             .iter()
-            .take_while(move |entry| entry.0 == wanted)
-            .map(|entry| &self.code[entry.1 as usize])
+            .take_while(move |&&(hash, _)| hash == wanted)
+            .map(|&(_, at)| &self.code[at as usize])
             .filter(move |symbol| self.text(symbol.name) == name)
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::limits;
 use crate::model::SkipKind;
 
-/// A file that is skipped: what it is and why it cannot be used.
+/// A file that is skipped, with the reason.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{} {flaw}", path.display())]
 pub struct Unusable {

@@ -1,6 +1,6 @@
-//! The kernel's list format, such as `0-3,8`.
+//! Parses and formats lists of CPUs as sysfs writes them, such as `0-3,8`.
 
-/// Far above any kernel's `NR_CPUS`. It bounds what a range can allocate.
+/// The highest CPU number that is accepted, which bounds what a range can allocate.
 const MAX_CPU: u32 = 1 << 16;
 
 pub fn parse_cpus(list: &str) -> Option<Vec<u32>> {
@@ -16,7 +16,7 @@ pub fn parse_cpus(list: &str) -> Option<Vec<u32>> {
     Some(cpus)
 }
 
-/// `cpus` must ascend.
+/// Formats `cpus`, which must be sorted.
 pub fn format_cpus(cpus: &[u32]) -> String {
     let ranges = cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),

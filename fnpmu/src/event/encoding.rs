@@ -1,13 +1,13 @@
-//! An event as the kernel is asked for it.
+//! A resolved event, with its encodings for `perf_event_open`.
 
 /// The fields of `perf_event_attr` that name an event, on one PMU.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Encoding {
     pub r#type: u32,
     pub config: u64,
-    /// A watchpoint's address.
+    /// For a watchpoint, the address.
     pub config1: u64,
-    /// A watchpoint's length.
+    /// For a watchpoint, the length.
     pub config2: u64,
     pub config3: u64,
     pub bp_type: u32,
@@ -21,11 +21,12 @@ pub struct Encoding {
     pub cpus: Option<Vec<u32>>,
 }
 
+/// The resource that counting an event needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
     /// Needs one of the core PMU's few counters.
     Hardware,
-    /// Always fits: software events, tracepoints, `msr`.
+    /// Needs no counter, so it always fits: software events, tracepoints and `msr`.
     Software,
     /// Needs a debug register. With a symbol, its address in the target is added to `config1`.
     Watchpoint { symbol: Option<String> },
@@ -34,11 +35,11 @@ pub enum Source {
 /// What the probes themselves add to an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bias {
-    /// Instructions: the same at every probe, and those before a moved entry probe are missed.
+    /// Each probe adds the same count, and instructions before a moved entry probe are missed.
     Instructions,
-    /// The same at every probe, or nearly: cycles, clocks, branches, faults.
+    /// Each probe adds nearly the same count: cycles, clocks, branches and faults.
     Repeatable,
-    /// Depends on what the caches and predictors hold, so nothing may be subtracted.
+    /// The count depends on the state of caches and predictors, so nothing may be subtracted.
     Noisy,
 }
 
@@ -46,12 +47,12 @@ pub enum Bias {
 pub struct Event {
     /// The canonical name, used in every output.
     pub name: String,
-    /// One for each kind of core that can count it. Never empty.
+    /// One encoding for each kind of core that can count the event. Never empty.
     pub encodings: Vec<Encoding>,
     pub source: Source,
     pub bias: Bias,
-    /// Events with the same number count at the same time: a `{group}`, or the parts of a ratio.
+    /// Events of one set are scheduled together: a `{group}`, or the two parts of a ratio.
     pub set: usize,
-    /// The user named it, so failing to count it is an error.
+    /// The user named the event, so failing to count it is an error.
     pub required: bool,
 }

@@ -4,7 +4,8 @@ use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF
 
 use super::Bias;
 
-// In each table a row's position is the kernel's number, and its first spelling is canonical.
+// A row's index is its value in the kernel's enum (`perf_hw_id`, `perf_sw_ids` and
+// `perf_hw_cache_*` in include/uapi/linux/perf_event.h). A row's first spelling is canonical.
 
 const HARDWARE: [(&[&str], Bias); 10] = [
     (&["cycles", "cpu-cycles"], Bias::Repeatable),
@@ -40,7 +41,7 @@ const SOFTWARE: [&[&str]; 12] = [
     &["cgroup-switches"],
 ];
 
-/// With the positions in `OPERATIONS` that the cache has.
+/// Each cache's spellings, and the indexes of the `OPERATIONS` that it has.
 const CACHES: [(&[&str], &[usize]); 7] = [
     (&["L1-dcache", "l1-d", "l1d", "L1-data"], &[0, 1, 2]),
     (&["L1-icache", "l1-i", "l1i", "L1-instruction"], &[0, 2]),
@@ -51,7 +52,7 @@ const CACHES: [(&[&str], &[usize]); 7] = [
     (&["node"], &[0, 1, 2]),
 ];
 
-/// The singular, the plural, then other spellings.
+/// Each operation's spellings: the singular, the plural, then others.
 const OPERATIONS: [&[&str]; 3] = [
     &["load", "loads", "read"],
     &["store", "stores", "write"],
@@ -131,7 +132,8 @@ impl Generic {
         }
     }
 
-    /// `CACHE[-OPERATION][-RESULT]`, the last two in either order. Loads and accesses are implied.
+    /// Parses `CACHE[-OPERATION][-RESULT]`, the last two in either order. They default to loads and
+    /// accesses.
     fn find_cache(name: &str) -> Option<Self> {
         let (cache, mut rest) = take_word(name, CACHES.map(|(names, _)| names))?;
         let (mut operation, mut result) = (None, None);
@@ -150,22 +152,21 @@ impl Generic {
     }
 }
 
-/// The row that spells the start of `text`, and what follows the next dash.
+/// Returns the row that spells the start of `text`, and what follows the next dash.
 fn take_word<'a, const N: usize>(
     text: &'a str,
     rows: [&[&str]; N],
 ) -> Option<(usize, Option<&'a str>)> {
     rows.iter().enumerate().find_map(|(row, words)| {
-        words
-            .iter()
-            .find_map(|word| match text.strip_prefix(word)? {
-                "" => Some((row, None)),
-                rest => Some((row, Some(rest.strip_prefix('-')?))),
-            })
+        let after = |word| match text.strip_prefix(word)? {
+            "" => Some((row, None)),
+            rest => Some((row, Some(rest.strip_prefix('-')?))),
+        };
+        words.iter().find_map(after)
     })
 }
 
-/// The event by which `name` is divided in a derived ratio.
+/// Returns the event by which `name` is divided in a derived ratio.
 pub fn denominator(name: &str) -> Option<String> {
     let whole = match name {
         "instructions" | "stalled-cycles-frontend" | "stalled-cycles-backend" => "cycles",

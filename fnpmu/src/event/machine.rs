@@ -1,4 +1,4 @@
-//! What this machine offers, as sysfs and tracefs describe it.
+//! This machine's PMUs and tracepoints, as sysfs and tracefs describe them.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -13,7 +13,7 @@ pub struct Machine {
     /// Sorted by name.
     pub(super) pmus: Vec<Pmu>,
     sysfs: PathBuf,
-    /// libpfm4 describes the CPU that it runs on, so it has no say about any other sysfs tree.
+    /// The sysfs tree is this machine's own. libpfm4 is asked only then, as it detects the CPU.
     pub(super) is_local: bool,
 }
 
@@ -35,29 +35,34 @@ impl Machine {
         }
     }
 
-    /// Whether the kernel drives any hardware counters of the cores.
+    /// Returns whether the kernel drives any hardware counters of the cores.
     pub fn has_pmu(&self) -> bool {
         self.cores().next().is_some()
     }
 
-    /// Whether the core is known not to implement a raw code, which the kernel accepts anyway.
+    /// Returns whether the core is known to lack a raw code, which opens anyway and never counts.
     pub fn lacks(&self, encoding: &Encoding) -> bool {
         let meant = |pmu: &&Pmu| [pmu.r#type, PERF_TYPE_RAW].contains(&encoding.r#type);
         let pmu = self.cores().find(meant);
         pmu.is_some_and(|pmu| pmu.lacks(encoding.config))
     }
 
-    /// One PMU for each kind of core.
+    /// Yields one PMU for each kind of core.
     pub(super) fn cores(&self) -> impl Iterator<Item = &Pmu> {
         self.pmus.iter().filter(|pmu| pmu.kind == PmuKind::Core)
     }
 
-    /// The CPUs of `pmu`, if there are cores of another kind.
+    /// Yields the PMUs whose events can be counted in a function.
+    pub(super) fn usable_pmus(&self) -> impl Iterator<Item = &Pmu> {
+        self.pmus.iter().filter(|pmu| pmu.refusal().is_none())
+    }
+
+    /// Returns the CPUs of `pmu`, if there are cores of another kind.
     pub(super) fn cpus_of(&self, pmu: &Pmu) -> Option<Vec<u32>> {
         pmu.cpus.clone().filter(|_| self.cores().count() > 1)
     }
 
-    /// The PMUs that `name` stands for. As in perf, `uncore_` and an instance number are optional.
+    /// Returns the PMUs called `name`. As in perf, `uncore_` and an instance number are optional.
     pub(super) fn pmus_named(&self, name: &str) -> Vec<&Pmu> {
         if let Some(exact) = self.pmus.iter().find(|pmu| pmu.name == name) {
             return vec![exact];
@@ -74,7 +79,7 @@ impl Machine {
         self.pmus.iter().filter(matches).collect()
     }
 
-    /// The folder of tracepoints, or why there is none to read.
+    /// Returns tracefs's `events` folder, or why it cannot be read.
     pub(super) fn tracepoints(&self) -> Result<PathBuf, &'static str> {
         let mut why = "tracepoints need tracefs: mount -t tracefs nodev /sys/kernel/tracing";
         for path in ["kernel/tracing/events", "kernel/debug/tracing/events"] {

@@ -1,4 +1,4 @@
-//! Perf's event syntax, turned into encodings. Nothing here needs privileges.
+//! Turns perf's event syntax into `perf_event_attr` encodings. Nothing here needs privileges.
 
 mod cpu_list;
 mod encoding;

@@ -1,12 +1,12 @@
-//! The letters after an event, such as `:uk`.
+//! Modifiers: the letters after an event, such as `:uk`.
 
 use std::fmt;
 
 use super::Encoding;
 
-/// Those that change what is counted, in the order of a canonical name.
+/// The modifiers that change what is counted, in the order of a canonical name.
 const COUNTING: &str = "ukhIGH";
-/// Pinned, weak group and BPF-aggregated: fnpmu's counters already behave so.
+/// Pinned, weak group and BPF-aggregated. They are ignored, as fnpmu's counters already behave so.
 const IMPLIED: &str = "DWb";
 const SAMPLING: &str = "pPSR";
 
@@ -15,7 +15,7 @@ const SAMPLING: &str = "pPSR";
 pub struct Modifiers(u8);
 
 impl Modifiers {
-    /// Whether perf would take all of `text` as modifiers.
+    /// Returns whether perf would take all of `text` as modifiers.
     pub fn spelled_by(text: &str) -> bool {
         let known = |c| c == 'e' || [COUNTING, IMPLIED, SAMPLING].iter().any(|s| s.contains(c));
         !text.is_empty() && text.chars().all(known)
@@ -51,10 +51,9 @@ impl Modifiers {
 
     /// Adds `u` where no privilege level is named: in kernel mode the probes outweigh the function.
     pub fn or_user(self) -> Self {
-        if self.has_any("ukh") {
-            self
-        } else {
-            Self(self.0 | 1)
+        match self.has_any("ukh") {
+            true => self,
+            false => Self(self.0 | 1),
         }
     }
 
@@ -69,14 +68,12 @@ impl Modifiers {
         encoding.exclude_guest = !self.has_any("G") && (self.0 == 0 || self.has_any("uH"));
     }
 
-    /// `name` with these modifiers, spelled so that perf reads it back.
+    /// Returns `name` with these modifiers, spelled so that perf reads it back.
     pub fn suffixed(self, name: &str) -> String {
-        let colon = if self.0 == 0 || name.ends_with('/') {
-            ""
-        } else {
-            ":"
-        };
-        format!("{name}{colon}{self}")
+        match self.0 == 0 || name.ends_with('/') {
+            true => format!("{name}{self}"),
+            false => format!("{name}:{self}"),
+        }
     }
 
     fn letters(self) -> impl Iterator<Item = char> {

@@ -66,7 +66,7 @@ pub struct Pmu {
     pub r#type: u32,
     pub kind: PmuKind,
     pub cpus: Option<Vec<u32>>,
-    /// Formats and events are read on demand: a server has thousands of such files.
+    /// The PMU's sysfs folder. Formats and events are read on demand, as a server has thousands.
     folder: Option<PathBuf>,
 }
 
@@ -94,7 +94,8 @@ impl Pmu {
         })
     }
 
-    /// Lets `cpu/event=../` be encoded, and then reported as unsupported, in a guest with no PMU.
+    /// Makes a `cpu` PMU for a guest with none, so that `cpu/event=../` is encoded and then
+    /// reported as unsupported.
     pub fn absent_x86() -> Self {
         Self {
             name: "cpu".into(),
@@ -109,7 +110,7 @@ impl Pmu {
         self.kind == PmuKind::Core && self.name.starts_with("cpu_")
     }
 
-    /// Why none of its events can be counted in a function.
+    /// Returns why none of this PMU's events can be counted in a function, if that is so.
     pub fn refusal(&self) -> Option<String> {
         let why = match self.kind {
             PmuKind::Core | PmuKind::Unlimited => return None,
@@ -129,11 +130,10 @@ impl Pmu {
         names
     }
 
-    /// Sysfs's spelling of an event, which perf matches in any case.
+    /// Returns sysfs's spelling of an event. As in perf, case does not matter.
     pub fn event_name(&self, typed: &str) -> Option<String> {
-        self.event_names()
-            .into_iter()
-            .find(|name| name.eq_ignore_ascii_case(typed))
+        let mut names = self.event_names().into_iter();
+        names.find(|name| name.eq_ignore_ascii_case(typed))
     }
 
     pub fn encode(&self, terms: &[Term]) -> Result<Encoding, String> {
@@ -170,7 +170,7 @@ impl Pmu {
         })
     }
 
-    /// What the probes add to a code of this core PMU, found from the names that sysfs gives it.
+    /// Returns what the probes add to a raw code of this core PMU, judging by its name in sysfs.
     pub fn bias(&self, config: u64) -> Bias {
         let is = |event| self.encodes(event, config);
         let instructions = match config {
@@ -197,27 +197,20 @@ impl Pmu {
         }
     }
 
-    /// An Arm core says which common events it has, and sysfs names exactly those. The range is
-    /// the part for which every kernel has names.
+    /// Returns whether an Arm core lacks a common event. Sysfs names exactly those that the core
+    /// has (`armv8pmu_event_attr_is_visible` in drivers/perf/arm_pmuv3.c). The range is the part
+    /// for which every supported kernel has names.
     pub fn lacks(&self, config: u64) -> bool {
-        self.name.starts_with("armv")
-            && (0x01..=0x1d).contains(&config)
-            && !self
-                .event_names()
-                .iter()
-                .any(|name| self.encodes(name, config))
+        let is_named = || self.event_names().iter().any(|it| self.encodes(it, config));
+        self.name.starts_with("armv") && (0x01..=0x1d).contains(&config) && !is_named()
     }
 
     fn encodes(&self, event: &str, config: u64) -> bool {
-        let terms = [Term {
-            key: event,
-            value: None,
-        }];
-        self.encode(&terms)
-            .is_ok_and(|encoding| encoding.config == config)
+        let encoding = self.encode(&[Term::bare(event)]);
+        encoding.is_ok_and(|encoding| encoding.config == config)
     }
 
-    /// The event that `EVENT` or `event=EVENT` names.
+    /// Returns the event that a term `EVENT` or `event=EVENT` names.
     fn named_event(&self, term: &Term) -> Option<String> {
         match (term.key, term.value) {
             (key, None) if self.format(key).is_none() => self.event_name(key),
@@ -244,11 +237,8 @@ impl Pmu {
         let (word, bits) = field(&format).ok_or_else(|| {
             format!("the kernel describes `{key}` as {format:?}, which fnpmu cannot read")
         })?;
-        if value
-            .checked_shr(bits.len() as u32)
-            .is_some_and(|excess| excess != 0)
-        {
-            let most = u64::MAX >> (64 - bits.len());
+        let most = u64::MAX >> (64 - bits.len());
+        if value > most {
             return Err(format!("`{key}` is at most {most:#x} on {}", self.name));
         }
         for (from, to) in bits.into_iter().enumerate() {
@@ -285,10 +275,8 @@ impl Pmu {
     }
 
     fn list(&self, part: &str) -> Vec<String> {
-        self.folder
-            .as_ref()
-            .map(|folder| file_names(&folder.join(part)))
-            .unwrap_or_default()
+        let folder = self.folder.as_ref();
+        folder.map_or(Vec::new(), |folder| file_names(&folder.join(part)))
     }
 
     fn text(&self, part: &str, name: &str) -> Option<String> {
@@ -299,7 +287,7 @@ impl Pmu {
     }
 }
 
-/// The word and the bits, lowest first, of a format such as `config:0-7,32-35`.
+/// Parses a format such as `config:0-7,32-35` into an index in `CONFIG_FIELDS` and sorted bits.
 fn field(format: &str) -> Option<(usize, Vec<u32>)> {
     let (word, ranges) = format.split_once(':')?;
     let mut bits = parse_cpus(ranges)?;
@@ -309,12 +297,11 @@ fn field(format: &str) -> Option<(usize, Vec<u32>)> {
     (*bits.last()? < u64::BITS).then_some((word, bits))
 }
 
-/// Sorted. A folder that cannot be read is empty.
+/// Returns the sorted names in a folder, or none if it cannot be read.
 pub fn file_names(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<String> = entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    let mut names: Vec<String> = names.collect();
     names.sort_unstable();
     names
 }

@@ -14,22 +14,16 @@ use super::vendor::{self, Lookup};
 use super::{Bias, Encoding, Event, Machine, Source};
 use crate::suggest::nearest;
 
-/// The event that `spec` names: required, and in set 0.
+/// Returns the event that `spec` names, as a required event in set 0.
 pub fn resolve(spec: &Spec, machine: &Machine) -> Result<Event, String> {
     let mut event = match (&spec.head, spec.terms.as_deref()) {
         (Head::Name(name), None) => by_name(name, machine)?,
         (Head::Name(name), Some(terms)) => with_terms(name, terms, machine)?,
         (Head::Watchpoint(watchpoint), terms) => {
             only_name(terms.unwrap_or_default())?;
-            let source = Source::Watchpoint {
-                symbol: watchpoint.symbol.map(String::from),
-            };
-            new_event(
-                watchpoint.to_string(),
-                vec![watchpoint.encoding()],
-                source,
-                Bias::Repeatable,
-            )
+            let symbol = watchpoint.symbol.map(String::from);
+            let (name, source) = (watchpoint.to_string(), Source::Watchpoint { symbol });
+            new_event(name, vec![watchpoint.encoding()], source, Bias::Repeatable)
         }
     };
     modify(&mut event, spec.modifiers);
@@ -39,6 +33,7 @@ pub fn resolve(spec: &Spec, machine: &Machine) -> Result<Event, String> {
     Ok(event)
 }
 
+/// Applies modifiers to an event's name and encodings. Hardware events default to `:u`.
 pub fn modify(event: &mut Event, modifiers: Modifiers) {
     let modifiers = match event.source {
         Source::Hardware => modifiers.or_user(),
@@ -47,14 +42,14 @@ pub fn modify(event: &mut Event, modifiers: Modifiers) {
     event.name = modifiers.suffixed(&event.name);
     for encoding in &mut event.encodings {
         modifiers.apply(encoding);
-        // The instructions before a moved entry probe run in user mode.
+        // Only user-mode counts miss the instructions before a moved entry probe.
         if encoding.exclude_user && event.bias == Bias::Instructions {
             event.bias = Bias::Repeatable;
         }
     }
 }
 
-/// A sentence with a space before it, or nothing.
+/// Returns " Did you mean …?" with its leading space, or nothing if no name is near.
 pub fn did_you_mean(typed: &str, known: &[String]) -> String {
     match nearest(typed, known.iter().map(String::as_str)) {
         names if names.is_empty() => String::new(),
@@ -62,7 +57,7 @@ pub fn did_you_mean(typed: &str, known: &[String]) -> String {
     }
 }
 
-/// `kinds` are the core PMUs that need an encoding of their own.
+/// Encodes a generic event. `kinds` are the core PMUs that each need their own encoding.
 pub fn generic(generic: Generic, kinds: &[&Pmu]) -> Event {
     let plain = Encoding {
         r#type: generic.r#type,
@@ -73,7 +68,8 @@ pub fn generic(generic: Generic, kinds: &[&Pmu]) -> Event {
         return new_event(generic.name, vec![plain], Source::Software, generic.bias);
     }
     let for_kind = |pmu: &&Pmu| {
-        // Arm's driver finds the PMU from the CPU, and older ones refuse a type in the config.
+        // The config's upper half selects the PMU (`perf_init_event` in kernel/events/core.c).
+        // Arm's driver goes by the CPU instead, and its older versions refuse that half.
         let r#type = if pmu.is_intel_hybrid() { pmu.r#type } else { 0 };
         Encoding {
             config: plain.config | u64::from(r#type) << PERF_PMU_TYPE_SHIFT,
@@ -99,7 +95,7 @@ fn new_event(name: String, encodings: Vec<Encoding>, source: Source, bias: Bias)
     }
 }
 
-/// Those of `pmus` that cover only some of the cores.
+/// Returns those of `pmus` that cover only some of the cores, as on a hybrid CPU.
 fn hybrid_pmus<'a>(pmus: impl Iterator<Item = &'a Pmu>, machine: &Machine) -> Vec<&'a Pmu> {
     pmus.filter(|pmu| machine.cpus_of(pmu).is_some()).collect()
 }
@@ -122,9 +118,9 @@ fn by_name(name: &str, machine: &Machine) -> Result<Event, String> {
     let pair = name.split_once(':').filter(|_| !name.contains("::"));
     if let Some((event, letters)) = pair
         && (Generic::find(event).is_some() || raw_code(event).is_some())
-        && machine
+        && !machine
             .tracepoints()
-            .map_or(true, |folder| !folder.join(event).is_dir())
+            .is_ok_and(|it| it.join(event).is_dir())
     {
         Modifiers::parse(letters)?;
         return Err("modifiers are missing after the colon".into());
@@ -134,10 +130,9 @@ fn by_name(name: &str, machine: &Machine) -> Result<Event, String> {
         Some(Err(why)) => Some(why),
         None => None,
     };
-    let lookup = if machine.is_local {
-        vendor::look_up(name)
-    } else {
-        Lookup::Unknown
+    let lookup = match machine.is_local {
+        true => vendor::look_up(name),
+        false => Lookup::Unknown,
     };
     let advice = match lookup {
         // libpfm4 also has loose spellings of the generic events, which would get a second name.
@@ -150,13 +145,7 @@ fn by_name(name: &str, machine: &Machine) -> Result<Event, String> {
     };
     Err(tracepoint.unwrap_or_else(|| {
         let mut known: Vec<String> = Generic::all().into_iter().map(|event| event.name).collect();
-        known.extend(
-            machine
-                .pmus
-                .iter()
-                .filter(|pmu| pmu.refusal().is_none())
-                .flat_map(Pmu::event_names),
-        );
+        known.extend(machine.usable_pmus().flat_map(Pmu::event_names));
         let hint = did_you_mean(name, &known);
         format!("no such event.{hint} `fnpmu events` lists those of this machine{advice}")
     }))
@@ -180,8 +169,7 @@ fn with_terms(name: &str, terms: &[Term], machine: &Machine) -> Result<Event, St
         Ok(event) => only_name(terms).map(|()| event),
         Err(why) if terms.is_empty() => Err(why),
         Err(_) => {
-            let usable = machine.pmus.iter().filter(|pmu| pmu.refusal().is_none());
-            let names: Vec<String> = usable.map(|pmu| pmu.name.clone()).collect();
+            let names: Vec<String> = machine.usable_pmus().map(|pmu| pmu.name.clone()).collect();
             let hint = did_you_mean(name, &names);
             Err(format!(
                 "this machine has no PMU `{name}`.{hint} It has {}",
@@ -206,7 +194,7 @@ fn spelled(pmu: &str, terms: &[Term]) -> String {
     format!("{pmu}/{}/", terms.join(","))
 }
 
-/// An event from sysfs, named without its PMU.
+/// Resolves an event from sysfs that is named without its PMU. Returns `None` if there is none.
 fn in_sysfs(typed: &str, extra: &[Term], machine: &Machine) -> Option<Result<Event, String>> {
     let has_it = |pmu: &&Pmu| pmu.event_name(typed).is_some();
     let mut pmus: Vec<&Pmu> = machine.cores().filter(has_it).collect();
@@ -214,14 +202,7 @@ fn in_sysfs(typed: &str, extra: &[Term], machine: &Machine) -> Option<Result<Eve
         pmus.push(machine.pmus.iter().find(has_it)?);
     }
     let key = pmus[0].event_name(typed)?;
-    let terms = [
-        &[Term {
-            key: &key,
-            value: None,
-        }],
-        extra,
-    ]
-    .concat();
+    let terms = [&[Term::bare(&key)], extra].concat();
     let name = match (pmus[0].kind, extra) {
         (PmuKind::Core, []) => key.clone(),
         (PmuKind::Core, _) => spelled(&key, extra),
@@ -230,7 +211,7 @@ fn in_sysfs(typed: &str, extra: &[Term], machine: &Machine) -> Option<Result<Eve
     Some(on_pmus(name, &pmus, &terms, machine))
 }
 
-/// `pmus` is not empty. A kind of core that lacks the event is left out, if another has it.
+/// Encodes `terms` on `pmus`, which is not empty. A PMU that lacks the event is left out.
 fn on_pmus(
     name: String,
     pmus: &[&Pmu],
@@ -243,13 +224,10 @@ fn on_pmus(
     let (mut found, mut refusal) = (Vec::new(), String::new());
     for &pmu in pmus {
         match pmu.encode(terms) {
-            Ok(encoding) => found.push((
-                pmu,
-                Encoding {
-                    cpus: machine.cpus_of(pmu),
-                    ..encoding
-                },
-            )),
+            Ok(mut encoding) => {
+                encoding.cpus = machine.cpus_of(pmu);
+                found.push((pmu, encoding));
+            }
             Err(why) => refusal = why,
         }
     }
@@ -282,46 +260,30 @@ fn raw(config: u64, machine: &Machine) -> Event {
         ..Encoding::default()
     };
     let kinds = hybrid_pmus(machine.cores(), machine);
-    let mut encodings: Vec<_> = kinds
-        .iter()
-        .map(|pmu| on(pmu.r#type, pmu.cpus.clone()))
-        .collect();
+    let on_kind = |pmu: &Pmu| on(pmu.r#type, pmu.cpus.clone());
+    let mut encodings: Vec<_> = kinds.into_iter().map(on_kind).collect();
     if encodings.is_empty() {
         encodings.push(on(PERF_TYPE_RAW, None));
     }
-    new_event(
-        format!("r{config:x}"),
-        encodings,
-        Source::Hardware,
-        core_bias(config, machine),
-    )
+    let bias = core_bias(config, machine);
+    new_event(format!("r{config:x}"), encodings, Source::Hardware, bias)
 }
 
 fn core_bias(config: u64, machine: &Machine) -> Bias {
-    machine
-        .cores()
-        .next()
-        .map_or(Bias::Noisy, |pmu| pmu.bias(config))
+    let core = machine.cores().next();
+    core.map_or(Bias::Noisy, |pmu| pmu.bias(config))
 }
 
 fn from_vendor(name: &str, mut encoding: Encoding, machine: &Machine) -> Result<Event, String> {
-    if let Some(pmu) = machine
-        .pmus
-        .iter()
-        .find(|pmu| pmu.r#type == encoding.r#type)
-    {
+    if let Some(pmu) = machine.pmus.iter().find(|it| it.r#type == encoding.r#type) {
         if let Some(why) = pmu.refusal() {
             return Err(why);
         }
         encoding.cpus = machine.cpus_of(pmu);
     }
     let bias = core_bias(encoding.config, machine);
-    Ok(new_event(
-        vendor::canonical(name),
-        vec![encoding],
-        Source::Hardware,
-        bias,
-    ))
+    let name = vendor::canonical(name);
+    Ok(new_event(name, vec![encoding], Source::Hardware, bias))
 }
 
 fn tracepoint(system: &str, event: &str, machine: &Machine) -> Result<Event, String> {
@@ -337,12 +299,8 @@ fn tracepoint(system: &str, event: &str, machine: &Machine) -> Result<Event, Str
             config,
             ..Encoding::default()
         };
-        return Ok(new_event(
-            name,
-            vec![encoding],
-            Source::Software,
-            Bias::Repeatable,
-        ));
+        let event = new_event(name, vec![encoding], Source::Software, Bias::Repeatable);
+        return Ok(event);
     }
     let mut known = Vec::new();
     for system in file_names(&folder) {

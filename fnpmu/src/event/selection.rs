@@ -1,4 +1,4 @@
-//! From `-e` and `--preset` to the events of one run.
+//! Turns `-e` and `--preset` into the events of one run.
 
 use std::slice;
 
@@ -10,7 +10,7 @@ use super::resolve::{self, resolve};
 use super::{Event, Machine, syntax};
 use crate::error::Usage;
 
-/// Few enough that common PMUs count them all at once.
+/// The default events, which are few enough that common PMUs count them all at once.
 const DEFAULT: &str = "cycles,instructions,cache-misses,branch-misses";
 const SOFTWARE: &str = "page-faults,context-switches,cpu-migrations";
 
@@ -37,7 +37,7 @@ const PRESETS: [(&str, &str); 6] = [
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
-    /// In the order given, `-e` before presets. No two have one name.
+    /// The events in the order given, `-e` before presets. Their names are unique.
     pub events: Vec<Event>,
     pub notices: Vec<String>,
 }
@@ -46,7 +46,7 @@ pub fn preset_names() -> [&'static str; PRESETS.len()] {
     PRESETS.map(|(name, _)| name)
 }
 
-/// The events to measure: at most `MAX_EVENTS`, and a default set when none is asked for.
+/// Returns the events to measure: at most `MAX_EVENTS`, or the defaults if none is asked for.
 pub fn select(lists: &[String], presets: &[String], machine: &Machine) -> Result<Selection, Usage> {
     let mut events = describe(lists, presets, machine)?;
     if events.is_empty() {
@@ -57,11 +57,8 @@ pub fn select(lists: &[String], presets: &[String], machine: &Machine) -> Result
         join_ratios(&mut events);
     }
     if events.len() > MAX_EVENTS {
-        let extra: Vec<&str> = events[MAX_EVENTS..]
-            .iter()
-            .take(8)
-            .map(|event| event.name.as_str())
-            .collect();
+        let extra = events[MAX_EVENTS..].iter().take(8);
+        let extra: Vec<&str> = extra.map(|event| event.name.as_str()).collect();
         return Err(Usage(format!(
             "{} events were asked for, and one run counts at most {MAX_EVENTS}: leave some for a \
              second run, such as {}",
@@ -75,21 +72,15 @@ pub fn select(lists: &[String], presets: &[String], machine: &Machine) -> Result
     })
 }
 
-/// What stands in for the default set where no hardware event counts.
+/// Returns the software events that replace the defaults where no hardware event counts.
 pub fn software_fallback() -> Selection {
-    let events = SOFTWARE
-        .split(',')
-        .filter_map(Generic::find)
-        .enumerate()
-        .map(|(set, generic)| {
-            let mut event = resolve::generic(generic, &[]);
-            resolve::modify(&mut event, Modifiers::default());
-            Event {
-                set,
-                required: false,
-                ..event
-            }
-        });
+    let generics = SOFTWARE.split(',').filter_map(Generic::find);
+    let events = generics.enumerate().map(|(set, generic)| {
+        let mut event = resolve::generic(generic, &[]);
+        resolve::modify(&mut event, Modifiers::default());
+        (event.set, event.required) = (set, false);
+        event
+    });
     Selection {
         events: events.collect(),
         notices: vec![format!(
@@ -99,7 +90,7 @@ pub fn software_fallback() -> Selection {
     }
 }
 
-/// Exactly the events that were asked for, however many.
+/// Resolves exactly the events that were asked for, with no default and no limit on their number.
 pub fn describe(
     lists: &[String],
     presets: &[String],
@@ -108,7 +99,7 @@ pub fn describe(
     resolve_all(lists, presets, machine, None)
 }
 
-/// Events that are well formed and have no encoding here: each as it was written, and why.
+/// Well-formed events that this machine cannot encode: each as it was written, with the reason.
 type Unknown = Vec<(String, String)>;
 
 /// Like [`describe`], but an event that this machine does not know is no error.
@@ -147,20 +138,16 @@ fn resolve_all(
     Ok(events)
 }
 
-/// The generic events, and those that sysfs names for PMUs that fnpmu can use.
+/// Lists the generic events, and those that sysfs names for PMUs that fnpmu can use.
 pub fn catalogue(machine: &Machine) -> Vec<Event> {
     let mut names: Vec<String> = Generic::all().into_iter().map(|event| event.name).collect();
     for pmu in &machine.pmus {
-        let own = pmu
-            .event_names()
-            .into_iter()
-            .filter(|name| Generic::find(name).is_none());
-        names.extend(own.map(|name| format!("{}/{name}/", pmu.name)));
+        let mut own = pmu.event_names();
+        own.retain(|name| Generic::find(name).is_none());
+        names.extend(own.iter().map(|name| format!("{}/{name}/", pmu.name)));
     }
-    let described = names
-        .iter()
-        .map(|name| describe(slice::from_ref(name), &[], machine));
-    described.flatten().flatten().collect()
+    let described = |name| describe(slice::from_ref(name), &[], machine);
+    names.iter().flat_map(described).flatten().collect()
 }
 
 fn add_list(
@@ -181,36 +168,28 @@ fn add_list(
                     continue;
                 }
             };
-            let index = match events.iter().position(|known| known.name == event.name) {
-                Some(index)
-                    if (&events[index].encodings, &events[index].source)
-                        == (&event.encodings, &event.source) =>
-                {
-                    index
-                }
-                Some(_) => {
-                    let why = format!(
-                        "another event is already called `{}`: change name=",
-                        event.name
-                    );
+            let known = events.iter().position(|known| known.name == event.name);
+            let index = known.unwrap_or(events.len());
+            match events.get(index) {
+                Some(known)
+                    if known.encodings == event.encodings && known.source == event.source => {}
+                Some(Event { name, .. }) => {
+                    let why = format!("another event is already called `{name}`: change name=");
                     return Err(syntax::error_in(spec.text, &why));
                 }
-                None => {
-                    events.push(Event {
-                        set: events.len(),
-                        required,
-                        ..event
-                    });
-                    events.len() - 1
-                }
-            };
+                None => events.push(Event {
+                    set: index,
+                    required,
+                    ..event
+                }),
+            }
             join(events, *leader.get_or_insert(index), index);
         }
     }
     Ok(())
 }
 
-/// A ratio is meaningful only if both of its parts were counted in the same calls.
+/// Puts both parts of each ratio into one set, since they must be counted in the same calls.
 fn join_ratios(events: &mut [Event]) {
     for index in 0..events.len() {
         let name = &events[index].name;
@@ -224,6 +203,7 @@ fn join_ratios(events: &mut [Event]) {
     }
 }
 
+/// Merges the sets of the events at indexes `a` and `b`.
 fn join(events: &mut [Event], a: usize, b: usize) {
     let (a, b) = (events[a].set, events[b].set);
     for event in events.iter_mut().filter(|event| event.set == a.max(b)) {

@@ -12,7 +12,7 @@ const MAX_LIST_BYTES: usize = 16 * 1024;
 pub struct Spec<'a> {
     pub text: &'a str,
     pub head: Head<'a>,
-    /// What stands between slashes, if there are any, less `name=`.
+    /// The terms between slashes, if there are slashes, without `name=`.
     pub terms: Option<Vec<Term<'a>>>,
     /// The value of `name=`.
     pub label: Option<&'a str>,
@@ -32,6 +32,13 @@ pub struct Term<'a> {
     pub value: Option<&'a str>,
 }
 
+impl<'a> Term<'a> {
+    /// Makes a term without a value, such as an event's name.
+    pub fn bare(key: &'a str) -> Self {
+        Term { key, value: None }
+    }
+}
+
 impl fmt::Display for Term<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.value.map(|value| (value, number(value))) {
@@ -42,7 +49,7 @@ impl fmt::Display for Term<'_> {
     }
 }
 
-/// The groups of a list. An event outside braces is a group of one.
+/// Parses a list into its groups. An event outside braces is a group of one.
 pub fn parse(list: &str) -> Result<Vec<Vec<Spec<'_>>>, String> {
     if list.len() > MAX_LIST_BYTES {
         return Err(format!(
@@ -53,7 +60,7 @@ pub fn parse(list: &str) -> Result<Vec<Vec<Spec<'_>>>, String> {
     items.into_iter().map(group).collect()
 }
 
-/// Puts the offending text before an error.
+/// Formats an error, with the offending text before the reason.
 pub fn error_in(text: &str, why: &str) -> String {
     let mut shown = String::new();
     for letter in text.chars().take(100) {
@@ -66,7 +73,7 @@ pub fn error_in(text: &str, why: &str) -> String {
     format!("event `{shown}`: {why}")
 }
 
-/// Decimal, or hexadecimal after `0x`.
+/// Parses a decimal number, or a hexadecimal one after `0x`.
 pub fn number(text: &str) -> Option<u64> {
     match text.strip_prefix("0x") {
         Some(digits) => in_radix(digits, 16),
@@ -74,7 +81,7 @@ pub fn number(text: &str) -> Option<u64> {
     }
 }
 
-/// The code in `rNNN` or `r0xNNN`.
+/// Parses the code in `rNNN` or `r0xNNN`.
 pub fn raw_code(text: &str) -> Option<u64> {
     let digits = text.strip_prefix('r')?;
     in_radix(digits.strip_prefix("0x").unwrap_or(digits), 16)
@@ -86,7 +93,7 @@ fn in_radix(digits: &str, radix: u32) -> Option<u64> {
         .filter(|_| !digits.starts_with('+'))
 }
 
-/// `key[=value]`, separated by commas. Sysfs describes its events in the same way.
+/// Parses terms of the form `key[=value]`, separated by commas. Sysfs describes events so too.
 pub fn terms(text: &str) -> Result<Vec<Term<'_>>, String> {
     if text.trim().is_empty() {
         return Ok(Vec::new());
@@ -133,11 +140,10 @@ fn split(list: &str) -> Result<Vec<&str>, String> {
             _ => {}
         }
     }
-    if let Some((_, closer)) = [(quoted, '\''), (slashed, '/'), (braced, '}')]
-        .iter()
-        .find(|o| o.0)
-    {
-        return Err(format!("the closing `{closer}` is missing"));
+    for (is_open, closer) in [(quoted, '\''), (slashed, '/'), (braced, '}')] {
+        if is_open {
+            return Err(format!("the closing `{closer}` is missing"));
+        }
     }
     items.push(list[item_start..].trim());
     if items.contains(&"") {
@@ -146,7 +152,7 @@ fn split(list: &str) -> Result<Vec<&str>, String> {
     Ok(items)
 }
 
-/// Whether the slash at `at` begins terms, and not a watchpoint's length.
+/// Returns whether the slash at `at` begins terms, and not a watchpoint's length.
 fn opens_terms(event: &str, at: usize) -> bool {
     !event.trim_start().starts_with("mem:") || event[at + 1..].starts_with("name")
 }
@@ -165,33 +171,26 @@ fn group(item: &str) -> Result<Vec<Spec<'_>>, String> {
     };
     let shared = shared.map_err(|why| error_in(item, &why))?;
     let members = split(members).map_err(|why| error_in(item, &why))?;
-    let mut specs = members
-        .into_iter()
-        .map(named)
-        .collect::<Result<Vec<_>, _>>()?;
-    for spec in &mut specs {
+    let with_shared = |text| {
+        let mut spec: Spec = named(text)?;
         spec.modifiers = spec.modifiers.union(shared);
-    }
-    Ok(specs)
+        Ok(spec)
+    };
+    members.into_iter().map(with_shared).collect()
 }
 
 fn spec(text: &str) -> Result<Spec<'_>, String> {
     if text.contains(char::is_control) {
         return Err("it holds a control character".into());
     }
-    let slash = text
-        .match_indices('/')
-        .find(|&(at, _)| opens_terms(text, at));
+    let mut slashes = text.match_indices('/');
+    let slash = slashes.find(|&(at, _)| opens_terms(text, at));
     let (head, mut terms, letters) = match slash {
         Some((at, _)) => {
-            let (inside, after) = text[at + 1..]
-                .rsplit_once('/')
-                .ok_or("the closing `/` is missing")?;
-            (
-                &text[..at],
-                Some(terms(inside)?),
-                after.strip_prefix(':').unwrap_or(after),
-            )
+            let closed = text[at + 1..].rsplit_once('/');
+            let (inside, after) = closed.ok_or("the closing `/` is missing")?;
+            let letters = after.strip_prefix(':').unwrap_or(after);
+            (&text[..at], Some(terms(inside)?), letters)
         }
         None => match text.rsplit_once(':') {
             Some((head, letters))
@@ -203,14 +202,10 @@ fn spec(text: &str) -> Result<Spec<'_>, String> {
         },
     };
     let mut label = None;
-    for term in terms
-        .iter_mut()
-        .flat_map(|terms| terms.extract_if(.., |term| term.key == "name"))
-    {
-        label = Some(
-            term.value
-                .ok_or("`name` needs a value, as in name=misses")?,
-        );
+    if let Some(terms) = &mut terms {
+        for Term { value, .. } in terms.extract_if(.., |term| term.key == "name") {
+            label = Some(value.ok_or("`name` needs a value, as in name=misses")?);
+        }
     }
     let head = match head.strip_prefix("mem:") {
         Some(rest) => Head::Watchpoint(Watchpoint::parse(rest)?),

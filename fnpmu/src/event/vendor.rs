@@ -1,4 +1,4 @@
-//! Vendors' event names, through libpfm4 where it is installed.
+//! Resolves CPU vendors' event names through libpfm4, where it is installed.
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr;
@@ -14,7 +14,7 @@ const PFM_OS_PERF_EVENT: c_int = 1;
 const KERNEL_AND_USER: c_int = 0x9;
 const PFM_ERR_NOTFOUND: c_int = -4;
 
-/// libpfm4 promises nothing about threads.
+/// The library, behind a lock because it does not promise to be thread-safe.
 static LIBPFM: LazyLock<Option<Mutex<Libpfm>>> = LazyLock::new(|| Libpfm::load().map(Mutex::new));
 
 pub enum Lookup {
@@ -29,29 +29,28 @@ pub fn look_up(name: &str) -> Lookup {
     match (&*LIBPFM, CString::new(name)) {
         (None, _) => Lookup::NotInstalled,
         (_, Err(_)) => Lookup::Unknown,
-        (Some(library), Ok(name)) => library
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .encode(&name),
+        (Some(library), Ok(name)) => {
+            let library = library.lock().unwrap_or_else(PoisonError::into_inner);
+            library.encode(&name)
+        }
     }
 }
 
-/// In lower case, with a dot before the unit mask as perf writes it. libpfm4 takes a colon too.
+/// Spells a name as perf does: in lower case, and with a dot, not a colon, before the unit mask.
 pub fn canonical(name: &str) -> String {
     let mut name = name.to_lowercase();
     let event = name.find("::").map_or(0, |at| at + 2);
-    if let Some(at) = name[event..].find([':', '.']).map(|at| event + at)
-        && !name[at + 1..]
-            .split(':')
-            .next()
-            .is_some_and(|mask| mask.contains('='))
-    {
+    let Some(at) = name[event..].find([':', '.']).map(|at| event + at) else {
+        return name;
+    };
+    let mask = name[at + 1..].split(':').next().unwrap_or_default();
+    if !mask.contains('=') {
         name.replace_range(at..=at, ".");
     }
     name
 }
 
-/// `pfm_perf_encode_arg_t`.
+/// libpfm4's `pfm_perf_encode_arg_t`.
 #[repr(C)]
 struct EncodeArgument {
     attr: *mut perf_event_attr,
@@ -117,7 +116,7 @@ impl Libpfm {
             }),
             PFM_ERR_NOTFOUND => Lookup::Unknown,
             _ => {
-                // SAFETY: it returns a static string for any code.
+                // SAFETY: `pfm_strerror` returns a static string for any code.
                 let text = unsafe { CStr::from_ptr((self.describe_error)(status)) };
                 Lookup::Invalid(format!("libpfm4 says: {}", text.to_string_lossy()))
             }

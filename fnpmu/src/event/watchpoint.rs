@@ -1,4 +1,4 @@
-//! `mem:ADDRESS[/LENGTH][:ACCESS]`, where the address may be `SYMBOL[+OFFSET]`.
+//! Parses `mem:ADDRESS[/LENGTH][:ACCESS]`, where the address may be `SYMBOL[+OFFSET]`.
 
 use std::fmt;
 
@@ -20,33 +20,29 @@ const ACCESSES: [(&str, u32); 5] = [
 #[derive(Debug)]
 pub struct Watchpoint<'a> {
     pub symbol: Option<&'a str>,
-    /// From the symbol, or without one from address 0.
+    /// The offset from the symbol, or the address if there is no symbol.
     offset: Option<u64>,
     length: Option<u64>,
     access: Option<u32>,
 }
 
 impl<'a> Watchpoint<'a> {
-    /// `text` is what follows `mem:`, less any modifiers.
+    /// Parses the text after `mem:`, without any modifiers.
     pub fn parse(text: &'a str) -> Result<Self, String> {
         let (text, access) = match text.rsplit_once(':') {
             // Two colons are part of a C++ or Rust name.
             Some((rest, letters)) if !rest.ends_with(':') => {
                 let access = ACCESSES.iter().find(|(name, _)| *name == letters);
-                (
-                    rest,
-                    Some(access.ok_or("the access must be r, w, rw or x")?.1),
-                )
+                let (_, bits) = access.ok_or("the access must be r, w, rw or x")?;
+                (rest, Some(*bits))
             }
             _ => (text, None),
         };
         let (address, length) = match text.split_once('/') {
             Some((address, length)) => {
                 let length = number(length).filter(|length| (1..=8).contains(length));
-                (
-                    address,
-                    Some(length.ok_or("the length must be 1 to 8 bytes")?),
-                )
+                let length = length.ok_or("the length must be 1 to 8 bytes")?;
+                (address, Some(length))
             }
             None => (text, None),
         };
@@ -69,7 +65,7 @@ impl<'a> Watchpoint<'a> {
         })
     }
 
-    /// A length of 0 stands for the size of the symbol.
+    /// Encodes the watchpoint. A length of 0 stands for the symbol's size, which is not known yet.
     pub fn encoding(&self) -> Encoding {
         let bp_type = self.access.unwrap_or(HW_BREAKPOINT_RW);
         let implied = match (bp_type, self.offset) {

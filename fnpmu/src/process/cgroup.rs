@@ -1,6 +1,7 @@
-//! Selecting processes by their control group: a path, a systemd unit or a container.
+//! Selects processes by their control group: a path, a systemd unit or a container.
 
 use std::fmt;
+use std::path::Path;
 
 use procfs::ProcessCGroups;
 
@@ -24,33 +25,21 @@ impl CgroupRule {
     pub fn path(path: &str) -> Self {
         let mounts = procfs::mounts().unwrap_or_default().into_iter();
         let roots = mounts.filter(|mount| mount.fs_vfstype.starts_with("cgroup"));
-        let inside = roots
-            .filter_map(|root| {
-                std::path::Path::new(path)
-                    .strip_prefix(root.fs_file)
-                    .ok()?
-                    .to_str()
-            })
-            .min_by_key(|inside| inside.len());
-        Self::Path(
-            components(inside.unwrap_or(path))
-                .map(str::to_owned)
-                .collect(),
-        )
+        let below = |root| Path::new(path).strip_prefix(root).ok()?.to_str();
+        let inside = roots.filter_map(|root| below(root.fs_file));
+        let inside = inside.min_by_key(|inside| inside.len()).unwrap_or(path);
+        Self::Path(components(inside).map(str::to_owned).collect())
     }
 
     pub fn unit(name: &str) -> Self {
-        let has_type = [".service", ".scope", ".slice"]
-            .iter()
-            .any(|kind| name.ends_with(kind));
-        Self::Unit(if has_type {
-            name.to_owned()
-        } else {
-            format!("{name}.service")
-        })
+        let suffix = match name.rsplit_once('.') {
+            Some((_, "service" | "scope" | "slice")) => "",
+            _ => ".service",
+        };
+        Self::Unit(format!("{name}{suffix}"))
     }
 
-    /// Also takes the form that Kubernetes shows, such as `containerd://ID`.
+    /// Takes the start of an ID, alone or as Kubernetes shows it, such as `containerd://ID`.
     pub fn container(id: &str) -> Result<Self, Usage> {
         let digits = id.rsplit("://").next().unwrap_or(id).to_lowercase();
         if digits.len() < SHORTEST_CONTAINER_ID || !is_hex(&digits) {
@@ -97,7 +86,7 @@ fn is_hex(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// The ID in `ID`, `docker-ID.scope`, `cri-containerd-ID.scope`, `crio-ID` or `…:cri-containerd:ID`.
+/// Finds the ID in `ID`, `docker-ID.scope`, `cri-containerd-ID.scope` or `…:cri-containerd:ID`.
 fn container_id(component: &str) -> Option<&str> {
     let name = component.strip_suffix(".scope").unwrap_or(component);
     let id = name.rsplit(['-', ':']).next()?;

@@ -1,4 +1,4 @@
-//! Starting the command that is to be measured.
+//! Starts the command that is to be measured.
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
@@ -12,22 +12,18 @@ use super::live::status;
 use super::require_own_proc;
 use crate::kernel::Held;
 
-/// The limit that fnpmu was started with, and which a command inherits.
+/// The `RLIMIT_NOFILE` that fnpmu was started with, and which a command inherits.
 static FILE_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofile));
 
-/// Each process, object and link takes a descriptor. If this fails, opening one says so later.
+/// Raises `RLIMIT_NOFILE` to its hard limit, since each process, object and link takes a
+/// descriptor. A failure is reported later, by the open that runs out.
 pub fn raise_file_limit() {
     let maximum = FILE_LIMIT.maximum;
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    );
+    let current = maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
-/// Starts `words`, and holds it once its libraries are mapped.
+/// Starts the command `words`, and stops it with ptrace once its libraries are mapped.
 pub fn launch(words: &[OsString]) -> Result<Held> {
     let (program, arguments) = words.split_first().context("the command is empty")?;
     require_own_proc()?;
@@ -41,7 +37,7 @@ pub fn launch(words: &[OsString]) -> Result<Held> {
 fn explain(error: &std::io::Error) -> String {
     match error.raw_os_error() {
         Some(libc::ENOENT) => format!("{error}: give its path, since sudo may use another PATH"),
-        // A file that may not be run gives EACCES instead.
+        // These come from ptrace: a file that may not be run gives EACCES instead.
         Some(libc::EPERM | libc::ENOSYS) => {
             let cause = match status("self").map(|own| own.tracerpid) {
                 Some(tracer) if tracer != 0 => {
@@ -58,10 +54,8 @@ fn explain(error: &std::io::Error) -> String {
     }
 }
 
-/// As a shell reports it.
+/// Returns a command's exit status as a shell reports it.
 pub fn exit_status(status: ExitStatus) -> u8 {
-    status
-        .code()
-        .or(status.signal().map(|signal| 128 + signal))
-        .unwrap_or(1) as u8
+    let killed = status.signal().map(|signal| 128 + signal);
+    status.code().or(killed).unwrap_or(1) as u8
 }

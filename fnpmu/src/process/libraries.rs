@@ -1,6 +1,6 @@
-//! The libraries that a program will load, for when it is not running yet.
+//! Finds the libraries that a program will load, for when it is not running yet.
 //!
-//! This follows the file alone. What the environment changes is found once a process maps it.
+//! Only the files are read. A library that the environment selects is found once it is mapped.
 
 use std::fs;
 
@@ -13,7 +13,7 @@ use super::Objects;
 use crate::binary::{MAX_LIBRARIES, Object};
 
 pub fn libraries_of(program: &Arc<Object>, objects: &mut Objects) -> Vec<Arc<Object>> {
-    // It is in another root, where these directories hold other files.
+    // The program is in another root, where the library directories hold other files.
     if program.path().starts_with("/proc") {
         return Vec::new();
     }
@@ -24,61 +24,41 @@ pub fn libraries_of(program: &Arc<Object>, objects: &mut Objects) -> Vec<Arc<Obj
         next += 1;
         let own = own_directories(&user);
         for name in user.dynamic_paths(&[DT_NEEDED]) {
-            let paths = own
-                .iter()
-                .chain(&inherited)
-                .chain(&system)
-                .map(|directory| directory.join(&name));
-            let mut candidates = paths
-                .filter(|path| path.exists())
-                .filter_map(|path| objects.at_path(&path).ok());
+            let directories = own.iter().chain(&inherited).chain(&system);
+            let paths = directories
+                .map(|it| it.join(&name))
+                .filter(|it| it.exists());
+            let mut candidates = paths.filter_map(|path| objects.at_path(&path).ok());
             let library = candidates.find(|library| library.arch() == program.arch());
-            found.extend(
-                library.filter(|library| !found.iter().any(|old| Arc::ptr_eq(old, library))),
-            );
+            let is_new = |new: &Arc<Object>| !found.iter().any(|old| Arc::ptr_eq(old, new));
+            found.extend(library.filter(is_new));
         }
     }
     found.split_off(1)
 }
 
+/// Returns the directories in an object's `DT_RUNPATH` and `DT_RPATH`.
 fn own_directories(object: &Object) -> Vec<PathBuf> {
-    let origin = object
-        .path()
-        .parent()
-        .unwrap_or(Path::new("/"))
-        .to_string_lossy();
-    let lists = object.dynamic_paths(&[DT_RUNPATH, DT_RPATH]);
-    let expand = |list: &PathBuf| {
-        list.to_string_lossy()
-            .replace("${ORIGIN}", &origin)
-            .replace("$ORIGIN", &origin)
-    };
-    lists
-        .iter()
-        .take(2)
-        .flat_map(|list| std::env::split_paths(&expand(list)).collect::<Vec<_>>())
-        .collect()
+    let origin = object.path().parent().unwrap_or(Path::new("/"));
+    let origin = origin.to_string_lossy();
+    let mut directories = Vec::new();
+    for list in object.dynamic_paths(&[DT_RUNPATH, DT_RPATH]).iter().take(2) {
+        let list = list.to_string_lossy().replace("${ORIGIN}", &origin);
+        directories.extend(std::env::split_paths(&list.replace("$ORIGIN", &origin)));
+    }
+    directories
 }
 
+/// Returns the directories in `/etc/ld.so.conf.d`, and then the loader's defaults.
 fn system_directories() -> Vec<PathBuf> {
-    let mut files: Vec<_> = fs::read_dir("/etc/ld.so.conf.d")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-        .collect();
+    let entries = fs::read_dir("/etc/ld.so.conf.d").into_iter().flatten();
+    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
     files.sort();
-    let texts: Vec<_> = files
-        .iter()
-        .filter_map(|file| fs::read_to_string(file).ok())
-        .collect();
-    let configured = texts
-        .iter()
-        .flat_map(|text| text.lines())
-        .map(str::trim)
-        .filter(|line| line.starts_with('/'));
-    configured
-        .chain(["/lib64", "/usr/lib64", "/lib", "/usr/lib"])
-        .map(PathBuf::from)
-        .collect()
+    let mut directories = Vec::new();
+    for text in files.iter().flat_map(fs::read_to_string) {
+        let lines = text.lines().map(str::trim);
+        directories.extend(lines.filter(|it| it.starts_with('/')).map(PathBuf::from));
+    }
+    directories.extend(["/lib64", "/usr/lib64", "/lib", "/usr/lib"].map(PathBuf::from));
+    directories
 }

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use procfs::FromRead;
 use procfs::process::{MMPermissions, MemoryMap, Status};
+use procfs::{FromRead, ProcessCGroups};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -21,7 +21,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use crate::binary::{FileOffset, RuntimeAddress, open_regular};
 use crate::kernel::memory_map;
 
-/// Readable, as a descriptor, once all its threads have ended.
+/// A process, held by a pidfd. The descriptor becomes readable once all its threads have ended.
 pub struct Process {
     pub pid: u32,
     pidfd: OwnedFd,
@@ -33,12 +33,13 @@ pub struct Mapping {
     pub range: Range<RuntimeAddress>,
     pub offset: FileOffset,
     pub inode: u64,
-    /// As the process sees it. The file may have been deleted or replaced since.
+    /// The path as the process sees it. The file may have been deleted or replaced since.
     pub path: PathBuf,
 }
 
 impl Mapping {
-    /// On a stacked file system, a mapping and its file can have different inode numbers.
+    /// Returns whether `file` may be the mapped file. The name suffices, since a mapping and its
+    /// file can differ in inode on a stacked file system (`ovl_mmap` in fs/overlayfs/file.c).
     fn may_be(&self, file: &File) -> bool {
         let has_name = || {
             let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
@@ -76,7 +77,7 @@ impl Process {
         poll(&mut fds, Timespec::try_from(time).ok().as_ref()) == Ok(1)
     }
 
-    /// A thread through which the process can be inspected: the main one, unless it has ended.
+    /// Returns a thread through which to inspect the process: the main one, unless it has ended.
     pub fn live_thread(&self) -> Option<u32> {
         live_thread(self.pid)
     }
@@ -89,35 +90,29 @@ impl Process {
         Some(status(self.pid)?.ppid as u32)
     }
 
-    /// The code that it maps from files, its executable first. Empty once it is ending.
+    /// Returns the code mapped from files, the executable's first, or none if the process ended.
     pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
         let Some(thread) = self.live_thread() else {
             return Ok(Vec::new());
         };
         let maps = fs::read(format!("/proc/{thread}/maps"))?;
-        let mut found: Vec<_> = maps
-            .split(|byte| *byte == b'\n')
-            .filter_map(parse_mapping)
-            .collect();
+        let lines = maps.split(|byte| *byte == b'\n');
+        let mut found: Vec<_> = lines.filter_map(parse_mapping).collect();
         let executable = fs::metadata(format!("/proc/{thread}/exe"))?.ino();
         found.sort_by_key(|mapping| mapping.inode != executable);
         Ok(found)
     }
 
-    /// The inodes of files that have one page in two writable mappings. That is how lld's files
-    /// are until the loader has made their relocated data read-only.
+    /// Returns the inodes of files that have one page in two writable mappings. Files linked by lld
+    /// are in that state until the loader has made their relocated data read-only.
     pub fn files_with_doubled_data(&self) -> Vec<u64> {
         let maps = memory_map(self.live_thread().unwrap_or(self.pid));
         let mut data: Vec<_> = maps.into_iter().flatten().collect();
-        data.retain(|map| {
-            map.inode != 0
-                && map
-                    .perms
-                    .contains(MMPermissions::WRITE | MMPermissions::PRIVATE)
-        });
+        let writable = MMPermissions::WRITE | MMPermissions::PRIVATE;
+        data.retain(|map| map.inode != 0 && map.perms.contains(writable));
         let overlap = |[a, b]: &[MemoryMap; 2]| {
-            a.inode == b.inode
-                && (a.offset..a.offset + (a.address.1 - a.address.0)).contains(&b.offset)
+            let (start, end) = a.address;
+            a.inode == b.inode && (a.offset..a.offset + (end - start)).contains(&b.offset)
         };
         data.array_windows()
             .filter(|pair| overlap(pair))
@@ -136,23 +131,19 @@ impl Process {
         let thread = self.live_thread().unwrap_or(self.pid);
         let Range { start, end } = mapping.range;
         let link = format!("/proc/{thread}/map_files/{:x}-{:x}", start.0, end.0);
-        // The first needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE. The others go by name.
+        // `map_files` needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE (`proc_map_files_get_link` in
+        // fs/proc/base.c). Without either, the file is opened by name.
         let linked = open_regular(None, Path::new(&link)).and_then(|file| {
             // Another library may have been loaded in its place.
-            (mapping.may_be(&file).then_some(file)).ok_or(io::ErrorKind::NotFound.into())
+            let same = mapping.may_be(&file).then_some(file);
+            same.ok_or(io::ErrorKind::NotFound.into())
         });
         linked.or_else(|error| {
             let by_name = open_regular(Some(self.root()?.as_fd()), &mapping.path);
             let executable = open_regular(None, Path::new(&format!("/proc/{thread}/exe")));
-            let is_it = |file: &File| {
-                file.metadata()
-                    .is_ok_and(|metadata| metadata.ino() == mapping.inode)
-            };
-            by_name
-                .into_iter()
-                .chain(executable)
-                .find(is_it)
-                .ok_or(error)
+            let is_mapped = |file: &File| file.metadata().is_ok_and(|it| it.ino() == mapping.inode);
+            let mut candidates = by_name.into_iter().chain(executable);
+            candidates.find(is_mapped).ok_or(error)
         })
     }
 
@@ -163,7 +154,7 @@ impl Process {
         Some(u64::from_ne_bytes(word))
     }
 
-    /// Filters belong to threads, so any one of them counts.
+    /// Returns whether any thread has a seccomp filter, since each thread has its own.
     pub fn has_seccomp_filter(&self) -> bool {
         let mut modes = self.threads().filter_map(|tid| status(tid)?.seccomp);
         modes.any(|mode| mode != 0)
@@ -176,7 +167,7 @@ impl AsFd for Process {
     }
 }
 
-/// `None` for a kernel thread, and for a process that has ended.
+/// Returns a live thread of `pid`, or `None` for a kernel thread and a process that has ended.
 pub(super) fn live_thread(pid: u32) -> Option<u32> {
     // A thread that fnpmu may not look at is still a live one.
     let lives = |tid: &u32| {
@@ -188,36 +179,44 @@ pub(super) fn live_thread(pid: u32) -> Option<u32> {
         .or_else(|| ids_in(&format!("/proc/{pid}/task")).find(lives))
 }
 
-/// The entries of a directory whose names are numbers.
+/// Yields the PIDs or TIDs that a directory of `/proc` lists.
 pub(super) fn ids_in(directory: &str) -> impl Iterator<Item = u32> + use<> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-/// Parses a file in `/proc/TASK`. procfs refuses text that is not UTF-8, which the name of any
-/// thread or cgroup can be, so such bytes are replaced first.
-pub(super) fn read_proc<T: FromRead>(task: impl Display, file: &str) -> Option<T> {
-    let bytes = fs::read(format!("/proc/{task}/{file}")).ok()?;
-    T::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
+pub(super) fn cgroups(tid: u32) -> Option<ProcessCGroups> {
+    let bytes = fs::read(format!("/proc/{tid}/cgroup")).ok()?;
+    ProcessCGroups::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
 }
 
 pub(super) fn status(task: impl Display) -> Option<Status> {
-    read_proc(task, "status")
+    parse_status(&fs::read(format!("/proc/{task}/status")).ok()?)
 }
 
-/// A path as `/proc` gives it, without the mark of a deleted file.
+/// Parses all but the groups. procfs refuses the whole file if the thread's name is not UTF-8,
+/// or if a group's ID exceeds `i32::MAX`.
+fn parse_status(bytes: &[u8]) -> Option<Status> {
+    let text = String::from_utf8_lossy(bytes);
+    let lines = text.lines().filter(|line| !line.starts_with("Groups:"));
+    let lines: Vec<_> = lines.chain(["Groups:"]).collect();
+    Status::from_read(lines.join("\n").as_bytes()).ok()
+}
+
+/// Removes the suffix by which `/proc` marks the path of a deleted file.
 pub(super) fn without_deleted_suffix(path: &[u8]) -> PathBuf {
     OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into()
 }
 
-/// Parsed as bytes, since a path need not be UTF-8.
+/// Parses a line of `/proc/PID/maps` if it maps code. procfs cannot keep a path that is not UTF-8.
 fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let (range, access, offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
     let (start, end) = range.split_once('-')?;
-    // Probes go only into private mappings, which leaves out the shared memory of JIT compilers.
+    // Uprobes go only into private mappings (`valid_vma` in kernel/events/uprobes.c), which leaves
+    // out the shared memory of JIT compilers.
     let is_code = access.ends_with("xp");
     Some(Mapping {
         range: RuntimeAddress(hex(start)?)..RuntimeAddress(hex(end)?),
@@ -240,6 +239,15 @@ mod tests {
                 .tgid as u32
         });
         assert_eq!(named.join().unwrap(), std::process::id());
+    }
+
+    #[test]
+    fn a_process_in_a_group_with_a_large_id_has_a_status() {
+        let own = fs::read_to_string("/proc/self/status").unwrap();
+        let edited = own.replace("\nGroups:", "\nGroups:\t4294967294 ");
+        assert_ne!(edited, own);
+        let status = parse_status(edited.as_bytes()).unwrap();
+        assert_eq!(status.tgid as u32, std::process::id());
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Processes: which are selected, what they map, and how a command is launched.
+//! Selects processes, finds the files that they map, and launches commands.
 
 mod cgroup;
 mod identity;

@@ -1,4 +1,4 @@
-//! fnpmu's own PID namespace.
+//! Checks on PID namespaces, for when fnpmu itself runs in one.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -9,10 +9,10 @@ use anyhow::{Result, ensure};
 use super::Process;
 use super::live::status;
 
-/// The inode number that the kernel reserves for the initial PID namespace.
+/// The inode number of the initial PID namespace (`PROC_PID_INIT_INO` in include/linux/proc_ns.h).
 const INITIAL: u64 = 0xEFFF_FFFC;
 
-/// The kernel's news and `/proc` must mean the same process by one number.
+/// Fails unless `/proc` uses the PIDs of fnpmu's own namespace, as side-band records do.
 pub fn require_own_proc() -> Result<()> {
     // `NSpid` has a PID for each namespace from that of `/proc` down to the process's own.
     ensure!(
@@ -23,14 +23,13 @@ pub fn require_own_proc() -> Result<()> {
 }
 
 impl Process {
-    /// BPF can tell PIDs in the initial namespace, or in exactly fnpmu's, but not in one below.
+    /// Returns whether this process is in a PID namespace below fnpmu's own, non-initial one. BPF
+    /// cannot get its PID then (`bpf_get_ns_current_pid_tgid` in kernel/bpf/helpers.c).
     pub fn is_nameless_to_bpf(&self) -> bool {
         static CONTAINED: LazyLock<bool> = LazyLock::new(|| {
             fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() != INITIAL)
         });
-        *CONTAINED
-            && status(self.pid)
-                .and_then(|it| it.nspid)
-                .is_some_and(|pids| pids.len() > 1)
+        let pids = || status(self.pid)?.nspid;
+        *CONTAINED && pids().is_some_and(|pids| pids.len() > 1)
     }
 }

@@ -3,51 +3,53 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use super::identity::{Fingerprint, is_same_file};
+use super::identity::{Fingerprint, device_and_inode, is_same_file};
 use super::{Mapping, Process};
-use crate::binary::{DebugSearch, LinkAddress, Object, Pattern, RuntimeAddress, open_regular};
+use crate::binary::{
+    DebugSearch, FileOffset, LinkAddress, Object, Pattern, RuntimeAddress, open_regular,
+};
 use crate::model::{SkipKind, Skipped};
 
-/// Unusable files that are remembered, so that each worker does not cost another try.
+/// The most unusable files that are remembered, so that each new process does not cost a parse.
 const MAX_REFUSED: usize = 1024;
 
-/// An object stays parsed, and its file open, for as long as anything else holds it.
+/// A cache of parsed files. An object stays in it, with its file open, while anything holds it.
 pub struct Objects {
     debug_dirs: Vec<PathBuf>,
     download: bool,
     parsed: HashMap<Fingerprint, Vec<Weak<Object>>>,
-    /// With their device.
+    /// The unusable files, by fingerprint and device.
     refused: HashMap<(Fingerprint, u64), Skipped>,
-    /// Build-ids for which servers have been asked.
+    /// The build-ids that debuginfod servers have been asked for.
     asked: HashSet<String>,
 }
 
-/// What one process maps.
+/// The objects that one process maps.
 #[derive(Default)]
 pub struct Loaded {
-    /// Its executable first.
+    /// The executable comes first.
     pub objects: Vec<Arc<Object>>,
-    /// The first code mapping of each.
+    /// The first code mapping of each object.
     mappings: Vec<Mapping>,
     pub unusable: Vec<Skipped>,
 }
 
 impl Loaded {
-    /// Where `address` of the object at `index` is in the process.
+    /// Translates `address`, of the object at `index`, to its address in the process.
     pub fn runtime_address(&self, index: usize, address: LinkAddress) -> Option<RuntimeAddress> {
         let mapping = &self.mappings[index];
         // The mapping starts at a page boundary, which may lie before its segment.
         let page = rustix::param::page_size() as u64;
         let last = (mapping.range.end.0 - mapping.range.start.0).saturating_sub(page);
         let bias = [last, last + page - 1, 0].into_iter().find_map(|inside| {
-            let offset = crate::binary::FileOffset(mapping.offset.0 + inside);
+            let offset = FileOffset(mapping.offset.0 + inside);
             let linked = self.objects[index].link_address(offset)?;
-            Some((mapping.range.start.0 + inside).wrapping_sub(linked.0))
+            Some(u64::wrapping_sub(mapping.range.start.0 + inside, linked.0))
         })?;
         Some(RuntimeAddress(address.0.wrapping_add(bias)))
     }
@@ -56,16 +58,17 @@ impl Loaded {
         self.mappings.iter().map(|mapping| mapping.inode).collect()
     }
 
-    /// Makes the paths in `patterns` also mean what they mean to the process, in its own root.
+    /// Adds to each pattern the file that its absolute path means in the process's root.
     pub fn localise(&self, process: &Process, patterns: &mut [Pattern]) {
         for pattern in patterns {
             let Some(path) = pattern.object_path().filter(|path| path.is_absolute()) else {
                 continue;
             };
-            let file = (process.root()).and_then(|root| open_regular(Some(root.as_fd()), path));
+            let root = process.root();
+            let file = root.and_then(|root| open_regular(Some(root.as_fd()), path));
             for (object, mapping) in self.objects.iter().zip(&self.mappings) {
                 if pattern.object_path() == Some(&mapping.path)
-                    || (file.as_ref()).is_ok_and(|file| is_same_file(file, object.file()))
+                    || matches!(&file, Ok(file) if is_same_file(file, object.file()))
                 {
                     pattern.add_path(object.path());
                 }
@@ -73,7 +76,7 @@ impl Loaded {
         }
     }
 
-    /// The address and size of a variable, in the first object that defines it.
+    /// Returns a variable's address and size, from the first object that defines it.
     pub fn variable(&self, name: &str) -> Option<(RuntimeAddress, u64)> {
         self.objects.iter().enumerate().find_map(|(index, object)| {
             let (address, size) = object.variable(name)?;
@@ -106,11 +109,8 @@ impl Objects {
                 continue;
             }
             let file = process.open_mapped(&mapping);
-            // It has been unmapped since, which is no fault.
-            if file
-                .as_ref()
-                .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
-            {
+            // The file has been unmapped since the maps were read, which is no error.
+            if matches!(&file, Err(error) if error.kind() == io::ErrorKind::NotFound) {
                 continue;
             }
             match self.parse(file, &mapping.path, &search) {
@@ -124,13 +124,10 @@ impl Objects {
         Ok(loaded)
     }
 
-    /// A file that the user has named.
+    /// Parses a file that the user has named, in fnpmu's own file system.
     pub fn at_path(&mut self, path: &Path) -> Result<Arc<Object>, Skipped> {
-        self.parse(
-            open_regular(None, path),
-            &real_path(path),
-            &self.search(None),
-        )
+        let file = open_regular(None, path);
+        self.parse(file, &real_path(path), &self.search(None))
     }
 
     /// Asks debuginfod servers about one object after another, while a pattern matches in none.
@@ -158,7 +155,8 @@ impl Objects {
 
     /// Returns whether `object` has been replaced by one with more names.
     fn download_for(&mut self, object: &mut Arc<Object>) -> bool {
-        if !(object.build_id()).is_some_and(|id| self.asked.insert(id.to_owned())) {
+        let id = object.build_id();
+        if id.is_none_or(|id| !self.asked.insert(id.to_owned())) {
             return false;
         }
         let named = object.with_downloaded_names(&self.search(None));
@@ -173,7 +171,7 @@ impl Objects {
         true
     }
 
-    fn search(&self, root: Option<std::os::fd::OwnedFd>) -> DebugSearch {
+    fn search(&self, root: Option<OwnedFd>) -> DebugSearch {
         DebugSearch {
             root: root.map(Arc::new),
             debug_dirs: self.debug_dirs.clone(),
@@ -188,29 +186,26 @@ impl Objects {
         search: &DebugSearch,
     ) -> Result<Arc<Object>, Skipped> {
         let skipped = |kind, reason| Skipped::whole_file(path.to_string_lossy(), kind, reason);
-        let (metadata, file) =
-            file.and_then(|file| Ok((file.metadata()?, file)))
-                .map_err(|error| {
-                    skipped(
-                        SkipKind::Unreadable,
-                        format!("cannot open {}: {error}", path.display()),
-                    )
-                })?;
+        let opened = file.and_then(|file| Ok((file.metadata()?, file)));
+        let (metadata, file) = opened.map_err(|error| {
+            let reason = format!("cannot open {}: {error}", path.display());
+            skipped(SkipKind::Unreadable, reason)
+        })?;
         let fingerprint = Fingerprint::of(&metadata);
         let alike = self.parsed.get(&fingerprint).into_iter().flatten();
         let mut alike = alike.filter_map(Weak::upgrade);
         if let Some(object) = alike.find(|it| !it.has_changed() && is_same_file(it.file(), &file)) {
             return Ok(object);
         }
-        if let Some(refusal) = self.refused.get(&(fingerprint, metadata.dev())) {
+        let key = (fingerprint, metadata.dev());
+        if let Some(refusal) = self.refused.get(&key) {
             return Err(refusal.clone());
         }
         tracing::debug!("parsing {path:?}");
         let object = Object::open(file, path, search).map_err(|error| {
             let refusal = skipped(error.kind(), error.to_string());
             if error.kind() != SkipKind::Unreadable && self.refused.len() < MAX_REFUSED {
-                self.refused
-                    .insert((fingerprint, metadata.dev()), refusal.clone());
+                self.refused.insert(key, refusal.clone());
             }
             refusal
         })?;
@@ -219,18 +214,15 @@ impl Objects {
             alike.retain(|object| object.strong_count() > 0);
             !alike.is_empty()
         });
-        (self.parsed.entry(fingerprint).or_default()).push(Arc::downgrade(&object));
+        let alike = self.parsed.entry(fingerprint).or_default();
+        alike.push(Arc::downgrade(&object));
         Ok(object)
     }
 }
 
-/// Without symlinks, unless that leads to another file, as it does through `/proc/PID/root`.
+/// Resolves symlinks, unless that leads to another file, as it does through `/proc/PID/root`.
 pub(super) fn real_path(path: &Path) -> PathBuf {
-    let identity = |path: &Path| {
-        path.metadata()
-            .ok()
-            .map(|metadata| (metadata.dev(), metadata.ino()))
-    };
     let real = path.canonicalize().ok();
-    (real.filter(|real| identity(real) == identity(path))).unwrap_or_else(|| path.to_owned())
+    let real = real.filter(|real| device_and_inode(real) == device_and_inode(path));
+    real.unwrap_or_else(|| path.to_owned())
 }

@@ -1,4 +1,4 @@
-//! What the user said about which processes to measure.
+//! The user's choice of the processes to measure.
 
 use std::fs;
 use std::path::PathBuf;
@@ -19,29 +19,22 @@ pub enum Selector {
 }
 
 impl Selector {
-    /// The default for the `target` label. It holds no PID, so it survives a restart.
+    /// Returns the default `target` label. It holds no PID, so it survives a restart.
     pub fn name(&self) -> String {
         match self {
             Self::Pids { pids, .. } => {
-                let name = pids
-                    .first()
-                    .and_then(|pid| fs::read(format!("/proc/{pid}/comm")).ok());
-                String::from_utf8_lossy(name.as_deref().unwrap_or(b"process"))
-                    .trim_end()
-                    .to_owned()
+                let comm = |pid| fs::read(format!("/proc/{pid}/comm")).ok();
+                let name = pids.first().and_then(comm).unwrap_or(b"process".into());
+                String::from_utf8_lossy(&name).trim_end().to_owned()
             }
-            Self::Exe(path) => path
-                .file_name()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into_owned(),
+            Self::Exe(path) => path.file_name().unwrap_or_default().display().to_string(),
             Self::Comm(name) => name.clone(),
             Self::Cgroup(rule) => rule.to_string(),
             Self::All => "all".into(),
         }
     }
 
-    /// Completes "no process …".
+    /// Returns the words that complete "no process …" in a message.
     pub fn describe(&self) -> String {
         match self {
             Self::Pids { .. } => "has that PID".into(),

@@ -109,7 +109,7 @@ impl Contents {
     }
 }
 
-/// What `object` reads a table through. Its own `ReadCache` has no limit, and loses errors' causes.
+/// The `ReadRef` for one table. `object`'s own `ReadCache` has no limit, and loses errors' causes.
 pub struct Reader<'a> {
     contents: &'a Contents,
     what: &'static str,

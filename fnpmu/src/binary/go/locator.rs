@@ -12,14 +12,14 @@ use crate::binary::{LinkAddress, limits};
 
 const BUILD_INFO_MAGIC: &[u8] = b"\xff Go buildinf:";
 
-/// Words of the runtime's `moduledata`, which has had them in these places since Go 1.16.
+/// Indexes of 8-byte words in the runtime's `moduledata`, unchanged since Go 1.16.
 const MODULE_NAMES: u64 = 1;
 const MODULE_FUNCTIONS: u64 = 13;
 const MODULE_FUNCTIONS_LEN: u64 = 14;
 const MODULE_MIN_PC: u64 = 20;
 const MODULE_MAX_PC: u64 = 21;
 
-/// The most places that are tried for one structure.
+/// The most addresses that are tried as the start of `moduledata`.
 const MAX_CANDIDATES: usize = 64;
 
 pub struct Locator<'a> {
@@ -29,7 +29,7 @@ pub struct Locator<'a> {
 }
 
 impl Locator<'_> {
-    /// `None` if the file holds no Go.
+    /// Returns `None` if the file holds no Go code.
     pub fn of(image: &Elf) -> Option<Locator<'_>> {
         let build_info = match image.section_bounds(".go.buildinfo") {
             Some(section) => Some(section.address),
@@ -48,7 +48,7 @@ impl Locator<'_> {
     pub fn minor_version(&self) -> Option<u32> {
         let start = self.build_info?;
         let info = self.image.read_up_to(start, 96)?;
-        // From Go 1.18 the text follows the header. Before, the header points to a Go string.
+        // From Go 1.18 the version follows the header. Before, the header points to a Go string.
         let text = match info.get(15)? & 2 {
             0 => {
                 let string = self.pointer(start, 2)?;
@@ -56,18 +56,15 @@ impl Locator<'_> {
                     .read_up_to(self.pointer(string, 0)?, self.pointer(string, 1)?.0.min(64))?
             }
             _ => info
-                .get(33..)?
-                .iter()
-                .take(info[32].into())
-                .copied()
-                .collect(),
+                .get(33..info.len().min(33 + usize::from(*info.get(32)?)))?
+                .to_vec(),
         };
         let minor = &text[memmem::find(&text, b"go1.")? + 4..];
         let digits = minor.iter().take_while(|b| b.is_ascii_digit()).count();
         str::from_utf8(&minor[..digits]).ok()?.parse().ok()
     }
 
-    /// The table's bytes, and the addresses from its first function to the end of its last.
+    /// Returns the function table, and the range of addresses that its functions cover.
     ///
     /// The table's own text start is absent from Go 1.26 and unrelocated in some PIEs, and `.text`
     /// begins with C in a cgo program. So the addresses come from `moduledata`, as they do for the
@@ -95,17 +92,20 @@ impl Locator<'_> {
 
     /// Looks for the `moduledata` that points to both the table's header and its names.
     fn confirm(&self, table: LinkAddress, names: u64) -> Option<(Vec<u8>, Range<LinkAddress>)> {
-        let relocated = (self.relocations().iter())
+        let slots = self.relocations().iter();
+        let relocated = slots
             .filter(|slot| slot.target == RelocationTarget::Relative(table))
             .map(|slot| slot.address);
         let pointer = table.0.to_le_bytes();
-        let module = (relocated.chain(search(self.image, |load| load.writable, &pointer)))
+        let unrelocated = search(self.image, |load| load.writable, &pointer);
+        let module = relocated
+            .chain(unrelocated)
             .take(MAX_CANDIDATES)
             .find(|&module| {
                 self.pointer(module, MODULE_NAMES).map(|at| at.0) == table.0.checked_add(names)
             })?;
         let word = |index| self.pointer(module, index);
-        let end = (word(MODULE_FUNCTIONS)?.0).checked_add(word(MODULE_FUNCTIONS_LEN)?.0)?;
+        let end = u64::checked_add(word(MODULE_FUNCTIONS)?.0, word(MODULE_FUNCTIONS_LEN)?.0)?;
         let text = word(MODULE_MIN_PC)?..word(MODULE_MAX_PC)?;
         let length = text.end.0.checked_sub(text.start.0)?;
         if !self.image.is_code(text.start) || length > self.image.bytes_from(text.start) {
@@ -118,10 +118,11 @@ impl Locator<'_> {
     }
 
     fn relocations(&self) -> &[Relocation] {
-        (self.relocations).get_or_init(|| relocations::read(self.image).unwrap_or_default())
+        let read = || relocations::read(self.image).unwrap_or_default();
+        self.relocations.get_or_init(read)
     }
 
-    /// Word `index` of the structure at `start`, as the loader would leave it with no bias.
+    /// Reads word `index` of the structure at `start`, relocated as for a load bias of 0.
     fn pointer(&self, start: LinkAddress, index: u64) -> Option<LinkAddress> {
         let address = LinkAddress(start.0.checked_add(8 * index)?);
         let slots = self.relocations();
@@ -135,7 +136,7 @@ impl Locator<'_> {
     }
 }
 
-/// Where `needle` occurs in the chosen segments, of which only a piece is in memory at a time.
+/// Yields the addresses of `needle` in the chosen segments, which are read a piece at a time.
 fn search<'a>(
     image: &'a Elf,
     choose: fn(&Segment) -> bool,
@@ -149,10 +150,8 @@ fn search<'a>(
     let found = pieces.flat_map(move |start| {
         let piece = image.read_up_to(LinkAddress(start), STEP + needle.len() as u64 - 1);
         let piece = piece.unwrap_or_default();
-        let found = memmem::find_iter(&piece, needle);
-        found
-            .map(|at| LinkAddress(start + at as u64))
-            .collect::<Vec<_>>()
+        let found = memmem::find_iter(&piece, needle).map(|at| LinkAddress(start + at as u64));
+        found.collect::<Vec<_>>()
     });
     found.take(1 << 20)
 }

@@ -12,11 +12,11 @@ use super::LinkAddress;
 use super::elf::Elf;
 use super::symbols::{NameRef, Symbol, SymbolKind, SymbolTable, Visibility};
 
-/// Present for any file that holds Go code.
+/// What the Go runtime's tables say about a file that holds Go code.
 #[derive(Debug)]
 pub struct GoInfo {
     minor_version: Option<u32>,
-    /// Or why the function table cannot be used, as a clause about the file.
+    /// The functions, or why their table cannot be used, as a clause about the file.
     code: Result<Code, &'static str>,
 }
 
@@ -38,8 +38,8 @@ struct Origin {
 }
 
 impl GoInfo {
-    /// Also replaces the names of Go functions in `symbols` with those from the function table,
-    /// so that a label is the same whether or not the program is stripped.
+    /// Returns `None` for a file without Go. Replaces the names of Go functions in `symbols` with
+    /// those of the function table, so that stripping a program does not change its labels.
     pub(super) fn read(image: &Elf, symbols: &mut SymbolTable) -> Option<GoInfo> {
         let locator = Locator::of(image)?;
         let code = locator.function_table().and_then(|(bytes, text)| {
@@ -53,39 +53,40 @@ impl GoInfo {
         })
     }
 
-    /// 22 for Go 1.22.
+    /// Returns the minor version, such as 22 for Go 1.22.
     pub fn minor_version(&self) -> Option<u32> {
         self.minor_version
     }
 
-    /// Whether this is Go code rather than C that cgo linked in. True when that is unknown,
-    /// because Go code is the more fragile.
+    /// Returns whether this is Go code rather than C that cgo linked in. Returns true if that is
+    /// unknown, because a wrong probe does more harm to Go code.
     pub fn contains(&self, address: LinkAddress) -> bool {
         self.code.is_err() || self.names(address)
     }
 
-    /// Whether the function here was written in assembly. True when that is unknown.
+    /// Returns whether the function at `address` was written in assembly, or true if unknown.
     pub fn is_assembly(&self, address: LinkAddress) -> bool {
         self.code.as_ref().map_or(true, |code| {
-            (code.origin(address)).is_some_and(|origin| code.files[origin.file].ends_with(".s"))
+            code.origin(address)
+                .is_some_and(|origin| code.files[origin.file].ends_with(".s"))
         })
     }
 
-    /// Whether the name of this address comes from the function table.
+    /// Returns whether the name of `address` comes from the function table.
     pub(super) fn names(&self, address: LinkAddress) -> bool {
-        (self.code.as_ref()).is_ok_and(|code| code.origin(address).is_some())
+        matches!(&self.code, Ok(code) if code.origin(address).is_some())
     }
 
-    /// Whether the function here only passes its arguments on to another of the same name.
+    /// Returns whether the function at `address` only calls another of the same name.
     pub(super) fn forwards(&self, address: LinkAddress) -> bool {
-        (self.code.as_ref()).is_ok_and(|code| code.forwarders.contains(&address))
+        matches!(&self.code, Ok(code) if code.forwarders.contains(&address))
     }
 
     pub(super) fn problem(&self) -> Option<&'static str> {
         self.code.as_ref().err().copied()
     }
 
-    /// `file:line`, if a function starts here.
+    /// Returns the `file:line` of the function that starts at `address`.
     pub(super) fn location_of_entry(&self, address: LinkAddress) -> Option<String> {
         let code = self.code.as_ref().ok()?;
         let origin = code.origin(address).filter(|o| o.entry == address)?;
@@ -112,20 +113,22 @@ impl Code {
         }
     }
 
-    /// Go's own linker lists the C functions that it links too, with no file.
+    /// Finds the Go function at `address`. Go's linker also lists C functions, with no file.
     fn origin(&self, address: LinkAddress) -> Option<&Origin> {
         let after = self.origins.partition_point(|o| o.entry <= address);
-        (self.origins[..after].last())
-            .filter(|origin| self.text.contains(&address) && !self.files[origin.file].is_empty())
+        let origin = self.origins[..after].last()?;
+        let is_go = self.text.contains(&address) && !self.files[origin.file].is_empty();
+        is_go.then_some(origin)
     }
 }
 
-/// The stubs that adapt a function's calling convention or supply its type arguments. Counting
+/// Finds the stubs that adapt a function's calling convention or supply its type arguments. Probing
 /// them as well as the function would count one call twice.
 fn forwarders(functions: &[Function<'_>]) -> HashSet<LinkAddress> {
     let (stubs, written): (Vec<_>, Vec<_>) = functions.iter().partition(|f| f.is_generated());
     let written: HashSet<_> = written.iter().map(|f| f.name_without_types()).collect();
-    (stubs.iter())
+    stubs
+        .iter()
         .filter(|stub| written.contains(&stub.name_without_types()))
         .map(|stub| stub.entry)
         .collect()

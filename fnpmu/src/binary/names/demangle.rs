@@ -1,4 +1,4 @@
-//! C++ and Rust symbols as their source spells them, at a bounded cost.
+//! Demangles C++ and Rust symbols, at a bounded cost.
 
 use std::fmt::{self, Write};
 use std::time::{Duration, Instant};
@@ -27,8 +27,8 @@ impl Demangler {
         }
     }
 
-    /// With parameters but no return type, and without the hashes that a rebuild changes.
-    /// `None` for a name that is not mangled, or that would cost too much.
+    /// Returns the name with parameters, but without a return type or the hashes that a rebuild
+    /// changes. Returns `None` for a name that is not mangled, or that would cost too much.
     pub fn demangle(&mut self, raw: &str) -> Option<String> {
         if !is_mangled(raw) || self.is_spent() {
             return None;
@@ -40,9 +40,8 @@ impl Demangler {
             cpp(raw)
         };
         self.time_left = self.time_left.saturating_sub(started.elapsed());
-        self.bytes_left = self
-            .bytes_left
-            .saturating_sub(name.as_ref().map_or(0, String::len));
+        let bytes = name.as_ref().map_or(0, String::len);
+        self.bytes_left = self.bytes_left.saturating_sub(bytes);
         if self.is_spent() {
             tracing::warn!("a file's names cost too much to demangle; the rest stay mangled");
         }
@@ -77,7 +76,7 @@ fn has_rust_hash(raw: &str) -> bool {
     matches!(last, Some([b'1', b'7', b'h', hash @ .., b'E']) if hash.iter().all(u8::is_ascii_hexdigit))
 }
 
-/// Back-references let a name of 200 bytes stand for terabytes. Failing a write stops that.
+/// A string that refuses to grow past the limit, since 200 mangled bytes can stand for terabytes.
 struct Bounded(String);
 
 impl Write for Bounded {

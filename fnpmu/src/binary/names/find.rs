@@ -1,4 +1,4 @@
-//! Which functions of an object a pattern selects, and what they are called.
+//! Finds the functions of an object that a pattern selects, and labels them.
 
 use super::demangle::Demangler;
 use super::glob::Glob;
@@ -20,14 +20,14 @@ pub struct Match {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MatchKind {
     Function,
-    /// `f.part.N`: entered from `f`, it is no second call.
+    /// A piece `f.part.N` that GCC split off. Entering it from `f` is not a second call.
     Part,
-    /// The address is the resolver's, which must not be probed in the function's place.
+    /// An IFUNC. The address is its resolver's, which must not be probed in the function's place.
     Ifunc,
 }
 
 impl Pattern {
-    /// One match for each distinct address, in order. It does not ask [`Pattern::applies_to`].
+    /// Returns one match for each address, in order. The caller checks [`Pattern::applies_to`].
     pub fn find(&self, object: &Object) -> Vec<Match> {
         match &self.criterion {
             Criterion::Address(address) => at_address(object, *address).into_iter().collect(),
@@ -47,10 +47,11 @@ impl Object {
         }
     }
 
-    /// The symbol's name as a user reads it: demangled, and without clone suffixes.
+    /// Returns the symbol's name as a user reads it: demangled, and without clone suffixes.
     pub fn display_name(&self, symbol: &Symbol) -> String {
         let (base, _) = self.name_of(symbol).split();
-        (Demangler::new().demangle(base)).unwrap_or_else(|| base.to_owned())
+        let demangled = Demangler::new().demangle(base);
+        demangled.unwrap_or_else(|| base.to_owned())
     }
 }
 
@@ -58,21 +59,20 @@ fn by_name(object: &Object, matcher: &NameMatcher, version: Option<&Glob>) -> Ve
     let mut demangler = Demangler::new();
     let (mut exact, mut loose) = (Vec::new(), Vec::new());
     for aliases in object.symbols().chunk_by(|a, b| a.address == b.address) {
-        if (object.go()).is_some_and(|go| go.forwards(aliases[0].address)) {
+        if matches!(object.go(), Some(go) if go.forwards(aliases[0].address)) {
             continue;
         }
         // A resolver often has a plain name too, which a glob must not prefer.
         let of_kind = |kind| aliases.iter().filter(move |alias| alias.kind == kind);
-        let selected = (of_kind(SymbolKind::Ifunc).chain(of_kind(SymbolKind::Function)))
+        let selected = of_kind(SymbolKind::Ifunc)
+            .chain(of_kind(SymbolKind::Function))
             .filter(|alias| {
                 let own = object.table.text(alias.version);
                 version.is_none_or(|version| !own.is_empty() && version.matches(own))
             })
             .find_map(|alias| {
-                Some((
-                    alias,
-                    matcher.select(object.name_of(alias), &mut demangler)?,
-                ))
+                let hit = matcher.select(object.name_of(alias), &mut demangler)?;
+                Some((alias, hit))
             });
         let Some((symbol, hit)) = selected else {
             continue;
@@ -87,7 +87,7 @@ fn by_name(object: &Object, matcher: &NameMatcher, version: Option<&Glob>) -> Ve
     if exact.is_empty() { loose } else { exact }
 }
 
-/// An address inside a known function is refused: a probe there would not see calls.
+/// Matches an address, unless it lies inside a known function, where a probe would not see calls.
 fn at_address(object: &Object, address: LinkAddress) -> Option<Match> {
     let Some(symbol) = object.symbol_at(address) else {
         return object.image.is_code(address).then(|| Match {
@@ -117,15 +117,12 @@ fn matched(symbol: &Symbol, label: String, fragment: Fragment) -> Match {
 
 #[cfg(any(test, fuzzing))]
 impl Pattern {
-    /// The label of a function with this symbol, if the pattern selects it.
+    /// Returns the label of a function with the symbol `raw`, if the pattern selects it.
     pub(in crate::binary) fn label_for(&self, raw: &str) -> Option<String> {
         let Criterion::Name { matcher, .. } = &self.criterion else {
             return None;
         };
-        Some(
-            matcher
-                .select(RawName::Other(raw), &mut Demangler::new())?
-                .label,
-        )
+        let hit = matcher.select(RawName::Other(raw), &mut Demangler::new())?;
+        Some(hit.label)
     }
 }

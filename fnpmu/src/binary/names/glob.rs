@@ -33,10 +33,9 @@ impl Glob {
                         || (before.ends_with(".(") && after.starts_with(is_word))
                         || (depth > 1 && before.ends_with('(') && after.starts_with(")("))
                         || (depth > 0 && after_type && !in_receiver);
-                    if literal {
-                        Token::Literal(c)
-                    } else {
-                        Token::Any
+                    match literal {
+                        true => Token::Literal(c),
+                        false => Token::Any,
                     }
                 }
                 _ => {
@@ -56,7 +55,7 @@ impl Glob {
         Glob(tokens)
     }
 
-    /// Only the last star is ever retried, so the time is at most the product of the two lengths.
+    /// Matches all of `name`. Only the last star is retried, so the time is at most quadratic.
     pub fn matches(&self, name: &str) -> bool {
         let (mut tokens, mut rest) = (&self.0[..], name.chars());
         let mut retry = None;
@@ -85,8 +84,9 @@ impl Glob {
     }
 }
 
-/// Whether the next character would belong to an operator's name.
+/// Returns whether the character after `text` would belong to an operator's name.
 fn ends_with_operator(text: &str) -> bool {
-    let text = (text.strip_suffix("->").or(text.strip_suffix('<'))).unwrap_or(text);
-    (text.strip_suffix("operator")).is_some_and(|before| !before.ends_with(is_word))
+    let shorter = text.strip_suffix("->").or(text.strip_suffix('<'));
+    let before = shorter.unwrap_or(text).strip_suffix("operator");
+    before.is_some_and(|before| !before.ends_with(is_word))
 }

@@ -1,4 +1,4 @@
-//! The calls that no probe sees, because the compiler put the function's body in their place.
+//! Finds the selected functions that were inlined, whose calls no entry probe sees.
 
 use std::collections::BTreeMap;
 
@@ -11,18 +11,18 @@ use crate::binary::{Match, Object, Unusable};
 /// A function that was inlined somewhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inlined {
-    /// The label of its matches, if it has any.
+    /// The function's label, which is also that of its matches if it has any.
     pub label: String,
-    /// Places in the code, not calls made.
+    /// The number of places in the code where it was inlined.
     pub sites: u64,
-    /// It has no body of its own, so no call of it can be measured.
+    /// The function has no out-of-line copy, so none of its calls can be measured.
     pub everywhere: bool,
     pub(in crate::binary) origin: EntryKey,
 }
 
 impl Object {
-    /// The inlined functions that `pattern` selects, by label. Empty without DWARF. The first call
-    /// reads all of the DWARF, and later ones reuse what it found.
+    /// Returns the inlined functions that `pattern` selects, by label, or none without DWARF. The
+    /// first call reads all of the DWARF, and later calls reuse the result.
     pub fn inlined_sites(&self, pattern: &Pattern) -> Result<Vec<Inlined>, Unusable> {
         let functions = self.inlined_functions()?;
         if functions.is_empty() {
@@ -37,27 +37,27 @@ impl Object {
                 None => self.select_by_name(function, pattern, &mut demangler),
             };
             if let Some(label) = label {
-                by_label.entry(label).or_insert((0, function.origin)).0 += function.sites;
+                let (sites, _) = by_label.entry(label).or_insert((0, function.origin));
+                *sites += function.sites;
             }
         }
         let mut probed: Vec<&str> = matches.iter().map(|found| found.label.as_str()).collect();
         probed.sort_unstable();
-        let inlined = by_label
-            .into_iter()
-            .map(|(label, (sites, origin))| Inlined {
-                origin,
-                everywhere: probed.binary_search(&label.as_str()).is_err(),
-                label,
-                sites,
-            });
-        Ok(inlined.collect())
+        let inlined = |(label, (sites, origin)): (String, _)| Inlined {
+            origin,
+            everywhere: probed.binary_search(&label.as_str()).is_err(),
+            label,
+            sites,
+        };
+        Ok(by_label.into_iter().map(inlined).collect())
     }
 
-    /// Going by address finds a function that was asked for under an alias.
+    /// Finds the function's match by address, since the pattern may have named an alias.
     fn match_for<'m>(&self, function: &InlinedFunction, matches: &'m [Match]) -> Option<&'m Match> {
         let named = self.table.named(&function.name).take(4);
-        let addresses = function.bodies.iter().copied();
-        (addresses.chain(named.map(|symbol| symbol.address))).find_map(|address| {
+        let named = named.map(|symbol| symbol.address);
+        let mut addresses = function.bodies.iter().copied().chain(named);
+        addresses.find_map(|address| {
             let at = matches.binary_search_by_key(&address, |found| found.address);
             matches.get(at.ok()?)
         })

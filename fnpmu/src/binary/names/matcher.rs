@@ -4,15 +4,15 @@ use memchr::memmem::Finder;
 
 use super::demangle::{Demangler, is_mangled};
 use super::glob::Glob;
-use super::spelling::{self, Detail, reduce};
+use super::spelling::{self, Detail, reduce, without_type_arguments};
 use super::suffix::{self, Fragment};
 
 /// The name part of a pattern, prepared for every spelling that a symbol can have.
 #[derive(Clone, Debug)]
 pub struct NameMatcher {
-    /// For names that are not demangled.
+    /// The glob for names that are not demangled.
     verbatim: Glob,
-    /// For demangled names, once they are reduced to `detail`.
+    /// The glob for demangled names, once they are reduced to `detail`.
     reduced: Glob,
     detail: Detail,
     /// The pattern is itself a mangled name.
@@ -28,11 +28,11 @@ pub struct NameMatcher {
 pub struct NameMatch {
     pub label: String,
     pub fragment: Fragment,
-    /// It matches only without its `const` or the like, so it yields to a name that has none.
+    /// The name matches only without its `const` or the like, so an exact match goes first.
     pub loose: bool,
 }
 
-/// A symbol's name and the rules that it follows.
+/// A symbol's name, with the language whose rules it follows.
 #[derive(Clone, Copy)]
 pub enum RawName<'a> {
     /// Dots separate packages, types and closures here, so `pkg.cold` is a function.
@@ -41,7 +41,7 @@ pub enum RawName<'a> {
 }
 
 impl<'a> RawName<'a> {
-    /// The name without clone suffixes, and its role.
+    /// Returns the name without clone suffixes, and the fragment that they indicate.
     pub fn split(self) -> (&'a str, Fragment) {
         match self {
             RawName::Go(raw) => (raw, Fragment::Whole),
@@ -65,7 +65,8 @@ impl NameMatcher {
     pub fn new(name: &str) -> NameMatcher {
         let usual = spelling::with_trailing_const(name.strip_prefix("::").unwrap_or(name));
         let usual = spelling::without_inherent_brackets(&usual);
-        let words = (name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'))
+        let words = name
+            .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
             .filter(|word| word.len() >= 3 && !word.starts_with(|c: char| c.is_ascii_digit()))
             .filter(|word| !ABBREVIATED.contains(word));
         NameMatcher {
@@ -80,7 +81,8 @@ impl NameMatcher {
 
     pub fn select(&self, name: RawName<'_>, demangler: &mut Demangler) -> Option<NameMatch> {
         let (RawName::Go(raw) | RawName::Other(raw)) = name;
-        if !(self.words.iter()).all(|word| word.find(raw.as_bytes()).is_some()) {
+        let is_missing = |word: &Finder| word.find(raw.as_bytes()).is_none();
+        if self.words.iter().any(is_missing) {
             return None;
         }
         let (base, fragment) = name.split();
@@ -99,7 +101,7 @@ impl NameMatcher {
         if demangled.is_none() || self.mangled {
             let generic = matches!(name, RawName::Go(_)) && raw.contains('[');
             if self.verbatim.matches(base)
-                || (generic && (self.verbatim).matches(&spelling::without_type_arguments(raw)))
+                || (generic && self.verbatim.matches(&without_type_arguments(raw)))
             {
                 return hit(demangled.unwrap_or_else(|| base.to_owned()), false);
             }
@@ -113,14 +115,11 @@ impl NameMatcher {
             return hit(label, false);
         }
         let unqualified = &label[..=label.rfind(')').filter(|_| self.detail.parameters)?];
-        if self.matches_demangled(unqualified) {
-            hit(label, true)
-        } else {
-            None
-        }
+        let is_match = self.matches_demangled(unqualified);
+        hit(label, true).filter(|_| is_match)
     }
 
-    /// For a C++ or Rust name as it is written in source.
+    /// Matches a C++ or Rust name as it is written in source.
     pub fn matches_demangled(&self, name: &str) -> bool {
         if let Some(method) = spelling::without_trait(name) {
             return self.reduced.matches(&reduce(name, Detail::ALL))

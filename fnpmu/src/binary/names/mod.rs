@@ -1,4 +1,4 @@
-//! From what a user types to addresses, and from symbols to the labels that a user reads.
+//! Resolves the patterns that a user types to addresses, and turns symbols into labels.
 
 mod demangle;
 mod find;

@@ -1,4 +1,4 @@
-//! What a pattern that matched nothing may have meant.
+//! Suggests names for a pattern that matched nothing.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,18 +6,18 @@ use std::sync::Arc;
 use super::demangle::Demangler;
 use super::matcher::RawName;
 use super::pattern::{Criterion, Pattern};
-use super::spelling::{self, Detail, reduce};
+use super::spelling::{self, Detail, reduce, without_trait};
 use crate::binary::{Object, Symbol};
 use crate::suggest::nearest;
 
-/// Longer names are pasted rather than typed, and edit distance is quadratic in their length.
+/// The longest name that is compared by edit distance, which takes quadratic time.
 const LONGEST_TYPED: usize = 256;
 const SHOWN: usize = 3;
 
-/// A few names that do exist, the likeliest first.
+/// Returns a few names that do exist, the likeliest first.
 pub fn nearest_names(pattern: &Pattern, objects: &[Arc<Object>]) -> Vec<String> {
-    let (searched, others): (Vec<&Object>, Vec<&Object>) =
-        (objects.iter().map(Arc::as_ref)).partition(|object| pattern.applies_to(object));
+    let objects = objects.iter().map(Arc::as_ref);
+    let (searched, others): (Vec<_>, Vec<_>) = objects.partition(|it| pattern.applies_to(it));
     let (text, versioned) = match &pattern.criterion {
         Criterion::Name { text, version, .. } => (text, version.is_some()),
         Criterion::Address(address) => {
@@ -25,12 +25,11 @@ pub fn nearest_names(pattern: &Pattern, objects: &[Arc<Object>]) -> Vec<String> 
             return searched.iter().filter_map(around).collect();
         }
     };
-    let elsewhere: BTreeSet<String> = (others.iter())
-        .flat_map(|object| {
-            let found = pattern.find(object).into_iter().take(SHOWN);
-            found.map(|found| format!("{}:{}", object.label(), found.label))
-        })
-        .collect();
+    let mut elsewhere = BTreeSet::new();
+    for object in others {
+        let found = pattern.find(object).into_iter().take(SHOWN);
+        elsewhere.extend(found.map(|found| format!("{}:{}", object.label(), found.label)));
+    }
     if !elsewhere.is_empty() {
         return elsewhere.into_iter().take(SHOWN).collect();
     }
@@ -60,26 +59,22 @@ pub fn nearest_names(pattern: &Pattern, objects: &[Arc<Object>]) -> Vec<String> 
         return same_name.into_iter().take(SHOWN).collect();
     }
     let similar = nearest(typed.trim_matches('*'), all.iter().map(String::as_str));
-    (qualified.into_iter().map(|(_, name)| name))
-        .chain(similar.into_iter().map(str::to_owned))
-        .take(SHOWN)
-        .collect()
+    let similar = similar.into_iter().map(str::to_owned);
+    let qualified = qualified.into_iter().map(|(_, name)| name);
+    qualified.chain(similar).take(SHOWN).collect()
 }
 
-/// The shortest spelling that selects the function.
+/// Returns the shortest spelling that selects the function.
 fn short_name(name: RawName<'_>, demangler: &mut Demangler) -> String {
     let (base, _) = name.split();
     match (name, demangler.demangle(base)) {
         (RawName::Go(_), _) => spelling::without_type_arguments(base).into_owned(),
-        (_, Some(full)) => reduce(
-            &spelling::without_trait(&full).unwrap_or(full),
-            Detail::NONE,
-        ),
+        (_, Some(full)) => reduce(&without_trait(&full).unwrap_or(full), Detail::NONE),
         (_, None) => base.to_owned(),
     }
 }
 
-/// For a name that was right but for its signature or version.
+/// Returns the whole name, to suggest when only the signature or version was wrong.
 fn full_name(object: &Object, symbol: &Symbol, versioned: bool) -> String {
     let name = object.display_name(symbol);
     match object.table.text(symbol.version) {

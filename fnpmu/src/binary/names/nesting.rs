@@ -4,12 +4,12 @@
 //! conversion multiplies its work, so that 100 crafted bytes keep it busy for years. This walks
 //! the Itanium C++ ABI's grammar once, without backtracking, and adds up such nesting.
 
-/// Doublings of the demangler's work that one name may cause.
+/// The most times that one name's nesting may double the demangler's work.
 const MAX_DOUBLINGS: u32 = 14;
-/// The demangler gives up sooner than this.
+/// The deepest recursion of this walk. The demangler's own limit is lower.
 const MAX_DEPTH: u32 = 128;
 
-/// Whether `raw` is well-formed, and shallow enough to demangle.
+/// Returns whether `raw` is well-formed, and shallow enough to demangle.
 pub fn is_cheap_to_demangle(raw: &str) -> bool {
     let mut walk = Walk {
         rest: raw.as_bytes(),
@@ -25,7 +25,7 @@ struct Walk<'a> {
     depth: u32,
 }
 
-/// `None` rejects the name. Every rule that succeeds has consumed something.
+/// The result of a grammar rule: `None` rejects the name. A rule that succeeds consumes input.
 type Step = Option<()>;
 
 impl Walk<'_> {
@@ -51,7 +51,7 @@ impl Walk<'_> {
         self.rest = &self.rest[self.rest.iter().take_while(|&&b| skipped(b)).count()..];
     }
 
-    /// An optional number and its `_`.
+    /// Skips an optional number and its `_`.
     fn index(&mut self) -> Step {
         self.skip_while(|b| b.is_ascii_digit() || b.is_ascii_uppercase() || b == b'n');
         self.expect("_")
@@ -59,7 +59,8 @@ impl Walk<'_> {
 
     fn nested(&mut self, doublings: u32, rule: impl FnOnce(&mut Self) -> Step) -> Step {
         (self.doublings, self.depth) = (self.doublings + doublings, self.depth + 1);
-        (self.doublings <= MAX_DOUBLINGS && self.depth <= MAX_DEPTH).then(|| rule(self))??;
+        let is_within = self.doublings <= MAX_DOUBLINGS && self.depth <= MAX_DEPTH;
+        is_within.then(|| rule(self))??;
         (self.doublings, self.depth) = (self.doublings - doublings, self.depth - 1);
         Some(())
     }
@@ -71,7 +72,7 @@ impl Walk<'_> {
         Some(())
     }
 
-    /// Follows a rule for each letter: type, expression, name, index, or a list of the first two.
+    /// Skips `prefix` bytes, and then applies the rule for each letter of `shape`.
     fn operands(&mut self, prefix: usize, shape: &str) -> Step {
         self.skip(prefix)?;
         shape.bytes().try_for_each(|operand| match operand {
@@ -146,12 +147,13 @@ impl Walk<'_> {
         }
     }
 
-    /// One part of a qualified name, with its ABI tags.
+    /// Skips one part of a qualified name, with its ABI tags.
     fn component(&mut self) -> Step {
         match self.rest {
             [b'0'..=b'9', ..] => self.identifier(),
             [b'L', ..] => {
-                (self.skip(1).and_then(|()| self.identifier())).and_then(|()| self.discriminator())
+                self.skip(1)?;
+                self.identifier().and_then(|()| self.discriminator())
             }
             [b'S', b'a'..=b'z', ..] | [b'C' | b'D', b'0'..=b'9', ..] => self.skip(2),
             [b'S', ..] => self.operands(1, "i"),
@@ -175,12 +177,11 @@ impl Walk<'_> {
         self.skip(digits.checked_add(length).filter(|_| self.peek() != b'0')?)
     }
 
-    /// Template arguments, if any follow.
+    /// Skips template arguments, if any follow.
     fn arguments(&mut self) -> Step {
-        if self.eat("I") {
-            self.until("E", Self::argument)
-        } else {
-            Some(())
+        match self.eat("I") {
+            true => self.until("E", Self::argument),
+            false => Some(()),
         }
     }
 
@@ -294,7 +295,7 @@ impl Walk<'_> {
         })
     }
 
-    /// What follows `sr`. GCC writes one scope and a name; Clang writes scopes, `E` and a name.
+    /// Skips what follows `sr`: a scope and a name (GCC), or scopes, `E` and a name (Clang).
     fn dependent_name(&mut self) -> Step {
         let listed = self.peek().is_ascii_digit();
         self.ty()?;

@@ -13,7 +13,7 @@ use crate::error::Usage;
 pub struct Pattern {
     typed: String,
     object: Option<String>,
-    /// The files that OBJECT has led to inside the roots of processes.
+    /// The files that OBJECT has resolved to inside the root directories of processes.
     paths: Vec<PathBuf>,
     pub(super) criterion: Criterion,
 }
@@ -45,26 +45,23 @@ impl Pattern {
             Some("") => Err("has nothing before its `:`; write a path or a library's name there"),
             _ => Criterion::parse(name, object.is_some()),
         };
+        let shown = typed.escape_debug();
+        let refuse = |problem| Usage(format!("the function pattern `{shown}` {problem}"));
         Ok(Pattern {
             typed: typed.to_owned(),
             object: object.map(str::to_owned),
             paths: Vec::new(),
-            criterion: criterion.map_err(|problem| {
-                Usage(format!(
-                    "the function pattern `{}` {problem}",
-                    typed.escape_debug()
-                ))
-            })?,
+            criterion: criterion.map_err(refuse)?,
         })
     }
 
-    /// OBJECT, when it is a path.
+    /// Returns OBJECT if it is a path.
     pub fn object_path(&self) -> Option<&Path> {
         let object = self.object.as_deref()?;
         object.contains('/').then(|| Path::new(object))
     }
 
-    /// From now on OBJECT also names the file at `path`.
+    /// Makes OBJECT also name the file at `path`.
     pub fn add_path(&mut self, path: &Path) {
         const MOST: usize = 256;
         if self.paths.len() < MOST && !self.paths.iter().any(|known| known == path) {
@@ -76,7 +73,7 @@ impl Pattern {
         self.object.is_some()
     }
 
-    /// As far as its name tells, for a file that cannot be read.
+    /// Like [`Pattern::applies_to`], but by the path alone, for a file that cannot be parsed.
     pub fn may_apply_to(&self, file: &Path) -> bool {
         let base_name = file.file_name().unwrap_or_default();
         match (self.object_path(), &self.object) {
@@ -90,7 +87,7 @@ impl Pattern {
         }
     }
 
-    /// Whether OBJECT, if there is one, names this file.
+    /// Returns whether OBJECT names this file, or true if the pattern has no OBJECT.
     pub fn applies_to(&self, object: &Object) -> bool {
         let Some(name) = &self.object else {
             return true;
@@ -134,12 +131,12 @@ impl Criterion {
     }
 }
 
-/// The last colon that cannot be part of a name, as those in `a::b`, `f[abi:cxx11]`,
-/// `{closure:x#0}` and Go's `type:.eq.T` are. Paths may then hold colons too.
+/// Finds the colon after OBJECT. It is the last that cannot be part of a name, as those in `a::b`,
+/// `f[abi:cxx11]`, `{closure:x#0}` and Go's `type:.eq.T` are. So paths may hold colons too.
 fn separator(typed: &str) -> Option<usize> {
     let bytes = typed.as_bytes();
     let mut depth = 0usize;
-    (0..bytes.len()).rev().find(|&at| {
+    (0..bytes.len()).rfind(|&at| {
         match bytes[at] {
             b']' | b'}' => depth += 1,
             b'[' | b'{' => depth = depth.saturating_sub(1),
@@ -156,11 +153,9 @@ fn is_short_for(short: &str, file: &str) -> bool {
     let Some((stem, _)) = file.split_once(".so") else {
         return short == file;
     };
-    let is_version = |rest: &str| {
-        (rest.strip_prefix(['-', '.'])).is_some_and(|v| v.starts_with(|c: char| c.is_ascii_digit()))
-    };
     let fits = |name: &str| {
-        (name.strip_prefix(short)).is_some_and(|rest| rest.is_empty() || is_version(rest))
+        let rest = name.strip_prefix(short).map(str::as_bytes);
+        matches!(rest, Some([] | [b'-' | b'.', b'0'..=b'9', ..]))
     };
     fits(file) || fits(stem) || stem.strip_prefix("lib").is_some_and(fits)
 }

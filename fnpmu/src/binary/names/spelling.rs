@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-/// Set after a deleting destructor, which calls the plain one and would else share its label.
+/// Ends the label of a deleting destructor, to tell it from the plain destructor that it calls.
 pub const DELETING: &str = " [deleting]";
 
-/// Between a Rust type and its trait.
+/// Separates a Rust type from its trait.
 const AS: &str = " as ";
 
 /// Which parts of a demangled name are kept.
@@ -25,21 +25,19 @@ impl Detail {
         parameters: true,
     };
 
-    /// The parts that `name` spells out.
+    /// Returns the parts that `name` spells out.
     pub fn of(name: &str) -> Detail {
         let all = reduce(name, Detail::ALL);
-        let changes = |templates, parameters| {
-            all != reduce(
-                name,
-                Detail {
-                    templates,
-                    parameters,
-                },
-            )
+        let differs = |templates, parameters| {
+            let keep = Detail {
+                templates,
+                parameters,
+            };
+            all != reduce(name, keep)
         };
         Detail {
-            templates: changes(false, true),
-            parameters: changes(true, false),
+            templates: differs(false, true),
+            parameters: differs(true, false),
         }
     }
 }
@@ -48,7 +46,7 @@ pub fn is_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
-/// `name` with only the wanted details, and without spaces, ABI tags or anonymous namespaces.
+/// Returns `name` with only the details in `keep`, and no spaces, ABI tags or anonymous namespaces.
 pub fn reduce(name: &str, keep: Detail) -> String {
     let mut out = String::with_capacity(name.len());
     // Angle brackets are not counted inside parentheses, where they can be comparisons.
@@ -109,31 +107,28 @@ fn skip_qualifiers(mut text: &str) -> &str {
     text
 }
 
-/// A word, an arrow, an operator whose name holds brackets, or else one character.
+/// Returns the length of the first token: a word, an arrow, an operator's name or one character.
 fn token_len(text: &str, first: char) -> usize {
     if text.starts_with(AS) {
         return AS.len();
     }
+    if text.starts_with("->") {
+        return 2;
+    }
     if !is_word(first) {
-        return if text.starts_with("->") {
-            2
-        } else {
-            first.len_utf8()
-        };
+        return first.len_utf8();
     }
     let word = text.find(|c| !is_word(c)).unwrap_or(text.len());
     if &text[..word] != "operator" {
         return word;
     }
     let symbol = text[word..].trim_start_matches(' ');
-    let bracketed = ["()", "<=>", "<<", ">>", "<", ">"].iter();
-    (bracketed
-        .filter_map(|name| symbol.strip_prefix(name))
-        .next())
-    .map_or(word, |after| text.len() - after.len())
+    let mut bracketed = ["()", "<=>", "<<", ">>", "<", ">"].iter();
+    let after = bracketed.find_map(|name| symbol.strip_prefix(name));
+    after.map_or(word, |after| text.len() - after.len())
 }
 
-/// `Box<int>::map` for `Box<int>::map<char>`: a reduced name less the function's own arguments.
+/// Drops a function's own template arguments: `Box<int>::map<char>` becomes `Box<int>::map`.
 pub fn without_last_arguments(reduced: &str) -> Option<&str> {
     let mut depth = 0usize;
     reduced.ends_with('>').then_some(())?;
@@ -204,7 +199,7 @@ fn qualified_path(name: &str) -> Option<QualifiedPath<'_>> {
     None
 }
 
-/// `Type::method` for `<Type>::method`, so that both Rust manglings give one label.
+/// Turns `<Type>::method` into `Type::method`, so that both Rust manglings give one label.
 pub fn without_inherent_brackets(name: &str) -> Cow<'_, str> {
     match qualified_path(name) {
         Some(path) if !path.has_trait && path.self_type.starts_with(is_word) => {
@@ -214,12 +209,12 @@ pub fn without_inherent_brackets(name: &str) -> Cow<'_, str> {
     }
 }
 
-/// `Type::method` for `<Type as Trait>::method`.
+/// Turns `<Type as Trait>::method` into `Type::method`.
 pub fn without_trait(name: &str) -> Option<String> {
     qualified_path(name).map(|path| [path.self_type, path.rest].concat())
 }
 
-/// `pkg.(*List).Push` for Go's `pkg.(*List[go.shape.int]).Push`.
+/// Turns Go's `pkg.(*List[go.shape.int]).Push` into `pkg.(*List).Push`.
 pub fn without_type_arguments(name: &str) -> Cow<'_, str> {
     match (name.split_once('['), name.rsplit_once(']')) {
         (Some((before, _)), Some((_, after))) => [before, after].concat().into(),

@@ -1,21 +1,24 @@
 //! The suffixes that compilers give to the copies and pieces of a function.
 
-/// What a symbol is to the function that it is named after.
+/// Which part of a function a symbol names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fragment {
     /// The function, or a specialised copy of it.
     Whole,
-    /// Its body, split off so that the test before it can be inlined.
+    /// The body, split off so that the test before it can be inlined.
     Part,
-    /// Blocks moved out of the way. They are jumped to, never called.
+    /// Rarely run blocks, moved out of the function. They are jumped to, never called.
     Cold,
 }
 
-/// The name without such suffixes, and the role that they tell of.
+/// Returns the name without compiler suffixes, and the fragment that they indicate.
 pub fn split(raw: &str) -> (&str, Fragment) {
     let (mut base, mut fragment) = (raw, Fragment::Whole);
     let mut rest = raw;
-    while let Some((before, word)) = rest.rsplit_once('.').filter(|split| !split.0.is_empty()) {
+    while let Some((before, word)) = rest
+        .rsplit_once('.')
+        .filter(|(before, _)| !before.is_empty())
+    {
         rest = before;
         fragment = fragment.max(match word {
             "isra" | "constprop" | "clone" | "lto_priv" | "localalias" | "llvm" | "__uniq"

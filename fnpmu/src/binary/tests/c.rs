@@ -34,7 +34,7 @@ fn every_shape_of_c_function_is_found_once() {
     assert_eq!(object.missing_names_hint(), None);
 }
 
-/// objdump is the independent witness of where `local` lies in the file.
+/// Compares the file offset of `local` with the one that objdump shows.
 fn check_offsets(compiler: &str, objdump: &str, flags: &str) {
     let dir = BuildDir::new(&format!("{compiler} {flags} -o shapes"));
     let object = dir.open("shapes");

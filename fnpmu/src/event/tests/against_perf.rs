@@ -1,4 +1,4 @@
-//! The real perf is the judge of what a spelling means.
+//! Compares the encoding of each spelling with the one that perf gives it.
 
 use std::collections::BTreeMap;
 use std::process::Command;
