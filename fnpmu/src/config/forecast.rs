@@ -140,7 +140,8 @@ fn programs(target: &TargetSpec, objects: &mut Objects) -> Vec<Vec<Arc<Object>>>
     let mut members = Members::new(target.selector.clone());
     members.scan(0);
     let mut seen = HashSet::new();
-    let running = (members.pids())
+    let running = members
+        .pids()
         .filter_map(|pid| Some(objects.of_process(&Process::open(pid).ok()?).ok()?.objects))
         .filter(|loaded| {
             loaded

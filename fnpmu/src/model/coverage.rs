@@ -1,9 +1,9 @@
-//! Reading a function whose probes come and go.
+//! Estimates for a function that the budget lets fnpmu probe only part of the time.
 
 use super::{Function, Thread, Totals};
 
 impl Function {
-    /// The share of the time for which it was probed.
+    /// The share of the time for which the function was probed.
     pub fn coverage(&self) -> f64 {
         if self.probed_ns >= self.watched_ns {
             return 1.0;
@@ -11,12 +11,12 @@ impl Function {
         self.probed_ns as f64 / self.watched_ns as f64
     }
 
-    /// Whether its rates and totals are scaled up from the calls that were seen.
+    /// Whether the function's rates and totals are scaled up from the calls that were seen.
     pub fn is_estimate(&self) -> bool {
         self.probed_ns < self.watched_ns || self.calls_range != [self.calls; 2]
     }
 
-    /// `estimated_calls`, unless that is 0 only because nothing was looking.
+    /// `estimated_calls`, or `None` if that is 0 only because the function was never probed.
     pub fn known_calls(&self) -> Option<u64> {
         let unseen = self.probed_ns == 0 && self.watched_ns > 0 && self.estimated_calls == 0;
         (!unseen).then_some(self.estimated_calls)
@@ -30,8 +30,8 @@ impl Function {
         }
         let factor = duration_ns as f64 / self.watched_ns as f64;
         let times = [&mut self.wall_ns, &mut self.cpu_ns];
-        let sums = (times.into_iter().chain(self.events.values_mut()))
-            .flat_map(|totals| [&mut totals.estimated, &mut totals.estimated_self]);
+        let totals = times.into_iter().chain(self.events.values_mut());
+        let sums = totals.flat_map(|totals| [&mut totals.estimated, &mut totals.estimated_self]);
         let counts = [&mut self.estimated_calls, &mut self.probed_ns];
         for value in sums.chain(counts).chain(&mut self.calls_range) {
             *value = scaled(*value, factor);
@@ -39,7 +39,8 @@ impl Function {
         self.watched_ns = duration_ns;
     }
 
-    /// One thread's part, with the share of the estimates that it has of the calls that were seen.
+    /// Makes a row for one thread. The thread's share of the estimates is taken to be its share of
+    /// the calls that were seen.
     pub fn part_of(&self, thread: &Thread) -> Self {
         let share = thread.calls as f64 / self.calls.max(1) as f64;
         let estimated_calls = scaled(self.estimated_calls, share);
@@ -51,14 +52,8 @@ impl Function {
                 ..*totals
             }
         };
+        let events = thread.events.iter();
         Self {
-            target: self.target.clone(),
-            function: self.function.clone(),
-            object: self.object.clone(),
-            labels: self.labels.clone(),
-            path: self.path.clone(),
-            build_id: self.build_id.clone(),
-            exit_probe: self.exit_probe,
             calls: thread.calls,
             estimated_calls,
             calls_range: self.calls_range.map(|bound| scaled(bound, share)),
@@ -66,10 +61,10 @@ impl Function {
             watched_ns: self.watched_ns,
             wall_ns: scale_up(&thread.wall_ns),
             cpu_ns: scale_up(&thread.cpu_ns),
-            events: (thread.events.iter())
-                .map(|(name, totals)| (name.clone(), scale_up(totals)))
+            events: events
+                .map(|(name, it)| (name.clone(), scale_up(it)))
                 .collect(),
-            ..Self::default()
+            ..self.without_totals()
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What only the metrics show of a snapshot: the user's labels, split series and the cap on them.
+//! The part of a snapshot that only the metrics use: the user's labels, splits and series caps.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,10 +14,11 @@ pub const EVENT_BOUNDS: [u32; 18] = [
     0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 28, 32,
 ];
 
-/// The series of a histogram beside those of its bounds: `+Inf`, the sum and the count.
+/// A histogram has this many series beside those of its bounds: `+Inf`, the sum and the count.
 const HISTOGRAM_EXTRA: usize = 3;
 const DROP_REASONS: usize = fnpmu_common::DropReason::ALL.len();
 
+/// A label by which the `split_by` setting divides a function's series.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SplitBy {
     BuildId,
@@ -47,6 +48,7 @@ impl SplitBy {
     }
 }
 
+/// A metric that is exported only if the `metrics` setting names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OptIn {
     ProbedEvents,
@@ -79,9 +81,9 @@ pub struct Export {
     pub labels: BTreeMap<String, String>,
     pub split_by: Vec<SplitBy>,
     pub metrics: BTreeSet<OptIn>,
-    /// Of its functions together.
+    /// The most series that all of the target's functions may have together.
     pub max_series: usize,
-    /// Distinct combinations of the values of `split_by`.
+    /// The most combinations of the values of `split_by`.
     pub max_splits: usize,
 }
 
@@ -128,9 +130,9 @@ impl Export {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Exposition {
-    /// The last configuration that was offered was refused.
+    /// Whether the last reload was refused.
     pub reload_failed: bool,
-    /// By the target's name.
+    /// Each target's series, by its name.
     pub targets: BTreeMap<String, TargetSeries>,
 }
 
@@ -141,7 +143,7 @@ pub struct TargetSeries {
     pub left_out: u64,
     /// Probed calls that have gone to the [`OVERFLOW`] split.
     pub overflow_calls: u64,
-    /// By object and function. One that is absent has its plain series.
+    /// Functions that are split or over the cap, by object and name. Others have plain series.
     pub functions: BTreeMap<(String, String), FunctionSeries>,
 }
 

@@ -1,4 +1,4 @@
-//! Arithmetic on the sparse histograms of call durations.
+//! Arithmetic on histograms, which list only the buckets that are not empty.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! The report that `hunt` prints: that of `stat`, with what sampling found beside what was counted.
+//! The report that `hunt` prints: `stat`'s report, with what sampling found beside each count.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,17 +6,18 @@ use super::{FunctionReport, Report};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hunt {
-    /// Its times are those of the counting. The largest share comes first.
+    /// The report of the counting phase. The function with the largest share comes first.
     #[serde(flatten)]
     pub report: Report<Leader>,
     pub sampling: Sampling,
 }
 
+/// One of the functions with the largest shares of the sampled event.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Leader {
     #[serde(flatten)]
     pub row: Row,
-    /// Of the sampled event, in its own code and not in that of its callees.
+    /// The function's share of the sampled event, in its own code and not that of its callees.
     pub share: f64,
     pub sampled: Sampled,
 }
@@ -27,20 +28,20 @@ pub enum Row {
     Counted(Box<FunctionReport>),
     Uncounted {
         function: String,
-        /// A path.
+        /// The path of the function's file.
         object: String,
         #[serde(skip_serializing_if = "Option::is_none")]
         build_id: Option<String>,
-        /// Why, as a clause.
+        /// Why the function was not counted, as a clause.
         not_counted: String,
     },
 }
 
-/// Its shares are of the function's own.
+/// Where one function's samples fell. These shares are of that function, not of the target.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sampled {
     pub samples: u64,
-    /// What happened in the kernel, which the function had entered.
+    /// The share that fell in the kernel, after the function had entered it.
     pub in_kernel: f64,
     pub lines: Vec<Line>,
 }
@@ -63,9 +64,9 @@ pub struct Sampling {
     pub fallback: Option<String>,
     pub duration_seconds: f64,
     pub samples: u64,
-    /// The events that the shares are of.
+    /// How many events there were in all, which is the divisor of the shares.
     pub total: u64,
-    /// With the functions' shares it adds up to 1.
+    /// The shares of no ranked function. With those of the functions they add up to 1.
     pub remainder: Vec<Remainder>,
     pub notes: Vec<String>,
 }
@@ -83,22 +84,22 @@ pub struct Remainder {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RemainderKind {
-    /// Those below the leaders.
+    /// Functions that ranked too low to be listed.
     OtherFunctions,
     /// Code of a file that no symbol covers.
     Nameless,
-    /// Such as a JIT compiler's code, and the vDSO.
+    /// Code that no file backs, such as a JIT compiler's and the vDSO.
     NoFile,
-    /// Entered from no file's code, as in an exec.
+    /// Kernel code that was not entered from any file's code, as in an exec.
     Kernel,
-    /// Samples that found a ring full.
+    /// Samples that found perf's ring buffer full.
     Lost,
     /// Events after a thread's last sample.
     Unsampled,
 }
 
 impl Row {
-    /// Its name, and its object's path.
+    /// The function's name, and the path of its file.
     pub fn name(&self) -> (&str, &str) {
         match self {
             Self::Counted(row) => (&row.function, &row.object),

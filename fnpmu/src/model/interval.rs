@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::ExitProbe;
 use super::{
-    EventState, EventStatus, Function, Host, SlowCall, Snapshot, Target, Thread, Totals, histogram,
+    EventState, EventStatus, ExitProbe, Function, Host, SlowCall, Snapshot, Target, Thread, Totals,
+    histogram,
 };
 
-/// A stretch of time, in which every total is the growth over that stretch. States, such as
+/// The time between two snapshots. Every total is the growth in that time. States, such as
 /// `in_flight` and an event's status, are those at its end.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Interval {
     pub started_unix_ns: u64,
     pub duration_ns: u64,
-    /// Where it ends, from the start of measuring.
+    /// The time from the start of measuring to the end of the interval.
     pub elapsed_ns: u64,
     pub host: Host,
     pub events: Vec<EventState>,
@@ -22,29 +22,38 @@ pub struct Interval {
 }
 
 impl Interval {
-    /// From `old` to `new`. With no `old`, or one of another run, from the start of `new`'s run.
+    /// Subtracts `old` from `new`. With no `old`, or one of another run, the interval is all of
+    /// `new`'s run.
     pub fn between(old: Option<&Snapshot>, new: &Snapshot) -> Self {
         let origin = Snapshot::default();
         let old = old.filter(|old| new.follows(old)).unwrap_or(&origin);
         let functions: HashMap<_, _> = old.functions.iter().map(|f| (f.key(), f)).collect();
         let uncalled = Function::default();
+        let function_since = |f: &Function| f.since(functions.get(&f.key()).unwrap_or(&&uncalled));
+        let target_since = |t: &Target| t.since(old.targets.iter().find(|it| it.name == t.name));
         Self {
             started_unix_ns: new.started_unix_ns.saturating_add(old.elapsed_ns),
             duration_ns: new.elapsed_ns - old.elapsed_ns,
             elapsed_ns: new.elapsed_ns,
             host: new.host.clone(),
             events: new.events.clone(),
-            targets: (new.targets.iter())
-                .map(|target| target.since(old.targets.iter().find(|t| t.name == target.name)))
-                .collect(),
-            functions: (new.functions.iter())
-                .map(|f| f.since(functions.get(&f.key()).copied().unwrap_or(&uncalled)))
-                .collect(),
+            targets: new.targets.iter().map(target_since).collect(),
+            functions: new.functions.iter().map(function_since).collect(),
         }
     }
 
     pub fn seconds(&self) -> f64 {
         self.duration_ns as f64 / 1e9
+    }
+
+    /// The CPU time that the probes cost, if it is known for every target.
+    pub fn overhead_ns(&self) -> Option<u64> {
+        let overheads = self.targets.iter().map(|target| target.overhead_ns);
+        overheads.reduce(known_sum)?
+    }
+
+    pub fn ended_unix_ns(&self) -> u64 {
+        self.started_unix_ns.saturating_add(self.duration_ns)
     }
 
     /// Adds a later run of the same measurement.
@@ -53,7 +62,7 @@ impl Interval {
         self.elapsed_ns = self.duration_ns;
         for event in run.events {
             match self.events.iter_mut().find(|e| e.name == event.name) {
-                // Trouble in any run bears on the sum.
+                // An event that failed to count in any run is reported so for the sum.
                 Some(known) if event.status != EventStatus::Counting => *known = event,
                 Some(_) => {}
                 None => self.events.push(event),
@@ -65,12 +74,11 @@ impl Interval {
                 None => self.targets.push(target),
             }
         }
-        let known: HashMap<_, _> = (self.functions.iter().map(Function::key).zip(0..)).collect();
-        let places: Vec<Option<usize>> = (run.functions.iter())
-            .map(|function| known.get(&function.key()).copied())
-            .collect();
-        for (function, place) in run.functions.into_iter().zip(places) {
-            match place {
+        let known: HashMap<_, _> = self.functions.iter().map(Function::key).zip(0..).collect();
+        let index_of = |function: &Function| known.get(&function.key()).copied();
+        let indices: Vec<Option<usize>> = run.functions.iter().map(index_of).collect();
+        for (function, index) in run.functions.into_iter().zip(indices) {
+            match index {
                 Some(index) => self.functions[index].add_run(function),
                 None => self.functions.push(function),
             }
@@ -88,29 +96,26 @@ impl Snapshot {
 impl Target {
     fn since(&self, old: Option<&Self>) -> Self {
         let Some(old) = old else { return self.clone() };
-        let late_attaches = self.late_attaches.saturating_sub(old.late_attaches);
+        let old_overhead_ns = old.overhead_ns.unwrap_or(0);
         Self {
-            overhead_ns: (self.overhead_ns)
-                .map(|ns| ns.saturating_sub(old.overhead_ns.unwrap_or(0))),
+            overhead_ns: self
+                .overhead_ns
+                .map(|ns| ns.saturating_sub(old_overhead_ns)),
             allowance_ns: self.allowance_ns.saturating_sub(old.allowance_ns),
-            late_attaches,
+            late_attaches: self.late_attaches.saturating_sub(old.late_attaches),
             ..self.clone()
         }
     }
 
     fn add(&mut self, run: Self) {
         self.processes = run.processes;
-        self.overhead_ns =
-            (self.overhead_ns.zip(run.overhead_ns)).map(|(a, b)| a.saturating_add(b));
+        self.overhead_ns = known_sum(self.overhead_ns, run.overhead_ns);
         self.allowance_ns = self.allowance_ns.saturating_add(run.allowance_ns);
         self.late_attaches = self.late_attaches.saturating_add(run.late_attaches);
         self.max_attach_delay_ns = self.max_attach_delay_ns.max(run.max_attach_delay_ns);
         for state in run.patterns {
-            match self
-                .patterns
-                .iter_mut()
-                .find(|p| p.pattern == state.pattern)
-            {
+            let mut patterns = self.patterns.iter_mut();
+            match patterns.find(|known| known.pattern == state.pattern) {
                 Some(known) => known.matches = known.matches.max(state.matches),
                 None => self.patterns.push(state),
             }
@@ -120,6 +125,11 @@ impl Target {
     }
 }
 
+/// Adds two values, if both are known.
+fn known_sum(a: Option<u64>, b: Option<u64>) -> Option<u64> {
+    Some(a?.saturating_add(b?))
+}
+
 fn unite<T: Ord>(items: &mut Vec<T>, more: Vec<T>) {
     items.extend(more);
     items.sort();
@@ -127,17 +137,8 @@ fn unite<T: Ord>(items: &mut Vec<T>, more: Vec<T>) {
 }
 
 impl Function {
-    /// What identifies it from one snapshot to the next.
-    pub fn key(&self) -> (&str, &str, &str, &BTreeMap<String, String>) {
-        (&self.target, &self.object, &self.function, &self.labels)
-    }
-
-    /// The growth of its totals from those of `old`.
-    pub fn since(&self, old: &Self) -> Self {
-        let threads: HashMap<_, _> = old.threads.iter().map(|t| (t.serial, t)).collect();
-        let unborn = Thread::default();
-        let estimated_calls = self.estimated_calls.saturating_sub(old.estimated_calls);
-        let [low, high] = [0, 1].map(|i| self.calls_range[i].saturating_sub(old.calls_range[i]));
+    /// Copies what names and locates the function, with all totals at zero.
+    pub(super) fn without_totals(&self) -> Self {
         Self {
             target: self.target.clone(),
             function: self.function.clone(),
@@ -146,9 +147,32 @@ impl Function {
             path: self.path.clone(),
             build_id: self.build_id.clone(),
             exit_probe: self.exit_probe,
+            ..Self::default()
+        }
+    }
+
+    /// Subtracts the totals of `old`, an earlier state of the same function.
+    pub fn since(&self, old: &Self) -> Self {
+        let threads: HashMap<_, _> = old.threads.iter().map(|t| (t.serial, t)).collect();
+        let new_thread = Thread::default();
+        let thread_since = |thread: &Thread| {
+            let old = threads.get(&thread.serial).copied().unwrap_or(&new_thread);
+            (thread.calls > old.calls).then(|| thread.since(old))
+        };
+        let dropped = self.dropped.iter().map(|(reason, count)| {
+            let before = old.dropped.get(reason).copied().unwrap_or(0);
+            (reason.clone(), count.saturating_sub(before))
+        });
+        let histograms = self.event_histograms.iter().map(|(name, buckets)| {
+            let before = old.event_histograms.get(name).map_or(&[][..], |it| it);
+            (name.clone(), histogram::difference(buckets, before))
+        });
+        let estimated_calls = self.estimated_calls.saturating_sub(old.estimated_calls);
+        let [low, high] = [0, 1].map(|i| self.calls_range[i].saturating_sub(old.calls_range[i]));
+        Self {
             calls: self.calls.saturating_sub(old.calls),
             estimated_calls,
-            // Each total is rounded apart, so that their growths can cross.
+            // The estimate and its bounds are rounded separately, so their growths can cross.
             calls_range: [low.min(estimated_calls), high.max(estimated_calls)],
             in_flight: self.in_flight,
             watched_ns: self.watched_ns.saturating_sub(old.watched_ns),
@@ -157,46 +181,25 @@ impl Function {
             wall_ns: self.wall_ns.since(&old.wall_ns),
             cpu_ns: self.cpu_ns.since(&old.cpu_ns),
             events: events_since(&self.events, &old.events),
-            dropped: (self.dropped.iter())
-                .map(|(reason, count)| {
-                    let before = old.dropped.get(reason).copied().unwrap_or(0);
-                    (reason.clone(), count.saturating_sub(before))
-                })
-                .collect(),
+            dropped: dropped.collect(),
             wall_histogram: histogram::difference(&self.wall_histogram, &old.wall_histogram),
-            event_histograms: (self.event_histograms.iter())
-                .map(|(name, buckets)| {
-                    let before = old
-                        .event_histograms
-                        .get(name)
-                        .map_or(&[][..], Vec::as_slice);
-                    (name.clone(), histogram::difference(buckets, before))
-                })
-                .filter(|(_, buckets)| !buckets.is_empty())
-                .collect(),
+            event_histograms: histograms.filter(|(_, it)| !it.is_empty()).collect(),
             notes: self.notes.clone(),
             slowest: SlowCall::since(&self.slowest, &old.slowest),
-            threads: (self.threads.iter())
-                .map(|thread| {
-                    (
-                        thread,
-                        threads.get(&thread.serial).copied().unwrap_or(&unborn),
-                    )
-                })
-                .filter(|(thread, old)| thread.calls > old.calls)
-                .map(|(thread, old)| thread.since(old))
-                .collect(),
+            threads: self.threads.iter().filter_map(thread_since).collect(),
+            ..self.without_totals()
         }
     }
 
-    /// The runs of a recording can differ in their events. An estimate must cover all calls.
+    /// Adds a run that may have counted other events, so that each estimate covers the calls of
+    /// both.
     fn add_run(&mut self, mut run: Self) {
         self.estimate_for(&run);
         run.estimate_for(self);
         self.add(run);
     }
 
-    /// Scales up each event that `other` did not count, for its calls.
+    /// Scales up the estimate of each event that `other` did not count, to cover `other`'s calls.
     fn estimate_for(&mut self, other: &Self) {
         let share = other.estimated_calls as f64 / self.estimated_calls.max(1) as f64;
         for (name, totals) in &mut self.events {
@@ -298,16 +301,17 @@ impl Totals {
             *self = estimates;
             return;
         }
-        let sum = |a: Option<u64>, b: Option<u64>| Some(a?.saturating_add(b?));
+
         let calls = self.calls.saturating_add(other.calls);
+        let empty_calls = self.empty_call.zip(other.empty_call);
         let weight = other.calls as f64 / calls as f64;
         *self = Self {
             calls,
             total: self.total.saturating_add(other.total),
             own: self.own.saturating_add(other.own),
-            corrected: sum(self.corrected, other.corrected),
-            corrected_self: sum(self.corrected_self, other.corrected_self),
-            empty_call: (self.empty_call.zip(other.empty_call)).map(|(a, b)| a + (b - a) * weight),
+            corrected: known_sum(self.corrected, other.corrected),
+            corrected_self: known_sum(self.corrected_self, other.corrected_self),
+            empty_call: empty_calls.map(|(a, b)| a + (b - a) * weight),
             ..estimates
         };
     }

@@ -22,15 +22,15 @@ pub struct ListedFunction {
     pub returns: Vec<ListedSite>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected_cost_ns: Option<u64>,
-    /// The kind of reason, if it cannot be probed.
+    /// The kind of reason, if the function cannot be probed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skipped: Option<SkipKind>,
-    /// Why this kind of exit, or why none.
+    /// Why the function has this kind of exit probe, or why it is skipped.
     pub reason: String,
-    /// Places where its body stands in for a call, unseen by any probe.
+    /// How many call sites have the function inlined, where no probe sees it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inlined_sites: Option<u64>,
-    /// A value for `--region` that measures those too.
+    /// A value for `--region` that measures the inlined copies too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub region: Option<String>,
     #[serde(skip)]
@@ -44,10 +44,10 @@ pub struct ListedSite {
     pub address: String,
     pub instruction: String,
     pub emulated: bool,
-    /// A tail call to unknown code, where the call is cut short.
+    /// Whether this is a tail call to unknown code, where the measurement is cut short.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cut: bool,
-    /// Where it is: `+N` in the function, else its address.
+    /// `+N` for an offset in the function, or else the address.
     #[serde(skip)]
     pub place: String,
 }
@@ -88,7 +88,7 @@ pub struct ListedMarker {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
     pub semaphore: bool,
-    /// Why it cannot be probed.
+    /// Why the marker cannot be probed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     #[serde(skip)]

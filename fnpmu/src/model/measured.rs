@@ -1,8 +1,8 @@
-//! From sums to the per-call values that views show.
+//! Turns sums into the per-call values that views show.
 
 use serde::{Deserialize, Serialize};
 
-use super::{EventStatus, Function, Totals, histogram};
+use super::{Function, Totals, histogram};
 
 /// A function is too short to measure when its own time is under this share of an empty call's:
 /// the probes' cost varies by about that much, so what is left after subtracting it is noise.
@@ -19,7 +19,7 @@ pub enum Scope {
 /// A quantity that was measured in at least one call.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Measured {
-    /// The calls in which it was measured.
+    /// How many calls the quantity was measured in.
     pub calls: u64,
     pub total: u64,
     #[serde(rename = "self")]
@@ -28,7 +28,7 @@ pub struct Measured {
     pub corrected: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub corrected_self: Option<u64>,
-    /// The best estimate of the sum over all of the function's calls, unless it was measured in all.
+    /// The best estimate of the sum over all calls. `None` if every call was measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimated: Option<u64>,
     /// What an empty function reads per call, where that could not be subtracted.
@@ -37,7 +37,7 @@ pub struct Measured {
     /// The standard error of the per-call mean.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stderr: Option<f64>,
-    /// The runs or stretches that `stderr` comes from.
+    /// How many runs, or stretches between snapshots, `stderr` comes from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub samples: Option<u64>,
 }
@@ -112,22 +112,8 @@ impl Function {
         Some((raw - self.wall_bias_ns()).max(0.0))
     }
 
-    /// Whether any call has begun or ended under its probes.
+    /// Whether the probes have seen any call of the function begin or end.
     pub fn was_called(&self) -> bool {
         self.calls > 0 || self.in_flight > 0 || self.dropped.values().any(|count| *count > 0)
-    }
-}
-
-impl EventStatus {
-    /// Its name in JSON and in metrics.
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Counting => "counting",
-            Self::Rotating => "rotating",
-            Self::Lost => "lost",
-            Self::Dead => "dead",
-            Self::Unsupported => "unsupported",
-            Self::Denied => "denied",
-        }
     }
 }

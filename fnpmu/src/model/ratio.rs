@@ -3,11 +3,11 @@
 /// Two events with the same PMU and modifiers, one of which divides the other.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ratio {
-    /// Formed like an event's name: `IPC:u`, `cache-miss-ratio:u`.
+    /// The name in JSON, formed like an event's: `IPC:u`, `cache-miss-ratio:u`.
     pub name: String,
-    /// For a column: `IPC`, `cache-miss%`.
+    /// The heading of a column: `IPC`, `cache-miss%`.
     pub heading: String,
-    /// Whether it is a part of a whole, and so reads best as a percentage.
+    /// Whether the ratio is a part of a whole, and so reads best as a percentage.
     pub is_share: bool,
     numerator: String,
     denominator: String,
@@ -17,17 +17,20 @@ impl Ratio {
     /// Every ratio whose two parts are among `events`, in the order of their numerators.
     pub fn among<'a>(events: impl IntoIterator<Item = &'a str>) -> Vec<Self> {
         let events: Vec<&str> = events.into_iter().collect();
-        (events.iter())
-            .filter_map(|numerator| Self::with_numerator(numerator, &events))
-            .collect()
+        let ratio = |numerator: &&str| Self::with_numerator(numerator, &events);
+        events.iter().filter_map(ratio).collect()
     }
 
     fn with_numerator(numerator: &str, events: &[&str]) -> Option<Self> {
-        let (pmu, base, modifiers) = split(numerator);
+        let EventName {
+            pmu,
+            base,
+            modifiers,
+        } = EventName::parse(numerator);
         let (stem, divisor) = rule(base)?;
         let denominator = events.iter().find(|event| {
-            let (its_pmu, its_base, its_modifiers) = split(event);
-            (its_pmu, its_modifiers) == (pmu, modifiers) && short_alias(its_base) == divisor
+            let other = EventName::parse(event);
+            (other.pmu, other.modifiers) == (pmu, modifiers) && short_alias(other.base) == divisor
         })?;
         let is_share = base != "instructions";
         let (word, sign) = if is_share { ("-ratio", "%") } else { ("", "") };
@@ -42,18 +45,30 @@ impl Ratio {
         })
     }
 
-    /// Takes means and not sums, because the two parts may have been counted in different calls.
+    /// Divides per-call means. Sums would not do: the events may be counted in different calls.
     pub fn value(&self, per_call: impl Fn(&str) -> Option<f64>) -> Option<f64> {
         let divisor = per_call(&self.denominator).filter(|mean| *mean > 0.0)?;
         Some(per_call(&self.numerator)? / divisor)
     }
 }
 
-/// `cycles:u` is `("", "cycles", ":u")`, and `cpu_core/cycles/u` is `("cpu_core/", "cycles", "/u")`.
-fn split(event: &str) -> (&str, &str, &str) {
-    let (pmu, rest) = event.split_at(event.find('/').map_or(0, |slash| slash + 1));
-    let (base, modifiers) = rest.split_at(rest.find(['/', ':']).unwrap_or(rest.len()));
-    (pmu, base, modifiers)
+/// The parts of an event's name: `cpu_core/cycles/u` has `cpu_core/`, `cycles` and `/u`.
+struct EventName<'a> {
+    pmu: &'a str,
+    base: &'a str,
+    modifiers: &'a str,
+}
+
+impl<'a> EventName<'a> {
+    fn parse(event: &'a str) -> Self {
+        let (pmu, rest) = event.split_at(event.find('/').map_or(0, |slash| slash + 1));
+        let (base, modifiers) = rest.split_at(rest.find(['/', ':']).unwrap_or(rest.len()));
+        Self {
+            pmu,
+            base,
+            modifiers,
+        }
+    }
 }
 
 fn short_alias(base: &str) -> &str {

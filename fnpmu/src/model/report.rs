@@ -1,23 +1,22 @@
 //! The report that `stat` prints. Its JSON form is a stable interface.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::ExitProbe;
 use super::{
-    EventState, FORMAT, Function, Host, Interval, Measured, Ratio, Scope, Skipped, SlowCall,
-    Snapshot, Thread, Totals,
+    EventState, ExitProbe, FORMAT, Function, Host, Interval, Measured, Ratio, Scope, Skipped,
+    SlowCall, Snapshot, Thread, Totals,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report<Row = FunctionReport> {
     pub format: u32,
-    /// RFC 3339, in UTC and whole seconds.
+    /// When the report begins, as RFC 3339 in UTC and whole seconds.
     pub started: String,
     pub duration_seconds: f64,
-    /// Where the report ends, from the start of measuring.
+    /// The time from the start of measuring to the end of the report.
     pub elapsed_seconds: f64,
     pub runs: u64,
     pub host: Host,
@@ -35,7 +34,7 @@ pub struct Report<Row = FunctionReport> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FunctionReport {
     pub function: String,
-    /// A path.
+    /// The path of the function's file.
     pub object: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub build_id: Option<String>,
@@ -45,7 +44,7 @@ pub struct FunctionReport {
     pub exit_probe: ExitProbe,
     pub calls: u64,
     pub estimated_calls: u64,
-    /// Present when `estimated_calls` is an estimate.
+    /// The low and high bounds of `estimated_calls`, if that is an estimate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub estimated_calls_range: Option<[u64; 2]>,
     pub coverage: f64,
@@ -98,47 +97,41 @@ pub struct Costs {
 }
 
 impl Report {
-    /// What happened from `old`, or else from the start of measuring, to `new`.
+    /// Reports what happened from `old`, or else from the start of measuring, to `new`.
     pub fn of_interval(old: Option<&Snapshot>, new: &Snapshot) -> Self {
         Self::of(&Interval::between(old, new))
     }
 
-    /// Functions keep the order that they have in `interval`.
+    /// Reports `interval`, with its functions in the same order.
     pub fn of(interval: &Interval) -> Self {
         let ratios = Ratio::among(interval.events.iter().map(|event| event.name.as_str()));
-        let started = UNIX_EPOCH + Duration::from_nanos(interval.started_unix_ns);
+        let rows = interval.functions.iter();
         let targets = || interval.targets.iter();
+        let patterns = targets().flat_map(|target| &target.patterns);
+        let unmatched = patterns.filter(|state| state.matches == 0);
+        let late = || targets().filter(|target| target.late_attaches > 0);
         Self {
             format: FORMAT,
-            started: humantime::format_rfc3339_seconds(started).to_string(),
+            started: rfc3339(interval.started_unix_ns),
             duration_seconds: interval.seconds(),
             elapsed_seconds: interval.elapsed_ns as f64 / 1e9,
             runs: 1,
             host: interval.host.clone(),
             events: interval.events.clone(),
-            functions: (interval.functions.iter())
-                .map(|function| FunctionReport::of(function, &ratios))
-                .collect(),
+            functions: rows.map(|it| FunctionReport::of(it, &ratios)).collect(),
             skipped: targets().flat_map(|t| t.skipped.clone()).collect(),
-            unmatched_patterns: (targets().flat_map(|target| &target.patterns))
-                .filter(|state| state.matches == 0)
-                .map(|state| state.pattern.clone())
-                .collect(),
-            late_attaches: (targets().map(|t| t.late_attaches)).fold(0, u64::saturating_add),
-            max_attach_delay_ns: (targets().filter(|target| target.late_attaches > 0))
-                .map(|target| target.max_attach_delay_ns)
-                .max(),
+            unmatched_patterns: unmatched.map(|state| state.pattern.clone()).collect(),
+            late_attaches: late().fold(0, |sum, it| it.late_attaches.saturating_add(sum)),
+            max_attach_delay_ns: late().map(|target| target.max_attach_delay_ns).max(),
             overhead_ns: interval.overhead_ns(),
         }
     }
 }
 
-impl Interval {
-    /// CPU time that the probes cost, if it is known for every target.
-    pub fn overhead_ns(&self) -> Option<u64> {
-        (self.targets.iter().map(|target| target.overhead_ns))
-            .reduce(|sum, more| Some(sum?.saturating_add(more?)))?
-    }
+/// Formats a time as RFC 3339, in UTC and whole seconds.
+pub fn rfc3339(unix_ns: u64) -> String {
+    let time = jiff::Timestamp::UNIX_EPOCH + Duration::from_nanos(unix_ns);
+    format!("{time:.0}")
 }
 
 impl FunctionReport {
@@ -148,6 +141,7 @@ impl FunctionReport {
     }
 
     pub fn of(function: &Function, ratios: &[Ratio]) -> Self {
+        let threads = function.threads.iter();
         let quantile = |share| Some(function.wall_quantile_ns(share)?.round() as u64);
         Self {
             function: function.function.clone(),
@@ -175,9 +169,7 @@ impl FunctionReport {
             dropped: function.dropped.clone(),
             notes: function.notes.clone(),
             slowest: function.slowest.clone(),
-            threads: (function.threads.iter())
-                .map(|thread| ThreadReport::of(thread, ratios))
-                .collect(),
+            threads: threads.map(|it| ThreadReport::of(it, ratios)).collect(),
         }
     }
 }
@@ -223,10 +215,12 @@ impl Costs {
             corrected_cpu_ns: cpu.and_then(|cpu| cpu.corrected),
             wall,
             cpu,
-            events: (events.iter())
+            events: events
+                .iter()
                 .filter_map(|(name, totals)| Some((name.clone(), measured(totals)?)))
                 .collect(),
-            ratios: (ratios.iter())
+            ratios: ratios
+                .iter()
                 .filter_map(|ratio| Some((ratio.name.clone(), ratio.value(per_call)?)))
                 .collect(),
         }

@@ -7,7 +7,8 @@ pub const HOSTILE: &str = "=a\"b\\c\nd\u{1b}[31m\u{9b}e\u{202e}<i>,\u{fffd}";
 
 /// Whether `text` could move a terminal's cursor or reorder its line, newlines aside.
 pub fn has_live_controls(text: &str) -> bool {
-    (text.chars()).any(|c| c == '\u{202e}' || (c.is_control() && c != '\n'))
+    text.chars()
+        .any(|c| c == '\u{202e}' || (c.is_control() && c != '\n'))
 }
 
 /// `calls` calls that each cost `mean`, to which the probes add `bias`.
@@ -45,7 +46,9 @@ pub fn function(name: &str, calls: u64, wall_ns: u64, events: &[(&str, u64)]) ->
         calls_range: [calls; 2],
         wall_ns: totals(calls, wall_ns, 400),
         cpu_ns: totals(calls, wall_ns * 3 / 4, 400),
-        events: (events.iter().filter(|_| calls > 0))
+        events: events
+            .iter()
+            .filter(|_| calls > 0)
             .map(|(name, mean)| ((*name).to_owned(), totals(calls, *mean, 1)))
             .collect(),
         dropped: [("missed_switch".into(), 0), ("unwound".into(), 0)].into(),
@@ -65,7 +68,9 @@ pub fn thread(tid: u32, name: &str, calls: u64, function: &Function) -> Thread {
         calls,
         wall_ns: like(&function.wall_ns),
         cpu_ns: like(&function.cpu_ns),
-        events: (function.events.iter())
+        events: function
+            .events
+            .iter()
             .map(|(name, all)| (name.clone(), like(all)))
             .collect(),
     }
@@ -82,7 +87,8 @@ pub fn snapshot(seconds: u64, events: &[&str], functions: Vec<Function>) -> Snap
             cpu_model: "Example CPU".into(),
             kernel: "6.12.0".into(),
         },
-        events: (events.iter())
+        events: events
+            .iter()
             .map(|name| EventState {
                 name: (*name).to_owned(),
                 status: EventStatus::Counting,
@@ -123,7 +129,11 @@ pub fn server(seconds: u64) -> Snapshot {
         thread(702, "mc-worker", 1000 * seconds, &find),
     ];
     let mut command = steady("process_command", 2000, 48_000, [96_000, 182_400, 140, 95]);
-    for all in (command.events.values_mut()).chain([&mut command.wall_ns, &mut command.cpu_ns]) {
+    for all in command
+        .events
+        .values_mut()
+        .chain([&mut command.wall_ns, &mut command.cpu_ns])
+    {
         all.own /= 2;
         all.estimated_self /= 2;
         all.corrected_self = all.corrected_self.map(|own| own / 2);
@@ -170,7 +180,11 @@ pub fn budgeted(seconds: u64) -> Snapshot {
     let windows = seconds.div_ceil(3);
     let all = (windows * 3).saturating_sub(2) * 100_000;
     let mut hot = function("hot", windows * 1000, 900, &[("page-faults", 2)]);
-    for totals in (hot.events.values_mut()).chain([&mut hot.wall_ns, &mut hot.cpu_ns]) {
+    for totals in hot
+        .events
+        .values_mut()
+        .chain([&mut hot.wall_ns, &mut hot.cpu_ns])
+    {
         totals.estimated = totals.estimated / totals.calls * all;
         totals.estimated_self = totals.estimated;
     }

@@ -7,14 +7,14 @@ use fnpmu_common::SLOWEST;
 use serde::{Deserialize, Serialize};
 
 /// A function keeps no more calls than this, whatever their times.
-const MOST_KEPT: usize = 8 * SLOWEST;
+const MAX_KEPT: usize = 8 * SLOWEST;
 
 /// One call. Its values are corrected as the means are, and absent if they were not measured.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SlowCall {
-    /// The number of the reading that found it, which rises through a run.
+    /// Which read of the BPF maps found the call. It rises through a run.
     pub interval: u64,
-    /// RFC 3339, in UTC and microseconds.
+    /// When the call began, as RFC 3339 in UTC and microseconds.
     pub started: String,
     pub pid: u32,
     pub tid: u32,
@@ -29,9 +29,9 @@ pub struct SlowCall {
 }
 
 impl SlowCall {
-    /// Keeps the calls that are among the slowest from their own interval on. So two snapshots
-    /// give the slowest between them, however far apart they are. There are few such calls, unless
-    /// times fall steadily: then the latest and the slowest of all are kept.
+    /// Keeps the calls that are among the slowest from their own interval until now, so that any
+    /// two snapshots give the slowest calls between them. There are few such calls unless times
+    /// fall steadily, and then only the latest and the slowest of all are kept.
     pub fn prune(calls: &mut Vec<Self>) {
         calls.sort_by_key(|call| Reverse((call.interval, call.wall_ns)));
         let mut later = Vec::new();
@@ -44,11 +44,11 @@ impl SlowCall {
         let mut rank = 0;
         calls.retain(|call| {
             rank += 1;
-            rank <= MOST_KEPT - SLOWEST || call.wall_ns >= later[SLOWEST - 1]
+            rank <= MAX_KEPT - SLOWEST || call.wall_ns >= later[SLOWEST - 1]
         });
     }
 
-    /// The slowest of those in `new` that came after all in `old`, slowest first.
+    /// The slowest of the calls in `new` that came after all those in `old`, slowest first.
     pub fn since(new: &[Self], old: &[Self]) -> Vec<Self> {
         let last = old.iter().map(|call| call.interval).max();
         let calls = new.iter().filter(|call| Some(call.interval) > last);
@@ -61,7 +61,7 @@ impl SlowCall {
         calls
     }
 
-    /// The time of day at which it began.
+    /// The time of day at which the call began.
     pub fn clock_time(&self) -> &str {
         let time = self.started.split_once('T').map(|(_, time)| time);
         time.unwrap_or(&self.started).trim_end_matches('Z')
@@ -70,7 +70,7 @@ impl SlowCall {
 
 #[cfg(test)]
 mod tests {
-    use super::{MOST_KEPT, SlowCall};
+    use super::{MAX_KEPT, SlowCall};
 
     fn run(wall_ns: impl Fn(u64) -> u64) -> (Vec<SlowCall>, Vec<Vec<SlowCall>>) {
         let (mut all, mut snapshots) = (Vec::new(), vec![Vec::new()]);
@@ -83,7 +83,7 @@ mod tests {
             let mut kept = snapshots[snapshots.len() - 1].clone();
             kept.extend(calls.clone());
             SlowCall::prune(&mut kept);
-            assert!(kept.len() <= MOST_KEPT);
+            assert!(kept.len() <= MAX_KEPT);
             all.extend(calls);
             snapshots.push(kept);
         }

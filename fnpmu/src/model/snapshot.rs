@@ -1,4 +1,4 @@
-//! Running totals at one moment.
+//! The snapshot: every running total at one moment, as the collector publishes it.
 
 use std::collections::BTreeMap;
 
@@ -12,16 +12,16 @@ pub const FORMAT: u32 = 1;
 /// Where a daemon serves its latest snapshot over HTTP.
 pub const SNAPSHOT_PATH: &str = "/api/v1/snapshot";
 
-/// Totals since `started`. No total falls from one snapshot of a run to the next.
+/// The totals since `started_unix_ns`. No total falls from one snapshot of a run to the next.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub format: u32,
     /// When measuring began, in nanoseconds since 1970. It tells one run from another.
     pub started_unix_ns: u64,
-    /// Monotonic time from then until the maps were read.
+    /// Monotonic time from the start of measuring until the BPF maps were read.
     pub elapsed_ns: u64,
     pub host: Host,
-    /// In the order that the user gave them.
+    /// The events, in the order that the user gave them.
     pub events: Vec<EventState>,
     pub targets: Vec<Target>,
     /// One for each (`target`, `object`, `function`, `labels`).
@@ -41,24 +41,32 @@ pub struct Host {
 pub struct EventState {
     pub name: String,
     pub status: EventStatus,
-    /// The cause and the fix, unless it is simply counting.
+    /// The cause and the fix, if the status is not `Counting`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum EventStatus {
     Counting,
-    /// Takes turns with other events, so it is counted in only some calls.
+    /// The event is multiplexed with others, so it is counted in only some calls.
     Rotating,
     /// Something else holds the counter. fnpmu keeps trying to get it back.
     Lost,
-    /// Opens, but stays at zero under work that must move it.
+    /// The event opens, but stays at zero under work that must move it.
     Dead,
     Unsupported,
     /// The kernel refused for lack of privileges.
     Denied,
+}
+
+impl EventStatus {
+    /// The status's name in JSON and in metrics.
+    pub fn word(self) -> &'static str {
+        self.into()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,9 +74,9 @@ pub struct Target {
     pub name: String,
     /// Live processes that are selected.
     pub processes: u64,
-    /// CPU time that the probes have cost, from their hits and calibrated prices.
+    /// CPU time that the probes have cost, from their hits and the calibrated cost of a hit.
     pub overhead_ns: Option<u64>,
-    /// The share of CPU time that its probes may cost. `None` when there is no limit.
+    /// The share of CPU time that the probes may cost. `None` when there is no limit.
     pub budget: Option<f64>,
     /// CPU time that the budget has allowed, to compare with `overhead_ns`.
     pub allowance_ns: u64,
@@ -78,14 +86,14 @@ pub struct Target {
     pub skipped: Vec<Skipped>,
     /// Processes and libraries that were already running when their probes were placed.
     pub late_attaches: u64,
-    /// The longest such delay. Calls made during one are not counted.
+    /// The longest delay of a late attach. Calls made during one are not counted.
     pub max_attach_delay_ns: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PatternState {
     pub pattern: String,
-    /// Functions that it has selected. At 0 it is waiting.
+    /// How many functions the pattern has selected. At 0 it is waiting for a match.
     pub matches: u64,
 }
 
@@ -96,13 +104,14 @@ pub struct ObjectBuild {
     pub build_id: Option<String>,
 }
 
+/// The running totals of one function or region in one target.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Function {
     pub target: String,
     pub function: String,
     /// The SONAME, else the file's base name.
     pub object: String,
-    /// What sets this part of the function apart from its others, such as `build_id` in a fleet.
+    /// Labels that tell apart several rows of one function, such as `build_id` in a fleet.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
     /// Path and build-id of the build that was attached last.
@@ -111,36 +120,36 @@ pub struct Function {
     pub exit_probe: ExitProbe,
     /// Completed calls that the probes saw, recursive ones included.
     pub calls: u64,
-    /// How many the program made. It equals `calls` while the probes have never been away.
+    /// How many calls the program made. Equal to `calls` if the probes were never removed.
     pub estimated_calls: u64,
     /// The low and high bounds of `estimated_calls`.
     pub calls_range: [u64; 2],
     /// Calls that are open now.
     pub in_flight: u64,
-    /// Time for which its probes have been in place.
+    /// Time for which the function's probes have been in place.
     pub probed_ns: u64,
-    /// Time since they were first placed.
+    /// Time since the function's probes were first attached, whether or not they stayed.
     pub watched_ns: u64,
     /// Calls, among `calls`, that were ended at a tail call to unknown code.
     pub cut_calls: u64,
     pub wall_ns: Totals,
     pub cpu_ns: Totals,
-    /// By event name. An event is absent until it has been counted in a call.
+    /// Totals by event name. An event is absent until it has been counted in a call.
     pub events: BTreeMap<String, Totals>,
     /// Calls that were left out, wholly or in part, by reason. Every reason is present.
     pub dropped: BTreeMap<String, u64>,
     /// Raw wall time of each call: the buckets that are not empty, in ascending order.
     pub wall_histogram: Vec<Bucket>,
-    /// The same for the raw count of each event, by its name.
+    /// A histogram of each event's raw count per call, by the event's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub event_histograms: BTreeMap<String, Vec<Bucket>>,
     /// What a reader must know to read these numbers, as sentences.
     pub notes: Vec<String>,
-    /// In a snapshot: the calls that are among the slowest from any time on. In an interval: its
-    /// slowest, in order. Filled only when they were asked for.
+    /// The slowest calls, if they were asked for. A snapshot has those that [`SlowCall::prune`]
+    /// keeps, and an interval has its own, slowest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slowest: Vec<SlowCall>,
-    /// Filled only when threads were asked for.
+    /// Each thread's totals, if threads were asked for.
     pub threads: Vec<Thread>,
 }
 
@@ -179,9 +188,9 @@ pub enum ExitProbe {
 pub struct Totals {
     /// The divisor of per-call values. At 0 nothing was measured, and the sums mean nothing.
     pub calls: u64,
-    /// Raw and inclusive, with recursion added once.
+    /// The raw sum with callees. A recursive call is not added again to its outer call.
     pub total: u64,
-    /// Raw, without probed callees.
+    /// The raw sum without probed callees.
     #[serde(rename = "self")]
     pub own: u64,
     /// `total` less the probes' share, where that share is repeatable.
@@ -195,7 +204,7 @@ pub struct Totals {
     pub estimated_self: u64,
 }
 
-/// `count` calls measured at least `from` and less than `to`.
+/// A histogram's bucket: `count` calls measured at least `from` and less than `to`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bucket {
     pub from: u64,

@@ -3,44 +3,43 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::spread::Spread;
-use super::{Costs, Function, Interval, Measured, Report, Snapshot, Totals};
+use super::{Costs, Interval, Measured, OwnedKey, Report, Snapshot, Totals};
 
-type Key = ([String; 3], BTreeMap<String, String>);
-
-/// Feed it each snapshot of a run with `observe`, and the last with `finish_run`.
+/// The sum of one or more runs. Pass each snapshot of a run to `observe`, and the last to
+/// `finish_run`.
 #[derive(Debug, Default)]
 pub struct Tally {
     runs: u64,
     sum: Option<Interval>,
-    /// What the current run leaves out.
+    /// The totals that are subtracted from the current run.
     baseline: Option<Snapshot>,
-    tracks: HashMap<Key, Tracks>,
+    spreads: HashMap<OwnedKey, FunctionSpreads>,
 }
 
 impl Tally {
-    /// One whose first run leaves out all that happened before `baseline`.
+    /// Starts a sum whose first run leaves out all that happened before `baseline`.
     pub fn since(baseline: Snapshot) -> Self {
         let mut tally = Self::default();
         tally.observe(&baseline);
-        for tracks in tally.tracks.values_mut() {
-            let clocks = [&mut tracks.wall, &mut tracks.cpu];
-            for track in clocks.into_iter().chain(tracks.events.values_mut()) {
-                track.stretches = Spread::default();
+        for spreads in tally.spreads.values_mut() {
+            let clocks = [&mut spreads.wall, &mut spreads.cpu];
+            for quantity in clocks.into_iter().chain(spreads.events.values_mut()) {
+                quantity.stretches = Spread::default();
             }
         }
         tally.baseline = Some(baseline);
         tally
     }
 
-    /// Ends a stretch of the current run.
+    /// Takes the stretch since the last snapshot as one sample of each per-call mean.
     pub fn observe(&mut self, snapshot: &Snapshot) {
         for function in &snapshot.functions {
-            let tracks = self.tracks.entry(owned_key(function)).or_default();
-            tracks.wall.observe(&function.wall_ns);
-            tracks.cpu.observe(&function.cpu_ns);
+            let spreads = self.spreads.entry(function.key().owned()).or_default();
+            spreads.wall.observe(&function.wall_ns);
+            spreads.cpu.observe(&function.cpu_ns);
             for (name, totals) in &function.events {
-                let track = tracks.events.entry(name.clone()).or_default();
-                track.observe(totals);
+                let quantity = spreads.events.entry(name.clone()).or_default();
+                quantity.observe(totals);
             }
         }
     }
@@ -48,10 +47,13 @@ impl Tally {
     /// Ends the current run. The next snapshot begins another.
     pub fn finish_run(&mut self, last: &Snapshot) {
         self.observe(last);
-        for tracks in self.tracks.values_mut() {
-            tracks.wall.finish_run();
-            tracks.cpu.finish_run();
-            tracks.events.values_mut().for_each(Track::finish_run);
+        for spreads in self.spreads.values_mut() {
+            spreads.wall.finish_run();
+            spreads.cpu.finish_run();
+            spreads
+                .events
+                .values_mut()
+                .for_each(QuantitySpread::finish_run);
         }
         let run = Interval::between(self.baseline.take().as_ref(), last);
         match &mut self.sum {
@@ -61,41 +63,35 @@ impl Tally {
         self.runs += 1;
     }
 
-    /// The sum of the finished runs.
+    /// Reports the sum of the finished runs.
     pub fn report(&self) -> Report {
         let nothing = Interval::default();
         let sum = self.sum.as_ref().unwrap_or(&nothing);
         let mut report = Report::of(sum);
         report.runs = self.runs;
         for (row, function) in report.functions.iter_mut().zip(&sum.functions) {
-            if let Some(tracks) = self.tracks.get(&owned_key(function)) {
-                tracks.fill_stderr(&mut row.costs, self.runs);
+            if let Some(spreads) = self.spreads.get(&function.key().owned()) {
+                spreads.fill_stderr(&mut row.costs, self.runs);
             }
         }
         report
     }
 }
 
-fn owned_key(function: &Function) -> Key {
-    let (target, object, name, labels) = function.key();
-    ([target, object, name].map(str::to_owned), labels.clone())
-}
-
 #[derive(Debug, Default)]
-struct Tracks {
-    wall: Track,
-    cpu: Track,
-    events: BTreeMap<String, Track>,
+struct FunctionSpreads {
+    wall: QuantitySpread,
+    cpu: QuantitySpread,
+    events: BTreeMap<String, QuantitySpread>,
 }
 
-impl Tracks {
+impl FunctionSpreads {
     fn fill_stderr(&self, costs: &mut Costs, runs: u64) {
-        let fill = |measured: Option<&mut Measured>, track: &Track| {
+        let fill = |measured: Option<&mut Measured>, quantity: &QuantitySpread| {
             if let Some(measured) = measured {
-                let spread = if runs > 1 {
-                    track.runs
-                } else {
-                    track.stretches
+                let spread = match runs {
+                    0 | 1 => quantity.stretches,
+                    _ => quantity.runs,
                 };
                 measured.stderr = spread.stderr();
                 measured.samples = measured.stderr.map(|_| spread.batches());
@@ -103,23 +99,23 @@ impl Tracks {
         };
         fill(costs.wall.as_mut(), &self.wall);
         fill(costs.cpu.as_mut(), &self.cpu);
-        for (name, track) in &self.events {
-            fill(costs.events.get_mut(name), track);
+        for (name, quantity) in &self.events {
+            fill(costs.events.get_mut(name), quantity);
         }
     }
 }
 
-/// One quantity of one function. It follows the raw total: the correction only shifts the mean,
-/// and a corrected total that is held at zero would hide the spread.
+/// The spread of one quantity of one function. It is that of the raw total: the correction only
+/// shifts the mean, and a corrected total that is held at zero would hide the spread.
 #[derive(Debug, Default)]
-struct Track {
+struct QuantitySpread {
     calls: u64,
     total: u64,
     stretches: Spread,
     runs: Spread,
 }
 
-impl Track {
+impl QuantitySpread {
     fn observe(&mut self, now: &Totals) {
         if now.calls > self.calls {
             let sum = now.total.saturating_sub(self.total);

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
+use super::cells::or_dash;
 use crate::model::FORMAT;
-use crate::model::comparison::{CLOCKS, Comparison, Line, Verdict};
-use crate::text::units::{self, DASH, counted};
+use crate::model::comparison::{Comparison, Line, Quantity, Verdict};
+use crate::text::units::{self, counted};
 use crate::text::{Align, Table, printable, shorten};
 
 const NAME_WIDTH: usize = 48;
@@ -16,9 +17,9 @@ pub fn table(comparison: &Comparison) -> String {
     let mut table = Table::new(columns.chain([left("")]));
     let mut above = None;
     for line in &comparison.lines {
-        let amount = |value| match CLOCKS.contains(&line.quantity.as_str()) {
-            true => units::nanoseconds(value),
-            false => units::event_amount(&line.quantity, value),
+        let amount = |value| match &line.quantity {
+            Quantity::WallNs | Quantity::CpuNs => units::nanoseconds(value),
+            Quantity::Event(name) => units::event_amount(name, value),
         };
         let bounds = line.change.and_then(|change| change.bounds);
         let numbers = [
@@ -32,21 +33,17 @@ pub fn table(comparison: &Comparison) -> String {
             true => String::new(),
             false => shorten(&line.function, NAME_WIDTH),
         };
-        let cells = numbers.map(|cell| cell.unwrap_or_else(|| DASH.to_owned()));
-        let lead = [name, line.quantity.clone()].into_iter();
+        let cells = numbers.map(or_dash);
+        let lead = [name, line.quantity.to_string()].into_iter();
         table.row(lead.chain(cells).chain([remark(line).to_owned()]));
     }
 
     let mut notes = Vec::new();
-    for (word, names) in [
-        ("Appeared", &comparison.appeared),
-        ("Vanished", &comparison.vanished),
-    ] {
-        notes.extend(
-            names
-                .iter()
-                .map(|name| format!("{word}: {}\n", printable(name))),
-        );
+    for name in &comparison.appeared {
+        notes.push(format!("Appeared: {}\n", printable(name)));
+    }
+    for name in &comparison.vanished {
+        notes.push(format!("Vanished: {}\n", printable(name)));
     }
     notes.extend(conclusion(comparison).map(|sentence| sentence + "\n"));
     let table = match comparison.lines.is_empty() {
@@ -79,8 +76,9 @@ fn remark(line: &Line) -> &'static str {
 fn conclusion(comparison: &Comparison) -> Option<String> {
     let (verdict, limit) = comparison.verdict().zip(comparison.limit)?;
     let limit = format!("{}%", (limit * 1e8).round() / 1e6);
-    let alike = (comparison.lines.iter()).filter(|line| line.verdict == Some(verdict));
-    let values = counted(alike.clone().count() as u64, "value");
+    let lines = comparison.lines.iter();
+    let alike = lines.filter(|line| line.verdict == Some(verdict)).count();
+    let values = counted(alike as u64, "value");
     Some(match verdict {
         Verdict::Pass => format!("No regression: nothing rose by more than {limit}."),
         Verdict::Regression => format!("Regression: {values} rose by more than {limit}."),
@@ -88,9 +86,7 @@ fn conclusion(comparison: &Comparison) -> Option<String> {
             "Cannot tell: {} vanished. To judge the others, name them with -f.",
             counted(comparison.vanished.len() as u64, "function")
         ),
-        Verdict::CannotTell if alike.count() == 0 => {
-            "Cannot tell: there is nothing to judge.".into()
-        }
+        Verdict::CannotTell if alike == 0 => "Cannot tell: there is nothing to judge.".into(),
         Verdict::CannotTell => format!(
             "Cannot tell: {values} may or may not have risen by more than {limit}.\n\
              Measure more runs with stat --repeat, or judge less with -e and -f."
@@ -98,28 +94,23 @@ fn conclusion(comparison: &Comparison) -> Option<String> {
     })
 }
 
-/// What is unknown or infinite is `null`.
+/// Builds the JSON form, in which an unknown or infinite value is `null`.
 pub fn to_json(comparison: &Comparison) -> Value {
-    let word = |verdict| match verdict {
-        Verdict::Pass => "pass",
-        Verdict::CannotTell => "cannot_tell",
-        Verdict::Regression => "regression",
-    };
     let changes = comparison.lines.iter().map(|line| {
         json!({
             "function": line.function,
-            "event": line.quantity,
+            "event": line.quantity.to_string(),
             "old": line.change.map(|change| change.old),
             "new": line.change.map(|change| change.new),
             "change": line.change.map(|change| change.share),
             "bounds": line.change.and_then(|change| change.bounds),
-            "verdict": line.verdict.map(word),
+            "verdict": line.verdict,
         })
     });
     json!({
         "format": FORMAT,
         "fail_above": comparison.limit,
-        "verdict": comparison.verdict().map(word),
+        "verdict": comparison.verdict(),
         "changes": changes.collect::<Vec<_>>(),
         "appeared": comparison.appeared,
         "vanished": comparison.vanished,

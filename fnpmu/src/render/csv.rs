@@ -49,59 +49,49 @@ pub fn render(report: &Report, with_header: bool) -> io::Result<Vec<u8>> {
     ];
     for function in &report.functions {
         let names = [&function.target, &function.object, &function.function].map(|name| text(name));
-        let whole = (
-            function_fields(function),
-            &function.costs,
-            function.estimated_calls_range,
-        );
-        let threads =
-            (function.threads.iter()).map(|thread| (thread_fields(thread), &thread.costs, None));
-        for (subject, costs, range) in [whole].into_iter().chain(threads) {
-            let [low, high] = [0, 1].map(|end| number(range.map(|range| range[end])));
-            let last = &[function.coverage.to_string(), low, high];
-            for (name, measured) in quantities(report, costs) {
+        let whole = Subject {
+            fields: function_fields(function),
+            costs: &function.costs,
+            calls_range: function.estimated_calls_range,
+        };
+        let threads = function.threads.iter().map(|thread| Subject {
+            fields: thread_fields(thread),
+            costs: &thread.costs,
+            calls_range: None,
+        });
+        for subject in [whole].into_iter().chain(threads) {
+            let [low, high] = [0, 1].map(|end| number(subject.calls_range.map(|it| it[end])));
+            let (costs, last) = (subject.costs, [function.coverage.to_string(), low, high]);
+            let times = [("wall_ns", costs.wall), ("cpu_ns", costs.cpu)];
+            let events = report.events.iter().map(|event| event.name.as_str());
+            let events = events.map(|name| (name, costs.events.get(name).copied()));
+            for (name, measured) in times.into_iter().chain(events) {
                 let values = quantity_fields(name, measured);
-                out.write_record(
-                    period
-                        .iter()
-                        .chain(&names)
-                        .chain(&subject)
-                        .chain(&values)
-                        .chain(last),
-                )?;
+                let parts: [&[String]; _] = [&period, &names, &subject.fields, &values, &last];
+                out.write_record(parts.into_iter().flatten())?;
             }
         }
     }
     out.into_inner().map_err(|error| error.into_error())
 }
 
-fn quantities<'a>(
-    report: &'a Report,
+/// A whole function or one of its threads, which has a row for each quantity.
+struct Subject<'a> {
+    /// The columns from `pid` to `too_short`.
+    fields: [String; 8],
     costs: &'a Costs,
-) -> impl Iterator<Item = (&'a str, Option<&'a Measured>)> {
-    let events =
-        (report.events.iter()).map(|event| (event.name.as_str(), costs.events.get(&event.name)));
-    [
-        ("wall_ns", costs.wall.as_ref()),
-        ("cpu_ns", costs.cpu.as_ref()),
-    ]
-    .into_iter()
-    .chain(events)
+    calls_range: Option<[u64; 2]>,
 }
 
 fn function_fields(function: &FunctionReport) -> [String; 8] {
-    let dropped = function
-        .dropped
-        .values()
-        .copied()
-        .fold(0, u64::saturating_add);
+    let dropped = function.dropped.values().copied();
     [
         String::new(),
         String::new(),
         String::new(),
         function.calls.to_string(),
         function.estimated_calls.to_string(),
-        dropped.to_string(),
+        dropped.fold(0, u64::saturating_add).to_string(),
         function.cut_calls.to_string(),
         function.too_short.to_string(),
     ]
@@ -120,7 +110,7 @@ fn thread_fields(thread: &ThreadReport) -> [String; 8] {
     ]
 }
 
-fn quantity_fields(name: &str, measured: Option<&Measured>) -> [String; 11] {
+fn quantity_fields(name: &str, measured: Option<Measured>) -> [String; 11] {
     [
         text(name),
         measured.map_or(0, |m| m.calls).to_string(),
@@ -140,12 +130,10 @@ fn number(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-/// A spreadsheet would run a field that starts like a formula; an apostrophe keeps it text.
+/// Escapes a name. A spreadsheet would run one that starts like a formula, unless it has an
+/// apostrophe.
 fn text(name: &str) -> String {
-    let guard = if name.starts_with(['=', '+', '-', '@']) {
-        "'"
-    } else {
-        ""
-    };
+    let is_formula = name.starts_with(['=', '+', '-', '@']);
+    let guard = if is_formula { "'" } else { "" };
     format!("{guard}{}", printable_lines(name))
 }

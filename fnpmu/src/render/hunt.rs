@@ -1,36 +1,53 @@
-//! A hunt's report as tables for people.
+//! The report of `fnpmu hunt` as tables for people.
 
 use std::collections::BTreeMap;
 
 use unicode_width::UnicodeWidthStr;
 
+use super::cells::{number_table, or_dash, per_call};
 use super::{counting_notes, distinct_names};
 use crate::model::hunt::{Hunt, Leader, Line, Remainder, RemainderKind, Row, Sampling};
-use crate::model::{FunctionReport, Scope};
+use crate::model::{FunctionKey, FunctionReport, file_name};
 use crate::text::units::{self, DASH, counted, percent};
 use crate::text::{Align, Table, printable, shorten, wrap};
 
-const MOST_LINES: usize = 3;
+const MAX_LINES: usize = 3;
 /// A line with less of its function's samples is left to the JSON.
-const LEAST_LINE_SHARE: f64 = 0.05;
-const MOST_REMAINDERS: usize = 10;
+const MIN_LINE_SHARE: f64 = 0.05;
+const MAX_REMAINDERS: usize = 10;
 /// With fewer samples, chance can move a share by several points.
 const FEW_SAMPLES: u64 = 400;
-/// A second has few windows, and an estimate whose bounds differ by more than this says nothing.
+/// Calls are shown as a lower bound if their bounds differ by more than this factor. A short count
+/// has few probing windows, so its estimate can be that vague.
 const WIDE_RANGE: u64 = 4;
 /// A larger share of events between samples, or in lost ones, gets a note.
 const WIDE_GAP: f64 = 0.1;
+
+/// A function of the ranking, and the name under which it is shown.
+struct Ranked<'a> {
+    name: String,
+    leader: &'a Leader,
+}
 
 pub fn render(hunt: &Hunt, width: usize) -> String {
     let width = width.max(60);
     let (leaders, no_labels) = (&hunt.report.functions, BTreeMap::new());
     let parts = leaders.iter().map(|leader| {
         let (function, object) = leader.row.name();
-        (function, "", object, &no_labels)
+        FunctionKey {
+            target: "",
+            object,
+            function,
+            labels: &no_labels,
+        }
     });
     let names = distinct_names(parts).into_iter();
     let names = names.map(|name| name.shortened((width * 2 / 5).min(72)));
-    let leaders: Vec<(String, &Leader)> = names.zip(leaders).collect();
+    let leaders = Vec::from_iter(
+        names
+            .zip(leaders)
+            .map(|(name, leader)| Ranked { name, leader }),
+    );
 
     let paragraph = |text: &String, indent: &str| {
         wrap(&printable(text), width - indent.len()).join(&format!("\n{indent}")) + "\n"
@@ -40,7 +57,7 @@ pub fn render(hunt: &Hunt, width: usize) -> String {
         blocks.extend(ranking(hunt, &leaders, width));
     }
     if !leaders.is_empty() {
-        blocks.push(places(&leaders, width).to_string());
+        blocks.push(locations(&leaders, width).to_string());
     }
     let notes = notes(hunt, &leaders);
     blocks.push(notes.iter().map(|note| paragraph(note, "  ")).collect());
@@ -66,41 +83,32 @@ fn heading(Hunt { report, sampling }: &Hunt) -> String {
     text
 }
 
-/// One table or, if that is too wide, several.
-fn ranking(hunt: &Hunt, leaders: &[(String, &Leader)], width: usize) -> Vec<String> {
-    let shows_kernel = leaders.iter().any(|(_, it)| it.sampled.in_kernel >= 0.005);
-    let is_counted = leaders.iter().any(|(_, it)| it.row.counted().is_some());
+/// Draws the ranking as one table or, if that is too wide, several.
+fn ranking(hunt: &Hunt, leaders: &[Ranked], width: usize) -> Vec<String> {
+    let shows_kernel = leaders
+        .iter()
+        .any(|it| it.leader.sampled.in_kernel >= 0.005);
+    let is_counted = leaders.iter().any(|it| it.leader.row.counted().is_some());
     let events = hunt.report.events.iter().map(|event| event.name.as_str());
     let events: Vec<&str> = events.collect();
 
-    let mut headers = vec!["share".to_owned()];
-    headers.extend(shows_kernel.then(|| "in kernel".to_owned()));
+    let mut headers = vec!["share"];
+    headers.extend(shows_kernel.then_some("in kernel"));
     let sampled_columns = headers.len();
     if is_counted {
-        headers.push("calls".into());
-        headers.extend(
-            events
-                .iter()
-                .chain(&["CPU time"])
-                .map(|name| (*name).to_owned()),
-        );
+        headers.extend([&["calls"], &events[..], &["CPU time"]].concat());
     }
-    let numbers = headers.iter().map(|header| (header.as_str(), Align::Right));
-    let mut table = Table::new([("Function", Align::Left)].into_iter().chain(numbers));
-    for (name, leader) in leaders {
+    let mut table = number_table("Function", headers.clone());
+    for Ranked { name, leader } in leaders {
         let mut cells = vec![name.clone(), percent(leader.share)];
         cells.extend(shows_kernel.then(|| percent(leader.sampled.in_kernel)));
-        cells.extend(
-            leader
-                .row
-                .counted()
-                .map_or(Vec::new(), |row| counts(row, &events)),
-        );
+        let counted = leader.row.counted();
+        cells.extend(counted.map_or(Vec::new(), |row| counts(row, &events)));
         cells.resize(headers.len() + 1, DASH.to_owned());
         table.row(cells);
     }
     let remainder = &hunt.sampling.remainder;
-    let (shown, small) = remainder.split_at(remainder.len().min(MOST_REMAINDERS));
+    let (shown, small) = remainder.split_at(remainder.len().min(MAX_REMAINDERS));
     for part in shown {
         table.row([format!("({})", label(part)), percent(part.share)]);
     }
@@ -110,7 +118,7 @@ fn ranking(hunt: &Hunt, leaders: &[(String, &Leader)], width: usize) -> Vec<Stri
     }
     let parts = table.fold(width, 1 + sampled_columns);
     let titled = |(index, part): (usize, &Table)| {
-        // Only the first part has anything to say of the remainders.
+        // Only the first table has the column of shares, so only it has rows for the remainders.
         let (sampled, rows) = match index {
             0 => (sampled_columns, usize::MAX),
             _ => (0, 1 + leaders.len()),
@@ -121,7 +129,7 @@ fn ranking(hunt: &Hunt, leaders: &[(String, &Leader)], width: usize) -> Vec<Stri
     parts.iter().enumerate().map(titled).collect()
 }
 
-/// A line that says which columns, after the first, were sampled and which were counted.
+/// Draws a line that says which columns, after the first, were sampled and which were counted.
 fn titles(table: &Table, sampled: usize) -> String {
     let spans = table.spans();
     let (sampled, counted) = spans[1..].split_at(sampled.min(spans.len() - 1));
@@ -147,15 +155,14 @@ fn counts(row: &FunctionReport, events: &[&str]) -> Vec<String> {
         Some(_) => format!("~{}", units::count(row.estimated_calls)),
     };
     let mark = if row.too_short { "*" } else { "" };
-    let event = |name: &&str| {
-        let mean = row.costs.events.get(*name)?.per_call(Scope::Total)?;
-        Some(units::event_amount(name, mean))
-    };
-    let time = (row.costs.cpu.and_then(|cpu| cpu.per_call(Scope::Total)))
-        .map(|ns| format!("{mark}{}", units::nanoseconds(ns)));
-    let cells = [Some(calls)];
-    let cells = (cells.into_iter().chain(events.iter().map(event))).chain([time]);
-    cells.map(|cell| cell.unwrap_or(DASH.into())).collect()
+    let mut cells = vec![Some(calls)];
+    for name in events {
+        let mean = per_call(row.costs.events.get(*name));
+        cells.push(mean.map(|mean| units::event_amount(name, mean)));
+    }
+    let cpu_ns = per_call(row.costs.cpu.as_ref());
+    cells.push(cpu_ns.map(|ns| format!("{mark}{}", units::nanoseconds(ns))));
+    cells.into_iter().map(or_dash).collect()
 }
 
 fn label(part: &Remainder) -> String {
@@ -172,36 +179,39 @@ fn label(part: &Remainder) -> String {
     }
 }
 
-fn places(leaders: &[(String, &Leader)], width: usize) -> Table {
-    let object = |leader: &Leader| shorten(file_name(leader.row.name().1), width / 5);
-    let widest = |width_of: &dyn Fn(&(String, &Leader)) -> usize, least| {
+fn locations(leaders: &[Ranked], width: usize) -> Table {
+    let object = |leader: &Leader| {
+        let (_, path) = leader.row.name();
+        shorten(file_name(path), width / 5)
+    };
+    let widest = |width_of: &dyn Fn(&Ranked) -> usize, least| {
         leaders.iter().map(width_of).fold(least, usize::max)
     };
-    let used = widest(&|it| it.0.width(), 8) + widest(&|it| object(it.1).width(), 6) + 13;
+    let used = widest(&|it| it.name.width(), 8) + widest(&|it| object(it.leader).width(), 6) + 13;
     let mut table = Table::new([
         ("Function", Align::Left),
         ("object", Align::Left),
         ("samples", Align::Right),
         ("fell at", Align::Left),
     ]);
-    for (name, leader) in leaders {
+    for Ranked { name, leader } in leaders {
         let mut lead = [name.clone(), object(leader)];
-        let lines = leader.sampled.lines.iter().take(MOST_LINES).enumerate();
-        for (_, line) in lines.filter(|(rank, line)| *rank == 0 || line.share >= LEAST_LINE_SHARE) {
+        let lines = leader.sampled.lines.iter().take(MAX_LINES).enumerate();
+        for (_, line) in lines.filter(|(rank, line)| *rank == 0 || line.share >= MIN_LINE_SHARE) {
             let room = width.saturating_sub(used).max(20);
-            let (place, more) = place(line, room);
+            let (location, caller) = location(line, room);
             let [name, object] = std::mem::take(&mut lead);
-            table.row([name, object, percent(line.share), place]);
-            if let Some(more) = more {
-                table.row([String::new(), String::new(), String::new(), more]);
+            table.row([name, object, percent(line.share), location]);
+            if let Some(caller) = caller {
+                table.row([String::new(), String::new(), String::new(), caller]);
             }
         }
     }
     table
 }
 
-/// One row's text, and a second's if the caller of inlined code does not fit beside it.
-fn place(line: &Line, room: usize) -> (String, Option<String>) {
+/// Formats a source line. The caller of inlined code is returned apart if both do not fit.
+fn location(line: &Line, room: usize) -> (String, Option<String>) {
     const LEAD: &str = "inlined at ";
     let own = shorten(file_name(&line.location), room);
     let Some(caller) = line.inlined_from.as_deref().map(file_name) else {
@@ -214,17 +224,12 @@ fn place(line: &Line, room: usize) -> (String, Option<String>) {
     }
 }
 
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
-fn notes(hunt: &Hunt, leaders: &[(String, &Leader)]) -> Vec<String> {
+fn notes(hunt: &Hunt, leaders: &[Ranked]) -> Vec<String> {
     let mut notes = about_sampling(&hunt.sampling);
     let report = hunt.counted();
     if !report.functions.is_empty() {
-        notes.push(
-            "A share is of a function's own code. Counts per call include its callees.".into(),
-        );
+        let note = "A share is of a function's own code. Counts per call include its callees.";
+        notes.push(note.into());
     }
     if report.functions.iter().any(FunctionReport::is_estimate) {
         let note = "~ ≥ To keep to the overhead budget, probes were in place only part of the time, so \
@@ -232,7 +237,7 @@ fn notes(hunt: &Hunt, leaders: &[(String, &Leader)]) -> Vec<String> {
         notes.push(note.into());
     }
     let mut reasons = BTreeMap::<&str, Vec<&str>>::new();
-    for (name, leader) in leaders {
+    for Ranked { name, leader } in leaders {
         if let Row::Uncounted { not_counted, .. } = &leader.row {
             reasons.entry(not_counted).or_default().push(name);
         }
@@ -250,26 +255,26 @@ fn notes(hunt: &Hunt, leaders: &[(String, &Leader)]) -> Vec<String> {
 
 fn about_sampling(sampling: &Sampling) -> Vec<String> {
     let fallback = sampling.fallback.iter();
-    let mut notes: Vec<_> = fallback
-        .map(|why| format!("Clock sampled: {why}."))
-        .collect();
+    let mut notes = Vec::from_iter(fallback.map(|why| format!("Clock sampled: {why}.")));
     if sampling.total == 0 {
         notes.push(format!(
             "No {} event was seen: put load on the target, or give a longer --sample.",
             sampling.event
         ));
     } else if sampling.samples < FEW_SAMPLES.min(sampling.total) {
-        notes.push(
-            "So few samples give only rough shares: more load or a longer --sample helps.".into(),
-        );
+        let note = "So few samples give only rough shares: more load or a longer --sample helps.";
+        notes.push(note.into());
     }
-    let is_gap = |part: &Remainder| part.kind == RemainderKind::Unsampled && part.share > WIDE_GAP;
-    if sampling.remainder.iter().any(is_gap) {
+    let is_large = |kind| {
+        let mut parts = sampling.remainder.iter();
+        parts.any(|part| part.kind == kind && part.share > WIDE_GAP)
+    };
+    if is_large(RemainderKind::Unsampled) {
         let note = "Many events fell between samples, as they do when threads are short or have \
                     few events each. What such threads do is underrated.";
         notes.push(note.into());
     }
-    if (sampling.remainder.iter()).any(|it| it.kind == RemainderKind::Lost && it.share > WIDE_GAP) {
+    if is_large(RemainderKind::Lost) {
         let note = "Many samples were lost, since fnpmu did not get to run in time. Every share is \
                     too low by its part of them.";
         notes.push(note.into());
@@ -287,7 +292,10 @@ mod tests {
 
     fn hunt(snapshot: &Snapshot, text: &str) -> Hunt {
         let report = Report::of_interval(None, snapshot);
-        let counted = (report.functions.iter()).map(|row| Row::Counted(Box::new(row.clone())));
+        let counted = report
+            .functions
+            .iter()
+            .map(|row| Row::Counted(Box::new(row.clone())));
         let endless = Row::Uncounted {
             function: text.into(),
             object: text.into(),

@@ -1,5 +1,7 @@
 //! The tables of `fnpmu list`.
 
+use super::cells::or_dash;
+use crate::model::file_name;
 use crate::model::listing::{ListedFunction, ListedMarker, ListedRegion, NAME_COLUMNS};
 use crate::text::{Align, Table, shorten, units};
 
@@ -19,24 +21,17 @@ pub fn functions(rows: &[ListedFunction]) -> Table {
     ]);
     let mut table = Table::new(columns);
     for row in rows {
-        let dash = || units::DASH.to_owned();
         let mut cells = vec![
             shorten(&row.function, NAME_COLUMNS),
             row.label.clone(),
-            row.address.clone().unwrap_or_else(dash),
+            or_dash(row.address.clone()),
         ];
-        let source = row
-            .source
-            .as_deref()
-            .and_then(|source| source.rsplit('/').next());
-        cells.extend(has_source.then(|| source.map_or_else(dash, str::to_owned)));
-        cells.push(
-            row.entry
-                .as_ref()
-                .map_or_else(dash, |site| format!("{} {}", site.instruction, site.place)),
-        );
+        cells.extend(has_source.then(|| source_cell(row.source.as_deref())));
+        let entry = row.entry.as_ref();
+        let entry = entry.map(|site| format!("{} {}", site.instruction, site.place));
+        cells.push(or_dash(entry));
         cells.push(exit_text(row));
-        cells.push(show_cost(row.expected_cost_ns));
+        cells.push(cost_cell(row.expected_cost_ns));
         cells.push(match row.inlined_sites.filter(|_| row.address.is_some()) {
             Some(sites) => {
                 let sites = units::counted(sites, "inlined call site");
@@ -51,9 +46,8 @@ pub fn functions(rows: &[ListedFunction]) -> Table {
 
 fn exit_text(row: &ListedFunction) -> String {
     const SHOWN: usize = 3;
-    let mut text = row
-        .exit_probe
-        .map_or("skipped".into(), |kind| kind.to_string());
+    let kind = row.exit_probe.map(|kind| kind.to_string());
+    let mut text = kind.unwrap_or("skipped".into());
     for site in row.returns.iter().take(SHOWN) {
         text += &format!(" {}{}", site.place, if site.cut { "(cut)" } else { "" });
     }
@@ -63,7 +57,7 @@ fn exit_text(row: &ListedFunction) -> String {
     text
 }
 
-/// A line for each site.
+/// Draws a row for each site of each region.
 pub fn regions(rows: &[ListedRegion]) -> Table {
     let left = |name| (name, Align::Left);
     let mut table = Table::new(vec![
@@ -79,16 +73,11 @@ pub fn regions(rows: &[ListedRegion]) -> Table {
         let mut head = [
             shorten(&row.function, NAME_COLUMNS),
             row.label.clone(),
-            show_cost(row.expected_cost_ns),
+            cost_cell(row.expected_cost_ns),
         ];
         for site in &row.sites {
             let cells = [&site.end, &site.address, &site.place, &site.instruction];
-            table.row(
-                std::mem::take(&mut head)
-                    .into_iter()
-                    .chain(cells.map(String::clone))
-                    .collect::<Vec<_>>(),
-            );
+            table.row(std::mem::take(&mut head).iter().chain(cells));
         }
     }
     table
@@ -98,29 +87,21 @@ pub fn markers(rows: &[ListedMarker]) -> Table {
     let names = ["marker", "object", "place", "source", "note"];
     let mut table = Table::new(names.map(|name| (name, Align::Left)).to_vec());
     for row in rows {
-        let source = row
-            .source
-            .as_deref()
-            .and_then(|path| path.rsplit('/').next());
         let note = match (&row.reason, row.semaphore) {
             (Some(reason), _) => format!("cannot be probed: {reason}"),
             (None, true) => "has a semaphore".into(),
             (None, false) => String::new(),
         };
-        let source = source.unwrap_or(units::DASH).to_owned();
-        table.row(vec![
-            row.marker.clone(),
-            row.label.clone(),
-            row.place.clone(),
-            source,
-            note,
-        ]);
+        let source = source_cell(row.source.as_deref());
+        table.row([&row.marker, &row.label, &row.place, &source, &note]);
     }
     table
 }
 
-fn show_cost(ns: Option<u64>) -> String {
-    ns.map_or(units::DASH.to_owned(), |ns| {
-        format!("~{:.1} µs", ns as f64 / 1e3)
-    })
+fn source_cell(source: Option<&str>) -> String {
+    or_dash(source.map(|path| file_name(path).to_owned()))
+}
+
+fn cost_cell(ns: Option<u64>) -> String {
+    or_dash(ns.map(|ns| format!("~{:.1} µs", ns as f64 / 1e3)))
 }

@@ -1,5 +1,6 @@
 //! Turns the model into output: tables, JSON, CSV, HTML and Prometheus metrics.
 
+pub mod cells;
 pub mod comparison;
 mod csv;
 pub mod html;
@@ -14,6 +15,6 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
-pub use names::distinct_names;
-pub use summary::{counting_notes, function_notes, ratio_text, run_notes};
+pub use names::{BUILD_ID_DIGITS, distinct_names};
+pub use summary::{counting_notes, function_notes, run_notes};
 pub use writer::{DEFAULT_WIDTH, Format, ReportWriter, json};

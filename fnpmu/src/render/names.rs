@@ -1,59 +1,59 @@
-//! Names that tell functions apart, with no more than that takes.
+//! Display names that tell functions apart, and are no longer than that takes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, HashSet};
 
 use unicode_width::UnicodeWidthStr;
 
+use crate::model::{FunctionKey, SplitBy, file_name};
 use crate::text::shorten;
 
-/// Enough of a build-id to know it by.
-const BUILD_ID_DIGITS: usize = 8;
-
-/// A function's name, target, object and labels.
-type Parts<'a> = (&'a str, &'a str, &'a str, &'a BTreeMap<String, String>);
+/// How many digits of a build-id are shown.
+pub const BUILD_ID_DIGITS: usize = 8;
 
 pub struct DistinctName<'a> {
     function: &'a str,
-    place: String,
+    origin: String,
 }
 
-/// Functions of one name get their target and object where those differ, and all their labels.
+/// Names each function. Namesakes get their target and object where those differ, and every
+/// function gets its labels.
 pub fn distinct_names<'a>(
-    functions: impl Iterator<Item = Parts<'a>> + Clone,
+    keys: impl Iterator<Item = FunctionKey<'a>> + Clone,
 ) -> Vec<DistinctName<'a>> {
-    let mut namesakes = HashMap::<&str, ([&str; 2], [bool; 2])>::new();
-    for (function, target, object, _) in functions.clone() {
-        let (first, differs) =
-            (namesakes.entry(function)).or_insert(([target, object], [false; 2]));
-        differs[0] |= first[0] != target;
-        differs[1] |= first[1] != object;
+    let mut first = HashMap::new();
+    let (mut with_target, mut with_object) = (HashSet::new(), HashSet::new());
+    for key in keys.clone() {
+        let first = first.entry(key.function).or_insert(key);
+        with_target.extend((first.target != key.target).then_some(key.function));
+        with_object.extend((first.object != key.object).then_some(key.function));
     }
-    let name = |(function, target, object, labels): Parts<'a>| {
-        let (_, differs) = namesakes[function];
-        let base_name = object.rsplit('/').next().unwrap_or(object);
-        let mut place: Vec<&str> = ([target, base_name].into_iter().zip(differs))
-            .filter_map(|(part, differs)| differs.then_some(part))
-            .collect();
-        place.extend(labels.iter().map(|(label, value)| match &**label {
-            "build_id" => value.get(..BUILD_ID_DIGITS).unwrap_or(value),
-            _ => value,
-        }));
-        DistinctName {
-            function,
-            place: place.join(" "),
+    let name = |key: FunctionKey<'a>| {
+        let function = key.function;
+        let mut origin = Vec::from_iter(with_target.contains(function).then_some(key.target));
+        origin.extend(
+            with_object
+                .contains(function)
+                .then(|| file_name(key.object)),
+        );
+        for (label, value) in key.labels {
+            let is_build_id = label == SplitBy::BuildId.label();
+            let short = value.get(..BUILD_ID_DIGITS).filter(|_| is_build_id);
+            origin.push(short.unwrap_or(value));
         }
+        let origin = origin.join(" ");
+        DistinctName { function, origin }
     };
-    functions.map(name).collect()
+    keys.map(name).collect()
 }
 
 impl DistinctName<'_> {
-    /// Printable, and at most about `width` columns wide.
+    /// The name as printable text, at most about `width` columns wide.
     pub fn shortened(&self, width: usize) -> String {
-        if self.place.is_empty() {
+        if self.origin.is_empty() {
             return shorten(self.function, width);
         }
-        let place = shorten(&self.place, width / 2);
-        let room = width.saturating_sub(place.width() + 3);
-        format!("{} [{place}]", shorten(self.function, room))
+        let origin = shorten(&self.origin, width / 2);
+        let room = width.saturating_sub(origin.width() + 3);
+        format!("{} [{origin}]", shorten(self.function, room))
     }
 }

@@ -1,31 +1,32 @@
 //! A function's slowest calls as a table, under its mean call.
 
-use crate::model::{Costs, EventState, Measured, Scope, SlowCall};
-use crate::text::shorten;
-use crate::text::units::{self, DASH};
-use crate::text::{Align, Table};
+use super::cells::{number_table, or_dash, per_call};
+use crate::model::{EventState, FunctionReport};
+use crate::text::{Table, shorten, units};
 
 /// The columns before the events.
-pub const TIMES: [&str; 5] = ["began, UTC", "time", "on CPU", "off CPU", "switches"];
+const TIMES: [&str; 5] = ["began, UTC", "time", "on CPU", "off CPU", "switches"];
 
-pub fn table(title: &str, mean: &Costs, calls: &[SlowCall], events: &[EventState]) -> Table {
-    // That event is the column of switches, whose mean it supplies.
-    let (switches, events): (Vec<_>, Vec<_>) = (events.iter().map(|event| event.name.as_str()))
-        .partition(|name| matches!(*name, "context-switches" | "cs"));
-    let numbers = (TIMES.iter().chain(&events)).map(|header| (*header, Align::Right));
-    let mut table = Table::new([(title, Align::Left)].into_iter().chain(numbers));
-    let mut row =
-        |lead: [String; 2], [wall, cpu]: [Option<f64>; 2], counts: Vec<Option<String>>| {
-            let away = wall.zip(cpu).map(|(wall, cpu)| (wall - cpu).max(0.0));
-            let times = [wall, cpu, away].map(|ns| ns.map(units::nanoseconds));
-            let cells = times.into_iter().chain(counts);
-            table.row(
-                lead.into_iter()
-                    .chain(cells.map(|cell| cell.unwrap_or(DASH.into()))),
-            );
-        };
+/// Builds one table or, if that is wider than `width`, several.
+pub fn tables(
+    title: &str,
+    function: &FunctionReport,
+    events: &[EventState],
+    width: usize,
+) -> Vec<Table> {
+    // A context-switch event gets no column of its own. It supplies the mean under `switches`.
+    let names = events.iter().map(|event| event.name.as_str());
+    let (switches, events): (Vec<_>, Vec<_>) =
+        names.partition(|name| matches!(*name, "context-switches" | "cs"));
+    let mut table = number_table(title, TIMES.iter().chain(&events).copied());
+    let mut row = |lead: [String; 2], [wall, cpu]: [Option<f64>; 2], counts: Vec<_>| {
+        let off_cpu = wall.zip(cpu).map(|(wall, cpu)| (wall - cpu).max(0.0));
+        let times = [wall, cpu, off_cpu].map(|ns| ns.map(units::nanoseconds));
+        let cells = times.into_iter().chain(counts).map(or_dash);
+        table.row(lead.into_iter().chain(cells));
+    };
 
-    let per_call = |measured: Option<&Measured>| measured?.per_call(Scope::Total);
+    let mean = &function.costs;
     let event = |name: &&str| Some(units::event_amount(name, per_call(mean.events.get(*name))?));
     let counts = [switches.first().and_then(event)].into_iter();
     row(
@@ -33,7 +34,7 @@ pub fn table(title: &str, mean: &Costs, calls: &[SlowCall], events: &[EventState
         [mean.wall, mean.cpu].map(|time| per_call(time.as_ref())),
         counts.chain(events.iter().map(event)).collect(),
     );
-    for call in calls {
+    for call in &function.slowest {
         let event = |name: &&str| {
             let count = *call.events.get(*name)?;
             Some(match units::is_clock(name) {
@@ -51,5 +52,5 @@ pub fn table(title: &str, mean: &Costs, calls: &[SlowCall], events: &[EventState
             counts.chain(events.iter().map(event)).collect(),
         );
     }
-    table
+    table.fold(width, 1 + TIMES.len())
 }

@@ -49,13 +49,13 @@ impl ReportWriter {
     pub fn write(&mut self, report: &Report) -> io::Result<()> {
         let bytes = match self.format {
             Format::Table => {
-                let layout = summary::Layout {
+                let options = summary::Options {
                     width: self.width,
                     streaming: self.streaming,
                     first: self.first,
                 };
-                self.recent.note(report);
-                summary::render(report, layout, &self.recent).into_bytes()
+                self.recent.remember(report);
+                summary::render(report, options, &self.recent).into_bytes()
             }
             Format::Json => json(report, !self.streaming)?.into_bytes(),
             Format::Csv => csv::render(report, self.first)?,
@@ -66,12 +66,12 @@ impl ReportWriter {
     }
 }
 
-/// JSON and a newline. It also escapes the controls that JSON allows raw but a terminal obeys.
+/// Serialises `value`, with a newline. Controls that JSON allows raw but a terminal obeys are
+/// escaped.
 pub fn json(value: &impl serde::Serialize, pretty: bool) -> serde_json::Result<String> {
-    let plain = if pretty {
-        serde_json::to_string_pretty(value)?
-    } else {
-        serde_json::to_string(value)?
+    let plain = match pretty {
+        true => serde_json::to_string_pretty(value)?,
+        false => serde_json::to_string(value)?,
     };
     let mut escaped = String::with_capacity(plain.len() + 1);
     for c in plain.chars() {

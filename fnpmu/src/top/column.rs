@@ -3,12 +3,12 @@
 use unicode_width::UnicodeWidthStr;
 
 use crate::model::{EventState, Function, Ratio, Scope, Totals, on_cpu_share};
-use crate::render::ratio_text;
+use crate::render::cells::ratio_text;
 use crate::text::{shorten, units};
 
 const WIDEST_HEADING: usize = 18;
 
-/// The user's choices of how to read the totals.
+/// How the totals are shown, as the user has chosen with keys.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mode {
     pub scope: Scope,
@@ -21,7 +21,7 @@ pub enum Column {
     #[default]
     Calls,
     Time,
-    /// Only in the tables of one function.
+    /// CPU time is a column only in the tables of one function.
     CpuTime,
     Event(String),
     Ratio(Ratio),
@@ -32,7 +32,8 @@ pub enum Column {
 }
 
 impl Column {
-    /// Events come early, so that a narrow terminal shows them without scrolling.
+    /// Lists the columns. Events come early, so that a narrow terminal shows them without
+    /// scrolling.
     pub fn all(events: &[EventState]) -> Vec<Self> {
         let names = || events.iter().map(|event| event.name.as_str());
         [Self::Calls, Self::Time]
@@ -43,7 +44,7 @@ impl Column {
             .collect()
     }
 
-    /// Two lines, which keeps the columns of long event names narrow.
+    /// The heading, in two lines, which keeps the columns of long event names narrow.
     pub fn heading(&self, mode: Mode) -> [String; 2] {
         let fixed = match self {
             Self::Event(name) => return two_lines(&name.replacen("instructions", "instr", 1)),
@@ -61,7 +62,7 @@ impl Column {
         fixed.map(String::from)
     }
 
-    /// It depends on neither the values nor the mode, so columns never move.
+    /// The width depends on neither the values nor the mode, so that columns never move.
     pub fn width(&self) -> usize {
         let values = match self {
             Self::OnCpu | Self::Coverage => 6,
@@ -74,7 +75,7 @@ impl Column {
         values.max(upper.width()).max(lower.width())
     }
 
-    /// `None` if it was not measured in these `seconds`.
+    /// The column's value for a period of `seconds`, or `None` if it was not measured.
     pub fn value(&self, function: &Function, mode: Mode, seconds: f64) -> Option<f64> {
         let per_call = |totals: &Totals| totals.per_call(mode.scope);
         let whole_calls =
@@ -87,7 +88,7 @@ impl Column {
             Self::Time => mode.read(&function.wall_ns, seconds),
             Self::Event(name) => mode.read(function.events.get(name)?, seconds),
             Self::Ratio(ratio) => ratio.value(|name| per_call(function.events.get(name)?)),
-            // The histogram has whole calls only.
+            // The histogram's times include callees, so there are no quantiles of self time.
             Self::Median => function.wall_quantile_ns(0.5).filter(|_| whole_calls),
             Self::Tail => function.wall_quantile_ns(0.99).filter(|_| whole_calls),
             Self::OnCpu if function.too_short() => None,
@@ -142,10 +143,9 @@ pub fn rate(sum: u64, seconds: f64) -> Option<f64> {
 
 /// Breaks a name where its longer half is shortest.
 fn two_lines(name: &str) -> [String; 2] {
-    let breaks = name
-        .match_indices(['-', '_', '.', '/', ','])
-        .map(|(at, _)| at + 1);
-    let at = ([0].into_iter().chain(breaks))
+    let separators = name.match_indices(['-', '_', '.', '/', ',']);
+    let breaks = [0].into_iter().chain(separators.map(|(at, _)| at + 1));
+    let at = breaks
         .min_by_key(|at| (*at).max(name.len() - at))
         .unwrap_or(0);
     [&name[..at], &name[at..]].map(|half| shorten(half, WIDEST_HEADING))

@@ -1,18 +1,18 @@
-//! Carries news and requests between the state and what it shows.
+//! Passes updates from the feed and the picker's thread to the state, and its requests back.
 
 use std::io;
-use std::sync::mpsc;
+
 use std::time::{Duration, Instant};
 
 use super::Options;
 use super::feed::{Feed, Update};
-use super::picker::{self, Picker, Reply, Request};
+use super::picker::{self, Picker, PickerThread};
 use super::state::State;
 use crate::source::fleet::HostQuery;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum News {
-    None,
+pub enum Progress {
+    Unchanged,
     Changed,
     SourceEnded,
 }
@@ -20,7 +20,7 @@ pub enum News {
 pub struct Driver<'a> {
     pub state: State,
     feed: &'a mut Feed,
-    prober: Option<(mpsc::Sender<Request>, mpsc::Receiver<Reply>)>,
+    picker_thread: Option<PickerThread>,
     asked: Option<HostQuery>,
     interval: Duration,
     /// When a recording's next interval is shown.
@@ -30,13 +30,13 @@ pub struct Driver<'a> {
 impl<'a> Driver<'a> {
     pub fn new(feed: &'a mut Feed, options: Options) -> io::Result<Self> {
         let mut state = State::new(feed.origin(), options.split);
-        state.trouble = feed.recording().and_then(|recording| recording.damage());
-        let prober = options.probing.map(|probing| {
+        state.source_error = feed.recording().and_then(|recording| recording.damage());
+        let picker_thread = options.probing.map(|probing| {
             state.offer(Picker::new(probing.patterns()));
             picker::spawn(probing)
         });
         Ok(Self {
-            prober: prober.transpose()?,
+            picker_thread: picker_thread.transpose()?,
             state,
             feed,
             asked: None,
@@ -45,17 +45,17 @@ impl<'a> Driver<'a> {
         })
     }
 
-    /// Never waits for another thread.
-    pub fn exchange(&mut self) -> News {
+    /// Passes on whatever is ready, without waiting for another thread.
+    pub fn exchange(&mut self) -> Progress {
         let Self { state, feed, .. } = self;
         let update = feed.poll();
         let mut changed = update.is_some();
         match update {
             Some(Update::Snapshot(snapshot)) => state.receive(snapshot),
             Some(Update::Hosts(query, hosts)) => state.receive_hosts(query, hosts),
-            Some(Update::Offline(cause)) => state.trouble = Some(cause),
-            Some(Update::Online) => state.trouble = None,
-            Some(Update::Ended) => return News::SourceEnded,
+            Some(Update::Offline(cause)) => state.source_error = Some(cause),
+            Some(Update::Online) => state.source_error = None,
+            Some(Update::Ended) => return Progress::SourceEnded,
             None => {}
         }
         if let Some(recording) = feed.recording()
@@ -68,16 +68,18 @@ impl<'a> Driver<'a> {
             query.iter().for_each(|query| feed.ask(query.clone()));
             self.asked = query;
         }
-        if let (Some(picker), Some((requests, replies))) = (&mut state.picker, &self.prober) {
-            picker
-                .requests
-                .drain(..)
-                .for_each(|request| _ = requests.send(request));
-            for reply in replies.try_iter() {
+        if let (Some(picker), Some(thread)) = (&mut state.picker, &self.picker_thread) {
+            for request in picker.requests.drain(..) {
+                let _ = thread.requests.send(request);
+            }
+            for reply in thread.replies.try_iter() {
                 picker.receive(reply);
                 changed = true;
             }
         }
-        if changed { News::Changed } else { News::None }
+        match changed {
+            true => Progress::Changed,
+            false => Progress::Unchanged,
+        }
     }
 }

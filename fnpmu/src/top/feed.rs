@@ -1,5 +1,5 @@
-//! Snapshots from a collector, a daemon, a recording or a fleet. None makes the caller wait for
-//! the network.
+//! Delivers snapshots from a collector, a daemon, a recording or a fleet. Only opening a feed waits
+//! for the network.
 
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -9,7 +9,7 @@ use anyhow::Result;
 use tokio::sync::watch;
 
 use super::state::Origin;
-use super::stop::Ending;
+use super::stop::StopReason;
 use super::{Source, TICK};
 use crate::model::Snapshot;
 use crate::source::fleet::{Fleet, HostPart, HostQuery};
@@ -24,88 +24,88 @@ pub enum Update {
     Hosts(HostQuery, Result<Vec<HostPart>, String>),
     /// The server does not answer, for this reason. It is asked again at every interval.
     Offline(String),
-    /// It answers again.
+    /// The server answers again.
     Online,
     Ended,
 }
 
 pub struct Feed {
-    supply: Supply,
+    channel: Channel,
     interval: Duration,
     delivered: Option<Arc<Snapshot>>,
 }
 
-enum Supply {
+enum Channel {
     Local(watch::Receiver<Option<Arc<Snapshot>>>),
     Remote(mpsc::Receiver<Update>),
     Fleet(mpsc::Receiver<Update>, mpsc::Sender<HostQuery>),
-    /// The view pulls from it at its own pace.
+    /// The view reads a recording at its own pace.
     Recording(Box<Recording>),
 }
 
 impl Feed {
-    /// Fails if a server does not answer now.
+    /// Opens `source`. Fails if it is a server that does not answer now.
     pub fn open(source: Source, interval: Duration) -> Result<Self> {
         let (updates, received) = mpsc::sync_channel(1);
-        let supply = match source {
+        let channel = match source {
             Source::Local(mut snapshots) => {
                 snapshots.mark_changed();
-                Supply::Local(snapshots)
+                Channel::Local(snapshots)
             }
             Source::Remote(address, client) => {
                 start_fetching(move || client.fetch_snapshot(&address), interval, updates)?;
-                Supply::Remote(received)
+                Channel::Remote(received)
             }
             Source::Fleet(fleet) => {
                 let (fleet, (queries, asked)) = (Arc::new(fleet), mpsc::channel());
                 let reader = Arc::clone(&fleet);
                 start_fetching(move || reader.read(), interval, updates.clone())?;
-                (thread::Builder::new().name("top-hosts".into()))
-                    .spawn(move || keep_answering(&fleet, &asked, &updates))?;
-                Supply::Fleet(received, queries)
+                let builder = thread::Builder::new().name("top-hosts".into());
+                builder.spawn(move || keep_answering(&fleet, &asked, &updates))?;
+                Channel::Fleet(received, queries)
             }
-            Source::Recording(recording) => Supply::Recording(recording),
+            Source::Recording(recording) => Channel::Recording(recording),
         };
         Ok(Self {
-            supply,
+            channel,
             interval,
             delivered: None,
         })
     }
 
     pub fn origin(&self) -> Origin {
-        match &self.supply {
-            Supply::Local(_) | Supply::Remote(_) => Origin::Live,
-            Supply::Fleet(..) => Origin::Fleet,
-            Supply::Recording(recording) => Origin::Recording {
+        match &self.channel {
+            Channel::Local(_) | Channel::Remote(_) => Origin::Live,
+            Channel::Fleet(..) => Origin::Fleet,
+            Channel::Recording(recording) => Origin::Recording {
                 length: recording.count(),
             },
         }
     }
 
     pub fn recording(&mut self) -> Option<&mut Recording> {
-        match &mut self.supply {
-            Supply::Recording(recording) => Some(recording),
+        match &mut self.channel {
+            Channel::Recording(recording) => Some(recording),
             _ => None,
         }
     }
 
-    /// The answer comes as an update.
+    /// Asks a fleet for one function's hosts. The answer comes as an [`Update::Hosts`].
     pub fn ask(&self, query: HostQuery) {
-        if let Supply::Fleet(_, queries) = &self.supply {
+        if let Channel::Fleet(_, queries) = &self.channel {
             let _ = queries.send(query);
         }
     }
 
     pub fn poll(&mut self) -> Option<Update> {
-        let update = match &mut self.supply {
-            Supply::Local(snapshots) => match snapshots.has_changed() {
+        let update = match &mut self.channel {
+            Channel::Local(snapshots) => match snapshots.has_changed() {
                 Ok(true) => Update::Snapshot(snapshots.borrow_and_update().clone()?),
                 Ok(false) => return None,
                 Err(_) => Update::Ended,
             },
-            Supply::Remote(updates) | Supply::Fleet(updates, _) => updates.try_recv().ok()?,
-            Supply::Recording(_) => return None,
+            Channel::Remote(updates) | Channel::Fleet(updates, _) => updates.try_recv().ok()?,
+            Channel::Recording(_) => return None,
         };
         if let Update::Snapshot(new) = &update {
             let old = self.delivered.as_ref().filter(|old| new.follows(old));
@@ -117,22 +117,20 @@ impl Feed {
         Some(update)
     }
 
-    /// The last totals of a measurement that ends with this view, unless the user chose to leave.
-    pub fn finish(self, ending: Ending) -> Option<Arc<Snapshot>> {
-        let Supply::Local(snapshots) = self.supply else {
+    /// Returns the last totals of a local measurement, unless the user quit the view.
+    pub fn finish(self, reason: StopReason) -> Option<Arc<Snapshot>> {
+        let Channel::Local(snapshots) = self.channel else {
             return None;
         };
         let start = Instant::now();
-        while ending == Ending::Signal
+        while reason == StopReason::Signal
             && snapshots.has_changed().is_ok()
             && start.elapsed() < LAST_SNAPSHOT_WAIT
         {
             thread::sleep(TICK);
         }
-        snapshots
-            .borrow()
-            .clone()
-            .filter(|_| ending != Ending::Quit)
+        let last = snapshots.borrow().clone();
+        last.filter(|_| reason != StopReason::Quit)
     }
 }
 

@@ -4,45 +4,52 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::column::rate;
-use super::identity::Identity;
+use super::row_id::RowId;
 use super::rows;
-use super::windows::{self, Stretches};
+use super::smoothing::{self, Stretches};
 use crate::model::{Function, Interval, Scope, Snapshot};
 
-const MOST_MOMENTS: usize = 600;
-/// With very many rows, these bound the memory first.
-const MOST_POINTS: usize = 400_000;
-const MOST_SNAPSHOT_ROWS: usize = 40_000;
-/// A collector's first snapshot can cover so little time that its rates would dwarf a chart.
+const MAX_MOMENTS: usize = 600;
+/// With very many rows, this limit and the next bound the memory before `MAX_MOMENTS` does.
+const MAX_POINTS: usize = 400_000;
+const MAX_SNAPSHOT_ROWS: usize = 40_000;
+/// A first snapshot that covers less time than this is not charted: its rates would dwarf the rest.
 const SHORTEST_START_NS: u64 = 100_000_000;
 
-/// Calls per second, and the other quantities per call.
+/// What a chart shows: calls per second, or a time or an event per call.
 #[derive(Clone, Copy, Debug)]
-pub enum Quantity<'a> {
+pub enum Charted<'a> {
     Calls,
     Wall,
     Cpu,
     Event(&'a str),
 }
 
-/// Cheap to copy, which is what a pause does.
+/// The recent moments, each the end of an interval, counted from 1. A pause copies this, cheaply.
 #[derive(Clone, Debug, Default)]
 pub struct History {
-    /// Moments so far, which is also the number of the last.
+    /// How many moments there have been, which is also the number of the last.
     count: usize,
     points: VecDeque<Arc<Points>>,
-    snapshots: VecDeque<(Arc<Snapshot>, Arc<Stretches>)>,
+    snapshots: VecDeque<Moment>,
+}
+
+/// The end of one interval.
+#[derive(Clone, Debug)]
+struct Moment {
+    snapshot: Arc<Snapshot>,
+    stretches: Arc<Stretches>,
 }
 
 #[derive(Debug)]
 struct Points {
     events: Vec<String>,
-    /// In the order of `Quantity`. NaN was not measured.
-    values: HashMap<Identity, Box<[f32]>>,
+    /// Each row's values, in the order of `Charted`. NaN stands for a value that was not measured.
+    values: HashMap<RowId, Box<[f32]>>,
 }
 
 impl History {
-    /// Empty, with `moments` gone by.
+    /// Makes an empty history whose next moment is number `moments + 1`.
     pub fn after(moments: usize) -> Self {
         Self {
             count: moments,
@@ -50,22 +57,27 @@ impl History {
         }
     }
 
-    pub fn record(&mut self, snapshot: Arc<Snapshot>, windows: &mut windows::Windows) {
-        let old = self.snapshots.back().map(|(old, _)| &**old);
+    pub fn record(&mut self, snapshot: Arc<Snapshot>, smoother: &mut smoothing::Smoother) {
+        let old = self.snapshots.back().map(|old| &*old.snapshot);
         let mut interval = Interval::between(old, &snapshot);
-        let stretches = windows.advance(old, &snapshot, &interval);
-        windows::steady(&mut interval, &stretches);
+        let stretches = smoother.advance(old, &snapshot, &interval);
+        smoothing::smooth(&mut interval, &stretches);
         if old.is_none() && snapshot.elapsed_ns < SHORTEST_START_NS {
             interval.functions.clear();
         }
         let points = Points::of(interval, self.points.back().map(|last| &**last));
         self.points.push_back(Arc::new(points));
-        self.snapshots.push_back((snapshot, Arc::new(stretches)));
+        let stretches = Arc::new(stretches);
+        self.snapshots.push_back(Moment {
+            snapshot,
+            stretches,
+        });
         self.count += 1;
 
-        trim(&mut self.points, MOST_POINTS, |points| points.values.len());
-        trim(&mut self.snapshots, MOST_SNAPSHOT_ROWS, |(snapshot, _)| {
-            snapshot.functions.iter().map(|f| 1 + f.threads.len()).sum()
+        trim(&mut self.points, MAX_POINTS, |points| points.values.len());
+        trim(&mut self.snapshots, MAX_SNAPSHOT_ROWS, |moment| {
+            let functions = moment.snapshot.functions.iter();
+            functions.map(|function| 1 + function.threads.len()).sum()
         });
     }
 
@@ -85,40 +97,43 @@ impl History {
     /// The snapshot of a moment, and what happened in its interval or since measuring began.
     pub fn at(&self, moment: usize, cumulative: bool) -> Option<(&Snapshot, Interval)> {
         let index = (moment + self.snapshots.len()).checked_sub(self.count + 1)?;
-        let (new, stretches) = self.snapshots.get(index)?;
+        let moment = self.snapshots.get(index)?;
+        let new = &*moment.snapshot;
         if cumulative {
             return Some((new, Interval::between(None, new)));
         }
-        let old = index.checked_sub(1).map(|index| &*self.snapshots[index].0);
-        let mut interval = Interval::between(old, new);
-        windows::steady(&mut interval, stretches);
+        let old = index.checked_sub(1).map(|index| &self.snapshots[index]);
+        let mut interval = Interval::between(old.map(|old| &*old.snapshot), new);
+        smoothing::smooth(&mut interval, &moment.stretches);
         Some((new, interval))
     }
 
     /// Up to `length` values that end at `moment`, from the row's first call on.
     pub fn series(
         &self,
-        row: Identity,
-        quantity: Quantity,
+        row: RowId,
+        quantity: Charted,
         moment: usize,
         length: usize,
     ) -> Vec<Option<f32>> {
         let end = (moment + self.points.len()).saturating_sub(self.count);
-        (self.points.range(end.saturating_sub(length)..end))
+        self.points
+            .range(end.saturating_sub(length)..end)
             .skip_while(|points| !points.values.contains_key(&row))
             .map(|points| points.get(row, quantity))
             .collect()
     }
 }
 
-/// Two always stay, since an interval needs them.
+/// Drops the oldest items until their weight is within `most`. Two stay, since an interval needs
+/// them.
 fn trim<T>(items: &mut VecDeque<T>, most: usize, weight: impl Fn(&T) -> usize) {
     let mut sum = 0;
     let fitting = items.iter().rev().take_while(|item| {
         sum += weight(item);
         sum <= most
     });
-    let keep = fitting.count().clamp(2, MOST_MOMENTS);
+    let keep = fitting.count().clamp(2, MAX_MOMENTS);
     items.drain(..items.len().saturating_sub(keep));
 }
 
@@ -127,31 +142,25 @@ impl Points {
         let seconds = interval.seconds();
         let events: Vec<String> = interval.events.into_iter().map(|e| e.name).collect();
         let mut values = HashMap::new();
-        let mut add = |row: Identity, function: &Function| {
+        let mut add = |row: RowId, function: &Function| {
             if function.estimated_calls == 0
                 && last.is_none_or(|last| !last.values.contains_key(&row))
             {
                 return;
             }
-            let times = [Some(&function.wall_ns), Some(&function.cpu_ns)];
-            let totals =
-                (times.into_iter()).chain(events.iter().map(|name| function.events.get(name)));
-            let calls = function
-                .known_calls()
-                .and_then(|calls| rate(calls, seconds));
-            let point = [calls]
-                .into_iter()
-                .chain(totals.map(|totals| totals?.per_call(Scope::Total)));
-            values.insert(
-                row,
-                point
-                    .map(|value| value.map_or(f32::NAN, |value| value as f32))
-                    .collect(),
-            );
+            let calls = function.known_calls();
+            let mut point = vec![calls.and_then(|calls| rate(calls, seconds))];
+            point.extend([function.wall_ns, function.cpu_ns].map(|it| it.per_call(Scope::Total)));
+            for name in &events {
+                let totals = function.events.get(name);
+                point.push(totals.and_then(|totals| totals.per_call(Scope::Total)));
+            }
+            let compact = |value: &Option<f64>| value.map_or(f32::NAN, |value| value as f32);
+            values.insert(row, point.iter().map(compact).collect());
         };
         let mut add_all = |functions: &[Function]| {
             for function in functions {
-                let row = Identity::of(function);
+                let row = RowId::of(function);
                 add(row, function);
                 for thread in &function.threads {
                     add(row.in_thread(thread), &function.part_of(thread));
@@ -165,12 +174,12 @@ impl Points {
         Self { events, values }
     }
 
-    fn get(&self, row: Identity, quantity: Quantity) -> Option<f32> {
+    fn get(&self, row: RowId, quantity: Charted) -> Option<f32> {
         let index = match quantity {
-            Quantity::Calls => 0,
-            Quantity::Wall => 1,
-            Quantity::Cpu => 2,
-            Quantity::Event(name) => 3 + self.events.iter().position(|event| event == name)?,
+            Charted::Calls => 0,
+            Charted::Wall => 1,
+            Charted::Cpu => 2,
+            Charted::Event(name) => 3 + self.events.iter().position(|event| event == name)?,
         };
         Some(self.values.get(&row)?[index]).filter(|value| !value.is_nan())
     }

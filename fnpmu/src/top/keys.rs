@@ -99,12 +99,25 @@ pub const BINDINGS: &[Binding] = {
     ]
 };
 
+/// The most bytes that can be typed into the filter or the picker.
+const LONGEST_INPUT: usize = 200;
+
 impl Key {
     pub fn action(self) -> Option<Action> {
-        let binding = BINDINGS
-            .iter()
-            .find(|binding| binding.keys.contains(&self))?;
+        let binding = BINDINGS.iter().find(|it| it.keys.contains(&self))?;
         Some(binding.action)
+    }
+
+    /// Applies the key to a line of input. Returns whether it is a key that edits text.
+    pub fn edit(self, text: &mut String) -> bool {
+        match self {
+            Self::Char(c) if text.len() < LONGEST_INPUT => text.push(c),
+            Self::Char(_) => {}
+            Self::Backspace | Self::Ctrl('h') => _ = text.pop(),
+            Self::Ctrl('u') => text.clear(),
+            _ => return false,
+        }
+        true
     }
 }
 

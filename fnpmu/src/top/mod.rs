@@ -1,23 +1,23 @@
 //! The live terminal view.
 //!
-//! `feed` delivers snapshots, `driver` hands them on, `state` and `layout` decide what is shown without knowing about
-//! terminals, `draw` paints it, and `terminal` owns the real screen.
+//! `feed` delivers snapshots, and `driver` hands them to `state`. `state` and `widths` decide what
+//! is shown without knowing about terminals, `draw` paints it, and `terminal` owns the real screen.
 
 mod column;
 mod draw;
 mod driver;
 mod feed;
 mod history;
-mod identity;
 mod keys;
-mod layout;
 mod picker;
 mod plain;
+mod row_id;
 mod rows;
+mod smoothing;
 mod state;
 mod stop;
 mod terminal;
-mod windows;
+mod widths;
 
 #[cfg(test)]
 mod tests;
@@ -39,7 +39,7 @@ pub use picker::{Candidate, Probing, Shares};
 use stop::Stop;
 use terminal::Screen;
 
-/// How often the feed and the reasons to stop are looked at. Keys do not wait for it.
+/// How often the feed and the reasons to stop are polled. A key is handled at once.
 const TICK: Duration = Duration::from_millis(50);
 
 pub enum Source {
@@ -85,7 +85,7 @@ pub fn run(source: Source, options: Options) -> anyhow::Result<()> {
         .context("cannot handle signals")?;
     let shown = match has_screen().then(Screen::enter) {
         Some(Ok(screen)) => screen.show(Driver::new(&mut feed, options)?, &stop),
-        // Keys cannot be read, but tables still serve.
+        // Without a terminal that gives keys, tables are printed instead.
         Some(Err(_)) | None => plain::stream(
             &mut feed,
             &stop,
@@ -94,7 +94,7 @@ pub fn run(source: Source, options: Options) -> anyhow::Result<()> {
             Box::new(io::stdout()),
         ),
     };
-    let finished = shown.and_then(|ending| match feed.finish(ending) {
+    let finished = shown.and_then(|reason| match feed.finish(reason) {
         Some(last) => plain::summarise(&last),
         None => Ok(()),
     });
@@ -104,7 +104,7 @@ pub fn run(source: Source, options: Options) -> anyhow::Result<()> {
     }
 }
 
-/// The reader has gone: a pipe was closed, or a terminal.
+/// Whether `error` means that the output's pipe or terminal was closed.
 fn is_hangup(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::BrokenPipe || error.raw_os_error() == Some(libc::EIO)
 }

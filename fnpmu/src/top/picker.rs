@@ -7,13 +7,14 @@ use std::thread;
 
 use super::keys::Key;
 
-const LONGEST_QUERY: usize = 200;
-/// More than any unmatched rest of a name costs, and less than any jump.
-const LIBRARY_COST: usize = 50;
+/// Added to a library function's [`distance`]: more than a name's length adds, and no more than a
+/// jump.
+const LIBRARY_PENALTY: usize = 50;
 
-/// What the picker needs from a collector. It may take long, and runs on a thread of its own.
+/// What the picker needs from a collector. Its methods may take long, so they run on their own
+/// thread.
 pub trait Probing: Send {
-    /// Those that are in use.
+    /// The patterns that are in use.
     fn patterns(&self) -> Vec<String>;
     /// The functions of the target's processes, the likeliest first.
     fn candidates(&mut self) -> anyhow::Result<Vec<Candidate>>;
@@ -41,9 +42,9 @@ impl Candidate {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shares {
     pub event: String,
-    /// By function, and then by object.
+    /// Each function's share, by its name and then by its object.
     pub functions: HashMap<String, HashMap<String, f64>>,
-    /// Probes were in place, so their cost is in the shares.
+    /// Whether probes were in place, so that their cost is in the shares.
     pub with_probes: bool,
 }
 
@@ -58,40 +59,41 @@ pub enum Request {
 pub enum Reply {
     Listed(Vec<Candidate>),
     Ranked(Shares),
-    /// A request is done, and these patterns hold.
-    Holding(Vec<String>),
+    /// A request is done, and these patterns are in use.
+    InUse(Vec<String>),
     Failed(String),
 }
 
+pub struct PickerThread {
+    pub requests: mpsc::Sender<Request>,
+    pub replies: mpsc::Receiver<Reply>,
+}
+
 /// Serves requests until their sender is dropped.
-pub fn spawn(
-    mut probing: Box<dyn Probing>,
-) -> std::io::Result<(mpsc::Sender<Request>, mpsc::Receiver<Reply>)> {
+pub fn spawn(mut probing: Box<dyn Probing>) -> std::io::Result<PickerThread> {
     let ((requests, inbox), (outbox, replies)) = (mpsc::channel(), mpsc::channel());
-    thread::Builder::new()
-        .name("top-picker".into())
-        .spawn(move || -> Option<()> {
-            for request in inbox {
-                let done = match request {
-                    Request::List => probing
-                        .candidates()
-                        .map(|all| _ = outbox.send(Reply::Listed(all))),
-                    Request::Rank => probing.rank().map(|it| _ = outbox.send(Reply::Ranked(it))),
-                    Request::Select(patterns) => probing.select(patterns),
-                };
-                if let Err(error) = done {
-                    outbox.send(Reply::Failed(format!("{error:#}"))).ok()?;
-                }
-                outbox.send(Reply::Holding(probing.patterns())).ok()?;
+    let serve = move || -> Option<()> {
+        for request in inbox {
+            let reply = match request {
+                Request::List => probing.candidates().map(Reply::Listed).map(Some),
+                Request::Rank => probing.rank().map(Reply::Ranked).map(Some),
+                Request::Select(patterns) => probing.select(patterns).map(|()| None),
+            };
+            let reply = reply.unwrap_or_else(|error| Some(Reply::Failed(format!("{error:#}"))));
+            for reply in reply.into_iter().chain([Reply::InUse(probing.patterns())]) {
+                outbox.send(reply).ok()?;
             }
-            None
-        })?;
-    Ok((requests, replies))
+        }
+        None
+    };
+    let builder = thread::Builder::new().name("top-picker".into());
+    builder.spawn(serve)?;
+    Ok(PickerThread { requests, replies })
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Choice {
-    /// One in use that names no single function, or the query itself if it has a wildcard.
+    /// A pattern in use that names no single function, or the query itself if it has a wildcard.
     Pattern(String),
     /// An index into the candidates.
     Function(usize),
@@ -99,12 +101,12 @@ pub enum Choice {
 
 #[derive(Debug, Default)]
 pub struct Picker {
-    /// As they will be once every request is done.
+    /// The patterns that will be in use once every request is done.
     pub patterns: Vec<String>,
     pub candidates: Vec<Candidate>,
     pub shares: Option<Shares>,
     pub query: String,
-    /// The best match first.
+    /// What matches the query, best first.
     pub choices: Vec<Choice>,
     pub cursor: usize,
     pub error: Option<String>,
@@ -123,7 +125,7 @@ impl Picker {
         }
     }
 
-    /// Lists and ranks anew each time, since the target may have loaded more, or do other work.
+    /// Asks for a new list and ranking, since the target may have loaded more or changed its work.
     pub fn open(&mut self) {
         (self.query, self.error) = (String::new(), None);
         self.ask(Request::List);
@@ -147,16 +149,20 @@ impl Picker {
             Reply::Ranked(shares) => {
                 self.shares = Some(shares);
                 // What the user has moved to, typed for or changed stays under the cursor.
-                let has_aim = self.cursor > 0 || self.has_toggled || !self.query.is_empty();
-                let (aim, has_toggled) = (self.choices.get(self.cursor).cloned(), self.has_toggled);
+                let keeps_choice = self.cursor > 0 || self.has_toggled || !self.query.is_empty();
+                let choice = self.choices.get(self.cursor).cloned();
+                let has_toggled = self.has_toggled;
                 self.search();
-                let place = self.choices.iter().position(|it| Some(it) == aim.as_ref());
-                if let Some(place) = place.filter(|_| has_aim) {
-                    (self.cursor, self.has_toggled) = (place, has_toggled);
+                let index = self
+                    .choices
+                    .iter()
+                    .position(|it| Some(it) == choice.as_ref());
+                if let Some(index) = index.filter(|_| keeps_choice) {
+                    (self.cursor, self.has_toggled) = (index, has_toggled);
                 }
             }
             Reply::Failed(cause) => self.error = Some(cause),
-            Reply::Holding(patterns) => {
+            Reply::InUse(patterns) => {
                 self.pending = self.pending.saturating_sub(1);
                 if self.pending == 0 {
                     (self.patterns, self.is_ranking) = (patterns, false);
@@ -165,17 +171,13 @@ impl Picker {
         }
     }
 
-    /// Returns whether it took the key.
+    /// Applies a key to the query. Returns whether it is a key that edits text.
     pub fn edit(&mut self, key: Key) -> bool {
-        match key {
-            Key::Char(c) if self.query.len() < LONGEST_QUERY => self.query.push(c),
-            Key::Char(_) => {}
-            Key::Backspace | Key::Ctrl('h') => _ = self.query.pop(),
-            Key::Ctrl('u') => self.query.clear(),
-            _ => return false,
+        let is_edit = key.edit(&mut self.query);
+        if is_edit {
+            self.search();
         }
-        self.search();
-        true
+        is_edit
     }
 
     pub fn step(&mut self, by: isize) {
@@ -184,28 +186,22 @@ impl Picker {
         self.has_toggled = false;
     }
 
-    /// Where the pattern that selects just this is among those in use.
+    /// The index in `patterns` of the one that selects exactly `choice`.
     pub fn chosen(&self, choice: &Choice) -> Option<usize> {
         self.patterns.iter().position(|pattern| match choice {
             Choice::Pattern(text) => pattern == text,
-            Choice::Function(index) => names(pattern, &self.candidates[*index]),
+            Choice::Function(index) => is_pattern_of(pattern, &self.candidates[*index]),
         })
     }
 
-    /// `None` if no sample fell there.
+    /// The sampled share of `choice`, or `None` if no sample fell there.
     pub fn share(&self, choice: &Choice) -> Option<f64> {
         let Choice::Function(index) = choice else {
             return None;
         };
-        let Candidate {
-            function, object, ..
-        } = &self.candidates[*index];
-        self.shares
-            .as_ref()?
-            .functions
-            .get(function)?
-            .get(object)
-            .copied()
+        let candidate = &self.candidates[*index];
+        let by_object = self.shares.as_ref()?.functions.get(&candidate.function)?;
+        by_object.get(&candidate.object).copied()
     }
 
     /// Adds or removes what is at the cursor.
@@ -214,7 +210,7 @@ impl Picker {
             return;
         };
         match (self.chosen(choice), choice) {
-            (Some(place), _) => _ = self.patterns.remove(place),
+            (Some(index), _) => _ = self.patterns.remove(index),
             (None, Choice::Pattern(text)) => self.patterns.push(text.clone()),
             (None, Choice::Function(index)) => {
                 self.patterns.push(self.candidates[*index].pattern())
@@ -231,54 +227,49 @@ impl Picker {
 
     fn search(&mut self) {
         let query = self.query.trim();
-        let letters: Vec<u8> = (query.bytes().filter(|byte| !b"*? ".contains(byte)))
-            .map(|byte| byte.to_ascii_lowercase())
-            .collect();
+        let mut letters = query.as_bytes().to_ascii_lowercase();
+        letters.retain(|byte| !b"*? ".contains(byte));
+        let names_none =
+            |pattern: &str| !self.candidates.iter().any(|it| is_pattern_of(pattern, it));
         let mut found: Vec<(usize, Choice)> = Vec::new();
         for pattern in &self.patterns {
-            if pattern != query && !self.candidates.iter().any(|one| names(pattern, one)) {
-                found.extend(
-                    distance(&letters, pattern).map(|far| (far, Choice::Pattern(pattern.clone()))),
-                );
+            if pattern != query && names_none(pattern) {
+                let choice = Choice::Pattern(pattern.clone());
+                found.extend(distance(&letters, pattern).map(|far| (far, choice)));
             }
         }
         let names_object = query.contains(':');
-        let functions = (self.candidates.iter().enumerate()).filter_map(|(index, one)| {
+        for (index, one) in self.candidates.iter().enumerate() {
             let with_object = || names_object.then(|| distance(&letters, &one.pattern()))?;
-            let far = distance(&letters, &one.function).or_else(with_object)?;
-            Some((
-                far + usize::from(one.in_library) * LIBRARY_COST,
-                Choice::Function(index),
-            ))
-        });
-        found.extend(functions);
-        // The bits of a share are in the order of its value.
+            let penalty = usize::from(one.in_library) * LIBRARY_PENALTY;
+            let far = distance(&letters, &one.function).or_else(with_object);
+            found.extend(far.map(|far| (far + penalty, Choice::Function(index))));
+        }
+        // The bits of a float that is not negative sort as its value does.
         let rank = |choice: &Choice| Reverse(self.share(choice).map(f64::to_bits));
         match query {
             "" => found.sort_by_cached_key(|(_, it)| (self.chosen(it).is_none(), rank(it))),
             _ => found.sort_by_cached_key(|(far, choice)| (*far, rank(choice))),
         }
-        let is_pattern = query.contains(['*', '?'])
-            || (self.patterns.iter())
-                .any(|used| used == query && !self.candidates.iter().any(|one| names(used, one)));
+        let is_in_use = self.patterns.iter().any(|used| used == query);
+        let is_pattern = query.contains(['*', '?']) || (is_in_use && names_none(query));
         let typed = is_pattern.then(|| Choice::Pattern(query.to_owned()));
-        self.choices = typed
-            .into_iter()
-            .chain(found.into_iter().map(|(_, choice)| choice))
-            .collect();
+        let found = found.into_iter().map(|(_, choice)| choice);
+        self.choices = typed.into_iter().chain(found).collect();
         (self.cursor, self.has_toggled) = (0, false);
     }
 }
 
-fn names(pattern: &str, candidate: &Candidate) -> bool {
+fn is_pattern_of(pattern: &str, candidate: &Candidate) -> bool {
     let object = pattern.strip_suffix(&candidate.function);
     object.is_some_and(|object| {
         object.is_empty() || object.strip_suffix(':') == Some(&candidate.object)
     })
 }
 
-/// How badly `name` matches, if it has the lower-case `letters` in order. Jumps cost most, less so
-/// to the start of a word, and then what is left over.
+/// Scores a fuzzy match, lower being better, if `name` has the lower-case `letters` in order. A
+/// jump over other letters costs most, less so to the start of a word. The name's length breaks
+/// ties.
 fn distance(letters: &[u8], name: &str) -> Option<usize> {
     let name = name.as_bytes();
     let jump = |to: usize| match to.checked_sub(1).map(|before| name[before]) {
@@ -304,5 +295,5 @@ fn distance(letters: &[u8], name: &str) -> Option<usize> {
     };
     let starts = std::iter::successors(find(*first, 0), |at| find(*first, at + 1));
     let least = starts.take(16).map_while(cost_from).min()?;
-    Some(least + (name.len() - letters.len()).min(LIBRARY_COST - 1))
+    Some(least + (name.len() - letters.len()).min(LIBRARY_PENALTY - 1))
 }

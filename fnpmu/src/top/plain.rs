@@ -1,11 +1,11 @@
-//! Tables in place of the live view.
+//! Prints tables where the live view cannot be shown.
 
 use std::io::{self, Write};
 use std::time::Duration;
 
 use super::feed::{self, Feed, Update};
 use super::state::Origin;
-use super::stop::{Ending, Stop};
+use super::stop::{Stop, StopReason};
 use super::{TICK, rows};
 use crate::model::{Interval, Report, Snapshot};
 use crate::render::{Format, ReportWriter};
@@ -17,7 +17,7 @@ pub fn stream(
     interval: Duration,
     split: bool,
     out: Box<dyn Write + Send>,
-) -> io::Result<Ending> {
+) -> io::Result<StopReason> {
     let mut writer = ReportWriter::new(out, Format::Table, true);
     let mut write = |old: Option<&Snapshot>, new: &Snapshot| {
         let mut interval = Interval::between(old, new);
@@ -36,7 +36,7 @@ pub fn stream(
             }
             old = Some(new);
         }
-        return Ok(Ending::SourceEnded);
+        return Ok(StopReason::SourceEnded);
     }
     let is_fleet = feed.origin() == Origin::Fleet;
     let (mut old, mut online) = (None, true);
@@ -52,11 +52,11 @@ pub fn stream(
                 writeln!(io::stderr(), "fnpmu: {cause}. Trying again.")?;
             }
             Some(Update::Online) => online = true,
-            Some(Update::Ended) => return Ok(Ending::SourceEnded),
+            Some(Update::Ended) => return Ok(StopReason::SourceEnded),
             _ => {}
         }
-        if let Some(ending) = stop.due() {
-            return Ok(ending);
+        if let Some(reason) = stop.due() {
+            return Ok(reason);
         }
         std::thread::sleep(TICK);
     }

@@ -1,10 +1,10 @@
-//! From the functions of an interval to the rows of the list.
+//! Turns the functions of an interval into the rows of the list.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use super::identity::Identity;
-use crate::model::{Function, Thread};
+use super::row_id::RowId;
+use crate::model::{Function, FunctionKey, Thread};
 use crate::render::distinct_names;
 use crate::text::printable;
 
@@ -28,18 +28,19 @@ impl Grouping {
 
 #[derive(Debug)]
 pub struct Row {
-    pub identity: Identity,
-    /// That of the whole function, which a row of a thread or a build is a part of.
-    pub whole: Identity,
-    /// Printable, and different from that of any other function.
+    pub id: RowId,
+    /// The id of the whole function, which a row of a thread or a build is a part of.
+    pub function_id: RowId,
+    /// The name to show: printable, and different from that of any other function.
     pub label: String,
     pub group: Option<Group>,
     pub function: Function,
 }
 
-/// Groups are listed in this order.
+/// A target or thread that rows are listed under. Groups are listed in the order of these fields.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Group {
+    /// The PID, TID and serial number, which only give the order.
     thread: Option<(u32, u32, u64)>,
     pub title: String,
 }
@@ -64,20 +65,20 @@ pub fn are_split(functions: &[Function]) -> bool {
 
 /// Sums the functions that differ only in their labels.
 pub fn merged(functions: Vec<Function>) -> Vec<Function> {
-    let mut places = HashMap::<Identity, usize>::new();
+    let mut indices = HashMap::<RowId, usize>::new();
     let mut sums: Vec<Function> = Vec::new();
     for mut function in functions {
         function.labels.clear();
-        match places.entry(Identity::unsplit(&function)) {
-            Entry::Occupied(place) => {
-                let sum = &mut sums[*place.get()];
-                function
-                    .build_id
-                    .take_if(|id| sum.build_id.as_ref() != Some(id));
+        match indices.entry(RowId::unsplit(&function)) {
+            Entry::Occupied(index) => {
+                let sum = &mut sums[*index.get()];
+                if function.build_id != sum.build_id {
+                    function.build_id = None;
+                }
                 sum.add(function);
             }
-            Entry::Vacant(place) => {
-                place.insert(sums.len());
+            Entry::Vacant(index) => {
+                index.insert(sums.len());
                 sums.push(function);
             }
         }
@@ -86,28 +87,21 @@ pub fn merged(functions: Vec<Function>) -> Vec<Function> {
 }
 
 pub fn rows(functions: Vec<Function>, grouping: Grouping) -> Vec<Row> {
-    let names = functions.iter().map(|function| {
-        let target = match grouping {
-            Grouping::Target => "",
-            _ => &function.target,
-        };
-        (
-            &*function.function,
-            target,
-            &*function.object,
-            &function.labels,
-        )
-    });
-    let labels: Vec<String> = (distinct_names(names).into_iter())
-        .map(|name| name.shortened(usize::MAX))
-        .collect();
+    let keys = functions
+        .iter()
+        .map(|function| match (grouping, function.key()) {
+            (Grouping::Target, key) => FunctionKey { target: "", ..key },
+            (_, key) => key,
+        });
+    let names = distinct_names(keys).into_iter();
+    let labels = Vec::from_iter(names.map(|name| name.shortened(usize::MAX)));
     let mut rows = Vec::new();
     for (function, label) in functions.into_iter().zip(labels) {
-        let (identity, whole) = (Identity::of(&function), Identity::unsplit(&function));
+        let (id, function_id) = (RowId::of(&function), RowId::unsplit(&function));
         if grouping == Grouping::Thread {
             rows.extend(function.threads.iter().map(|thread| Row {
-                identity: identity.in_thread(thread),
-                whole,
+                id: id.in_thread(thread),
+                function_id,
                 label: label.clone(),
                 group: Some(Group::of_thread(thread)),
                 function: function.part_of(thread),
@@ -115,8 +109,8 @@ pub fn rows(functions: Vec<Function>, grouping: Grouping) -> Vec<Row> {
             continue;
         }
         rows.push(Row {
-            identity,
-            whole,
+            id,
+            function_id,
             label,
             group: (grouping == Grouping::Target).then(|| Group {
                 thread: None,

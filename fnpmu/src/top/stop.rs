@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum StopReason {
     Quit,
     Signal,
     TimeUp,
@@ -29,7 +29,7 @@ impl Stop {
         }
     }
 
-    /// Other handlers of the same signals still run.
+    /// Also stops at SIGHUP, SIGINT or SIGTERM. Other handlers of these signals still run.
     pub fn or_on_signal(self) -> io::Result<Self> {
         for signal in [SIGHUP, SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, Arc::clone(&self.signalled))?;
@@ -37,10 +37,10 @@ impl Stop {
         Ok(self)
     }
 
-    pub fn due(&self) -> Option<Ending> {
+    pub fn due(&self) -> Option<StopReason> {
         if self.signalled.load(Ordering::Relaxed) {
-            return Some(Ending::Signal);
+            return Some(StopReason::Signal);
         }
-        (self.deadline.filter(|deadline| Instant::now() >= *deadline)).map(|_| Ending::TimeUp)
+        (Instant::now() >= self.deadline?).then_some(StopReason::TimeUp)
     }
 }

@@ -1,4 +1,4 @@
-//! The real terminal: raw mode, keys, and putting it all back.
+//! The real terminal: entering raw mode, reading keys, and restoring it afterwards.
 
 use std::io::{self, Stdout};
 use std::mem::ManuallyDrop;
@@ -15,16 +15,17 @@ use ratatui::crossterm::{cursor, execute};
 
 use super::TICK;
 use super::draw::{self, Theme};
-use super::driver::{Driver, News};
+use super::driver::{Driver, Progress};
 use super::keys::Key;
 use super::state::Reaction;
-use super::stop::{Ending, Stop};
+use super::stop::{Stop, StopReason};
 
-/// Whether the terminal is ours. The panic hook can give it back from any thread.
+/// Whether the terminal is in raw mode. The panic hook can restore it from any thread.
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
 pub struct Screen {
-    /// Its own `Drop` prints on failure, which panics once the terminal has hung up.
+    /// Never dropped: ratatui's `Drop` prints on failure, which panics once the terminal has hung
+    /// up.
     terminal: ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>,
 }
 
@@ -46,18 +47,18 @@ impl Screen {
         Ok(screen)
     }
 
-    pub fn show(mut self, mut driver: Driver, stop: &Stop) -> io::Result<Ending> {
+    pub fn show(mut self, mut driver: Driver, stop: &Stop) -> io::Result<StopReason> {
         let theme = Theme::new(std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()));
         let events = read_events()?;
         let mut changed = true;
         while TAKEN.load(Ordering::SeqCst) {
             match driver.exchange() {
-                News::None => {}
-                News::Changed => changed = true,
-                News::SourceEnded => return Ok(Ending::SourceEnded),
+                Progress::Unchanged => {}
+                Progress::Changed => changed = true,
+                Progress::SourceEnded => return Ok(StopReason::SourceEnded),
             }
-            if let Some(ending) = stop.due() {
-                return Ok(ending);
+            if let Some(reason) = stop.due() {
+                return Ok(reason);
             }
             if std::mem::take(&mut changed) {
                 self.terminal
@@ -71,21 +72,19 @@ impl Screen {
             // Keys that came while a frame was drawn share the next one.
             for event in [first].into_iter().chain(events.try_iter()) {
                 changed = true;
-                match event
-                    .as_key_press_event()
-                    .and_then(key)
-                    .map(|key| driver.state.press(key))
-                {
-                    Some(Reaction::Quit) => return Ok(Ending::Quit),
+                let pressed = event.as_key_press_event().and_then(key);
+                match pressed.map(|key| driver.state.press(key)) {
+                    Some(Reaction::Quit) => return Ok(StopReason::Quit),
                     Some(Reaction::Repaint) => self.forget_contents()?,
                     Some(Reaction::Continue) | None => {}
                 }
             }
         }
-        Ok(Ending::Quit)
+        Ok(StopReason::Quit)
     }
 
-    /// `Terminal::clear` would ask where the cursor is, and race the key reader for the answer.
+    /// Clears the screen. `Terminal::clear` would ask for the cursor, and race the key reader for
+    /// the answer.
     fn forget_contents(&mut self) -> io::Result<()> {
         self.terminal.swap_buffers();
         execute!(io::stdout(), Clear(ClearType::All))
@@ -98,7 +97,8 @@ impl Drop for Screen {
     }
 }
 
-/// Only once: leaving the alternate screen again would move the cursor over a panic's message.
+/// Restores the terminal, once: leaving the alternate screen twice would move the cursor over a
+/// panic's message.
 fn restore() {
     if TAKEN.swap(false, Ordering::SeqCst) {
         // These fail when the terminal is gone, and then there is nothing to restore.
@@ -107,8 +107,8 @@ fn restore() {
     }
 }
 
-/// Reads on a thread of its own, because crossterm never returns from a terminal that has hung
-/// up, and fnpmu must still end and remove its probes.
+/// Reads keys on a thread of their own, because crossterm never returns from a terminal that has
+/// hung up, and fnpmu must still end and remove its probes.
 fn read_events() -> io::Result<mpsc::Receiver<Event>> {
     let (sender, events) = mpsc::channel();
     let read = move || -> Option<()> {

@@ -1,9 +1,9 @@
 //! Per-call means with their uncertainty, and the confidence interval of a change between two.
 
-use super::Reading;
+use super::{Quantity, Reading};
 
-/// What a comparison of single runs allows for each side's machine state, as a standard
-/// deviation. Clock speed, memory layout and neighbours last for a run, so no stretch shows them.
+/// The relative standard deviation that is assumed between single runs. Clock speed, memory layout
+/// and other load stay alike for a whole run, so the spread within a run does not show them.
 const RUN_TO_RUN: f64 = 0.02;
 
 /// Events that count what the program does, and not how the machine coped with it.
@@ -17,7 +17,10 @@ const WORK: [&str; 7] = [
     "mem",
 ];
 
-fn counts_work(event: &str) -> bool {
+fn counts_work(quantity: &Quantity) -> bool {
+    let Quantity::Event(event) = quantity else {
+        return false;
+    };
     let mut words = event.split([':', '/']);
     words.any(|word| WORK.contains(&word) || word == "syscalls" || word == "raw_syscalls")
 }
@@ -28,8 +31,8 @@ pub struct Change {
     pub old: f64,
     pub new: f64,
     pub share: f64,
-    /// With 95% confidence the true change is at least the first, and with 95% at most the second.
-    /// `None` where a spread is not known.
+    /// The lower and upper bounds of the true change, each with 95% confidence. `None` if a side's
+    /// spread is not known.
     pub bounds: Option<[f64; 2]>,
 }
 
@@ -41,27 +44,27 @@ struct Noise {
 }
 
 impl Change {
-    /// Each side is a reading, and the number of runs in its report.
-    pub fn between(event: &str, old: (&Reading, u64), new: (&Reading, u64)) -> Self {
+    /// Compares two readings. `runs` is how many runs the old and the new report sum.
+    pub fn between(quantity: &Quantity, [old, new]: [&Reading; 2], runs: [u64; 2]) -> Self {
         let raw = |it: &Reading| it.total as f64 / it.calls as f64;
         let corrected = |it: &Reading| Some(it.corrected? as f64 / it.calls as f64);
-        let both = corrected(old.0).zip(corrected(new.0));
-        let (from, to) = both.unwrap_or((raw(old.0), raw(new.0)));
-        let is_work = counts_work(event);
-        // Each side measured the probes' share anew. If the two differ, that may be true or may
-        // be noise, so the bounds must hold either way.
-        let doubt = match is_work {
+        let both = corrected(old).zip(corrected(new));
+        let (from, to) = both.unwrap_or((raw(old), raw(new)));
+        let is_work = counts_work(quantity);
+        // Each report has its own calibration of the probes' share. A difference between the two
+        // may be real or may be noise, so the bounds must hold either way.
+        let bias_change = match is_work {
             true => 0.0,
-            false => (raw(new.0) - to) - (raw(old.0) - from),
+            false => (raw(new) - to) - (raw(old) - from),
         };
-        let noises = noise(old.0, old.1, is_work).zip(noise(new.0, new.1, is_work));
+        let noises = noise(old, runs[0], is_work).zip(noise(new, runs[1], is_work));
         Self {
             old: from,
             new: to,
             share: ratio(to, from) - 1.0,
             bounds: noises.map(|(old, new)| {
-                let low = ratio_bounds((from, old), ((to + doubt.min(0.0)).max(0.0), new))[0];
-                let high = ratio_bounds((from, old), (to + doubt.max(0.0), new))[1];
+                let low = ratio_bounds((from, old), ((to + bias_change.min(0.0)).max(0.0), new))[0];
+                let high = ratio_bounds((from, old), (to + bias_change.max(0.0), new))[1];
                 [low - 1.0, high - 1.0]
             }),
         }
@@ -79,7 +82,8 @@ fn noise(reading: &Reading, runs: u64, is_work: bool) -> Option<Noise> {
         freedom: f64::INFINITY,
     };
     let Some(stderr) = reading.stderr.filter(|stderr| *stderr >= 0.0) else {
-        // A run too short to have stretches. Work is steadier than chance, so chance bounds it.
+        // The run was too short to give a spread. A count of work is taken to vary no more than a
+        // Poisson count, whose variance is its mean.
         return is_work.then(|| known(mean / reading.calls as f64));
     };
     let samples = reading.samples.or((runs > 1).then_some(runs));
@@ -94,7 +98,7 @@ fn noise(reading: &Reading, runs: u64, is_work: bool) -> Option<Noise> {
 }
 
 impl Noise {
-    /// The Welch-Satterthwaite equation.
+    /// Adds two variances, with degrees of freedom by the Welch-Satterthwaite equation.
     fn plus(self, other: Self) -> Self {
         let variance = self.variance + other.variance;
         if variance == 0.0 {

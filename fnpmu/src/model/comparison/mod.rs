@@ -8,12 +8,19 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub use estimate::Change;
 
-/// The names of the two clocks, as quantities beside the events.
-pub const CLOCKS: [&str; 2] = ["wall_ns", "cpu_ns"];
+/// What is compared. It displays as its name in `-e` and in the output.
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Quantity {
+    WallNs,
+    CpuNs,
+    #[strum(transparent)]
+    Event(String),
+}
 
 /// Rounding must not turn a change of exactly the limit into one above it.
 const ROUNDING: f64 = 1e-9;
@@ -25,14 +32,14 @@ pub struct Side {
     #[serde(default)]
     runs: u64,
     #[serde(default)]
-    host: Machine,
+    host: ReportHost,
     events: Vec<Event>,
     functions: Vec<Row>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Machine {
+struct ReportHost {
     cpu_model: String,
     kernel: String,
 }
@@ -51,7 +58,7 @@ struct Row {
     target: String,
     #[serde(default)]
     labels: BTreeMap<String, String>,
-    /// Absent where `hunt` only sampled it.
+    /// The field is absent for a function that `hunt` only sampled.
     #[serde(default)]
     calls: u64,
     wall: Option<Reading>,
@@ -70,10 +77,11 @@ pub struct Reading {
 }
 
 impl Row {
-    fn reading(&self, quantity: &str) -> Option<&Reading> {
-        let reading = match CLOCKS.iter().position(|clock| *clock == quantity) {
-            Some(clock) => [&self.wall, &self.cpu][clock].as_ref(),
-            None => self.events.get(quantity),
+    fn reading(&self, quantity: &Quantity) -> Option<&Reading> {
+        let reading = match quantity {
+            Quantity::WallNs => self.wall.as_ref(),
+            Quantity::CpuNs => self.cpu.as_ref(),
+            Quantity::Event(name) => self.events.get(name),
         };
         reading.filter(|reading| reading.calls > 0)
     }
@@ -85,7 +93,8 @@ impl Side {
     }
 
     fn called(&self, wanted: &[String]) -> Vec<&Row> {
-        (self.functions.iter())
+        self.functions
+            .iter()
             .filter(|row| row.calls > 0 && (wanted.is_empty() || wanted.contains(&row.function)))
             .collect()
     }
@@ -100,8 +109,9 @@ pub struct Question {
     pub limit: Option<f64>,
 }
 
-/// In the order in which they decide the whole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The outcome for one value or a whole comparison. The whole takes the highest of its values'.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Pass,
     CannotTell,
@@ -111,10 +121,10 @@ pub enum Verdict {
 #[derive(Debug)]
 pub struct Line {
     pub function: String,
-    pub quantity: String,
-    /// `None` if either side did not measure it.
+    pub quantity: Quantity,
+    /// `None` if either report lacks the quantity.
     pub change: Option<Change>,
-    /// `None` if it is only shown.
+    /// `None` if the quantity is shown without being held to the limit.
     pub verdict: Option<Verdict>,
 }
 
@@ -123,20 +133,17 @@ pub struct Comparison {
     pub limit: Option<f64>,
     pub lines: Vec<Line>,
     pub appeared: Vec<String>,
-    /// Called in the old report, and not in the new.
+    /// Functions that were called in the old report, and not in the new.
     pub vanished: Vec<String>,
     pub warnings: Vec<String>,
 }
 
 impl Comparison {
-    /// Fails, with the reason, if the question asks for something that a report does not have.
+    /// Compares the reports. Fails, with the reason, if `question` names something that one lacks.
     pub fn of(old: &Side, new: &Side, question: &Question) -> Result<Self, String> {
         let judged = quantities(old, new, &question.events)?;
-        let shown = Some(CLOCKS[0]).filter(|_| question.events.is_empty());
-        let (before, after) = (
-            old.called(&question.functions),
-            new.called(&question.functions),
-        );
+        let shown = question.events.is_empty().then_some(&Quantity::WallNs);
+        let [before, after] = [old, new].map(|side| side.called(&question.functions));
         let is_called = |name: &String| before.iter().any(|row| row.function == *name);
         if let Some(name) = question.functions.iter().find(|name| !is_called(name)) {
             return Err(format!(
@@ -144,19 +151,18 @@ impl Comparison {
             ));
         }
         let pairing = pairing::pair(&before, &after);
-        let mut lines = Vec::new();
-        for (name, was, is) in pairing.pairs {
-            for quantity in judged.iter().copied().chain(shown) {
-                let readings = was.reading(quantity).zip(is.reading(quantity));
-                let change = readings
-                    .map(|(was, is)| Change::between(quantity, (was, old.runs), (is, new.runs)));
-                let limit = question.limit.filter(|_| judged.contains(&quantity));
-                if change.is_some() || judged.contains(&quantity) {
+        let (mut lines, runs) = (Vec::new(), [old.runs, new.runs]);
+        for pair in pairing.pairs {
+            for quantity in judged.iter().chain(shown) {
+                let readings = pair.old.reading(quantity).zip(pair.new.reading(quantity));
+                let change = readings.map(|(was, is)| Change::between(quantity, [was, is], runs));
+                let limit = question.limit.filter(|_| judged.contains(quantity));
+                if change.is_some() || judged.contains(quantity) {
                     lines.push(Line {
-                        function: name.clone(),
-                        quantity: quantity.to_owned(),
+                        function: pair.name.clone(),
+                        quantity: quantity.clone(),
                         change,
-                        verdict: limit.map(|limit| judge(change, limit)),
+                        verdict: limit.map(|limit| verdict_of(change, limit)),
                     });
                 }
             }
@@ -170,7 +176,7 @@ impl Comparison {
         })
     }
 
-    /// `None` without a limit.
+    /// The outcome of the whole comparison, or `None` without a limit.
     pub fn verdict(&self) -> Option<Verdict> {
         let worst = self.lines.iter().filter_map(|line| line.verdict).max();
         // The work of a function that vanished has gone somewhere, so the rest may mislead.
@@ -179,9 +185,10 @@ impl Comparison {
     }
 }
 
-/// Demanding a bound under the limit itself would leave most noisy but unchanged code undecided.
-/// So a pass needs a change within the limit, and must rule out twice as much.
-fn judge(change: Option<Change>, limit: f64) -> Verdict {
+/// Holds a change to the limit. A pass needs a change within the limit, and an upper bound within
+/// twice the limit: a bound within the limit itself would leave most noisy but unchanged code
+/// undecided.
+fn verdict_of(change: Option<Change>, limit: f64) -> Verdict {
     let limit = limit + ROUNDING;
     match change.and_then(|change| Some((change.share, change.bounds?))) {
         Some((_, [low, _])) if low > limit => Verdict::Regression,
@@ -191,33 +198,29 @@ fn judge(change: Option<Change>, limit: f64) -> Verdict {
 }
 
 /// The quantities that were asked for, or else the events of both reports.
-fn quantities<'a>(old: &'a Side, new: &Side, asked: &[String]) -> Result<Vec<&'a str>, String> {
-    let (mut shared, theirs) = (old.event_names(), new.event_names());
-    shared.retain(|name| theirs.contains(name));
+fn quantities(old: &Side, new: &Side, asked: &[String]) -> Result<Vec<Quantity>, String> {
+    let (mut events, new_events) = (old.event_names(), new.event_names());
+    events.retain(|name| new_events.contains(name));
+    let mut shared = Vec::from_iter(events.iter().map(|&name| Quantity::Event(name.into())));
     if asked.is_empty() {
         return Ok(shared);
     }
-    shared.extend(CLOCKS);
+    shared.extend([Quantity::WallNs, Quantity::CpuNs]);
+    let names = Vec::from_iter(shared.iter().map(Quantity::to_string));
     let find = |name: &str| {
         // As when measuring, a hardware event with no modifier means `:u`.
-        let spellings = [name.to_owned(), format!("{name}:u"), format!("{name}u")];
-        (spellings.iter()).find_map(|it| shared.iter().copied().find(|known| known == it))
+        let mut spellings = ["", ":u", "u"].iter().map(|end| format!("{name}{end}"));
+        let index = spellings.find_map(|it| names.iter().position(|known| *known == it));
+        index.map(|index| shared[index].clone()).ok_or_else(|| {
+            let names = names.join(", ");
+            format!("{name:?} is not in both reports: give -e one of {names}")
+        })
     };
-    let mut found = Vec::new();
-    for list in asked {
-        for name in split_list(list) {
-            found.push(find(name).ok_or_else(|| {
-                format!(
-                    "{name:?} is not in both reports: give -e one of {}",
-                    shared.join(", ")
-                )
-            })?);
-        }
-    }
-    Ok(found)
+    let asked = asked.iter().flat_map(|list| split_list(list));
+    asked.map(find).collect()
 }
 
-/// Commas between the slashes of `cpu/event=1,umask=2/` do not split.
+/// Splits a list of events at commas, except between the slashes of `cpu/event=1,umask=2/`.
 fn split_list(list: &str) -> impl Iterator<Item = &str> {
     let mut inside = false;
     list.split(move |c| {
@@ -232,16 +235,13 @@ fn warnings(old: &Side, new: &Side) -> Vec<String> {
         names.sort_unstable();
         names.join(", ")
     };
-    let facts = [
-        (
-            "CPUs",
-            old.host.cpu_model.clone(),
-            new.host.cpu_model.clone(),
-        ),
-        ("kernels", old.host.kernel.clone(), new.host.kernel.clone()),
-        ("events", events(old), events(new)),
+    let differ = |what: &str, was: &str, is: &str| {
+        (was != is).then(|| format!("the {what} differ: {was:?} in the old, {is:?} in the new"))
+    };
+    let warnings = [
+        differ("CPUs", &old.host.cpu_model, &new.host.cpu_model),
+        differ("kernels", &old.host.kernel, &new.host.kernel),
+        differ("events", &events(old), &events(new)),
     ];
-    (facts.into_iter().filter(|(_, was, is)| was != is))
-        .map(|(what, was, is)| format!("the {what} differ: {was:?} in the old, {is:?} in the new"))
-        .collect()
+    warnings.into_iter().flatten().collect()
 }

@@ -3,48 +3,59 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::Row;
+use crate::model::{FunctionKey, file_name};
+
+const KEYS: usize = 5;
 
 #[derive(Default)]
 pub struct Pairing<'a> {
-    /// The name to show, the old row and the new.
-    pub pairs: Vec<(String, &'a Row, &'a Row)>,
+    pub pairs: Vec<Pair<'a>>,
     pub appeared: Vec<String>,
     pub vanished: Vec<String>,
 }
 
-type Key = for<'a> fn(&'a Row) -> ([&'a str; 3], Option<&'a BTreeMap<String, String>>);
+pub struct Pair<'a> {
+    /// The name to show.
+    pub name: String,
+    pub old: &'a Row,
+    pub new: &'a Row,
+}
 
-/// From the strictest to the loosest. Two builds often differ in their path or file name, and two
-/// runs in their target's name, so the function's name is enough wherever it leaves no choice.
-const KEYS: [Key; 5] = [
-    |row| ([&row.function, &row.object, &row.target], Some(&row.labels)),
-    |row| {
-        (
-            [&row.function, file_name(row), &row.target],
-            Some(&row.labels),
-        )
-    },
-    |row| ([&row.function, file_name(row), &row.target], None),
-    |row| ([&row.function, file_name(row), ""], None),
-    |row| ([&row.function, "", ""], None),
-];
-
-fn file_name(row: &Row) -> &str {
-    row.object.rsplit('/').next().unwrap_or_default()
+/// The keys that rows are matched by, from the strictest to the loosest. Two builds often differ in
+/// their path or file name, and two runs in their target's name, so the function's name is enough
+/// wherever it leaves no choice.
+fn keys(row: &Row) -> [FunctionKey<'_>; KEYS] {
+    static NONE: BTreeMap<String, String> = BTreeMap::new();
+    let key = |object, target, labels| FunctionKey {
+        target,
+        object,
+        function: &row.function,
+        labels,
+    };
+    let file = file_name(&row.object);
+    [
+        key(&row.object, &row.target, &row.labels),
+        key(file, &row.target, &row.labels),
+        key(file, &row.target, &NONE),
+        key(file, "", &NONE),
+        key("", "", &NONE),
+    ]
 }
 
 pub fn pair<'a>(old: &[&'a Row], new: &[&'a Row]) -> Pairing<'a> {
     let mut partners = vec![None; old.len()];
     let mut taken = vec![false; new.len()];
-    for key in KEYS {
-        let mut groups = HashMap::<_, (Vec<usize>, Vec<usize>)>::new();
+    for level in 0..KEYS {
+        let mut groups = HashMap::<_, [Vec<usize>; 2]>::new();
         for index in (0..old.len()).filter(|index| partners[*index].is_none()) {
-            groups.entry(key(old[index])).or_default().0.push(index);
+            let [was, _] = groups.entry(keys(old[index])[level]).or_default();
+            was.push(index);
         }
         for index in (0..new.len()).filter(|index| !taken[*index]) {
-            groups.entry(key(new[index])).or_default().1.push(index);
+            let [_, is] = groups.entry(keys(new[index])[level]).or_default();
+            is.push(index);
         }
-        for (was, is) in groups.into_values() {
+        for [was, is] in groups.into_values() {
             if let ([was], [is]) = (&was[..], &is[..]) {
                 (partners[*was], taken[*is]) = (Some(new[*is]), true);
             }
@@ -52,21 +63,21 @@ pub fn pair<'a>(old: &[&'a Row], new: &[&'a Row]) -> Pairing<'a> {
     }
 
     let mut pairing = Pairing::default();
-    for ((name, row), partner) in names(old).into_iter().zip(old).zip(partners) {
+    for ((name, old), partner) in names(old).into_iter().zip(old).zip(partners) {
         match partner {
-            Some(partner) => pairing.pairs.push((name, row, partner)),
+            Some(new) => pairing.pairs.push(Pair { name, old, new }),
             None => pairing.vanished.push(name),
         }
     }
-    let unpaired = names(new)
-        .into_iter()
-        .zip(taken)
-        .filter(|(_, taken)| !taken);
-    pairing.appeared = unpaired.map(|(name, _)| name).collect();
+    let named = names(new).into_iter().zip(taken);
+    pairing.appeared = named
+        .filter(|(_, taken)| !taken)
+        .map(|(name, _)| name)
+        .collect();
     pairing
 }
 
-/// Functions of the same name also get their place.
+/// Names each row. Functions of the same name also get their target, file and labels.
 fn names(rows: &[&Row]) -> Vec<String> {
     let mut counts = HashMap::<&str, usize>::new();
     for row in rows {
@@ -78,9 +89,9 @@ fn names(rows: &[&Row]) -> Vec<String> {
             return row.function.clone();
         }
         let target = Some(row.target.as_str()).filter(|_| !one_target);
-        let mut place: Vec<&str> = target.into_iter().chain([file_name(row)]).collect();
-        place.extend(row.labels.values().map(String::as_str));
-        format!("{} [{}]", row.function, place.join(" "))
+        let mut origin = Vec::from_iter(target.into_iter().chain([file_name(&row.object)]));
+        origin.extend(row.labels.values().map(String::as_str));
+        format!("{} [{}]", row.function, origin.join(" "))
     };
     rows.iter().map(name).collect()
 }

@@ -140,9 +140,9 @@ fn each_bound_holds_95_times_in_100_with_three_runs() {
             samples: Some(3),
         }
     };
-    let mut misses = [0; 2];
+    let (mut misses, cycles) = ([0; 2], Quantity::Event("cycles".into()));
     for _ in 0..4000 {
-        let change = Change::between("cycles", (&reading(100.0), 3), (&reading(120.0), 3));
+        let change = Change::between(&cycles, [&reading(100.0), &reading(120.0)], [3, 3]);
         let [low, high] = change.bounds.unwrap();
         misses[0] += u32::from(low > 0.2);
         misses[1] += u32::from(high < 0.2);

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
-use super::Text;
-use super::timeline::{Series, Timeline, date};
+use super::Escaped;
+use super::timeline::{Series, Timeline};
+use crate::model::rfc3339;
 use crate::text::units;
 
 /// The plot's edges, within a picture of 380 by 130.
@@ -15,7 +16,8 @@ const BOTTOM: f64 = 112.0;
 
 type Unit<'a> = &'a dyn Fn(f64) -> String;
 
-/// A step for each slot. The line breaks where nothing was measured, and dashes part the runs.
+/// Draws a step for each slot. The line breaks where nothing was measured, and dashes part the
+/// runs.
 pub fn history(
     page: &mut String,
     title: &str,
@@ -31,7 +33,7 @@ pub fn history(
     begin(page, title, top, unit, ends.map(|date| label(&date)))?;
 
     let all_ns: f64 = slots.iter().map(|slot| slot.measured_ns as f64).sum();
-    let (mut line, mut seams, mut spots) = (String::new(), String::new(), String::new());
+    let (mut line, mut run_ends, mut tooltips) = (String::new(), String::new(), String::new());
     let (mut left, mut joined) = (LEFT, false);
     for (index, slot) in slots.iter().enumerate() {
         let width = (RIGHT - LEFT) * slot.measured_ns as f64 / all_ns;
@@ -43,21 +45,21 @@ pub fn history(
             } else {
                 write!(line, "M{left:.1} {y:.1}H{right:.1}")?;
             }
-            let tip = format!("{}: {}", label(&date(slot.from_unix_ns)), unit(value));
-            rectangle(&mut spots, left, width, TOP, &tip)?;
+            let tip = format!("{}: {}", label(&rfc3339(slot.from_unix_ns)), unit(value));
+            rectangle(&mut tooltips, left, width, TOP, &tip)?;
         }
         if slot.ends_run && index + 1 < slots.len() {
-            write!(seams, "M{right:.1} {TOP}V{BOTTOM}")?;
+            write!(run_ends, "M{right:.1} {TOP}V{BOTTOM}")?;
         }
         (left, joined) = (right, value.is_some() && !slot.ends_run);
     }
     writeln!(
         page,
-        r#"<path class="seam" d="{seams}"/><path class="line" d="{line}"/><g class="spots">{spots}</g></svg></figure>"#
+        r#"<path class="seam" d="{run_ends}"/><path class="line" d="{line}"/><g class="spots">{tooltips}</g></svg></figure>"#
     )
 }
 
-/// Calls by their duration, on a logarithmic axis.
+/// Draws calls by their duration, on a logarithmic axis.
 pub fn histogram(page: &mut String, buckets: &BTreeMap<(u64, u64), f64>) -> fmt::Result {
     // The first bucket starts at 0 and the last has no end, and the axis can show neither.
     let span = |&(from, to): &(u64, u64)| {
@@ -67,21 +69,17 @@ pub fn histogram(page: &mut String, buckets: &BTreeMap<(u64, u64), f64>) -> fmt:
     let (Some(first), Some(last)) = (buckets.keys().next(), buckets.keys().next_back()) else {
         return Ok(());
     };
-    let (low, high) = (span(first).0 / 1.5, span(last).1 * 1.5);
+    let ((shortest, _), (_, longest)) = (span(first), span(last));
+    let (low, high) = (shortest / 1.5, longest * 1.5);
     let x = |ns: f64| LEFT + (RIGHT - LEFT) * (ns / low).ln() / (high / low).ln();
     let top = ceiling(buckets.values().copied());
     let title = "calls by duration, probes included";
-    begin(
-        page,
-        title,
-        top,
-        &units::amount,
-        [low, high].map(units::nanoseconds),
-    )?;
+    let ends = [low, high].map(units::nanoseconds);
+    begin(page, title, top, &units::amount, ends)?;
     page.push_str(r#"<g class="bars">"#);
-    for (bounds, calls) in buckets {
+    for (bounds @ (shortest_ns, _), calls) in buckets {
         let (from, to) = span(bounds);
-        let shortest = units::nanoseconds(bounds.0 as f64);
+        let shortest = units::nanoseconds(*shortest_ns as f64);
         let tip = format!("from {shortest}: {}", units::counted(*calls as u64, "call"));
         let y = height(*calls, top).min(BOTTOM - 1.0);
         rectangle(page, x(from), (x(to) - x(from)) * 0.9, y, &tip)?;
@@ -90,7 +88,7 @@ pub fn histogram(page: &mut String, buckets: &BTreeMap<(u64, u64), f64>) -> fmt:
 }
 
 fn begin(page: &mut String, title: &str, top: f64, unit: Unit, ends: [String; 2]) -> fmt::Result {
-    let title = Text(title);
+    let title = Escaped(title);
     write!(
         page,
         r#"<figure><figcaption>{title}</figcaption><svg viewBox="0 0 380 130" role="img" aria-label="{title}">"#
@@ -110,7 +108,7 @@ fn begin(page: &mut String, title: &str, top: f64, unit: Unit, ends: [String; 2]
 }
 
 fn rectangle(out: &mut String, x: f64, width: f64, y: f64, tip: &str) -> fmt::Result {
-    let (height, tip) = (BOTTOM - y, Text(tip));
+    let (height, tip) = (BOTTOM - y, Escaped(tip));
     write!(
         out,
         r#"<rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}"><title>{tip}</title></rect>"#

@@ -8,32 +8,33 @@ use std::fmt::{self, Display, Write};
 
 use anyhow::Result;
 
+use super::cells::per_call;
 use super::{function_notes, run_notes};
-use crate::model::{FunctionReport, Interval, Measured, Report, Scope, Tally};
+use crate::model::{FunctionReport, Interval, Report, Tally, file_name};
 use crate::store::recording::Period;
 use crate::text::printable;
 use crate::text::units::{self, DASH};
-use timeline::{Timeline, Trace};
+use timeline::{FunctionHistory, Timeline};
 
 /// A chart has about this many points, however long the period is.
 const POINTS: u64 = 120;
-const MOST_CHARTED: usize = 50;
+const MAX_CHARTED: usize = 50;
 
 const HEAD: &str = concat!(
     "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n",
     "<meta http-equiv=\"Content-Security-Policy\" ",
     "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:\">\n",
     "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n",
-    // Or a browser asks the server for an icon.
+    // Without this, a browser asks the server for an icon.
     "<link rel=\"icon\" href=\"data:,\">\n<style>\n",
     include_str!("page.css"),
     "</style>\n"
 );
 
 /// Displays a user's text so that it stays text.
-struct Text<'a>(&'a str);
+struct Escaped<'a>(&'a str);
 
-impl Display for Text<'_> {
+impl Display for Escaped<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         printable(self.0).chars().try_for_each(|c| match c {
             '&' => out.write_str("&amp;"),
@@ -50,16 +51,16 @@ pub fn render(period: &mut Period) -> Result<String> {
     let (mut tally, mut timeline) = (Tally::default(), Timeline::new(length_ns));
     period.walk(length_ns, |stretch| {
         stretch.add_to(&mut tally);
-        timeline.add(
-            &Interval::between(stretch.old, stretch.new),
-            stretch.ends_run,
-        );
+        let interval = Interval::between(stretch.old, stretch.new);
+        timeline.add(&interval, stretch.ends_run);
         Ok(())
     })?;
     let report = tally.report();
-    let mut functions: Vec<_> = (report.functions.iter())
+    let mut functions: Vec<_> = report
+        .functions
+        .iter()
         .filter(|function| function.calls > 0)
-        .filter_map(|function| Some((function, timeline.trace(function)?)))
+        .filter_map(|function| Some((function, timeline.history(function)?)))
         .collect();
     functions.sort_by_key(|(function, _)| Reverse(total_ns(function) as u64));
 
@@ -69,25 +70,19 @@ pub fn render(period: &mut Period) -> Result<String> {
     let mut notes = run_notes(&report);
     let idle = (report.functions.len() - functions.len()) as u64;
     if idle > 0 {
-        notes.push(format!(
-            "No call completed in {}.",
-            units::counted(idle, "function")
-        ));
+        let idle = units::counted(idle, "function");
+        notes.push(format!("No call completed in {idle}."));
     }
-    if functions.len() > MOST_CHARTED {
+    if functions.len() > MAX_CHARTED {
         notes.push(format!(
-            "The {MOST_CHARTED} functions that took most time have charts."
+            "The {MAX_CHARTED} functions that took most time have charts."
         ));
     }
     paragraphs(&mut page, &notes)?;
-    for (index, (function, trace)) in functions.iter().take(MOST_CHARTED).enumerate() {
-        section(&mut page, index, function, trace, &report, &timeline)?;
+    for (index, (function, history)) in functions.iter().take(MAX_CHARTED).enumerate() {
+        section(&mut page, index, function, history, &report, &timeline)?;
     }
     Ok(page + "</html>\n")
-}
-
-fn per_call(measured: Option<&Measured>) -> Option<f64> {
-    measured?.per_call(Scope::Total)
 }
 
 fn total_ns(function: &FunctionReport) -> f64 {
@@ -95,13 +90,12 @@ fn total_ns(function: &FunctionReport) -> f64 {
 }
 
 fn labels(function: &FunctionReport) -> String {
-    (function.labels.iter())
-        .map(|(name, value)| format!(" {name}={value}"))
-        .collect()
+    let pair = |(name, value)| format!(" {name}={value}");
+    function.labels.iter().map(pair).collect()
 }
 
 fn heading(page: &mut String, report: &Report, timeline: &Timeline) -> fmt::Result {
-    let name = Text(&report.host.name);
+    let name = Escaped(&report.host.name);
     writeln!(
         page,
         "<title>fnpmu on {name}</title>\n<h1>fnpmu on {name}</h1>"
@@ -112,15 +106,15 @@ fn heading(page: &mut String, report: &Report, timeline: &Timeline) -> fmt::Resu
         "<p class=\"dim\">{from} to {to} · {} measured in {} · {} · Linux {}</p>",
         units::nanoseconds(report.duration_seconds * 1e9),
         units::counted(report.runs, "run"),
-        Text(&report.host.cpu_model),
-        Text(&report.host.kernel),
+        Escaped(&report.host.cpu_model),
+        Escaped(&report.host.kernel),
     )
 }
 
 fn table(
     page: &mut String,
     report: &Report,
-    functions: &[(&FunctionReport, &Trace)],
+    functions: &[(&FunctionReport, &FunctionHistory)],
 ) -> fmt::Result {
     page.push_str("<div class=\"wide\"><table>\n<tr><th>Function");
     let fixed = ["calls", "calls/s", "all time", "time/call", "p50", "p99"];
@@ -128,24 +122,22 @@ fn table(
         write!(page, "<th>{title}")?;
     }
     for event in &report.events {
-        write!(page, "<th>{}/call", Text(&event.name))?;
+        write!(page, "<th>{}/call", Escaped(&event.name))?;
     }
     for (index, (function, _)) in functions.iter().enumerate() {
-        let name = Text(&function.function);
-        if index < MOST_CHARTED {
+        let name = Escaped(&function.function);
+        if index < MAX_CHARTED {
             write!(page, "\n<tr><td><a href=\"#f{index}\">{name}</a>")?;
         } else {
             write!(page, "\n<tr><td>{name}")?;
         }
-        let object = function.object.rsplit('/').next().unwrap_or_default();
+        let object = file_name(&function.object);
         let object = &format!("{object}{}", labels(function));
-        write!(page, " <span class=\"dim\">{}</span>", Text(object))?;
+        write!(page, " <span class=\"dim\">{}</span>", Escaped(object))?;
         let about = if function.is_estimate() { "~" } else { "" };
         let short = if function.too_short { "*" } else { "" };
-        let (calls, wall) = (
-            function.estimated_calls,
-            per_call(function.costs.wall.as_ref()),
-        );
+        let calls = function.estimated_calls;
+        let wall = per_call(function.costs.wall.as_ref());
         let rate = calls as f64 / report.duration_seconds;
         let cells = [
             Some(format!("{about}{}", units::count(calls))),
@@ -175,47 +167,39 @@ fn section(
     page: &mut String,
     index: usize,
     function: &FunctionReport,
-    trace: &Trace,
+    history: &FunctionHistory,
     report: &Report,
     timeline: &Timeline,
 ) -> fmt::Result {
     writeln!(
         page,
         "<section id=\"f{index}\"><h2>{}</h2>\n<p class=\"dim\">{} · {} · build-id {} · probed {} of the time</p>",
-        Text(&function.function),
-        Text(&format!("{}{}", function.target, labels(function))),
-        Text(&function.object),
-        Text(function.build_id.as_deref().unwrap_or("unknown")),
+        Escaped(&function.function),
+        Escaped(&format!("{}{}", function.target, labels(function))),
+        Escaped(&function.object),
+        Escaped(function.build_id.as_deref().unwrap_or("unknown")),
         units::percent(function.coverage),
     )?;
     page.push_str("<div class=\"charts\">\n");
-    chart::history(
-        page,
-        "calls per second",
-        timeline,
-        &trace.rate,
-        &units::amount,
-    )?;
-    chart::history(
-        page,
-        "time per call",
-        timeline,
-        &trace.wall,
-        &units::nanoseconds,
-    )?;
+    let mut chart = |title: &str, series, unit: &dyn Fn(f64) -> String| {
+        chart::history(page, title, timeline, series, unit)
+    };
+    chart("calls per second", &history.rate, &units::amount)?;
+    chart("time per call", &history.wall, &units::nanoseconds)?;
     for event in &report.events {
-        if let Some(series) = trace.events.get(&event.name) {
+        if let Some(series) = history.events.get(&event.name) {
             let title = format!("{} per call", event.name);
             let unit = |value| units::event_amount(&event.name, value);
-            chart::history(page, &title, timeline, series, &unit)?;
+            chart(&title, series, &unit)?;
         }
     }
-    chart::histogram(page, &trace.histogram)?;
+    chart::histogram(page, &history.histogram)?;
     page.push_str("</div>\n");
     paragraphs(page, &function_notes(function))?;
     page.write_str("</section>\n")
 }
 
 fn paragraphs(page: &mut String, notes: &[String]) -> fmt::Result {
-    (notes.iter()).try_for_each(|note| writeln!(page, "<p>{}</p>", Text(note)))
+    let mut notes = notes.iter();
+    notes.try_for_each(|note| writeln!(page, "<p>{}</p>", Escaped(note)))
 }

@@ -14,8 +14,8 @@ use crate::text::printable_lines;
 /// of 10,000 functions would take tens of megabytes.
 const BATCH: usize = 256;
 
-/// A metric's type. Prometheus would keep only one of two series with equal labels, so they are
-/// merged: by their sum, except for a `MaxGauge`.
+/// A metric's type. Prometheus would keep only one of two series with equal labels, so such series
+/// are merged: by their sum, except for a `MaxGauge`.
 #[derive(Clone, Copy)]
 pub enum Kind {
     Counter,

@@ -1,19 +1,20 @@
 //! What a reader must know about a report's numbers. Each note covers every function that it
 //! applies to, so that hundreds of functions do not make hundreds of notes.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fnpmu_common::DropReason;
 
-use super::Named;
-use crate::model::{EventStatus, ExitProbe, FunctionReport, Report, SkippedCode};
+use super::NamedFunction;
+use crate::model::{EventStatus, ExitProbe, FunctionReport, Measured, Report, SkippedCode};
 use crate::text::shorten;
 use crate::text::units::{self, count, counted};
 
-const MOST_NAMES: usize = 4;
-const MOST_NOTES: usize = 8;
+const MAX_NAMES: usize = 4;
+const MAX_NOTES: usize = 8;
 
-/// What became of calls that were dropped for `reason`, and why.
+/// Says what became of calls that were dropped for `reason`, and why.
 fn drop_meaning(reason: &str, of_region: bool) -> (&'static str, &'static str) {
     const UNCOUNTED: &str = "Not counted";
     const EVENTLESS: &str = "Counted without events";
@@ -37,8 +38,8 @@ fn drop_meaning(reason: &str, of_region: bool) -> (&'static str, &'static str) {
     }
 }
 
-/// Functions that the budget has kept from being probed all the time.
-pub(super) fn about_coverage(functions: &[Named]) -> Vec<String> {
+/// Notes on functions that the budget has kept from being probed all the time.
+pub(super) fn about_coverage(functions: &[NamedFunction]) -> Vec<String> {
     let partial = || functions.iter().filter(|f| f.function.is_estimate());
     let mut notes = Vec::new();
     if partial().next().is_some() {
@@ -48,94 +49,60 @@ pub(super) fn about_coverage(functions: &[Named]) -> Vec<String> {
                 .to_owned(),
         );
     }
-    let ranges = partial().filter_map(|Named { name, function, .. }| {
-        let [low, high] = function
-            .estimated_calls_range
-            .filter(|[low, high]| low < high)?;
+    let ranges = partial().filter_map(|NamedFunction { name, function, .. }| {
+        let range = function.estimated_calls_range;
+        let [low, high] = range.filter(|[low, high]| low < high)?.map(count);
         let seen = count(function.calls);
         Some(format!(
-            "{name} made {} to {} calls, of which {seen} were probed.",
-            count(low),
-            count(high)
+            "{name} made {low} to {high} calls, of which {seen} were probed."
         ))
     });
     notes.extend(capped(ranges.collect(), "more range"));
-    let unseen: Vec<_> = partial().filter(|f| f.seen.calls == 0).collect();
-    if !unseen.is_empty() {
-        let names = list(unseen.iter().map(|f| f.name.clone()));
-        notes.push(format!(
-            "No call was seen while the probes were in place: {names}."
-        ));
-    }
-    let stale: Vec<_> = partial()
-        .filter(|f| f.function.calls < f.seen.calls)
-        .collect();
-    if !stale.is_empty() {
-        notes.push(format!(
-            "No call was probed in this interval, so per-call values are from an earlier one: {}.",
-            list(stale.iter().map(|f| f.name.clone()))
-        ));
-    }
+    let unseen = partial().filter(|f| f.seen.calls == 0);
+    let lead = "No call was seen while the probes were in place";
+    notes.extend(naming(lead, unseen));
+    let stale = partial().filter(|f| f.function.calls < f.seen.calls);
+    let lead = "No call was probed in this interval, so per-call values are from an earlier one";
+    notes.extend(naming(lead, stale));
     notes
 }
 
-/// Calls that are missing from the numbers, wholly or in part.
-pub(super) fn about_calls(functions: &[Named]) -> Vec<String> {
-    let mut notes = Vec::new();
-    let short: Vec<_> = functions.iter().filter(|f| f.function.too_short).collect();
-    if !short.is_empty() {
-        notes.push(format!(
-            "* Too short to measure, so time and cycles are mostly the probes' noise: {}.",
-            list(short.iter().map(|f| f.name.clone()))
-        ));
-    }
-    for reason in grouped(functions, |f| {
-        f.dropped.keys().map(String::as_str).collect()
-    })
-    .keys()
-    {
+/// Notes on calls that are missing from the numbers, wholly or in part.
+pub(super) fn about_calls(functions: &[NamedFunction]) -> Vec<String> {
+    let short = functions.iter().filter(|f| f.function.too_short);
+    let lead = "* Too short to measure, so time and cycles are mostly the probes' noise";
+    let mut notes = Vec::from_iter(naming(lead, short));
+    for reason in BTreeSet::from_iter(functions.iter().flat_map(|f| f.function.dropped.keys())) {
         for of_regions in [false, true] {
-            let (fate, cause) = drop_meaning(reason, of_regions);
-            let calls = tally(functions, |f| {
-                let dropped = f.dropped.get(*reason).copied().unwrap_or(0);
+            let (effect, cause) = drop_meaning(reason, of_regions);
+            let dropped = calls_in(functions, |f| {
+                let dropped = f.dropped.get(reason).copied().unwrap_or(0);
                 dropped * u64::from(of_regions == (f.exit_probe == ExitProbe::Region))
             });
-            notes.extend(
-                calls.map(|(calls, places)| format!("{fate}: {calls}{places} {cause} ({reason}).")),
-            );
+            notes.extend(dropped.map(|calls| format!("{effect}: {calls} {cause} ({reason}).")));
         }
     }
-    notes.extend(
-        tally(functions, |f| f.in_flight)
-            .map(|(calls, places)| format!("Not counted: {calls}{places} had not returned yet.")),
-    );
-    notes.extend(tally(functions, |f| f.cut_calls).map(|(calls, places)| {
-        format!(
-            "Cut short: {calls}{places} ended at a tail call, whose unknown callee is left out."
-        )
+    let open = calls_in(functions, |f| f.in_flight);
+    notes.extend(open.map(|calls| format!("Not counted: {calls} had not returned yet.")));
+    notes.extend(calls_in(functions, |f| f.cut_calls).map(|calls| {
+        format!("Cut short: {calls} ended at a tail call, whose unknown callee is left out.")
     }));
     notes.extend(partial_events(functions));
     notes
 }
 
-/// Events that missed more calls than the drops explain.
-fn partial_events(functions: &[Named]) -> Option<String> {
+/// A note on events that were counted in fewer calls than the drops explain.
+fn partial_events(functions: &[NamedFunction]) -> Option<String> {
+    use DropReason::{CounterRead, Migrated, MissedSwitch};
     let mut shares = Vec::new();
-    for (event, counted_in) in grouped(functions, |f| {
-        f.costs.events.keys().map(String::as_str).collect()
-    }) {
+    for (event, counted_in) in grouped(functions, |f| f.costs.events.keys()) {
         let (mut measured, mut calls, mut explained) = (0.0, 0.0, 0.0);
-        for Named { function, .. } in counted_in {
+        for NamedFunction { function, .. } in counted_in {
             measured += function.costs.events[event].calls as f64;
             calls += function.calls as f64;
-            explained += [
-                DropReason::MissedSwitch,
-                DropReason::CounterRead,
-                DropReason::Migrated,
-            ]
-            .iter()
-            .filter_map(|reason| Some(*function.dropped.get(reason.name())? as f64))
-            .sum::<f64>();
+            for reason in [MissedSwitch, CounterRead, Migrated] {
+                explained += function.dropped.get(reason.name()).copied().unwrap_or(0) as f64;
+            }
         }
         if measured + explained < calls {
             shares.push(format!("{event} in {}", units::percent(measured / calls)));
@@ -146,21 +113,15 @@ fn partial_events(functions: &[Named]) -> Option<String> {
     })
 }
 
-/// Counters that are not simply counting, and time in which probes were missing.
+/// Notes on events that do not count normally, and on late attaches.
 pub(super) fn about_collection(report: &Report) -> Vec<String> {
     let mut notes = Vec::new();
-    for event in report
-        .events
-        .iter()
-        .filter(|e| e.status != EventStatus::Counting)
-    {
-        let reason = event.reason.as_deref().map(|reason| format!(": {reason}"));
-        notes.push(sentence(format!(
-            "Event {} is {}{}",
-            event.name,
-            event.status.word(),
-            reason.unwrap_or_default()
-        )));
+    for event in &report.events {
+        if event.status != EventStatus::Counting {
+            let mut note = format!("Event {} is {}", event.name, event.status.word());
+            note.extend(event.reason.iter().map(|reason| format!(": {reason}")));
+            notes.push(sentence(note));
+        }
     }
     if let Some(delay_ns) = report.max_attach_delay_ns {
         notes.push(format!(
@@ -172,33 +133,24 @@ pub(super) fn about_collection(report: &Report) -> Vec<String> {
     notes
 }
 
-/// Noise floors, and the notes that the functions carry.
-pub(super) fn about_functions(functions: &[Named]) -> Vec<String> {
-    let mut floors = BTreeMap::<&str, f64>::new();
-    for Named { function, .. } in functions {
-        let events =
-            (function.costs.events.iter()).map(|(name, measured)| (name.as_str(), measured));
-        for (name, measured) in events.chain(function.costs.wall.iter().map(|wall| ("time", wall)))
-        {
-            if let Some(floor) = measured.noise_floor.filter(|floor| *floor > 0.0) {
-                let highest = floors.entry(name).or_default();
-                *highest = highest.max(floor);
-            }
-        }
+/// A note on noise floors, and the notes that the functions carry.
+pub(super) fn about_functions(functions: &[NamedFunction]) -> Vec<String> {
+    let mut floors = BTreeMap::new();
+    for (event, counted_in) in grouped(functions, |f| f.costs.events.keys()) {
+        let floor = highest_floor(counted_in.iter().map(|f| f.function.costs.events[event]));
+        let text = floor.map(|floor| format!("{} {event}", units::event_amount(event, floor)));
+        floors.insert(event, text);
     }
+    let floor = highest_floor(functions.iter().filter_map(|f| f.function.costs.wall));
+    floors.insert("time", floor.map(units::nanoseconds));
+    let floors = Vec::from_iter(floors.into_values().flatten()).join(", ");
     let mut notes = Vec::new();
     if !floors.is_empty() {
-        let floor = |(name, floor): (&str, f64)| match name {
-            "time" => units::nanoseconds(floor),
-            _ => format!("{} {name}", units::event_amount(name, floor)),
-        };
-        let floors: Vec<String> = floors.into_iter().map(floor).collect();
         notes.push(format!(
-            "Noise floor, not subtracted: an empty function reads {} per call.",
-            floors.join(", ")
+            "Noise floor, not subtracted: an empty function reads {floors} per call."
         ));
     }
-    let carried = grouped(functions, |f| f.notes.iter().map(String::as_str).collect());
+    let carried = grouped(functions, |f| f.notes.iter());
     let lines = carried.into_iter().map(|(note, carriers)| {
         let names = list(carriers.iter().map(|f| f.name.clone()));
         sentence(match (functions.len(), carriers.len()) {
@@ -211,17 +163,19 @@ pub(super) fn about_functions(functions: &[Named]) -> Vec<String> {
     notes
 }
 
-/// What was asked for and is not measured.
+fn highest_floor(quantities: impl Iterator<Item = Measured>) -> Option<f64> {
+    let floors = quantities.filter_map(|measured| measured.noise_floor);
+    floors.filter(|floor| *floor > 0.0).reduce(f64::max)
+}
+
+/// Notes on skipped functions and on patterns that match nothing.
 pub(super) fn about_selection(report: &Report) -> Vec<String> {
-    // A reason can hold an address, so many functions are grouped by the fixed kind.
-    let few = report.skipped.len() <= MOST_NOTES;
+    // A reason can hold an address, so a long list is grouped by the kind of reason instead.
+    let few = report.skipped.len() <= MAX_NOTES;
     let mut groups = BTreeMap::<&str, Vec<_>>::new();
     for skipped in &report.skipped {
-        let key = if few {
-            &skipped.reason
-        } else {
-            skipped.kind.as_ref()
-        };
+        let kind = skipped.kind.as_ref();
+        let key = if few { &skipped.reason } else { kind };
         groups.entry(key).or_default().push(skipped);
     }
     let lines = groups.into_values().map(|group| {
@@ -231,78 +185,70 @@ pub(super) fn about_selection(report: &Report) -> Vec<String> {
         }));
         let reason = &group[0].reason;
         let alike = group.iter().all(|skipped| skipped.reason == *reason);
-        sentence(format!(
-            "Skipped {names}{} {reason}",
-            if alike { ":" } else { ". The first:" }
-        ))
+        let link = if alike { ":" } else { ". The first:" };
+        sentence(format!("Skipped {names}{link} {reason}"))
     });
     let mut notes = capped(lines.collect(), "more reason");
     if !report.unmatched_patterns.is_empty() {
-        let patterns = report
-            .unmatched_patterns
-            .iter()
-            .map(|pattern| format!("'{}'", shorten(pattern, 60)));
+        let quoted = |pattern: &String| format!("'{}'", shorten(pattern, 60));
+        let patterns = report.unmatched_patterns.iter().map(quoted);
         notes.push(format!("Nothing matches {}.", list(patterns)));
     }
     notes
 }
 
-pub(super) fn never_called(functions: &[Named]) -> Option<String> {
+pub(super) fn never_called(functions: &[NamedFunction]) -> Option<String> {
     let idle = |f: &FunctionReport| {
         f.calls == 0 && !f.is_estimate() && f.in_flight == 0 && f.dropped.values().all(|n| *n == 0)
     };
-    let idle: Vec<_> = functions.iter().filter(|f| idle(f.function)).collect();
-    (!idle.is_empty()).then(|| {
-        format!(
-            "Never called: {}.",
-            list(idle.iter().map(|f| f.name.clone()))
-        )
-    })
+    naming(
+        "Never called",
+        functions.iter().filter(|f| idle(f.function)),
+    )
 }
 
-/// The functions that have each key.
-fn grouped<'a>(
-    functions: &'a [Named<'a>],
-    keys: impl Fn(&'a FunctionReport) -> Vec<&'a str>,
-) -> BTreeMap<&'a str, Vec<&'a Named<'a>>> {
+/// Writes `lead` and the names of `functions` as a sentence, unless there are none.
+fn naming<'a>(
+    lead: &str,
+    functions: impl Iterator<Item = &'a NamedFunction<'a>>,
+) -> Option<String> {
+    let names = Vec::from_iter(functions.map(|f| f.name.clone()));
+    (!names.is_empty()).then(|| format!("{lead}: {}.", list(names.into_iter())))
+}
+
+/// Lists, for each key, the functions that have it.
+fn grouped<'a, Keys: Iterator<Item = &'a String>>(
+    functions: &'a [NamedFunction<'a>],
+    keys: impl Fn(&'a FunctionReport) -> Keys,
+) -> BTreeMap<&'a str, Vec<&'a NamedFunction<'a>>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for named in functions {
         for key in keys(named.function) {
-            groups.entry(key).or_default().push(named);
+            groups.entry(key.as_str()).or_default().push(named);
         }
     }
     groups
 }
 
-/// Unless there are none: `7 calls` and ` in f (5), g (2)`.
-fn tally(functions: &[Named], calls: impl Fn(&FunctionReport) -> u64) -> Option<(String, String)> {
-    let mut found: Vec<_> = (functions.iter().map(|f| (calls(f.function), &f.name)))
-        .filter(|(calls, _)| *calls > 0)
-        .collect();
-    found.sort_by_key(|(calls, _)| std::cmp::Reverse(*calls));
-    let places = match found[..] {
-        [] => return None,
-        _ if functions.len() == 1 => String::new(),
-        [(_, name)] => format!(" in {name}"),
-        _ => format!(
-            " in {}",
-            list(
-                found
-                    .iter()
-                    .map(|(calls, name)| format!("{name} ({})", count(*calls)))
-            )
-        ),
-    };
-    let sum = found
-        .iter()
-        .map(|(calls, _)| *calls)
-        .fold(0, u64::saturating_add);
-    Some((counted(sum, "call"), places))
+/// Sums `calls` over the functions, as in `7 calls in f (5), g (2)`, unless there are none.
+fn calls_in(functions: &[NamedFunction], calls: impl Fn(&FunctionReport) -> u64) -> Option<String> {
+    let mut found = Vec::from_iter(functions.iter().map(|f| (calls(f.function), &f.name)));
+    found.retain(|(calls, _)| *calls > 0);
+    found.sort_by_key(|(calls, _)| Reverse(*calls));
+    let sum = found.iter().fold(0, |sum, (it, _)| it.saturating_add(sum));
+    let sum = counted(sum, "call");
+    let each = |(calls, name): &(u64, _)| format!("{name} ({})", count(*calls));
+    match found[..] {
+        [] => None,
+        _ if functions.len() == 1 => Some(sum),
+        [(_, name)] => Some(format!("{sum} in {name}")),
+        _ => Some(format!("{sum} in {}", list(found.iter().map(each)))),
+    }
 }
 
 fn list(names: impl ExactSizeIterator<Item = String>) -> String {
-    let more = names.len().saturating_sub(MOST_NAMES) as u64;
-    let names = names.take(MOST_NAMES).collect::<Vec<_>>().join(", ");
+    let more = names.len().saturating_sub(MAX_NAMES) as u64;
+    let names = names.take(MAX_NAMES).collect::<Vec<_>>().join(", ");
     match more {
         0 => names,
         _ => format!("{names} and {} more", count(more)),
@@ -310,17 +256,14 @@ fn list(names: impl ExactSizeIterator<Item = String>) -> String {
 }
 
 fn capped(mut lines: Vec<String>, noun: &str) -> Vec<String> {
-    if lines.len() > MOST_NOTES {
-        let more = lines.drain(MOST_NOTES..).len() as u64;
+    if lines.len() > MAX_NOTES {
+        let more = lines.drain(MAX_NOTES..).len() as u64;
         lines.push(format!("--json has {}.", counted(more, noun)));
     }
     lines
 }
 
 fn sentence(text: String) -> String {
-    if text.ends_with(['.', '?']) {
-        text
-    } else {
-        text + "."
-    }
+    let stop = if text.ends_with(['.', '?']) { "" } else { "." };
+    text + stop
 }

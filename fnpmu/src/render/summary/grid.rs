@@ -1,17 +1,15 @@
 //! The rows and columns of a report's tables.
 
-use std::cmp::Reverse;
-
-use super::Named;
+use super::NamedFunction;
 use crate::model::{
     Costs, EventState, FunctionReport, Measured, Ratio, Scope, ThreadReport, on_cpu_share,
 };
-use crate::text::shorten;
+use crate::render::cells::{busiest, number_table, or_dash, per_call, ratio_text};
 use crate::text::units::{self, DASH};
-use crate::text::{Align, Table};
+use crate::text::{Table, shorten};
 
-/// A server can run through any number of threads. JSON and CSV have them all.
-const MOST_THREADS: usize = 128;
+/// The most threads shown for a function. JSON and CSV have them all.
+const MAX_THREADS: usize = 128;
 
 const PER_CALL_TIMES: [&str; 5] = ["calls", "time", "p50", "p99", "on CPU"];
 
@@ -32,43 +30,32 @@ impl<'a> Grid<'a> {
         }
     }
 
-    /// The mean cost of a call, as one table or, if that is too wide, several.
-    pub(super) fn per_call(&self, functions: &[&Named], with_spread: bool) -> Vec<String> {
+    /// Draws the mean cost of a call, as one table or, if that is too wide, several.
+    pub(super) fn per_call(&self, functions: &[&NamedFunction], with_spread: bool) -> Vec<String> {
         let times = PER_CALL_TIMES;
         let ratios = self.ratios.iter().map(|ratio| ratio.heading.as_str());
         let shows_coverage = functions.iter().any(|f| f.function.is_estimate());
-        let mut headers: Vec<&str> = times
-            .into_iter()
-            .chain(ratios)
-            .chain(self.events.clone())
-            .collect();
+        let mut headers = Vec::from_iter(times.into_iter().chain(ratios));
+        headers.extend(&self.events);
         if shows_coverage {
             headers.insert(1, "probed");
         }
-        let mut table = table("Per call", headers.into_iter());
+        let mut table = number_table("Per call", headers);
         let lead = |label: &str, calls: String, coverage: String| {
-            [label.to_owned(), calls]
-                .into_iter()
-                .chain(shows_coverage.then_some(coverage))
+            let cells = [label.to_owned(), calls].into_iter();
+            cells.chain(shows_coverage.then_some(coverage))
         };
         let blank = String::new;
-        for Named {
-            name,
-            function,
-            seen,
-        } in functions
-        {
+        for named in functions {
+            let (function, seen) = (named.function, named.seen);
             let quantiles = [seen.p50_ns, seen.p99_ns]
                 .map(|ns| or_dash(ns.map(|ns| units::nanoseconds(ns as f64))));
             let means = |costs: &Costs, scope, quantiles| {
                 self.means(costs, scope, quantiles, seen.too_short)
             };
-            let calls = |calls| marked(function, calls, units::count);
-            let first = lead(
-                name,
-                calls(function.estimated_calls),
-                units::percent(function.coverage),
-            );
+            let calls = |calls| calls_cell(function, calls, units::count);
+            let coverage = units::percent(function.coverage);
+            let first = lead(&named.name, calls(function.estimated_calls), coverage);
             table.row(first.chain(means(&seen.costs, Scope::Total, quantiles)));
             if with_spread {
                 table.row(lead("  std. error", blank(), blank()).chain(self.spread(&seen.costs)));
@@ -84,10 +71,8 @@ impl<'a> Grid<'a> {
                     .collect()
             });
         }
-        self.folded(
-            &table,
-            1 + usize::from(shows_coverage) + times.len() + self.ratios.len(),
-        )
+        let first_event = 1 + usize::from(shows_coverage) + times.len() + self.ratios.len();
+        self.folded(&table, first_event)
     }
 
     fn means(
@@ -100,56 +85,48 @@ impl<'a> Grid<'a> {
         let [wall, cpu] = [costs.wall, costs.cpu].map(|time| time?.per_call(scope));
         let event = |name: &str| costs.events.get(name)?.per_call(scope);
         let mark = if too_short { "*" } else { "" };
-        let mut cells = vec![or_dash(
-            wall.map(|ns| format!("{mark}{}", units::nanoseconds(ns))),
-        )];
+        let time = wall.map(|ns| format!("{mark}{}", units::nanoseconds(ns)));
+        let on_cpu = on_cpu_share(wall, cpu).filter(|_| !too_short);
+        let mut cells = vec![or_dash(time)];
         cells.extend(quantiles);
-        cells.push(or_dash(
-            on_cpu_share(wall, cpu)
-                .filter(|_| !too_short)
-                .map(units::percent),
-        ));
-        for ratio in &self.ratios {
-            cells.push(or_dash(
-                ratio.value(event).map(|value| ratio_text(ratio, value)),
-            ));
-        }
-        for name in &self.events {
-            cells.push(or_dash(
-                event(name).map(|mean| units::event_amount(name, mean)),
-            ));
-        }
+        cells.push(or_dash(on_cpu.map(units::percent)));
+        let ratio = |ratio: &Ratio| Some(ratio_text(ratio, ratio.value(event)?));
+        cells.extend(self.ratios.iter().map(ratio).map(or_dash));
+        let mean = |name: &&str| Some(units::event_amount(name, event(name)?));
+        cells.extend(self.events.iter().map(mean).map(or_dash));
         cells
     }
 
     fn spread(&self, costs: &Costs) -> Vec<String> {
         let relative = |measured: Option<&Measured>| {
-            let (stderr, mean) = (measured?.stderr?, measured?.per_call(Scope::Total)?);
+            let (stderr, mean) = (measured?.stderr?, per_call(measured)?);
             let share = if stderr == 0.0 { 0.0 } else { stderr / mean };
             share
                 .is_finite()
                 .then(|| format!("±{}", units::percent(share)))
         };
-        let time = or_dash(relative(costs.wall.as_ref()));
-        let mut cells = vec![time];
+        let mut cells = vec![or_dash(relative(costs.wall.as_ref()))];
         cells.resize(PER_CALL_TIMES.len() - 1 + self.ratios.len(), String::new());
-        cells.extend((self.events.iter()).map(|name| or_dash(relative(costs.events.get(*name)))));
+        let events = self.events.iter().map(|name| costs.events.get(*name));
+        cells.extend(events.map(relative).map(or_dash));
         cells
     }
 
-    /// The cost of all calls together.
-    pub(super) fn sums(&self, functions: &[&Named], seconds: f64) -> Vec<String> {
+    /// Draws the cost of all calls together.
+    pub(super) fn sums(&self, functions: &[&NamedFunction], seconds: f64) -> Vec<String> {
         let times = ["calls/s", "time", "CPU time"];
-        let mut table = table("All calls", times.into_iter().chain(self.events.clone()));
-        for Named { name, function, .. } in functions {
+        let mut table = number_table("All calls", times.into_iter().chain(self.events.clone()));
+        for NamedFunction { name, function, .. } in functions {
             let sums = |label: &str, calls: u64, costs: &Costs| {
-                let rate = marked(function, calls, |calls| {
+                let rate = calls_cell(function, calls, |calls| {
                     units::amount(calls as f64 / seconds)
                 });
                 let mut cells = vec![label.to_owned(), rate];
-                cells.extend([costs.wall, costs.cpu].map(|time| sum(time.as_ref(), calls, true)));
+                cells.extend(
+                    [costs.wall, costs.cpu].map(|time| sum_cell(time.as_ref(), calls, true)),
+                );
                 let event =
-                    |name: &&str| sum(costs.events.get(*name), calls, units::is_clock(name));
+                    |name: &&str| sum_cell(costs.events.get(*name), calls, units::is_clock(name));
                 cells.extend(self.events.iter().map(event));
                 cells
             };
@@ -161,24 +138,14 @@ impl<'a> Grid<'a> {
         self.folded(&table, 1 + times.len())
     }
 
-    fn folded(&self, table: &Table, seam: usize) -> Vec<String> {
-        (table.fold(self.width, seam).iter())
-            .map(Table::to_string)
-            .collect()
+    fn folded(&self, table: &Table, first_event: usize) -> Vec<String> {
+        let parts = table.fold(self.width, first_event);
+        parts.iter().map(Table::to_string).collect()
     }
 }
 
-fn table<'a>(title: &'a str, headers: impl Iterator<Item = &'a str>) -> Table {
-    let numbers = headers.map(|header| (header, Align::Right));
-    Table::new([(title, Align::Left)].into_iter().chain(numbers))
-}
-
-fn or_dash(cell: Option<String>) -> String {
-    cell.unwrap_or_else(|| DASH.to_owned())
-}
-
-/// A number of calls of `function`. An estimate of none says only that none was seen.
-fn marked(function: &FunctionReport, calls: u64, show: impl Fn(u64) -> String) -> String {
+/// Formats a count of calls. An estimate of 0 is a dash: it says only that no call was seen.
+fn calls_cell(function: &FunctionReport, calls: u64, show: impl Fn(u64) -> String) -> String {
     match (function.is_estimate(), calls) {
         (false, _) => show(calls),
         (true, 0) => DASH.to_owned(),
@@ -186,8 +153,8 @@ fn marked(function: &FunctionReport, calls: u64, show: impl Fn(u64) -> String) -
     }
 }
 
-/// A sum over `calls` calls, scaled up and marked if only some of them were measured.
-fn sum(measured: Option<&Measured>, calls: u64, is_time: bool) -> String {
+/// Formats a sum over `calls` calls, scaled up and marked if only some of them were measured.
+fn sum_cell(measured: Option<&Measured>, calls: u64, is_time: bool) -> String {
     let Some((measured, mut sum)) = measured.and_then(|m| Some((m, m.best(Scope::Total)?))) else {
         return DASH.to_owned();
     };
@@ -197,16 +164,15 @@ fn sum(measured: Option<&Measured>, calls: u64, is_time: bool) -> String {
         sum = measured.estimated.unwrap_or(scaled.round() as u64);
         mark = "~";
     }
-    let number = if is_time {
-        units::nanoseconds(sum as f64)
-    } else {
-        units::count(sum)
-    };
-    format!("{mark}{number}")
+    match is_time {
+        true => format!("{mark}{}", units::nanoseconds(sum as f64)),
+        false => format!("{mark}{}", units::count(sum)),
+    }
 }
 
 fn has_probed_callees(costs: &Costs) -> bool {
-    (costs.wall.iter().chain(costs.events.values())).any(|measured| measured.own != measured.total)
+    let mut quantities = costs.wall.iter().chain(costs.events.values());
+    quantities.any(|measured| measured.own != measured.total)
 }
 
 fn thread_rows(
@@ -214,30 +180,17 @@ fn thread_rows(
     function: &FunctionReport,
     cells: impl Fn(&str, &ThreadReport, u64) -> Vec<String>,
 ) {
-    let mut threads: Vec<&ThreadReport> = function.threads.iter().collect();
-    threads.sort_by_key(|thread| Reverse(thread.calls));
-    threads.truncate(MOST_THREADS);
+    let mut threads = busiest(&function.threads, MAX_THREADS, |thread| thread.calls);
     threads.sort_by_key(|thread| (thread.pid, thread.tid));
     // Each thread has its share of the calls that were not seen.
     let scale = function.estimated_calls as f64 / function.calls.max(1) as f64;
     for thread in &threads {
-        table.row(cells(
-            &format!("  {} {}", thread.tid, shorten(&thread.name, 20)),
-            thread,
-            (thread.calls as f64 * scale).round() as u64,
-        ));
+        let label = format!("  {} {}", thread.tid, shorten(&thread.name, 20));
+        let calls = (thread.calls as f64 * scale).round() as u64;
+        table.row(cells(&label, thread, calls));
     }
     let left_out = (function.threads.len() - threads.len()) as u64;
     if left_out > 0 {
         table.row([format!("  and {}", units::counted(left_out, "more thread"))]);
-    }
-}
-
-/// Formats the value of a ratio such as IPC or a miss rate.
-pub fn ratio_text(ratio: &Ratio, value: f64) -> String {
-    if ratio.is_share {
-        units::percent(value)
-    } else {
-        format!("{value:.2}")
     }
 }

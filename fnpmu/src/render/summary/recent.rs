@@ -1,36 +1,28 @@
 //! The per-call values of a series' earlier reports, for intervals without a probed call.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
-use crate::model::{FunctionReport, Report};
-
-type Key = ([String; 3], BTreeMap<String, String>);
+use crate::model::{FunctionReport, OwnedKey, Report};
 
 #[derive(Default)]
-pub struct Recent(HashMap<Key, FunctionReport>);
+pub struct Recent(HashMap<OwnedKey, FunctionReport>);
 
 impl Recent {
-    /// Keeps the last row with calls of each function that is only partly probed.
-    pub fn note(&mut self, report: &Report) {
+    /// Keeps, for each function that is only partly probed, the last row that had calls.
+    pub fn remember(&mut self, report: &Report) {
         let mut old = std::mem::take(&mut self.0);
         for function in report.functions.iter().filter(|f| f.is_estimate()) {
-            let key = key(function);
+            let key = function.key().owned();
             let row = (function.calls > 0).then(|| function.clone());
-            self.0
-                .extend(row.or_else(|| old.remove(&key)).map(|row| (key, row)));
+            let row = row.or_else(|| old.remove(&key));
+            self.0.extend(row.map(|row| (key, row)));
         }
     }
 
-    /// The row that has this function's per-call values.
-    pub fn seen<'a>(&'a self, function: &'a FunctionReport) -> &'a FunctionReport {
-        match function.calls {
-            0 if function.is_estimate() => self.0.get(&key(function)).unwrap_or(function),
-            _ => function,
-        }
+    /// Finds the row that has `function`'s per-call values: its own, or else an earlier one.
+    pub fn measured<'a>(&'a self, function: &'a FunctionReport) -> &'a FunctionReport {
+        let earlier = || self.0.get(&function.key().owned());
+        let is_unprobed = function.calls == 0 && function.is_estimate();
+        is_unprobed.then(earlier).flatten().unwrap_or(function)
     }
-}
-
-fn key(function: &FunctionReport) -> Key {
-    let names = [&function.target, &function.object, &function.function];
-    (names.map(String::clone), function.labels.clone())
 }

@@ -1,12 +1,10 @@
 //! The two lines above the body, and the message below it.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::Theme;
-use crate::model::{Interval, Scope};
+use crate::model::{Interval, Scope, rfc3339};
 use crate::text::units::{self, count, counted};
 use crate::text::{printable, shorten, wrap};
 use crate::top::keys::Action;
@@ -18,22 +16,13 @@ pub fn title(state: &State, width: usize, theme: &Theme) -> Line<'static> {
         behind if behind == 0 || is_replay => "PAUSED".to_owned(),
         behind => format!("PAUSED, {} back", count(behind as u64)),
     };
+    let length = state.position();
     let flags = [
-        (
-            state.origin
-                == Origin::Recording {
-                    length: state.position(),
-                },
-            "END".to_owned(),
-        ),
-        (!is_replay && state.trouble.is_some(), "OFFLINE".to_owned()),
+        (state.origin == Origin::Recording { length }, "END".into()),
+        (!is_replay && state.source_error.is_some(), "OFFLINE".into()),
         (state.is_paused(), paused),
     ];
-    let name = if is_replay {
-        "fnpmu replay"
-    } else {
-        "fnpmu top"
-    };
+    let name = format!("fnpmu {}", if is_replay { "replay" } else { "top" });
     let mut parts = vec![Span::styled(name, theme.strong)];
     let raised = flags.into_iter().filter(|(raised, _)| *raised);
     parts.extend(raised.map(|(_, flag)| Span::styled(flag, theme.warning.reversed())));
@@ -42,31 +31,22 @@ pub fn title(state: &State, width: usize, theme: &Theme) -> Line<'static> {
     };
     let interval = &period.interval;
     if let Origin::Recording { length } = state.origin {
-        parts.push(
-            format!(
-                "{} of {}",
-                count(state.position() as u64),
-                count(length as u64)
-            )
-            .into(),
-        );
+        let [position, length] = [state.position(), length].map(|it| count(it as u64));
+        parts.push(format!("{position} of {length}").into());
     }
     let dated = is_replay || state.is_paused();
-    parts.extend(dated.then(|| end_time(interval).into()));
+    parts.extend(dated.then(|| rfc3339(interval.ended_unix_ns()).into()));
     let targets = match &interval.targets[..] {
         [only] => shorten(&only.name, width / 4),
         all => counted(all.len() as u64, "target"),
     };
-    let processes = (interval.targets.iter().map(|t| t.processes)).fold(0, u64::saturating_add);
-    let noun = if processes == 1 {
-        "process"
-    } else {
-        "processes"
-    };
+    let processes = interval.targets.iter().map(|target| target.processes);
+    let processes = processes.fold(0, u64::saturating_add);
+    let plural = if processes == 1 { "" } else { "es" };
     parts.extend([
         format!("{targets} on {}", shorten(&interval.host.name, width / 4)).into(),
         Span::styled(
-            format!("{} {noun}", count(processes)),
+            format!("{} process{plural}", count(processes)),
             alarm(processes == 0, theme),
         ),
         match (state.order.len(), period.rows.len()) {
@@ -82,15 +62,6 @@ pub fn title(state: &State, width: usize, theme: &Theme) -> Line<'static> {
     spaced(parts, width, theme)
 }
 
-fn end_time(interval: &Interval) -> String {
-    let end = Duration::from_nanos(
-        interval
-            .started_unix_ns
-            .saturating_add(interval.duration_ns),
-    );
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + end).to_string()
-}
-
 fn alarm(raised: bool, theme: &Theme) -> Style {
     if raised { theme.warning } else { Style::new() }
 }
@@ -100,69 +71,56 @@ pub fn status(state: &State, width: usize, theme: &Theme) -> Line<'static> {
         return Line::default();
     };
     let (interval, mode) = (&period.interval, state.mode);
-    // Coarse, so that the jitter of an interval does not move the line.
+    // The length is rounded coarsely, so that the jitter of an interval does not move the line.
     let span = match interval.seconds() {
         _ if mode.cumulative => "cumulative".to_owned(),
         seconds @ 0.095..9.95 => format!("last {seconds:.1} s"),
         seconds @ 9.95..600.0 => format!("last {seconds:.0} s"),
         seconds => format!("last {}", units::nanoseconds(seconds * 1e9)),
     };
-    let basis = if mode.per_second {
-        "per second"
-    } else {
-        "per call"
-    };
-    let scope = if mode.scope == Scope::Own {
-        "self"
-    } else {
-        "total"
+    let basis = if mode.per_second { "second" } else { "call" };
+    let scope = match mode.scope {
+        Scope::Own => "self",
+        Scope::Total => "total",
     };
     let coverage = period.coverage.map_or(units::DASH.into(), units::percent);
+    let is_partial = period.coverage.is_some_and(|share| share < 1.0);
+    let drops = counted(period.drops, "drop");
     let parts = vec![
-        Span::styled(format!("{span}, {scope} {basis}"), theme.strong),
+        Span::styled(format!("{span}, {scope} per {basis}"), theme.strong),
         overhead(interval, theme),
-        Span::styled(
-            format!("coverage {coverage}"),
-            alarm(period.coverage.is_some_and(|share| share < 1.0), theme),
-        ),
-        Span::styled(
-            counted(period.drops, "drop"),
-            alarm(period.drops > 0, theme),
-        ),
+        Span::styled(format!("coverage {coverage}"), alarm(is_partial, theme)),
+        Span::styled(drops, alarm(period.drops > 0, theme)),
     ];
     spaced(parts, width, theme)
 }
 
-/// Against the budget, as a share of the same CPU time. Without one, as a share of a CPU.
+/// Shows the overhead beside the budget, as shares of the same CPU time, or else as a share of a
+/// CPU.
 fn overhead(interval: &Interval, theme: &Theme) -> Span<'static> {
     let Some(spent) = interval.overhead_ns().filter(|_| interval.duration_ns > 0) else {
         return format!("overhead {}", units::DASH).into();
     };
-    let sums = interval
-        .targets
-        .iter()
-        .try_fold((0.0, 0.0), |(allowed, base), target| {
-            let allowance = target.allowance_ns as f64;
-            Some((
-                allowed + allowance,
-                base + allowance / target.budget.filter(|share| *share > 0.0)?,
-            ))
-        });
+    let mut targets = interval.targets.iter();
+    let sums = targets.try_fold((0.0, 0.0), |(allowed, base), target| {
+        let allowance = target.allowance_ns as f64;
+        let budget = target.budget.filter(|share| *share > 0.0)?;
+        Some((allowed + allowance, base + allowance / budget))
+    });
     match sums.filter(|(allowed, _)| *allowed > 0.0) {
         Some((allowed, base)) => {
             let budget = (allowed / base * 1e5).round() / 1e3;
             let text = format!("overhead {}/{budget}%", units::percent(spent as f64 / base));
             Span::styled(text, alarm(spent as f64 > allowed, theme))
         }
-        None => format!(
-            "overhead {} CPU",
-            units::percent(spent as f64 / interval.duration_ns as f64)
-        )
-        .into(),
+        None => {
+            let share = units::percent(spent as f64 / interval.duration_ns as f64);
+            format!("overhead {share} CPU").into()
+        }
     }
 }
 
-/// As many of `parts` as fit whole. The dots between them go first.
+/// Joins as many of `parts` as fit whole. The dots between them are dropped before any part is.
 fn spaced(parts: Vec<Span<'static>>, width: usize, theme: &Theme) -> Line<'static> {
     let roomy = parts.iter().map(|part| part.width() + 3).sum::<usize>() <= width + 2;
     let mut line = Line::default();
@@ -180,10 +138,11 @@ fn spaced(parts: Vec<Span<'static>>, width: usize, theme: &Theme) -> Line<'stati
 }
 
 pub fn message(state: &State, lines_below: usize, width: usize, theme: &Theme) -> Line<'static> {
-    let notes = (state.period.as_ref()).map_or(&[][..], |period| &period.notes);
+    let period = state.period.as_ref();
+    let notes = period.map_or(&[][..], |period| &period.notes);
     let picker = state.picker.as_ref();
     let refusal = picker.and_then(|picker| picker.error.as_ref());
-    let (text, style) = match (state.trouble.as_ref(), refusal, notes) {
+    let (text, style) = match (state.source_error.as_ref(), refusal, notes) {
         (Some(cause), ..) if state.origin.is_recording() => (cause.clone(), theme.warning),
         (Some(cause), ..) => (format!("Reconnecting: {cause}"), theme.warning),
         _ if lines_below > 0 => (
@@ -198,14 +157,9 @@ pub fn message(state: &State, lines_below: usize, width: usize, theme: &Theme) -
         ),
         _ if state.page != Page::List => return Line::default(),
         (.., [first, ..]) => {
-            let key = Action::Notes
-                .key()
-                .map(|key| key.to_string())
-                .unwrap_or_default();
-            (
-                format!("{} ({key}): {first}", counted(notes.len() as u64, "note")),
-                theme.warning,
-            )
+            let key = Action::Notes.key().map(|key| key.to_string());
+            let (key, notes) = (key.unwrap_or_default(), counted(notes.len() as u64, "note"));
+            (format!("{notes} ({key}): {first}"), theme.warning)
         }
         _ => match state.row(state.cursor) {
             Some(row) => {

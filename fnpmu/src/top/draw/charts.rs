@@ -18,7 +18,7 @@ pub fn sparkline(values: &[Option<f32>]) -> String {
     chart(values, 1).concat()
 }
 
-/// `height` lines, scaled from zero to the peak. Zero is `_`, and a gap is blank.
+/// Draws `height` lines, scaled from zero to the peak. Zero is `_`, and a gap is blank.
 pub fn chart(values: &[Option<f32>], height: usize) -> Vec<String> {
     // The top eighth stays empty, so that neighbouring charts do not merge.
     let (peak, top) = (peak(values), height * 8 - 1);
@@ -34,7 +34,7 @@ pub fn chart(values: &[Option<f32>], height: usize) -> Vec<String> {
     (0..height).rev().map(line).collect()
 }
 
-/// At most `most` bars, each labelled by `label`.
+/// Draws at most `most` bars, each labelled by `label`.
 pub fn histogram(
     buckets: &[Bucket],
     most: usize,
@@ -61,21 +61,18 @@ fn coarsen(buckets: &[Bucket], most: usize) -> Vec<Bucket> {
             break;
         }
         let group = |bucket: &Bucket| bucket.from.max(1).ilog2() / octaves;
-        joined = (buckets.chunk_by(|a, b| group(a) == group(b)))
-            .map(|run| Bucket {
-                from: run[0].from,
-                to: run[run.len() - 1].to,
-                count: run
-                    .iter()
-                    .map(|bucket| bucket.count)
-                    .fold(0, u64::saturating_add),
-            })
-            .collect();
+        let join = |run: &[Bucket]| Bucket {
+            from: run[0].from,
+            to: run[run.len() - 1].to,
+            count: run.iter().fold(0, |sum, it| it.count.saturating_add(sum)),
+        };
+        let runs = buckets.chunk_by(|a, b| group(a) == group(b));
+        joined = runs.map(join).collect();
     }
     joined
 }
 
-/// At least a sliver, so that a rare slow call still shows.
+/// Draws a bar, which is never empty, so that a rare slow call still shows.
 fn bar(columns: f64) -> String {
     let eighths = ((columns * 8.0).round() as usize).max(1);
     "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]

@@ -1,28 +1,28 @@
-//! Everything about one function.
+//! The page of one function: its costs, histograms, threads or hosts, history and probes.
 
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::pages::{heading, paragraph};
+use super::pages::{self, paragraph};
 use super::{Theme, charts, parts};
 use crate::model::{Bucket, ExitProbe, Function, FunctionReport, Scope};
+use crate::render::cells::{number_table, or_dash};
 use crate::render::{function_notes, slowest};
-use crate::text::units::{self, DASH};
-use crate::text::{Align, Table, shorten};
+use crate::text::{shorten, units};
 use crate::top::column::{Column, Mode, rate};
-use crate::top::history::Quantity;
+use crate::top::history::Charted;
 use crate::top::rows::Row;
-use crate::top::state::{Origin, Period, State};
+use crate::top::state::{Origin, ShownPeriod, State};
 
-const MOST_BARS: usize = 12;
+const MAX_BARS: usize = 12;
 const CHART_HEIGHT: usize = 4;
-/// A blank line, the heading and a few bars.
+/// The fewest lines of a preview: a blank one, the heading and a few bars.
 const SHORTEST_PREVIEW: usize = 6;
 
 pub struct Detail<'a> {
     state: &'a State,
-    period: &'a Period,
+    period: &'a ShownPeriod,
     row: &'a Row,
     function: &'a Function,
     width: usize,
@@ -30,10 +30,10 @@ pub struct Detail<'a> {
 }
 
 impl<'a> Detail<'a> {
-    /// Of the function at the cursor.
+    /// Prepares the page of the function at the cursor.
     pub fn new(
         state: &'a State,
-        period: &'a Period,
+        period: &'a ShownPeriod,
         width: usize,
         theme: &'a Theme,
     ) -> Option<Self> {
@@ -61,29 +61,25 @@ impl<'a> Detail<'a> {
             ]
             .concat(),
         };
-        [
-            self.name(),
-            self.costs(),
-            middle,
-            self.history(),
-            self.probing(),
-        ]
-        .concat()
+        let (name, costs) = (self.name(), self.costs());
+        [name, costs, middle, self.history(), self.probing()].concat()
     }
 
-    /// What fits into the `room` that a short list leaves.
+    /// Draws the function's histogram into the `room` that a short list leaves.
     pub fn preview(&self, room: usize) -> Vec<Line<'static>> {
         if room < SHORTEST_PREVIEW || self.function.wall_histogram.is_empty() {
             return Vec::new();
         }
         let facts = self.facts();
-        let name = shorten(
-            &self.row.label,
-            self.width.saturating_sub(facts.width() + 4).max(12),
-        );
-        let mut lines = heading(&format!("{name}: {facts}"), self.width, self.theme);
-        lines.extend(self.time_bars((room - lines.len() - 1).min(MOST_BARS)));
+        let name_width = self.width.saturating_sub(facts.width() + 4).max(12);
+        let name = shorten(&self.row.label, name_width);
+        let mut lines = self.heading(&format!("{name}: {facts}"));
+        lines.extend(self.time_bars((room - lines.len() - 1).min(MAX_BARS)));
         lines
+    }
+
+    fn heading(&self, text: &str) -> Vec<Line<'static>> {
+        pages::heading(text, self.width, self.theme)
     }
 
     fn facts(&self) -> String {
@@ -93,37 +89,25 @@ impl<'a> Detail<'a> {
             ("on CPU", Column::OnCpu),
         ];
         let known = facts.iter().filter_map(|(name, column)| {
-            Some(format!(
-                "{name} {}",
-                column.text(self.function, Mode::default(), 0.0)?
-            ))
+            let value = column.text(self.function, Mode::default(), 0.0)?;
+            Some(format!("{name} {value}"))
         });
         known.collect::<Vec<_>>().join(", ")
     }
 
     fn name(&self) -> Vec<Line<'static>> {
-        let Function {
-            function,
-            path,
-            target,
-            labels,
-            ..
-        } = self.function;
-        let mut place = format!("{path} in {target}");
-        place.extend(
-            labels
-                .iter()
-                .map(|(name, value)| format!(", {name} {value}")),
-        );
-        place.extend(
-            (self.row.group.iter())
-                .filter(|group| group.is_thread())
-                .map(|group| format!(", only {}", group.title)),
-        );
+        let function = self.function;
+        let mut origin = format!("{} in {}", function.path, function.target);
+        for (name, value) in &function.labels {
+            origin += &format!(", {name} {value}");
+        }
+        if let Some(group) = self.row.group.as_ref().filter(|group| group.is_thread()) {
+            origin += &format!(", only {}", group.title);
+        }
         [
             vec![Line::default()],
-            paragraph(function, self.width, self.theme.strong),
-            paragraph(&place, self.width, Style::new()),
+            paragraph(&function.function, self.width, self.theme.strong),
+            paragraph(&origin, self.width, Style::new()),
         ]
         .concat()
     }
@@ -138,24 +122,19 @@ impl<'a> Detail<'a> {
             per_second: true,
             ..Mode::default()
         };
-        let text = |column: &Column, mode| {
-            column
-                .text(function, mode, seconds)
-                .unwrap_or_else(|| DASH.into())
-        };
 
         // Padded headings keep the columns still while the values change.
-        let numbers = [" per call", "     self", "per second"].map(|name| (name, Align::Right));
-        let mut table = Table::new([("Cost", Align::Left)].into_iter().chain(numbers));
+        let mut table = number_table("Cost", [" per call", "     self", "per second"]);
         let mut quantities = Vec::new();
         let times = [Column::Calls, Column::Time, Column::CpuTime];
-        let others = (self.period.columns.iter()).filter(|column| !times.contains(column));
+        let columns = self.period.columns.iter();
+        let others = columns.filter(|column| !times.contains(column));
         for column in times.iter().chain(others) {
             let (name, quantity) = match column {
-                Column::Calls => ("calls", Some(Quantity::Calls)),
-                Column::Time => ("time", Some(Quantity::Wall)),
-                Column::CpuTime => ("CPU time", Some(Quantity::Cpu)),
-                Column::Event(name) => (&**name, Some(Quantity::Event(name))),
+                Column::Calls => ("calls", Some(Charted::Calls)),
+                Column::Time => ("time", Some(Charted::Wall)),
+                Column::CpuTime => ("CPU time", Some(Charted::Cpu)),
+                Column::Event(name) => (&**name, Some(Charted::Event(name))),
                 Column::Ratio(ratio) => (&*ratio.heading, None),
                 Column::OnCpu => ("on CPU", None),
                 Column::Median | Column::Tail | Column::Coverage => continue,
@@ -166,12 +145,9 @@ impl<'a> Detail<'a> {
                 (own, has_mean),
                 (per_second, quantity.is_some()),
             ]
-            .map(|(mode, shown)| {
-                if shown {
-                    text(column, mode)
-                } else {
-                    String::new()
-                }
+            .map(|(mode, shown)| match shown {
+                true => or_dash(column.text(function, mode, seconds)),
+                false => String::new(),
             });
             table.row([shorten(name, self.width / 3)].into_iter().chain(cells));
             quantities.push(quantity);
@@ -181,7 +157,7 @@ impl<'a> Detail<'a> {
         let mut rows = text.lines();
         let header = rows.next().unwrap_or_default();
         let room = self.width.saturating_sub(header.width() + 4);
-        let mut lines = heading(&format!("{header}  history"), self.width, self.theme);
+        let mut lines = self.heading(&format!("{header}  history"));
         lines.extend(rows.zip(quantities).map(|(row, quantity)| {
             let values = quantity.map(|quantity| self.state.series(self.row, quantity, room));
             let chart = charts::sparkline(&values.unwrap_or_default());
@@ -193,26 +169,22 @@ impl<'a> Detail<'a> {
         lines
     }
 
-    /// Calls and time, side by side.
+    /// Draws charts of the calls and of the time, side by side.
     fn history(&self) -> Vec<Line<'static>> {
         let half = self.width.saturating_sub(4) / 2;
-        let [calls, time] = [Quantity::Calls, Quantity::Wall]
+        let [calls, time] = [Charted::Calls, Charted::Wall]
             .map(|quantity| self.state.series(self.row, quantity, half));
         if calls.len() < 2 {
             return Vec::new();
         }
         let pair = |left: &str, right: &str| format!("{left:half$}  {right}");
+        let most_calls = units::amount(charts::peak(&calls).into());
+        let most_time = units::nanoseconds(charts::peak(&time).into());
         let titles = pair(
-            &format!(
-                "Calls a second, up to {}",
-                units::amount(charts::peak(&calls).into())
-            ),
-            &format!(
-                "Time a call, up to {}",
-                units::nanoseconds(charts::peak(&time).into())
-            ),
+            &format!("Calls a second, up to {most_calls}"),
+            &format!("Time a call, up to {most_time}"),
         );
-        let mut lines = heading(&titles, self.width, self.theme);
+        let mut lines = self.heading(&titles);
         let [calls, time] = [calls, time].map(|values| charts::chart(&values, CHART_HEIGHT));
         let levels = calls.iter().zip(&time);
         lines.extend(levels.map(|(left, right)| {
@@ -225,45 +197,25 @@ impl<'a> Detail<'a> {
         if self.function.slowest.is_empty() {
             return Vec::new();
         }
-        let mean = FunctionReport::of(self.function, &[]).costs;
-        let (calls, events) = (&self.function.slowest, &self.period.interval.events);
-        let table = slowest::table("Slowest calls", &mean, calls, events);
-        let mut lines = Vec::new();
-        for part in table.fold(self.width.saturating_sub(2), 1 + slowest::TIMES.len()) {
-            let text = part.to_string();
-            let mut rows = text.lines();
-            lines.extend(heading(
-                rows.next().unwrap_or_default(),
-                self.width,
-                self.theme,
-            ));
-            lines.extend(rows.map(|row| Line::from(format!(" {row}"))));
-        }
-        lines
+        let report = FunctionReport::of(self.function, &[]);
+        let (events, width) = (&self.period.interval.events, self.width.saturating_sub(2));
+        let tables = slowest::tables("Slowest calls", &report, events, width);
+        pages::tables(&tables, self.width, self.theme)
     }
 
     fn time_bars(&self, most: usize) -> Vec<Line<'static>> {
         let bias = self.function.wall_bias_ns();
         let label = |bucket: &Bucket| time_range(bucket, bias);
-        charts::histogram(
-            &self.function.wall_histogram,
-            most,
-            label,
-            self.width,
-            self.theme,
-        )
+        let buckets = &self.function.wall_histogram;
+        charts::histogram(buckets, most, label, self.width, self.theme)
     }
 
     fn histograms(&self) -> Vec<Line<'static>> {
         let (function, mut lines) = (self.function, Vec::new());
         if !function.wall_histogram.is_empty() {
             let calls = units::counted(function.calls, "call");
-            lines = heading(
-                &format!("Time of {calls}: {}", self.facts()),
-                self.width,
-                self.theme,
-            );
-            lines.extend(self.time_bars(MOST_BARS));
+            lines = self.heading(&format!("Time of {calls}: {}", self.facts()));
+            lines.extend(self.time_bars(MAX_BARS));
         }
         for event in &self.period.interval.events {
             let Some(buckets) = function.event_histograms.get(&event.name) else {
@@ -273,60 +225,41 @@ impl<'a> Detail<'a> {
                 true => time_range(bucket, 0.0),
                 false => count_range(bucket),
             };
-            let title = format!(
-                "{} in a call, with the probes' share",
-                shorten(&event.name, self.width / 2)
-            );
-            lines.extend(heading(&title, self.width, self.theme));
-            lines.extend(charts::histogram(
-                buckets, MOST_BARS, label, self.width, self.theme,
-            ));
+            let name = shorten(&event.name, self.width / 2);
+            lines.extend(self.heading(&format!("{name} in a call, with the probes' share")));
+            let bars = charts::histogram(buckets, MAX_BARS, label, self.width, self.theme);
+            lines.extend(bars);
         }
         lines
     }
 
     fn probing(&self) -> Vec<Line<'static>> {
         let function = self.function;
-        let mut facts = Vec::new();
-        facts.extend(match function.exit_probe {
-            ExitProbe::Uretprobe => {
-                Some("A uprobe sees its entry, and a uretprobe its return.".to_owned())
+        let probes = match function.exit_probe {
+            ExitProbe::Uretprobe => Some("A uprobe sees its entry, and a uretprobe its return."),
+            ExitProbe::Ret => Some("Uprobes see its entry and each of its return instructions."),
+            ExitProbe::Region => Some("Uprobes see where it begins and where it ends."),
+            ExitProbe::Mixed => {
+                Some("Some of its copies have a uretprobe, others uprobes on their returns.")
             }
-            ExitProbe::Ret => {
-                Some("Uprobes see its entry and each of its return instructions.".to_owned())
-            }
-            ExitProbe::Region => Some("Uprobes see where it begins and where it ends.".to_owned()),
-            ExitProbe::Mixed => Some(
-                "Some of its copies have a uretprobe, others uprobes on their returns.".to_owned(),
-            ),
             ExitProbe::Unknown => None,
-        });
-        facts.extend(
-            function
-                .build_id
-                .iter()
-                .map(|id| format!("Its build-id is {id}.")),
-        );
+        };
+        let mut facts = Vec::from_iter(probes.map(String::from));
+        if let Some(id) = &function.build_id {
+            facts.push(format!("Its build-id is {id}."));
+        }
         facts.push(self.coverage());
-        facts.extend(
-            (function
-                .wall_ns
-                .empty_call
-                .filter(|_| function.wall_ns.corrected.is_some()))
-            .map(|ns| {
-                format!(
-                    "An empty function reads {}, which has been subtracted.",
-                    units::nanoseconds(ns)
-                )
-            }),
-        );
+        if let (Some(ns), Some(_)) = (function.wall_ns.empty_call, function.wall_ns.corrected) {
+            let time = units::nanoseconds(ns);
+            facts.push(format!(
+                "An empty function reads {time}, which has been subtracted."
+            ));
+        }
         facts.extend(function_notes(&FunctionReport::of(function, &[])));
-        let mut lines = heading("How it is probed", self.width, self.theme);
-        lines.extend(
-            facts
-                .iter()
-                .flat_map(|fact| paragraph(fact, self.width, Style::new())),
-        );
+        let mut lines = self.heading("How it is probed");
+        for fact in facts {
+            lines.extend(paragraph(&fact, self.width, Style::new()));
+        }
         lines
     }
 
@@ -339,16 +272,12 @@ impl<'a> Detail<'a> {
             "The budget allowed probes {} of the time, so rates and sums are estimates (~).",
             units::percent(function.coverage())
         );
-        if let [Some(low), Some(high)] = function
-            .calls_range
-            .map(|calls| rate(calls, self.period.interval.seconds()))
+        let seconds = self.period.interval.seconds();
+        if let [Some(low), Some(high)] = function.calls_range.map(|calls| rate(calls, seconds))
             && low < high
         {
-            text += &format!(
-                " It makes {} to {} calls a second.",
-                units::amount(low),
-                units::amount(high)
-            );
+            let [low, high] = [low, high].map(units::amount);
+            text += &format!(" It makes {low} to {high} calls a second.");
         }
         text
     }
@@ -362,7 +291,7 @@ fn time_range(bucket: &Bucket, bias_ns: f64) -> String {
     format!("{} to {:>8}", edge(bucket.from), edge(bucket.to))
 }
 
-/// Both ends are included.
+/// Labels a bucket of event counts, with both ends included.
 fn count_range(bucket: &Bucket) -> String {
     let edge = |count: u64| match count {
         ..100_000 => units::count(count),

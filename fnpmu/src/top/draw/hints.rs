@@ -26,9 +26,7 @@ pub fn line(state: &State, width: usize, theme: &Theme) -> Line<'static> {
             (Key::Esc, "return"),
             (Key::Ctrl('c'), "quit"),
         ],
-        _ => (actions(state, &clear).into_iter())
-            .filter_map(|(action, label)| Some((action.key()?, label)))
-            .collect(),
+        _ => page_hints(state, &clear),
     };
     let mut line = Line::default();
     for (key, label) in hints {
@@ -44,14 +42,19 @@ pub fn line(state: &State, width: usize, theme: &Theme) -> Line<'static> {
     line
 }
 
-/// The most useful come first, since a narrow line ends early.
-fn actions<'a>(state: &State, clear: &'a str) -> Vec<(Action, &'a str)> {
+/// Lists the keys that apply now. The most useful come first, since a narrow line ends early.
+fn page_hints<'a>(state: &State, clear: &'a str) -> Vec<(Key, &'a str)> {
     let (mode, paused) = (state.mode, state.is_paused());
     let either = |now: bool, then: &'a str, otherwise: &'a str| if now { then } else { otherwise };
     let (is_list, is_detail) = (state.page == Page::List, state.page == Page::Detail);
     let has_numbers = is_list || is_detail;
     let steps = has_numbers && (paused || state.origin.is_recording());
     let can_split = state.period.as_ref().is_some_and(|period| period.can_split);
+    let split = either(state.split, "sum", "split");
+    let scope = either(mode.scope == Scope::Own, "total", "self");
+    let span = either(mode.cumulative, "interval", "cumulative");
+    let basis = either(mode.per_second, "per call", "per second");
+    let has_span = has_numbers && state.origin != Origin::Fleet;
     let all = [
         (true, Action::Help, "help"),
         (true, Action::Quit, "quit"),
@@ -61,33 +64,18 @@ fn actions<'a>(state: &State, clear: &'a str) -> Vec<(Action, &'a str)> {
         (steps, Action::Later, "later"),
         (is_list && state.picker.is_some(), Action::Pick, "add"),
         (is_list, Action::Open, "open"),
-        (
-            is_list && can_split,
-            Action::Split,
-            either(state.split, "sum", "split"),
-        ),
+        (is_list && can_split, Action::Split, split),
         (is_list && state.filter.is_empty(), Action::Filter, "filter"),
         (is_list && !state.filter.is_empty(), Action::Back, clear),
         (is_list, Action::SortRight, "sort"),
         (is_list, Action::Group, "group"),
-        (
-            is_list,
-            Action::Scope,
-            either(mode.scope == Scope::Own, "total", "self"),
-        ),
+        (is_list, Action::Scope, scope),
         (has_numbers && !steps, Action::Pause, "pause"),
-        (
-            has_numbers && state.origin != Origin::Fleet,
-            Action::Span,
-            either(mode.cumulative, "interval", "cumulative"),
-        ),
-        (
-            is_list,
-            Action::Basis,
-            either(mode.per_second, "per call", "per second"),
-        ),
+        (has_span, Action::Span, span),
+        (is_list, Action::Basis, basis),
     ];
-    (all.into_iter().filter(|(applies, ..)| *applies))
-        .map(|(_, action, label)| (action, label))
-        .collect()
+    let hint = |(applies, action, label): (bool, Action, _)| {
+        Some((action.key()?, label)).filter(|_| applies)
+    };
+    all.into_iter().filter_map(hint).collect()
 }

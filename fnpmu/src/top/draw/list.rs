@@ -8,15 +8,15 @@ use super::detail::Detail;
 use super::{Theme, charts};
 use crate::text::shorten;
 use crate::text::units::DASH;
-use crate::top::history::Quantity;
-use crate::top::layout::Layout;
+use crate::top::history::Charted;
 use crate::top::rows::Grouping;
-use crate::top::state::{ListLine, Origin, Period, State};
+use crate::top::state::{ListLine, Origin, ShownPeriod, State};
+use crate::top::widths::ListWidths;
 
 /// Builds only the rows that are on the screen.
 pub fn lines(
     state: &State,
-    period: &Period,
+    period: &ShownPeriod,
     width: usize,
     height: usize,
     theme: &Theme,
@@ -24,7 +24,7 @@ pub fn lines(
     let list = List {
         state,
         period,
-        layout: state.layout(period),
+        widths: state.widths(period),
         width,
         theme,
     };
@@ -42,7 +42,7 @@ pub fn lines(
     lines
 }
 
-fn why_empty(state: &State, period: &Period) -> &'static str {
+fn why_empty(state: &State, period: &ShownPeriod) -> &'static str {
     match (state.origin, period.functions) {
         _ if !period.rows.is_empty() => " No function passes the filter.",
         (Origin::Fleet, 0) if period.interval.targets.is_empty() => {
@@ -62,21 +62,16 @@ fn why_empty(state: &State, period: &Period) -> &'static str {
 
 struct List<'a> {
     state: &'a State,
-    period: &'a Period,
-    layout: Layout,
+    period: &'a ShownPeriod,
+    widths: ListWidths,
     width: usize,
     theme: &'a Theme,
 }
 
 impl List<'_> {
-    /// The upper (0) or lower (1) line of headings.
+    /// Draws the upper (0) or lower (1) line of headings.
     fn heading(&self, level: usize) -> Line<'static> {
-        let Self {
-            state,
-            layout,
-            theme,
-            ..
-        } = self;
+        let (state, widths, theme) = (self.state, &self.widths, self.theme);
         let arrow = if state.sort.descending { "▼" } else { "▲" };
         // The arrow moves up from a full line, where it would touch the heading before it.
         let marked = |sorted: bool, arrow_level: usize| match sorted {
@@ -85,29 +80,21 @@ impl List<'_> {
             false => ("", Style::new()),
         };
         let (mark, style) = marked(state.sort.column.is_none(), 1);
-        let name = left(&format!(" {} {mark}", ["", "function"][level]), layout.name);
-        let before = if layout.columns.start > 0 && level == 1 {
-            "<"
-        } else {
-            " "
-        };
+        let name = left(&format!(" {} {mark}", ["", "function"][level]), widths.name);
+        let is_scrolled = level == 1 && widths.columns.start > 0;
+        let before = if is_scrolled { "<" } else { " " };
         let mut line = Line::from(Span::styled(name + before, style));
-        for column in &self.period.columns[layout.columns.clone()] {
+        for column in &self.period.columns[widths.columns.clone()] {
             let heading = column.heading(state.mode);
             let shorter = usize::from(heading[1].width() < column.width());
             let (mark, style) = marked(state.sort.column.as_ref() == Some(column), shorter);
             let text = format!("{mark}{}", heading[level]);
-            line.push_span(Span::styled(
-                right(&text, column.width() + layout.gap),
-                style,
-            ));
+            let cell = right(&text, column.width() + widths.gap);
+            line.push_span(Span::styled(cell, style));
         }
-        let has_more = level == 1 && layout.columns.end < self.period.columns.len();
-        let trend = if layout.trend > 0 {
-            ["", " trend"][level]
-        } else {
-            ""
-        };
+        let has_more = level == 1 && widths.columns.end < self.period.columns.len();
+        let has_trend = level == 1 && widths.trend > 0;
+        let trend = if has_trend { " trend" } else { "" };
         let rest = format!("{}{trend}", if has_more { ">" } else { " " });
         line.push_span(left(&rest, self.width.saturating_sub(line.width())));
         line.style(theme.heading)
@@ -116,20 +103,12 @@ impl List<'_> {
     fn group(&self, position: usize) -> Line<'static> {
         let group = self.state.row(position).and_then(|row| row.group.as_ref());
         let title = group.map_or("", |group| &group.title);
-        Line::styled(
-            format!("▾{}", shorten(title, self.width.saturating_sub(1))),
-            self.theme.strong,
-        )
+        let title = shorten(title, self.width.saturating_sub(1));
+        Line::styled(format!("▾{title}"), self.theme.strong)
     }
 
     fn row(&self, position: usize) -> Line<'static> {
-        let Self {
-            state,
-            period,
-            layout,
-            theme,
-            ..
-        } = self;
+        let (state, period, widths, theme) = (self.state, self.period, &self.widths, self.theme);
         let row = &period.rows[state.order[position]];
         let function = &row.function;
         let is_selected = position == state.cursor;
@@ -141,32 +120,25 @@ impl List<'_> {
             || function.dropped.values().any(|calls| *calls > 0);
         let mut line = Line::from(vec![
             Span::styled(if has_caveat { "!" } else { " " }, tint(theme.warning)),
-            left(&shorten(&row.label, layout.name), layout.name).into(),
+            left(&shorten(&row.label, widths.name), widths.name).into(),
         ]);
-        for column in &period.columns[layout.columns.clone()] {
-            let width = column.width() + layout.gap;
-            line.push_span(
-                match column.text(function, state.mode, period.interval.seconds()) {
-                    Some(text) => Span::raw(right(&shorten(&text, width - 1), width)),
-                    None => Span::styled(right(DASH, width), tint(theme.dim)),
-                },
-            );
+        for column in &period.columns[widths.columns.clone()] {
+            let width = column.width() + widths.gap;
+            let text = column.text(function, state.mode, period.interval.seconds());
+            line.push_span(match text {
+                Some(text) => Span::raw(right(&shorten(&text, width - 1), width)),
+                None => Span::styled(right(DASH, width), tint(theme.dim)),
+            });
         }
-        if layout.trend > 1 {
-            let calls = state.series(row, Quantity::Calls, layout.trend - 1);
-            let trend = left(&charts::sparkline(&calls), layout.trend - 1);
-            // Reversed, its bars would hang from the top.
+        if widths.trend > 1 {
+            let calls = state.series(row, Charted::Calls, widths.trend - 1);
+            let trend = left(&charts::sparkline(&calls), widths.trend - 1);
+            // In reverse video, the sparkline's bars would hang from the top.
             line.push_span(" ");
-            line.push_span(Span::styled(
-                format!(" {trend}"),
-                theme.chart.not_reversed(),
-            ));
+            let style = theme.chart.not_reversed();
+            line.push_span(Span::styled(format!(" {trend}"), style));
         }
-        line.style(if is_selected {
-            theme.selected
-        } else {
-            Style::new()
-        })
+        line.style(theme.row(is_selected))
     }
 }
 

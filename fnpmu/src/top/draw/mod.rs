@@ -15,8 +15,8 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Text};
 
 use self::detail::Detail;
-use super::layout::Size;
 use super::state::{Page, State};
+use super::widths::Size;
 
 pub struct Theme {
     heading: Style,
@@ -53,6 +53,13 @@ impl Theme {
             ..monochrome
         }
     }
+
+    fn row(&self, is_selected: bool) -> Style {
+        match is_selected {
+            true => self.selected,
+            false => Style::new(),
+        }
+    }
 }
 
 pub fn screen(frame: &mut Frame, state: &mut State, theme: &Theme) {
@@ -68,9 +75,10 @@ pub fn screen(frame: &mut Frame, state: &mut State, theme: &Theme) {
 
     let mut lines = match (state.page, &state.period) {
         (Page::Help, _) => pages::help(width, theme),
-        (Page::Picker, period) => (state.picker.iter())
-            .flat_map(|it| picker::lines(it, period.as_ref(), width, body.height.into(), theme))
-            .collect(),
+        (Page::Picker, period) => match &state.picker {
+            Some(it) => picker::lines(it, period.as_ref(), width, body.height.into(), theme),
+            None => Vec::new(),
+        },
         (_, None) => vec![
             Line::default(),
             Line::raw(" Waiting for the first snapshot…"),

@@ -6,7 +6,7 @@ use ratatui::text::Line;
 use super::Theme;
 use crate::text::{Align, Table, printable, wrap};
 use crate::top::keys::{BINDINGS, Key};
-use crate::top::state::Period;
+use crate::top::state::ShownPeriod;
 
 const MARKS: [[&str; 2]; 7] = [
     ["-", "Not measured"],
@@ -27,26 +27,22 @@ pub fn help(width: usize, theme: &Theme) -> Vec<Line<'static>> {
     keys.row(["0 to 9", "Jump to that tenth of a recording"]);
     let mut marks = Table::new([("Mark", Align::Left), ("Meaning", Align::Left)]);
     MARKS.into_iter().for_each(|mark| marks.row(mark));
-    [table(&keys, width, theme), table(&marks, width, theme)].concat()
+    tables(&[keys, marks], width, theme)
 }
 
-pub fn notes(period: &Period, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+pub fn notes(period: &ShownPeriod, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let mut lines = heading("Notes", width, theme);
     if period.notes.is_empty() {
-        lines.push(Line::raw(
-            " Everything that was asked for is being measured.",
-        ));
+        let note = " Everything that was asked for is being measured.";
+        lines.push(Line::raw(note));
     }
-    lines.extend(
-        period
-            .notes
-            .iter()
-            .flat_map(|note| paragraph(note, width, Style::new())),
-    );
+    for note in &period.notes {
+        lines.extend(paragraph(note, width, Style::new()));
+    }
     lines
 }
 
-/// A blank line and a bar.
+/// Draws a blank line, and then `text` on a bar across the screen.
 pub fn heading(text: &str, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     vec![
         Line::default(),
@@ -54,24 +50,21 @@ pub fn heading(text: &str, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     ]
 }
 
-pub fn table(table: &Table, width: usize, theme: &Theme) -> Vec<Line<'static>> {
-    let text = table.to_string();
-    let mut rows = text.lines();
-    let mut lines = heading(rows.next().unwrap_or_default(), width, theme);
-    lines.extend(rows.map(|row| Line::raw(format!(" {row}"))));
+pub fn tables(tables: &[Table], width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let mut lines = Vec::new();
+    for text in tables.iter().map(Table::to_string) {
+        let mut rows = text.lines();
+        lines.extend(heading(rows.next().unwrap_or_default(), width, theme));
+        lines.extend(rows.map(|row| Line::raw(format!(" {row}"))));
+    }
     lines
 }
 
 pub fn paragraph(text: &str, width: usize, style: Style) -> Vec<Line<'static>> {
-    let lines = wrap(&printable(text), width.saturating_sub(3))
-        .into_iter()
-        .enumerate();
+    let mut lines = Vec::new();
+    for line in wrap(&printable(text), width.saturating_sub(3)) {
+        let indent = if lines.is_empty() { " " } else { "   " };
+        lines.push(Line::styled(format!("{indent}{line}"), style));
+    }
     lines
-        .map(|(index, line)| {
-            Line::styled(
-                format!("{}{line}", if index == 0 { " " } else { "   " }),
-                style,
-            )
-        })
-        .collect()
 }

@@ -1,36 +1,30 @@
 //! The threads or hosts that a function's numbers are the sum of.
 
-use std::cmp::Reverse;
-
 use ratatui::style::Style;
 use ratatui::text::Line;
 
 use super::Theme;
 use super::pages::{self, heading, paragraph};
 use crate::model::Function;
-use crate::text::units::{self, DASH};
-use crate::text::{Align, Table, shorten};
+use crate::render::BUILD_ID_DIGITS;
+use crate::render::cells::{busiest, number_table, or_dash};
+use crate::text::{shorten, units};
 use crate::top::column::{Column, Mode};
-use crate::top::state::{Period, State};
+use crate::top::state::{ShownPeriod, State};
 
-const MOST_PARTS: usize = 200;
-const BUILD_ID_DIGITS: usize = 8;
+const MAX_PARTS: usize = 200;
 
 pub fn threads(
     function: &Function,
-    period: &Period,
+    period: &ShownPeriod,
     width: usize,
     theme: &Theme,
 ) -> Vec<Line<'static>> {
-    let mut threads: Vec<_> = function.threads.iter().collect();
-    threads.sort_by_key(|thread| Reverse(thread.calls));
-    threads.truncate(MOST_PARTS);
+    let mut threads = busiest(&function.threads, MAX_PARTS, |thread| thread.calls);
     threads.sort_by_key(|thread| (thread.pid, thread.tid));
     let parts = threads.into_iter().map(|thread| {
-        (
-            format!("{} {}", thread.tid, shorten(&thread.name, 20)),
-            function.part_of(thread),
-        )
+        let name = format!("{} {}", thread.tid, shorten(&thread.name, 20));
+        (name, function.part_of(thread))
     });
     let table = Parts {
         title: "Thread, per call",
@@ -40,43 +34,42 @@ pub fn threads(
     table.lines(parts, period, width, theme)
 }
 
-pub fn hosts(state: &State, period: &Period, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+pub fn hosts(
+    state: &State,
+    period: &ShownPeriod,
+    width: usize,
+    theme: &Theme,
+) -> Vec<Line<'static>> {
     let instead = |text: &str, style| {
-        [
-            heading("Hosts", width, theme),
-            paragraph(text, width, style),
-        ]
-        .concat()
+        let title = heading("Hosts", width, theme);
+        [title, paragraph(text, width, style)].concat()
     };
-    let mut hosts: Vec<_> = match state.hosts() {
+    let hosts = match state.hosts() {
         None => return instead("Asking Prometheus…", Style::new()),
         Some(Err(cause)) => return instead(cause, theme.warning),
-        Some(Ok(hosts)) => hosts.iter().collect(),
+        Some(Ok(hosts)) => hosts,
     };
     let table = Parts {
         title: "Host, per call",
         third: ("probed", Column::Coverage),
         all: hosts.len(),
     };
-    hosts.sort_by_key(|host| Reverse(host.function.estimated_calls));
-    hosts.truncate(MOST_PARTS);
+    let mut hosts = busiest(hosts, MAX_PARTS, |host| host.function.estimated_calls);
     hosts.sort_by_key(|host| (&host.instance, &host.function.build_id));
     let parts = hosts.into_iter().map(|host| {
         let build = host.function.build_id.iter().flat_map(|id| id.chars());
         let build: String = build.take(BUILD_ID_DIGITS).collect();
-        (
-            format!("{} {build}", shorten(&host.instance, width / 3)),
-            host.function.clone(),
-        )
+        let name = format!("{} {build}", shorten(&host.instance, width / 3));
+        (name, host.function.clone())
     });
     table.lines(parts, period, width, theme)
 }
 
 struct Parts {
     title: &'static str,
-    /// Before the events.
+    /// The heading and the column that come between the time and the events.
     third: (&'static str, Column),
-    /// How many there are, shown or not.
+    /// How many threads or hosts there are, shown or not.
     all: usize,
 }
 
@@ -84,7 +77,7 @@ impl Parts {
     fn lines(
         self,
         parts: impl Iterator<Item = (String, Function)>,
-        period: &Period,
+        period: &ShownPeriod,
         width: usize,
         theme: &Theme,
     ) -> Vec<Line<'static>> {
@@ -97,28 +90,21 @@ impl Parts {
             ("    time", Column::Time),
             self.third,
         ];
-        let seam = 1 + columns.len();
+        let first_event = 1 + columns.len();
         let events = period.interval.events.iter();
         columns.extend(events.map(|event| (&*event.name, Column::Event(event.name.clone()))));
-        let numbers = columns.iter().map(|(name, _)| (*name, Align::Right));
-        let mut table = Table::new([(self.title, Align::Left)].into_iter().chain(numbers));
+        let mut table = number_table(self.title, columns.iter().map(|(name, _)| *name));
         for (name, part) in parts {
             let cells = columns.iter().map(|(_, column)| {
-                (column.text(&part, Mode::default(), period.interval.seconds()))
-                    .unwrap_or_else(|| DASH.into())
+                or_dash(column.text(&part, Mode::default(), period.interval.seconds()))
             });
             table.row([name].into_iter().chain(cells));
         }
-        if self.all > MOST_PARTS {
-            table.row([format!(
-                "and {} more",
-                units::count((self.all - MOST_PARTS) as u64)
-            )]);
+        if self.all > MAX_PARTS {
+            let more = units::count((self.all - MAX_PARTS) as u64);
+            table.row([format!("and {more} more")]);
         }
-        let folded = table.fold(width.saturating_sub(1), seam);
-        folded
-            .iter()
-            .flat_map(|part| pages::table(part, width, theme))
-            .collect()
+        let folded = table.fold(width.saturating_sub(1), first_event);
+        pages::tables(&folded, width, theme)
     }
 }

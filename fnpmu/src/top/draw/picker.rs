@@ -1,6 +1,5 @@
 //! The page on which functions are chosen.
 
-use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::Theme;
@@ -8,20 +7,21 @@ use super::list::left;
 use crate::text::shorten;
 use crate::text::units::{count, percent};
 use crate::top::picker::{Choice, Picker};
-use crate::top::state::Period;
+use crate::top::rows::Row;
+use crate::top::state::ShownPeriod;
 
 pub fn lines(
     picker: &Picker,
-    period: Option<&Period>,
+    period: Option<&ShownPeriod>,
     width: usize,
     height: usize,
     theme: &Theme,
 ) -> Vec<Line<'static>> {
-    let tally = match picker.candidates.len() {
+    let found_text = match picker.candidates.len() {
         0 if picker.is_busy() => "reading the symbols…".to_owned(),
         all => {
-            let found =
-                (picker.choices.iter()).filter(|choice| matches!(choice, Choice::Function(_)));
+            let choices = picker.choices.iter();
+            let found = choices.filter(|choice| matches!(choice, Choice::Function(_)));
             format!("{} of {}", count(found.count() as u64), count(all as u64))
         }
     };
@@ -38,30 +38,21 @@ pub fn lines(
         }
     };
     let names = width.saturating_sub(13) * 3 / 5;
+    let heading = format!("  share     {} object", left("function", names));
     let mut lines = vec![
         Line::styled(ranking, theme.dim),
         Line::from(vec![
             Span::styled(" Find a function: ", theme.strong),
             shorten(&picker.query, width / 2).into(),
             Span::styled(" ", theme.selected),
-            Span::styled(format!("  {tally}"), theme.dim),
+            Span::styled(format!("  {found_text}"), theme.dim),
         ]),
-        Line::styled(
-            left(
-                &format!("  share     {} object", left("function", names)),
-                width,
-            ),
-            theme.heading,
-        ),
+        Line::styled(left(&heading, width), theme.heading),
     ];
     let room = height.saturating_sub(lines.len()).max(1);
     let rows = || period.iter().flat_map(|period| &period.rows);
-    let shown = picker
-        .choices
-        .iter()
-        .enumerate()
-        .skip(picker.cursor / room * room)
-        .take(room);
+    let choices = picker.choices.iter().enumerate();
+    let shown = choices.skip(picker.cursor / room * room).take(room);
     lines.extend(shown.map(|(position, choice)| {
         let (name, object) = match choice {
             Choice::Pattern(text) => (text, "(a pattern)"),
@@ -70,14 +61,10 @@ pub fn lines(
                 &*picker.candidates[*index].object,
             ),
         };
+        let is_it = |row: &Row| row.function.function == *name && row.function.object == object;
         let mark = match picker.chosen(choice) {
             Some(_) => "[x]",
-            None if !picker.is_busy()
-                && rows()
-                    .any(|row| row.function.function == *name && row.function.object == object) =>
-            {
-                "[*]"
-            }
+            None if !picker.is_busy() && rows().any(is_it) => "[*]",
             None => "[ ]",
         };
         let text = format!(
@@ -86,12 +73,7 @@ pub fn lines(
             left(&shorten(name, names), names),
             shorten(object, width.saturating_sub(names + 13))
         );
-        let style = if position == picker.cursor {
-            theme.selected
-        } else {
-            Style::new()
-        };
-        Line::styled(left(&text, width), style)
+        Line::styled(left(&text, width), theme.row(position == picker.cursor))
     }));
     lines
 }

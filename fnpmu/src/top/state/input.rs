@@ -4,8 +4,6 @@ use super::{Origin, Page, Sort, State};
 use crate::model::Scope;
 use crate::top::keys::{Action, Key};
 
-const LONGEST_FILTER: usize = 200;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reaction {
     Continue,
@@ -29,16 +27,12 @@ impl State {
             .map_or(Reaction::Continue, |action| self.act(action))
     }
 
-    /// Returns whether it took the key. The arrows still move while one types.
+    /// Returns whether the filter took the key. The arrows still move the cursor while one types.
     fn edit_filter(&mut self, key: Key) -> bool {
         match key {
-            Key::Char(c) if self.filter.len() < LONGEST_FILTER => self.filter.push(c),
-            Key::Char(_) => {}
-            Key::Backspace | Key::Ctrl('h') => _ = self.filter.pop(),
-            Key::Ctrl('u') => self.filter.clear(),
             Key::Enter => self.typing = false,
             Key::Esc => (self.typing, self.filter) = (false, String::new()),
-            _ => return false,
+            _ => return key.edit(&mut self.filter),
         }
         true
     }
@@ -52,7 +46,7 @@ impl State {
             Key::Tab => picker.toggle(),
             Key::Enter => {
                 let at_cursor = picker.choices.get(picker.cursor);
-                // Enter never removes, nor undoes the Tab before it.
+                // Enter only adds, and leaves alone a choice that Tab has just removed.
                 if at_cursor.is_some_and(|choice| picker.chosen(choice).is_none())
                     && !picker.has_toggled
                 {
@@ -110,10 +104,10 @@ impl State {
                 self.refresh();
             }
             Action::Pause => self.toggle_pause(),
-            Action::Earlier => self.travel(-1),
-            Action::Later => self.travel(1),
-            Action::MuchEarlier => self.travel(-10),
-            Action::MuchLater => self.travel(10),
+            Action::Earlier => self.seek(-1),
+            Action::Later => self.seek(1),
+            Action::MuchEarlier => self.seek(-10),
+            Action::MuchLater => self.seek(10),
             Action::Pick => self.open_picker(),
             Action::Open if self.page == Page::List && !self.order.is_empty() => {
                 self.select(self.cursor);
@@ -145,24 +139,24 @@ impl State {
 
     fn scroll_columns(&mut self, by: isize) {
         if let Some(period) = &self.period {
-            self.first_column = self.layout(period).columns.start.saturating_add_signed(by);
+            self.first_column = self.widths(period).columns.start.saturating_add_signed(by);
         }
     }
 
-    /// The name comes before the first column, and the ends wrap around.
+    /// Sorts by a neighbouring column. The name counts as the first column, and the ends wrap
+    /// around.
     fn shift_sort(&mut self, by: isize) {
         let Some(period) = &self.period else { return };
         let columns = &period.columns;
-        let current = (columns.iter())
-            .position(|column| Some(column) == self.sort.column.as_ref())
-            .unwrap_or(columns.len());
+        let is_sorted = |column| Some(column) == self.sort.column.as_ref();
+        let current = columns.iter().position(is_sorted).unwrap_or(columns.len());
         let next = (current.cast_signed() + by)
             .rem_euclid(columns.len().cast_signed() + 1)
             .cast_unsigned();
         let column = columns.get(next).cloned();
         if column.is_some() {
-            self.first_column = self.layout(period).columns.start.min(next);
-            while self.layout(period).columns.end <= next && self.first_column < next {
+            self.first_column = self.widths(period).columns.start.min(next);
+            while self.widths(period).columns.end <= next && self.first_column < next {
                 self.first_column += 1;
             }
         }

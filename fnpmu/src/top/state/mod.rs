@@ -3,21 +3,21 @@
 mod arrange;
 mod input;
 mod period;
-mod travel;
+mod seek;
 
 use std::sync::Arc;
 
 use super::column::{Column, Mode};
-use super::history::{History, Quantity};
-use super::identity::Identity;
-use super::layout::{Layout, Size};
+use super::history::{Charted, History};
 use super::picker::Picker;
+use super::row_id::RowId;
 use super::rows::{Grouping, Row};
-use super::windows::Windows;
+use super::smoothing::Smoother;
+use super::widths::{ListWidths, Size};
 use crate::model::Snapshot;
 use crate::source::fleet::{HostPart, HostQuery};
 pub use input::Reaction;
-pub use period::Period;
+pub use period::ShownPeriod;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Page {
@@ -33,9 +33,9 @@ pub enum Page {
 pub enum Origin {
     #[default]
     Live,
-    /// With this many snapshots, which wait for the view.
+    /// A recording of `length` snapshots, which are read as the view needs them.
     Recording { length: usize },
-    /// Each snapshot covers only the window of a query.
+    /// Prometheus, whose snapshots each cover only the window of a query.
     Fleet,
 }
 
@@ -64,25 +64,38 @@ impl Default for Sort {
 /// A line of the list, with a position in `State::order`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ListLine {
-    /// The title of the group that starts there.
+    /// The title of the group that starts at that position.
     Group(usize),
     Row(usize),
+}
+
+/// A copy of the history, so that newer snapshots cannot push the moment on show out of it.
+#[derive(Debug)]
+struct Pause {
+    history: History,
+    moment: usize,
+}
+
+/// The row that the user has moved to. If it goes, the cursor moves to another of its function.
+#[derive(Clone, Copy, Debug)]
+struct Selection {
+    row: RowId,
+    function: RowId,
 }
 
 #[derive(Debug, Default)]
 pub struct State {
     pub origin: Origin,
     live: History,
-    windows: Windows,
-    /// The past as it was at the pause, so that it cannot slip away, and the moment on show.
-    paused: Option<(History, usize)>,
+    smoother: Smoother,
+    paused: Option<Pause>,
     /// The moment of a recording that the user has asked for, until it has been read.
-    sought: Option<usize>,
+    seek_to: Option<usize>,
     /// Why the source does not answer, or why a recording cannot be read further.
-    pub trouble: Option<String>,
+    pub source_error: Option<String>,
     /// `None` until the first snapshot.
-    pub period: Option<Period>,
-    /// Only a local target has one.
+    pub period: Option<ShownPeriod>,
+    /// Only a local target has a picker.
     pub picker: Option<Picker>,
     hosts: Option<(HostQuery, Result<Vec<HostPart>, String>)>,
 
@@ -98,14 +111,14 @@ pub struct State {
     /// The rows that pass the filter, in order, as indices into the period's.
     pub order: Vec<usize>,
     pub lines: Vec<ListLine>,
-    /// The row and its whole function. Until the user picks one, the cursor stays on the first.
-    selected: Option<(Identity, Identity)>,
-    /// A position in `order`.
+    /// `None` until the user moves the cursor, which until then stays on the first row.
+    selected: Option<Selection>,
+    /// The selected row, as a position in `order`.
     pub cursor: usize,
-    /// A position in `lines`.
+    /// The first line of the list that is on the screen, as a position in `lines`.
     pub first_row: usize,
     first_column: usize,
-    /// The first line on show of a page of text.
+    /// The first line of a page of text that is on the screen.
     first_line: usize,
     size: Size,
 }
@@ -119,7 +132,7 @@ impl State {
         }
     }
 
-    /// With nothing to measure yet, the picker comes first.
+    /// Installs the picker, and opens it if there is nothing to measure yet.
     pub fn offer(&mut self, picker: Picker) {
         let is_empty = picker.patterns.is_empty();
         self.picker = Some(picker);
@@ -129,7 +142,7 @@ impl State {
     }
 
     pub fn receive(&mut self, snapshot: Arc<Snapshot>) {
-        self.live.record(snapshot, &mut self.windows);
+        self.live.record(snapshot, &mut self.smoother);
         if self.paused.is_none() {
             self.refresh();
         }
@@ -140,9 +153,9 @@ impl State {
         self.reveal_cursor();
     }
 
-    pub fn series(&self, row: &Row, quantity: Quantity, length: usize) -> Vec<Option<f32>> {
+    pub fn series(&self, row: &Row, quantity: Charted, length: usize) -> Vec<Option<f32>> {
         let (history, moment) = self.moment();
-        history.series(row.identity, quantity, moment, length)
+        history.series(row.id, quantity, moment, length)
     }
 
     pub fn row(&self, position: usize) -> Option<&Row> {
@@ -163,22 +176,18 @@ impl State {
     /// The last answer about the open function, which stays until the next one comes.
     pub fn hosts(&self) -> Option<&Result<Vec<HostPart>, String>> {
         let (query, hosts) = self.hosts.as_ref()?;
-        query
-            .is_about(&self.row(self.cursor)?.function)
-            .then_some(hosts)
+        let function = &self.row(self.cursor)?.function;
+        query.is_about(function).then_some(hosts)
     }
 
-    pub fn layout(&self, period: &Period) -> Layout {
+    pub fn widths(&self, period: &ShownPeriod) -> ListWidths {
         let widths: Vec<usize> = period.columns.iter().map(Column::width).collect();
-        Layout::new(
-            self.size.width,
-            period.longest_label,
-            &widths,
-            self.first_column,
-        )
+        let (width, first) = (self.size.width, self.first_column);
+        ListWidths::new(width, period.longest_label, &widths, first)
     }
 
-    /// Where a page of `lines` lines starts, when `room` of them fit.
+    /// Clamps the scrolling of a page of `lines` lines, of which `room` fit, and returns its first
+    /// line.
     pub fn scroll_within(&mut self, lines: usize, room: usize) -> usize {
         self.first_line = self.first_line.min(lines.saturating_sub(room));
         self.first_line
@@ -193,11 +202,10 @@ impl State {
 
     fn refresh(&mut self) {
         let (history, moment) = self.moment();
-        self.period = history
-            .at(moment, self.mode.cumulative)
-            .map(|(snapshot, interval)| {
-                Period::new(snapshot, interval, self.origin, self.grouping, self.split)
-            });
+        let shown = history.at(moment, self.mode.cumulative);
+        self.period = shown.map(|(snapshot, interval)| {
+            ShownPeriod::new(snapshot, interval, self.origin, self.grouping, self.split)
+        });
         if let (Some(period), Some(column)) = (&self.period, &self.sort.column)
             && !period.columns.contains(column)
         {

@@ -1,4 +1,4 @@
-//! The stretch of time that is on show, prepared once for each snapshot and not for each frame.
+//! The period that is on the screen, prepared once for each snapshot and not for each frame.
 
 use unicode_width::UnicodeWidthStr;
 
@@ -9,8 +9,8 @@ use crate::top::column::Column;
 use crate::top::rows::{self, Grouping, Row};
 
 #[derive(Debug)]
-pub struct Period {
-    /// Without its functions, which are in `rows`.
+pub struct ShownPeriod {
+    /// The interval without its functions, which are in `rows`.
     pub interval: Interval,
     pub rows: Vec<Row>,
     pub columns: Vec<Column>,
@@ -19,14 +19,14 @@ pub struct Period {
     /// Whether labels, such as the build-id, split any function.
     pub can_split: bool,
     pub drops: u64,
-    /// That of the least probed function.
+    /// The coverage of the least probed function.
     pub coverage: Option<f64>,
-    /// What has not been measured since the start.
+    /// Notes on what has not been measured since the start.
     pub notes: Vec<String>,
 }
 
-impl Period {
-    /// `interval` ends at `snapshot`.
+impl ShownPeriod {
+    /// Prepares `interval`, which ends at `snapshot`.
     pub fn new(
         snapshot: &Snapshot,
         mut interval: Interval,

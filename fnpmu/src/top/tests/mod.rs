@@ -13,7 +13,7 @@ use super::draw::Theme;
 use super::feed::Update;
 use super::keys::{BINDINGS, Key};
 use super::state::{Page, Reaction, State};
-use super::stop::Ending;
+use super::stop::StopReason;
 use super::*;
 use crate::model::sample::{self, has_live_controls};
 
@@ -259,7 +259,7 @@ fn a_local_feed_keeps_to_the_interval_and_ends_with_the_last_totals() {
     assert_eq!(delivered, [true, false, true, false]);
     drop(collector);
     assert!(matches!(feed.poll(), Some(Update::Ended)));
-    assert_eq!(feed.finish(Ending::SourceEnded), Some(calling(4, &[])));
+    assert_eq!(feed.finish(StopReason::SourceEnded), Some(calling(4, &[])));
 }
 
 /// Serves `snapshot` on `listener` while `work` runs.
@@ -333,8 +333,8 @@ fn without_a_terminal_tables_are_written_until_time_is_up_or_the_pipe_closes() {
         plain::stream(&mut feed, &stop, SECOND, true, out)
     };
     let mut file = tempfile::tempfile().unwrap();
-    let ending = stream(Stop::after(Some(TICK)), Box::new(file.try_clone().unwrap()));
-    assert_eq!(ending.unwrap(), Ending::TimeUp);
+    let reason = stream(Stop::after(Some(TICK)), Box::new(file.try_clone().unwrap()));
+    assert_eq!(reason.unwrap(), StopReason::TimeUp);
     let mut text = String::new();
     file.rewind().unwrap();
     file.read_to_string(&mut text).unwrap();

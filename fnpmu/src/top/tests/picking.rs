@@ -32,8 +32,8 @@ fn picking(patterns: &[&str]) -> State {
         [Request::List, Request::Rank]
     );
     picker.receive(Reply::Listed(candidates.into()));
-    picker.receive(Reply::Holding(patterns.clone()));
-    picker.receive(Reply::Holding(patterns));
+    picker.receive(Reply::InUse(patterns.clone()));
+    picker.receive(Reply::InUse(patterns));
     state
 }
 
@@ -115,7 +115,7 @@ fn a_refused_pattern_is_taken_back_with_its_reason() {
     let mut state = picking(&["hash"]);
     press(&mut state, "*\n");
     picker(&mut state).receive(Reply::Failed("too many functions".into()));
-    picker(&mut state).receive(Reply::Holding(vec!["hash".into()]));
+    picker(&mut state).receive(Reply::InUse(vec!["hash".into()]));
     assert_eq!(picker(&mut state).patterns, ["hash"]);
     assert!(screen(&mut state, 80, 24).contains("too many functions"));
 }

@@ -1,19 +1,19 @@
-//! What a row is, from one snapshot to the next.
+//! Identifies a row from one snapshot to the next.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::model::{Function, Thread};
 
-/// A hash, so that a long history of long names stays small.
+/// A hash of the row's key, so that a long history of long names stays small.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Identity(u64);
+pub struct RowId(u64);
 
-impl Identity {
+impl RowId {
     pub fn of(function: &Function) -> Self {
         Self::hashing(function.key())
     }
 
-    /// The same for functions that differ only in their labels.
+    /// An id that is the same for functions that differ only in their labels.
     pub fn unsplit(function: &Function) -> Self {
         Self::hashing((&function.target, &function.object, &function.function))
     }

@@ -1,15 +1,15 @@
-//! What fits where.
+//! Works out how many rows and columns of the function list fit on the screen.
 
 use std::ops::Range;
 
-/// Lines that are not rows: title, status, two of headings, message and hints.
+/// The lines that are not rows: the title, the status, two of headings, the message and the hints.
 pub const FRAME_LINES: usize = 6;
 
 /// From this width on, the sparkline stays at the right while the columns scroll.
 const WIDTH_FOR_TREND: usize = 70;
 const NARROWEST_TREND: usize = 6;
 const WIDEST_TREND: usize = 30;
-/// The mark before a name, and the arrow that tells of more columns.
+/// The width of the mark before a name, and of the arrow that tells of more columns.
 const MARGINS: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl Size {
 
 /// The widths of the function list. Names stay at the left while the other columns scroll.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Layout {
+pub struct ListWidths {
     pub name: usize,
     pub gap: usize,
     pub columns: Range<usize>,
@@ -43,29 +43,19 @@ pub struct Layout {
     pub trend: usize,
 }
 
-impl Layout {
-    /// Starts at column `first`, or before it if all the rest would fit anyway.
+impl ListWidths {
+    /// Fits `columns` from the one at `first`, or from an earlier one if all the rest would fit
+    /// anyway.
     pub fn new(width: usize, longest_name: usize, columns: &[usize], first: usize) -> Self {
-        let least_trend = if width >= WIDTH_FOR_TREND {
-            NARROWEST_TREND.max(width / 16)
-        } else {
-            0
-        };
+        let has_trend = usize::from(width >= WIDTH_FOR_TREND);
+        let least_trend = has_trend * NARROWEST_TREND.max(width / 16);
         let least_name = longest_name
             .min((width / 4).max(16))
             .max(" function ▼".chars().count());
         let width = width.saturating_sub(MARGINS + least_trend);
-        let need = |from: usize, gap: usize| {
-            columns[from..]
-                .iter()
-                .map(|column| column + gap)
-                .sum::<usize>()
-        };
-        let gap = if least_name + need(0, 2) <= width {
-            2
-        } else {
-            1
-        };
+        let need = |from: usize, gap| -> usize { columns[from..].iter().map(|it| it + gap).sum() };
+        let is_roomy = least_name + need(0, 2) <= width;
+        let gap = if is_roomy { 2 } else { 1 };
 
         let mut room = width.saturating_sub(least_name);
         let last_first = (0..columns.len()).find(|from| need(*from, gap) <= room);
@@ -81,11 +71,7 @@ impl Layout {
             name,
             gap,
             columns: first..end,
-            trend: if least_trend > 0 {
-                (least_trend + spare).min(WIDEST_TREND)
-            } else {
-                0
-            },
+            trend: has_trend * (least_trend + spare).min(WIDEST_TREND),
         }
     }
 }

@@ -1,30 +1,32 @@
-//! Steadies the functions that the budget probes only in short windows.
+//! Smooths the rates of functions that the budget probes only in short windows.
 //!
-//! An interval can hold none of a function's windows, and the next one the estimate for both. So
-//! such a function is read from the end of one window that saw calls to the end of the next.
+//! One interval can hold none of a function's windows, and the next then has the estimate for both.
+//! So such a function is shown over a stretch: the time from the end of one window that saw calls
+//! to the end of the next.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::identity::Identity;
+use super::row_id::RowId;
 use crate::model::{Function, Interval, Snapshot};
 
 /// For each function whose numbers are estimates, its latest stretch that saw calls.
-pub type Stretches = HashMap<Identity, Arc<Function>>;
+pub type Stretches = HashMap<RowId, Arc<Function>>;
 
 #[derive(Debug, Default)]
-pub struct Windows(HashMap<Identity, Track>);
+pub struct Smoother(HashMap<RowId, Track>);
 
 #[derive(Debug)]
 struct Track {
-    /// Running totals at the start of the stretch, and when it last saw a call.
+    /// The running totals at the start of the stretch. `end` has those of the last window with
+    /// calls.
     start: Function,
     end: Function,
     stretch: Arc<Function>,
 }
 
-impl Windows {
-    /// `interval` leads from `old` to `new`.
+impl Smoother {
+    /// Updates the stretches with `interval`, which leads from `old` to `new`, and returns them.
     pub fn advance(
         &mut self,
         old: Option<&Snapshot>,
@@ -41,13 +43,11 @@ impl Windows {
             if !growth.is_estimate() {
                 continue;
             }
-            let identity = Identity::of(now);
-            let mut track = tracks.remove(&identity).unwrap_or_else(|| {
+            let id = RowId::of(now);
+            let mut track = tracks.remove(&id).unwrap_or_else(|| {
                 let before: &HashMap<_, _> = before.get_or_insert_with(|| {
                     let functions = old.iter().flat_map(|old| &old.functions);
-                    functions
-                        .map(|function| (function.key(), function))
-                        .collect()
+                    functions.map(|it| (it.key(), it)).collect()
                 });
                 Track {
                     start: Function::default(),
@@ -62,23 +62,23 @@ impl Windows {
             if growth.calls > 0 || growth.probed_ns > 0 {
                 track.stretch = Arc::new(now.since(&track.start));
             }
-            self.0.insert(identity, track);
+            self.0.insert(id, track);
         }
-        // A whole run needs no steadying. A fleet's reading is one, and must not be prorated: its
-        // watched time is the sum over its hosts.
+        // A whole run needs no smoothing. Each snapshot of a fleet is a whole run, and must not be
+        // prorated: its `watched_ns` is the sum over its hosts.
         if old.is_none() {
             return Stretches::new();
         }
-        (self.0.iter())
-            .map(|(identity, track)| (*identity, Arc::clone(&track.stretch)))
-            .collect()
+        let stretch = |(id, track): (&RowId, &Track)| (*id, Arc::clone(&track.stretch));
+        self.0.iter().map(stretch).collect()
     }
 }
 
-/// Puts each stretch in the place of its function. Drops and states stay those of the interval.
-pub fn steady(interval: &mut Interval, stretches: &Stretches) {
+/// Replaces each estimated function with its stretch, scaled to the interval. Drops and states are
+/// kept.
+pub fn smooth(interval: &mut Interval, stretches: &Stretches) {
     for function in interval.functions.iter_mut().filter(|f| f.is_estimate()) {
-        if let Some(stretch) = stretches.get(&Identity::of(function)) {
+        if let Some(stretch) = stretches.get(&RowId::of(function)) {
             *function = Function {
                 in_flight: function.in_flight,
                 cut_calls: function.cut_calls,

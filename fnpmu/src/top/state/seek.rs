@@ -1,11 +1,11 @@
 //! Pausing, and moving through time.
 
-use super::{Origin, State};
+use super::{Origin, Pause, State};
 use crate::store::recording::Recording;
 use crate::top::history::History;
 
 /// After a jump in a recording, this many intervals are read first, to fill the charts.
-const RUN_UP: usize = 30;
+const PRELOADED: usize = 30;
 
 impl State {
     pub fn is_paused(&self) -> bool {
@@ -14,7 +14,8 @@ impl State {
 
     /// The number of the interval on show, from 1.
     pub fn position(&self) -> usize {
-        self.moment().1
+        let (_, moment) = self.moment();
+        moment
     }
 
     /// How many intervals have come after the one on show.
@@ -24,39 +25,41 @@ impl State {
 
     pub(super) fn moment(&self) -> (&History, usize) {
         match &self.paused {
-            Some((history, moment)) => (history, *moment),
+            Some(pause) => (&pause.history, pause.moment),
             None => (&self.live, self.live.last()),
         }
     }
 
-    /// A live view resumes in the present, and a recording where it is.
+    fn pause_at_newest(&mut self) {
+        let (history, moment) = (self.live.clone(), self.live.last());
+        self.paused = Some(Pause { history, moment });
+    }
+
+    /// Pauses or resumes. A live view resumes in the present, and a recording where it is.
     pub(super) fn toggle_pause(&mut self) {
         match self.paused.take() {
-            None => self.paused = Some((self.live.clone(), self.live.last())),
-            Some((_, moment)) if self.origin.is_recording() => {
-                self.sought = self.sought.or(Some(moment))
+            None => self.pause_at_newest(),
+            Some(Pause { moment, .. }) if self.origin.is_recording() => {
+                self.seek_to = self.seek_to.or(Some(moment))
             }
             Some(_) => self.refresh(),
         }
     }
 
     /// Pauses at another moment, as far as the history reaches.
-    pub(super) fn travel(&mut self, by: isize) {
+    pub(super) fn seek(&mut self, by: isize) {
         let (kept, now) = self.moment();
-        let wanted = (self.sought.unwrap_or(now).saturating_add_signed(by)).max(1);
-        let history = if wanted <= kept.last() {
-            kept
-        } else {
-            &self.live
-        };
-        let reached = wanted.max(history.first()).min(history.last());
-        self.paused = Some((history.clone(), reached));
+        let wanted = self.seek_to.unwrap_or(now).saturating_add_signed(by).max(1);
+        let is_kept = wanted <= kept.last();
+        let history = if is_kept { kept } else { &self.live }.clone();
+        let moment = wanted.max(history.first()).min(history.last());
+        self.paused = Some(Pause { history, moment });
         match self.origin {
-            Origin::Recording { length } if reached != wanted.min(length) => {
-                self.sought = Some(wanted.min(length))
+            Origin::Recording { length } if moment != wanted.min(length) => {
+                self.seek_to = Some(wanted.min(length))
             }
             _ => {
-                self.sought = None;
+                self.seek_to = None;
                 self.refresh();
             }
         }
@@ -64,31 +67,31 @@ impl State {
 
     pub(super) fn jump_to_tenth(&mut self, tenth: usize) {
         if let Origin::Recording { length } = self.origin {
-            self.sought = Some(1 + length * tenth / 10);
+            self.seek_to = Some(1 + length * tenth / 10);
         }
     }
 
-    /// Reads what a key has asked for, or else the next interval if that `is_due`. Returns
+    /// Reads the moment that a key has asked for, or else the next one if that `is_due`. Returns
     /// whether the view has changed.
     pub fn play(&mut self, recording: &mut Recording, is_due: bool) -> bool {
         let next = self.live.last() + 1;
         let plays = is_due && !self.is_paused() && next <= recording.count();
-        let Some(wanted) = self.sought.take().or(plays.then_some(next)) else {
+        let Some(wanted) = self.seek_to.take().or(plays.then_some(next)) else {
             return false;
         };
-        if !(self.live.last()..next + RUN_UP).contains(&wanted) {
-            self.live = History::after(wanted.saturating_sub(RUN_UP));
+        if !(self.live.last()..next + PRELOADED).contains(&wanted) {
+            self.live = History::after(wanted.saturating_sub(PRELOADED));
         }
         let read = (self.live.last()..wanted).try_for_each(|index| {
             self.live
-                .record(recording.snapshot(index)?.into(), &mut self.windows);
+                .record(recording.snapshot(index)?.into(), &mut self.smoother);
             anyhow::Ok(())
         });
         if let Err(error) = &read {
-            self.trouble = Some(format!("{error:#}"));
+            self.source_error = Some(format!("{error:#}"));
         }
         if self.is_paused() || read.is_err() {
-            self.paused = Some((self.live.clone(), self.live.last()));
+            self.pause_at_newest();
         }
         self.refresh();
         true

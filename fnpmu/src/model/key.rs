@@ -1,0 +1,52 @@
+//! What tells one function's row from all others, from one snapshot or report to the next.
+
+use std::collections::BTreeMap;
+
+use super::{Function, FunctionReport};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionKey<'a> {
+    pub target: &'a str,
+    /// The object's short name in a snapshot, and its path in a report.
+    pub object: &'a str,
+    pub function: &'a str,
+    pub labels: &'a BTreeMap<String, String>,
+}
+
+/// A copy of a [`FunctionKey`], for maps that outlive the snapshot.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct OwnedKey([String; 3], BTreeMap<String, String>);
+
+impl FunctionKey<'_> {
+    pub fn owned(self) -> OwnedKey {
+        let names = [self.target, self.object, self.function];
+        OwnedKey(names.map(String::from), self.labels.clone())
+    }
+}
+
+impl Function {
+    pub fn key(&self) -> FunctionKey<'_> {
+        FunctionKey {
+            target: &self.target,
+            object: &self.object,
+            function: &self.function,
+            labels: &self.labels,
+        }
+    }
+}
+
+impl FunctionReport {
+    pub fn key(&self) -> FunctionKey<'_> {
+        FunctionKey {
+            target: &self.target,
+            object: &self.object,
+            function: &self.function,
+            labels: &self.labels,
+        }
+    }
+}
+
+/// The last component of an object's or a source file's path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
