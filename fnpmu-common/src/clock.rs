@@ -1,38 +1,38 @@
-//! Counters that run only while their thread, or goroutine, does.
+//! Virtual counters, which run only while their thread or goroutine does.
 //!
-//! The CPU's counters run for everyone. A clock keeps an offset for each: a switch away adds the
-//! reading, a switch back subtracts it, and so reading plus offset moves only in between.
+//! A CPU's counters count whatever runs there. A [`Clock`] keeps an offset for each: a switch away
+//! adds the reading and a switch back subtracts it, so reading plus offset moves only in between.
 
-use crate::lane::for_events;
-use crate::{CLOCKS, CPU, Control, FIRST_EVENT, Kernel, WALL, Word};
+use crate::quantity::for_events;
+use crate::{CPU, Control, Kernel, MEASURED, Quantity, WALL, Word};
 
-/// How often a probe starts its reading again after being preempted in it.
+/// How many times a probe tries to take a reading without being preempted in it.
 const TRIES: u32 = 4;
 
-/// A set of clock lanes, one bit each. Wall time is never in doubt.
-pub(crate) const ALL_BUT_WALL: u64 = (1 << CLOCKS) - 2;
+/// A bit for each measured quantity but wall time, which is never invalid.
+pub(crate) const ALL_BUT_WALL: u64 = (1 << MEASURED) - 2;
 
 shared! {
     #[derive(Clone, Debug, Default)]
     pub struct Clock {
-        /// Where it runs: a thread's CPU plus one, or a goroutine's task. 0 while stopped.
+        /// Where it runs: a thread's CPU plus one, a goroutine's thread's serial, or 0 if nowhere.
         /// A mismatch proves that a switch was missed.
-        place: Word,
-        /// Rises at every switch and every fault.
+        location: Word,
+        /// Rises at every switch, and whenever a quantity becomes invalid.
         sequence: Word,
-        /// The sequence numbers of the last fault of any kind, and of the last missed switch.
-        spoiled_at: Word,
+        /// The `sequence` when any quantity last became invalid, and when a switch was last missed.
+        invalid_at: Word,
         missed_at: Word,
-        offsets: [Word; CLOCKS],
-        lane_spoiled_at: [Word; CLOCKS],
+        offsets: [Word; MEASURED],
+        quantity_invalid_at: [Word; MEASURED],
     }
 }
 
-/// Every clock lane at one moment.
+/// The value of every measured quantity at one moment.
 #[repr(C)]
 pub struct Reading {
-    pub(crate) values: [u64; CLOCKS],
-    /// Faults with a higher number than this happened at the reading or after it.
+    pub(crate) values: [u64; MEASURED],
+    /// The clock's `sequence`. What has a higher number happened at the reading or after it.
     pub(crate) sequence: u64,
 }
 
@@ -40,20 +40,20 @@ impl Reading {
     #[inline(always)]
     pub(crate) const fn new() -> Self {
         Self {
-            values: [0; CLOCKS],
+            values: [0; MEASURED],
             sequence: 0,
         }
     }
 
-    /// Reads the CPU's own counters, and returns the lanes that failed.
+    /// Reads the CPU's own counters, and returns a bit for each quantity whose read failed.
     #[inline(always)]
     pub(crate) fn take(&mut self, kernel: impl Kernel, control: &Control) -> u64 {
         let mut failed = 0;
         for_events!(event < kernel.events() => {
             if control.counting_since[event].get() != Control::OFF {
                 match kernel.counter(event) {
-                    Some(count) => self.values[FIRST_EVENT + event] = count,
-                    None => failed |= 1 << (FIRST_EVENT + event),
+                    Some(count) => self.values[event.quantity()] = count,
+                    None => failed |= 1 << event.quantity().0,
                 }
             }
         });
@@ -65,16 +65,17 @@ impl Reading {
 }
 
 impl Clock {
-    /// Reads the running thread's clock, from a probe, which can be preempted at any point.
+    /// Reads the running thread's clock from a probe. A probe stays on its CPU, but can be
+    /// preempted at any point (`uprobe_prog_run` in kernel/trace/bpf_trace.c).
     #[inline(always)]
     pub(crate) fn read(&self, kernel: impl Kernel, control: &Control, reading: &mut Reading) {
-        let place = kernel.cpu() + 1;
+        let location = kernel.cpu() + 1;
         let mut tries = TRIES;
         let failed = loop {
             kernel.barrier();
             reading.sequence = self.sequence.get();
             kernel.barrier();
-            if self.expect_at(place) {
+            if self.expect_at(location) {
                 reading.sequence += 1;
             }
             let failed = reading.take(kernel, control);
@@ -88,7 +89,7 @@ impl Clock {
                 break ALL_BUT_WALL;
             }
         };
-        self.spoil(kernel, failed);
+        self.invalidate(kernel, failed);
     }
 
     /// Turns a reading of the underlying counters into one of this clock.
@@ -96,17 +97,17 @@ impl Clock {
     pub(crate) fn apply(&self, kernel: impl Kernel, reading: &mut Reading) {
         reading.values[CPU] = reading.values[CPU].wrapping_add(self.offsets[CPU].get());
         for_events!(event < kernel.events() => {
-            let lane = FIRST_EVENT + event;
-            reading.values[lane] = reading.values[lane].wrapping_add(self.offsets[lane].get());
+            let quantity = event.quantity();
+            reading.values[quantity] = reading.values[quantity].wrapping_add(self.offsets[quantity].get());
         });
     }
 
-    /// Checks that the clock was believed to be at `place`, and returns true if it was not.
+    /// Notes a missed switch, and returns true, if the clock was not known to be at `location`.
     #[inline(always)]
-    pub(crate) fn expect_at(&self, place: u64) -> bool {
-        let missed = self.place.get() != place;
+    pub(crate) fn expect_at(&self, location: u64) -> bool {
+        let missed = self.location.get() != location;
         if missed {
-            self.place.set(place);
+            self.location.set(location);
             self.miss();
         }
         missed
@@ -117,14 +118,14 @@ impl Clock {
         let sequence = self.sequence.get() + 1;
         self.sequence.set(sequence);
         self.missed_at.set(sequence);
-        self.spoiled_at.set(sequence);
+        self.invalid_at.set(sequence);
     }
 
     /// Records a switch from `from` to `to`.
     #[inline(always)]
     pub(crate) fn moved(&self, from: u64, to: u64) {
         self.expect_at(from);
-        self.place.set(to);
+        self.location.set(to);
         self.sequence.add(1);
     }
 
@@ -132,7 +133,7 @@ impl Clock {
     pub(crate) fn stop(&self, kernel: impl Kernel, reading: &Reading) {
         self.offsets[CPU].add(reading.values[CPU]);
         for_events!(event < kernel.events() => {
-            self.offsets[FIRST_EVENT + event].add(reading.values[FIRST_EVENT + event]);
+            self.offsets[event.quantity()].add(reading.values[event.quantity()]);
         });
     }
 
@@ -140,26 +141,26 @@ impl Clock {
     pub(crate) fn start(&self, kernel: impl Kernel, reading: &Reading) {
         self.offsets[CPU].sub(reading.values[CPU]);
         for_events!(event < kernel.events() => {
-            self.offsets[FIRST_EVENT + event].sub(reading.values[FIRST_EVENT + event]);
+            self.offsets[event.quantity()].sub(reading.values[event.quantity()]);
         });
     }
 
-    /// Leaves `lanes` out of every call that is open, or that begins with the last reading.
+    /// Leaves the quantities in `mask` out of all open calls, and of one that is just beginning.
     #[inline(always)]
-    pub(crate) fn spoil(&self, kernel: impl Kernel, lanes: u64) {
-        if lanes == 0 {
+    pub(crate) fn invalidate(&self, kernel: impl Kernel, mask: u64) {
+        if mask == 0 {
             return;
         }
         let sequence = self.sequence.get() + 1;
         self.sequence.set(sequence);
-        self.spoiled_at.set(sequence);
-        // Without branches, which would multiply the verifier's paths.
-        let mark = |lane: usize| {
-            let word = &self.lane_spoiled_at[lane];
-            word.add(sequence.wrapping_sub(word.get()) * kernel.opaque(lanes >> lane & 1));
+        self.invalid_at.set(sequence);
+        // There are no branches here, because they multiply the verifier's paths.
+        let invalidate = |quantity: Quantity| {
+            let word = &self.quantity_invalid_at[quantity];
+            word.add(sequence.wrapping_sub(word.get()) * kernel.opaque(mask >> quantity.0 & 1));
         };
-        mark(CPU);
-        for_events!(event < kernel.events() => { mark(FIRST_EVENT + event) });
+        invalidate(CPU);
+        for_events!(event < kernel.events() => { invalidate(event.quantity()) });
     }
 
     #[inline(always)]
@@ -172,20 +173,21 @@ impl Clock {
         self.missed_at.get() > sequence
     }
 
-    /// The lanes that cannot be compared with a reading of that sequence number.
+    /// Returns a bit for each quantity that cannot be compared with a reading at `sequence`.
     #[inline(always)]
-    pub(crate) fn spoiled_since(&self, kernel: impl Kernel, sequence: u64) -> u64 {
-        if self.spoiled_at.get() <= sequence {
+    pub(crate) fn invalid_since(&self, kernel: impl Kernel, sequence: u64) -> u64 {
+        if self.invalid_at.get() <= sequence {
             return 0;
         }
         if self.missed_since(sequence) {
             return ALL_BUT_WALL;
         }
-        let bit = |lane: usize| {
-            kernel.opaque(sequence.wrapping_sub(self.lane_spoiled_at[lane].get())) >> 63 << lane
+        let bit = |quantity: Quantity| {
+            kernel.opaque(sequence.wrapping_sub(self.quantity_invalid_at[quantity].get())) >> 63
+                << quantity.0
         };
-        let mut lanes = bit(CPU);
-        for_events!(event < kernel.events() => { lanes |= bit(FIRST_EVENT + event) });
-        lanes
+        let mut mask = bit(CPU);
+        for_events!(event < kernel.events() => { mask |= bit(event.quantity()) });
+        mask
     }
 }

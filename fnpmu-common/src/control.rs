@@ -1,24 +1,30 @@
-//! What the daemon tells the programs.
+//! The map values through which the daemon steers the programs.
 
 use crate::{MAX_EVENTS, Word};
 
 shared! {
-    /// Fixed at load time, so the verifier removes the code that they rule out.
+    /// Constants that are fixed at load time, so that the verifier removes the code they rule out.
     #[derive(Clone, Copy, Debug, Default)]
     pub struct Settings {
         pub events: u64,
-        /// Registers are arm64's, else x86-64's.
+        /// Not 0 if the registers are arm64's, and 0 for x86-64's.
         pub arm64: u64,
-        /// The kernel refuses `bpf_perf_event_read_value`, so `bpf_perf_event_read` stands in.
+        /// Not 0 to read counters with `bpf_perf_event_read`, not `bpf_perf_event_read_value`.
         pub old_read_helper: u64,
-        /// File-wide probes can fire in processes that are not selected.
+        /// Not 0 if file-wide probes can fire in processes that are not selected.
         pub filtered: u64,
-        /// The daemon's PID namespace, unless it is the initial one: its device and inode.
-        pub pid_namespace: [u64; 2],
+        /// The daemon's PID namespace, or zeros if that is the initial one.
+        pub pid_namespace: PidNamespace,
     }
 
-    /// Changes while the programs run. Each change gets a new epoch, and each call notes the
-    /// epoch in which it began, so it can tell at its end what changed under it.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct PidNamespace {
+        pub device: u64,
+        pub inode: u64,
+    }
+
+    /// The settings that change while the programs run. Each start of events begins an epoch. A
+    /// call notes the epoch in which it began, and so can tell which events ran all through it.
     #[derive(Clone, Debug, Default)]
     pub struct Control {
         pub epoch: Word,
@@ -26,42 +32,43 @@ shared! {
         pub counting_since: [Word; MAX_EVENTS],
         /// Not 0 if each call's count of each event goes into a histogram.
         pub event_histograms: Word,
-        /// The interval whose slowest calls are being kept, from 1. At 0 none are.
+        /// The interval whose slowest calls are being kept, from 1. At 0, none are kept.
         pub slow_interval: Word,
     }
 
-    /// Which calls of one function are measured. The daemon shares its memory.
+    /// Says which calls of one function are measured, and what they cost. The daemon maps it.
     #[derive(Clone, Debug, Default)]
-    pub struct Gate {
-        /// Calls that began before this time may have ended unseen, while the probes were off.
+    pub struct FunctionState {
+        /// Earlier calls are discarded: they may have ended unseen while the probes were off.
         pub from_ns: Word,
-        /// Unless this is 0, only calls that begin from `from_ns` to before it are measured.
+        /// The end of the window, or 0 for none. Only calls that begin in a window are measured.
         pub until_ns: Word,
-        /// How many such calls have begun, and how many of them are over.
+        /// How many calls have begun in the window, and how many of those have ended.
         pub begun: Word,
-        pub over: Word,
-        /// The function's part of [`Meter::spent_ns`].
+        pub ended: Word,
+        /// The function's part of [`OverheadMeter::spent_ns`].
         pub spent_ns: Word,
         /// The time that a call must beat to be among the slowest. The daemon leaves it alone.
         pub(crate) slow_ns: Word,
     }
 
-    /// What the probes have cost, from a random sample of their hits. The daemon shares its memory.
+    /// What the probes have cost, from a random sample of their hits. The daemon maps it.
     #[derive(Clone, Debug, Default)]
-    pub struct Meter {
-        /// What a sampled hit stands for: at an emulated instruction, at a stepped one, and at a
-        /// uretprobe. Nothing is sampled while the first is 0.
-        pub weights_ns: [Word; 3],
+    pub struct OverheadMeter {
+        /// What a sampled hit of each kind is charged. Nothing is sampled while this one is 0.
+        pub emulated_ns: Word,
+        pub stepped_ns: Word,
+        pub uretprobe_ns: Word,
         pub spent_ns: Word,
         /// The daemon is woken, once, when `spent_ns` reaches this.
         pub alarm_ns: Word,
     }
 
-    /// The time for which one CPU has run probed threads. The daemon shares its memory.
+    /// The time for which one CPU has run probed threads. The daemon maps it.
     #[derive(Clone, Debug, Default)]
     pub struct BusyTime {
-        /// Twice that time. While it is running: less twice the clock, and plus one. So a single
-        /// word, which cannot be torn, has it all.
+        /// Bit 0: running. Bits 1-63: busy nanoseconds, minus the start time while running. It is
+        /// one word, so that a read cannot be torn.
         state: Word,
         rest_of_cache_line: [Word; 7],
     }
@@ -71,7 +78,7 @@ impl Control {
     pub const OFF: u64 = u64::MAX;
 }
 
-impl Meter {
+impl OverheadMeter {
     /// One hit in this many is sampled.
     pub const SAMPLING: u32 = 32;
 }
@@ -89,13 +96,13 @@ impl BusyTime {
         }
     }
 
-    /// The time that the first word of one stands for.
+    /// Returns the busy time that a `state` word stands for at `now_ns`.
     pub fn read(state: u64, now_ns: u64) -> u64 {
         state.wrapping_add((state & 1) * (now_ns << 1)) >> 1
     }
 }
 
-impl Gate {
+impl FunctionState {
     #[inline(always)]
     pub(crate) fn is_window(&self) -> bool {
         self.until_ns.get() != 0

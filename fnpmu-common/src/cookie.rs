@@ -1,20 +1,20 @@
-//! The 64 bits that the daemon attaches to each probe: all that a program knows about its site.
+//! The BPF cookie: the 64 bits that the daemon attaches to each probe to describe its site.
 
-/// A function's index, given out by the daemon.
+/// Identifies a function, a region or a pair of markers within one target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FunctionId(pub u32);
 
 impl FunctionId {
-    /// Its gate has what belongs to no function: what hits on Go's scheduler have cost, and since
-    /// when the enclosing functions have been probed without a break.
+    /// The id of no function. Its `FunctionState` holds what hits on Go's scheduler have cost, and
+    /// since when the functions that `--inside` names have been probed without a break.
     pub const NONE: Self = Self(0);
     pub const BITS: u32 = 16;
-    /// One more than the largest.
+    /// One more than the largest id.
     pub const LIMIT: u32 = 1 << Self::BITS;
 }
 
-/// From bit 0: function (16), flags (14), moved instructions (4), condition or variant (4), tag (4), PID (22).
-/// A marker has its number in the place of the condition and the top bit of the moved instructions.
+/// From bit 0: function (16 bits), flags (14), moved instructions (4), condition or variant (4),
+/// tag (4), PID (22). A marker's index takes the condition's bits and the one below them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cookie(pub u64);
 
@@ -38,7 +38,7 @@ impl Cookie {
     pub const TAIL_CALLS: u64 = 1 << 19;
     /// Entry: the function can jump back here.
     pub const LOOPS: u64 = 1 << 20;
-    /// Entry: of a part that the compiler split off the function.
+    /// Entry: this is a part that the compiler split off the function.
     pub const PART: u64 = 1 << 21;
     /// Entry: this instruction is also the function's exit.
     pub const INSTANT: u64 = 1 << 22;
@@ -50,12 +50,12 @@ impl Cookie {
     pub const RETURNED: u64 = 1 << 25;
     /// Exit: an x86-64 conditional jump.
     const CONDITIONAL: u64 = 1 << 26;
-    /// Entry: of the function that `--inside` names.
+    /// Entry: this is the function that `--inside` names.
     pub const ENCLOSES: u64 = 1 << 27;
-    /// Entry, or a region's probe: it counts only inside such a function.
+    /// Entry, or a region's probe: the hit counts only inside that function.
     pub const INSIDE: u64 = 1 << 28;
 
-    // A region's probes have their own program, so their flags reuse an entry's bits.
+    // A region's probes have their own program, so their flags reuse the bits of an entry's.
     pub const BEGINS: u64 = Self::LOOPS;
     pub const ENDS: u64 = Self::PART;
     /// The function is a set of markers, and a pass counts for the pair at its ends.
@@ -88,21 +88,21 @@ impl Cookie {
         Self(self.0 | (index as u64 & 15) << CONDITION_SHIFT)
     }
 
-    /// Ends a pass and begins the next, as the marker with this number in its set.
+    /// Makes this the probe of the marker at `index` in its set. It ends a pass and begins one.
     #[must_use]
-    pub const fn marker(self, number: usize) -> Self {
-        let number = (number % Self::MARKERS) as u64;
-        Self(self.0 | Self::BEGINS | Self::ENDS | Self::MARKER | number << MARKER_SHIFT)
+    pub const fn marker(self, index: usize) -> Self {
+        let index = (index % Self::MARKERS) as u64;
+        Self(self.0 | Self::BEGINS | Self::ENDS | Self::MARKER | index << MARKER_SHIFT)
     }
 
-    /// Names the way from this marker to `next`.
+    /// The key of the passes from this marker to `next`.
     #[inline(always)]
     pub const fn pair_key(self, next: Self) -> u32 {
         let (from, to) = (self.0 >> MARKER_SHIFT & 31, next.0 >> MARKER_SHIFT & 31);
         self.function().0 | (from << 16 | to << 24) as u32
     }
 
-    /// The cookie with which a pass that began at this marker is settled.
+    /// The cookie with which a pass that began at this marker is added to the row of `pair`.
     #[inline(always)]
     pub(crate) const fn as_pair(self, pair: FunctionId) -> Self {
         Self(self.0 & !(31 << MARKER_SHIFT)).of(pair)
@@ -114,7 +114,7 @@ impl Cookie {
         Self(self.0 & !(FunctionId::LIMIT as u64 - 1) | function.0 as u64)
     }
 
-    /// Names an entry by its function and variant.
+    /// The key of an entry probe: its function and variant.
     #[inline(always)]
     pub const fn entry(self) -> u32 {
         self.function().0 + (self.0 >> CONDITION_SHIFT & 15) as u32 * FunctionId::LIMIT
@@ -134,7 +134,8 @@ impl Cookie {
         difference != 0 && difference & !(15 << TAG_SHIFT) == 0
     }
 
-    /// Limits the probe to one process. The kernel's own filter lets others through.
+    /// Limits the probe to one process. The kernel filters by memory map, which another process can
+    /// share (`uprobe_perf_func` in kernel/trace/trace_uprobe.c).
     #[must_use]
     pub const fn for_process(self, pid: u32) -> Self {
         Self(self.0 | (pid as u64) << PID_SHIFT)
@@ -155,7 +156,7 @@ impl Cookie {
         self.0 >> MOVED_SHIFT & 15
     }
 
-    /// 0 for a probe on the file, which fires in every process.
+    /// The probe's process, or 0 for a file-wide probe.
     #[inline(always)]
     pub const fn pid(self) -> u64 {
         self.0 >> PID_SHIFT

@@ -1,11 +1,11 @@
 //! Buckets for a call's wall time: four to each doubling, from 32 ns to about 20 s.
 
-/// As many as keep a row, with the kernel's header, inside a 1 KiB allocation.
+/// As many as keep a row and its `htab_elem` (kernel/bpf/hashtab.c) within a 1 KiB allocation.
 pub const BUCKETS: usize = 114;
 
 const UNIT_SHIFT: u32 = 5;
 
-/// The last bucket takes everything above its floor.
+/// Returns the bucket of a time. The last bucket takes everything above its floor.
 #[inline(always)]
 pub(crate) fn bucket(ns: u64) -> usize {
     let units = ns >> UNIT_SHIFT;
@@ -24,7 +24,7 @@ pub const fn bucket_floor_ns(bucket: usize) -> u64 {
     units << UNIT_SHIFT
 }
 
-/// The same buckets for an event's count, in which 0 to 7 each have their own.
+/// Returns the bucket of an event's count. Each count from 0 to 7 has a bucket of its own.
 #[inline(always)]
 pub fn count_bucket(count: u64) -> usize {
     bucket(count.min(u64::MAX >> UNIT_SHIFT) << UNIT_SHIFT)

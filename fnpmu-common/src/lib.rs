@@ -23,24 +23,27 @@ mod control;
 mod cookie;
 mod histogram;
 mod kernel;
-mod lane;
-pub mod routine;
+mod quantity;
 mod row;
 mod stack;
+pub mod subprog;
 mod task;
 #[cfg(test)]
 mod tests;
 mod word;
 
-pub use call::{Ending, Hit, Passage, SLOWEST, SlowCall, SlowKey, Slowest, enter, exit, pass};
+pub use call::{ExitHit, Hit, RegionStack, SLOWEST, SlowCall, SlowKey, Slowest, enter, exit, pass};
 pub use clock::{Clock, Reading};
-pub use control::{BusyTime, Control, Gate, Meter, Settings};
+pub use control::{BusyTime, Control, FunctionState, OverheadMeter, PidNamespace, Settings};
 pub use cookie::{Cookie, FunctionId};
 pub use histogram::{BUCKETS, bucket_floor_ns, count_bucket, count_bucket_floor};
-pub use kernel::Kernel;
-pub use lane::{CLOCKS, CPU, FIRST_EVENT, LANES, MAX_EVENTS, Mark, WALL};
+pub use kernel::{Kernel, Map};
+pub use quantity::{
+    CPU, EventIndex, EventMask, FIRST_EVENT, MAX_EVENTS, MEASURED, ProbeHitKind, QUANTITIES,
+    Quantity, WALL,
+};
 pub use row::{DropReason, Row, RowKey};
-pub use stack::{DeepKey, Frame, MAX_DEPTH, ParkKey, Stack};
+pub use stack::{DeepKey, Frame, MAX_DEPTH, Stack, SuspendedKey};
 pub use task::{
     Goroutine, GoroutineKey, Thread, end_thread, pause_goroutine, resume_goroutine, switch,
 };

@@ -2,27 +2,27 @@
 
 use core::cell::Cell;
 
-use crate::{BUCKETS, CLOCKS, FunctionId, LANES, Mark, Word};
+use crate::{BUCKETS, FunctionId, Kernel, MEASURED, ProbeHitKind, QUANTITIES, Word};
 
 /// Why a call, or its events, were left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DropReason {
-    /// It began before the probes were in place.
+    /// The call began before its probes were attached.
     NoEntry,
-    /// It never returned: an exception, a longjmp, the thread's end or an exec. Or a pass through
-    /// a region did not reach its end.
+    /// The call never returned: an exception, a longjmp, the thread's end or an exec. Or a pass
+    /// through a region did not reach its end.
     Unwound,
     /// More than [`crate::MAX_DEPTH`] calls were open.
     TooDeep,
-    /// Its probes were taken off while it was open.
+    /// The call's probes were detached while it was open.
     Detached,
     /// A BPF map had no room.
     MapFull,
-    /// A call, but without events: a switch of its thread was not seen.
+    /// The call counts, but without events: a switch of its thread was not seen.
     MissedSwitch,
-    /// A call, but without some events: a counter could not be read.
+    /// The call counts, but without some events: a counter could not be read.
     CounterRead,
-    /// A call, but without events: its fiber ended on another thread.
+    /// The call counts, but without events: its fiber ended on another thread.
     Migrated,
 }
 
@@ -61,7 +61,7 @@ shared! {
     pub struct Row {
         /// The sum of all words from `calls` to `own`. The daemon copies a row while its thread
         /// writes, in no promised order, and this shows a torn copy whatever that order is.
-        pub check: Word,
+        pub checksum: Word,
         pub calls: Word,
         /// Calls inside another call of the same function.
         pub recursive: Word,
@@ -69,19 +69,20 @@ shared! {
         pub cut: Word,
         /// Calls during which the thread was seen to run on another stack.
         pub resumed: Word,
-        /// The marks of these calls themselves.
-        pub marks: [Word; Mark::OWN],
+        /// The probe hits of these calls themselves, by kind.
+        pub hits: [Word; ProbeHitKind::OWN],
         pub dropped: [Word; DropReason::ALL.len()],
-        /// Calls in which each clock was left out.
-        pub left_out: [Word; CLOCKS],
-        pub total: [Word; LANES],
-        pub own: [Word; LANES],
+        /// For each quantity, the calls in which it was not measured.
+        pub left_out: [Word; MEASURED],
+        /// Each quantity with the callees, and in `own` without the probed ones (`self`).
+        pub total: [Word; QUANTITIES],
+        pub own: [Word; QUANTITIES],
         /// The monotonic time of the thread's first probe hit.
         pub born_ns: Word,
         pub pid: Cell<u32>,
         pub tid: Cell<u32>,
         pub name: Cell<[u8; 16]>,
-        /// Wall time. The counts wrap, and the daemon adds up their changes.
+        /// The calls by wall time. The counts wrap, and the daemon adds up their changes.
         pub histogram: [Cell<u32>; BUCKETS],
     }
 }
@@ -105,19 +106,20 @@ impl Row {
     #[inline(always)]
     pub(crate) fn add(&self, word: &Word, amount: u64) {
         word.add(amount);
-        self.check.add(amount);
+        self.checksum.add(amount);
     }
 
     #[inline(always)]
-    pub(crate) fn count_drop(&self, reason: DropReason) {
+    pub(crate) fn count_drop(&self, kernel: impl Kernel, reason: DropReason) {
         self.add(&self.dropped[reason as usize], 1);
+        kernel.log_drop(reason as u64);
     }
 
-    /// Every word that `check` covers.
+    /// Every word that `checksum` covers.
     pub fn sums(&self) -> impl Iterator<Item = &Word> {
         [&self.calls, &self.recursive, &self.cut, &self.resumed]
             .into_iter()
-            .chain(&self.marks)
+            .chain(&self.hits)
             .chain(&self.dropped)
             .chain(&self.left_out)
             .chain(&self.total)
@@ -125,7 +127,7 @@ impl Row {
     }
 
     /// False for a copy taken in the middle of an update.
-    pub fn is_whole(&self) -> bool {
+    pub fn is_consistent(&self) -> bool {
         let sum = self
             .sums()
             .fold(0u64, |sum, word| sum.wrapping_add(word.get()));
@@ -133,6 +135,6 @@ impl Row {
             .histogram
             .iter()
             .fold(0u32, |sum, count| sum.wrapping_add(count.get()));
-        sum == self.check.get() && binned == self.calls.get() as u32
+        sum == self.checksum.get() && binned == self.calls.get() as u32
     }
 }

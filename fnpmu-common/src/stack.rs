@@ -1,67 +1,69 @@
 //! The open calls of one execution context: a thread, or a goroutine.
 
-use crate::{Cookie, FunctionId, Kernel, LANES, Mark, WALL, Word};
+use crate::{Cookie, FunctionId, Kernel, Map, ProbeHitKind, QUANTITIES, WALL, Word};
 
 /// Calls that can be open at once in one context.
 pub const MAX_DEPTH: u32 = 1024;
 
-/// Frames kept in the context itself, where they need no look-up. Deeper ones are in a map.
+/// How many frames a stack holds itself, where they need no look-up. Deeper ones are in a map.
 const INLINE: usize = 3;
 
 shared! {
-    /// One lane of an open call.
+    /// One quantity of an open call.
     #[derive(Clone, Debug, Default)]
     pub struct Span {
         /// The reading at the entry.
         pub start: Word,
-        /// The stack's `settled` at the entry.
-        pub settled: Word,
+        /// The stack's `self_sum` at the entry.
+        pub self_sum: Word,
         /// What recursive calls inside this one have already added to the function's total.
-        pub absorbed: Word,
+        pub in_total: Word,
     }
 
+    /// One open call, or one open pass through a region.
     #[derive(Clone, Debug, Default)]
     pub struct Frame {
         /// The entry probe's cookie, or 0 once the call is over.
         pub(crate) cookie: Word,
         pub(crate) sp: Word,
-        /// Not kept for a call that ends in a uretprobe.
+        /// It is not kept for a call that ends in a uretprobe.
         pub(crate) return_address: Word,
-        /// How many frames below share this stack pointer, because they made tail calls. In a
-        /// pass through a region: how many calls its thread had open.
+        /// How many frames below share this stack pointer, because they made tail calls. In a pass
+        /// through a region: how many calls were open when the pass began.
         pub(crate) chain: Word,
         /// A bit for this function and for each one below, to find recursion without a search.
         pub(crate) functions: Word,
         /// The depth of the nearest call of the same function below, plus one, or 0.
         pub(crate) outer: Word,
-        /// The same for the outermost call of an enclosing function, this one included.
+        /// Like `outer`, for the outermost call, this one included, that `--inside` names.
         pub(crate) enclosing: Word,
-        /// Not 0 if it is among its gate's `begun`.
-        pub(crate) gated: Word,
+        /// Not 0 if this call is counted in `FunctionState::begun`, and so must be in `ended`.
+        pub(crate) in_window: Word,
         pub(crate) epoch: Word,
         pub(crate) sequence: Word,
-        /// The serial number of the thread in which it began.
+        /// The serial number of the thread in which the call began.
         pub thread: Word,
-        pub(crate) spans: [Span; LANES],
+        pub(crate) spans: [Span; QUANTITIES],
     }
 
+    /// A shadow stack: the open calls of one thread or goroutine, innermost on top.
     #[derive(Clone, Debug, Default)]
     pub struct Stack {
         pub(crate) depth: Word,
-        /// Passes through regions that its context has open.
+        /// How many passes through regions its thread or goroutine has open.
         pub(crate) passes: Word,
-        /// Where the last call ended, until the next begins. One return can fire several probes.
+        /// The stack pointer of the last exit, until the next entry. A return can fire many probes.
         pub(crate) last_exit: Word,
-        /// The cookie of the last call that needed no frame, or of a region's last hit, by which a second link set is seen.
+        /// The cookie of the last hit that needed no frame, which shows a second link set's repeat.
         pub(crate) last_instant: Word,
-        /// Names its frames in the map, and a goroutine's regions. Given out when first needed.
+        /// The key of its deep frames, and of a goroutine's regions. It is 0 until first needed.
         pub serial: Word,
-        /// How many frames it has in the map. They are kept for reuse.
+        /// How many frames it has in the map of deep frames. They are kept for reuse.
         deep: Word,
-        pub(crate) marks: [Word; Mark::COUNT],
+        pub(crate) hits: [Word; ProbeHitKind::COUNT],
         /// The sum of `self` over all completed calls. Its growth during a call is what that
         /// call's probed callees used, even if some between them never returned.
-        pub(crate) settled: [Word; LANES],
+        pub(crate) self_sum: [Word; QUANTITIES],
         pub frames: [Frame; INLINE],
     }
 
@@ -69,9 +71,9 @@ shared! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct DeepKey(u64);
 
-    /// Finds a frame that was set aside when its thread moved to another stack.
+    /// Finds a frame that was suspended when its thread moved to another stack.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-    pub struct ParkKey {
+    pub struct SuspendedKey {
         pub(crate) sp: u64,
         pub(crate) pid: u32,
         pub(crate) chain: u32,
@@ -95,7 +97,6 @@ impl Frame {
         Cookie(self.cookie.get())
     }
 
-    /// When its call began.
     #[inline(always)]
     pub fn start_ns(&self) -> u64 {
         self.spans[WALL].start.get()
@@ -124,7 +125,9 @@ impl Stack {
     #[inline(always)]
     pub(crate) fn frame(&self, kernel: impl Kernel, depth: u64) -> Option<&Frame> {
         match self.frames.get(kernel.opaque(depth) as usize) {
-            None => kernel.deep_frame(DeepKey::new(self.serial.get(), depth)),
+            None => kernel
+                .deep_frames()
+                .find(DeepKey::new(self.serial.get(), depth)),
             inline => inline,
         }
     }
@@ -141,7 +144,9 @@ impl Stack {
         if depth < INLINE as u64 + self.deep.get() {
             return self.frame(kernel, depth);
         }
-        let frame = kernel.create_deep_frame(DeepKey::new(self.serial(kernel), depth))?;
+        let frame = kernel
+            .deep_frames()
+            .create(DeepKey::new(self.serial(kernel), depth))?;
         self.deep.add(1);
         Some(frame)
     }
@@ -153,25 +158,27 @@ impl Stack {
     }
 
     #[inline(always)]
-    pub(crate) fn mark(&self, mark: Mark, count: u64) {
-        self.marks[mark as usize].add(count);
+    pub(crate) fn count_hits(&self, kind: ProbeHitKind, count: u64) {
+        self.hits[kind as usize].add(count);
     }
 
-    /// Marks a hit that completes no call.
+    /// Counts a probe hit that completes no call.
     #[inline(always)]
-    pub(crate) fn stray(&self, kernel: impl Kernel, cookie: Cookie) {
-        self.mark(Mark::Stray, 1);
+    pub(crate) fn count_stray_hit(&self, kernel: impl Kernel, cookie: Cookie) {
+        self.count_hits(ProbeHitKind::Stray, 1);
         let stepped = kernel.opaque(u64::from(cookie.has(Cookie::STEPPED)));
-        self.mark(Mark::SteppedStray, stepped);
+        self.count_hits(ProbeHitKind::SteppedStray, stepped);
     }
 
-    /// Frees its frames in the map.
+    /// Frees the stack's deep frames.
     #[inline(always)]
     pub(crate) fn release(&self, kernel: impl Kernel) {
         if self.deep.get() != 0 {
             kernel.repeat(self.deep.get() as u32, move |index| {
                 let depth = INLINE as u64 + u64::from(index);
-                kernel.remove_deep_frame(DeepKey::new(self.serial.get(), depth));
+                kernel
+                    .deep_frames()
+                    .remove(DeepKey::new(self.serial.get(), depth));
                 true
             });
         }

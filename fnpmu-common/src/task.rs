@@ -1,27 +1,27 @@
 //! Threads and goroutines: their state, their switches and their end.
 
-use crate::{Clock, Cookie, FunctionId, Kernel, MAX_DEPTH, Reading, Row, RowKey, Stack, Word};
+use crate::{Clock, Cookie, FunctionId, Kernel, MAX_DEPTH, Map, Reading, Row, RowKey, Stack, Word};
 
 shared! {
-    /// Exists from a thread's first probe hit until it ends or execs.
+    /// A thread's state, which exists from its first probe hit until it ends or execs.
     #[derive(Clone, Debug, Default)]
     pub struct Thread {
-        /// Names it in rows, since task pointers and TIDs are reused.
+        /// Identifies the thread in rows, since task pointers and TIDs are reused.
         pub serial: Word,
         /// The monotonic time of its first probe hit.
         pub born_ns: Word,
         pub pid: Word,
         pub(crate) tid: Word,
-        /// Set for good once it has open calls outside `stack`: parked ones, or goroutines'.
+        /// Set for good once it has open calls outside `stack`: suspended ones, or goroutines'.
         pub(crate) calls_elsewhere: Word,
         pub(crate) clock: Clock,
         pub stack: Stack,
     }
 
-    /// Exists while a goroutine has a call or a pass open.
+    /// A goroutine's state, which exists while it has a call or a pass open.
     #[derive(Clone, Debug, Default)]
     pub struct Goroutine {
-        /// The thread clock's sequence number when this clock last looked at it.
+        /// The `sequence` of the thread's clock when `clock` last took over its invalid quantities.
         thread_sequence: Word,
         /// Runs on top of the clock of whichever thread runs the goroutine.
         pub(crate) clock: Clock,
@@ -36,7 +36,7 @@ shared! {
 }
 
 impl Thread {
-    /// The running thread, unless the probe is for another process or there is no room.
+    /// Finds or creates the running thread. `None` if it is not selected, or there is no room.
     #[inline(always)]
     pub(crate) fn probed(kernel: impl Kernel, cookie: Cookie) -> Option<&'static Self> {
         let task = kernel.task();
@@ -44,7 +44,8 @@ impl Thread {
             Some(thread) => thread,
             None => {
                 let (pid, tid) = kernel.ids();
-                // Where the PID cannot be seen, the kernel's own scoping has to do.
+                // A thread in another PID namespace has no ids (`bpf_get_ns_current_pid_tgid` in
+                // kernel/bpf/helpers.c), so it is taken to be in the probe's process.
                 let pid = if pid == 0 {
                     cookie.pid()
                 } else {
@@ -60,7 +61,7 @@ impl Thread {
                 thread.born_ns.set(kernel.now_ns());
                 thread.pid.set(pid);
                 thread.tid.set(u64::from(tid));
-                // Last, so that the daemon never pairs it with a PID that is still 0.
+                // The serial comes last, so that the daemon never sees it with a PID that is 0.
                 thread.serial.set(kernel.serial());
                 thread
             }
@@ -72,8 +73,8 @@ impl Thread {
         selected.then_some(thread)
     }
 
-    /// Whether its clock must follow its switches. That changes only while it runs, so a switch
-    /// away and the switch back always agree.
+    /// Whether the thread's clock must follow its switches. The answer changes only while the
+    /// thread runs, so a switch away and the switch back always agree.
     #[inline(always)]
     pub(crate) fn has_open_calls(&self) -> bool {
         self.stack.is_in_use() | (self.calls_elsewhere.get() != 0)
@@ -82,10 +83,10 @@ impl Thread {
     #[inline(always)]
     pub(crate) fn row(&self, kernel: impl Kernel, function: FunctionId) -> Option<&'static Row> {
         let key = RowKey::new(self.serial.get(), function);
-        if let Some(row) = kernel.row(key) {
+        if let Some(row) = kernel.rows().find(key) {
             return Some(row);
         }
-        let Some(row) = kernel.create_row(key) else {
+        let Some(row) = kernel.rows().create(key) else {
             kernel.count_lost(function);
             return None;
         };
@@ -106,46 +107,52 @@ impl Thread {
 }
 
 impl Goroutine {
-    /// Takes over the faults of the thread's clock since the last look.
+    /// Invalidates the quantities that have become invalid in the thread's clock meanwhile.
     #[inline(always)]
-    fn inherit_faults(&self, kernel: impl Kernel, thread: &Thread, reading: &Reading) {
+    fn inherit_invalid(&self, kernel: impl Kernel, thread: &Thread, reading: &Reading) {
         let since = self.thread_sequence.get();
         if thread.clock.missed_since(since) {
             self.clock.miss();
         } else {
             self.clock
-                .spoil(kernel, thread.clock.spoiled_since(kernel, since));
+                .invalidate(kernel, thread.clock.invalid_since(kernel, since));
         }
         self.thread_sequence.set(reading.sequence);
     }
 
     /// Turns a reading of the thread's clock into one of this goroutine's.
     #[inline(always)]
-    pub(crate) fn follow(&self, kernel: impl Kernel, thread: &Thread, reading: &mut Reading) {
+    pub(crate) fn read_goroutine_clock(
+        &self,
+        kernel: impl Kernel,
+        thread: &Thread,
+        reading: &mut Reading,
+    ) {
         if self.clock.expect_at(thread.serial.get()) {
             self.thread_sequence.set(reading.sequence);
         }
-        self.inherit_faults(kernel, thread, reading);
+        self.inherit_invalid(kernel, thread, reading);
         self.clock.apply(kernel, reading);
         reading.sequence = self.clock.sequence();
     }
 }
 
-/// The scheduler switches this CPU from task `previous` to task `next`.
+/// Handles a context switch of this CPU from task `previous` to task `next`.
 #[inline(always)]
 pub fn switch(kernel: impl Kernel, previous: u64, next: u64) {
     let (previous, next) = (kernel.thread(previous), kernel.thread(next));
-    // Two plain tests compile to one on the pointers' OR, which the verifier of 6.12 refuses.
+    // Two plain tests compile to one on the OR of the pointers, which the verifier refuses
+    // (`adjust_reg_min_max_vals` in kernel/bpf/verifier.c).
     if kernel.opaque(previous.is_none().into()) != 0 && next.is_none() {
         return;
     }
     kernel.set_busy(next.is_some());
-    let place = kernel.cpu() + 1;
+    let location = kernel.cpu() + 1;
     if let Some(thread) = previous {
-        thread.clock.moved(place, 0);
+        thread.clock.moved(location, 0);
     }
     if let Some(thread) = next {
-        thread.clock.moved(0, place);
+        thread.clock.moved(0, location);
     }
     let previous = previous.filter(|thread| thread.has_open_calls());
     let next = next.filter(|thread| thread.has_open_calls());
@@ -159,15 +166,15 @@ pub fn switch(kernel: impl Kernel, previous: u64, next: u64) {
     let failed = reading.take(kernel, control);
     if let Some(thread) = previous {
         thread.clock.stop(kernel, &reading);
-        thread.clock.spoil(kernel, failed);
+        thread.clock.invalidate(kernel, failed);
     }
     if let Some(thread) = next {
         thread.clock.start(kernel, &reading);
-        thread.clock.spoil(kernel, failed);
+        thread.clock.invalidate(kernel, failed);
     }
 }
 
-/// The running thread ends, or has just replaced its program. Its open calls will not return.
+/// Handles the exit or exec of the running thread, whose open calls will not return.
 #[inline(always)]
 pub fn end_thread(kernel: impl Kernel) {
     let task = kernel.task();
@@ -193,12 +200,12 @@ fn switching(
     g: u64,
 ) -> Option<(&'static Thread, &'static Goroutine)> {
     let thread = Thread::probed(kernel, cookie)?;
-    let goroutine = kernel.goroutine(thread.goroutine_key(g))?;
+    let goroutine = kernel.goroutines().find(thread.goroutine_key(g))?;
     thread.calls_elsewhere.set(1);
     Some((thread, goroutine))
 }
 
-/// The running thread stops running goroutine `g`.
+/// Stops the clock of goroutine `g`, which the running thread is leaving.
 #[inline(always)]
 pub fn pause_goroutine(kernel: impl Kernel, cookie: Cookie, g: u64) {
     let Some((thread, goroutine)) = switching(kernel, cookie, g) else {
@@ -206,12 +213,12 @@ pub fn pause_goroutine(kernel: impl Kernel, cookie: Cookie, g: u64) {
     };
     let mut reading = Reading::new();
     kernel.read_clock(&thread.clock, &mut reading);
-    goroutine.inherit_faults(kernel, thread, &reading);
+    goroutine.inherit_invalid(kernel, thread, &reading);
     goroutine.clock.moved(thread.serial.get(), 0);
     goroutine.clock.stop(kernel, &reading);
 }
 
-/// The running thread is about to run goroutine `g`.
+/// Starts the clock of goroutine `g`, which the running thread is about to run.
 #[inline(always)]
 pub fn resume_goroutine(kernel: impl Kernel, cookie: Cookie, g: u64) {
     let Some((thread, goroutine)) = switching(kernel, cookie, g) else {

@@ -19,7 +19,7 @@ impl Word {
         self.0.set(value);
     }
 
-    /// Not atomic: every word has one writer at a time.
+    /// The addition is not atomic: every word has one writer at a time.
     #[inline(always)]
     pub fn add(&self, amount: u64) {
         self.set(self.get().wrapping_add(amount));

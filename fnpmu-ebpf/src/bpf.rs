@@ -10,45 +10,36 @@ use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, BPF_NOEXIST, bpf_perf_event_value, b
 use aya_ebpf::helpers::generated as bpf;
 use aya_ebpf::maps::{Array, HashMap};
 use fnpmu_common::{
-    Clock, Control, Cookie, DeepKey, DropReason, Ending, Frame, FunctionId, Gate, Goroutine,
-    GoroutineKey, Kernel, ParkKey, Passage, Reading, Row, RowKey, SlowKey, Slowest, Stack, Thread,
-    Word,
+    Clock, Control, Cookie, DeepKey, DropReason, EventIndex, ExitHit, Frame, FunctionId,
+    FunctionState, Goroutine, GoroutineKey, Kernel, Map, Reading, RegionStack, Row, RowKey,
+    SlowKey, Slowest, Stack, SuspendedKey, Thread, Word,
 };
 
 use crate::maps::{self, Shared, setting};
-use crate::{registers, routines};
+use crate::{registers, subprogs};
 
 #[derive(Clone, Copy)]
 pub struct Bpf;
 
-impl<K, V> Shared<HashMap<K, V>> {
+impl<K, V: 'static> Map<K, V> for Shared<HashMap<K, V>> {
     #[inline(always)]
-    pub fn find(&self, key: K) -> Option<&'static V> {
+    fn find(&self, key: K) -> Option<&'static V> {
         // SAFETY: a value stays allocated while a program runs, and is changed only through cells.
         self.0.get_ptr(key).map(|value| unsafe { &*value })
     }
 
     #[inline(always)]
-    pub fn create(&self, key: K) -> Option<&'static V> {
+    fn create(&self, key: K) -> Option<&'static V> {
         const { assert!(size_of::<V>() <= size_of::<Thread>()) };
         // SAFETY: it is big enough, and all zeros is a valid value of every map.
         let zeros = unsafe { &*maps::ZEROS.0.get_ptr(0)?.cast::<V>() };
-        // It fails if another thread has been quicker, or if the map is full.
+        // The insert fails if another thread has been quicker, or if the map is full.
         let _ = self.0.insert(&key, zeros, BPF_NOEXIST.into());
         self.find(key)
     }
 
     #[inline(always)]
-    pub fn find_or_create(&self, key: K) -> Option<&'static V>
-    where
-        K: Copy,
-    {
-        self.find(key).or_else(|| self.create(key))
-    }
-
-    /// It is no failure if the daemon has removed the value already.
-    #[inline(always)]
-    fn delete(&self, key: K) {
+    fn remove(&self, key: K) {
         let _ = self.0.remove(key);
     }
 }
@@ -64,7 +55,7 @@ pub fn fetch_add(word: &Word, mut value: u64) -> u64 {
 }
 
 impl Shared<Array<Word>> {
-    /// Returns the value from before.
+    /// Adds 1 atomically, and returns the value from before.
     #[inline(always)]
     pub fn increment(&self, index: u32) -> Option<u64> {
         Some(fetch_add(self.0.get(index)?, 1))
@@ -72,15 +63,26 @@ impl Shared<Array<Word>> {
 }
 
 #[inline(always)]
-fn sieve(task: u64) -> Option<&'static Word> {
-    let hash = task.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - maps::SIEVE_BITS);
-    maps::SIEVE.0.get(hash as u32)
+fn filter_count(task: u64) -> Option<&'static Word> {
+    let hash = task.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - maps::THREAD_FILTER_BITS);
+    maps::THREAD_FILTER.0.get(hash as u32)
 }
 
-/// False if the task has never hit a probe.
+/// A quick test that is false only for a task that has never hit a probe.
 #[inline(always)]
 pub fn may_be_probed(task: u64) -> bool {
-    sieve(task).is_none_or(|count| count.get() != 0)
+    filter_count(task).is_none_or(|count| count.get() != 0)
+}
+
+/// Defines methods that call the global functions of the same names in [`subprogs`].
+macro_rules! call_subprogs {
+    ($(fn $name:ident($($argument:ident: $kind:ty),*) $(-> $result:ty)?;)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $kind),*) $(-> $result)? {
+            let _returned = subprogs::$name($($argument),*);
+            $(_returned as $result)?
+        }
+    )*};
 }
 
 impl Kernel for Bpf {
@@ -95,13 +97,13 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn gate(self, function: FunctionId) -> Option<&'static Gate> {
-        maps::GATES.0.get(function.0)
+    fn function_state(self, function: FunctionId) -> Option<&'static FunctionState> {
+        maps::FUNCTIONS.0.get(function.0)
     }
 
     #[inline(always)]
-    fn bin_event(self, function: FunctionId, event: usize, count: u64) {
-        routines::bin_event(function.0, event as u32, count);
+    fn bin_event(self, function: FunctionId, event: EventIndex, count: u64) {
+        subprogs::bin_event(function.0, event.0 as u32, count);
     }
 
     #[inline(always)]
@@ -134,13 +136,13 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn counter(self, event: usize) -> Option<u64> {
-        let map = ptr::from_ref(maps::counters(event)?).cast_mut().cast();
+    fn counter(self, event: EventIndex) -> Option<u64> {
+        let map = ptr::from_ref(maps::counters(event.0)?).cast_mut().cast();
         let cpu = BPF_F_CURRENT_CPU;
         if setting!(old_read_helper) != 0 {
             // SAFETY: `map` is a perf-event array.
             let count = unsafe { bpf::bpf_perf_event_read(map, cpu) };
-            // This helper returns its error number in place of the count.
+            // An error replaces the count (`bpf_perf_event_read` in kernel/trace/bpf_trace.c).
             return (count < -4095i64 as u64).then_some(count);
         }
         let mut value = MaybeUninit::<bpf_perf_event_value>::uninit();
@@ -165,12 +167,12 @@ impl Kernel for Bpf {
 
     #[inline(always)]
     fn ids(self) -> (u32, u32) {
-        let inode = setting!(pid_namespace[1]);
+        let inode = setting!(pid_namespace.inode);
         if inode == 0 {
             let ids = aya_ebpf::helpers::bpf_get_current_pid_tgid();
             return ((ids >> 32) as u32, ids as u32);
         }
-        let device = setting!(pid_namespace[0]);
+        let device = setting!(pid_namespace.device);
         let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
         let size = size_of::<bpf_pidns_info>() as u32;
         // SAFETY: `ids` has that size. On failure the helper zeroes it.
@@ -191,7 +193,7 @@ impl Kernel for Bpf {
 
     #[inline(always)]
     fn set_busy(self, is_busy: bool) {
-        routines::set_busy(is_busy.into());
+        subprogs::set_busy(is_busy.into());
     }
 
     #[inline(always)]
@@ -202,98 +204,64 @@ impl Kernel for Bpf {
     #[inline(always)]
     fn create_thread(self, task: u64) -> Option<&'static Thread> {
         let thread = maps::THREADS.create(task)?;
-        fetch_add(sieve(task)?, 1);
+        fetch_add(filter_count(task)?, 1);
         self.set_busy(true);
         Some(thread)
     }
 
     #[inline(always)]
     fn remove_thread(self, task: u64) {
-        maps::THREADS.delete(task);
+        maps::THREADS.remove(task);
         self.set_busy(false);
-        if let Some(count) = sieve(task) {
+        if let Some(count) = filter_count(task) {
             fetch_add(count, 1u64.wrapping_neg());
         }
     }
 
     #[inline(always)]
-    fn goroutine(self, key: GoroutineKey) -> Option<&'static Goroutine> {
-        maps::GOROUTINES.find(key)
+    fn goroutines(self) -> &'static impl Map<GoroutineKey, Goroutine> {
+        &maps::GOROUTINES
     }
 
     #[inline(always)]
-    fn create_goroutine(self, key: GoroutineKey) -> Option<&'static Goroutine> {
-        maps::GOROUTINES.create(key)
+    fn deep_frames(self) -> &'static impl Map<DeepKey, Frame> {
+        &maps::DEEP
     }
 
     #[inline(always)]
-    fn remove_goroutine(self, key: GoroutineKey) {
-        maps::GOROUTINES.delete(key);
+    fn suspended(self) -> &'static impl Map<SuspendedKey, Frame> {
+        &maps::SUSPENDED
     }
 
     #[inline(always)]
-    fn deep_frame(self, key: DeepKey) -> Option<&'static Frame> {
-        maps::DEEP.find(key)
+    fn rows(self) -> &'static impl Map<RowKey, Row> {
+        &maps::ROWS
     }
 
     #[inline(always)]
-    fn create_deep_frame(self, key: DeepKey) -> Option<&'static Frame> {
-        maps::DEEP.create(key)
+    fn region_stacks(self) -> &'static impl Map<RowKey, RegionStack> {
+        &maps::REGION_STACKS
     }
 
     #[inline(always)]
-    fn remove_deep_frame(self, key: DeepKey) {
-        maps::DEEP.delete(key);
+    fn slowest(self) -> &'static impl Map<SlowKey, Slowest> {
+        &maps::SLOWEST
     }
 
     #[inline(always)]
-    fn parked(self, key: ParkKey) -> Option<&'static Frame> {
-        maps::PARKED.find(key)
-    }
-
-    #[inline(always)]
-    fn park(self, key: ParkKey, frame: &Frame) -> bool {
-        // Linux 6.1 does not let a global function hand its argument to a map as a value.
-        let Some(parked) = maps::PARKED.create(key) else {
+    fn suspend(self, key: SuspendedKey, frame: &Frame) -> bool {
+        // The frame is copied by hand. Linux 6.1 does not take a global function's argument as a
+        // map's value (`check_reg_type` in kernel/bpf/verifier.c).
+        let Some(suspended) = maps::SUSPENDED.create(key) else {
             return false;
         };
         let from = ptr::from_ref(frame).cast::<u64>();
-        let to = ptr::from_ref(parked).cast::<u64>().cast_mut();
+        let to = ptr::from_ref(suspended).cast::<u64>().cast_mut();
         for word in 0..size_of::<Frame>() / size_of::<u64>() {
             // SAFETY: a frame is nothing but words in cells.
             unsafe { to.add(word).write_volatile(from.add(word).read_volatile()) };
         }
         true
-    }
-
-    #[inline(always)]
-    fn remove_parked(self, key: ParkKey) {
-        maps::PARKED.delete(key);
-    }
-
-    #[inline(always)]
-    fn row(self, key: RowKey) -> Option<&'static Row> {
-        maps::ROWS.find(key)
-    }
-
-    #[inline(always)]
-    fn create_row(self, key: RowKey) -> Option<&'static Row> {
-        maps::ROWS.create(key)
-    }
-
-    #[inline(always)]
-    fn passage(self, key: RowKey) -> Option<&'static Passage> {
-        maps::PASSAGES.find_or_create(key)
-    }
-
-    #[inline(always)]
-    fn remove_passage(self, key: RowKey) {
-        maps::PASSAGES.delete(key);
-    }
-
-    #[inline(always)]
-    fn slowest(self, key: SlowKey) -> Option<&'static Slowest> {
-        maps::SLOWEST.find_or_create(key)
     }
 
     #[inline(always)]
@@ -303,82 +271,48 @@ impl Kernel for Bpf {
 
     #[inline(always)]
     fn count_lost(self, function: FunctionId) {
-        routines::count_lost(function.0);
+        subprogs::count_lost(function.0);
     }
 
     #[inline(always)]
-    fn read_clock(self, clock: &Clock, reading: &mut Reading) {
-        routines::read_clock(clock, reading);
+    fn log_drop(self, reason: u64) {
+        subprogs::log_drop(reason);
     }
 
-    #[inline(always)]
-    fn follow(self, goroutine: &Goroutine, thread: &Thread, reading: &mut Reading) {
-        routines::follow(goroutine, thread, reading);
-    }
-
-    #[inline(always)]
-    fn settle(self, thread: &Thread, clock: &Clock, stack: &Stack, frame: &Frame, ending: &Ending) {
-        routines::settle(thread, clock, stack, frame, ending);
-    }
-
-    #[inline(always)]
-    fn unstack(self, thread: &Thread, clock: &Clock, stack: &Stack, ending: &mut Ending) -> bool {
-        routines::unstack(thread, clock, stack, ending)
-    }
-
-    #[inline(always)]
-    fn abandon(self, thread: &Thread, stack: &Stack, top: &Frame, sp: u64) {
-        routines::abandon(thread, stack, top, sp);
-    }
-
-    #[inline(always)]
-    fn is_enclosed(self, stack: &Stack, sp: u64) -> bool {
-        routines::is_enclosed(stack, sp)
-    }
-
-    #[inline(always)]
-    fn keep_if_slow(self, thread: &Thread, clock: &Clock, frame: &Frame, ending: &Ending) {
-        routines::keep_if_slow(thread, clock, frame, ending);
+    call_subprogs! {
+        fn read_clock(clock: &Clock, reading: &mut Reading);
+        fn read_goroutine_clock(goroutine: &Goroutine, thread: &Thread, reading: &mut Reading);
+        fn complete(thread: &Thread, clock: &Clock, stack: &Stack, frame: &Frame, exit: &ExitHit);
+        fn end_frame(thread: &Thread, clock: &Clock, stack: &Stack, exit: &mut ExitHit) -> bool;
+        fn abandon(thread: &Thread, stack: &Stack, top: &Frame, sp: u64);
+        fn is_enclosed(stack: &Stack, sp: u64) -> bool;
+        fn keep_if_slow(thread: &Thread, clock: &Clock, frame: &Frame, exit: &ExitHit);
+        fn end_pass(thread: &Thread, clock: &Clock, calls: &Stack, region: &RegionStack, exit: &ExitHit);
+        fn drop_pass(thread: &Thread, calls: &Stack, stack: &Stack, top: &Frame);
     }
 
     #[inline(always)]
     fn prepare_pass(
         self,
         thread: &Thread,
-        host: &Stack,
-        passage: &Passage,
+        calls: &Stack,
+        region: &RegionStack,
         cookie: Cookie,
         sp: u64,
     ) -> bool {
-        routines::prepare_pass(thread, host, passage, cookie.0, sp)
-    }
-
-    #[inline(always)]
-    fn end_pass(
-        self,
-        thread: &Thread,
-        clock: &Clock,
-        host: &Stack,
-        passage: &Passage,
-        ending: &Ending,
-    ) {
-        routines::end_pass(thread, clock, host, passage, ending);
-    }
-
-    #[inline(always)]
-    fn drop_pass(self, thread: &Thread, host: &Stack, stack: &Stack, top: &Frame) {
-        routines::drop_pass(thread, host, stack, top);
+        subprogs::prepare_pass(thread, calls, region, cookie.0, sp)
     }
 
     #[inline(always)]
     fn count_drop(self, thread: &Thread, function: FunctionId, reason: DropReason) {
-        routines::count_drop(thread, function.0, reason as u64);
+        subprogs::count_drop(thread, function.0, reason as u64);
     }
 
     #[inline(always)]
     fn repeat(self, limit: u32, mut step: impl FnMut(u32) -> bool) {
         extern "C" fn call<F: FnMut(u32) -> bool>(index: u32, step: &mut F) -> u64 {
-            // The verifier wants 0 or 1, and knows nothing of what a global function returns.
+            // A callback must provably return 0 or 1 (`prepare_func_exit` in
+            // kernel/bpf/verifier.c).
             Bpf.opaque(u64::from(!step(index))) & 1
         }
         fn address_of<F: FnMut(u32) -> bool>(_: &F) -> *mut c_void {
@@ -390,7 +324,8 @@ impl Kernel for Bpf {
 
     #[inline(always)]
     fn barrier(self) {
-        // Empty assembly would get a line record of no length, which the kernel rejects.
+        // Empty assembly would get a line record of no length, which the verifier refuses
+        // (`check_btf_line` in kernel/bpf/verifier.c).
         // SAFETY: it only writes its own register.
         unsafe { asm!("{0} = 0", out(reg) _, options(nostack, preserves_flags)) };
     }

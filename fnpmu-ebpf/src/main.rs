@@ -6,10 +6,11 @@
 #![expect(unsafe_code, reason = "BPF helpers and map values are raw pointers")]
 
 mod bpf;
+mod drop_log;
 mod maps;
 mod meter;
 mod registers;
-mod routines;
+mod subprogs;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};
@@ -67,14 +68,14 @@ fn fnpmu_go_pause(context: ProbeContext) -> u32 {
 fn fnpmu_go_resume(context: ProbeContext) -> u32 {
     let registers = Registers::of(&context);
     meter::charge(registers.cookie());
-    // If it cannot be read, the goroutine's next probe finds that a switch was missed.
+    // If `g` cannot be read, the goroutine's next probe finds that a switch was missed.
     if let Some(g) = registers.next_goroutine() {
         fnpmu_common::resume_goroutine(Bpf, registers.cookie(), g);
     }
     0
 }
 
-/// Shows what the kernel's side of a probe costs by itself.
+/// Does nothing, and so shows what the kernel's side of a probe costs.
 #[uprobe]
 fn fnpmu_empty(_context: ProbeContext) -> u32 {
     0
@@ -85,7 +86,8 @@ fn fnpmu_empty_return(_context: RetProbeContext) -> u32 {
     0
 }
 
-/// The raw tracepoint needs no tracefs, and is not skipped while a map syscall is preempted.
+/// The switch hook. A raw tracepoint needs no tracefs. A plain one is skipped while a map system
+/// call runs on the CPU (`trace_call_bpf` in kernel/trace/bpf_trace.c).
 #[raw_tracepoint(tracepoint = "sched_switch")]
 fn fnpmu_switch(context: RawTracePointContext) -> i32 {
     let (previous, next) = (context.arg(1), context.arg(2));
@@ -95,7 +97,7 @@ fn fnpmu_switch(context: RawTracePointContext) -> i32 {
     0
 }
 
-/// Attached to both `sched_process_exit` and `sched_process_exec`.
+/// Ends a thread's state. It is attached to `sched_process_exit` and `sched_process_exec`.
 #[raw_tracepoint(tracepoint = "sched_process_exit")]
 fn fnpmu_end(_context: RawTracePointContext) -> i32 {
     fnpmu_common::end_thread(Bpf);

@@ -4,18 +4,22 @@ use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf};
 use fnpmu_common::{
-    BUCKETS, BusyTime, Control, DeepKey, Frame, FunctionId, Gate, Goroutine, GoroutineKey, Meter,
-    ParkKey, Passage, Row, RowKey, Settings, SlowKey, Slowest, Thread, Word,
+    BUCKETS, BusyTime, Control, DeepKey, DropReason, Frame, FunctionId, FunctionState, Goroutine,
+    GoroutineKey, OverheadMeter, PidNamespace, RegionStack, Row, RowKey, Settings, SlowKey,
+    Slowest, SuspendedKey, Thread, Word,
 };
 
-/// Written by the loader. Read it with [`setting!`], or the compiler assumes these values.
+/// The loader writes these. Read them with [`setting!`], or the compiler assumes the zeros.
 #[unsafe(no_mangle)]
 pub static SETTINGS: Settings = Settings {
     events: 0,
     arm64: 0,
     old_read_helper: 0,
     filtered: 0,
-    pid_namespace: [0; 2],
+    pid_namespace: PidNamespace {
+        device: 0,
+        inode: 0,
+    },
 };
 
 macro_rules! setting {
@@ -26,14 +30,15 @@ macro_rules! setting {
 }
 pub(crate) use setting;
 
-/// A map that only programs and system calls touch, and so may be a static whatever it holds.
+/// A map's definition. It is `Sync` whatever the values are, since those live in the kernel.
 #[repr(transparent)]
 pub struct Shared<M>(pub M);
 
 // SAFETY: the static is only the map's definition. Its values live in the kernel.
 unsafe impl<M> Sync for Shared<M> {}
 
-/// Allocated as needed, so a limit costs only its bucket of 16 bytes.
+/// A hash map whose elements are allocated as needed. Only its buckets, of 16 bytes for each of
+/// `limit`, are allocated at once (`htab_map_alloc` in kernel/bpf/hashtab.c).
 const fn hash<K, V>(limit: u32) -> Shared<HashMap<K, V>> {
     Shared(HashMap::with_max_entries(limit, BPF_F_NO_PREALLOC))
 }
@@ -42,58 +47,63 @@ const fn array<V>(length: u32) -> Shared<Array<V>> {
     Shared(Array::with_max_entries(length, 0))
 }
 
-/// By task pointer, which is what the scheduler's tracepoint passes.
+/// The probed threads by task pointer, which is what the scheduler's tracepoint passes.
 #[map]
 pub static THREADS: Shared<HashMap<u64, Thread>> = hash(1 << 16);
-/// How many keys of `THREADS` have each hash. It lets the switch hook pass over other tasks with
-/// no call, since look-ups in an array are compiled inline.
+/// How many keys of `THREADS` have each hash. The switch hook skips other tasks with no helper
+/// call, since an array look-up is inlined (`array_map_gen_lookup` in kernel/bpf/arraymap.c).
 #[map]
-pub static SIEVE: Shared<Array<Word>> = array(1 << SIEVE_BITS);
-pub const SIEVE_BITS: u32 = 13;
+pub static THREAD_FILTER: Shared<Array<Word>> = array(1 << THREAD_FILTER_BITS);
+pub const THREAD_FILTER_BITS: u32 = 13;
 #[map]
 pub static GOROUTINES: Shared<HashMap<GoroutineKey, Goroutine>> = hash(1 << 16);
 #[map]
 pub static DEEP: Shared<HashMap<DeepKey, Frame>> = hash(1 << 16);
 #[map]
-pub static PARKED: Shared<HashMap<ParkKey, Frame>> = hash(1 << 16);
+pub static SUSPENDED: Shared<HashMap<SuspendedKey, Frame>> = hash(1 << 16);
 #[map]
 pub static ROWS: Shared<HashMap<RowKey, Row>> = hash(1 << 17);
 #[map]
-pub static PASSAGES: Shared<HashMap<RowKey, Passage>> = hash(1 << 15);
+pub static REGION_STACKS: Shared<HashMap<RowKey, RegionStack>> = hash(1 << 15);
 #[map]
 pub static SLOWEST: Shared<HashMap<SlowKey, Slowest>> = hash(1 << 15);
-/// The function number of each pair of markers.
+/// The id of each pair of markers, by `Cookie::pair_key`.
 #[map]
 pub static PAIRS: Shared<HashMap<u32, u32>> = hash(1 << 13);
-/// By thread serial number, so that an exec, which renews it, ends the verdict at once.
+/// The threads that file-wide probes skip, by serial number. An exec gives a thread a new serial.
 #[map]
 pub static UNSELECTED: Shared<HashMap<u64, u8>> = hash(1 << 16);
-/// Pairs of entries: caller and callee.
+/// The tail calls that can happen: the `Cookie::entry` of the caller and of the callee.
 #[map]
 pub static TAIL_CALLS: Shared<HashMap<[u32; 2], u8>> = hash(1 << 16);
 
 #[map]
 pub static CONTROL: Shared<Array<Control>> = array(1);
 #[map]
-pub static GATES: Shared<Array<Gate>> =
+pub static FUNCTIONS: Shared<Array<FunctionState>> =
     Shared(Array::with_max_entries(FunctionId::LIMIT, BPF_F_MMAPABLE));
 #[map]
-pub static METER: Shared<Array<Meter>> = Shared(Array::with_max_entries(1, BPF_F_MMAPABLE));
+pub static OVERHEAD: Shared<Array<OverheadMeter>> =
+    Shared(Array::with_max_entries(1, BPF_F_MMAPABLE));
 #[map]
 pub static BUSY: Shared<Array<BusyTime>> =
     Shared(Array::with_max_entries(BusyTime::CPUS, BPF_F_MMAPABLE));
-/// Only wakes the daemon. Its records say nothing.
+/// Wakes the daemon when the meter reaches its alarm. The records say nothing.
 #[map]
 pub static ALARMS: RingBuf = RingBuf::with_byte_size(4096, 0);
-/// By function and event.
+/// Histograms of an event's count per call, by function id and event index.
 #[map]
 pub static HISTOGRAMS: Shared<HashMap<[u32; 2], [Word; BUCKETS]>> = hash(1 << 15);
 /// Calls for which there was no room even to count a drop: by function, and at 0 their sum.
 #[map]
 pub static LOST: Shared<Array<Word>> = array(FunctionId::LIMIT);
+/// By `DropReason`: not 0 once a drop for that reason has been logged.
+#[map]
+pub static LOGGED_DROPS: Shared<Array<Word>> = array(DropReason::ALL.len() as u32);
+/// Holds the last serial number that was given out.
 #[map]
 pub static SERIAL: Shared<Array<Word>> = array(1);
-/// The source of new values, which are too big for the stack. A thread is the biggest.
+/// A zeroed value to insert, since values are too big for the stack. A thread is the biggest.
 #[map]
 pub static ZEROS: Shared<Array<Thread>> = array(1);
 

@@ -1,32 +1,32 @@
 //! Adds up what the probes cost, and wakes the daemon when the budget runs low.
 
 use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
-use fnpmu_common::{Cookie, Kernel, Meter};
+use fnpmu_common::{Cookie, Kernel, OverheadMeter};
 
 use crate::bpf::{Bpf, fetch_add};
 use crate::maps;
 
-/// Counts a hit, in whichever process. A sample is enough, and keeps threads off shared words.
+/// Charges a random sample of hits, in any process. Sampling keeps threads off the shared words.
 #[inline(always)]
 pub fn charge(cookie: Cookie) {
-    let Some(meter) = maps::METER.0.get(0) else {
+    let Some(meter) = maps::OVERHEAD.0.get(0) else {
         return;
     };
     // SAFETY: the helper takes no arguments.
-    let is_sampled = || unsafe { bpf_get_prandom_u32() }.is_multiple_of(Meter::SAMPLING);
-    if meter.weights_ns[0].get() == 0 || !is_sampled() {
+    let is_sampled = || unsafe { bpf_get_prandom_u32() }.is_multiple_of(OverheadMeter::SAMPLING);
+    if meter.emulated_ns.get() == 0 || !is_sampled() {
         return;
     }
-    let [emulated, stepped, uretprobe] = &meter.weights_ns;
+
     let weight = if cookie.has(Cookie::RETURNED) {
-        uretprobe.get()
+        meter.uretprobe_ns.get()
     } else if cookie.has(Cookie::STEPPED) {
-        stepped.get()
+        meter.stepped_ns.get()
     } else {
-        emulated.get()
+        meter.emulated_ns.get()
     };
-    if let Some(gate) = Bpf.gate(cookie.function()) {
-        fetch_add(&gate.spent_ns, weight);
+    if let Some(function_state) = Bpf.function_state(cookie.function()) {
+        fetch_add(&function_state.spent_ns, weight);
     }
     if fetch_add(&meter.spent_ns, weight) >= meter.alarm_ns.get() {
         meter.alarm_ns.set(u64::MAX);

@@ -10,14 +10,14 @@ use fnpmu_common::{Cookie, Hit};
 
 use crate::maps::setting;
 
-/// Positions in `struct pt_regs`, in words.
+/// Positions in `struct pt_regs` (arch/x86/include/asm/ptrace.h), in words.
 mod x86_64 {
     pub const R14: usize = 1;
     pub const RFLAGS: usize = 18;
     pub const SP: usize = 19;
 }
 
-/// Positions in `struct user_pt_regs`, in words.
+/// Positions in `struct user_pt_regs` (arch/arm64/include/uapi/asm/ptrace.h), in words.
 mod arm64 {
     pub const X28: usize = 28;
     pub const LINK: usize = 30;
@@ -64,8 +64,8 @@ impl Registers {
         Self { context, cookie }
     }
 
-    /// In assembly, because the verifier wants a constant offset and the compiler would merge
-    /// the loads of the two architectures into one with a variable offset.
+    /// Reads a register, in assembly. The compiler would merge the two architectures' loads into
+    /// one at a variable offset, which is refused (`__check_ptr_off_reg` in kernel/bpf/verifier.c).
     #[inline(always)]
     fn word<const INDEX: usize>(self) -> u64 {
         let value;
@@ -107,7 +107,7 @@ impl Hit for Registers {
     fn sp(self) -> Option<u64> {
         let sp = self.raw_sp();
         if self.cookie.has(Cookie::GO) {
-            // Less one word, so that the topmost frame is not at 0.
+            // One word is subtracted, so that the topmost frame is not at 0.
             let top = read_user(self.goroutine().wrapping_add(go::G_STACK_HI))?;
             return Some(sp.wrapping_sub(top).wrapping_sub(8));
         }

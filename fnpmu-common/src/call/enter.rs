@@ -1,10 +1,10 @@
 //! The entry probe. It does its map work first and reads the counters last.
 
-use super::{Hit, is_stale, settle};
-use crate::lane::for_events;
+use super::{Hit, complete, is_stale};
+use crate::quantity::for_events;
 use crate::{
-    CPU, Cookie, DropReason, FIRST_EVENT, Frame, FunctionId, Goroutine, Kernel, MAX_DEPTH, Mark,
-    Reading, Stack, Thread, WALL,
+    CPU, Cookie, DropReason, Frame, FunctionId, Goroutine, Kernel, MAX_DEPTH, MEASURED, Map,
+    ProbeHitKind, Quantity, Reading, Stack, Thread, WALL,
 };
 
 #[inline(always)]
@@ -19,9 +19,9 @@ pub fn enter(kernel: impl Kernel, hit: impl Hit) {
             return last.set(0);
         }
         last.set(cookie.0);
-        thread.stack.stray(kernel, cookie);
+        thread.stack.count_stray_hit(kernel, cookie);
         if !cookie.has(Cookie::INSIDE) || is_instant_inside(kernel, hit, thread) == Some(true) {
-            settle::instant(kernel, thread, cookie);
+            complete::instant(kernel, thread, cookie);
         }
         return;
     }
@@ -33,13 +33,18 @@ pub fn enter(kernel: impl Kernel, hit: impl Hit) {
 #[inline(always)]
 fn is_instant_inside(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Option<bool> {
     let stack = match hit.cookie().has(Cookie::GO) {
-        true => &(kernel.goroutine(thread.goroutine_key(hit.goroutine()))?).stack,
+        true => {
+            &kernel
+                .goroutines()
+                .find(thread.goroutine_key(hit.goroutine()))?
+                .stack
+        }
         false => &thread.stack,
     };
     Some(kernel.is_enclosed(stack, hit.sp()?))
 }
 
-/// In Go code: the running goroutine, which is created if need be.
+/// Finds or creates the running goroutine. Returns `None` for a probe outside Go code.
 #[inline(always)]
 pub(super) fn goroutine_of(
     kernel: impl Kernel,
@@ -51,7 +56,7 @@ pub(super) fn goroutine_of(
     }
     thread.calls_elsewhere.set(1);
     let key = thread.goroutine_key(hit.goroutine());
-    let found = (kernel.goroutine(key)).or_else(|| kernel.create_goroutine(key));
+    let found = kernel.goroutines().find_or_create(key);
     found.map(Some).ok_or(DropReason::MapFull)
 }
 
@@ -67,13 +72,13 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     }
     let enclosed = cookie.has(Cookie::INSIDE | Cookie::ENCLOSES) && kernel.is_enclosed(stack, sp);
     if cookie.has(Cookie::INSIDE) && !enclosed {
-        stack.stray(kernel, cookie);
+        stack.count_stray_hit(kernel, cookie);
         return Ok(());
     }
     let (mut chain, mut functions, mut enclosing) = (0, 0, 0);
     if let Some(top) = stack.top(kernel) {
         if continues(top, cookie, sp) {
-            stack.stray(kernel, cookie);
+            stack.count_stray_hit(kernel, cookie);
             return Ok(());
         }
         (functions, enclosing) = (top.functions.get(), top.enclosing.get());
@@ -83,7 +88,7 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     }
     let depth = stack.depth.get();
     if depth >= u64::from(MAX_DEPTH) {
-        stack.stray(kernel, cookie);
+        stack.count_stray_hit(kernel, cookie);
         return Err(DropReason::TooDeep);
     }
 
@@ -92,9 +97,10 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     frame.sp.set(sp);
     frame.chain.set(chain);
     frame.functions.set(functions | bit);
-    // An outer call outlives this one, which could be unwound unseen.
+    // Keep pointing to an outer enclosing call if there is one: an inner one may unwind unseen.
     let encloses = kernel.opaque(u64::from(cookie.has(Cookie::ENCLOSES) & !enclosed));
-    (frame.enclosing).set(enclosing + (depth + 1 - enclosing) * encloses);
+    let enclosing = enclosing + (depth + 1 - enclosing) * encloses;
+    frame.enclosing.set(enclosing);
     frame.outer.set(0);
     if functions & bit != 0 {
         find_outer(kernel, stack, frame, cookie.function());
@@ -103,29 +109,22 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
         frame.return_address.set(hit.return_address());
     }
     stack.last_exit.set(0);
-    if begin(
-        kernel,
-        thread,
-        goroutine,
-        stack,
-        frame,
-        cookie,
-        &mut Reading::new(),
-    ) {
+    let reading = &mut Reading::new();
+    if begin(kernel, thread, goroutine, stack, frame, cookie, reading) {
         return Ok(());
     }
     if cookie.has(Cookie::ENCLOSES) {
-        // It is not measured itself, but calls inside it may be.
+        // The call is not measured, but its frame stays, since calls inside it may be measured.
         frame.cookie.set(cookie.of(FunctionId::NONE).0);
         frame.outer.set(0);
     } else {
-        stack.stray(kernel, cookie);
+        stack.count_stray_hit(kernel, cookie);
         stack.pop(frame);
     }
     Ok(())
 }
 
-/// Makes the vacant `frame` the top one, and reads the clock. False if its gate is shut.
+/// Pushes the vacant `frame` and takes its reading. Returns false for a call outside the window.
 #[inline(always)]
 pub(super) fn begin(
     kernel: impl Kernel,
@@ -138,43 +137,44 @@ pub(super) fn begin(
 ) -> bool {
     frame.cookie.set(cookie.0);
     frame.thread.set(thread.serial.get());
-    frame.gated.set(0);
+    frame.in_window.set(0);
     stack.depth.add(1);
-    let begin = |lane: usize, value: u64| {
-        let span = &frame.spans[lane];
+    let begin = |quantity: Quantity, value: u64| {
+        let span = &frame.spans[quantity];
         span.start.set(value);
-        span.settled.set(stack.settled[lane].get());
-        span.absorbed.set(0);
+        span.self_sum.set(stack.self_sum[quantity].get());
+        span.in_total.set(0);
     };
-    for mark in 0..Mark::COUNT {
-        begin(Mark::Uretprobe.lane() + mark, stack.marks[mark].get());
+    for kind in 0..ProbeHitKind::COUNT {
+        begin(Quantity(MEASURED + kind), stack.hits[kind].get());
     }
 
     let window = kernel
-        .gate(cookie.function())
-        .filter(|gate| gate.is_window());
-    (frame.epoch).set(kernel.control().map_or(0, |control| control.epoch.get()));
+        .function_state(cookie.function())
+        .filter(|state| state.is_window());
+    let epoch = kernel.control().map_or(0, |control| control.epoch.get());
+    frame.epoch.set(epoch);
     kernel.read_clock(&thread.clock, reading);
     if let Some(goroutine) = goroutine {
-        kernel.follow(goroutine, thread, reading);
+        kernel.read_goroutine_clock(goroutine, thread, reading);
     }
     frame.sequence.set(reading.sequence);
     begin(WALL, reading.values[WALL]);
     begin(CPU, reading.values[CPU]);
     for_events!(event < kernel.events() => {
-        begin(FIRST_EVENT + event, reading.values[FIRST_EVENT + event]);
+        begin(event.quantity(), reading.values[event.quantity()]);
     });
     match window {
-        Some(gate) if gate.admits(reading.values[WALL]) => {
-            frame.gated.set(1);
-            kernel.add(&gate.begun, 1);
+        Some(state) if state.admits(reading.values[WALL]) => {
+            frame.in_window.set(1);
+            kernel.add(&state.begun, 1);
             true
         }
         window => window.is_none(),
     }
 }
 
-/// Removes the top frame if a call that begins at `sp` cannot be inside it.
+/// Removes the top frame if a call that begins at `sp` cannot be inside it, and returns true if so.
 #[inline(always)]
 fn evict(kernel: impl Kernel, hit: impl Hit, thread: &Thread, stack: &Stack, sp: u64) -> bool {
     let Some(top) = stack.top(kernel) else {
@@ -191,8 +191,8 @@ fn evict(kernel: impl Kernel, hit: impl Hit, thread: &Thread, stack: &Stack, sp:
     true
 }
 
-/// Whether this entry is no new call: a loop to the first instruction, a second link set's probe
-/// in the same trap, or a split-off part.
+/// Whether this entry continues the call of `top`: it is a loop to the first instruction, a second
+/// link set's probe in the same trap, or a part that the compiler split off.
 #[inline(always)]
 fn continues(top: &Frame, cookie: Cookie, sp: u64) -> bool {
     let again = cookie.has(Cookie::LOOPS) || cookie.duplicates(top.cookie());
@@ -201,8 +201,8 @@ fn continues(top: &Frame, cookie: Cookie, sp: u64) -> bool {
     (loops || part) && top.cookie().function() == cookie.function()
 }
 
-/// An entry at the top frame's stack pointer is its tail call, or the next call after it was
-/// unwound. A tail call keeps the return address, except that a uretprobe has replaced it.
+/// Whether an entry at the stack pointer of `top` is a tail call, and not the next call after `top`
+/// was unwound. A tail call keeps the return address, unless a uretprobe has replaced it.
 #[inline(always)]
 fn is_tail_call(kernel: impl Kernel, hit: impl Hit, top: &Frame) -> bool {
     let caller = top.cookie();
@@ -210,7 +210,8 @@ fn is_tail_call(kernel: impl Kernel, hit: impl Hit, top: &Frame) -> bool {
         && (caller.function() == FunctionId::NONE && !hit.cookie().has(Cookie::ENCLOSES)
             || kernel.tail_calls(caller, hit.cookie()));
     if caller.has(Cookie::URETPROBE) {
-        // A jump through a pointer is not known. The kernel's trampoline starts a page.
+        // A jump through a pointer is not known, but it keeps the uretprobe's trampoline, which
+        // starts a page (`uprobe_get_trampoline_vaddr` in kernel/events/uprobes.c).
         known || hit.return_address().is_multiple_of(4096)
     } else {
         known && top.return_address.get() == hit.return_address()

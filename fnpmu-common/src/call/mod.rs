@@ -3,20 +3,23 @@
 //! Exits are matched to frames by stack pointer. Frames on a stack never have a higher stack
 //! pointer than the ones below them, so a probe has only to look at the top.
 
+mod complete;
 mod enter;
 mod exit;
 mod region;
-mod settle;
 mod slowest;
 
+pub use complete::{ExitHit, complete};
 pub use enter::enter;
-pub use exit::{exit, unstack};
-pub use region::{Passage, drop_pass, end_pass, pass, prepare_pass};
-pub use settle::{Ending, settle};
-use slowest::rank;
+pub use exit::{end_frame, exit};
+pub use region::{RegionStack, drop_pass, end_pass, pass, prepare_pass};
+use slowest::check_slowest;
 pub use slowest::{SLOWEST, SlowCall, SlowKey, Slowest, keep_if_slow};
 
-use crate::{Cookie, DropReason, Frame, FunctionId, Gate, Kernel, LANES, ParkKey, Stack, Thread};
+use crate::{
+    Cookie, DropReason, Frame, FunctionId, FunctionState, Kernel, Map, Quantity, Stack,
+    SuspendedKey, Thread,
+};
 
 /// Two stack pointers this close are taken to be on one stack.
 const SAME_STACK_BYTES: u64 = 4096;
@@ -24,27 +27,27 @@ const SAME_STACK_BYTES: u64 = 4096;
 /// The registers of a thread that has hit a probe.
 pub trait Hit: Copy {
     fn cookie(self) -> Cookie;
-    /// The stack pointer as it was at the function's first instruction. For Go, whose stacks
-    /// move, it is relative to the top of the stack. `None` if that cannot be read.
+    /// The stack pointer as it was at the function's first instruction, or `None` if it cannot be
+    /// read. Go moves its stacks, so there it is relative to the top of the stack.
     fn sp(self) -> Option<u64>;
-    /// Valid except in a uretprobe.
+    /// The function's return address. It is not valid in a uretprobe.
     fn return_address(self) -> u64;
-    /// Valid in Go code.
+    /// The address of the running goroutine's `g`. It is valid only in Go code.
     fn goroutine(self) -> u64;
-    /// Valid on x86-64.
+    /// The flags register. It is valid only on x86-64.
     fn rflags(self) -> u64;
 }
 
-/// What becomes of an open call that the stack pointer has left behind.
+/// Why the stack pointer has left an open call behind.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fate {
+pub(crate) enum Abandoned {
     Unwound,
-    /// Unwound, or waiting on another stack (a fiber's, or under a signal handler). It is set
-    /// aside until it returns, another call takes its place or its thread ends.
+    /// The call was unwound, or waits on another stack (a fiber's, or under a signal handler). Its
+    /// frame is suspended until it returns, another call takes its place or its thread ends.
     Unknown,
 }
 
-impl Fate {
+impl Abandoned {
     #[inline(always)]
     pub fn of(frame: &Frame, sp: u64) -> Self {
         let near = sp.wrapping_sub(frame.sp.get()) <= SAME_STACK_BYTES;
@@ -58,49 +61,50 @@ impl Fate {
 
 #[inline(always)]
 fn is_stale(kernel: impl Kernel, frame: &Frame) -> bool {
-    let gate = kernel.gate(frame.cookie().function());
-    gate.is_some_and(|gate| frame.start_ns() < gate.from_ns.get())
+    let state = kernel.function_state(frame.cookie().function());
+    state.is_some_and(|state| frame.start_ns() < state.from_ns.get())
 }
 
-/// The gate that has counted the call as begun, and must hear of its end. It is given only once.
+/// Returns the state whose current window counted this call in `begun`, once for each call.
 #[inline(always)]
-fn gate_left(kernel: impl Kernel, frame: &Frame) -> Option<&'static Gate> {
-    if frame.gated.get() == 0 {
+fn leave_window(kernel: impl Kernel, frame: &Frame) -> Option<&'static FunctionState> {
+    if frame.in_window.get() == 0 {
         return None;
     }
-    frame.gated.set(0);
-    let gate = kernel.gate(frame.cookie().function())?;
-    (frame.start_ns() >= gate.from_ns.get()).then_some(gate)
+    frame.in_window.set(0);
+    let state = kernel.function_state(frame.cookie().function())?;
+    (frame.start_ns() >= state.from_ns.get()).then_some(state)
 }
 
-/// Tells the daemon, which keeps a window's probes on until its calls are over.
+/// Counts the call as ended. The daemon keeps a window's probes on until all its calls have.
 #[inline(always)]
-fn leave_gate(kernel: impl Kernel, frame: &Frame) {
-    if let Some(gate) = gate_left(kernel, frame) {
-        kernel.add(&gate.over, 1);
+fn count_end_in_window(kernel: impl Kernel, frame: &Frame) {
+    if let Some(state) = leave_window(kernel, frame) {
+        kernel.add(&state.ended, 1);
     }
 }
 
-/// Whether a probe at `sp` counts, as far as `--inside` goes.
+/// Whether `--inside` lets a probe at `sp` count.
 #[inline(always)]
 fn is_inside(kernel: impl Kernel, cookie: Cookie, stack: &Stack, sp: u64) -> bool {
     !cookie.has(Cookie::INSIDE) || kernel.is_enclosed(stack, sp)
 }
 
-/// Whether an enclosing function has a call open around `sp`.
+/// Whether the function that `--inside` names has a call open around `sp`.
 #[inline(always)]
 pub fn is_enclosed(kernel: impl Kernel, stack: &Stack, sp: u64) -> bool {
     let enclosing = || stack.frame(kernel, stack.top(kernel)?.enclosing.get().checked_sub(1)?);
-    let (Some(call), Some(gate)) = (enclosing(), kernel.gate(FunctionId::NONE)) else {
+    let (Some(call), Some(state)) = (enclosing(), kernel.function_state(FunctionId::NONE)) else {
         return false;
     };
-    if call.sp.get() < sp || call.start_ns() < gate.from_ns.get() {
+    if call.sp.get() < sp || call.start_ns() < state.from_ns.get() {
         return false;
     }
-    // An unwound call leaves its frame, but the next call takes the place of its return address.
-    // A tail callee's uretprobe does too, with a trampoline that starts a page.
+    // An unwound call leaves its frame, but the next call overwrites its return address. So does a
+    // tail callee's uretprobe, with the page-aligned trampoline, and that call is still open.
     call.cookie().has(Cookie::URETPROBE | Cookie::GO)
-        || (kernel.return_address_at(call.sp.get()))
+        || kernel
+            .return_address_at(call.sp.get())
             .is_none_or(|now| now == call.return_address.get() || now.is_multiple_of(4096))
 }
 
@@ -121,49 +125,49 @@ pub(crate) fn abandon(
     thread: &Thread,
     stack: &Stack,
     top: &Frame,
-    fate: Fate,
+    why: Abandoned,
 ) {
     if let Some(outer) = outer(kernel, stack, top) {
-        absorb(outer, top);
+        add_to_outer(outer, top);
     }
     top.outer.set(0);
-    leave_gate(kernel, top);
-    if fate == Fate::Unwound {
+    count_end_in_window(kernel, top);
+    if why == Abandoned::Unwound {
         count_unwound(kernel, thread, top);
     } else {
-        let key = park_key(thread, top.sp.get(), top.chain.get());
-        if let Some(earlier) = kernel.parked(key) {
+        let key = suspended_key(thread, top.sp.get(), top.chain.get());
+        if let Some(earlier) = kernel.suspended().find(key) {
             count_unwound(kernel, thread, earlier);
         }
         thread.calls_elsewhere.set(1);
-        if !kernel.park(key, top) {
+        if !kernel.suspend(key, top) {
             kernel.count_drop(thread, top.cookie().function(), DropReason::MapFull);
         }
     }
-    stack.stray(kernel, top.cookie());
+    stack.count_stray_hit(kernel, top.cookie());
     stack.pop(top);
 }
 
-/// The nearest open call of the same function.
+/// The nearest open call of the same function below `frame`.
 #[inline(always)]
 fn outer<'a>(kernel: impl Kernel, stack: &'a Stack, frame: &Frame) -> Option<&'a Frame> {
     stack.frame(kernel, frame.outer.get().checked_sub(1)?)
 }
 
-/// Tells `outer` how much of its span `inner` has put into the function's total. Recursive calls
-/// add to the total as they end, so it is right even if the outermost one never does.
+/// Tells `outer` how much `inner` has already added to their function's total. Recursive calls add
+/// to the total as they end, so the total is right even if the outermost call never ends.
 #[inline(always)]
-fn absorb(outer: &Frame, inner: &Frame) {
-    for lane in 0..LANES {
-        outer.spans[lane]
-            .absorbed
-            .add(inner.spans[lane].absorbed.get());
+fn add_to_outer(outer: &Frame, inner: &Frame) {
+    for quantity in Quantity::all() {
+        outer.spans[quantity]
+            .in_total
+            .add(inner.spans[quantity].in_total.get());
     }
 }
 
 #[inline(always)]
-fn park_key(thread: &Thread, sp: u64, chain: u64) -> ParkKey {
-    ParkKey {
+fn suspended_key(thread: &Thread, sp: u64, chain: u64) -> SuspendedKey {
+    SuspendedKey {
         sp,
         pid: thread.pid.get() as u32,
         chain: chain as u32,

@@ -1,29 +1,29 @@
 //! Regions: code between two probes that need not be in one function, or at one stack pointer.
 //!
-//! Regions can overlap calls and each other, so each thread or goroutine keeps a stack for each of
-//! them, beside the host stack that has its calls. A pass is a frame on it, and is settled as a call
-//! is. It takes nothing from any function's `self`.
+//! Regions can overlap calls and each other, so a thread or goroutine keeps a stack for each
+//! region, beside its stack of calls (`calls` here). A pass through a region is a frame on the
+//! region's stack, and is completed as a call is. It takes nothing from any function's `self`.
 
+use super::complete::ExitHit;
 use super::enter::{begin, goroutine_of};
 use super::exit::release_if_idle;
-use super::settle::Ending;
 use super::{Hit, is_inside, is_stale, outer};
 use crate::{
-    Clock, Cookie, DropReason, Frame, Gate, Kernel, LANES, MAX_DEPTH, Mark, RowKey, Stack, Thread,
-    WALL, Word,
+    Clock, Cookie, DropReason, Frame, FunctionState, Kernel, MAX_DEPTH, Map, ProbeHitKind,
+    QUANTITIES, Quantity, RowKey, Stack, Thread, WALL, Word,
 };
 
 shared! {
-    /// One context's passes through one region. More than one is open only in recursion.
+    /// One thread's or goroutine's open passes through one region. Only recursion opens several.
     #[derive(Clone, Debug, Default)]
-    pub struct Passage {
-        /// The host's `settled`, as far as it has been taken over.
-        seen: [Word; LANES],
+    pub struct RegionStack {
+        /// The call stack's `self_sum` when it was last copied to `stack`.
+        seen: [Word; QUANTITIES],
         pub stack: Stack,
     }
 }
 
-/// A probe that ends a pass, begins one, or does both.
+/// Handles a probe that ends a pass, begins one, or does both.
 #[inline(always)]
 pub fn pass(kernel: impl Kernel, hit: impl Hit) {
     let cookie = hit.cookie();
@@ -38,88 +38,79 @@ pub fn pass(kernel: impl Kernel, hit: impl Hit) {
 #[inline(always)]
 fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropReason> {
     let cookie = hit.cookie();
-    let mut ending = Ending::at(cookie);
+    let mut exit = ExitHit::at(cookie);
     if cookie.has(Cookie::ENDS) {
-        kernel.read_clock(&thread.clock, &mut ending.reading);
+        kernel.read_clock(&thread.clock, &mut exit.reading);
     }
-    ending.sp = hit.sp().ok_or(DropReason::NoEntry)?;
+    exit.sp = hit.sp().ok_or(DropReason::NoEntry)?;
     let goroutine = goroutine_of(kernel, hit, thread)?;
-    let (clock, host, owner) = match goroutine {
+    let (clock, calls, owner) = match goroutine {
         Some(goroutine) => {
             if cookie.has(Cookie::ENDS) {
-                kernel.follow(goroutine, thread, &mut ending.reading);
+                kernel.read_goroutine_clock(goroutine, thread, &mut exit.reading);
             }
-            (
-                &goroutine.clock,
-                &goroutine.stack,
-                goroutine.stack.serial(kernel),
-            )
+            let stack = &goroutine.stack;
+            (&goroutine.clock, stack, stack.serial(kernel))
         }
         None => (&thread.clock, &thread.stack, thread.serial.get()),
     };
     let key = RowKey::new(owner, cookie.function());
-    let passage = kernel.passage(key).ok_or(DropReason::MapFull)?;
-    if cookie.duplicates(Cookie(passage.stack.last_instant.get())) {
-        passage.stack.last_instant.set(0);
+    let region = kernel.region_stacks().find_or_create(key);
+    let region = region.ok_or(DropReason::MapFull)?;
+    if cookie.duplicates(Cookie(region.stack.last_instant.get())) {
+        region.stack.last_instant.set(0);
     } else {
-        passage.stack.last_instant.set(cookie.0);
+        region.stack.last_instant.set(cookie.0);
         if cookie.has(Cookie::ENDS) {
-            kernel.end_pass(thread, clock, host, passage, &ending);
+            kernel.end_pass(thread, clock, calls, region, &exit);
         }
-        host.stray(kernel, cookie);
+        calls.count_stray_hit(kernel, cookie);
         if cookie.has(Cookie::BEGINS)
-            && kernel.prepare_pass(thread, host, passage, cookie, ending.sp)
-            && let Some(frame) = passage.stack.frame(kernel, passage.stack.depth.get())
+            && kernel.prepare_pass(thread, calls, region, cookie, exit.sp)
+            && let Some(frame) = region.stack.frame(kernel, region.stack.depth.get())
         {
-            // Before the reading, from which on the thread's switches matter.
-            host.passes.add(1);
-            // The BPF stack has no room for a second one.
-            let reading = &mut ending.reading;
-            if !begin(
-                kernel,
-                thread,
-                goroutine,
-                &passage.stack,
-                frame,
-                cookie,
-                reading,
-            ) {
-                passage.stack.pop(frame);
-                host.passes.sub(1);
+            // Count the pass before its reading, so that the switch hook follows the thread.
+            calls.passes.add(1);
+            // The BPF stack has no room for a second reading.
+            let reading = &mut exit.reading;
+            let stack = &region.stack;
+            if !begin(kernel, thread, goroutine, stack, frame, cookie, reading) {
+                stack.pop(frame);
+                calls.passes.sub(1);
             }
         }
     }
-    // Nothing tells when a goroutine ends, so it keeps only what is in use.
-    if goroutine.is_some() && passage.stack.depth.get() == 0 {
-        passage.stack.release(kernel);
-        kernel.remove_passage(key);
-        release_if_idle(kernel, thread.goroutine_key(hit.goroutine()), host);
+    // No probe sees a goroutine end, so its state is freed as soon as it is not in use.
+    if goroutine.is_some() && region.stack.depth.get() == 0 {
+        region.stack.release(kernel);
+        kernel.region_stacks().remove(key);
+        release_if_idle(kernel, thread.goroutine_key(hit.goroutine()), calls);
     }
     Ok(())
 }
 
-/// Sets up the frame above the top for a pass that begins at `sp`. False if there is no room,
-/// or if it is outside the enclosing function.
+/// Sets up the frame above the top for a pass that begins at `sp`. Returns false if there is no
+/// room, or if the pass is outside the function that `--inside` names.
 #[inline(always)]
 pub fn prepare_pass(
     kernel: impl Kernel,
     thread: &Thread,
-    host: &Stack,
-    passage: &Passage,
+    calls: &Stack,
+    region: &RegionStack,
     cookie: Cookie,
     sp: u64,
 ) -> bool {
-    let stack = &passage.stack;
-    // An unwound call would be taken for the one in which the pass begins.
-    if host.top(kernel).is_some_and(|top| top.sp.get() < sp) {
+    let stack = &region.stack;
+    // Remove unwound calls first, or the pass would seem to begin inside one of them.
+    if calls.top(kernel).is_some_and(|top| top.sp.get() < sp) {
         kernel.repeat(MAX_DEPTH, move |_| {
-            let top = host.top(kernel).filter(|top| top.sp.get() < sp);
-            top.map(|top| kernel.abandon(thread, host, top, sp))
+            let top = calls.top(kernel).filter(|top| top.sp.get() < sp);
+            top.map(|top| kernel.abandon(thread, calls, top, sp))
                 .is_some()
         });
     }
-    // Outside, every open pass is over: the next TO is not its end.
-    let sp = match is_inside(kernel, cookie, host, sp) {
+    // Outside the enclosing function every open pass is over: the next end probe is not its end.
+    let sp = match is_inside(kernel, cookie, calls, sp) {
         true => sp,
         false => u64::MAX,
     };
@@ -127,7 +118,7 @@ pub fn prepare_pass(
         kernel.repeat(MAX_DEPTH, move |_| {
             let is_over = |top: &&Frame| top.sp.get() <= sp || is_stale(kernel, top);
             let top = stack.top(kernel).filter(is_over);
-            top.map(|top| kernel.drop_pass(thread, host, stack, top))
+            top.map(|top| kernel.drop_pass(thread, calls, stack, top))
                 .is_some()
         });
     }
@@ -145,8 +136,8 @@ pub fn prepare_pass(
     };
     frame.sp.set(sp);
     frame.outer.set(depth);
-    frame.chain.set(host.depth.get());
-    passage.catch_up(host, u64::MAX);
+    frame.chain.set(calls.depth.get());
+    region.copy_from_calls(calls, u64::MAX);
     true
 }
 
@@ -155,124 +146,128 @@ pub fn end_pass(
     kernel: impl Kernel,
     thread: &Thread,
     clock: &Clock,
-    host: &Stack,
-    passage: &Passage,
-    ending: &Ending,
+    calls: &Stack,
+    region: &RegionStack,
+    exit: &ExitHit,
 ) {
-    let (stack, cookie) = (&passage.stack, ending.cookie);
+    let (stack, cookie) = (&region.stack, exit.cookie);
     if stack.depth.get() > 1 {
-        leave_inner_passes(kernel, thread, host, stack, ending.sp);
+        leave_inner_passes(kernel, thread, calls, stack, exit.sp);
     }
     let Some(frame) = stack.top(kernel) else {
-        let in_window = kernel.gate(cookie.function()).is_some_and(Gate::is_window);
+        let in_window = kernel
+            .function_state(cookie.function())
+            .is_some_and(FunctionState::is_window);
         if !in_window && !cookie.has(Cookie::MARKER | Cookie::INSIDE) {
             kernel.count_drop(thread, cookie.function(), DropReason::NoEntry);
         }
         return;
     };
     if is_stale(kernel, frame) {
-        return kernel.drop_pass(thread, host, stack, frame);
+        return kernel.drop_pass(thread, calls, stack, frame);
     }
     if cookie.has(Cookie::MARKER) {
         let Some(pair) = kernel.pair(frame.cookie().pair_key(cookie)) else {
-            return kernel.drop_pass(thread, host, stack, frame);
+            return kernel.drop_pass(thread, calls, stack, frame);
         };
-        super::leave_gate(kernel, frame);
+        super::count_end_in_window(kernel, frame);
         frame.cookie.set(frame.cookie().as_pair(pair).0);
     }
-    // A call that was open when the pass began, and has ended since, is no callee of it.
+    // A call that was open when the pass began, and has ended since, is no callee of the pass.
     let is_nested = frame.chain.get().checked_sub(1).is_none_or(|depth| {
-        let call = host.frame(kernel, depth);
-        depth < host.depth.get() && call.is_some_and(|it| it.start_ns() <= frame.start_ns())
+        let call = calls.frame(kernel, depth);
+        depth < calls.depth.get() && call.is_some_and(|it| it.start_ns() <= frame.start_ns())
     });
-    passage.catch_up(host, kernel.opaque(u64::from(is_nested)).wrapping_neg());
-    if frame.spans[WALL].absorbed.get() != 0 {
-        passage.leave_out_inner_passes(kernel, frame);
+    region.copy_from_calls(calls, kernel.opaque(u64::from(is_nested)).wrapping_neg());
+    if frame.spans[WALL].in_total.get() != 0 {
+        region.leave_out_inner_passes(kernel, frame);
     }
-    // The outer pass will leave out the whole of that call, so not this pass as well.
+    // An inner pass inside a probed callee must not leave the outer pass's `self` twice.
     let is_in_callee =
         || outer(kernel, stack, frame).is_some_and(|it| it.chain.get() < frame.chain.get());
     if is_in_callee() {
-        for_lanes(kernel, move |lane| {
-            passage.seen[lane].sub(stack.settled[lane].get())
+        for_quantities(kernel, move |quantity| {
+            region.seen[quantity].sub(stack.self_sum[quantity].get())
         });
     }
-    kernel.settle(thread, clock, stack, frame, ending);
+    kernel.complete(thread, clock, stack, frame, exit);
     if is_in_callee() {
-        for_lanes(kernel, move |lane| {
-            passage.seen[lane].add(stack.settled[lane].get())
+        for_quantities(kernel, move |quantity| {
+            region.seen[quantity].add(stack.self_sum[quantity].get())
         });
     }
-    super::rank(kernel, thread, clock, frame, ending);
+    super::check_slowest(kernel, thread, clock, frame, exit);
     stack.pop(frame);
-    host.passes.sub(1);
+    calls.passes.sub(1);
 }
 
-/// For rare work: an unrolled loop would take more of the BPF stack than is left.
+/// Loops over all quantities, for rare work. Unrolled, it would take more BPF stack than is left.
 #[inline(always)]
-fn for_lanes(kernel: impl Kernel, work: impl Fn(usize)) {
-    kernel.repeat(LANES as u32, move |lane| {
-        let lane = kernel.opaque(lane.into()) as usize;
-        (lane < LANES).then(|| work(lane)).is_some()
+fn for_quantities(kernel: impl Kernel, work: impl Fn(Quantity)) {
+    kernel.repeat(QUANTITIES as u32, move |quantity| {
+        let quantity = kernel.opaque(quantity.into()) as usize;
+        (quantity < QUANTITIES)
+            .then(|| work(Quantity(quantity)))
+            .is_some()
     });
 }
 
-/// Where a pass began at this very stack pointer, those above it were left by early returns.
+/// Drops the passes above the one that began at exactly `sp`. Early returns have left them.
 #[inline(always)]
-fn leave_inner_passes(kernel: impl Kernel, thread: &Thread, host: &Stack, stack: &Stack, sp: u64) {
+fn leave_inner_passes(kernel: impl Kernel, thread: &Thread, calls: &Stack, stack: &Stack, sp: u64) {
     kernel.repeat(stack.depth.get() as u32, move |depth| {
-        let found = (stack.frame(kernel, depth.into())).is_some_and(|frame| frame.sp.get() == sp);
-        stack.last_exit.set(if found {
-            u64::from(depth) + 1
-        } else {
-            u64::MAX
-        });
+        let frame = stack.frame(kernel, depth.into());
+        let found = frame.is_some_and(|frame| frame.sp.get() == sp);
+        let kept = u64::from(depth) + 1;
+        stack.last_exit.set(if found { kept } else { u64::MAX });
         !found
     });
     kernel.repeat(MAX_DEPTH, move |_| {
-        let top = (stack.top(kernel)).filter(|_| stack.depth.get() > stack.last_exit.get());
-        top.map(|top| kernel.drop_pass(thread, host, stack, top))
+        let top = stack.top(kernel);
+        let top = top.filter(|_| stack.depth.get() > stack.last_exit.get());
+        top.map(|top| kernel.drop_pass(thread, calls, stack, top))
             .is_some()
     });
 }
 
 /// Drops the top pass, which will not reach its end.
 #[inline(always)]
-pub fn drop_pass(kernel: impl Kernel, thread: &Thread, host: &Stack, stack: &Stack, top: &Frame) {
+pub fn drop_pass(kernel: impl Kernel, thread: &Thread, calls: &Stack, stack: &Stack, top: &Frame) {
     if let Some(outer) = outer(kernel, stack, top) {
-        super::absorb(outer, top);
+        super::add_to_outer(outer, top);
     }
-    // A window's estimate is of the passes that end.
-    if let Some(gate) = super::gate_left(kernel, top) {
-        kernel.add(&gate.begun, 1u64.wrapping_neg());
+    // A window estimates the passes that end, so this pass is taken back out of `begun`.
+    if let Some(state) = super::leave_window(kernel, top) {
+        kernel.add(&state.begun, 1u64.wrapping_neg());
     }
     super::count_unwound(kernel, thread, top);
     stack.pop(top);
-    host.passes.sub(1);
+    calls.passes.sub(1);
 }
 
-impl Passage {
-    /// Keeps `self` within the total where the callee around an inner pass has not returned.
+impl RegionStack {
+    /// Keeps a pass's `self` within its total when the callee around an inner pass is still open.
     #[inline(always)]
     fn leave_out_inner_passes(&self, kernel: impl Kernel, frame: &Frame) {
-        for_lanes(kernel, move |lane| {
-            let (span, settled) = (&frame.spans[lane], &self.stack.settled[lane]);
-            let callees = settled.get().wrapping_sub(span.settled.get());
-            let lack = span.absorbed.get().wrapping_sub(callees);
-            settled.add(lack & !((kernel.opaque(lack) as i64 >> 63) as u64));
+        for_quantities(kernel, move |quantity| {
+            let (span, self_sum) = (&frame.spans[quantity], &self.stack.self_sum[quantity]);
+            let callees = self_sum.get().wrapping_sub(span.self_sum.get());
+            let lack = span.in_total.get().wrapping_sub(callees);
+            self_sum.add(lack & !((kernel.opaque(lack) as i64 >> 63) as u64));
         });
     }
 
-    /// Takes over the host's marks and, unless `callees` is 0, what its calls have used.
+    /// Copies the hits from `calls`, and adds the growth of its `self_sum` masked by `callees`.
     #[inline(always)]
-    fn catch_up(&self, host: &Stack, callees: u64) {
-        for mark in 0..Mark::COUNT {
-            self.stack.marks[mark].set(host.marks[mark].get());
+    fn copy_from_calls(&self, calls: &Stack, callees: u64) {
+        for kind in 0..ProbeHitKind::COUNT {
+            self.stack.hits[kind].set(calls.hits[kind].get());
         }
-        for lane in 0..LANES {
-            let settled = host.settled[lane].get();
-            self.stack.settled[lane].add(settled.wrapping_sub(self.seen[lane].get()) & callees);
-            self.seen[lane].set(settled);
+        for quantity in Quantity::all() {
+            let self_sum = calls.self_sum[quantity].get();
+            self.stack.self_sum[quantity]
+                .add(self_sum.wrapping_sub(self.seen[quantity].get()) & callees);
+            self.seen[quantity].set(self_sum);
         }
     }
 }

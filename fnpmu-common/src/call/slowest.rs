@@ -1,43 +1,46 @@
 //! Keeps each function's slowest calls of an interval.
 //!
-//! Each thread keeps its own, so there is no lock. A thread whose places are all taken tells the
-//! others the time to beat, and from then on nearly every call stops at one comparison.
+//! Each thread keeps its own, so there is no lock. A thread whose slots are all taken publishes the
+//! time to beat, and from then on nearly every call stops at one comparison.
 
 use core::cell::Cell;
 
+use super::complete::{ExitHit, idle_events};
 use super::is_stale;
-use super::settle::{Ending, idle_lanes};
 use crate::clock::ALL_BUT_WALL;
-use crate::{CLOCKS, Clock, Cookie, Frame, Kernel, Mark, RowKey, Thread, WALL, Word};
+use crate::{
+    Clock, Cookie, Frame, Kernel, MEASURED, Map, ProbeHitKind, Quantity, RowKey, Thread, WALL, Word,
+};
 
-/// How many calls are kept.
+/// How many calls are kept for each function and interval.
 pub const SLOWEST: usize = 5;
 
-/// A time to beat carries its interval above these bits.
+/// `FunctionState::slow_ns` has the time to beat in this many bits, and its interval above them.
 const TIME_BITS: u32 = 48;
 
 shared! {
-    /// A row, and whether its interval is odd. The daemon reads one while threads fill the other.
+    /// A row's key and its interval's parity. The daemon reads one while threads fill the other.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct SlowKey(u64);
 
     #[derive(Clone, Debug, Default)]
     pub struct SlowCall {
         /// The sum of the other words, which shows a torn copy.
-        check: Word,
+        checksum: Word,
         pub start_ns: Word,
-        /// The cookies of its two probes.
+        /// The cookies of the call's entry and exit probes.
         pub entry: Word,
         pub exit: Word,
-        /// A bit for each clock that was not measured.
+        /// A bit for each quantity that was not measured.
         pub left_out: Word,
-        /// How often its thread left the CPU, or `u64::MAX` if that is not known.
+        /// How often the thread left the CPU during the call, or `u64::MAX` if that is not known.
         pub switches: Word,
-        /// What each clock moved by. A place is empty while its wall time is 0.
-        pub clocks: [Word; CLOCKS],
-        pub marks: [Word; Mark::COUNT],
+        /// The call's own quantities. The slot is empty while its wall time is 0.
+        pub measured: [Word; MEASURED],
+        pub hits: [Word; ProbeHitKind::COUNT],
     }
 
+    /// One thread's slowest calls of one function in one interval.
     #[derive(Clone, Debug, Default)]
     pub struct Slowest {
         pub interval: Word,
@@ -65,30 +68,31 @@ impl SlowCall {
             &self.left_out,
             &self.switches,
         ];
-        let words = words.into_iter().chain(&self.clocks).chain(&self.marks);
+        let words = words.into_iter().chain(&self.measured).chain(&self.hits);
         words.fold(0, |sum, word| sum.wrapping_add(word.get()))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.clocks[WALL].get() == 0
+        self.measured[WALL].get() == 0
     }
 
-    pub fn is_whole(&self) -> bool {
-        self.is_empty() || self.sum() == self.check.get()
+    pub fn is_consistent(&self) -> bool {
+        self.is_empty() || self.sum() == self.checksum.get()
     }
 }
 
-/// Comes right after the call of `frame` has been settled.
+/// Offers the call of `frame`, which has just been completed, to the list of slowest calls.
 #[inline(always)]
-pub(super) fn rank(
+pub(super) fn check_slowest(
     kernel: impl Kernel,
     thread: &Thread,
     clock: &Clock,
     frame: &Frame,
-    ending: &Ending,
+    exit: &ExitHit,
 ) {
-    if (kernel.control()).is_some_and(|control| control.slow_interval.get() != 0) {
-        kernel.keep_if_slow(thread, clock, frame, ending);
+    let control = kernel.control();
+    if control.is_some_and(|control| control.slow_interval.get() != 0) {
+        kernel.keep_if_slow(thread, clock, frame, exit);
     }
 }
 
@@ -98,73 +102,75 @@ pub fn keep_if_slow(
     thread: &Thread,
     clock: &Clock,
     frame: &Frame,
-    ending: &Ending,
+    exit: &ExitHit,
 ) {
     let function = frame.cookie().function();
-    let (Some(control), Some(gate)) = (kernel.control(), kernel.gate(function)) else {
+    let (Some(control), Some(state)) = (kernel.control(), kernel.function_state(function)) else {
         return;
     };
-    let (interval, reading) = (control.slow_interval.get(), &ending.reading);
+    let (interval, reading) = (control.slow_interval.get(), &exit.reading);
     let wall = reading.values[WALL].wrapping_sub(frame.start_ns());
-    // A time of another interval has high bits left over.
-    let to_beat = gate.slow_ns.get() ^ interval << TIME_BITS;
+    // A time from another interval keeps high bits after the XOR, and is then ignored.
+    let to_beat = state.slow_ns.get() ^ interval << TIME_BITS;
     if to_beat >> TIME_BITS == 0 && wall <= to_beat || is_stale(kernel, frame) {
         return;
     }
     let row = RowKey::new(thread.serial.get(), function);
-    let Some(slowest) = kernel.slowest(SlowKey(row.0 << 1 | interval & 1)) else {
+    let key = SlowKey(row.0 << 1 | interval & 1);
+    let Some(slowest) = kernel.slowest().find_or_create(key) else {
         return;
     };
     if slowest.interval.get() != interval {
-        (slowest.calls.iter()).for_each(|call| call.clocks[WALL].set(0));
+        slowest.calls.iter().for_each(|it| it.measured[WALL].set(0));
         slowest.born_ns.set(thread.born_ns.get());
         slowest.pid.set(thread.pid.get() as u32);
         slowest.tid.set(thread.tid.get() as u32);
         kernel.fence();
         slowest.interval.set(interval);
     }
-    let (place, quickest) = slowest.quickest(kernel);
-    let Some(call) = slowest.calls.get(place).filter(|_| wall > quickest) else {
+    let (slot, quickest) = slowest.quickest(kernel);
+    let Some(call) = slowest.calls.get(slot).filter(|_| wall > quickest) else {
         return;
     };
     kernel.name(&slowest.name);
-    let faulty = match ending.parked == 0 || frame.thread.get() == thread.serial.get() {
-        true => clock.spoiled_since(kernel, frame.sequence.get()),
+    let invalid = match exit.suspended == 0 || frame.thread.get() == thread.serial.get() {
+        true => clock.invalid_since(kernel, frame.sequence.get()),
         false => ALL_BUT_WALL,
     };
-    let left_out = kernel.opaque(faulty | idle_lanes(kernel, control, frame));
+    let left_out = kernel.opaque(invalid | idle_events(kernel, control, frame));
     call.left_out.set(left_out);
     call.start_ns.set(frame.start_ns());
     call.entry.set(frame.cookie.get());
-    call.exit.set(ending.cookie.0);
+    call.exit.set(exit.cookie.0);
     let steps = reading.sequence.wrapping_sub(frame.sequence.get());
-    let is_known = faulty == 0 && !frame.cookie().has(Cookie::GO);
+    let is_known = invalid == 0 && !frame.cookie().has(Cookie::GO);
     call.switches
         .set(if is_known { steps / 2 } else { u64::MAX });
-    for lane in 0..CLOCKS {
-        call.clocks[lane].set(reading.values[lane].wrapping_sub(frame.spans[lane].start.get()));
+    for quantity in Quantity::measured() {
+        call.measured[quantity]
+            .set(reading.values[quantity].wrapping_sub(frame.spans[quantity].start.get()));
     }
-    for mark in 0..Mark::COUNT {
-        // Settling has left the call's whole span here.
-        call.marks[mark].set(frame.spans[CLOCKS + mark].absorbed.get());
+    for kind in 0..ProbeHitKind::COUNT {
+        // `complete` has left the call's whole count in `in_total`.
+        call.hits[kind].set(frame.spans[Quantity(MEASURED + kind)].in_total.get());
     }
-    call.check.set(call.sum());
+    call.checksum.set(call.sum());
     let (_, to_beat) = slowest.quickest(kernel);
-    // A probe on a whole file can fire in a process whose calls the daemon will discard.
+    // A file-wide probe sets no time to beat: the daemon may discard its process's calls.
     if to_beat != 0 && frame.cookie().pid() != 0 {
         let to_beat = to_beat & ((1 << TIME_BITS) - 1);
-        gate.slow_ns.set(interval << TIME_BITS | to_beat);
+        state.slow_ns.set(interval << TIME_BITS | to_beat);
     }
 }
 
 impl Slowest {
-    /// The place of its quickest call, and that call's time.
+    /// Returns the slot of the quickest kept call, and that call's time.
     #[inline(always)]
     fn quickest(&self, kernel: impl Kernel) -> (usize, u64) {
-        // Without branches, which would multiply the verifier's paths.
+        // There are no branches here, because they multiply the verifier's paths.
         let mut least = u64::MAX >> 1;
-        for (place, call) in self.calls.iter().enumerate() {
-            let this = (call.clocks[WALL].get() & (u64::MAX >> 4)) << 3 | place as u64;
+        for (slot, call) in self.calls.iter().enumerate() {
+            let this = (call.measured[WALL].get() & (u64::MAX >> 4)) << 3 | slot as u64;
             let gain = this.wrapping_sub(least);
             least = least.wrapping_add(gain & (kernel.opaque(gain) as i64 >> 63) as u64);
         }

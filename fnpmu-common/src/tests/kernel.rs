@@ -9,8 +9,9 @@ use zerocopy::FromZeros;
 use super::machine::{Machine, task};
 use super::script::{IDS, MARKER_SET, MARKERS, Room, pair};
 use crate::{
-    Clock, Control, Cookie, DeepKey, Frame, FunctionId, Gate, Goroutine, GoroutineKey, Hit, Kernel,
-    ParkKey, Passage, Reading, Row, RowKey, SlowKey, Slowest, Thread, Word, routine,
+    Clock, Control, Cookie, DeepKey, DropReason, EventIndex, Frame, FunctionId, FunctionState,
+    Goroutine, GoroutineKey, Hit, Kernel, Map as _, Reading, RegionStack, Row, RowKey, SlowKey,
+    Slowest, SuspendedKey, Thread, Word, subprog,
 };
 
 pub const PID: u32 = 77;
@@ -24,16 +25,18 @@ pub struct Map<K, V: 'static> {
 
 pub struct Maps {
     pub control: Control,
-    pub gates: [Gate; IDS as usize],
+    pub functions: [FunctionState; IDS as usize],
     pub threads: Map<u64, Thread>,
     pub goroutines: Map<GoroutineKey, Goroutine>,
     pub deep_frames: Map<DeepKey, Frame>,
-    pub parked: Map<ParkKey, Frame>,
+    pub suspended: Map<SuspendedKey, Frame>,
     pub rows: Map<RowKey, Row>,
-    pub passages: Map<RowKey, Passage>,
+    pub region_stacks: Map<RowKey, RegionStack>,
     pub slowest: Map<SlowKey, Slowest>,
     /// Calls that had no row, by function.
     pub lost: [Word; IDS as usize],
+    /// The drops that the accounting has passed on for logging, by reason.
+    pub logged: [Word; DropReason::ALL.len()],
     serial: Word,
 }
 
@@ -44,10 +47,6 @@ impl<K: Copy + Eq + Hash, V: FromZeros> Map<K, V> {
             refusals: Cell::new(0),
             room,
         }
-    }
-
-    fn find(&self, key: K) -> Option<&'static V> {
-        self.values.borrow().get(&key).copied()
     }
 
     fn store(&self, key: K, value: V) -> Option<&'static V> {
@@ -61,6 +60,16 @@ impl<K: Copy + Eq + Hash, V: FromZeros> Map<K, V> {
         Some(value)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.values.borrow().is_empty()
+    }
+}
+
+impl<K: Copy + Eq + Hash, V: FromZeros> crate::Map<K, V> for Map<K, V> {
+    fn find(&self, key: K) -> Option<&'static V> {
+        self.values.borrow().get(&key).copied()
+    }
+
     fn create(&self, key: K) -> Option<&'static V> {
         self.store(key, V::new_zeroed())
     }
@@ -68,25 +77,22 @@ impl<K: Copy + Eq + Hash, V: FromZeros> Map<K, V> {
     fn remove(&self, key: K) {
         self.values.borrow_mut().remove(&key);
     }
-
-    pub fn is_empty(&self) -> bool {
-        self.values.borrow().is_empty()
-    }
 }
 
 impl Maps {
     pub fn new(room: Room) -> Self {
         Self {
             control: Control::default(),
-            gates: Default::default(),
+            functions: Default::default(),
             threads: Map::new(room.threads),
             goroutines: Map::new(room.goroutines),
             deep_frames: Map::new(room.deep_frames),
-            parked: Map::new(room.parked),
+            suspended: Map::new(room.suspended),
             rows: Map::new(room.rows),
-            passages: Map::new(usize::MAX),
+            region_stacks: Map::new(usize::MAX),
             slowest: Map::new(usize::MAX),
             lost: Default::default(),
+            logged: Default::default(),
             serial: Word::default(),
         }
     }
@@ -123,12 +129,12 @@ impl Kernel for &'static Machine {
         Some(&self.maps.control)
     }
 
-    fn gate(self, function: FunctionId) -> Option<&'static Gate> {
-        self.maps.gates.get(function.0 as usize)
+    fn function_state(self, function: FunctionId) -> Option<&'static FunctionState> {
+        self.maps.functions.get(function.0 as usize)
     }
 
     /// The simulated daemon asks for no histograms.
-    fn bin_event(self, _: FunctionId, _: usize, _: u64) {
+    fn bin_event(self, _: FunctionId, _: EventIndex, _: u64) {
         unreachable!()
     }
 
@@ -156,8 +162,8 @@ impl Kernel for &'static Machine {
         self.cpu.get() as u64
     }
 
-    fn counter(self, event: usize) -> Option<u64> {
-        let works = self.pass(Some(event));
+    fn counter(self, event: EventIndex) -> Option<u64> {
+        let works = self.pass(Some(event.0));
         works.then(|| self.state.borrow().counters[self.cpu.get()][event])
     }
 
@@ -197,62 +203,32 @@ impl Kernel for &'static Machine {
         self.maps.threads.remove(task);
     }
 
-    fn goroutine(self, key: GoroutineKey) -> Option<&'static Goroutine> {
-        self.maps.goroutines.find(key)
+    fn goroutines(self) -> &'static impl crate::Map<GoroutineKey, Goroutine> {
+        &self.maps.goroutines
     }
 
-    fn create_goroutine(self, key: GoroutineKey) -> Option<&'static Goroutine> {
-        self.maps.goroutines.create(key)
+    fn deep_frames(self) -> &'static impl crate::Map<DeepKey, Frame> {
+        &self.maps.deep_frames
     }
 
-    fn remove_goroutine(self, key: GoroutineKey) {
-        self.maps.goroutines.remove(key);
+    fn suspended(self) -> &'static impl crate::Map<SuspendedKey, Frame> {
+        &self.maps.suspended
     }
 
-    fn deep_frame(self, key: DeepKey) -> Option<&'static Frame> {
-        self.maps.deep_frames.find(key)
+    fn rows(self) -> &'static impl crate::Map<RowKey, Row> {
+        &self.maps.rows
     }
 
-    fn create_deep_frame(self, key: DeepKey) -> Option<&'static Frame> {
-        self.maps.deep_frames.create(key)
+    fn region_stacks(self) -> &'static impl crate::Map<RowKey, RegionStack> {
+        &self.maps.region_stacks
     }
 
-    fn remove_deep_frame(self, key: DeepKey) {
-        self.maps.deep_frames.remove(key);
+    fn slowest(self) -> &'static impl crate::Map<SlowKey, Slowest> {
+        &self.maps.slowest
     }
 
-    fn parked(self, key: ParkKey) -> Option<&'static Frame> {
-        self.maps.parked.find(key)
-    }
-
-    fn park(self, key: ParkKey, frame: &Frame) -> bool {
-        self.maps.parked.store(key, frame.clone()).is_some()
-    }
-
-    fn remove_parked(self, key: ParkKey) {
-        self.maps.parked.remove(key);
-    }
-
-    fn row(self, key: RowKey) -> Option<&'static Row> {
-        self.maps.rows.find(key)
-    }
-
-    fn create_row(self, key: RowKey) -> Option<&'static Row> {
-        self.maps.rows.create(key)
-    }
-
-    fn passage(self, key: RowKey) -> Option<&'static Passage> {
-        let passages = &self.maps.passages;
-        passages.find(key).or_else(|| passages.create(key))
-    }
-
-    fn remove_passage(self, key: RowKey) {
-        self.maps.passages.remove(key);
-    }
-
-    fn slowest(self, key: SlowKey) -> Option<&'static Slowest> {
-        let slowest = &self.maps.slowest;
-        slowest.find(key).or_else(|| slowest.create(key))
+    fn suspend(self, key: SuspendedKey, frame: &Frame) -> bool {
+        self.maps.suspended.store(key, frame.clone()).is_some()
     }
 
     fn pair(self, key: u32) -> Option<FunctionId> {
@@ -264,6 +240,10 @@ impl Kernel for &'static Machine {
 
     fn count_lost(self, function: FunctionId) {
         self.maps.lost[function.0 as usize].add(1);
+    }
+
+    fn log_drop(self, reason: u64) {
+        self.maps.logged[reason as usize].add(1);
     }
 
     fn repeat(self, limit: u32, step: impl FnMut(u32) -> bool) {
@@ -279,7 +259,7 @@ impl Kernel for &'static Machine {
     }
 
     fn read_clock(self, clock: &Clock, reading: &mut Reading) {
-        routine::read_clock(self, clock, reading);
+        subprog::read_clock(self, clock, reading);
         let state = &mut *self.state.borrow_mut();
         state.first_reading_ns.get_or_insert(state.seen_ns);
     }

@@ -5,9 +5,9 @@ use std::collections::{HashMap, VecDeque};
 
 use super::kernel::Maps;
 use super::script::{CPUS, GOROUTINES, Room, THREADS, Trouble};
-use crate::{CLOCKS, CPU, FIRST_EVENT, MAX_EVENTS};
+use crate::{CPU, EventIndex, MAX_EVENTS, MEASURED};
 
-pub type Lanes = [u64; CLOCKS];
+pub type Values = [u64; MEASURED];
 
 /// Threads come first, then goroutines.
 pub const CONTEXTS: usize = THREADS + GOROUTINES;
@@ -18,9 +18,9 @@ const STORM: u32 = 3;
 /// What has really happened in one context so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Truth {
-    pub used: Lanes,
-    /// Mishaps that excuse leaving a lane out.
-    pub faults: Lanes,
+    pub used: Values,
+    /// Mishaps that excuse leaving a quantity out.
+    pub faults: Values,
     pub lost_switches: u64,
     /// How often it has left a CPU.
     pub switches: u64,
@@ -67,7 +67,9 @@ impl Truth {
     }
 
     fn excuse_all(&mut self) {
-        self.faults[CPU..].iter_mut().for_each(|count| *count += 1);
+        self.faults[CPU.0..]
+            .iter_mut()
+            .for_each(|count| *count += 1);
     }
 }
 
@@ -125,7 +127,7 @@ impl Machine {
             let count = amount * (event as u64 + 2) + 1;
             state.counters[cpu][event] = state.counters[cpu][event].wrapping_add(count);
             if let Some(thread) = state.running[cpu] {
-                state.truth(thread).used[FIRST_EVENT + event] += count;
+                state.truth(thread).used[EventIndex(event).quantity()] += count;
             }
         }
     }
@@ -156,14 +158,14 @@ impl Machine {
         self.state.borrow_mut().running[self.cpu.get()] = next;
     }
 
-    /// Lets the next trouble happen. False if it spoils the reading of `event`.
+    /// Lets the next trouble happen. False if the read of `event` fails.
     pub fn pass(&'static self, event: Option<usize>) -> bool {
         let trouble = self.troubles.borrow_mut().pop_front();
         match (trouble, event, self.switching.get()) {
             (Some(Trouble::FailedRead), Some(event), switching) => {
                 let threads = switching.unwrap_or([self.current_thread(), None]);
                 for thread in threads.into_iter().flatten() {
-                    self.state.borrow_mut().truth(thread).faults[FIRST_EVENT + event] += 1;
+                    self.state.borrow_mut().truth(thread).faults[EventIndex(event).quantity()] += 1;
                 }
                 return false;
             }

@@ -3,7 +3,7 @@
 use std::array;
 use std::collections::BTreeMap;
 
-use super::machine::{Lanes, Machine, Truth};
+use super::machine::{Machine, Truth, Values};
 use super::slowest::{self, Candidate};
 use crate::{CPU, DropReason, FIRST_EVENT, Row, WALL};
 
@@ -19,22 +19,22 @@ pub struct Moment {
 #[derive(Clone, Copy)]
 pub struct Span {
     pub start_ns: u64,
-    pub lanes: Lanes,
+    pub values: Values,
 }
 
 /// A call that has returned and been counted.
 pub struct Completed {
     function: u32,
-    span: Lanes,
+    span: Values,
     callees: Vec<Completed>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Sums {
     calls: u64,
-    left_out: Lanes,
-    total: Lanes,
-    own: Lanes,
+    left_out: Values,
+    total: Values,
+    own: Values,
 }
 
 #[derive(Default)]
@@ -49,12 +49,12 @@ pub struct Model {
 
 impl Span {
     pub fn between(entry: Moment, exit: Moment) -> Self {
-        let mut lanes: Lanes =
-            array::from_fn(|lane| exit.after.used[lane] - entry.after.used[lane]);
-        lanes[WALL] = exit.ns - entry.ns;
+        let mut values: Values =
+            array::from_fn(|quantity| exit.after.used[quantity] - entry.after.used[quantity]);
+        values[WALL] = exit.ns - entry.ns;
         Self {
             start_ns: entry.ns,
-            lanes,
+            values,
         }
     }
 }
@@ -63,20 +63,20 @@ impl Sums {
     fn of(row: &Row) -> Self {
         Self {
             calls: row.calls.get(),
-            left_out: array::from_fn(|lane| row.left_out[lane].get()),
-            total: array::from_fn(|lane| row.total[lane].get()),
-            own: array::from_fn(|lane| row.own[lane].get()),
+            left_out: array::from_fn(|quantity| row.left_out[quantity].get()),
+            total: array::from_fn(|quantity| row.total[quantity].get()),
+            own: array::from_fn(|quantity| row.own[quantity].get()),
         }
     }
 }
 
 /// The part of these calls that was spent in `function`.
-fn inside(calls: &[Completed], function: u32, lane: usize) -> u64 {
+fn inside(calls: &[Completed], function: u32, quantity: usize) -> u64 {
     let part = |call: &Completed| {
         if call.function == function {
-            call.span[lane]
+            call.span[quantity]
         } else {
-            inside(&call.callees, function, lane)
+            inside(&call.callees, function, quantity)
         }
     };
     calls.iter().map(part).sum()
@@ -114,8 +114,8 @@ impl Model {
             );
             return callees;
         }
-        let recursion = array::from_fn(|lane| inside(&callees, function, lane));
-        let below = array::from_fn(|lane| callees.iter().map(|call| call.span[lane]).sum());
+        let recursion = array::from_fn(|quantity| inside(&callees, function, quantity));
+        let below = array::from_fn(|quantity| callees.iter().map(|call| call.span[quantity]).sum());
         self.count(
             machine,
             (tid, function),
@@ -124,45 +124,46 @@ impl Model {
         );
         vec![Completed {
             function,
-            span: Span::between(entry, exit).lanes,
+            span: Span::between(entry, exit).values,
             callees,
         }]
     }
 
     /// Adds a call or a pass, less `recursion` in its total and `callees` in its `self`.
     ///
-    /// The accounting may leave a lane out if something went wrong, and must if a switch was lost.
+    /// The accounting may leave a quantity out if something went wrong, and must if a switch was
+    /// lost.
     pub fn count(
         &mut self,
         machine: &Machine,
         (tid, function): (u32, u32),
         (entry, exit): (Moment, Moment),
-        (recursion, callees): (Lanes, Option<Lanes>),
+        (recursion, callees): (Values, Option<Values>),
     ) {
         let row = find_row(machine, tid, function).expect("a pass has vanished");
-        let span = Span::between(entry, exit).lanes;
+        let span = Span::between(entry, exit).values;
         let lost_switch = exit.before.lost_switches > entry.after.lost_switches;
 
         let sums = self.rows.entry((tid, function)).or_default();
         sums.calls += 1;
         let mut left_out = 0;
-        for lane in 0..FIRST_EVENT + machine.events {
-            if row.left_out[lane].get() > sums.left_out[lane] {
-                let excused = exit.after.faults[lane] > entry.before.faults[lane];
-                assert!(excused, "lane {lane} was left out for no reason");
-                sums.left_out[lane] += 1;
-                left_out |= 1 << lane;
+        for quantity in 0..FIRST_EVENT.0 + machine.events {
+            if row.left_out[quantity].get() > sums.left_out[quantity] {
+                let excused = exit.after.faults[quantity] > entry.before.faults[quantity];
+                assert!(excused, "quantity {quantity} was left out for no reason");
+                sums.left_out[quantity] += 1;
+                left_out |= 1 << quantity;
                 continue;
             }
             assert!(
-                lane < CPU || !lost_switch,
-                "lane {lane} was counted over a lost switch"
+                quantity < CPU.0 || !lost_switch,
+                "quantity {quantity} was counted over a lost switch"
             );
-            let total = span[lane] - recursion[lane];
-            sums.total[lane] += total;
-            sums.own[lane] += match callees {
-                Some(callees) => span[lane] - callees[lane],
-                None => total.min(row.own[lane].get() - sums.own[lane]),
+            let total = span[quantity] - recursion[quantity];
+            sums.total[quantity] += total;
+            sums.own[quantity] += match callees {
+                Some(callees) => span[quantity] - callees[quantity],
+                None => total.min(row.own[quantity].get() - sums.own[quantity]),
             };
         }
         assert_eq!(Sums::of(row), *sums, "function {function} in thread {tid}");
@@ -192,8 +193,13 @@ impl Model {
                 .values
                 .borrow()
                 .values()
-                .all(|row| row.is_whole())
+                .all(|row| row.is_consistent())
         );
+        for (reason, logged) in machine.maps.logged.iter().enumerate() {
+            let rows = machine.maps.rows.values.borrow();
+            let dropped: u64 = rows.values().map(|row| row.dropped[reason].get()).sum();
+            assert_eq!(logged.get(), dropped, "{:?}", DropReason::ALL[reason]);
+        }
         for (&(tid, region), drops) in &self.drops {
             let row = find_row(machine, tid, region);
             for reason in [DropReason::NoEntry, DropReason::Unwound] {

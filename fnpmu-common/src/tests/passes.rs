@@ -2,7 +2,7 @@
 
 use std::array;
 
-use super::machine::Lanes;
+use super::machine::Values;
 use super::model::{Moment, Span};
 use super::script::{FUNCTIONS, MARKER_SET};
 
@@ -34,17 +34,17 @@ fn cover(spans: &mut Vec<Span>, span: Span) {
     spans.push(span);
 }
 
-fn sum(spans: &[Span]) -> Lanes {
-    array::from_fn(|lane| spans.iter().map(|span| span.lanes[lane]).sum())
+fn sum(spans: &[Span]) -> Values {
+    array::from_fn(|quantity| spans.iter().map(|span| span.values[quantity]).sum())
 }
 
 impl Pass {
     /// What its total leaves out, and what its `self` does.
-    pub fn deductions(&self) -> (Lanes, Option<Lanes>) {
+    pub fn deductions(&self) -> (Values, Option<Values>) {
         let callees = match (self.outlasts_a_call, self.has_recursed) {
             _ if self.is_rough => None,
             (true, true) => None,
-            (true, false) => Some(Lanes::default()),
+            (true, false) => Some(Values::default()),
             (false, _) => Some(sum(&self.callees)),
         };
         (sum(&self.passes), callees)

@@ -37,7 +37,7 @@ fn a_preempted_probe_reads_again() {
 }
 
 #[test]
-fn a_counter_that_fails_or_pauses_spoils_only_its_own_lane() {
+fn a_counter_that_fails_or_pauses_invalidates_only_its_own_event() {
     holds(|mix| mix.counter_faults = true);
 }
 

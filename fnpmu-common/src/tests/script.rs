@@ -35,7 +35,7 @@ pub struct Room {
     pub threads: usize,
     pub goroutines: usize,
     pub deep_frames: usize,
-    pub parked: usize,
+    pub suspended: usize,
     pub rows: usize,
 }
 
@@ -59,7 +59,7 @@ pub enum Action {
         function: u32,
     },
     Return,
-    /// Calls in a row that take these times, to compete for the places of the slowest.
+    /// Calls in a row that take these times, to compete for the slots of the slowest.
     Burst {
         function: u32,
         times: [u64; 4],
@@ -141,7 +141,7 @@ impl Room {
         threads: usize::MAX,
         goroutines: usize::MAX,
         deep_frames: usize::MAX,
-        parked: usize::MAX,
+        suspended: usize::MAX,
         rows: usize::MAX,
     };
 }
@@ -274,11 +274,11 @@ impl Mix {
         // A thread without state would miss both switches of a goroutine, which nothing can show.
         let threads = if self.goroutines { THREADS } else { 1 }..=THREADS;
         (threads, 0..=GOROUTINES, 0..6usize, 0..3usize, 0..20usize)
-            .prop_map(|(threads, goroutines, deep_frames, parked, rows)| Room {
+            .prop_map(|(threads, goroutines, deep_frames, suspended, rows)| Room {
                 threads,
                 goroutines,
                 deep_frames,
-                parked,
+                suspended,
                 rows,
             })
             .boxed()

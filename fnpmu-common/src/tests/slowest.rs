@@ -11,7 +11,7 @@ pub struct Candidate {
     pub function: u32,
     pub entry: Moment,
     pub exit: Moment,
-    /// A bit for each lane that its row left out.
+    /// A bit for each quantity that its row left out.
     pub left_out: u64,
 }
 
@@ -22,7 +22,7 @@ impl Candidate {
 
     fn is_kept_as(&self, kept: &SlowCall, events: usize) -> bool {
         let (entry, exit) = (self.entry, self.exit);
-        let (span, lanes) = (Span::between(entry, exit), FIRST_EVENT + events);
+        let (span, count) = (Span::between(entry, exit), FIRST_EVENT.0 + events);
         // A preemption in a probe can fall on either side of its reading.
         let least = exit.before.switches - entry.after.switches;
         let most = exit.after.switches - entry.before.switches;
@@ -31,10 +31,10 @@ impl Candidate {
             switches => (least..=most).contains(&switches),
         };
         kept.start_ns.get() == span.start_ns
-            && kept.left_out.get() % (1 << lanes) == self.left_out
-            && (0..lanes)
-                .filter(|lane| self.left_out >> lane & 1 == 0)
-                .all(|lane| kept.clocks[lane].get() == span.lanes[lane])
+            && kept.left_out.get() % (1 << count) == self.left_out
+            && (0..count)
+                .filter(|quantity| self.left_out >> quantity & 1 == 0)
+                .all(|quantity| kept.measured[quantity].get() == span.values[quantity])
             && switches_are_right
     }
 }
@@ -52,23 +52,23 @@ pub fn end_interval(machine: &Machine, mut calls: Vec<Candidate>) {
         return assert!(machine.maps.slowest.is_empty(), "kept without being asked");
     }
     machine.maps.control.slow_interval.add(1);
-    let places = machine.maps.slowest.values.borrow();
+    let slots = machine.maps.slowest.values.borrow();
     for function in 1..IDS {
         let of_function = calls.iter().filter(|call| call.function == function);
         let expected = longest(of_function.map(Candidate::wall_ns));
         let mut times = Vec::new();
-        for (key, place) in places.iter() {
-            if key.row().function().0 != function || place.interval.get() != interval {
+        for (key, slot) in slots.iter() {
+            if key.row().function().0 != function || slot.interval.get() != interval {
                 continue;
             }
-            for kept in place.calls.iter().filter(|kept| !kept.is_empty()) {
-                assert!(kept.is_whole());
+            for kept in slot.calls.iter().filter(|kept| !kept.is_empty()) {
+                assert!(kept.is_consistent());
                 let real = calls.iter().position(|call| {
-                    (call.tid, call.function) == (place.tid.get(), function)
+                    (call.tid, call.function) == (slot.tid.get(), function)
                         && call.is_kept_as(kept, machine.events)
                 });
                 calls.swap_remove(real.unwrap_or_else(|| panic!("no call was {kept:?}")));
-                times.push(kept.clocks[WALL].get());
+                times.push(kept.measured[WALL].get());
             }
         }
         assert_eq!(longest(times.into_iter()), expected, "function {function}");

@@ -37,7 +37,9 @@ fn a_conditional_exit_is_taken_as_after_a_comparison() {
             (11, overflow),
         ];
         // Interrupts are enabled, and bit 1 is always set.
-        let rflags = (flags.iter()).fold(0x202, |all, &(bit, set)| all | u64::from(set) << bit);
+        let rflags = flags
+            .iter()
+            .fold(0x202, |all, &(bit, set)| all | u64::from(set) << bit);
         // jo, jb, je, jbe, js, jp, jl and jle. Each is followed by its opposite.
         let tests = [
             overflow,
@@ -58,14 +60,14 @@ fn a_conditional_exit_is_taken_as_after_a_comparison() {
 }
 
 #[test]
-fn a_row_with_any_one_word_ahead_is_not_whole() {
+fn a_row_with_any_one_word_ahead_is_inconsistent() {
     let row = Row::new_zeroed();
-    assert!(row.is_whole());
+    assert!(row.is_consistent());
     for word in row.sums() {
         word.add(1);
-        assert!(!row.is_whole());
+        assert!(!row.is_consistent());
         word.sub(1);
     }
     row.histogram[3].set(1);
-    assert!(!row.is_whole());
+    assert!(!row.is_consistent());
 }

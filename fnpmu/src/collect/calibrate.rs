@@ -1,14 +1,14 @@
-//! Measures what the probes add to each lane, on functions of known length in fnpmu itself.
+//! Measures what the probes add to each quantity, on functions of known length in fnpmu itself.
 
 use std::array::from_fn;
 use std::fs::File;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fnpmu_common::{CLOCKS, Cookie, FIRST_EVENT, FunctionId, RowKey};
+use fnpmu_common::{Cookie, EventIndex, FunctionId, MEASURED, Quantity, RowKey};
 
-use super::bias::{Prices, RET_STEPS};
-use super::collector::Lanes;
+use super::bias::{ProbeCosts, RET_STEPS};
+
 use super::sums::Sums;
 use crate::binary::{FileOffset, RuntimeAddress};
 use crate::event::{Bias, Event};
@@ -19,23 +19,22 @@ use crate::kernel::{
 use crate::model::EventStatus;
 use crate::process::{Mapping, Process};
 
-/// Function numbers below this belong to the specimens.
-pub const FIRST_FREE_ID: u32 = 6;
+/// The ids of the calibration functions, which are below `totals::FIRST_FREE_ID`.
 const CALLER: FunctionId = FunctionId(1);
 const CHILD: [FunctionId; 4] = [FunctionId(2), FunctionId(3), FunctionId(4), FunctionId(5)];
 
 const CALLS_PER_ROUND: usize = 16;
 /// The median of the rounds is taken, so a cold start or an interrupt does not count.
 const ROUNDS: usize = 15;
-/// Events that take turns may need a few of them.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long calibration waits for multiplexed events to get enough turns.
+const MAX_WAIT: Duration = Duration::from_secs(2);
 
-/// Places probes on specimens, in this process.
+/// Attaches probes to the calibration functions, in this process.
 pub struct Calibrator {
     file: File,
     mappings: Vec<Mapping>,
     reach: Reach,
-    /// This process's own seccomp filter would kill it for a uretprobe.
+    /// Whether this process's own seccomp filter would kill it for a uretprobe.
     pub uretprobe_is_fatal: bool,
 }
 
@@ -55,7 +54,7 @@ impl Calibrator {
 
     pub fn place(
         &self,
-        instance: &mut Instance,
+        instance: &Instance,
         program: Program,
         points: &[(RuntimeAddress, Cookie)],
     ) -> Result<Link> {
@@ -74,21 +73,22 @@ impl Calibrator {
             .collect();
         let points = points.context("fnpmu's own code is not mapped from its file")?;
         instance
+            .prober
             .attach(program, &self.file, &points, self.reach)
             .map_err(|error| error.context("cannot place a uprobe (`fnpmu doctor` says why)"))
     }
 }
 
-/// Per-call means of one experiment, for each lane, one for each round.
-type Samples = [Vec<f64>; CLOCKS];
+/// For each quantity, an experiment's mean per call in each round.
+type Samples = [Vec<f64>; MEASURED];
 
-/// Prices for each clock lane, or `None` for one that did not count. The links are the caller's to close.
+/// Returns the costs for each quantity that counted. The caller closes the `links` that it adds.
 pub fn calibrate(
     instance: &mut Instance,
     counters: &mut Counters,
     events: &[Event],
     links: &mut Vec<Link>,
-) -> Result<[Option<Prices>; CLOCKS]> {
+) -> Result<[Option<ProbeCosts>; MEASURED]> {
     let calibrator = Calibrator::new()?;
     let caller = CALIBRATION_FUNCTIONS.caller;
     let [by_uretprobe, by_ret, stray, unprobed] = CALIBRATION_FUNCTIONS.emulated;
@@ -116,7 +116,7 @@ pub fn calibrate(
         (by_ret, CHILD[1]),
         (stepped, CHILD[2]),
     ];
-    let entries = entries.map(|(specimen, id)| (specimen.entry(), cookie(id)));
+    let entries = entries.map(|(function, id)| (function.entry(), cookie(id)));
     links.push(calibrator.place(instance, Program::Enter, &entries)?);
 
     let experiments = [
@@ -127,22 +127,22 @@ pub fn calibrate(
         (stray, None),
     ];
     let samples = run(instance, counters, &experiments)?;
-    Ok(from_fn(|lane| {
-        let bias = lane
-            .checked_sub(FIRST_EVENT)
-            .map_or(Some(Bias::Repeatable), |event| {
-                Some(events.get(event)?.bias)
-            })?;
+    Ok(from_fn(|index| {
+        let quantity = Quantity(index);
+        let bias = match quantity.event() {
+            Some(event) => events.get(event.0)?.bias,
+            None => Bias::Repeatable,
+        };
         let instruction = f64::from(u8::from(bias == Bias::Instructions));
         let in_caller = |experiment: usize| {
-            Some(median(&samples[experiment][0][lane])? - median(&samples[0][0][lane])?)
+            Some(median(&samples[experiment][0][quantity])? - median(&samples[0][0][quantity])?)
         };
         let inner = |experiment: usize| {
             let length = experiments[experiment].0.instructions as f64 * instruction;
-            Some(median(&samples[experiment][1][lane])? - length)
+            Some(median(&samples[experiment][1][quantity])? - length)
         };
         let stepped = inner(3)? - inner(2)?;
-        Some(Prices {
+        Some(ProbeCosts {
             inner: [inner(1)?, inner(2)?],
             outer: [in_caller(1)? - inner(1)?, in_caller(2)? - inner(2)?],
             stepped,
@@ -153,7 +153,7 @@ pub fn calibrate(
     }))
 }
 
-/// For each experiment, what the caller read and what the callee read.
+/// Runs the experiments, and returns for each what the caller read and what the callee read.
 fn run(
     instance: &mut Instance,
     counters: &mut Counters,
@@ -168,18 +168,20 @@ fn run(
     let thread = thread.context("a probe on fnpmu's own code did not fire")?;
 
     let mut samples = vec![<[Samples; 2]>::default(); experiments.len()];
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + MAX_WAIT;
     for round in 1.. {
-        let next_turn = counters.maintain(Instant::now(), &mut Lanes(vec![&mut instance.maps]))?;
-        for ((specimen, child), samples) in experiments.iter().zip(&mut samples) {
-            (0..CALLS_PER_ROUND).for_each(|_| specimen.call_nested());
+        let next_turn = counters.maintain(Instant::now(), &mut vec![&mut instance.maps])?;
+        for ((function, child), samples) in experiments.iter().zip(&mut samples) {
+            (0..CALLS_PER_ROUND).for_each(|_| function.call_nested());
             for (function, samples) in [Some(CALLER), *child].into_iter().flatten().zip(samples) {
                 let Some(row) = instance.maps.rows.take(RowKey::new(thread, function))? else {
                     continue;
                 };
                 let sums = Sums::of(&row);
-                for lane in (0..CLOCKS).filter(|lane| sums.counted(*lane) > 0) {
-                    samples[lane].push(sums.total[lane] as f64 / sums.counted(lane) as f64);
+                for quantity in Quantity::measured().filter(|quantity| sums.counted(*quantity) > 0)
+                {
+                    samples[quantity]
+                        .push(sums.total[quantity] as f64 / sums.counted(quantity) as f64);
                 }
             }
         }
@@ -188,7 +190,7 @@ fn run(
         }
         let waiting = counters.states().iter().enumerate().any(|(event, state)| {
             state.status == EventStatus::Rotating
-                && samples[0][0][FIRST_EVENT + event].len() < ROUNDS / 2
+                && samples[0][0][EventIndex(event).quantity()].len() < ROUNDS / 2
         });
         if !waiting || next_turn > deadline {
             break;

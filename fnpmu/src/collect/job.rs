@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::drain::Threads;
 use crate::event::Selection;
 use crate::model::{EventState, Export};
 use crate::plan::Request;
@@ -15,17 +14,17 @@ pub struct Job {
     pub events: Selection,
     /// Events that were asked for and have no encoding on this machine.
     pub unknown_events: Vec<EventState>,
-    /// The user chose no events, so software events may stand in for a PMU that does not count.
+    /// Whether the user chose no events, so software events may replace a PMU that does not count.
     pub default_events: bool,
-    /// An event that was named and cannot count is an error.
+    /// Whether it is an error if an event that was named cannot count.
     pub strict_events: bool,
-    /// The programs are loaded with room for all the events that a later job can ask for.
+    /// Whether to load the programs with room for all the events that a later job can ask for.
     pub spare_lanes: bool,
-    /// No two have one name.
+    /// The targets, whose names are unique.
     pub targets: Vec<TargetSpec>,
     /// The share of all CPUs that the probes of all targets may cost.
     pub host_budget: Option<f64>,
-    /// Waiting ends once no process is selected and none can be again.
+    /// Whether waiting ends once no process is selected and none can be again.
     pub ends_with_targets: bool,
     pub threads: Threads,
     pub debug_dirs: Vec<PathBuf>,
@@ -37,15 +36,15 @@ pub struct TargetSpec {
     pub name: String,
     pub selector: Selector,
     pub request: Request,
-    /// Libraries, and files named in patterns, are probed in every process.
+    /// Whether libraries, and files named in patterns, are probed in every process.
     pub file_wide: bool,
-    /// The names of those of the job's events that it counts. `None` is all of them.
+    /// The names of the job's events that this target counts. `None` is all of them.
     pub events: Option<Vec<String>>,
     /// The share of one CPU, or of its own CPU time, that its probes may cost. 0.01 is 1%.
     pub budget: Option<f64>,
-    /// Keep a histogram of each event's count per call.
+    /// Whether to keep a histogram of each event's count per call.
     pub event_histograms: bool,
-    /// Keep each function's slowest calls.
+    /// Whether to keep each function's slowest calls.
     pub slowest: bool,
     pub export: Export,
     /// A function that no process has had for this long is forgotten, totals and all.
@@ -54,7 +53,16 @@ pub struct TargetSpec {
 
 impl TargetSpec {
     /// Whether its probes can fire in processes that it does not select.
-    pub(super) fn catches_strangers(&self) -> bool {
+    pub(super) fn fires_in_other_processes(&self) -> bool {
         self.file_wide || self.selector == Selector::All
     }
+}
+
+/// Which threads a snapshot lists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Threads {
+    None,
+    Live,
+    /// Live threads and ended ones.
+    All,
 }

@@ -5,22 +5,23 @@ mod budget;
 mod calibrate;
 mod collector;
 mod drain;
+mod event_layout;
 mod host;
 mod job;
-mod ledger;
-mod legend;
+mod links;
 mod overhead;
 mod placement;
-mod rigging;
+mod probe_set;
 mod series;
 mod slowest;
 mod sums;
 mod targets;
+mod totals;
 
 pub use calibrate::Calibrator;
 pub use collector::{Collector, Wake, wait};
-pub use drain::Threads;
+
 pub use host::describe as describe_host;
-pub use job::{Job, TargetSpec};
+pub use job::{Job, TargetSpec, Threads};
 pub use overhead::{Cost, probe_costs};
 pub use sums::Sums;

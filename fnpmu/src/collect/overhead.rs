@@ -1,4 +1,4 @@
-//! Times probed calls of fnpmu's own specimens.
+//! Times probed calls of fnpmu's own calibration functions.
 
 use std::time::Instant;
 
@@ -7,10 +7,12 @@ use fnpmu_common::{Cookie, FunctionId};
 use serde::Serialize;
 
 use super::calibrate::Calibrator;
-use super::collector::load;
+
 use crate::event::Event;
 use crate::kernel::counter::Counters;
-use crate::kernel::{CALIBRATION_FUNCTIONS, CalibrationFunction, Instance, Link, Program, Reaper};
+use crate::kernel::{
+    CALIBRATION_FUNCTIONS, CalibrationFunction, Instance, Link, LinkCloser, Program,
+};
 use crate::model::{EventStatus, ExitProbe};
 
 /// A round is short, so that most rounds are not interrupted.
@@ -22,9 +24,9 @@ pub struct Cost {
     /// How the kernel runs the entry's instruction: `emulated` or `stepped`.
     pub entry: &'static str,
     pub exit_probe: ExitProbe,
-    /// `None` with empty programs, which show the kernel's own share.
+    /// How many events were read, or `None` for empty programs, which show the kernel's share.
     pub events: Option<usize>,
-    /// The median of the rounds, and the times that a tenth and nine tenths of them were under.
+    /// The median of the rounds. The next two are their 10th and 90th percentiles.
     pub median_ns: f64,
     pub p10_ns: f64,
     pub p90_ns: f64,
@@ -47,37 +49,27 @@ pub fn probe_costs(events: &[Event], counts: &[usize], rounds: usize) -> Result<
     let mut costs = Vec::new();
     for count in [None].into_iter().chain(counts.iter().copied().map(Some)) {
         let counters = Counters::open(&events[..count.unwrap_or(0)], None)?;
-        if let Some(state) = counters
-            .states()
-            .iter()
-            .find(|state| state.status != EventStatus::Counting)
-        {
-            bail!(
-                "cannot count {} all the time: {}",
-                state.name,
-                state.reason.as_deref().unwrap_or_default()
-            );
+        let states = counters.states();
+        if let Some(state) = states.iter().find(|it| it.status != EventStatus::Counting) {
+            let reason = state.reason.as_deref().unwrap_or_default();
+            bail!("cannot count {} all the time: {reason}", state.name);
         }
-        let mut instance = load(&counters, count.unwrap_or(0), false)?;
+        let instance = Instance::reading(&counters, count.unwrap_or(0), false)?;
         let mut links = Vec::new();
-        for (number, (specimen, _, exit)) in (1..).zip(&kinds) {
-            let cookie = count.map(|_| Cookie::new(FunctionId(number)));
-            links.extend(probe(
-                &calibrator,
-                &mut instance,
-                *specimen,
-                *exit == ExitProbe::Uretprobe,
-                cookie,
-            )?);
+        for (id, (function, _, exit)) in (1..).zip(&kinds) {
+            let cookie = count.map(|_| Cookie::new(FunctionId(id)));
+            let is_uretprobe = *exit == ExitProbe::Uretprobe;
+            let pair = probe(&calibrator, &instance, *function, is_uretprobe, cookie)?;
+            links.extend(pair);
         }
         let mut samples = vec![Vec::new(); kinds.len()];
         for _ in 0..rounds {
             let bare_ns = time_ns(unprobed);
-            for ((specimen, ..), samples) in kinds.iter().zip(&mut samples) {
-                samples.push(time_ns(*specimen) - bare_ns);
+            for ((function, ..), samples) in kinds.iter().zip(&mut samples) {
+                samples.push(time_ns(*function) - bare_ns);
             }
         }
-        Reaper::default().close(links);
+        LinkCloser::default().close(links);
         for (&(_, entry, exit_probe), mut samples) in kinds.iter().zip(samples) {
             samples.sort_by(f64::total_cmp);
             let tenths = |tenths: usize| samples[samples.len() * tenths / 10].round();
@@ -94,18 +86,18 @@ pub fn probe_costs(events: &[Event], counts: &[usize], rounds: usize) -> Result<
     Ok(costs)
 }
 
-/// Without a cookie, the programs are empty.
+/// Attaches an entry and an exit probe to `function`. Without a `cookie`, the programs are empty.
 fn probe(
     calibrator: &Calibrator,
-    instance: &mut Instance,
-    specimen: CalibrationFunction,
+    instance: &Instance,
+    function: CalibrationFunction,
     by_uretprobe: bool,
     cookie: Option<Cookie>,
 ) -> Result<[Link; 2]> {
     let (program, site) = if by_uretprobe {
-        (Program::Uretprobe, specimen.entry())
+        (Program::Uretprobe, function.entry())
     } else {
-        (Program::Exit, specimen.ret())
+        (Program::Exit, function.ret())
     };
     let choose = |program: Program| {
         if cookie.is_some() {
@@ -115,22 +107,16 @@ fn probe(
         }
     };
     let cookie = cookie.unwrap_or(Cookie(0));
+    let exit = (site, cookie.with(Cookie::RETURNED, by_uretprobe));
+    let entry = (function.entry(), cookie);
     Ok([
-        calibrator.place(
-            instance,
-            choose(program),
-            &[(site, cookie.with(Cookie::RETURNED, by_uretprobe))],
-        )?,
-        calibrator.place(
-            instance,
-            choose(Program::Enter),
-            &[(specimen.entry(), cookie)],
-        )?,
+        calibrator.place(instance, choose(program), &[exit])?,
+        calibrator.place(instance, choose(Program::Enter), &[entry])?,
     ])
 }
 
-fn time_ns(specimen: CalibrationFunction) -> f64 {
+fn time_ns(function: CalibrationFunction) -> f64 {
     let start = Instant::now();
-    (0..CALLS_PER_ROUND).for_each(|_| specimen.call());
+    (0..CALLS_PER_ROUND).for_each(|_| function.call());
     start.elapsed().as_nanos() as f64 / f64::from(CALLS_PER_ROUND)
 }

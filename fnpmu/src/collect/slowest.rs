@@ -3,26 +3,27 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use fnpmu_common::{CLOCKS, CPU, Cookie, FunctionId, Mark, SlowKey, Slowest, WALL};
+use fnpmu_common::{CPU, Cookie, FunctionId, ProbeHitKind, Quantity, SlowKey, Slowest, WALL};
 
-use super::drain::{Judge, REREADS, thread_name};
-use super::ledger::Ledger;
-use super::legend::Legend;
+use super::bias::TOTAL;
+use super::drain::{IsSelected, REREADS, thread_name};
+use super::event_layout::EventLayout;
 use super::sums::Sums;
+use super::totals::TargetTotals;
 use crate::kernel::{Maps, monotonic_ns};
 use crate::model::SlowCall;
 
 /// What the threads have kept in an interval that is over.
 #[derive(Default)]
-pub struct Catch {
+pub struct SlowCallBatch {
     interval: u64,
     kept: Vec<(FunctionId, Slowest)>,
-    /// Places that no thread was filling.
+    /// The keys of the lists that no thread was filling.
     idle: Vec<SlowKey>,
 }
 
-impl Catch {
-    /// Ends the interval. Threads fill their other place from now on.
+impl SlowCallBatch {
+    /// Ends the interval and reads its lists. Threads fill their other list from now on.
     pub fn take(maps: &mut Maps) -> Result<Self> {
         let Some(interval) = maps.next_slow_interval()? else {
             return Ok(Self::default());
@@ -35,7 +36,7 @@ impl Catch {
             }
             let mut slowest = slowest.clone();
             for _ in 0..REREADS {
-                if slowest.calls.iter().all(|call| call.is_whole()) {
+                if slowest.calls.iter().all(|call| call.is_consistent()) {
                     break;
                 }
                 slowest = maps.slowest.get(*key)?.unwrap_or(slowest);
@@ -50,10 +51,10 @@ impl Catch {
         })
     }
 
-    /// Deletes the places of threads that had ended by a time after [`Self::take`].
-    pub fn sweep(&self, maps: &Maps, is_live: impl Fn(u64) -> bool) -> Result<()> {
+    /// Deletes the lists of ended threads. `is_live` must date from after [`Self::take`].
+    pub fn delete_ended(&self, maps: &Maps, is_live: impl Fn(u64) -> bool) -> Result<()> {
         for key in self.idle.iter().filter(|key| !is_live(key.row().thread())) {
-            // Its thread may have begun to fill it in between.
+            // The thread may have begun to fill the list since it was read.
             let now = maps.slowest.get(*key)?;
             if now.is_some_and(|now| now.interval.get() <= self.interval) {
                 maps.slowest.remove(*key)?;
@@ -62,23 +63,28 @@ impl Catch {
         Ok(())
     }
 
-    pub fn post(self, ledger: &mut Ledger, legend: &Legend, judge: Judge) {
+    pub fn accumulate(
+        self,
+        totals: &mut TargetTotals,
+        layout: &EventLayout,
+        is_selected: IsSelected,
+    ) {
         let boot = SystemTime::now() - Duration::from_nanos(monotonic_ns());
         for (function, kept) in &self.kept {
-            let selected = judge(kept.pid.get(), kept.born_ns.get());
-            let Some(account) = ledger.account(*function).filter(|_| selected) else {
+            let selected = is_selected(kept.pid.get(), kept.born_ns.get());
+            let Some(entry) = totals.get_mut(*function).filter(|_| selected) else {
                 continue;
             };
             let calls = kept.calls.iter();
-            for call in calls.filter(|call| !call.is_empty() && call.is_whole()) {
-                let sums = alone(call, account.is_region);
-                let value = |lane: usize| {
-                    let corrected = legend.correct(&sums, lane)[0];
-                    (sums.counted(lane) > 0).then_some(corrected.round() as u64)
+            for call in calls.filter(|call| !call.is_empty() && call.is_consistent()) {
+                let sums = sums_of(call, entry.is_region);
+                let value = |quantity: Quantity| {
+                    let corrected = layout.correct(&sums, quantity)[TOTAL];
+                    (sums.counted(quantity) > 0).then_some(corrected.round() as u64)
                 };
-                let events = legend.events.iter();
+                let events = layout.events.iter();
                 let started = boot + Duration::from_nanos(call.start_ns.get());
-                account.slowest.push(SlowCall {
+                entry.slowest.push(SlowCall {
                     interval: self.interval,
                     started: humantime::format_rfc3339_micros(started).to_string(),
                     pid: kept.pid.get(),
@@ -88,17 +94,17 @@ impl Catch {
                     cpu_ns: value(CPU),
                     context_switches: Some(call.switches.get()).filter(|count| *count != u64::MAX),
                     events: events
-                        .filter_map(|(lane, name)| Some((name.clone(), value(*lane)?)))
+                        .filter_map(|(event, name)| Some((name.clone(), value(event.quantity())?)))
                         .collect(),
                 });
             }
-            SlowCall::prune(&mut account.slowest);
+            SlowCall::prune(&mut entry.slowest);
         }
     }
 }
 
 /// The sums of a row that holds only this call.
-fn alone(call: &fnpmu_common::SlowCall, is_region: bool) -> Sums {
+fn sums_of(call: &fnpmu_common::SlowCall, is_region: bool) -> Sums {
     let (entry, exit) = (Cookie(call.entry.get()), Cookie(call.exit.get()));
     let mut sums = Sums {
         calls: 1,
@@ -106,17 +112,18 @@ fn alone(call: &fnpmu_common::SlowCall, is_region: bool) -> Sums {
         ..Sums::default()
     };
     let kind = match exit.has(Cookie::RETURNED) {
-        true => Mark::Uretprobe,
-        false => Mark::Ret,
+        true => ProbeHitKind::Uretprobe,
+        false => ProbeHitKind::Ret,
     };
-    sums.marks[kind as usize] = 1;
-    sums.marks[Mark::Stepped as usize] = entry.has(Cookie::STEPPED).into();
-    sums.marks[Mark::Moved as usize] = entry.moved();
-    for (total, word) in (sums.total.iter_mut()).zip(call.clocks.iter().chain(&call.marks)) {
+    sums.hits[kind as usize] = 1;
+    sums.hits[ProbeHitKind::Stepped as usize] = entry.has(Cookie::STEPPED).into();
+    sums.hits[ProbeHitKind::Moved as usize] = entry.moved();
+    let words = call.measured.iter().chain(&call.hits);
+    for (total, word) in sums.total.iter_mut().zip(words) {
         *total = word.get();
     }
-    for lane in 0..CLOCKS {
-        sums.left_out[lane] = call.left_out.get() >> lane & 1;
+    for quantity in Quantity::measured() {
+        sums.left_out[quantity] = call.left_out.get() >> quantity.0 & 1;
     }
     sums
 }

@@ -2,23 +2,24 @@
 
 use std::array::from_fn;
 
-use fnpmu_common::{CLOCKS, DropReason, LANES, Mark, Row, Word};
+use fnpmu_common::{DropReason, MEASURED, ProbeHitKind, QUANTITIES, Quantity, Row, Word};
 
-use super::legend::Moves;
+/// For each measured quantity, the one that held the same thing before a change of events.
+pub type Remapping = [Option<Quantity>; MEASURED];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sums {
     pub calls: u64,
-    /// Those that are passes through a region.
+    /// How many of the calls are passes through a region.
     pub passes: u64,
     pub recursive: u64,
     pub cut: u64,
     pub resumed: u64,
-    pub marks: [u64; Mark::OWN],
+    pub hits: [u64; ProbeHitKind::OWN],
     pub dropped: [u64; DropReason::ALL.len()],
-    pub left_out: [u64; CLOCKS],
-    pub total: [u64; LANES],
-    pub own: [u64; LANES],
+    pub left_out: [u64; MEASURED],
+    pub total: [u64; QUANTITIES],
+    pub own: [u64; QUANTITIES],
 }
 
 impl Sums {
@@ -32,7 +33,7 @@ impl Sums {
             recursive: row.recursive.get(),
             cut: row.cut.get(),
             resumed: row.resumed.get(),
-            marks: words(&row.marks),
+            hits: words(&row.hits),
             dropped: words(&row.dropped),
             left_out: words(&row.left_out),
             total: words(&row.total),
@@ -48,20 +49,20 @@ impl Sums {
         self.combine(earlier, u64::wrapping_sub)
     }
 
-    /// A lane that is new has been left out of all calls so far.
-    pub fn moved(&self, moves: &Moves) -> Self {
+    /// Moves the sums to their new quantities. A new quantity was left out of all calls so far.
+    pub fn moved(&self, remapping: &Remapping) -> Self {
         let mut moved = self.clone();
-        for (lane, from) in moves.iter().enumerate() {
-            moved.left_out[lane] = from.map_or(self.calls, |from| self.left_out[from]);
-            moved.total[lane] = from.map_or(0, |from| self.total[from]);
-            moved.own[lane] = from.map_or(0, |from| self.own[from]);
+        for (quantity, from) in Quantity::measured().zip(remapping) {
+            moved.left_out[quantity] = from.map_or(self.calls, |from| self.left_out[from]);
+            moved.total[quantity] = from.map_or(0, |from| self.total[from]);
+            moved.own[quantity] = from.map_or(0, |from| self.own[from]);
         }
         moved
     }
 
-    /// The calls in which a clock was measured.
-    pub fn counted(&self, lane: usize) -> u64 {
-        self.calls.saturating_sub(self.left_out[lane])
+    /// How many calls `quantity` was measured in.
+    pub fn counted(&self, quantity: Quantity) -> u64 {
+        self.calls.saturating_sub(self.left_out[quantity])
     }
 
     fn combine(&self, other: &Self, with: impl Fn(u64, u64) -> u64) -> Self {
@@ -71,11 +72,19 @@ impl Sums {
             recursive: with(self.recursive, other.recursive),
             cut: with(self.cut, other.cut),
             resumed: with(self.resumed, other.resumed),
-            marks: from_fn(|index| with(self.marks[index], other.marks[index])),
+            hits: from_fn(|index| with(self.hits[index], other.hits[index])),
             dropped: from_fn(|index| with(self.dropped[index], other.dropped[index])),
             left_out: from_fn(|index| with(self.left_out[index], other.left_out[index])),
             total: from_fn(|index| with(self.total[index], other.total[index])),
             own: from_fn(|index| with(self.own[index], other.own[index])),
         }
     }
+}
+
+/// The budget's estimate of a function's calls while its probes were off. No field ever falls.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct UnprobedCalls {
+    pub off_ns: u64,
+    pub calls: f64,
+    pub range: [f64; 2],
 }

@@ -1,4 +1,4 @@
-//! Functions in fnpmu itself whose instructions are known, on which it measures its own probes.
+//! Functions of known instructions in fnpmu itself, on which fnpmu measures its own probes.
 
 #![expect(unsafe_code, reason = "the functions are written in assembly")]
 
@@ -12,7 +12,7 @@ pub struct CalibrationFunction {
     code: extern "C" fn(Option<extern "C" fn()>),
     /// Bytes from its first instruction to its `ret`.
     return_offset: u64,
-    /// How many a call executes.
+    /// How many instructions a call executes.
     pub instructions: u64,
 }
 
@@ -29,7 +29,7 @@ impl CalibrationFunction {
         (self.code)(None);
     }
 
-    /// Has [`CALLER`] call this one.
+    /// Calls this function from [`CALLER`].
     pub fn call_nested(self) {
         // SAFETY: only `CALLER` looks at its argument, and it is never its own callee.
         let callee = unsafe {
@@ -41,8 +41,8 @@ impl CalibrationFunction {
     }
 }
 
-/// Each has a `.byte` of its own after its return, so that no linker folds two into one.
-macro_rules! specimen {
+/// Defines a function. A unique number follows its return, so that no linker folds two into one.
+macro_rules! calibration_function {
     ($unique:literal, $return_offset:literal, [$($instruction:literal),+]) => {{
         #[unsafe(naked)]
         extern "C" fn code(_: Option<extern "C" fn()>) {
@@ -54,72 +54,60 @@ macro_rules! specimen {
 }
 
 #[cfg(target_arch = "x86_64")]
-mod code {
-    macro_rules! emulated {
-        ($unique:literal) => {
-            specimen!($unique, 2, ["push rbx", "pop rbx"])
-        };
-    }
-    macro_rules! stepped {
-        ($unique:literal) => {
-            specimen!($unique, 4, ["mov eax, eax", "push rbx", "pop rbx"])
-        };
-    }
-    macro_rules! caller {
-        () => {
-            specimen!(0, 4, ["push rbx", "call rdi", "pop rbx"])
-        };
-    }
-    pub(super) use {caller, emulated, stepped};
+macro_rules! code {
+    (caller) => {
+        calibration_function!(0, 4, ["push rbx", "call rdi", "pop rbx"])
+    };
+    (emulated $unique:literal) => {
+        calibration_function!($unique, 2, ["push rbx", "pop rbx"])
+    };
+    (stepped $unique:literal) => {
+        calibration_function!($unique, 4, ["mov eax, eax", "push rbx", "pop rbx"])
+    };
 }
 
 #[cfg(target_arch = "aarch64")]
-mod code {
-    macro_rules! emulated {
-        ($unique:literal) => {
-            specimen!($unique, 4, ["b . + 4"])
-        };
-    }
-    macro_rules! stepped {
-        ($unique:literal) => {
-            specimen!($unique, 8, ["mov x9, x9", "b . + 4"])
-        };
-    }
-    macro_rules! caller {
-        () => {
-            specimen!(
-                0,
-                16,
-                [
-                    "b . + 4",
-                    "stp x29, x30, [sp, #-16]!",
-                    "blr x0",
-                    "ldp x29, x30, [sp], #16"
-                ]
-            )
-        };
-    }
-    pub(super) use {caller, emulated, stepped};
+macro_rules! code {
+    (caller) => {
+        calibration_function!(
+            0,
+            16,
+            [
+                "b . + 4",
+                "stp x29, x30, [sp, #-16]!",
+                "blr x0",
+                "ldp x29, x30, [sp], #16"
+            ]
+        )
+    };
+    (emulated $unique:literal) => {
+        calibration_function!($unique, 4, ["b . + 4"])
+    };
+    (stepped $unique:literal) => {
+        calibration_function!($unique, 8, ["mov x9, x9", "b . + 4"])
+    };
 }
 
-const CALLER: CalibrationFunction = code::caller!();
+const CALLER: CalibrationFunction = code!(caller);
 
 /// Functions that differ only in how they will be probed.
 pub struct CalibrationFunctions {
     pub caller: CalibrationFunction,
-    /// They start with an instruction that the kernel emulates.
+    /// These start with an instruction that the kernel emulates (`push_setup_xol_ops` in
+    /// arch/x86/kernel/uprobes.c; `arm_probe_decode_insn` in
+    /// arch/arm64/kernel/probes/decode-insn.c).
     pub emulated: [CalibrationFunction; 4],
-    /// They start with one that it single-steps.
+    /// These start with an instruction that the kernel single-steps.
     pub stepped: [CalibrationFunction; 2],
 }
 
 pub static CALIBRATION_FUNCTIONS: CalibrationFunctions = CalibrationFunctions {
     caller: CALLER,
     emulated: [
-        code::emulated!(1),
-        code::emulated!(2),
-        code::emulated!(3),
-        code::emulated!(4),
+        code!(emulated 1),
+        code!(emulated 2),
+        code!(emulated 3),
+        code!(emulated 4),
     ],
-    stepped: [code::stepped!(5), code::stepped!(6)],
+    stepped: [code!(stepped 5), code!(stepped 6)],
 };

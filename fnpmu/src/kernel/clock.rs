@@ -4,21 +4,19 @@ use std::sync::LazyLock;
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// The time on the clock that BPF and perf records use, which no time namespace shifts.
+/// The time on the clock of BPF and of perf records, which no time namespace shifts
+/// (`bpf_ktime_get_ns` in kernel/bpf/helpers.c).
 pub fn monotonic_ns() -> u64 {
     static SHIFT_NS: LazyLock<i64> = LazyLock::new(|| {
         let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-        let line = offsets
-            .lines()
-            .find_map(|line| line.strip_prefix("monotonic"));
-        let numbers = line
-            .unwrap_or_default()
-            .split_whitespace()
-            .filter_map(|word| word.parse::<i64>().ok());
-        numbers
-            .zip([1_000_000_000, 1])
-            .map(|(number, unit)| number * unit)
-            .sum()
+        let offset_ns = || {
+            let line = offsets
+                .lines()
+                .find_map(|it| it.strip_prefix("monotonic"))?;
+            let mut fields = line.split_whitespace().flat_map(str::parse::<i64>);
+            Some(fields.next()? * 1_000_000_000 + fields.next()?)
+        };
+        offset_ns().unwrap_or(0)
     });
     nanoseconds(ClockId::Monotonic).wrapping_sub(*SHIFT_NS as u64)
 }
@@ -33,16 +31,11 @@ fn nanoseconds(clock: ClockId) -> u64 {
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
-/// The CPU time of all threads of a process. A running thread's share lags by up to a tick.
+/// The CPU time of all threads of a process. A running thread's share lags by up to a tick
+/// (`thread_group_cputime` in kernel/sched/cputime.c).
 #[expect(unsafe_code, reason = "rustix has no clock of another process")]
 pub fn process_cpu_ns(pid: u32) -> Option<u64> {
-    let (mut clock, mut time) = (
-        0,
-        libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        },
-    );
+    let (mut clock, mut time) = (0, libc::timespec::default());
     // SAFETY: both pointers are to places of the right type.
     let read = unsafe {
         libc::clock_getcpuclockid(pid as i32, &raw mut clock) == 0

@@ -1,6 +1,6 @@
 //! Starts a command and holds it once its libraries are mapped, before any of its code has run.
 //!
-//! It is traced from one system call of the dynamic loader to the next. Its memory is not
+//! The command is traced from one system call of the dynamic loader to the next. Its memory is not
 //! touched, so it simply runs on if fnpmu dies.
 
 #![expect(
@@ -19,7 +19,7 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 /// A stopped child. Only the thread that started it can release it. Dropping it kills it.
 pub struct Held(Option<Child>);
 
-/// `struct ptrace_syscall_info`, as it is at the entry of a system call.
+/// `struct ptrace_syscall_info` (include/uapi/linux/ptrace.h), at the entry of a system call.
 #[repr(C)]
 #[derive(Default)]
 struct SyscallInfo {
@@ -34,7 +34,7 @@ struct SyscallInfo {
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 
 impl Held {
-    /// `files` is the command's limit on open files, which fnpmu may have raised for itself.
+    /// Starts `command` traced, with `files` as its limit on open files. fnpmu's own may be higher.
     pub fn start(command: &mut Command, files: Rlimit) -> io::Result<Self> {
         // SAFETY: the closure makes only system calls.
         unsafe {
@@ -57,10 +57,8 @@ impl Held {
         {
             self.request(libc::PTRACE_CONT, signal as usize)?;
         }
-        self.request(
-            libc::PTRACE_SETOPTIONS,
-            libc::PTRACE_O_TRACESYSGOOD as usize,
-        )?;
+        let options = libc::PTRACE_O_TRACESYSGOOD as usize;
+        self.request(libc::PTRACE_SETOPTIONS, options)?;
         let Some(loader) = self.loader()? else {
             return Ok(());
         };
@@ -109,19 +107,15 @@ impl Held {
         let process = Process::new(self.pid() as i32)?;
         let base = process.auxv()?.get(&libc::AT_BASE).copied().unwrap_or(0);
         let maps = super::memory_map(self.pid())?;
-        let file = maps
-            .iter()
-            .find(|map| map.address.0 == base)
-            .map(|map| &map.pathname);
+        let first = maps.iter().find(|map| map.address.0 == base);
+        let file = first.map(|map| &map.pathname);
         let file = file.filter(|file| matches!(file, MMapPath::Path(_)));
-        let end = maps
-            .iter()
-            .filter(|map| Some(&map.pathname) == file)
-            .map(|map| map.address.1);
-        Ok(end.max().map(|end| base..end))
+        let parts = maps.iter().filter(|map| Some(&map.pathname) == file);
+        let end = parts.map(|map| map.address.1).max();
+        Ok(end.map(|end| base..end))
     }
 
-    /// The signal that stopped it.
+    /// Waits until the command stops, and returns the signal that stopped it.
     fn wait(&mut self) -> Result<i32> {
         let mut status = 0;
         // SAFETY: `status` is a valid place for the result.

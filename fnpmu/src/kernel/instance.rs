@@ -1,25 +1,24 @@
 //! One loaded copy of the BPF object: its maps, its scheduler hooks and its probe programs.
 
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
-use aya_log::EbpfLogger;
-use fnpmu_common::{Cookie, Settings};
+use aya_log::{EbpfLogger, Level};
+use fnpmu_common::{PidNamespace, Settings};
 use zerocopy::IntoBytes;
 
-use super::link::Link;
+use super::aya_gaps::UprobeMulti;
+use super::counter::Counters;
 use super::maps::Maps;
-use super::multi::Multi;
 use super::privilege;
-use super::prober::{Prober, Program, Reach};
-use crate::binary::FileOffset;
+use super::prober::Prober;
 
-pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/fnpmu.bpf.o");
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/fnpmu.bpf.o");
 
-/// The inode number that the kernel reserves for the initial PID namespace.
+/// The inode of the initial PID namespace: `PROC_PID_INIT_INO` in include/linux/proc_ns.h.
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 pub struct Instance {
@@ -30,10 +29,12 @@ pub struct Instance {
 }
 
 impl Instance {
-    /// With `filtered`, file-wide probes skip the threads in the `unselected` map.
+    /// Loads the programs with room for `events`, and attaches the scheduler hooks. With
+    /// `filtered`, file-wide probes skip the threads in the `unselected` map.
     ///
-    /// With `only_software`, counters are read with `bpf_perf_event_read`. It is quicker because it
-    /// does not work out how long an event has been on the PMU, which these never leave.
+    /// With `only_software`, counters are read with `bpf_perf_event_read`. That helper skips the
+    /// time on the PMU, which software events never leave (`perf_event_read_local` in
+    /// kernel/events/core.c).
     pub fn load(events: usize, only_software: bool, filtered: bool) -> Result<Self> {
         privilege::require()?;
         let mut settings = Settings {
@@ -53,7 +54,11 @@ impl Instance {
             "the kernel refused fnpmu's BPF programs (they need Linux 6.1; `fnpmu doctor` says more)",
         )?;
         let wanted = std::env::var_os("FNPMU_NO_UPROBE_MULTI").is_none();
-        let multi = if wanted { Multi::new(&ebpf)? } else { None };
+        let multi = if wanted {
+            UprobeMulti::new(&ebpf, OBJECT)?
+        } else {
+            None
+        };
         for (program, tracepoint) in HOOKS {
             hook(&mut ebpf, program)?
                 .attach(tracepoint)
@@ -67,7 +72,17 @@ impl Instance {
         })
     }
 
-    /// Whether one link can hold many probes, and is quick to take off.
+    /// Loads the programs with room for `slots` events, and has them read `counters`.
+    pub fn reading(counters: &Counters, slots: usize, filtered: bool) -> Result<Self> {
+        let only_software = counters.are_software() && slots == counters.states().len();
+        let mut instance = Self::load(slots, only_software, filtered)?;
+        for (event, cpu, counter) in counters.descriptors() {
+            instance.maps.install_counter(event, cpu, counter)?;
+        }
+        instance.maps.start_events(counters.running())?;
+        Ok(instance)
+    }
+
     pub fn has_uprobe_multi(&self) -> bool {
         self.prober.has_uprobe_multi()
     }
@@ -76,19 +91,9 @@ impl Instance {
         self.old_read_helper
     }
 
-    /// Passes on what the programs have logged.
+    /// Passes the programs' aya-log messages on to fnpmu's log.
     pub fn flush_log(&mut self) {
         self.logger.flush();
-    }
-
-    pub fn attach(
-        &mut self,
-        program: Program,
-        file: &File,
-        points: &[(FileOffset, Cookie)],
-        reach: Reach,
-    ) -> Result<Link> {
-        self.prober.attach(program, file, points, reach)
     }
 }
 
@@ -106,11 +111,19 @@ fn hook<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
 }
 
 fn load_hooks(mut settings: Settings) -> Result<Ebpf> {
+    // The verifier removes the code of the messages below this level.
+    let is_verbose = tracing::enabled!(tracing::Level::DEBUG);
+    let level = if is_verbose {
+        Level::Debug
+    } else {
+        Level::Warn
+    } as u8;
     let mut ebpf = EbpfLoader::new()
         // The programs use no kernel types, so they need no relocation against the kernel's.
         .btf(None)
         .verifier_log_level(VerifierLogLevel::DEBUG)
         .override_global("SETTINGS", &*settings.as_mut_bytes(), true)
+        .override_global(aya_log::LEVEL, &level, true)
         .load(OBJECT)?;
     for program in ["fnpmu_switch", "fnpmu_end"] {
         hook(&mut ebpf, program)?.load()?;
@@ -118,14 +131,15 @@ fn load_hooks(mut settings: Settings) -> Result<Ebpf> {
     Ok(ebpf)
 }
 
-fn pid_namespace() -> Result<[u64; 2]> {
+fn pid_namespace() -> Result<PidNamespace> {
     let namespace = fs::metadata("/proc/self/ns/pid").context("cannot read /proc: mount it")?;
     Ok(match namespace.ino() {
-        INITIAL_PID_NAMESPACE => [0, 0],
+        INITIAL_PID_NAMESPACE => PidNamespace::default(),
         inode => {
-            // The helper takes the kernel's own encoding of a device number.
+            // The helper takes the kernel's own encoding: `MKDEV` in include/linux/kdev_t.h.
             let (major, minor) = (libc::major(namespace.dev()), libc::minor(namespace.dev()));
-            [u64::from(major) << 20 | u64::from(minor), inode]
+            let device = u64::from(major) << 20 | u64::from(minor);
+            PidNamespace { device, inode }
         }
     })
 }

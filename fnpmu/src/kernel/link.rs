@@ -1,6 +1,5 @@
-//! Probes that are in place, and taking them off.
+//! Attached probes, and detaching them in the background.
 
-use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -9,35 +8,41 @@ use std::thread::{self, JoinHandle};
 
 use super::thread_cpu_ns;
 
-/// Dropping it takes the probes off. So does the death of this process, however it dies.
+/// Owns one BPF link, whether aya made it or [`super::aya_gaps`] did.
+pub type Handle = Box<dyn Send>;
+
+/// Attached probes. They are detached when this is dropped, or when fnpmu dies in any way.
 pub enum Link {
-    Multi(#[expect(dead_code, reason = "held to keep the probes in place")] OwnedFd),
-    Perf(Vec<OwnedFd>),
+    /// One `uprobe_multi` link for all the probes.
+    Multi(Handle),
+    /// One perf-event uprobe for each probe.
+    Perf(Vec<Handle>),
 }
 
-/// Closing a link removes its breakpoints and then waits for grace periods, which can take 100 ms.
-/// So that none stays on while another waits, each gets a thread. This many are kept for reuse.
-const STANDING: usize = 16;
-/// Beyond this many at once, links do wait.
-const MOST_CLOSERS: usize = 512;
+/// How many closing threads are kept for reuse. Closing a link removes its breakpoints, and then
+/// waits up to 100 ms for grace periods (`bpf_uprobe_unregister` in kernel/trace/bpf_trace.c). Each
+/// link gets a thread, so that no probe stays attached while another link waits.
+const POOL_THREADS: usize = 16;
+/// How many further threads may run at once. Beyond that, links wait in the queue.
+const MAX_EXTRA_THREADS: usize = 512;
 const STACK_BYTES: usize = 64 << 10;
 
 struct Work {
-    links: Mutex<Receiver<Link>>,
+    links: Mutex<Receiver<Handle>>,
     unfinished: AtomicUsize,
     cpu_ns: AtomicU64,
 }
 
-/// Takes links off in the background. Dropping it waits until they are all gone.
-pub struct Reaper {
-    queue: Option<Sender<Link>>,
+/// Closes links in the background. Dropping it waits until they are all closed.
+pub struct LinkCloser {
+    queue: Option<Sender<Handle>>,
     work: Arc<Work>,
-    standing: Vec<JoinHandle<()>>,
-    /// Each closes one link.
+    pool: Vec<JoinHandle<()>>,
+    /// The threads that each close one link and end.
     extra: Vec<JoinHandle<()>>,
 }
 
-impl Default for Reaper {
+impl Default for LinkCloser {
     fn default() -> Self {
         let (queue, links) = mpsc::channel();
         let work = Work {
@@ -48,20 +53,18 @@ impl Default for Reaper {
         Self {
             queue: Some(queue),
             work: Arc::new(work),
-            standing: Vec::new(),
+            pool: Vec::new(),
             extra: Vec::new(),
         }
     }
 }
 
-impl Reaper {
+impl LinkCloser {
     pub fn close(&mut self, links: impl IntoIterator<Item = Link>) {
         for link in links {
             match link {
-                Link::Perf(probes) => probes
-                    .into_iter()
-                    .for_each(|probe| self.send(Link::Perf(vec![probe]))),
-                multi => self.send(multi),
+                Link::Perf(links) => links.into_iter().for_each(|link| self.send(link)),
+                Link::Multi(link) => self.send(link),
             }
         }
     }
@@ -71,30 +74,31 @@ impl Reaper {
         self.work.cpu_ns.load(Relaxed)
     }
 
-    /// Links that are not closed yet.
+    /// How many links are not closed yet.
     pub fn backlog(&self) -> usize {
         self.work.unfinished.load(Relaxed)
     }
 
-    fn send(&mut self, link: Link) {
+    fn send(&mut self, link: Handle) {
         self.extra.retain(|closer| !closer.is_finished());
-        let are_busy = self.backlog().saturating_sub(self.extra.len()) >= self.standing.len();
-        let closer = (thread::Builder::new().name("fnpmu-detach".into())).stack_size(STACK_BYTES);
+        let are_busy = self.backlog().saturating_sub(self.extra.len()) >= self.pool.len();
+        let closer = thread::Builder::new().name("fnpmu-detach".into());
+        let closer = closer.stack_size(STACK_BYTES);
         let work = Arc::clone(&self.work);
         self.work.unfinished.fetch_add(1, Relaxed);
-        if are_busy && self.standing.len() < STANDING {
+        if are_busy && self.pool.len() < POOL_THREADS {
             let next = move || work.close(|| work.links.lock().ok()?.recv().ok());
-            self.standing
+            self.pool
                 .extend(closer.spawn(move || while next().is_some() {}));
-        } else if are_busy && self.extra.len() < MOST_CLOSERS {
+        } else if are_busy && self.extra.len() < MAX_EXTRA_THREADS {
             match closer.spawn(move || _ = work.close(|| Some(link))) {
                 Ok(closer) => self.extra.push(closer),
-                // The link has been dropped here.
+                // The failed spawn has dropped the link on this thread.
                 Err(_) => _ = self.work.unfinished.fetch_sub(1, Relaxed),
             }
             return;
         }
-        match self.queue.as_ref().filter(|_| !self.standing.is_empty()) {
+        match self.queue.as_ref().filter(|_| !self.pool.is_empty()) {
             Some(queue) => _ = queue.send(link),
             None => _ = self.work.close(|| Some(link)),
         }
@@ -102,7 +106,7 @@ impl Reaper {
 }
 
 impl Work {
-    fn close(&self, next: impl FnOnce() -> Option<Link>) -> Option<()> {
+    fn close(&self, next: impl FnOnce() -> Option<Handle>) -> Option<()> {
         let before = thread_cpu_ns();
         drop(next()?);
         self.cpu_ns.fetch_add(thread_cpu_ns() - before, Relaxed);
@@ -111,10 +115,10 @@ impl Work {
     }
 }
 
-impl Drop for Reaper {
+impl Drop for LinkCloser {
     fn drop(&mut self) {
         self.queue = None;
-        for closer in self.standing.drain(..).chain(self.extra.drain(..)) {
+        for closer in self.pool.drain(..).chain(self.extra.drain(..)) {
             let _ = closer.join();
         }
     }

@@ -4,147 +4,151 @@ use std::collections::HashSet;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use aya::Ebpf;
+use aya::maps::{Array, HashMap, Map, MapData, MapError};
 use fnpmu_common::{
-    BUCKETS, Control, Cookie, DeepKey, Frame, FunctionId, Goroutine, GoroutineKey, MAX_EVENTS,
-    ParkKey, Passage, Row, RowKey, SlowKey, Slowest, Thread,
+    BUCKETS, Control, Cookie, DeepKey, EventIndex, EventMask, Frame, FunctionId, Goroutine,
+    GoroutineKey, RegionStack, Row, RowKey, SlowKey, Slowest, SuspendedKey, Thread,
 };
+use zerocopy::{FromBytes, IntoBytes};
 
-use super::gates::{Alarm, Gates};
-use super::table::Table;
+use super::aya_gaps::RawMap;
+use super::counter::CounterListener;
+use super::shared::{Alarm, SharedState};
+
+/// A [`Control`] in a form that aya can write.
+type ControlWords = [u64; size_of::<Control>() / size_of::<u64>()];
 
 pub struct Maps {
-    pub rows: Table<RowKey, Row>,
-    pub threads: Table<u64, Thread>,
-    pub goroutines: Table<GoroutineKey, Goroutine>,
-    pub deep: Table<DeepKey, Frame>,
-    pub parked: Table<ParkKey, Frame>,
-    pub passages: Table<RowKey, Passage>,
-    pub slowest: Table<SlowKey, Slowest>,
+    pub rows: RawMap<RowKey, Row>,
+    pub threads: RawMap<u64, Thread>,
+    pub goroutines: RawMap<GoroutineKey, Goroutine>,
+    pub deep: RawMap<DeepKey, Frame>,
+    pub suspended: RawMap<SuspendedKey, Frame>,
+    pub region_stacks: RawMap<RowKey, RegionStack>,
+    pub slowest: RawMap<SlowKey, Slowest>,
     /// The last interval of slowest calls that was begun.
     slow_interval: u64,
-    pairs: Table<u32, u32>,
-    pub unselected: Table<u64, u8>,
-    /// By function, with the sum of all at index 0.
-    pub lost: Table<u32, u64>,
+    pairs: HashMap<MapData, u32, u32>,
+    pub unselected: HashMap<MapData, u64, u8>,
+    /// The calls that had no row, by function id, with their sum at index 0.
+    pub lost: Array<MapData, u64>,
     /// At index 0, how many serial numbers have been given out.
-    pub serial: Table<u32, u64>,
-    tail_calls: Table<[u32; 2], u8>,
-    pub gates: Arc<Gates>,
-    /// For the budget to take.
+    pub serial: Array<MapData, u64>,
+    tail_calls: HashMap<MapData, [u32; 2], u8>,
+    pub shared_state: Arc<SharedState>,
+    /// The budget's thread takes this.
     pub alarm: Option<Alarm>,
-    /// By function and event.
-    pub histograms: Table<[u32; 2], [u64; BUCKETS]>,
-    counters: Vec<Table<u32, i32>>,
-    control_map: Table<u32, Control>,
+    /// Histograms of an event's count per call, by function id and event index.
+    pub histograms: RawMap<[u32; 2], [u64; BUCKETS]>,
+    counters: Vec<RawMap<u32, i32>>,
+    control_map: Array<MapData, ControlWords>,
     control: Control,
     /// The events that may be started.
-    allowed: u8,
+    allowed: EventMask,
 }
 
 impl Maps {
     pub(super) fn open(ebpf: &mut Ebpf) -> Result<Self> {
         let mut maps = Self {
-            rows: Table::open(ebpf, "ROWS")?,
-            threads: Table::open(ebpf, "THREADS")?,
-            goroutines: Table::open(ebpf, "GOROUTINES")?,
-            deep: Table::open(ebpf, "DEEP")?,
-            parked: Table::open(ebpf, "PARKED")?,
-            passages: Table::open(ebpf, "PASSAGES")?,
-            slowest: Table::open(ebpf, "SLOWEST")?,
+            rows: take_raw(ebpf, "ROWS")?,
+            threads: take_raw(ebpf, "THREADS")?,
+            goroutines: take_raw(ebpf, "GOROUTINES")?,
+            deep: take_raw(ebpf, "DEEP")?,
+            suspended: take_raw(ebpf, "SUSPENDED")?,
+            region_stacks: take_raw(ebpf, "REGION_STACKS")?,
+            slowest: take_raw(ebpf, "SLOWEST")?,
             slow_interval: 1,
-            pairs: Table::open(ebpf, "PAIRS")?,
-            unselected: Table::open(ebpf, "UNSELECTED")?,
-            lost: Table::open(ebpf, "LOST")?,
-            serial: Table::open(ebpf, "SERIAL")?,
-            tail_calls: Table::open(ebpf, "TAIL_CALLS")?,
-            gates: Arc::new(Gates::open(ebpf)?),
-            alarm: Some(Alarm::take(ebpf)?),
-            histograms: Table::open(ebpf, "HISTOGRAMS")?,
-            counters: (0..MAX_EVENTS)
-                .map(|event| Table::open(ebpf, &format!("COUNTERS{event}")))
+            pairs: take(ebpf, "PAIRS")?,
+            unselected: take(ebpf, "UNSELECTED")?,
+            lost: take(ebpf, "LOST")?,
+            serial: take(ebpf, "SERIAL")?,
+            tail_calls: take(ebpf, "TAIL_CALLS")?,
+            shared_state: Arc::new(SharedState::open(ebpf)?),
+            alarm: Some(Alarm(take(ebpf, "ALARMS")?)),
+            histograms: take_raw(ebpf, "HISTOGRAMS")?,
+            counters: EventIndex::all()
+                .map(|EventIndex(event)| take_raw(ebpf, &format!("COUNTERS{event}")))
                 .collect::<Result<_>>()?,
-            control_map: Table::open(ebpf, "CONTROL")?,
+            control_map: take(ebpf, "CONTROL")?,
             control: Control::default(),
-            allowed: u8::MAX,
+            allowed: EventMask::MAX,
         };
         maps.stop_events(u8::MAX)?;
         Ok(maps)
     }
 
-    /// The kernel empties the slot when this map's descriptor is closed.
-    pub fn install_counter(&self, event: usize, cpu: u32, counter: BorrowedFd) -> Result<()> {
-        self.counters[event].set(cpu, counter.as_raw_fd())
+    /// Has the programs read `counter`. The slot empties when the map's descriptor is closed
+    /// (`perf_event_fd_array_release` in kernel/bpf/arraymap.c).
+    pub fn install_counter(&self, event: EventIndex, cpu: u32, counter: BorrowedFd) -> Result<()> {
+        self.counters[event.0].set(cpu, counter.as_raw_fd())
     }
 
-    /// A filled slot keeps its counter open.
-    pub fn remove_counter(&self, event: usize, cpu: u32) -> Result<()> {
-        self.counters[event].remove(cpu)
+    /// Empties a slot. Until then, the slot keeps its counter open.
+    pub fn remove_counter(&self, event: EventIndex, cpu: u32) -> Result<()> {
+        self.counters[event.0].remove(cpu)
     }
 
-    /// Keeps all other events off from now on, and starts those of `allowed` that are `running`.
-    pub fn limit_events(&mut self, allowed: u8, running: u8) -> Result<()> {
+    /// Stops all events but `allowed` for good, and starts those of `allowed` that are `running`.
+    pub fn limit_events(&mut self, allowed: EventMask, running: EventMask) -> Result<()> {
         self.allowed = allowed;
-        let since = self.control.counting_since.iter().enumerate();
-        let off = since.filter(|(_, since)| since.get() == Control::OFF);
-        let off: u8 = off.map(|(event, _)| 1 << event).sum();
+        let is_off = |event: &EventIndex| self.control.counting_since[*event].get() == Control::OFF;
+        let off = EventIndex::mask(EventIndex::all().filter(is_off));
         self.stop_events(!allowed)?;
         self.start_events(running & off)
     }
 
     /// Leaves these events out of every call that ends from now on.
-    pub fn stop_events(&mut self, events: u8) -> Result<()> {
+    pub fn stop_events(&mut self, events: EventMask) -> Result<()> {
         self.set_counting_since(events, Control::OFF)
     }
 
     /// Counts these events in the calls that begin from now on.
-    pub fn start_events(&mut self, events: u8) -> Result<()> {
-        // In two steps: a call that sees the new epoch must also read the new counters.
+    pub fn start_events(&mut self, events: EventMask) -> Result<()> {
+        // It takes two writes: a call that sees the new epoch must also read the new counters.
         self.set_counting_since(events & self.allowed, self.control.epoch.get() + 1)?;
-        self.next_epoch()
+        self.control.epoch.add(1);
+        self.write_control()
     }
 
     pub fn clear_histograms(&self, chosen: impl Fn(FunctionId) -> bool) -> Result<()> {
-        let table = &self.histograms;
-        table.for_each(|key, _| {
-            if chosen(FunctionId(key[0])) {
-                table.remove(*key)
-            } else {
-                Ok(())
+        self.histograms.for_each(|key @ [function, _event], _| {
+            match chosen(FunctionId(*function)) {
+                true => self.histograms.remove(*key),
+                false => Ok(()),
             }
         })
     }
 
-    /// Makes these numbers fit to be given to other functions.
+    /// Deletes what the maps hold for these ids, so that other functions can have them.
     pub fn forget_functions(&mut self, functions: &HashSet<FunctionId>) -> Result<()> {
         let is_theirs = |entry: &u32| functions.contains(&Cookie(u64::from(*entry)).function());
-        let mut stale = Vec::new();
-        self.tail_calls.for_each(|pair, _| {
-            stale.extend(pair.iter().any(is_theirs).then_some(*pair));
-            Ok(())
-        })?;
-        stale
-            .into_iter()
-            .try_for_each(|pair| self.tail_calls.remove(pair))?;
-        self.pairs.for_each(|key, _| match is_theirs(key) {
-            true => self.pairs.remove(*key),
-            false => Ok(()),
-        })?;
+        for pair in self.tail_calls.keys().collect::<Result<Vec<_>, _>>()? {
+            if pair.iter().any(is_theirs) {
+                self.tail_calls.remove(&pair)?;
+            }
+        }
+        for key in self.pairs.keys().collect::<Result<Vec<_>, _>>()? {
+            if is_theirs(&key) {
+                self.pairs.remove(&key)?;
+            }
+        }
         self.clear_histograms(|function| functions.contains(&function))
     }
 
     pub fn keep_event_histograms(&mut self, on: bool) -> Result<()> {
         self.control.event_histograms.set(on.into());
-        self.control_map.set(0, self.control.clone())
+        self.write_control()
     }
 
     pub fn keep_slowest(&mut self, on: bool) -> Result<()> {
-        (self.control.slow_interval).set(if on { self.slow_interval } else { 0 });
-        self.control_map.set(0, self.control.clone())
+        let interval = if on { self.slow_interval } else { 0 };
+        self.control.slow_interval.set(interval);
+        self.write_control()
     }
 
-    /// Returns the interval that has ended, if slowest calls are kept.
+    /// Begins the next interval of slowest calls, if they are kept, and returns the one that ended.
     pub fn next_slow_interval(&mut self) -> Result<Option<u64>> {
         if self.control.slow_interval.get() == 0 {
             return Ok(None);
@@ -154,26 +158,72 @@ impl Maps {
         Ok(Some(self.slow_interval - 1))
     }
 
-    /// Says where passes from one marker of a set to another are counted.
-    pub fn name_pair(&self, from: Cookie, to: Cookie, pair: FunctionId) -> Result<()> {
-        self.pairs.set(from.pair_key(to), pair.0)
+    /// Counts the passes from one marker of a set to another under the id `pair`.
+    pub fn name_pair(&mut self, from: Cookie, to: Cookie, pair: FunctionId) -> Result<()> {
+        let result = self.pairs.insert(from.pair_key(to), pair.0, 0);
+        result.context("cannot use the BPF map PAIRS")
     }
 
-    pub fn allow_tail_call(&self, caller: Cookie, callee: Cookie) -> Result<()> {
-        self.tail_calls.set([caller.entry(), callee.entry()], 1)
+    pub fn allow_tail_call(&mut self, caller: Cookie, callee: Cookie) -> Result<()> {
+        let key = [caller.entry(), callee.entry()];
+        let result = self.tail_calls.insert(key, 1, 0);
+        result.context("cannot use the BPF map TAIL_CALLS")
     }
 
-    fn set_counting_since(&mut self, events: u8, epoch: u64) -> Result<()> {
-        for (event, since) in self.control.counting_since.iter().enumerate() {
-            if events >> event & 1 == 1 {
-                since.set(epoch);
-            }
+    fn set_counting_since(&mut self, events: EventMask, epoch: u64) -> Result<()> {
+        for event in EventIndex::in_mask(events) {
+            self.control.counting_since[event].set(epoch);
         }
-        self.control_map.set(0, self.control.clone())
+        self.write_control()
     }
 
-    fn next_epoch(&mut self) -> Result<()> {
-        self.control.epoch.add(1);
-        self.control_map.set(0, self.control.clone())
+    fn write_control(&mut self) -> Result<()> {
+        let words: ControlWords = zerocopy::transmute!(self.control.clone());
+        let result = self.control_map.set(0, words, 0);
+        result.context("cannot use the BPF map CONTROL")
+    }
+}
+
+/// Tells several loaded objects which counters run.
+impl CounterListener for Vec<&mut Maps> {
+    fn stop(&mut self, events: EventMask) -> Result<()> {
+        self.iter_mut().try_for_each(|it| it.stop_events(events))
+    }
+
+    fn start(&mut self, events: EventMask) -> Result<()> {
+        self.iter_mut().try_for_each(|it| it.start_events(events))
+    }
+
+    fn install(&mut self, event: EventIndex, cpu: u32, fd: BorrowedFd<'_>) -> Result<()> {
+        let mut all = self.iter();
+        all.try_for_each(|maps| maps.install_counter(event, cpu, fd))
+    }
+}
+
+pub(super) fn map_data<'a>(ebpf: &'a Ebpf, name: &str) -> Result<&'a MapData> {
+    match ebpf.map(name) {
+        Some(
+            Map::Array(data) | Map::HashMap(data) | Map::PerfEventArray(data) | Map::RingBuf(data),
+        ) => Ok(data),
+        _ => bail!("the BPF object has no map {name}"),
+    }
+}
+
+fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
+    let missing = || format!("the BPF object has no map {name}");
+    let map = ebpf.take_map(name).with_context(missing)?.try_into();
+    map.with_context(|| {
+        format!("the BPF object is out of date ({name} differs): run `cargo xtask ebpf`")
+    })
+}
+
+fn take_raw<K, V>(ebpf: &mut Ebpf, name: &str) -> Result<RawMap<K, V>>
+where
+    K: FromBytes + IntoBytes,
+    V: FromBytes + IntoBytes,
+{
+    match ebpf.take_map(name) {
+        Some(Map::HashMap(data) | Map::PerfEventArray(data)) => RawMap::new(data, name),
+        _ => bail!("the BPF object has no map {name}"),
     }
 }

@@ -5,7 +5,7 @@ use std::fs;
 use procfs::process::MemoryMaps;
 use procfs::{FromBufRead, ProcResult};
 
-/// Paths that are not UTF-8 come with replacement characters, where procfs would refuse the map.
+/// Reads a memory map. procfs refuses paths that are not UTF-8, so those are made valid first.
 pub fn memory_map(thread: u32) -> ProcResult<MemoryMaps> {
     let bytes = fs::read(format!("/proc/{thread}/maps"))?;
     MemoryMaps::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes())

@@ -34,7 +34,7 @@ impl Capability {
         }
     }
 
-    /// Whether this process has it, or a wider one that the kernel accepts in its place.
+    /// Whether this process has the capability, or a wider one that the kernel accepts instead.
     pub fn is_held(self) -> bool {
         type Set = CapabilitySet;
         let enough = match self {
@@ -49,7 +49,7 @@ impl Capability {
     }
 }
 
-/// The capabilities without which no program can be loaded, of those that this process lacks.
+/// The capabilities that loading a program needs and this process lacks.
 pub fn missing() -> Vec<&'static str> {
     let needed = [Capability::Bpf, Capability::Perfmon].into_iter();
     let lacking = needed.filter(|needed| !needed.is_held());

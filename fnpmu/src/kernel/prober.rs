@@ -1,7 +1,8 @@
-//! Places uprobes that run the programs of one loaded object.
+//! Attaches uprobes that run the programs of one loaded object.
 
 use std::ffi::CString;
 use std::fs::File;
+use std::num::NonZeroU32;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,14 +10,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::UProbe;
+use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 use fnpmu_common::Cookie;
 
-use super::link::Link;
-use super::multi::Multi;
-use super::{single, thread_cpu_ns};
+use super::aya_gaps::{UprobeMulti, attach_with_semaphore};
+use super::link::{Handle, Link};
+use super::thread_cpu_ns;
 use crate::binary::FileOffset;
 
-/// In the order of attaching: no call may begin before its end can be seen.
+/// A probe's program. They are attached in this order, so no call begins before its exit is probed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Program {
     GoPause,
@@ -24,7 +26,7 @@ pub enum Program {
     Exit,
     Uretprobe,
     Enter,
-    /// At either end of a region.
+    /// Runs at either end of a region.
     Pass,
     /// These two do nothing, and show what the kernel's side of a probe costs.
     Empty,
@@ -62,7 +64,7 @@ impl Program {
 /// The processes in which a probe traps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
-    /// `thread` is a live one of its threads: the main thread, unless that has ended.
+    /// One process. `thread` is one of its live threads: the main thread, unless that has ended.
     Process {
         pid: u32,
         thread: u32,
@@ -72,15 +74,15 @@ pub enum Reach {
 
 /// Where one probe goes in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Spot {
+pub struct AttachPoint {
     pub offset: FileOffset,
-    /// A marker's 16-bit counter, which the kernel raises in each process while it is probed.
-    /// All probes on one instruction must agree on it.
+    /// A USDT marker's 16-bit counter, which the kernel raises in each probed process. All probes
+    /// on one instruction must agree on it (`alloc_uprobe` in kernel/events/uprobes.c).
     pub semaphore: Option<FileOffset>,
     pub cookie: Cookie,
 }
 
-impl From<(FileOffset, Cookie)> for Spot {
+impl From<(FileOffset, Cookie)> for AttachPoint {
     fn from((offset, cookie): (FileOffset, Cookie)) -> Self {
         Self {
             offset,
@@ -90,32 +92,39 @@ impl From<(FileOffset, Cookie)> for Spot {
     }
 }
 
-/// The object stays loaded, and its scheduler hooks attached, while any clone of this lives.
+/// Attaches probes. A clone keeps the scheduler hooks attached, but programs are loaded on first
+/// use, against maps that the `Instance` owns. So attach only while the instance lives.
 #[derive(Clone)]
 pub struct Prober {
-    programs: Arc<Mutex<(Ebpf, Option<Multi>)>>,
+    programs: Arc<Mutex<Programs>>,
     has_multi: bool,
     loading_ns: Arc<AtomicU64>,
 }
 
+struct Programs {
+    ebpf: Ebpf,
+    multi: Option<UprobeMulti>,
+}
+
 impl Prober {
-    pub(super) fn new(ebpf: Ebpf, multi: Option<Multi>) -> Self {
+    pub(super) fn new(ebpf: Ebpf, multi: Option<UprobeMulti>) -> Self {
         Self {
             has_multi: multi.is_some(),
             loading_ns: Arc::default(),
-            programs: Arc::new(Mutex::new((ebpf, multi))),
+            programs: Arc::new(Mutex::new(Programs { ebpf, multi })),
         }
     }
 
-    /// Whether one link can hold many probes, and is quick to take off.
+    /// Whether one link can hold many probes, and is quick to detach.
     pub fn has_uprobe_multi(&self) -> bool {
         self.has_multi
     }
 
-    /// Whether links with this reach go away with their thread, as perf events do.
+    /// Whether links with this reach end with their thread, as perf events do.
     pub fn ties_to_thread(&self, reach: Reach) -> bool {
         match reach {
-            // `uprobe_multi` looks at the main thread's memory map, which is gone once it ends.
+            // `uprobe_multi` goes by the main thread's memory map, which is gone once that thread
+            // ends (`uprobe_multi_link_filter` in kernel/trace/bpf_trace.c).
             Reach::Process { pid, thread } => !self.has_multi || pid != thread,
             Reach::Everyone => false,
         }
@@ -133,34 +142,33 @@ impl Prober {
         result
     }
 
-    /// Places probes in `file`. The kernel does not check the offsets: each one must be the
-    /// start of an instruction.
+    /// Attaches probes in `file`. Each offset must be the start of an instruction, which the kernel
+    /// does not check (`uprobe_register` in kernel/events/uprobes.c).
     pub fn attach(
         &self,
         program: Program,
         file: &File,
-        points: &[impl Into<Spot> + Copy],
+        points: &[impl Into<AttachPoint> + Copy],
         reach: Reach,
     ) -> Result<Link> {
         let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
-        let (ebpf, multi) = &mut *programs;
-        // The very file that was decoded, whatever its path names by now.
-        let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+        let Programs { ebpf, multi } = &mut *programs;
+        // This path leads to the very file that was decoded, even if that has been replaced.
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let c_path = CString::new(path.as_str())?;
         let (pid, thread) = match reach {
             Reach::Process { pid, thread } => (pid, thread),
             Reach::Everyone => (0, 0),
         };
         let points = points.iter().map(|&point| {
-            let spot: Spot = point.into();
-            Spot {
-                cookie: spot.cookie.for_process(pid),
-                ..spot
-            }
+            let mut point: AttachPoint = point.into();
+            point.cookie = point.cookie.for_process(pid);
+            point
         });
         let refused = || format!("the kernel refused the BPF program {}", program.name());
 
         if let Some(multi) = multi.as_mut().filter(|_| pid == thread) {
-            // Unlike aya's programs, one of these serves for both kinds of probe.
+            // A `uprobe_multi` program serves for uprobes and uretprobes alike, unlike aya's.
             let code = match program {
                 Program::Uretprobe => Program::Exit,
                 Program::EmptyUretprobe => Program::Empty,
@@ -168,8 +176,8 @@ impl Prober {
             };
             self.timed(|| multi.load(code)).with_context(refused)?;
             let points: Vec<_> = points.collect();
-            let link = multi.link(code, &path, &points, program.at_return(), pid)?;
-            return Ok(Link::Multi(link));
+            let link = multi.link(code, &c_path, &points, program.at_return(), pid)?;
+            return Ok(Link::Multi(Box::new(link)));
         }
 
         let probe: &mut UProbe = ebpf
@@ -179,8 +187,22 @@ impl Prober {
         if probe.fd().is_err() {
             self.timed(|| probe.load()).with_context(refused)?;
         }
-        let code = probe.fd()?.as_fd();
-        let links = points.map(|spot| single::link(code, &path, spot, program.at_return(), thread));
-        Ok(Link::Perf(links.collect::<Result<_>>()?))
+        let thread = NonZeroU32::new(thread);
+        let scope = thread.map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
+        let mut links: Vec<Handle> = Vec::new();
+        for point in points {
+            links.push(if let Some(semaphore) = point.semaphore {
+                let (code, thread) = (probe.fd()?.as_fd(), thread.map(NonZeroU32::get));
+                let at_return = program.at_return();
+                Box::new(attach_with_semaphore(
+                    code, &c_path, point, semaphore, at_return, thread,
+                )?)
+            } else {
+                let (location, cookie) = (point.offset.0.into(), Some(point.cookie.0));
+                let id = probe.attach(UProbeAttachPoint { location, cookie }, &path, scope)?;
+                Box::new(probe.take_link(id)?)
+            });
+        }
+        Ok(Link::Perf(links))
     }
 }

@@ -21,7 +21,7 @@ pub struct Ring {
 unsafe impl Send for Ring {}
 
 impl Ring {
-    /// `bytes` is a power of two.
+    /// Maps the ring of `event`. `bytes` must be a power of two.
     pub fn map(event: BorrowedFd, bytes: usize) -> io::Result<Self> {
         let data_bytes = bytes.max(page_size());
         let access = ProtFlags::READ | ProtFlags::WRITE;
@@ -52,11 +52,8 @@ impl Ring {
         // tail has passed them.
         let bytes = unsafe {
             let data = page.cast::<u8>().add(page_size());
-            [
-                std::slice::from_raw_parts(data.add(at), first),
-                std::slice::from_raw_parts(data, length - first),
-            ]
-            .concat()
+            let wrapped = std::slice::from_raw_parts(data, length - first);
+            [std::slice::from_raw_parts(data.add(at), first), wrapped].concat()
         };
         tail.store(end, Ordering::Release);
 

@@ -1,27 +1,27 @@
-//! News of processes, from perf's side-band records: forks, execs, new code and thread exits.
+//! Forks, execs, new code and thread exits, from perf's side-band records.
 //!
-//! The kernel gives PIDs as this process sees them, and times on the clock that BPF reads.
-
-#![expect(unsafe_code, reason = "perf_event_open has no safe wrapper")]
+//! PIDs are those of this process's namespace (`perf_event_pid_type` in kernel/events/core.c), and
+//! times are on the clock that BPF reads.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use perf_event_open_sys::bindings as perf;
+use perf_event_open_sys::bindings as sys;
 use rustix::event::epoll;
 
+use super::counter::online_cpus;
 use super::ring::{Ring, field};
 use crate::binary::{FileOffset, RuntimeAddress};
 
-/// An exec takes about 500 bytes. Where CPUs are few, each ring takes more of a burst.
+/// The size of each CPU's ring. An exec takes 500 bytes, and fewer CPUs each get more of a burst.
 static RING_BYTES: LazyLock<usize> = LazyLock::new(|| match aya::util::nr_cpus() {
     Ok(..=16) => 256 << 10,
     _ => 64 << 10,
@@ -48,7 +48,7 @@ pub enum ProcessEventKind {
         range: Range<RuntimeAddress>,
         offset: FileOffset,
         inode: u64,
-        /// As the process sees it.
+        /// The file's path, as the process sees it.
         path: PathBuf,
     },
     ThreadEnded {
@@ -58,7 +58,7 @@ pub enum ProcessEventKind {
     Lost,
 }
 
-/// Readable, as a descriptor, when there is news.
+/// The side-band events of all CPUs. As a descriptor, it is readable when there are new ones.
 pub struct SidebandEvents {
     rings: BTreeMap<u32, Listener>,
     ready: OwnedFd,
@@ -78,7 +78,7 @@ impl SidebandEvents {
     /// Listens on CPUs that have come online, or back.
     pub fn follow_cpus(&mut self) -> Result<()> {
         self.rings.retain(|_, ring| ring.is_running());
-        for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
+        for cpu in online_cpus()? {
             if self.rings.contains_key(&cpu) {
                 continue;
             }
@@ -88,29 +88,25 @@ impl SidebandEvents {
                     ring.context("cannot follow processes through perf (`fnpmu doctor` says why)")?
                 }
             };
-            epoll::add(
-                &self.ready,
-                &ring.event,
-                epoll::EventData::new_u64(0),
-                epoll::EventFlags::IN,
-            )?;
+            let data = epoll::EventData::new_u64(0);
+            epoll::add(&self.ready, &ring.event, data, epoll::EventFlags::IN)?;
             self.rings.insert(cpu, ring);
         }
         Ok(())
     }
 
-    /// All that has happened since the last call, oldest first.
+    /// Returns all that has happened since the last call, oldest first.
     pub fn read(&mut self) -> Vec<ProcessEvent> {
         // A record can be written to one ring after that ring was read, and its consequence to
-        // another before that one is. A second pass has seen both.
-        let mut items = Vec::new();
+        // another ring before that one is read. Reading all rings twice finds both.
+        let mut events = Vec::new();
         for _ in 0..2 {
             self.rings
                 .values_mut()
-                .for_each(|ring| ring.read(&mut items));
+                .for_each(|ring| ring.read(&mut events));
         }
-        items.sort_by_key(|item| item.time_ns);
-        items
+        events.sort_by_key(|event| event.time_ns);
+        events
     }
 }
 
@@ -128,16 +124,15 @@ struct Listener {
 
 impl Listener {
     fn open(cpu: u32) -> io::Result<Self> {
-        let mut attr = perf::perf_event_attr {
-            size: perf::PERF_ATTR_SIZE_VER5,
-            type_: perf::PERF_TYPE_SOFTWARE,
-            config: perf::PERF_COUNT_SW_DUMMY.into(),
-            sample_type: perf::PERF_SAMPLE_TIME.into(),
-            read_format: perf::PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
+        let mut attr = sys::perf_event_attr {
+            type_: sys::PERF_TYPE_SOFTWARE,
+            config: sys::PERF_COUNT_SW_DUMMY.into(),
+            sample_type: sys::PERF_SAMPLE_TIME.into(),
+            read_format: sys::PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
             clockid: libc::CLOCK_MONOTONIC,
             ..Default::default()
         };
-        attr.__bindgen_anon_2.wakeup_watermark = 1;
+        attr.wakeup_watermark = 1;
         attr.set_watermark(1);
         attr.set_use_clockid(1);
         attr.set_sample_id_all(1);
@@ -146,16 +141,7 @@ impl Listener {
         attr.set_comm_exec(1);
         attr.set_mmap(1);
         attr.set_mmap2(1);
-        let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
-        // SAFETY: `attr` is at least as big as it says.
-        let fd = unsafe {
-            perf_event_open_sys::perf_event_open(&raw mut attr, -1, cpu as i32, -1, flags)
-        };
-        if fd < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: nothing else owns the new descriptor.
-        let event = unsafe { File::from_raw_fd(fd) };
+        let event = File::from(super::perf::open(attr, None, Some(cpu), None)?);
         Ok(Self {
             ring: Ring::map(event.as_fd(), *RING_BYTES)?,
             event,
@@ -163,7 +149,8 @@ impl Listener {
         })
     }
 
-    /// An event stops for good when its CPU goes offline.
+    /// Whether the event still runs. It stops for good when its CPU goes offline
+    /// (`__perf_event_exit_context` in kernel/events/core.c).
     fn is_running(&mut self) -> bool {
         let mut words = [0; 16];
         let read = self.event.read_exact(&mut words);
@@ -171,36 +158,37 @@ impl Listener {
         read.is_ok() && std::mem::replace(&mut self.enabled_ns, enabled_ns) != enabled_ns
     }
 
-    fn read(&mut self, items: &mut Vec<ProcessEvent>) {
-        self.ring.read(|record| items.extend(parse(record)));
+    fn read(&mut self, events: &mut Vec<ProcessEvent>) {
+        self.ring.read(|record| events.extend(parse(record)));
     }
 }
 
-/// Layouts are those of `enum perf_event_type` in `linux/perf_event.h`.
+/// Parses a record. `enum perf_event_type` in include/uapi/linux/perf_event.h has the layouts.
 fn parse(record: &[u8]) -> Option<ProcessEvent> {
-    let number = |at| field(record, at).map(u32::from_ne_bytes);
-    let word = |at| field(record, at).map(u64::from_ne_bytes);
+    let u32_at = |at| field(record, at).map(u32::from_ne_bytes);
+    let u64_at = |at| field(record, at).map(u64::from_ne_bytes);
     let text = |at| record.get(at..)?.split(|byte| *byte == 0).next();
-    let pid = number(8)?;
-    let kind = match number(0)? {
-        perf::PERF_RECORD_FORK if number(16)? == pid => ProcessEventKind::Forked {
-            parent: number(12)?,
+    let pid = u32_at(8)?;
+    let kind = match u32_at(0)? {
+        sys::PERF_RECORD_FORK if u32_at(16)? == pid => ProcessEventKind::Forked {
+            parent: u32_at(12)?,
         },
-        perf::PERF_RECORD_EXIT => ProcessEventKind::ThreadEnded { tid: number(16)? },
-        perf::PERF_RECORD_COMM if number(12)? == pid => {
+        sys::PERF_RECORD_EXIT => ProcessEventKind::ThreadEnded { tid: u32_at(16)? },
+        sys::PERF_RECORD_COMM if u32_at(12)? == pid => {
             let misc = u32::from(u16::from_ne_bytes(field(record, 4)?));
             ProcessEventKind::Named {
                 name: text(16)?.to_vec(),
-                exec: misc & perf::PERF_RECORD_MISC_COMM_EXEC != 0,
+                exec: misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0,
             }
         }
-        perf::PERF_RECORD_MMAP2 => ProcessEventKind::MappedCode {
-            range: RuntimeAddress(word(16)?)..RuntimeAddress(word(16)?.checked_add(word(24)?)?),
-            offset: FileOffset(word(32)?),
-            inode: word(48).filter(|inode| *inode != 0)?,
+        sys::PERF_RECORD_MMAP2 => ProcessEventKind::MappedCode {
+            range: RuntimeAddress(u64_at(16)?)
+                ..RuntimeAddress(u64_at(16)?.checked_add(u64_at(24)?)?),
+            offset: FileOffset(u64_at(32)?),
+            inode: u64_at(48).filter(|inode| *inode != 0)?,
             path: OsStr::from_bytes(text(72)?).into(),
         },
-        perf::PERF_RECORD_LOST => ProcessEventKind::Lost,
+        sys::PERF_RECORD_LOST => ProcessEventKind::Lost,
         _ => return None,
     };
     // PID 0 is a process outside this PID namespace.

@@ -19,6 +19,7 @@ mod containers;
 mod counting;
 mod diff;
 mod doctor;
+mod drop_log;
 mod endpoint;
 mod fleet;
 mod following;

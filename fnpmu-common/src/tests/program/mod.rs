@@ -7,7 +7,7 @@ use super::machine::{CONTEXTS, Machine};
 use super::model::{Completed, Model, Moment, Span};
 use super::passes::Passes;
 use super::script::{Action, ENCLOSING, FUNCTIONS, Room, Script, THREADS};
-use crate::{Control, Cookie, DropReason, FIRST_EVENT, FunctionId};
+use crate::{Control, Cookie, DropReason, EventIndex, FunctionId};
 
 struct Call {
     function: u32,
@@ -81,7 +81,7 @@ impl Program {
             }
             (Action::ToggleEvent(event), _) => self.toggle_event(event),
             (Action::ToggleProbes { function }, _) => self.toggle_probes(function),
-            (Action::OpenWindow { function, ns }, _) => self.reset_gate(function, Some(ns)),
+            (Action::OpenWindow { function, ns }, _) => self.reset_window(function, Some(ns)),
             (Action::EndInterval, _) => self.model.end_interval(machine),
             (_, None) => {}
             (Action::Burst { function, times }, _) => {
@@ -167,7 +167,7 @@ impl Program {
     fn as_entry(&self, mut entry: Moment) -> Moment {
         for event in 0..self.machine.events {
             let off = self.machine.maps.control.counting_since[event].get() == Control::OFF;
-            entry.before.faults[FIRST_EVENT + event] -= u64::from(off);
+            entry.before.faults[EventIndex(event).quantity()] -= u64::from(off);
         }
         entry
     }
@@ -186,12 +186,17 @@ impl Program {
     fn enter(&mut self, context: usize, function: u32, sp: u64, return_address: u64) {
         let machine = self.machine;
         let mut hit = self.registers(context, function, 0, (sp, return_address));
-        hit.cookie = (hit.cookie)
+        hit.cookie = hit
+            .cookie
             .with(Cookie::URETPROBE, self.has_uretprobes(context))
             .with(Cookie::TAIL_CALLS, can_tail_call(function, FUNCTIONS))
             .with(Cookie::ENCLOSES, self.inside && function == ENCLOSING)
             .with(Cookie::INSIDE, self.is_guarded(function));
-        (machine.state.borrow_mut().return_addresses).insert(sp, return_address);
+        machine
+            .state
+            .borrow_mut()
+            .return_addresses
+            .insert(sp, return_address);
         self.passes[context].probe(sp);
         let (trapped, refused) = (
             self.attached[function as usize],
@@ -199,7 +204,7 @@ impl Program {
         );
         let mut entry = trapped.then(|| self.around(context, || crate::enter(machine, hit)));
         entry.take_if(|_| machine.maps.refused_entries() > refused);
-        let until_ns = machine.maps.gates[function as usize].until_ns.get();
+        let until_ns = machine.maps.functions[function as usize].until_ns.get();
         entry.take_if(|entry| until_ns != 0 && entry.ns >= until_ns);
         entry.take_if(|_| !self.counts(context, function));
         self.recorded_entries += u64::from(entry.is_some());
@@ -219,14 +224,19 @@ impl Program {
     fn pop_frame(&mut self, context: usize) -> Vec<Call> {
         let stack = &mut self.stacks[context];
         let sp = stack.last().map(|top| top.sp);
-        (self.machine.state.borrow_mut().return_addresses).remove(&sp.unwrap_or(0));
+        self.machine
+            .state
+            .borrow_mut()
+            .return_addresses
+            .remove(&sp.unwrap_or(0));
         std::iter::from_fn(|| stack.pop_if(|call| Some(call.sp) == sp)).collect()
     }
 
     fn unwind(&mut self, context: usize) {
         let stack = &self.stacks[context];
-        let mut frame =
-            (stack.iter()).filter(|call| Some(call.sp) == stack.last().map(|top| top.sp));
+        let mut frame = stack
+            .iter()
+            .filter(|call| Some(call.sp) == stack.last().map(|top| top.sp));
         // A known limit: an unwound call still encloses in Go.
         if self.inside && context >= THREADS && frame.any(|call| call.function == ENCLOSING) {
             return;
@@ -277,7 +287,9 @@ impl Program {
             self.passes[context].probe(call.sp);
             if let Some(span) = call.entry.zip(exit) {
                 self.passes[context].complete_call(Span::between(span.0, span.1));
-                completed = (self.model).complete(machine, (tid, call.function), span, completed);
+                completed = self
+                    .model
+                    .complete(machine, (tid, call.function), span, completed);
             }
         }
         self.hand_up(context, completed);
@@ -330,29 +342,29 @@ impl Program {
             counters[event] = epoch * 1_000_003;
         }
         for truth in &mut state.truths {
-            truth.faults[FIRST_EVENT + event] += 1;
+            truth.faults[EventIndex(event).quantity()] += 1;
         }
     }
 
     fn toggle_probes(&mut self, function: u32) {
         self.attached[function as usize] ^= true;
-        self.reset_gate(function, None);
+        self.reset_window(function, None);
     }
 
-    fn reset_gate(&mut self, function: u32, window_ns: Option<u64>) {
+    fn reset_window(&mut self, function: u32, window_ns: Option<u64>) {
         // Calls that are open began strictly before this.
         self.machine.work(1);
         let now_ns = self.machine.state.borrow().now_ns;
-        let gate = &self.machine.maps.gates[function as usize];
-        gate.from_ns.set(now_ns);
-        gate.until_ns.set(window_ns.map_or(0, |ns| now_ns + ns));
-        gate.over.set(gate.begun.get());
+        let state = &self.machine.maps.functions[function as usize];
+        state.from_ns.set(now_ns);
+        state.until_ns.set(window_ns.map_or(0, |ns| now_ns + ns));
+        state.ended.set(state.begun.get());
         for call in self.stacks.iter_mut().flatten() {
             call.entry.take_if(|_| call.function == function);
         }
     }
 
-    /// Ends every thread and goroutine, after which only rows and parked frames may be left.
+    /// Ends every thread and goroutine, after which only rows and suspended frames may be left.
     fn wind_up(&mut self) {
         let machine = self.machine;
         for cpu in [1, 0] {
@@ -364,7 +376,7 @@ impl Program {
             self.end_thread(thread);
         }
         self.attached[ENCLOSING as usize] = true;
-        self.reset_gate(ENCLOSING, None);
+        self.reset_window(ENCLOSING, None);
         let thread = THREADS - 1;
         for goroutine in THREADS..CONTEXTS {
             self.schedule(thread, Some(goroutine), false);
@@ -375,7 +387,7 @@ impl Program {
             self.leave(thread, goroutine);
         }
         self.end_thread(thread);
-        self.sweep_passages();
+        self.free_region_stacks();
         let maps = &machine.maps;
         assert!(maps.threads.is_empty() && maps.goroutines.is_empty());
         assert!(maps.deep_frames.is_empty());
@@ -383,15 +395,15 @@ impl Program {
 
     fn check_every_entry_is_accounted_for(&self) {
         let maps = &self.machine.maps;
-        let mut accounted = maps.parked.values.borrow().len() as u64;
+        let mut accounted = maps.suspended.values.borrow().len() as u64;
         for row in maps.rows.values.borrow().values() {
             let dropped = |reason| row.dropped[reason as usize].get();
             accounted +=
                 row.calls.get() + dropped(DropReason::Unwound) + dropped(DropReason::Detached);
         }
         assert_eq!(accounted + self.passes_left as u64, self.recorded_entries);
-        for gate in &maps.gates {
-            assert_eq!(gate.begun, gate.over, "a window would stay open");
+        for state in &maps.functions {
+            assert_eq!(state.begun, state.ended, "a window would stay open");
         }
     }
 }

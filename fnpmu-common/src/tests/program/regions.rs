@@ -35,8 +35,12 @@ impl Program {
             let ns = machine.state.borrow().first_reading_ns.unwrap();
             let exit = Moment { ns, ..moment };
             if let Some((pass, left)) = passes.end(region, sp, exit) {
-                let row = (pass.marker.zip(marker)).map_or(region, |(from, to)| pair(from, to));
-                (self.model).count(machine, (tid, row), (pass.entry, exit), pass.deductions());
+                let row = pass
+                    .marker
+                    .zip(marker)
+                    .map_or(region, |(from, to)| pair(from, to));
+                self.model
+                    .count(machine, (tid, row), (pass.entry, exit), pass.deductions());
                 unwound += left;
             } else {
                 no_entry = marker.is_none() && !self.inside;
@@ -57,8 +61,10 @@ impl Program {
             passes.begin(region, marker, sp, entry);
             self.recorded_entries += 1;
         }
-        (self.model).drop_passes((tid, region), DropReason::Unwound, unwound);
-        (self.model).drop_passes((tid, region), DropReason::NoEntry, no_entry.into());
+        self.model
+            .drop_passes((tid, region), DropReason::Unwound, unwound);
+        self.model
+            .drop_passes((tid, region), DropReason::NoEntry, no_entry.into());
     }
 
     pub(super) fn end_passes(&mut self, thread: usize, context: usize) {
@@ -71,11 +77,11 @@ impl Program {
     }
 
     /// The daemon finds the passes that ended threads have left open, and frees their frames.
-    pub(super) fn sweep_passages(&self) {
+    pub(super) fn free_region_stacks(&self) {
         let mut open = 0;
-        for passage in self.machine.maps.passages.values.take().into_values() {
-            open += passage.stack.depth.get() as usize;
-            passage.stack.release(self.machine);
+        for region in self.machine.maps.region_stacks.values.take().into_values() {
+            open += region.stack.depth.get() as usize;
+            region.stack.release(self.machine);
         }
         assert_eq!(open, self.passes_left);
     }

@@ -3,23 +3,23 @@
 /// The bucket holds this much time's refill, and starts full.
 const SPAN_NS: f64 = 2e9;
 
-/// Ten seconds can spend their own refill and a full bucket. This keeps the two within the budget.
+/// The refill, as a share of the budget. Any ten seconds can spend their refill and a full bucket.
 const REFILL: f64 = 0.8;
 
 /// A debt is at most this many bucketfuls. That takes eight seconds to repay,
 /// and a longer pause would only leave hot functions without estimates.
-const MOST_DEBT: f64 = 4.0;
+const MAX_DEBT: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Bucket {
-    /// Nanoseconds gained in a nanosecond.
+pub struct TokenBucket {
+    /// The refill, in nanoseconds of CPU time for each nanosecond.
     pub rate: f64,
-    /// Below 0 it is a debt, which is paid off before anything else is spent.
+    /// What may be spent. Below 0 it is a debt, which is repaid before anything else is spent.
     pub tokens_ns: f64,
 }
 
-impl Bucket {
-    /// `budget` is in CPUs.
+impl TokenBucket {
+    /// Makes a full bucket for a `budget` in CPUs.
     pub fn full(budget: f64) -> Self {
         let rate = budget * REFILL;
         Self {
@@ -36,14 +36,14 @@ impl Bucket {
         self.rate * SPAN_NS
     }
 
-    /// What is gained while it is full is lost, so a burst is not paid for by the lull before it.
-    pub fn settle(&mut self, elapsed_ns: f64, spent_ns: f64) {
+    /// Refills the bucket, and then takes `spent_ns`. So a lull pays for at most a full bucket.
+    pub fn update(&mut self, elapsed_ns: f64, spent_ns: f64) {
         let gained = self.tokens_ns + self.rate * elapsed_ns;
         self.tokens_ns =
-            (gained.min(self.capacity_ns()) - spent_ns).max(-MOST_DEBT * self.capacity_ns());
+            (gained.min(self.capacity_ns()) - spent_ns).max(-MAX_DEBT * self.capacity_ns());
     }
 
-    /// How long until it holds `wanted_ns`.
+    /// How long until the bucket holds `wanted_ns`.
     pub fn wait_ns(&self, wanted_ns: f64) -> f64 {
         ((wanted_ns - self.tokens_ns) / self.rate).max(0.0)
     }
@@ -51,16 +51,16 @@ impl Bucket {
 
 #[cfg(test)]
 mod tests {
-    use super::Bucket;
+    use super::TokenBucket;
 
     #[test]
     fn the_greediest_spender_stays_within_the_budget_over_ten_seconds() {
-        let mut bucket = Bucket::full(0.01);
-        bucket.settle(60e9, 0.0);
+        let mut bucket = TokenBucket::full(0.01);
+        bucket.update(60e9, 0.0);
         let mut spent = 0.0;
         for _ in 0..10_000 {
             let all = bucket.tokens_ns.max(0.0);
-            bucket.settle(1e6, all);
+            bucket.update(1e6, all);
             spent += all;
         }
         assert!((0.08e9..=0.1e9).contains(&spent), "{spent}");

@@ -1,46 +1,44 @@
-//! The calls that a function made while its probes were off, estimated from its windows.
+//! Estimates the calls that a function made while its probes were off, from its windows.
 //!
-//! A window stands for the gap before it. That gap was chosen before the window was seen, so the
-//! estimate is unbiased however the load varies. The target's CPU time, which is known for the gap
-//! too, takes out most of the chance where calls come and go with it.
+//! The call rate in a window is assumed to have held in the unprobed gap before it too. The gap was
+//! chosen before the window was seen, so the estimate is unbiased however the load varies. Where
+//! calls come and go with the target's CPU time, which is known for the gap, that time refines it.
+
+use crate::collect::sums::UnprobedCalls;
 
 /// No call is quicker than this, which bounds the rate when probes are all that a window saw.
 const SHORTEST_CALL_NS: f64 = 0.5;
-/// How far the price of a probe in the target may be from the calibrated one.
-const PRICE_DOUBT: f64 = 1.6;
+/// By what factor a probe's cost in the target may exceed the calibrated one.
+const COST_MARGIN: f64 = 1.6;
 /// The range is this many standard errors wide on each side.
 const ERRORS: f64 = 3.0;
 /// The weight of the newest window in the running rate.
 const SMOOTHING: f64 = 0.25;
-/// How long the first window is waited for, before the range admits that nothing is known.
-const PATIENCE_NS: f64 = 1.5e9;
+/// How long the first window may take to come, before the range widens to all that is possible.
+const FIRST_WINDOW_WAIT_NS: f64 = 1.5e9;
+
+/// Positions in a triple of the low, the best and the high estimate.
+const BEST: usize = 1;
+const HIGH: usize = 2;
 
 /// What one window saw.
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
-    /// Since the previous window's gate shut.
+    /// The time from the end of the previous window to the start of this one.
     pub gap_ns: f64,
     pub open_ns: f64,
     pub calls: u64,
-    /// Of those, the ones that were still open when the probes had to go.
+    /// How many of the calls were still open when the probes were detached.
     pub cut_off: u64,
-    /// What its probes took from the target.
+    /// The CPU time that the window's probes took from the target.
     pub cost_ns: f64,
     /// How many CPUs the target can have been calling from, at the most.
     pub cpus: f64,
-    /// How many it kept busy, during the gap and during the window.
+    /// How many CPUs the target kept busy, during the gap and during the window.
     pub busy: Option<[f64; 2]>,
 }
 
-/// Running totals. None ever falls.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Unseen {
-    pub off_ns: u64,
-    pub calls: f64,
-    pub range: [f64; 2],
-}
-
-/// How well calls have gone with CPU time, over the last few dozen windows.
+/// How well CPU time has predicted the call rate, over the last few dozen windows.
 #[derive(Default)]
 struct Fit {
     windows: f64,
@@ -56,8 +54,8 @@ impl Fit {
     const MEMORY: f64 = 40.0;
     const LEAST_WINDOWS: f64 = 6.0;
 
-    /// The rate in the gap, if CPU time has been a good guide. Any factor that is fixed before
-    /// the window is seen leaves the estimate unbiased.
+    /// Learns from a window, and returns the gap's call rate if CPU time has predicted rates well.
+    /// Any factor that is fixed before the window is seen leaves the estimate unbiased.
     fn gap_rate(&mut self, rate: f64, [in_gap, in_window]: [f64; 2], probes: f64) -> Option<f64> {
         let in_window = in_window - probes;
         let per_cpu = if self.busy > 0.0 {
@@ -65,8 +63,8 @@ impl Fit {
         } else {
             0.0
         };
-        // Only where it is clearly the better guide: a probe that runs cold costs more than its
-        // price, and the excess would read as work in the window that the gap did not have.
+        // CPU time must predict clearly better than the mean does. A cold probe costs more than was
+        // calibrated, and the excess would read as work in the window that the gap lacked.
         let close = self.errors[1] < self.errors[0] / 2.0;
         // Where probes take much of the time, what is left of it is too uncertain to divide by.
         let trusted = self.windows >= Self::LEAST_WINDOWS && close && self.probes < self.busy / 3.0;
@@ -91,26 +89,26 @@ impl Fit {
 #[derive(Default)]
 pub struct Estimate {
     fit: Fit,
-    /// Low, best and high, up to the last window.
-    settled: [f64; 3],
-    /// The same per nanosecond, lately.
+    /// The low, best and high estimate of the unprobed calls up to the last window.
+    until_last_window: [f64; 3],
+    /// The recent low, best and high call rate, per nanosecond.
     rates: Option<[f64; 3]>,
-    guess: [f64; 3],
-    /// How often its probes were hit when it turned hot, per nanosecond.
+    first_guess: [f64; 3],
+    /// How often the function's probes were hit when it turned hot, per nanosecond.
     hit_rate: f64,
     variance: f64,
     off_ns: f64,
-    shown: Unseen,
+    shown: UnprobedCalls,
 }
 
 impl Estimate {
-    /// Begins a gap. Until a window has been seen, it is filled in from the rate at which the
-    /// function turned hot, and nothing bounds it but the number of CPUs. Where some hits are no
-    /// calls, their rate only widens the range.
+    /// Begins the first gap of a function that has turned hot. Until a window has been seen, the
+    /// estimate is `hit_rate`, and only the number of CPUs bounds it. Unless `all_are_calls`,
+    /// `hit_rate` only widens the range.
     pub fn begin_gap(&mut self, hit_rate: f64, all_are_calls: bool, cpus: f64) {
         let rate = if all_are_calls { hit_rate } else { 0.0 };
         (self.rates, self.hit_rate) = (None, hit_rate);
-        self.guess = [0.0, rate, cpus / SHORTEST_CALL_NS];
+        self.first_guess = [0.0, rate, cpus / SHORTEST_CALL_NS];
     }
 
     pub fn add(&mut self, window: Window) {
@@ -122,12 +120,12 @@ impl Estimate {
             ..
         } = window;
         let calls = window.calls as f64;
-        // A caller that is paced by its clients keeps its rate under probes: that is the low end.
-        // One that runs flat out loses the probes' time, and at the high end it has one CPU.
+        // Low estimate: the caller is paced by its clients, and keeps its rate under probes. High
+        // estimate: the caller runs flat out on one CPU, and loses the probes' time.
         let taken = (cost_ns / (open_ns * cpus)).min(0.98);
-        // Between the two, the error is at most half of a small share. Only a loop loses a big one.
+        // Best estimate: assume that about half of a small share was lost, and all of a big one.
         let best = calls / (open_ns * (1.0 - taken * (0.45 + 0.55 * taken)));
-        let left_ns = open_ns - cost_ns * PRICE_DOUBT;
+        let left_ns = open_ns - cost_ns * COST_MARGIN;
         let high = if left_ns > 0.0 {
             calls / left_ns
         } else {
@@ -138,19 +136,20 @@ impl Estimate {
             .and_then(|busy| self.fit.gap_rate(calls / open_ns, busy, cost_ns / open_ns));
         let rates = [calls / open_ns, best, high.max(best)];
         // The fit moves the gap's estimate, and not the range, which rests on the windows alone.
-        self.settled[1] += fitted.map_or(0.0, |fitted| (fitted - best) * gap_ns);
+        self.until_last_window[BEST] += fitted.map_or(0.0, |fitted| (fitted - best) * gap_ns);
 
         let before = self.rates.unwrap_or(rates);
         let surprise = if self.rates.is_some() {
-            best - before[1]
+            best - before[BEST]
         } else {
             (best - self.hit_rate).abs().max(best / 2.0)
         };
         // A window that saw no call has not shown that the gap had none.
         self.variance += (surprise.abs().max(1.0 / open_ns) * gap_ns).powi(2);
         for (index, rate) in rates.into_iter().enumerate() {
-            // The window itself would have had more calls too.
-            self.settled[index] += rate * (gap_ns + open_ns) - calls + window.cut_off as f64;
+            // Without its probes, the window itself would have had more calls too.
+            self.until_last_window[index] +=
+                rate * (gap_ns + open_ns) - calls + window.cut_off as f64;
         }
         self.rates = Some(std::array::from_fn(|index| {
             before[index] + SMOOTHING * (rates[index] - before[index])
@@ -160,32 +159,32 @@ impl Estimate {
 
     /// Ends a gap that no window follows, at the latest rate.
     pub fn end_gap(&mut self, gap_ns: f64) {
-        self.settled = self.with_gap(gap_ns);
+        self.until_last_window = self.with_gap(gap_ns);
         self.off_ns += gap_ns;
     }
 
-    /// The gap so far is filled in at the latest rate, so that the totals rise evenly.
-    pub fn unseen(&mut self, gap_ns: f64) -> Unseen {
+    /// Returns the totals. The current gap is filled at the latest rate, so that they rise evenly.
+    pub fn unprobed(&mut self, gap_ns: f64) -> UnprobedCalls {
         let [low, best, high] = self.with_gap(gap_ns);
-        let filled = self.rates.map_or(self.hit_rate, |rates| rates[1]) * gap_ns;
-        let doubt = ERRORS * (self.variance + (filled / 2.0).powi(2)).sqrt();
+        let filled = self.rates.map_or(self.hit_rate, |rates| rates[BEST]) * gap_ns;
+        let margin = ERRORS * (self.variance + (filled / 2.0).powi(2)).sqrt();
         let shown = &mut self.shown;
         shown.off_ns = shown.off_ns.max((self.off_ns + gap_ns) as u64);
         shown.calls = shown.calls.max(best);
         shown.range = [
-            shown.range[0].max(low - doubt).min(shown.calls),
-            shown.range[1].max(high + doubt).max(shown.calls),
+            shown.range[0].max(low - margin).min(shown.calls),
+            shown.range[1].max(high + margin).max(shown.calls),
         ];
         *shown
     }
 
     fn with_gap(&self, gap_ns: f64) -> [f64; 3] {
-        let mut rates = self.rates.unwrap_or(self.guess);
+        let mut rates = self.rates.unwrap_or(self.first_guess);
         // The range never narrows, so it is not opened wide for a window that is about to come.
-        if self.rates.is_none() && gap_ns < PATIENCE_NS {
-            rates[2] = rates[1];
+        if self.rates.is_none() && gap_ns < FIRST_WINDOW_WAIT_NS {
+            rates[HIGH] = rates[BEST];
         }
-        std::array::from_fn(|index| self.settled[index] + rates[index] * gap_ns)
+        std::array::from_fn(|index| self.until_last_window[index] + rates[index] * gap_ns)
     }
 }
 
@@ -209,10 +208,14 @@ mod tests {
                 busy: None,
             });
         }
-        let (unseen, seen, truth) = (estimate.unseen(0.0), calls as f64 * 100.0, 10e9 / apart_ns);
+        let (unprobed, seen, truth) = (
+            estimate.unprobed(0.0),
+            calls as f64 * 100.0,
+            10e9 / apart_ns,
+        );
         (
-            (unseen.calls + seen) / truth,
-            unseen.range.map(|end| (end + seen) / truth),
+            (unprobed.calls + seen) / truth,
+            unprobed.range.map(|end| (end + seen) / truth),
         )
     }
 
@@ -248,7 +251,7 @@ mod tests {
             });
             seen += calls;
         }
-        let share = (estimate.unseen(0.0).calls + seen as f64) / (10e9 * 0.2 / 10e3);
+        let share = (estimate.unprobed(0.0).calls + seen as f64) / (10e9 * 0.2 / 10e3);
         assert!((share - 1.0).abs() < 0.15, "{share}");
     }
 
@@ -257,7 +260,7 @@ mod tests {
         // 1,000 calls a second, among the hits of other code.
         let mut estimate = Estimate::default();
         estimate.begin_gap(2e-6, false, 1.0);
-        assert!(estimate.unseen(1e9).range[1] >= 1000.0);
+        assert!(estimate.unprobed(1e9).range[1] >= 1000.0);
 
         let mut estimate = Estimate::default();
         estimate.add(Window {
@@ -269,7 +272,7 @@ mod tests {
             cpus: 1.0,
             busy: None,
         });
-        assert!(estimate.unseen(0.0).range[1] >= 1000.0);
+        assert!(estimate.unprobed(0.0).range[1] >= 1000.0);
     }
 
     #[test]

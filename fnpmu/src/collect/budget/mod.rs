@@ -13,12 +13,13 @@ use std::collections::HashMap;
 
 use fnpmu_common::FunctionId;
 
-use bucket::Bucket;
-pub use estimate::Unseen;
+use bucket::TokenBucket;
+
 pub use governor::Governor;
 pub use watch::WatchBudget;
 
-use super::bias::Prices;
+use super::bias::ProbeCosts;
+use super::sums::UnprobedCalls;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Limits {
@@ -26,12 +27,12 @@ pub struct Limits {
     pub own: Option<f64>,
     /// This target's part of the host's cap, in CPUs.
     pub host: Option<f64>,
-    /// In CPU time.
-    pub prices: Prices,
+    /// The calibrated costs of the probes, in CPU time.
+    pub costs: ProbeCosts,
 }
 
 impl Limits {
-    /// The smaller of the two, for a target that uses at most one CPU.
+    /// The smaller of `own` and `host`, for a target that uses at most one CPU.
     pub fn tightest(&self) -> Option<f64> {
         self.own.into_iter().chain(self.host).reduce(f64::min)
     }
@@ -39,10 +40,10 @@ impl Limits {
 
 /// What the budget has done so far.
 #[derive(Default)]
-pub struct Statement {
-    /// `None` if there has never been a budget.
+pub struct BudgetStatus {
+    /// What the probes have cost, or `None` if there has never been a budget.
     pub spent_ns: Option<u64>,
     pub allowed_ns: u64,
-    /// For each function that has been hot.
-    pub unseen: HashMap<FunctionId, Unseen>,
+    /// The estimates for each function that has been hot.
+    pub unprobed: HashMap<FunctionId, UnprobedCalls>,
 }

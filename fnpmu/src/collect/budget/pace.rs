@@ -6,12 +6,12 @@ const LEAST_GAP_NS: f64 = 1e6;
 /// The weight of the newest window in what is expected of the next.
 const SMOOTHING: f64 = 0.15;
 
-/// What a function's windows have been like.
+/// Running averages of a function's windows.
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
     /// What its probes cost while they are on, in CPUs.
     pub load: f64,
-    /// What a window costs besides: placing and removing probes, and hits outside its gate.
+    /// A window's other costs: attaching and detaching, and hits outside the window itself.
     fixed_ns: f64,
     /// How long the probes have had to stay on for calls to end.
     pub linger_ns: f64,
@@ -36,8 +36,8 @@ impl Pace {
         self.linger_ns += weight * (linger_ns - self.linger_ns);
     }
 
-    /// Many short windows follow a changing load best, so a window's calls get as much as its
-    /// fixed cost and no more.
+    /// The length of the next window. Many short windows follow a changing load best, so a window
+    /// is only as long as makes its calls cost as much as its fixed cost.
     pub fn window_ns(&self) -> f64 {
         (self.fixed_ns / self.load.max(1e-9)).clamp(SHORTEST_NS, LONGEST_NS)
     }
@@ -46,16 +46,15 @@ impl Pace {
         self.fixed_ns + self.load * self.window_ns()
     }
 
-    /// The gap at which windows cost `share` of a CPU. `chance` is uniform from 0 to 1: gaps of
+    /// The gap at which windows cost `share` of a CPU. `uniform` is uniform from 0 to 1: gaps of
     /// random length cannot fall into step with a periodic load.
-    pub fn gap_ns(&self, share: f64, chance: f64) -> f64 {
+    pub fn gap_ns(&self, share: f64, uniform: f64) -> f64 {
         let gap_ns = self.cost_ns() / share - self.window_ns() - self.linger_ns;
-        gap_ns.max(LEAST_GAP_NS) * (0.5 + chance)
+        gap_ns.max(LEAST_GAP_NS) * (0.5 + uniform)
     }
 }
 
-/// Which of the functions with these loads must get windows, so that the rest cost at most `room`.
-/// Returns their indices.
+/// Returns the indexes of the highest `loads`, without which the rest cost at most `room`.
 pub fn hottest(loads: &[f64], room: f64) -> Vec<usize> {
     let mut order: Vec<usize> = (0..loads.len()).collect();
     order.sort_by(|a, b| loads[*a].total_cmp(&loads[*b]));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use procfs::{CurrentSI, KernelStats};
 
-use crate::kernel::{Gates, monotonic_ns, process_cpu_ns};
+use crate::kernel::{SharedState, monotonic_ns, process_cpu_ns};
 
 /// The CPU time that a target's probed threads have used so far.
 #[derive(Clone, Copy)]
@@ -14,14 +14,14 @@ pub struct Busy {
 }
 
 impl Busy {
-    pub fn now(gates: &Gates) -> Self {
+    pub fn now(shared_state: &SharedState) -> Self {
         Self {
-            used_ns: gates.busy_ns(),
+            used_ns: shared_state.busy_ns(),
             at_ns: monotonic_ns(),
         }
     }
 
-    /// How many CPUs they have kept busy in between.
+    /// How many CPUs the threads have kept busy since `earlier`.
     pub fn cpus_since(self, earlier: Self) -> Option<f64> {
         let used_ns = self.used_ns.checked_sub(earlier.used_ns)?;
         Some(used_ns as f64 / (self.at_ns - earlier.at_ns).max(1) as f64)

@@ -4,32 +4,38 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::Bucket;
-use crate::kernel::counter::{Counters, LaneSink};
+use super::TokenBucket;
+use crate::kernel::counter::{CounterListener, Counters};
 
-/// Their part of the tightest target's budget.
+/// The watchpoints' part of the tightest target's budget.
 const PART: f64 = 0.5;
 
 #[derive(Default)]
 pub struct WatchBudget {
-    /// The bucket, when it was last settled, and the hits until then.
-    account: Option<(Bucket, Instant, u64)>,
+    state: Option<State>,
     due: Option<Instant>,
 }
 
+struct State {
+    bucket: TokenBucket,
+    updated_at: Instant,
+    /// The hits that the bucket has been charged for.
+    hits: u64,
+}
+
 impl WatchBudget {
-    /// Switches the watchpoints off and on. Returns what they have cost since the last time, and
-    /// when to call again. `budget` is in CPUs, and `price_ns` is of one hit.
-    pub fn tend(
+    /// Switches the watchpoints off and on. Returns what they have cost since the last call, and
+    /// when to call again. `budget` is in CPUs, and `cost_ns` is for one hit.
+    pub fn advance(
         &mut self,
         budget: Option<f64>,
-        price_ns: u64,
+        cost_ns: u64,
         counters: &mut Counters,
-        sink: &mut dyn LaneSink,
+        listener: &mut dyn CounterListener,
     ) -> Result<(u64, Option<Instant>)> {
         let Some(budget) = budget.filter(|_| counters.has_watchpoints()) else {
             *self = Self::default();
-            counters.pause_watchpoints(false, sink)?;
+            counters.pause_watchpoints(false, listener)?;
             return Ok((0, None));
         };
         let now = Instant::now();
@@ -37,19 +43,20 @@ impl WatchBudget {
             return Ok((0, self.due));
         }
         let hits = counters.watchpoint_hits()?;
-        let (bucket, settled, before) =
-            self.account
-                .get_or_insert((Bucket::full(budget * PART), now, hits));
-        let cost_ns = hits.saturating_sub(std::mem::replace(before, hits)) * price_ns;
+        let state = self.state.get_or_insert(State {
+            bucket: TokenBucket::full(budget * PART),
+            updated_at: now,
+            hits,
+        });
+        let cost_ns = hits.saturating_sub(std::mem::replace(&mut state.hits, hits)) * cost_ns;
+        let elapsed = now - std::mem::replace(&mut state.updated_at, now);
+        let bucket = &mut state.bucket;
         bucket.set_budget(budget * PART);
-        bucket.settle(
-            (now - std::mem::replace(settled, now)).as_nanos() as f64,
-            cost_ns as f64,
-        );
+        bucket.update(elapsed.as_nanos() as f64, cost_ns as f64);
 
         let paused = bucket.tokens_ns < bucket.capacity_ns() / 4.0;
-        counters.pause_watchpoints(paused, sink)?;
-        // One thread that does nothing but hit them would empty the bucket in that time.
+        counters.pause_watchpoints(paused, listener)?;
+        // A thread that only hits watchpoints would empty the bucket in `tokens_ns`.
         let wait_ns = if paused {
             bucket.wait_ns(bucket.capacity_ns() / 2.0)
         } else {

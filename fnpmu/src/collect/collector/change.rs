@@ -2,20 +2,21 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::{Collector, Lanes, host_part, load, measure_prices, open_counters};
+use super::{Collector, all_maps, host_part, measure_costs, open_counters};
 use crate::collect::targets::Target;
 use crate::collect::{Job, TargetSpec};
 use crate::error::Usage;
-use crate::kernel::counter::{Counters, LaneSink};
+use crate::kernel::Instance;
+use crate::kernel::counter::{CounterListener, Counters};
 
 impl Collector {
     pub fn job(&self) -> &Job {
         &self.job
     }
 
-    /// Targets are matched by name. Functions and events that stay keep their totals, and their
-    /// open calls. A target that selects other processes than before starts afresh. After an
-    /// error the old job goes on.
+    /// Switches to `job`. Targets are matched by name. Functions and events that stay keep their
+    /// totals and open calls. A target that selects other processes than before starts afresh.
+    /// After an error the old job goes on.
     pub fn reconfigure(&mut self, job: &Job) -> Result<()> {
         let running = self.targets.len();
         if let Err(error) = self.prepare(job) {
@@ -33,16 +34,16 @@ impl Collector {
         self.job = job.clone();
         for (target, spec) in self.targets.iter_mut().zip(&job.targets) {
             target.change(spec.clone(), &mut self.objects)?;
-            target.count_events(&self.legend, self.counters.running())?;
+            target.count_events(&self.layout, self.counters.running())?;
         }
         self.keep_budgets();
         Ok(())
     }
 
-    /// All that a job can be refused for. New targets are appended, so that they miss no news.
+    /// Does all that can refuse `job`. New targets are appended, to get side-band events at once.
     fn prepare(&mut self, job: &Job) -> Result<()> {
-        if job.events.events.len() > self.lanes && job.events != self.job.events {
-            let limit = self.lanes;
+        if job.events.events.len() > self.event_slots && job.events != self.job.events {
+            let limit = self.event_slots;
             bail!(Usage(format!(
                 "this run has room for {limit} events: start it again to count more"
             )));
@@ -68,45 +69,50 @@ impl Collector {
     }
 
     fn add_target(&mut self, spec: &TargetSpec) -> Result<()> {
-        let instance = load(&self.counters, self.lanes, spec.catches_strangers())?;
+        let instance = Instance::reading(
+            &self.counters,
+            self.event_slots,
+            spec.fires_in_other_processes(),
+        )?;
         let mut target = Target::new(spec.clone(), instance, self.job.threads)?;
-        target.keep_budget(&self.legend, host_part(&self.job));
-        target.count_events(&self.legend, self.counters.running())?;
+        target.keep_budget(&self.layout, host_part(&self.job));
+        target.count_events(&self.layout, self.counters.running())?;
         target.start(&mut self.objects)?;
         self.targets.push(target);
         Ok(())
     }
 
-    /// Calls go on being counted meanwhile, but without events.
+    /// Replaces the counters with those of `job`. Calls are counted meanwhile, but without events.
     fn swap_counters(&mut self, job: &Job) -> Result<()> {
         for target in &mut self.targets {
-            let maps = &mut target.rigger.instance.maps;
+            let maps = &mut target.probes.instance.maps;
             maps.stop_events(u8::MAX)?;
-            for (lane, cpu, _) in self.counters.descriptors() {
-                maps.remove_counter(lane, cpu)?;
+            for (event, cpu, _) in self.counters.descriptors() {
+                maps.remove_counter(event, cpu)?;
             }
         }
         self.drain()?;
-        // The old ones go first, since the new ones may need the same hardware counters.
+        // Close the old counters first, since the new ones may need the same hardware.
         std::mem::replace(&mut self.counters, Counters::open(&[], None)?).close()?;
         let (events, mut counters) = open_counters(job, &mut self.objects)?;
-        let mut scratch = load(&counters, self.lanes, false)?;
+        let mut scratch = Instance::reading(&counters, self.event_slots, false)?;
         let mut links = Vec::new();
-        self.legend = measure_prices(&mut scratch, &mut counters, &events, &mut links)?;
+        self.layout = measure_costs(&mut scratch, &mut counters, &events, &mut links)?;
         retire((links, scratch));
 
         self.counters = counters;
-        for (lane, cpu, counter) in self.counters.descriptors() {
-            Lanes::of(&mut self.targets).install(lane, cpu, counter)?;
+        for (event, cpu, counter) in self.counters.descriptors() {
+            all_maps(&mut self.targets).install(event, cpu, counter)?;
         }
         let running = self.counters.running();
-        (self.targets.iter_mut()).try_for_each(|target| target.count_events(&self.legend, running))
+        let mut targets = self.targets.iter_mut();
+        targets.try_for_each(|target| target.count_events(&self.layout, running))
     }
 }
 
-/// Taking probes off waits for the kernel, which the other targets need not do.
+/// Drops `probes` on another thread, so that the other targets do not wait for the detaching.
 fn retire(probes: impl Send + 'static) {
     let thread = std::thread::Builder::new().name("fnpmu-detach".into());
-    // With no thread to be had, they are dropped here.
+    // If no thread can be started, the probes are dropped here.
     let _ = thread.spawn(move || drop(probes));
 }

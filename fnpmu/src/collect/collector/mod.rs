@@ -6,26 +6,26 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
-use fnpmu_common::{CPU, FIRST_EVENT, MAX_EVENTS};
+use fnpmu_common::{CPU, EventIndex, MAX_EVENTS};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::budget::WatchBudget;
 use super::calibrate::calibrate;
+use super::event_layout::EventLayout;
 use super::host;
 use super::job::{Job, TargetSpec};
-use super::legend::Legend;
 use super::targets::Target;
 use crate::event::{self, Event, Selection, Source};
-use crate::kernel::counter::{Counters, LaneSink, WatchTarget, online_cpus};
+use crate::kernel::counter::{Counters, WatchTarget, online_cpus};
 use crate::kernel::sideband::{ProcessEventKind, SidebandEvents};
 use crate::kernel::{Instance, Link, Maps, monotonic_ns, privilege};
 use crate::model::{EventStatus, Exposition, FORMAT, Host, Snapshot};
 use crate::process::{Objects, Process, Selector, raise_file_limit};
 
-/// The backstop for changes that send no news.
+/// How often all processes are scanned, for changes that send no side-band event.
 const SCAN_EVERY: Duration = Duration::from_secs(10);
-/// News is read at most this often, so that a host that forks a lot does not keep fnpmu busy.
-const NEWS_EVERY: Duration = Duration::from_millis(2);
+/// Side-band events wake fnpmu at most this often, or a host that forks a lot would keep it busy.
+const SIDEBAND_EVERY: Duration = Duration::from_millis(2);
 /// The maps are drained early once this many threads have ended, long before they are full.
 const DRAIN_AFTER_THREADS: usize = 2048;
 
@@ -42,137 +42,99 @@ pub struct Collector {
     job: Job,
     targets: Vec<Target>,
     counters: Counters,
-    /// The events that the programs have room for.
-    lanes: usize,
-    /// Of all counters. A target has its own part of it.
-    legend: Legend,
+    /// How many events the loaded programs have room for.
+    event_slots: usize,
+    /// The layout of all counters. Each target has a narrowed copy.
+    layout: EventLayout,
     sideband: SidebandEvents,
     objects: Objects,
     host: Host,
-    started: (SystemTime, u64),
-    scanned: (Instant, u64),
-    heard: Instant,
+    started_at: SystemTime,
+    started_ns: u64,
+    scanned_at: Instant,
+    scanned_ns: u64,
+    sideband_read_at: Instant,
     ended_threads: usize,
-    /// In CPUs, of the target that may spend the least.
+    /// The smallest of the targets' budgets, in CPUs.
     tightest_budget: Option<f64>,
     watch_budget: WatchBudget,
 }
 
-/// Tells the programs of every target which counters run.
-pub(super) struct Lanes<'a>(pub Vec<&'a mut Maps>);
-
-impl<'a> Lanes<'a> {
-    fn of(targets: &'a mut [Target]) -> Self {
-        let instances = targets.iter_mut().map(|target| &mut target.rigger.instance);
-        Self(instances.map(|instance| &mut instance.maps).collect())
-    }
+fn all_maps(targets: &mut [Target]) -> Vec<&mut Maps> {
+    let instances = targets.iter_mut().map(|it| &mut it.probes.instance);
+    instances.map(|instance| &mut instance.maps).collect()
 }
 
-impl LaneSink for Lanes<'_> {
-    fn stop(&mut self, lanes: u8) -> Result<()> {
-        self.0
-            .iter_mut()
-            .try_for_each(|maps| maps.stop_events(lanes))
-    }
-
-    fn start(&mut self, lanes: u8) -> Result<()> {
-        self.0
-            .iter_mut()
-            .try_for_each(|maps| maps.start_events(lanes))
-    }
-
-    fn install(&mut self, lane: usize, cpu: u32, fd: BorrowedFd<'_>) -> Result<()> {
-        self.0
-            .iter()
-            .try_for_each(|maps| maps.install_counter(lane, cpu, fd))
-    }
-}
-
-/// Loads the programs with room for `lanes` events, reading `counters`.
-pub(super) fn load(counters: &Counters, lanes: usize, filtered: bool) -> Result<Instance> {
-    let only_software = counters.are_software() && lanes == counters.states().len();
-    let mut instance = Instance::load(lanes, only_software, filtered)?;
-    for (lane, cpu, counter) in counters.descriptors() {
-        instance.maps.install_counter(lane, cpu, counter)?;
-    }
-    instance.maps.start_events(counters.running())?;
-    Ok(instance)
-}
-
-/// The links are the caller's to close.
-fn measure_prices(
+/// Calibrates the probes. The caller closes the `links` that this adds.
+fn measure_costs(
     instance: &mut Instance,
     counters: &mut Counters,
     events: &[Event],
     links: &mut Vec<Link>,
-) -> Result<Legend> {
+) -> Result<EventLayout> {
     let names = events.iter().map(|event| event.name.clone());
-    Ok(Legend {
-        events: (FIRST_EVENT..).zip(names).collect(),
-        prices: calibrate(instance, counters, events, links)?,
+    Ok(EventLayout {
+        events: EventIndex::all().zip(names).collect(),
+        costs: calibrate(instance, counters, events, links)?,
     })
 }
 
 impl Collector {
-    /// Returns with the probes of all running processes in place.
+    /// Starts measuring, and returns once all running processes have their probes.
     pub fn start(job: &Job) -> Result<Self> {
         privilege::require()?;
         raise_file_limit();
         let mut objects = Objects::new(job.debug_dirs.clone(), job.download);
         let (events, mut counters) = open_counters(job, &mut objects)?;
         let mut targets = Vec::new();
-        let lanes = if job.spare_lanes {
+        let event_slots = if job.spare_lanes {
             MAX_EVENTS
         } else {
             events.len()
         };
-        let mut legend = None;
+        let mut layout = None;
         for spec in &job.targets {
-            let mut target = Target::new(
-                spec.clone(),
-                load(&counters, lanes, spec.catches_strangers())?,
-                job.threads,
-            )?;
-            if legend.is_none() {
+            let instance =
+                Instance::reading(&counters, event_slots, spec.fires_in_other_processes())?;
+            let mut target = Target::new(spec.clone(), instance, job.threads)?;
+            if layout.is_none() {
                 let mut links = Vec::new();
-                let measured = measure_prices(
-                    &mut target.rigger.instance,
-                    &mut counters,
-                    &events,
-                    &mut links,
-                );
-                target.rigger.reaper.close(links);
-                legend = Some(measured?);
+                let instance = &mut target.probes.instance;
+                let measured = measure_costs(instance, &mut counters, &events, &mut links);
+                target.probes.closer.close(links);
+                layout = Some(measured?);
             }
             targets.push(target);
         }
         let mut collector = Self {
             targets,
             counters,
-            lanes,
+            event_slots,
             job: job.clone(),
-            legend: legend.unwrap_or_default(),
-            // Before the scan, so that nothing falls between the two.
+            layout: layout.unwrap_or_default(),
+            // This is opened before the first scan, so that no process falls between the two.
             sideband: SidebandEvents::open()?,
             objects,
             host: host::describe(),
-            started: (SystemTime::now(), 0),
-            scanned: (Instant::now(), monotonic_ns()),
-            heard: Instant::now(),
+            started_at: SystemTime::now(),
+            started_ns: 0,
+            scanned_at: Instant::now(),
+            scanned_ns: monotonic_ns(),
+            sideband_read_at: Instant::now(),
             ended_threads: 0,
             tightest_budget: None,
             watch_budget: WatchBudget::default(),
         };
         collector.keep_budgets();
         for target in &mut collector.targets {
-            target.count_events(&collector.legend, collector.counters.running())?;
+            target.count_events(&collector.layout, collector.counters.running())?;
             target.start(&mut collector.objects)?;
         }
-        collector.started = (SystemTime::now(), monotonic_ns());
+        (collector.started_at, collector.started_ns) = (SystemTime::now(), monotonic_ns());
         Ok(collector)
     }
 
-    /// For each pattern that has matched nothing so far, why.
+    /// Returns the reason for each pattern that has matched nothing so far.
     pub fn unmatched(&self) -> Vec<String> {
         self.targets.iter().flat_map(Target::unmatched).collect()
     }
@@ -182,28 +144,28 @@ impl Collector {
         self.targets.iter_mut().try_for_each(Target::check_probed)
     }
 
-    /// Follows processes and tends the counters, until there is something for the caller to do.
+    /// Follows processes and maintains the counters, until the caller has something to do.
     pub fn work_until(&mut self, deadline: Instant, watched: &[BorrowedFd]) -> Result<Wake> {
         loop {
             let now = Instant::now();
             let mut next = self
                 .counters
-                .maintain(now, &mut Lanes::of(&mut self.targets))?
+                .maintain(now, &mut all_maps(&mut self.targets))?
                 .min(deadline);
-            next = self.tend_watchpoints()?.map_or(next, |due| due.min(next));
-            if now >= self.scanned.0 + SCAN_EVERY {
+            next = self.budget_watchpoints()?.map_or(next, |due| due.min(next));
+            if now >= self.scanned_at + SCAN_EVERY {
                 self.scan()?;
             }
             if self.ended_threads >= DRAIN_AFTER_THREADS {
                 self.drain()?;
             }
-            self.heed_rewrites();
+            self.handle_rewrites();
             for target in &mut self.targets {
                 target.catch_up(&mut self.objects)?;
             }
             if self.job.ends_with_targets && self.targets.iter().all(Target::has_ended) {
                 // The last process may have left a child.
-                self.handle()?;
+                self.handle_sideband()?;
                 if self.targets.iter().all(Target::has_ended) {
                     return Ok(Wake::TargetsEnded);
                 }
@@ -218,23 +180,20 @@ impl Collector {
                     fds.push(exit);
                 }
             }
-            fds.extend(
-                self.targets
-                    .iter()
-                    .filter_map(|target| target.rewrites.descriptor()),
-            );
-            let resting = now < self.heard + NEWS_EVERY;
-            if resting {
-                next = next.min(self.heard + NEWS_EVERY);
+            let targets = self.targets.iter();
+            fds.extend(targets.filter_map(|target| target.rewrites.descriptor()));
+            let is_too_soon = now < self.sideband_read_at + SIDEBAND_EVERY;
+            if is_too_soon {
+                next = next.min(self.sideband_read_at + SIDEBAND_EVERY);
             } else {
                 fds.push(self.sideband.as_fd());
             }
-            let ready = wait(&fds, next.min(self.scanned.0 + SCAN_EVERY))?;
-            if !resting && ready.last() == Some(&true) {
-                self.heard = Instant::now();
+            let ready = wait(&fds, next.min(self.scanned_at + SCAN_EVERY))?;
+            if !is_too_soon && ready.last() == Some(&true) {
+                self.sideband_read_at = Instant::now();
             }
-            // A process's children must be heard of before it is forgotten.
-            self.handle()?;
+            // Read a process's forks before it is forgotten, or its children would be missed.
+            self.handle_sideband()?;
             if let Some(index) = ready.iter().take(watched.len()).position(|ready| *ready) {
                 return Ok(Wake::Ready(index));
             }
@@ -262,15 +221,11 @@ impl Collector {
             targets.push(target);
             functions.extend(more);
         }
+        let started = self.started_at.duration_since(UNIX_EPOCH);
         Ok(Snapshot {
             format: FORMAT,
-            started_unix_ns: self
-                .started
-                .0
-                .duration_since(UNIX_EPOCH)
-                .unwrap_or_default()
-                .as_nanos() as u64,
-            elapsed_ns: now_ns - self.started.1,
+            started_unix_ns: started.unwrap_or_default().as_nanos() as u64,
+            elapsed_ns: now_ns - self.started_ns,
             host: self.host.clone(),
             events: [self.counters.states(), self.job.unknown_events.clone()].concat(),
             targets,
@@ -284,77 +239,74 @@ impl Collector {
         let budgets = self
             .targets
             .iter_mut()
-            .filter_map(|target| target.keep_budget(&self.legend, host));
+            .filter_map(|target| target.keep_budget(&self.layout, host));
         self.tightest_budget = budgets.reduce(f64::min);
     }
 
-    /// Returns when they need it again.
-    fn tend_watchpoints(&mut self) -> Result<Option<Instant>> {
-        // A hit is a debug exception, as a single step is.
-        let price_ns = self.legend.prices[CPU].unwrap_or_default().stepped as u64;
-        let mut lanes = Lanes::of(&mut self.targets);
-        let (cost_ns, due) = (self.watch_budget).tend(
-            self.tightest_budget,
-            price_ns,
-            &mut self.counters,
-            &mut lanes,
-        )?;
+    /// Keeps the watchpoints within their budget, and returns when to call again.
+    fn budget_watchpoints(&mut self) -> Result<Option<Instant>> {
+        // A watchpoint hit is charged as a single step, since both are debug exceptions.
+        let cost_ns = self.layout.costs[CPU].unwrap_or_default().stepped as u64;
+        let mut maps = all_maps(&mut self.targets);
+        let (limit, budget) = (self.tightest_budget, &mut self.watch_budget);
+        let (cost_ns, due) = budget.advance(limit, cost_ns, &mut self.counters, &mut maps)?;
         if cost_ns > 0 {
             self.targets
                 .iter()
-                .for_each(|target| target.rigger.charge(cost_ns));
+                .for_each(|target| target.probes.charge(cost_ns));
         }
         Ok(due)
     }
 
-    /// Returns when the maps were read.
+    /// Adds what the maps have gained to the totals, and returns when the maps were read.
     fn drain(&mut self) -> Result<u64> {
         let read_ns = monotonic_ns();
-        let hauls: Result<Vec<_>> = self.targets.iter_mut().map(Target::read_maps).collect();
-        // Every process in the haul was forked or exec'd before it, so its news is in by now.
-        self.handle()?;
-        for (target, haul) in self.targets.iter_mut().zip(hauls?) {
+        let dumps: Result<Vec<_>> = self.targets.iter_mut().map(Target::read_maps).collect();
+        // Each process in the dumps has forked or exec'd already, so its side-band events are in.
+        self.handle_sideband()?;
+        for (target, dump) in self.targets.iter_mut().zip(dumps?) {
             target.catch_up(&mut self.objects)?;
-            target.post(haul, read_ns)?;
+            target.accumulate(dump, read_ns)?;
         }
         self.ended_threads = 0;
         Ok(read_ns)
     }
 
-    /// No target may probe a rewritten file while another still has old probes in it.
-    fn heed_rewrites(&mut self) {
-        self.targets.iter_mut().for_each(Target::heed_rewrites);
-        self.targets.iter_mut().for_each(Target::await_stripping);
+    /// Detaches from rewritten files, in all targets before any target probes such a file again.
+    fn handle_rewrites(&mut self) {
+        self.targets.iter_mut().for_each(Target::handle_rewrites);
+        self.targets.iter_mut().for_each(Target::await_detaching);
     }
 
-    fn handle(&mut self) -> Result<()> {
-        self.heed_rewrites();
-        let items = self.sideband.read();
-        if items.is_empty() {
+    fn handle_sideband(&mut self) -> Result<()> {
+        self.handle_rewrites();
+        let events = self.sideband.read();
+        if events.is_empty() {
             return Ok(());
         }
-        self.heard = Instant::now();
-        self.ended_threads += items
+        self.sideband_read_at = Instant::now();
+        self.ended_threads += events
             .iter()
-            .filter(|item| matches!(item.kind, ProcessEventKind::ThreadEnded { .. }))
+            .filter(|event| matches!(event.kind, ProcessEventKind::ThreadEnded { .. }))
             .count();
         for target in &mut self.targets {
-            target.handle(&items, &mut self.objects)?;
+            target.handle(&events, &mut self.objects)?;
         }
-        if items
+        if events
             .iter()
-            .any(|item| matches!(item.kind, ProcessEventKind::Lost))
+            .any(|event| matches!(event.kind, ProcessEventKind::Lost))
         {
             self.targets
                 .iter_mut()
-                .for_each(|target| target.doubt_everything(items[0].time_ns));
+                .for_each(|target| target.handle_lost_events(events[0].time_ns));
             self.scan()?;
         }
         Ok(())
     }
 
     fn scan(&mut self) -> Result<()> {
-        let since_ns = std::mem::replace(&mut self.scanned, (Instant::now(), monotonic_ns())).1;
+        self.scanned_at = Instant::now();
+        let since_ns = std::mem::replace(&mut self.scanned_ns, monotonic_ns());
         self.sideband.follow_cpus()?;
         self.targets
             .iter_mut()
@@ -368,7 +320,7 @@ fn host_part(job: &Job) -> Option<f64> {
     Some(job.host_budget? * cpus as f64 / job.targets.len().max(1) as f64)
 }
 
-/// Which of `fds` are readable by `deadline`.
+/// Waits until one of `fds` is readable or `deadline` passes, and returns which are readable.
 pub fn wait(fds: &[BorrowedFd], deadline: Instant) -> Result<Vec<bool>> {
     let mut fds: Vec<_> = fds
         .iter()

@@ -1,44 +1,37 @@
-//! Posts what the maps have gained to the ledger, and keeps each thread's rows as last read.
+//! Adds what the maps have gained to the totals, and keeps each thread's rows as last read.
 
-mod haul;
+mod dump;
 
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fnpmu_common::{BUCKETS, DropReason, FunctionId, Row, RowKey};
 
-use super::ledger::{Derived, Ledger};
-use super::legend::{Legend, Moves};
-use super::sums::Sums;
+use super::event_layout::EventLayout;
+use super::job::Threads;
+use super::sums::{Remapping, Sums};
+use super::totals::{Derived, TargetTotals};
 use crate::kernel::Maps;
 use crate::model::Thread;
-pub use haul::{Contexts, Haul, REREADS};
+use dump::OpenCall;
+pub use dump::{Contexts, MapDump, REREADS};
 
-/// Rows of ended threads that are kept for `--per-thread`. Their function's totals keep them all.
+/// How many rows of ended threads `--per-thread` lists. The functions' totals include the rest.
 const MAX_ENDED: usize = 1 << 18;
 
-/// Which threads a snapshot lists.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Threads {
-    None,
-    Live,
-    /// Ended ones too.
-    All,
-}
-
 /// A thread's row as it was last read.
-struct Seen {
+struct ThreadRow {
     pid: u32,
     tid: u32,
     name: [u8; 16],
     selected: bool,
     sums: Sums,
-    /// What to take from `sums`, whose lanes have held other events before.
+    /// What to subtract from `sums`, whose quantities held other events before a reload.
     excess: Option<Box<Sums>>,
 }
 
-impl Seen {
+impl ThreadRow {
     fn totals(&self) -> Sums {
         match &self.excess {
             Some(excess) => self.sums.since(excess),
@@ -48,7 +41,7 @@ impl Seen {
 }
 
 /// What one row has gained since it was last read.
-pub struct Growth {
+pub struct RowDelta {
     pub function: FunctionId,
     pub pid: u32,
     pub tid: u32,
@@ -58,24 +51,31 @@ pub struct Growth {
 }
 
 /// Whether a thread, given by its PID and the time of its first probe hit, is to be counted.
-pub type Judge<'a> = &'a dyn Fn(u32, u64) -> bool;
+pub type IsSelected<'a> = &'a dyn Fn(u32, u64) -> bool;
 
-/// The buckets of a histogram that are not empty, which are few: their places and counts.
-type Filled = Box<[(u8, u32)]>;
+/// The index and count of each bucket of a histogram that is not empty. Those are few.
+type SparseHistogram = Box<[(u8, u32)]>;
+
+/// The row of a live thread, with what is needed to tell how the row has changed.
+struct LiveRow {
+    checksum: u64,
+    seen: ThreadRow,
+    histogram: SparseHistogram,
+}
 
 pub struct Drain {
     keep: Threads,
-    /// Each row's check word and histogram, beside its sums.
-    live: HashMap<RowKey, Box<(u64, Seen, Filled)>>,
-    ended: Vec<(RowKey, Seen)>,
+    live: HashMap<RowKey, Box<LiveRow>>,
+    ended: Vec<(RowKey, ThreadRow)>,
     unselected: HashSet<u64>,
     lost: HashMap<FunctionId, u64>,
     /// The open calls at the last full reading.
-    open: Vec<(FunctionId, u64)>,
-    /// A hash of all threads' stacks, and for how many drains it has been the same.
-    activity: (u64, u32),
-    /// Kept only while this is `Some`.
-    pub grown: Option<Vec<Growth>>,
+    open: Vec<OpenCall>,
+    /// A hash of all threads' stacks. It has been the same for the last `quiet_drains` drains.
+    stacks_hash: u64,
+    quiet_drains: u32,
+    /// What each row has gained in this drain. It is collected only while this is `Some`.
+    pub deltas: Option<Vec<RowDelta>>,
 }
 
 impl Drain {
@@ -87,75 +87,75 @@ impl Drain {
             unselected: HashSet::new(),
             lost: HashMap::new(),
             open: Vec::new(),
-            activity: (0, 0),
-            grown: None,
+            stacks_hash: 0,
+            quiet_drains: 0,
+            deltas: None,
         }
     }
 
-    pub fn post(
+    pub fn accumulate(
         &mut self,
-        haul: Haul,
-        maps: &Maps,
-        ledger: &mut Ledger,
-        judge: Judge,
+        dump: MapDump,
+        maps: &mut Maps,
+        totals: &mut TargetTotals,
+        is_selected: IsSelected,
     ) -> Result<()> {
-        for (key, row) in &haul.rows {
-            let selected = judge(row.pid.get(), row.born_ns.get());
-            self.post_row(*key, row, selected, ledger);
+        for (key, row) in &dump.rows {
+            let selected = is_selected(row.pid.get(), row.born_ns.get());
+            self.accumulate_row(*key, row, selected, totals);
         }
-        for key in haul.ended {
-            let seen = self
-                .live
-                .remove(&key)
-                .map(|last| last.1)
-                .filter(|seen| seen.selected);
+        for key in dump.ended {
+            let seen = self.live.remove(&key).map(|live| live.seen);
+            let seen = seen.filter(|seen| seen.selected);
             if self.keep == Threads::All && self.ended.len() < MAX_ENDED {
                 self.ended.extend(seen.map(|seen| (key, seen)));
-            } else if let (Threads::All, Some(account)) =
-                (self.keep, ledger.account(key.function()))
+            } else if let (Threads::All, Some(entry)) = (self.keep, totals.get_mut(key.function()))
             {
-                account.notes.insert(format!(
+                entry.notes.insert(format!(
                     "Only the first {MAX_ENDED} ended threads are listed."
                 ));
             }
         }
-        let threads = haul.threads.iter();
-        let strangers = threads.filter(|(_, (pid, born_ns))| !judge(*pid, *born_ns));
-        self.set_unselected(maps, strangers.map(|(serial, _)| *serial).collect())?;
-        ledger
-            .accounts()
-            .for_each(|(_, account)| account.in_flight = 0);
-        for (function, _) in haul
-            .open
-            .iter()
-            .filter(|(_, thread)| !self.unselected.contains(thread))
-        {
-            ledger
-                .account(*function)
-                .into_iter()
-                .for_each(|account| account.in_flight += 1);
+        let threads = dump.threads.iter();
+        let unselected = threads.filter(|(_, thread)| !is_selected(thread.pid, thread.born_ns));
+        self.set_unselected(maps, unselected.map(|(serial, _)| *serial).collect())?;
+        totals.iter_mut().for_each(|(_, entry)| entry.in_flight = 0);
+        for call in &dump.open {
+            if !self.unselected.contains(&call.thread)
+                && let Some(entry) = totals.get_mut(call.function)
+            {
+                entry.in_flight += 1;
+            }
         }
-        for function in haul.unwound {
-            ledger.count_drops(function, DropReason::Unwound, 1);
+        for function in dump.unwound {
+            totals.count_drops(function, DropReason::Unwound, 1);
         }
-        self.post_lost(maps, ledger)
+        self.accumulate_lost(maps, totals)
     }
 
-    /// If threads that the programs have been skipping are selected now: the functions in which
-    /// they were last seen.
-    pub fn readmitted(&self, haul: &Haul, judge: Judge) -> Option<Vec<FunctionId>> {
+    /// If threads that the programs were skipping are selected again, returns the functions in
+    /// which those threads have calls open.
+    pub fn readmitted(&self, dump: &MapDump, is_selected: IsSelected) -> Option<Vec<FunctionId>> {
         let is_back = |thread: &u64| {
-            let found = haul.threads.get(thread);
-            self.unselected.contains(thread) && found.is_some_and(|it| judge(it.0, it.1))
+            let found = dump.threads.get(thread);
+            self.unselected.contains(thread)
+                && found.is_some_and(|it| is_selected(it.pid, it.born_ns))
         };
-        let open = haul.open.iter().filter(|(_, thread)| is_back(thread));
-        (self.unselected.iter().any(is_back)).then(|| open.map(|(function, _)| *function).collect())
+        let open = dump.open.iter().filter(|call| is_back(&call.thread));
+        let any_is_back = self.unselected.iter().any(is_back);
+        any_is_back.then(|| open.map(|call| call.function).collect())
     }
 
-    fn post_row(&mut self, key: RowKey, row: &Row, selected: bool, ledger: &mut Ledger) {
+    fn accumulate_row(
+        &mut self,
+        key: RowKey,
+        row: &Row,
+        selected: bool,
+        totals: &mut TargetTotals,
+    ) {
         let (pid, tid, name) = (row.pid.get(), row.tid.get(), row.name.get());
-        let (check, seen, histogram) = &mut **self.live.entry(key).or_insert_with(|| {
-            let seen = Seen {
+        let live = self.live.entry(key).or_insert_with(|| {
+            let seen = ThreadRow {
                 pid,
                 tid,
                 name,
@@ -163,30 +163,36 @@ impl Drain {
                 sums: Sums::default(),
                 excess: None,
             };
-            Box::new((0, seen, Filled::default()))
+            Box::new(LiveRow {
+                checksum: 0,
+                seen,
+                histogram: SparseHistogram::default(),
+            })
         });
+        let seen = &mut live.seen;
         let before = std::mem::replace(&mut seen.sums, Sums::of(row));
-        if (ledger.account(key.function())).is_some_and(|account| account.is_region) {
+        let entry = totals.get_mut(key.function());
+        if entry.is_some_and(|it| it.is_region) {
             seen.sums.passes = seen.sums.calls;
         }
         let sums = seen.sums.since(&before);
         let mut gained = row.histogram.each_ref().map(Cell::get);
         let filled = (0..).zip(gained).filter(|(_, count)| *count != 0);
-        for (place, last) in std::mem::replace(histogram, filled.collect()) {
-            let count = &mut gained[usize::from(place)];
+        for (bucket, last) in std::mem::replace(&mut live.histogram, filled.collect()) {
+            let count = &mut gained[usize::from(bucket)];
             *count = count.wrapping_sub(last);
         }
-        (*check, seen.name, seen.selected) = (row.check.get(), name, selected);
+        (live.checksum, seen.name, seen.selected) = (row.checksum.get(), name, selected);
 
-        let Some(account) = ledger.account(key.function()).filter(|_| selected) else {
+        let Some(entry) = totals.get_mut(key.function()).filter(|_| selected) else {
             return;
         };
-        account.fresh = account.fresh.plus(&sums);
-        for (total, gained) in account.histogram.iter_mut().zip(gained) {
+        entry.fresh = entry.fresh.plus(&sums);
+        for (total, gained) in entry.histogram.iter_mut().zip(gained) {
             *total += u64::from(gained);
         }
-        if let Some(grown) = self.grown.as_mut().filter(|_| sums.calls > 0) {
-            grown.push(Growth {
+        if let Some(deltas) = self.deltas.as_mut().filter(|_| sums.calls > 0) {
+            deltas.push(RowDelta {
                 function: key.function(),
                 pid,
                 tid,
@@ -199,53 +205,52 @@ impl Drain {
 
     /// Deletes the rows of functions whose probes are long gone.
     pub fn forget(&mut self, functions: &HashSet<FunctionId>, maps: &Maps) -> Result<()> {
-        self.ended
-            .retain(|(key, _)| !functions.contains(&key.function()));
-        (self
-            .live
-            .extract_if(|key, _| functions.contains(&key.function())))
-        .try_for_each(|(key, _)| maps.rows.remove(key))
+        let is_theirs = |key: &RowKey| functions.contains(&key.function());
+        self.ended.retain(|(key, _)| !is_theirs(key));
+        let mut removed = self.live.extract_if(|key, _| is_theirs(key));
+        removed.try_for_each(|(key, _)| maps.rows.remove(key))
     }
 
-    /// Follows a change of events, right after a drain.
-    pub fn move_lanes(&mut self, moves: &Moves) {
+    /// Moves the sums to the events' new indexes. Call it right after a drain.
+    pub fn remap(&mut self, remapping: &Remapping) {
         if self.keep == Threads::None {
             return;
         }
-        let live = self.live.values_mut().map(|last| &mut last.1);
+        let live = self.live.values_mut().map(|last| &mut last.seen);
         for seen in live.chain(self.ended.iter_mut().map(|(_, seen)| seen)) {
-            seen.excess = Some(Box::new(seen.sums.since(&seen.totals().moved(moves))));
+            seen.excess = Some(Box::new(seen.sums.since(&seen.totals().moved(remapping))));
         }
     }
 
     /// Tells the programs which threads to skip from now on.
-    fn set_unselected(&mut self, maps: &Maps, threads: HashSet<u64>) -> Result<()> {
-        self.unselected
-            .difference(&threads)
-            .try_for_each(|thread| maps.unselected.remove(*thread))?;
-        threads
-            .difference(&self.unselected)
-            .try_for_each(|thread| maps.unselected.set(*thread, 1))?;
+    fn set_unselected(&mut self, maps: &mut Maps, threads: HashSet<u64>) -> Result<()> {
+        for thread in self.unselected.difference(&threads) {
+            maps.unselected.remove(thread)?;
+        }
+        for thread in threads.difference(&self.unselected) {
+            let result = maps.unselected.insert(thread, 1, 0);
+            result.context("cannot use the BPF map UNSELECTED")?;
+        }
         self.unselected = threads;
         Ok(())
     }
 
-    fn post_lost(&mut self, maps: &Maps, ledger: &mut Ledger) -> Result<()> {
-        let mut news = |function: FunctionId| {
-            let count = maps.lost.get(function.0)?.unwrap_or(0);
+    fn accumulate_lost(&mut self, maps: &Maps, totals: &mut TargetTotals) -> Result<()> {
+        let mut newly_lost = |function: FunctionId| {
+            let count = maps.lost.get(&function.0, 0)?;
             anyhow::Ok(count - self.lost.insert(function, count).unwrap_or(0))
         };
-        if news(FunctionId(0))? > 0 {
-            for (function, account) in ledger.accounts() {
-                account.fresh.dropped[DropReason::MapFull as usize] += news(function)?;
+        if newly_lost(FunctionId::NONE)? > 0 {
+            for (function, entry) in totals.iter_mut() {
+                entry.fresh.dropped[DropReason::MapFull as usize] += newly_lost(function)?;
             }
         }
         Ok(())
     }
 
     /// Each function's threads, oldest first.
-    pub fn threads(&self, legend: &Legend) -> HashMap<FunctionId, Vec<Thread>> {
-        let live = self.live.iter().map(|(key, last)| (key, &last.1));
+    pub fn threads(&self, layout: &EventLayout) -> HashMap<FunctionId, Vec<Thread>> {
+        let live = self.live.iter().map(|(key, last)| (key, &last.seen));
         let ended = self.ended.iter().map(|(key, seen)| (key, seen));
         let mut threads = HashMap::<_, Vec<_>>::new();
         for (key, seen) in live
@@ -253,9 +258,9 @@ impl Drain {
             .filter(|(_, seen)| seen.selected && seen.sums.calls > 0)
         {
             let sums = seen.totals();
-            let (wall_ns, cpu_ns, events) = legend.totals(&sums, |lane| {
+            let (wall_ns, cpu_ns, events) = layout.totals(&sums, |quantity| {
                 let mut derived = Derived::default();
-                derived.add(legend, &sums, lane);
+                derived.add(layout, &sums, quantity);
                 derived
             });
             threads.entry(key.function()).or_default().push(Thread {

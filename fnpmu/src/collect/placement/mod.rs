@@ -9,10 +9,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use fnpmu_common::{Cookie, FunctionId};
 
-use super::ledger::{Account, FIBERS_NOTE, Ledger};
+use super::totals::{FIBERS_NOTE, FunctionTotals, TargetTotals};
 use crate::binary::{FileOffset, MatchKind, Object};
 use crate::code::{Execution, Exit, GoScheduler, ObjectIndex, Probes, Site, Skip};
-use crate::kernel::{Maps, Program};
+use crate::kernel::{HitCosts, Maps, Program};
 use crate::model::{SkipKind, Skipped};
 use crate::plan::{Name, Plan, Planned, RegionBounds, Role};
 
@@ -34,6 +34,7 @@ impl Hash for File {
     }
 }
 
+/// One probe: its program, its site and its cookie.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Point {
     pub program: Program,
@@ -43,20 +44,20 @@ pub struct Point {
     pub cookie: Cookie,
 }
 
-/// The probes of one function at one address, or of one region. They go on, and come off, together.
+/// The probes of one function at one address, or of one region. They are attached as a whole.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Placement {
     pub function: FunctionId,
-    /// For a set of markers, the rows that its passes go to.
+    /// For a set of markers, the ids of the pairs whose rows its passes go to.
     pub pairs: Vec<FunctionId>,
     pub role: Role,
-    pub home: File,
+    pub object: File,
     pub points: Vec<Point>,
 }
 
 impl Point {
     fn at(plan: &Plan, program: Program, site: &Site, cookie: Cookie) -> Self {
-        // The kernel wants all probes on one instruction to agree on it.
+        // Probes on one site need one semaphore (`alloc_uprobe` in kernel/events/uprobes.c).
         let bounds = plan.regions.iter().filter(|_| site.instruction == "nop");
         let sites = bounds.flat_map(|region| region.bounds.iter().flat_map(RegionBounds::sites));
         let mut here =
@@ -70,7 +71,7 @@ impl Point {
         }
     }
 
-    /// Whether it is on Go's scheduler, and so shared by all Go functions of its process.
+    /// Whether the probe is on Go's scheduler, and so shared by all Go functions of its process.
     pub fn is_hook(&self) -> bool {
         matches!(self.program, Program::GoPause | Program::GoResume)
     }
@@ -94,34 +95,35 @@ impl Placement {
         })
     }
 
-    pub fn accounts(&self) -> impl Iterator<Item = FunctionId> {
+    pub fn ids(&self) -> impl Iterator<Item = FunctionId> {
         self.pairs.iter().copied().chain([self.function])
     }
 
-    /// What a call costs, given the prices of an emulated hit, a stepped one and a uretprobe.
-    pub fn price_ns(&self, [emulated, stepped, uretprobe]: [u64; 3]) -> u64 {
-        let dearest = |program| {
+    /// What the probes of one call or pass cost.
+    pub fn cost_ns(&self, costs: HitCosts) -> u64 {
+        let costliest = |program| {
             let points = self.points.iter().filter(|point| point.program == program);
-            let price = |point: &Point| match program {
-                Program::Uretprobe => uretprobe,
-                _ if point.cookie.has(Cookie::STEPPED) => stepped,
-                _ => emulated,
+            let cost = |point: &Point| match program {
+                Program::Uretprobe => costs.uretprobe,
+                _ if point.cookie.has(Cookie::STEPPED) => costs.stepped,
+                _ => costs.emulated,
             };
-            points.map(price).max().unwrap_or(0)
+            points.map(cost).max().unwrap_or(0)
         };
         let ends = if self.pairs.is_empty() { 2 } else { 1 };
-        dearest(Program::Enter)
-            + dearest(Program::Exit)
-            + dearest(Program::Uretprobe)
-            + dearest(Program::Pass) * ends
+        costliest(Program::Enter)
+            + costliest(Program::Exit)
+            + costliest(Program::Uretprobe)
+            + costliest(Program::Pass) * ends
     }
 }
 
-/// Opens an account for each function and region of `plan`. Those that get none are added to `skipped`.
+/// Returns the placements of `plan`, opens their totals and enters their tail calls and pairs in
+/// `maps`. Functions and regions that get no id are added to `skipped`.
 pub fn place(
     plan: &Plan,
-    ledger: &mut Ledger,
-    maps: &Maps,
+    totals: &mut TargetTotals,
+    maps: &mut Maps,
     skipped: &mut Vec<Skipped>,
 ) -> Result<Vec<Arc<Placement>>> {
     let mut placements = Vec::new();
@@ -132,16 +134,17 @@ pub fn place(
         .iter()
         .filter_map(|planned| Some((planned, planned.probes.as_ref().ok()?)));
     for (planned, probes) in probed.clone() {
-        let (function, account) = match open(plan, &planned.name, planned.object, ledger) {
+        let (function, entry) = match open(plan, &planned.name, planned.object, totals) {
             Ok(opened) => opened,
             Err(skip) => {
                 skipped.push(plan.skipping(&planned.name, planned.object, &skip));
                 continue;
             }
         };
-        account.exit_probes.insert(probes.exit.kind());
-        (account.notes).extend(probes.may_switch_fibers.then(|| FIBERS_NOTE.to_owned()));
-        account.notes.extend(planned.alias_note());
+        entry.exit_probes.insert(probes.exit.kind());
+        let fibers_note = probes.may_switch_fibers.then(|| FIBERS_NOTE.to_owned());
+        entry.notes.extend(fibers_note);
+        entry.notes.extend(planned.alias_note());
         let variant = variants.entry(function).or_default();
         let (entry, points) = points(plan, planned, probes, function, *variant);
         *variant += 1;
@@ -150,7 +153,7 @@ pub fn place(
             function,
             pairs: Vec::new(),
             role: plan.role(&planned.name),
-            home: File(Arc::clone(&plan.objects[planned.object.0])),
+            object: File(Arc::clone(&plan.objects[planned.object.0])),
             points,
         }));
     }
@@ -158,17 +161,13 @@ pub fn place(
         let Some(caller) = entries.get(&(planned.object, planned.address)) else {
             continue;
         };
-        for callee in probes
-            .tail_callees
-            .iter()
-            .filter_map(|callee| entries.get(callee))
-        {
+        for callee in probes.tail_callees.iter().filter_map(|it| entries.get(it)) {
             maps.allow_tail_call(*caller, *callee)?;
         }
     }
     for region in &plan.regions {
         let Ok(bounds) = &region.bounds else { continue };
-        match regions::place(plan, (region, bounds), ledger, maps)? {
+        match regions::place(plan, region, bounds, totals, maps)? {
             Ok(placement) => placements.push(Arc::new(placement)),
             Err(skip) => skipped.push(plan.skipping(&region.name, region.object, &skip)),
         }
@@ -180,21 +179,21 @@ fn open<'a>(
     plan: &Plan,
     name: &Name,
     object: ObjectIndex,
-    ledger: &'a mut Ledger,
-) -> Result<(FunctionId, &'a mut Account), Skip> {
-    let opened = ledger.open(name, &plan.objects[object.0]);
-    let (id, account) = opened.ok_or_else(|| Skip {
+    totals: &'a mut TargetTotals,
+) -> Result<(FunctionId, &'a mut FunctionTotals), Skip> {
+    let opened = totals.open(name, &plan.objects[object.0]);
+    let (id, entry) = opened.ok_or_else(|| Skip {
         kind: SkipKind::TooMany,
         reason: format!(
             "one run can tell at most {} functions apart",
             FunctionId::LIMIT
         ),
     })?;
-    account.notes.extend(plan.inside_note(name));
-    Ok((id, account))
+    entry.notes.extend(plan.inside_note(name));
+    Ok((id, entry))
 }
 
-/// The entry's cookie, and all the points.
+/// Returns the entry's cookie, and all the probes of the function.
 fn points(
     plan: &Plan,
     planned: &Planned,
@@ -205,7 +204,7 @@ fn points(
     let point = |program, site: &Site, cookie| Point::at(plan, program, site, cookie);
     let role = plan.role(&planned.name);
     let is_part = planned.kind == MatchKind::Part;
-    // Calls that are not its own, or not counted, pass its exits too.
+    // Calls that are not this function's, or are not counted, pass its exits too.
     let shares_exits = is_part || role == Role::Inside;
     let base = Cookie::new(function).with(Cookie::GO, probes.go.is_some());
     let site = &probes.entry.site;
@@ -229,7 +228,8 @@ fn points(
         }
         Exit::Returns(returns) => {
             for exit in returns {
-                // Two probes on one instruction run in no promised order, so one does both jobs.
+                // One probe does both jobs. Two on one instruction would run in an order that
+                // depends on when each was attached (`handler_chain` in kernel/events/uprobes.c).
                 if exit.site == *site && exit.condition.is_none() {
                     entry = entry
                         .with(Cookie::INSTANT, true)
@@ -239,11 +239,8 @@ fn points(
                 let cookie = base
                     .with(Cookie::BORROWED, exit.borrowed || shares_exits)
                     .with(Cookie::CUT, exit.cut);
-                points.push(point(
-                    Program::Exit,
-                    &exit.site,
-                    exit.condition.map_or(cookie, |code| cookie.only_if(code)),
-                ));
+                let cookie = exit.condition.map_or(cookie, |code| cookie.only_if(code));
+                points.push(point(Program::Exit, &exit.site, cookie));
             }
         }
     }

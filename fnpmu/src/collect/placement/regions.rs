@@ -1,4 +1,4 @@
-//! The probes of a region, and the accounts of its rows.
+//! The probes of a region, and the totals of its rows.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,44 +9,49 @@ use fnpmu_common::{Cookie, FunctionId};
 use super::{File, Placement, Point, hooks, open};
 use crate::binary::FileOffset;
 use crate::code::{ObjectIndex, Skip};
-use crate::collect::ledger::{Ledger, Pair};
+use crate::collect::totals::{Pair, TargetTotals};
 use crate::kernel::{Maps, Program};
 use crate::model::{ExitProbe, SkipKind};
 use crate::plan::{Name, Plan, PlannedRegion, RegionBounds, RegionSite, Role};
 
-/// One for each instruction, in their order.
+/// A site and its cookie for each probed instruction, in the order of the instructions.
 type Cookies<'a> = BTreeMap<(ObjectIndex, FileOffset), (&'a RegionSite, Cookie)>;
 
-/// The cookies of a marker and of the next, and the account of the passes between them.
-type Step = (Cookie, Cookie, FunctionId);
+/// The cookies of a marker and of the next, and the id of the passes between them.
+struct MarkerPair {
+    from: Cookie,
+    to: Cookie,
+    id: FunctionId,
+}
 
 pub(super) fn place(
     plan: &Plan,
-    (region, bounds): (&PlannedRegion, &RegionBounds),
-    ledger: &mut Ledger,
-    maps: &Maps,
+    region: &PlannedRegion,
+    bounds: &RegionBounds,
+    totals: &mut TargetTotals,
+    maps: &mut Maps,
 ) -> Result<Result<Placement, Skip>> {
-    let function = match open_account(plan, region, &region.name, ledger) {
+    let function = match open_totals(plan, region, &region.name, totals) {
         Ok(function) => function,
         Err(skip) => return Ok(Err(skip)),
     };
-    ledger.has_regions = true;
+    totals.has_regions = true;
     let base = Cookie::new(function).with(Cookie::GO, region.go.is_some());
-    let (cookies, steps) = match bounds {
+    let (cookies, marker_pairs) = match bounds {
         RegionBounds::Between { from, to } => (between(base, from, to), Vec::new()),
-        RegionBounds::Markers(markers) => match in_pairs(plan, region, base, markers, ledger) {
+        RegionBounds::Markers(markers) => match in_pairs(plan, region, base, markers, totals) {
             Ok(paired) => paired,
             Err(skip) => return Ok(Err(skip)),
         },
     };
-    for (from, to, pair) in &steps {
-        maps.name_pair(*from, *to, *pair)?;
+    for pair in &marker_pairs {
+        maps.name_pair(pair.from, pair.to, pair.id)?;
     }
-    let pairs: Vec<_> = steps.iter().map(|(.., pair)| *pair).collect();
-    if let Some(account) = ledger.account(function) {
-        account.pairs.extend(&pairs);
-        account.pairs.sort();
-        account.pairs.dedup();
+    let pairs: Vec<_> = marker_pairs.iter().map(|pair| pair.id).collect();
+    if let Some(entry) = totals.get_mut(function) {
+        entry.pairs.extend(&pairs);
+        entry.pairs.sort();
+        entry.pairs.dedup();
     }
     let role = plan.role(&region.name);
     let points = cookies.into_values().map(|(region_site, cookie)| {
@@ -58,24 +63,24 @@ pub(super) fn place(
         function,
         pairs,
         role,
-        home: File(Arc::clone(&plan.objects[region.object.0])),
+        object: File(Arc::clone(&plan.objects[region.object.0])),
         points: points.chain(hooks(plan, region.go.as_ref())).collect(),
     }))
 }
 
-/// `name` is the region's own, or that of a pair of its markers.
-fn open_account(
+/// Opens the totals of `name`, which is the region's own or that of a pair of its markers.
+fn open_totals(
     plan: &Plan,
     region: &PlannedRegion,
     name: &Name,
-    ledger: &mut Ledger,
+    totals: &mut TargetTotals,
 ) -> Result<FunctionId, Skip> {
-    let (id, account) = open(plan, name, region.object, ledger)?;
-    account.is_region = true;
-    account.exit_probes.insert(ExitProbe::Region);
-    account.notes.extend(region.notes.iter().cloned());
+    let (id, entry) = open(plan, name, region.object, totals)?;
+    entry.is_region = true;
+    entry.exit_probes.insert(ExitProbe::Region);
+    entry.notes.extend(region.notes.iter().cloned());
     if *name != region.name {
-        account.pair.get_or_insert_with(|| Pair::of(&region.name));
+        entry.pair.get_or_insert_with(|| Pair::of(&region.name));
     }
     Ok(id)
 }
@@ -94,19 +99,19 @@ fn between<'a>(base: Cookie, from: &'a [RegionSite], to: &'a [RegionSite]) -> Co
     cookies
 }
 
-/// Opens an account for each pair of the markers.
+/// Gives the markers their cookies, and opens the totals of each pair of them.
 fn in_pairs<'a>(
     plan: &Plan,
     region: &PlannedRegion,
     base: Cookie,
     markers: &'a [(String, Vec<RegionSite>)],
-    ledger: &mut Ledger,
-) -> Result<(Cookies<'a>, Vec<Step>), Skip> {
-    // Builds can differ in their markers, and a number must mean one marker in them all.
-    let known = ledger.account(base.function()).map(|it| &mut it.markers);
+    totals: &mut TargetTotals,
+) -> Result<(Cookies<'a>, Vec<MarkerPair>), Skip> {
+    // Builds can differ in their markers, and an index must mean one marker in them all.
+    let known = totals.get_mut(base.function()).map(|it| &mut it.markers);
     let labels = markers.iter().map(|(label, _)| label);
-    let numbers = known.and_then(|known| number(known, labels));
-    let numbers = numbers.ok_or_else(|| Skip {
+    let indexes = known.and_then(|known| marker_indexes(known, labels));
+    let indexes = indexes.ok_or_else(|| Skip {
         kind: SkipKind::TooMany,
         reason: format!(
             "its builds have over {} markers between them",
@@ -123,39 +128,44 @@ fn in_pairs<'a>(
         true => format!(" ({})", region.name.function),
         false => String::new(),
     };
-    let numbered = || {
+    let with_cookies = || {
         markers
             .iter()
-            .zip(numbers.iter().map(|it| base.marker(*it)))
+            .zip(indexes.iter().map(|it| base.marker(*it)))
     };
-    let (mut cookies, mut steps) = (Cookies::new(), Vec::new());
-    for ((from, sites), cookie) in numbered() {
+    let (mut cookies, mut marker_pairs) = (Cookies::new(), Vec::new());
+    for ((from, sites), cookie) in with_cookies() {
         cookies.extend(sites.iter().map(|it| (key(it), (it, cookie))));
-        for ((to, _), next) in numbered() {
+        for ((to, _), next) in with_cookies() {
             let name = Name {
                 function: format!("{from}..{to}{set}"),
                 object: region.name.object.clone(),
             };
-            steps.push((cookie, next, open_account(plan, region, &name, ledger)?));
+            let id = open_totals(plan, region, &name, totals)?;
+            marker_pairs.push(MarkerPair {
+                from: cookie,
+                to: next,
+                id,
+            });
         }
     }
-    Ok((cookies, steps))
+    Ok((cookies, marker_pairs))
 }
 
 fn key(region_site: &RegionSite) -> (ObjectIndex, FileOffset) {
     (region_site.site.object, region_site.site.offset)
 }
 
-/// Each label's place in `known`, to which new ones are added while there is room.
-fn number<'a>(
+/// Returns each label's index in `known`, to which new labels are added while there is room.
+fn marker_indexes<'a>(
     known: &mut Vec<String>,
     labels: impl Iterator<Item = &'a String>,
 ) -> Option<Vec<usize>> {
-    let mut place = |label: &String| {
+    let mut index_of = |label: &String| {
         if !known.contains(label) && known.len() < Cookie::MARKERS {
             known.push(label.clone());
         }
         known.iter().position(|known| known == label)
     };
-    labels.map(&mut place).collect()
+    labels.map(&mut index_of).collect()
 }

@@ -1,11 +1,11 @@
-//! The values of split labels, noted while a process is there to be asked.
+//! The values of a process's split labels, which are read while the process still exists.
 
 use std::fs;
 use std::sync::Arc;
 
 use crate::binary::Object;
 
-/// For a process that had gone before it could be asked.
+/// The label of a process that had ended before its values could be read.
 pub const UNKNOWN: &str = "(unknown)";
 const NONE: &str = "(none)";
 
@@ -18,7 +18,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// A process can rename itself or be moved. What cannot be read any more stays as it was.
+    /// Reads the name and cgroup again, as both can change. What cannot be read stays as it was.
     pub fn refresh(&mut self, pid: u32) {
         let read = |file| {
             let bytes = fs::read(format!("/proc/{pid}/{file}")).ok()?;

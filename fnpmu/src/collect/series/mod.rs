@@ -1,6 +1,6 @@
-//! Which series a target's functions get: their splits, and a place under the cap.
+//! Decides which series a target's functions get: their splits, and room under the series cap.
 //!
-//! Places go to whoever comes first, so no series ends because another has begun.
+//! Room goes to the function that is called first, so no series ends because another has begun.
 
 mod identity;
 mod split;
@@ -12,28 +12,29 @@ use fnpmu_common::FunctionId;
 
 use self::identity::{Identity, UNKNOWN};
 use self::split::Splits;
-use super::drain::Growth;
-use super::legend::{Legend, Moves};
+use super::drain::RowDelta;
+use super::event_layout::EventLayout;
+use super::sums::Remapping;
 use crate::binary::Object;
 use crate::model::{
     Export, Function, FunctionSeries, OVERFLOW, ObjectBuild, SplitBy, TargetSeries,
 };
 
 /// A function that has been called, and has room for its series.
-struct Place {
-    turn: u64,
+struct Exported {
+    order: u64,
     splits: Splits,
 }
 
 #[derive(Default)]
 pub struct Series {
     export: Export,
-    places: HashMap<FunctionId, Place>,
-    turns: u64,
+    exported: HashMap<FunctionId, Exported>,
+    admitted: u64,
     identities: HashMap<u32, Identity>,
-    /// Drained since the last snapshot, with the values of their labels.
-    pending: Vec<(Vec<String>, Growth)>,
-    /// The next snapshot's totals begin the splits, as they were gathered under other labels.
+    /// What was drained since the last snapshot, with the values of its labels.
+    pending: Vec<(Vec<String>, RowDelta)>,
+    /// Whether the split labels have changed, so that the splits start over at the next snapshot.
     relabelled: bool,
     overflow_calls: u64,
 }
@@ -63,20 +64,20 @@ impl Series {
         }
     }
 
-    /// Labels what one drain has found, each with its function's object. Processes that are not
-    /// `live` are then forgotten.
-    pub fn post(
+    /// Labels the `deltas` of one drain, which come with the names of their functions' objects.
+    /// Then forgets the processes that are not `live`.
+    pub fn accumulate(
         &mut self,
-        grown: Vec<(String, Growth)>,
+        deltas: Vec<(String, RowDelta)>,
         builds: &BTreeSet<ObjectBuild>,
         live: impl Fn(u32) -> bool,
     ) {
-        let active: HashSet<u32> = grown.iter().map(|(_, growth)| growth.pid).collect();
+        let active: HashSet<u32> = deltas.iter().map(|(_, delta)| delta.pid).collect();
         for pid in active.into_iter().filter(|pid| live(*pid)) {
             self.identities.entry(pid).or_default().refresh(pid);
         }
-        for (object, growth) in grown {
-            let identity = self.identities.get(&growth.pid);
+        for (object, delta) in deltas {
+            let identity = self.identities.get(&delta.pid);
             // A process that was never seen can only have run the one build that there is.
             let only_build = || {
                 let mut builds = builds.iter().filter(|build| build.object == object);
@@ -86,7 +87,7 @@ impl Series {
                     .build_id
                     .as_deref()
             };
-            let main_thread = (growth.tid == growth.pid).then_some(&*growth.thread_name);
+            let main_thread = (delta.tid == delta.pid).then_some(&*delta.thread_name);
             let value = |by: &SplitBy| match by {
                 SplitBy::BuildId => identity
                     .and_then(|it| it.build_id(&object))
@@ -94,76 +95,69 @@ impl Series {
                 SplitBy::Comm => identity.and_then(|it| it.comm.as_deref()).or(main_thread),
                 SplitBy::Unit => identity?.unit(),
                 SplitBy::Cgroup => identity?.cgroup.as_deref(),
-                SplitBy::ThreadName => Some(&*growth.thread_name),
+                SplitBy::ThreadName => Some(&*delta.thread_name),
             };
             let values = self.export.split_by.iter().map(value);
             let values = values
                 .map(|value| value.unwrap_or(UNKNOWN).to_owned())
                 .collect();
-            self.pending.push((values, growth));
+            self.pending.push((values, delta));
         }
         self.identities.retain(|pid, _| live(*pid));
     }
 
-    pub fn move_lanes(&mut self, moves: &Moves) {
-        for place in self.places.values_mut() {
-            place.splits.move_lanes(moves);
+    pub fn remap(&mut self, remapping: &Remapping) {
+        for exported in self.exported.values_mut() {
+            exported.splits.remap(remapping);
         }
-        for (_, growth) in &mut self.pending {
-            growth.sums = growth.sums.moved(moves);
+        for (_, delta) in &mut self.pending {
+            delta.sums = delta.sums.moved(remapping);
         }
     }
 
     pub fn forget_idle_splits(&mut self, since_ns: u64) {
-        for place in self.places.values_mut() {
-            place.splits.forget_idle(since_ns);
+        for exported in self.exported.values_mut() {
+            exported.splits.forget_idle(since_ns);
         }
     }
 
     pub fn describe(
         &mut self,
         functions: &[(FunctionId, Function)],
-        legend: &Legend,
+        layout: &EventLayout,
         now_ns: u64,
     ) -> TargetSeries {
-        let events = legend.events.len();
-        let (per_function, per_split) = (
-            self.export.function_series(events),
-            self.export.split_series(events),
-        );
+        let events = layout.events.len();
+        let per_function = self.export.function_series(events);
+        let per_split = self.export.split_series(events);
         let relabelled = std::mem::take(&mut self.relabelled);
         let mut pending_calls = HashMap::<_, u64>::new();
-        for (_, growth) in &self.pending {
-            *pending_calls.entry(growth.function).or_default() += growth.sums.calls;
+        for (_, delta) in &self.pending {
+            *pending_calls.entry(delta.function).or_default() += delta.sums.calls;
         }
         // Splits under the old labels are about to go, and take no room.
         let per_old_split = if relabelled { 0 } else { per_split };
         let mut room = self.keep_what_fits(functions, per_function, per_old_split);
         for (id, function) in functions.iter().filter(|(_, it)| it.was_called()) {
-            if !self.places.contains_key(id) && take(&mut room, per_function) {
-                self.turns += 1;
-                // One that has waited for its place has totals that no split has seen.
+            if !self.exported.contains_key(id) && take(&mut room, per_function) {
+                self.admitted += 1;
+                // A function that has waited for room has totals that no split has seen.
                 let splits = if pending_calls.get(id) == Some(&function.calls) {
                     Splits::default()
                 } else {
-                    Splits::after(function, legend)
+                    Splits::after(function, layout)
                 };
-                self.places.insert(
-                    *id,
-                    Place {
-                        turn: self.turns,
-                        splits,
-                    },
-                );
+                let order = self.admitted;
+                self.exported.insert(*id, Exported { order, splits });
             }
-            if let Some(place) = self.places.get_mut(id).filter(|_| relabelled) {
-                place.splits = Splits::after(function, legend);
+            if let Some(exported) = self.exported.get_mut(id).filter(|_| relabelled) {
+                exported.splits = Splits::after(function, layout);
             }
         }
         if relabelled {
             self.pending.clear();
         }
-        self.place_pending(&mut room, per_split, now_ns);
+        self.add_pending(&mut room, per_split, now_ns);
 
         let mut series = TargetSeries {
             export: self.export.clone(),
@@ -172,12 +166,12 @@ impl Series {
         };
         let is_split = self.is_split();
         for (id, function) in functions {
-            let entry = match self.places.get_mut(id) {
-                Some(place) if is_split => {
-                    FunctionSeries::Split(place.splits.divide(function, legend))
+            let entry = match self.exported.get_mut(id) {
+                Some(exported) if is_split => {
+                    FunctionSeries::Split(exported.splits.divide(function, layout))
                 }
                 Some(_) => continue,
-                // The zero of a function that is never called gets what room is left.
+                // A function that was never called exports one zero, if room is left.
                 None if !function.was_called() && take(&mut room, 1) => continue,
                 None => {
                     series.left_out += if function.was_called() {
@@ -195,7 +189,7 @@ impl Series {
         series
     }
 
-    /// A reload can have lowered the cap, or added series. Returns the room that is left.
+    /// Ends the series that no longer fit, as after a reload. Returns the room that is left.
     fn keep_what_fits(
         &mut self,
         functions: &[(FunctionId, Function)],
@@ -205,42 +199,48 @@ impl Series {
         let called = functions
             .iter()
             .filter(|(_, function)| function.was_called());
-        let mut places: Vec<_> = called
-            .filter_map(|(id, _)| self.places.remove_entry(id))
+        let mut exported: Vec<_> = called
+            .filter_map(|(id, _)| self.exported.remove_entry(id))
             .collect();
-        places.sort_by_key(|(_, place)| place.turn);
+        exported.sort_by_key(|(_, exported)| exported.order);
         let mut room = self.export.max_series;
         // A function's own share holds its overflow split, so that there is always room for that.
-        places.retain(|(_, place)| {
-            let named = place.splits.values().filter(|values| !is_overflow(values));
+        exported.retain(|(_, exported)| {
+            let named = exported
+                .splits
+                .values()
+                .filter(|values| !is_overflow(values));
             take(&mut room, per_function + named.count() * per_split)
         });
-        self.places.clear();
-        self.places.extend(places);
+        self.exported.clear();
+        self.exported.extend(exported);
         room
     }
 
-    fn place_pending(&mut self, room: &mut usize, per_split: usize, now_ns: u64) {
+    fn add_pending(&mut self, room: &mut usize, per_split: usize, now_ns: u64) {
         if self.pending.is_empty() {
             return;
         }
-        let all = self.places.values().flat_map(|place| place.splits.values());
+        let all = self
+            .exported
+            .values()
+            .flat_map(|exported| exported.splits.values());
         let known: HashSet<_> = all.filter(|values| !is_overflow(values)).collect();
         let mut known: HashSet<_> = known.into_iter().cloned().collect();
-        for (mut values, growth) in std::mem::take(&mut self.pending) {
-            let Some(place) = self.places.get_mut(&growth.function) else {
+        for (mut values, delta) in std::mem::take(&mut self.pending) {
+            let Some(exported) = self.exported.get_mut(&delta.function) else {
                 continue;
             };
-            if !place.splits.has(&values) {
+            if !exported.splits.has(&values) {
                 let allowed = known.len() < self.export.max_splits || known.contains(&values);
                 if allowed && take(room, per_split) {
                     known.insert(values.clone());
                 } else {
                     values.fill(OVERFLOW.into());
-                    self.overflow_calls += growth.sums.calls;
+                    self.overflow_calls += delta.sums.calls;
                 }
             }
-            place.splits.add(values, &growth, now_ns);
+            exported.splits.add(values, &delta, now_ns);
         }
     }
 }

@@ -5,17 +5,18 @@
 
 use std::collections::BTreeMap;
 
-use fnpmu_common::{BUCKETS, CLOCKS, CPU, WALL};
+use fnpmu_common::{BUCKETS, CPU, MEASURED, Quantity, WALL};
 
-use crate::collect::drain::Growth;
-use crate::collect::ledger::wall_buckets;
-use crate::collect::legend::{Legend, Moves};
-use crate::collect::sums::Sums;
+use crate::collect::bias::{SELF, TOTAL};
+use crate::collect::drain::RowDelta;
+use crate::collect::event_layout::EventLayout;
+use crate::collect::sums::{Remapping, Sums};
+use crate::collect::totals::wall_buckets;
 use crate::model::{Function, Split, Totals};
 
-/// The estimated quantities: each clock's total and self, and last the calls.
-type PerEstimate<T> = [[T; 2]; CLOCKS + 1];
-const CALLS: usize = CLOCKS;
+/// A `total` and a `self` for each measured quantity, and then an entry for the calls.
+type PerEstimate<T> = [[T; 2]; MEASURED + 1];
+const CALLS: usize = MEASURED;
 
 struct Part {
     sums: Sums,
@@ -34,11 +35,11 @@ pub struct Splits {
 }
 
 impl Splits {
-    /// For a function whose totals so far belong to no split.
-    pub fn after(function: &Function, legend: &Legend) -> Self {
+    /// Starts the splits of a function whose totals so far belong to no split.
+    pub fn after(function: &Function, layout: &EventLayout) -> Self {
         Self {
             parts: BTreeMap::new(),
-            handed_out: estimates(function, legend),
+            handed_out: estimates(function, layout),
         }
     }
 
@@ -50,7 +51,7 @@ impl Splits {
         self.parts.contains_key(values)
     }
 
-    pub fn add(&mut self, values: Vec<String>, growth: &Growth, now_ns: u64) {
+    pub fn add(&mut self, values: Vec<String>, delta: &RowDelta, now_ns: u64) {
         let part = self.parts.entry(values).or_insert_with(|| Part {
             sums: Sums::default(),
             fresh: Sums::default(),
@@ -59,10 +60,10 @@ impl Splits {
             estimates: Default::default(),
             active_ns: now_ns,
         });
-        part.sums = part.sums.plus(&growth.sums);
-        part.fresh = part.fresh.plus(&growth.sums);
+        part.sums = part.sums.plus(&delta.sums);
+        part.fresh = part.fresh.plus(&delta.sums);
         part.active_ns = now_ns;
-        for (total, more) in part.histogram.iter_mut().zip(&growth.histogram) {
+        for (total, more) in part.histogram.iter_mut().zip(&delta.histogram) {
             *total += u64::from(*more);
         }
     }
@@ -71,60 +72,64 @@ impl Splits {
         self.parts.retain(|_, part| part.active_ns >= since_ns);
     }
 
-    pub fn move_lanes(&mut self, moves: &Moves) {
-        fn moved<T: Copy + Default>(old: PerEstimate<T>, moves: &Moves) -> PerEstimate<T> {
-            std::array::from_fn(|lane| match moves.get(lane) {
-                Some(from) => from.map(|from| old[from]).unwrap_or_default(),
+    pub fn remap(&mut self, remapping: &Remapping) {
+        fn moved<T: Copy + Default>(old: PerEstimate<T>, remapping: &Remapping) -> PerEstimate<T> {
+            std::array::from_fn(|index| match remapping.get(index) {
+                Some(from) => from.map(|from| old[from.0]).unwrap_or_default(),
                 None => old[CALLS],
             })
         }
-        self.handed_out = moved(self.handed_out, moves);
+        self.handed_out = moved(self.handed_out, remapping);
         for part in self.parts.values_mut() {
-            (part.sums, part.fresh) = (part.sums.moved(moves), part.fresh.moved(moves));
-            part.weights = moved(part.weights, moves);
-            part.estimates = moved(part.estimates, moves);
+            (part.sums, part.fresh) = (part.sums.moved(remapping), part.fresh.moved(remapping));
+            part.weights = moved(part.weights, remapping);
+            part.estimates = moved(part.estimates, remapping);
         }
     }
 
-    /// `function` is the whole, which must include all that has been added.
-    pub fn divide(&mut self, function: &Function, legend: &Legend) -> Vec<Split> {
-        let whole = estimates(function, legend);
-        for lane in legend.lanes().chain([CALLS]) {
-            self.weigh(lane, legend);
-            for (side, whole) in whole[lane].into_iter().enumerate() {
+    /// Hands out the growth of `function`, which must include every delta that has been added.
+    pub fn divide(&mut self, function: &Function, layout: &EventLayout) -> Vec<Split> {
+        let whole = estimates(function, layout);
+        for index in layout
+            .quantities()
+            .map(|quantity| quantity.0)
+            .chain([CALLS])
+        {
+            self.weigh(index, layout);
+            for (side, whole) in whole[index].into_iter().enumerate() {
                 let weight: f64 = self
                     .parts
                     .values()
-                    .map(|part| part.weights[lane][side])
+                    .map(|part| part.weights[index][side])
                     .sum();
-                let growth = whole.saturating_sub(self.handed_out[lane][side]) as f64;
-                if weight > 0.0 && growth > 0.0 {
-                    self.handed_out[lane][side] = whole;
+                let delta = whole.saturating_sub(self.handed_out[index][side]) as f64;
+                if weight > 0.0 && delta > 0.0 {
+                    self.handed_out[index][side] = whole;
                     for part in self.parts.values_mut() {
-                        part.estimates[lane][side] += growth * part.weights[lane][side] / weight;
+                        part.estimates[index][side] += delta * part.weights[index][side] / weight;
                     }
                 }
             }
         }
         let parts = self.parts.iter_mut().map(|(values, part)| {
             part.fresh = Sums::default();
-            part.describe(values, legend)
+            part.describe(values, layout)
         });
         parts.collect()
     }
 
-    /// While the probes are away nothing is fresh, and the last weights stay.
-    fn weigh(&mut self, lane: usize, legend: &Legend) {
-        let seen = |part: &Part| match lane {
+    /// Weighs the parts by their fresh sums. While the probes are off, the last weights stay.
+    fn weigh(&mut self, index: usize, layout: &EventLayout) {
+        let seen = |part: &Part| match index {
             CALLS => [part.fresh.calls as f64; 2],
-            _ => legend
-                .correct(&part.fresh, lane)
+            _ => layout
+                .correct(&part.fresh, Quantity(index))
                 .map(|value| value.max(0.0)),
         };
         for side in 0..2 {
             if self.parts.values().any(|part| seen(part)[side] > 0.0) {
                 for part in self.parts.values_mut() {
-                    part.weights[lane][side] = seen(part)[side];
+                    part.weights[index][side] = seen(part)[side];
                 }
             }
         }
@@ -132,23 +137,21 @@ impl Splits {
 }
 
 impl Part {
-    fn describe(&self, values: &[String], legend: &Legend) -> Split {
-        let totals = |lane: usize| Totals {
-            calls: self.sums.counted(lane),
-            total: self.sums.total[lane],
-            own: self.sums.own[lane],
-            estimated: self.estimates[lane][0].round() as u64,
-            estimated_self: self.estimates[lane][1].round() as u64,
+    fn describe(&self, values: &[String], layout: &EventLayout) -> Split {
+        let totals = |quantity: Quantity| Totals {
+            calls: self.sums.counted(quantity),
+            total: self.sums.total[quantity],
+            own: self.sums.own[quantity],
+            estimated: self.estimates[quantity.0][TOTAL].round() as u64,
+            estimated_self: self.estimates[quantity.0][SELF].round() as u64,
             ..Totals::default()
         };
-        let events = legend
-            .events
-            .iter()
-            .map(|(lane, name)| (name.clone(), totals(*lane)));
+        let events = layout.events.iter();
+        let events = events.map(|(event, name)| (name.clone(), totals(event.quantity())));
         Split {
             values: values.to_vec(),
             calls: self.sums.calls,
-            estimated_calls: self.estimates[CALLS][0].round() as u64,
+            estimated_calls: self.estimates[CALLS][TOTAL].round() as u64,
             wall_ns: totals(WALL),
             cpu_ns: totals(CPU),
             events: events.collect(),
@@ -157,14 +160,14 @@ impl Part {
     }
 }
 
-fn estimates(function: &Function, legend: &Legend) -> PerEstimate<u64> {
+fn estimates(function: &Function, layout: &EventLayout) -> PerEstimate<u64> {
     let of = |totals: &Totals| [totals.estimated, totals.estimated_self];
     let mut estimates = PerEstimate::default();
-    estimates[WALL] = of(&function.wall_ns);
-    estimates[CPU] = of(&function.cpu_ns);
+    estimates[WALL.0] = of(&function.wall_ns);
+    estimates[CPU.0] = of(&function.cpu_ns);
     estimates[CALLS] = [function.estimated_calls; 2];
-    for (lane, name) in &legend.events {
-        estimates[*lane] = function.events.get(name).map(of).unwrap_or_default();
+    for (event, name) in &layout.events {
+        estimates[event.quantity().0] = function.events.get(name).map(of).unwrap_or_default();
     }
     estimates
 }

@@ -4,15 +4,16 @@ use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 
 use anyhow::Result;
-use fnpmu_common::CPU;
+use fnpmu_common::{CPU, EventMask};
 
 use super::Target;
-use super::record::Record;
+use super::history::History;
 use crate::code::Conditions;
 use crate::collect::TargetSpec;
 use crate::collect::budget::Limits;
-use crate::collect::legend::Legend;
+use crate::collect::event_layout::EventLayout;
 use crate::collect::placement::File;
+use crate::collect::totals::FunctionTotals;
 use crate::kernel::{Reach, monotonic_ns};
 use crate::plan::{Plan, Request};
 use crate::process::Objects;
@@ -30,19 +31,15 @@ impl Target {
         if is_same(&self.spec.request, &spec.request) {
             return Ok(());
         }
-        let files = self.files.values().map(|file| Arc::clone(&file.layout));
-        let mut record = Record::new(&spec.request);
-        for layout in self.layouts.values().filter_map(Weak::upgrade).chain(files) {
-            let (objects, conditions) = (layout.objects.clone(), Conditions::default());
-            record.add_plan(&Plan::new(
-                &spec.request,
-                objects,
-                |_| true,
-                conditions,
-                None,
-            )?);
+        let files = self.files.values().map(|file| Arc::clone(&file.object_set));
+        let mut history = History::new(&spec.request);
+        let cached = self.object_sets.values().filter_map(Weak::upgrade);
+        for set in cached.chain(files) {
+            let (objects, conditions) = (set.objects.clone(), Conditions::default());
+            let plan = Plan::new(&spec.request, objects, |_| true, conditions, None)?;
+            history.add_plan(&plan);
         }
-        record.refusal.map_or(Ok(()), Err)
+        history.refusal.map_or(Ok(()), Err)
     }
 
     pub fn change(&mut self, spec: TargetSpec, objects: &mut Objects) -> Result<()> {
@@ -51,8 +48,8 @@ impl Target {
         if is_same(&old.request, &self.spec.request) {
             return Ok(());
         }
-        self.record.change(&old.request, &self.spec.request);
-        self.layouts.clear();
+        self.history.change(&old.request, &self.spec.request);
+        self.object_sets.clear();
         self.named_stamps.clear();
         let conditions = Conditions {
             file_wide: true,
@@ -62,9 +59,11 @@ impl Target {
             let Some(mut probes) = self.files.remove(&file) else {
                 continue;
             };
-            probes.layout = self.lay_out(std::slice::from_ref(&file.0), conditions, None)?;
-            let wanted = &probes.layout.placements;
-            let outcome = (probes.attachment).sync(&mut self.rigger, Reach::Everyone, wanted);
+            probes.object_set =
+                self.plan_objects(std::slice::from_ref(&file.0), conditions, None)?;
+            let wanted = &probes.object_set.placements;
+            let attachment = &mut probes.attachment;
+            let outcome = attachment.sync(&mut self.probes, Reach::Everyone, wanted);
             self.note(outcome);
             probes.named = false;
             self.files.insert(file, probes);
@@ -74,43 +73,40 @@ impl Target {
         self.scan(objects, None)?;
         self.catch_up(objects)?;
 
-        let matched: HashSet<_> = self.record.matches.iter().flatten().collect();
-        let closed = (self.ledger).close(monotonic_ns(), |_, account| {
-            !matched.contains(account.selected_as())
-        });
-        self.rigger.forget(&closed);
-        self.rigger
-            .instance
-            .maps
-            .clear_histograms(|function| closed.contains(&function))
+        let matched: HashSet<_> = self.history.matches.iter().flatten().collect();
+        let is_unmatched = |_, it: &FunctionTotals| !matched.contains(it.selected_as());
+        let closed = self.totals.close(monotonic_ns(), is_unmatched);
+        self.probes.forget(&closed);
+        let maps = &self.probes.instance.maps;
+        maps.clear_histograms(|id| closed.contains(&id))
     }
 
-    /// `host` is its part of the host's cap, in CPUs. Returns the tighter of that and its own.
-    pub fn keep_budget(&mut self, all: &Legend, host: Option<f64>) -> Option<f64> {
+    /// Sets the limits, and returns the tighter. `host` is the target's part of the cap, in CPUs.
+    pub fn keep_budget(&mut self, all: &EventLayout, host: Option<f64>) -> Option<f64> {
         let limits = Limits {
             own: self.spec.budget,
             host,
-            prices: all.prices[CPU].unwrap_or_default(),
+            costs: all.costs[CPU].unwrap_or_default(),
         };
-        self.rigger.set_limits(limits);
+        self.probes.set_limits(limits);
         limits.tightest()
     }
 
-    /// Counts its share of the events in `all`, of which the counters in `running` are on.
-    pub fn count_events(&mut self, all: &Legend, running: u8) -> Result<()> {
-        let legend = all.narrowed(self.spec.events.as_deref());
-        if legend.events != self.legend.events {
-            let moves = legend.moves_from(&self.legend);
-            self.ledger.move_lanes(&moves);
-            self.drain.move_lanes(&moves);
-            self.series.move_lanes(&moves);
-            self.rigger.instance.maps.clear_histograms(|_| true)?;
+    /// Counts the target's own events among `all`. The counters in `running` are enabled.
+    pub fn count_events(&mut self, all: &EventLayout, running: EventMask) -> Result<()> {
+        let layout = all.narrowed(self.spec.events.as_deref());
+        if layout.events != self.layout.events {
+            let remapping = layout.remapping_from(&self.layout);
+            self.totals.remap(&remapping);
+            self.drain.remap(&remapping);
+            self.series.remap(&remapping);
+            self.probes.instance.maps.clear_histograms(|_| true)?;
         }
-        self.legend = legend;
-        let maps = &mut self.rigger.instance.maps;
+        self.layout = layout;
+        let maps = &mut self.probes.instance.maps;
         maps.keep_event_histograms(self.spec.event_histograms)?;
         maps.keep_slowest(self.spec.slowest)?;
-        maps.limit_events(self.legend.counters(), running)
+        maps.limit_events(self.layout.counters(), running)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Ends the series of code that no process has run for a long time, and frees their numbers.
+//! Ends the series of code that no process has run for a long time, and frees its ids.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::Hash;
@@ -11,27 +11,27 @@ use fnpmu_common::FunctionId;
 use super::{Member, Target};
 use crate::model::ObjectBuild;
 
-const SWEEP_EVERY: Duration = Duration::from_secs(60);
-/// By then the probes of a closed account are off, however slowly the kernel removes them.
-const QUARANTINE: Duration = Duration::from_secs(120);
+const CHECK_EVERY: Duration = Duration::from_secs(60);
+/// How long a retired id stays unused. By then its probes are detached, however slow that is.
+const ID_REUSE_DELAY: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct Expiry {
-    swept_ns: u64,
-    functions: Absences<FunctionId>,
-    builds: Absences<ObjectBuild>,
+    checked_ns: u64,
+    functions: MissingSince<FunctionId>,
+    builds: MissingSince<ObjectBuild>,
 }
 
-/// Since when each thing has been missing at every sweep.
-struct Absences<T>(HashMap<T, u64>);
+/// Since when each thing has been missing at every check.
+struct MissingSince<T>(HashMap<T, u64>);
 
-impl<T> Default for Absences<T> {
+impl<T> Default for MissingSince<T> {
     fn default() -> Self {
         Self(HashMap::new())
     }
 }
 
-impl<T: Clone + Eq + Hash> Absences<T> {
+impl<T: Clone + Eq + Hash> MissingSince<T> {
     fn update(&mut self, missing: impl Iterator<Item = T>, now_ns: u64) {
         let since = |thing: T| (thing.clone(), self.0.get(&thing).copied().unwrap_or(now_ns));
         self.0 = missing.map(since).collect();
@@ -45,68 +45,70 @@ impl<T: Clone + Eq + Hash> Absences<T> {
 }
 
 impl Target {
-    /// Comes right after a drain, so that nothing is left to count.
+    /// Retires what has expired. Call it right after a drain, so that nothing is left to count.
     pub(super) fn expire(&mut self, now_ns: u64) -> Result<()> {
         let ago = |time: Duration| now_ns.saturating_sub(time.as_nanos() as u64);
-        let every =
-            (self.spec.expire_after).map_or(SWEEP_EVERY, |after| SWEEP_EVERY.min(after / 4));
-        if self.expiry.swept_ns > ago(every) {
+        let expire_after = self.spec.expire_after;
+        let every = expire_after.map_or(CHECK_EVERY, |after| CHECK_EVERY.min(after / 4));
+        if self.expiry.checked_ns > ago(every) {
             return Ok(());
         }
-        let swept_ns = std::mem::replace(&mut self.expiry.swept_ns, now_ns);
-        let maps = &mut self.rigger.instance.maps;
-        let freed = self.ledger.free(ago(QUARANTINE));
+        let checked_ns = std::mem::replace(&mut self.expiry.checked_ns, now_ns);
+        let maps = &mut self.probes.instance.maps;
+        let freed = self.totals.free(ago(ID_REUSE_DELAY));
         if !freed.is_empty() {
             self.drain.forget(&freed, maps)?;
             maps.forget_functions(&freed)?;
         }
-        let Some(cutoff_ns) = self.spec.expire_after.map(ago) else {
+        let Some(cutoff_ns) = expire_after.map(ago) else {
             return Ok(());
         };
         self.series.forget_idle_splits(cutoff_ns);
         self.drop_unused();
 
-        let files = self.files.values().map(|file| file.layout.clone());
+        let files = self.files.values().map(|file| file.object_set.clone());
         let (mut functions, mut builds) = (HashSet::new(), BTreeSet::new());
-        let processes = self.processes.values().flat_map(Member::layouts).cloned();
+        let processes = self
+            .processes
+            .values()
+            .flat_map(Member::object_sets)
+            .cloned();
         let mut seen = HashSet::new();
-        let cached = self.layouts.values().filter_map(Weak::upgrade);
-        let layouts = cached.chain(processes).chain(files);
-        for layout in layouts.filter(|layout| seen.insert(Arc::as_ptr(layout))) {
-            functions.extend(layout.placements.iter().flat_map(|it| it.accounts()));
-            builds.extend(layout.objects.iter().map(|object| ObjectBuild {
+        let cached = self.object_sets.values().filter_map(Weak::upgrade);
+        let object_sets = cached.chain(processes).chain(files);
+        for set in object_sets.filter(|set| seen.insert(Arc::as_ptr(set))) {
+            functions.extend(set.placements.iter().flat_map(|it| it.ids()));
+            builds.extend(set.objects.iter().map(|object| ObjectBuild {
                 object: object.label().to_owned(),
                 build_id: object.build_id().map(str::to_owned),
             }));
         }
-        // Processes can come and go between two sweeps.
-        let missing = (self.ledger.accounts())
-            .filter(|(id, account)| !functions.contains(id) && account.placed_ns < swept_ns);
+        // Processes can come and go between two checks.
+        let all = self.totals.iter_mut();
+        let missing =
+            all.filter(|(id, entry)| !functions.contains(id) && entry.placed_ns < checked_ns);
         self.expiry
             .functions
             .update(missing.map(|(id, _)| id), now_ns);
-        let missing = self.record.builds.difference(&builds).cloned();
+        let missing = self.history.builds.difference(&builds).cloned();
         self.expiry.builds.update(missing, now_ns);
 
-        let Expiry {
-            functions, builds, ..
-        } = &self.expiry;
-        self.record
+        let (functions, builds) = (&self.expiry.functions, &self.expiry.builds);
+        self.history
             .builds
             .retain(|build| !builds.began_before(build, cutoff_ns));
-        for (id, account) in self.ledger.accounts() {
+        for (id, entry) in self.totals.iter_mut() {
             if functions.began_before(&id, cutoff_ns) {
-                self.record
+                self.history
                     .matches
                     .iter_mut()
-                    .for_each(|names| _ = names.remove(&account.name));
+                    .for_each(|names| _ = names.remove(&entry.name));
             }
         }
-        let closed = (self.ledger).close(now_ns, |id, _| functions.began_before(&id, cutoff_ns));
-        self.rigger.forget(&closed);
-        self.rigger
-            .instance
-            .maps
-            .clear_histograms(|function| closed.contains(&function))
+        let has_expired = |id| functions.began_before(&id, cutoff_ns);
+        let closed = self.totals.close(now_ns, |id, _| has_expired(id));
+        self.probes.forget(&closed);
+        let maps = &self.probes.instance.maps;
+        maps.clear_histograms(|id| closed.contains(&id))
     }
 }

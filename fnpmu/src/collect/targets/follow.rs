@@ -6,66 +6,69 @@ use std::sync::{Arc, Weak};
 
 use anyhow::Result;
 
-use super::{Everywhere, Layout, Member, Target, Unloaded};
+use super::{FileWideProbes, Member, ObjectSet, Target, Unloaded};
 use crate::binary::Object;
 use crate::code::Conditions;
+use crate::collect::links::Outcome;
 use crate::collect::placement::{File, place};
-use crate::collect::rigging::{Attachment, Outcome};
+use crate::collect::probe_set::Attachment;
 use crate::kernel::sideband::{ProcessEvent, ProcessEventKind};
-use crate::kernel::{Reach, monotonic_ns, seccomp};
+use crate::kernel::{Reach, monotonic_ns, seccomp, thread_cpu_ns};
 use crate::model::{SkipKind, Skipped, SkippedCode};
 use crate::plan::{Bindings, Plan};
 use crate::process::{Change, Objects, Process, Selector};
 
-/// A move between cgroups sends no news. Looking for one takes a thousandth of a CPU, within these.
-const LOOK_EVERY_NS: (u64, u64) = (250_000_000, 10_000_000_000);
+/// A move between cgroups sends no side-band event, so processes are scanned for it. The pause
+/// between scans holds their cost to a thousandth of a CPU, within these bounds.
+const MIN_LOOK_PAUSE_NS: u64 = 250_000_000;
+const MAX_LOOK_PAUSE_NS: u64 = 10_000_000_000;
 
-/// Most processes end with their main thread, so their probes are not moved any sooner.
-const OUTLIVED_NS: u64 = 100_000_000;
+/// Most processes end with their main thread, so probes move to another thread only after this.
+const LEADERLESS_WAIT_NS: u64 = 100_000_000;
 
-const NAMELESS: &str = "a selected process is in a PID namespace below fnpmu's, where probes on a \
+const NESTED_PID_NAMESPACE: &str = "a selected process is in a PID namespace below fnpmu's, where probes on a \
     whole file cannot tell it from others, so calls can be missing: run fnpmu in the host's PID \
     namespace, or select by PID, name or cgroup without --file-wide";
 
 /// What inspecting a running process has found.
 #[derive(Default)]
 struct Inspection {
-    /// Whether it has been given probes that it lacked.
+    /// Whether the process has been given probes that it lacked.
     added: bool,
     inodes: Vec<u64>,
 }
 
 impl Target {
-    pub fn handle(&mut self, items: &[ProcessEvent], objects: &mut Objects) -> Result<()> {
+    pub fn handle(&mut self, events: &[ProcessEvent], objects: &mut Objects) -> Result<()> {
         // An upgrade shows in the exec of a file that is new at its path.
-        if (items.iter())
-            .any(|item| matches!(item.kind, ProcessEventKind::Named { exec: true, .. }))
-        {
+        let mut kinds = events.iter().map(|event| &event.kind);
+        if kinds.any(|kind| matches!(kind, ProcessEventKind::Named { exec: true, .. })) {
             self.probe_named_files(objects)?;
         }
-        for item in items {
-            let change = match item.kind {
+        for event in events {
+            let change = match event.kind {
                 ProcessEventKind::ThreadEnded { tid } => {
-                    let member = self.processes.get_mut(&item.pid);
+                    let member = self.processes.get_mut(&event.pid);
                     let lost = member.is_some_and(|member| {
-                        member.attachment.thread_ended(&mut self.rigger, tid)
+                        member.attachment.thread_ended(&mut self.probes, tid)
                     });
-                    if !lost && tid == item.pid && self.processes.contains_key(&tid) {
-                        self.leaderless.insert(tid, item.time_ns);
+                    if !lost && tid == event.pid && self.processes.contains_key(&tid) {
+                        self.leaderless.insert(tid, event.time_ns);
                     }
                     lost.then_some(Change::Inspect)
                 }
-                _ => self.members.handle(item),
+                _ => self.members.handle(event),
             };
             if change == Some(Change::Inspect) {
-                self.trails.entry(item.pid).or_default().add(item);
+                let mappings = self.recent_mappings.entry(event.pid).or_default();
+                mappings.add(event);
             }
-            self.apply(item.pid, change, Some(item.time_ns));
+            self.apply(event.pid, change, Some(event.time_ns));
             if matches!(
-                item.kind,
+                event.kind,
                 ProcessEventKind::Named { exec: true, .. } | ProcessEventKind::Forked { .. }
             ) {
-                self.departed.remove(&item.pid);
+                self.departed.remove(&event.pid);
             }
         }
         Ok(())
@@ -81,34 +84,32 @@ impl Target {
     }
 
     fn look_for_processes(&mut self, since_ns: Option<u64>) {
-        let cpu_ns = || {
-            let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
-            time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-        };
-        let (now_ns, before_ns) = (monotonic_ns(), cpu_ns());
+        let (now_ns, before_ns) = (monotonic_ns(), thread_cpu_ns());
         let since_ns = since_ns.map(|since_ns| since_ns.max(self.looked_ns));
         for (pid, change) in self.members.scan(now_ns) {
             self.apply(pid, Some(change), since_ns);
         }
-        let pause_ns = ((cpu_ns() - before_ns) * 1000).clamp(LOOK_EVERY_NS.0, LOOK_EVERY_NS.1);
+        let pause_ns = (thread_cpu_ns() - before_ns) * 1000;
+        let pause_ns = pause_ns.clamp(MIN_LOOK_PAUSE_NS, MAX_LOOK_PAUSE_NS);
         (self.looked_ns, self.next_look_ns) = (now_ns, now_ns + pause_ns);
     }
 
-    /// After lost news, any process may have mapped anything, or have come and gone.
-    pub fn doubt_everything(&mut self, since_ns: u64) {
+    /// Inspects every process again: after lost side-band events, any may have mapped anything.
+    pub fn handle_lost_events(&mut self, since_ns: u64) {
         for pid in self.members.pids() {
             self.pending.entry(pid).or_insert(Some(since_ns));
         }
-        if self.record.has_own_probes || self.spec.catches_strangers() {
-            (self.record).was_late(monotonic_ns().saturating_sub(since_ns));
+        if self.history.has_own_probes || self.spec.fires_in_other_processes() {
+            let delay_ns = monotonic_ns().saturating_sub(since_ns);
+            self.history.was_late(delay_ns);
         }
     }
 
-    /// What it did last stays pending, to be judged for lateness.
+    /// Detaches an exited process. Its queued mappings stay, so a late attach is still counted.
     pub fn process_ended(&mut self, pid: u32) {
         self.members.leave(pid, monotonic_ns());
         if let Some(member) = self.processes.remove(&pid) {
-            member.attachment.close(&mut self.rigger);
+            member.attachment.close(&mut self.probes);
         }
     }
 
@@ -116,12 +117,12 @@ impl Target {
         match change {
             Some(Change::Inspect) => drop(self.pending.entry(pid).or_insert(time_ns)),
             Some(Change::Leave) => {
-                // A scan can find a process gone before its trail has been judged.
-                if !self.trails.contains_key(&pid) {
+                // A scan can find a process gone before its mappings are checked for lateness.
+                if !self.recent_mappings.contains_key(&pid) {
                     self.pending.remove(&pid);
                 }
                 if let Some(member) = self.processes.remove(&pid) {
-                    member.attachment.close(&mut self.rigger);
+                    member.attachment.close(&mut self.probes);
                     self.departed.insert(pid);
                 }
             }
@@ -129,7 +130,7 @@ impl Target {
         }
     }
 
-    /// Places the probes that new processes and libraries need.
+    /// Attaches the probes that new processes and libraries need.
     pub fn catch_up(&mut self, objects: &mut Objects) -> Result<()> {
         if std::mem::take(&mut self.files_touched) {
             self.probe_named_files(objects)?;
@@ -142,7 +143,7 @@ impl Target {
         self.leaderless
             .retain(|pid, _| self.processes.contains_key(pid));
         for (pid, ended_ns) in &self.leaderless {
-            if now_ns >= ended_ns + OUTLIVED_NS {
+            if now_ns >= ended_ns + LEADERLESS_WAIT_NS {
                 self.pending.entry(*pid).or_insert(None);
             }
         }
@@ -158,37 +159,35 @@ impl Target {
             if found.is_none() && member.is_none_or(|member| member.process.has_ended()) {
                 self.process_ended(pid);
             }
-            let trail = self.trails.remove(&pid).unwrap_or_default();
+            let mappings = self.recent_mappings.remove(&pid).unwrap_or_default();
             let waited_ns = since_ns.map(|since_ns| monotonic_ns().saturating_sub(since_ns));
-            inspected.extend(waited_ns.map(|waited_ns| (found, trail, waited_ns)));
+            inspected.extend(waited_ns.map(|waited_ns| (found, mappings, waited_ns)));
         }
-        for (found, trail, waited_ns) in inspected {
+        for (found, mappings, waited_ns) in inspected {
             let missed = match &found {
                 Some(found) => found.added,
-                None => trail.unknown && self.record.has_own_probes,
+                None => mappings.unknown && self.history.has_own_probes,
             };
             let inodes = found.unwrap_or_default().inodes;
-            let delay_ns = self.delay_on(&trail, &inodes, objects)?;
+            let delay_ns = self.delay_on(&mappings, &inodes, objects)?;
             if let Some(delay_ns) = delay_ns.max(missed.then_some(waited_ns)) {
-                self.record.was_late(delay_ns);
+                self.history.was_late(delay_ns);
             }
         }
-        (self.record).note_inlining(&self.spec.request, &mut self.ledger);
+        self.history
+            .note_inlining(&self.spec.request, &mut self.totals);
         Ok(())
     }
 
-    /// `None` if the process has no code left to probe.
+    /// Brings a process's probes up to date. Returns `None` if it has no code left to probe.
     fn inspect(&mut self, pid: u32, objects: &mut Objects) -> Result<Option<Inspection>> {
-        if self
-            .processes
-            .get(&pid)
-            .is_some_and(|member| member.process.has_ended())
-        {
-            // Its number may be a new process's by now.
+        let known = self.processes.get(&pid);
+        if known.is_some_and(|member| member.process.has_ended()) {
+            // The PID may belong to a new process by now.
             let ended = self.processes.remove(&pid);
             ended
                 .into_iter()
-                .for_each(|member| member.attachment.close(&mut self.rigger));
+                .for_each(|member| member.attachment.close(&mut self.probes));
         }
         let mut member = match self.processes.remove(&pid) {
             Some(member) => member,
@@ -196,12 +195,12 @@ impl Target {
                 let Ok(process) = Process::open(pid) else {
                     return Ok(None);
                 };
-                self.record.processes_seen += 1;
+                self.history.processes_seen += 1;
                 Member {
                     process,
-                    layout: None,
+                    object_set: None,
                     unloaded: Unloaded::default(),
-                    stripped_ns: None,
+                    detached_ns: None,
                     attachment: Attachment::default(),
                 }
             }
@@ -221,7 +220,7 @@ impl Target {
             Ok(loaded) => loaded,
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 let reason = "fnpmu may not read a process's memory map: run it as root, or with CAP_SYS_PTRACE";
-                self.record
+                self.history
                     .skip(Skipped::whole_file("/proc", SkipKind::Denied, reason));
                 return Ok(Some(Inspection::default()));
             }
@@ -229,98 +228,99 @@ impl Target {
         };
         let has_code = !(loaded.objects.is_empty() && loaded.unusable.is_empty());
         for file in std::mem::take(&mut loaded.unusable) {
-            self.record.add_unusable(file);
+            self.history.add_unusable(file);
         }
         let Some(thread) = process.live_thread().filter(|_| has_code) else {
             return Ok(None);
         };
         loaded.localise(process, &mut self.spec.request.patterns);
-        if !self.record.is_measuring {
-            objects.download_names(&mut loaded.objects, self.record.waiting(&self.spec.request));
+        if !self.history.is_measuring {
+            let waiting = self.history.waiting(&self.spec.request);
+            objects.download_names(&mut loaded.objects, waiting);
         }
 
         self.series.note_process(process.pid, &loaded.objects);
 
         let mut added = false;
-        let stripped_ns = member.stripped_ns.take().unwrap_or(u64::MAX);
+        let detached_ns = member.detached_ns.take().unwrap_or(u64::MAX);
         for (index, object) in loaded.objects.iter().enumerate() {
             let is_program = index == 0 && object.is_executable();
-            let everywhere = match self.spec.selector {
+            let is_file_wide = match self.spec.selector {
                 Selector::All => true,
                 Selector::Exe(_) => is_program || self.spec.file_wide,
                 _ => !is_program && self.spec.file_wide,
             };
-            if everywhere {
+            if is_file_wide {
                 added |= self.probe_file(object, false)?;
-                // A named file has got its probes back already.
-                added |= (self.files.get(&File(Arc::clone(object)))).is_some_and(|it| {
-                    it.probed_ns > stripped_ns && !it.layout.placements.is_empty()
+                // A rewritten file that the user named has been probed again already.
+                let file = self.files.get(&File(Arc::clone(object)));
+                added |= file.is_some_and(|it| {
+                    it.probed_ns > detached_ns && !it.object_set.placements.is_empty()
                 });
             }
         }
 
         let seccomp_filtered = seccomp::sees_uretprobe() && process.has_seccomp_filter();
-        let key = Layout::key(&loaded.objects, seccomp_filtered);
+        let key = ObjectSet::key(&loaded.objects, seccomp_filtered);
         let bindings = Bindings {
             process,
             loaded: &loaded,
         };
-        let known = self.layouts.get(&key).and_then(Weak::upgrade);
-        let agrees = |layout: &Arc<Layout>| layout.choices.iter().all(|it| bindings.agrees(it));
-        let layout = match known.filter(agrees) {
-            Some(layout) => layout,
+        let known = self.object_sets.get(&key).and_then(Weak::upgrade);
+        let agrees = |set: &Arc<ObjectSet>| set.choices.iter().all(|it| bindings.agrees(it));
+        let set = match known.filter(agrees) {
+            Some(set) => set,
             None => {
                 let conditions = Conditions {
                     seccomp_filtered,
                     ..Conditions::default()
                 };
-                let layout = self.lay_out(&loaded.objects, conditions, Some(&bindings))?;
-                self.layouts.retain(|_, layout| layout.strong_count() > 0);
-                self.layouts.insert(key, Arc::downgrade(&layout));
-                layout
+                let set = self.plan_objects(&loaded.objects, conditions, Some(&bindings))?;
+                self.object_sets.retain(|_, set| set.strong_count() > 0);
+                self.object_sets.insert(key, Arc::downgrade(&set));
+                set
             }
         };
-        let is_valid = |old: &Arc<Layout>| {
-            let known = (self.layouts).get(&Layout::key(&old.objects, seccomp_filtered));
+        let is_valid = |old: &Arc<ObjectSet>| {
+            let key = ObjectSet::key(&old.objects, seccomp_filtered);
+            let known = self.object_sets.get(&key);
             known.is_some_and(|known| known.as_ptr() == Arc::as_ptr(old))
         };
-        let unloaded = (member.unloaded).follow(member.layout.take(), &layout, is_valid);
-        // A file can have become file-wide since the layout was made.
-        let own = (layout.placements.iter().chain(&unloaded))
-            .filter(|placement| !self.files.contains_key(&placement.home));
+        let old = member.object_set.take();
+        let unloaded = member.unloaded.follow(old, &set, is_valid);
+        // A file can have become file-wide since the object set was planned.
+        let all = set.placements.iter().chain(&unloaded);
+        let own = all.filter(|placement| !self.files.contains_key(&placement.object));
         let own: Vec<_> = own.cloned().collect();
-        self.record.has_own_probes |= !own.is_empty();
-        self.linger(&layout);
-        let has_probes = |file: &Everywhere| !file.layout.placements.is_empty();
-        if (self.spec.catches_strangers() || !own.is_empty() || self.record.has_go)
+        self.history.has_own_probes |= !own.is_empty();
+        self.linger(&set);
+        let has_probes = |file: &FileWideProbes| !file.object_set.placements.is_empty();
+        if (self.spec.fires_in_other_processes() || !own.is_empty() || self.history.has_go)
             && self.files.values().any(has_probes)
             && process.is_nameless_to_bpf()
         {
-            self.record.skip(Skipped {
+            self.history.skip(Skipped {
                 function: SkippedCode::WholeFile,
                 object: "/proc".into(),
                 kind: SkipKind::PidNamespace,
-                reason: NAMELESS.into(),
+                reason: NESTED_PID_NAMESPACE.into(),
             });
         }
         if self.departed.remove(&process.pid) {
-            (self.rigger).discard_open_calls(own.iter().map(|placement| placement.function));
+            let functions = own.iter().map(|placement| placement.function);
+            self.probes.discard_open_calls(functions);
         }
-        // The kernel finds a process's memory through the thread that the probes were placed for.
-        // Without it they are not put into new mappings, nor kept when another process's go.
-        let stale =
-            (self.leaderless.remove(&process.pid)).map(|_| std::mem::take(&mut member.attachment));
-        let outcome = member.attachment.sync(
-            &mut self.rigger,
-            Reach::Process {
-                pid: process.pid,
-                thread,
-            },
-            &own,
-        );
-        member.layout = Some(layout);
+        // A link finds its process's memory through the thread that it was made for
+        // (`uprobe_multi_link_filter` in kernel/trace/bpf_trace.c). Once that thread has ended, the
+        // probes miss new mappings, and go when another process's probes do. So make new links.
+        let leaderless = self.leaderless.remove(&process.pid);
+        let stale = leaderless.map(|_| std::mem::take(&mut member.attachment));
+        let pid = process.pid;
+        let reach = Reach::Process { pid, thread };
+        let outcome = member.attachment.sync(&mut self.probes, reach, &own);
+        member.object_set = Some(set);
         if let Some(stale) = stale {
-            stale.close(&mut self.rigger);
+            stale.close(&mut self.probes);
         }
         added |= self.note(outcome);
         if added {
@@ -332,7 +332,7 @@ impl Target {
         }))
     }
 
-    /// Returns whether probes were added.
+    /// Probes a file in every process, and returns whether probes were added.
     pub(super) fn probe_file(&mut self, object: &Arc<Object>, named: bool) -> Result<bool> {
         let file = File(Arc::clone(object));
         if let Some(known) = self.files.get_mut(&file) {
@@ -345,11 +345,11 @@ impl Target {
             file_wide: true,
             ..Conditions::default()
         };
-        let layout = self.lay_out(std::slice::from_ref(object), conditions, None)?;
+        let set = self.plan_objects(std::slice::from_ref(object), conditions, None)?;
         let mut attachment = Attachment::default();
-        let outcome = attachment.sync(&mut self.rigger, Reach::Everyone, &layout.placements);
-        let probes = Everywhere {
-            layout,
+        let outcome = attachment.sync(&mut self.probes, Reach::Everyone, &set.placements);
+        let probes = FileWideProbes {
+            object_set: set,
             attachment,
             named,
             inode: object.file().metadata()?.ino(),
@@ -363,34 +363,25 @@ impl Target {
         Ok(self.note(outcome))
     }
 
-    pub(super) fn lay_out(
+    pub(super) fn plan_objects(
         &mut self,
         objects: &[Arc<Object>],
         conditions: Conditions,
         bindings: Option<&Bindings>,
-    ) -> Result<Arc<Layout>> {
+    ) -> Result<Arc<ObjectSet>> {
         let conditions = Conditions {
             seccomp_sees_uretprobe: seccomp::sees_uretprobe(),
             ..conditions
         };
         let wanted = |object: &Arc<Object>| !self.files.contains_key(&File(Arc::clone(object)));
         let (mut skipped, mut choices) = (Vec::new(), Vec::new());
-        let placements = match Plan::new(
-            &self.spec.request,
-            objects.to_vec(),
-            wanted,
-            conditions,
-            bindings,
-        ) {
+        let request = &self.spec.request;
+        let placements = match Plan::new(request, objects.to_vec(), wanted, conditions, bindings) {
             Ok(plan) => {
-                self.record.add_plan(&plan);
+                self.history.add_plan(&plan);
                 choices.clone_from(&plan.choices);
-                place(
-                    &plan,
-                    &mut self.ledger,
-                    &self.rigger.instance.maps,
-                    &mut skipped,
-                )?
+                let maps = &mut self.probes.instance.maps;
+                place(&plan, &mut self.totals, maps, &mut skipped)?
             }
             Err(too_many) => {
                 let object = objects[0].path().to_string_lossy().into_owned();
@@ -400,19 +391,19 @@ impl Target {
                     kind: SkipKind::TooMany,
                     reason: too_many.0.clone(),
                 });
-                self.record.refuse(too_many.into());
+                self.history.refuse(too_many.into());
                 Vec::new()
             }
         };
         skipped
             .into_iter()
-            .for_each(|skipped| self.record.skip(skipped));
-        let layout = Layout {
+            .for_each(|skipped| self.history.skip(skipped));
+        let set = ObjectSet {
             objects: objects.to_vec(),
             placements,
             choices,
         };
-        for object in layout.homes() {
+        for object in set.probed_objects() {
             if let Err(error) = self.rewrites.watch(object.file()) {
                 let path = object.path();
                 tracing::warn!(
@@ -421,24 +412,24 @@ impl Target {
                 break;
             }
         }
-        Ok(Arc::new(layout))
+        Ok(Arc::new(set))
     }
 
-    /// Returns whether probes were added.
+    /// Records what was attached and what was refused, and returns whether probes were added.
     pub(super) fn note(&mut self, outcome: Outcome) -> bool {
         let now_ns = monotonic_ns();
-        for id in outcome.added.iter().flat_map(|added| added.accounts()) {
-            if let Some(account) = self.ledger.account(id) {
-                account.attached_ns.get_or_insert(now_ns);
+        for id in outcome.added.iter().flat_map(|added| added.ids()) {
+            if let Some(entry) = self.totals.get_mut(id) {
+                entry.attached_ns.get_or_insert(now_ns);
             }
         }
         for (placement, error) in outcome.refused {
-            let Some(account) = self.ledger.account(placement.function) else {
+            let Some(entry) = self.totals.get_mut(placement.function) else {
                 continue;
             };
-            self.record.skip(Skipped {
-                function: SkippedCode::Named(account.name.function.clone()),
-                object: placement.home.0.path().to_string_lossy().into_owned(),
+            self.history.skip(Skipped {
+                function: SkippedCode::Named(entry.name.function.clone()),
+                object: placement.object.0.path().to_string_lossy().into_owned(),
                 kind: SkipKind::KernelRefused,
                 reason: format!("the kernel refused its probes: {error:#}"),
             });

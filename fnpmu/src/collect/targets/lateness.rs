@@ -1,4 +1,4 @@
-//! Whether a process ran selected code before its probes were in place, even one that has gone.
+//! Finds out whether a process, even an ended one, ran selected code before it was probed.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,13 +10,13 @@ use crate::kernel::monotonic_ns;
 use crate::kernel::sideband::{ProcessEvent, ProcessEventKind};
 use crate::process::{Objects, Selector};
 
-/// Past this many, the files of one process are not told apart, and old findings are forgotten.
+/// How many mappings of one process, and how many transient files, are remembered.
 const MAX_FILES: usize = 1024;
 
-/// What a process has done since it was last inspected.
+/// The code that a process has mapped since it was last inspected.
 #[derive(Default)]
-pub struct Trail {
-    /// It may run whatever its parent had mapped, or news of it was lost.
+pub struct RecentMappings {
+    /// Whether the process may run other code too: its parent's, or more than `mapped` holds.
     pub unknown: bool,
     mapped: Vec<Mapped>,
 }
@@ -27,14 +27,14 @@ struct Mapped {
     time_ns: u64,
 }
 
-impl Trail {
-    pub fn add(&mut self, item: &ProcessEvent) {
-        match &item.kind {
+impl RecentMappings {
+    pub fn add(&mut self, event: &ProcessEvent) {
+        match &event.kind {
             ProcessEventKind::MappedCode { inode, path, .. } if self.mapped.len() < MAX_FILES => {
                 self.mapped.push(Mapped {
                     inode: *inode,
                     path: path.clone(),
-                    time_ns: item.time_ns,
+                    time_ns: event.time_ns,
                 });
             }
             ProcessEventKind::Forked { .. } | ProcessEventKind::MappedCode { .. } => {
@@ -46,25 +46,26 @@ impl Trail {
 }
 
 impl Target {
-    /// For how long probes were missing from the files on `trail`. The inodes in `inspected` have
-    /// just been seen in the running process.
+    /// Returns the longest time for which a file in `mappings` lacked its probes. The inodes in
+    /// `inspected` have just been seen in the running process.
     pub(super) fn delay_on(
         &mut self,
-        trail: &Trail,
+        mappings: &RecentMappings,
         inspected: &[u64],
         objects: &mut Objects,
     ) -> Result<Option<u64>> {
         let mut longest = None;
-        for mapped in &trail.mapped {
+        for mapped in &mappings.mapped {
             let mut files = self.files.values_mut();
             let delay_ns = match files.find(|file| file.inode == mapped.inode) {
                 Some(file) => {
                     file.used_ns = monotonic_ns();
-                    let has_probes = !file.layout.placements.is_empty();
-                    (file.probed_ns.checked_sub(mapped.time_ns)).filter(|_| has_probes)
+                    let has_probes = !file.object_set.placements.is_empty();
+                    let delay_ns = file.probed_ns.checked_sub(mapped.time_ns);
+                    delay_ns.filter(|_| has_probes)
                 }
                 None if inspected.contains(&mapped.inode) => None,
-                None => (self.held_functions(mapped.inode, &mapped.path, objects)?)
+                None => (self.may_hold_functions(mapped.inode, &mapped.path, objects)?)
                     .then(|| monotonic_ns().saturating_sub(mapped.time_ns)),
             };
             longest = longest.max(delay_ns);
@@ -73,9 +74,14 @@ impl Target {
     }
 
     /// Whether a file that nothing selected maps any more may hold selected functions.
-    fn held_functions(&mut self, inode: u64, path: &Path, objects: &mut Objects) -> Result<bool> {
+    fn may_hold_functions(
+        &mut self,
+        inode: u64,
+        path: &Path,
+        objects: &mut Objects,
+    ) -> Result<bool> {
         let key = (inode, path.to_owned());
-        if let Some(known) = self.record.passing_files.get(&key) {
+        if let Some(known) = self.history.transient_files.get(&key) {
             return Ok(*known);
         }
         let is_ours = path.metadata().is_ok_and(|about| about.ino() == inode);
@@ -86,13 +92,13 @@ impl Target {
             let mut held = false;
             for (index, query) in queries.iter().enumerate() {
                 if query.is_in(&object) {
-                    self.record.escaped.insert(index, path.to_owned());
+                    self.history.missed_in.insert(index, path.to_owned());
                     held = true;
                 }
             }
             let is_library = !object.is_executable();
             if held && (self.spec.selector == Selector::All || self.spec.file_wide && is_library) {
-                // The next process is then in time.
+                // Probe the file now, so that the next process has its probes from the start.
                 self.probe_file(&object, false)?;
                 return Ok(true);
             }
@@ -100,10 +106,10 @@ impl Target {
         } else {
             false
         };
-        if self.record.passing_files.len() >= MAX_FILES {
-            self.record.passing_files.clear();
+        if self.history.transient_files.len() >= MAX_FILES {
+            self.history.transient_files.clear();
         }
-        self.record.passing_files.insert(key, held);
+        self.history.transient_files.insert(key, held);
         Ok(held)
     }
 }

@@ -4,8 +4,8 @@ mod change;
 mod expiry;
 mod files;
 mod follow;
+mod history;
 mod lateness;
-mod record;
 mod unloaded;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -13,44 +13,45 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Weak};
 
 use anyhow::{Result, bail};
-use fnpmu_common::{FIRST_EVENT, FunctionId};
+use fnpmu_common::{EventIndex, FunctionId};
 
 use self::expiry::Expiry;
-use self::lateness::Trail;
-use self::record::Record;
+use self::history::History;
+use self::lateness::RecentMappings;
 use self::unloaded::Unloaded;
-use super::drain::{Contexts, Drain, Haul, Judge, Threads};
-use super::job::TargetSpec;
-use super::ledger::Ledger;
-use super::legend::Legend;
+use super::budget::BudgetStatus;
+use super::drain::{Contexts, Drain, IsSelected, MapDump};
+use super::event_layout::EventLayout;
+use super::job::{TargetSpec, Threads};
 use super::placement::{File, Placement};
-use super::rigging::{Attachment, Rigger};
+use super::probe_set::{Attachment, ProbeSet};
 use super::series::Series;
-use super::slowest::Catch;
+use super::slowest::SlowCallBatch;
+use super::totals::TargetTotals;
 use crate::binary::Object;
 use crate::kernel::Instance;
 use crate::model;
 use crate::plan::{Choice, Query};
 use crate::process::{Members, Objects, Process, Rewrites, Selector, require_own_proc};
 
-/// The probes for one set of objects, shared by all the processes that map it.
-struct Layout {
+/// A set of objects with their probes, shared by all the processes that map exactly that set.
+struct ObjectSet {
     objects: Vec<Arc<Object>>,
     placements: Vec<Arc<Placement>>,
     choices: Vec<Choice>,
 }
 
-/// The addresses of its objects, and whether seccomp limits the exits.
-type LayoutKey = (Vec<usize>, bool);
+/// The addresses of a set's objects, and whether seccomp rules out uretprobes.
+type ObjectSetKey = (Vec<usize>, bool);
 
-impl Layout {
-    fn key(objects: &[Arc<Object>], seccomp_filtered: bool) -> LayoutKey {
+impl ObjectSet {
+    fn key(objects: &[Arc<Object>], seccomp_filtered: bool) -> ObjectSetKey {
         let addresses = objects.iter().map(|object| Arc::as_ptr(object) as usize);
         (addresses.collect(), seccomp_filtered)
     }
 
     /// The objects that hold its probes, with repeats.
-    fn homes(&self) -> impl Iterator<Item = &Object> {
+    fn probed_objects(&self) -> impl Iterator<Item = &Object> {
         let points = self.placements.iter().flat_map(|it| &it.points);
         let mut last = None;
         let files = points.map(|point| &point.file);
@@ -61,29 +62,29 @@ impl Layout {
 /// A selected process.
 struct Member {
     process: Process,
-    layout: Option<Arc<Layout>>,
+    object_set: Option<Arc<ObjectSet>>,
     unloaded: Unloaded,
-    /// When a file of its lost its probes, if it has not been inspected since.
-    stripped_ns: Option<u64>,
+    /// When a rewrite removed probes from a file that this process maps. An inspection clears it.
+    detached_ns: Option<u64>,
     attachment: Attachment,
 }
 
 impl Member {
-    /// All that it has probes from.
-    fn layouts(&self) -> impl Iterator<Item = &Arc<Layout>> {
-        self.layout.iter().chain(self.unloaded.layouts())
+    /// All the object sets from which the process has probes.
+    fn object_sets(&self) -> impl Iterator<Item = &Arc<ObjectSet>> {
+        self.object_set.iter().chain(self.unloaded.object_sets())
     }
 }
 
 /// A file that is probed in every process.
-struct Everywhere {
-    layout: Arc<Layout>,
+struct FileWideProbes {
+    object_set: Arc<ObjectSet>,
     attachment: Attachment,
-    /// The user named it, so it stays probed while no process maps it.
+    /// Whether the user named the file, so that it stays probed while no process maps it.
     named: bool,
     inode: u64,
     probed_ns: u64,
-    /// When a selected process last mapped it.
+    /// When a selected process last mapped the file.
     used_ns: u64,
 }
 
@@ -91,20 +92,20 @@ pub(super) struct Target {
     spec: TargetSpec,
     members: Members,
     processes: HashMap<u32, Member>,
-    files: HashMap<File, Everywhere>,
-    layouts: HashMap<LayoutKey, Weak<Layout>>,
-    /// Processes to inspect, with the time of the news that made it necessary.
+    files: HashMap<File, FileWideProbes>,
+    object_sets: HashMap<ObjectSetKey, Weak<ObjectSet>>,
+    /// Processes to inspect, with the time of the side-band event that made it necessary.
     pending: BTreeMap<u32, Option<u64>>,
-    trails: HashMap<u32, Trail>,
-    /// Processes whose probes hang on a main thread that has ended, and since when.
+    recent_mappings: HashMap<u32, RecentMappings>,
+    /// Processes whose probes are tied to a main thread that has ended, and since when.
     leaderless: HashMap<u32, u64>,
-    /// Recent layouts, with when each was last used.
-    lingering: Vec<(Arc<Layout>, u64)>,
+    /// Recent object sets, with when each was last used.
+    lingering: Vec<(Arc<ObjectSet>, u64)>,
     named_stamps: Vec<files::Stamp>,
     pub rewrites: Rewrites,
     files_touched: bool,
-    /// Functions whose probes are coming out of a rewritten file.
-    stripped: Vec<FunctionId>,
+    /// Functions whose probes are being detached from a rewritten file.
+    detaching: Vec<FunctionId>,
     /// Processes that have left the selection, maybe with calls open, and may come back.
     departed: HashSet<u32>,
     /// When the last drain began.
@@ -112,15 +113,15 @@ pub(super) struct Target {
     /// When to look for processes that were moved into or out of a cgroup.
     next_look_ns: u64,
     looked_ns: u64,
-    record: Record,
-    legend: Legend,
-    ledger: Ledger,
+    history: History,
+    layout: EventLayout,
+    totals: TargetTotals,
     drain: Drain,
     series: Series,
     expiry: Expiry,
-    /// What the budget had counted as spent, and had allowed, at the last drain.
-    spending: (Option<u64>, u64),
-    pub rigger: Rigger,
+    /// The budget's status at the last drain.
+    budget: BudgetStatus,
+    pub probes: ProbeSet,
 }
 
 impl Target {
@@ -131,26 +132,26 @@ impl Target {
             members,
             processes: HashMap::new(),
             files: HashMap::new(),
-            layouts: HashMap::new(),
-            trails: HashMap::new(),
+            object_sets: HashMap::new(),
+            recent_mappings: HashMap::new(),
             leaderless: HashMap::new(),
             lingering: Vec::new(),
             named_stamps: Vec::new(),
             rewrites: Rewrites::default(),
             files_touched: false,
-            stripped: Vec::new(),
+            detaching: Vec::new(),
             departed: HashSet::new(),
             read_ns: 0,
             next_look_ns: 0,
             looked_ns: 0,
-            record: Record::new(&spec.request),
-            legend: Legend::default(),
-            ledger: Ledger::default(),
+            history: History::new(&spec.request),
+            layout: EventLayout::default(),
+            totals: TargetTotals::default(),
             drain: Drain::new(threads),
             series: Series::new(spec.export.clone()),
             expiry: Expiry::default(),
-            rigger: Rigger::new(instance)?,
-            spending: (None, 0),
+            probes: ProbeSet::new(instance)?,
+            budget: BudgetStatus::default(),
             spec,
         })
     }
@@ -167,37 +168,37 @@ impl Target {
             .map(|(pid, member)| (*pid, member.process.as_fd()))
     }
 
-    /// Places the first probes. Fails on what no later process or library can put right.
+    /// Attaches the first probes. Fails on what no later process or library can put right.
     pub fn start(&mut self, objects: &mut Objects) -> Result<()> {
         require_own_proc()?;
         self.scan(objects, None)?;
         self.catch_up(objects)?;
-        self.rigger.mark_started();
-        self.record.is_measuring = true;
-        self.record.refusal.take().map_or(Ok(()), Err)
+        self.probes.mark_started();
+        self.history.is_measuring = true;
+        self.history.refusal.take().map_or(Ok(()), Err)
     }
 
-    /// For each pattern that has matched nothing yet, why.
+    /// Returns the reason for each pattern that has matched nothing yet.
     pub fn unmatched(&self) -> Vec<String> {
-        let record = &self.record;
-        let has_process = record.processes_seen > 0 || !record.escaped.is_empty();
-        if record.matches.iter().all(|names| names.is_empty())
-            && record.searched.is_empty()
-            && record.unusable.is_empty()
+        let history = &self.history;
+        let has_process = history.processes_seen > 0 || !history.missed_in.is_empty();
+        if history.matches.iter().all(|names| names.is_empty())
+            && history.searched.is_empty()
+            && history.unusable.is_empty()
             && !has_process
         {
             return vec![format!("no process {}", self.spec.selector.describe())];
         }
         let patterns = self.spec.request.queries().enumerate();
-        let unmatched = patterns.filter(|(index, _)| record.matches[*index].is_empty());
-        let refusals = || record.unusable.iter().chain(&record.skipped);
-        let why = |(index, pattern): (usize, Query)| match record.escaped.get(&index) {
+        let unmatched = patterns.filter(|(index, _)| history.matches[*index].is_empty());
+        let refusals = || history.unusable.iter().chain(&history.skipped);
+        let why = |(index, pattern): (usize, Query)| match history.missed_in.get(&index) {
             Some(path) => format!(
                 "{:?} is in {path:?}, whose processes all ended before they could be probed: \
                  use --exe for a program, or --file-wide with -f PATH:PATTERN for a library",
                 pattern.to_string()
             ),
-            None => pattern.why_unmatched(&record.searched, refusals()),
+            None => pattern.why_unmatched(&history.searched, refusals()),
         };
         unmatched.map(why).collect()
     }
@@ -205,14 +206,10 @@ impl Target {
     /// Fails if functions have matched and not one of them can be probed.
     pub fn check_probed(&mut self) -> Result<()> {
         let none = self
-            .ledger
-            .accounts()
-            .all(|(_, account)| account.attached_ns.is_none());
-        let mut skipped = self
-            .record
-            .skipped
-            .iter()
-            .filter(|skipped| !skipped.is_whole_file());
+            .totals
+            .iter_mut()
+            .all(|(_, it)| it.attached_ns.is_none());
+        let mut skipped = self.history.skipped.iter().filter(|it| !it.is_whole_file());
         match skipped.next() {
             Some(first) if none => {
                 let more = match skipped.count() {
@@ -229,76 +226,70 @@ impl Target {
         }
     }
 
-    /// The first half of a drain. News must be heard before the second.
-    pub fn read_maps(&mut self) -> Result<(Haul, Catch)> {
-        self.rigger.instance.flush_log();
-        self.drain.grown = self.series.is_split().then(Vec::new);
+    /// Reads the maps, as the first half of a drain. Handle side-band events before `accumulate`.
+    pub fn read_maps(&mut self) -> Result<(MapDump, SlowCallBatch)> {
+        self.probes.instance.flush_log();
+        self.drain.deltas = self.series.is_split().then(Vec::new);
         // A process keeps its own probes through an exec, which may end its selection.
         let may_stray =
-            self.record.has_own_probes && !matches!(self.spec.selector, Selector::Pids { .. });
-        let needs_news = self.spec.catches_strangers() || may_stray;
+            self.history.has_own_probes && !matches!(self.spec.selector, Selector::Pids { .. });
+        let needs_sideband = self.spec.fires_in_other_processes() || may_stray;
         let contexts = Contexts {
-            goroutines: self.record.has_go,
-            regions: self.ledger.has_regions,
+            goroutines: self.history.has_go,
+            regions: self.totals.has_regions,
         };
-        let ledger = (!needs_news).then_some(&mut self.ledger);
-        let maps = &mut self.rigger.instance.maps;
-        let slowest = Catch::take(maps)?;
-        let haul = self.drain.read(maps, contexts, ledger)?;
-        slowest.sweep(maps, |thread| haul.has_thread(thread))?;
-        Ok((haul, slowest))
+        let totals = (!needs_sideband).then_some(&mut self.totals);
+        let maps = &mut self.probes.instance.maps;
+        let slowest = SlowCallBatch::take(maps)?;
+        let dump = self.drain.read(maps, contexts, totals)?;
+        slowest.delete_ended(maps, |thread| dump.has_thread(thread))?;
+        Ok((dump, slowest))
     }
 
-    /// `read_ns` is when the reading of `haul` began.
-    pub fn post(&mut self, (haul, slowest): (Haul, Catch), read_ns: u64) -> Result<()> {
-        let catches_strangers = self.spec.catches_strangers();
-        let covers = |pid, born_ns| match catches_strangers {
+    /// Adds `dump` to the totals, as the second half of a drain. Its reading began at `read_ns`.
+    pub fn accumulate(
+        &mut self,
+        (dump, slowest): (MapDump, SlowCallBatch),
+        read_ns: u64,
+    ) -> Result<()> {
+        let fires_in_other_processes = self.spec.fires_in_other_processes();
+        let covers = |pid, born_ns| match fires_in_other_processes {
             true => self.members.covers(pid, born_ns),
             false => !self.members.has_strayed(pid, born_ns),
         };
-        let judge: Judge = &covers;
+        let is_selected: IsSelected = &covers;
         let before_ns = std::mem::replace(&mut self.read_ns, read_ns);
-        if let Some(open) = self.drain.readmitted(&haul, judge) {
-            self.rigger.discard_open_calls(open);
-            self.record.was_late(read_ns - before_ns);
+        if let Some(open) = self.drain.readmitted(&dump, is_selected) {
+            self.probes.discard_open_calls(open);
+            self.history.was_late(read_ns - before_ns);
         }
+        let maps = &mut self.probes.instance.maps;
         self.drain
-            .post(haul, &self.rigger.instance.maps, &mut self.ledger, judge)?;
-        self.ledger.post(&self.legend);
-        slowest.post(&mut self.ledger, &self.legend, judge);
-        let statement = self.rigger.statement();
-        self.ledger.post_unseen(&self.legend, &statement.unseen);
-        self.spending = (statement.spent_ns, statement.allowed_ns);
+            .accumulate(dump, maps, &mut self.totals, is_selected)?;
+        self.totals.accumulate(&self.layout);
+        slowest.accumulate(&mut self.totals, &self.layout, is_selected);
+        self.budget = self.probes.budget_status();
+        self.totals
+            .accumulate_unprobed(&self.layout, &self.budget.unprobed);
         if self.spec.event_histograms {
-            self.rigger
-                .instance
-                .maps
-                .histograms
-                .for_each(|&[function, event], counts| {
-                    if let Some(account) = self.ledger.account(FunctionId(function)) {
-                        account
-                            .event_histograms
-                            .insert(FIRST_EVENT + event as usize, Box::new(*counts));
-                    }
-                    Ok(())
-                })?;
+            let histograms = &self.probes.instance.maps.histograms;
+            histograms.for_each(|&[function, event], counts| {
+                if let Some(entry) = self.totals.get_mut(FunctionId(function)) {
+                    let event = EventIndex(event as usize);
+                    entry.event_histograms.insert(event, Box::new(*counts));
+                }
+                Ok(())
+            })?;
         }
         self.members.forget_before(read_ns);
-        let grown = self
-            .drain
-            .grown
-            .take()
-            .into_iter()
-            .flatten()
-            .filter_map(|growth| {
-                Some((
-                    self.ledger.account(growth.function)?.name.object.clone(),
-                    growth,
-                ))
-            });
+        let deltas = self.drain.deltas.take().into_iter().flatten();
+        let deltas = deltas.filter_map(|delta| {
+            let object = &self.totals.get_mut(delta.function)?.name.object;
+            Some((object.clone(), delta))
+        });
         let is_live = |pid| self.processes.contains_key(&pid);
         self.series
-            .post(grown.collect(), &self.record.builds, is_live);
+            .accumulate(deltas.collect(), &self.history.builds, is_live);
         self.expire(read_ns)
     }
 
@@ -308,12 +299,12 @@ impl Target {
         with_threads: bool,
     ) -> (model::Target, Vec<model::Function>, model::TargetSeries) {
         let mut threads = if with_threads {
-            self.drain.threads(&self.legend)
+            self.drain.threads(&self.layout)
         } else {
             HashMap::new()
         };
-        let functions = self.ledger.functions(&self.spec.name, &self.legend, now_ns);
-        let series = self.series.describe(&functions, &self.legend, now_ns);
+        let functions = self.totals.functions(&self.spec.name, &self.layout, now_ns);
+        let series = self.series.describe(&functions, &self.layout, now_ns);
         let functions = functions.into_iter().map(|(id, function)| model::Function {
             threads: threads.remove(&id).unwrap_or_default(),
             ..function
@@ -321,15 +312,16 @@ impl Target {
         let target = model::Target {
             name: self.spec.name.clone(),
             processes: self.processes.len() as u64,
-            // The meter also sees attach work and other processes, but only as a sample. The ledger
-            // can have a region's hits twice: as its own, and as strays in a function.
-            overhead_ns: Some(match self.spending.0 {
-                Some(metered) if self.ledger.has_regions && self.spec.budget.is_some() => metered,
-                metered => self.ledger.overhead_ns().max(metered.unwrap_or(0)),
+            // The meter also sees attach work and other processes, but is only a sample. The sum
+            // from call counts has a region's hits twice (also in the enclosing function), so with
+            // regions the meter is used alone.
+            overhead_ns: Some(match self.budget.spent_ns {
+                Some(metered) if self.totals.has_regions && self.spec.budget.is_some() => metered,
+                metered => self.totals.overhead_ns().max(metered.unwrap_or(0)),
             }),
             budget: self.spec.budget,
-            allowance_ns: self.spending.1,
-            ..self.record.describe(&self.spec.request)
+            allowance_ns: self.budget.allowed_ns,
+            ..self.history.describe(&self.spec.request)
         };
         (target, functions.collect(), series)
     }
@@ -339,7 +331,7 @@ impl Drop for Target {
     fn drop(&mut self) {
         let processes = self.processes.drain().map(|(_, member)| member.attachment);
         for attachment in processes.chain(self.files.drain().map(|(_, file)| file.attachment)) {
-            attachment.close(&mut self.rigger);
+            attachment.close(&mut self.probes);
         }
     }
 }

@@ -1,12 +1,13 @@
-//! `perf_event_open`, and what can be done with one descriptor.
+//! The perf events that count, and what can be done with one descriptor.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
-use perf_event_open_sys::{ioctls, perf_event_open};
+use perf_event_open_sys::ioctls;
 use rustix::io::{Errno, Result, read};
 
 use crate::event::Encoding;
+use crate::kernel::perf::{self, last_errno};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reading {
@@ -20,14 +21,15 @@ pub struct Reading {
 pub struct Counter(OwnedFd);
 
 impl Counter {
-    /// Opens it disabled, for whatever runs there. It is pinned, so it either counts or is seen not to.
+    /// Opens a disabled counter of all threads on `cpu`. It is pinned, so the kernel evicts it
+    /// rather than multiplex it (`merge_sched_in` in kernel/events/core.c).
     pub fn open(encoding: &Encoding, cpu: u32) -> Result<Self> {
         let mut attr = perf_event_attr::default();
         attr.set_pinned(1);
         Self::open_with(attr, encoding, None, cpu)
     }
 
-    /// Opens it disabled, for one thread or for all. `attr` says all but which event it is.
+    /// Opens a disabled counter of one thread or all. `attr` gives every setting but the event.
     pub(super) fn open_with(
         attr: perf_event_attr,
         encoding: &Encoding,
@@ -50,18 +52,19 @@ impl Counter {
         attr.set_exclude_idle(encoding.exclude_idle.into());
         attr.set_exclude_host(encoding.exclude_host.into());
         attr.set_exclude_guest(encoding.exclude_guest.into());
-        match open(attr, thread, cpu, None) {
-            // PMUs such as `msr` refuse every filter, even the one that perf sets unasked.
+        match open_disabled(attr, thread, cpu, None) {
+            // PMUs such as `msr` refuse every filter, even this one, which perf's syntax sets by
+            // default (`perf_try_init_event` in kernel/events/core.c).
             Err(Errno::INVAL) if encoding.exclude_guest => {
                 attr.set_exclude_guest(0);
-                open(attr, thread, cpu, None)
+                open_disabled(attr, thread, cpu, None)
             }
             result => result,
         }
         .map(Self)
     }
 
-    /// Enabling also gives an evicted event another try.
+    /// Enabling also retries an evicted event (`_perf_event_enable` in kernel/events/core.c).
     #[expect(unsafe_code, reason = "perf's ioctls have no safe wrapper")]
     pub fn set_enabled(&self, enabled: bool) -> Result<()> {
         let request = if enabled {
@@ -76,7 +79,7 @@ impl Counter {
         }
     }
 
-    /// Sends its records to the ring of `owner`, which is on the same CPU.
+    /// Sends this event's records to the ring of `owner`, which must be on the same CPU.
     #[expect(unsafe_code, reason = "perf's ioctls have no safe wrapper")]
     pub(super) fn share_ring(&self, owner: &Self) -> Result<()> {
         // SAFETY: both descriptors are open perf events, and the request takes no pointer.
@@ -86,7 +89,8 @@ impl Counter {
         }
     }
 
-    /// `None` if it was evicted. Reading interrupts the counter's CPU.
+    /// Returns `None` if evicted. It interrupts the CPU (`perf_event_read` in
+    /// kernel/events/core.c).
     pub fn read(&self) -> Result<Option<Reading>> {
         let mut words = [[0; 8]; 2];
         let length = read(&self.0, words.as_flattened_mut())?;
@@ -94,7 +98,7 @@ impl Counter {
         Ok((length != 0).then_some(Reading { count, running_ns }))
     }
 
-    /// For an event with `PERF_FORMAT_LOST`: also how many of its records found the ring full.
+    /// Reads an event with `PERF_FORMAT_LOST`, and also how many records found the ring full.
     pub(super) fn read_with_lost(&self) -> Result<(Reading, u64)> {
         let mut words = [[0; 8]; 3];
         read(&self.0, words.as_flattened_mut())?;
@@ -102,10 +106,10 @@ impl Counter {
         Ok((Reading { count, running_ns }, lost))
     }
 
-    /// Whether the kernel found no counter for it. That lasts until it is enabled again.
+    /// Whether the PMU had no room for the event. That lasts until the event is enabled again.
     pub fn is_evicted(&self) -> bool {
-        // `__perf_read` answers end of file for such an event before it rejects a short buffer,
-        // and does both without interrupting the other CPU.
+        // An evicted event gives end of file before the short buffer is rejected. Neither answer
+        // interrupts the other CPU (`__perf_read` in kernel/events/core.c).
         read(&self.0, &mut [0; 1]) == Ok(0)
     }
 }
@@ -118,15 +122,15 @@ impl AsFd for Counter {
 
 /// Tells whether a CPU has been offline, however briefly, without waking it.
 ///
-/// It is a disabled group of two. A CPU that goes down takes its groups apart
-/// (`__perf_event_exit_context`), and from then on the leader reads one value short.
+/// It is a disabled group of two events. A CPU that goes offline takes its groups apart
+/// (`__perf_event_exit_context` in kernel/events/core.c), and the leader reads one value short.
 #[derive(Debug)]
-pub struct Tripwire {
+pub struct HotplugDetector {
     leader: OwnedFd,
     _member: OwnedFd,
 }
 
-impl Tripwire {
+impl HotplugDetector {
     pub const DESCRIPTORS: usize = 2;
 
     pub fn open(cpu: u32) -> Result<Self> {
@@ -138,53 +142,32 @@ impl Tripwire {
         };
         let mut leader = member;
         leader.set_pinned(1);
-        let leader = open(leader, None, cpu, None)?;
+        let leader = open_disabled(leader, None, cpu, None)?;
         Ok(Self {
-            _member: open(member, None, cpu, Some(leader.as_fd()))?,
+            _member: open_disabled(member, None, cpu, Some(leader.as_fd()))?,
             leader,
         })
     }
 
-    pub fn is_tripped(&self) -> bool {
-        // The number of events, then the value of each.
+    pub fn was_offline(&self) -> bool {
+        // A group reads as the number of its events, and then the value of each.
         let mut intact = [0; 3 * 8];
         read(&self.leader, &mut intact) != Ok(intact.len())
     }
 
-    /// An event that BPF always fails to read, since it is pinned and disabled.
+    /// A pinned, disabled event. BPF cannot read it (`perf_event_read_local` in
+    /// kernel/events/core.c).
     pub fn unreadable(&self) -> BorrowedFd<'_> {
         self.leader.as_fd()
     }
 }
 
-#[expect(unsafe_code, reason = "perf_event_open has no safe wrapper")]
-fn open(
+fn open_disabled(
     mut attr: perf_event_attr,
     thread: Option<u32>,
     cpu: u32,
     leader: Option<BorrowedFd>,
 ) -> Result<OwnedFd> {
-    attr.size = size_of::<perf_event_attr>() as u32;
     attr.set_disabled(1);
-    let cpu = i32::try_from(cpu).map_err(|_| Errno::NODEV)?;
-    let leader = leader.map_or(-1, |fd| fd.as_raw_fd());
-    // SAFETY: `attr` is writable, and as large as it says.
-    let fd = unsafe {
-        perf_event_open(
-            &raw mut attr,
-            thread.map_or(-1, u32::cast_signed),
-            cpu,
-            leader,
-            sys::PERF_FLAG_FD_CLOEXEC.into(),
-        )
-    };
-    if fd < 0 {
-        return Err(last_errno());
-    }
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
-}
-
-fn last_errno() -> Errno {
-    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
+    perf::open(attr, thread, Some(cpu), leader)
 }

@@ -1,15 +1,22 @@
 //! Why an event does not count, and the smallest fix.
 
+use std::ffi::OsStr;
 use std::fs;
 
 use perf_event_open_sys::bindings::{self as sys, HW_BREAKPOINT_R, HW_BREAKPOINT_X};
+use procfs::process::Process;
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::bank::is_lack;
+use super::per_cpu::is_unsupported;
 use crate::event::{Encoding, Event, Machine, Source};
+use crate::kernel::seccomp;
 use crate::model::EventStatus;
 
+/// `PROC_USER_INIT_INO` in include/linux/proc_ns.h.
+const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
+
+/// Why an event will never count.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
     pub status: EventStatus,
@@ -34,9 +41,9 @@ impl Fault {
 
 /// What decides whether `perf_event_open` succeeds for this process.
 #[derive(Clone, Copy, Debug)]
-pub struct Circumstances {
+pub struct PerfAccess {
     pub has_pmu: bool,
-    /// Absent from a kernel without perf events.
+    /// `kernel.perf_event_paranoid`, which a kernel without perf events lacks.
     pub paranoid: Option<i32>,
     pub cap_perfmon: bool,
     pub cap_sys_admin: bool,
@@ -44,21 +51,21 @@ pub struct Circumstances {
     pub under_seccomp: bool,
 }
 
-impl Circumstances {
+impl PerfAccess {
     pub fn observe() -> Self {
-        let text = |path| fs::read_to_string(path).unwrap_or_default();
+        let paranoid = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
         let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
-        let mapped_users = text("/proc/self/uid_map");
+        let namespaces = Process::myself().and_then(|process| process.namespaces());
+        let user = namespaces
+            .ok()
+            .and_then(|mut all| all.0.remove(OsStr::new("user")));
         Self {
             has_pmu: Machine::discover().has_pmu(),
-            paranoid: text("/proc/sys/kernel/perf_event_paranoid")
-                .trim()
-                .parse()
-                .ok(),
+            paranoid: paranoid.ok().and_then(|level| level.trim().parse().ok()),
             cap_perfmon: held.contains(CapabilitySet::PERFMON),
             cap_sys_admin: held.contains(CapabilitySet::SYS_ADMIN),
-            in_user_namespace: !mapped_users.is_empty() && !mapped_users.contains("4294967295"),
-            under_seccomp: text("/proc/self/status").contains("Seccomp:\t2"),
+            in_user_namespace: user.is_some_and(|user| user.identifier != INITIAL_USER_NAMESPACE),
+            under_seccomp: seccomp::is_filtered(),
         }
     }
 
@@ -66,22 +73,16 @@ impl Circumstances {
     pub fn explain(&self, event: &Event, errno: Errno) -> Fault {
         let encoding = &event.encodings[0];
         Fault::unsupported(match (&event.source, errno) {
-            // Privileges are checked first, but gaining them would not help.
+            // This comes before the privileges, since gaining them would not help.
             (Source::Hardware, _) if !self.has_pmu => {
                 "this machine has no hardware counters (PMU), like most virtual machines: turn on \
                  the hypervisor's virtual PMU, or use --preset software"
                     .into()
             }
-            (_, Errno::ACCESS | Errno::PERM) => {
-                return Fault {
-                    status: EventStatus::Denied,
-                    reason: self.denial(encoding),
-                };
-            }
             (_, Errno::NOSYS) if self.paranoid.is_none() => {
                 "this kernel was built without CONFIG_PERF_EVENTS".into()
             }
-            (_, Errno::NOSYS) => {
+            (_, Errno::ACCESS | Errno::PERM | Errno::NOSYS) => {
                 return Fault {
                     status: EventStatus::Denied,
                     reason: self.denial(encoding),
@@ -92,7 +93,7 @@ impl Circumstances {
                  addresses in one run"
                     .into()
             }
-            (Source::Watchpoint { .. }, _) if is_lack(errno) => bad_watchpoint(encoding),
+            (Source::Watchpoint { .. }, _) if is_unsupported(errno) => bad_watchpoint(encoding),
             (Source::Software, Errno::INVAL)
                 if encoding.exclude_hv || encoding.exclude_kernel || encoding.exclude_user =>
             {
@@ -101,7 +102,7 @@ impl Circumstances {
             (_, Errno::NOENT) => {
                 "this CPU or kernel does not have it: `fnpmu events` lists those that count".into()
             }
-            _ if is_lack(errno) => format!(
+            _ if is_unsupported(errno) => format!(
                 "the kernel does not accept this event or its modifiers on this CPU ({errno}): \
                  `fnpmu events` lists those that count"
             ),
@@ -168,15 +169,11 @@ fn bad_watchpoint(encoding: &Encoding) -> String {
     }
 }
 
-/// Leaves `event` the encodings for those kinds of core that may implement it.
+/// Removes the encodings of `event` for the kinds of core that are known to lack it.
 pub fn drop_unimplemented(event: &mut Event) -> Result<(), Fault> {
     if event.source == Source::Hardware {
         let machine = Machine::discover();
-        if event
-            .encodings
-            .iter()
-            .all(|encoding| machine.lacks(encoding))
-        {
+        if event.encodings.iter().all(|it| machine.lacks(it)) {
             return Err(Fault::unsupported(
                 "this CPU does not implement that code, so it would always read 0: `fnpmu events` lists those that count",
             ));

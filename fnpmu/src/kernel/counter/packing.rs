@@ -1,23 +1,23 @@
-//! Which events count together when there are more of them than counters. Sets are lane masks.
+//! Decides which events count together when there are more events than hardware counters.
 
 use std::collections::HashMap;
 
-/// The lanes of a mask, lowest first.
-pub fn lanes_of(mask: u8) -> impl Iterator<Item = usize> {
-    (0..u8::BITS as usize).filter(move |lane| mask >> lane & 1 == 1)
-}
+use fnpmu_common::{EventIndex, EventMask};
 
-pub fn union(masks: &[u8]) -> u8 {
+pub fn union(masks: &[EventMask]) -> EventMask {
     masks.iter().fold(0, |all, mask| all | mask)
 }
 
-/// Turns that each fit, and that together hold every lane that fits at all.
+/// Returns turns that each fit on the PMU, and that together hold every event that fits at all.
 ///
 /// A set stays whole unless it is too large on its own. Events compete for particular counters, so
-/// only a trial tells what `fits`; no mask is tried twice.
-pub fn pack<E>(sets: &[u8], mut fits: impl FnMut(u8) -> Result<bool, E>) -> Result<Vec<u8>, E> {
+/// only a trial tells what `fits`. No mask is tried twice.
+pub fn pack<E>(
+    sets: &[EventMask],
+    mut fits: impl FnMut(EventMask) -> Result<bool, E>,
+) -> Result<Vec<EventMask>, E> {
     let mut tried = HashMap::new();
-    let mut fits = |mask: u8| match tried.get(&mask) {
+    let mut fits = |mask: EventMask| match tried.get(&mask) {
         Some(&known) => Ok(known),
         None => fits(mask).inspect(|&answer| {
             tried.insert(mask, answer);
@@ -36,9 +36,9 @@ pub fn pack<E>(sets: &[u8], mut fits: impl FnMut(u8) -> Result<bool, E>) -> Resu
             pieces.push(set);
             continue;
         }
-        for lane in lanes_of(set) {
-            if fits(1 << lane)? {
-                pieces.push(1 << lane);
+        for index in EventIndex::in_mask(set) {
+            if fits(index.bit())? {
+                pieces.push(index.bit());
             }
         }
     }
@@ -46,7 +46,7 @@ pub fn pack<E>(sets: &[u8], mut fits: impl FnMut(u8) -> Result<bool, E>) -> Resu
     // Each turn takes the pieces that have none yet, then fills its spare counters with the rest.
     let mut turns = Vec::new();
     while union(&turns) != union(&pieces) {
-        let (waiting, served): (Vec<u8>, Vec<u8>) =
+        let (waiting, served): (Vec<EventMask>, Vec<EventMask>) =
             pieces.iter().partition(|&piece| piece & union(&turns) == 0);
         let mut turn = 0;
         for piece in waiting.into_iter().chain(served) {

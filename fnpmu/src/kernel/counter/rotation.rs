@@ -1,37 +1,38 @@
-//! Shares the hardware counters among events, and wins back those lost to other tools.
+//! Multiplexes events over the hardware counters, and wins back counters lost to other tools.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use fnpmu_common::EventMask;
 
-use super::LaneSink;
+use super::CounterListener;
 use super::packing::{pack, union};
 
-/// The first round is quick, so that a short run sees every event. Each one after is twice as long.
+/// The first turns are short, so that a short run sees every event. Each round doubles them.
 const FIRST_TURN: Duration = Duration::from_millis(5);
 const TURN: Duration = Duration::from_millis(100);
 /// Packing stops every hardware event for a moment, so tries that gain nothing become rare.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(64);
 
-/// Lanes, switched on all CPUs at once.
-pub trait Switchboard {
-    fn set_enabled(&self, lanes: u8, enabled: bool) -> Result<()>;
-    /// Those of the enabled `lanes` that have no counter on some CPU.
-    fn evicted(&self, lanes: u8) -> u8;
+/// Enables and disables events on all CPUs at once.
+pub trait EventSwitch {
+    fn set_enabled(&self, mask: EventMask, enabled: bool) -> Result<()>;
+    /// Returns those of the enabled events in `mask` that have no counter on some CPU.
+    fn evicted(&self, mask: EventMask) -> EventMask;
 }
 
 #[derive(Debug)]
 pub struct Rotation {
-    sets: Vec<u8>,
-    turns: Vec<u8>,
-    /// Turns that have ended.
+    sets: Vec<EventMask>,
+    turns: Vec<EventMask>,
+    /// How many turns have ended.
     elapsed_turns: usize,
-    running: u8,
-    /// Lanes that are off until the next packing.
-    lost: u8,
-    /// Both are unset until the first `advance`, when measuring begins.
+    running: EventMask,
+    /// The events that are disabled until the next packing.
+    lost: EventMask,
+    /// This and `packed_at` are unset until the first `advance`, when measuring begins.
     turn_ends: Option<Instant>,
     packed_at: Option<Instant>,
     retry: Duration,
@@ -39,8 +40,8 @@ pub struct Rotation {
 }
 
 impl Rotation {
-    /// Packs `sets`, whose lanes must be disabled, and enables the first turn.
-    pub fn start(sets: Vec<u8>, board: &impl Switchboard) -> Result<Self> {
+    /// Packs `sets`, whose events must be disabled, and enables the first turn.
+    pub fn start(sets: Vec<EventMask>, counters: &impl EventSwitch) -> Result<Self> {
         let mut rotation = Self {
             sets,
             turns: Vec::new(),
@@ -52,61 +53,68 @@ impl Rotation {
             retry: LAST_RETRY,
             jitter: RandomState::new(),
         };
-        rotation.pack(board)?;
-        rotation.enable_turn(board)?;
+        rotation.pack(counters)?;
+        rotation.enable_turn(counters)?;
         if rotation.lost != 0 {
             rotation.retry = FIRST_RETRY;
         }
         Ok(rotation)
     }
 
-    pub fn running(&self) -> u8 {
+    pub fn running(&self) -> EventMask {
         self.running
     }
 
-    pub fn lost(&self) -> u8 {
+    pub fn lost(&self) -> EventMask {
         self.lost
     }
 
-    /// Lanes that miss some turns.
-    pub fn rotating(&self) -> u8 {
-        let always = self.turns.iter().fold(u8::MAX, |all, turn| all & turn);
+    /// The events that miss some turns.
+    pub fn rotating(&self) -> EventMask {
+        let always = self
+            .turns
+            .iter()
+            .fold(EventMask::MAX, |all, turn| all & turn);
         union(&self.turns) & !always & !self.lost
     }
 
-    /// Stops the running lanes that have lost their counter.
-    pub fn check(&mut self, board: &impl Switchboard, sink: &mut dyn LaneSink) -> Result<()> {
-        let evicted = board.evicted(self.running);
-        self.stop(evicted, board, sink)?;
+    /// Stops the running events that have lost their counter.
+    pub fn check(
+        &mut self,
+        counters: &impl EventSwitch,
+        listener: &mut dyn CounterListener,
+    ) -> Result<()> {
+        let evicted = counters.evicted(self.running);
+        self.stop(evicted, counters, listener)?;
         self.lose(evicted);
         Ok(())
     }
 
-    /// Does what is due, and tells when more will be.
+    /// Starts the next turn or packs again if that is due, and returns when to call again.
     pub fn advance(
         &mut self,
         now: Instant,
-        board: &impl Switchboard,
-        sink: &mut dyn LaneSink,
+        counters: &impl EventSwitch,
+        listener: &mut dyn CounterListener,
     ) -> Result<Option<Instant>> {
         self.packed_at.get_or_insert(now);
         let repack = self.next_packing().is_some_and(|due| now >= due);
         if repack {
-            self.stop(self.running, board, sink)?;
-            self.pack(board)?;
+            self.stop(self.running, counters, listener)?;
+            self.pack(counters)?;
             self.packed_at = Some(now);
             self.retry = LAST_RETRY.min(self.retry * 2);
         }
         if repack || self.turn_ends.is_some_and(|end| now >= end) {
             self.turn_ends = None;
             self.elapsed_turns = self.elapsed_turns.wrapping_add(1);
-            self.stop(self.running & !self.turn(), board, sink)?;
-            let started = self.enable_turn(board)?;
+            self.stop(self.running & !self.turn(), counters, listener)?;
+            let started = self.enable_turn(counters)?;
             if started != 0 {
-                sink.start(started)?;
+                listener.start(started)?;
             }
             // A new event can push out one that was running.
-            self.check(board, sink)?;
+            self.check(counters, listener)?;
         }
         if self.turns.len() > 1 && self.turn_ends.is_none() {
             self.turn_ends = Some(now + self.turn_length());
@@ -114,7 +122,7 @@ impl Rotation {
         Ok(self.turn_ends.into_iter().chain(self.next_packing()).min())
     }
 
-    /// Counters may have come free, so anything short of a perfect fit is tried again.
+    /// When to pack again. Counters may come free, so all but a perfect fit is tried again.
     fn next_packing(&self) -> Option<Instant> {
         let imperfect = self.lost != 0 || self.turns.len() > 1;
         self.packed_at
@@ -122,50 +130,55 @@ impl Rotation {
             .map(|at| at + self.retry)
     }
 
-    fn pack(&mut self, board: &impl Switchboard) -> Result<()> {
-        self.turns = pack(&self.sets, |lanes| -> Result<bool> {
-            board.set_enabled(lanes, true)?;
-            let fits = board.evicted(lanes) == 0;
-            board.set_enabled(lanes, false)?;
+    fn pack(&mut self, counters: &impl EventSwitch) -> Result<()> {
+        self.turns = pack(&self.sets, |mask| -> Result<bool> {
+            counters.set_enabled(mask, true)?;
+            let fits = counters.evicted(mask) == 0;
+            counters.set_enabled(mask, false)?;
             Ok(fits)
         })?;
         self.lost = union(&self.sets) & !union(&self.turns);
         Ok(())
     }
 
-    fn turn(&self) -> u8 {
+    fn turn(&self) -> EventMask {
         let index = self.elapsed_turns.checked_rem(self.turns.len());
         index.map_or(0, |index| self.turns[index] & !self.lost)
     }
 
-    /// Returns the lanes that began to run.
-    fn enable_turn(&mut self, board: &impl Switchboard) -> Result<u8> {
+    /// Enables the current turn, and returns the events that began to run.
+    fn enable_turn(&mut self, counters: &impl EventSwitch) -> Result<EventMask> {
         let new = self.turn() & !self.running;
-        board.set_enabled(new, true)?;
-        let evicted = board.evicted(new);
-        board.set_enabled(evicted, false)?;
+        counters.set_enabled(new, true)?;
+        let evicted = counters.evicted(new);
+        counters.set_enabled(evicted, false)?;
         self.lose(evicted);
         self.running |= new & !evicted;
         Ok(new & !evicted)
     }
 
-    fn stop(&mut self, lanes: u8, board: &impl Switchboard, sink: &mut dyn LaneSink) -> Result<()> {
-        if lanes != 0 {
-            sink.stop(lanes)?;
-            self.running &= !lanes;
-            board.set_enabled(lanes, false)?;
+    fn stop(
+        &mut self,
+        mask: EventMask,
+        counters: &impl EventSwitch,
+        listener: &mut dyn CounterListener,
+    ) -> Result<()> {
+        if mask != 0 {
+            listener.stop(mask)?;
+            self.running &= !mask;
+            counters.set_enabled(mask, false)?;
         }
         Ok(())
     }
 
-    fn lose(&mut self, lanes: u8) {
-        if lanes != 0 {
-            self.lost |= lanes;
+    fn lose(&mut self, mask: EventMask) {
+        if mask != 0 {
+            self.lost |= mask;
             self.retry = FIRST_RETRY;
         }
     }
 
-    /// Within a quarter of the nominal length, so that no periodic workload keeps step with it.
+    /// The length of this turn. It varies by a quarter, so that no periodic workload keeps step.
     fn turn_length(&self) -> Duration {
         let round = (self.elapsed_turns / self.turns.len()).min(16);
         let percent = 75 + (self.jitter.hash_one(self.elapsed_turns) % 51) as u32;

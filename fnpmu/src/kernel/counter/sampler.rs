@@ -1,7 +1,7 @@
 //! Takes a sample at every so many events, in chosen threads and in all that they start.
 //!
-//! The kernel maps no ring for an inherited event that follows its thread across CPUs. So each
-//! thread has an event on each CPU, and the events of one CPU share a ring.
+//! An inherited event gets a ring only if it is bound to a CPU (`perf_mmap` in
+//! kernel/events/core.c). So each thread has an event on each CPU, and they share its ring.
 
 use std::collections::HashSet;
 use std::os::fd::AsFd;
@@ -11,9 +11,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use rustix::io::Errno;
 
-use super::bank::{covers, is_lack, online_cpus};
 use super::descriptor::Counter;
 use super::diagnosis::drop_unimplemented;
+use super::per_cpu::{covers, is_unsupported, online_cpus};
 use super::watch::{self, WatchTarget};
 use crate::binary::RuntimeAddress;
 use crate::event::{Encoding, Event};
@@ -22,20 +22,20 @@ use crate::kernel::ring::{Ring, field};
 /// `PERF_REG_ARM64_PC` or `PERF_REG_X86_IP`.
 const PROGRAM_COUNTER: u32 = if cfg!(target_arch = "aarch64") { 32 } else { 8 };
 
-/// A sample takes 40 bytes. The smaller sizes are for many CPUs, or little lockable memory.
+/// The ring sizes to try. A sample takes 40 bytes. Many CPUs or a low `ulimit -l` need small ones.
 const RING_BYTES: [usize; 3] = [1 << 20, 256 << 10, 32 << 10];
 
-/// Threads that are born while a process is being attached need a further look.
-const LOOKS: usize = 4;
+/// How many times a process's threads are listed, to find those born while it is being attached.
+const THREAD_LISTINGS: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
     pub time_ns: u64,
     pub pid: u32,
-    /// In user code: where the thread was, or where it had entered the kernel.
+    /// The user address at which the thread was, or at which it had entered the kernel.
     pub address: Option<RuntimeAddress>,
     pub in_kernel: bool,
-    /// The events that it stands for.
+    /// How many events the sample stands for.
     pub weight: u64,
 }
 
@@ -44,33 +44,34 @@ pub struct Sample {
 pub struct Count {
     pub events: u64,
     pub on_cpu: Duration,
-    /// Pairs of thread and CPU that have had an event. Each counts to the period on its own.
+    /// How many pairs of thread and CPU have had an event. Each counts to the period on its own.
     pub counters: u64,
-    /// Records that found a ring full. Births and deaths of threads are among them.
+    /// How many records found a ring full. Those of forks and exits are among them.
     pub lost: u64,
 }
 
-/// What the rings have told since the period was set.
+/// What the rings have delivered since the period was set.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Delivery {
     pub samples: u64,
     pub in_kernel: u64,
-    /// Threads that have inherited the events.
+    /// How many threads have inherited the events.
     pub births: u64,
 }
 
-struct Outlet {
+/// One CPU's ring, and the dummy event that owns it.
+struct CpuRing {
     cpu: u32,
     owner: Counter,
     ring: Ring,
 }
 
 pub struct Sampler {
-    outlets: Vec<Outlet>,
+    rings: Vec<CpuRing>,
     children: bool,
     period: u64,
-    taps: Vec<Counter>,
-    anchors: Vec<Counter>,
+    counters: Vec<Counter>,
+    swap_guards: Vec<Counter>,
     /// Threads with events of their own, or inherited ones.
     covered: HashSet<u32>,
     samples: Vec<Sample>,
@@ -84,7 +85,9 @@ pub struct Encoded(Vec<Encoding>);
 impl Encoded {
     pub fn of(event: &Event, watch: Option<&WatchTarget>) -> Result<Self> {
         let mut event = event.clone();
-        match drop_unimplemented(&mut event).and_then(|()| watch::place(&mut event, watch)) {
+        match drop_unimplemented(&mut event)
+            .and_then(|()| watch::resolve_address(&mut event, watch))
+        {
             Ok(()) => Ok(Self(event.encodings)),
             Err(fault) => bail!("cannot count {}: {}", event.name, fault.reason),
         }
@@ -95,7 +98,8 @@ impl Encoded {
     }
 }
 
-/// Events that have been stopped. Closing the last of a kind is slow, so the next come first.
+/// Stopped events, to be kept open until their replacements are. Closing the last software event of
+/// a type is slow: it patches kernel code (`sw_perf_event_destroy` in kernel/events/core.c).
 pub struct Stopped(#[expect(dead_code, reason = "they are only kept open")] Vec<Counter>);
 
 impl Sampler {
@@ -103,30 +107,30 @@ impl Sampler {
     pub fn new(children: bool) -> Result<Self> {
         let cpus = online_cpus()?;
         let sizes = &RING_BYTES[usize::from(cpus.len() > 16)..];
-        // Rings of one size, so that the first CPUs do not take all the memory.
-        let mut outlets = Err(anyhow!("no ring was tried"));
+        // All rings get one size, so that the first CPUs do not take all the memory.
+        let mut rings = Err(anyhow!("no ring was tried"));
         for bytes in sizes {
-            outlets =
-                outlets.or_else(|_| cpus.iter().map(|cpu| Outlet::open(*cpu, *bytes)).collect());
+            rings = rings.or_else(|_| cpus.iter().map(|cpu| CpuRing::open(*cpu, *bytes)).collect());
         }
         Ok(Self {
-            outlets: outlets.context("cannot sample through perf (`fnpmu doctor` says why)")?,
+            rings: rings.context("cannot sample through perf (`fnpmu doctor` says why)")?,
             children,
             period: 1,
-            taps: Vec::new(),
-            anchors: Vec::new(),
+            counters: Vec::new(),
+            swap_guards: Vec::new(),
             covered: HashSet::new(),
             samples: Vec::new(),
             delivery: Delivery::default(),
         })
     }
 
-    /// Some PMUs only count. The trial is on fnpmu's own thread, and is never enabled.
+    /// Whether `event` can be sampled, as some PMUs only count. The trial is never enabled.
     pub fn accepts(&self, event: &Encoded) -> bool {
         let own = rustix::thread::gettid().as_raw_pid().cast_unsigned();
-        self.outlets.iter().any(|Outlet { cpu, .. }| {
+        self.rings.iter().any(|CpuRing { cpu, .. }| {
             let attr = self.attributes(1 << 20, true);
-            (event.on(*cpu)).is_some_and(|it| Counter::open_with(attr, it, Some(own), *cpu).is_ok())
+            let opens = |encoding| Counter::open_with(attr, encoding, Some(own), *cpu).is_ok();
+            event.on(*cpu).is_some_and(opens)
         })
     }
 
@@ -134,12 +138,13 @@ impl Sampler {
         self.period
     }
 
-    /// Stops all sampling, and sets the period for what is attached next. Inherited events cannot
-    /// be given another period. The count's `lost` are no more than the samples that are missing.
+    /// Stops all sampling, and sets the period for what is attached next. A new period would not
+    /// reach inherited events (`_perf_event_period` in kernel/events/core.c). The returned `lost`
+    /// is capped at the number of samples that are missing.
     pub fn restart(&mut self, period: u64) -> (Count, Stopped) {
-        for tap in &self.taps {
-            // It fails only for a descriptor that is no event.
-            let _ = tap.set_enabled(false);
+        for counter in &self.counters {
+            // Disabling fails only for a descriptor that is no event.
+            let _ = counter.set_enabled(false);
         }
         self.drain();
         let mut count = self.count();
@@ -148,13 +153,13 @@ impl Sampler {
         self.period = period;
         self.covered.clear();
         self.delivery = Delivery::default();
-        let stopped = self.taps.drain(..).chain(self.anchors.drain(..));
+        let stopped = self.counters.drain(..).chain(self.swap_guards.drain(..));
         (count, Stopped(stopped.collect()))
     }
 
     /// Samples each thread of one process. `list_threads` gives the TIDs that it has now.
     pub fn attach(&mut self, event: &Encoded, list_threads: impl Fn() -> Vec<u32>) -> Result<()> {
-        for _ in 0..LOOKS {
+        for _ in 0..THREAD_LISTINGS {
             let mut threads = list_threads();
             self.drain();
             threads.retain(|thread| self.covered.insert(*thread));
@@ -162,18 +167,18 @@ impl Sampler {
                 break;
             }
             for thread in threads {
-                self.anchor(thread);
-                self.tap(event, Some(thread))?;
+                self.prevent_context_swap(thread);
+                self.open_counters(event, Some(thread))?;
             }
         }
         Ok(())
     }
 
     pub fn attach_to_host(&mut self, event: &Encoded) -> Result<()> {
-        self.tap(event, None)
+        self.open_counters(event, None)
     }
 
-    /// All since the last call.
+    /// Returns the samples since the last call.
     pub fn take(&mut self) -> Vec<Sample> {
         self.drain();
         std::mem::take(&mut self.samples)
@@ -185,7 +190,10 @@ impl Sampler {
     }
 
     pub fn count(&self) -> Count {
-        let readings = self.taps.iter().filter_map(|tap| tap.read_with_lost().ok());
+        let readings = self
+            .counters
+            .iter()
+            .filter_map(|counter| counter.read_with_lost().ok());
         readings.fold(Count::default(), |sum, (reading, lost)| Count {
             events: sum.events.saturating_add(reading.count),
             on_cpu: sum.on_cpu + Duration::from_nanos(reading.running_ns),
@@ -194,37 +202,38 @@ impl Sampler {
         })
     }
 
-    /// At a switch between a thread and one that inherited all its events, the kernel lets the two
-    /// trade them (`context_equiv`). A short thread would then end with what its parent had counted
-    /// towards a sample. One event that is not inherited prevents that.
-    fn anchor(&mut self, thread: u32) {
-        let opened = self.outlets.first().and_then(|Outlet { cpu, .. }| {
-            Counter::open_with(on_monotonic_clock(), &nothing(), Some(thread), *cpu).ok()
+    /// Opens an event that is not inherited. Otherwise a switch from a thread to its child swaps
+    /// their events (`context_equiv` in kernel/events/core.c), and a short-lived child ends with
+    /// what its parent had counted towards a sample.
+    fn prevent_context_swap(&mut self, thread: u32) {
+        let opened = self.rings.first().and_then(|CpuRing { cpu, .. }| {
+            Counter::open_with(on_monotonic_clock(), &dummy_event(), Some(thread), *cpu).ok()
         });
-        self.anchors.extend(opened);
+        self.swap_guards.extend(opened);
     }
 
-    fn tap(&mut self, event: &Encoded, thread: Option<u32>) -> Result<()> {
+    fn open_counters(&mut self, event: &Encoded, thread: Option<u32>) -> Result<()> {
         let attr = self.attributes(self.period, thread.is_some());
-        for outlet in &self.outlets {
-            let Some(encoding) = event.on(outlet.cpu) else {
+        for cpu_ring in &self.rings {
+            let Some(encoding) = event.on(cpu_ring.cpu) else {
                 continue;
             };
-            let opened = Counter::open_with(attr, encoding, thread, outlet.cpu).and_then(|tap| {
-                tap.share_ring(&outlet.owner)?;
-                tap.set_enabled(true).map(|()| tap)
-            });
+            let opened =
+                Counter::open_with(attr, encoding, thread, cpu_ring.cpu).and_then(|counter| {
+                    counter.share_ring(&cpu_ring.owner)?;
+                    counter.set_enabled(true).map(|()| counter)
+                });
             match opened {
-                Ok(tap) => self.taps.push(tap),
+                Ok(counter) => self.counters.push(counter),
                 // The thread has ended.
                 Err(Errno::SRCH) => break,
                 // The CPU has gone offline, or is of a kind that lacks the event.
-                Err(errno) if errno == Errno::NODEV || is_lack(errno) => {}
+                Err(errno) if errno == Errno::NODEV || is_unsupported(errno) => {}
                 Err(Errno::MFILE | Errno::NFILE) => bail!(
                     "sampling takes a file descriptor for each thread on each of {} CPUs, and ran \
                      out after {}: raise `ulimit -Hn`, or select fewer processes",
-                    self.outlets.len(),
-                    self.taps.len()
+                    self.rings.len(),
+                    self.counters.len()
                 ),
                 Err(errno) => bail!("cannot sample a thread (`fnpmu doctor` may say why): {errno}"),
             }
@@ -232,14 +241,16 @@ impl Sampler {
         Ok(())
     }
 
-    /// Without `PERF_SAMPLE_PERIOD`: with it, `perf_swevent_event` samples every software event.
+    /// The settings of a sampling event. `PERF_SAMPLE_PERIOD` is left out: with it, every software
+    /// event is sampled (`perf_swevent_event` in kernel/events/core.c).
     fn attributes(&self, period: u64, inherited: bool) -> perf_event_attr {
         let mut attr = on_monotonic_clock();
         attr.sample_type =
             (sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_REGS_USER).into();
         attr.sample_regs_user = 1 << PROGRAM_COUNTER;
         attr.sample_period = period;
-        // A `PERF_RECORD_LOST` comes only with the ring's next record: in another round, or never.
+        // A `PERF_RECORD_LOST` comes only with the ring's next record, which may never come
+        // (`__perf_output_begin` in kernel/events/ring_buffer.c).
         attr.read_format = sys::PERF_FORMAT_LOST.into();
         attr.set_inherit(inherited.into());
         attr.set_inherit_thread((inherited && !self.children).into());
@@ -247,51 +258,51 @@ impl Sampler {
         attr
     }
 
-    /// Layouts are those of `enum perf_event_type` in `linux/perf_event.h`.
+    /// Reads the rings. `enum perf_event_type` in include/uapi/linux/perf_event.h has the layouts.
     fn drain(&mut self) {
         let mut note = |record: &[u8]| {
-            let number = |at| field(record, at).map(u32::from_ne_bytes);
-            let word = |at| field(record, at).map(u64::from_ne_bytes);
+            let u32_at = |at| field(record, at).map(u32::from_ne_bytes);
+            let u64_at = |at| field(record, at).map(u64::from_ne_bytes);
             let mode = u32::from(u16::from_ne_bytes(field(record, 4)?))
                 & sys::PERF_RECORD_MISC_CPUMODE_MASK;
-            match number(0)? {
+            match u32_at(0)? {
                 sys::PERF_RECORD_SAMPLE => {
                     let in_kernel = mode != sys::PERF_RECORD_MISC_USER;
                     self.delivery.samples += 1;
                     self.delivery.in_kernel += u64::from(in_kernel);
                     self.samples.push(Sample {
-                        pid: number(8)?,
-                        time_ns: word(16)?,
-                        // A kernel thread's record ends before it.
-                        address: word(32).map(RuntimeAddress),
+                        pid: u32_at(8)?,
+                        time_ns: u64_at(16)?,
+                        // A kernel thread has no user registers, so its record ends earlier.
+                        address: u64_at(32).map(RuntimeAddress),
                         in_kernel,
                         weight: self.period,
                     });
                 }
-                sys::PERF_RECORD_FORK if self.children || number(8)? == number(12)? => {
-                    self.covered.insert(number(16)?);
+                sys::PERF_RECORD_FORK if self.children || u32_at(8)? == u32_at(12)? => {
+                    self.covered.insert(u32_at(16)?);
                     self.delivery.births += 1;
                 }
-                sys::PERF_RECORD_EXIT => _ = self.covered.remove(&number(16)?),
+                sys::PERF_RECORD_EXIT => _ = self.covered.remove(&u32_at(16)?),
                 _ => {}
             }
             Some(())
         };
-        for outlet in &mut self.outlets {
-            outlet.ring.read(|record| _ = note(record));
+        for cpu_ring in &mut self.rings {
+            cpu_ring.ring.read(|record| _ = note(record));
         }
     }
 }
 
-impl Outlet {
+impl CpuRing {
     fn open(cpu: u32, bytes: usize) -> Result<Self> {
-        let owner = Counter::open_with(on_monotonic_clock(), &nothing(), None, cpu)?;
+        let owner = Counter::open_with(on_monotonic_clock(), &dummy_event(), None, cpu)?;
         let ring = Ring::map(owner.as_fd(), bytes)?;
         Ok(Self { cpu, owner, ring })
     }
 }
 
-fn nothing() -> Encoding {
+fn dummy_event() -> Encoding {
     Encoding {
         r#type: sys::PERF_TYPE_SOFTWARE,
         config: sys::PERF_COUNT_SW_DUMMY.into(),
@@ -299,7 +310,7 @@ fn nothing() -> Encoding {
     }
 }
 
-/// The clock of the news, which say what was mapped at a sample's time.
+/// Settings with the clock of the side-band events, which say what was mapped at a sample's time.
 fn on_monotonic_clock() -> perf_event_attr {
     let mut attr = perf_event_attr {
         clockid: libc::CLOCK_MONOTONIC,

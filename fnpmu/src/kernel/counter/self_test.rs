@@ -3,27 +3,28 @@
 use std::hint::black_box;
 use std::thread;
 
+use fnpmu_common::{EventIndex, EventMask};
 use perf_event_open_sys::bindings as sys;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-use super::bank::{Bank, covers};
 use super::descriptor::{Counter, Reading};
+use super::per_cpu::{PerCpuCounters, covers};
 use crate::event::{Bias, Encoding, Event, Source};
 
-/// Rounds of work. The longer try, about a millisecond, comes only before a verdict of dead.
-const TRIES: [u32; 2] = [2_000, 100_000];
+/// The rounds of work in each try. The longer, about a millisecond, confirms a dead counter.
+const ROUNDS: [u32; 2] = [2_000, 100_000];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
     Live,
-    /// It was not on the PMU, so its count says nothing.
+    /// The event was not on the PMU, so its count says nothing.
     Lost,
-    /// It was on the PMU and did not move.
+    /// The event was on the PMU and did not move.
     Dead,
 }
 
-/// Judges an enabled counter by readings before and after some work. `None` is an evicted one.
-pub fn judge(before: Option<Reading>, after: Option<Reading>) -> Health {
+/// Compares an enabled counter's readings before and after some work. `None` means evicted.
+pub fn health_of(before: Option<Reading>, after: Option<Reading>) -> Health {
     match before.zip(after) {
         Some((before, after)) if after.count != before.count => Health::Live,
         Some((before, after)) if after.running_ns > before.running_ns => Health::Dead,
@@ -31,17 +32,15 @@ pub fn judge(before: Option<Reading>, after: Option<Reading>) -> Health {
     }
 }
 
-/// The lanes of `bank`, all disabled, that are dead on some kind of core.
-pub fn dead_lanes(bank: &Bank, events: &[Event]) -> std::io::Result<u8> {
+/// Returns the events that are dead on some kind of core. All must be disabled.
+pub fn dead_events(per_cpu: &PerCpuCounters, events: &[Event]) -> std::io::Result<EventMask> {
     let test = || {
         let allowed = sched_getaffinity(None)?;
-        let dead = events.iter().enumerate().filter(|(lane, event)| {
-            event
-                .encodings
-                .iter()
-                .any(|encoding| is_dead(bank, *lane, event, encoding, &allowed))
+        let dead = EventIndex::all().zip(events).filter(|&(index, event)| {
+            let mut encodings = event.encodings.iter();
+            encodings.any(|encoding| is_dead(per_cpu, index, event, encoding, &allowed))
         });
-        Ok(dead.fold(0, |mask, (lane, _)| mask | 1 << lane))
+        Ok(EventIndex::mask(dead.map(|(index, _)| index)))
     };
     // The test moves between CPUs, and its caller's affinity must stay as it is.
     thread::scope(|scope| {
@@ -52,18 +51,24 @@ pub fn dead_lanes(bank: &Bank, events: &[Event]) -> std::io::Result<u8> {
     })
 }
 
-fn is_dead(bank: &Bank, lane: usize, event: &Event, encoding: &Encoding, allowed: &CpuSet) -> bool {
+fn is_dead(
+    per_cpu: &PerCpuCounters,
+    index: EventIndex,
+    event: &Event,
+    encoding: &Encoding,
+    allowed: &CpuSet,
+) -> bool {
     let certain = must_move(event, encoding);
     if !certain && event.source != Source::Hardware {
         return false;
     }
     let reachable = |cpu: usize| cpu < CpuSet::MAX_CPU && allowed.is_set(cpu);
     let here = sched_getcpu();
-    let place = bank
-        .counters(1 << lane)
+    let chosen = per_cpu
+        .counters(index.bit())
         .filter(|&(_, cpu, _)| covers(encoding, cpu) && reachable(cpu as usize))
         .min_by_key(|&(_, cpu, _)| cpu as usize != here);
-    let Some((_, cpu, counter)) = place else {
+    let Some((_, cpu, counter)) = chosen else {
         return false;
     };
     let mut only = CpuSet::new();
@@ -72,14 +77,14 @@ fn is_dead(bank: &Bank, lane: usize, event: &Event, encoding: &Encoding, allowed
         return false;
     }
     if certain {
-        return exercise(counter, &TRIES) == Health::Dead;
+        return exercise(counter, &ROUNDS) == Health::Dead;
     }
     // A rare event may rightly stay at zero, so it is dead only if its whole PMU is.
-    exercise(counter, &TRIES[..1]) == Health::Dead && pmu_is_dead(encoding, cpu)
+    exercise(counter, &ROUNDS[..1]) == Health::Dead && pmu_is_dead(encoding, cpu)
 }
 
 fn pmu_is_dead(like: &Encoding, cpu: u32) -> bool {
-    // Where the kinds of core need it, a generic event names its PMU in the high half.
+    // The high half can name a PMU (`perf_init_event` in kernel/events/core.c).
     let pmu = match like.r#type {
         sys::PERF_TYPE_HARDWARE | sys::PERF_TYPE_HW_CACHE => {
             like.config >> sys::PERF_PMU_TYPE_SHIFT
@@ -87,22 +92,24 @@ fn pmu_is_dead(like: &Encoding, cpu: u32) -> bool {
         own if like.cpus.is_some() => own.into(),
         _ => 0,
     };
-    let canaries = [
+    let references = [
         sys::PERF_COUNT_HW_CPU_CYCLES,
         sys::PERF_COUNT_HW_INSTRUCTIONS,
     ];
-    let opened = canaries.into_iter().filter_map(|id| {
-        let canary = Encoding {
+    let opened = references.into_iter().filter_map(|id| {
+        let reference = Encoding {
             r#type: sys::PERF_TYPE_HARDWARE,
             config: u64::from(id) | pmu << sys::PERF_PMU_TYPE_SHIFT,
             exclude_kernel: true,
             exclude_guest: true,
             ..Encoding::default()
         };
-        Counter::open(&canary, cpu).ok()
+        Counter::open(&reference, cpu).ok()
     });
-    let verdicts: Vec<Health> = opened.map(|canary| exercise(&canary, &TRIES)).collect();
-    verdicts.contains(&Health::Dead) && !verdicts.contains(&Health::Live)
+    let results: Vec<Health> = opened
+        .map(|reference| exercise(&reference, &ROUNDS))
+        .collect();
+    results.contains(&Health::Dead) && !results.contains(&Health::Live)
 }
 
 /// Whether `work` is certain to cause the event.
@@ -126,24 +133,24 @@ fn must_move(event: &Event, encoding: &Encoding) -> bool {
     }
 }
 
-/// The readings themselves are the work in kernel mode.
+/// Runs work under `counter`. The reads of the counter serve as the work in kernel mode.
 fn exercise(counter: &Counter, tries: &[u32]) -> Health {
     if counter.set_enabled(true).is_err() {
         return Health::Lost;
     }
-    let verdicts = tries.iter().map(|&rounds| {
+    let results = tries.iter().map(|&rounds| {
         let before = counter.read().ok().flatten();
         work(rounds);
-        judge(before, counter.read().ok().flatten())
+        health_of(before, counter.read().ok().flatten())
     });
-    let verdict = verdicts.into_iter().find(|&health| health != Health::Dead);
+    let health = results.into_iter().find(|&health| health != Health::Dead);
     match counter.set_enabled(false) {
-        Ok(()) => verdict.unwrap_or(Health::Dead),
+        Ok(()) => health.unwrap_or(Health::Dead),
         Err(_) => Health::Lost,
     }
 }
 
-/// Loads, and branches that no predictor can learn.
+/// Runs loads, and branches that no predictor can learn.
 fn work(rounds: u32) {
     let mut state = black_box(1u64);
     for _ in 0..rounds {

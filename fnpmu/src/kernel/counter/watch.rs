@@ -7,17 +7,17 @@ use crate::event::{Event, Source};
 
 /// The one process in which `mem:SYMBOL` is looked up, after its exec.
 ///
-/// The watchpoint itself is per CPU, so it also traps other processes that use the same address.
-/// `perf_event_read_local` leaves no choice: BPF cannot read an inherited event, nor one that
-/// belongs to another thread.
+/// The watchpoint is per CPU, so it also traps other processes that use the same address. BPF can
+/// read neither an inherited event nor another thread's (`perf_event_read_local` in
+/// kernel/events/core.c).
 pub struct WatchTarget<'a> {
     pub pid: u32,
-    /// From a symbol's name to its runtime address and its size, which is 0 if unknown.
+    /// Returns a symbol's runtime address and its size, which is 0 if unknown.
     pub resolve: &'a dyn Fn(&str) -> Result<(u64, u64)>,
 }
 
-/// Leaves other events as they are.
-pub fn place(event: &mut Event, target: Option<&WatchTarget>) -> Result<(), Fault> {
+/// Fills in the address and length of a watchpoint on a symbol. Other events stay as they are.
+pub fn resolve_address(event: &mut Event, target: Option<&WatchTarget>) -> Result<(), Fault> {
     let Source::Watchpoint {
         symbol: Some(symbol),
     } = &event.source

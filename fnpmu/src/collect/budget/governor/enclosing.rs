@@ -1,7 +1,7 @@
-//! `--inside`: a function's calls can be counted only while those around them are probed.
+//! The budget under `--inside`, where calls count only while the enclosing function is probed.
 //!
-//! As long as the enclosing function is quiet, nothing is special. Once it is hot, so are all
-//! functions inside it, and its probes are part of each of their windows.
+//! A quiet enclosing function needs nothing special. Once it is hot, all functions inside it become
+//! hot too, and its probes are attached in each of their windows.
 
 use fnpmu_common::FunctionId;
 
@@ -12,30 +12,29 @@ use crate::plan::Role;
 impl Governor {
     fn with_role(&self, role: Role) -> Vec<FunctionId> {
         let functions = self.functions.iter();
-        (functions.filter(|(_, function)| function.role == role))
-            .map(|(id, _)| *id)
-            .collect()
+        let matching = functions.filter(|(_, function)| function.role == role);
+        matching.map(|(id, _)| *id).collect()
     }
 
     fn role(&self, id: FunctionId) -> Role {
-        (self.functions.get(&id)).map_or(Role::Free, |function| function.role)
+        self.functions.get(&id).map_or(Role::Free, |it| it.role)
     }
 
     fn hot_enclosing(&self) -> impl Iterator<Item = FunctionId> {
         self.enclosing.iter().copied().filter(|id| self.is_hot(*id))
     }
 
-    /// The functions whose probes must be on in the windows of `id`.
-    pub(super) fn escorts(&self, id: FunctionId) -> Vec<FunctionId> {
+    /// The hot enclosing functions, whose probes must be attached in the windows of `id`.
+    pub(super) fn enclosing(&self, id: FunctionId) -> Vec<FunctionId> {
         match self.role(id) {
             Role::Inside => self.hot_enclosing().collect(),
             _ => Vec::new(),
         }
     }
 
-    /// How long the escorts must be probed before their calls in flight are all known.
-    pub(super) fn lead_ns(&self, escorts: &[FunctionId]) -> u64 {
-        let hot = escorts
+    /// How long the `enclosing` functions must be probed before all their open calls are known.
+    pub(super) fn lead_ns(&self, enclosing: &[FunctionId]) -> u64 {
+        let hot = enclosing
             .iter()
             .filter_map(|id| self.functions.get(id)?.hot.as_ref());
         hot.map(|hot| 2 * hot.pace.linger_ns as u64)
@@ -44,14 +43,14 @@ impl Governor {
     }
 
     /// What the probes in a window of `id` have cost so far.
-    pub(super) fn spent_with_escorts(&self, id: FunctionId) -> u64 {
-        let escorts = self
+    pub(super) fn spent_with_enclosing(&self, id: FunctionId) -> u64 {
+        let enclosing = self
             .enclosing
             .iter()
             .filter(|_| self.role(id) == Role::Inside);
-        escorts
+        enclosing
             .chain([&id])
-            .map(|id| self.gates.spent_on(*id))
+            .map(|id| self.shared_state.spent_on(*id))
             .sum()
     }
 
@@ -63,7 +62,7 @@ impl Governor {
         }
     }
 
-    /// Those of the `cooled` functions that may have their probes back for good.
+    /// Returns those of the `cooled` functions that may be probed all the time again.
     pub(super) fn free_to_promote(&self, mut cooled: Vec<FunctionId>) -> Vec<FunctionId> {
         if self.hot_enclosing().any(|id| !cooled.contains(&id)) {
             cooled.retain(|id| self.role(*id) == Role::Free);
@@ -71,8 +70,7 @@ impl Governor {
         cooled
     }
 
-    /// Comes before probes of `id` go on. If the enclosing functions have had none, what the
-    /// stacks still say of their calls is out of date.
+    /// Discards the open enclosing calls if their probes were off. Call it before attaching `id`.
     pub(super) fn forget_enclosing_calls(&self, id: FunctionId) {
         if self.role(id) == Role::Free || self.hot_enclosing().next().is_none() {
             return;
@@ -80,7 +78,8 @@ impl Governor {
         let is_on = |hot: &Hot| matches!(hot.phase, Phase::On { .. });
         let mut tied = self.functions.values().filter(|it| it.role != Role::Free);
         if !tied.any(|function| function.hot.as_ref().is_some_and(is_on)) {
-            self.gates.open_for_good(FunctionId::NONE, monotonic_ns());
+            self.shared_state
+                .measure_from(FunctionId::NONE, monotonic_ns());
         }
     }
 }

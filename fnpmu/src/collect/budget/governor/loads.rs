@@ -6,37 +6,35 @@ use super::windows::slow_detach_ns;
 use super::{Governor, Hot, Phase, QUIET_AT_MOST, REVIEW_NS};
 use crate::collect::budget::pace::{Pace, hottest};
 use crate::collect::budget::usage::Usage;
-use crate::collect::rigging::Scopes;
+use crate::collect::links::Links;
 use crate::kernel::monotonic_ns;
 
 /// The part of the refill that quiet functions are cut back to.
 const QUIET_AFTER_CUT: f64 = 0.5;
-/// Windows to go by before a function is trusted to have cooled down.
-const PROBATION: u32 = 8;
+/// How many windows a function must have had before it can become quiet again.
+const MIN_WINDOWS: u32 = 8;
 /// What the switch hook adds to a context switch.
 const SWITCH_NS: f64 = 50.0;
 
 impl Governor {
-    /// Gives windows to the functions that the budget cannot keep probed.
-    pub(super) fn look_at_loads(&mut self, low: bool, scopes: &mut Scopes) {
+    /// Makes hot the functions that the budget cannot keep probed. `low`: the bucket is low.
+    pub(super) fn demote_hottest(&mut self, low: bool, links: &mut Links) {
         let Some(bucket) = self.bucket() else { return };
-        let elapsed_ns = (self.settled_ns - std::mem::replace(&mut self.looked_ns, self.settled_ns))
-            .max(1) as f64;
+        let elapsed_ns = (self.charged_ns
+            - std::mem::replace(&mut self.loads_read_ns, self.charged_ns))
+        .max(1) as f64;
         self.recent_ns = 0.0;
-        let hooks_ns = self.gates.spent_on(FunctionId::NONE);
+        let hooks_ns = self.shared_state.spent_on(FunctionId::NONE);
         let hooks_ns = (hooks_ns - std::mem::replace(&mut self.hooks_spent_ns, hooks_ns)) as f64;
         let mut quiet: Vec<_> = self
             .functions
             .iter_mut()
             .filter(|(_, function)| function.hot.is_none())
             .collect();
-        // The hooks come off only with the last Go function, so each of them answers for all.
+        // Go's scheduler hooks come off only with the last Go function. If they alone are too
+        // costly, each Go function is charged for all of them. Otherwise they share the cost.
         let hooks = hooks_ns / elapsed_ns;
-        let go_functions = quiet
-            .iter()
-            .filter(|(_, function)| function.is_go)
-            .count()
-            .max(1) as f64;
+        let go_functions = quiet.iter().filter(|(_, it)| it.is_go).count().max(1) as f64;
         let hooks = if hooks > QUIET_AFTER_CUT * bucket.rate {
             hooks
         } else {
@@ -45,13 +43,13 @@ impl Governor {
         let weight = (elapsed_ns / (2.0 * REVIEW_NS as f64)).min(1.0);
         let mut loads = Vec::new();
         for (id, function) in &mut quiet {
-            let spent_ns = self.gates.spent_on(**id);
+            let spent_ns = self.shared_state.spent_on(**id);
             let load = (spent_ns - std::mem::replace(&mut function.spent_ns, spent_ns)) as f64
                 / elapsed_ns
                 + if function.is_go { hooks } else { 0.0 };
             function.load += weight * (load - function.load);
-            // A burst that the bucket can take is no reason to give up exact counts.
-            // Nor are a few samples that happen to come together.
+            // Go by the latest load only if the bucket is low, and the load is more than a few
+            // samples. A burst that the bucket can take is no reason to give up exact counts.
             loads.push(if low && load * elapsed_ns >= bucket.capacity_ns() / 64.0 {
                 function.load.max(load)
             } else {
@@ -73,34 +71,30 @@ impl Governor {
             .iter()
             .for_each(|(id, load)| self.demote(*id, *load));
         self.demote_with_enclosing();
-        let still_quiet = self
-            .functions
-            .values()
-            .filter(|function| function.hot.is_none());
+        let still_quiet = self.functions.values().filter(|it| it.hot.is_none());
         self.quiet_load = still_quiet.map(|function| function.load).sum();
         if !demoted.is_empty() {
-            let slow = self.regroup(scopes);
+            let slow = self.regroup(links);
             self.unmetered_ns += slow_detach_ns(demoted.iter().map(|(_, load)| load).sum(), slow);
         }
     }
 
     pub(super) fn demote(&mut self, id: FunctionId, load: f64) {
-        let Some(function) = self
-            .functions
-            .get_mut(&id)
-            .filter(|function| function.hot.is_none())
-        else {
+        let Some(function) = self.functions.get_mut(&id).filter(|it| it.hot.is_none()) else {
             return;
         };
-        let shut_ns = monotonic_ns();
-        self.gates.open_between(id, u64::MAX, shut_ns);
+        let window_end_ns = monotonic_ns();
+        self.shared_state
+            .measure_between(id, u64::MAX, window_end_ns);
         function.hot = Some(Hot {
             pace: Pace::new(load),
-            busy: [None; 3],
-            shut_ns,
-            phase: Phase::Off { until_ns: shut_ns },
+            busy: Default::default(),
+            window_end_ns,
+            phase: Phase::Off {
+                until_ns: window_end_ns,
+            },
         });
-        let hit_rate = load / function.price_ns.max(1.0);
+        let hit_rate = load / function.cost_ns.max(1.0);
         function.estimate.get_or_insert_default().begin_gap(
             hit_rate,
             !function.shares_probes,
@@ -108,48 +102,44 @@ impl Governor {
         );
     }
 
-    /// Returns how many perf-event uprobes are coming off. A function whose probes cannot be put
-    /// back counts as hot, which marks its numbers and tries again.
-    fn regroup(&mut self, scopes: &mut Scopes) -> usize {
-        let (slow, refused) = scopes.regroup(&|id| self.is_hot(id));
+    /// Rebuilds the link sets, and returns how many perf-event uprobes are being detached. A
+    /// function whose probes the kernel refuses becomes hot: it is estimated, and tried again.
+    fn regroup(&mut self, links: &mut Links) -> usize {
+        let (slow, refused) = links.regroup(&|id| self.is_hot(id));
         for id in refused {
-            self.demote(
-                id,
-                self.functions
-                    .get(&id)
-                    .map_or(0.0, |function| function.load),
-            );
+            let load = self.functions.get(&id).map_or(0.0, |it| it.load);
+            self.demote(id, load);
         }
         slow
     }
 
-    /// Follows the target's CPU time, and ends the windows of functions that have cooled down.
-    pub(super) fn review(&mut self, scopes: &mut Scopes) {
+    /// Scales the budget to the target's CPU time, and makes quiet the functions that have cooled.
+    pub(super) fn review(&mut self, links: &mut Links) {
         let elapsed_ns =
-            (self.settled_ns - std::mem::replace(&mut self.reviewed_ns, self.settled_ns)) as f64;
+            (self.charged_ns - std::mem::replace(&mut self.reviewed_ns, self.charged_ns)) as f64;
         let Some(bucket) = self.bucket() else { return };
         let mut hot: Vec<_> = self
             .functions
             .iter()
             .filter_map(|(id, function)| Some((*id, function.hot.as_ref()?.pace)))
             .collect();
-        // With plenty of budget left, there is no need to know how much more there could be.
+        // Skip reading the target's CPU time while under a quarter of the budget is in use.
         if hot.is_empty() && self.cpus <= 1.0 && self.quiet_load < bucket.rate / 4.0 {
             self.usage = Usage::default();
             return;
         }
-        self.cpus = (self.usage.cpu_ns(scopes.pids()) / elapsed_ns - self.quiet_load).max(1.0);
+        self.cpus = (self.usage.cpu_ns(links.pids()) / elapsed_ns - self.quiet_load).max(1.0);
         if let ([Some(own), _], Some(share)) = (&mut self.buckets, self.limits.own) {
             own.set_budget(share * self.cpus);
         }
         if let ([_, Some(host)], Some(budget)) = (&mut self.buckets, self.limits.host) {
-            // The hook cannot come off, so it is paid first. Some is left to measure with.
+            // The switch hook cannot be detached, so it is paid first. Probes keep a tenth.
             let hook = self.usage.switches() as f64 * SWITCH_NS / elapsed_ns;
             host.set_budget((budget - hook).max(budget / 10.0));
         }
 
         hot.retain(|(_, pace)| {
-            pace.windows >= PROBATION && bucket.tokens_ns > bucket.capacity_ns() / 2.0
+            pace.windows >= MIN_WINDOWS && bucket.tokens_ns > bucket.capacity_ns() / 2.0
         });
         let loads: Vec<_> = hot.iter().map(|(_, pace)| pace.load).collect();
         let stay = hottest(&loads, QUIET_AFTER_CUT * bucket.rate - self.quiet_load);
@@ -158,14 +148,14 @@ impl Governor {
             .enumerate()
             .filter(|(index, _)| !stay.contains(index));
         let cooled = self.free_to_promote(cooled.map(|(_, (id, _))| *id).collect());
-        self.promote(&cooled, scopes);
+        self.promote(&cooled, links);
     }
 
-    pub(super) fn promote(&mut self, ids: &[FunctionId], scopes: &mut Scopes) {
+    pub(super) fn promote(&mut self, ids: &[FunctionId], links: &mut Links) {
         let mut gaps = Vec::new();
         for &id in ids {
-            self.gates.shut_at(id, monotonic_ns());
-            self.close_window(id, scopes);
+            self.shared_state.measure_until(id, monotonic_ns());
+            self.close_window(id, links);
             self.forget_enclosing_calls(id);
             let Some(function) = self.functions.get_mut(&id) else {
                 continue;
@@ -173,23 +163,23 @@ impl Governor {
             let Some(hot) = function.hot.take() else {
                 continue;
             };
-            (function.load, function.spent_ns) = (hot.pace.load, self.gates.spent_on(id));
-            gaps.push((id, hot.shut_ns));
+            (function.load, function.spent_ns) = (hot.pace.load, self.shared_state.spent_on(id));
+            gaps.push((id, hot.window_end_ns));
         }
         if !gaps.is_empty() {
-            self.regroup(scopes);
+            self.regroup(links);
         }
-        for (id, shut_ns) in gaps {
+        for (id, window_end_ns) in gaps {
             let now_ns = monotonic_ns();
             if !self.is_hot(id) {
-                self.gates.open_for_good(id, now_ns);
+                self.shared_state.measure_from(id, now_ns);
             }
             if let Some(estimate) = self
                 .functions
                 .get_mut(&id)
                 .and_then(|function| function.estimate.as_mut())
             {
-                estimate.end_gap(now_ns.saturating_sub(shut_ns) as f64);
+                estimate.end_gap(now_ns.saturating_sub(window_end_ns) as f64);
             }
         }
     }

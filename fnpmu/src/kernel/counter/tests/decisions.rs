@@ -5,20 +5,20 @@ use rustix::io::Errno;
 
 use super::events;
 use crate::kernel::counter::descriptor::Reading;
-use crate::kernel::counter::diagnosis::{Circumstances, never_counts};
-use crate::kernel::counter::self_test::{Health, judge};
-use crate::kernel::counter::watch::{WatchTarget, place};
+use crate::kernel::counter::diagnosis::{PerfAccess, never_counts};
+use crate::kernel::counter::self_test::{Health, health_of};
+use crate::kernel::counter::watch::{WatchTarget, resolve_address};
 use crate::model::EventStatus::{Denied, Unsupported};
 
 #[test]
 fn only_a_counter_that_ran_and_stood_still_is_dead() {
     let at = |count, running_ns| Some(Reading { count, running_ns });
-    assert_eq!(judge(at(5, 10), at(6, 20)), Health::Live);
-    assert_eq!(judge(at(0, 10), at(0, 20)), Health::Dead);
-    assert_eq!(judge(at(5, 10), at(5, 20)), Health::Dead);
-    assert_eq!(judge(at(5, 10), at(5, 10)), Health::Lost);
-    assert_eq!(judge(at(5, 10), None), Health::Lost);
-    assert_eq!(judge(None, None), Health::Lost);
+    assert_eq!(health_of(at(5, 10), at(6, 20)), Health::Live);
+    assert_eq!(health_of(at(0, 10), at(0, 20)), Health::Dead);
+    assert_eq!(health_of(at(5, 10), at(5, 20)), Health::Dead);
+    assert_eq!(health_of(at(5, 10), at(5, 10)), Health::Lost);
+    assert_eq!(health_of(at(5, 10), None), Health::Lost);
+    assert_eq!(health_of(None, None), Health::Lost);
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn events_that_could_only_read_zero_are_known() {
 
 #[test]
 fn a_failure_to_open_names_its_cause() {
-    let root = Circumstances {
+    let root = PerfAccess {
         has_pmu: true,
         paranoid: Some(2),
         cap_perfmon: true,
@@ -46,29 +46,29 @@ fn a_failure_to_open_names_its_cause() {
         in_user_namespace: false,
         under_seccomp: false,
     };
-    let user = Circumstances {
+    let user = PerfAccess {
         cap_perfmon: false,
         cap_sys_admin: false,
         ..root
     };
-    let debian = Circumstances {
+    let debian = PerfAccess {
         paranoid: Some(3),
         cap_sys_admin: false,
         ..root
     };
-    let guest = Circumstances {
+    let guest = PerfAccess {
         has_pmu: false,
         ..user
     };
-    let rootless = Circumstances {
+    let rootless = PerfAccess {
         in_user_namespace: true,
         ..root
     };
-    let filtered = Circumstances {
+    let filtered = PerfAccess {
         under_seccomp: true,
         ..root
     };
-    for (circumstances, event, errno, status, expected) in [
+    for (access, event, errno, status, expected) in [
         (
             user,
             "cycles",
@@ -109,7 +109,7 @@ fn a_failure_to_open_names_its_cause() {
             "not 4 at 0x1002",
         ),
     ] {
-        let fault = circumstances.explain(&events(event)[0], errno);
+        let fault = access.explain(&events(event)[0], errno);
         assert_eq!(fault.status, status, "{fault:?}");
         assert!(fault.reason.contains(expected), "{fault:?}");
     }
@@ -128,7 +128,7 @@ fn a_symbol_gives_a_watchpoint_its_address_and_length() {
     };
     let placed = |text, target| {
         let mut event = events(text).remove(0);
-        let result = place(&mut event, target).map_err(|fault| fault.reason);
+        let result = resolve_address(&mut event, target).map_err(|fault| fault.reason);
         result.map(|()| (event.encodings[0].config1, event.encodings[0].config2))
     };
     assert_eq!(placed("mem:flag:w", Some(&target)), Ok((0x5000, 2)));

@@ -9,37 +9,38 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use fnpmu_common::EventIndex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use super::events;
 use crate::event::{Bias, Source};
-use crate::kernel::counter::bank::{Bank, online_cpus};
-use crate::kernel::counter::{Counters, LaneSink, WatchTarget, limit};
+use crate::kernel::counter::per_cpu::{PerCpuCounters, online_cpus};
+use crate::kernel::counter::{CounterListener, Counters, WatchTarget, limit};
 use crate::model::EventStatus::{self, Counting, Dead, Denied, Unsupported};
 
 #[derive(Default)]
 struct Log(Vec<String>);
 
-impl LaneSink for Log {
-    fn stop(&mut self, lanes: u8) -> Result<()> {
-        self.0.push(format!("stop {lanes:b}"));
+impl CounterListener for Log {
+    fn stop(&mut self, mask: u8) -> Result<()> {
+        self.0.push(format!("stop {mask:b}"));
         Ok(())
     }
 
-    fn start(&mut self, lanes: u8) -> Result<()> {
-        self.0.push(format!("start {lanes:b}"));
+    fn start(&mut self, mask: u8) -> Result<()> {
+        self.0.push(format!("start {mask:b}"));
         Ok(())
     }
 
-    fn install(&mut self, lane: usize, cpu: u32, _: BorrowedFd<'_>) -> Result<()> {
-        self.0.push(format!("install {lane} on {cpu}"));
+    fn install(&mut self, index: EventIndex, cpu: u32, _: BorrowedFd<'_>) -> Result<()> {
+        self.0.push(format!("install {} on {cpu}", index.0));
         Ok(())
     }
 }
 
-fn total(counters: &Counters, lane: usize) -> u64 {
-    let cells = counters.bank.counters(1 << lane);
+fn total(counters: &Counters, index: usize) -> u64 {
+    let cells = counters.per_cpu.counters(EventIndex(index).bit());
     cells
         .map(|(.., counter)| counter.read().unwrap().unwrap().count)
         .sum()
@@ -49,8 +50,8 @@ fn statuses(counters: &Counters) -> Vec<EventStatus> {
     counters.states().iter().map(|state| state.status).collect()
 }
 
-fn reason(counters: &Counters, lane: usize) -> String {
-    counters.states().remove(lane).reason.unwrap()
+fn reason(counters: &Counters, index: usize) -> String {
+    counters.states().remove(index).reason.unwrap()
 }
 
 fn debug_registers() -> MutexGuard<'static, ()> {
@@ -72,11 +73,11 @@ fn software_events_count_on_every_cpu_and_need_no_upkeep() {
     assert!(
         counters
             .descriptors()
-            .map(|(lane, cpu, _)| (lane, cpu))
+            .map(|(index, cpu, _)| (index.0, cpu))
             .eq(expected)
     );
 
-    let before = [0, 2, 3].map(|lane| total(&counters, lane));
+    let before = [0, 2, 3].map(|index| total(&counters, index));
     black_box(vec![1u8; 64 << 20]);
     (0..10).for_each(|_| thread::sleep(Duration::from_millis(1)));
     // Other processes add to these, and huge pages make few faults.
@@ -146,14 +147,18 @@ fn the_self_test_catches_a_counter_that_stands_still() {
     events[0].bias = Bias::Instructions;
     let counters = Counters::open(&events, None).unwrap();
     assert_eq!(statuses(&counters), [Dead, Counting, Counting]);
-    assert!(counters.descriptors().all(|(lane, ..)| lane != 0));
+    assert!(
+        counters
+            .descriptors()
+            .all(|(index, ..)| index != EventIndex(0))
+    );
 }
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_new_cpu_gets_its_counters_between_a_stop_and_a_start() {
     let mut counters = Counters::open(&events("cpu-clock,dummy"), None).unwrap();
-    counters.bank = Bank::new(&[]);
+    counters.per_cpu = PerCpuCounters::new(&[]);
     let mut log = Log::default();
     counters
         .maintain(Instant::now() + Duration::from_secs(5), &mut log)

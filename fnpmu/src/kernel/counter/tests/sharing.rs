@@ -6,31 +6,32 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use fnpmu_common::EventIndex;
 use proptest::prelude::*;
 
-use crate::kernel::counter::LaneSink;
-use crate::kernel::counter::packing::{lanes_of, pack, union};
-use crate::kernel::counter::rotation::{Rotation, Switchboard};
+use crate::kernel::counter::CounterListener;
+use crate::kernel::counter::packing::{pack, union};
+use crate::kernel::counter::rotation::{EventSwitch, Rotation};
 
 fn packed(sets: &[u8], fits: impl Fn(u8) -> bool) -> Vec<u8> {
-    pack(sets, |lanes| Ok::<_, Infallible>(fits(lanes))).unwrap()
+    pack(sets, |mask| Ok::<_, Infallible>(fits(mask))).unwrap()
 }
 
 fn singles(count: usize) -> Vec<u8> {
-    (0..count).map(|lane| 1 << lane).collect()
+    EventIndex::all().take(count).map(EventIndex::bit).collect()
 }
 
 #[test]
 fn packing_keeps_sets_whole_and_spare_counters_busy() {
-    let room = |counters| move |lanes: u8| lanes.count_ones() <= counters;
+    let room = |counters| move |mask: u8| mask.count_ones() <= counters;
     assert_eq!(packed(&[0b11, 0b100], room(3)), [0b111]);
     assert_eq!(packed(&[0b11, 0b1100], room(3)), [0b11, 0b1100]);
     assert_eq!(packed(&singles(8), room(6)), [0b0011_1111, 0b1100_1111]);
     assert_eq!(packed(&[0b111], room(2)), [0b011, 0b101]);
     assert_eq!(packed(&[0b11], room(0)), [0; 0]);
 
-    // Lanes 0 and 1 have fixed counters, and the rest share two.
-    let fixed = |lanes: u8| (lanes >> 2).count_ones() <= 2;
+    // Events 0 and 1 have fixed counters, and the rest share two.
+    let fixed = |mask: u8| (mask >> 2).count_ones() <= 2;
     assert_eq!(
         packed(&[0b11, 0b1100, 0b11_0000], fixed),
         [0b1111, 0b11_0011]
@@ -43,15 +44,15 @@ proptest! {
     /// Another tool can come and go between trials, so their answers need not agree.
     #[test]
     fn packing_covers_what_fits_whatever_the_trials_say(
-        set_of_lane in prop::collection::vec(0..5usize, 0..=8),
+        set_of_event in prop::collection::vec(0..5usize, 0..=8),
         answers in prop::collection::vec(any::<bool>(), 256),
     ) {
         let mut sets = vec![0u8; 5];
-        for (lane, set) in set_of_lane.into_iter().enumerate() {
-            sets[set] |= 1 << lane;
+        for (index, set) in set_of_event.into_iter().enumerate() {
+            sets[set] |= EventIndex(index).bit();
         }
         sets.retain(|&set| set != 0);
-        let fits = |lanes: u8| answers[usize::from(lanes)];
+        let fits = |mask: u8| answers[usize::from(mask)];
         let turns = packed(&sets, fits);
 
         prop_assert!(turns.iter().all(|&turn| fits(turn) && turn & !union(&sets) == 0));
@@ -59,8 +60,8 @@ proptest! {
             if fits(set) {
                 prop_assert!(turns.iter().all(|turn| [0, set].contains(&(turn & set))));
             }
-            for lane in lanes_of(set).filter(|lane| fits(set) || fits(1 << lane)) {
-                prop_assert!(union(&turns) >> lane & 1 == 1);
+            for index in EventIndex::in_mask(set).filter(|index| fits(set) || fits(index.bit())) {
+                prop_assert!(union(&turns) & index.bit() != 0);
             }
         }
     }
@@ -79,43 +80,43 @@ struct Pmu {
 impl Pmu {
     fn resize(&self, counters: usize) {
         self.counters.set(counters);
-        let kept = lanes_of(self.active.get()).take(counters);
-        self.active.set(kept.fold(0, |mask, lane| mask | 1 << lane));
+        let kept = EventIndex::in_mask(self.active.get()).take(counters);
+        self.active.set(EventIndex::mask(kept));
     }
 }
 
-impl Switchboard for Pmu {
-    fn set_enabled(&self, lanes: u8, enabled: bool) -> Result<()> {
-        assert_eq!(lanes & self.trusted.get(), 0, "switched under BPF's feet");
-        self.switches.set(self.switches.get() + lanes.count_ones());
+impl EventSwitch for Pmu {
+    fn set_enabled(&self, mask: u8, enabled: bool) -> Result<()> {
+        assert_eq!(mask & self.trusted.get(), 0, "switched under BPF's feet");
+        self.switches.set(self.switches.get() + mask.count_ones());
         let active = self.active.get();
         self.active.set(if enabled {
-            active | lanes
+            active | mask
         } else {
-            active & !lanes
+            active & !mask
         });
         self.resize(self.counters.get());
         Ok(())
     }
 
-    fn evicted(&self, lanes: u8) -> u8 {
-        lanes & !self.active.get()
+    fn evicted(&self, mask: u8) -> u8 {
+        mask & !self.active.get()
     }
 }
 
-impl LaneSink for &Pmu {
-    fn stop(&mut self, lanes: u8) -> Result<()> {
-        self.trusted.set(self.trusted.get() & !lanes);
+impl CounterListener for &Pmu {
+    fn stop(&mut self, mask: u8) -> Result<()> {
+        self.trusted.set(self.trusted.get() & !mask);
         Ok(())
     }
 
-    fn start(&mut self, lanes: u8) -> Result<()> {
-        assert_eq!(self.evicted(lanes), 0, "started before it ran");
-        self.trusted.set(self.trusted.get() | lanes);
+    fn start(&mut self, mask: u8) -> Result<()> {
+        assert_eq!(self.evicted(mask), 0, "started before it ran");
+        self.trusted.set(self.trusted.get() | mask);
         Ok(())
     }
 
-    fn install(&mut self, _: usize, _: u32, _: BorrowedFd<'_>) -> Result<()> {
+    fn install(&mut self, _: EventIndex, _: u32, _: BorrowedFd<'_>) -> Result<()> {
         unreachable!("rotation opens nothing")
     }
 }
@@ -141,7 +142,7 @@ impl Run {
         }
     }
 
-    /// The lanes that ran at each step, and for how long.
+    /// The events that ran at each step, and for how long.
     fn pass(&mut self, milliseconds: u64) -> Vec<(u8, Duration)> {
         let end = self.now + Duration::from_millis(milliseconds);
         let mut steps = Vec::new();
@@ -166,24 +167,28 @@ impl Run {
 fn events_that_fit_are_never_touched() {
     let mut run = Run::new(singles(4), 4);
     let before = run.pmu.switches.get();
-    assert!(run.pass(200_000).iter().all(|(lanes, _)| *lanes == 0b1111));
+    assert!(run.pass(200_000).iter().all(|(mask, _)| *mask == 0b1111));
     assert_eq!(run.pmu.switches.get(), before);
     assert_eq!(run.rotation.rotating() | run.rotation.lost(), 0);
 }
 
 #[test]
-fn turns_start_short_then_settle_with_jitter() {
+fn turns_start_short_then_level_off_with_jitter() {
     let mut run = Run::new(singles(8), 6);
     assert_eq!(run.rotation.rotating(), 0b1111_0000);
     assert_eq!(
-        run.pass(10).iter().fold(0, |all, (lanes, _)| all | lanes),
+        run.pass(10).iter().fold(0, |all, (mask, _)| all | mask),
         0xff
     );
 
     run.pass(1_000);
     let steps = run.pass(10_000);
     assert!(steps.windows(2).all(|pair| pair[0].0 | pair[1].0 == 0xff));
-    assert!(steps.iter().all(|(lanes, wait)| lanes & 0b1111 == 0b1111 && (75..=125).contains(&wait.as_millis())));
+    assert!(
+        steps
+            .iter()
+            .all(|(mask, wait)| mask & 0b1111 == 0b1111 && (75..=125).contains(&wait.as_millis()))
+    );
     assert!(steps.iter().any(|(_, wait)| *wait != steps[0].1));
 }
 

@@ -7,20 +7,21 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use fnpmu_common::{
-    BUCKETS, CLOCKS, CPU, DropReason, FunctionId, bucket_floor_ns, count_bucket_floor,
+    BUCKETS, CPU, DropReason, EventIndex, FunctionId, MEASURED, bucket_floor_ns, count_bucket_floor,
 };
 
-use super::budget::Unseen;
-use super::calibrate::FIRST_FREE_ID;
-use super::legend::{Legend, Moves};
-use super::sums::Sums;
+use super::event_layout::EventLayout;
+use super::sums::{Remapping, Sums, UnprobedCalls};
 use crate::binary::Object;
 use crate::kernel::monotonic_ns;
 use crate::model::{Bucket, ExitProbe, Function, SlowCall};
 use crate::plan::Name;
 pub use derived::Derived;
-use derived::Rising;
+use derived::Monotonic;
 pub use pairs::Pair;
+
+/// The first id for a probed function. Calibration uses the ones below.
+const FIRST_FREE_ID: u32 = 6;
 
 pub const FIBERS_NOTE: &str = "It can switch to other user-space fibers. Its numbers are the thread's \
      from entry to exit, and include the fibers that ran in between.";
@@ -31,63 +32,67 @@ const WINDOWS_NOTE: &str = "It is too hot for the budget, so it is probed in win
 const RECURSION_NOTE: &str = "It is recursive, and a window can end inside a call. Its totals then include \
      inner calls that were not counted, so they can be too high: use --max-overhead off.";
 
-pub struct Account {
+/// All that is known of one function, region or pair of markers.
+pub struct FunctionTotals {
     pub name: Name,
     path: String,
     build_id: Option<String>,
     pub exit_probes: BTreeSet<ExitProbe>,
     pub notes: BTreeSet<String>,
-    /// When its first probe was placed. It has no row in a snapshot until then.
+    /// When the function's first probe was attached. It has no row in a snapshot until then.
     pub attached_ns: Option<u64>,
-    /// When it was last found in a process or a file.
+    /// When the function was last found in a process or a file.
     pub placed_ns: u64,
     pub in_flight: u64,
-    /// The highest so far: time away is read later than time watched, so their difference can dip.
+    /// The highest value so far. Unprobed time is read after watched time, so the difference dips.
     probed_ns: Cell<u64>,
     /// What the current drain has found.
     pub fresh: Sums,
     pub histogram: Box<[u64; BUCKETS]>,
-    /// By event lane, as the kernel has them.
-    pub event_histograms: BTreeMap<usize, Box<[u64; BUCKETS]>>,
+    /// A copy of the kernel's histogram of each event.
+    pub event_histograms: BTreeMap<EventIndex, Box<[u64; BUCKETS]>>,
     pub slowest: Vec<SlowCall>,
     pub is_region: bool,
-    /// For a set of markers: their labels by number, and the accounts of its pairs, which share
-    /// its probes and its windows.
+    /// For a set of markers, their labels by index. `pairs` share the set's probes and windows.
     pub markers: Vec<String>,
     pub pairs: Vec<FunctionId>,
     pub pair: Option<Pair>,
-    unseen: Unseen,
+    unprobed: UnprobedCalls,
     sums: Sums,
-    derived: [Derived; CLOCKS],
+    derived: [Derived; MEASURED],
 }
 
 #[derive(Default)]
-pub struct Ledger {
-    /// By function number. A closed account leaves a gap.
-    accounts: Vec<Option<Account>>,
+pub struct TargetTotals {
+    /// The totals by id, from `FIRST_FREE_ID`. A closed function leaves a gap.
+    functions: Vec<Option<FunctionTotals>>,
     ids: HashMap<Name, FunctionId>,
-    /// Closed accounts, and since when. Their probes and rows linger, so their numbers stay theirs.
+    /// When each function was closed. Its probes and rows linger, so its id is not free yet.
     closed: HashMap<FunctionId, u64>,
     free: Vec<FunctionId>,
-    overhead_ns: Rising,
-    /// Stays set, since passes are cleared away only as their threads end.
+    overhead_ns: Monotonic,
+    /// Whether any region was probed. It stays set, since passes are freed only as threads end.
     pub has_regions: bool,
 }
 
-impl Ledger {
-    /// Finds or opens the account of a function in `object`. `None` when the numbers have run out.
-    pub fn open(&mut self, name: &Name, object: &Object) -> Option<(FunctionId, &mut Account)> {
+impl TargetTotals {
+    /// Finds or creates the totals of a function in `object`. `None` if the ids have run out.
+    pub fn open(
+        &mut self,
+        name: &Name,
+        object: &Object,
+    ) -> Option<(FunctionId, &mut FunctionTotals)> {
         let id = match self.ids.get(name) {
             Some(id) => *id,
             None => {
-                let id = self.unused_number()?;
+                let id = self.unused_id()?;
                 self.ids.insert(name.clone(), id);
                 id
             }
         };
         self.closed.remove(&id);
-        let slot = &mut self.accounts[(id.0 - FIRST_FREE_ID) as usize];
-        let account = slot.get_or_insert_with(|| Account {
+        let slot = &mut self.functions[(id.0 - FIRST_FREE_ID) as usize];
+        let totals = slot.get_or_insert_with(|| FunctionTotals {
             name: name.clone(),
             path: String::new(),
             build_id: None,
@@ -105,26 +110,26 @@ impl Ledger {
             markers: Vec::new(),
             pairs: Vec::new(),
             pair: None,
-            unseen: Unseen::default(),
+            unprobed: UnprobedCalls::default(),
             sums: Sums::default(),
             derived: Default::default(),
         });
-        account.placed_ns = monotonic_ns();
-        account.path = object.path().to_string_lossy().into_owned();
-        account.build_id = object.build_id().map(str::to_owned);
-        Some((id, account))
+        totals.placed_ns = monotonic_ns();
+        totals.path = object.path().to_string_lossy().into_owned();
+        totals.build_id = object.build_id().map(str::to_owned);
+        Some((id, totals))
     }
 
-    fn unused_number(&mut self) -> Option<FunctionId> {
-        let next = FunctionId(FIRST_FREE_ID + self.accounts.len() as u32);
+    fn unused_id(&mut self) -> Option<FunctionId> {
+        let next = FunctionId(FIRST_FREE_ID + self.functions.len() as u32);
         if self.free.is_empty() && next.0 < FunctionId::LIMIT {
-            self.accounts.push(None);
+            self.functions.push(None);
             return Some(next);
         }
         self.free.pop()
     }
 
-    /// Lets other functions have the numbers of the accounts that were closed before `time_ns`.
+    /// Frees the ids of the functions that were closed before `time_ns`, and returns them.
     pub fn free(&mut self, time_ns: u64) -> HashSet<FunctionId> {
         let old = self.closed.extract_if(|_, closed_ns| *closed_ns < time_ns);
         let freed: HashSet<_> = old.map(|(id, _)| id).collect();
@@ -133,78 +138,81 @@ impl Ledger {
         freed
     }
 
-    /// `None` for a specimen, and for a closed account.
-    pub fn account(&mut self, id: FunctionId) -> Option<&mut Account> {
-        self.accounts
+    /// Returns `None` for a calibration function, and for a closed one.
+    pub fn get_mut(&mut self, id: FunctionId) -> Option<&mut FunctionTotals> {
+        self.functions
             .get_mut(id.0.checked_sub(FIRST_FREE_ID)? as usize)?
             .as_mut()
     }
 
-    pub fn accounts(&mut self) -> impl Iterator<Item = (FunctionId, &mut Account)> {
-        let slots = (FIRST_FREE_ID..).map(FunctionId).zip(&mut self.accounts);
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (FunctionId, &mut FunctionTotals)> {
+        let slots = (FIRST_FREE_ID..).map(FunctionId).zip(&mut self.functions);
         slots.filter_map(|(id, slot)| Some((id, slot.as_mut()?)))
     }
 
-    /// Ends the series of the accounts that `chosen` picks, and returns their numbers.
+    /// Ends the series of the functions that `chosen` picks, and returns their ids.
     pub fn close(
         &mut self,
         now_ns: u64,
-        chosen: impl Fn(FunctionId, &Account) -> bool,
+        chosen: impl Fn(FunctionId, &FunctionTotals) -> bool,
     ) -> Vec<FunctionId> {
-        let slots = (FIRST_FREE_ID..).map(FunctionId).zip(&mut self.accounts);
+        let slots = (FIRST_FREE_ID..).map(FunctionId).zip(&mut self.functions);
         let closed: Vec<_> = slots
-            .filter_map(|(id, slot)| slot.take_if(|account| chosen(id, account)).map(|_| id))
+            .filter_map(|(id, slot)| slot.take_if(|totals| chosen(id, totals)).map(|_| id))
             .collect();
         self.closed.extend(closed.iter().map(|id| (*id, now_ns)));
         closed
     }
 
-    /// Follows a change of events, right after a drain.
-    pub fn move_lanes(&mut self, moves: &Moves) {
-        for account in self.accounts.iter_mut().flatten() {
-            account.sums = account.sums.moved(moves);
-            account.event_histograms.clear();
-            account.derived =
-                moves.map(|from| from.map(|lane| account.derived[lane]).unwrap_or_default());
+    /// Moves the sums to the events' new indexes. Call it right after a drain.
+    pub fn remap(&mut self, remapping: &Remapping) {
+        for totals in self.functions.iter_mut().flatten() {
+            totals.sums = totals.sums.moved(remapping);
+            totals.event_histograms.clear();
+            totals.derived = remapping.map(|from| {
+                from.map(|quantity| totals.derived[quantity])
+                    .unwrap_or_default()
+            });
         }
     }
 
     pub fn count_drops(&mut self, id: FunctionId, reason: DropReason, count: u64) {
-        if let Some(account) = self.account(id) {
-            account.fresh.dropped[reason as usize] += count;
+        if let Some(totals) = self.get_mut(id) {
+            totals.fresh.dropped[reason as usize] += count;
         }
     }
 
     /// Ends a drain: moves what it has found into the totals.
-    pub fn post(&mut self, legend: &Legend) {
-        for account in self
-            .accounts
-            .iter_mut()
-            .flatten()
-            .filter(|account| account.fresh != Sums::default())
-        {
-            let stretch = std::mem::take(&mut account.fresh);
-            for lane in legend.lanes() {
-                account.derived[lane].add(legend, &stretch, lane);
+    pub fn accumulate(&mut self, layout: &EventLayout) {
+        let all = self.functions.iter_mut().flatten();
+        for totals in all.filter(|it| it.fresh != Sums::default()) {
+            let delta = std::mem::take(&mut totals.fresh);
+            for quantity in layout.quantities() {
+                totals.derived[quantity].add(layout, &delta, quantity);
             }
             self.overhead_ns
-                .add(legend.prices[CPU].unwrap_or_default().spent(&stretch));
-            account.sums = account.sums.plus(&stretch);
-            if stretch.resumed > 0 {
-                account.notes.insert(FIBERS_NOTE.into());
+                .add(layout.costs[CPU].unwrap_or_default().spent(&delta));
+            totals.sums = totals.sums.plus(&delta);
+            if delta.resumed > 0 {
+                totals.notes.insert(FIBERS_NOTE.into());
             }
         }
     }
 
     /// Takes in the budget's estimates of the calls made while probes were off.
-    pub fn post_unseen(&mut self, legend: &Legend, estimates: &HashMap<FunctionId, Unseen>) {
-        for (id, unseen) in estimates {
-            let Some(account) = self.account(*id) else {
+    pub fn accumulate_unprobed(
+        &mut self,
+        layout: &EventLayout,
+        estimates: &HashMap<FunctionId, UnprobedCalls>,
+    ) {
+        for (id, unprobed) in estimates {
+            let Some(totals) = self.get_mut(*id) else {
                 continue;
             };
-            let (before, pairs) = (account.unseen, account.pairs.clone());
-            if pairs.is_empty() || self.share_out(legend, &pairs, before, *unseen) {
-                (self.account(*id).into_iter()).for_each(|it| it.set_unseen(legend, *unseen));
+            let (before, pairs) = (totals.unprobed, totals.pairs.clone());
+            if pairs.is_empty() || self.divide_among_pairs(layout, &pairs, before, *unprobed) {
+                let found = self.get_mut(*id).into_iter();
+                found.for_each(|it| it.set_unprobed(layout, *unprobed));
             }
         }
     }
@@ -216,14 +224,14 @@ impl Ledger {
     pub fn functions(
         &self,
         target: &str,
-        legend: &Legend,
+        layout: &EventLayout,
         now_ns: u64,
     ) -> Vec<(FunctionId, Function)> {
-        let accounts = (FIRST_FREE_ID..).map(FunctionId).zip(&self.accounts);
-        accounts
-            .filter_map(|(id, account)| {
-                let account = account.as_ref().filter(|account| self.has_row(account))?;
-                Some((id, account.function(target, legend, now_ns)?))
+        let functions = (FIRST_FREE_ID..).map(FunctionId).zip(&self.functions);
+        functions
+            .filter_map(|(id, totals)| {
+                let totals = totals.as_ref().filter(|totals| self.has_row(totals))?;
+                Some((id, totals.function(target, layout, now_ns)?))
             })
             .collect()
     }
@@ -233,15 +241,17 @@ pub fn wall_buckets(histogram: &[u64; BUCKETS]) -> Vec<Bucket> {
     buckets(histogram, bucket_floor_ns)
 }
 
-impl Account {
-    /// The name under which a pattern or a region has selected it.
+impl FunctionTotals {
+    /// The name under which a pattern or a region has selected the function.
     pub fn selected_as(&self) -> &Name {
         self.pair.as_ref().map_or(&self.name, |pair| &pair.set)
     }
 
-    fn set_unseen(&mut self, legend: &Legend, unseen: Unseen) {
-        let more = unseen.calls - std::mem::replace(&mut self.unseen, unseen).calls;
-        (legend.lanes()).for_each(|lane| self.derived[lane].add_unseen(more));
+    fn set_unprobed(&mut self, layout: &EventLayout, unprobed: UnprobedCalls) {
+        let more = unprobed.calls - std::mem::replace(&mut self.unprobed, unprobed).calls;
+        for quantity in layout.quantities() {
+            self.derived[quantity].add_unprobed(more);
+        }
         let recursion = (self.sums.recursive > 0).then_some(RECURSION_NOTE);
         for note in [WINDOWS_NOTE].into_iter().chain(recursion) {
             if !self.notes.contains(note) {
@@ -250,20 +260,19 @@ impl Account {
         }
     }
 
-    fn function(&self, target: &str, legend: &Legend, now_ns: u64) -> Option<Function> {
+    fn function(&self, target: &str, layout: &EventLayout, now_ns: u64) -> Option<Function> {
         let watched_ns = now_ns.saturating_sub(self.attached_ns?);
-        let (wall_ns, cpu_ns, events) = legend.totals(&self.sums, |lane| self.derived[lane]);
-        let with_unseen = |calls: f64| self.sums.calls.saturating_add(calls.round() as u64);
-        let event_histograms = legend.events.iter().filter_map(|(lane, name)| {
-            Some((
-                name.clone(),
-                buckets(self.event_histograms.get(lane)?, count_bucket_floor),
-            ))
+        let (wall_ns, cpu_ns, events) =
+            layout.totals(&self.sums, |quantity| self.derived[quantity]);
+        let with_unprobed = |calls: f64| self.sums.calls.saturating_add(calls.round() as u64);
+        let event_histograms = layout.events.iter().filter_map(|(event, name)| {
+            let counts = self.event_histograms.get(event)?;
+            Some((name.clone(), buckets(counts, count_bucket_floor)))
         });
         let reasons = DropReason::ALL
             .iter()
             .map(|reason| reason.name().to_owned());
-        let probed_ns = watched_ns.saturating_sub(self.unseen.off_ns);
+        let probed_ns = watched_ns.saturating_sub(self.unprobed.off_ns);
         self.probed_ns.set(self.probed_ns.get().max(probed_ns));
         Some(Function {
             target: target.to_owned(),
@@ -277,8 +286,8 @@ impl Account {
                 _ => ExitProbe::Mixed,
             },
             calls: self.sums.calls,
-            estimated_calls: with_unseen(self.unseen.calls),
-            calls_range: self.unseen.range.map(with_unseen),
+            estimated_calls: with_unprobed(self.unprobed.calls),
+            calls_range: self.unprobed.range.map(with_unprobed),
             in_flight: self.in_flight,
             probed_ns: self.probed_ns.get(),
             watched_ns,

@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::binary::{Object, Pattern};
-use crate::collect::ledger::Ledger;
+use crate::collect::totals::TargetTotals;
 use crate::error::Usage;
 use crate::model::{self, ObjectBuild, PatternState, SkipKind, Skipped, SkippedCode};
 use crate::plan::{Name, Plan, Request, inlined, inlining_note};
 
-/// Objects that are kept for suggesting names, while a pattern has no match.
+/// How many objects are kept for suggesting names, while a pattern has no match.
 const MAX_SEARCHED: usize = 64;
 const MAX_SKIPPED: usize = 20_000;
 const MAX_UNUSABLE: usize = 256;
 
-pub struct Record {
+#[derive(Default)]
+pub struct History {
     pub matches: Vec<BTreeSet<Name>>,
     pub skipped: BTreeSet<Skipped>,
     pub searched: Vec<Arc<Object>>,
@@ -24,40 +25,27 @@ pub struct Record {
     /// The first thing found that makes the request itself wrong.
     pub refusal: Option<anyhow::Error>,
     pub builds: BTreeSet<ObjectBuild>,
-    /// The first probes are in place, so the collector must not wait for downloads any more.
+    /// Whether the first probes are attached, so that the collector must not wait for downloads.
     pub is_measuring: bool,
-    /// Some probes have been for one process alone, so a new process starts without them.
+    /// Whether any probe has been for one process alone, so that a new process starts without it.
     pub has_own_probes: bool,
-    /// Files that processes had mapped before they could be inspected, by inode and path: whether
-    /// a pattern matches in each.
-    pub passing_files: HashMap<(u64, PathBuf), bool>,
-    /// By pattern, such a file in which it matches.
-    pub escaped: HashMap<usize, PathBuf>,
+    /// Whether a pattern matches in each file, by inode and path, that a process had mapped and
+    /// that was gone before the process could be inspected.
+    pub transient_files: HashMap<(u64, PathBuf), bool>,
+    /// For each pattern, by index, one of `transient_files` in which it matches.
+    pub missed_in: HashMap<usize, PathBuf>,
     pub unusable: BTreeSet<Skipped>,
     /// Patterns, and objects in which they have matched, whose inlining is still to be read.
-    unsurveyed: Vec<(usize, Arc<Object>)>,
+    inlining_unread: Vec<(usize, Arc<Object>)>,
     late_attaches: u64,
     max_attach_delay_ns: u64,
 }
 
-impl Record {
+impl History {
     pub fn new(request: &Request) -> Self {
         Self {
             matches: vec![BTreeSet::new(); request.queries().count()],
-            skipped: BTreeSet::new(),
-            searched: Vec::new(),
-            processes_seen: 0,
-            has_go: false,
-            refusal: None,
-            is_measuring: false,
-            has_own_probes: false,
-            passing_files: HashMap::new(),
-            escaped: HashMap::new(),
-            unusable: BTreeSet::new(),
-            unsurveyed: Vec::new(),
-            builds: BTreeSet::new(),
-            late_attaches: 0,
-            max_attach_delay_ns: 0,
+            ..Self::default()
         }
     }
 
@@ -70,9 +58,9 @@ impl Record {
         });
         self.matches = carried.collect();
         self.skipped.clear();
-        self.passing_files.clear();
-        self.escaped.clear();
-        self.unsurveyed.clear();
+        self.transient_files.clear();
+        self.missed_in.clear();
+        self.inlining_unread.clear();
         self.refusal = None;
     }
 
@@ -81,7 +69,8 @@ impl Record {
             all.extend(more.iter().cloned());
         }
         for (pattern, index) in &plan.hits {
-            (self.unsurveyed).push((*pattern, Arc::clone(&plan.objects[index.0])));
+            let object = Arc::clone(&plan.objects[index.0]);
+            self.inlining_unread.push((*pattern, object));
         }
         for skipped in plan.skipped() {
             if skipped.kind == SkipKind::UretprobeOnGo {
@@ -91,8 +80,8 @@ impl Record {
             }
             self.skip(skipped);
         }
-        let functions = (plan.functions.iter())
-            .filter_map(|it| Some((it.object, &it.probes.as_ref().ok()?.go)));
+        let functions = plan.functions.iter();
+        let functions = functions.filter_map(|it| Some((it.object, &it.probes.as_ref().ok()?.go)));
         let regions = plan.regions.iter().filter(|it| it.bounds.is_ok());
         for (index, go) in functions.chain(regions.map(|it| (it.object, &it.go))) {
             let object = &plan.objects[index.0];
@@ -137,20 +126,21 @@ impl Record {
         }
     }
 
-    /// For a file that was seen half written.
+    /// Forgets that a file was unusable, as it is when it is seen half written.
     pub fn forget_unusable(&mut self, path: &Path) {
         self.unusable.retain(|file| Path::new(&file.object) != path);
     }
 
     /// The patterns that have matched nothing so far.
     pub fn waiting<'a>(&self, request: &'a Request) -> impl Iterator<Item = &'a Pattern> {
-        let waiting = (request.queries().zip(&self.matches)).filter(|(_, names)| names.is_empty());
+        let queries = request.queries().zip(&self.matches);
+        let waiting = queries.filter(|(_, names)| names.is_empty());
         waiting.flat_map(|(query, _)| query.patterns())
     }
 
-    /// DWARF is slow to read, so this comes once the probes are in place.
-    pub fn note_inlining(&mut self, request: &Request, ledger: &mut Ledger) {
-        for (pattern, object) in std::mem::take(&mut self.unsurveyed) {
+    /// Notes where functions are inlined. DWARF is slow to read, so this follows attaching.
+    pub fn note_inlining(&mut self, request: &Request, totals: &mut TargetTotals) {
+        for (pattern, object) in std::mem::take(&mut self.inlining_unread) {
             let mut notes = HashMap::new();
             for function in inlined(&object, &request.patterns[pattern]) {
                 let note = inlining_note(&function);
@@ -165,9 +155,9 @@ impl Record {
                     notes.insert(function.label, note);
                 }
             }
-            let accounts = ledger.accounts().map(|(_, account)| account);
-            for account in accounts.filter(|account| account.name.object == object.label()) {
-                account.notes.extend(notes.remove(&account.name.function));
+            let functions = totals.iter_mut().map(|(_, entry)| entry);
+            for entry in functions.filter(|entry| entry.name.object == object.label()) {
+                entry.notes.extend(notes.remove(&entry.name.function));
             }
         }
     }
@@ -175,7 +165,7 @@ impl Record {
     /// The unusable files that may hold what a pattern is after.
     fn relevant_unusable(&self, request: &Request) -> impl Iterator<Item = &Skipped> {
         self.unusable.iter().filter(|file| {
-            // Such as the code caches of JIT compilers, and 32-bit programs.
+            // These are files such as the code caches of JIT compilers, and 32-bit programs.
             let is_alien = matches!(file.kind, SkipKind::NotElf | SkipKind::UnsupportedFile);
             let mut patterns = request.queries().zip(&self.matches);
             patterns.any(|(pattern, names)| {
@@ -192,6 +182,7 @@ impl Record {
 
     pub fn describe(&self, request: &Request) -> model::Target {
         let patterns = request.queries().zip(&self.matches);
+        let skipped = self.skipped.iter().chain(self.relevant_unusable(request));
         model::Target {
             patterns: patterns
                 .map(|(pattern, names)| PatternState {
@@ -200,9 +191,7 @@ impl Record {
                 })
                 .collect(),
             objects: self.builds.iter().cloned().collect(),
-            skipped: (self.skipped.iter().chain(self.relevant_unusable(request)))
-                .cloned()
-                .collect(),
+            skipped: skipped.cloned().collect(),
             late_attaches: self.late_attaches,
             max_attach_delay_ns: self.max_attach_delay_ns,
             ..model::Target::default()

@@ -1,4 +1,4 @@
-//! One pass over the maps, which also deletes what ended threads have left in them.
+//! Reads all the maps once, and deletes what ended threads have left in them.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -8,28 +8,39 @@ use fnpmu_common::{Frame, FunctionId, Row, RowKey, Stack};
 use zerocopy::IntoBytes;
 
 use super::Drain;
-use crate::collect::ledger::Ledger;
+use crate::collect::totals::TargetTotals;
 use crate::kernel::Maps;
 
-/// A row that its thread is writing is read again this often, and else left for the next drain.
+/// How many times a torn row is read again, before it is left for the next drain.
 pub const REREADS: usize = 64;
 /// While no thread's stack changes, the other maps are read only at every so many drains.
 const QUIET_DRAINS: u32 = 64;
 
-/// What one pass over the maps has read, before it is known which processes are selected.
-pub struct Haul {
+/// What one read of the maps has found, before it is known which processes are selected.
+pub struct MapDump {
     pub(super) rows: Vec<(RowKey, Box<Row>)>,
     /// Rows whose thread has ended, now deleted from the map.
     pub(super) ended: Vec<RowKey>,
-    /// By serial number: PID and time of birth.
-    pub(super) threads: HashMap<u64, (u32, u64)>,
-    /// Open calls: their function and thread.
-    pub(super) open: Vec<(FunctionId, u64)>,
+    /// The live threads, by serial number.
+    pub(super) threads: HashMap<u64, LiveThread>,
+    pub(super) open: Vec<OpenCall>,
     pub(super) unwound: Vec<FunctionId>,
 }
 
-impl Haul {
-    /// By its serial number.
+pub(super) struct LiveThread {
+    pub pid: u32,
+    pub born_ns: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct OpenCall {
+    pub function: FunctionId,
+    /// The serial number of the thread in which the call began.
+    pub thread: u64,
+}
+
+impl MapDump {
+    /// Whether the thread with this serial number was alive.
     pub fn has_thread(&self, thread: u64) -> bool {
         self.threads.contains_key(&thread)
     }
@@ -43,43 +54,41 @@ pub struct Contexts {
 }
 
 impl Drain {
-    /// Given a `ledger`, every thread is known to be selected, so rows go into it as they are read.
+    /// Reads the maps. Pass `totals` if every thread is selected: rows then go straight into it.
     pub fn read(
         &mut self,
         maps: &Maps,
         contexts: Contexts,
-        ledger: Option<&mut Ledger>,
-    ) -> Result<Haul> {
+        totals: Option<&mut TargetTotals>,
+    ) -> Result<MapDump> {
         if !contexts.goroutines
-            && let Some(haul) = self.read_if_quiet(maps)?
+            && let Some(dump) = self.read_if_quiet(maps)?
         {
-            return Ok(haul);
+            return Ok(dump);
         }
-        let haul = self.read_all(maps, contexts, ledger)?;
-        self.open.clone_from(&haul.open);
-        Ok(haul)
+        let dump = self.read_all(maps, contexts, totals)?;
+        self.open.clone_from(&dump.open);
+        Ok(dump)
     }
 
-    /// Every probe hit leaves a trace in its thread's stack, so rows need no reading while the
-    /// stacks stay the same. A hit can be half done, so they are read once more after the last change.
-    fn read_if_quiet(&mut self, maps: &Maps) -> Result<Option<Haul>> {
+    /// Returns a dump without rows if no thread's stack has changed, since every probe hit changes
+    /// one. A hit can be half done, so the rows are still read once more after the last change.
+    fn read_if_quiet(&mut self, maps: &Maps) -> Result<Option<MapDump>> {
         let (mut threads, mut hasher) = (HashMap::new(), DefaultHasher::new());
-        // This tells of threads that have come and gone.
-        maps.serial.get(0)?.hash(&mut hasher);
+        // The serial number shows threads that have come and gone.
+        maps.serial.get(&0, 0)?.hash(&mut hasher);
         maps.threads.for_each(|_, thread| {
-            let (serial, pid) = (thread.serial.get(), thread.pid.get() as u32);
-            threads.insert(serial, (pid, thread.born_ns.get()));
+            let (pid, born_ns) = (thread.pid.get() as u32, thread.born_ns.get());
+            threads.insert(thread.serial.get(), LiveThread { pid, born_ns });
             hasher.write(thread.stack.clone().as_mut_bytes());
             Ok(())
         })?;
-        let (hash, quiet) = self.activity;
-        let quiet = if hash == hasher.finish() {
-            quiet.wrapping_add(1)
-        } else {
-            0
+        let quiet = match self.stacks_hash == hasher.finish() {
+            true => self.quiet_drains.wrapping_add(1),
+            false => 0,
         };
-        self.activity = (hasher.finish(), quiet);
-        Ok((quiet > 1 && quiet % QUIET_DRAINS != 0).then(|| Haul {
+        (self.stacks_hash, self.quiet_drains) = (hasher.finish(), quiet);
+        Ok((quiet > 1 && quiet % QUIET_DRAINS != 0).then(|| MapDump {
             rows: Vec::new(),
             ended: Vec::new(),
             threads,
@@ -88,53 +97,52 @@ impl Drain {
         }))
     }
 
-    /// The order matters. Whatever was found first belongs to a thread that existed then, so if
-    /// that thread is missing afterwards it has ended, and writes no more.
+    /// Reads every map, with the threads last. What was found earlier belongs to a thread that
+    /// existed then, so if that thread is missing afterwards it has ended, and writes no more.
     fn read_all(
         &mut self,
         maps: &Maps,
         contexts: Contexts,
-        mut ledger: Option<&mut Ledger>,
-    ) -> Result<Haul> {
+        mut totals: Option<&mut TargetTotals>,
+    ) -> Result<MapDump> {
         let (mut keys, mut rows) = (Vec::new(), HashMap::new());
-        let mut keep = |drain: &mut Self, key: RowKey, row: &Row| match &mut ledger {
-            Some(ledger) => drain.post_row(key, row, true, ledger),
+        let mut keep = |drain: &mut Self, key: RowKey, row: &Row| match &mut totals {
+            Some(totals) => drain.accumulate_row(key, row, true, totals),
             None => drop(rows.insert(key, Box::new(row.clone()))),
         };
         maps.rows.for_each(|key, row| {
             keys.push(*key);
-            let check = self.live.get(key).map_or(0, |seen| seen.0);
-            if check == row.check.get() {
+            let checksum = self.live.get(key).map_or(0, |live| live.checksum);
+            if checksum == row.checksum.get() {
                 return Ok(());
             }
-            if row.is_whole() {
+            if row.is_consistent() {
                 keep(self, *key, row);
-            } else if let Some(row) = whole(maps, *key, row)? {
+            } else if let Some(row) = consistent_copy(maps, *key, row)? {
                 keep(self, *key, &row);
             }
             Ok(())
         })?;
         let call = |frame: &Frame| {
             let function = frame.open_function()?;
-            let is_open = !maps.gates.is_stale(function, frame.start_ns());
-            is_open.then(|| (function, frame.thread.get()))
+            let is_open = !maps.shared_state.is_stale(function, frame.start_ns());
+            let thread = frame.thread.get();
+            is_open.then_some(OpenCall { function, thread })
         };
-        let (mut parked, mut deep, mut goroutines) = (Vec::new(), Vec::new(), Vec::new());
-        maps.parked.for_each(|key, frame| {
-            parked.push((*key, frame.thread.get(), call(frame)));
+        let (mut suspended, mut deep, mut goroutines) = (Vec::new(), Vec::new(), Vec::new());
+        maps.suspended.for_each(|key, frame| {
+            suspended.push((*key, frame.thread.get(), call(frame)));
             Ok(())
         })?;
         maps.deep.for_each(|key, frame| {
             deep.push((*key, call(frame)));
             Ok(())
         })?;
-        let mut passages = Vec::new();
+        let mut region_stacks = Vec::new();
         if contexts.regions {
-            maps.passages.for_each(|key, passage| {
-                passages.push((
-                    *key,
-                    Vec::from_iter(passage.stack.frames.iter().filter_map(call)),
-                ));
+            maps.region_stacks.for_each(|key, region| {
+                let passes: Vec<_> = region.stack.frames.iter().filter_map(call).collect();
+                region_stacks.push((*key, passes));
                 Ok(())
             })?;
         }
@@ -147,24 +155,22 @@ impl Drain {
         }
         let (mut threads, mut open) = (HashMap::new(), Vec::new());
         maps.threads.for_each(|_, thread| {
-            threads.insert(
-                thread.serial.get(),
-                (thread.pid.get() as u32, thread.born_ns.get()),
-            );
+            let (pid, born_ns) = (thread.pid.get() as u32, thread.born_ns.get());
+            threads.insert(thread.serial.get(), LiveThread { pid, born_ns });
             open.extend(thread.stack.frames.iter().filter_map(call));
             Ok(())
         })?;
 
         let mut unwound = Vec::new();
-        for (key, thread, call) in parked {
+        for (key, thread, call) in suspended {
             // A frame without a thread is still being written.
             if thread == 0 || threads.contains_key(&thread) {
                 open.extend(call);
-            } else if let Some(frame) = maps.parked.take(key)? {
+            } else if let Some(frame) = maps.suspended.take(key)? {
                 unwound.extend(frame.open_function());
             }
         }
-        let pids: HashSet<u32> = threads.values().map(|(pid, _)| *pid).collect();
+        let pids: HashSet<u32> = threads.values().map(|thread| thread.pid).collect();
         let mut ended_stacks = HashSet::new();
         let mut end = |stack: &Stack| {
             unwound.extend(stack.frames.iter().filter_map(Frame::open_function));
@@ -179,11 +185,11 @@ impl Drain {
                 end(&goroutine.stack);
             }
         }
-        for (key, passes) in passages {
+        for (key, passes) in region_stacks {
             if threads.contains_key(&key.thread()) || live_stacks.contains(&key.thread()) {
                 open.extend(passes);
-            } else if let Some(passage) = maps.passages.take(key)? {
-                end(&passage.stack);
+            } else if let Some(region) = maps.region_stacks.take(key)? {
+                end(&region.stack);
             }
         }
         for (key, call) in deep {
@@ -199,7 +205,7 @@ impl Drain {
                 keep(self, *key, &row);
             }
         }
-        Ok(Haul {
+        Ok(MapDump {
             rows: rows.into_iter().collect(),
             ended: keys,
             threads,
@@ -209,13 +215,13 @@ impl Drain {
     }
 }
 
-/// A copy of the row that is not torn. A new row is not whole until its thread has signed it.
-fn whole(maps: &Maps, key: RowKey, first: &Row) -> Result<Option<Row>> {
+/// Reads a row again until the copy is not torn. Returns `None` for a row that is still empty.
+fn consistent_copy(maps: &Maps, key: RowKey, first: &Row) -> Result<Option<Row>> {
     let mut row = Some(first.clone());
     for _ in 0..REREADS {
         match row {
-            Some(ref copy) if !copy.is_whole() => row = maps.rows.get(key)?,
-            _ => return Ok(row.filter(|row| row.check.get() != 0)),
+            Some(ref copy) if !copy.is_consistent() => row = maps.rows.get(key)?,
+            _ => return Ok(row.filter(|row| row.checksum.get() != 0)),
         }
     }
     Ok(None)

@@ -1,7 +1,7 @@
 //! The probes of one process, or of one file for all processes, in link sets.
 //!
-//! A link comes off only as a whole. So a set is replaced by placing its successor first, and the
-//! programs count a call once while both are there.
+//! A link can be detached only as a whole. So a set is replaced by attaching its successor first,
+//! and the programs count a call once while both are attached.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -11,19 +11,19 @@ use fnpmu_common::{Cookie, FunctionId};
 
 use super::Outcome;
 use crate::collect::placement::{File, Placement, Point};
-use crate::kernel::{Link, Prober, Program, Reach, Reaper, Spot};
+use crate::kernel::{AttachPoint, Link, LinkCloser, Prober, Program, Reach};
 
-/// What all link sets of a target are made with.
-pub struct Tools {
-    // Declared first, so that the probes are gone before the hooks are.
-    pub reaper: Reaper,
+/// What attaches and detaches all the link sets of a target.
+pub struct Attacher {
+    // This field is dropped first, so that the probes are gone before the scheduler hooks are.
+    pub closer: LinkCloser,
     pub prober: Prober,
-    /// Of the sets that are being made.
+    /// The cookie tag of the sets that are being attached.
     pub tag: u64,
 }
 
-impl Tools {
-    /// Picks one that differs from the last, and from that of the set which the new ones replace.
+impl Attacher {
+    /// Picks a tag that differs from the last one, and from that of the set that is `replaced`.
     fn next_tag(&mut self, replaced: Option<&LinkSet>) {
         self.tag = (self.tag + 1) % Cookie::TAGS;
         if replaced.is_some_and(|set| set.tag == self.tag) {
@@ -32,12 +32,13 @@ impl Tools {
     }
 }
 
-/// Each with the file that it is in.
-type Links = Vec<(File, Link)>;
+/// Links, each with the file that it probes.
+type FileLinks = Vec<(File, Link)>;
 
+/// Placements whose probes share links, and so are detached together.
 struct LinkSet {
     members: Vec<Arc<Placement>>,
-    links: Links,
+    links: FileLinks,
     tag: u64,
 }
 
@@ -46,13 +47,13 @@ pub struct LinkSets {
     /// How many placements a new set may have.
     pub set_size: usize,
     wanted: BTreeMap<FunctionId, Vec<Arc<Placement>>>,
-    /// Of the functions that are probed all the time.
+    /// The sets of the functions that are probed all the time.
     steady: Vec<LinkSet>,
     windows: HashMap<FunctionId, Vec<LinkSet>>,
-    /// The probes on Go's scheduler, which its functions share.
-    hooks: Option<Links>,
-    /// The threads whose end takes some of the links with it.
-    anchors: HashSet<u32>,
+    /// The probes on Go's scheduler, which all Go functions share.
+    hooks: Option<FileLinks>,
+    /// The threads whose exit takes some of the links with it.
+    tied_threads: HashSet<u32>,
 }
 
 impl LinkSets {
@@ -64,7 +65,7 @@ impl LinkSets {
             steady: Vec::new(),
             windows: HashMap::new(),
             hooks: None,
-            anchors: HashSet::new(),
+            tied_threads: HashSet::new(),
         }
     }
 
@@ -79,10 +80,10 @@ impl LinkSets {
         self.wanted.values().flatten()
     }
 
-    /// Leaves exactly `wanted` in place, but for the hot functions and any that the kernel refuses.
+    /// Leaves exactly `wanted` attached, except for hot functions and any that the kernel refuses.
     pub fn sync(
         &mut self,
-        tools: &mut Tools,
+        attacher: &mut Attacher,
         reach: Reach,
         wanted: &[Arc<Placement>],
         is_hot: &dyn Fn(FunctionId) -> bool,
@@ -98,7 +99,7 @@ impl LinkSets {
                 .push(Arc::clone(placement));
         }
         self.reach = reach;
-        let mut outcome = self.regroup(tools, is_hot);
+        let mut outcome = self.regroup(attacher, is_hot);
         for (refused, _) in &outcome.refused {
             let others = self.wanted.entry(refused.function).or_default();
             others.retain(|placement| placement != refused);
@@ -112,7 +113,11 @@ impl LinkSets {
     }
 
     /// Brings the steady sets up to date, and reports what the kernel has refused.
-    pub fn regroup(&mut self, tools: &mut Tools, is_hot: &dyn Fn(FunctionId) -> bool) -> Outcome {
+    pub fn regroup(
+        &mut self,
+        attacher: &mut Attacher,
+        is_hot: &dyn Fn(FunctionId) -> bool,
+    ) -> Outcome {
         let quiet: Vec<_> = self
             .wanted()
             .filter(|placement| !is_hot(placement.function))
@@ -121,79 +126,81 @@ impl LinkSets {
         let is_quiet: HashSet<_> = quiet.iter().collect();
         let stays = |set: &LinkSet| set.members.iter().all(|member| is_quiet.contains(member));
         let mut retired: Vec<_> = self.steady.extract_if(.., |set| !stays(set)).collect();
-        // A function that gets other probes keeps the old ones until then. After a gap, the entry
-        // of one call would be joined to the exit of another.
-        let homes: HashSet<_> = quiet.iter().map(|it| (it.function, &it.home)).collect();
-        let goes_on = |member: &Arc<Placement>| homes.contains(&(member.function, &member.home));
+        // A function that gets other probes keeps the old ones until the new ones are attached.
+        // After a gap, the entry of one call would be joined to the exit of another.
+        let objects: HashSet<_> = quiet.iter().map(|it| (it.function, &it.object)).collect();
+        let goes_on =
+            |member: &Arc<Placement>| objects.contains(&(member.function, &member.object));
         let mut outgoing = Vec::new();
         // A set with nothing worth keeping need not wait for the others' successors.
         let unwanted = retired.extract_if(.., |set| !set.members.iter().any(goes_on));
         let mut outcome = Outcome {
-            slow_detaches: close(tools, unwanted.collect()),
+            slow_detaches: close(attacher, unwanted.collect()),
             ..Outcome::default()
         };
 
-        self.sync_hooks(tools, quiet.iter().any(|placement| placement.is_go()));
+        self.sync_hooks(attacher, quiet.iter().any(|placement| placement.is_go()));
         for set in retired {
-            let kept = set
-                .members
-                .iter()
-                .filter(|member| is_quiet.contains(member));
-            tools.next_tag(Some(&set));
+            let kept = set.members.iter().filter(|it| is_quiet.contains(it));
+            attacher.next_tag(Some(&set));
             let kept = Vec::from_iter(kept.cloned());
             if !kept.is_empty() {
-                let successors = self.attach(tools, &kept, &mut outcome);
+                let successors = self.attach(attacher, &kept, &mut outcome);
                 self.steady.extend(successors);
             }
             if set.members.iter().filter(|it| goes_on(it)).count() > kept.len() {
                 outgoing.push(set);
             } else {
-                outcome.slow_detaches += close(tools, vec![set]);
+                outcome.slow_detaches += close(attacher, vec![set]);
             }
         }
 
         let refused = outcome.refused.iter().map(|(placement, _)| placement);
-        let tried: HashSet<_> = (self.steady.iter().flat_map(|set| &set.members))
-            .chain(refused)
-            .collect();
+        let attached = self.steady.iter().flat_map(|set| &set.members);
+        let tried: HashSet<_> = attached.chain(refused).collect();
         let missing = quiet.iter().filter(|placement| !tried.contains(placement));
         let missing: Vec<_> = missing.cloned().collect();
         // Perf-event uprobes come off one by one, so nothing is gained by grouping them.
         let is_grouped =
-            tools.prober.has_uprobe_multi() && !tools.prober.ties_to_thread(self.reach);
+            attacher.prober.has_uprobe_multi() && !attacher.prober.ties_to_thread(self.reach);
         if !missing.is_empty() {
-            tools.next_tag(None);
+            attacher.next_tag(None);
         }
         for group in missing.chunks(if is_grouped { self.set_size } else { 1 }) {
-            let sets = self.attach(tools, group, &mut outcome);
+            let sets = self.attach(attacher, group, &mut outcome);
             self.steady.extend(sets);
         }
-        outcome.slow_detaches += close(tools, outgoing);
+        outcome.slow_detaches += close(attacher, outgoing);
         outcome
     }
 
-    /// Takes off the links in `files` at once, and no others. Returns the functions that had some.
-    pub fn strip(&mut self, tools: &mut Tools, files: &HashSet<File>) -> Vec<FunctionId> {
-        let is_stripped = |(file, _): &(File, Link)| files.contains(file);
-        let sets = (self.steady.iter_mut()).chain(self.windows.values_mut().flatten());
-        for set in sets {
-            reap(tools, set.links.extract_if(.., |link| is_stripped(link)));
+    /// Detaches the links in `files` at once, and no others. Returns the functions that had some.
+    pub fn detach_from(
+        &mut self,
+        attacher: &mut Attacher,
+        files: &HashSet<File>,
+    ) -> Vec<FunctionId> {
+        let is_in_files = |(file, _): &(File, Link)| files.contains(file);
+        let windows = self.windows.values_mut().flatten();
+        for set in self.steady.iter_mut().chain(windows) {
+            close_links(attacher, set.links.extract_if(.., |link| is_in_files(link)));
         }
-        let hooks = self.hooks.take_if(|hooks| hooks.iter().any(is_stripped));
-        reap(tools, hooks.into_iter().flatten());
+        let hooks = self.hooks.take_if(|hooks| hooks.iter().any(is_in_files));
+        close_links(attacher, hooks.into_iter().flatten());
         let is_there =
             |it: &mut Arc<Placement>| it.points.iter().any(|at| files.contains(&at.file));
-        let gone = (self.wanted.values_mut()).flat_map(|all| all.extract_if(.., is_there));
+        let wanted = self.wanted.values_mut();
+        let gone = wanted.flat_map(|all| all.extract_if(.., is_there));
         gone.map(|placement| placement.function).collect()
     }
 
     pub fn open_window(
         &mut self,
-        tools: &mut Tools,
+        attacher: &mut Attacher,
         function: FunctionId,
-        escorts: &[FunctionId],
+        enclosing: &[FunctionId],
     ) -> Result<()> {
-        let wanted = escorts
+        let wanted = enclosing
             .iter()
             .chain([&function])
             .filter_map(|id| self.wanted.get(id));
@@ -201,10 +208,13 @@ impl LinkSets {
         if placements.is_empty() {
             return Ok(());
         }
-        self.sync_hooks(tools, placements.iter().any(|placement| placement.is_go()));
+        self.sync_hooks(
+            attacher,
+            placements.iter().any(|placement| placement.is_go()),
+        );
         let mut outcome = Outcome::default();
-        tools.next_tag(None);
-        let sets = self.attach(tools, &placements, &mut outcome);
+        attacher.next_tag(None);
+        let sets = self.attach(attacher, &placements, &mut outcome);
         self.windows.entry(function).or_default().extend(sets);
         outcome
             .refused
@@ -212,36 +222,31 @@ impl LinkSets {
             .map_or(Ok(()), |(_, error)| Err(error))
     }
 
-    /// Returns how many of its probes are perf events, which are slow to come off.
-    pub fn close_window(&mut self, tools: &mut Tools, function: FunctionId) -> usize {
+    /// Detaches a window's probes, and returns how many of them are slow perf-event uprobes.
+    pub fn close_window(&mut self, attacher: &mut Attacher, function: FunctionId) -> usize {
         let Some(sets) = self.windows.remove(&function) else {
             return 0;
         };
-        let slow = close(tools, sets);
-        self.sync_hooks(tools, false);
+        let slow = close(attacher, sets);
+        self.sync_hooks(attacher, false);
         slow
     }
 
     /// Whether the end of this thread has taken links with it.
-    pub fn hung_on(&self, tid: u32) -> bool {
-        self.anchors.contains(&tid)
+    pub fn is_tied_to(&self, tid: u32) -> bool {
+        self.tied_threads.contains(&tid)
     }
 
-    pub fn close(self, tools: &mut Tools) {
-        close(
-            tools,
-            self.steady
-                .into_iter()
-                .chain(self.windows.into_values().flatten())
-                .collect(),
-        );
-        reap(tools, self.hooks.into_iter().flatten());
+    pub fn close(self, attacher: &mut Attacher) {
+        let windows = self.windows.into_values().flatten();
+        close(attacher, self.steady.into_iter().chain(windows).collect());
+        close_links(attacher, self.hooks.into_iter().flatten());
     }
 
-    /// One refused probe fails its whole link, so a failed group is halved until it is found.
+    /// Attaches `group`. One refused probe fails its link, so a failed group is halved to find it.
     fn attach(
         &mut self,
-        tools: &mut Tools,
+        attacher: &mut Attacher,
         group: &[Arc<Placement>],
         outcome: &mut Outcome,
     ) -> Vec<LinkSet> {
@@ -249,17 +254,17 @@ impl LinkSets {
             .iter()
             .flat_map(|member| &member.points)
             .filter(|point| !point.is_hook());
-        match (link(tools, self.reach, points), group) {
+        match (link(attacher, self.reach, points), group) {
             (Ok(links), _) => {
                 if let Reach::Process { thread, .. } = self.reach
-                    && tools.prober.ties_to_thread(self.reach)
+                    && attacher.prober.ties_to_thread(self.reach)
                 {
-                    self.anchors.insert(thread);
+                    self.tied_threads.insert(thread);
                 }
                 vec![LinkSet {
                     members: group.to_vec(),
                     links,
-                    tag: tools.tag,
+                    tag: attacher.tag,
                 }]
             }
             (Err(error), _) if has_ended(&error) => Vec::new(),
@@ -271,20 +276,20 @@ impl LinkSets {
                 let halves: [_; 2] = group.split_at(group.len() / 2).into();
                 halves
                     .into_iter()
-                    .flat_map(|half| self.attach(tools, half, outcome))
+                    .flat_map(|half| self.attach(attacher, half, outcome))
                     .collect()
             }
         }
     }
 
-    /// Keeps the hooks on while any Go function is, or is about to be.
-    fn sync_hooks(&mut self, tools: &mut Tools, coming: bool) {
+    /// Keeps Go's scheduler hooks attached while any Go function is, or is `coming`.
+    fn sync_hooks(&mut self, attacher: &mut Attacher, coming: bool) {
         if self.hooks.is_none() && coming {
             let points = self
                 .wanted()
                 .flat_map(|placement| &placement.points)
                 .filter(|point| point.is_hook());
-            match link(tools, self.reach, points) {
+            match link(attacher, self.reach, points) {
                 Ok(links) => self.hooks = Some(links),
                 Err(error) if has_ended(&error) => {}
                 Err(error) => tracing::warn!("cannot follow goroutine switches: {error:#}"),
@@ -295,33 +300,30 @@ impl LinkSets {
                 .flat_map(|set| &set.members)
                 .any(|member| member.is_go())
             {
-                reap(tools, self.hooks.take().into_iter().flatten());
+                close_links(attacher, self.hooks.take().into_iter().flatten());
             }
         }
     }
 }
 
-/// Entries first, since they make the traps that follow. Returns how many probes are perf events.
-fn close(tools: &mut Tools, sets: Vec<LinkSet>) -> usize {
+/// Detaches `sets`, entries first, since an entry arms a uretprobe. Returns how many of the probes
+/// are perf-event uprobes.
+fn close(attacher: &mut Attacher, sets: Vec<LinkSet>) -> usize {
     let links = sets.iter().flat_map(|set| &set.links);
-    let slow = links
-        .map(|(_, link)| {
-            if let Link::Perf(probes) = link {
-                probes.len()
-            } else {
-                0
-            }
-        })
-        .sum();
-    reap(
-        tools,
-        sets.into_iter().flat_map(|set| set.links.into_iter().rev()),
-    );
+    let probes = links.map(|(_, link)| match link {
+        Link::Perf(probes) => probes.len(),
+        Link::Multi(_) => 0,
+    });
+    let slow = probes.sum();
+    let reversed = sets.into_iter().flat_map(|set| set.links.into_iter().rev());
+    close_links(attacher, reversed);
     slow
 }
 
-fn reap(tools: &mut Tools, links: impl IntoIterator<Item = (File, Link)>) {
-    tools.reaper.close(links.into_iter().map(|(_, link)| link));
+fn close_links(attacher: &mut Attacher, links: impl IntoIterator<Item = (File, Link)>) {
+    attacher
+        .closer
+        .close(links.into_iter().map(|(_, link)| link));
 }
 
 fn has_ended(error: &anyhow::Error) -> bool {
@@ -331,13 +333,13 @@ fn has_ended(error: &anyhow::Error) -> bool {
     causes.any(|cause| cause.raw_os_error() == Some(libc::ESRCH))
 }
 
-/// One link for each program and file, exits first. On failure none stays.
+/// Makes one link for each program and file, exits first. After a failure none of them stays.
 fn link<'a>(
-    tools: &mut Tools,
+    attacher: &mut Attacher,
     reach: Reach,
     points: impl Iterator<Item = &'a Point>,
-) -> Result<Links> {
-    let mut groups = BTreeMap::<Program, HashMap<&File, BTreeMap<_, Spot>>>::new();
+) -> Result<FileLinks> {
+    let mut groups = BTreeMap::<Program, HashMap<&File, BTreeMap<_, AttachPoint>>>::new();
     for point in points {
         let sites = groups
             .entry(point.program)
@@ -348,23 +350,27 @@ fn link<'a>(
         // needs its own.
         let region = (point.program == Program::Pass).then(|| point.cookie.function());
         let key = (point.offset, region);
-        if (sites.get(&key)).is_none_or(|spot| spot.cookie.has(Cookie::BORROWED)) {
-            let spot = Spot {
+        let other = sites.get(&key);
+        if other.is_none_or(|attach_point| attach_point.cookie.has(Cookie::BORROWED)) {
+            let attach_point = AttachPoint {
                 offset: point.offset,
                 semaphore: point.semaphore,
-                cookie: point.cookie.tagged(tools.tag),
+                cookie: point.cookie.tagged(attacher.tag),
             };
-            sites.insert(key, spot);
+            sites.insert(key, attach_point);
         }
     }
     let mut links = Vec::new();
     for (program, files) in groups {
         for (file, sites) in files {
             let sites: Vec<_> = sites.into_values().collect();
-            match tools.prober.attach(program, file.0.file(), &sites, reach) {
+            match attacher
+                .prober
+                .attach(program, file.0.file(), &sites, reach)
+            {
                 Ok(link) => links.push((file.clone(), link)),
                 Err(error) => {
-                    reap(tools, links);
+                    close_links(attacher, links);
                     return Err(error);
                 }
             }

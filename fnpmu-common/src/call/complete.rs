@@ -1,0 +1,237 @@
+//! Adds a completed call to its row.
+
+use super::{count_end_in_window, is_stale, outer};
+use crate::clock::ALL_BUT_WALL;
+use crate::histogram::bucket;
+use crate::quantity::for_events;
+use crate::{
+    BUCKETS, CPU, Clock, Control, Cookie, DropReason, Frame, Kernel, MEASURED, ProbeHitKind,
+    Quantity, Reading, Row, Stack, Thread, WALL,
+};
+
+/// A row reads its thread's name again after this many calls.
+const RENAME_EVERY: u64 = 1024;
+
+/// Is added to a row's checksum while a call is being added.
+const UNFINISHED: u64 = 1 << 62;
+
+/// One hit of an exit probe. All the calls that end in the hit share its reading.
+#[repr(C)]
+pub struct ExitHit {
+    pub(super) reading: Reading,
+    pub(super) cookie: Cookie,
+    pub(super) sp: u64,
+    /// The address that the function returns to. It is not known in a uretprobe.
+    pub(super) return_address: u64,
+    /// How many calls the hit has ended so far.
+    pub(super) ended: u32,
+    /// Not 0 if the frame that is being completed was a suspended one.
+    pub(super) suspended: u32,
+}
+
+impl ExitHit {
+    #[inline(always)]
+    pub(super) fn at(cookie: Cookie) -> Self {
+        Self {
+            reading: Reading::new(),
+            cookie,
+            sp: 0,
+            return_address: 0,
+            ended: 0,
+            suspended: 0,
+        }
+    }
+}
+
+struct Completion<'a> {
+    thread: &'a Thread,
+    clock: &'a Clock,
+    stack: &'a Stack,
+    control: &'a Control,
+    reading: &'a Reading,
+    cookie: Cookie,
+}
+
+/// Adds the call of `frame`, which ended at `exit`, to the row of its thread and function.
+#[inline(always)]
+pub fn complete(
+    kernel: impl Kernel,
+    thread: &Thread,
+    clock: &Clock,
+    stack: &Stack,
+    frame: &Frame,
+    exit: &ExitHit,
+) {
+    let Some(control) = kernel.control() else {
+        return;
+    };
+    let completion = Completion {
+        thread,
+        clock,
+        stack,
+        control,
+        reading: &exit.reading,
+        cookie: exit.cookie,
+    };
+    completion.run(kernel, frame, exit.suspended != 0, exit.ended == 0);
+}
+
+impl Completion<'_> {
+    /// Adds the call of `frame`. `first` is false for further calls that end in the same return.
+    #[inline(always)]
+    fn run(&self, kernel: impl Kernel, frame: &Frame, suspended: bool, first: bool) {
+        let entry = frame.cookie();
+        let Some(row) = self.thread.row(kernel, entry.function()) else {
+            return;
+        };
+        count_end_in_window(kernel, frame);
+        if is_stale(kernel, frame) {
+            return row.count_drop(kernel, DropReason::Detached);
+        }
+        // The checksum stays wrong until the call is in every sum, so a copy in between is seen.
+        row.checksum.add(UNFINISHED);
+        kernel.fence();
+        if suspended {
+            row.add(&row.resumed, 1);
+        }
+        let invalid = self.invalid_quantities(kernel, frame, row, suspended);
+        let left_out = kernel.opaque(invalid | idle_events(kernel, self.control, frame));
+        self.add_quantities(kernel, frame, row, left_out);
+        if self.control.event_histograms.get() != 0 {
+            for_events!(event < kernel.events() => {
+                let quantity = event.quantity();
+                if kernel.opaque(left_out) >> quantity.0 & 1 == 0 {
+                    let count = self.reading.values[quantity].wrapping_sub(frame.spans[quantity].start.get());
+                    kernel.bin_event(entry.function(), event, count);
+                }
+            });
+        }
+
+        let wall = self.reading.values[WALL].wrapping_sub(frame.spans[WALL].start.get());
+        count_call(kernel, row, self.cookie, wall);
+        let by_uretprobe = kernel.opaque(u64::from(self.cookie.has(Cookie::RETURNED)));
+        let stepped = kernel.opaque(u64::from(entry.has(Cookie::STEPPED)));
+        let first = kernel.opaque(u64::from(first));
+        // A call that shares its exit with another has added only its entry probe to the caller.
+        let count = |kind: ProbeHitKind, own: u64, in_caller: u64| {
+            row.add(&row.hits[kind as usize], own);
+            self.stack.count_hits(kind, own * in_caller);
+        };
+        count(ProbeHitKind::Uretprobe, by_uretprobe, first);
+        count(ProbeHitKind::Ret, by_uretprobe ^ 1, first);
+        count(ProbeHitKind::Stepped, stepped, 1);
+        count(ProbeHitKind::Moved, entry.moved(), 1);
+        self.stack.count_hits(ProbeHitKind::Stray, first ^ 1);
+        kernel.fence();
+        row.checksum.sub(UNFINISHED);
+    }
+
+    /// Returns a bit for each quantity that became invalid during the call, and counts the drop.
+    #[inline(always)]
+    fn invalid_quantities(
+        &self,
+        kernel: impl Kernel,
+        frame: &Frame,
+        row: &Row,
+        suspended: bool,
+    ) -> u64 {
+        if suspended && frame.thread.get() != self.thread.serial.get() {
+            row.count_drop(kernel, DropReason::Migrated);
+            return ALL_BUT_WALL;
+        }
+        let mask = self.clock.invalid_since(kernel, frame.sequence.get());
+        if mask != 0 {
+            if self.clock.missed_since(frame.sequence.get()) {
+                row.count_drop(kernel, DropReason::MissedSwitch);
+            } else {
+                row.count_drop(kernel, DropReason::CounterRead);
+            }
+        }
+        mask
+    }
+
+    /// Adds each quantity of the call. It has no branches, which multiply the verifier's paths.
+    #[inline(always)]
+    fn add_quantities(&self, kernel: impl Kernel, frame: &Frame, row: &Row, left_out: u64) {
+        let stack = self.stack;
+        // Overlapping fibers can make a difference negative.
+        let at_least_zero = |value: u64| value & !((kernel.opaque(value) as i64 >> 63) as u64);
+        let mut checksum = 0u64;
+        let mut add = |quantity: Quantity, now: u64, keep: u64| {
+            let span = &frame.spans[quantity];
+            let delta = now.wrapping_sub(span.start.get()) & keep;
+            let callees = stack.self_sum[quantity]
+                .get()
+                .wrapping_sub(span.self_sum.get());
+            let own = at_least_zero(delta.wrapping_sub(callees)) & keep;
+            let total = at_least_zero(delta.wrapping_sub(span.in_total.get())) & keep;
+            stack.self_sum[quantity].add(own);
+            row.own[quantity].add(own);
+            row.total[quantity].add(total);
+            // What the nearest outer call of this function must not add again.
+            span.in_total.add(total);
+            checksum = checksum.wrapping_add(own).wrapping_add(total);
+        };
+        add(WALL, self.reading.values[WALL], u64::MAX);
+        let mut add_clock = |quantity: Quantity| {
+            let out = kernel.opaque(left_out >> quantity.0 & 1);
+            row.add(&row.left_out[quantity], out);
+            add(quantity, self.reading.values[quantity], out.wrapping_sub(1));
+        };
+        add_clock(CPU);
+        for_events!(event < kernel.events() => { add_clock(event.quantity()) });
+        for kind in 0..ProbeHitKind::COUNT {
+            add(Quantity(MEASURED + kind), stack.hits[kind].get(), u64::MAX);
+        }
+        row.checksum.add(checksum);
+
+        if let Some(outer) = outer(kernel, stack, frame) {
+            row.add(&row.recursive, 1);
+            super::add_to_outer(outer, frame);
+        }
+    }
+}
+
+/// Returns a bit for the quantity of each event that was not on the PMU for the whole call.
+#[inline(always)]
+pub(super) fn idle_events(kernel: impl Kernel, control: &Control, frame: &Frame) -> u64 {
+    let mut mask = 0;
+    for_events!(event < kernel.events() => {
+        let since = control.counting_since[event].get();
+        // The top bit is set if the event started later than the call, or is off.
+        let idle = kernel.opaque(frame.epoch.get().wrapping_sub(since) | since) >> 63;
+        mask |= idle << event.quantity().0;
+    });
+    mask
+}
+
+#[inline(always)]
+fn count_call(kernel: impl Kernel, row: &Row, exit: Cookie, wall_ns: u64) {
+    row.add(&row.calls, 1);
+    row.add(&row.cut, kernel.opaque(u64::from(exit.has(Cookie::CUT))));
+    let index = kernel.opaque(bucket(wall_ns) as u64) as usize;
+    if index < BUCKETS {
+        row.histogram[index].set(row.histogram[index].get().wrapping_add(1));
+    }
+    if row.calls.get().is_multiple_of(RENAME_EVERY) {
+        kernel.name(&row.name);
+    }
+}
+
+/// Counts a call of a function whose first instruction is also its exit. All its quantities are 0.
+#[inline(always)]
+pub(super) fn instant(kernel: impl Kernel, thread: &Thread, cookie: Cookie) {
+    if let Some(state) = kernel
+        .function_state(cookie.function())
+        .filter(|state| state.is_window())
+    {
+        if !state.admits(kernel.now_ns()) {
+            return;
+        }
+        kernel.add(&state.begun, 1);
+        kernel.add(&state.ended, 1);
+    }
+    if let Some(row) = thread.row(kernel, cookie.function()) {
+        count_call(kernel, row, cookie, 0);
+    }
+}

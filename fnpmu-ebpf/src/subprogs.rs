@@ -1,0 +1,118 @@
+//! The global functions (subprograms). The verifier takes each pointer argument to be possibly
+//! null, and wants a number in return (`btf_prepare_func_args` in kernel/bpf/btf.c).
+//!
+//! A chain of calls may use 512 bytes of stack (`check_max_stack_depth_subprog` in
+//! kernel/bpf/verifier.c). On Linux 6.1 the chain from the exit program to `log_drop` or
+//! `count_lost` uses all of them.
+
+use core::ptr::NonNull;
+
+use fnpmu_common::{
+    Clock, Cookie, ExitHit, Frame, FunctionId, Goroutine, Kernel, Map, Reading, RegionStack, Stack,
+    Thread, count_bucket, subprog,
+};
+
+use crate::bpf::Bpf;
+use crate::{drop_log, maps};
+
+/// Defines global functions, each with a typed wrapper that is true if the body returns non-zero.
+macro_rules! global {
+    ($(fn $name:ident($($pointer:ident: &$($unique:ident)? [$kind:ty]),* $(; $($number:ident: $width:ty),*)?) $body:block)*) => {$(
+        #[inline(always)]
+        pub fn $name($($pointer: &$($unique)? $kind,)* $($($number: $width),*)?) -> bool {
+            #[unsafe(no_mangle)]
+            #[inline(never)]
+            extern "C" fn $name($($pointer: *mut $kind,)* $($($number: $width),*)?) -> i32 {
+                $(
+                    if $pointer.is_null() {
+                        return 0;
+                    }
+                    // SAFETY: the only caller has made it from a reference of this kind.
+                    let $pointer = unsafe { &$($unique)? *$pointer };
+                )*
+                $body
+                0
+            }
+            $name($(NonNull::from($pointer).as_ptr(),)* $($($number),*)?) != 0
+        }
+    )*};
+}
+
+global! {
+    fn read_clock(clock: &[Clock], reading: &mut [Reading]) {
+        subprog::read_clock(Bpf, clock, reading);
+    }
+
+    fn read_goroutine_clock(goroutine: &[Goroutine], thread: &[Thread], reading: &mut [Reading]) {
+        subprog::read_goroutine_clock(Bpf, goroutine, thread, reading);
+    }
+
+    fn complete(thread: &[Thread], clock: &[Clock], stack: &[Stack], frame: &[Frame], exit: &[ExitHit]) {
+        subprog::complete(Bpf, thread, clock, stack, frame, exit);
+    }
+
+    fn end_frame(thread: &[Thread], clock: &[Clock], stack: &[Stack], exit: &mut [ExitHit]) {
+        if subprog::end_frame(Bpf, thread, clock, stack, exit) {
+            return 1;
+        }
+    }
+
+    fn abandon(thread: &[Thread], stack: &[Stack], top: &[Frame]; sp: u64) {
+        subprog::abandon(Bpf, thread, stack, top, sp);
+    }
+
+    fn is_enclosed(stack: &[Stack]; sp: u64) {
+        if subprog::is_enclosed(Bpf, stack, sp) {
+            return 1;
+        }
+    }
+
+    fn keep_if_slow(thread: &[Thread], clock: &[Clock], frame: &[Frame], exit: &[ExitHit]) {
+        subprog::keep_if_slow(Bpf, thread, clock, frame, exit);
+    }
+
+    fn prepare_pass(thread: &[Thread], calls: &[Stack], region: &[RegionStack]; cookie: u64, sp: u64) {
+        if subprog::prepare_pass(Bpf, thread, calls, region, Cookie(cookie), sp) {
+            return 1;
+        }
+    }
+
+    fn end_pass(thread: &[Thread], clock: &[Clock], calls: &[Stack], region: &[RegionStack], exit: &[ExitHit]) {
+        subprog::end_pass(Bpf, thread, clock, calls, region, exit);
+    }
+
+    fn drop_pass(thread: &[Thread], calls: &[Stack], stack: &[Stack], top: &[Frame]) {
+        subprog::drop_pass(Bpf, thread, calls, stack, top);
+    }
+
+    fn count_drop(thread: &[Thread]; function: u32, reason: u64) {
+        subprog::count_drop(Bpf, thread, FunctionId(function), reason);
+    }
+
+    fn bin_event(; function: u32, event: u32, count: u64) {
+        let histogram = maps::HISTOGRAMS.find_or_create([function, event]);
+        let bucket = Bpf.opaque(count_bucket(count) as u64) as usize;
+        if let Some(word) = histogram.and_then(|histogram| histogram.get(bucket)) {
+            Bpf.add(word, 1);
+        }
+    }
+
+    fn set_busy(; is_busy: u32) {
+        let meter = maps::OVERHEAD.0.get(0);
+        let is_metered = meter.is_some_and(|meter| meter.emulated_ns.get() != 0);
+        if let Some(time) = maps::BUSY.0.get(Bpf.cpu() as u32) {
+            time.set(is_busy != 0 && is_metered, || Bpf.now_ns());
+        }
+    }
+
+    fn log_drop(; reason: u64) {
+        drop_log::log_if_first(reason);
+    }
+
+    fn count_lost(; function: u32) {
+        maps::LOST.increment(function);
+        if maps::LOST.increment(0) == Some(0) {
+            drop_log::warn_of_lost_call();
+        }
+    }
+}
