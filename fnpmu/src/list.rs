@@ -93,10 +93,8 @@ impl Listing {
 
     /// Plans for a file as a launched command would have it, or with `file_wide` as `--exe` would.
     fn add_file(&mut self, path: &Path, file_wide: bool) -> Result<()> {
-        let file = self
-            .objects
-            .at_path(path)
-            .map_err(|it| anyhow!(it.reason))?;
+        let opened = self.objects.at_path(path);
+        let file = opened.map_err(|skipped| anyhow!(skipped.reason))?;
         let mut objects = vec![Arc::clone(&file)];
         if file.is_executable() {
             objects.extend(libraries_of(&file, &mut self.objects));
@@ -107,17 +105,10 @@ impl Listing {
         let file = Arc::clone(&objects[0]);
         let is_file = |object: &Arc<Object>| Arc::ptr_eq(object, &file);
         if file_wide {
-            let conditions = Conditions {
-                file_wide,
-                ..self.conditions
-            };
-            let plan = Plan::new(
-                &self.request,
-                vec![Arc::clone(&file)],
-                is_file,
-                conditions,
-                None,
-            )?;
+            let mut conditions = self.conditions;
+            conditions.file_wide = true;
+            let alone = vec![Arc::clone(&file)];
+            let plan = Plan::new(&self.request, alone, is_file, conditions, None)?;
             self.plans.push(plan);
         }
         let wanted = |object: &Arc<Object>| match is_file(object) {
@@ -154,10 +145,8 @@ impl Listing {
             !planned.any(|old| Arc::ptr_eq(old, object))
                 && (!self.only_program || Arc::ptr_eq(object, &loaded.objects[0]))
         };
-        let conditions = Conditions {
-            seccomp_filtered: process.has_seccomp_filter(),
-            ..self.conditions
-        };
+        let mut conditions = self.conditions;
+        conditions.seccomp_filtered = process.has_seccomp_filter();
         let bindings = Bindings {
             process,
             loaded: &loaded,

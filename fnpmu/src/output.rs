@@ -36,10 +36,8 @@ impl Output {
             },
             None => {
                 let terminal = rustix::termios::tcgetwinsize(io::stdout()).ok();
-                let columns = terminal
-                    .map(|size| size.ws_col)
-                    .filter(|columns| *columns > 0);
-                width = columns.map_or(width, usize::from);
+                let sized = terminal.filter(|size| size.ws_col > 0);
+                width = sized.map_or(width, |size| size.ws_col.into());
                 Box::new(io::stdout())
             }
         };

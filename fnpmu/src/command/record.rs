@@ -51,10 +51,8 @@ fn size(text: &str) -> Result<u64, String> {
     let unit = unit.to_lowercase();
     let unit = unit.trim_end_matches('b').trim_end_matches('i');
     let power = ["", "k", "m", "g", "t"].iter().position(|it| *it == unit);
+    let number = number.trim().parse::<f64>().ok();
     number
-        .trim()
-        .parse::<f64>()
-        .ok()
         .zip(power)
         .map(|(number, power)| (number * 1024_f64.powi(power as i32)) as u64)
         .filter(|bytes| *bytes >= 1024)

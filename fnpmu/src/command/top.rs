@@ -63,11 +63,9 @@ pub fn run(args: Args) -> Result<u8> {
     let is_fleet = args.fleet.prometheus.is_some();
     let default_interval = Duration::from_secs(if is_fleet { 5 } else { 1 });
     let interval = args.interval.unwrap_or(default_interval);
-    let mut options = Options {
-        duration: args.duration,
-        split: !is_fleet || args.fleet.by_build,
-        ..Options::every(interval)
-    };
+    let mut options = Options::every(interval);
+    options.duration = args.duration;
+    options.split = !is_fleet || args.fleet.by_build;
     if let Some(source) = elsewhere(&args)? {
         top::run(source, options)?;
         return Ok(0);

@@ -87,10 +87,8 @@ fn watch(daemon: &Daemon, duration: Option<Duration>) -> Result<()> {
     let address = listener.local_addr()?.to_string();
     let source = Source::Remote(address, ClientArgs::default().client()?);
     daemon.listen(listener, "/metrics", Default::default())?;
-    let options = top::Options {
-        duration,
-        ..top::Options::every(REFRESH)
-    };
+    let mut options = top::Options::every(REFRESH);
+    options.duration = duration;
     logging::defer_during(|| top::run(source, options))
 }
 

@@ -23,11 +23,8 @@ impl ConfigFile {
             return Ok(None);
         };
         let refuse = |why| Err(Usage(format!("--emit-config: {path:?} {why}")).into());
-        if options
-            .output
-            .as_ref()
-            .is_some_and(|report| is_same_file(path.metadata(), report.metadata()))
-        {
+        let report = options.output.as_ref();
+        if report.is_some_and(|it| is_same_file(path.metadata(), it.metadata())) {
             return refuse("is also the file of -o: give each its own");
         }
         let start = first_bytes(path).with_context(|| format!("cannot read {path:?}"))?;
@@ -60,10 +57,8 @@ impl ConfigFile {
             target.push(format!("  - {}", flow(pattern)?));
         }
         lines.extend(target.iter().map(|line| format!("    {line}")));
-        let text = lines.join("\n") + "\n";
-        self.0
-            .write_text(&text)
-            .context("cannot write the configuration")
+        let written = self.0.write_text(&(lines.join("\n") + "\n"));
+        written.context("cannot write the configuration")
     }
 }
 

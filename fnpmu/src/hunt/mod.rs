@@ -7,6 +7,7 @@ mod progress;
 mod sampling;
 mod suggestion;
 
+use std::iter::zip;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::thread;
@@ -125,7 +126,7 @@ fn find(
         (count(), lines.join())
     });
     let lines = lines.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-    let rows = leaders.iter().zip(&patterns).zip(lines);
+    let rows = zip(leaders, &patterns).zip(lines);
     let rows = Vec::from_iter(rows.map(|((leader, pattern), sampled)| Leader {
         row: counts.row(leader, pattern.is_some()),
         share: leader.share,
@@ -138,10 +139,7 @@ fn find(
     {
         suggestion::suggest_stat(&options.session, &wanted);
     }
-    let probeable = leaders
-        .iter()
-        .zip(patterns)
-        .filter(|(it, _)| !counts.has_refused(it));
+    let probeable = zip(leaders, patterns).filter(|(it, _)| !counts.has_refused(it));
     let mut objects = ranking.functions.iter().map(|function| &function.object);
     let program = objects.find(|it| it.is_executable() && !it.label().contains(".so"));
     Ok(Findings {

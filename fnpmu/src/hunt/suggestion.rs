@@ -33,11 +33,11 @@ fn stat_line(options: &Options, patterns: &[String]) -> String {
     ] {
         line.extend(values.iter().map(|it| format!(" {flag} {}", quoted(it))));
     }
-    let command = options
-        .command
-        .iter()
-        .map(|it| quoted(&it.to_string_lossy()));
-    format!("{line} -- {}", Vec::from_iter(command).join(" "))
+    line += " --";
+    for word in &options.command {
+        line += &format!(" {}", quoted(&word.to_string_lossy()));
+    }
+    line
 }
 
 /// Quotes `word` for a POSIX shell, if it needs that.

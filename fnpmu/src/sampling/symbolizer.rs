@@ -11,7 +11,7 @@ pub struct Symbolizer {
     pub object: Arc<Object>,
     /// These two are read only once an address has no symbol.
     unwind: OnceCell<UnwindIndex>,
-    ifunc_implementations: OnceCell<HashMap<LinkAddress, Symbol>>,
+    ifuncs: OnceCell<HashMap<LinkAddress, Symbol>>,
 }
 
 impl Symbolizer {
@@ -19,7 +19,7 @@ impl Symbolizer {
         Self {
             object: Arc::new(object),
             unwind: OnceCell::new(),
-            ifunc_implementations: OnceCell::new(),
+            ifuncs: OnceCell::new(),
         }
     }
 
@@ -30,9 +30,7 @@ impl Symbolizer {
             return Some(*symbol);
         }
         let unwind = self.unwind.get_or_init(|| UnwindIndex::read(&self.object));
-        let ifuncs = self
-            .ifunc_implementations
-            .get_or_init(|| self.read_ifuncs());
+        let ifuncs = self.ifuncs.get_or_init(|| self.read_ifuncs());
         let start = LinkAddress(unwind.bounds(address.0)?.start);
         // A symbol of unknown size covers only its own address.
         let named = self.object.symbol_at(start);

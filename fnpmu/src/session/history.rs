@@ -19,7 +19,7 @@ use crate::text::time::format_timestamp;
 
 const MAX_BYTES: usize = 4 << 20;
 /// After a snapshot is kept, the next are skipped for this many times the CPU time that it took.
-/// Snapshots hold running totals, so intervals just get longer, and the cost is at most 0.1% of a CPU.
+/// That caps the cost at 0.1% of a CPU. Snapshots hold running totals, so no call is lost.
 const PAUSE_PER_COST: u32 = 1000;
 
 /// Answers SIGUSR2 for as long as the daemon runs. Without a `dir` the answer is a warning, since

@@ -75,10 +75,9 @@ impl Session {
             held.prepare_for_markers()?;
         }
         let selector = options.selector_for(held.as_ref().map(|held| held.process.pid));
-        let mut collector = Collector::start(&Job {
-            unknown_events,
-            ..options.job(selector.name(), selector, events)
-        })?;
+        let mut job = options.job(selector.name(), selector, events);
+        job.unknown_events = unknown_events;
+        let mut collector = Collector::start(&job)?;
         if options.mode != Mode::Serve {
             check_first_matches(&mut collector, options.waits() || held.is_some())?;
         }
@@ -138,12 +137,10 @@ impl Session {
 
 /// Fails if `selector` names a PID that no process has.
 pub fn require_pids(selector: &Selector) -> Result<()> {
-    match selector {
-        Selector::Pids { pids, .. } => pids
-            .iter()
-            .try_for_each(|pid| Process::open(*pid).map(drop)),
-        _ => Ok(()),
-    }
+    let Selector::Pids { pids, .. } = selector else {
+        return Ok(());
+    };
+    pids.iter().try_for_each(|it| Process::open(*it).map(drop))
 }
 
 /// Fails at the start of a run that would measure nothing, unless more code `may_come`.
@@ -168,13 +165,11 @@ fn check_first_matches(collector: &mut Collector, may_come: bool) -> Result<()> 
 /// Tells the user that the probes are attached, and for how long.
 pub fn announce(snapshot: &Snapshot, duration: Option<Duration>) {
     let functions = counted(snapshot.functions.len() as u64, "function");
-    let processes: u64 = snapshot.targets.iter().map(|target| target.processes).sum();
-    let plural = if processes == 1 { "" } else { "es" };
+    let count: u64 = snapshot.targets.iter().map(|target| target.processes).sum();
+    let processes = format!("{count} process{}", if count == 1 { "" } else { "es" });
     let until = match duration {
         Some(duration) => format!(" for {}", format_duration(duration)),
         None => ": Ctrl-C ends it".into(),
     };
-    logging::say(&format!(
-        "measuring {functions} in {processes} process{plural}{until}"
-    ));
+    logging::say(&format!("measuring {functions} in {processes}{until}"));
 }

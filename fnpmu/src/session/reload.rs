@@ -51,10 +51,8 @@ impl Reloader {
             Ok(apply) => apply,
             Err(error) => return daemon.edit(|_| Err(error.into())),
         };
-        let loaded = self
-            .path
-            .as_ref()
-            .map(|it| config::load(it, &self.overrides));
+        let load = |path| config::load(path, &self.overrides);
+        let loaded = self.path.as_deref().map(load);
         daemon.edit(|job| {
             if let Some(loaded) = loaded {
                 *job = loaded?;
