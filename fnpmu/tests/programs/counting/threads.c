@@ -46,7 +46,7 @@ static void *worker(void *number)
     char name[16], *pages = map_pages(calls * count);
     sprintf(name, "worker-%ld", (long)number);
     pthread_setname_np(pthread_self(), name);
-    /* Its own first run faults in code and stack. */
+    /* The first run causes page faults of its own, in its code and its stack. */
     disturb(0);
     pthread_barrier_wait(&start);
     for (long call = 0; call < calls; call++) {

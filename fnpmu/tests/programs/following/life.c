@@ -1,4 +1,4 @@
-/* Lives as its arguments say, one step after another. Link with work.c, or its library. */
+/* Takes the steps that its arguments name, in order. Link with work.c, or its library. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -74,11 +74,11 @@ static void live(char **words)
         } else if IS("child") { /* A child takes the remaining steps. */
             if (fork())
                 return reap();
-        } else if IS("daemon") { /* So does a distant descendant, whose forebears all end at once. */
+        } else if IS("daemon") { /* A distant descendant takes the remaining steps, and its ancestors end at once. */
             for (int depth = 0; depth < 20; depth++)
                 if (fork())
                     _exit(0);
-        } else if IS("children") { /* So many, one after another, each make one call. */
+        } else if IS("children") { /* That many are started one after another, and each makes one call. */
             for (long n = NUMBER(); n > 0; n--) {
                 if (!fork()) {
                     job();
@@ -86,7 +86,7 @@ static void live(char **words)
                 }
                 reap();
             }
-        } else if IS("spawn") { /* Likewise, but each runs a program. */
+        } else if IS("spawn") { /* That many children are started one after another, and each runs a program. */
             for (long n = NUMBER(); n > 0; n--) {
                 if (!fork())
                     become((char *[]){*words, "call", "1", 0});
@@ -98,7 +98,7 @@ static void live(char **words)
                 pthread_t thread;
                 CHECK(!pthread_create(&thread, 0, call, (void *)1) && !pthread_join(thread, 0));
             }
-        } else if IS("pool") { /* So many wait together for a pause to end, and each make one call. */
+        } else if IS("pool") { /* That many wait together for a pause to end, and each makes one call. */
             int gate[2];
             CHECK(pipe(gate) == 0);
             for (long n = NUMBER(); n > 0; n--)

@@ -32,7 +32,7 @@ int main(int argc, char **argv)
 {
     CHECK(argc > 3);
     unsigned long mask = strtoul(argv[1], 0, 0);
-    /* The folders above it may be closed to nobody. */
+    /* The folders above it may be closed to the user nobody. */
     int program = open(argv[3], O_RDONLY | O_CLOEXEC);
     CHECK(program >= 0);
 

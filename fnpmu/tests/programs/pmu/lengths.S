@@ -14,7 +14,7 @@
 
     .text
 
-/* 20. The kernel single-steps its first instruction. */
+/* 20 instructions. The kernel single-steps its first instruction. */
 function framed
     stp x29, x30, [sp, #-16]!
     mov x29, sp
@@ -25,7 +25,7 @@ function framed
     ret
 end framed
 
-/* 22. Its entry probe can move past two instructions, to the branch. */
+/* 22 instructions. Its entry probe can move past two instructions, to the branch. */
 function branching
     mov x9, #1
     add x9, x9, #1
@@ -36,7 +36,7 @@ function branching
 1:  ret
 end branching
 
-/* 2,000. */
+/* 2,000 instructions. */
 function looping
     mov x9, #999
 1:  subs x9, x9, #1
@@ -44,7 +44,7 @@ function looping
     ret
 end looping
 
-/* 8 of its own, and 2,070 in all. */
+/* 8 instructions of its own, and 2,070 in all. */
 function nesting
     stp x29, x30, [sp, #-16]!
     mov x29, sp

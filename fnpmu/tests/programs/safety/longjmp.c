@@ -16,7 +16,7 @@ PROBED long thrower(long i)
 
 PROBED long middle(long i)
 {
-    /* So far from its caller that `thrower` could be on another stack. */
+    /* This frame is so far from its caller's that `thrower` could be on another stack. */
     volatile char distance[3 * PAGE];
     distance[0] = 1;
     return thrower(i) + distance[0];
