@@ -134,7 +134,7 @@ impl Listing {
             Err(_) if process.has_ended() => return Ok(()),
             loaded => loaded.with_context(failure)?,
         };
-        loaded.localise(process, &mut self.request.patterns);
+        loaded.resolve_pattern_paths(process, &mut self.request.patterns);
         let patterns = self.request.patterns.iter().enumerate();
         let unmatched = patterns.filter(|(index, _)| !has_matched(&self.plans, *index));
         self.objects

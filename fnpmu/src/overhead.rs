@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use crate::code::{Conditions, Exit};
 use crate::collect::{Cost, describe_host, probe_costs};
-use crate::config::Wish;
+use crate::config::EventRequest;
 use crate::event::{self, Machine};
-use crate::kernel::{Instance, Program, Reach, privilege};
+use crate::kernel::{Instance, ProbeScope, Program, privilege};
 use crate::model::{FORMAT, Host};
 use crate::plan::Plan;
 use crate::process::{Objects, Process};
@@ -32,7 +32,7 @@ pub struct CallCosts {
 
 impl CallCosts {
     /// Measures each kind of probe with none, one, two, four and all of the `wanted` events.
-    pub fn measure(mut wanted: Wish, rounds: u16) -> Result<Self> {
+    pub fn measure(mut wanted: EventRequest, rounds: u16) -> Result<Self> {
         if wanted.lists.is_empty() && wanted.presets.is_empty() {
             wanted.lists.push(SOFTWARE_EVENTS.into());
         }
@@ -97,8 +97,8 @@ pub fn attach_empty_programs(pid: u32, pattern: &str) -> Result<()> {
         for (program, site) in sites {
             let file = plan.objects[site.object.0].file();
             let offsets = [(site.offset, Cookie(0))];
-            let reach = Reach::Process { pid, thread: pid };
-            links.push(instance.prober.attach(program, file, &offsets, reach)?);
+            let scope = ProbeScope::Process { pid, thread: pid };
+            links.push(instance.prober.attach(program, file, &offsets, scope)?);
         }
     }
     logging::say("measuring nothing");

@@ -14,7 +14,7 @@ use crate::binary::{FileOffset, RuntimeAddress};
 use crate::event::{Bias, Event};
 use crate::kernel::counter::Counters;
 use crate::kernel::{
-    CALIBRATION_FUNCTIONS, CalibrationFunction, Instance, Link, Program, Reach, seccomp,
+    CALIBRATION_FUNCTIONS, CalibrationFunction, Instance, Link, ProbeScope, Program, seccomp,
 };
 use crate::model::EventStatus;
 use crate::process::{Mapping, Process};
@@ -33,7 +33,7 @@ const MAX_WAIT: Duration = Duration::from_secs(2);
 pub struct Calibrator {
     file: File,
     mappings: Vec<Mapping>,
-    reach: Reach,
+    scope: ProbeScope,
     /// Whether this process's own seccomp filter would kill it for a uretprobe.
     pub uretprobe_is_fatal: bool,
 }
@@ -44,7 +44,7 @@ impl Calibrator {
         Ok(Self {
             file: File::open("/proc/self/exe").context("cannot open fnpmu's own file")?,
             mappings: process.mappings()?,
-            reach: Reach::Process {
+            scope: ProbeScope::Process {
                 pid: process.pid,
                 thread: process.pid,
             },
@@ -74,7 +74,7 @@ impl Calibrator {
         let points = points.context("fnpmu's own code is not mapped from its file")?;
         instance
             .prober
-            .attach(program, &self.file, &points, self.reach)
+            .attach(program, &self.file, &points, self.scope)
             .map_err(|error| error.context("cannot place a uprobe (`fnpmu doctor` says why)"))
     }
 }

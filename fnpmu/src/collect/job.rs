@@ -19,7 +19,7 @@ pub struct Job {
     /// Whether it is an error if an event that was named cannot count.
     pub strict_events: bool,
     /// Whether to load the programs with room for all the events that a later job can ask for.
-    pub spare_lanes: bool,
+    pub spare_event_slots: bool,
     /// The targets, whose names are unique.
     pub targets: Vec<TargetSpec>,
     /// The share of all CPUs that the probes of all targets may cost.

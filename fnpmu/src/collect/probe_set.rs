@@ -17,7 +17,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use super::budget::{BudgetStatus, Governor, Limits};
 use super::links::{Links, Outcome};
 use super::placement::{File, Placement};
-use crate::kernel::{Alarm, Instance, LinkCloser, Reach, monotonic_ns};
+use crate::kernel::{Alarm, Instance, LinkCloser, ProbeScope, monotonic_ns};
 
 /// The budget's thread runs above ordinary work, so that a busy target cannot starve it.
 const NICENESS: i32 = -15;
@@ -183,7 +183,7 @@ impl Attachment {
     pub fn sync(
         &mut self,
         probes: &mut ProbeSet,
-        reach: Reach,
+        scope: ProbeScope,
         wanted: &[Arc<Placement>],
     ) -> Outcome {
         // The first functions may be hot, so the budget's thread must get the lock between steps.
@@ -195,10 +195,10 @@ impl Attachment {
         let ends = (step..wanted.len()).step_by(step).filter(|_| in_steps);
         let mut added = Vec::new();
         for end in ends {
-            added.extend(self.place(probes, reach, wanted, end).added);
+            added.extend(self.place(probes, scope, wanted, end).added);
             thread::sleep(Duration::from_micros(100));
         }
-        let mut outcome = self.place(probes, reach, wanted, wanted.len());
+        let mut outcome = self.place(probes, scope, wanted, wanted.len());
         outcome.added.extend(added);
         outcome
     }
@@ -207,7 +207,7 @@ impl Attachment {
     fn place(
         &self,
         probes: &ProbeSet,
-        reach: Reach,
+        scope: ProbeScope,
         all: &[Arc<Placement>],
         count: usize,
     ) -> Outcome {
@@ -215,7 +215,7 @@ impl Attachment {
         let state = &mut *probes.shared.lock();
         state.governor.watch(wanted);
         let is_hot = |id| state.governor.is_hot(id);
-        state.links.sync(self.0, reach, wanted, all.len(), &is_hot)
+        state.links.sync(self.0, scope, wanted, all.len(), &is_hot)
     }
 
     /// Returns whether the exit of thread `tid` has ended these probes, which then need attaching.

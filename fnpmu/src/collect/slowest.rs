@@ -12,6 +12,7 @@ use super::sums::Sums;
 use super::totals::TargetTotals;
 use crate::kernel::{Maps, monotonic_ns};
 use crate::model::SlowCall;
+use crate::text::time::format_timestamp;
 
 /// What the threads have kept in an interval that is over.
 #[derive(Default)]
@@ -86,7 +87,7 @@ impl SlowCallBatch {
                 let started = boot + Duration::from_nanos(call.start_ns.get());
                 entry.slowest.push(SlowCall {
                     interval: self.interval,
-                    started: humantime::format_rfc3339_micros(started).to_string(),
+                    started: format_timestamp(started, 6),
                     pid: kept.pid.get(),
                     tid: kept.tid.get(),
                     thread: thread_name(kept.name.get()),

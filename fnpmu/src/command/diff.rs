@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::report;
 use crate::logging;
-use crate::model::comparison::{Comparison, Question, Side, Verdict};
+use crate::model::comparison::{Comparison, Criteria, Side, Verdict};
 use crate::output::print;
 use crate::render::{comparison, json};
 use crate::store::parse_report;
@@ -68,13 +68,13 @@ pub fn exit_on_usage(error: &clap::Error) -> ! {
 }
 
 fn compare(args: &Args) -> Result<Option<Verdict>> {
-    let question = Question {
+    let criteria = Criteria {
         events: args.events.clone(),
         functions: args.functions.clone(),
         limit: args.fail_above,
     };
     let (old, new) = (read(&args.old)?, read(&args.new)?);
-    let compared = Comparison::of(&old, &new, &question).map_err(anyhow::Error::msg)?;
+    let compared = Comparison::of(&old, &new, &criteria).map_err(anyhow::Error::msg)?;
     for warning in &compared.warnings {
         tracing::warn!("{warning}");
     }

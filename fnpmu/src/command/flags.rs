@@ -10,7 +10,7 @@ use clap::value_parser;
 
 use crate::binary::Pattern;
 use crate::code::ExitChoice;
-use crate::config::{Budget, Wish};
+use crate::config::{Budget, EventRequest};
 use crate::error::Usage;
 use crate::event;
 use crate::plan::{Region, Request};
@@ -155,8 +155,8 @@ pub struct EventArgs {
 }
 
 impl EventArgs {
-    pub fn wish(&self) -> Wish {
-        Wish {
+    pub fn request(&self) -> EventRequest {
+        EventRequest {
             lists: self.events.clone(),
             presets: self.presets.clone(),
         }
@@ -226,7 +226,7 @@ impl MeasureArgs {
         Ok(Options {
             wait: self.wait,
             request: self.functions.request()?,
-            events: self.events.wish(),
+            events: self.events.request(),
             file_wide: self.file_wide,
             slowest: self.slowest,
             budget: self.max_overhead,

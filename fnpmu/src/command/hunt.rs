@@ -77,7 +77,7 @@ pub fn run(args: Args) -> Result<u8> {
     let mut session = args.target.options(Mode::Hunt, &args.command)?;
     session.duration = args.duration;
     session.wait = args.wait;
-    session.events = args.events.wish();
+    session.events = args.events.request();
     session.budget = args.probes.max_overhead;
     session.host_budget = args.probes.max_host_overhead;
     session.request.exit = args.probes.exit_probe;

@@ -27,7 +27,7 @@ pub fn run(args: Args) -> Result<()> {
     if let [pid, pattern] = &args.floor[..] {
         return attach_empty_programs(pid.parse()?, pattern);
     }
-    let costs = CallCosts::measure(args.events.wish(), args.rounds)?;
+    let costs = CallCosts::measure(args.events.request(), args.rounds)?;
     print(&match args.json {
         true => json(&costs, true)?,
         false => costs.table(),

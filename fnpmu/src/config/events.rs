@@ -9,7 +9,7 @@ use crate::model::{EventState, EventStatus};
 /// The events that one target asks for: lists in perf's syntax, and the names of presets. With
 /// neither, the target gets the default events.
 #[derive(Clone, Debug, Default)]
-pub struct Wish {
+pub struct EventRequest {
     pub lists: Vec<String>,
     pub presets: Vec<String>,
 }
@@ -24,16 +24,16 @@ pub struct MergedEvents {
     pub names: Vec<Option<Vec<String>>>,
 }
 
-impl Wish {
+impl EventRequest {
     fn is_default(&self) -> bool {
         self.lists.is_empty() && self.presets.is_empty()
     }
 }
 
 /// Merges the requests, and fails if together they need more than `MAX_EVENTS` counters.
-pub fn unite(requests: &[Wish], machine: &Machine) -> Result<MergedEvents, Usage> {
+pub fn merge_events(requests: &[EventRequest], machine: &Machine) -> Result<MergedEvents, Usage> {
     let default = event::select(&[], &[], machine)?;
-    if requests.iter().all(Wish::is_default) {
+    if requests.iter().all(EventRequest::is_default) {
         return Ok(MergedEvents {
             selection: default,
             unknown: Vec::new(),
@@ -42,11 +42,11 @@ pub fn unite(requests: &[Wish], machine: &Machine) -> Result<MergedEvents, Usage
         });
     }
     let names = |events: &[event::Event]| events.iter().map(|event| event.name.clone()).collect();
-    let default = Wish {
+    let default = EventRequest {
         lists: names(&default.events),
         presets: Vec::new(),
     };
-    let (mut all, mut per_target) = (Wish::default(), Vec::new());
+    let (mut all, mut per_target) = (EventRequest::default(), Vec::new());
     for request in requests {
         let request = if request.is_default() {
             &default

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
-use super::events::{Wish, unite};
+use super::events::{EventRequest, merge_events};
 use super::schema::{SharedKeys, TargetKeys, TopKeys};
 use super::values::{budget, exit_probe, expiry, label_name, number, words};
 use super::{Budget, DEFAULT_EXPIRY, Overrides};
@@ -28,7 +28,7 @@ const NO_SELECTOR: &str =
 /// The parsed [`SharedKeys`] of one level, with what that level inherits.
 #[derive(Clone)]
 struct Settings {
-    events: Wish,
+    events: EventRequest,
     /// Where `events` or `presets` was set.
     events_position: Option<Position>,
     budget: Budget,
@@ -53,7 +53,7 @@ impl JobBuilder<'_> {
             return Err(root.problem("the file is empty: it needs a list of `targets`"));
         };
         let defaults = Settings {
-            events: Wish::default(),
+            events: EventRequest::default(),
             events_position: None,
             budget: Budget::DEFAULT,
             exit: ExitChoice::default(),
@@ -88,9 +88,9 @@ impl JobBuilder<'_> {
             }
             targets.push(target);
         }
-        let merged = unite(&events, self.machine).map_err(|error| {
+        let merged = merge_events(&events, self.machine).map_err(|error| {
             // The error points at the first target whose events no longer fit.
-            let fits = |last: &usize| unite(&events[..=*last], self.machine).is_ok();
+            let fits = |last: &usize| merge_events(&events[..=*last], self.machine).is_ok();
             let fitting = (0..items.len() - 1).take_while(fits).count();
             events_positions[fitting].problem(error)
         })?;
@@ -107,7 +107,7 @@ impl JobBuilder<'_> {
             unknown_events: merged.unknown,
             default_events: merged.is_default,
             strict_events: false,
-            spare_lanes: true,
+            spare_event_slots: true,
             targets,
             host_budget: overrides
                 .host_budget
@@ -206,7 +206,7 @@ impl JobBuilder<'_> {
         if let Some(value) = keys.events.given().or(keys.presets.given()) {
             let preset = |word: &str| one_of(word, &event::preset_names(), |name| name);
             settings.events_position = Some(value.position);
-            settings.events = Wish {
+            settings.events = EventRequest {
                 lists: self.event_lists(keys.events)?,
                 presets: words(keys.presets, |word| preset(word).map(String::from))?,
             };

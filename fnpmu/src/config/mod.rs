@@ -17,7 +17,7 @@ use crate::event::Machine;
 use crate::text::read_small_file;
 use crate::yaml;
 pub use budget::Budget;
-pub use events::{Wish, unite};
+pub use events::{EventRequest, merge_events};
 pub use forecast::forecast;
 
 /// How long a daemon keeps the series of code that no process runs.

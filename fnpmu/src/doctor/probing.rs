@@ -113,8 +113,8 @@ fn probe(instance: &mut Instance, settings: &Settings) -> Check {
 
 fn count_own_calls(instance: &mut Instance) -> Result<()> {
     let counters = Counters::open(&[event_named("cpu-clock")?], None)?;
-    for (lane, cpu, counter) in counters.descriptors() {
-        instance.maps.install_counter(lane, cpu, counter)?;
+    for (event, cpu, counter) in counters.descriptors() {
+        instance.maps.install_counter(event, cpu, counter)?;
     }
     instance.maps.start_events(counters.running())?;
 

@@ -37,7 +37,7 @@ impl Settings {
         };
         let system = rustix::system::uname();
         let myself = Process::myself().ok();
-        let status = myself.as_ref().and_then(|it| it.status().ok());
+        let status = crate::kernel::status("self");
         let namespaces = myself.as_ref().and_then(|it| it.namespaces().ok());
         let inode = |kind| Some(namespaces.as_ref()?.0.get(OsStr::new(kind))?.identifier);
         // The lockdown mode in force is the one in brackets.

@@ -9,7 +9,7 @@ use fnpmu_common::DropReason;
 use super::progress::Progress;
 use crate::collect::{Collector, Job, describe_host};
 use crate::model::hunt::Row;
-use crate::model::{FunctionReport, Interval, Report, Tally};
+use crate::model::{FunctionReport, Interval, Report, RunTotals};
 use crate::plan::Name;
 use crate::sampling::RankedFunction;
 use crate::session::{self, StopConditions, StopReason};
@@ -52,7 +52,7 @@ pub fn count(
     let mut progress = Progress::new(stop.command.is_some());
     let (start, whole) = (Instant::now(), time.unwrap_or(Duration::MAX));
     stop.deadline = time.map(|time| start + time);
-    let mut tally = warm_up(&mut collector, start + MAX_WARM_UP.min(whole / 4), stop)?;
+    let mut run_totals = warm_up(&mut collector, start + MAX_WARM_UP.min(whole / 4), stop)?;
     let last = loop {
         let due = Instant::now() + STRETCH.max(start.elapsed() / 100);
         let reason = stop.work_until(&mut collector, due)?;
@@ -60,12 +60,12 @@ pub fn count(
         if reason.is_some() {
             break snapshot;
         }
-        tally.observe(&snapshot);
+        run_totals.observe(&snapshot);
         let calls = snapshot.functions.iter().map(|it| it.calls).sum();
         progress.show(start.elapsed(), whole, || counted(calls, "call"));
     };
-    tally.finish_run(&last);
-    let mut report = tally.report();
+    run_totals.finish_run(&last);
+    let mut report = run_totals.report();
     // A function that was called only during the warm-up keeps those calls.
     for whole in Report::of_interval(None, &last).functions {
         let mut rows = report.functions.iter_mut().filter(|row| row.calls == 0);
@@ -90,10 +90,10 @@ pub fn count(
     })
 }
 
-/// Waits for the first call, and returns a tally that begins after it. A process's first probed call
+/// Waits for the first call, and returns totals that begin after it. A process's first probed call
 /// faults in the page for out-of-line instructions and the uretprobe trampoline (`xol_fault` in
 /// kernel/events/uprobes.c), and that one fault would show in the mean of a second's calls.
-fn warm_up(collector: &mut Collector, end: Instant, stop: StopConditions) -> Result<Tally> {
+fn warm_up(collector: &mut Collector, end: Instant, stop: StopConditions) -> Result<RunTotals> {
     while Instant::now() < end {
         let due = Instant::now() + WARM_UP_POLL;
         if stop.work_until(collector, due)?.is_some() {
@@ -101,10 +101,10 @@ fn warm_up(collector: &mut Collector, end: Instant, stop: StopConditions) -> Res
         }
         let snapshot = collector.snapshot(false)?;
         if snapshot.functions.iter().any(|function| function.calls > 0) {
-            return Ok(Tally::since(snapshot));
+            return Ok(RunTotals::since(snapshot));
         }
     }
-    Ok(Tally::default())
+    Ok(RunTotals::default())
 }
 
 /// Rounds to tenths of a second, but not to zero.

@@ -20,7 +20,7 @@ use self::counting::Counts;
 use self::sampling::Next;
 use crate::event::{self, Machine, Selection};
 use crate::kernel::privilege;
-use crate::model::hunt::{Hunt, Leader};
+use crate::model::hunt::{Hunt, SampledFunction};
 use crate::output::{CANNOT_WRITE, Output, unless_closed};
 use crate::process::{Process, Selector};
 use crate::render;
@@ -127,7 +127,7 @@ fn find(
     });
     let lines = lines.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     let rows = zip(leaders, &patterns).zip(lines);
-    let rows = Vec::from_iter(rows.map(|((leader, pattern), sampled)| Leader {
+    let rows = Vec::from_iter(rows.map(|((leader, pattern), sampled)| SampledFunction {
         row: counts.row(leader, pattern.is_some()),
         share: leader.share,
         sampled,

@@ -63,13 +63,13 @@ impl Program {
 
 /// The processes in which a probe traps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum ProbeScope {
     /// One process. `thread` is one of its live threads: the main thread, unless that has ended.
     Process {
         pid: u32,
         thread: u32,
     },
-    Everyone,
+    AllProcesses,
 }
 
 /// Where one probe goes in a file.
@@ -120,13 +120,13 @@ impl Prober {
         self.has_multi
     }
 
-    /// Whether links with this reach end with their thread, as perf events do.
-    pub fn ties_to_thread(&self, reach: Reach) -> bool {
-        match reach {
+    /// Whether links with this scope end with their thread, as perf events do.
+    pub fn ties_to_thread(&self, scope: ProbeScope) -> bool {
+        match scope {
             // `uprobe_multi` goes by the main thread's memory map, which is gone once that thread
             // ends (`uprobe_multi_link_filter` in kernel/trace/bpf_trace.c).
-            Reach::Process { pid, thread } => !self.has_multi || pid != thread,
-            Reach::Everyone => false,
+            ProbeScope::Process { pid, thread } => !self.has_multi || pid != thread,
+            ProbeScope::AllProcesses => false,
         }
     }
 
@@ -149,16 +149,16 @@ impl Prober {
         program: Program,
         file: &File,
         points: &[impl Into<AttachPoint> + Copy],
-        reach: Reach,
+        scope: ProbeScope,
     ) -> Result<Link> {
         let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
         let Programs { ebpf, multi } = &mut *programs;
         // This path leads to the very file that was decoded, even if that has been replaced.
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         let c_path = CString::new(path.as_str())?;
-        let (pid, thread) = match reach {
-            Reach::Process { pid, thread } => (pid, thread),
-            Reach::Everyone => (0, 0),
+        let (pid, thread) = match scope {
+            ProbeScope::Process { pid, thread } => (pid, thread),
+            ProbeScope::AllProcesses => (0, 0),
         };
         let points = points.iter().map(|&point| {
             let mut point: AttachPoint = point.into();

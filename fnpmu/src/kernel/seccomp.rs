@@ -8,15 +8,14 @@
 
 use std::sync::LazyLock;
 
-use procfs::process::Process;
+use super::status;
 
 const SYS_URETPROBE: libc::c_long = 335;
 const FILTERED_ERRNO: i32 = libc::EXDEV;
 
 /// Whether this process runs under a seccomp filter.
 pub fn is_filtered() -> bool {
-    let status = Process::myself().and_then(|process| process.status());
-    status.is_ok_and(|status| status.seccomp == Some(libc::SECCOMP_MODE_FILTER))
+    status("self").is_some_and(|status| status.seccomp == Some(libc::SECCOMP_MODE_FILTER))
 }
 
 pub fn sees_uretprobe() -> bool {

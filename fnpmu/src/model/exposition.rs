@@ -7,17 +7,6 @@ use super::{Bucket, Totals};
 /// The value of every split label in the series that takes the calls beyond a cap.
 pub const OVERFLOW: &str = "(other)";
 
-/// The upper bounds of `fnpmu_call_duration_seconds`, as powers of two in nanoseconds.
-pub const DURATION_BOUNDS: std::ops::RangeInclusive<u32> = 8..=34;
-/// The upper bounds of `fnpmu_call_events`: one less than these powers of two.
-pub const EVENT_BOUNDS: [u32; 18] = [
-    0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 28, 32,
-];
-
-/// A histogram has this many series beside those of its bounds: `+Inf`, the sum and the count.
-const HISTOGRAM_EXTRA: usize = 3;
-const DROP_REASONS: usize = fnpmu_common::DropReason::ALL.len();
-
 /// A label by which the `split_by` setting divides a function's series.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SplitBy {
@@ -96,35 +85,6 @@ impl Default for Export {
             max_series: 100_000,
             max_splits: 32,
         }
-    }
-}
-
-impl Export {
-    /// The series of a function that has been called, with one split if it has any.
-    pub fn function_series(&self, events: usize) -> usize {
-        // Probed time, calls in flight and cut calls.
-        3 + DROP_REASONS
-            + self.if_on(OptIn::EventBias, events)
-            + self.if_on(
-                OptIn::CallEvents,
-                events * (EVENT_BOUNDS.len() + HISTOGRAM_EXTRA),
-            )
-            + self.split_series(events)
-    }
-
-    /// The series that each further split of a function adds.
-    pub fn split_series(&self, events: usize) -> usize {
-        // Calls, probed calls, wall time and CPU time, then each event's total and self.
-        4 + 2 * events
-            + self.if_on(OptIn::ProbedEvents, events)
-            + self.if_on(
-                OptIn::CallDuration,
-                DURATION_BOUNDS.count() + HISTOGRAM_EXTRA,
-            )
-    }
-
-    fn if_on(&self, metric: OptIn, series: usize) -> usize {
-        usize::from(self.metrics.contains(&metric)) * series
     }
 }
 

@@ -8,13 +8,13 @@ use super::{FunctionReport, Report};
 pub struct Hunt {
     /// The report of the counting phase. The function with the largest share comes first.
     #[serde(flatten)]
-    pub report: Report<Leader>,
+    pub report: Report<SampledFunction>,
     pub sampling: Sampling,
 }
 
 /// One of the functions with the largest shares of the sampled event.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Leader {
+pub struct SampledFunction {
     #[serde(flatten)]
     pub row: Row,
     /// The function's share of the sampled event, in its own code and not that of its callees.

@@ -11,11 +11,11 @@ pub mod listing;
 mod measured;
 mod ratio;
 mod report;
+mod run_totals;
 mod skipped;
 mod slowest;
 mod snapshot;
 mod spread;
-mod tally;
 
 #[cfg(test)]
 pub mod sample;
@@ -28,7 +28,7 @@ pub use key::{FunctionKey, OwnedKey, file_name};
 pub use measured::{Measured, Scope, on_cpu_share};
 pub use ratio::Ratio;
 pub use report::{Costs, FunctionReport, Report, ThreadReport, rfc3339};
+pub use run_totals::RunTotals;
 pub use skipped::{SkipKind, Skipped, SkippedCode};
 pub use slowest::SlowCall;
 pub use snapshot::*;
-pub use tally::Tally;

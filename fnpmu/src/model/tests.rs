@@ -14,8 +14,8 @@ fn faulting(seconds: u64, calls: u64, faults: u64) -> Snapshot {
     snapshot(seconds, &["page-faults"], vec![function])
 }
 
-fn faults(tally: &Tally) -> Measured {
-    tally.report().functions[0].costs.events["page-faults"]
+fn faults(run_totals: &RunTotals) -> Measured {
+    run_totals.report().functions[0].costs.events["page-faults"]
 }
 
 #[test]
@@ -142,27 +142,27 @@ fn a_function_is_too_short_when_the_probes_dwarf_it() {
 
 #[test]
 fn stderr_needs_two_stretches_with_calls() {
-    let mut tally = Tally::default();
-    tally.observe(&faulting(1, 0, 0));
-    tally.observe(&faulting(2, 10, 100));
-    tally.finish_run(&faulting(3, 10, 100));
-    assert_eq!(faults(&tally).stderr, None);
+    let mut run_totals = RunTotals::default();
+    run_totals.observe(&faulting(1, 0, 0));
+    run_totals.observe(&faulting(2, 10, 100));
+    run_totals.finish_run(&faulting(3, 10, 100));
+    assert_eq!(faults(&run_totals).stderr, None);
 
     // With stretches of equal size it is the textbook error of their means, 10 and 14.
-    let mut tally = Tally::default();
-    tally.observe(&faulting(1, 10, 100));
-    tally.finish_run(&faulting(2, 20, 240));
-    assert_eq!(faults(&tally).stderr, Some(2.0));
+    let mut run_totals = RunTotals::default();
+    run_totals.observe(&faulting(1, 10, 100));
+    run_totals.finish_run(&faulting(2, 20, 240));
+    assert_eq!(faults(&run_totals).stderr, Some(2.0));
 }
 
 #[test]
 fn repeated_runs_are_summed_and_their_spread_is_between_runs() {
-    let mut tally = Tally::default();
+    let mut run_totals = RunTotals::default();
     for total in [200, 320] {
-        tally.observe(&faulting(1, 10, 1));
-        tally.finish_run(&faulting(2, 20, total));
+        run_totals.observe(&faulting(1, 10, 1));
+        run_totals.finish_run(&faulting(2, 20, total));
     }
-    let (report, faults) = (tally.report(), faults(&tally));
+    let (report, faults) = (run_totals.report(), faults(&run_totals));
     assert_eq!((report.runs, report.duration_seconds), (2, 4.0));
     assert_eq!(
         (faults.calls, faults.total, faults.stderr),
@@ -172,22 +172,22 @@ fn repeated_runs_are_summed_and_their_spread_is_between_runs() {
 
 #[test]
 fn an_event_that_some_runs_lack_is_scaled_up_for_their_calls() {
-    let mut tally = Tally::default();
+    let mut run_totals = RunTotals::default();
     for (calls, event) in [(100, "cs"), (200, "page-faults"), (300, "cs")] {
         let function = function("f", calls, 1000, &[(event, 10)]);
-        tally.finish_run(&snapshot(1, &[event], vec![function]));
+        run_totals.finish_run(&snapshot(1, &[event], vec![function]));
     }
-    let events = &tally.report().functions[0].costs.events;
+    let events = &run_totals.report().functions[0].costs.events;
     let sums = ["cs", "page-faults"].map(|name| (events[name].calls, events[name].estimated));
     assert_eq!(sums, [(400, Some(6000)), (200, Some(6000))]);
 }
 
 #[test]
 fn a_sum_of_runs_keeps_each_fact_once() {
-    let mut tally = Tally::default();
-    tally.finish_run(&server(1));
-    tally.finish_run(&server(2));
-    let report = tally.report();
+    let mut run_totals = RunTotals::default();
+    run_totals.finish_run(&server(1));
+    run_totals.finish_run(&server(2));
+    let report = run_totals.report();
     assert_eq!((report.functions.len(), report.skipped.len()), (5, 1));
     assert_eq!(report.unmatched_patterns, ["plugin_*"]);
     assert_eq!(report.functions[2].notes.len(), 1);

@@ -36,7 +36,7 @@ impl Bindings<'_> {
     /// Whether the loader is still at work on the object, which shows as a data page that is mapped
     /// twice.
     pub(super) fn is_loading(&self, object: &Object) -> bool {
-        let doubled = self.process.files_with_doubled_data();
+        let doubled = self.process.files_with_page_mapped_twice();
         object
             .file()
             .metadata()

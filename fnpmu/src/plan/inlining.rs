@@ -15,7 +15,7 @@ pub fn inlined(object: &Object, pattern: &Pattern) -> Vec<Inlined> {
 /// A sentence for the user about the function's inlined calls.
 pub fn inlining_note(inlined: &Inlined) -> String {
     let sites = counted(inlined.sites, "call site");
-    match inlined.everywhere {
+    match inlined.is_always_inlined {
         true => format!(
             "It is inlined everywhere ({sites}), which leaves nothing to probe: \
              measure it as a region or through a caller, or mark it noinline."

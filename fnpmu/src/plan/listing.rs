@@ -1,6 +1,6 @@
 //! Describes the functions of a plan for `fnpmu list`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::{Plan, Planned, Request, Suggestion, inlined, inlining_note, suggest_region};
 use crate::binary::{Inlined, Object};
@@ -18,7 +18,7 @@ const URETPROBE_NS: u64 = 1500;
 const MAX_SUGGESTIONS: usize = 16;
 
 pub fn list_functions(plan: &Plan, request: &Request) -> Vec<ListedFunction> {
-    let mut inlines = HashMap::new();
+    let mut inlines = BTreeMap::new();
     for (pattern, index) in &plan.hits {
         let found = inlined(&plan.objects[index.0], &request.patterns[*pattern]);
         inlines.extend(found.into_iter().map(|it| ((*index, it.label.clone()), it)));
@@ -38,7 +38,9 @@ pub fn list_functions(plan: &Plan, request: &Request) -> Vec<ListedFunction> {
         with_suggestion(row, suggestions.get(&key))
     });
     let mut rows: Vec<_> = rows.collect();
-    let gone = inlines.iter().filter(|(_, inline)| inline.everywhere);
+    let gone = inlines
+        .iter()
+        .filter(|(_, inline)| inline.is_always_inlined);
     rows.extend(gone.map(|(key, inline)| {
         with_suggestion(
             only_inlined(&plan.objects[key.0.0], inline),

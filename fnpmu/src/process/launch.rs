@@ -8,9 +8,9 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::live::status;
 use super::require_own_proc;
 use crate::kernel::Held;
+use crate::kernel::status;
 
 /// The `RLIMIT_NOFILE` that fnpmu was started with, and which a command inherits.
 static FILE_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofile));

@@ -1,7 +1,6 @@
 //! One running process, as `/proc` shows it.
 
 use std::ffi::OsStr;
-use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
@@ -12,14 +11,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use procfs::process::{MMPermissions, MemoryMap, Status};
+use procfs::process::{MMPermissions, MemoryMap};
 use procfs::{FromRead, ProcessCGroups};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::binary::{FileOffset, RuntimeAddress, open_regular};
-use crate::kernel::memory_map;
+use crate::kernel::{memory_map, status};
 
 /// A process, held by a pidfd. The descriptor becomes readable once all its threads have ended.
 pub struct Process {
@@ -105,7 +104,7 @@ impl Process {
 
     /// Returns the inodes of files that have one page in two writable mappings. Files linked by lld
     /// are in that state until the loader has made their relocated data read-only.
-    pub fn files_with_doubled_data(&self) -> Vec<u64> {
+    pub fn files_with_page_mapped_twice(&self) -> Vec<u64> {
         let maps = memory_map(self.live_thread().unwrap_or(self.pid));
         let mut data: Vec<_> = maps.into_iter().flatten().collect();
         let writable = MMPermissions::WRITE | MMPermissions::PRIVATE;
@@ -190,19 +189,6 @@ pub(super) fn cgroups(tid: u32) -> Option<ProcessCGroups> {
     ProcessCGroups::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
 }
 
-pub(super) fn status(task: impl Display) -> Option<Status> {
-    parse_status(&fs::read(format!("/proc/{task}/status")).ok()?)
-}
-
-/// Parses all but the groups. procfs refuses the whole file if the thread's name is not UTF-8,
-/// or if a group's ID exceeds `i32::MAX`.
-fn parse_status(bytes: &[u8]) -> Option<Status> {
-    let text = String::from_utf8_lossy(bytes);
-    let lines = text.lines().filter(|line| !line.starts_with("Groups:"));
-    let lines: Vec<_> = lines.chain(["Groups:"]).collect();
-    Status::from_read(lines.join("\n").as_bytes()).ok()
-}
-
 /// Removes the suffix by which `/proc` marks the path of a deleted file.
 pub(super) fn without_deleted_suffix(path: &[u8]) -> PathBuf {
     OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into()
@@ -229,26 +215,6 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_thread_whose_name_is_not_utf8_has_a_status() {
-        let named = std::thread::spawn(|| {
-            rustix::thread::set_name(c"a:\xff\n").unwrap();
-            status(rustix::thread::gettid().as_raw_nonzero())
-                .unwrap()
-                .tgid as u32
-        });
-        assert_eq!(named.join().unwrap(), std::process::id());
-    }
-
-    #[test]
-    fn a_process_in_a_group_with_a_large_id_has_a_status() {
-        let own = fs::read_to_string("/proc/self/status").unwrap();
-        let edited = own.replace("\nGroups:", "\nGroups:\t4294967294 ");
-        assert_ne!(edited, own);
-        let status = parse_status(edited.as_bytes()).unwrap();
-        assert_eq!(status.tgid as u32, std::process::id());
-    }
 
     #[test]
     fn a_path_keeps_its_spaces_and_bytes_and_loses_the_deleted_mark() {

@@ -13,10 +13,11 @@ use std::path::Path;
 
 use super::Selector;
 use super::identity::{device_and_inode, is_same_file};
-use super::live::{cgroups, ids_in, live_thread, status, without_deleted_suffix};
+use super::live::{cgroups, ids_in, live_thread, without_deleted_suffix};
 use super::objects::real_path;
 use crate::binary::open_regular;
 use crate::kernel::sideband::{ProcessEvent, ProcessEventKind};
+use crate::kernel::status;
 
 /// The longest name of a process: `TASK_COMM_LEN` in include/linux/sched.h, less the NUL.
 const NAME_BYTES: usize = 15;
@@ -85,7 +86,7 @@ impl Members {
     }
 
     /// Returns whether a thread first hit a probe after an exec took `pid` out of the selection.
-    pub fn has_strayed(&self, pid: u32, first_hit_ns: u64) -> bool {
+    pub fn has_left_by_exec(&self, pid: u32, first_hit_ns: u64) -> bool {
         let left = self.left_by_exec_ns.get(&pid);
         left.is_some_and(|left_ns| *left_ns <= first_hit_ns) && !self.covers(pid, first_hit_ns)
     }

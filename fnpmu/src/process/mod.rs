@@ -1,6 +1,7 @@
 //! Selects processes, finds the files that they map, and launches commands.
 
 mod cgroup;
+mod file_watcher;
 mod identity;
 mod launch;
 mod libraries;
@@ -8,15 +9,14 @@ mod live;
 mod members;
 mod namespace;
 mod objects;
-mod rewrites;
 mod selector;
 
 pub use cgroup::CgroupRule;
+pub use file_watcher::FileWatcher;
 pub use launch::{exit_status, launch, raise_file_limit};
 pub use libraries::libraries_of;
 pub use live::{Mapping, Process};
 pub use members::{Change, Members};
 pub use namespace::require_own_proc;
 pub use objects::{Loaded, Objects};
-pub use rewrites::Rewrites;
 pub use selector::Selector;

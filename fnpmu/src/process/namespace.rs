@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use anyhow::{Result, ensure};
 
 use super::Process;
-use super::live::status;
+use crate::kernel::status;
 
 /// The inode number of the initial PID namespace (`PROC_PID_INIT_INO` in include/linux/proc_ns.h).
 const INITIAL: u64 = 0xEFFF_FFFC;
@@ -25,7 +25,7 @@ pub fn require_own_proc() -> Result<()> {
 impl Process {
     /// Returns whether this process is in a PID namespace below fnpmu's own, non-initial one. BPF
     /// cannot get its PID then (`bpf_get_ns_current_pid_tgid` in kernel/bpf/helpers.c).
-    pub fn is_nameless_to_bpf(&self) -> bool {
+    pub fn is_in_nested_pid_namespace(&self) -> bool {
         static CONTAINED: LazyLock<bool> = LazyLock::new(|| {
             fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() != INITIAL)
         });

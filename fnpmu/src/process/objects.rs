@@ -59,7 +59,7 @@ impl Loaded {
     }
 
     /// Adds to each pattern the file that its absolute path means in the process's root.
-    pub fn localise(&self, process: &Process, patterns: &mut [Pattern]) {
+    pub fn resolve_pattern_paths(&self, process: &Process, patterns: &mut [Pattern]) {
         for pattern in patterns {
             let Some(path) = pattern.object_path().filter(|path| path.is_absolute()) else {
                 continue;

@@ -6,7 +6,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::cells::{number_table, or_dash, per_call};
 use super::{counting_notes, distinct_names};
-use crate::model::hunt::{Hunt, Leader, Line, Remainder, RemainderKind, Row, Sampling};
+use crate::model::hunt::{Hunt, Line, Remainder, RemainderKind, Row, SampledFunction, Sampling};
 use crate::model::{FunctionKey, FunctionReport, file_name};
 use crate::text::units::{self, DASH, counted, percent};
 use crate::text::{Align, Table, printable, shorten, wrap};
@@ -26,7 +26,7 @@ const WIDE_GAP: f64 = 0.1;
 /// A function of the ranking, and the name under which it is shown.
 struct Ranked<'a> {
     name: String,
-    leader: &'a Leader,
+    leader: &'a SampledFunction,
 }
 
 pub fn render(hunt: &Hunt, width: usize) -> String {
@@ -180,7 +180,7 @@ fn label(part: &Remainder) -> String {
 }
 
 fn locations(leaders: &[Ranked], width: usize) -> Table {
-    let object = |leader: &Leader| {
+    let object = |leader: &SampledFunction| {
         let (_, path) = leader.row.name();
         shorten(file_name(path), width / 5)
     };
@@ -302,7 +302,7 @@ mod tests {
             build_id: None,
             not_counted: text.into(),
         };
-        let leader = |row| Leader {
+        let leader = |row| SampledFunction {
             row,
             share: 0.25,
             sampled: Sampled {

@@ -5,7 +5,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::*;
 use crate::model::sample::{self, HOSTILE, has_live_controls};
-use crate::model::{EventStatus, Report, Snapshot, Tally};
+use crate::model::{EventStatus, Report, RunTotals, Snapshot};
 
 fn written(format: Format, streaming: bool, reports: &[Report]) -> String {
     let mut file = tempfile::tempfile().unwrap();
@@ -49,7 +49,7 @@ fn table_of_a_series() {
 
 #[test]
 fn table_of_repeated_runs_with_a_rotating_event() {
-    let mut tally = Tally::default();
+    let mut run_totals = RunTotals::default();
     for wall_ns in [51_000, 49_000, 53_000] {
         let events = [("page-faults", 100), ("cpu-clock", wall_ns / 2)];
         let mut function = sample::function("touch", 500, wall_ns, &events);
@@ -58,9 +58,9 @@ fn table_of_repeated_runs_with_a_rotating_event() {
         function.events.insert("page-faults".into(), faults);
         let mut snapshot = sample::snapshot(1, &["page-faults", "cpu-clock"], vec![function]);
         snapshot.events[0].status = EventStatus::Rotating;
-        tally.finish_run(&snapshot);
+        run_totals.finish_run(&snapshot);
     }
-    insta::assert_snapshot!(written(Format::Table, false, &[tally.report()]));
+    insta::assert_snapshot!(written(Format::Table, false, &[run_totals.report()]));
 }
 
 #[test]

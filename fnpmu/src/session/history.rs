@@ -14,7 +14,7 @@ use tokio::task::block_in_place;
 use super::daemon::{Daemon, Snapshots};
 use super::signals;
 use crate::kernel::thread_cpu_ns;
-use crate::store::recording::Recent;
+use crate::store::recording::RecentSnapshots;
 use crate::text::time::format_timestamp;
 
 const MAX_BYTES: usize = 4 << 20;
@@ -39,7 +39,7 @@ pub fn start(daemon: &Daemon, dir: Option<PathBuf>) -> Result<()> {
 }
 
 async fn keep(dir: PathBuf, mut snapshots: Snapshots, mut requests: UnixStream) {
-    let mut recent = Recent::new(MAX_BYTES);
+    let mut recent = RecentSnapshots::new(MAX_BYTES);
     let (mut last_kept_ns, mut due) = (None, Instant::now());
     // Signals that have piled up make one recording.
     let mut pending = [0; 256];
@@ -74,7 +74,7 @@ async fn keep(dir: PathBuf, mut snapshots: Snapshots, mut requests: UnixStream) 
 }
 
 /// Writes `recent` to a new file in `dir` that is named after the time, and returns its path.
-fn save(recent: &Recent, dir: &Path) -> Result<PathBuf> {
+fn save(recent: &RecentSnapshots, dir: &Path) -> Result<PathBuf> {
     let now = format_timestamp(SystemTime::now(), 0);
     let stem = format!("fnpmu-{}", now.replace(['-', ':'], ""));
     let (mut path, mut tries) = (dir.join(format!("{stem}.rec")), 1);

@@ -40,7 +40,7 @@ impl HeldCommand {
     /// (`find_ref_ctr_vma` in kernel/events/uprobes.c).
     pub fn prepare_for_markers(&mut self) -> Result<()> {
         self.held
-            .load_further(|| !self.process.files_with_doubled_data().is_empty())
+            .load_further(|| !self.process.files_with_page_mapped_twice().is_empty())
     }
 
     pub fn release(self) -> Result<RunningCommand> {

@@ -49,7 +49,7 @@ impl Session {
         let machine = Machine::discover();
         let wanted = &options.events;
         let (events, unknown_events) = if options.mode == Mode::Serve {
-            let union = config::unite(std::slice::from_ref(wanted), &machine)?;
+            let union = config::merge_events(std::slice::from_ref(wanted), &machine)?;
             (union.selection, union.unknown)
         } else {
             let events = event::select(&wanted.lists, &wanted.presets, &machine)?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::binary::Pattern;
 use crate::code::ExitChoice;
 use crate::collect::{Job, TargetSpec, Threads};
-use crate::config::{Budget, DEFAULT_EXPIRY, Wish};
+use crate::config::{Budget, DEFAULT_EXPIRY, EventRequest};
 use crate::error::Usage;
 use crate::event::Selection;
 use crate::model::Export;
@@ -38,7 +38,7 @@ pub struct Options {
     pub duration: Option<Duration>,
     pub wait: bool,
     pub request: Request,
-    pub events: Wish,
+    pub events: EventRequest,
     pub file_wide: bool,
     pub slowest: bool,
     pub per_thread: bool,
@@ -59,7 +59,7 @@ impl Options {
             duration: None,
             wait: false,
             request,
-            events: Wish::default(),
+            events: EventRequest::default(),
             file_wide: false,
             slowest: false,
             per_thread: false,
@@ -115,7 +115,7 @@ impl Options {
             unknown_events: Vec::new(),
             default_events: self.has_default_events(),
             strict_events: !is_daemon,
-            spare_lanes: false,
+            spare_event_slots: false,
             targets: vec![TargetSpec {
                 name,
                 selector,

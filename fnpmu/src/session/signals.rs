@@ -24,8 +24,7 @@ pub fn async_socket(signals: &[i32]) -> io::Result<tokio::net::UnixStream> {
 /// Returns a [`socket`] for SIGINT, SIGTERM and SIGHUP. Under `nohup`, SIGHUP stays ignored, also
 /// for a launched command, which inherits that.
 pub fn interrupt() -> io::Result<UnixStream> {
-    let status = procfs::process::Process::myself().and_then(|process| process.status());
-    if status.is_ok_and(|status| status.sigign >> (SIGHUP - 1) & 1 == 1) {
+    if crate::kernel::status("self").is_some_and(|status| status.sigign >> (SIGHUP - 1) & 1 == 1) {
         socket(&[SIGINT, SIGTERM])
     } else {
         socket(&[SIGINT, SIGTERM, SIGHUP])

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::{Options, Session, StopReason, announce, signals};
 use crate::kernel::thread_cpu_ns;
-use crate::model::{Report, Tally};
+use crate::model::{Report, RunTotals};
 use crate::output::{CANNOT_WRITE, unless_closed};
 use crate::render::ReportWriter;
 
@@ -30,12 +30,12 @@ impl Stat {
     /// Measures every run, and returns the command's first exit status that is not 0.
     pub fn run(mut self) -> Result<u8> {
         let mut interrupt = None;
-        let mut tally = Tally::default();
+        let mut run_totals = RunTotals::default();
         let mut status = 0;
         for run in 1..=self.runs {
             let started = Session::start(&self.options);
             if started.is_err() && run > 1 {
-                unless_closed(self.write(&tally.report()))?;
+                unless_closed(self.write(&run_totals.report()))?;
             }
             let mut session = started?;
             // Until the probes are attached there is nothing to report, so a signal just ends fnpmu.
@@ -46,13 +46,13 @@ impl Stat {
             if run == 1 && self.options.command.is_empty() {
                 announce(&session.snapshot(false)?, self.options.duration);
             }
-            let measured = self.measure(&mut session, interrupt.as_fd(), &mut tally);
+            let measured = self.measure(&mut session, interrupt.as_fd(), &mut run_totals);
             let can_repeat = matches!(measured, Ok(StopReason::TimeUp | StopReason::CommandEnded));
             let checked = session.check_matches();
             let is_last = !can_repeat || run == self.runs || checked.is_err();
             // The report comes first, since detaching is slow on kernels without `uprobe_multi`.
             let written = match self.interval {
-                None if is_last && measured.is_ok() => self.write(&tally.report()),
+                None if is_last && measured.is_ok() => self.write(&run_totals.report()),
                 _ => Ok(()),
             };
             let run_status = session.finish()?;
@@ -67,12 +67,12 @@ impl Stat {
         Ok(status)
     }
 
-    /// Measures one run, into `tally` or into a report for each interval.
+    /// Measures one run, into `run_totals` or into a report for each interval.
     fn measure(
         &mut self,
         session: &mut Session,
         interrupt: BorrowedFd,
-        tally: &mut Tally,
+        run_totals: &mut RunTotals,
     ) -> Result<StopReason> {
         let start = Instant::now();
         let deadline = self.options.duration.map(|duration| start + duration);
@@ -92,9 +92,9 @@ impl Stat {
                 self.write(&Report::of_interval(reported.as_ref(), &snapshot))?;
                 reported = Some(snapshot);
             } else if stop.is_some() {
-                tally.finish_run(&snapshot);
+                run_totals.finish_run(&snapshot);
             } else {
-                tally.observe(&snapshot);
+                run_totals.observe(&snapshot);
                 if snapshot.targets.iter().any(|it| it.budget.is_some()) {
                     let cost = Duration::from_nanos(thread_cpu_ns() - before_ns);
                     // The cap leaves a short run enough stretches for a spread.

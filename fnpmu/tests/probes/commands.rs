@@ -80,7 +80,7 @@ fn json_says_what_was_measured_and_where() {
     assert_eq!((row.calls(), row.number("estimated_calls")), (1000, 1000));
     assert_eq!(row.json["coverage"], 1.0);
     assert!(row.number("corrected_wall_ns") < row.number("wall_ns"));
-    assert!(row.threads().is_empty());
+    assert!(row.json.get("threads").is_none());
 }
 
 #[test]

@@ -175,7 +175,9 @@ fn systemd_hears_of_readiness_progress_and_a_clean_stop_and_logs_are_json() {
     let mut messages = std::iter::repeat_with(|| {
         let mut bytes = [0; 256];
         let length = socket.recv(&mut bytes).unwrap();
-        String::from_utf8_lossy(&bytes[..length]).into_owned()
+        String::from_utf8_lossy(&bytes[..length])
+            .trim_end()
+            .to_owned()
     });
     let daemon = Daemon::spawn(folder, |serve| {
         serve.args(["--log.format", "json", "-f", "absent\"\u{1b}"]);

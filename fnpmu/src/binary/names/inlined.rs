@@ -16,7 +16,7 @@ pub struct Inlined {
     /// The number of places in the code where it was inlined.
     pub sites: u64,
     /// The function has no out-of-line copy, so none of its calls can be measured.
-    pub everywhere: bool,
+    pub is_always_inlined: bool,
     pub(in crate::binary) origin: EntryKey,
 }
 
@@ -45,7 +45,7 @@ impl Object {
         probed.sort_unstable();
         let inlined = |(label, (sites, origin)): (String, _)| Inlined {
             origin,
-            everywhere: probed.binary_search(&label.as_str()).is_err(),
+            is_always_inlined: probed.binary_search(&label.as_str()).is_err(),
             label,
             sites,
         };

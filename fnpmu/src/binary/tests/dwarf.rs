@@ -6,7 +6,7 @@ fn inlined(object: &Object, pattern: &str) -> Vec<(String, u64, bool)> {
         .unwrap();
     found
         .into_iter()
-        .map(|f| (f.label, f.sites, f.everywhere))
+        .map(|f| (f.label, f.sites, f.is_always_inlined))
         .collect()
 }
 

@@ -87,7 +87,7 @@ impl Collector {
         let mut objects = Objects::new(job.debug_dirs.clone(), job.download);
         let (events, mut counters) = open_counters(job, &mut objects)?;
         let mut targets = Vec::new();
-        let event_slots = if job.spare_lanes {
+        let event_slots = if job.spare_event_slots {
             MAX_EVENTS
         } else {
             events.len()

@@ -9,7 +9,7 @@ use fnpmu_common::FunctionId;
 
 use self::sets::{Attacher, LinkSets};
 use crate::collect::placement::{File, Placement};
-use crate::kernel::{LinkCloser, Prober, Reach, thread_cpu_ns};
+use crate::kernel::{LinkCloser, ProbeScope, Prober, thread_cpu_ns};
 
 /// Under a budget, the functions of a target's first process are spread over this many sets. When
 /// one turns hot, it goes on trapping while the rest of its set is attached again, so sets should
@@ -57,7 +57,7 @@ impl Links {
     pub(super) fn sync(
         &mut self,
         key: u64,
-        reach: Reach,
+        scope: ProbeScope,
         wanted: &[Arc<Placement>],
         planned: usize,
         is_hot: &dyn Fn(FunctionId) -> bool,
@@ -67,13 +67,13 @@ impl Links {
         let work_ns = || thread_cpu_ns().wrapping_sub(prober.loading_ns());
         let before = work_ns();
         let rank = self.sets.len() + usize::from(!self.has(key));
-        let sets = self.sets.entry(key).or_insert_with(|| LinkSets::new(reach));
+        let sets = self.sets.entry(key).or_insert_with(|| LinkSets::new(scope));
         sets.set_size = match (self.budgeted, MAX_SETS / rank.pow(2)) {
             (false, _) => usize::MAX,
             (true, count) if count > MIN_SETS => planned.div_ceil(count).max(1),
             (true, _) => planned.div_ceil(MIN_SETS).max(MIN_SETS),
         };
-        let outcome = sets.sync(&mut self.attacher, reach, wanted, is_hot);
+        let outcome = sets.sync(&mut self.attacher, scope, wanted, is_hot);
         if self.started {
             self.placing_ns += work_ns().wrapping_sub(before);
         }

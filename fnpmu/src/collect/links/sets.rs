@@ -11,7 +11,7 @@ use fnpmu_common::{Cookie, FunctionId};
 
 use super::Outcome;
 use crate::collect::placement::{File, Placement, Point};
-use crate::kernel::{AttachPoint, Link, LinkCloser, Prober, Program, Reach};
+use crate::kernel::{AttachPoint, Link, LinkCloser, ProbeScope, Prober, Program};
 
 /// What attaches and detaches all the link sets of a target.
 pub struct Attacher {
@@ -43,7 +43,7 @@ struct LinkSet {
 }
 
 pub struct LinkSets {
-    reach: Reach,
+    scope: ProbeScope,
     /// How many placements a new set may have.
     pub set_size: usize,
     wanted: BTreeMap<FunctionId, Vec<Arc<Placement>>>,
@@ -57,9 +57,9 @@ pub struct LinkSets {
 }
 
 impl LinkSets {
-    pub fn new(reach: Reach) -> Self {
+    pub fn new(scope: ProbeScope) -> Self {
         Self {
-            reach,
+            scope,
             set_size: 1,
             wanted: BTreeMap::new(),
             steady: Vec::new(),
@@ -70,9 +70,9 @@ impl LinkSets {
     }
 
     pub fn pid(&self) -> Option<u32> {
-        match self.reach {
-            Reach::Process { pid, .. } => Some(pid),
-            Reach::Everyone => None,
+        match self.scope {
+            ProbeScope::Process { pid, .. } => Some(pid),
+            ProbeScope::AllProcesses => None,
         }
     }
 
@@ -84,7 +84,7 @@ impl LinkSets {
     pub fn sync(
         &mut self,
         attacher: &mut Attacher,
-        reach: Reach,
+        scope: ProbeScope,
         wanted: &[Arc<Placement>],
         is_hot: &dyn Fn(FunctionId) -> bool,
     ) -> Outcome {
@@ -98,7 +98,7 @@ impl LinkSets {
                 .or_default()
                 .push(Arc::clone(placement));
         }
-        self.reach = reach;
+        self.scope = scope;
         let mut outcome = self.regroup(attacher, is_hot);
         for (refused, _) in &outcome.refused {
             let others = self.wanted.entry(refused.function).or_default();
@@ -162,7 +162,7 @@ impl LinkSets {
         let missing: Vec<_> = missing.cloned().collect();
         // Perf-event uprobes come off one by one, so nothing is gained by grouping them.
         let is_grouped =
-            attacher.prober.has_uprobe_multi() && !attacher.prober.ties_to_thread(self.reach);
+            attacher.prober.has_uprobe_multi() && !attacher.prober.ties_to_thread(self.scope);
         if !missing.is_empty() {
             attacher.next_tag(None);
         }
@@ -254,10 +254,10 @@ impl LinkSets {
             .iter()
             .flat_map(|member| &member.points)
             .filter(|point| !point.is_hook());
-        match (link(attacher, self.reach, points), group) {
+        match (link(attacher, self.scope, points), group) {
             (Ok(links), _) => {
-                if let Reach::Process { thread, .. } = self.reach
-                    && attacher.prober.ties_to_thread(self.reach)
+                if let ProbeScope::Process { thread, .. } = self.scope
+                    && attacher.prober.ties_to_thread(self.scope)
                 {
                     self.tied_threads.insert(thread);
                 }
@@ -289,7 +289,7 @@ impl LinkSets {
                 .wanted()
                 .flat_map(|placement| &placement.points)
                 .filter(|point| point.is_hook());
-            match link(attacher, self.reach, points) {
+            match link(attacher, self.scope, points) {
                 Ok(links) => self.hooks = Some(links),
                 Err(error) if has_ended(&error) => {}
                 Err(error) => tracing::warn!("cannot follow goroutine switches: {error:#}"),
@@ -336,7 +336,7 @@ fn has_ended(error: &anyhow::Error) -> bool {
 /// Makes one link for each program and file, exits first. After a failure none of them stays.
 fn link<'a>(
     attacher: &mut Attacher,
-    reach: Reach,
+    scope: ProbeScope,
     points: impl Iterator<Item = &'a Point>,
 ) -> Result<FileLinks> {
     let mut groups = BTreeMap::<Program, HashMap<&File, BTreeMap<_, AttachPoint>>>::new();
@@ -366,7 +366,7 @@ fn link<'a>(
             let sites: Vec<_> = sites.into_values().collect();
             match attacher
                 .prober
-                .attach(program, file.0.file(), &sites, reach)
+                .attach(program, file.0.file(), &sites, scope)
             {
                 Ok(link) => links.push((file.clone(), link)),
                 Err(error) => {

@@ -19,6 +19,7 @@ use crate::binary::Object;
 use crate::model::{
     Export, Function, FunctionSeries, OVERFLOW, ObjectBuild, SplitBy, TargetSeries,
 };
+use crate::render::metrics::count;
 
 /// A function that has been called, and has room for its series.
 struct Exported {
@@ -128,8 +129,8 @@ impl Series {
         now_ns: u64,
     ) -> TargetSeries {
         let events = layout.events.len();
-        let per_function = self.export.function_series(events);
-        let per_split = self.export.split_series(events);
+        let per_function = count::function_series(&self.export, events);
+        let per_split = count::split_series(&self.export, events);
         let relabelled = std::mem::take(&mut self.relabelled);
         let mut pending_calls = HashMap::<_, u64>::new();
         for (_, delta) in &self.pending {

@@ -14,7 +14,7 @@ use crate::collect::budget::Limits;
 use crate::collect::event_layout::EventLayout;
 use crate::collect::placement::File;
 use crate::collect::totals::FunctionTotals;
-use crate::kernel::{Reach, monotonic_ns};
+use crate::kernel::{ProbeScope, monotonic_ns};
 use crate::plan::{Plan, Request};
 use crate::process::Objects;
 
@@ -63,7 +63,7 @@ impl Target {
                 self.plan_objects(std::slice::from_ref(&file.0), conditions, None)?;
             let wanted = &probes.object_set.placements;
             let attachment = &mut probes.attachment;
-            let outcome = attachment.sync(&mut self.probes, Reach::Everyone, wanted);
+            let outcome = attachment.sync(&mut self.probes, ProbeScope::AllProcesses, wanted);
             self.note(outcome);
             probes.named = false;
             self.files.insert(file, probes);

@@ -13,7 +13,7 @@ use crate::collect::links::Outcome;
 use crate::collect::placement::{File, place};
 use crate::collect::probe_set::Attachment;
 use crate::kernel::sideband::{ProcessEvent, ProcessEventKind};
-use crate::kernel::{Reach, monotonic_ns, seccomp, thread_cpu_ns};
+use crate::kernel::{ProbeScope, monotonic_ns, seccomp, thread_cpu_ns};
 use crate::model::{SkipKind, Skipped, SkippedCode};
 use crate::plan::{Bindings, Plan};
 use crate::process::{Change, Objects, Process, Selector};
@@ -233,7 +233,7 @@ impl Target {
         let Some(thread) = process.live_thread().filter(|_| has_code) else {
             return Ok(None);
         };
-        loaded.localise(process, &mut self.spec.request.patterns);
+        loaded.resolve_pattern_paths(process, &mut self.spec.request.patterns);
         if !self.history.is_measuring {
             let waiting = self.history.waiting(&self.spec.request);
             objects.download_names(&mut loaded.objects, waiting);
@@ -297,7 +297,7 @@ impl Target {
         let has_probes = |file: &FileWideProbes| !file.object_set.placements.is_empty();
         if (self.spec.fires_in_other_processes() || !own.is_empty() || self.history.has_go)
             && self.files.values().any(has_probes)
-            && process.is_nameless_to_bpf()
+            && process.is_in_nested_pid_namespace()
         {
             self.history.skip(Skipped {
                 function: SkippedCode::WholeFile,
@@ -316,8 +316,8 @@ impl Target {
         let leaderless = self.leaderless.remove(&process.pid);
         let stale = leaderless.map(|_| std::mem::take(&mut member.attachment));
         let pid = process.pid;
-        let reach = Reach::Process { pid, thread };
-        let outcome = member.attachment.sync(&mut self.probes, reach, &own);
+        let scope = ProbeScope::Process { pid, thread };
+        let outcome = member.attachment.sync(&mut self.probes, scope, &own);
         member.object_set = Some(set);
         if let Some(stale) = stale {
             stale.close(&mut self.probes);
@@ -347,7 +347,7 @@ impl Target {
         };
         let set = self.plan_objects(std::slice::from_ref(object), conditions, None)?;
         let mut attachment = Attachment::default();
-        let outcome = attachment.sync(&mut self.probes, Reach::Everyone, &set.placements);
+        let outcome = attachment.sync(&mut self.probes, ProbeScope::AllProcesses, &set.placements);
         let probes = FileWideProbes {
             object_set: set,
             attachment,

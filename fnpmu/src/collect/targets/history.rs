@@ -111,7 +111,7 @@ impl History {
         if self.skipped.len() < MAX_SKIPPED && !self.skipped.contains(&skipped) {
             tracing::debug!(
                 "skipping {:?} in {:?}: {}",
-                skipped.function,
+                skipped.function.to_string(),
                 skipped.object,
                 skipped.reason
             );
@@ -144,7 +144,7 @@ impl History {
             let mut notes = HashMap::new();
             for function in inlined(&object, &request.patterns[pattern]) {
                 let note = inlining_note(&function);
-                if function.everywhere {
+                if function.is_always_inlined {
                     self.skip(Skipped {
                         function: SkippedCode::Named(function.label),
                         object: object.path().to_string_lossy().into_owned(),

@@ -32,7 +32,7 @@ use crate::binary::Object;
 use crate::kernel::Instance;
 use crate::model;
 use crate::plan::{Choice, Query};
-use crate::process::{Members, Objects, Process, Rewrites, Selector, require_own_proc};
+use crate::process::{FileWatcher, Members, Objects, Process, Selector, require_own_proc};
 
 /// A set of objects with their probes, shared by all the processes that map exactly that set.
 struct ObjectSet {
@@ -102,7 +102,7 @@ pub(super) struct Target {
     /// Recent object sets, with when each was last used.
     lingering: Vec<(Arc<ObjectSet>, u64)>,
     named_stamps: Vec<files::Stamp>,
-    pub rewrites: Rewrites,
+    pub rewrites: FileWatcher,
     files_touched: bool,
     /// Functions whose probes are being detached from a rewritten file.
     detaching: Vec<FunctionId>,
@@ -137,7 +137,7 @@ impl Target {
             leaderless: HashMap::new(),
             lingering: Vec::new(),
             named_stamps: Vec::new(),
-            rewrites: Rewrites::default(),
+            rewrites: FileWatcher::default(),
             files_touched: false,
             detaching: Vec::new(),
             departed: HashSet::new(),
@@ -255,7 +255,7 @@ impl Target {
         let fires_in_other_processes = self.spec.fires_in_other_processes();
         let covers = |pid, born_ns| match fires_in_other_processes {
             true => self.members.covers(pid, born_ns),
-            false => !self.members.has_strayed(pid, born_ns),
+            false => !self.members.has_left_by_exec(pid, born_ns),
         };
         let is_selected: IsSelected = &covers;
         let before_ns = std::mem::replace(&mut self.read_ns, read_ns);

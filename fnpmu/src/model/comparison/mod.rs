@@ -102,7 +102,7 @@ impl Side {
 
 /// What to compare. An empty list means all that there is.
 #[derive(Debug, Default)]
-pub struct Question {
+pub struct Criteria {
     pub events: Vec<String>,
     pub functions: Vec<String>,
     /// The rise, as a share, above which a change is a regression.
@@ -139,13 +139,13 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// Compares the reports. Fails, with the reason, if `question` names something that one lacks.
-    pub fn of(old: &Side, new: &Side, question: &Question) -> Result<Self, String> {
-        let judged = quantities(old, new, &question.events)?;
-        let shown = question.events.is_empty().then_some(&Quantity::WallNs);
-        let [before, after] = [old, new].map(|side| side.called(&question.functions));
+    /// Compares the reports. Fails, with the reason, if `criteria` names something that one lacks.
+    pub fn of(old: &Side, new: &Side, criteria: &Criteria) -> Result<Self, String> {
+        let judged = quantities(old, new, &criteria.events)?;
+        let shown = criteria.events.is_empty().then_some(&Quantity::WallNs);
+        let [before, after] = [old, new].map(|side| side.called(&criteria.functions));
         let is_called = |name: &String| before.iter().any(|row| row.function == *name);
-        if let Some(name) = question.functions.iter().find(|name| !is_called(name)) {
+        if let Some(name) = criteria.functions.iter().find(|name| !is_called(name)) {
             return Err(format!(
                 "the old report has no call of {name:?}: give -f a whole name"
             ));
@@ -156,7 +156,7 @@ impl Comparison {
             for quantity in judged.iter().chain(shown) {
                 let readings = pair.old.reading(quantity).zip(pair.new.reading(quantity));
                 let change = readings.map(|(was, is)| Change::between(quantity, [was, is], runs));
-                let limit = question.limit.filter(|_| judged.contains(quantity));
+                let limit = criteria.limit.filter(|_| judged.contains(quantity));
                 if change.is_some() || judged.contains(quantity) {
                     lines.push(Line {
                         function: pair.name.clone(),
@@ -168,7 +168,7 @@ impl Comparison {
             }
         }
         Ok(Self {
-            limit: question.limit,
+            limit: criteria.limit,
             lines,
             appeared: pairing.appeared,
             vanished: pairing.vanished,

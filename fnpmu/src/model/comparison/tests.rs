@@ -16,11 +16,11 @@ fn side(runs: u64, event: &str, rows: &[Value]) -> Side {
 }
 
 fn compare(old: &Side, new: &Side) -> Comparison {
-    let question = Question {
+    let criteria = Criteria {
         limit: Some(0.05),
-        ..Question::default()
+        ..Criteria::default()
     };
-    Comparison::of(old, new, &question).unwrap()
+    Comparison::of(old, new, &criteria).unwrap()
 }
 
 fn verdict(event: &str, runs: u64, means: [f64; 2], stderr: Option<f64>) -> Verdict {

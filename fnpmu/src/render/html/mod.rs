@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::cells::per_call;
 use super::{function_notes, run_notes};
-use crate::model::{FunctionReport, Interval, Report, Tally, file_name};
+use crate::model::{FunctionReport, Interval, Report, RunTotals, file_name};
 use crate::store::recording::Period;
 use crate::text::printable;
 use crate::text::units::{self, DASH};
@@ -48,14 +48,14 @@ impl Display for Escaped<'_> {
 
 pub fn render(period: &mut Period) -> Result<String> {
     let length_ns = period.measured_ns / POINTS;
-    let (mut tally, mut timeline) = (Tally::default(), Timeline::new(length_ns));
+    let (mut run_totals, mut timeline) = (RunTotals::default(), Timeline::new(length_ns));
     period.walk(length_ns, |stretch| {
-        stretch.add_to(&mut tally);
+        stretch.add_to(&mut run_totals);
         let interval = Interval::between(stretch.old, stretch.new);
         timeline.add(&interval, stretch.ends_run);
         Ok(())
     })?;
-    let report = tally.report();
+    let report = run_totals.report();
     let mut functions: Vec<_> = report
         .functions
         .iter()

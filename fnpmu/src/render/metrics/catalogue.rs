@@ -4,9 +4,7 @@
 
 use super::family::{Bound, Kind, Samples};
 use super::{SplitTotals, Subject};
-use crate::model::{
-    DURATION_BOUNDS, EVENT_BOUNDS, Export, Function, OptIn, Snapshot, Target, TargetSeries, Totals,
-};
+use crate::model::{Export, Function, OptIn, Snapshot, Target, TargetSeries, Totals};
 
 pub struct Metric {
     pub kind: Kind,
@@ -190,6 +188,13 @@ fn each_event(split: &SplitTotals, sum: fn(&Totals) -> u64, out: &mut Samples) {
         out.add_with(&[("event", event)], sum(totals) as f64);
     }
 }
+
+/// The upper bounds of `fnpmu_call_duration_seconds`, as powers of two in nanoseconds.
+const DURATION_BOUNDS: std::ops::RangeInclusive<u32> = 8..=34;
+/// The upper bounds of `fnpmu_call_events`: one less than these powers of two.
+const EVENT_BOUNDS: [u32; 18] = [
+    0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 28, 32,
+];
 
 fn duration_bounds() -> Vec<Bound> {
     let limits = DURATION_BOUNDS.map(|power| 1 << power);

@@ -13,7 +13,7 @@ use crate::model::Snapshot;
 const FRAME_BYTES: usize = 2 * size_of::<Frame>();
 
 /// A queue of encoded snapshots that drops the oldest to stay within a size.
-pub struct Recent {
+pub struct RecentSnapshots {
     max_bytes: usize,
     encoder: Encoder,
     frames: VecDeque<Frame>,
@@ -22,7 +22,7 @@ pub struct Recent {
     chain_bytes: usize,
 }
 
-impl Recent {
+impl RecentSnapshots {
     /// Makes an empty queue. One interval is kept even if it takes more than `max_bytes`.
     pub fn new(max_bytes: usize) -> Self {
         Self {

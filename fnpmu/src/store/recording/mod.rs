@@ -14,7 +14,7 @@ mod writer;
 mod tests;
 
 pub use frame::{FrameTime, is_recording};
-pub use memory::Recent;
+pub use memory::RecentSnapshots;
 pub use period::{Moment, Period};
 pub use reader::Recording;
 pub use writer::{Recorder, Rotation};

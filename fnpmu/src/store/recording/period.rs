@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Result, bail};
 
 use super::{FrameTime, Recording};
-use crate::model::{Interval, Report, Snapshot, Tally};
+use crate::model::{Interval, Report, RunTotals, Snapshot};
 use crate::text::time::format_timestamp;
 
 /// A report's standard errors come from about this many stretches, however long the period is.
@@ -168,18 +168,18 @@ impl Period {
 
     /// Reports the whole period as `stat` would have. Several runs are summed as under `--repeat`.
     pub fn report(&mut self) -> Result<Report> {
-        let mut tally = Tally::default();
+        let mut run_totals = RunTotals::default();
         self.walk(self.measured_ns / STRETCHES, |stretch| {
-            stretch.add_to(&mut tally);
+            stretch.add_to(&mut run_totals);
             Ok(())
         })?;
-        Ok(tally.report())
+        Ok(run_totals.report())
     }
 }
 
 impl Stretch<'_> {
-    pub fn add_to(&self, tally: &mut Tally) {
-        // A tally expects totals that start at zero, so those before the period are subtracted.
+    pub fn add_to(&self, run_totals: &mut RunTotals) {
+        // `RunTotals` expects totals that start at zero, so those before the period are subtracted.
         let rebased = self.first.map(|first| {
             let since = Interval::between(Some(first), self.new);
             Snapshot {
@@ -195,9 +195,9 @@ impl Stretch<'_> {
         });
         let totals = rebased.as_ref().unwrap_or(self.new);
         if self.ends_run {
-            tally.finish_run(totals);
+            run_totals.finish_run(totals);
         } else {
-            tally.observe(totals);
+            run_totals.observe(totals);
         }
     }
 }

@@ -254,7 +254,7 @@ fn rotated_files_add_up_apart_and_joined() {
 fn recent_history_keeps_to_its_size_and_reports_only_what_it_kept() {
     let (_folder, path) = scratch();
     for max_bytes in [1, 8000] {
-        let mut recent = Recent::new(max_bytes);
+        let mut recent = RecentSnapshots::new(max_bytes);
         for snapshot in series(1..=150) {
             recent.push(&snapshot).unwrap();
         }

@@ -10,9 +10,9 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 /// An inotify descriptor, opened when the first file is watched.
 #[derive(Default)]
-pub struct Rewrites(Option<OwnedFd>);
+pub struct FileWatcher(Option<OwnedFd>);
 
-impl Rewrites {
+impl FileWatcher {
     pub fn watch(&mut self, file: &File) -> rustix::io::Result<()> {
         let flags = CreateFlags::CLOEXEC | CreateFlags::NONBLOCK;
         let queue = match &self.0 {
@@ -25,7 +25,7 @@ impl Rewrites {
         inotify::add_watch(queue, path, changes).map(drop)
     }
 
-    /// Returns a descriptor that is readable while [`Rewrites::happened`] would return true.
+    /// Returns a descriptor that is readable while [`FileWatcher::happened`] would return true.
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.0.as_ref().map(AsFd::as_fd)
     }

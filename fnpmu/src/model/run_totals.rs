@@ -8,7 +8,7 @@ use super::{Costs, Interval, Measured, OwnedKey, Report, Snapshot, Totals};
 /// The sum of one or more runs. Pass each snapshot of a run to `observe`, and the last to
 /// `finish_run`.
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct RunTotals {
     runs: u64,
     sum: Option<Interval>,
     /// The totals that are subtracted from the current run.
@@ -16,19 +16,19 @@ pub struct Tally {
     spreads: HashMap<OwnedKey, FunctionSpreads>,
 }
 
-impl Tally {
+impl RunTotals {
     /// Starts a sum whose first run leaves out all that happened before `baseline`.
     pub fn since(baseline: Snapshot) -> Self {
-        let mut tally = Self::default();
-        tally.observe(&baseline);
-        for spreads in tally.spreads.values_mut() {
+        let mut run_totals = Self::default();
+        run_totals.observe(&baseline);
+        for spreads in run_totals.spreads.values_mut() {
             let clocks = [&mut spreads.wall, &mut spreads.cpu];
             for quantity in clocks.into_iter().chain(spreads.events.values_mut()) {
                 quantity.stretches = Spread::default();
             }
         }
-        tally.baseline = Some(baseline);
-        tally
+        run_totals.baseline = Some(baseline);
+        run_totals
     }
 
     /// Takes the stretch since the last snapshot as one sample of each per-call mean.
