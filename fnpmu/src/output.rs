@@ -24,24 +24,28 @@ impl Output {
     /// Opens the file at `path`, or standard output for `None`. A recording is refused, since
     /// `record` takes the same `-o` to add to one.
     pub fn open(path: Option<&Path>) -> Result<Self> {
-        let mut width = DEFAULT_WIDTH;
-        let writer: Box<dyn Write + Send> = match path {
-            Some(path) if first_bytes(path).is_ok_and(|start| is_recording(&start)) => {
-                let why = format!("-o would overwrite the recording {path:?}: choose another name");
-                return Err(Usage(why).into());
-            }
-            Some(path) => match standard_stream_at(path) {
-                Some(stream) => Box::new(stream),
-                None => Box::new(OutputFile::open(path)?),
-            },
-            None => {
-                let terminal = rustix::termios::tcgetwinsize(io::stdout()).ok();
-                let sized = terminal.filter(|size| size.ws_col > 0);
-                width = sized.map_or(width, |size| size.ws_col.into());
-                Box::new(io::stdout())
-            }
+        let Some(path) = path else {
+            return Ok(Self::stdout());
         };
+        if first_bytes(path).is_ok_and(|start| is_recording(&start)) {
+            let why = format!("-o would overwrite the recording {path:?}: choose another name");
+            return Err(Usage(why).into());
+        }
+        let writer: Box<dyn Write + Send> = match standard_stream_at(path) {
+            Some(stream) => Box::new(stream),
+            None => Box::new(OutputFile::open(path)?),
+        };
+        let width = DEFAULT_WIDTH;
         Ok(Self { writer, width })
+    }
+
+    pub fn stdout() -> Self {
+        let terminal = rustix::termios::tcgetwinsize(io::stdout()).ok();
+        let sized = terminal.filter(|size| size.ws_col > 0);
+        Self {
+            writer: Box::new(io::stdout()),
+            width: sized.map_or(DEFAULT_WIDTH, |size| size.ws_col.into()),
+        }
     }
 
     pub fn write_text(mut self, text: &str) -> io::Result<()> {

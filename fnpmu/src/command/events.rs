@@ -73,7 +73,7 @@ fn overview(rows: &[Row]) -> String {
                 Source::Hardware => "hardware",
                 _ => "software",
             };
-            let status = word(state.status);
+            let status = state.status.word();
             lines.push(format!("{:width$}  {kind}  {status}", event.name));
         }
         if let Some(reason) = &state.reason {
@@ -90,7 +90,7 @@ fn overview(rows: &[Row]) -> String {
             }
             _ => names.join(", "),
         };
-        lines.push(format!("\n{}: {which}\n  {reason}", word(status)));
+        lines.push(format!("\n{}: {which}\n  {reason}", status.word()));
     }
     lines.push(format!(
         "\nPresets: {}\n-e also takes rNNN, PMU/TERM=VALUE/, SYSTEM:TRACEPOINT, mem:ADDRESS, \
@@ -103,7 +103,7 @@ fn overview(rows: &[Row]) -> String {
 fn details(rows: &[Row]) -> String {
     let mut lines = Vec::new();
     for (event, state) in rows {
-        lines.push(format!("{}  {}", event.name, word(state.status)));
+        lines.push(format!("{}  {}", event.name, state.status.word()));
         let encodings = event.encodings.iter();
         lines.extend(encodings.map(|encoding| format!("  {}", fields(encoding))));
         lines.extend(state.reason.iter().map(|reason| format!("  {reason}")));
@@ -137,8 +137,4 @@ fn fields(encoding: &Encoding) -> String {
         fields.push(format!("on CPUs {}", format_cpus(cpus)));
     }
     fields.join(" ")
-}
-
-fn word(status: EventStatus) -> String {
-    format!("{status:?}").to_lowercase()
 }

@@ -120,14 +120,10 @@ fn output(args: &Args) -> Result<Output> {
 /// Parses the value of `--from` or `--to`.
 fn moment(text: &str) -> Result<Moment, String> {
     let ns = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
-    let offset = |text| {
-        time::parse_duration(text)
-            .filter(|it| *it <= time::TEN_YEARS)
-            .map(ns)
-    };
+    let offset = |text| time::parse_duration(text).filter(|it| *it <= time::TEN_YEARS);
     let relative = match text.strip_prefix('-') {
-        Some(text) => offset(text).map(Moment::BeforeEnd),
-        None => offset(text).map(Moment::AfterStart),
+        Some(text) => offset(text).map(ns).map(Moment::BeforeEnd),
+        None => offset(text).map(ns).map(Moment::AfterStart),
     };
     let absolute = || time::parse_timestamp(text).map(ns).map(Moment::Unix);
     relative.or_else(absolute).ok_or_else(|| {

@@ -1,10 +1,10 @@
 //! Predicts how many series a job will export, from the code that its targets run now.
 
-use std::collections::{BTreeSet, HashSet};
-use std::fmt::Write;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 
 use crate::binary::Object;
 use crate::code::Conditions;
@@ -27,48 +27,31 @@ pub fn forecast(job: &Job) -> Result<String> {
         let name = printable(&target.name);
         let Matches { found, unmatched } =
             find_functions(target, &mut objects).context(format!("target {name}"))?;
-        let events = target
-            .events
-            .as_ref()
-            .map_or(job.events.events.len(), Vec::len);
+        let own_events = target.events.as_ref();
+        let events = own_events.map_or(job.events.events.len(), Vec::len);
         let (functions, export) = (found + unmatched.len(), &target.export);
         let wanted = functions * count::function_series(export, events);
         let own = count::target_series(export, target.budget, target.request.queries().count());
         let series = wanted.min(export.max_series) + own;
         total += series;
-        writeln!(
-            text,
-            "target {name}: {}, {}, {series} series",
-            counted(functions as u64, "function"),
-            counted(events as u64, "event"),
-        )?;
+        let function_count = counted(functions as u64, "function");
+        let event_count = counted(events as u64, "event");
+        text += &format!("target {name}: {function_count}, {event_count}, {series} series\n");
         if !unmatched.is_empty() {
-            let patterns = unmatched.join(", ");
-            writeln!(
-                text,
-                "  no match here and now, so taken as one function each: {}",
-                printable(&patterns)
-            )?;
+            let patterns = unmatched.iter().map(|it| printable(it)).join(", ");
+            text +=
+                &format!("  no match here and now, so taken as one function each: {patterns}\n");
         }
         if wanted > export.max_series {
-            writeln!(
-                text,
-                "  max_series leaves out {} more",
-                wanted - export.max_series
-            )?;
+            let excess = wanted - export.max_series;
+            text += &format!("  max_series leaves out {excess} more\n");
         } else if !export.split_by.is_empty() {
             let more = functions * count::split_series(export, events);
             let most = (more * export.max_splits).min(export.max_series - wanted);
-            writeln!(
-                text,
-                "  each further value of split_by adds {more}, up to {most} more"
-            )?;
+            text += &format!("  each further value of split_by adds {more}, up to {most} more\n");
         }
     }
-    writeln!(
-        text,
-        "expected series: {total}, once every function has been called"
-    )?;
+    text += &format!("expected series: {total}, once every function has been called\n");
     Ok(text)
 }
 
@@ -83,13 +66,8 @@ fn find_functions(target: &TargetSpec, objects: &mut Objects) -> Result<Matches>
     let patterns: Vec<_> = target.request.queries().collect();
     let (mut names, mut matched) = (BTreeSet::new(), vec![false; patterns.len()]);
     for program in programs(target, objects) {
-        let plan = Plan::new(
-            &target.request,
-            program,
-            |_| true,
-            Conditions::default(),
-            None,
-        )?;
+        let conditions = Conditions::default();
+        let plan = Plan::new(&target.request, program, |_| true, conditions, None)?;
         for (matched, names) in matched.iter_mut().zip(&plan.matches) {
             *matched |= !names.is_empty();
         }
@@ -125,29 +103,18 @@ fn programs(target: &TargetSpec, objects: &mut Objects) -> Vec<Vec<Arc<Object>>>
         let libraries = libraries_of(&program, objects);
         programs.push([vec![program], libraries].concat());
     }
-    let named = target
-        .request
-        .patterns
-        .iter()
-        .filter_map(|it| it.object_path());
-    let named: BTreeSet<_> = named.collect();
-    programs.extend(
-        named
-            .into_iter()
-            .filter_map(|path| Some(vec![objects.at_path(path).ok()?])),
-    );
+    let patterns = target.request.patterns.iter();
+    for path in BTreeSet::from_iter(patterns.filter_map(|it| it.object_path())) {
+        programs.extend(objects.at_path(path).map(|object| vec![object]));
+    }
 
     let mut members = Members::new(target.selector.clone());
     members.scan(0);
-    let mut seen = HashSet::new();
     let running = members
         .pids()
         .filter_map(|pid| Some(objects.of_process(&Process::open(pid).ok()?).ok()?.objects))
-        .filter(|loaded| {
-            loaded
-                .first()
-                .is_some_and(|program| seen.insert(Arc::as_ptr(program)))
-        });
+        .filter(|loaded| !loaded.is_empty())
+        .unique_by(|loaded| Arc::as_ptr(&loaded[0]));
     programs.extend(running.take(MAX_PROGRAMS));
     programs
 }

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
+use strum::VariantArray;
+
 use super::events::{EventRequest, merge_events};
 use super::schema::{SharedKeys, TargetKeys, TopKeys};
 use super::values::{budget, exit_probe, expiry, label_name, number, words};
@@ -99,6 +101,7 @@ impl JobBuilder<'_> {
         }
 
         let host_budget = top.max_host_overhead.optional(budget)?;
+        let host_budget = overrides.host_budget.or(host_budget);
         let by_default = Budget::for_host(targets.iter().map(|target| target.budget));
         let path = |item: &Value| Ok(self.folder.join(item.text()?));
         let debug_dirs = top.debug_dirs.items().iter().map(path);
@@ -109,11 +112,7 @@ impl JobBuilder<'_> {
             strict_events: false,
             spare_event_slots: true,
             targets,
-            host_budget: overrides
-                .host_budget
-                .or(host_budget)
-                .unwrap_or(by_default)
-                .0,
+            host_budget: host_budget.unwrap_or(by_default).0,
             ends_with_targets: false,
             threads: overrides.threads,
             debug_dirs: debug_dirs.collect::<Result<_, _>>()?,
@@ -233,12 +232,12 @@ impl JobBuilder<'_> {
             export.labels.insert(name, value.text()?.into());
         }
         if let Some(list) = keys.split_by.given() {
-            let wanted = words(list, |word| one_of(word, &SplitBy::ALL, SplitBy::label))?;
-            export.split_by = SplitBy::ALL.into();
+            let wanted = words(list, |word| one_of(word, SplitBy::VARIANTS, Into::into))?;
+            export.split_by = SplitBy::VARIANTS.into();
             export.split_by.retain(|by| wanted.contains(by));
         }
         if let Some(list) = keys.metrics.given() {
-            let wanted = words(list, |word| one_of(word, &OptIn::ALL, OptIn::metric))?;
+            let wanted = words(list, |word| one_of(word, OptIn::VARIANTS, Into::into))?;
             export.metrics = wanted.into_iter().collect();
         }
         Ok(settings)

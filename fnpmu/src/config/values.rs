@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use strum::VariantArray;
 
 use super::Budget;
 use crate::code::ExitChoice;
@@ -35,16 +36,13 @@ pub fn exit_probe(text: &str) -> Result<ExitChoice, String> {
 }
 
 pub fn number(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {
-    let parsed = text.replace('_', "").parse().ok();
-    parsed
-        .filter(|number| range.contains(number))
-        .ok_or_else(|| {
-            format!(
-                "`{text}` is not a whole number from {} to {}",
-                range.start(),
-                range.end()
-            )
-        })
+    let (least, most) = (range.start(), range.end());
+    match text.replace('_', "").parse() {
+        Ok(number) if range.contains(&number) => Ok(number),
+        _ => Err(format!(
+            "`{text}` is not a whole number from {least} to {most}"
+        )),
+    }
 }
 
 /// Parses a budget. A file, unlike a flag, must have the `%`: there 0.01 could as well mean 1%.
@@ -79,7 +77,8 @@ pub fn label_name(name: &str) -> Result<String, String> {
         Err(format!(
             "`{name}` cannot name a label: use letters, digits and _, and start with a letter"
         ))
-    } else if OWN_LABELS.contains(&name) || SplitBy::ALL.iter().any(|by| by.label() == name) {
+    } else if OWN_LABELS.contains(&name) || SplitBy::VARIANTS.iter().any(|by| by.into_str() == name)
+    {
         Err(format!(
             "fnpmu sets the label `{name}` itself: choose another name"
         ))

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use itertools::Itertools;
 use serde_json::Value;
 use tracing::Level;
 
@@ -46,16 +47,15 @@ impl LogFormat {
             Self::Logfmt => {
                 let is_plain = |c: char| c.is_ascii_graphic() && !"\"=\\".contains(c);
                 let is_bare = |text: &str| !text.is_empty() && text.chars().all(is_plain);
-                let pairs = pairs.map(|(name, text)| match is_bare(&text) {
+                let mut pairs = pairs.map(|(name, text)| match is_bare(&text) {
                     true => format!("{name}={text}"),
                     false => format!("{name}={}", Value::from(text)),
                 });
-                Vec::from_iter(pairs).join(" ")
+                pairs.join(" ")
             }
             Self::Json => {
-                let pairs = pairs
-                    .map(|(name, text)| format!("{}:{}", Value::from(name), Value::from(text)));
-                format!("{{{}}}", Vec::from_iter(pairs).join(","))
+                let pair = |(name, text)| format!("{}:{}", Value::from(name), Value::from(text));
+                format!("{{{}}}", pairs.map(pair).join(","))
             }
         }
     }

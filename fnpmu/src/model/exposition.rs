@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use strum::{IntoStaticStr, VariantArray};
+
 use super::{Bucket, Totals};
 
 /// The value of every split label in the series that takes the calls beyond a cap.
 pub const OVERFLOW: &str = "(other)";
 
 /// A label by which the `split_by` setting divides a function's series.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum SplitBy {
     BuildId,
     Comm,
@@ -17,51 +20,16 @@ pub enum SplitBy {
     ThreadName,
 }
 
-impl SplitBy {
-    pub const ALL: [Self; 5] = [
-        Self::BuildId,
-        Self::Comm,
-        Self::Unit,
-        Self::Cgroup,
-        Self::ThreadName,
-    ];
-
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::BuildId => "build_id",
-            Self::Comm => "comm",
-            Self::Unit => "unit",
-            Self::Cgroup => "cgroup",
-            Self::ThreadName => "thread_name",
-        }
-    }
-}
-
 /// A metric that is exported only if the `metrics` setting names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case", prefix = "fnpmu_", const_into_str)]
 pub enum OptIn {
+    #[strum(serialize = "probed_events_total")]
     ProbedEvents,
     EventBias,
     CallEvents,
+    #[strum(serialize = "call_duration_seconds")]
     CallDuration,
-}
-
-impl OptIn {
-    pub const ALL: [Self; 4] = [
-        Self::ProbedEvents,
-        Self::EventBias,
-        Self::CallEvents,
-        Self::CallDuration,
-    ];
-
-    pub const fn metric(self) -> &'static str {
-        match self {
-            Self::ProbedEvents => "fnpmu_probed_events_total",
-            Self::EventBias => "fnpmu_event_bias",
-            Self::CallEvents => "fnpmu_call_events",
-            Self::CallDuration => "fnpmu_call_duration_seconds",
-        }
-    }
 }
 
 /// How one target's functions become series.

@@ -1,6 +1,6 @@
 //! Arithmetic on histograms, which list only the buckets that are not empty.
 
-use std::collections::BTreeMap;
+use itertools::Itertools;
 
 use super::Bucket;
 
@@ -23,28 +23,16 @@ pub fn quantile(buckets: &[Bucket], share: f64) -> Option<f64> {
     None
 }
 
-pub fn difference(new: &[Bucket], old: &[Bucket]) -> Vec<Bucket> {
-    new.iter()
-        .map(|bucket| {
-            let before = old
-                .binary_search_by_key(&bucket.from, |old| old.from)
-                .map_or(0, |index| old[index].count);
-            Bucket {
-                count: bucket.count.saturating_sub(before),
-                ..*bucket
-            }
-        })
-        .filter(|bucket| bucket.count > 0)
-        .collect()
-}
-
-pub fn sum(first: &[Bucket], second: &[Bucket]) -> Vec<Bucket> {
-    let mut merged = BTreeMap::<u64, Bucket>::new();
-    for bucket in first.iter().chain(second) {
-        merged
-            .entry(bucket.from)
-            .and_modify(|sum| sum.count = sum.count.saturating_add(bucket.count))
-            .or_insert(*bucket);
-    }
-    merged.into_values().collect()
+/// Applies `operation` to the two counts of each bucket. One that a histogram lacks has 0 there.
+pub fn combine(first: &[Bucket], second: &[Bucket], operation: fn(u64, u64) -> u64) -> Vec<Bucket> {
+    let pairs = first
+        .iter()
+        .merge_join_by(second, |a, b| a.from.cmp(&b.from));
+    let combined = pairs.map(|pair| {
+        let (a, b) = pair.clone().map_any(|a| a.count, |b| b.count).or_default();
+        let mut bucket = *pair.into_left();
+        bucket.count = operation(a, b);
+        bucket
+    });
+    combined.filter(|bucket| bucket.count > 0).collect()
 }

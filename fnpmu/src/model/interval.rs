@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{
-    EventState, EventStatus, ExitProbe, Function, Host, SlowCall, Snapshot, Target, Thread, Totals,
-    histogram,
+    EventState, EventStatus, ExitProbe, Function, Host, PatternState, SlowCall, Snapshot, Target,
+    Thread, Totals, histogram, merge_by_key,
 };
 
 /// The time between two snapshots. Every total is the growth in that time. States, such as
@@ -60,29 +60,17 @@ impl Interval {
     pub(super) fn add(&mut self, run: Self) {
         self.duration_ns = self.duration_ns.saturating_add(run.duration_ns);
         self.elapsed_ns = self.duration_ns;
-        for event in run.events {
-            match self.events.iter_mut().find(|e| e.name == event.name) {
-                // An event that failed to count in any run is reported so for the sum.
-                Some(known) if event.status != EventStatus::Counting => *known = event,
-                Some(_) => {}
-                None => self.events.push(event),
+        let name = |event: &EventState| event.name.clone();
+        merge_by_key(&mut self.events, run.events, name, |known, event| {
+            // An event that failed to count in any run is reported so for the sum.
+            if event.status != EventStatus::Counting {
+                *known = event;
             }
-        }
-        for target in run.targets {
-            match self.targets.iter_mut().find(|t| t.name == target.name) {
-                Some(known) => known.add(target),
-                None => self.targets.push(target),
-            }
-        }
-        let known: HashMap<_, _> = self.functions.iter().map(Function::key).zip(0..).collect();
-        let index_of = |function: &Function| known.get(&function.key()).copied();
-        let indices: Vec<Option<usize>> = run.functions.iter().map(index_of).collect();
-        for (function, index) in run.functions.into_iter().zip(indices) {
-            match index {
-                Some(index) => self.functions[index].add_run(function),
-                None => self.functions.push(function),
-            }
-        }
+        });
+        let name = |target: &Target| target.name.clone();
+        merge_by_key(&mut self.targets, run.targets, name, Target::add);
+        let key = |function: &Function| function.key().owned();
+        merge_by_key(&mut self.functions, run.functions, key, Function::add_run);
     }
 }
 
@@ -96,11 +84,9 @@ impl Snapshot {
 impl Target {
     fn since(&self, old: Option<&Self>) -> Self {
         let Some(old) = old else { return self.clone() };
-        let old_overhead_ns = old.overhead_ns.unwrap_or(0);
+        let growth = |ns: u64| ns.saturating_sub(old.overhead_ns.unwrap_or(0));
         Self {
-            overhead_ns: self
-                .overhead_ns
-                .map(|ns| ns.saturating_sub(old_overhead_ns)),
+            overhead_ns: self.overhead_ns.map(growth),
             allowance_ns: self.allowance_ns.saturating_sub(old.allowance_ns),
             late_attaches: self.late_attaches.saturating_sub(old.late_attaches),
             ..self.clone()
@@ -113,13 +99,10 @@ impl Target {
         self.allowance_ns = self.allowance_ns.saturating_add(run.allowance_ns);
         self.late_attaches = self.late_attaches.saturating_add(run.late_attaches);
         self.max_attach_delay_ns = self.max_attach_delay_ns.max(run.max_attach_delay_ns);
-        for state in run.patterns {
-            let mut patterns = self.patterns.iter_mut();
-            match patterns.find(|known| known.pattern == state.pattern) {
-                Some(known) => known.matches = known.matches.max(state.matches),
-                None => self.patterns.push(state),
-            }
-        }
+        let text = |state: &PatternState| state.pattern.clone();
+        merge_by_key(&mut self.patterns, run.patterns, text, |known, state| {
+            known.matches = known.matches.max(state.matches);
+        });
         unite(&mut self.objects, run.objects);
         unite(&mut self.skipped, run.skipped);
     }
@@ -163,9 +146,10 @@ impl Function {
             let before = old.dropped.get(reason).copied().unwrap_or(0);
             (reason.clone(), count.saturating_sub(before))
         });
+        let difference = |new: &[_], old: &[_]| histogram::combine(new, old, u64::saturating_sub);
         let histograms = self.event_histograms.iter().map(|(name, buckets)| {
             let before = old.event_histograms.get(name).map_or(&[][..], |it| it);
-            (name.clone(), histogram::difference(buckets, before))
+            (name.clone(), difference(buckets, before))
         });
         let estimated_calls = self.estimated_calls.saturating_sub(old.estimated_calls);
         let [low, high] = [0, 1].map(|i| self.calls_range[i].saturating_sub(old.calls_range[i]));
@@ -182,7 +166,7 @@ impl Function {
             cpu_ns: self.cpu_ns.since(&old.cpu_ns),
             events: events_since(&self.events, &old.events),
             dropped: dropped.collect(),
-            wall_histogram: histogram::difference(&self.wall_histogram, &old.wall_histogram),
+            wall_histogram: difference(&self.wall_histogram, &old.wall_histogram),
             event_histograms: histograms.filter(|(_, it)| !it.is_empty()).collect(),
             notes: self.notes.clone(),
             slowest: SlowCall::since(&self.slowest, &old.slowest),
@@ -234,16 +218,13 @@ impl Function {
             let sum = self.dropped.entry(reason).or_default();
             *sum = sum.saturating_add(count);
         }
-        self.wall_histogram = histogram::sum(&self.wall_histogram, &run.wall_histogram);
+        let sum_of = |a: &[_], b: &[_]| histogram::combine(a, b, u64::saturating_add);
+        self.wall_histogram = sum_of(&self.wall_histogram, &run.wall_histogram);
         for (name, buckets) in run.event_histograms {
             let sum = self.event_histograms.entry(name).or_default();
-            *sum = histogram::sum(sum, &buckets);
+            *sum = sum_of(sum, &buckets);
         }
-        for note in run.notes {
-            if !self.notes.contains(&note) {
-                self.notes.push(note);
-            }
-        }
+        merge_by_key(&mut self.notes, run.notes, String::clone, |_, _| ());
         self.slowest = SlowCall::slowest([std::mem::take(&mut self.slowest), run.slowest].concat());
         self.threads.extend(run.threads);
     }

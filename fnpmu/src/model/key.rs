@@ -1,6 +1,7 @@
 //! What tells one function's row from all others, from one snapshot or report to the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
 
 use super::{Function, FunctionReport};
 
@@ -42,6 +43,23 @@ impl FunctionReport {
             object: &self.object,
             function: &self.function,
             labels: &self.labels,
+        }
+    }
+}
+
+/// Appends `more` to `items`, except that an item whose key is already there is merged into that.
+pub fn merge_by_key<T, K: Eq + Hash>(
+    items: &mut Vec<T>,
+    more: Vec<T>,
+    key: impl Fn(&T) -> K,
+    merge: impl Fn(&mut T, T),
+) {
+    let mut indices: HashMap<K, usize> = items.iter().map(&key).zip(0..).collect();
+    for item in more {
+        let index = *indices.entry(key(&item)).or_insert(items.len());
+        match items.get_mut(index) {
+            Some(known) => merge(known, item),
+            None => items.push(item),
         }
     }
 }

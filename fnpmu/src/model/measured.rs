@@ -17,7 +17,7 @@ pub enum Scope {
 }
 
 /// A quantity that was measured in at least one call.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measured {
     /// How many calls the quantity was measured in.
     pub calls: u64,
@@ -70,9 +70,7 @@ impl Totals {
             corrected: self.corrected,
             corrected_self: self.corrected_self,
             noise_floor: self.empty_call.filter(|_| self.corrected.is_none()),
-            estimated: None,
-            stderr: None,
-            samples: None,
+            ..Measured::default()
         })
     }
 

@@ -3,7 +3,7 @@
 pub mod comparison;
 mod coverage;
 mod exposition;
-mod histogram;
+pub mod histogram;
 pub mod hunt;
 mod interval;
 mod key;
@@ -24,7 +24,7 @@ mod tests;
 
 pub use exposition::*;
 pub use interval::Interval;
-pub use key::{FunctionKey, OwnedKey, file_name};
+pub use key::{FunctionKey, OwnedKey, file_name, merge_by_key};
 pub use measured::{Measured, Scope, on_cpu_share};
 pub use ratio::Ratio;
 pub use report::{Costs, FunctionReport, Report, ThreadReport, rfc3339};

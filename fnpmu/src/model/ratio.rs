@@ -22,17 +22,14 @@ impl Ratio {
     }
 
     fn with_numerator(numerator: &str, events: &[&str]) -> Option<Self> {
-        let EventName {
-            pmu,
-            base,
-            modifiers,
-        } = EventName::parse(numerator);
-        let (stem, divisor) = rule(base)?;
-        let denominator = events.iter().find(|event| {
-            let other = EventName::parse(event);
+        let event = EventName::parse(numerator);
+        let EventName { pmu, modifiers, .. } = event;
+        let (stem, divisor) = rule(event.base)?;
+        let denominator = events.iter().find(|name| {
+            let other = EventName::parse(name);
             (other.pmu, other.modifiers) == (pmu, modifiers) && short_alias(other.base) == divisor
         })?;
-        let is_share = base != "instructions";
+        let is_share = event.base != "instructions";
         let (word, sign) = if is_share { ("-ratio", "%") } else { ("", "") };
         // `:u` is the default, and the columns of the two parts already show it.
         let shown = if modifiers == ":u" { "" } else { modifiers };

@@ -142,6 +142,7 @@ impl FunctionReport {
 
     pub fn of(function: &Function, ratios: &[Ratio]) -> Self {
         let threads = function.threads.iter();
+        let times = [function.wall_ns, function.cpu_ns];
         let quantile = |share| Some(function.wall_quantile_ns(share)?.round() as u64);
         Self {
             function: function.function.clone(),
@@ -159,13 +160,7 @@ impl FunctionReport {
             too_short: function.too_short(),
             p50_ns: quantile(0.5),
             p99_ns: quantile(0.99),
-            costs: Costs::of(
-                function.estimated_calls,
-                &function.wall_ns,
-                &function.cpu_ns,
-                &function.events,
-                ratios,
-            ),
+            costs: Costs::of(function.estimated_calls, times, &function.events, ratios),
             dropped: function.dropped.clone(),
             notes: function.notes.clone(),
             slowest: function.slowest.clone(),
@@ -176,18 +171,13 @@ impl FunctionReport {
 
 impl ThreadReport {
     fn of(thread: &Thread, ratios: &[Ratio]) -> Self {
+        let times = [thread.wall_ns, thread.cpu_ns];
         Self {
             pid: thread.pid,
             tid: thread.tid,
             name: thread.name.clone(),
             calls: thread.calls,
-            costs: Costs::of(
-                thread.calls,
-                &thread.wall_ns,
-                &thread.cpu_ns,
-                &thread.events,
-                ratios,
-            ),
+            costs: Costs::of(thread.calls, times, &thread.events, ratios),
         }
     }
 }
@@ -195,8 +185,7 @@ impl ThreadReport {
 impl Costs {
     fn of(
         all_calls: u64,
-        wall: &Totals,
-        cpu: &Totals,
+        [wall, cpu]: [Totals; 2],
         events: &BTreeMap<String, Totals>,
         ratios: &[Ratio],
     ) -> Self {
@@ -206,8 +195,10 @@ impl Costs {
                 ..totals.measured()?
             })
         };
-        let (wall, cpu) = (measured(wall), measured(cpu));
+        let (wall, cpu) = (measured(&wall), measured(&cpu));
         let per_call = |name: &str| events.get(name)?.per_call(Scope::Total);
+        let event = |(name, totals): (&String, _)| Some((name.clone(), measured(totals)?));
+        let ratio = |ratio: &Ratio| Some((ratio.name.clone(), ratio.value(per_call)?));
         Self {
             wall_ns: wall.map(|wall| wall.total),
             cpu_ns: cpu.map(|cpu| cpu.total),
@@ -215,14 +206,8 @@ impl Costs {
             corrected_cpu_ns: cpu.and_then(|cpu| cpu.corrected),
             wall,
             cpu,
-            events: events
-                .iter()
-                .filter_map(|(name, totals)| Some((name.clone(), measured(totals)?)))
-                .collect(),
-            ratios: ratios
-                .iter()
-                .filter_map(|ratio| Some((ratio.name.clone(), ratio.value(per_call)?)))
-                .collect(),
+            events: events.iter().filter_map(event).collect(),
+            ratios: ratios.iter().filter_map(ratio).collect(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Sums the runs of one measurement, and keeps the spread of its per-call means.
 
 use std::collections::{BTreeMap, HashMap};
+use std::iter::chain;
 
 use super::spread::Spread;
 use super::{Costs, Interval, Measured, OwnedKey, Report, Snapshot, Totals};
@@ -21,14 +22,16 @@ impl RunTotals {
     pub fn since(baseline: Snapshot) -> Self {
         let mut run_totals = Self::default();
         run_totals.observe(&baseline);
-        for spreads in run_totals.spreads.values_mut() {
-            let clocks = [&mut spreads.wall, &mut spreads.cpu];
-            for quantity in clocks.into_iter().chain(spreads.events.values_mut()) {
-                quantity.stretches = Spread::default();
-            }
+        for quantity in run_totals.quantities() {
+            quantity.stretches = Spread::default();
         }
         run_totals.baseline = Some(baseline);
         run_totals
+    }
+
+    fn quantities(&mut self) -> impl Iterator<Item = &mut QuantitySpread> {
+        let functions = self.spreads.values_mut();
+        functions.flat_map(|it| chain([&mut it.wall, &mut it.cpu], it.events.values_mut()))
     }
 
     /// Takes the stretch since the last snapshot as one sample of each per-call mean.
@@ -47,13 +50,9 @@ impl RunTotals {
     /// Ends the current run. The next snapshot begins another.
     pub fn finish_run(&mut self, last: &Snapshot) {
         self.observe(last);
-        for spreads in self.spreads.values_mut() {
-            spreads.wall.finish_run();
-            spreads.cpu.finish_run();
-            spreads
-                .events
-                .values_mut()
-                .for_each(QuantitySpread::finish_run);
+        for quantity in self.quantities() {
+            quantity.runs.add(quantity.calls, quantity.total);
+            (quantity.calls, quantity.total) = (0, 0);
         }
         let run = Interval::between(self.baseline.take().as_ref(), last);
         match &mut self.sum {
@@ -94,7 +93,7 @@ impl FunctionSpreads {
                     _ => quantity.runs,
                 };
                 measured.stderr = spread.stderr();
-                measured.samples = measured.stderr.map(|_| spread.batches());
+                measured.samples = measured.stderr.map(|_| spread.batches);
             }
         };
         fill(costs.wall.as_mut(), &self.wall);
@@ -122,10 +121,5 @@ impl QuantitySpread {
             self.stretches.add(now.calls - self.calls, sum);
             (self.calls, self.total) = (now.calls, now.total);
         }
-    }
-
-    fn finish_run(&mut self) {
-        self.runs.add(self.calls, self.total);
-        (self.calls, self.total) = (0, 0);
     }
 }

@@ -3,11 +3,18 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use super::{Exposition, Skipped, SlowCall};
 
 /// The version of the snapshot and report formats.
 pub const FORMAT: u32 = 1;
+
+/// The one field that snapshots and reports of every format have.
+#[derive(Deserialize)]
+pub struct Versioned {
+    pub format: u32,
+}
 
 /// Where a daemon serves its latest snapshot over HTTP.
 pub const SNAPSHOT_PATH: &str = "/api/v1/snapshot";
@@ -46,7 +53,10 @@ pub struct EventState {
     pub reason: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+/// The statuses of an event, from best to worst.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum EventStatus {

@@ -7,7 +7,7 @@
 /// cancel to rounding noise for an event that barely varies.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Spread {
-    batches: u64,
+    pub batches: u64,
     pivot: f64,
     x: f64,
     d: f64,
@@ -33,10 +33,6 @@ impl Spread {
         self.xx += x * x;
         self.xd += x * d;
         self.dd += d * d;
-    }
-
-    pub fn batches(&self) -> u64 {
-        self.batches
     }
 
     pub fn stderr(&self) -> Option<f64> {

@@ -2,138 +2,110 @@
 //! the same whatever is measured.
 
 use std::io;
+use std::iter::chain;
 
-use crate::model::{Costs, FunctionReport, Measured, Report, Scope, ThreadReport};
+use crate::model::{FunctionReport, Measured, Report, Scope, ThreadReport};
 use crate::text::printable_lines;
 
-const HEADER: [&str; 28] = [
-    "started",
-    "elapsed_seconds",
-    "duration_seconds",
-    "target",
-    "object",
-    "function",
-    "pid",
-    "tid",
-    "thread",
-    "calls",
-    "estimated_calls",
-    "dropped_calls",
-    "cut_calls",
-    "too_short",
-    "event",
-    "event_calls",
-    "total",
-    "self",
-    "corrected",
-    "corrected_self",
-    "per_call",
-    "self_per_call",
-    "stderr",
-    "noise_floor",
-    "estimated",
-    "coverage",
-    "estimated_calls_low",
-    "estimated_calls_high",
+/// One quantity of a whole function, or of one of its threads.
+struct Row<'a> {
+    report: &'a Report,
+    function: &'a FunctionReport,
+    thread: Option<&'a ThreadReport>,
+    event: &'a str,
+    measured: Option<Measured>,
+}
+
+impl Row<'_> {
+    /// The function, unless this is a thread's row.
+    fn whole(&self) -> Option<&FunctionReport> {
+        self.thread.is_none().then_some(self.function)
+    }
+
+    fn per_call(&self, scope: Scope) -> Option<String> {
+        plain(self.measured?.per_call(scope)?)
+    }
+
+    fn calls_bound(&self, end: usize) -> Option<String> {
+        plain(self.whole()?.estimated_calls_range?[end])
+    }
+}
+
+/// Reads a row's field, which is empty for `None`.
+type Field = fn(&Row) -> Option<String>;
+
+const COLUMNS: [(&str, Field); 28] = [
+    ("started", |row| text(&row.report.started)),
+    ("elapsed_seconds", |row| plain(row.report.elapsed_seconds)),
+    ("duration_seconds", |row| plain(row.report.duration_seconds)),
+    ("target", |row| text(&row.function.target)),
+    ("object", |row| text(&row.function.object)),
+    ("function", |row| text(&row.function.function)),
+    ("pid", |row| plain(row.thread?.pid)),
+    ("tid", |row| plain(row.thread?.tid)),
+    ("thread", |row| text(&row.thread?.name)),
+    ("calls", |row| {
+        plain(row.thread.map_or(row.function.calls, |it| it.calls))
+    }),
+    ("estimated_calls", |row| plain(row.whole()?.estimated_calls)),
+    ("dropped_calls", |row| {
+        let dropped = row.whole()?.dropped.values().copied();
+        plain(dropped.fold(0, u64::saturating_add))
+    }),
+    ("cut_calls", |row| plain(row.whole()?.cut_calls)),
+    ("too_short", |row| plain(row.whole()?.too_short)),
+    ("event", |row| text(row.event)),
+    ("event_calls", |row| {
+        plain(row.measured.unwrap_or_default().calls)
+    }),
+    ("total", |row| plain(row.measured?.total)),
+    ("self", |row| plain(row.measured?.own)),
+    ("corrected", |row| plain(row.measured?.corrected?)),
+    ("corrected_self", |row| plain(row.measured?.corrected_self?)),
+    ("per_call", |row| row.per_call(Scope::Total)),
+    ("self_per_call", |row| row.per_call(Scope::Own)),
+    ("stderr", |row| plain(row.measured?.stderr?)),
+    ("noise_floor", |row| plain(row.measured?.noise_floor?)),
+    ("estimated", |row| plain(row.measured?.estimated?)),
+    ("coverage", |row| plain(row.function.coverage)),
+    ("estimated_calls_low", |row| row.calls_bound(0)),
+    ("estimated_calls_high", |row| row.calls_bound(1)),
 ];
 
 pub fn render(report: &Report, with_header: bool) -> io::Result<Vec<u8>> {
     let mut out = csv::Writer::from_writer(Vec::new());
     if with_header {
-        out.write_record(HEADER)?;
+        out.write_record(COLUMNS.map(|(name, _)| name))?;
     }
-    let period = [
-        text(&report.started),
-        report.elapsed_seconds.to_string(),
-        report.duration_seconds.to_string(),
-    ];
     for function in &report.functions {
-        let names = [&function.target, &function.object, &function.function].map(|name| text(name));
-        let whole = Subject {
-            fields: function_fields(function),
-            costs: &function.costs,
-            calls_range: function.estimated_calls_range,
-        };
-        let threads = function.threads.iter().map(|thread| Subject {
-            fields: thread_fields(thread),
-            costs: &thread.costs,
-            calls_range: None,
-        });
-        for subject in [whole].into_iter().chain(threads) {
-            let [low, high] = [0, 1].map(|end| number(subject.calls_range.map(|it| it[end])));
-            let (costs, last) = (subject.costs, [function.coverage.to_string(), low, high]);
+        for thread in chain([None], function.threads.iter().map(Some)) {
+            let costs = thread.map_or(&function.costs, |thread| &thread.costs);
             let times = [("wall_ns", costs.wall), ("cpu_ns", costs.cpu)];
             let events = report.events.iter().map(|event| event.name.as_str());
             let events = events.map(|name| (name, costs.events.get(name).copied()));
-            for (name, measured) in times.into_iter().chain(events) {
-                let values = quantity_fields(name, measured);
-                let parts: [&[String]; _] = [&period, &names, &subject.fields, &values, &last];
-                out.write_record(parts.into_iter().flatten())?;
+            for (event, measured) in chain(times, events) {
+                let row = Row {
+                    report,
+                    function,
+                    thread,
+                    event,
+                    measured,
+                };
+                out.write_record(COLUMNS.map(|(_, field)| field(&row).unwrap_or_default()))?;
             }
         }
     }
     out.into_inner().map_err(|error| error.into_error())
 }
 
-/// A whole function or one of its threads, which has a row for each quantity.
-struct Subject<'a> {
-    /// The columns from `pid` to `too_short`.
-    fields: [String; 8],
-    costs: &'a Costs,
-    calls_range: Option<[u64; 2]>,
-}
-
-fn function_fields(function: &FunctionReport) -> [String; 8] {
-    let dropped = function.dropped.values().copied();
-    [
-        String::new(),
-        String::new(),
-        String::new(),
-        function.calls.to_string(),
-        function.estimated_calls.to_string(),
-        dropped.fold(0, u64::saturating_add).to_string(),
-        function.cut_calls.to_string(),
-        function.too_short.to_string(),
-    ]
-}
-
-fn thread_fields(thread: &ThreadReport) -> [String; 8] {
-    [
-        thread.pid.to_string(),
-        thread.tid.to_string(),
-        text(&thread.name),
-        thread.calls.to_string(),
-        String::new(),
-        String::new(),
-        String::new(),
-        String::new(),
-    ]
-}
-
-fn quantity_fields(name: &str, measured: Option<Measured>) -> [String; 11] {
-    [
-        text(name),
-        measured.map_or(0, |m| m.calls).to_string(),
-        number(measured.map(|m| m.total)),
-        number(measured.map(|m| m.own)),
-        number(measured.and_then(|m| m.corrected)),
-        number(measured.and_then(|m| m.corrected_self)),
-        number(measured.and_then(|m| m.per_call(Scope::Total))),
-        number(measured.and_then(|m| m.per_call(Scope::Own))),
-        number(measured.and_then(|m| m.stderr)),
-        number(measured.and_then(|m| m.noise_floor)),
-        number(measured.and_then(|m| m.estimated)),
-    ]
-}
-
-fn number(value: Option<impl ToString>) -> String {
-    value.map(|value| value.to_string()).unwrap_or_default()
+fn plain(value: impl ToString) -> Option<String> {
+    Some(value.to_string())
 }
 
 /// Escapes a name. A spreadsheet would run one that starts like a formula, unless it has an
 /// apostrophe.
-fn text(name: &str) -> String {
+fn text(name: &str) -> Option<String> {
     let is_formula = name.starts_with(['=', '+', '-', '@']);
     let guard = if is_formula { "'" } else { "" };
-    format!("{guard}{}", printable_lines(name))
+    Some(format!("{guard}{}", printable_lines(name)))
 }

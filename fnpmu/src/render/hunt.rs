@@ -1,7 +1,9 @@
 //! The report of `fnpmu hunt` as tables for people.
 
 use std::collections::BTreeMap;
+use std::iter::zip;
 
+use itertools::Itertools;
 use unicode_width::UnicodeWidthStr;
 
 use super::cells::{number_table, or_dash, per_call};
@@ -9,7 +11,7 @@ use super::{counting_notes, distinct_names};
 use crate::model::hunt::{Hunt, Line, Remainder, RemainderKind, Row, SampledFunction, Sampling};
 use crate::model::{FunctionKey, FunctionReport, file_name};
 use crate::text::units::{self, DASH, counted, percent};
-use crate::text::{Align, Table, printable, shorten, wrap};
+use crate::text::{Align, Table, paragraph, shorten};
 
 const MAX_LINES: usize = 3;
 /// A line with less of its function's samples is left to the JSON.
@@ -41,26 +43,21 @@ pub fn render(hunt: &Hunt, width: usize) -> String {
             labels: &no_labels,
         }
     });
-    let names = distinct_names(parts).into_iter();
-    let names = names.map(|name| name.shortened((width * 2 / 5).min(72)));
-    let leaders = Vec::from_iter(
-        names
-            .zip(leaders)
-            .map(|(name, leader)| Ranked { name, leader }),
-    );
+    let ranked = zip(distinct_names(parts), leaders).map(|(name, leader)| Ranked {
+        name: name.shortened((width * 2 / 5).min(72)),
+        leader,
+    });
+    let leaders = ranked.collect_vec();
 
-    let paragraph = |text: &String, indent: &str| {
-        wrap(&printable(text), width - indent.len()).join(&format!("\n{indent}")) + "\n"
-    };
-    let mut blocks = vec![paragraph(&heading(hunt), "")];
+    let mut blocks = vec![paragraph(&heading(hunt), width, "")];
     if hunt.sampling.total > 0 {
         blocks.extend(ranking(hunt, &leaders, width));
     }
     if !leaders.is_empty() {
         blocks.push(locations(&leaders, width).to_string());
     }
-    let notes = notes(hunt, &leaders);
-    blocks.push(notes.iter().map(|note| paragraph(note, "  ")).collect());
+    let notes = notes(hunt, &leaders).into_iter();
+    blocks.push(notes.map(|note| paragraph(&note, width, "  ")).collect());
     blocks.join("\n")
 }
 
@@ -85,12 +82,10 @@ fn heading(Hunt { report, sampling }: &Hunt) -> String {
 
 /// Draws the ranking as one table or, if that is too wide, several.
 fn ranking(hunt: &Hunt, leaders: &[Ranked], width: usize) -> Vec<String> {
-    let shows_kernel = leaders
-        .iter()
-        .any(|it| it.leader.sampled.in_kernel >= 0.005);
-    let is_counted = leaders.iter().any(|it| it.leader.row.counted().is_some());
-    let events = hunt.report.events.iter().map(|event| event.name.as_str());
-    let events: Vec<&str> = events.collect();
+    let functions = || hunt.report.functions.iter();
+    let shows_kernel = functions().any(|it| it.sampled.in_kernel >= 0.005);
+    let is_counted = functions().any(|it| it.row.counted().is_some());
+    let events = hunt.report.events.iter().map(|it| &*it.name).collect_vec();
 
     let mut headers = vec!["share"];
     headers.extend(shows_kernel.then_some("in kernel"));

@@ -30,13 +30,10 @@ pub fn distinct_names<'a>(
     let name = |key: FunctionKey<'a>| {
         let function = key.function;
         let mut origin = Vec::from_iter(with_target.contains(function).then_some(key.target));
-        origin.extend(
-            with_object
-                .contains(function)
-                .then(|| file_name(key.object)),
-        );
+        let file = file_name(key.object);
+        origin.extend(with_object.contains(function).then_some(file));
         for (label, value) in key.labels {
-            let is_build_id = label == SplitBy::BuildId.label();
+            let is_build_id = label == SplitBy::BuildId.into_str();
             let short = value.get(..BUILD_ID_DIGITS).filter(|_| is_build_id);
             origin.push(short.unwrap_or(value));
         }

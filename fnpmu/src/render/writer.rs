@@ -18,10 +18,11 @@ pub enum Format {
 pub struct ReportWriter {
     out: Box<dyn Write + Send>,
     format: Format,
-    streaming: bool,
-    width: usize,
-    first: bool,
-    recent: summary::Recent,
+    /// Whether each report is one of a series, as under `-I`.
+    pub(super) streaming: bool,
+    pub(super) width: usize,
+    pub(super) first: bool,
+    pub(super) recent: summary::Recent,
 }
 
 impl ReportWriter {
@@ -39,23 +40,16 @@ impl ReportWriter {
 
     /// Fits tables to a terminal of this many columns.
     pub fn with_width(self, width: usize) -> Self {
-        Self {
-            width: width.max(60),
-            ..self
-        }
+        let width = width.max(60);
+        Self { width, ..self }
     }
 
     /// Writes one report whole, and flushes it.
     pub fn write(&mut self, report: &Report) -> io::Result<()> {
         let bytes = match self.format {
             Format::Table => {
-                let options = summary::Options {
-                    width: self.width,
-                    streaming: self.streaming,
-                    first: self.first,
-                };
                 self.recent.remember(report);
-                summary::render(report, options, &self.recent).into_bytes()
+                summary::render(report, self).into_bytes()
             }
             Format::Json => json(report, !self.streaming)?.into_bytes(),
             Format::Csv => csv::render(report, self.first)?,

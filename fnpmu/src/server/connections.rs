@@ -14,7 +14,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -45,20 +45,16 @@ impl Default for Limits {
     }
 }
 
-/// The task of an open connection. Dropping this handle closes the connection.
+/// The task of an open connection.
 struct ConnectionHandle {
-    task: JoinHandle<()>,
+    task: AbortHandle,
     /// When the connection was accepted, or last received a request.
     active: watch::Receiver<Instant>,
 }
 
-impl Drop for ConnectionHandle {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
 pub async fn accept(listener: TcpListener, router: Router, guard: Guard, limits: Limits) -> ! {
+    // Dropping the set closes every connection.
+    let mut tasks = JoinSet::new();
     let mut open: Vec<ConnectionHandle> = Vec::new();
     loop {
         let stream = match listener.accept().await {
@@ -70,12 +66,13 @@ pub async fn accept(listener: TcpListener, router: Router, guard: Guard, limits:
                 continue;
             }
         };
+        while tasks.try_join_next().is_some() {}
         open.retain(|open| !open.task.is_finished());
         // At the limit, an old connection is closed. Refusing the new one would let stalled clients
         // keep every scrape out.
         let longest_idle = (0..open.len()).min_by_key(|index| *open[*index].active.borrow());
         if let Some(index) = longest_idle.filter(|_| open.len() >= limits.connections) {
-            open.swap_remove(index);
+            open.swap_remove(index).task.abort();
         }
         let (activity, active) = watch::channel(Instant::now());
         let connection = Connection {
@@ -84,7 +81,7 @@ pub async fn accept(listener: TcpListener, router: Router, guard: Guard, limits:
             limits,
             activity,
         };
-        let task = tokio::spawn(async move {
+        let task = tasks.spawn(async move {
             if let Err(error) = connection.run(stream).await {
                 tracing::debug!("a connection has ended: {error:#}");
             }
@@ -116,11 +113,8 @@ impl Connection {
                 stream.write_all(NOT_TLS).await?;
                 anyhow::bail!("the client does not speak TLS");
             }
-            match TlsAcceptor::from(tls.server)
-                .accept(stream)
-                .into_fallible()
-                .await
-            {
+            let accepting = TlsAcceptor::from(tls.server).accept(stream);
+            match accepting.into_fallible().await {
                 Ok(stream) => Ok(stream),
                 Err((error, mut stream)) => {
                     // Closing with input unread would reset the connection, and lose the TLS alert.

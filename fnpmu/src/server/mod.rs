@@ -33,15 +33,12 @@ const READY_PATH: &str = "/-/ready";
 /// Bounds the threads and memory that a burst of requests can take from the host.
 const CONCURRENT_RENDERS: usize = 2;
 
-type Unavailable = (StatusCode, &'static str);
-const STOPPED: Unavailable = (
-    StatusCode::SERVICE_UNAVAILABLE,
-    "The collector has stopped.\n",
-);
-const STARTING: Unavailable = (
-    StatusCode::SERVICE_UNAVAILABLE,
-    "There is no snapshot yet.\n",
-);
+/// The answer to a request, or why the server has none for now.
+type Answer<T> = Result<T, Failure>;
+type Failure = (StatusCode, &'static str);
+const UNAVAILABLE: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
+const STOPPED: Failure = (UNAVAILABLE, "The collector has stopped.\n");
+const STARTING: Failure = (UNAVAILABLE, "There is no snapshot yet.\n");
 
 /// Refuses a `--web.telemetry-path` that cannot be served.
 pub fn check_telemetry_path(path: &str) -> Result<(), Usage> {
@@ -104,7 +101,7 @@ struct Shared {
 impl Shared {
     /// Returns the latest snapshot. Once the collector has stopped this fails, since frozen totals
     /// would read as rates of zero.
-    fn latest(&self) -> Result<Option<Arc<Snapshot>>, Unavailable> {
+    fn latest(&self) -> Answer<Option<Arc<Snapshot>>> {
         self.snapshots.has_changed().map_err(|_| STOPPED)?;
         Ok(self.snapshots.borrow().clone())
     }
@@ -120,50 +117,37 @@ impl Shared {
         let permit = self.renders.acquire_owned().await;
         let rendered = tokio::task::spawn_blocking(move || {
             let _permit = permit;
-            let body = body()?.into_bytes();
-            anyhow::Ok(if use_gzip {
-                gzip::compress(&body)?
-            } else {
-                body
-            })
+            let mut body = body()?.into_bytes();
+            if use_gzip {
+                body = gzip::compress(&body)?;
+            }
+            let headers = [(CONTENT_TYPE, content_type), (VARY, "Accept-Encoding")];
+            let encoding = use_gzip.then_some([(CONTENT_ENCODING, "gzip")]);
+            anyhow::Ok((headers, encoding, body))
         });
-        match rendered.await.unwrap_or_else(|panic| Err(panic.into())) {
-            Ok(body) => {
-                let headers = [(CONTENT_TYPE, content_type), (VARY, "Accept-Encoding")];
-                let encoding = use_gzip.then_some([(CONTENT_ENCODING, "gzip")]);
-                (headers, encoding, body).into_response()
-            }
-            Err(error) => {
-                (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response()
-            }
-        }
+        let rendered = rendered.await.unwrap_or_else(|panic| Err(panic.into()));
+        let failure = |error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n"));
+        rendered.map_err(failure).into_response()
     }
 }
 
-async fn get_metrics(
-    State(shared): State<Shared>,
-    request: HeaderMap,
-) -> Result<Response, Unavailable> {
+async fn get_metrics(State(shared): State<Shared>, request: HeaderMap) -> Answer<Response> {
     let snapshot = shared.latest()?;
     let body = move || Ok(metrics::render(snapshot.as_deref())?);
-    Ok(shared
-        .render(&request, "text/plain; version=0.0.4; charset=utf-8", body)
-        .await)
+    let content_type = "text/plain; version=0.0.4; charset=utf-8";
+    Ok(shared.render(&request, content_type, body).await)
 }
 
-async fn get_snapshot(
-    State(shared): State<Shared>,
-    request: HeaderMap,
-) -> Result<Response, Unavailable> {
+async fn get_snapshot(State(shared): State<Shared>, request: HeaderMap) -> Answer<Response> {
     let snapshot = shared.latest()?.ok_or(STARTING)?;
     let body = move || Ok(json(&snapshot, false)?);
     Ok(shared.render(&request, "application/json", body).await)
 }
 
-async fn get_healthy(State(shared): State<Shared>) -> Result<&'static str, Unavailable> {
+async fn get_healthy(State(shared): State<Shared>) -> Answer<&'static str> {
     shared.latest().map(|_| "Healthy.\n")
 }
 
-async fn get_ready(State(shared): State<Shared>) -> Result<&'static str, Unavailable> {
+async fn get_ready(State(shared): State<Shared>) -> Answer<&'static str> {
     shared.latest()?.map(|_| "Ready.\n").ok_or(STARTING)
 }

@@ -14,7 +14,7 @@ use strum::{IntoStaticStr, VariantArray};
 use crate::suggest::one_of;
 use crate::text::read_small_file;
 use crate::tls;
-use crate::yaml::{Position, Problem, Value};
+use crate::yaml::{Problem, Value};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -64,7 +64,7 @@ impl Tls {
             (_, Some(Version::Tls12)) => vec![&TLS12],
             _ => vec![&TLS13, &TLS12],
         };
-        let pem = |key, inline, file| Pem::read(section.position, key, inline, file, folder);
+        let pem = PemReader { section, folder };
         let auth = variant(&keys.client_auth_type)?.unwrap_or(ClientAuth::NoClientCert);
         let requires_certificate = auth == ClientAuth::RequireAndVerifyClientCert;
         let verifier = match (auth, keys.client_ca.given().or(keys.client_ca_file.given())) {
@@ -73,11 +73,13 @@ impl Tls {
                 let fix = "add `client_auth_type: RequireAndVerifyClientCert`";
                 return Err(ca.problem(format!("this would go unused: {fix}")));
             }
-            _ => pem("client_ca", &keys.client_ca, &keys.client_ca_file)?
-                .parse(|text, name| verifier(text, name, requires_certificate))?,
+            _ => {
+                let parse = |text: &[u8], name: &str| verifier(text, name, requires_certificate);
+                pem.read("client_ca", &keys.client_ca, &keys.client_ca_file, parse)?
+            }
         };
-        let chain = pem("cert", &keys.cert, &keys.cert_file)?.parse(tls::certificates)?;
-        let server = pem("key", &keys.key, &keys.key_file)?.parse(|text, name| {
+        let chain = pem.read("cert", &keys.cert, &keys.cert_file, tls::certificates)?;
+        let server = pem.read("key", &keys.key, &keys.key_file, |text, name| {
             ServerConfig::builder_with_provider(tls::provider())
                 .with_protocol_versions(&versions)?
                 .with_client_cert_verifier(verifier)
@@ -118,44 +120,36 @@ fn verifier(
     })
 }
 
-/// PEM text from a key such as `cert`, or from the file that `cert_file` names.
-struct Pem {
-    text: Vec<u8>,
-    /// What errors call the text.
-    name: String,
-    position: Position,
+struct PemReader<'a> {
+    section: &'a Value<TlsKeys>,
+    folder: &'a Path,
 }
 
-impl Pem {
-    fn read(
-        section: Position,
+impl PemReader<'_> {
+    /// Parses PEM text from a key such as `cert`, or from the file that `cert_file` names. `parse`
+    /// also gets what its errors call the text.
+    fn read<T>(
+        &self,
         key: &str,
         inline: &Value,
         file: &Value,
-        folder: &Path,
-    ) -> Result<Self, Problem> {
-        let (text, name, position) = match (inline.given(), file.given()) {
-            (Some(_), None) => (inline.text()?.into(), format!("`{key}`"), inline.position),
+        parse: impl FnOnce(&[u8], &str) -> anyhow::Result<T>,
+    ) -> Result<T, Problem> {
+        let parsed = match (inline.given(), file.given()) {
+            (Some(_), None) => parse(inline.text()?.as_bytes(), &format!("`{key}`")),
             // The error for a missing file would quote the private key as its path.
             (None, Some(_)) if file.text()?.contains("-----BEGIN") => {
-                return Err(file.problem(format!("this is PEM text, not a path: use `{key}`")));
+                Err(anyhow!("this is PEM text, not a path: use `{key}`"))
             }
             (None, Some(_)) => {
-                let path = folder.join(file.text()?);
-                let text =
-                    read_small_file(&path).map_err(|why| file.problem(format!("{why:#}")))?;
-                (text, format!("{path:?}"), file.position)
+                let path = self.folder.join(file.text()?);
+                read_small_file(&path).and_then(|text| parse(&text, &format!("{path:?}")))
             }
-            _ => return Err(section.problem(format!("this needs either `{key}_file` or `{key}`"))),
+            _ => {
+                let why = format!("this needs either `{key}_file` or `{key}`");
+                return Err(self.section.problem(why));
+            }
         };
-        Ok(Self {
-            text,
-            name,
-            position,
-        })
-    }
-
-    fn parse<T>(self, parse: impl FnOnce(&[u8], &str) -> anyhow::Result<T>) -> Result<T, Problem> {
-        parse(&self.text, &self.name).map_err(|why| self.position.problem(format!("{why:#}")))
+        parsed.map_err(|why| inline.given().unwrap_or(file).problem(format!("{why:#}")))
     }
 }

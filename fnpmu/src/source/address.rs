@@ -21,11 +21,7 @@ impl Address {
             Some((scheme, rest)) => (scheme, rest, None),
             None => (default_scheme, text, default_port),
         };
-        let loopback = if text.starts_with(':') {
-            "127.0.0.1"
-        } else {
-            ""
-        };
+        let loopback = text.strip_prefix(':').map_or("", |_| "127.0.0.1");
         // Under a scheme that it does not know, `url` keeps a port of 80 or 443.
         let typed = Url::parse(&format!("unknown://{loopback}{rest}")).ok()?;
         let name = match typed.port().or(default_port) {
@@ -45,12 +41,8 @@ impl Address {
 
     /// Returns the URL to request, with any user and password.
     pub fn request_url(&self) -> String {
-        let Self {
-            name,
-            url,
-            userinfo,
-        } = self;
-        format!("{}://{userinfo}{name}{}", url.scheme(), url.path())
+        let (scheme, path) = (self.url.scheme(), self.url.path());
+        format!("{scheme}://{}{}{path}", self.userinfo, self.name)
     }
 
     pub fn is_loopback(&self) -> bool {

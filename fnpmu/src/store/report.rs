@@ -1,19 +1,13 @@
 //! Reads a JSON report as shells and editors may have saved it.
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
 
-use crate::model::FORMAT;
 use crate::model::comparison::Side;
+use crate::model::{FORMAT, Versioned};
 use crate::text::decode;
 
 const NOT_A_REPORT: &str =
     "it is neither a recording nor a whole report of `fnpmu stat --json -o FILE`";
-
-#[derive(Deserialize)]
-struct Version {
-    format: u32,
-}
 
 /// Parses the output of `fnpmu stat --json` into one side of a comparison.
 pub fn parse_report(bytes: &[u8]) -> Result<Side> {
@@ -24,10 +18,10 @@ pub fn parse_report(bytes: &[u8]) -> Result<Side> {
     let text = decode(bytes)?;
     let text = text.trim_end();
     ensure!(!text.is_empty(), "it is empty: did `fnpmu stat` fail?");
-    let mut documents = serde_json::Deserializer::from_str(text).into_iter::<Version>();
+    let mut documents = serde_json::Deserializer::from_str(text).into_iter::<Versioned>();
     // The version comes first, since a newer format may have any shape.
     let first = documents.next().context(NOT_A_REPORT)?;
-    let Version { format } = first.context(NOT_A_REPORT)?;
+    let Versioned { format } = first.context(NOT_A_REPORT)?;
     if format > FORMAT {
         bail!("it is in format {format}, and this fnpmu knows only format {FORMAT}: upgrade fnpmu");
     }

@@ -88,6 +88,12 @@ fn collapse(name: &str, open: char, close: char) -> Option<String> {
     (depth == 0).then_some(short)
 }
 
+/// Makes `text` printable and wraps it to `width`, with `indent` before each line but the first.
+pub fn paragraph(text: &str, width: usize, indent: &str) -> String {
+    let lines = wrap(&printable(text), width.saturating_sub(indent.len()));
+    lines.join(&format!("\n{indent}")) + "\n"
+}
+
 /// Breaks `text` at spaces into lines of at most `width` columns. A longer word is broken too.
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
     let mut lines = Vec::new();

@@ -8,6 +8,6 @@ mod tests;
 pub mod time;
 pub mod units;
 
-pub use escape::{is_active, printable, printable_lines, shorten, wrap};
+pub use escape::{is_active, paragraph, printable, printable_lines, shorten, wrap};
 pub use file::{decode, read_small_file};
 pub use table::{Align, Table};

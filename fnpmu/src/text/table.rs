@@ -1,8 +1,10 @@
 //! Aligned columns of plain text.
 
 use std::fmt;
+use std::iter::repeat;
 use std::ops::Range;
 
+use itertools::{Itertools, izip};
 use unicode_width::UnicodeWidthStr;
 
 use super::escape::printable;
@@ -13,6 +15,17 @@ const GAP: usize = 2;
 pub enum Align {
     Left,
     Right,
+}
+
+impl Align {
+    /// Pads `text` with spaces to `width` columns.
+    pub fn pad(self, text: &str, width: usize) -> String {
+        let padding = " ".repeat(width.saturating_sub(text.width()));
+        match self {
+            Self::Left => format!("{text}{padding}"),
+            Self::Right => padding + text,
+        }
+    }
 }
 
 /// A table whose cells are made printable as they are added. It displays with a final newline.
@@ -36,12 +49,9 @@ impl Table {
 
     /// Adds a row. Missing cells are blank, and those past the last column are ignored.
     pub fn row<S: AsRef<str>>(&mut self, cells: impl IntoIterator<Item = S>) {
-        let cells = cells
-            .into_iter()
-            .map(|cell| printable(cell.as_ref()).into_owned());
-        let mut row: Vec<String> = cells.collect();
-        row.resize(self.aligns.len(), String::new());
-        self.rows.push(row);
+        let escaped = |cell: S| printable(cell.as_ref()).into_owned();
+        let cells = cells.into_iter().map(escaped).chain(repeat(String::new()));
+        self.rows.push(cells.take(self.aligns.len()).collect());
     }
 
     /// Splits a table wider than `width` into several, each with the first column. One of them
@@ -79,13 +89,10 @@ impl Table {
     }
 
     fn part(&self, columns: Range<usize>) -> Self {
+        let cut = |row: &Vec<String>| [&row[..1], &row[columns.clone()]].concat();
         Self {
             aligns: [&self.aligns[..1], &self.aligns[columns.clone()]].concat(),
-            rows: self
-                .rows
-                .iter()
-                .map(|row| [&row[..1], &row[columns.clone()]].concat())
-                .collect(),
+            rows: self.rows.iter().map(cut).collect(),
         }
     }
 
@@ -101,14 +108,9 @@ impl fmt::Display for Table {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let widths = self.widths();
         for row in &self.rows {
-            let mut line = String::new();
-            for ((cell, width), align) in row.iter().zip(&widths).zip(&self.aligns) {
-                let padding = width - cell.width();
-                let before = if *align == Align::Right { padding } else { 0 };
-                line.push_str(&" ".repeat(before));
-                line.push_str(cell);
-                line.push_str(&" ".repeat(padding - before + GAP));
-            }
+            let cells = izip!(row, &widths, &self.aligns);
+            let mut cells = cells.map(|(cell, width, align)| align.pad(cell, *width));
+            let line = cells.join(&" ".repeat(GAP));
             writeln!(out, "{}", line.trim_end_matches(' '))?;
         }
         Ok(())

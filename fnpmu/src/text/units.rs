@@ -1,28 +1,21 @@
 //! Formats counts, times and shares for people to read.
 
+use itertools::Itertools;
+
 /// Stands for a value that was not measured.
 pub const DASH: &str = "-";
 
 /// Formats an exact number with its thousands marked: `1,234,567`.
 pub fn count(value: u64) -> String {
     let digits = value.to_string();
-    let mut grouped = String::with_capacity(digits.len() * 4 / 3);
-    for (index, digit) in digits.chars().enumerate() {
-        if index > 0 && (digits.len() - index).is_multiple_of(3) {
-            grouped.push(',');
-        }
-        grouped.push(digit);
-    }
-    grouped
+    let groups = digits.as_bytes().rchunks(3).rev();
+    groups.map(String::from_utf8_lossy).join(",")
 }
 
 /// Formats a count with its noun: `1 call`, `2,000 calls`.
 pub fn counted(value: u64, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        count(value),
-        if value == 1 { "" } else { "s" }
-    )
+    let plural = if value == 1 { "" } else { "s" };
+    format!("{} {noun}{plural}", count(value))
 }
 
 /// Formats a mean or a rate in at most six columns: `0.004`, `2,002`, `1.23M`. Only zero is `0`.

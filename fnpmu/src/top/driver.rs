@@ -1,24 +1,19 @@
 //! Passes updates from the feed and the picker's thread to the state, and its requests back.
 
 use std::io;
-
 use std::time::{Duration, Instant};
 
 use super::Options;
 use super::feed::{Feed, Update};
 use super::picker::{self, Picker, PickerThread};
 use super::state::State;
+use super::stop::StopReason;
 use crate::source::fleet::HostQuery;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
-    Unchanged,
-    Changed,
-    SourceEnded,
-}
 
 pub struct Driver<'a> {
     pub state: State,
+    /// Whether the state has changed since it was last drawn.
+    pub changed: bool,
     feed: &'a mut Feed,
     picker_thread: Option<PickerThread>,
     asked: Option<HostQuery>,
@@ -38,6 +33,7 @@ impl<'a> Driver<'a> {
         Ok(Self {
             picker_thread: picker_thread.transpose()?,
             state,
+            changed: true,
             feed,
             asked: None,
             interval: options.interval,
@@ -45,23 +41,24 @@ impl<'a> Driver<'a> {
         })
     }
 
-    /// Passes on whatever is ready, without waiting for another thread.
-    pub fn exchange(&mut self) -> Progress {
+    /// Passes on whatever is ready, without waiting for another thread. Returns a reason to stop
+    /// once the source has ended.
+    pub fn exchange(&mut self) -> Option<StopReason> {
         let Self { state, feed, .. } = self;
         let update = feed.poll();
-        let mut changed = update.is_some();
+        self.changed |= update.is_some();
         match update {
             Some(Update::Snapshot(snapshot)) => state.receive(snapshot),
             Some(Update::Hosts(query, hosts)) => state.receive_hosts(query, hosts),
             Some(Update::Offline(cause)) => state.source_error = Some(cause),
             Some(Update::Online) => state.source_error = None,
-            Some(Update::Ended) => return Progress::SourceEnded,
+            Some(Update::Ended) => return Some(StopReason::SourceEnded),
             None => {}
         }
         if let Some(recording) = feed.recording()
             && state.play(recording, Instant::now() >= self.due)
         {
-            (changed, self.due) = (true, Instant::now() + self.interval);
+            (self.changed, self.due) = (true, Instant::now() + self.interval);
         }
         let query = state.host_query();
         if query != self.asked {
@@ -74,12 +71,9 @@ impl<'a> Driver<'a> {
             }
             for reply in thread.replies.try_iter() {
                 picker.receive(reply);
-                changed = true;
+                self.changed = true;
             }
         }
-        match changed {
-            true => Progress::Changed,
-            false => Progress::Unchanged,
-        }
+        None
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::column::rate;
+use super::column::{Column, Mode};
 use super::row_id::RowId;
 use super::rows;
 use super::smoothing::{self, Stretches};
-use crate::model::{Function, Interval, Scope, Snapshot};
+use crate::model::{Function, Interval, Snapshot};
 
 const MAX_MOMENTS: usize = 600;
 /// With very many rows, this limit and the next bound the memory before `MAX_MOMENTS` does.
@@ -16,14 +16,8 @@ const MAX_SNAPSHOT_ROWS: usize = 40_000;
 /// A first snapshot that covers less time than this is not charted: its rates would dwarf the rest.
 const SHORTEST_START_NS: u64 = 100_000_000;
 
-/// What a chart shows: calls per second, or a time or an event per call.
-#[derive(Clone, Copy, Debug)]
-pub enum Charted<'a> {
-    Calls,
-    Wall,
-    Cpu,
-    Event(&'a str),
-}
+/// A value for each moment, or `None` where it was not measured.
+pub type Series = Vec<Option<f32>>;
 
 /// The recent moments, each the end of an interval, counted from 1. A pause copies this, cheaply.
 #[derive(Clone, Debug, Default)]
@@ -43,8 +37,9 @@ struct Moment {
 
 #[derive(Debug)]
 struct Points {
-    events: Vec<String>,
-    /// Each row's values, in the order of `Charted`. NaN stands for a value that was not measured.
+    /// What can be charted: calls per second, and times and events per call.
+    columns: Vec<Column>,
+    /// Each row's values, in the order of `columns`. NaN stands for a value that was not measured.
     values: HashMap<RowId, Box<[f32]>>,
 }
 
@@ -109,18 +104,12 @@ impl History {
     }
 
     /// Up to `length` values that end at `moment`, from the row's first call on.
-    pub fn series(
-        &self,
-        row: RowId,
-        quantity: Charted,
-        moment: usize,
-        length: usize,
-    ) -> Vec<Option<f32>> {
+    pub fn series(&self, row: RowId, of: &Column, moment: usize, length: usize) -> Series {
         let end = (moment + self.points.len()).saturating_sub(self.count);
         self.points
             .range(end.saturating_sub(length)..end)
             .skip_while(|points| !points.values.contains_key(&row))
-            .map(|points| points.get(row, quantity))
+            .map(|points| points.get(row, of))
             .collect()
     }
 }
@@ -140,23 +129,16 @@ fn trim<T>(items: &mut VecDeque<T>, most: usize, weight: impl Fn(&T) -> usize) {
 impl Points {
     fn of(interval: Interval, last: Option<&Self>) -> Self {
         let seconds = interval.seconds();
-        let events: Vec<String> = interval.events.into_iter().map(|e| e.name).collect();
+        let mut columns = vec![Column::Calls, Column::Time, Column::CpuTime];
+        columns.extend(interval.events.into_iter().map(|it| Column::Event(it.name)));
         let mut values = HashMap::new();
         let mut add = |row: RowId, function: &Function| {
-            if function.estimated_calls == 0
-                && last.is_none_or(|last| !last.values.contains_key(&row))
-            {
-                return;
+            let is_charted = || last.is_some_and(|last| last.values.contains_key(&row));
+            if function.estimated_calls > 0 || is_charted() {
+                let value = |column: &Column| column.value(function, Mode::default(), seconds);
+                let compact = |value: Option<f64>| value.map_or(f32::NAN, |value| value as f32);
+                values.insert(row, columns.iter().map(value).map(compact).collect());
             }
-            let calls = function.known_calls();
-            let mut point = vec![calls.and_then(|calls| rate(calls, seconds))];
-            point.extend([function.wall_ns, function.cpu_ns].map(|it| it.per_call(Scope::Total)));
-            for name in &events {
-                let totals = function.events.get(name);
-                point.push(totals.and_then(|totals| totals.per_call(Scope::Total)));
-            }
-            let compact = |value: &Option<f64>| value.map_or(f32::NAN, |value| value as f32);
-            values.insert(row, point.iter().map(compact).collect());
         };
         let mut add_all = |functions: &[Function]| {
             for function in functions {
@@ -171,16 +153,11 @@ impl Points {
         if rows::are_split(&interval.functions) {
             add_all(&rows::merged(interval.functions));
         }
-        Self { events, values }
+        Self { columns, values }
     }
 
-    fn get(&self, row: RowId, quantity: Charted) -> Option<f32> {
-        let index = match quantity {
-            Charted::Calls => 0,
-            Charted::Wall => 1,
-            Charted::Cpu => 2,
-            Charted::Event(name) => 3 + self.events.iter().position(|event| event == name)?,
-        };
+    fn get(&self, row: RowId, column: &Column) -> Option<f32> {
+        let index = self.columns.iter().position(|it| it == column)?;
         Some(self.values.get(&row)?[index]).filter(|value| !value.is_nan())
     }
 }

@@ -83,16 +83,11 @@ pub fn run(source: Source, options: Options) -> anyhow::Result<()> {
     let stop = Stop::after(options.duration)
         .or_on_signal()
         .context("cannot handle signals")?;
+    let (interval, split) = (options.interval, options.split);
     let shown = match has_screen().then(Screen::enter) {
         Some(Ok(screen)) => screen.show(Driver::new(&mut feed, options)?, &stop),
         // Without a terminal that gives keys, tables are printed instead.
-        Some(Err(_)) | None => plain::stream(
-            &mut feed,
-            &stop,
-            options.interval,
-            options.split,
-            Box::new(io::stdout()),
-        ),
+        _ => plain::stream(&mut feed, &stop, interval, split, Box::new(io::stdout())),
     };
     let finished = shown.and_then(|reason| match feed.finish(reason) {
         Some(last) => plain::summarise(&last),

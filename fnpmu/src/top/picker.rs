@@ -153,10 +153,8 @@ impl Picker {
                 let choice = self.choices.get(self.cursor).cloned();
                 let has_toggled = self.has_toggled;
                 self.search();
-                let index = self
-                    .choices
-                    .iter()
-                    .position(|it| Some(it) == choice.as_ref());
+                let index =
+                    choice.and_then(|choice| self.choices.iter().position(|it| *it == choice));
                 if let Some(index) = index.filter(|_| keeps_choice) {
                     (self.cursor, self.has_toggled) = (index, has_toggled);
                 }

@@ -8,6 +8,7 @@ use super::state::Origin;
 use super::stop::{Stop, StopReason};
 use super::{TICK, rows};
 use crate::model::{Interval, Report, Snapshot};
+use crate::output::Output;
 use crate::render::{Format, ReportWriter};
 
 /// Writes a table for each interval. Those of a recording come without delay.
@@ -64,12 +65,7 @@ pub fn stream(
 
 /// Prints the totals of the whole measurement.
 pub fn summarise(last: &Snapshot) -> io::Result<()> {
-    let mut writer = ReportWriter::new(Box::new(io::stdout()), Format::Table, false);
-    if let Ok(size) = rustix::termios::tcgetwinsize(io::stdout())
-        && size.ws_col > 0
-    {
-        writer = writer.with_width(size.ws_col.into());
-    }
+    let mut writer = Output::stdout().for_reports(Format::Table, false);
     writeln!(io::stdout())?;
     writer.write(&Report::of_interval(None, last))
 }

@@ -1,6 +1,6 @@
 //! Identifies a row from one snapshot to the next.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use crate::model::{Function, Thread};
 
@@ -23,8 +23,6 @@ impl RowId {
     }
 
     fn hashing(value: impl Hash) -> Self {
-        let mut hasher = DefaultHasher::new();
-        value.hash(&mut hasher);
-        Self(hasher.finish())
+        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one(value))
     }
 }

@@ -1,10 +1,7 @@
 //! Turns the functions of an interval into the rows of the list.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-
 use super::row_id::RowId;
-use crate::model::{Function, FunctionKey, Thread};
+use crate::model::{Function, FunctionKey, Thread, merge_by_key};
 use crate::render::distinct_names;
 use crate::text::printable;
 
@@ -40,16 +37,12 @@ pub struct Row {
 /// A target or thread that rows are listed under. Groups are listed in the order of these fields.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Group {
-    /// The PID, TID and serial number, which only give the order.
-    thread: Option<(u32, u32, u64)>,
+    /// A thread's PID, TID and serial number, which give the order.
+    pub thread: Option<(u32, u32, u64)>,
     pub title: String,
 }
 
 impl Group {
-    pub fn is_thread(&self) -> bool {
-        self.thread.is_some()
-    }
-
     fn of_thread(thread: &Thread) -> Self {
         let Thread { pid, tid, name, .. } = thread;
         Self {
@@ -64,36 +57,24 @@ pub fn are_split(functions: &[Function]) -> bool {
 }
 
 /// Sums the functions that differ only in their labels.
-pub fn merged(functions: Vec<Function>) -> Vec<Function> {
-    let mut indices = HashMap::<RowId, usize>::new();
-    let mut sums: Vec<Function> = Vec::new();
-    for mut function in functions {
-        function.labels.clear();
-        match indices.entry(RowId::unsplit(&function)) {
-            Entry::Occupied(index) => {
-                let sum = &mut sums[*index.get()];
-                if function.build_id != sum.build_id {
-                    function.build_id = None;
-                }
-                sum.add(function);
-            }
-            Entry::Vacant(index) => {
-                index.insert(sums.len());
-                sums.push(function);
-            }
+pub fn merged(mut functions: Vec<Function>) -> Vec<Function> {
+    functions.iter_mut().for_each(|it| it.labels.clear());
+    let mut sums = Vec::new();
+    merge_by_key(&mut sums, functions, RowId::of, |sum, mut function| {
+        if function.build_id != sum.build_id {
+            function.build_id = None;
         }
-    }
+        sum.add(function);
+    });
     sums
 }
 
 pub fn rows(functions: Vec<Function>, grouping: Grouping) -> Vec<Row> {
-    let keys = functions
-        .iter()
-        .map(|function| match (grouping, function.key()) {
-            (Grouping::Target, key) => FunctionKey { target: "", ..key },
-            (_, key) => key,
-        });
-    let names = distinct_names(keys).into_iter();
+    let key = |function| match (grouping, Function::key(function)) {
+        (Grouping::Target, key) => FunctionKey { target: "", ..key },
+        (_, key) => key,
+    };
+    let names = distinct_names(functions.iter().map(key)).into_iter();
     let labels = Vec::from_iter(names.map(|name| name.shortened(usize::MAX)));
     let mut rows = Vec::new();
     for (function, label) in functions.into_iter().zip(labels) {

@@ -4,6 +4,7 @@
 //! So such a function is shown over a stretch: the time from the end of one window that saw calls
 //! to the end of the next.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -38,22 +39,18 @@ impl Smoother {
         if old.is_none() {
             tracks.clear();
         }
-        let mut before = None;
+        let functions = old.iter().flat_map(|old| &old.functions);
+        let before =
+            LazyCell::new(|| HashMap::<_, _>::from_iter(functions.map(|it| (it.key(), it))));
         for (now, growth) in new.functions.iter().zip(&interval.functions) {
             if !growth.is_estimate() {
                 continue;
             }
             let id = RowId::of(now);
-            let mut track = tracks.remove(&id).unwrap_or_else(|| {
-                let before: &HashMap<_, _> = before.get_or_insert_with(|| {
-                    let functions = old.iter().flat_map(|old| &old.functions);
-                    functions.map(|it| (it.key(), it)).collect()
-                });
-                Track {
-                    start: Function::default(),
-                    end: before.get(&now.key()).copied().cloned().unwrap_or_default(),
-                    stretch: Arc::new(now.since(&Function::default())),
-                }
+            let mut track = tracks.remove(&id).unwrap_or_else(|| Track {
+                start: Function::default(),
+                end: before.get(&now.key()).copied().cloned().unwrap_or_default(),
+                stretch: Arc::new(now.since(&Function::default())),
             });
             if growth.calls > 0 {
                 track.start = std::mem::replace(&mut track.end, now.clone());

@@ -15,7 +15,7 @@ use ratatui::crossterm::{cursor, execute};
 
 use super::TICK;
 use super::draw::{self, Theme};
-use super::driver::{Driver, Progress};
+use super::driver::Driver;
 use super::keys::Key;
 use super::state::Reaction;
 use super::stop::{Stop, StopReason};
@@ -50,17 +50,11 @@ impl Screen {
     pub fn show(mut self, mut driver: Driver, stop: &Stop) -> io::Result<StopReason> {
         let theme = Theme::new(std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()));
         let events = read_events()?;
-        let mut changed = true;
         while TAKEN.load(Ordering::SeqCst) {
-            match driver.exchange() {
-                Progress::Unchanged => {}
-                Progress::Changed => changed = true,
-                Progress::SourceEnded => return Ok(StopReason::SourceEnded),
-            }
-            if let Some(reason) = stop.due() {
+            if let Some(reason) = driver.exchange().or_else(|| stop.due()) {
                 return Ok(reason);
             }
-            if std::mem::take(&mut changed) {
+            if std::mem::take(&mut driver.changed) {
                 self.terminal
                     .draw(|frame| draw::screen(frame, &mut driver.state, &theme))?;
             }
@@ -71,7 +65,7 @@ impl Screen {
             };
             // Keys that came while a frame was drawn share the next one.
             for event in [first].into_iter().chain(events.try_iter()) {
-                changed = true;
+                driver.changed = true;
                 let pressed = event.as_key_press_event().and_then(key);
                 match pressed.map(|key| driver.state.press(key)) {
                     Some(Reaction::Quit) => return Ok(StopReason::Quit),

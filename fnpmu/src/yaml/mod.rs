@@ -116,11 +116,8 @@ fn explain<S: Schema>(error: &Error, source: &str) -> Problem {
         Error::SerdeUnknownField {
             field, expected, ..
         } => S::refuse_key(field).unwrap_or_else(|| {
-            format!(
-                "unknown key {}: {}",
-                name(field),
-                suggestion(field, expected)
-            )
+            let (key, fix) = (name(field), suggestion(field, expected));
+            format!("unknown key {key}: {fix}")
         }),
         Error::DuplicateMappingKey { key, .. } => {
             let key = name(key.as_deref().unwrap_or_default());

@@ -8,6 +8,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use estimate::Change;
@@ -206,15 +207,13 @@ fn quantities(old: &Side, new: &Side, asked: &[String]) -> Result<Vec<Quantity>,
         return Ok(shared);
     }
     shared.extend([Quantity::WallNs, Quantity::CpuNs]);
-    let names = Vec::from_iter(shared.iter().map(Quantity::to_string));
+    let names = shared.iter().join(", ");
     let find = |name: &str| {
+        let known = |spelling: String| shared.iter().find(|it| it.to_string() == spelling);
         // As when measuring, a hardware event with no modifier means `:u`.
-        let mut spellings = ["", ":u", "u"].iter().map(|end| format!("{name}{end}"));
-        let index = spellings.find_map(|it| names.iter().position(|known| *known == it));
-        index.map(|index| shared[index].clone()).ok_or_else(|| {
-            let names = names.join(", ");
-            format!("{name:?} is not in both reports: give -e one of {names}")
-        })
+        let spellings = ["", ":u", "u"].map(|end| format!("{name}{end}"));
+        let found = spellings.into_iter().find_map(known).cloned();
+        found.ok_or_else(|| format!("{name:?} is not in both reports: give -e one of {names}"))
     };
     let asked = asked.iter().flat_map(|list| split_list(list));
     asked.map(find).collect()
@@ -230,11 +229,7 @@ fn split_list(list: &str) -> impl Iterator<Item = &str> {
 }
 
 fn warnings(old: &Side, new: &Side) -> Vec<String> {
-    let events = |side: &Side| {
-        let mut names = side.event_names();
-        names.sort_unstable();
-        names.join(", ")
-    };
+    let events = |side: &Side| side.event_names().iter().sorted().join(", ");
     let differ = |what: &str, was: &str, is: &str| {
         (was != is).then(|| format!("the {what} differ: {was:?} in the old, {is:?} in the new"))
     };

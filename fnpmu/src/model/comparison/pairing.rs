@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use itertools::Itertools;
+
 use super::Row;
 use crate::model::{FunctionKey, file_name};
 
@@ -70,22 +72,16 @@ pub fn pair<'a>(old: &[&'a Row], new: &[&'a Row]) -> Pairing<'a> {
         }
     }
     let named = names(new).into_iter().zip(taken);
-    pairing.appeared = named
-        .filter(|(_, taken)| !taken)
-        .map(|(name, _)| name)
-        .collect();
+    pairing.appeared = Vec::from_iter(named.filter_map(|(name, taken)| (!taken).then_some(name)));
     pairing
 }
 
 /// Names each row. Functions of the same name also get their target, file and labels.
 fn names(rows: &[&Row]) -> Vec<String> {
-    let mut counts = HashMap::<&str, usize>::new();
-    for row in rows {
-        *counts.entry(&row.function).or_default() += 1;
-    }
-    let one_target = rows.iter().all(|row| row.target == rows[0].target);
+    let counts = rows.iter().counts_by(|row| &row.function);
+    let one_target = rows.iter().map(|row| &row.target).all_equal();
     let name = |row: &&Row| {
-        if counts[row.function.as_str()] == 1 {
+        if counts[&row.function] == 1 {
             return row.function.clone();
         }
         let target = Some(row.target.as_str()).filter(|_| !one_target);

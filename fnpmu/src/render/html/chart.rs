@@ -1,11 +1,10 @@
 //! Charts as inline SVG.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use super::Escaped;
 use super::timeline::{Series, Timeline};
-use crate::model::rfc3339;
+use crate::model::{Bucket, rfc3339};
 use crate::text::units;
 
 /// The plot's edges, within a picture of 380 by 130.
@@ -60,28 +59,28 @@ pub fn history(
 }
 
 /// Draws calls by their duration, on a logarithmic axis.
-pub fn histogram(page: &mut String, buckets: &BTreeMap<(u64, u64), f64>) -> fmt::Result {
+pub fn histogram(page: &mut String, buckets: &[Bucket]) -> fmt::Result {
     // The first bucket starts at 0 and the last has no end, and the axis can show neither.
-    let span = |&(from, to): &(u64, u64)| {
+    let span = |&Bucket { from, to, .. }: &Bucket| {
         let from = (from as f64).max(16.0);
         (from, (to as f64).clamp(from * 1.1, from * 2.0))
     };
-    let (Some(first), Some(last)) = (buckets.keys().next(), buckets.keys().next_back()) else {
+    let (Some(first), Some(last)) = (buckets.first(), buckets.last()) else {
         return Ok(());
     };
     let ((shortest, _), (_, longest)) = (span(first), span(last));
     let (low, high) = (shortest / 1.5, longest * 1.5);
     let x = |ns: f64| LEFT + (RIGHT - LEFT) * (ns / low).ln() / (high / low).ln();
-    let top = ceiling(buckets.values().copied());
+    let top = ceiling(buckets.iter().map(|bucket| bucket.count as f64));
     let title = "calls by duration, probes included";
     let ends = [low, high].map(units::nanoseconds);
     begin(page, title, top, &units::amount, ends)?;
     page.push_str(r#"<g class="bars">"#);
-    for (bounds @ (shortest_ns, _), calls) in buckets {
-        let (from, to) = span(bounds);
-        let shortest = units::nanoseconds(*shortest_ns as f64);
-        let tip = format!("from {shortest}: {}", units::counted(*calls as u64, "call"));
-        let y = height(*calls, top).min(BOTTOM - 1.0);
+    for bucket in buckets {
+        let (from, to) = span(bucket);
+        let shortest = units::nanoseconds(bucket.from as f64);
+        let tip = format!("from {shortest}: {}", units::counted(bucket.count, "call"));
+        let y = height(bucket.count as f64, top).min(BOTTOM - 1.0);
         rectangle(page, x(from), (x(to) - x(from)) * 0.9, y, &tip)?;
     }
     page.write_str("</g></svg></figure>\n")

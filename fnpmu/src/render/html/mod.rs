@@ -14,11 +14,13 @@ use crate::model::{FunctionReport, Interval, Report, RunTotals, file_name};
 use crate::store::recording::Period;
 use crate::text::printable;
 use crate::text::units::{self, DASH};
-use timeline::{FunctionHistory, Timeline};
+use timeline::Timeline;
 
 /// A chart has about this many points, however long the period is.
 const POINTS: u64 = 120;
 const MAX_CHARTED: usize = 50;
+const LEGEND: &str = "~ is an estimate, * is too short to time, and - was not measured. \
+                      Point at a chart for its values.";
 
 const HEAD: &str = concat!(
     "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n",
@@ -48,21 +50,16 @@ impl Display for Escaped<'_> {
 
 pub fn render(period: &mut Period) -> Result<String> {
     let length_ns = period.measured_ns / POINTS;
-    let (mut run_totals, mut timeline) = (RunTotals::default(), Timeline::new(length_ns));
+    let (mut run_totals, mut timeline) = (RunTotals::default(), Timeline::default());
     period.walk(length_ns, |stretch| {
         stretch.add_to(&mut run_totals);
         let interval = Interval::between(stretch.old, stretch.new);
-        timeline.add(&interval, stretch.ends_run);
+        timeline.add(&interval, stretch.ends_run, length_ns);
         Ok(())
     })?;
     let report = run_totals.report();
-    let mut functions: Vec<_> = report
-        .functions
-        .iter()
-        .filter(|function| function.calls > 0)
-        .filter_map(|function| Some((function, timeline.history(function)?)))
-        .collect();
-    functions.sort_by_key(|(function, _)| Reverse(total_ns(function) as u64));
+    let mut functions = Vec::from_iter(report.functions.iter().filter(|it| it.calls > 0));
+    functions.sort_by_key(|function| Reverse(total_ns(function) as u64));
 
     let mut page = String::from(HEAD);
     heading(&mut page, &report, &timeline)?;
@@ -79,8 +76,8 @@ pub fn render(period: &mut Period) -> Result<String> {
         ));
     }
     paragraphs(&mut page, &notes)?;
-    for (index, (function, history)) in functions.iter().take(MAX_CHARTED).enumerate() {
-        section(&mut page, index, function, history, &report, &timeline)?;
+    for (index, function) in functions.iter().take(MAX_CHARTED).enumerate() {
+        section(&mut page, index, function, &report, &timeline)?;
     }
     Ok(page + "</html>\n")
 }
@@ -95,11 +92,8 @@ fn labels(function: &FunctionReport) -> String {
 }
 
 fn heading(page: &mut String, report: &Report, timeline: &Timeline) -> fmt::Result {
-    let name = Escaped(&report.host.name);
-    writeln!(
-        page,
-        "<title>fnpmu on {name}</title>\n<h1>fnpmu on {name}</h1>"
-    )?;
+    let title = format!("fnpmu on {}", Escaped(&report.host.name));
+    writeln!(page, "<title>{title}</title>\n<h1>{title}</h1>")?;
     let [from, to] = timeline.ends();
     writeln!(
         page,
@@ -111,11 +105,7 @@ fn heading(page: &mut String, report: &Report, timeline: &Timeline) -> fmt::Resu
     )
 }
 
-fn table(
-    page: &mut String,
-    report: &Report,
-    functions: &[(&FunctionReport, &FunctionHistory)],
-) -> fmt::Result {
+fn table(page: &mut String, report: &Report, functions: &[&FunctionReport]) -> fmt::Result {
     page.push_str("<div class=\"wide\"><table>\n<tr><th>Function");
     let fixed = ["calls", "calls/s", "all time", "time/call", "p50", "p99"];
     for title in fixed {
@@ -124,7 +114,7 @@ fn table(
     for event in &report.events {
         write!(page, "<th>{}/call", Escaped(&event.name))?;
     }
-    for (index, (function, _)) in functions.iter().enumerate() {
+    for (index, function) in functions.iter().enumerate() {
         let name = Escaped(&function.function);
         if index < MAX_CHARTED {
             write!(page, "\n<tr><td><a href=\"#f{index}\">{name}</a>")?;
@@ -156,18 +146,13 @@ fn table(
         }
     }
     page.push_str("\n</table></div>\n");
-    let legend = "~ is an estimate, * is too short to time, and - was not measured.";
-    writeln!(
-        page,
-        "<p class=\"dim\">{legend} Point at a chart for its values.</p>"
-    )
+    writeln!(page, "<p class=\"dim\">{LEGEND}</p>")
 }
 
 fn section(
     page: &mut String,
     index: usize,
     function: &FunctionReport,
-    history: &FunctionHistory,
     report: &Report,
     timeline: &Timeline,
 ) -> fmt::Result {
@@ -181,6 +166,7 @@ fn section(
         units::percent(function.coverage),
     )?;
     page.push_str("<div class=\"charts\">\n");
+    let history = timeline.history(function);
     let mut chart = |title: &str, series, unit: &dyn Fn(f64) -> String| {
         chart::history(page, title, timeline, series, unit)
     };
@@ -193,7 +179,7 @@ fn section(
             chart(&title, series, &unit)?;
         }
     }
-    chart::histogram(page, &history.histogram)?;
+    chart::histogram(page, &history.wall_histogram)?;
     page.push_str("</div>\n");
     paragraphs(page, &function_notes(function))?;
     page.write_str("</section>\n")

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::model::{
-    Function, FunctionKey, FunctionReport, Interval, OwnedKey, Scope, Totals, rfc3339,
+    Bucket, Function, FunctionKey, FunctionReport, Interval, OwnedKey, Scope, Totals, histogram,
+    rfc3339,
 };
 
 /// The history of every function. The time between runs gets no slot, since it could dwarf the
 /// runs.
 #[derive(Default)]
 pub struct Timeline {
-    length_ns: u64,
     pub slots: Vec<Slot>,
     histories: Vec<FunctionHistory>,
     by_name: HashMap<OwnedKey, usize>,
@@ -31,8 +31,7 @@ pub struct FunctionHistory {
     pub rate: Series,
     pub wall: Series,
     pub events: BTreeMap<String, Series>,
-    /// How many calls had a raw wall time between each pair of bounds.
-    pub histogram: BTreeMap<(u64, u64), f64>,
+    pub wall_histogram: Vec<Bucket>,
 }
 
 /// A sum and its divisor for each slot.
@@ -40,17 +39,11 @@ pub struct FunctionHistory {
 pub struct Series(Vec<(f64, f64)>);
 
 impl Timeline {
-    pub fn new(length_ns: u64) -> Self {
-        Self {
-            length_ns,
-            ..Self::default()
-        }
-    }
-
-    pub fn add(&mut self, interval: &Interval, ends_run: bool) {
+    /// Adds an interval to the timeline, whose slots are about `length_ns` long.
+    pub fn add(&mut self, interval: &Interval, ends_run: bool, length_ns: u64) {
         // Short runs share a slot.
         let last = self.slots.last();
-        if last.is_none_or(|slot| slot.measured_ns > self.length_ns / 2) {
+        if last.is_none_or(|slot| slot.measured_ns > length_ns / 2) {
             self.slots.push(Slot {
                 from_unix_ns: interval.started_unix_ns,
                 ..Slot::default()
@@ -73,9 +66,9 @@ impl Timeline {
         }
     }
 
-    pub fn history(&self, function: &FunctionReport) -> Option<&FunctionHistory> {
-        let index = self.by_path.get(&function.key().owned())?;
-        Some(&self.histories[*index])
+    /// The history of a function of the report that covers the same intervals.
+    pub fn history(&self, function: &FunctionReport) -> &FunctionHistory {
+        &self.histories[self.by_path[&function.key().owned()]]
     }
 
     /// When the timeline begins and ends, in RFC 3339.
@@ -98,9 +91,8 @@ impl FunctionHistory {
             let series = self.events.entry(name.clone()).or_default();
             series.add_calls(slot, totals);
         }
-        for bucket in &function.wall_histogram {
-            *self.histogram.entry((bucket.from, bucket.to)).or_default() += bucket.count as f64;
-        }
+        let (known, more) = (&self.wall_histogram, &function.wall_histogram);
+        self.wall_histogram = histogram::combine(known, more, u64::saturating_add);
     }
 }
 

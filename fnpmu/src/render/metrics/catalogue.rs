@@ -2,6 +2,8 @@
 //!
 //! To add a metric, add an entry to [`CATALOGUE`] and a row to `docs/metrics.md`.
 
+use strum::VariantArray;
+
 use super::family::{Bound, Kind, Samples};
 use super::{SplitTotals, Subject};
 use crate::model::{Export, Function, OptIn, Snapshot, Target, TargetSeries, Totals};
@@ -64,22 +66,22 @@ pub static CATALOGUE: &[Metric] = {
             "Calls whose measurement ended at a tail call to unknown code.",
             Per::Function(|function, out| out.add(function.cut_calls as f64))),
 
-        metric(Counter, OptIn::ProbedEvents.metric(),
+        metric(Counter, OptIn::ProbedEvents.into_str(),
             "Events as the probes read them: neither corrected nor scaled.",
             Per::Split(|split, out| each_event(split, |totals| totals.total, out))),
-        metric(MaxGauge, OptIn::EventBias.metric(), "What an empty function reads for each call.",
+        metric(MaxGauge, OptIn::EventBias.into_str(), "What an empty function reads for each call.",
             Per::Function(|function, out| for (event, totals) in &function.events {
                 if let Some(bias) = totals.empty_call {
                     out.add_with(&[("event", event)], bias);
                 }
             })),
-        metric(Histogram(event_bounds), OptIn::CallEvents.metric(), "Raw events of each probed call.",
+        metric(Histogram(event_bounds), OptIn::CallEvents.into_str(), "Raw events of each probed call.",
             Per::Function(|function, out| for (event, totals) in &function.events {
                 if let Some(buckets) = function.event_histograms.get(event) {
                     out.add_histogram(&[("event", event)], totals.total as f64, buckets);
                 }
             })),
-        metric(Histogram(duration_bounds), OptIn::CallDuration.metric(),
+        metric(Histogram(duration_bounds), OptIn::CallDuration.into_str(),
             "Raw wall time of each probed call.",
             Per::Split(|split, out| {
                 out.add_histogram(&[], seconds(split.wall_ns.total), split.wall_histogram);
@@ -159,7 +161,7 @@ impl Metric {
     /// Adds this metric's samples for `subject`, if it has any.
     pub(super) fn read(&self, subject: &Subject, out: &mut Samples) {
         let is_on = |export: &Export| {
-            let opt_in = OptIn::ALL.iter().find(|it| it.metric() == self.name);
+            let opt_in = OptIn::VARIANTS.iter().find(|it| it.into_str() == self.name);
             opt_in.is_none_or(|opt_in| export.metrics.contains(opt_in))
         };
         match (self.per, subject) {
@@ -189,21 +191,17 @@ fn each_event(split: &SplitTotals, sum: fn(&Totals) -> u64, out: &mut Samples) {
     }
 }
 
-/// The upper bounds of `fnpmu_call_duration_seconds`, as powers of two in nanoseconds.
-const DURATION_BOUNDS: std::ops::RangeInclusive<u32> = 8..=34;
-/// The upper bounds of `fnpmu_call_events`: one less than these powers of two.
-const EVENT_BOUNDS: [u32; 18] = [
-    0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 28, 32,
-];
-
+/// The upper bounds of `fnpmu_call_duration_seconds`: powers of two in nanoseconds.
 fn duration_bounds() -> Vec<Bound> {
-    let limits = DURATION_BOUNDS.map(|power| 1 << power);
+    let limits = (8..=34).map(|power| 1 << power);
     limits.map(|ns| Bound::new(ns, seconds(ns))).collect()
 }
 
+/// The upper bounds of `fnpmu_call_events`: one less than powers of two, which thin out.
 fn event_bounds() -> Vec<Bound> {
-    let limits = EVENT_BOUNDS.map(|power| 1 << power);
-    limits.map(|it| Bound::new(it, (it - 1) as f64)).into()
+    let powers = (0..6).chain((6..=24).step_by(2)).chain([28, 32]);
+    let limits = powers.map(|power| 1 << power);
+    limits.map(|it| Bound::new(it, (it - 1) as f64)).collect()
 }
 
 fn seconds(ns: u64) -> f64 {

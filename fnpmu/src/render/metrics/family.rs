@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use prometheus::TextEncoder;
 use prometheus::proto::{self, LabelPair, MetricFamily, MetricType};
 
@@ -110,11 +111,8 @@ pub(super) fn encode(
         for subject in alike {
             metric.read(subject, &mut samples);
         }
-        let mut merged = Vec::from_iter(samples.by_labels.drain());
-        merged.sort_by_key(|(_, sample)| sample.order);
-        merged
-            .into_iter()
-            .map(move |sample| (shared_labels, sample))
+        let merged = samples.by_labels.drain().sorted_by_key(|(_, it)| it.order);
+        merged.map(move |sample| (shared_labels, sample))
     });
     // The encoder starts each batch with `# HELP` and `# TYPE`, which a page may have only once.
     let mut repeated_lines = 0;

@@ -7,6 +7,7 @@ mod family;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use prometheus::TextEncoder;
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
@@ -22,10 +23,8 @@ pub fn render(snapshot: Option<&Snapshot>) -> prometheus::Result<String> {
     let plain = TargetSeries::default();
     let mut subjects = snapshot.map_or_else(Subjects::new, |it| subjects(it, &plain));
     subjects.entry(vec![]).or_default().push(Subject::Daemon);
-    let mut metrics = Vec::from_iter(CATALOGUE);
-    metrics.sort_by_key(|metric| metric.name);
     let mut text = String::new();
-    for metric in metrics {
+    for metric in CATALOGUE.iter().sorted_by_key(|metric| metric.name) {
         family::encode(metric, &subjects, &mut text)?;
     }
     TextEncoder.encode_utf8(&ProcessCollector::for_self().collect(), &mut text)?;
@@ -108,7 +107,7 @@ fn subjects<'a>(snapshot: &'a Snapshot, plain: &'a TargetSeries) -> Subjects<'a>
             Some(FunctionSeries::Split(splits)) => {
                 for split in splits {
                     let values = export.split_by.iter().zip(&split.values);
-                    let values = values.map(|(by, value)| (by.label(), &**value));
+                    let values = values.map(|(by, value)| (by.into_str(), &**value));
                     let subject = Subject::Split(SplitTotals::of_split(split), export);
                     add(extended(labels.clone(), values), subject);
                 }

@@ -116,7 +116,10 @@ fn opt_in_series_are_as_many_as_the_cap_reckons_and_buckets_are_cumulative() {
     function.dropped = reasons.map(|reason| (reason.name().into(), 0)).into();
     let export = Export {
         labels: [("tier".into(), "a\"b".into())].into(),
-        metrics: OptIn::ALL.into(),
+        metrics: <OptIn as strum::VariantArray>::VARIANTS
+            .iter()
+            .copied()
+            .collect(),
         ..Export::default()
     };
     let expected = count::function_series(&export, 1);

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use fnpmu_common::DropReason;
+use itertools::Itertools;
 
 use super::NamedFunction;
 use crate::model::{EventStatus, ExitProbe, FunctionReport, Measured, Report, SkippedCode};
@@ -143,7 +144,7 @@ pub(super) fn about_functions(functions: &[NamedFunction]) -> Vec<String> {
     }
     let floor = highest_floor(functions.iter().filter_map(|f| f.function.costs.wall));
     floors.insert("time", floor.map(units::nanoseconds));
-    let floors = Vec::from_iter(floors.into_values().flatten()).join(", ");
+    let floors = floors.into_values().flatten().join(", ");
     let mut notes = Vec::new();
     if !floors.is_empty() {
         notes.push(format!(
@@ -201,10 +202,8 @@ pub(super) fn never_called(functions: &[NamedFunction]) -> Option<String> {
     let idle = |f: &FunctionReport| {
         f.calls == 0 && !f.is_estimate() && f.in_flight == 0 && f.dropped.values().all(|n| *n == 0)
     };
-    naming(
-        "Never called",
-        functions.iter().filter(|f| idle(f.function)),
-    )
+    let never_called = functions.iter().filter(|f| idle(f.function));
+    naming("Never called", never_called)
 }
 
 /// Writes `lead` and the names of `functions` as a sentence, unless there are none.
@@ -248,7 +247,7 @@ fn calls_in(functions: &[NamedFunction], calls: impl Fn(&FunctionReport) -> u64)
 
 fn list(names: impl ExactSizeIterator<Item = String>) -> String {
     let more = names.len().saturating_sub(MAX_NAMES) as u64;
-    let names = names.take(MAX_NAMES).collect::<Vec<_>>().join(", ");
+    let names = names.take(MAX_NAMES).join(", ");
     match more {
         0 => names,
         _ => format!("{names} and {} more", count(more)),

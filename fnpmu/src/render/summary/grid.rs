@@ -1,9 +1,7 @@
 //! The rows and columns of a report's tables.
 
 use super::NamedFunction;
-use crate::model::{
-    Costs, EventState, FunctionReport, Measured, Ratio, Scope, ThreadReport, on_cpu_share,
-};
+use crate::model::{Costs, EventState, FunctionReport, Measured, Ratio, Scope, on_cpu_share};
 use crate::render::cells::{busiest, number_table, or_dash, per_call, ratio_text};
 use crate::text::units::{self, DASH};
 use crate::text::{Table, shorten};
@@ -31,7 +29,7 @@ impl<'a> Grid<'a> {
     }
 
     /// Draws the mean cost of a call, as one table or, if that is too wide, several.
-    pub(super) fn per_call(&self, functions: &[&NamedFunction], with_spread: bool) -> Vec<String> {
+    pub(super) fn per_call(&self, functions: &[&NamedFunction], with_spread: bool) -> Vec<Table> {
         let times = PER_CALL_TIMES;
         let ratios = self.ratios.iter().map(|ratio| ratio.heading.as_str());
         let shows_coverage = functions.iter().any(|f| f.function.is_estimate());
@@ -64,15 +62,13 @@ impl<'a> Grid<'a> {
                 let own = means(&seen.costs, Scope::Own, Default::default());
                 table.row(lead("  self", blank(), blank()).chain(own));
             }
-            thread_rows(&mut table, function, |label, thread, its_calls| {
-                let means = means(&thread.costs, Scope::Total, Default::default());
-                lead(label, calls(its_calls), blank())
-                    .chain(means)
-                    .collect()
+            thread_rows(&mut table, function, |label, its_calls, costs| {
+                let means = means(costs, Scope::Total, Default::default());
+                Vec::from_iter(lead(label, calls(its_calls), blank()).chain(means))
             });
         }
         let first_event = 1 + usize::from(shows_coverage) + times.len() + self.ratios.len();
-        self.folded(&table, first_event)
+        table.fold(self.width, first_event)
     }
 
     fn means(
@@ -113,34 +109,23 @@ impl<'a> Grid<'a> {
     }
 
     /// Draws the cost of all calls together.
-    pub(super) fn sums(&self, functions: &[&NamedFunction], seconds: f64) -> Vec<String> {
+    pub(super) fn sums(&self, functions: &[&NamedFunction], seconds: f64) -> Vec<Table> {
         let times = ["calls/s", "time", "CPU time"];
         let mut table = number_table("All calls", times.into_iter().chain(self.events.clone()));
         for NamedFunction { name, function, .. } in functions {
             let sums = |label: &str, calls: u64, costs: &Costs| {
-                let rate = calls_cell(function, calls, |calls| {
-                    units::amount(calls as f64 / seconds)
-                });
-                let mut cells = vec![label.to_owned(), rate];
-                cells.extend(
-                    [costs.wall, costs.cpu].map(|time| sum_cell(time.as_ref(), calls, true)),
-                );
-                let event =
-                    |name: &&str| sum_cell(costs.events.get(*name), calls, units::is_clock(name));
+                let rate = |calls| units::amount(calls as f64 / seconds);
+                let time = |time: Option<Measured>| sum_cell(time.as_ref(), calls, true);
+                let event = |it: &&str| sum_cell(costs.events.get(*it), calls, units::is_clock(it));
+                let mut cells = vec![label.to_owned(), calls_cell(function, calls, rate)];
+                cells.extend([costs.wall, costs.cpu].map(time));
                 cells.extend(self.events.iter().map(event));
                 cells
             };
             table.row(sums(name, function.estimated_calls, &function.costs));
-            thread_rows(&mut table, function, |label, thread, calls| {
-                sums(label, calls, &thread.costs)
-            });
+            thread_rows(&mut table, function, sums);
         }
-        self.folded(&table, 1 + times.len())
-    }
-
-    fn folded(&self, table: &Table, first_event: usize) -> Vec<String> {
-        let parts = table.fold(self.width, first_event);
-        parts.iter().map(Table::to_string).collect()
+        table.fold(self.width, 1 + times.len())
     }
 }
 
@@ -178,7 +163,7 @@ fn has_probed_callees(costs: &Costs) -> bool {
 fn thread_rows(
     table: &mut Table,
     function: &FunctionReport,
-    cells: impl Fn(&str, &ThreadReport, u64) -> Vec<String>,
+    cells: impl Fn(&str, u64, &Costs) -> Vec<String>,
 ) {
     let mut threads = busiest(&function.threads, MAX_THREADS, |thread| thread.calls);
     threads.sort_by_key(|thread| (thread.pid, thread.tid));
@@ -187,7 +172,7 @@ fn thread_rows(
     for thread in &threads {
         let label = format!("  {} {}", thread.tid, shorten(&thread.name, 20));
         let calls = (thread.calls as f64 * scale).round() as u64;
-        table.row(cells(&label, thread, calls));
+        table.row(cells(&label, calls, &thread.costs));
     }
     let left_out = (function.threads.len() - threads.len()) as u64;
     if left_out > 0 {

@@ -7,23 +7,18 @@ mod recent;
 use std::cmp::Reverse;
 use std::iter::zip;
 
-use super::{distinct_names, slowest};
+use itertools::Itertools;
+
+use super::{ReportWriter, distinct_names, slowest};
 use crate::model::{FunctionReport, Report, Scope};
-use crate::text::{printable, shorten, units, wrap};
+use crate::text::{paragraph, shorten, units};
+use footnotes::{about_calls, about_collection, about_functions, about_selection};
 use grid::Grid;
 
 pub use recent::Recent;
 
 /// With more functions than this, the table of sums is left out: it would bury the first table.
 const MAX_FUNCTIONS_WITH_SUMS: usize = 12;
-
-#[derive(Clone, Copy)]
-pub struct Options {
-    pub width: usize,
-    /// Whether the report is one of a series, as under `-I`.
-    pub streaming: bool,
-    pub first: bool,
-}
 
 /// A function, and the name under which the tables and footnotes show it.
 struct NamedFunction<'a> {
@@ -33,41 +28,40 @@ struct NamedFunction<'a> {
     seen: &'a FunctionReport,
 }
 
-pub fn render(report: &Report, options: Options, recent: &Recent) -> String {
-    let functions = named(report, recent, (options.width * 2 / 5).min(72));
-    let called: Vec<&NamedFunction> = functions
-        .iter()
-        .filter(|f| f.seen.calls > 0 || f.function.estimated_calls > 0)
-        .collect();
-    let grid = Grid::new(&report.events, options.width);
+pub fn render(report: &Report, writer: &ReportWriter) -> String {
+    let functions = named(report, &writer.recent, (writer.width * 2 / 5).min(72));
+    let was_called = |f: &&NamedFunction| f.seen.calls > 0 || f.function.estimated_calls > 0;
+    let called = functions.iter().filter(was_called).collect_vec();
+    let grid = Grid::new(&report.events, writer.width);
 
-    let mut blocks = vec![wrap(&heading(report, options), options.width).join("\n") + "\n"];
+    let mut blocks = vec![paragraph(&heading(report, writer), writer.width, "")];
     if called.is_empty() {
         blocks.push("No call completed.\n".to_owned());
     } else {
-        blocks.extend(grid.per_call(&called, report.runs > 1));
-        if !options.streaming && called.len() <= MAX_FUNCTIONS_WITH_SUMS {
-            blocks.extend(grid.sums(&called, report.duration_seconds));
+        let mut tables = grid.per_call(&called, report.runs > 1);
+        if !writer.streaming && called.len() <= MAX_FUNCTIONS_WITH_SUMS {
+            tables.extend(grid.sums(&called, report.duration_seconds));
         }
-        blocks.extend(slowest_calls(report, &called, options.width));
+        blocks.extend(tables.iter().map(ToString::to_string));
+        blocks.extend(slowest_calls(report, &called, writer.width));
     }
 
     let mut notes = footnotes::about_coverage(&functions);
-    notes.extend(footnotes::about_calls(&functions));
-    notes.extend(footnotes::about_collection(report));
+    notes.extend(about_calls(&functions));
+    notes.extend(about_collection(report));
     // These notes seldom change, so a series gives them once.
-    if options.first || !options.streaming {
-        notes.extend(footnotes::about_functions(&functions));
-        notes.extend(footnotes::about_selection(report));
+    if writer.first || !writer.streaming {
+        notes.extend(about_functions(&functions));
+        notes.extend(about_selection(report));
     }
-    if !options.streaming {
+    if !writer.streaming {
         notes.extend(footnotes::never_called(&functions));
     }
     if !notes.is_empty() {
-        let lines = |note: &String| wrap(&printable(note), options.width - 2).join("\n  ") + "\n";
+        let lines = |note: &String| paragraph(note, writer.width, "  ");
         blocks.push(notes.iter().map(lines).collect());
     }
-    let separator = if options.first { "" } else { "\n" };
+    let separator = if writer.first { "" } else { "\n" };
     format!("{separator}{}", blocks.join("\n"))
 }
 
@@ -78,12 +72,10 @@ fn slowest_calls(report: &Report, functions: &[&NamedFunction], width: usize) ->
     let mut kept = Vec::from_iter(functions.iter().filter(|it| slowest_ns(it).is_some()));
     kept.sort_by_key(|named| Reverse(slowest_ns(named)));
     let left_out = kept.drain(kept.len().min(MAX_FUNCTIONS_WITH_SUMS)..).len() as u64;
-    let tables = kept
-        .into_iter()
-        .flat_map(|NamedFunction { name, function, .. }| {
-            let title = format!("Slowest of {name}");
-            slowest::tables(&title, function, &report.events, width)
-        });
+    let tables = kept.into_iter().flat_map(|named| {
+        let title = format!("Slowest of {}", named.name);
+        slowest::tables(&title, named.function, &report.events, width)
+    });
     let more = units::counted(left_out, "more function");
     let more = (left_out > 0).then(|| format!("--json has the slowest calls of {more}.\n"));
     tables.map(|table| table.to_string()).chain(more).collect()
@@ -96,31 +88,27 @@ pub fn function_notes(function: &FunctionReport) -> Vec<String> {
         function,
         seen: function,
     }];
-    let mut notes = footnotes::about_calls(&alone);
-    notes.extend(footnotes::about_functions(&alone));
-    notes
+    [about_calls(&alone), about_functions(&alone)].concat()
 }
 
 /// The footnotes on the counts of a report's functions, for a table that is laid out elsewhere.
 pub fn counting_notes(report: &Report) -> Vec<String> {
     let recent = Recent::default();
     let functions = named(report, &recent, 40);
-    let mut notes = footnotes::about_calls(&functions);
-    notes.extend(footnotes::about_collection(report));
-    notes.extend(footnotes::about_functions(&functions));
+    let mut notes = about_calls(&functions);
+    notes.extend(about_collection(report));
+    notes.extend(about_functions(&functions));
     notes
 }
 
 /// The footnotes that belong to no measured function.
 pub fn run_notes(report: &Report) -> Vec<String> {
-    let mut notes = footnotes::about_collection(report);
-    notes.extend(footnotes::about_selection(report));
-    notes
+    [about_collection(report), about_selection(report)].concat()
 }
 
-fn heading(report: &Report, options: Options) -> String {
+fn heading(report: &Report, writer: &ReportWriter) -> String {
     let duration = units::nanoseconds(report.duration_seconds * 1e9);
-    let mut heading = if options.streaming {
+    let mut heading = if writer.streaming {
         let end = report.elapsed_seconds;
         format!("From {:.3} s to {end:.3} s", end - report.duration_seconds)
     } else if report.runs > 1 {
@@ -129,30 +117,28 @@ fn heading(report: &Report, options: Options) -> String {
     } else {
         format!("Measured for {duration}")
     };
-    if options.first {
+    if writer.first {
         let host = &report.host;
         heading += &format!(" on {}", host.name);
         if !host.kernel.is_empty() {
             heading += &format!(" ({}, Linux {})", host.cpu_model, host.kernel);
         }
     }
-    printable(&heading).into_owned()
+    heading
 }
 
 /// Names the report's functions, and sorts them so that those that took most time come first.
 fn named<'a>(report: &'a Report, recent: &'a Recent, width: usize) -> Vec<NamedFunction<'a>> {
     let names = distinct_names(report.functions.iter().map(FunctionReport::key));
-    let mut functions: Vec<NamedFunction> = zip(&report.functions, names)
-        .map(|(function, name)| NamedFunction {
-            name: name.shortened(width),
-            function,
-            seen: recent.measured(function),
-        })
-        .collect();
-    functions.sort_by_key(|NamedFunction { seen, .. }| {
+    let functions = zip(&report.functions, names).map(|(function, name)| NamedFunction {
+        name: name.shortened(width),
+        function,
+        seen: recent.measured(function),
+    });
+    let by_time = |&NamedFunction { seen, .. }: &NamedFunction<'a>| {
         let wall = seen.costs.wall;
         let time = wall.and_then(|wall| wall.estimated.or(wall.best(Scope::Total)));
         (Reverse((time, seen.estimated_calls)), &seen.function)
-    });
-    functions
+    };
+    functions.sorted_by_key(by_time).collect()
 }

@@ -6,7 +6,6 @@ use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use serde::Deserialize;
 use ureq::http::header::AUTHORIZATION;
 use ureq::http::{HeaderValue, StatusCode};
 use ureq::tls::TlsConfig;
@@ -14,7 +13,7 @@ use ureq::tls::TlsConfig;
 pub use self::access::ClientArgs;
 use super::address::{Address, redacted};
 use crate::error::Usage;
-use crate::model::{FORMAT, SNAPSHOT_PATH, Snapshot};
+use crate::model::{FORMAT, SNAPSHOT_PATH, Snapshot, Versioned};
 use crate::text::{printable, shorten};
 
 const DEFAULT_PORT: u16 = 10479;
@@ -26,7 +25,8 @@ const MAX_BODY_MIB: u64 = 128;
 pub struct Client {
     agent: ureq::Agent,
     login: Option<HeaderValue>,
-    prefers_tls: bool,
+    /// The scheme for an address that names none: `https` once a TLS flag is given.
+    pub(super) scheme: &'static str,
 }
 
 impl Client {
@@ -42,19 +42,14 @@ impl Client {
         Self {
             agent: config.build().new_agent(),
             login,
-            prefers_tls,
+            scheme: if prefers_tls { "https" } else { "http" },
         }
-    }
-
-    /// Returns the scheme for an address that names none: `https` once a TLS flag is given.
-    pub fn scheme(&self) -> &'static str {
-        if self.prefers_tls { "https" } else { "http" }
     }
 
     /// Fetches a daemon's snapshot. `address` is `HOST`, `HOST:PORT`, `:PORT`, or the URL of the
     /// daemon, of its metrics or of its snapshot.
     pub fn fetch_snapshot(&self, address: &str) -> Result<Snapshot> {
-        let address = snapshot_address(address, self.scheme())?;
+        let address = snapshot_address(address, self.scheme)?;
         let name = &address.name;
         match self.get(&address, &[])? {
             (StatusCode::OK, body) => decode(&body, name),
@@ -150,10 +145,6 @@ fn snapshot_address(text: &str, default_scheme: &str) -> Result<Address, Usage> 
 }
 
 fn decode(body: &[u8], name: &str) -> Result<Snapshot> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
     let snapshot = serde_json::from_slice::<Snapshot>(body);
     // A newer format need not parse, and its version explains more than the parser's error.
     let format = match &snapshot {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 
 use crate::error::Usage;
 use crate::source::Client;
@@ -18,16 +18,17 @@ pub struct Prometheus {
     client: Client,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Deserialize)]
 pub(super) struct Sample {
-    labels: BTreeMap<String, String>,
+    metric: BTreeMap<String, String>,
+    #[serde(deserialize_with = "number")]
     pub value: f64,
 }
 
 impl Sample {
     /// Returns a label's value. As in Prometheus, an absent label is empty.
     pub fn label(&self, name: &str) -> &str {
-        self.labels.get(name).map_or("", String::as_str)
+        self.metric.get(name).map_or("", String::as_str)
     }
 }
 
@@ -46,10 +47,8 @@ struct Data<T> {
 /// A time in seconds, and a number as text.
 type Point = (f64, String);
 
-#[derive(Deserialize)]
-struct Series {
-    metric: BTreeMap<String, String>,
-    value: Point,
+fn number<'de, D: Deserializer<'de>>(point: D) -> Result<f64, D::Error> {
+    Point::deserialize(point).map(|(_, text)| text.parse().unwrap_or(f64::NAN))
 }
 
 impl Prometheus {
@@ -57,7 +56,7 @@ impl Prometheus {
     pub fn new(text: &str, client: Client) -> Result<Self, Usage> {
         // A path means a reverse proxy, which listens on the scheme's own port.
         let has_path = text.trim_end_matches('/').contains('/');
-        let address = Address::parse(text, client.scheme(), (!has_path).then_some(DEFAULT_PORT));
+        let address = Address::parse(text, client.scheme, (!has_path).then_some(DEFAULT_PORT));
         let Some(mut address) = address.filter(|_| !text.contains(['?', '#'])) else {
             return Err(Usage(format!(
                 "'{}' is not an address of Prometheus; give a URL such as http://127.0.0.1:{DEFAULT_PORT}",
@@ -77,16 +76,9 @@ impl Prometheus {
     /// Evaluates `query` at a time. Samples that are NaN or infinite are left out.
     pub(super) fn query(&self, query: &str, unix_ns: u64) -> Result<Vec<Sample>> {
         let time = format!("{:.3}", unix_ns as f64 / 1e9);
-        let all: Vec<Series> = self.get(&[("query", query), ("time", &time)])?;
-        let sample = |series: Series| {
-            let (_, text) = series.value;
-            let value = text.parse().ok().filter(|value: &f64| value.is_finite())?;
-            Some(Sample {
-                labels: series.metric,
-                value,
-            })
-        };
-        Ok(all.into_iter().filter_map(sample).collect())
+        let mut samples: Vec<Sample> = self.get(&[("query", query), ("time", &time)])?;
+        samples.retain(|sample| sample.value.is_finite());
+        Ok(samples)
     }
 
     fn get<T: DeserializeOwned>(&self, parameters: &[(&str, &str)]) -> Result<T> {

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
+use strum::VariantArray;
 
 use crate::model::{
     EventState, EventStatus, FORMAT, Function, Host, Interval, PatternState, Snapshot, Target,
@@ -21,16 +22,6 @@ use api::Sample;
 use query::Queries;
 pub use query::{Matcher, matcher};
 use sums::Sums;
-
-/// The statuses of an event, from best to worst.
-const STATUSES: [EventStatus; 6] = [
-    EventStatus::Counting,
-    EventStatus::Rotating,
-    EventStatus::Lost,
-    EventStatus::Dead,
-    EventStatus::Unsupported,
-    EventStatus::Denied,
-];
 
 pub struct Fleet {
     pub prometheus: Prometheus,
@@ -68,9 +59,7 @@ impl HostQuery {
         Self {
             function: matchers_of(function),
             build_id: function.labels.get("build_id").cloned(),
-            unix_ns: interval
-                .started_unix_ns
-                .saturating_add(interval.duration_ns),
+            unix_ns: interval.ended_unix_ns(),
         }
     }
 
@@ -99,23 +88,20 @@ impl Fleet {
         let evaluate = |query: String| self.prometheus.query(&query, unix_ns);
         let processes = queries.state("fnpmu_target_processes");
         let hosts = evaluate(format!("count(count by (job, instance) ({processes}))"))?;
+        let hosts = hosts.first().map_or(0, |sample| sample.value as u64);
         let parts = self.functions(&queries, unix_ns)?;
+        let statuses = queries.state("fnpmu_event_status");
+        let statuses = evaluate(format!("count by (event, status) ({statuses})"))?;
         let window_ns = self.window.as_nanos() as u64;
         Ok(Snapshot {
             format: FORMAT,
             started_unix_ns: unix_ns.saturating_sub(window_ns),
             elapsed_ns: window_ns,
             host: Host {
-                name: counted(
-                    hosts.first().map_or(0, |sample| sample.value as u64),
-                    "host",
-                ),
+                name: counted(hosts, "host"),
                 ..Host::default()
             },
-            events: events(&evaluate(format!(
-                "count by (event, status) ({})",
-                queries.state("fnpmu_event_status")
-            ))?),
+            events: events(&statuses),
             targets: self.targets(&queries, unix_ns)?,
             functions: parts.into_iter().map(|part| part.function).collect(),
             ..Snapshot::default()
@@ -123,15 +109,11 @@ impl Fleet {
     }
 
     pub fn hosts(&self, query: &HostQuery) -> Result<Vec<HostPart>> {
-        let queries = self.queries(
-            &query.function,
-            "instance, target, object, function, build_id, event, reason",
-        );
-        let mut parts = self.functions(&queries, query.unix_ns)?;
-        parts.retain(|part| {
-            query.build_id.is_none()
-                || part.function.labels.get("build_id") == query.build_id.as_ref()
-        });
+        let by = "instance, target, object, function, build_id, event, reason";
+        let mut parts = self.functions(&self.queries(&query.function, by), query.unix_ns)?;
+        if let Some(build_id) = &query.build_id {
+            parts.retain(|part| part.function.labels["build_id"] == *build_id);
+        }
         Ok(parts)
     }
 
@@ -151,39 +133,31 @@ impl Fleet {
         };
         let overheads = sum("target", queries.change("fnpmu_overhead_seconds_total"))?;
         let patterns = sum("target, pattern", queries.state("fnpmu_pattern_matches"))?;
+        let processes = sum("target", queries.state("fnpmu_target_processes"))?;
+        let pattern = |sample: &Sample| PatternState {
+            pattern: sample.label("pattern").to_owned(),
+            matches: sample.value as u64,
+        };
         let target = |processes: &Sample| {
             let name = processes.label("target");
             let is_of_target = |sample: &&Sample| sample.label("target") == name;
+            let overhead = overheads.iter().find(is_of_target);
             Target {
                 name: name.to_owned(),
                 processes: processes.value as u64,
-                overhead_ns: overheads
-                    .iter()
-                    .find(is_of_target)
-                    .map(|seconds| (seconds.value * 1e9) as u64),
-                patterns: patterns
-                    .iter()
-                    .filter(is_of_target)
-                    .map(|sample| PatternState {
-                        pattern: sample.label("pattern").to_owned(),
-                        matches: sample.value as u64,
-                    })
-                    .collect(),
+                overhead_ns: overhead.map(|seconds| (seconds.value * 1e9) as u64),
+                patterns: patterns.iter().filter(is_of_target).map(pattern).collect(),
                 ..Target::default()
             }
         };
-        Ok(sum("target", queries.state("fnpmu_target_processes"))?
-            .iter()
-            .map(target)
-            .collect())
+        Ok(processes.iter().map(target).collect())
     }
 
     fn functions(&self, queries: &Queries, unix_ns: u64) -> Result<Vec<HostPart>> {
         type Store = fn(&mut Sums, &Sample);
         fn event<'a>(sums: &'a mut Sums, sample: &Sample) -> &'a mut sums::EventSums {
-            sums.events
-                .entry(sample.label("event").to_owned())
-                .or_default()
+            let name = sample.label("event").to_owned();
+            sums.events.entry(name).or_default()
         }
         let growth = |name: &str| queries.growth(&format!("fnpmu_{name}_total"));
         let [probed, watched] = queries.probed_and_watched();
@@ -252,10 +226,8 @@ impl Fleet {
 fn divide_among_builds(all: &mut BTreeMap<SumsKey, Sums>) {
     let without_build: Vec<_> = all.extract_if(.., |_, sums| !sums.has_calls).collect();
     for (key, undivided) in without_build {
-        let builds = all
-            .range_mut(key.clone()..)
-            .take_while(|(other, _)| other.names == key.names);
-        let builds: Vec<&mut Sums> = builds.map(|(_, sums)| sums).collect();
+        let is_build = |(other, sums): (&SumsKey, _)| (other.names == key.names).then_some(sums);
+        let builds: Vec<&mut Sums> = all.range_mut(key.clone()..).map_while(is_build).collect();
         let (calls, count): (f64, _) = (builds.iter().map(|sums| sums.calls).sum(), builds.len());
         for sums in builds {
             let share = if calls > 0.0 {
@@ -275,15 +247,14 @@ fn divide_among_builds(all: &mut BTreeMap<SumsKey, Sums>) {
 fn events(counts: &[Sample]) -> Vec<EventState> {
     let mut worst = BTreeMap::<&str, (usize, u64)>::new();
     for sample in counts {
-        let rank = STATUSES
-            .iter()
-            .position(|status| status.word() == sample.label("status"));
+        let is_its = |status: &EventStatus| status.word() == sample.label("status");
+        let rank = EventStatus::VARIANTS.iter().position(is_its);
         let known = worst.entry(sample.label("event")).or_default();
         *known = (*known).max((rank.unwrap_or(0), sample.value as u64));
     }
     let state = |(name, (rank, hosts)): (&str, (usize, u64))| EventState {
         name: name.to_owned(),
-        status: STATUSES[rank],
+        status: EventStatus::VARIANTS[rank],
         reason: (rank > 0).then(|| format!("on {}", counted(hosts, "host"))),
     };
     worst.into_iter().map(state).collect()

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+use serde_json::Value;
+
 /// A label and the exact value that it must have.
 pub type Matcher = (String, String);
 
@@ -69,26 +72,19 @@ impl Queries<'_> {
     /// Sums `series` by `by`. A series without a `build_id` gets that of its object, if the object
     /// had only one build in the window.
     fn summed(&self, series: &str) -> String {
-        let builds = format!(
-            "last_over_time({}{})",
-            self.state("fnpmu_object_info"),
-            self.range()
-        );
+        let (info, range) = (self.state("fnpmu_object_info"), self.range());
+        let builds = format!("last_over_time({info}{range})");
         let only = format!("({builds} and on ({OBJECT}) count by ({OBJECT}) ({builds}) == 1)");
         let known = format!("({series}) * on ({OBJECT}) group_left (build_id) {only}");
-        format!(
-            "sum by ({}) (({known}) or ignoring (build_id) ({series}))",
-            self.by
-        )
+        let by = self.by;
+        format!("sum by ({by}) (({known}) or ignoring (build_id) ({series}))")
     }
 }
 
 fn selector<'a>(metric: &str, matchers: impl Iterator<Item = &'a Matcher>) -> String {
     // PromQL's strings have all of JSON's escapes, so a name cannot end its string.
-    let matchers: Vec<String> = matchers
-        .map(|(label, value)| format!("{label}={}", serde_json::Value::from(value.as_str())))
-        .collect();
-    format!("{metric}{{{}}}", matchers.join(", "))
+    let quoted = |(label, value): &Matcher| format!("{label}={}", Value::from(value.as_str()));
+    format!("{metric}{{{}}}", matchers.map(quoted).join(", "))
 }
 
 /// Parses `NAME=VALUE`.

@@ -36,34 +36,23 @@ impl Sums {
         // every call was probed. The two counts of calls are equally old, so they can.
         let is_exact = self.probed_calls >= self.calls * (1.0 - 1e-9);
         let probed_ns = ((self.probed_seconds * 1e9) as u64).min(watched_ns.saturating_sub(1));
-        let time = |seconds: Option<f64>| {
-            seconds.map_or_else(Totals::default, |seconds| {
-                totals(self.calls, seconds * 1e9, None)
-            })
-        };
+        let time = |seconds: f64| totals(self.calls, seconds * 1e9, None);
+        let event = |(name, sums): (_, EventSums)| (name, totals(sums.calls, sums.total, sums.own));
+        let dropped = |(reason, calls)| (reason, round_count(calls));
         Function {
-            calls: if is_exact {
-                estimated_calls
-            } else {
-                round_count(self.probed_calls)
+            calls: match is_exact {
+                true => estimated_calls,
+                false => round_count(self.probed_calls),
             },
             estimated_calls,
             calls_range: [estimated_calls; 2],
             probed_ns: if is_exact { watched_ns } else { probed_ns },
             watched_ns,
             cut_calls: round_count(self.cut_calls),
-            wall_ns: time(self.wall_seconds),
-            cpu_ns: time(self.cpu_seconds),
-            events: self
-                .events
-                .iter()
-                .map(|(name, sums)| (name.clone(), totals(sums.calls, sums.total, sums.own)))
-                .collect(),
-            dropped: self
-                .dropped
-                .iter()
-                .map(|(reason, calls)| (reason.clone(), round_count(*calls)))
-                .collect(),
+            wall_ns: self.wall_seconds.map(time).unwrap_or_default(),
+            cpu_ns: self.cpu_seconds.map(time).unwrap_or_default(),
+            events: self.events.into_iter().map(event).collect(),
+            dropped: self.dropped.into_iter().map(dropped).collect(),
             ..named
         }
     }

@@ -88,9 +88,8 @@ impl Encoder {
             changes: &changes,
             depth: 0,
         };
-        value.serialize(&mut serde_json::Serializer::with_formatter(
-            splitter, splitter,
-        ))?;
+        let mut serializer = serde_json::Serializer::with_formatter(splitter, splitter);
+        value.serialize(&mut serializer)?;
         let mut changes = changes.into_inner();
         changes.end_piece();
         ensure!(
@@ -189,10 +188,8 @@ impl Changes {
                 let checksums = old.iter().map(|piece| crc32fast::hash(&piece.text));
                 checksums.zip(0..).collect()
             });
-            index_by_crc
-                .get(&crc32fast::hash(text))
-                .copied()
-                .filter(matches)
+            let index = index_by_crc.get(&crc32fast::hash(text));
+            index.copied().filter(matches)
         })
     }
 }

@@ -13,6 +13,7 @@ use crate::model::Snapshot;
 const FRAME_BYTES: usize = 2 * size_of::<Frame>();
 
 /// A queue of encoded snapshots that drops the oldest to stay within a size.
+#[derive(Default)]
 pub struct RecentSnapshots {
     max_bytes: usize,
     encoder: Encoder,
@@ -27,10 +28,7 @@ impl RecentSnapshots {
     pub fn new(max_bytes: usize) -> Self {
         Self {
             max_bytes,
-            encoder: Encoder::default(),
-            frames: VecDeque::new(),
-            bytes: 0,
-            chain_bytes: 0,
+            ..Self::default()
         }
     }
 

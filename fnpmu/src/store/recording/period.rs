@@ -1,12 +1,9 @@
 //! Selects a time range of a recording, and reads it in stretches or as one report.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use anyhow::{Result, bail};
 
 use super::{FrameTime, Recording};
-use crate::model::{Interval, Report, RunTotals, Snapshot};
-use crate::text::time::format_timestamp;
+use crate::model::{Interval, Report, RunTotals, Snapshot, rfc3339};
 
 /// A report's standard errors come from about this many stretches, however long the period is.
 const STRETCHES: u64 = 30;
@@ -106,14 +103,12 @@ impl Period {
         if from.or(to).is_some() {
             (period.measured_ns, intervals) = Default::default();
             while let Some(interval) = period.next(&mut intervals)? {
-                period.measured_ns = period
-                    .measured_ns
-                    .saturating_add(interval.to_ns - interval.from_ns);
+                let length_ns = interval.to_ns - interval.from_ns;
+                period.measured_ns = period.measured_ns.saturating_add(length_ns);
             }
         }
         if period.measured_ns == 0 {
-            let [start, end] = [start_ns, end_ns]
-                .map(|ns| format_timestamp(UNIX_EPOCH + Duration::from_nanos(ns), 0));
+            let [start, end] = [start_ns, end_ns].map(rfc3339);
             bail!(
                 "no interval has its middle in that range: the recording goes from {start} to {end}"
             );

@@ -133,10 +133,8 @@ impl Recording {
 
     fn seek(&mut self, index: usize) -> Result<Seek> {
         ensure!(index < self.count, "there are only {}", self.count);
-        let point = self.seek_points[self
-            .seek_points
-            .partition_point(|point| point.index <= index)
-            - 1];
+        let points_before = self.seek_points.partition_point(|it| it.index <= index);
+        let point = self.seek_points[points_before - 1];
         let near = |seek: &Seek| (point.index + 1..=index + 1).contains(&seek.next.index);
         let mut seek = self.last_seek.filter(near).unwrap_or(Seek {
             stamp: FrameTime::default(),

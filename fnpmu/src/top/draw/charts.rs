@@ -1,9 +1,9 @@
 //! Sparklines, charts of history and histograms, as text.
 
-use ratatui::text::{Line, Span};
+use ratatui::text::Span;
 use unicode_width::UnicodeWidthStr;
 
-use super::Theme;
+use super::Body;
 use crate::model::Bucket;
 use crate::text::units;
 
@@ -34,23 +34,24 @@ pub fn chart(values: &[Option<f32>], height: usize) -> Vec<String> {
     (0..height).rev().map(line).collect()
 }
 
-/// Draws at most `most` bars, each labelled by `label`.
-pub fn histogram(
-    buckets: &[Bucket],
-    most: usize,
-    label: impl Fn(&Bucket) -> String,
-    width: usize,
-    theme: &Theme,
-) -> Vec<Line<'static>> {
-    let buckets = coarsen(buckets, most);
-    let peak = buckets.iter().map(|bucket| bucket.count).max().unwrap_or(1);
-    let line = |bucket: &Bucket| {
-        let label = format!(" {:>20} {:>11} ", label(bucket), units::count(bucket.count));
-        let room = width.saturating_sub(label.width() + 1).min(WIDEST_BAR);
-        let bar = bar(bucket.count as f64 / peak as f64 * room as f64);
-        Line::from(vec![label.into(), Span::styled(bar, theme.chart)])
-    };
-    buckets.iter().map(line).collect()
+impl Body<'_> {
+    /// Draws at most `most` bars, each labelled by `label`.
+    pub fn histogram(
+        &mut self,
+        buckets: &[Bucket],
+        most: usize,
+        label: impl Fn(&Bucket) -> String,
+    ) {
+        let buckets = coarsen(buckets, most);
+        let peak = buckets.iter().map(|bucket| bucket.count).max().unwrap_or(1);
+        for bucket in &buckets {
+            let label = format!(" {:>20} {:>11} ", label(bucket), units::count(bucket.count));
+            let room = self.width.saturating_sub(label.width() + 1).min(WIDEST_BAR);
+            let bar = bar(bucket.count as f64 / peak as f64 * room as f64);
+            self.lines
+                .push(Span::raw(label) + Span::styled(bar, self.theme.chart));
+        }
+    }
 }
 
 /// Joins buckets into whole powers of two, then of four and so on, until few enough remain.

@@ -14,9 +14,10 @@ use ratatui::layout::{Constraint, Layout};
 use ratatui::style::Style;
 use ratatui::text::{Line, Text};
 
-use self::detail::Detail;
 use super::state::{Page, State};
 use super::widths::Size;
+
+type TextLine = Line<'static>;
 
 pub struct Theme {
     heading: Style,
@@ -62,33 +63,39 @@ impl Theme {
     }
 }
 
+/// The part of the screen between the bars. Each page adds its lines to it.
+struct Body<'a> {
+    state: &'a State,
+    theme: &'a Theme,
+    width: usize,
+    height: usize,
+    lines: Vec<TextLine>,
+}
+
 pub fn screen(frame: &mut Frame, state: &mut State, theme: &Theme) {
     let area = frame.area();
-    let width = area.width.into();
-    state.resize(Size {
-        width,
-        height: area.height.into(),
-    });
+    let (width, height) = (area.width.into(), area.height.into());
+    state.resize(Size { width, height });
     let line = Constraint::Length(1);
     let [title, status, body, message, hints] =
         Layout::vertical([line, line, Constraint::Fill(1), line, line]).areas(area);
 
-    let mut lines = match (state.page, &state.period) {
-        (Page::Help, _) => pages::help(width, theme),
-        (Page::Picker, period) => match &state.picker {
-            Some(it) => picker::lines(it, period.as_ref(), width, body.height.into(), theme),
-            None => Vec::new(),
-        },
-        (_, None) => vec![
-            Line::default(),
-            Line::raw(" Waiting for the first snapshot…"),
-        ],
-        (Page::List, Some(period)) => list::lines(state, period, width, body.height.into(), theme),
-        (Page::Detail, Some(period)) => {
-            Detail::new(state, period, width, theme).map_or_else(Vec::new, |detail| detail.page())
-        }
-        (Page::Notes, Some(period)) => pages::notes(period, width, theme),
+    let mut page = Body {
+        state,
+        theme,
+        width,
+        height: body.height.into(),
+        lines: Vec::new(),
     };
+    match (state.page, &state.period) {
+        (Page::Help, _) => page.help(),
+        (Page::Picker, _) => page.picker(),
+        (_, None) => page.lines = vec!["".into(), " Waiting for the first snapshot…".into()],
+        (Page::List, Some(period)) => page.list(period),
+        (Page::Detail, Some(period)) => page.detail(period),
+        (Page::Notes, Some(period)) => page.notes(period),
+    }
+    let mut lines = page.lines;
     let mut lines_below = 0;
     if !matches!(state.page, Page::List | Page::Picker) {
         lines.drain(..state.scroll_within(lines.len(), body.height.into()));

@@ -60,54 +60,23 @@ impl State {
     }
 
     fn act(&mut self, action: Action) -> Reaction {
-        let page = self.size.rows().cast_signed();
         match action {
             Action::Quit => return Reaction::Quit,
             Action::Repaint => return Reaction::Repaint,
-            Action::Up => self.step(-1),
-            Action::Down => self.step(1),
-            Action::PageUp => self.step(-page),
-            Action::PageDown => self.step(page),
-            Action::First => self.step(isize::MIN),
-            Action::Last => self.step(isize::MAX),
-            Action::ScrollLeft => self.scroll_columns(-1),
-            Action::ScrollRight => self.scroll_columns(1),
-            Action::SortLeft => self.shift_sort(-1),
-            Action::SortRight => self.shift_sort(1),
-            Action::Reverse => {
-                self.sort.descending ^= true;
-                self.arrange();
-            }
+            Action::Rows(by) => self.step(by),
+            Action::Pages(by) => self.step(by * self.size.rows().cast_signed()),
+            Action::Columns(by) => self.scroll_columns(by),
+            Action::Sort(by) => self.shift_sort(by),
+            Action::Seek(by) => self.seek(by),
+            Action::Reverse => self.sort.descending ^= true,
             Action::Filter => (self.page, self.typing) = (Page::List, true),
-            Action::Scope => {
-                self.mode.scope = match self.mode.scope {
-                    Scope::Total => Scope::Own,
-                    Scope::Own => Scope::Total,
-                };
-                self.arrange();
-            }
-            Action::Basis => {
-                self.mode.per_second ^= true;
-                self.arrange();
-            }
-            Action::Group => {
-                self.grouping = self.grouping.next();
-                self.refresh();
-            }
-            Action::Split => {
-                self.split ^= true;
-                self.refresh();
-            }
-            Action::Span if self.origin == Origin::Fleet => {}
-            Action::Span => {
-                self.mode.cumulative ^= true;
-                self.refresh();
-            }
+            Action::Scope if self.mode.scope == Scope::Own => self.mode.scope = Scope::Total,
+            Action::Scope => self.mode.scope = Scope::Own,
+            Action::Basis => self.mode.per_second ^= true,
+            Action::Group => self.grouping = self.grouping.next(),
+            Action::Split => self.split ^= true,
+            Action::Span => self.mode.cumulative ^= self.origin != Origin::Fleet,
             Action::Pause => self.toggle_pause(),
-            Action::Earlier => self.seek(-1),
-            Action::Later => self.seek(1),
-            Action::MuchEarlier => self.seek(-10),
-            Action::MuchLater => self.seek(10),
             Action::Pick => self.open_picker(),
             Action::Open if self.page == Page::List && !self.order.is_empty() => {
                 self.select(self.cursor);
@@ -120,6 +89,11 @@ impl State {
             Action::Open | Action::Back => self.page = Page::List,
             Action::Notes => self.toggle(Page::Notes),
             Action::Help => self.toggle(Page::Help),
+        }
+        match action {
+            Action::Reverse | Action::Scope | Action::Basis => self.arrange(),
+            Action::Group | Action::Split | Action::Span => self.refresh(),
+            _ => {}
         }
         Reaction::Continue
     }

@@ -8,7 +8,7 @@ mod seek;
 use std::sync::Arc;
 
 use super::column::{Column, Mode};
-use super::history::{Charted, History};
+use super::history::{History, Series};
 use super::picker::Picker;
 use super::row_id::RowId;
 use super::rows::{Grouping, Row};
@@ -29,7 +29,7 @@ pub enum Page {
     Picker,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumIs)]
 pub enum Origin {
     #[default]
     Live,
@@ -37,12 +37,6 @@ pub enum Origin {
     Recording { length: usize },
     /// Prometheus, whose snapshots each cover only the window of a query.
     Fleet,
-}
-
-impl Origin {
-    pub fn is_recording(self) -> bool {
-        matches!(self, Self::Recording { .. })
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -153,9 +147,9 @@ impl State {
         self.reveal_cursor();
     }
 
-    pub fn series(&self, row: &Row, quantity: Charted, length: usize) -> Vec<Option<f32>> {
+    pub fn series(&self, row: &Row, column: &Column, length: usize) -> Series {
         let (history, moment) = self.moment();
-        history.series(row.id, quantity, moment, length)
+        history.series(row.id, column, moment, length)
     }
 
     pub fn row(&self, position: usize) -> Option<&Row> {
@@ -203,9 +197,7 @@ impl State {
     fn refresh(&mut self) {
         let (history, moment) = self.moment();
         let shown = history.at(moment, self.mode.cumulative);
-        self.period = shown.map(|(snapshot, interval)| {
-            ShownPeriod::new(snapshot, interval, self.origin, self.grouping, self.split)
-        });
+        self.period = shown.map(|(snapshot, interval)| ShownPeriod::new(snapshot, interval, self));
         if let (Some(period), Some(column)) = (&self.period, &self.sort.column)
             && !period.columns.contains(column)
         {

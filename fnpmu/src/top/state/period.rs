@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use super::Origin;
+use super::{Origin, State};
 use crate::model::{Function, Interval, Report, Snapshot};
 use crate::render::run_notes;
 use crate::top::column::Column;
@@ -27,16 +27,11 @@ pub struct ShownPeriod {
 
 impl ShownPeriod {
     /// Prepares `interval`, which ends at `snapshot`.
-    pub fn new(
-        snapshot: &Snapshot,
-        mut interval: Interval,
-        origin: Origin,
-        grouping: Grouping,
-        split: bool,
-    ) -> Self {
+    pub fn new(snapshot: &Snapshot, mut interval: Interval, state: &State) -> Self {
+        let (origin, grouping) = (state.origin, state.grouping);
         let mut functions = std::mem::take(&mut interval.functions);
         let can_split = rows::are_split(&functions);
-        if can_split && !split {
+        if can_split && !state.split {
             functions = rows::merged(functions);
         }
         let drops = functions.iter().flat_map(|f| f.dropped.values().copied());
@@ -52,17 +47,14 @@ impl ShownPeriod {
         if origin == Origin::Fleet || snapshot.functions.iter().any(Function::is_estimate) {
             columns.push(Column::Coverage);
         }
-        let outline = Snapshot {
-            host: snapshot.host.clone(),
+        let since_start = Interval {
             events: snapshot.events.clone(),
             targets: snapshot.targets.clone(),
-            functions: Vec::new(),
-            exposition: Default::default(),
-            ..*snapshot
+            ..Interval::default()
         };
         Self {
             longest_label: rows.iter().map(|row| row.label.width()).max().unwrap_or(0),
-            notes: run_notes(&Report::of_interval(None, &outline)),
+            notes: run_notes(&Report::of(&since_start)),
             functions: count,
             interval,
             rows,
