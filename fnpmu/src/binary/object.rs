@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
-use super::debug::{DebugFiles, DebugSearch, Debuginfod, mini_debug_info};
+use super::debug::{DebugFiles, DebugSearch, Debuginfod};
 use super::elf::dynamic::Dynamic;
 use super::elf::reader::Contents;
 use super::elf::relocations::{self, Relocation};
@@ -62,15 +62,6 @@ impl Object {
         symtab::add_static(&mut table, &image, &image)?;
         let mut debug = DebugFiles::find(&image, path, search, debuginfod);
         debug.add_names(&mut table, &image);
-        if !debug.has_all_names(&image) {
-            let added = mini_debug_info(&image).and_then(|names| match names {
-                Some(names) => symtab::add_static(&mut table, &image, &names),
-                None => Ok(()),
-            });
-            if let Err(flaw) = added {
-                debug.reject(flaw.of(Path::new("its MiniDebugInfo")));
-            }
-        }
         let go = GoInfo::read(&image, &mut table);
         table.finish();
         image.contents.check_unchanged()?;

@@ -125,15 +125,13 @@ fn agent(server: &str) -> ureq::Agent {
 
 /// Makes a bar that is drawn on standard error, and only if that is a terminal.
 fn progress_bar(label: &str, size: Option<u64>) -> ProgressBar {
-    let (bar, template) = match size {
-        Some(size) => (
-            ProgressBar::new(size),
-            "{msg} {wide_bar} {bytes}/{total_bytes}",
-        ),
-        None => (ProgressBar::no_length(), "{msg} {bytes}"),
+    let template = match size {
+        Some(_) => "{msg} {wide_bar} {bytes}/{total_bytes}",
+        None => "{msg} {bytes}",
     };
     let style = ProgressStyle::with_template(template);
-    bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+    size.map_or_else(ProgressBar::no_length, ProgressBar::new)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
         .with_message(format!("downloading names for {}", label.escape_debug()))
         .with_finish(ProgressFinish::AndClear)
 }

@@ -1,32 +1,41 @@
 //! Loads DWARF for one pass over it. Only the results of the pass stay in memory.
 
+use std::cell::Cell;
 use std::time::Instant;
 
-use gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
+use gimli::{Dwarf, DwarfSections, EndianSlice, LittleEndian, SectionId};
 
 use crate::binary::elf::{Elf, compressed};
-use crate::binary::unusable::Flaw;
-use crate::binary::{Object, limits};
+use crate::binary::unusable::{Flaw, Unusable};
+use crate::binary::{LinkAddress, Object, limits};
 
 pub type Slice<'a> = EndianSlice<'a, LittleEndian>;
-pub type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
-pub type Unit<'a, 'u> = gimli::UnitRef<'u, Slice<'a>>;
+
+/// One pass over an object's DWARF, which fails if it takes too long.
+pub struct Pass<'a> {
+    pub dwarf: Dwarf<Slice<'a>>,
+    image: &'a Elf,
+    deadline: Instant,
+    work: Cell<usize>,
+}
 
 /// Runs `pass` over the object's DWARF, which is empty if it has none.
 pub fn read<T>(
     object: &Object,
-    pass: impl FnOnce(&Dwarf<'_>, &mut Deadline) -> Result<T, Flaw>,
-) -> Result<T, Flaw> {
+    pass: impl for<'a> FnOnce(&'a Pass<'a>) -> Result<T, Flaw>,
+) -> Result<T, Unusable> {
+    let unusable = |flaw: Flaw| flaw.of(object.path());
     let mut bytes_left = limits::TABLE_BYTES;
-    let own = load(object.debug.dwarf_file(&object.image), &mut bytes_left)?;
-    let shared = object.debug.shared.as_ref();
-    let shared = shared.map(|elf| load(elf, &mut bytes_left)).transpose()?;
-    let dwarf = own.borrow_with_sup(shared.as_ref(), |bytes| Slice::new(bytes, LittleEndian));
-    let mut deadline = Deadline {
-        at: Instant::now() + limits::DWARF_TIME,
-        work: 0,
+    let mut load = |elf| load(elf, &mut bytes_left).map_err(unusable);
+    let own = load(object.debug.dwarf_file(&object.image))?;
+    let shared = object.debug.shared.as_ref().map(load).transpose()?;
+    let state = Pass {
+        dwarf: own.borrow_with_sup(shared.as_ref(), |bytes| Slice::new(bytes, LittleEndian)),
+        image: &object.image,
+        deadline: Instant::now() + limits::DWARF_TIME,
+        work: Cell::new(0),
     };
-    pass(&dwarf, &mut deadline)
+    pass(&state).map_err(unusable)
 }
 
 fn load(elf: &Elf, bytes_left: &mut u64) -> Result<DwarfSections<Vec<u8>>, Flaw> {
@@ -48,11 +57,10 @@ fn load(elf: &Elf, bytes_left: &mut u64) -> Result<DwarfSections<Vec<u8>>, Flaw>
         let old_name = id.name().replace(".debug", ".zdebug");
         let bytes = match (elf.section(id.name()), elf.section(&old_name)) {
             (Some(section), _) if needed => elf.data(WHAT, section, *bytes_left),
-            (_, Some(old)) if needed => compressed::zdebug(
-                WHAT,
-                &elf.data(WHAT, old, limits::TABLE_BYTES)?,
-                *bytes_left,
-            ),
+            (_, Some(old)) if needed => {
+                let packed = elf.data(WHAT, old, limits::TABLE_BYTES)?;
+                compressed::zdebug(WHAT, &packed, *bytes_left)
+            }
             _ => Ok(Vec::new()),
         };
         let bytes = bytes.map_err(|flaw| match flaw {
@@ -69,43 +77,28 @@ fn load(elf: &Elf, bytes_left: &mut u64) -> Result<DwarfSections<Vec<u8>>, Flaw>
     Ok(sections)
 }
 
-/// Ends a pass that takes too long.
-pub struct Deadline {
-    at: Instant,
-    work: usize,
-}
-
-impl Deadline {
+impl Pass<'_> {
     /// Counts small steps of work, and reads the clock only after many of them.
-    pub fn tick(&mut self, steps: usize) -> Result<(), Flaw> {
-        self.work += steps;
-        match self.work < 1 << 14 {
+    pub fn tick(&self, steps: usize) -> Result<(), Flaw> {
+        self.work.update(|work| work + steps);
+        match self.work.get() < 1 << 14 {
             true => Ok(()),
-            false => self.check(),
+            false => self.check_deadline(),
         }
     }
 
-    pub fn check(&mut self) -> Result<(), Flaw> {
-        self.work = 0;
-        if Instant::now() < self.at {
+    pub fn check_deadline(&self) -> Result<(), Flaw> {
+        self.work.set(0);
+        if Instant::now() < self.deadline {
             return Ok(());
         }
         let seconds = limits::DWARF_TIME.as_secs();
         Err(Flaw::Dwarf(format!("reading it takes over {seconds} s")))
     }
-}
 
-/// Returns the value of a string attribute, unless it is unreadable or too long for a name.
-pub fn text<'a>(
-    unit: Unit<'a, '_>,
-    value: gimli::AttributeValue<Slice<'a>>,
-    deadline: &mut Deadline,
-) -> Result<Option<&'a [u8]>, Flaw> {
-    let text = unit.attr_string(value).ok().map(|text| text.slice());
-    match text {
-        Some(text) => deadline.tick(text.len() / 16)?,
-        // The search for the string's end may have covered a whole section.
-        None => deadline.check()?,
+    /// Returns whether the linker kept the code at `address`. Code that it discarded keeps its
+    /// entries and rows, counted from address 0.
+    pub fn is_live(&self, address: u64) -> bool {
+        address != 0 && self.image.is_code(LinkAddress(address))
     }
-    Ok(text.filter(|text| text.len() <= limits::NAME_BYTES))
 }

@@ -104,23 +104,28 @@ impl DebugFiles {
         None
     }
 
-    pub fn reject(&mut self, file: Unusable) {
+    fn reject(&mut self, file: Unusable) {
         tracing::debug!("ignoring debug information: {file}");
         self.rejected.push(file);
     }
 
-    /// Adds the separate file's symbols. If that file is damaged, only its own names are lost.
+    /// Adds the separate file's symbols, or else those of MiniDebugInfo. If either is damaged, only
+    /// its own names are lost.
     pub fn add_names(&mut self, table: &mut SymbolTable, image: &Elf) {
-        let Some((path, names)) = &self.separate else {
-            return;
-        };
-        let (code, variables) = (table.code.len(), table.variables.len());
-        let added = symtab::add_static(table, image, names);
-        if let Err(flaw) = added.and_then(|()| names.contents.check_unchanged()) {
-            table.code.truncate(code);
-            table.variables.truncate(variables);
-            self.reject(flaw.of(path));
-            self.separate = None;
+        if let Some((path, names)) = &self.separate {
+            let (code, variables) = (table.code.len(), table.variables.len());
+            let added = symtab::add_static(table, image, names);
+            if let Err(flaw) = added.and_then(|()| names.contents.check_unchanged()) {
+                table.code.truncate(code);
+                table.variables.truncate(variables);
+                self.reject(flaw.of(path));
+                self.separate = None;
+            }
+        }
+        if !self.has_all_names(image)
+            && let Err(flaw) = add_mini_debug_info(table, image)
+        {
+            self.reject(flaw.of(Path::new("its MiniDebugInfo")));
         }
     }
 
@@ -145,11 +150,8 @@ pub fn parse(file: File) -> Result<Elf, Flaw> {
 /// Fails if `debug_file` is of another build, whose addresses could lie inside instructions.
 pub fn check_same_build(image: &Elf, debug_file: &Elf) -> Result<(), Flaw> {
     let differs = |what| Err(Flaw::OtherBuild(what));
-    match (
-        image.build_id(),
-        debug_file.build_id(),
-        DebugLink::read(image),
-    ) {
+    let link = DebugLink::read(image);
+    match (image.build_id(), debug_file.build_id(), link) {
         (Some(own), Some(other), _) if own == other => {}
         (_, None, Some(link)) if link.crc == checksum(&debug_file.contents)? => {}
         (_, None, Some(_)) => return differs("checksum"),
@@ -185,12 +187,12 @@ fn shared_link(file: &Elf) -> Option<(String, PathBuf)> {
     Some((id, OsStr::from_bytes(path).into()))
 }
 
-/// Unpacks MiniDebugInfo: an ELF file of local symbols that Fedora puts in `.gnu_debugdata`.
-pub fn mini_debug_info(image: &Elf) -> Result<Option<Elf>, Flaw> {
+/// Adds MiniDebugInfo: an ELF file of local symbols that Fedora puts in `.gnu_debugdata`.
+fn add_mini_debug_info(table: &mut SymbolTable, image: &Elf) -> Result<(), Flaw> {
     let Some(section) = image.section(".gnu_debugdata") else {
-        return Ok(None);
+        return Ok(());
     };
     let packed = image.data("size", section, limits::MINI_DEBUG_BYTES)?;
     let bytes = compressed::xz("unpacked size", &packed, limits::MINI_DEBUG_BYTES)?;
-    Elf::parse(Contents::Memory(bytes)).map(Some)
+    symtab::add_static(table, image, &Elf::parse(Contents::Memory(bytes))?)
 }

@@ -23,12 +23,11 @@ impl Object {
         for rejected in &self.debug.rejected {
             _ = write!(hint, "; {rejected}");
         }
+        let package = || self.debug_package().unwrap_or("its debug package".into());
         let advice = match (self.build_id(), DebugLink::read(&self.image)) {
             (Some(id), _) => format!(
                 "install {}, which provides {}, or pass --debug-dir, or set DEBUGINFOD_URLS",
-                self.debug_package()
-                    .as_deref()
-                    .unwrap_or("its debug package"),
+                package(),
                 build_id_path(SYSTEM_DIR.as_ref(), id).display()
             ),
             (None, Some(link)) => {

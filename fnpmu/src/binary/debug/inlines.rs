@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::dwarf::{self, Deadline, Dwarf, Unit};
-use super::entries::{Entry, EntryKey, LONGEST_CHAIN, for_each_entry, reference, u32_attribute};
-use crate::binary::elf::Elf;
+use super::dwarf::{self, Pass};
+use super::entries::{Entry, EntryKey, LONGEST_CHAIN, Unit, u32_attribute};
 use crate::binary::unusable::{Flaw, Unusable};
 use crate::binary::{LinkAddress, Object, limits};
 
@@ -20,15 +19,14 @@ pub struct InlinedFunction {
 impl Object {
     pub(in crate::binary) fn inlined_functions(&self) -> Result<&[InlinedFunction], Unusable> {
         let found = self.debug.inlined.get_or_init(|| {
-            dwarf::read(self, |dwarf, deadline| {
+            dwarf::read(self, |pass| {
                 let mut scan = InlineScan::default();
-                scan.add_file(&self.image, dwarf, false, deadline)?;
-                if let Some(shared) = dwarf.sup() {
-                    scan.add_file(&self.image, shared, true, deadline)?;
+                for header in pass.headers() {
+                    let (start, header) = header?;
+                    scan.add_unit(&pass.unit(header, start.shared)?)?;
                 }
-                scan.finish(deadline)
+                scan.finish(pass)
             })
-            .map_err(|flaw| flaw.of(self.path()))
         });
         found.as_deref().map_err(Unusable::clone)
     }
@@ -78,32 +76,11 @@ struct InlineScan<'a> {
 }
 
 impl<'a> InlineScan<'a> {
-    fn add_file(
-        &mut self,
-        image: &Elf,
-        dwarf: &Dwarf<'a>,
-        shared: bool,
-        deadline: &mut Deadline,
-    ) -> Result<(), Flaw> {
-        let mut headers = dwarf.units();
-        while let Some(header) = headers.next()? {
-            deadline.check()?;
-            self.add_unit(image, dwarf.unit(header)?.unit_ref(dwarf), shared, deadline)?;
-        }
-        Ok(())
-    }
-
-    fn add_unit(
-        &mut self,
-        image: &Elf,
-        unit: Unit<'a, '_>,
-        shared: bool,
-        deadline: &mut Deadline,
-    ) -> Result<(), Flaw> {
+    fn add_unit(&mut self, unit: &Unit<'a>) -> Result<(), Flaw> {
         use gimli::{DW_AT_call_column, DW_AT_call_line, DW_AT_decl_column, DW_AT_decl_line};
-        for_each_entry(unit, deadline, |entry, ancestors, deadline| {
+        unit.for_each_entry(|entry, ancestors| {
             let mut scope: Scope = ancestors.last().copied().unwrap_or_default();
-            let origin = reference(unit, shared, entry, gimli::DW_AT_abstract_origin);
+            let origin = unit.reference(entry, gimli::DW_AT_abstract_origin);
             match entry.tag() {
                 gimli::DW_TAG_inlined_subroutine if scope.is_live => {
                     let call = LineColumn::read(entry, DW_AT_call_line, DW_AT_call_column);
@@ -113,12 +90,9 @@ impl<'a> InlineScan<'a> {
                 | gimli::DW_TAG_namespace
                 | gimli::DW_TAG_class_type
                 | gimli::DW_TAG_structure_type => {
-                    let mut text = |name| match entry.attr_value(name) {
-                        Some(value) => dwarf::text(unit, value, deadline),
-                        None => Ok(None),
-                    };
-                    let key = EntryKey::within(unit, shared, entry.offset());
-                    let specification = reference(unit, shared, entry, gimli::DW_AT_specification);
+                    let text = |name| entry.attr_value(name).map_or(Ok(None), |it| unit.text(it));
+                    let key = unit.key(entry.offset());
+                    let specification = unit.reference(entry, gimli::DW_AT_specification);
                     self.declarations.push(Declaration {
                         key,
                         name: text(gimli::DW_AT_name)?,
@@ -128,7 +102,7 @@ impl<'a> InlineScan<'a> {
                         scope: scope.key,
                         position: LineColumn::read(entry, DW_AT_decl_line, DW_AT_decl_column),
                     });
-                    let start = start_of(unit, entry).filter(|&at| at.0 != 0 && image.is_code(at));
+                    let start = start_of(unit, entry).filter(|&at| unit.pass.is_live(at.0));
                     self.bodies.extend(origin.zip(start));
                     (scope.key, scope.is_live) = (Some(key), start.is_some());
                 }
@@ -166,7 +140,7 @@ impl<'a> InlineScan<'a> {
         Some(String::from_utf8_lossy(&parts.join(&b"::"[..])).into_owned())
     }
 
-    fn finish(self, deadline: &mut Deadline) -> Result<Vec<InlinedFunction>, Flaw> {
+    fn finish(self, pass: &Pass<'_>) -> Result<Vec<InlinedFunction>, Flaw> {
         let mut by_origin: HashMap<EntryKey, (u64, Vec<LinkAddress>)> = HashMap::new();
         for &(origin, call) in &self.sites {
             // When GCC splits a function and then joins it again, it records a call of the
@@ -192,7 +166,7 @@ impl<'a> InlineScan<'a> {
                     bodies,
                 });
             }
-            deadline.tick(LONGEST_CHAIN)?;
+            pass.tick(LONGEST_CHAIN)?;
             Flaw::check_size("list of names", name_bytes, limits::TABLE_BYTES)?;
         }
         Ok(merge_units(functions))
@@ -213,9 +187,10 @@ fn merge_units(mut functions: Vec<InlinedFunction>) -> Vec<InlinedFunction> {
     functions
 }
 
-fn start_of<'a>(unit: Unit<'a, '_>, entry: &Entry<'a>) -> Option<LinkAddress> {
-    Some(LinkAddress(match entry.attr_value(gimli::DW_AT_low_pc) {
-        Some(low) => unit.attr_address(low).ok()??,
-        None => unit.die_ranges(entry).ok()?.next().ok()??.begin,
-    }))
+fn start_of<'a>(unit: &Unit<'a>, entry: &Entry<'a>) -> Option<LinkAddress> {
+    if let Some(low) = entry.attr_value(gimli::DW_AT_low_pc) {
+        return unit.address(low).map(LinkAddress);
+    }
+    let mut ranges = unit.file.die_ranges(&unit.parsed, entry).ok()?;
+    Some(LinkAddress(ranges.next().ok()??.begin))
 }

@@ -5,10 +5,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::declared::Declarations;
-use super::dwarf::{Deadline, Unit};
-use super::entries::{EntryKey, code_of, for_each_entry, reference, u32_attribute};
+use super::entries::{Unit, u32_attribute};
 use super::source::{SourceFile, charge};
-use crate::binary::elf::Elf;
 use crate::binary::limits;
 use crate::binary::unusable::Flaw;
 
@@ -50,16 +48,14 @@ struct Enclosing {
 
 /// Adds the instances in `unit` to the `files` that declare them, and their memory to `size`.
 pub fn read<'a>(
-    image: &Elf,
-    unit: Unit<'a, '_>,
-    declarations: &mut Declarations<'a, '_>,
+    unit: &Unit<'a>,
+    declarations: &mut Declarations<'a>,
     files: &mut BTreeMap<PathBuf, SourceFile>,
     size: &mut u64,
-    deadline: &mut Deadline,
 ) -> Result<(), Flaw> {
     let (mut found, mut paths) = (Vec::<Instance>::new(), Vec::new());
     let mut known = HashMap::new();
-    for_each_entry(unit, deadline, |entry, ancestors, deadline| {
+    unit.for_each_entry(|entry, ancestors| {
         let outer: Enclosing = ancestors.last().copied().unwrap_or_default();
         let is_inlined = entry.tag() == gimli::DW_TAG_inlined_subroutine;
         if !(entry.tag() == gimli::DW_TAG_subprogram || is_inlined && outer.is_live) {
@@ -69,15 +65,15 @@ pub fn read<'a>(
             let line = u32_attribute(entry, gimli::DW_AT_call_line).unwrap_or(0);
             found[caller].last_call = found[caller].last_call.max(line);
         }
-        let code = code_of(image, unit, entry, deadline)?;
+        let code = unit.code_of(entry)?;
         let mut own = Enclosing {
             instance: None,
             is_live: is_inlined || !code.is_empty(),
         };
-        let origin = reference(unit, false, entry, gimli::DW_AT_abstract_origin);
-        let origin = origin.unwrap_or(EntryKey::within(unit, false, entry.offset()));
+        let origin = unit.reference(entry, gimli::DW_AT_abstract_origin);
+        let origin = origin.unwrap_or(unit.key(entry.offset()));
         if !code.is_empty() && !known.contains_key(&origin) {
-            let declared = declarations.of(origin, deadline)?;
+            let declared = declarations.of(origin)?;
             let declared = declared.filter(|it| files.contains_key(&it.path));
             let path_bytes = declared.as_ref().map_or(0, |it| it.path.as_os_str().len());
             charge(size, path_bytes)?;
@@ -98,7 +94,7 @@ pub fn read<'a>(
                 line,
                 column,
                 code,
-                entry: start.and_then(|start| unit.attr_address(start).ok()?),
+                entry: start.and_then(|start| unit.address(start)),
                 is_inlined,
                 is_nested,
                 last_call: 0,

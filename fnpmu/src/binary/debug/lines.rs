@@ -1,13 +1,10 @@
 //! Finds the source file and line of an address.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::dwarf::{self, Deadline, Dwarf, Slice, Unit};
-use super::entries::for_each_unit;
-use crate::binary::elf::Elf;
+use super::dwarf::{self, Pass};
+use super::entries::Unit;
 use crate::binary::unusable::Flaw;
 use crate::binary::{LinkAddress, Object, limits};
 
@@ -54,11 +51,9 @@ impl Object {
             return Some(location);
         }
         let lines = self.debug.lines.get_or_init(|| {
-            dwarf::read(self, |dwarf, deadline| {
-                Lines::read(&self.image, dwarf, deadline)
-            })
-            .map_err(|flaw| tracing::warn!("no source lines: {}", flaw.of(self.path())))
-            .ok()
+            let read = dwarf::read(self, Lines::read);
+            let warn = |error| tracing::warn!("no source lines: {error}");
+            read.map_err(warn).ok()
         });
         let Lines { rows, files, .. } = lines.as_ref()?;
         let row = pick(rows[..rows.partition_point(|row| row.address <= address.0)].last()?);
@@ -68,11 +63,9 @@ impl Object {
 }
 
 impl Lines {
-    fn read(image: &Elf, dwarf: &Dwarf<'_>, deadline: &mut Deadline) -> Result<Lines, Flaw> {
+    fn read<'a>(pass: &'a Pass<'a>) -> Result<Lines, Flaw> {
         let mut lines = Lines::default();
-        for_each_unit(dwarf, deadline, |unit, deadline| {
-            lines.add_unit(image, unit, deadline)
-        })?;
+        pass.for_each_unit(|unit| lines.add_unit(unit))?;
         let rows = &mut lines.rows;
         rows.sort_by_key(|row| (row.address, row.first.line == 0));
         rows.dedup_by(|next, kept| {
@@ -86,24 +79,17 @@ impl Lines {
         Ok(lines)
     }
 
-    fn add_unit(
-        &mut self,
-        image: &Elf,
-        unit: Unit<'_, '_>,
-        deadline: &mut Deadline,
-    ) -> Result<(), Flaw> {
-        let Some(program) = unit.line_program.clone() else {
+    fn add_unit(&mut self, unit: &Unit<'_>) -> Result<(), Flaw> {
+        let Some(program) = unit.parsed.line_program.clone() else {
             return Ok(());
         };
         let mut known_files = HashMap::new();
         let mut rows = program.rows();
-        // Code that the linker discarded keeps its rows, counted from address 0.
         let mut sequence_is_live = None;
         while let Some((header, row)) = rows.next_row()? {
-            deadline.tick(1)?;
+            unit.pass.tick(1)?;
             let address = row.address();
-            let live = *sequence_is_live
-                .get_or_insert_with(|| address != 0 && image.is_code(LinkAddress(address)));
+            let live = *sequence_is_live.get_or_insert_with(|| unit.pass.is_live(address));
             if row.end_sequence() {
                 sequence_is_live = None;
                 // A row that starts where its sequence ends covers nothing.
@@ -115,8 +101,7 @@ impl Lines {
             let file = match known_files.get(&row.file_index()) {
                 Some(&file) => file,
                 None => {
-                    let path = file_path(unit, header, row.file_index(), deadline)?;
-                    let file = self.add_file(path)?;
+                    let file = self.add_file(unit.file_path(header, row.file_index())?)?;
                     known_files.insert(row.file_index(), file);
                     file
                 }
@@ -140,28 +125,6 @@ impl Lines {
         self.files.push(path);
         Ok(self.files.len() as u32 - 1)
     }
-}
-
-/// Returns the path of the file at `index` in a line table.
-pub fn file_path<'a>(
-    unit: Unit<'a, '_>,
-    header: &gimli::LineProgramHeader<Slice<'a>>,
-    index: u64,
-    deadline: &mut Deadline,
-) -> Result<PathBuf, Flaw> {
-    let Some(file) = header.file(index) else {
-        return Ok("?".into());
-    };
-    // Directory 0 is the unit's own, and the others are relative to it.
-    let own_dir = unit.comp_dir.map(gimli::AttributeValue::String);
-    let dir = file
-        .directory(header)
-        .filter(|_| file.directory_index() != 0);
-    let mut path = PathBuf::new();
-    for part in [own_dir, dir, Some(file.path_name())].into_iter().flatten() {
-        path.extend(dwarf::text(unit, part, deadline)?.map(OsStr::from_bytes));
-    }
-    Ok(normalize(&path))
 }
 
 /// Removes `.` and `..`, since units reach one header by different paths, such as `src/../a.h`.

@@ -15,7 +15,7 @@ mod source;
 
 pub use debuginfod::Debuginfod;
 pub use entries::EntryKey;
-pub use files::{DebugFiles, mini_debug_info};
+pub use files::DebugFiles;
 pub use inlines::InlinedFunction;
 pub use instances::Instance;
 pub use search::DebugSearch;

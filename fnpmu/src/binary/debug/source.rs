@@ -7,13 +7,12 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, PoisonError};
 
 use super::declared::Declarations;
-use super::dwarf::{self, Deadline, Dwarf, Unit};
-use super::entries::for_each_unit;
+use super::dwarf::{self, Pass};
+use super::entries::Unit;
 use super::instances::{self, Instance};
-use super::lines::{file_path, normalize};
-use crate::binary::elf::Elf;
+use super::lines::normalize;
 use crate::binary::unusable::{Flaw, Unusable};
-use crate::binary::{LinkAddress, Object, limits};
+use crate::binary::{Object, limits};
 
 /// The most searches whose results are kept for one object.
 const MAX_KEPT: usize = 64;
@@ -43,7 +42,7 @@ pub struct SourceRow {
 #[derive(Default)]
 pub struct SourceSearch {
     /// The files that the path can mean.
-    pub files: Vec<SourceFile>,
+    pub files: Vec<Arc<SourceFile>>,
     /// The base names of all source files if `files` is empty, for suggestions.
     pub names: Vec<String>,
 }
@@ -62,32 +61,22 @@ impl Object {
         if kept.len() >= MAX_KEPT && !kept.contains_key(path) {
             kept.clear();
         }
-        let found = kept.entry(path.to_owned()).or_insert_with(|| {
-            let found = dwarf::read(self, |dwarf, deadline| {
-                search(&self.image, dwarf, path, deadline)
-            });
-            found.map(Arc::new).map_err(|flaw| flaw.of(self.path()))
-        });
-        found.clone()
+        let read = || dwarf::read(self, |pass| search(pass, path)).map(Arc::new);
+        kept.entry(path.to_owned()).or_insert_with(read).clone()
     }
 }
 
-fn search(
-    image: &Elf,
-    dwarf: &Dwarf<'_>,
-    typed: &Path,
-    deadline: &mut Deadline,
-) -> Result<SourceSearch, Flaw> {
+fn search<'a>(pass: &'a Pass<'a>, typed: &Path) -> Result<SourceSearch, Flaw> {
     let typed = normalize(typed);
     let parts = typed.components();
     let typed: PathBuf = parts.skip_while(|it| *it == Component::ParentDir).collect();
     let base_name = typed.file_name().unwrap_or_default().as_bytes();
     let mut files = BTreeMap::<PathBuf, SourceFile>::new();
     let mut names = BTreeSet::new();
-    let mut declarations = Declarations::new(dwarf, deadline)?;
+    let mut declarations = Declarations::new(pass)?;
     let mut size = 0;
-    for_each_unit(dwarf, deadline, |unit, deadline| {
-        let Some(header) = unit.line_program.as_ref().map(|program| program.header()) else {
+    pass.for_each_unit(|unit| {
+        let Some(header) = unit.parsed.line_program.as_ref().map(|it| it.header()) else {
             return Ok(());
         };
         let mut own = HashMap::new();
@@ -96,14 +85,14 @@ fn search(
             let Some(file) = header.file(index) else {
                 continue;
             };
-            deadline.tick(1)?;
-            let name = dwarf::text(unit, file.path_name(), deadline)?.unwrap_or_default();
+            unit.pass.tick(1)?;
+            let name = unit.text(file.path_name())?.unwrap_or_default();
             let name = name.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
             if names.len() < limits::SOURCE_NAMES {
                 names.insert(name);
             }
             if name == base_name {
-                let path = file_path(unit, header, index, deadline)?;
+                let path = unit.file_path(header, index)?;
                 // A recorded path may be relative to the build directory, and so shorter.
                 if path.ends_with(&typed) || path.is_relative() && typed.ends_with(&path) {
                     charge(&mut size, path.as_os_str().len())?;
@@ -114,26 +103,19 @@ fn search(
         if own.is_empty() {
             return Ok(());
         }
-        for (index, row) in rows(image, unit, &own, deadline)? {
+        for (index, row) in rows(unit, &own)? {
             charge(&mut size, size_of::<SourceRow>())?;
             match files.get_mut(&own[&index]) {
                 Some(file) => file.rows.push(row),
                 None => files.entry(own[&index].clone()).or_default().rows.push(row),
             }
         }
-        instances::read(
-            image,
-            unit,
-            &mut declarations,
-            &mut files,
-            &mut size,
-            deadline,
-        )
+        instances::read(unit, &mut declarations, &mut files, &mut size)
     })?;
     names.retain(|_| files.is_empty());
     let files = files.into_iter().map(|(path, mut file)| {
         file.rows.sort_by_key(|row| row.code.start);
-        SourceFile { path, ..file }
+        Arc::new(SourceFile { path, ..file })
     });
     let shown = |name: &[u8]| String::from_utf8_lossy(&name[..name.len().min(255)]).into();
     Ok(SourceSearch {
@@ -149,24 +131,18 @@ pub fn charge(size: &mut u64, bytes: usize) -> Result<(), Flaw> {
 }
 
 /// Returns the unit's rows for the file indexes in `own`, each with its index.
-fn rows(
-    image: &Elf,
-    unit: Unit<'_, '_>,
-    own: &HashMap<u64, PathBuf>,
-    deadline: &mut Deadline,
-) -> Result<Vec<(u64, SourceRow)>, Flaw> {
+fn rows(unit: &Unit<'_>, own: &HashMap<u64, PathBuf>) -> Result<Vec<(u64, SourceRow)>, Flaw> {
     let mut found: Vec<(u64, SourceRow)> = Vec::new();
-    let Some(program) = unit.line_program.clone() else {
+    let Some(program) = unit.parsed.line_program.clone() else {
         return Ok(found);
     };
     let mut rows = program.rows();
-    // Code that the linker discarded keeps its rows, counted from address 0.
     let mut is_live = None;
     // `found[here..]` are the rows of the latest address, and `found[last..]` those that no later
     // statement shares an address with. `is_open` says that the last row still lacks its end.
     let (mut here, mut last, mut is_open) = (0, 0, false);
     while let Some((_, row)) = rows.next_row()? {
-        deadline.tick(1)?;
+        unit.pass.tick(1)?;
         let address = row.address();
         if let Some((_, previous)) = found.last_mut().filter(|_| is_open) {
             previous.code.end = address.max(previous.code.start);
@@ -182,7 +158,7 @@ fn rows(
             (last, is_live) = (here, None);
             continue;
         }
-        if !*is_live.get_or_insert_with(|| address != 0 && image.is_code(LinkAddress(address))) {
+        if !*is_live.get_or_insert_with(|| unit.pass.is_live(address)) {
             continue;
         }
         if row.is_stmt() {

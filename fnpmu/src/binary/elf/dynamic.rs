@@ -100,13 +100,10 @@ impl Dynamic {
         let table = GnuHashTable::<FileHeader64<LE>>::parse(LE, &bytes).ok()?;
         // Symbols before the base are not hashed. A base near `u32::MAX` would overflow `object`.
         let base = table.symbol_base();
-        let is_sane = u64::from(base) <= limits::ENTRIES;
-        Some(
-            is_sane
-                .then(|| table.symbol_table_length(LE))
-                .flatten()
-                .unwrap_or(base),
-        )
+        if u64::from(base) > limits::ENTRIES {
+            return Some(base);
+        }
+        Some(table.symbol_table_length(LE).unwrap_or(base))
     }
 
     /// Tells a program from a library. `PT_INTERP` cannot: glibc has one, and a static PIE none.

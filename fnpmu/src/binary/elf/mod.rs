@@ -207,12 +207,8 @@ impl Elf {
             let Some((header, offset, size)) = section.compression(LE, reader)? else {
                 return self.contents.read(what, offset, size);
             };
-            compressed::section(
-                what,
-                header,
-                &self.contents.read(what, offset, size)?,
-                limit,
-            )
+            let packed = self.contents.read(what, offset, size)?;
+            compressed::section(what, header, &packed, limit)
         })
     }
 

@@ -95,20 +95,18 @@ fn add_relr(
     // Slots lie close together, so one read serves many.
     let (mut start, mut buffer) = (0, Vec::new());
     for address in slots.map(LinkAddress) {
-        if buffer
-            .read_at::<U64<LE>>(address.0.wrapping_sub(start))
-            .is_err()
-        {
+        let slot = |start, buffer: &[u8]| {
+            let value = buffer.read_at::<U64<LE>>(address.0.wrapping_sub(start));
+            value.ok().map(|value| LinkAddress(value.get(LE)))
+        };
+        if slot(start, &buffer).is_none() {
             start = address.0;
             buffer = image.read_up_to(address, 512).unwrap_or_default();
         }
         // `object` would overflow while it counts on from a slot near `u64::MAX`.
-        let value = buffer
-            .read_at::<U64<LE>>(address.0.wrapping_sub(start))
-            .ok();
-        let value = value.filter(|_| address.0 < 1 << 63);
+        let value = slot(start, &buffer).filter(|_| address.0 < 1 << 63);
         let value = value.ok_or(Flaw::Malformed("an address lies outside its segments"))?;
-        let target = RelocationTarget::Relative(LinkAddress(value.get(LE)));
+        let target = RelocationTarget::Relative(value);
         all.push(Relocation { address, target });
         Flaw::check_count(WHAT, all.len(), limits::ENTRIES)?;
     }

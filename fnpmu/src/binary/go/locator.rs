@@ -1,6 +1,5 @@
 //! Finds a Go program's version, its function table and the code that the table describes.
 
-use std::cell::OnceCell;
 use std::ops::Range;
 
 use memchr::memmem;
@@ -25,7 +24,7 @@ const MAX_CANDIDATES: usize = 64;
 pub struct Locator<'a> {
     image: &'a Elf,
     build_info: Option<LinkAddress>,
-    relocations: OnceCell<Vec<Relocation>>,
+    relocations: Vec<Relocation>,
 }
 
 impl Locator<'_> {
@@ -41,7 +40,7 @@ impl Locator<'_> {
         (marked || build_info.is_some()).then(|| Locator {
             image,
             build_info,
-            relocations: OnceCell::new(),
+            relocations: relocations::read(image).unwrap_or_default(),
         })
     }
 
@@ -49,15 +48,13 @@ impl Locator<'_> {
         let start = self.build_info?;
         let info = self.image.read_up_to(start, 96)?;
         // From Go 1.18 the version follows the header. Before, the header points to a Go string.
-        let text = match info.get(15)? & 2 {
-            0 => {
-                let string = self.pointer(start, 2)?;
-                self.image
-                    .read_up_to(self.pointer(string, 0)?, self.pointer(string, 1)?.0.min(64))?
-            }
-            _ => info
-                .get(33..info.len().min(33 + usize::from(*info.get(32)?)))?
-                .to_vec(),
+        let text = if info.get(15)? & 2 == 0 {
+            let string = self.pointer(start, 2)?;
+            let (data, length) = (self.pointer(string, 0)?, self.pointer(string, 1)?.0);
+            self.image.read_up_to(data, length.min(64))?
+        } else {
+            let (&length, data) = info.get(32..)?.split_first()?;
+            data[..data.len().min(length.into())].to_vec()
         };
         let minor = &text[memmem::find(&text, b"go1.")? + 4..];
         let digits = minor.iter().take_while(|b| b.is_ascii_digit()).count();
@@ -92,7 +89,7 @@ impl Locator<'_> {
 
     /// Looks for the `moduledata` that points to both the table's header and its names.
     fn confirm(&self, table: LinkAddress, names: u64) -> Option<(Vec<u8>, Range<LinkAddress>)> {
-        let slots = self.relocations().iter();
+        let slots = self.relocations.iter();
         let relocated = slots
             .filter(|slot| slot.target == RelocationTarget::Relative(table))
             .map(|slot| slot.address);
@@ -111,21 +108,14 @@ impl Locator<'_> {
         if !self.image.is_code(text.start) || length > self.image.bytes_from(text.start) {
             return None;
         }
-        Some((
-            self.image.read_up_to(table, end.checked_sub(table.0)?)?,
-            text,
-        ))
-    }
-
-    fn relocations(&self) -> &[Relocation] {
-        let read = || relocations::read(self.image).unwrap_or_default();
-        self.relocations.get_or_init(read)
+        let bytes = self.image.read_up_to(table, end.checked_sub(table.0)?)?;
+        Some((bytes, text))
     }
 
     /// Reads word `index` of the structure at `start`, relocated as for a load bias of 0.
     fn pointer(&self, start: LinkAddress, index: u64) -> Option<LinkAddress> {
         let address = LinkAddress(start.0.checked_add(8 * index)?);
-        let slots = self.relocations();
+        let slots = &self.relocations;
         if let Ok(at) = slots.binary_search_by_key(&address, |slot| slot.address)
             && let RelocationTarget::Relative(target) = slots[at].target
         {

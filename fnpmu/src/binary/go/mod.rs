@@ -5,6 +5,7 @@ pub mod pclntab;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use self::locator::Locator;
 use self::pclntab::{Function, Table};
@@ -25,7 +26,6 @@ struct Code {
     text: Range<LinkAddress>,
     /// Sorted by entry.
     origins: Vec<Origin>,
-    files: Vec<String>,
     forwarders: HashSet<LinkAddress>,
 }
 
@@ -33,7 +33,7 @@ struct Code {
 #[derive(Debug)]
 struct Origin {
     entry: LinkAddress,
-    file: usize,
+    file: Arc<str>,
     line: u32,
 }
 
@@ -45,7 +45,11 @@ impl GoInfo {
         let code = locator.function_table().and_then(|(bytes, text)| {
             let functions = Table::parse(&bytes)?.functions(text.clone())?;
             add_symbols(symbols, &functions)?;
-            Ok(Code::new(text, &functions))
+            Ok(Code {
+                text,
+                origins: origins(&functions),
+                forwarders: forwarders(&functions),
+            })
         });
         Some(GoInfo {
             minor_version: locator.minor_version(),
@@ -66,15 +70,15 @@ impl GoInfo {
 
     /// Returns whether the function at `address` was written in assembly, or true if unknown.
     pub fn is_assembly(&self, address: LinkAddress) -> bool {
-        self.code.as_ref().map_or(true, |code| {
-            code.origin(address)
-                .is_some_and(|origin| code.files[origin.file].ends_with(".s"))
-        })
+        self.code.is_err()
+            || self
+                .origin(address)
+                .is_some_and(|it| it.file.ends_with(".s"))
     }
 
     /// Returns whether the name of `address` comes from the function table.
     pub(super) fn names(&self, address: LinkAddress) -> bool {
-        matches!(&self.code, Ok(code) if code.origin(address).is_some())
+        self.origin(address).is_some()
     }
 
     /// Returns whether the function at `address` only calls another of the same name.
@@ -88,38 +92,30 @@ impl GoInfo {
 
     /// Returns the `file:line` of the function that starts at `address`.
     pub(super) fn location_of_entry(&self, address: LinkAddress) -> Option<String> {
-        let code = self.code.as_ref().ok()?;
-        let origin = code.origin(address).filter(|o| o.entry == address)?;
-        Some(format!("{}:{}", code.files[origin.file], origin.line))
-    }
-}
-
-impl Code {
-    fn new(text: Range<LinkAddress>, functions: &[Function<'_>]) -> Code {
-        let (mut files, mut known) = (Vec::new(), HashMap::new());
-        let origins = functions.iter().map(|function| Origin {
-            entry: function.entry,
-            line: function.line,
-            file: *known.entry(function.file).or_insert_with(|| {
-                files.push(String::from_utf8_lossy(function.file).into_owned());
-                files.len() - 1
-            }),
-        });
-        Code {
-            text,
-            origins: origins.collect(),
-            files,
-            forwarders: forwarders(functions),
-        }
+        let origin = self.origin(address).filter(|o| o.entry == address)?;
+        Some(format!("{}:{}", origin.file, origin.line))
     }
 
     /// Finds the Go function at `address`. Go's linker also lists C functions, with no file.
     fn origin(&self, address: LinkAddress) -> Option<&Origin> {
-        let after = self.origins.partition_point(|o| o.entry <= address);
-        let origin = self.origins[..after].last()?;
-        let is_go = self.text.contains(&address) && !self.files[origin.file].is_empty();
-        is_go.then_some(origin)
+        let Code { text, origins, .. } = self.code.as_ref().ok()?;
+        let origin = origins[..origins.partition_point(|o| o.entry <= address)].last()?;
+        (text.contains(&address) && !origin.file.is_empty()).then_some(origin)
     }
+}
+
+/// Lists where each function was written. Functions of one file share its name.
+fn origins(functions: &[Function<'_>]) -> Vec<Origin> {
+    let mut files = HashMap::<_, Arc<str>>::new();
+    let origins = functions.iter().map(|function| {
+        let name = || String::from_utf8_lossy(function.file).into();
+        Origin {
+            entry: function.entry,
+            line: function.line,
+            file: Arc::clone(files.entry(function.file).or_insert_with(name)),
+        }
+    });
+    origins.collect()
 }
 
 /// Finds the stubs that adapt a function's calling convention or supply its type arguments. Probing

@@ -1,7 +1,6 @@
 //! Finds the functions of an object that a pattern selects, and labels them.
 
 use super::demangle::Demangler;
-use super::glob::Glob;
 use super::matcher::{NameMatcher, RawName};
 use super::pattern::{Criterion, Pattern};
 use super::suffix::Fragment;
@@ -31,9 +30,7 @@ impl Pattern {
     pub fn find(&self, object: &Object) -> Vec<Match> {
         match &self.criterion {
             Criterion::Address(address) => at_address(object, *address).into_iter().collect(),
-            Criterion::Name {
-                matcher, version, ..
-            } => by_name(object, matcher, version.as_ref()),
+            Criterion::Name(matcher) => by_name(object, matcher),
         }
     }
 }
@@ -55,7 +52,8 @@ impl Object {
     }
 }
 
-fn by_name(object: &Object, matcher: &NameMatcher, version: Option<&Glob>) -> Vec<Match> {
+fn by_name(object: &Object, matcher: &NameMatcher) -> Vec<Match> {
+    let version = matcher.version.as_ref();
     let mut demangler = Demangler::new();
     let (mut exact, mut loose) = (Vec::new(), Vec::new());
     for aliases in object.symbols().chunk_by(|a, b| a.address == b.address) {
@@ -119,7 +117,7 @@ fn matched(symbol: &Symbol, label: String, fragment: Fragment) -> Match {
 impl Pattern {
     /// Returns the label of a function with the symbol `raw`, if the pattern selects it.
     pub(in crate::binary) fn label_for(&self, raw: &str) -> Option<String> {
-        let Criterion::Name { matcher, .. } = &self.criterion else {
+        let Criterion::Name(matcher) = &self.criterion else {
             return None;
         };
         let hit = matcher.select(RawName::Other(raw), &mut Demangler::new())?;

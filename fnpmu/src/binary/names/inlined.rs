@@ -1,6 +1,6 @@
 //! Finds the selected functions that were inlined, whose calls no entry probe sees.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::demangle::Demangler;
 use super::matcher::RawName;
@@ -30,6 +30,7 @@ impl Object {
         }
         let matches = pattern.find(self);
         let mut demangler = Demangler::new();
+        let probed: HashSet<&str> = matches.iter().map(|found| found.label.as_str()).collect();
         let mut by_label = BTreeMap::new();
         for function in functions {
             let label = match self.match_for(function, &matches) {
@@ -37,19 +38,16 @@ impl Object {
                 None => self.select_by_name(function, pattern, &mut demangler),
             };
             if let Some(label) = label {
-                let (sites, _) = by_label.entry(label).or_insert((0, function.origin));
-                *sites += function.sites;
+                let inlined = by_label.entry(label).or_insert_with_key(|label| Inlined {
+                    label: label.clone(),
+                    sites: 0,
+                    is_always_inlined: !probed.contains(label.as_str()),
+                    origin: function.origin,
+                });
+                inlined.sites += function.sites;
             }
         }
-        let mut probed: Vec<&str> = matches.iter().map(|found| found.label.as_str()).collect();
-        probed.sort_unstable();
-        let inlined = |(label, (sites, origin)): (String, _)| Inlined {
-            origin,
-            is_always_inlined: probed.binary_search(&label.as_str()).is_err(),
-            label,
-            sites,
-        };
-        Ok(by_label.into_iter().map(inlined).collect())
+        Ok(by_label.into_values().collect())
     }
 
     /// Finds the function's match by address, since the pattern may have named an alias.
@@ -69,13 +67,9 @@ impl Object {
         pattern: &Pattern,
         demangler: &mut Demangler,
     ) -> Option<String> {
-        let Criterion::Name {
-            matcher,
-            version: None,
-            ..
-        } = &pattern.criterion
-        else {
-            return None;
+        let matcher = match &pattern.criterion {
+            Criterion::Name(matcher) if matcher.version.is_none() => matcher,
+            _ => return None,
         };
         let name = &function.name;
         if name.contains("::") {

@@ -10,15 +10,14 @@ use super::suffix::{self, Fragment};
 /// The name part of a pattern, prepared for every spelling that a symbol can have.
 #[derive(Clone, Debug)]
 pub struct NameMatcher {
+    pub text: String,
+    /// The glob after `@`, for the symbol's version.
+    pub version: Option<Glob>,
     /// The glob for names that are not demangled.
     verbatim: Glob,
     /// The glob for demangled names, once they are reduced to `detail`.
     reduced: Glob,
     detail: Detail,
-    /// The pattern is itself a mangled name.
-    mangled: bool,
-    /// The pattern may spell out a suffix such as `.isra.0`.
-    dotted: bool,
     /// Words that a matching name holds even while it is mangled. Most names lack one, which
     /// saves demangling them.
     words: Vec<Finder<'static>>,
@@ -62,7 +61,7 @@ const ABBREVIATED: &str = "std allocator basic_string basic_istream basic_ostrea
     isize u128 i128 u16 u32 u64 i16 i32 i64 f16 f32 f64 f128 ull";
 
 impl NameMatcher {
-    pub fn new(name: &str) -> NameMatcher {
+    pub fn new(name: &str, version: Option<&str>) -> NameMatcher {
         let usual = spelling::with_trailing_const(name.strip_prefix("::").unwrap_or(name));
         let usual = spelling::without_inherent_brackets(&usual);
         let words = name
@@ -70,11 +69,11 @@ impl NameMatcher {
             .filter(|word| word.len() >= 3 && !word.starts_with(|c: char| c.is_ascii_digit()))
             .filter(|word| !ABBREVIATED.contains(word));
         NameMatcher {
+            text: name.to_owned(),
+            version: version.map(Glob::parse),
             verbatim: Glob::parse(name),
             reduced: Glob::parse(&reduce(&usual, Detail::ALL)),
             detail: Detail::of(&usual),
-            mangled: is_mangled(name),
-            dotted: name.contains('.'),
             words: words.take(4).map(|w| Finder::new(w).into_owned()).collect(),
         }
     }
@@ -98,14 +97,15 @@ impl NameMatcher {
         };
         let demangled = demangler.demangle(base);
         // `*find*` must not select `_Z1f6finder`, which is `f(finder)`.
-        if demangled.is_none() || self.mangled {
+        if demangled.is_none() || is_mangled(&self.text) {
             let generic = matches!(name, RawName::Go(_)) && raw.contains('[');
             if self.verbatim.matches(base)
                 || (generic && self.verbatim.matches(&without_type_arguments(raw)))
             {
                 return hit(demangled.unwrap_or_else(|| base.to_owned()), false);
             }
-            if self.dotted && self.verbatim.matches(raw) {
+            // The pattern may spell out a suffix such as `.isra.0`.
+            if self.text.contains('.') && self.verbatim.matches(raw) {
                 let label = [demangled.as_deref().unwrap_or(base), &raw[base.len()..]].concat();
                 return hit(label, false);
             }

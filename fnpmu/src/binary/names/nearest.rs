@@ -19,7 +19,7 @@ pub fn nearest_names(pattern: &Pattern, objects: &[Arc<Object>]) -> Vec<String> 
     let objects = objects.iter().map(Arc::as_ref);
     let (searched, others): (Vec<_>, Vec<_>) = objects.partition(|it| pattern.applies_to(it));
     let (text, versioned) = match &pattern.criterion {
-        Criterion::Name { text, version, .. } => (text, version.is_some()),
+        Criterion::Name(matcher) => (&matcher.text, matcher.version.is_some()),
         Criterion::Address(address) => {
             let around = |object: &&Object| Some(object.display_name(object.symbol_at(*address)?));
             return searched.iter().filter_map(around).collect();

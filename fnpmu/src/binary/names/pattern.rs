@@ -3,7 +3,6 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::glob::Glob;
 use super::matcher::NameMatcher;
 use crate::binary::{LinkAddress, Object, limits};
 use crate::error::Usage;
@@ -20,11 +19,7 @@ pub struct Pattern {
 
 #[derive(Clone, Debug)]
 pub(super) enum Criterion {
-    Name {
-        text: String,
-        matcher: NameMatcher,
-        version: Option<Glob>,
-    },
+    Name(NameMatcher),
     Address(LinkAddress),
 }
 
@@ -123,11 +118,7 @@ impl Criterion {
         if version == Some("") {
             return Err("has no version after its `@`; leave the `@` out for all versions");
         }
-        Ok(Criterion::Name {
-            text: name.to_owned(),
-            matcher: NameMatcher::new(name),
-            version: version.map(Glob::parse),
-        })
+        Ok(Criterion::Name(NameMatcher::new(name, version)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Finds the two ends of a region in one object.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::lines::Lines;
 use super::syntax::End;
@@ -33,119 +34,74 @@ impl EndFinder<'_> {
                 return Err(messages::refusal(refusal, ends, &instead).into());
             }
         };
-        markers::check_count(
-            bounds.from.len() + bounds.to.len(),
-            MAX_SITES,
-            "instructions",
-        )?;
-        self.notes.extend(
-            bounds
-                .caveats
-                .iter()
-                .map(|caveat| messages::caveat(caveat, ends)),
-        );
-        let [from, to] = [bounds.from, bounds.to].map(|sites| {
-            let sites = sites.into_iter().map(|site| RegionSite {
-                semaphore: self
-                    .markers
-                    .iter()
-                    .find(|it| it.site == site)
-                    .and_then(|it| it.semaphore),
-                site,
-            });
-            sites.collect()
-        });
-        Ok(RegionBounds::Between { from, to })
+        let sites = bounds.from.len() + bounds.to.len();
+        markers::check_count(sites, MAX_SITES, "instructions")?;
+        let notes = bounds.caveats.iter().map(|it| messages::caveat(it, ends));
+        self.notes.extend(notes);
+        let with_semaphore = |site| {
+            let marker = self.markers.iter().find(|it| it.site == site);
+            let semaphore = marker.and_then(|it| it.semaphore);
+            RegionSite { site, semaphore }
+        };
+        Ok(RegionBounds::Between {
+            from: bounds.from.into_iter().map(with_semaphore).collect(),
+            to: bounds.to.into_iter().map(with_semaphore).collect(),
+        })
     }
 
     fn bounds(&mut self, ends: &[End; 2]) -> Result<Result<Bounds, Refusal>, NotPlanned> {
+        use NotPlanned::{Absent, Refused, Unrelated};
         let mut own = Vec::new();
         if let End::Line { file, line: first } = &ends[0] {
+            let source = source_file(self.object, file)?;
+            let lines = Lines::of(&source);
             let last = match &ends[1] {
-                End::Line { file: other, line } if other == file => Some(Some(*line)),
-                End::Last => Some(None),
+                End::Line { file: other, line } if other == file => Some(*line),
                 _ => None,
             };
-            let (planner, index, notes) = (&mut *self.planner, self.index, &mut self.notes);
-            let to_end = in_file(self.object, file, |lines| {
-                let function = lines.function_of(*first);
-                match (function, last) {
-                    (Some(function), Some(last))
-                        if last
-                            .is_none_or(|last| last > *first && lines.closes(function, last)) =>
-                    {
-                        notes.extend(last.map(|_| messages::closing(&ends[1])));
-                        let statements = (function != *first)
-                            .then(|| statements(lines, &ends[0], *first))
-                            .transpose()?;
-                        Ok(Some(planner.until_end(
-                            index,
-                            statements.as_deref(),
-                            &lines.copies(function),
-                        )))
-                    }
-                    (_, Some(Some(last))) => {
-                        own = lines.code(*first..last);
-                        Ok(None)
-                    }
-                    _ => Ok(None),
-                }
-            });
-            if let Some(bounds) = to_end? {
-                return Ok(bounds);
+            let reaches_end = |&function: &u32| match last {
+                Some(last) => last > *first && lines.closes(function, last),
+                None => matches!(ends[1], End::Last),
+            };
+            if let Some(function) = lines.function_of(*first).filter(reaches_end) {
+                self.notes.extend(last.map(|_| messages::closing(&ends[1])));
+                let from = (function != *first).then(|| statements(&lines, &ends[0], *first));
+                let (from, copies) = (from.transpose()?, lines.copies(function));
+                return Ok(self.planner.until_end(self.index, from.as_deref(), &copies));
             }
+            own.extend(last.into_iter().flat_map(|last| lines.code(*first..last)));
         }
         // An end that is absent is reported in preference to one that cannot be probed.
         let [from, to] = match [self.locate(&ends[0]), self.locate(&ends[1])] {
             [Ok(from), Ok(to)] => [from, to],
-            [
-                Ok(_) | Err(NotPlanned::Refused(_)),
-                Err(NotPlanned::Unrelated),
-            ] => {
-                return Err(NotPlanned::Absent(messages::apart(ends, self.object)));
+            [Ok(_) | Err(Refused(_)), Err(Unrelated)] => {
+                return Err(Absent(messages::apart(ends, self.object)));
             }
-            [
-                Err(NotPlanned::Refused(_)),
-                Err(miss @ NotPlanned::Absent(_)),
-            ]
-            | [Err(miss), _]
-            | [_, Err(miss)] => return Err(miss),
+            [Err(Refused(_)), Err(miss @ Absent(_))] | [Err(miss), _] | [_, Err(miss)] => {
+                return Err(miss);
+            }
         };
-        Ok(
-            match (
-                self.planner.between(self.index, [&from, &to], &own),
-                ends,
-                from,
-                to,
-            ) {
-                // Two markers are paired even when the second is reached only in a later call.
-                (
-                    Err(Refusal::Unreachable),
-                    [End::Marker(_), End::Marker(_)],
-                    EndLocation::Sites(from),
-                    EndLocation::Sites(to),
-                ) => Ok(Bounds {
-                    from,
-                    to,
-                    caveats: [Caveat::Unfinished].into(),
-                }),
-                (bounds, ..) => bounds,
-            },
-        )
+        let bounds = self.planner.between(self.index, [&from, &to], &own);
+        // Two markers are paired even when the second is reached only in a later call.
+        if let (Err(Refusal::Unreachable), [End::Marker(_), End::Marker(_)]) = (&bounds, ends)
+            && let (EndLocation::Sites(from), EndLocation::Sites(to)) = (from, to)
+        {
+            let caveats = [Caveat::Unfinished].into();
+            return Ok(Ok(Bounds { from, to, caveats }));
+        }
+        Ok(bounds)
     }
 
     fn locate(&mut self, end: &End) -> Result<EndLocation, NotPlanned> {
         match end {
-            End::Line { file, line } => in_file(self.object, file, |lines| {
-                statements(lines, end, *line).map(EndLocation::Line)
-            }),
+            End::Line { file, line } => {
+                let source = source_file(self.object, file)?;
+                statements(&Lines::of(&source), end, *line).map(EndLocation::Line)
+            }
             End::Marker(pattern) => {
                 let selected = markers::selected(self.object, pattern)?;
                 let found = markers::sites(self.planner, (self.index, self.object), &selected)?;
-                let sites = found
-                    .iter()
-                    .map(|region_site| region_site.site.clone())
-                    .collect();
+                let sites = found.iter().map(|it| it.site.clone()).collect();
                 self.markers.extend(found);
                 Ok(EndLocation::Sites(sites))
             }
@@ -163,16 +119,11 @@ impl EndFinder<'_> {
 
     fn offset(&mut self, function: &Pattern, offset: u64) -> Result<EndLocation, NotPlanned> {
         let object = self.object;
-        let mut found = if function.applies_to(object) {
-            function.find(object)
-        } else {
-            Vec::new()
-        };
-        let symbol = |address| {
-            object
-                .symbol_at(address)
-                .map_or("", |symbol| object.raw_name(symbol))
-        };
+        if !function.applies_to(object) {
+            return Err(NotPlanned::Unrelated);
+        }
+        let mut found = function.find(object);
+        let symbol = |at| object.symbol_at(at).map_or("", |it| object.raw_name(it));
         // A function's name also matches its clones, but an offset must be from one symbol.
         if found.iter().any(|it| symbol(it.address) == it.label) {
             found.retain(|it| !symbol(it.address).starts_with(&format!("{}.", it.label)));
@@ -180,11 +131,8 @@ impl EndFinder<'_> {
         match &found[..] {
             [] => Err(NotPlanned::Unrelated),
             [one] if one.kind != MatchKind::Ifunc => {
-                Ok(EndLocation::Sites(vec![self.planner.site_at(
-                    self.index,
-                    one.address,
-                    offset,
-                )?]))
+                let site = self.planner.site_at(self.index, one.address, offset)?;
+                Ok(EndLocation::Sites(vec![site]))
             }
             [_] => Err(NotPlanned::Refused(SkipKind::Ifunc.because(
                 "it is an IFUNC, whose code depends on the CPU: name one implementation",
@@ -203,12 +151,11 @@ impl EndFinder<'_> {
         let End::Line { file, line } = &ends[side as usize] else {
             return Vec::new();
         };
-        let near = in_file(self.object, file, |lines| {
-            let is_alike = |other: &u32| lines.function_of(*other) == lines.function_of(*line);
-            Ok(lines
-                .around(*line)
-                .map(|near| near.into_iter().filter(is_alike).collect::<Vec<_>>()))
-        });
+        let Ok(source) = source_file(self.object, file) else {
+            return Vec::new();
+        };
+        let lines = Lines::of(&source);
+        let is_alike = |other: &u32| lines.function_of(*other) == lines.function_of(*line);
         let mut serves = |&line: &u32| {
             let mut ends = ends.clone();
             ends[side as usize] = End::Line {
@@ -217,37 +164,33 @@ impl EndFinder<'_> {
             };
             ends[0].to_string() != ends[1].to_string() && matches!(self.bounds(&ends), Ok(Ok(_)))
         };
-        let near = near.into_iter().flatten();
-        near.filter_map(|lines| lines.into_iter().find(&mut serves))
+        let nearest = |near: Vec<u32>| near.into_iter().filter(is_alike).find(&mut serves);
+        lines
+            .around(*line)
+            .into_iter()
+            .filter_map(nearest)
             .collect()
     }
 }
 
 fn statements(lines: &Lines, end: &End, line: u32) -> Result<Vec<Statement>, NotPlanned> {
-    match lines.statements(line) {
-        statements if statements.is_empty() => Err(NotPlanned::Absent(messages::no_code(
-            end,
-            &lines.around(line),
-        ))),
-        statements => Ok(statements),
+    let statements = lines.statements(line);
+    if statements.is_empty() {
+        let why = messages::no_code(end, &lines.around(line));
+        return Err(NotPlanned::Absent(why));
     }
+    Ok(statements)
 }
 
-fn in_file<T>(
-    object: &Object,
-    path: &Path,
-    read: impl FnOnce(&Lines) -> Result<T, NotPlanned>,
-) -> Result<T, NotPlanned> {
-    let found = object
-        .source_files(path)
-        .map_err(|error| NotPlanned::Absent(error.to_string()))?;
+/// Returns the one source file that `path` can mean.
+fn source_file(object: &Object, path: &Path) -> Result<Arc<SourceFile>, NotPlanned> {
+    let found = object.source_files(path);
+    let found = found.map_err(|error| NotPlanned::Absent(error.to_string()))?;
     match &found.files[..] {
         [] => Err(NotPlanned::Unrelated),
-        [file] => read(&Lines::of(file)),
+        [file] => Ok(Arc::clone(file)),
         several => {
-            let paths = several
-                .iter()
-                .map(|file: &SourceFile| file.path.display().to_string());
+            let paths = several.iter().map(|file| file.path.display().to_string());
             Err(messages::ambiguous("file", paths).into())
         }
     }

@@ -21,27 +21,20 @@ pub struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn of(file: &'a SourceFile) -> Self {
+        let statements = file.rows.iter().filter(|row| row.is_statement);
         let mut lines = Lines {
             file,
             innermost: BTreeMap::new(),
-            statement_lines: file
-                .rows
-                .iter()
-                .filter(|row| row.is_statement)
-                .map(|row| row.line)
-                .collect(),
+            statement_lines: statements.map(|row| row.line).collect(),
             functions: BTreeMap::new(),
         };
         for (index, instance) in file.instances.iter().enumerate() {
             for code in &instance.code {
                 let beyond = lines.instance_at(code.end);
-                lines
-                    .innermost
-                    .extract_if(code.clone(), |_, _| true)
-                    .for_each(drop);
-                lines
-                    .innermost
-                    .extend([(code.start, Some(index)), (code.end, beyond)]);
+                let covered = lines.innermost.extract_if(code.clone(), |_, _| true);
+                covered.for_each(drop);
+                lines.innermost.insert(code.start, Some(index));
+                lines.innermost.insert(code.end, beyond);
             }
             lines.extend_function(instance.line, instance.last_call);
         }
@@ -68,10 +61,8 @@ impl<'a> Lines<'a> {
 
     fn statements_where(&self, wanted: impl Fn(&SourceRow) -> bool) -> Vec<Statement> {
         let rows = &self.file.rows;
-        let statements = rows
-            .iter()
-            .enumerate()
-            .filter(|(_, row)| row.is_statement && wanted(row));
+        let all = rows.iter().enumerate();
+        let statements = all.filter(|(_, row)| row.is_statement && wanted(row));
         let statements = statements.map(|(index, row)| {
             let last = &rows[rows.partition_point(|it| it.code.start <= row.code.start) - 1];
             Statement {
@@ -92,11 +83,8 @@ impl<'a> Lines<'a> {
     }
 
     pub fn code(&self, lines: Range<u32>) -> Vec<Range<u64>> {
-        let rows = self
-            .file
-            .rows
-            .iter()
-            .filter(|row| lines.contains(&row.line) && !row.code.is_empty());
+        let rows = self.file.rows.iter();
+        let rows = rows.filter(|row| lines.contains(&row.line) && !row.code.is_empty());
         rows.map(|row| row.code.clone()).collect()
     }
 
@@ -104,15 +92,9 @@ impl<'a> Lines<'a> {
     pub fn around(&self, line: u32) -> [Vec<u32>; 2] {
         const MOST: usize = 8;
         let after = self.statement_lines.range(line..).filter(|it| **it != line);
-        [
-            self.statement_lines
-                .range(..line)
-                .rev()
-                .take(MOST)
-                .copied()
-                .collect(),
-            after.take(MOST).copied().collect(),
-        ]
+        let before = self.statement_lines.range(..line).rev();
+        let before = before.take(MOST).copied().collect();
+        [before, after.take(MOST).copied().collect()]
     }
 
     /// The line that declares the function which holds `line`.
@@ -125,43 +107,25 @@ impl<'a> Lines<'a> {
     /// Whether `line` comes after all statements of `function`, as its closing brace does.
     pub fn closes(&self, function: u32, line: u32) -> bool {
         let last = self.functions[&function];
-        let next = self
-            .functions
-            .range(last..)
-            .map(|(name, _)| *name)
-            .find(|name| *name != function);
-        let next = next.unwrap_or(u32::MAX);
-        let last_statement = self
-            .statement_lines
-            .range(..next)
-            .next_back()
-            .copied()
-            .unwrap_or(0);
-        let last_call = self
-            .instances(function)
-            .map(|it| it.last_call)
-            .max()
-            .unwrap_or(0);
+        let mut later = self.functions.range(last..).map(|(name, _)| *name);
+        let next = later.find(|name| *name != function).unwrap_or(u32::MAX);
+        let last_statement = *self.statement_lines.range(..next).next_back().unwrap_or(&0);
         (last..next).contains(&line)
-            && line > last_statement.max(last_call)
+            && line > last_statement
+            && self.instances(function).all(|it| line > it.last_call)
             && line - last.max(last_statement) <= BRACE_LINES
     }
 
     fn instances(&self, function: u32) -> impl Iterator<Item = &'a Instance> {
-        self.file
-            .instances
-            .iter()
-            .filter(move |it| it.line == function)
+        let all = self.file.instances.iter();
+        all.filter(move |it| it.line == function)
     }
 
     pub fn copies(&self, function: u32) -> Copies<'a> {
         let instances: Vec<_> = self.instances(function).collect();
         let column = instances.first().map_or(0, |first| first.column);
-        Copies {
-            instances,
-            entries: self.statements_where(|row| {
-                column != 0 && (row.line, row.column) == (function, column)
-            }),
-        }
+        let is_entry = |row: &SourceRow| (row.line, row.column) == (function, column);
+        let entries = self.statements_where(|row| column != 0 && is_entry(row));
+        Copies { instances, entries }
     }
 }

@@ -22,21 +22,17 @@ pub fn list_regions(plan: &Plan) -> impl Iterator<Item = ListedRegion> {
             ),
             Err(_) => (Vec::new(), 0),
         };
-        let mut costs: Vec<_> = ends
-            .iter()
-            .filter_map(|(_, it)| it.iter().map(|it| hit_cost_ns(&it.site)).max())
-            .collect();
+        let dearest = |sites: &[RegionSite]| sites.iter().map(|it| hit_cost_ns(&it.site)).max();
+        let mut costs: Vec<_> = ends.iter().filter_map(|(_, it)| dearest(it)).collect();
         costs.sort_unstable();
         let sites = ends.iter().flat_map(|(end, sites)| {
-            sites
-                .iter()
-                .map(|RegionSite { site, semaphore }| ListedEnd {
-                    end: (*end).to_owned(),
-                    address: site.address.to_string(),
-                    place: place(object, site.address),
-                    instruction: site.instruction.clone(),
-                    semaphore: semaphore.is_some(),
-                })
+            sites.iter().map(|it| ListedEnd {
+                end: (*end).to_owned(),
+                address: it.site.address.to_string(),
+                place: place(object, it.site.address),
+                instruction: it.site.instruction.clone(),
+                semaphore: it.semaphore.is_some(),
+            })
         });
         let skip = region.bounds.as_ref().err();
         ListedRegion {
@@ -56,25 +52,21 @@ pub fn list_regions(plan: &Plan) -> impl Iterator<Item = ListedRegion> {
 pub fn list_markers(objects: &[Arc<Object>]) -> Vec<ListedMarker> {
     let planner = Planner::new(objects.to_vec(), Conditions::default());
     let (mut rows, mut seen) = (Vec::new(), BTreeSet::new());
-    for (index, object) in objects
-        .iter()
-        .enumerate()
-        .filter(|(_, it)| seen.insert(Arc::as_ptr(it)))
-    {
-        rows.extend(object.markers().iter().map(|marker| {
-            ListedMarker {
+    let all = objects.iter().enumerate();
+    for (index, object) in all.filter(|(_, it)| seen.insert(Arc::as_ptr(it))) {
+        for marker in object.markers() {
+            let site = markers::region_site(&planner, (ObjectIndex(index), object), marker);
+            rows.push(ListedMarker {
                 marker: marker.to_string(),
                 object: object.path().to_string_lossy().into_owned(),
                 address: marker.address.to_string(),
                 place: place(object, marker.address),
                 source: object.source_location(marker.address),
                 semaphore: marker.semaphore.is_some(),
-                reason: markers::region_site(&planner, (ObjectIndex(index), object), marker)
-                    .err()
-                    .map(|skip| skip.reason),
+                reason: site.err().map(|skip| skip.reason),
                 label: object.label().to_owned(),
-            }
-        }));
+            });
+        }
     }
     rows
 }
@@ -89,9 +81,6 @@ fn place(object: &Object, address: LinkAddress) -> String {
         raw if raw.starts_with("_Z") || raw.starts_with("_R") => object.display_name(symbol),
         raw => raw.to_owned(),
     };
-    format!(
-        "{}+{}",
-        shorten(&name, NAME_COLUMNS),
-        address.0 - symbol.address.0
-    )
+    let offset = address.0 - symbol.address.0;
+    format!("{}+{offset}", shorten(&name, NAME_COLUMNS))
 }

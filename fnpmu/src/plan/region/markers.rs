@@ -17,16 +17,12 @@ pub fn selected<'a>(
     object: &'a Object,
     pattern: &MarkerPattern,
 ) -> Result<Vec<&'a Marker>, NotPlanned> {
-    let found: Vec<_> = object
-        .markers()
-        .iter()
-        .filter(|it| pattern.selects(it))
-        .collect();
+    let all = object.markers().iter();
+    let found: Vec<_> = all.filter(|it| pattern.selects(it)).collect();
     if found.is_empty() {
-        Err(NotPlanned::Unrelated)
-    } else {
-        Ok(found)
+        return Err(NotPlanned::Unrelated);
     }
+    Ok(found)
 }
 
 pub fn region_site(
@@ -35,11 +31,9 @@ pub fn region_site(
     marker: &Marker,
 ) -> Result<RegionSite, Skip> {
     let semaphore = marker.semaphore.map(|address| {
-        object.semaphore_offset(address).ok_or_else(|| {
-            SkipKind::UnsafeSite.because(format!(
-                "its semaphore at {address} is not in the file's writable data"
-            ))
-        })
+        let why = format!("its semaphore at {address} is not in the file's writable data");
+        let offset = object.semaphore_offset(address);
+        offset.ok_or(SkipKind::UnsafeSite.because(why))
     });
     Ok(RegionSite {
         site: planner.marker_site(index, marker.address)?,
@@ -69,9 +63,7 @@ pub fn pairs(
     indexed: (ObjectIndex, &Object),
     markers: &[&Marker],
 ) -> Result<RegionBounds, Skip> {
-    let one_provider = markers
-        .windows(2)
-        .all(|it| it[0].provider == it[1].provider);
+    let one_provider = markers.iter().all(|it| it.provider == markers[0].provider);
     let label = |marker: &Marker| match one_provider {
         true => marker.name.clone(),
         false => format!("{}:{}", marker.provider, marker.name),

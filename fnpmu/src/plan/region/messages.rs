@@ -44,7 +44,8 @@ pub fn refusal(refusal: Refusal, ends: &[End; 2], instead: &[u32]) -> Skip {
     match refusal {
         Refusal::Site(side, mut skip) => {
             if !instead.is_empty() {
-                skip.reason += &format!(": use line {}", joined(instead, " or "));
+                let lines: Vec<_> = instead.iter().map(u32::to_string).collect();
+                skip.reason += &format!(": use line {}", lines.join(" or "));
             }
             about(&ends[side as usize], skip)
         }
@@ -65,18 +66,15 @@ pub fn about(end: &End, skip: Skip) -> Skip {
     Skip { reason, ..skip }
 }
 
-pub fn no_code(end: &End, around: &[Vec<u32>; 2]) -> String {
-    match &around
-        .iter()
-        .filter_map(|lines| lines.first().copied())
-        .collect::<Vec<_>>()[..]
-    {
-        [] => format!("{end} has no code, and no statement of that file has"),
-        [one] => format!("{end} has no code: the nearest line that has some is {one}"),
-        both => format!(
-            "{end} has no code: the nearest lines that have some are {}",
-            joined(both, " and ")
-        ),
+pub fn no_code(end: &End, [before, after]: &[Vec<u32>; 2]) -> String {
+    match (before.first(), after.first()) {
+        (None, None) => format!("{end} has no code, and no statement of that file has"),
+        (Some(one), None) | (None, Some(one)) => {
+            format!("{end} has no code: the nearest line that has some is {one}")
+        }
+        (Some(before), Some(after)) => {
+            format!("{end} has no code: the nearest lines that have some are {before} and {after}")
+        }
     }
 }
 
@@ -94,12 +92,4 @@ pub fn ambiguous(what: &str, choices: impl ExactSizeIterator<Item = String>) -> 
         "{count} {what}s have that name: write one of {}",
         choices.join(", ")
     ))
-}
-
-fn joined(lines: &[u32], word: &str) -> String {
-    lines
-        .iter()
-        .map(u32::to_string)
-        .collect::<Vec<_>>()
-        .join(word)
 }

@@ -18,15 +18,9 @@ pub struct Suggestion {
 pub fn suggest_region(object: &Arc<Object>, function: &Inlined) -> Option<Suggestion> {
     let declared = object.declaration_of(function)?;
     let parts: Vec<_> = declared.path.components().collect();
-    let mut endings = (0..parts.len())
-        .rev()
-        .take(8)
-        .map(|from| PathBuf::from_iter(&parts[from..]));
-    let file = endings.find(|path| {
-        object
-            .source_files(path)
-            .is_ok_and(|found| found.files.len() <= 1)
-    })?;
+    let starts = (0..parts.len()).rev().take(8);
+    let mut endings = starts.map(|from| PathBuf::from_iter(&parts[from..]));
+    let file = endings.find(|it| object.source_files(it).is_ok_and(|it| it.files.len() <= 1))?;
     let name = function.label.replace('=', "_eq");
     let text = format!("{name}={}:{}..end", file.display(), declared.line);
     let planned = Region::parse(&text).ok()?.plan_alone(object).ok()?;

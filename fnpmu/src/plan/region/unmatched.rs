@@ -15,13 +15,11 @@ impl Region {
     /// Explains why the region matches nothing. `objects` are those that were searched, and
     /// `unusable` those that could not be.
     pub fn why_unmatched(&self, objects: &[Arc<Object>], unusable: Vec<&Skipped>) -> String {
-        let lacks_marker = |pattern: &MarkerPattern| {
-            objects
-                .iter()
-                .all(|it| markers::selected(it, pattern).is_err())
-        };
         let absent = |end: &End| match end {
-            End::Marker(pattern) => lacks_marker(pattern).then(|| no_marker(pattern, objects)),
+            End::Marker(pattern) => {
+                let holds = |it: &Arc<Object>| markers::selected(it, pattern).is_ok();
+                (!objects.iter().any(holds)).then(|| no_marker(pattern, objects))
+            }
             End::Line { file, .. } => no_file(file, objects),
             End::Offset { function, .. } => {
                 let holds =
@@ -35,14 +33,11 @@ impl Region {
             Span::Markers(pattern) => Some(no_marker(pattern, objects)),
             Span::Between(ends) => ends.iter().find_map(absent),
         };
-        let why = why.or_else(|| {
-            objects
-                .iter()
-                .find_map(|object| match self.plan_alone(object) {
-                    Err(NotPlanned::Absent(why)) => Some(why),
-                    _ => None,
-                })
-        });
+        let lacking_end = |object| match self.plan_alone(object) {
+            Err(NotPlanned::Absent(why)) => Some(why),
+            _ => None,
+        };
+        let why = why.or_else(|| objects.iter().find_map(lacking_end));
         let why = why.unwrap_or_else(|| "no file that was searched has both its ends".into());
         format!("nothing matches the region {:?}: {why}", self.name)
     }
@@ -76,12 +71,9 @@ fn no_file(path: &Path, objects: &[Arc<Object>]) -> Option<String> {
     let names = searches.iter().flat_map(|search| &search.names);
     let mut near = nearest(&typed, names.map(String::as_str));
     near.retain(|name| path != Path::new(name));
+    let why = format!("no code comes from {}", path.display());
     Some(match &near[..] {
-        [] => format!("no code comes from {}", path.display()),
-        near => format!(
-            "no code comes from {}: did you mean {}?",
-            path.display(),
-            near.join(", ")
-        ),
+        [] => why,
+        near => format!("{why}: did you mean {}?", near.join(", ")),
     })
 }
