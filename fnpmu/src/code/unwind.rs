@@ -1,5 +1,6 @@
 //! Unwind data: the bounds of functions, where their frames start, and their landing pads.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use gimli::{
@@ -69,20 +70,22 @@ impl UnwindIndex {
             bases: BaseAddresses::default().set_eh_frame(start),
             entries: Vec::new(),
         };
-        let section = index.section();
-        let mut entries = Vec::new();
-        let mut all = section.entries(&index.bases);
-        let mut shared = std::collections::HashMap::new();
-        while let Ok(Some(entry)) = all.next() {
+        index.entries = index.list_entries();
+        index
+    }
+
+    /// Returns the code and the offset of each function's entry, by address.
+    fn list_entries(&self) -> Vec<(Range<u64>, usize)> {
+        let (mut entries, mut shared) = (Vec::new(), HashMap::new());
+        for entry in self.section().entries(&self.bases).map_while(Result::ok) {
             match entry {
                 CieOrFde::Cie(cie) if cie.entry_len() <= MAX_SHARED_BYTES => {
                     shared.insert(cie.offset(), cie);
                 }
                 CieOrFde::Fde(partial) if partial.entry_len() <= MAX_ENTRY_BYTES => {
-                    let Some(cie) = shared.get(&partial.cie_offset().0) else {
-                        continue;
-                    };
-                    if let Ok(fde) = partial.parse(|_, _, _| Ok(cie.clone())) {
+                    if let Some(cie) = shared.get(&partial.cie_offset().0)
+                        && let Ok(fde) = partial.parse(|_, _, _| Ok(cie.clone()))
+                    {
                         entries.push((fde.initial_address()..fde.end_address(), fde.offset()));
                     }
                 }
@@ -91,9 +94,7 @@ impl UnwindIndex {
         }
         entries.retain(|entry| !entry.0.is_empty());
         entries.sort_unstable_by_key(|entry| entry.0.start);
-        drop(shared);
-        index.entries = entries;
-        index
+        entries
     }
 
     fn section(&self) -> EhFrame<Bytes<'_>> {
@@ -115,9 +116,7 @@ impl UnwindIndex {
         let section = self.section();
         let mut frames = Frames::default();
         let mut context = UnwindContext::new();
-        let first = self
-            .entries
-            .partition_point(|entry| entry.0.end <= code.start);
+        let first = self.entries.partition_point(|it| it.0.end <= code.start);
         let overlapping = self.entries[first..].iter().take(16);
         for (range, offset) in overlapping.take_while(|entry| entry.0.start < code.end) {
             let at = EhFrameOffset(*offset);
@@ -137,9 +136,8 @@ impl UnwindIndex {
             match fde.lsda() {
                 None | Some(Pointer::Direct(0)) => {}
                 Some(Pointer::Direct(table)) => {
-                    frames
-                        .landing_pads
-                        .extend(landing_pads(object, table, range.start)?);
+                    let pads = landing_pads(object, table, range.start)?;
+                    frames.landing_pads.extend(pads);
                 }
                 Some(Pointer::Indirect(_)) => return None,
             }
@@ -170,25 +168,22 @@ fn landing_pads(object: &Object, table: u64, function: u64) -> Option<Vec<(Range
     let mut input = Bytes::new(&header, LittleEndian);
     let origin = match input.read_u8().ok()? {
         OMITTED => function,
-        encoding => match encoding & 0xf0 {
-            0x00 => number(&mut input, encoding)?,
-            0x10 => table
-                .checked_add(1)?
-                .wrapping_add(number(&mut input, encoding & 0x0f)?),
-            _ => return None,
-        },
+        encoding @ 0x00..0x10 => number(&mut input, encoding)?,
+        encoding @ 0x10..0x20 => {
+            let offset = number(&mut input, encoding & 0x0f)?;
+            table.checked_add(1)?.wrapping_add(offset)
+        }
+        _ => return None,
     };
     if input.read_u8().ok()? != OMITTED {
         input.read_uleb128().ok()?;
     }
     let encoding = input.read_u8().ok()?;
-    let length = input
-        .read_uleb128()
-        .ok()
-        .filter(|&n| n <= MAX_CALL_SITE_BYTES)?;
-    if length == 0 {
-        return Some(Vec::new());
-    }
+    let length = match input.read_uleb128().ok()? {
+        0 => return Some(Vec::new()),
+        length @ ..=MAX_CALL_SITE_BYTES => length,
+        _ => return None,
+    };
     let start = table.checked_add((header.len() - input.len()) as u64)?;
     let sites = object.read(LinkAddress(start), length as usize).ok()?;
     let mut input = Bytes::new(&sites, LittleEndian);

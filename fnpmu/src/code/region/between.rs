@@ -32,23 +32,18 @@ impl Planner {
         }
         let mut chooser = SiteChooser::new(&mut self.program, object);
         let is_cycle = ends[0] == ends[1];
-        let functions: Vec<_> = found
-            .functions
-            .values()
-            .map(|function| (function, passes(&chooser, function, ends[0], is_cycle)))
-            .collect();
+        let with_passes = |function| (function, passes(&chooser, function, ends[0], is_cycle));
+        let functions: Vec<_> = found.functions.values().map(with_passes).collect();
         let all_passes = || functions.iter().flat_map(|(_, passes)| passes);
-        let is_local = !functions.is_empty()
-            && found.failures.iter().all(|failures| failures.is_empty())
+        let has_to = |function: &FunctionStatements| !function.candidates[1].is_empty();
+        let is_local = found.failures.iter().all(|failures| failures.is_empty())
             && functions
                 .iter()
                 .all(|(function, passes)| !passes.is_empty() && !function.graph.is_partial);
         if is_local
             && !is_cycle
             && all_passes().all(|pass| pass.to.is_empty())
-            && functions
-                .iter()
-                .any(|(function, _)| !function.candidates[1].is_empty())
+            && found.functions.values().any(has_to)
         {
             return Err(Refusal::Unreachable);
         }
@@ -56,22 +51,19 @@ impl Planner {
         let [from_failures, to_failures] = &found.failures;
         let is_open = all_passes().any(|pass| pass.to.is_empty()) || !from_failures.is_empty();
         for (function, passes) in &functions {
+            let graph = &function.graph;
             for pass in passes {
-                chooser.add_pass(&function.graph, pass);
-                if !is_cycle && !function.candidates[1].is_empty() {
-                    chooser
-                        .bounds
-                        .caveats
-                        .extend(caveats(&function.graph, pass, passes));
-                    chooser.check_moved_accesses(&function.graph, pass, own);
+                chooser.add_pass(graph, pass);
+                if is_cycle {
+                    _ = chooser.add_end(graph, &pass.from);
+                } else if has_to(function) {
+                    chooser.bounds.caveats.extend(caveats(graph, pass, passes));
+                    chooser.check_moved_accesses(graph, pass, own);
                 }
             }
-            if is_cycle {
-                let candidates = passes.iter().map(|pass| &pass.from);
-                candidates.for_each(|candidate| _ = chooser.add_end(&function.graph, candidate));
-            } else if is_open {
-                for candidate in first_of(&function.graph, &function.candidates[1], None) {
-                    chooser.add_end(&function.graph, &candidate)?;
+            if is_open && !is_cycle {
+                for candidate in first_of(graph, &function.candidates[1], None) {
+                    chooser.add_end(graph, &candidate)?;
                 }
             }
         }
@@ -87,17 +79,13 @@ impl Planner {
                 .values()
                 .for_each(|skip| chooser.skip_copy(Refusal::Site(Side::From, skip.clone()))),
         }
-        match (
-            ends[1],
-            to_failures
-                .iter()
-                .find(|(start, _)| !from_failures.contains_key(start)),
-        ) {
-            (EndLocation::Sites(sites), _) => chooser.bounds.to.extend(sites.iter().cloned()),
-            (EndLocation::Line(_), Some((_, skip))) if is_open => {
-                return Err(Refusal::Site(Side::To, skip.clone()));
-            }
-            (EndLocation::Line(_), _) => {}
+        let mut only_to = to_failures.iter();
+        if let EndLocation::Sites(sites) = ends[1] {
+            chooser.bounds.to.extend(sites.iter().cloned());
+        } else if is_open
+            && let Some((_, skip)) = only_to.find(|(start, _)| !from_failures.contains_key(start))
+        {
+            return Err(Refusal::Site(Side::To, skip.clone()));
         }
         chooser.finish()
     }
@@ -168,53 +156,41 @@ fn passes(
         next += 1;
     }
     let image = chooser.program.image(chooser.object);
-    let moved = passes.into_iter().flat_map(|pass| {
-        let inside = within(graph, &pass);
+    let mut moved = Vec::new();
+    for pass in passes {
+        let inside = pass.inside(graph);
+        let repeats = |node| inside.contains(&node);
         let is_head =
-            pass.from.statement.is_overtaken && !pass.to.is_empty() && restarts(&pass, &inside);
-        let repeats = |node| inside.contains(&node) && pass.to.iter().all(|to| to.node != node);
-        let predecessors = is_head
-            .then(|| before_loop(image, graph, &pass.from, repeats))
-            .flatten();
-        predecessors
-            .unwrap_or(vec![pass.from])
-            .into_iter()
-            .map(move |from| PassEnds {
-                from,
-                to: pass.to.clone(),
-            })
-    });
-    moved.collect()
+            pass.from.statement.is_overtaken && !pass.to.is_empty() && repeats(pass.from.node);
+        let predecessors = is_head.then(|| before_loop(image, graph, &pass.from, repeats));
+        for from in predecessors.flatten().unwrap_or(vec![pass.from]) {
+            let to = pass.to.clone();
+            moved.push(PassEnds { from, to });
+        }
+    }
+    moved
 }
 
-/// The nodes that can run after FROM, up to and including TO.
-fn within(graph: &Graph, pass: &PassEnds) -> BTreeSet<Node> {
-    graph.forward(&graph.next[pass.from.node], |node| {
-        pass.to.iter().any(|to| to.node == node)
-    })
-}
-
-fn restarts(pass: &PassEnds, inside: &BTreeSet<Node>) -> bool {
-    inside.contains(&pass.from.node) && pass.to.iter().all(|to| to.node != pass.from.node)
+impl PassEnds {
+    /// The nodes that can run after FROM and before TO.
+    fn inside(&self, graph: &Graph) -> BTreeSet<Node> {
+        let is_end = |node| self.to.iter().any(|to| to.node == node);
+        let mut inside = graph.forward(&graph.next[self.from.node], is_end);
+        inside.retain(|&node| !is_end(node));
+        inside
+    }
 }
 
 pub fn caveats(graph: &Graph, pass: &PassEnds, passes: &[PassEnds]) -> Vec<Caveat> {
+    let ends_at_once = |to: &Candidate| to.node == pass.from.node && to.rank() > pass.from.rank();
     if pass.to.is_empty() {
         return vec![Caveat::Unfinished];
-    } else if pass
-        .to
-        .iter()
-        .any(|to| to.node == pass.from.node && to.rank() > pass.from.rank())
-    {
+    } else if pass.to.iter().any(ends_at_once) {
         return Vec::new();
     }
-    let mut inside = within(graph, pass);
-    inside.retain(|node| pass.to.iter().all(|to| to.node != *node));
+    let inside = pass.inside(graph);
     let again = passes.iter().any(|other| inside.contains(&other.from.node));
-    let escapes = !inside.is_disjoint(&graph.exits);
-    let found = [
-        again.then_some(Caveat::Restarts),
-        escapes.then_some(Caveat::Escapes),
-    ];
-    found.into_iter().flatten().collect()
+    let restarts = again.then_some(Caveat::Restarts);
+    let escapes = (!inside.is_disjoint(&graph.exits)).then_some(Caveat::Escapes);
+    restarts.into_iter().chain(escapes).collect()
 }

@@ -19,7 +19,6 @@ pub struct SourceCalls<'a> {
     graph: &'a Graph,
     /// Where each call begins. An unrolled loop gives one instance several starts.
     pub starts: Vec<(Candidate, &'a Instance)>,
-    start_nodes: BTreeSet<Node>,
     /// Nodes at which an instance is entered in its middle. A probe there would begin a call a
     /// second time.
     pub side_entries: BTreeSet<Node>,
@@ -30,50 +29,33 @@ pub struct SourceCalls<'a> {
 impl<'a> SourceCalls<'a> {
     pub fn of(function: &'a FunctionStatements, copies: &'a Copies) -> Self {
         let graph = &*function.graph;
-        let indexes = function.candidates[1]
-            .iter()
-            .filter_map(|candidate| candidate.statement.instance);
-        let indexes = indexes.collect::<BTreeSet<_>>().into_iter();
-        let instances: Vec<_> = indexes.map(|index| copies.instances[index]).collect();
+        let indexes = function.candidates[1].iter();
+        let indexes: BTreeSet<_> = indexes.filter_map(|it| it.statement.instance).collect();
+        let instances: Vec<_> = indexes.iter().map(|&it| copies.instances[it]).collect();
+        let members = instances.iter().flat_map(|it| nodes_of(graph, it));
         let mut calls = SourceCalls {
             graph,
             starts: Vec::new(),
-            start_nodes: BTreeSet::new(),
             side_entries: BTreeSet::new(),
-            members: instances
-                .iter()
-                .flat_map(|it| nodes_of(graph, it))
-                .collect(),
+            members: members.collect(),
         };
         if let Some(body) = instances.iter().find(|it| !it.is_inlined) {
-            calls
-                .starts
-                .push((Candidate::at(graph, graph.entry), *body));
+            calls.starts = vec![(Candidate::at(graph, graph.entry), *body)];
         } else {
-            let statements = copies.entries.iter();
-            calls.starts.extend(
-                statements.filter_map(|statement| call_at(graph, statement, copies, &instances)),
-            );
+            let marked = |statement| call_at(graph, statement, copies, &instances);
+            calls.starts = copies.entries.iter().filter_map(marked).collect();
             for instance in instances {
                 if calls.starts_of(instance).next().is_none() {
                     calls.add_unmarked(instance);
                 }
             }
         }
-        calls.start_nodes = calls
-            .starts
-            .iter()
-            .map(|(candidate, _)| candidate.node)
-            .collect();
         calls
     }
 
     fn starts_of(&self, instance: &Instance) -> impl Iterator<Item = Node> {
-        let own = self
-            .starts
-            .iter()
-            .filter(move |(_, it)| std::ptr::eq(*it, instance));
-        own.map(|(candidate, _)| candidate.node)
+        let all = self.starts.iter();
+        all.filter_map(move |(start, it)| std::ptr::eq(*it, instance).then_some(start.node))
     }
 
     /// Adds the calls of an instance that has no entry statement. Each begins at the first of its
@@ -82,10 +64,7 @@ impl<'a> SourceCalls<'a> {
         let graph = self.graph;
         let entry = instance.entry.and_then(|entry| graph.node_at(entry));
         let nodes = entry.map_or_else(|| nodes_of(graph, instance), |entry| vec![entry]);
-        let candidates: Vec<_> = nodes
-            .into_iter()
-            .map(|it| Candidate::at(graph, it))
-            .collect();
+        let candidates: Vec<_> = nodes.iter().map(|&it| Candidate::at(graph, it)).collect();
         let entries = first_of(graph, &candidates, None);
         let nodes: Vec<_> = entries.iter().map(|entry| entry.node).collect();
         let later = graph.downstream(&nodes);
@@ -102,74 +81,51 @@ impl<'a> SourceCalls<'a> {
         &self,
         image: &Image,
         start: &Candidate,
-        instance: &'a Instance,
+        instance: &Instance,
         line: Option<&[Candidate]>,
-    ) -> Vec<Result<(PassEnds, &'a Instance), Refusal>> {
+    ) -> Result<Vec<PassEnds>, Refusal> {
         let graph = self.graph;
         let inside = self.inside(start.node, instance);
-        let refuse =
-            |side, why: &str| vec![Err(Refusal::Site(side, SkipKind::UnsafeSite.because(why)))];
+        let is_inside = |node| inside.contains(&node);
+        let refusal = |side, why: &str| Refusal::Site(side, SkipKind::UnsafeSite.because(why));
+        let end_at = |node| {
+            let mut end = Candidate::at(graph, node);
+            end.statement.order = usize::MAX;
+            end
+        };
         let mut to = Vec::new();
         for &node in &inside {
             let instruction = &graph.instructions[node];
             if graph.exits.contains(&node) && matches!(instruction.flow, Flow::Branch { .. }) {
-                return refuse(Side::To, "it ends in a conditional tail call");
+                return Err(refusal(Side::To, "it ends in a conditional tail call"));
             } else if graph.exits.contains(&node) {
-                to.push(node);
+                to.push(end_at(node));
             }
-            for &next in graph.next[node]
-                .iter()
-                .filter(|next| !inside.contains(next))
-            {
+            for &next in graph.next[node].iter().filter(|&&next| !is_inside(next)) {
                 // Where other paths meet this one, they would hit the probe too.
-                let is_shared = graph.previous[next]
-                    .iter()
-                    .any(|predecessor| !inside.contains(predecessor));
+                let is_shared = graph.previous[next].iter().any(|&it| !is_inside(it));
                 let stays = is_shared && node != start.node && is_transparent(image, instruction);
-                to.push(if stays { node } else { next });
+                to.push(end_at(if stays { node } else { next }));
             }
         }
-        let repeats = |node| inside.contains(&node);
         let from = match line {
             Some(line) => {
-                let own: Vec<_> = line
-                    .iter()
-                    .filter(|candidate| inside.contains(&candidate.node))
-                    .copied()
-                    .collect();
+                let mut own = line.to_vec();
+                own.retain(|candidate| is_inside(candidate.node));
                 first_of(graph, &own, Some(start))
             }
             None if inside.is_empty() => Vec::new(),
-            None if graph.previous[start.node].iter().any(|&node| repeats(node)) => {
-                match before_loop(image, graph, start, repeats) {
-                    Some(predecessors) => predecessors,
-                    None => {
-                        return refuse(
-                            Side::From,
-                            "it begins with a loop, whose turns look like calls",
-                        );
-                    }
-                }
+            None if graph.previous[start.node].iter().any(|&it| is_inside(it)) => {
+                let why = "it begins with a loop, whose turns look like calls";
+                before_loop(image, graph, start, is_inside).ok_or(refusal(Side::From, why))?
             }
             None => vec![*start],
         };
-        let pass = |from: Candidate| {
-            let last = |&node| Candidate {
-                statement: Statement {
-                    order: usize::MAX,
-                    ..Candidate::at(graph, node).statement
-                },
-                node,
-            };
-            Ok((
-                PassEnds {
-                    from,
-                    to: to.iter().map(last).collect(),
-                },
-                instance,
-            ))
+        let pass = |from| PassEnds {
+            from,
+            to: to.clone(),
         };
-        from.into_iter().map(pass).collect()
+        Ok(from.into_iter().map(pass).collect())
     }
 
     /// The nodes that run from `start` on while some code of the instance is still to come.
@@ -181,8 +137,8 @@ impl<'a> SourceCalls<'a> {
         let is_member = |node| self.members.contains(&node);
         let is_foreign_call =
             |node: Node| matches!(graph.instructions[node].flow, Flow::Call(_)) && !is_member(node);
-        let is_beyond =
-            |node| node != start && self.start_nodes.contains(&node) || is_foreign_call(node);
+        let starts: BTreeSet<Node> = self.starts.iter().map(|(it, _)| it.node).collect();
+        let is_beyond = |node| node != start && starts.contains(&node) || is_foreign_call(node);
         let mut after = graph.forward(&[start], is_beyond);
         after.retain(|&node| !is_beyond(node));
         // Instructions that were hoisted above the start can come round again in the caller's loop.
@@ -198,11 +154,8 @@ impl<'a> SourceCalls<'a> {
         // Two instances can share their last instructions, which are then ascribed to one.
         let seeds: Vec<Node> = inside.iter().copied().collect();
         let belongs = |node| inside.contains(&node) || is_member(node) && after.contains(&node);
-        graph
-            .forward(&seeds, |node| !belongs(node))
-            .into_iter()
-            .filter(|&node| belongs(node))
-            .collect()
+        let reached = graph.forward(&seeds, |node| !belongs(node));
+        reached.into_iter().filter(|&node| belongs(node)).collect()
     }
 }
 
@@ -215,30 +168,21 @@ fn call_at<'a>(
 ) -> Option<(Candidate, &'a Instance)> {
     let node = graph.node_at(statement.address)?;
     let begins_here = |it: &&&Instance| it.entry == Some(statement.address);
-    if copies
-        .instances
-        .iter()
-        .find(begins_here)
-        .is_some_and(|it| it.is_nested)
-    {
+    let marked = copies.instances.iter().find(begins_here);
+    if marked.is_some_and(|it| it.is_nested) {
         return None;
     }
     let lead = successors(Some(node), |node| graph.sole_successor(*node)).take(MAX_LEAD);
     let mut lead = lead.map(|node| graph.instructions[node].address);
     let holder = |address| instances.iter().find(|it| it.holds(address));
-    let owner = instances
-        .iter()
-        .find(begins_here)
-        .or_else(|| lead.find_map(holder))?;
+    let owner = instances.iter().find(begins_here);
+    let owner = owner.or_else(|| lead.find_map(holder))?;
     Some((Candidate::at(graph, node), owner))
 }
 
 fn nodes_of(graph: &Graph, instance: &Instance) -> Vec<Node> {
-    let at = |address| {
-        graph
-            .instructions
-            .partition_point(|it| it.address < address)
-    };
+    let all = &graph.instructions;
+    let at = |address| all.partition_point(|it| it.address < address);
     let mut done = 0;
     let stretches = instance.code.iter().map(|code| {
         let nodes = at(code.start).max(done)..at(code.end);

@@ -25,11 +25,8 @@ impl Planner {
     ) -> Result<Bounds, Refusal> {
         self.program.reset_work_limit();
         let mut found = StatementsByFunction::default();
-        let outermost = copies
-            .instances
-            .iter()
-            .enumerate()
-            .filter(|(_, it)| !it.is_nested);
+        let instances = copies.instances.iter().enumerate();
+        let outermost = instances.filter(|(_, it)| !it.is_nested);
         let first_instructions = outermost.flat_map(|(index, instance)| {
             instance.code.iter().map(move |code| Statement {
                 address: code.start,
@@ -38,67 +35,44 @@ impl Planner {
             })
         });
         found.add((&mut self.program, object), Side::To, first_instructions)?;
-        found.add(
-            (&mut self.program, object),
-            Side::From,
-            line.unwrap_or_default().iter().copied(),
-        )?;
+        let statements = line.unwrap_or_default().iter().copied();
+        found.add((&mut self.program, object), Side::From, statements)?;
         let mut chooser = SiteChooser::new(&mut self.program, object);
         for skip in found.failures[1].values() {
             chooser.skip_copy(Refusal::Site(Side::From, skip.clone()));
         }
         for function in found.functions.values() {
-            let image = chooser.program.image(object);
+            let graph = &function.graph;
             // What GCC splits off is called by the rest of the function, and is no call of it.
-            if line.is_none()
-                && image
-                    .name(function.graph.start())
-                    .is_some_and(|it| it.contains(".part."))
-            {
+            let name = chooser.program.image(object).name(graph.start());
+            if line.is_none() && name.is_some_and(|it| it.contains(".part.")) {
                 continue;
             }
             let calls = SourceCalls::of(function, copies);
-            let has_side_entries = !calls.side_entries.is_empty();
-            let passes: Vec<_> = calls
-                .starts
-                .iter()
-                .flat_map(|(start, instance)| {
-                    calls.passes(
-                        image,
-                        start,
-                        instance,
-                        line.map(|_| &function.candidates[0][..]),
-                    )
-                })
-                .collect();
-            chooser
-                .bounds
-                .caveats
-                .extend(has_side_entries.then_some(Caveat::SideEntry));
-            for pass in passes {
-                let (pass, instance) = match pass {
-                    Ok(pass) => pass,
-                    Err(refusal) => {
-                        chooser.skip_copy(refusal);
-                        continue;
-                    }
-                };
+            if !calls.side_entries.is_empty() {
+                chooser.bounds.caveats.insert(Caveat::SideEntry);
+            }
+            let from = line.map(|_| &function.candidates[0][..]);
+            for (start, instance) in &calls.starts {
                 let is_tail_call = |candidate: &Candidate| {
-                    let last = &function.graph.instructions[candidate.node];
-                    function.graph.exits.contains(&candidate.node)
+                    let last = &graph.instructions[candidate.node];
+                    graph.exits.contains(&candidate.node)
                         && last.flow != Flow::Return
                         && instance.holds(last.address)
                 };
-                chooser
-                    .bounds
-                    .caveats
-                    .extend(pass.to.iter().any(is_tail_call).then_some(Caveat::TailCall));
-                chooser.add_pass(&function.graph, &pass);
-                if line.is_none() {
-                    chooser.check_moved_accesses(&function.graph, &pass, &instance.code);
-                } else if !pass.to.is_empty() {
-                    let found = caveats(&function.graph, &pass, std::slice::from_ref(&pass));
-                    chooser.bounds.caveats.extend(found);
+                let passes = calls.passes(chooser.program.image(object), start, instance, from);
+                let passes = passes.map_err(|refusal| chooser.skip_copy(refusal));
+                for pass in passes.unwrap_or_default() {
+                    if pass.to.iter().any(is_tail_call) {
+                        chooser.bounds.caveats.insert(Caveat::TailCall);
+                    }
+                    chooser.add_pass(graph, &pass);
+                    if line.is_none() {
+                        chooser.check_moved_accesses(graph, &pass, &instance.code);
+                    } else if !pass.to.is_empty() {
+                        let found = caveats(graph, &pass, std::slice::from_ref(&pass));
+                        chooser.bounds.caveats.extend(found);
+                    }
                 }
             }
         }
