@@ -74,15 +74,9 @@ impl Pages {
     }
 
     fn discard(&self) -> io::Result<()> {
+        let size = PAGES * self.page_size;
         // SAFETY: nothing refers to the contents.
-        unsafe {
-            madvise(
-                self.start.cast(),
-                PAGES * self.page_size,
-                Advice::LinuxDontNeed,
-            )?
-        };
-        Ok(())
+        Ok(unsafe { madvise(self.start.cast(), size, Advice::LinuxDontNeed) }?)
     }
 }
 

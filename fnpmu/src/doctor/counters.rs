@@ -1,6 +1,6 @@
 //! The checks of the hardware counters.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use fnpmu_common::MAX_EVENTS;
 
 use super::check::Check;
@@ -31,13 +31,8 @@ pub fn checks(settings: &Settings) -> [Check; 3] {
     [pmu, free, nmi_watchdog(settings, has_pmu)]
 }
 
-pub fn event_named(name: &str) -> Result<Event> {
-    let events = event::describe(&[name.to_owned()], &[], &Machine::discover())?;
-    events.into_iter().next().context("no such event")
-}
-
 fn pmu_and_free_counters() -> Result<[Check; 2]> {
-    let state = Counters::assess(&event_named("instructions")?)?;
+    let state = Counters::assess(&event::named("instructions")?)?;
     // A reason has the form "cause: fix".
     let reason = state.reason.unwrap_or_default();
     let (cause, fix) = reason.rsplit_once(": ").unwrap_or((&reason, ""));
@@ -60,10 +55,10 @@ fn pmu_and_free_counters() -> Result<[Check; 2]> {
 /// Checks how many copies of one event run at once, on every CPU.
 fn free_counters() -> Result<Check> {
     // No PMU has a fixed counter for branch misses, but an emulated one may lack the event.
-    let mut event = event_named("branch-misses")?;
+    let mut event = event::named("branch-misses")?;
     let status = Counters::assess(&event)?.status;
     if !matches!(status, EventStatus::Counting | EventStatus::Lost) {
-        event = event_named("instructions")?;
+        event = event::named("instructions")?;
     }
     let copies = Vec::from_iter((0..MAX_EVENTS).map(|set| Event {
         set,

@@ -4,7 +4,6 @@ use anyhow::{Result, ensure};
 use fnpmu_common::{Cookie, FIRST_EVENT, FunctionId};
 
 use super::check::Check;
-use super::counters::event_named;
 use super::settings::Settings;
 use crate::collect::{Calibrator, Sums};
 use crate::kernel::counter::Counters;
@@ -112,7 +111,7 @@ fn probe(instance: &mut Instance, settings: &Settings) -> Check {
 }
 
 fn count_own_calls(instance: &mut Instance) -> Result<()> {
-    let counters = Counters::open(&[event_named("cpu-clock")?], None)?;
+    let counters = Counters::open(&[crate::event::named("cpu-clock")?], None)?;
     for (event, cpu, counter) in counters.descriptors() {
         instance.maps.install_counter(event, cpu, counter)?;
     }

@@ -1,16 +1,16 @@
 //! The checks that only read: capabilities, sysctls and namespaces.
 
-use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use procfs::process::Process;
 
 use super::check::Check;
+use crate::kernel::counter::PerfAccess;
 use crate::kernel::privilege::Capability;
 
-/// The inode numbers of the initial namespaces, from include/linux/proc_ns.h.
+/// The inode number of the initial PID namespace, from include/linux/proc_ns.h.
 const PROC_PID_INIT_INO: u64 = 0xEFFF_FFFC;
-const PROC_USER_INIT_INO: u64 = 0xEFFF_FFFD;
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -31,15 +31,9 @@ pub struct Settings {
 impl Settings {
     pub fn read() -> Self {
         let text = |path: &str| fs::read_to_string(path).unwrap_or_default();
-        let sysctl = |name| {
-            let value = text(&format!("/proc/sys/kernel/{name}"));
-            value.trim().parse().ok()
-        };
         let system = rustix::system::uname();
-        let myself = Process::myself().ok();
-        let status = crate::kernel::status("self");
-        let namespaces = myself.as_ref().and_then(|it| it.namespaces().ok());
-        let inode = |kind| Some(namespaces.as_ref()?.0.get(OsStr::new(kind))?.identifier);
+        let access = PerfAccess::observe();
+        let pid_namespace = fs::metadata("/proc/self/ns/pid");
         // The lockdown mode in force is the one in brackets.
         let modes = text("/sys/kernel/security/lockdown");
         Self {
@@ -47,13 +41,13 @@ impl Settings {
                 .map(|part| part.to_string_lossy())
                 .join(" "),
             capabilities: Vec::from_iter(Capability::ALL.into_iter().filter(|it| it.is_held())),
-            in_user_namespace: inode("user").is_some_and(|it| it != PROC_USER_INIT_INO),
-            in_pid_namespace: inode("pid").is_some_and(|it| it != PROC_PID_INIT_INO),
-            proc_is_own: myself.is_some_and(|it| it.pid as u32 == std::process::id()),
-            under_seccomp: status.is_some_and(|it| it.seccomp == Some(libc::SECCOMP_MODE_FILTER)),
-            paranoid: sysctl("perf_event_paranoid"),
+            in_user_namespace: access.in_user_namespace,
+            in_pid_namespace: pid_namespace.is_ok_and(|it| it.ino() != PROC_PID_INIT_INO),
+            proc_is_own: Process::myself().is_ok_and(|it| it.pid as u32 == std::process::id()),
+            under_seccomp: access.under_seccomp,
+            paranoid: access.paranoid,
             lockdown: modes.split(['[', ']']).nth(1).map(str::to_owned),
-            nmi_watchdog: sysctl("nmi_watchdog"),
+            nmi_watchdog: text("/proc/sys/kernel/nmi_watchdog").trim().parse().ok(),
         }
     }
 

@@ -21,6 +21,16 @@ pub struct Encoding {
     pub cpus: Option<Vec<u32>>,
 }
 
+impl Encoding {
+    pub fn new(r#type: u32, config: u64) -> Self {
+        Self {
+            r#type,
+            config,
+            ..Self::default()
+        }
+    }
+}
+
 /// The resource that counting an event needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {

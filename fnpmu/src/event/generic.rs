@@ -76,47 +76,37 @@ pub struct Generic {
 
 impl Generic {
     pub fn find(name: &str) -> Option<Self> {
+        let listed = |names: &[&str], r#type, row, bias| Self {
+            name: names[0].to_owned(),
+            r#type,
+            config: row as u64,
+            bias,
+        };
         if let Some(row) = HARDWARE.iter().position(|(names, _)| names.contains(&name)) {
-            return Some(Self::hardware(row));
+            let (names, bias) = HARDWARE[row];
+            return Some(listed(names, PERF_TYPE_HARDWARE, row, bias));
         }
-        match SOFTWARE.iter().position(|names| names.contains(&name)) {
-            Some(row) => Some(Self::software(row)),
-            None => Self::find_cache(name),
-        }
+        let Some(row) = SOFTWARE.iter().position(|names| names.contains(&name)) else {
+            return Self::find_cache(name);
+        };
+        let names = SOFTWARE[row];
+        Some(listed(names, PERF_TYPE_SOFTWARE, row, Bias::Repeatable))
     }
 
-    pub fn all() -> Vec<Self> {
-        let mut all: Vec<Self> = (0..HARDWARE.len()).map(Self::hardware).collect();
+    /// Lists the canonical name of each event.
+    pub fn names() -> Vec<String> {
+        let mut all = Vec::from(HARDWARE.map(|(names, _)| names[0].to_owned()));
         for (cache, (_, operations)) in CACHES.iter().enumerate() {
             for &operation in *operations {
-                all.extend([0, 1].map(|result| Self::cache(cache, operation, result)));
+                all.extend([0, 1].map(|result| Self::cache(cache, operation, result).name));
             }
         }
-        all.extend((0..SOFTWARE.len()).map(Self::software));
+        all.extend(SOFTWARE.map(|names| names[0].to_owned()));
         all
     }
 
     pub fn is_software(&self) -> bool {
         self.r#type == PERF_TYPE_SOFTWARE
-    }
-
-    fn hardware(row: usize) -> Self {
-        let (names, bias) = HARDWARE[row];
-        Self {
-            name: names[0].to_owned(),
-            r#type: PERF_TYPE_HARDWARE,
-            config: row as u64,
-            bias,
-        }
-    }
-
-    fn software(row: usize) -> Self {
-        Self {
-            name: SOFTWARE[row][0].to_owned(),
-            r#type: PERF_TYPE_SOFTWARE,
-            config: row as u64,
-            bias: Bias::Repeatable,
-        }
     }
 
     fn cache(cache: usize, operation: usize, result: usize) -> Self {

@@ -8,7 +8,7 @@ use perf_event_open_sys::bindings::PERF_TYPE_RAW;
 use super::Encoding;
 use super::pmu::{Pmu, PmuKind, file_names};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Machine {
     /// Sorted by name.
     pub(super) pmus: Vec<Pmu>,

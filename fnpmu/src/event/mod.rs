@@ -16,7 +16,7 @@ pub use cpu_list::{format_cpus, parse_cpus};
 pub use encoding::{Bias, Encoding, Event, Source};
 pub use machine::Machine;
 pub use selection::{
-    Selection, catalogue, describe, describe_known, preset_names, select, software_fallback,
+    Selection, catalogue, describe, describe_known, named, preset_names, select, software_fallback,
 };
 
 #[cfg(test)]

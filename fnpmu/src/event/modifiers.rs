@@ -1,7 +1,5 @@
 //! Modifiers: the letters after an event, such as `:uk`.
 
-use std::fmt;
-
 use super::Encoding;
 
 /// The modifiers that change what is counted, in the order of a canonical name.
@@ -70,9 +68,10 @@ impl Modifiers {
 
     /// Returns `name` with these modifiers, spelled so that perf reads it back.
     pub fn suffixed(self, name: &str) -> String {
-        match self.0 == 0 || name.ends_with('/') {
-            true => format!("{name}{self}"),
-            false => format!("{name}:{self}"),
+        let letters: String = self.letters().collect();
+        match letters.is_empty() || name.ends_with('/') {
+            true => format!("{name}{letters}"),
+            false => format!("{name}:{letters}"),
         }
     }
 
@@ -83,11 +82,5 @@ impl Modifiers {
 
     fn has_any(self, letters: &str) -> bool {
         self.letters().any(|letter| letters.contains(letter))
-    }
-}
-
-impl fmt::Display for Modifiers {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.letters().collect::<String>())
     }
 }

@@ -265,13 +265,11 @@ impl Pmu {
     }
 
     fn format(&self, key: &str) -> Option<String> {
-        match self.folder {
-            Some(_) => self.text("format", key),
-            None => X86_FORMATS
-                .iter()
-                .find(|(name, _)| *name == key)
-                .map(|(_, bits)| (*bits).into()),
+        if self.folder.is_some() {
+            return self.text("format", key);
         }
+        let (_, bits) = X86_FORMATS.iter().find(|(name, _)| *name == key)?;
+        Some((*bits).into())
     }
 
     fn list(&self, part: &str) -> Vec<String> {

@@ -26,20 +26,14 @@ pub fn resolve(spec: &Spec, machine: &Machine) -> Result<Event, String> {
             new_event(name, vec![watchpoint.encoding()], source, Bias::Repeatable)
         }
     };
-    modify(&mut event, spec.modifiers);
-    if let Some(label) = spec.label {
-        label.clone_into(&mut event.name);
-    }
-    Ok(event)
-}
-
-/// Applies modifiers to an event's name and encodings. Hardware events default to `:u`.
-pub fn modify(event: &mut Event, modifiers: Modifiers) {
+    // Hardware events default to `:u`.
     let modifiers = match event.source {
-        Source::Hardware => modifiers.or_user(),
-        _ => modifiers,
+        Source::Hardware => spec.modifiers.or_user(),
+        _ => spec.modifiers,
     };
-    event.name = modifiers.suffixed(&event.name);
+    event.name = spec
+        .label
+        .map_or(modifiers.suffixed(&event.name), String::from);
     for encoding in &mut event.encodings {
         modifiers.apply(encoding);
         // Only user-mode counts miss the instructions before a moved entry probe.
@@ -47,6 +41,7 @@ pub fn modify(event: &mut Event, modifiers: Modifiers) {
             event.bias = Bias::Repeatable;
         }
     }
+    Ok(event)
 }
 
 /// Returns " Did you mean …?" with its leading space, or nothing if no name is near.
@@ -58,12 +53,8 @@ pub fn did_you_mean(typed: &str, known: &[String]) -> String {
 }
 
 /// Encodes a generic event. `kinds` are the core PMUs that each need their own encoding.
-pub fn generic(generic: Generic, kinds: &[&Pmu]) -> Event {
-    let plain = Encoding {
-        r#type: generic.r#type,
-        config: generic.config,
-        ..Encoding::default()
-    };
+fn generic(generic: Generic, kinds: &[&Pmu]) -> Event {
+    let plain = Encoding::new(generic.r#type, generic.config);
     if generic.is_software() {
         return new_event(generic.name, vec![plain], Source::Software, generic.bias);
     }
@@ -144,7 +135,7 @@ fn by_name(name: &str, machine: &Machine) -> Result<Event, String> {
         Lookup::Found(_) | Lookup::Unknown => "",
     };
     Err(tracepoint.unwrap_or_else(|| {
-        let mut known: Vec<String> = Generic::all().into_iter().map(|event| event.name).collect();
+        let mut known = Generic::names();
         known.extend(machine.usable_pmus().flat_map(Pmu::event_names));
         let hint = did_you_mean(name, &known);
         format!("no such event.{hint} `fnpmu events` lists those of this machine{advice}")
@@ -253,18 +244,14 @@ fn on_pmus(
 }
 
 fn raw(config: u64, machine: &Machine) -> Event {
-    let on = |r#type, cpus| Encoding {
-        r#type,
-        config,
-        cpus,
-        ..Encoding::default()
+    let on_kind = |pmu: &&Pmu| Encoding {
+        cpus: pmu.cpus.clone(),
+        ..Encoding::new(pmu.r#type, config)
     };
-    let kinds = hybrid_pmus(machine.cores(), machine);
-    let on_kind = |pmu: &Pmu| on(pmu.r#type, pmu.cpus.clone());
-    let mut encodings: Vec<_> = kinds.into_iter().map(on_kind).collect();
-    if encodings.is_empty() {
-        encodings.push(on(PERF_TYPE_RAW, None));
-    }
+    let encodings = match &hybrid_pmus(machine.cores(), machine)[..] {
+        [] => vec![Encoding::new(PERF_TYPE_RAW, config)],
+        kinds => kinds.iter().map(on_kind).collect(),
+    };
     let bias = core_bias(config, machine);
     new_event(format!("r{config:x}"), encodings, Source::Hardware, bias)
 }
@@ -294,12 +281,8 @@ fn tracepoint(system: &str, event: &str, machine: &Machine) -> Result<Event, Str
     let folder = machine.tracepoints()?;
     let id = fs::read_to_string(folder.join(system).join(event).join("id"));
     if let Some(config) = id.ok().and_then(|id| id.trim().parse().ok()) {
-        let encoding = Encoding {
-            r#type: PERF_TYPE_TRACEPOINT,
-            config,
-            ..Encoding::default()
-        };
-        let event = new_event(name, vec![encoding], Source::Software, Bias::Repeatable);
+        let encodings = vec![Encoding::new(PERF_TYPE_TRACEPOINT, config)];
+        let event = new_event(name, encodings, Source::Software, Bias::Repeatable);
         return Ok(event);
     }
     let mut known = Vec::new();

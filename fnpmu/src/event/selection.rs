@@ -5,8 +5,7 @@ use std::slice;
 use fnpmu_common::MAX_EVENTS;
 
 use super::generic::{Generic, denominator};
-use super::modifiers::Modifiers;
-use super::resolve::{self, resolve};
+use super::resolve::resolve;
 use super::{Event, Machine, syntax};
 use crate::error::Usage;
 
@@ -74,15 +73,9 @@ pub fn select(lists: &[String], presets: &[String], machine: &Machine) -> Result
 
 /// Returns the software events that replace the defaults where no hardware event counts.
 pub fn software_fallback() -> Selection {
-    let generics = SOFTWARE.split(',').filter_map(Generic::find);
-    let events = generics.enumerate().map(|(set, generic)| {
-        let mut event = resolve::generic(generic, &[]);
-        resolve::modify(&mut event, Modifiers::default());
-        (event.set, event.required) = (set, false);
-        event
-    });
+    let events = describe(&[], &["software".into()], &Machine::default());
     Selection {
-        events: events.collect(),
+        events: events.expect("software events need no PMU"),
         notices: vec![format!(
             "this machine has no working hardware counters (PMU), so fnpmu counts software events: {}",
             SOFTWARE.replace(',', ", ")
@@ -97,6 +90,11 @@ pub fn describe(
     machine: &Machine,
 ) -> Result<Vec<Event>, Usage> {
     resolve_all(lists, presets, machine, None)
+}
+
+/// Resolves one event's name on this machine.
+pub fn named(name: &str) -> Result<Event, Usage> {
+    Ok(describe(&[name.to_owned()], &[], &Machine::discover())?.remove(0))
 }
 
 /// Well-formed events that this machine cannot encode: each as it was written, with the reason.
@@ -140,7 +138,7 @@ fn resolve_all(
 
 /// Lists the generic events, and those that sysfs names for PMUs that fnpmu can use.
 pub fn catalogue(machine: &Machine) -> Vec<Event> {
-    let mut names: Vec<String> = Generic::all().into_iter().map(|event| event.name).collect();
+    let mut names = Generic::names();
     for pmu in &machine.pmus {
         let mut own = pmu.event_names();
         own.retain(|name| Generic::find(name).is_none());

@@ -1,8 +1,8 @@
 //! Which event to sample.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
-use crate::event::{self, Event, Machine, Source};
+use crate::event::{self, Event, Source};
 use crate::kernel::counter::Counters;
 use crate::model::EventStatus;
 
@@ -44,9 +44,8 @@ impl SampledEvent {
 
     pub(super) fn clock(because: &str, user_only: bool) -> Result<Self> {
         let name = format!("cpu-clock{}", if user_only { ":u" } else { "" });
-        let mut events = event::describe(std::slice::from_ref(&name), &[], &Machine::discover())?;
         Ok(Self {
-            event: events.pop().context("there is no clock to sample")?,
+            event: event::named(&name)?,
             fallback: Some(format!(
                 "{because}, so functions are ranked by CPU time ({name})"
             )),

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use super::address_spaces::AddressSpaces;
 use super::event::SampledEvent;
 use super::period::{COUNT_ONLY, EventClass, Round, SHORT_CLOCK_PERIOD};
 use super::ranking::{Ranking, SampleTotals};
-use crate::event::Source;
-use crate::kernel::counter::WatchTarget;
-use crate::kernel::counter::sampler::{Encoded, Sample, Sampler, Stopped};
+use crate::event::{Event, Source};
+use crate::kernel::counter::sampler::{Sample, Sampler, Stopped};
+use crate::kernel::counter::{WatchTarget, prepared};
 use crate::kernel::monotonic_ns;
 use crate::kernel::sideband::{ProcessEvent, SidebandEvents};
 use crate::process::{Objects, Process, Selector, raise_file_limit, require_own_proc};
@@ -38,7 +38,8 @@ pub enum TargetState {
 
 pub struct Profiler {
     pub sampled: SampledEvent,
-    encoded: Encoded,
+    /// The event as the kernel takes it.
+    encoded: Event,
     class: EventClass,
     sampler: Sampler,
     sideband: SidebandEvents,
@@ -71,7 +72,7 @@ impl Profiler {
         };
         let now = Instant::now();
         let mut profiler = Self {
-            encoded: encode(&sampled, selector, debug_dirs)?,
+            encoded: encode(&sampled.event, selector, debug_dirs)?,
             class: EventClass::of(&sampled.event),
             sampled,
             sampler: Sampler::new(children)?,
@@ -249,7 +250,7 @@ impl Profiler {
     fn fall_back_to_clock(&mut self, flaw: &str) -> Result<()> {
         let because = format!("{} {flaw}", self.sampled.event.name);
         self.sampled = SampledEvent::clock(&because, self.is_user_only())?;
-        self.encoded = Encoded::of(&self.sampled.event, None)?;
+        self.encoded = self.sampled.event.clone();
         self.class = EventClass::Clock;
         let _stopped = self.sampler.restart(COUNT_ONLY);
         self.sampler.take();
@@ -283,15 +284,17 @@ impl Profiler {
 }
 
 /// Encodes the event for the kernel. A watchpoint on a symbol gets its address in the one process.
-fn encode(sampled: &SampledEvent, selector: &Selector, debug_dirs: &[PathBuf]) -> Result<Encoded> {
-    let event = &sampled.event;
+fn encode(event: &Event, selector: &Selector, debug_dirs: &[PathBuf]) -> Result<Event> {
+    let prepare = |watch: Option<&WatchTarget>| {
+        prepared(event, watch).map_err(|error| anyhow!("cannot count {}: {error:#}", event.name))
+    };
     let pid = match (&event.source, selector) {
         (Source::Watchpoint { symbol: Some(_) }, Selector::Pids { pids, .. })
             if pids.len() == 1 =>
         {
             pids[0]
         }
-        _ => return Encoded::of(event, None),
+        _ => return prepare(None),
     };
     let loaded = Objects::new(debug_dirs.to_vec(), false).of_process(&Process::open(pid)?)?;
     let resolve = |name: &str| {
@@ -300,5 +303,5 @@ fn encode(sampled: &SampledEvent, selector: &Selector, debug_dirs: &[PathBuf]) -
         Ok((address.0, size))
     };
     let resolve = &resolve;
-    Encoded::of(event, Some(&WatchTarget { pid, resolve }))
+    prepare(Some(&WatchTarget { pid, resolve }))
 }

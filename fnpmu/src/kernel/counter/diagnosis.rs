@@ -1,15 +1,14 @@
 //! Why an event does not count, and the smallest fix.
 
-use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use perf_event_open_sys::bindings::{self as sys, HW_BREAKPOINT_R, HW_BREAKPOINT_X};
-use procfs::process::Process;
 use rustix::io::Errno;
-use rustix::thread::{CapabilitySet, capabilities};
 
 use super::per_cpu::is_unsupported;
 use crate::event::{Encoding, Event, Machine, Source};
+use crate::kernel::privilege::Capability;
 use crate::kernel::seccomp;
 use crate::model::EventStatus;
 
@@ -54,17 +53,13 @@ pub struct PerfAccess {
 impl PerfAccess {
     pub fn observe() -> Self {
         let paranoid = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
-        let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
-        let namespaces = Process::myself().and_then(|process| process.namespaces());
-        let user = namespaces
-            .ok()
-            .and_then(|mut all| all.0.remove(OsStr::new("user")));
+        let user = fs::metadata("/proc/self/ns/user");
         Self {
             has_pmu: Machine::discover().has_pmu(),
             paranoid: paranoid.ok().and_then(|level| level.trim().parse().ok()),
-            cap_perfmon: held.contains(CapabilitySet::PERFMON),
-            cap_sys_admin: held.contains(CapabilitySet::SYS_ADMIN),
-            in_user_namespace: user.is_some_and(|user| user.identifier != INITIAL_USER_NAMESPACE),
+            cap_perfmon: Capability::Perfmon.is_held(),
+            cap_sys_admin: Capability::SysAdmin.is_held(),
+            in_user_namespace: user.is_ok_and(|user| user.ino() != INITIAL_USER_NAMESPACE),
             under_seccomp: seccomp::is_filtered(),
         }
     }
@@ -169,25 +164,10 @@ fn bad_watchpoint(encoding: &Encoding) -> String {
     }
 }
 
-/// Removes the encodings of `event` for the kinds of core that are known to lack it.
-pub fn drop_unimplemented(event: &mut Event) -> Result<(), Fault> {
-    if event.source == Source::Hardware {
-        let machine = Machine::discover();
-        if event.encodings.iter().all(|it| machine.lacks(it)) {
-            return Err(Fault::unsupported(
-                "this CPU does not implement that code, so it would always read 0: `fnpmu events` lists those that count",
-            ));
-        }
-        event.encodings.retain(|encoding| !machine.lacks(encoding));
-    }
-    Ok(())
-}
-
 /// The fault of an event that the kernel would open and never count.
 pub fn never_counts(encoding: &Encoding) -> Option<Fault> {
-    let software = u32::try_from(encoding.config)
-        .ok()
-        .filter(|_| encoding.r#type == sys::PERF_TYPE_SOFTWARE);
+    let is_software = encoding.r#type == sys::PERF_TYPE_SOFTWARE;
+    let software = u32::try_from(encoding.config).ok().filter(|_| is_software);
     let reason = match software {
         Some(sys::PERF_COUNT_SW_DUMMY | sys::PERF_COUNT_SW_BPF_OUTPUT) => {
             "it is a placeholder that counts nothing"

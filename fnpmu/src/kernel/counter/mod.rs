@@ -19,12 +19,13 @@ use anyhow::{Context, Result, ensure};
 use fnpmu_common::{EventIndex, EventMask, MAX_EVENTS};
 use rustix::thread::sched_getcpu;
 
-use self::diagnosis::{Fault, PerfAccess, drop_unimplemented, never_counts};
+pub use self::diagnosis::PerfAccess;
+use self::diagnosis::{Fault, never_counts};
 pub use self::per_cpu::online_cpus;
 use self::per_cpu::{PerCpuCounters, covers};
 use self::rotation::{EventSwitch, Rotation};
 pub use self::watch::WatchTarget;
-use crate::event::{Event, Source, format_cpus};
+use crate::event::{Event, Machine, Source, format_cpus};
 use crate::model::{EventState, EventStatus};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -196,9 +197,7 @@ impl Counters {
     ) -> Result<Instant> {
         if now >= self.next_check {
             self.next_check = now + CHECK_EVERY;
-            let usable = self
-                .indexes()
-                .filter(|index| !self.faults.contains_key(index));
+            let usable = self.indexes().filter(|it| !self.faults.contains_key(it));
             let usable = EventIndex::mask(usable);
             if usable != 0 {
                 let running = self.running();
@@ -243,6 +242,22 @@ impl Counters {
     }
 }
 
+/// Returns `event` as the kernel takes it: with a watchpoint's address, and without the encodings
+/// for the kinds of core that are known to lack it.
+pub fn prepared(event: &Event, watch: Option<&WatchTarget>) -> Result<Event> {
+    let mut event = event.clone();
+    if event.source == Source::Hardware {
+        let machine = Machine::discover();
+        event.encodings.retain(|encoding| !machine.lacks(encoding));
+        ensure!(
+            !event.encodings.is_empty(),
+            "this CPU does not implement that code, so it would always read 0: `fnpmu events` lists those that count"
+        );
+    }
+    watch::resolve_address(&mut event, watch)?;
+    Ok(event)
+}
+
 fn open_event(
     per_cpu: &mut PerCpuCounters,
     index: EventIndex,
@@ -252,8 +267,7 @@ fn open_event(
     if let Some(fault) = event.encodings.iter().find_map(never_counts) {
         return Err(fault);
     }
-    drop_unimplemented(event)?;
-    watch::resolve_address(event, watch)?;
+    *event = prepared(event, watch).map_err(|error| Fault::unsupported(format!("{error:#}")))?;
     per_cpu
         .open_event(index, event)
         .map_err(|errno| PerfAccess::observe().explain(event, errno))

@@ -1,7 +1,6 @@
 //! The counters of each online CPU.
 
 use std::collections::BTreeMap;
-
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
@@ -23,6 +22,10 @@ pub fn covers(encoding: &Encoding, cpu: u32) -> bool {
     encoding.cpus.as_ref().is_none_or(|it| it.contains(&cpu))
 }
 
+pub fn encoding_on(event: &Event, cpu: u32) -> Option<&Encoding> {
+    event.encodings.iter().find(|it| covers(it, cpu))
+}
+
 /// Whether `errno` is one of the errors by which `perf_event_open` says that a PMU lacks an event.
 pub fn is_unsupported(errno: Errno) -> bool {
     matches!(errno, Errno::NOENT | Errno::INVAL | Errno::OPNOTSUPP)
@@ -37,7 +40,7 @@ struct Cpu {
     pending: EventMask,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct PerCpuCounters {
     cpus: BTreeMap<u32, Cpu>,
     /// Why counters cannot be opened at all, if that is so.
@@ -46,10 +49,7 @@ pub struct PerCpuCounters {
 
 impl PerCpuCounters {
     pub fn new(cpus: &[u32]) -> Self {
-        let mut per_cpu = Self {
-            cpus: BTreeMap::new(),
-            refusal: None,
-        };
+        let mut per_cpu = Self::default();
         for &cpu in cpus {
             match Cpu::open(cpu, 0) {
                 Ok(opened) => drop(per_cpu.cpus.insert(cpu, opened)),
@@ -68,7 +68,7 @@ impl PerCpuCounters {
         }
         let (mut opened, mut failure) = (Vec::new(), Errno::NODEV);
         for (&cpu_id, cpu) in &mut self.cpus {
-            let Some(encoding) = event.encodings.iter().find(|it| covers(it, cpu_id)) else {
+            let Some(encoding) = encoding_on(event, cpu_id) else {
                 continue;
             };
             match Counter::open(encoding, cpu_id) {
@@ -205,7 +205,7 @@ impl Cpu {
                 Some(Err(_)) => continue,
                 None => {}
             }
-            self.pending &= !(index.bit());
+            self.pending &= !index.bit();
         }
         opened
     }

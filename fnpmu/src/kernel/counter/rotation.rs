@@ -71,11 +71,8 @@ impl Rotation {
 
     /// The events that miss some turns.
     pub fn rotating(&self) -> EventMask {
-        let always = self
-            .turns
-            .iter()
-            .fold(EventMask::MAX, |all, turn| all & turn);
-        union(&self.turns) & !always & !self.lost
+        let missed = self.turns.iter().fold(0, |all, turn| all | !turn);
+        union(&self.turns) & missed & !self.lost
     }
 
     /// Stops the running events that have lost their counter.

@@ -12,9 +12,7 @@ use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use rustix::io::Errno;
 
 use super::descriptor::Counter;
-use super::diagnosis::drop_unimplemented;
-use super::per_cpu::{covers, is_unsupported, online_cpus};
-use super::watch::{self, WatchTarget};
+use super::per_cpu::{encoding_on, is_unsupported, online_cpus};
 use crate::binary::RuntimeAddress;
 use crate::event::{Encoding, Event};
 use crate::kernel::ring::{Ring, field};
@@ -66,6 +64,7 @@ struct CpuRing {
     ring: Ring,
 }
 
+/// Samples events that have been [`prepared`](super::prepared).
 pub struct Sampler {
     rings: Vec<CpuRing>,
     children: bool,
@@ -76,26 +75,6 @@ pub struct Sampler {
     covered: HashSet<u32>,
     samples: Vec<Sample>,
     delivery: Delivery,
-}
-
-/// An event in the form in which the kernel takes it.
-#[derive(Clone, Debug)]
-pub struct Encoded(Vec<Encoding>);
-
-impl Encoded {
-    pub fn of(event: &Event, watch: Option<&WatchTarget>) -> Result<Self> {
-        let mut event = event.clone();
-        match drop_unimplemented(&mut event)
-            .and_then(|()| watch::resolve_address(&mut event, watch))
-        {
-            Ok(()) => Ok(Self(event.encodings)),
-            Err(fault) => bail!("cannot count {}: {}", event.name, fault.reason),
-        }
-    }
-
-    fn on(&self, cpu: u32) -> Option<&Encoding> {
-        self.0.iter().find(|encoding| covers(encoding, cpu))
-    }
 }
 
 /// Stopped events, to be kept open until their replacements are. Closing the last software event of
@@ -125,12 +104,12 @@ impl Sampler {
     }
 
     /// Whether `event` can be sampled, as some PMUs only count. The trial is never enabled.
-    pub fn accepts(&self, event: &Encoded) -> bool {
+    pub fn accepts(&self, event: &Event) -> bool {
         let own = rustix::thread::gettid().as_raw_pid().cast_unsigned();
         self.rings.iter().any(|CpuRing { cpu, .. }| {
             let attr = self.attributes(1 << 20, true);
             let opens = |encoding| Counter::open_with(attr, encoding, Some(own), *cpu).is_ok();
-            event.on(*cpu).is_some_and(opens)
+            encoding_on(event, *cpu).is_some_and(opens)
         })
     }
 
@@ -158,7 +137,7 @@ impl Sampler {
     }
 
     /// Samples each thread of one process. `list_threads` gives the TIDs that it has now.
-    pub fn attach(&mut self, event: &Encoded, list_threads: impl Fn() -> Vec<u32>) -> Result<()> {
+    pub fn attach(&mut self, event: &Event, list_threads: impl Fn() -> Vec<u32>) -> Result<()> {
         for _ in 0..THREAD_LISTINGS {
             let mut threads = list_threads();
             self.drain();
@@ -174,7 +153,7 @@ impl Sampler {
         Ok(())
     }
 
-    pub fn attach_to_host(&mut self, event: &Encoded) -> Result<()> {
+    pub fn attach_to_host(&mut self, event: &Event) -> Result<()> {
         self.open_counters(event, None)
     }
 
@@ -190,10 +169,7 @@ impl Sampler {
     }
 
     pub fn count(&self) -> Count {
-        let readings = self
-            .counters
-            .iter()
-            .filter_map(|counter| counter.read_with_lost().ok());
+        let readings = self.counters.iter().flat_map(Counter::read_with_lost);
         readings.fold(Count::default(), |sum, (reading, lost)| Count {
             events: sum.events.saturating_add(reading.count),
             on_cpu: sum.on_cpu + Duration::from_nanos(reading.running_ns),
@@ -212,17 +188,16 @@ impl Sampler {
         self.swap_guards.extend(opened);
     }
 
-    fn open_counters(&mut self, event: &Encoded, thread: Option<u32>) -> Result<()> {
+    fn open_counters(&mut self, event: &Event, thread: Option<u32>) -> Result<()> {
         let attr = self.attributes(self.period, thread.is_some());
-        for cpu_ring in &self.rings {
-            let Some(encoding) = event.on(cpu_ring.cpu) else {
+        for CpuRing { cpu, owner, .. } in &self.rings {
+            let Some(encoding) = encoding_on(event, *cpu) else {
                 continue;
             };
-            let opened =
-                Counter::open_with(attr, encoding, thread, cpu_ring.cpu).and_then(|counter| {
-                    counter.share_ring(&cpu_ring.owner)?;
-                    counter.set_enabled(true).map(|()| counter)
-                });
+            let opened = Counter::open_with(attr, encoding, thread, *cpu).and_then(|counter| {
+                counter.share_ring(owner)?;
+                counter.set_enabled(true).map(|()| counter)
+            });
             match opened {
                 Ok(counter) => self.counters.push(counter),
                 // The thread has ended.
@@ -303,11 +278,7 @@ impl CpuRing {
 }
 
 fn dummy_event() -> Encoding {
-    Encoding {
-        r#type: sys::PERF_TYPE_SOFTWARE,
-        config: sys::PERF_COUNT_SW_DUMMY.into(),
-        ..Encoding::default()
-    }
+    Encoding::new(sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_DUMMY.into())
 }
 
 /// Settings with the clock of the side-band events, which say what was mapped at a sample's time.

@@ -138,12 +138,12 @@ fn exercise(counter: &Counter, tries: &[u32]) -> Health {
     if counter.set_enabled(true).is_err() {
         return Health::Lost;
     }
-    let results = tries.iter().map(|&rounds| {
+    let mut results = tries.iter().map(|&rounds| {
         let before = counter.read().ok().flatten();
         work(rounds);
         health_of(before, counter.read().ok().flatten())
     });
-    let health = results.into_iter().find(|&health| health != Health::Dead);
+    let health = results.find(|&health| health != Health::Dead);
     match counter.set_enabled(false) {
         Ok(()) => health.unwrap_or(Health::Dead),
         Err(_) => Health::Lost,

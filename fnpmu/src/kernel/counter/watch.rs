@@ -1,8 +1,7 @@
 //! Gives a watchpoint on a symbol its address in the target.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
-use super::diagnosis::Fault;
 use crate::event::{Event, Source};
 
 /// The one process in which `mem:SYMBOL` is looked up, after its exec.
@@ -17,41 +16,32 @@ pub struct WatchTarget<'a> {
 }
 
 /// Fills in the address and length of a watchpoint on a symbol. Other events stay as they are.
-pub fn resolve_address(event: &mut Event, target: Option<&WatchTarget>) -> Result<(), Fault> {
+pub fn resolve_address(event: &mut Event, target: Option<&WatchTarget>) -> Result<()> {
     let Source::Watchpoint {
         symbol: Some(symbol),
     } = &event.source
     else {
         return Ok(());
     };
-    let target = target.ok_or_else(|| {
-        Fault::unsupported(format!(
-            "`{symbol}` has an address only within one process: measure one PID or a command"
-        ))
+    let WatchTarget { pid, resolve } = target.with_context(|| {
+        format!("`{symbol}` has an address only within one process: measure one PID or a command")
     })?;
-    let (address, size) = (target.resolve)(symbol).map_err(|error| {
-        Fault::unsupported(format!(
-            "cannot watch `{symbol}` in process {}: {error:#}",
-            target.pid
-        ))
-    })?;
+    let (address, size) =
+        resolve(symbol).with_context(|| format!("cannot watch `{symbol}` in process {pid}"))?;
     for encoding in &mut event.encodings {
         let offset = encoding.config1;
-        let inside = address
+        encoding.config1 = address
             .checked_add(offset)
-            .filter(|_| size == 0 || offset < size);
-        encoding.config1 = inside.ok_or_else(|| {
-            Fault::unsupported(format!(
-                "`{symbol}` has {size} bytes, so offset {offset} is outside it"
-            ))
-        })?;
+            .filter(|_| size == 0 || offset < size)
+            .with_context(|| {
+                format!("`{symbol}` has {size} bytes, so offset {offset} is outside it")
+            })?;
         if encoding.config2 == 0 {
-            if ![1, 2, 4, 8].contains(&size) {
-                return Err(Fault::unsupported(format!(
-                    "`{symbol}` has {size} bytes, and a watchpoint covers 1, 2, 4 or 8: choose them, \
-                     as in mem:{symbol}+0/8"
-                )));
-            }
+            ensure!(
+                [1, 2, 4, 8].contains(&size),
+                "`{symbol}` has {size} bytes, and a watchpoint covers 1, 2, 4 or 8: choose them, \
+                 as in mem:{symbol}+0/8"
+            );
             encoding.config2 = size;
         }
     }

@@ -128,7 +128,7 @@ fn a_symbol_gives_a_watchpoint_its_address_and_length() {
     };
     let placed = |text, target| {
         let mut event = events(text).remove(0);
-        let result = resolve_address(&mut event, target).map_err(|fault| fault.reason);
+        let result = resolve_address(&mut event, target).map_err(|error| format!("{error:#}"));
         result.map(|()| (event.encodings[0].config1, event.encodings[0].config2))
     };
     assert_eq!(placed("mem:flag:w", Some(&target)), Ok((0x5000, 2)));
