@@ -1,5 +1,6 @@
 //! Tells systemd how the daemon is doing. Without `NOTIFY_SOCKET` nothing is sent.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
@@ -12,7 +13,7 @@ const DRAINS_PER_PERIOD: u32 = 3;
 /// Reports that the daemon is ready, then feeds the watchdog for as long as snapshots come.
 /// So a collector that hangs is restarted, though HTTP still answers.
 pub async fn report_progress(mut snapshots: Snapshots, interval: Duration) {
-    notify(NotifyState::Ready);
+    notify_off_runtime(NotifyState::Ready).await;
     let Some(period) = sd_notify::watchdog_enabled().filter(|period| !period.is_zero()) else {
         return;
     };
@@ -20,10 +21,10 @@ pub async fn report_progress(mut snapshots: Snapshots, interval: Duration) {
     if period < shortest {
         // `NotifyState::WatchdogUsec` has 32 bits, which hold only 71 minutes.
         let longer = format!("WATCHDOG_USEC={}", shortest.as_micros());
-        notify(NotifyState::Custom(&longer));
+        notify_off_runtime(longer).await;
     }
     while snapshots.changed().await.is_ok() {
-        notify(NotifyState::Watchdog);
+        notify_off_runtime(NotifyState::Watchdog).await;
         tokio::time::sleep(period / 4).await;
         snapshots.mark_unchanged();
     }
@@ -33,10 +34,14 @@ pub fn report_stopping() {
     notify(NotifyState::Stopping);
 }
 
-fn notify(state: NotifyState) {
-    // Sending blocks while systemd's queue is full, which must not delay a scrape.
-    let send = || sd_notify::notify(std::slice::from_ref(&state));
-    if let Err(error) = tokio::task::block_in_place(send) {
+/// Sending blocks while systemd's queue is full, which must not delay a scrape.
+async fn notify_off_runtime(state: impl Display + Send + 'static) {
+    // This fails only when the runtime is shutting down.
+    let _ = tokio::task::spawn_blocking(move || notify(state)).await;
+}
+
+fn notify(state: impl Display) {
+    if let Err(error) = sd_notify::notify(&[NotifyState::Custom(&state.to_string())]) {
         let socket = std::env::var_os("NOTIFY_SOCKET").unwrap_or_default();
         tracing::warn!("cannot send {state} to systemd at {socket:?}: {error}");
     }
