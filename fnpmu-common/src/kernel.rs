@@ -3,8 +3,8 @@
 use core::cell::Cell;
 
 use crate::{
-    Clock, Control, Cookie, DeepKey, DropReason, EventIndex, ExitHit, Frame, FunctionId,
-    FunctionState, Goroutine, GoroutineKey, Reading, RegionStack, Row, RowKey, SlowKey, Slowest,
+    Clock, Control, DeepKey, DropReason, EventIndex, ExitHit, Frame, FunctionId, FunctionState,
+    Goroutine, GoroutineKey, Probe, Reading, RegionKey, RegionStack, Row, RowKey, SlowKey, Slowest,
     Stack, SuspendedKey, Thread, Word, subprog,
 };
 
@@ -40,7 +40,7 @@ pub trait Kernel: Copy + 'static {
     fn control(self) -> Option<&'static Control>;
     fn function_state(self, function: FunctionId) -> Option<&'static FunctionState>;
     /// Whether one entry can reach another by tail calls alone.
-    fn tail_calls(self, caller: Cookie, callee: Cookie) -> bool;
+    fn tail_calls(self, caller: Probe, callee: Probe) -> bool;
     /// Whether the daemon has found that the thread with this serial number is not selected.
     fn is_unselected(self, thread: u64) -> bool;
 
@@ -57,6 +57,9 @@ pub trait Kernel: Copy + 'static {
     fn ids(self) -> (u32, u32);
     /// Writes the running thread's name.
     fn name(self, name: &Cell<[u8; 16]>);
+    /// The return address that a [`crate::Hit::link`] leads to. On x86-64 this reads the stack,
+    /// which costs as much as a counter does, so most calls do without.
+    fn return_address(self, link: u64) -> u64;
     /// What the running thread's stack holds now where a call at `sp` had its return address.
     /// `None` where calls keep that in a register.
     fn return_address_at(self, sp: u64) -> Option<u64>;
@@ -72,11 +75,11 @@ pub trait Kernel: Copy + 'static {
     fn deep_frames(self) -> &'static impl Map<DeepKey, Frame>;
     fn suspended(self) -> &'static impl Map<SuspendedKey, Frame>;
     fn rows(self) -> &'static impl Map<RowKey, Row>;
-    fn region_stacks(self) -> &'static impl Map<RowKey, RegionStack>;
+    fn region_stacks(self) -> &'static impl Map<RegionKey, RegionStack>;
     fn slowest(self) -> &'static impl Map<SlowKey, Slowest>;
     /// Stores a copy of `frame`, replacing any other. Returns false if the map is full.
     fn suspend(self, key: SuspendedKey, frame: &Frame) -> bool;
-    /// The id of a pair of markers, by [`Cookie::pair_key`].
+    /// The id of a pair of markers, by [`Probe::pair_key`].
     fn pair(self, key: u32) -> Option<FunctionId>;
     /// Counts a call that could not even be counted as a drop, for lack of a row.
     fn count_lost(self, function: FunctionId);
@@ -116,10 +119,10 @@ pub trait Kernel: Copy + 'static {
         thread: &Thread,
         calls: &Stack,
         region: &RegionStack,
-        cookie: Cookie,
+        probe: Probe,
         sp: u64,
     ) -> bool {
-        subprog::prepare_pass(self, thread, calls, region, cookie, sp)
+        subprog::prepare_pass(self, thread, calls, region, probe, sp)
     }
 
     fn count_drop(self, thread: &Thread, function: FunctionId, reason: DropReason) {

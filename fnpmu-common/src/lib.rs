@@ -20,11 +20,12 @@ macro_rules! shared {
 mod call;
 mod clock;
 mod control;
-mod cookie;
 mod histogram;
 mod kernel;
+mod probe;
 mod quantity;
 mod row;
+mod site;
 mod stack;
 pub mod subprog;
 mod task;
@@ -32,17 +33,21 @@ mod task;
 mod tests;
 mod word;
 
-pub use call::{ExitHit, Hit, RegionStack, SLOWEST, SlowCall, SlowKey, Slowest, enter, exit, pass};
+pub use call::{
+    ExitHit, Hit, RegionKey, RegionStack, SLOWEST, SlowCall, SlowKey, Slowest, enter, exit, fault,
+    pass,
+};
 pub use clock::{Clock, Reading};
 pub use control::{BusyTime, Control, FunctionState, OverheadMeter, PidNamespace, Settings};
-pub use cookie::{Cookie, FunctionId};
-pub use histogram::{BUCKETS, bucket_floor_ns, count_bucket, count_bucket_floor};
+pub use histogram::{BUCKETS, COUNT_BUCKETS, bucket_floor_ns, count_bucket, count_bucket_floor};
 pub use kernel::{Kernel, Map};
+pub use probe::{FunctionId, Probe};
 pub use quantity::{
     CPU, EventIndex, EventMask, FIRST_EVENT, MAX_EVENTS, MEASURED, ProbeHitKind, QUANTITIES,
     Quantity, WALL,
 };
-pub use row::{DropReason, Row, RowKey};
+pub use row::{DropReason, GroupId, Row, RowKey};
+pub use site::{Cookie, Epilogue, Site};
 pub use stack::{DeepKey, Frame, MAX_DEPTH, Stack, SuspendedKey};
 pub use task::{
     Goroutine, GoroutineKey, Thread, end_thread, pause_goroutine, resume_goroutine, switch,

@@ -96,22 +96,22 @@ index_arrays!(MEASURED by Quantity, QUANTITIES by Quantity, MAX_EVENTS by EventI
 pub enum ProbeHitKind {
     /// A call ended by a uretprobe.
     Uretprobe,
-    /// A call ended by a uprobe on its return instruction.
-    Ret,
-    /// An entry probe on an instruction that the kernel single-steps.
-    Stepped,
-    /// An instruction that ran before an entry probe.
+    /// A call ended by a plain uprobe.
+    Plain,
+    /// The single step of an entry probe's instruction, which falls inside the call.
+    SteppedEntry,
+    /// An instruction that ran before an entry probe, or after an exit probe.
     Moved,
+    /// The single step of an exit probe's instruction, or a stray hit's.
+    SteppedOther,
     /// A probe hit that completed no call of its own.
     Stray,
-    /// A stray hit on an instruction that the kernel single-steps.
-    SteppedStray,
 }
 
 impl ProbeHitKind {
     pub const COUNT: usize = 6;
     /// How many kinds, from the first, describe a completed call's own probes.
-    pub const OWN: usize = 4;
+    pub const OWN: usize = 5;
 
     #[inline(always)]
     pub const fn quantity(self) -> Quantity {

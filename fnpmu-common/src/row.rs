@@ -53,9 +53,17 @@ impl DropReason {
 }
 
 shared! {
-    /// A thread's serial number and a function.
+    /// Identifies a part of a function's calls, such as those from one caller.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-    pub struct RowKey(pub(crate) u64);
+    pub struct GroupId(pub u32);
+
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct RowKey {
+        /// The thread's serial number.
+        pub thread: u64,
+        pub function: FunctionId,
+        pub group: GroupId,
+    }
 
     #[derive(Clone, Debug)]
     pub struct Row {
@@ -87,18 +95,19 @@ shared! {
     }
 }
 
+impl GroupId {
+    /// The calls of a function that is not split.
+    pub const WHOLE: Self = Self(0);
+}
+
 impl RowKey {
     #[inline(always)]
     pub const fn new(thread: u64, function: FunctionId) -> Self {
-        Self(thread << FunctionId::BITS | function.0 as u64)
-    }
-
-    pub const fn thread(self) -> u64 {
-        self.0 >> FunctionId::BITS
-    }
-
-    pub const fn function(self) -> FunctionId {
-        FunctionId(self.0 as u32 & (FunctionId::LIMIT - 1))
+        Self {
+            thread,
+            function,
+            group: GroupId::WHOLE,
+        }
     }
 }
 

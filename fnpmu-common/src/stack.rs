@@ -1,6 +1,6 @@
 //! The open calls of one execution context: a thread, or a goroutine.
 
-use crate::{Cookie, FunctionId, Kernel, Map, ProbeHitKind, QUANTITIES, WALL, Word};
+use crate::{FunctionId, Kernel, Map, Probe, ProbeHitKind, QUANTITIES, WALL, Word};
 
 /// Calls that can be open at once in one context.
 pub const MAX_DEPTH: u32 = 1024;
@@ -23,10 +23,10 @@ shared! {
     /// One open call, or one open pass through a region.
     #[derive(Clone, Debug, Default)]
     pub struct Frame {
-        /// The entry probe's cookie, or 0 once the call is over.
-        pub(crate) cookie: Word,
+        /// The entry probe, or 0 once the call is over.
+        pub(crate) probe: Word,
         pub(crate) sp: Word,
-        /// It is not kept for a call that ends in a uretprobe.
+        /// It is 0 for a call that only its own exit probes can end, or a uretprobe.
         pub(crate) return_address: Word,
         /// How many frames below share this stack pointer, because they made tail calls. In a pass
         /// through a region: how many calls were open when the pass began.
@@ -54,7 +54,7 @@ shared! {
         pub(crate) passes: Word,
         /// The stack pointer of the last exit, until the next entry. A return can fire many probes.
         pub(crate) last_exit: Word,
-        /// The cookie of the last hit that needed no frame, which shows a second link set's repeat.
+        /// The last probe that needed no frame, which shows a second link set's repeat.
         pub(crate) last_instant: Word,
         /// The key of its deep frames, and of a goroutine's regions. It is 0 until first needed.
         pub serial: Word,
@@ -93,8 +93,8 @@ impl DeepKey {
 
 impl Frame {
     #[inline(always)]
-    pub(crate) fn cookie(&self) -> Cookie {
-        Cookie(self.cookie.get())
+    pub(crate) fn probe(&self) -> Probe {
+        Probe(self.probe.get())
     }
 
     #[inline(always)]
@@ -104,7 +104,7 @@ impl Frame {
 
     /// The function whose call is open in this frame.
     pub fn open_function(&self) -> Option<FunctionId> {
-        (self.cookie.get() != 0).then(|| self.cookie().function())
+        (self.probe.get() != 0).then(|| self.probe().function())
     }
 }
 
@@ -153,7 +153,7 @@ impl Stack {
 
     #[inline(always)]
     pub(crate) fn pop(&self, top: &Frame) {
-        top.cookie.set(0);
+        top.probe.set(0);
         self.depth.sub(1);
     }
 
@@ -164,10 +164,10 @@ impl Stack {
 
     /// Counts a probe hit that completes no call.
     #[inline(always)]
-    pub(crate) fn count_stray_hit(&self, kernel: impl Kernel, cookie: Cookie) {
+    pub(crate) fn count_stray_hit(&self, kernel: impl Kernel, probe: Probe) {
         self.count_hits(ProbeHitKind::Stray, 1);
-        let stepped = kernel.opaque(u64::from(cookie.has(Cookie::STEPPED)));
-        self.count_hits(ProbeHitKind::SteppedStray, stepped);
+        let stepped = kernel.opaque(u64::from(probe.has(Probe::STEPPED)));
+        self.count_hits(ProbeHitKind::SteppedOther, stepped);
     }
 
     /// Frees the stack's deep frames.

@@ -1,6 +1,7 @@
 //! Threads and goroutines: their state, their switches and their end.
 
-use crate::{Clock, Cookie, FunctionId, Kernel, MAX_DEPTH, Map, Reading, Row, RowKey, Stack, Word};
+use crate::call::Fault;
+use crate::{Clock, FunctionId, Kernel, MAX_DEPTH, Map, Probe, Reading, Row, RowKey, Stack, Word};
 
 shared! {
     /// A thread's state, which exists from its first probe hit until it ends or execs.
@@ -14,6 +15,7 @@ shared! {
         pub(crate) tid: Word,
         /// Set for good once it has open calls outside `stack`: suspended ones, or goroutines'.
         pub(crate) calls_elsewhere: Word,
+        pub(crate) fault: Fault,
         pub(crate) clock: Clock,
         pub stack: Stack,
     }
@@ -38,7 +40,7 @@ shared! {
 impl Thread {
     /// Finds or creates the running thread. `None` if it is not selected, or there is no room.
     #[inline(always)]
-    pub(crate) fn probed(kernel: impl Kernel, cookie: Cookie) -> Option<&'static Self> {
+    pub(crate) fn probed(kernel: impl Kernel, probe: Probe) -> Option<&'static Self> {
         let task = kernel.task();
         let thread = match kernel.thread(task) {
             Some(thread) => thread,
@@ -47,15 +49,15 @@ impl Thread {
                 // A thread in another PID namespace has no ids (`bpf_get_ns_current_pid_tgid` in
                 // kernel/bpf/helpers.c), so it is taken to be in the probe's process.
                 let pid = if pid == 0 {
-                    cookie.pid()
+                    probe.pid()
                 } else {
                     u64::from(pid)
                 };
-                if cookie.pid() != 0 && cookie.pid() != pid {
+                if probe.pid() != 0 && probe.pid() != pid {
                     return None;
                 }
                 let Some(thread) = kernel.create_thread(task) else {
-                    kernel.count_lost(cookie.function());
+                    kernel.count_lost(probe.function());
                     return None;
                 };
                 thread.born_ns.set(kernel.now_ns());
@@ -66,7 +68,7 @@ impl Thread {
                 thread
             }
         };
-        let selected = match cookie.pid() {
+        let selected = match probe.pid() {
             0 => !kernel.is_unselected(thread.serial.get()),
             pid => pid == thread.pid.get(),
         };
@@ -196,10 +198,10 @@ pub fn end_thread(kernel: impl Kernel) {
 #[inline(always)]
 fn switching(
     kernel: impl Kernel,
-    cookie: Cookie,
+    probe: Probe,
     g: u64,
 ) -> Option<(&'static Thread, &'static Goroutine)> {
-    let thread = Thread::probed(kernel, cookie)?;
+    let thread = Thread::probed(kernel, probe)?;
     let goroutine = kernel.goroutines().find(thread.goroutine_key(g))?;
     thread.calls_elsewhere.set(1);
     Some((thread, goroutine))
@@ -207,8 +209,8 @@ fn switching(
 
 /// Stops the clock of goroutine `g`, which the running thread is leaving.
 #[inline(always)]
-pub fn pause_goroutine(kernel: impl Kernel, cookie: Cookie, g: u64) {
-    let Some((thread, goroutine)) = switching(kernel, cookie, g) else {
+pub fn pause_goroutine(kernel: impl Kernel, probe: Probe, g: u64) {
+    let Some((thread, goroutine)) = switching(kernel, probe, g) else {
         return;
     };
     let mut reading = Reading::new();
@@ -220,8 +222,8 @@ pub fn pause_goroutine(kernel: impl Kernel, cookie: Cookie, g: u64) {
 
 /// Starts the clock of goroutine `g`, which the running thread is about to run.
 #[inline(always)]
-pub fn resume_goroutine(kernel: impl Kernel, cookie: Cookie, g: u64) {
-    let Some((thread, goroutine)) = switching(kernel, cookie, g) else {
+pub fn resume_goroutine(kernel: impl Kernel, probe: Probe, g: u64) {
+    let Some((thread, goroutine)) = switching(kernel, probe, g) else {
         return;
     };
     let mut reading = Reading::new();

@@ -10,8 +10,8 @@ use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, BPF_NOEXIST, bpf_perf_event_value, b
 use aya_ebpf::helpers::generated as bpf;
 use aya_ebpf::maps::{Array, HashMap};
 use fnpmu_common::{
-    Clock, Control, Cookie, DeepKey, DropReason, EventIndex, ExitHit, Frame, FunctionId,
-    FunctionState, Goroutine, GoroutineKey, Kernel, Map, Reading, RegionStack, Row, RowKey,
+    Clock, Control, DeepKey, DropReason, EventIndex, ExitHit, Frame, FunctionId, FunctionState,
+    Goroutine, GoroutineKey, Kernel, Map, Probe, Reading, RegionKey, RegionStack, Row, RowKey,
     SlowKey, Slowest, Stack, SuspendedKey, Thread, Word,
 };
 
@@ -112,7 +112,7 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn tail_calls(self, caller: Cookie, callee: Cookie) -> bool {
+    fn tail_calls(self, caller: Probe, callee: Probe) -> bool {
         maps::TAIL_CALLS
             .find([caller.entry(), callee.entry()])
             .is_some()
@@ -187,6 +187,11 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
+    fn return_address(self, link: u64) -> u64 {
+        registers::return_address(link)
+    }
+
+    #[inline(always)]
     fn return_address_at(self, sp: u64) -> Option<u64> {
         registers::return_address_at(sp)
     }
@@ -239,7 +244,7 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn region_stacks(self) -> &'static impl Map<RowKey, RegionStack> {
+    fn region_stacks(self) -> &'static impl Map<RegionKey, RegionStack> {
         &maps::REGION_STACKS
     }
 
@@ -297,10 +302,10 @@ impl Kernel for Bpf {
         thread: &Thread,
         calls: &Stack,
         region: &RegionStack,
-        cookie: Cookie,
+        probe: Probe,
         sp: u64,
     ) -> bool {
-        subprogs::prepare_pass(thread, calls, region, cookie.0, sp)
+        subprogs::prepare_pass(thread, calls, region, probe.0, sp)
     }
 
     #[inline(always)]

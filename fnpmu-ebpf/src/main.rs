@@ -10,6 +10,7 @@ mod drop_log;
 mod maps;
 mod meter;
 mod registers;
+mod signal;
 mod subprogs;
 
 use aya_ebpf::EbpfContext;
@@ -18,22 +19,26 @@ use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
 use fnpmu_common::Hit;
 
 use bpf::{Bpf, may_be_probed};
-use registers::Registers;
+use registers::ProbeHit;
 
 #[uprobe]
 fn fnpmu_enter(context: ProbeContext) -> u32 {
-    let registers = Registers::of(&context);
-    meter::charge(registers.cookie());
-    fnpmu_common::enter(Bpf, registers);
+    let Some(hit) = ProbeHit::of(&context) else {
+        return 0;
+    };
+    meter::charge(hit.probe());
+    fnpmu_common::enter(Bpf, hit);
     0
 }
 
-/// The cookie tells a uretprobe from a plain probe on a return.
+/// The site tells a uretprobe from a plain probe.
 #[inline(always)]
 fn exit(context: ProbeContext) {
-    let registers = Registers::of(&context);
-    fnpmu_common::exit(Bpf, registers);
-    meter::charge(registers.cookie());
+    let Some(hit) = ProbeHit::of(&context) else {
+        return;
+    };
+    fnpmu_common::exit(Bpf, hit);
+    meter::charge(hit.probe());
 }
 
 #[uprobe]
@@ -50,27 +55,33 @@ fn fnpmu_return(context: RetProbeContext) -> u32 {
 
 #[uprobe]
 fn fnpmu_pass(context: ProbeContext) -> u32 {
-    let registers = Registers::of(&context);
-    meter::charge(registers.cookie());
-    fnpmu_common::pass(Bpf, registers);
+    let Some(hit) = ProbeHit::of(&context) else {
+        return 0;
+    };
+    meter::charge(hit.probe());
+    fnpmu_common::pass(Bpf, hit);
     0
 }
 
 #[uprobe]
 fn fnpmu_go_pause(context: ProbeContext) -> u32 {
-    let registers = Registers::of(&context);
-    fnpmu_common::pause_goroutine(Bpf, registers.cookie(), registers.goroutine());
-    meter::charge(registers.cookie());
+    let Some(hit) = ProbeHit::of(&context) else {
+        return 0;
+    };
+    fnpmu_common::pause_goroutine(Bpf, hit.probe(), hit.goroutine());
+    meter::charge(hit.probe());
     0
 }
 
 #[uprobe]
 fn fnpmu_go_resume(context: ProbeContext) -> u32 {
-    let registers = Registers::of(&context);
-    meter::charge(registers.cookie());
+    let Some(hit) = ProbeHit::of(&context) else {
+        return 0;
+    };
+    meter::charge(hit.probe());
     // If `g` cannot be read, the goroutine's next probe finds that a switch was missed.
-    if let Some(g) = registers.next_goroutine() {
-        fnpmu_common::resume_goroutine(Bpf, registers.cookie(), g);
+    if let Some(g) = hit.next_goroutine() {
+        fnpmu_common::resume_goroutine(Bpf, hit.probe(), g);
     }
     0
 }
@@ -101,6 +112,13 @@ fn fnpmu_switch(context: RawTracePointContext) -> i32 {
 #[raw_tracepoint(tracepoint = "sched_process_exit")]
 fn fnpmu_end(_context: RawTracePointContext) -> i32 {
     fnpmu_common::end_thread(Bpf);
+    0
+}
+
+/// Notes a memory fault, whose handler may restart a probed instruction.
+#[raw_tracepoint(tracepoint = "signal_deliver")]
+fn fnpmu_signal(context: RawTracePointContext) -> i32 {
+    signal::note_if_fault(context.arg(0), context.arg(1));
     0
 }
 

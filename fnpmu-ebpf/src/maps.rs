@@ -4,9 +4,9 @@ use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf};
 use fnpmu_common::{
-    BUCKETS, BusyTime, Control, DeepKey, DropReason, Frame, FunctionId, FunctionState, Goroutine,
-    GoroutineKey, OverheadMeter, PidNamespace, RegionStack, Row, RowKey, Settings, SlowKey,
-    Slowest, SuspendedKey, Thread, Word,
+    BusyTime, COUNT_BUCKETS, Control, DeepKey, DropReason, Frame, FunctionId, FunctionState,
+    Goroutine, GoroutineKey, OverheadMeter, PidNamespace, RegionKey, RegionStack, Row, RowKey,
+    Settings, Site, SlowKey, Slowest, SuspendedKey, Thread, Word,
 };
 
 /// The loader writes these. Read them with [`setting!`], or the compiler assumes the zeros.
@@ -64,19 +64,22 @@ pub static SUSPENDED: Shared<HashMap<SuspendedKey, Frame>> = hash(1 << 16);
 #[map]
 pub static ROWS: Shared<HashMap<RowKey, Row>> = hash(1 << 17);
 #[map]
-pub static REGION_STACKS: Shared<HashMap<RowKey, RegionStack>> = hash(1 << 15);
+pub static REGION_STACKS: Shared<HashMap<RegionKey, RegionStack>> = hash(1 << 15);
 #[map]
 pub static SLOWEST: Shared<HashMap<SlowKey, Slowest>> = hash(1 << 15);
-/// The id of each pair of markers, by `Cookie::pair_key`.
+/// The id of each pair of markers, by `Probe::pair_key`.
 #[map]
 pub static PAIRS: Shared<HashMap<u32, u32>> = hash(1 << 13);
 /// The threads that file-wide probes skip, by serial number. An exec gives a thread a new serial.
 #[map]
 pub static UNSELECTED: Shared<HashMap<u64, u8>> = hash(1 << 16);
-/// The tail calls that can happen: the `Cookie::entry` of the caller and of the callee.
+/// The tail calls that can happen: the `Probe::entry` of the caller and of the callee.
 #[map]
 pub static TAIL_CALLS: Shared<HashMap<[u32; 2], u8>> = hash(1 << 16);
 
+/// The sites that cookies refer to. An entry is written once, before any probe has its index.
+#[map]
+pub static SITES: Shared<Array<Site>> = array(Site::LIMIT);
 #[map]
 pub static CONTROL: Shared<Array<Control>> = array(1);
 #[map]
@@ -93,7 +96,7 @@ pub static BUSY: Shared<Array<BusyTime>> =
 pub static ALARMS: RingBuf = RingBuf::with_byte_size(4096, 0);
 /// Histograms of an event's count per call, by function id and event index.
 #[map]
-pub static HISTOGRAMS: Shared<HashMap<[u32; 2], [Word; BUCKETS]>> = hash(1 << 15);
+pub static HISTOGRAMS: Shared<HashMap<[u32; 2], [Word; COUNT_BUCKETS]>> = hash(1 << 15);
 /// Calls for which there was no room even to count a drop: by function, and at 0 their sum.
 #[map]
 pub static LOST: Shared<Array<Word>> = array(FunctionId::LIMIT);

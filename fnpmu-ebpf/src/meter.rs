@@ -1,14 +1,14 @@
 //! Adds up what the probes cost, and wakes the daemon when the budget runs low.
 
 use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
-use fnpmu_common::{Cookie, Kernel, OverheadMeter};
+use fnpmu_common::{Kernel, OverheadMeter, Probe};
 
 use crate::bpf::{Bpf, fetch_add};
 use crate::maps;
 
 /// Charges a random sample of hits, in any process. Sampling keeps threads off the shared words.
 #[inline(always)]
-pub fn charge(cookie: Cookie) {
+pub fn charge(probe: Probe) {
     let Some(meter) = maps::OVERHEAD.0.get(0) else {
         return;
     };
@@ -18,14 +18,14 @@ pub fn charge(cookie: Cookie) {
         return;
     }
 
-    let weight = if cookie.has(Cookie::RETURNED) {
+    let weight = if probe.has(Probe::RETURNED) {
         meter.uretprobe_ns.get()
-    } else if cookie.has(Cookie::STEPPED) {
+    } else if probe.has(Probe::STEPPED) {
         meter.stepped_ns.get()
     } else {
         meter.emulated_ns.get()
     };
-    if let Some(function_state) = Bpf.function_state(cookie.function()) {
+    if let Some(function_state) = Bpf.function_state(probe.function()) {
         fetch_add(&function_state.spent_ns, weight);
     }
     if fetch_add(&meter.spent_ns, weight) >= meter.alarm_ns.get() {

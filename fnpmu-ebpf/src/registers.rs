@@ -6,13 +6,15 @@ use core::ffi::c_void;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::{bpf_get_attach_cookie, bpf_probe_read_user};
 use aya_ebpf::programs::ProbeContext;
-use fnpmu_common::{Cookie, Hit};
+use fnpmu_common::{Cookie, Epilogue, Hit, Probe};
 
-use crate::maps::setting;
+use crate::maps::{self, setting};
 
 /// Positions in `struct pt_regs` (arch/x86/include/asm/ptrace.h), in words.
 mod x86_64 {
     pub const R14: usize = 1;
+    pub const BP: usize = 4;
+    pub const IP: usize = 16;
     pub const RFLAGS: usize = 18;
     pub const SP: usize = 19;
 }
@@ -22,6 +24,7 @@ mod arm64 {
     pub const X28: usize = 28;
     pub const LINK: usize = 30;
     pub const SP: usize = 31;
+    pub const PC: usize = 32;
 }
 
 /// Byte offsets in Go's runtime, unchanged since it has had a g register.
@@ -31,10 +34,16 @@ mod go {
     pub const FIRST_STACK_ARGUMENT: u64 = 8;
 }
 
+/// A thread's user-mode registers, as the kernel has saved them.
 #[derive(Clone, Copy)]
-pub struct Registers {
-    context: *mut c_void,
-    cookie: Cookie,
+pub struct Registers(pub *mut c_void);
+
+/// One hit of a probe.
+#[derive(Clone, Copy)]
+pub struct ProbeHit {
+    registers: Registers,
+    probe: Probe,
+    epilogue: &'static Epilogue,
 }
 
 #[inline(always)]
@@ -55,15 +64,16 @@ pub fn return_address_at(sp: u64) -> Option<u64> {
     if is_arm64() { None } else { read_user(sp) }
 }
 
-impl Registers {
-    #[inline(always)]
-    pub fn of(context: &ProbeContext) -> Self {
-        let context = context.as_ptr();
-        // SAFETY: it is the program's context.
-        let cookie = Cookie(unsafe { bpf_get_attach_cookie(context) });
-        Self { context, cookie }
+#[inline(always)]
+pub fn return_address(link: u64) -> u64 {
+    if is_arm64() {
+        link
+    } else {
+        read_user(link).unwrap_or(0)
     }
+}
 
+impl Registers {
     /// Reads a register, in assembly. The compiler would merge the two architectures' loads into
     /// one at a variable offset, which is refused (`__check_ptr_off_reg` in kernel/bpf/verifier.c).
     #[inline(always)]
@@ -73,7 +83,7 @@ impl Registers {
         unsafe {
             asm!(
                 "{0} = *(u64 *)({1} + {2})",
-                lateout(reg) value, in(reg) self.context, const INDEX * 8,
+                lateout(reg) value, in(reg) self.0, const INDEX * 8,
                 options(readonly, nostack),
             );
         }
@@ -81,7 +91,7 @@ impl Registers {
     }
 
     #[inline(always)]
-    fn raw_sp(self) -> u64 {
+    fn sp(self) -> u64 {
         if is_arm64() {
             self.word::<{ arm64::SP }>()
         } else {
@@ -89,53 +99,120 @@ impl Registers {
         }
     }
 
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        if is_arm64() {
+            self.word::<{ arm64::PC }>()
+        } else {
+            self.word::<{ x86_64::IP }>()
+        }
+    }
+
+    /// A hash of the general-purpose registers, which come first on both architectures.
+    #[inline(always)]
+    pub fn hash(self) -> u64 {
+        let mut hash = self.sp();
+        macro_rules! mix {
+            ($($index:literal)*) => {
+                $(hash = (hash ^ self.word::<$index>()).wrapping_mul(0x9e37_79b9_7f4a_7c15);)*
+            };
+        }
+        mix!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14);
+        if is_arm64() {
+            mix!(15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30);
+        }
+        hash
+    }
+}
+
+impl ProbeHit {
+    #[inline(always)]
+    pub fn of(context: &ProbeContext) -> Option<Self> {
+        let context = context.as_ptr();
+        // SAFETY: it is the program's context.
+        let cookie = Cookie(unsafe { bpf_get_attach_cookie(context) });
+        let site = maps::SITES.0.get(cookie.site_index())?;
+        Some(Self {
+            registers: Registers(context),
+            probe: cookie.probe(site),
+            epilogue: &site.epilogue,
+        })
+    }
+
+    /// The stack pointer as it was at the function's first instruction.
+    #[inline(always)]
+    fn entry_sp(self) -> u64 {
+        // Only x86-64 has epilogues.
+        let base = match self.epilogue.from_frame_pointer {
+            0 => self.registers.sp(),
+            _ => self.registers.word::<{ x86_64::BP }>(),
+        };
+        base.wrapping_add(self.epilogue.stack_bytes.into())
+    }
+
     /// At the entry of `runtime.gogo`: the goroutine that it switches to.
     #[inline(always)]
     pub fn next_goroutine(self) -> Option<u64> {
-        let buffer = read_user(self.raw_sp().wrapping_add(go::FIRST_STACK_ARGUMENT))?;
+        let buffer = read_user(self.registers.sp().wrapping_add(go::FIRST_STACK_ARGUMENT))?;
         read_user(buffer.wrapping_add(go::GOBUF_G))
     }
 }
 
-impl Hit for Registers {
+impl Hit for ProbeHit {
     #[inline(always)]
-    fn cookie(self) -> Cookie {
-        self.cookie
+    fn probe(self) -> Probe {
+        self.probe
+    }
+
+    #[inline(always)]
+    fn epilogue(self) -> &'static Epilogue {
+        self.epilogue
+    }
+
+    #[inline(always)]
+    fn address(self) -> u64 {
+        self.registers.address()
+    }
+
+    #[inline(always)]
+    fn register_hash(self) -> u64 {
+        self.registers.hash()
     }
 
     #[inline(always)]
     fn sp(self) -> Option<u64> {
-        let sp = self.raw_sp();
-        if self.cookie.has(Cookie::GO) {
+        let sp = self.entry_sp();
+        if self.probe.has(Probe::GO) {
             // One word is subtracted, so that the topmost frame is not at 0.
             let top = read_user(self.goroutine().wrapping_add(go::G_STACK_HI))?;
             return Some(sp.wrapping_sub(top).wrapping_sub(8));
         }
         // x86-64 has popped the return address by the time that a uretprobe fires.
-        let popped = self.cookie.has(Cookie::RETURNED) && !is_arm64();
+        let popped = self.probe.has(Probe::RETURNED) && !is_arm64();
         Some(if popped { sp.wrapping_sub(8) } else { sp })
     }
 
+    /// arm64's link register, or the address of x86-64's return address.
     #[inline(always)]
-    fn return_address(self) -> u64 {
+    fn link(self) -> u64 {
         if is_arm64() {
-            self.word::<{ arm64::LINK }>()
+            self.registers.word::<{ arm64::LINK }>()
         } else {
-            read_user(self.raw_sp()).unwrap_or(0)
+            self.entry_sp()
         }
     }
 
     #[inline(always)]
     fn goroutine(self) -> u64 {
         if is_arm64() {
-            self.word::<{ arm64::X28 }>()
+            self.registers.word::<{ arm64::X28 }>()
         } else {
-            self.word::<{ x86_64::R14 }>()
+            self.registers.word::<{ x86_64::R14 }>()
         }
     }
 
     #[inline(always)]
     fn rflags(self) -> u64 {
-        self.word::<{ x86_64::RFLAGS }>()
+        self.registers.word::<{ x86_64::RFLAGS }>()
     }
 }

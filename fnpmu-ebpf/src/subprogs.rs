@@ -8,7 +8,7 @@
 use core::ptr::NonNull;
 
 use fnpmu_common::{
-    Clock, Cookie, ExitHit, Frame, FunctionId, Goroutine, Kernel, Map, Reading, RegionStack, Stack,
+    Clock, ExitHit, Frame, FunctionId, Goroutine, Kernel, Map, Probe, Reading, RegionStack, Stack,
     Thread, count_bucket, subprog,
 };
 
@@ -71,8 +71,8 @@ global! {
         subprog::keep_if_slow(Bpf, thread, clock, frame, exit);
     }
 
-    fn prepare_pass(thread: &[Thread], calls: &[Stack], region: &[RegionStack]; cookie: u64, sp: u64) {
-        if subprog::prepare_pass(Bpf, thread, calls, region, Cookie(cookie), sp) {
+    fn prepare_pass(thread: &[Thread], calls: &[Stack], region: &[RegionStack]; probe: u64, sp: u64) {
+        if subprog::prepare_pass(Bpf, thread, calls, region, Probe(probe), sp) {
             return 1;
         }
     }

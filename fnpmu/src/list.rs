@@ -8,16 +8,18 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::binary::Object;
 use crate::code::Conditions;
+use crate::collect;
 use crate::error::Usage;
-use crate::kernel::seccomp;
-use crate::model::Skipped;
-use crate::model::listing::{ListedFunction, ListedRegion};
-use crate::plan::{Bindings, Plan, Request, list_functions, list_regions};
+use crate::event::{self, Machine};
+use crate::model::listing::{CostSource, ListedFunction, ListedRegion};
+use crate::model::{HitCosts, Skipped};
+use crate::plan::{
+    Bindings, Plan, Request, conditions_anywhere, conditions_in, list_functions, list_regions,
+};
 use crate::process::{Members, Objects, Process, Selector, libraries_of};
 
 pub struct Listing {
     objects: Objects,
-    conditions: Conditions,
     request: Request,
     /// Whether the functions of a program's libraries are left out.
     only_program: bool,
@@ -29,10 +31,6 @@ impl Listing {
     pub fn new(request: Request, only_program: bool, debug_dirs: Vec<PathBuf>) -> Self {
         Self {
             objects: Objects::new(debug_dirs, true),
-            conditions: Conditions {
-                seccomp_sees_uretprobe: seccomp::sees_uretprobe(),
-                ..Conditions::default()
-            },
             request,
             only_program,
             plans: Vec::new(),
@@ -72,9 +70,10 @@ impl Listing {
     }
 
     /// Returns each function once, sorted by object and name.
-    pub fn functions(&self) -> Vec<ListedFunction> {
+    pub fn functions(&self, costs: HitCosts) -> Vec<ListedFunction> {
         let plans = self.plans.iter();
-        let mut rows = Vec::from_iter(plans.flat_map(|plan| list_functions(plan, &self.request)));
+        let mut rows =
+            Vec::from_iter(plans.flat_map(|plan| list_functions(plan, &self.request, costs)));
         let mut seen = HashSet::new();
         rows.retain(|row| {
             let key = row.address.as_ref().unwrap_or(&row.function);
@@ -84,9 +83,9 @@ impl Listing {
         rows
     }
 
-    pub fn regions(&self) -> Vec<ListedRegion> {
+    pub fn regions(&self, costs: HitCosts) -> Vec<ListedRegion> {
         let mut seen = HashSet::new();
-        let mut rows = Vec::from_iter(self.plans.iter().flat_map(list_regions));
+        let mut rows = Vec::from_iter(self.plans.iter().flat_map(|plan| list_regions(plan, costs)));
         rows.retain(|row| seen.insert((row.object.clone(), row.function.clone())));
         rows
     }
@@ -105,8 +104,7 @@ impl Listing {
         let file = Arc::clone(&objects[0]);
         let is_file = |object: &Arc<Object>| Arc::ptr_eq(object, &file);
         if file_wide {
-            let mut conditions = self.conditions;
-            conditions.file_wide = true;
+            let conditions = conditions_anywhere();
             let alone = vec![Arc::clone(&file)];
             let plan = Plan::new(&self.request, alone, is_file, conditions, None)?;
             self.plans.push(plan);
@@ -115,7 +113,7 @@ impl Listing {
             true => !file_wide,
             false => !self.only_program,
         };
-        let plan = Plan::new(&self.request, objects, wanted, self.conditions, None)?;
+        let plan = Plan::new(&self.request, objects, wanted, Conditions::default(), None)?;
         self.plans.push(plan);
         Ok(())
     }
@@ -145,8 +143,7 @@ impl Listing {
             !planned.any(|old| Arc::ptr_eq(old, object))
                 && (!self.only_program || Arc::ptr_eq(object, &loaded.objects[0]))
         };
-        let mut conditions = self.conditions;
-        conditions.seccomp_filtered = process.has_seccomp_filter();
+        let conditions = conditions_in(process);
         let bindings = Bindings {
             process,
             loaded: &loaded,
@@ -155,6 +152,22 @@ impl Listing {
         let plan = Plan::new(&self.request, objects, wanted, conditions, Some(&bindings))?;
         self.plans.push(plan);
         Ok(())
+    }
+}
+
+/// Calibrates the probes, if this user may. Otherwise it returns typical costs.
+pub fn hit_costs() -> (HitCosts, CostSource) {
+    let lists = ["page-faults,context-switches".to_owned()];
+    let events = event::select(&lists, &[], &Machine::discover());
+    match events
+        .map_err(Into::into)
+        .and_then(|it| collect::hit_costs(&it.events))
+    {
+        Ok(costs) => (costs, CostSource::Calibrated),
+        Err(error) => {
+            tracing::debug!("cannot calibrate the probes: {error:#}");
+            (HitCosts::TYPICAL, CostSource::Typical)
+        }
     }
 }
 

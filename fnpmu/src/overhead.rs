@@ -4,14 +4,14 @@ use std::io::{self, Read};
 use std::iter::once;
 
 use anyhow::{Context, Result};
-use fnpmu_common::Cookie;
+use fnpmu_common::{FunctionId, Probe};
 use serde::Serialize;
 
 use crate::code::{Conditions, Exit};
 use crate::collect::{Cost, describe_host, probe_costs};
 use crate::config::EventRequest;
 use crate::event::{self, Machine};
-use crate::kernel::{Instance, ProbeScope, Program, privilege};
+use crate::kernel::{AttachPoint, Instance, ProbeScope, Program, privilege};
 use crate::model::{FORMAT, Host};
 use crate::plan::Plan;
 use crate::process::{Objects, Process};
@@ -49,29 +49,36 @@ impl CallCosts {
     }
 
     pub fn table(&self) -> String {
-        let rows: Vec<_> = self.costs.chunk_by(|a, b| a.events == b.events).collect();
-        let heading = |it: &Cost| (format!("{} + {}", it.entry, it.exit_probe), Align::Right);
-        let first = ("entry + exit".to_owned(), Align::Left);
+        let [emulated, stepped] = ["emulated", "stepped"].map(|entry| self.table_for(entry));
+        format!(
+            "Microseconds per probed call: median (10th-90th percentile)\n{}, Linux {}\n\n{emulated}\n{stepped}\n\
+             Events, in the order that they are added: {}\n`fnpmu list` shows which entry and exit a function gets.\n",
+            printable(&self.host.cpu_model),
+            printable(&self.host.kernel),
+            printable(&self.events.join(", ")),
+        )
+    }
+
+    /// The costs with one kind of entry: a column for each exit, and a row for each set of events.
+    fn table_for(&self, entry: &str) -> Table {
+        let costs = Vec::from_iter(self.costs.iter().filter(|it| it.entry == entry));
+        let rows = Vec::from_iter(costs.chunk_by(|a, b| a.events == b.events));
+        let heading = |it: &&Cost| (format!("{} exit", it.exit_probe), Align::Right);
+        let first = (format!("{entry} entry"), Align::Left);
         let mut table = Table::new(once(first).chain(rows[0].iter().map(heading)));
         for row in rows {
             let name = match row[0].events {
                 Some(count) => units::counted(count as u64, "event"),
                 None => "empty programs".into(),
             };
-            let cell = |cost: &Cost| {
+            let cell = |cost: &&Cost| {
                 let [median, p10, p90] =
                     [cost.median_ns, cost.p10_ns, cost.p90_ns].map(|ns| ns / 1e3);
                 format!("{median:.2} ({p10:.2}-{p90:.2})")
             };
             table.row(once(name).chain(row.iter().map(cell)));
         }
-        format!(
-            "Microseconds per probed call: median (10th-90th percentile)\n{}, Linux {}\n\n{table}\n\
-             Events, in the order that they are added: {}\n`fnpmu list` shows which entry and exit a function gets.\n",
-            printable(&self.host.cpu_model),
-            printable(&self.host.kernel),
-            printable(&self.events.join(", ")),
-        )
+        table
     }
 }
 
@@ -87,16 +94,13 @@ pub fn attach_empty_programs(pid: u32, pattern: &str) -> Result<()> {
     for function in &plan.functions {
         let probes = function.probes.as_ref().ok();
         let probes = probes.context("a function cannot be probed")?;
-        let mut sites = vec![(Program::Empty, &probes.entry.site)];
-        match &probes.exit {
-            Exit::Uretprobe => sites.push((Program::EmptyUretprobe, &probes.entry.site)),
-            Exit::Returns(returns) => {
-                sites.extend(returns.iter().map(|exit| (Program::Empty, &exit.site)))
-            }
+        let mut sites = Vec::from_iter(probes.sites().map(|site| (Program::Empty, site)));
+        if probes.exit == Exit::Uretprobe {
+            sites.push((Program::EmptyUretprobe, &probes.entry.site));
         }
         for (program, site) in sites {
             let file = plan.objects[site.object.0].file();
-            let offsets = [(site.offset, Cookie(0))];
+            let offsets = [AttachPoint::new(site.offset, Probe::new(FunctionId::NONE))];
             let scope = ProbeScope::Process { pid, thread: pid };
             links.push(instance.prober.attach(program, file, &offsets, scope)?);
         }

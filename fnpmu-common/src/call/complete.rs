@@ -5,7 +5,7 @@ use crate::clock::ALL_BUT_WALL;
 use crate::histogram::bucket;
 use crate::quantity::for_events;
 use crate::{
-    BUCKETS, CPU, Clock, Control, Cookie, DropReason, Frame, Kernel, MEASURED, ProbeHitKind,
+    BUCKETS, CPU, Clock, Control, DropReason, Frame, Kernel, MEASURED, Probe, ProbeHitKind,
     Quantity, Reading, Row, Stack, Thread, WALL,
 };
 
@@ -19,10 +19,9 @@ const UNFINISHED: u64 = 1 << 62;
 #[repr(C)]
 pub struct ExitHit {
     pub(super) reading: Reading,
-    pub(super) cookie: Cookie,
+    pub(super) probe: Probe,
     pub(super) sp: u64,
-    /// The address that the function returns to. It is not known in a uretprobe.
-    pub(super) return_address: u64,
+    pub(super) link: u64,
     /// How many calls the hit has ended so far.
     pub(super) ended: u32,
     /// Not 0 if the frame that is being completed was a suspended one.
@@ -31,12 +30,12 @@ pub struct ExitHit {
 
 impl ExitHit {
     #[inline(always)]
-    pub(super) fn at(cookie: Cookie) -> Self {
+    pub(super) fn at(probe: Probe) -> Self {
         Self {
             reading: Reading::new(),
-            cookie,
+            probe,
             sp: 0,
-            return_address: 0,
+            link: 0,
             ended: 0,
             suspended: 0,
         }
@@ -49,7 +48,7 @@ struct Completion<'a> {
     stack: &'a Stack,
     control: &'a Control,
     reading: &'a Reading,
-    cookie: Cookie,
+    probe: Probe,
 }
 
 /// Adds the call of `frame`, which ended at `exit`, to the row of its thread and function.
@@ -71,16 +70,15 @@ pub fn complete(
         stack,
         control,
         reading: &exit.reading,
-        cookie: exit.cookie,
+        probe: exit.probe,
     };
-    completion.run(kernel, frame, exit.suspended != 0, exit.ended == 0);
+    completion.run(kernel, frame, exit.suspended != 0);
 }
 
 impl Completion<'_> {
-    /// Adds the call of `frame`. `first` is false for further calls that end in the same return.
     #[inline(always)]
-    fn run(&self, kernel: impl Kernel, frame: &Frame, suspended: bool, first: bool) {
-        let entry = frame.cookie();
+    fn run(&self, kernel: impl Kernel, frame: &Frame, suspended: bool) {
+        let entry = frame.probe();
         let Some(row) = self.thread.row(kernel, entry.function()) else {
             return;
         };
@@ -96,7 +94,7 @@ impl Completion<'_> {
         }
         let invalid = self.invalid_quantities(kernel, frame, row, suspended);
         let left_out = kernel.opaque(invalid | idle_events(kernel, self.control, frame));
-        self.add_quantities(kernel, frame, row, left_out);
+        let mut added = self.add_quantities(kernel, frame, row, left_out);
         if self.control.event_histograms.get() != 0 {
             for_events!(event < kernel.events() => {
                 let quantity = event.quantity();
@@ -108,22 +106,25 @@ impl Completion<'_> {
         }
 
         let wall = self.reading.values[WALL].wrapping_sub(frame.spans[WALL].start.get());
-        count_call(kernel, row, self.cookie, wall);
-        let by_uretprobe = kernel.opaque(u64::from(self.cookie.has(Cookie::RETURNED)));
-        let stepped = kernel.opaque(u64::from(entry.has(Cookie::STEPPED)));
-        let first = kernel.opaque(u64::from(first));
-        // A call that shares its exit with another has added only its entry probe to the caller.
-        let count = |kind: ProbeHitKind, own: u64, in_caller: u64| {
-            row.add(&row.hits[kind as usize], own);
+        count_call(kernel, row, self.probe, wall);
+        let bit = |probe: Probe, flag| kernel.opaque(u64::from(probe.has(flag)));
+        let by_uretprobe = bit(self.probe, Probe::RETURNED);
+        // A tail callee shares its exit with its caller, to which it adds only its entry probe.
+        let has_own_exit = kernel.opaque(u64::from(frame.chain.get() == 0));
+        let mut count = |kind: ProbeHitKind, own: u64, in_caller: u64| {
+            row.hits[kind as usize].add(own);
+            added = added.wrapping_add(own);
             self.stack.count_hits(kind, own * in_caller);
         };
-        count(ProbeHitKind::Uretprobe, by_uretprobe, first);
-        count(ProbeHitKind::Ret, by_uretprobe ^ 1, first);
-        count(ProbeHitKind::Stepped, stepped, 1);
-        count(ProbeHitKind::Moved, entry.moved(), 1);
-        self.stack.count_hits(ProbeHitKind::Stray, first ^ 1);
+        count(ProbeHitKind::Uretprobe, by_uretprobe, has_own_exit);
+        count(ProbeHitKind::Plain, by_uretprobe ^ 1, has_own_exit);
+        count(ProbeHitKind::SteppedEntry, bit(entry, Probe::STEPPED), 1);
+        count(ProbeHitKind::Moved, entry.moved() + self.probe.moved(), 1);
+        let stepped_exit = bit(self.probe, Probe::STEPPED) & (by_uretprobe ^ 1);
+        count(ProbeHitKind::SteppedOther, stepped_exit, has_own_exit);
+        self.stack.count_hits(ProbeHitKind::Stray, has_own_exit ^ 1);
         kernel.fence();
-        row.checksum.sub(UNFINISHED);
+        row.checksum.add(added.wrapping_sub(UNFINISHED));
     }
 
     /// Returns a bit for each quantity that became invalid during the call, and counts the drop.
@@ -150,9 +151,10 @@ impl Completion<'_> {
         mask
     }
 
-    /// Adds each quantity of the call. It has no branches, which multiply the verifier's paths.
+    /// Adds each quantity of the call, and returns what that adds to the checksum. It has no branch
+    /// for each quantity, which would multiply the verifier's paths.
     #[inline(always)]
-    fn add_quantities(&self, kernel: impl Kernel, frame: &Frame, row: &Row, left_out: u64) {
+    fn add_quantities(&self, kernel: impl Kernel, frame: &Frame, row: &Row, left_out: u64) -> u64 {
         let stack = self.stack;
         // Overlapping fibers can make a difference negative.
         let at_least_zero = |value: u64| value & !((kernel.opaque(value) as i64 >> 63) as u64);
@@ -175,20 +177,37 @@ impl Completion<'_> {
         add(WALL, self.reading.values[WALL], u64::MAX);
         let mut add_clock = |quantity: Quantity| {
             let out = kernel.opaque(left_out >> quantity.0 & 1);
-            row.add(&row.left_out[quantity], out);
             add(quantity, self.reading.values[quantity], out.wrapping_sub(1));
         };
         add_clock(CPU);
         for_events!(event < kernel.events() => { add_clock(event.quantity()) });
-        for kind in 0..ProbeHitKind::COUNT {
-            add(Quantity(MEASURED + kind), stack.hits[kind].get(), u64::MAX);
+        // Most calls have no probe inside them, and so nothing to add for any kind of hit.
+        let hits = || {
+            (0..ProbeHitKind::COUNT).map(|kind| (Quantity(MEASURED + kind), stack.hits[kind].get()))
+        };
+        let changed = hits().fold(0, |changed, (kind, now)| {
+            changed | now ^ frame.spans[kind].start.get()
+        });
+        if kernel.opaque(changed) != 0 {
+            for (kind, now) in hits() {
+                add(kind, now, u64::MAX);
+            }
         }
-        row.checksum.add(checksum);
-
+        if kernel.opaque(left_out) != 0 {
+            let count = |quantity: Quantity| {
+                row.add(
+                    &row.left_out[quantity],
+                    kernel.opaque(left_out >> quantity.0 & 1),
+                );
+            };
+            count(CPU);
+            for_events!(event < kernel.events() => { count(event.quantity()) });
+        }
         if let Some(outer) = outer(kernel, stack, frame) {
             row.add(&row.recursive, 1);
             super::add_to_outer(outer, frame);
         }
+        checksum
     }
 }
 
@@ -206,9 +225,9 @@ pub(super) fn idle_events(kernel: impl Kernel, control: &Control, frame: &Frame)
 }
 
 #[inline(always)]
-fn count_call(kernel: impl Kernel, row: &Row, exit: Cookie, wall_ns: u64) {
+fn count_call(kernel: impl Kernel, row: &Row, exit: Probe, wall_ns: u64) {
     row.add(&row.calls, 1);
-    row.add(&row.cut, kernel.opaque(u64::from(exit.has(Cookie::CUT))));
+    row.add(&row.cut, kernel.opaque(u64::from(exit.has(Probe::CUT))));
     let index = kernel.opaque(bucket(wall_ns) as u64) as usize;
     if index < BUCKETS {
         row.histogram[index].set(row.histogram[index].get().wrapping_add(1));
@@ -220,9 +239,9 @@ fn count_call(kernel: impl Kernel, row: &Row, exit: Cookie, wall_ns: u64) {
 
 /// Counts a call of a function whose first instruction is also its exit. All its quantities are 0.
 #[inline(always)]
-pub(super) fn instant(kernel: impl Kernel, thread: &Thread, cookie: Cookie) {
+pub(super) fn instant(kernel: impl Kernel, thread: &Thread, probe: Probe) {
     if let Some(state) = kernel
-        .function_state(cookie.function())
+        .function_state(probe.function())
         .filter(|state| state.is_window())
     {
         if !state.admits(kernel.now_ns()) {
@@ -231,7 +250,7 @@ pub(super) fn instant(kernel: impl Kernel, thread: &Thread, cookie: Cookie) {
         kernel.add(&state.begun, 1);
         kernel.add(&state.ended, 1);
     }
-    if let Some(row) = thread.row(kernel, cookie.function()) {
-        count_call(kernel, row, cookie, 0);
+    if let Some(row) = thread.row(kernel, probe.function()) {
+        count_call(kernel, row, probe, 0);
     }
 }

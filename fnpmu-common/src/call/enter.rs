@@ -1,38 +1,41 @@
 //! The entry probe. It does its map work first and reads the counters last.
 
-use super::{Hit, complete, is_stale};
+use super::{Hit, complete, is_restart, is_stale};
 use crate::quantity::for_events;
 use crate::{
-    CPU, Cookie, DropReason, Frame, FunctionId, Goroutine, Kernel, MAX_DEPTH, MEASURED, Map,
+    CPU, DropReason, Frame, FunctionId, Goroutine, Kernel, MAX_DEPTH, MEASURED, Map, Probe,
     ProbeHitKind, Quantity, Reading, Stack, Thread, WALL,
 };
 
 #[inline(always)]
 pub fn enter(kernel: impl Kernel, hit: impl Hit) {
-    let cookie = hit.cookie();
-    let Some(thread) = Thread::probed(kernel, cookie) else {
+    let probe = hit.probe();
+    let Some(thread) = Thread::probed(kernel, probe) else {
         return;
     };
-    if cookie.has(Cookie::INSTANT) {
+    if is_restart(kernel, hit, thread) {
+        return;
+    }
+    if probe.has(Probe::INSTANT) {
         let last = &thread.stack.last_instant;
-        if cookie.duplicates(Cookie(last.get())) {
+        if probe.duplicates(Probe(last.get())) {
             return last.set(0);
         }
-        last.set(cookie.0);
-        thread.stack.count_stray_hit(kernel, cookie);
-        if !cookie.has(Cookie::INSIDE) || is_instant_inside(kernel, hit, thread) == Some(true) {
-            complete::instant(kernel, thread, cookie);
+        last.set(probe.0);
+        thread.stack.count_stray_hit(kernel, probe);
+        if !probe.has(Probe::INSIDE) || is_instant_inside(kernel, hit, thread) == Some(true) {
+            complete::instant(kernel, thread, probe);
         }
         return;
     }
     if let Err(reason) = open(kernel, hit, thread) {
-        kernel.count_drop(thread, cookie.function(), reason);
+        kernel.count_drop(thread, probe.function(), reason);
     }
 }
 
 #[inline(always)]
 fn is_instant_inside(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Option<bool> {
-    let stack = match hit.cookie().has(Cookie::GO) {
+    let stack = match hit.probe().has(Probe::GO) {
         true => {
             &kernel
                 .goroutines()
@@ -51,7 +54,7 @@ pub(super) fn goroutine_of(
     hit: impl Hit,
     thread: &Thread,
 ) -> Result<Option<&'static Goroutine>, DropReason> {
-    if !hit.cookie().has(Cookie::GO) {
+    if !hit.probe().has(Probe::GO) {
         return Ok(None);
     }
     thread.calls_elsewhere.set(1);
@@ -62,7 +65,7 @@ pub(super) fn goroutine_of(
 
 #[inline(always)]
 fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropReason> {
-    let cookie = hit.cookie();
+    let probe = hit.probe();
     let sp = hit.sp().ok_or(DropReason::NoEntry)?;
     let goroutine = goroutine_of(kernel, hit, thread)?;
     let stack = goroutine.map_or(&thread.stack, |goroutine| &goroutine.stack);
@@ -70,15 +73,15 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     if stack.top(kernel).is_some_and(|top| top.sp.get() <= sp) {
         kernel.repeat(MAX_DEPTH, move |_| evict(kernel, hit, thread, stack, sp));
     }
-    let enclosed = cookie.has(Cookie::INSIDE | Cookie::ENCLOSES) && kernel.is_enclosed(stack, sp);
-    if cookie.has(Cookie::INSIDE) && !enclosed {
-        stack.count_stray_hit(kernel, cookie);
+    let enclosed = probe.has(Probe::INSIDE | Probe::ENCLOSES) && kernel.is_enclosed(stack, sp);
+    if probe.has(Probe::INSIDE) && !enclosed {
+        stack.count_stray_hit(kernel, probe);
         return Ok(());
     }
     let (mut chain, mut functions, mut enclosing) = (0, 0, 0);
     if let Some(top) = stack.top(kernel) {
-        if continues(top, cookie, sp) {
-            stack.count_stray_hit(kernel, cookie);
+        if continues(top, probe, sp) {
+            stack.count_stray_hit(kernel, probe);
             return Ok(());
         }
         (functions, enclosing) = (top.functions.get(), top.enclosing.get());
@@ -88,37 +91,39 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     }
     let depth = stack.depth.get();
     if depth >= u64::from(MAX_DEPTH) {
-        stack.count_stray_hit(kernel, cookie);
+        stack.count_stray_hit(kernel, probe);
         return Err(DropReason::TooDeep);
     }
 
     let frame = stack.vacant(kernel).ok_or(DropReason::MapFull)?;
-    let bit = 1 << (cookie.function().0 % 64);
+    let bit = 1 << (probe.function().0 % 64);
     frame.sp.set(sp);
     frame.chain.set(chain);
     frame.functions.set(functions | bit);
     // Keep pointing to an outer enclosing call if there is one: an inner one may unwind unseen.
-    let encloses = kernel.opaque(u64::from(cookie.has(Cookie::ENCLOSES) & !enclosed));
+    let encloses = kernel.opaque(u64::from(probe.has(Probe::ENCLOSES) & !enclosed));
     let enclosing = enclosing + (depth + 1 - enclosing) * encloses;
     frame.enclosing.set(enclosing);
     frame.outer.set(0);
     if functions & bit != 0 {
-        find_outer(kernel, stack, frame, cookie.function());
+        find_outer(kernel, stack, frame, probe.function());
     }
-    if !cookie.has(Cookie::URETPROBE) {
-        frame.return_address.set(hit.return_address());
+    frame.return_address.set(0);
+    let may_end_elsewhere = probe.has(Probe::BORROWED | Probe::TAIL_CALLS | Probe::ENCLOSES);
+    if (may_end_elsewhere || chain != 0) && !probe.has(Probe::URETPROBE) {
+        frame.return_address.set(kernel.return_address(hit.link()));
     }
     stack.last_exit.set(0);
     let reading = &mut Reading::new();
-    if begin(kernel, thread, goroutine, stack, frame, cookie, reading) {
+    if begin(kernel, thread, goroutine, stack, frame, probe, reading) {
         return Ok(());
     }
-    if cookie.has(Cookie::ENCLOSES) {
+    if probe.has(Probe::ENCLOSES) {
         // The call is not measured, but its frame stays, since calls inside it may be measured.
-        frame.cookie.set(cookie.of(FunctionId::NONE).0);
+        frame.probe.set(probe.of(FunctionId::NONE).0);
         frame.outer.set(0);
     } else {
-        stack.count_stray_hit(kernel, cookie);
+        stack.count_stray_hit(kernel, probe);
         stack.pop(frame);
     }
     Ok(())
@@ -132,10 +137,10 @@ pub(super) fn begin(
     goroutine: Option<&Goroutine>,
     stack: &Stack,
     frame: &Frame,
-    cookie: Cookie,
+    probe: Probe,
     reading: &mut Reading,
 ) -> bool {
-    frame.cookie.set(cookie.0);
+    frame.probe.set(probe.0);
     frame.thread.set(thread.serial.get());
     frame.in_window.set(0);
     stack.depth.add(1);
@@ -150,7 +155,7 @@ pub(super) fn begin(
     }
 
     let window = kernel
-        .function_state(cookie.function())
+        .function_state(probe.function())
         .filter(|state| state.is_window());
     let epoch = kernel.control().map_or(0, |control| control.epoch.get());
     frame.epoch.set(epoch);
@@ -184,7 +189,7 @@ fn evict(kernel: impl Kernel, hit: impl Hit, thread: &Thread, stack: &Stack, sp:
         return false;
     }
     let in_place = top.sp.get() == sp && !is_stale(kernel, top);
-    if in_place && (continues(top, hit.cookie(), sp) || is_tail_call(kernel, hit, top)) {
+    if in_place && (continues(top, hit.probe(), sp) || is_tail_call(kernel, hit, top)) {
         return false;
     }
     kernel.abandon(thread, stack, top, sp);
@@ -194,27 +199,27 @@ fn evict(kernel: impl Kernel, hit: impl Hit, thread: &Thread, stack: &Stack, sp:
 /// Whether this entry continues the call of `top`: it is a loop to the first instruction, a second
 /// link set's probe in the same trap, or a part that the compiler split off.
 #[inline(always)]
-fn continues(top: &Frame, cookie: Cookie, sp: u64) -> bool {
-    let again = cookie.has(Cookie::LOOPS) || cookie.duplicates(top.cookie());
+fn continues(top: &Frame, probe: Probe, sp: u64) -> bool {
+    let again = probe.has(Probe::LOOPS) || probe.duplicates(top.probe());
     let loops = again && top.sp.get() == sp;
-    let part = cookie.has(Cookie::PART) && !top.cookie().has(Cookie::PART);
-    (loops || part) && top.cookie().function() == cookie.function()
+    let part = probe.has(Probe::PART) && !top.probe().has(Probe::PART);
+    (loops || part) && top.probe().function() == probe.function()
 }
 
 /// Whether an entry at the stack pointer of `top` is a tail call, and not the next call after `top`
 /// was unwound. A tail call keeps the return address, unless a uretprobe has replaced it.
 #[inline(always)]
 fn is_tail_call(kernel: impl Kernel, hit: impl Hit, top: &Frame) -> bool {
-    let caller = top.cookie();
-    let known = caller.has(Cookie::TAIL_CALLS)
-        && (caller.function() == FunctionId::NONE && !hit.cookie().has(Cookie::ENCLOSES)
-            || kernel.tail_calls(caller, hit.cookie()));
-    if caller.has(Cookie::URETPROBE) {
+    let caller = top.probe();
+    let known = caller.has(Probe::TAIL_CALLS)
+        && (caller.function() == FunctionId::NONE && !hit.probe().has(Probe::ENCLOSES)
+            || kernel.tail_calls(caller, hit.probe()));
+    if caller.has(Probe::URETPROBE) {
         // A jump through a pointer is not known, but it keeps the uretprobe's trampoline, which
         // starts a page (`uprobe_get_trampoline_vaddr` in kernel/events/uprobes.c).
-        known || hit.return_address().is_multiple_of(4096)
+        known || kernel.return_address(hit.link()).is_multiple_of(4096)
     } else {
-        known && top.return_address.get() == hit.return_address()
+        known && top.return_address.get() == kernel.return_address(hit.link())
     }
 }
 
@@ -225,7 +230,7 @@ fn find_outer(kernel: impl Kernel, stack: &Stack, frame: &Frame, function: Funct
         let Some(below) = stack.frame(kernel, above - 1) else {
             return false;
         };
-        let found = below.cookie().function() == function && !is_stale(kernel, below);
+        let found = below.probe().function() == function && !is_stale(kernel, below);
         if found {
             frame.outer.set(above);
         }

@@ -3,43 +3,41 @@
 use super::complete::ExitHit;
 use super::{Hit, check_slowest, suspended_key};
 use crate::{
-    Clock, Cookie, DropReason, Frame, FunctionState, GoroutineKey, Kernel, MAX_DEPTH, Map, Stack,
+    Clock, DropReason, Frame, FunctionState, GoroutineKey, Kernel, MAX_DEPTH, Map, Probe, Stack,
     Thread,
 };
 
 #[inline(always)]
 pub fn exit(kernel: impl Kernel, hit: impl Hit) {
-    let cookie = hit.cookie();
-    let Some(thread) = Thread::probed(kernel, cookie) else {
+    let probe = hit.probe();
+    let Some(thread) = Thread::probed(kernel, probe) else {
         return;
     };
-    if !cookie.is_taken(hit.rflags()) {
-        return thread.stack.count_stray_hit(kernel, cookie);
-    }
+    let Some(remaining) = hit.epilogue().remaining(hit.rflags()) else {
+        return thread.stack.count_stray_hit(kernel, probe);
+    };
     // A function that is probed in windows has many exits without an entry. They are no drops.
     let in_window = || {
         kernel
-            .function_state(cookie.function())
+            .function_state(probe.function())
             .is_some_and(FunctionState::is_window)
     };
-    if close(kernel, hit, thread).is_none() && !cookie.has(Cookie::BORROWED) && !in_window() {
-        kernel.count_drop(thread, cookie.function(), DropReason::NoEntry);
+    let closed = close(kernel, hit, thread, probe.moved_past(remaining));
+    if closed.is_none() && !probe.has(Probe::BORROWED) && !in_window() {
+        kernel.count_drop(thread, probe.function(), DropReason::NoEntry);
     }
 }
 
 /// Ends the calls at this exit. Returns `None` if the exit belongs to no known call.
 #[inline(always)]
-fn close(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Option<()> {
-    let cookie = hit.cookie();
-    let mut exit = ExitHit::at(cookie);
+fn close(kernel: impl Kernel, hit: impl Hit, thread: &Thread, probe: Probe) -> Option<()> {
+    let mut exit = ExitHit::at(probe);
     kernel.read_clock(&thread.clock, &mut exit.reading);
     let sp = hit.sp()?;
     exit.sp = sp;
-    if !cookie.has(Cookie::RETURNED) {
-        exit.return_address = hit.return_address();
-    }
+    exit.link = hit.link();
     let key = thread.goroutine_key(hit.goroutine());
-    let (clock, stack) = if cookie.has(Cookie::GO) {
+    let (clock, stack) = if probe.has(Probe::GO) {
         let goroutine = kernel.goroutines().find(key)?;
         kernel.read_goroutine_clock(goroutine, thread, &mut exit.reading);
         (&goroutine.clock, &goroutine.stack)
@@ -55,11 +53,11 @@ fn close(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Option<()> {
     let accounted = exit.ended != 0 || stack.last_exit.get() == sp;
     stack.last_exit.set(sp);
     if !accounted {
-        stack.count_stray_hit(kernel, cookie);
+        stack.count_stray_hit(kernel, probe);
     }
     // A call that found the stack full was counted as a drop at its entry.
     let full = stack.depth.get() >= u64::from(MAX_DEPTH);
-    if cookie.has(Cookie::GO) {
+    if probe.has(Probe::GO) {
         release_if_idle(kernel, key, stack);
     }
     (accounted || full).then_some(())
@@ -90,9 +88,11 @@ pub fn end_frame(
             true
         }
         Some(top) if top.sp.get() == sp => {
-            let own = !exit.cookie.has(Cookie::BORROWED)
-                && exit.cookie.function() == top.cookie().function();
-            if !own && exit.ended == 0 && returns_elsewhere(exit, top) {
+            if exit.ended == 0 && !is_own(exit, top) && !returns_from(kernel, exit, top) {
+                // If the call is still open, its own probe fires in this trap too.
+                if top.return_address.get() == 0 {
+                    stack.last_exit.set(sp);
+                }
                 return false;
             }
             exit.suspended = 0;
@@ -107,7 +107,8 @@ pub fn end_frame(
             let Some(frame) = kernel.suspended().find(key) else {
                 return false;
             };
-            if returns_elsewhere(exit, frame) {
+            let has_only_own_exits = frame.return_address.get() == 0;
+            if !(has_only_own_exits && is_own(exit, frame) || returns_from(kernel, exit, frame)) {
                 return false;
             }
             exit.suspended = 1;
@@ -120,10 +121,18 @@ pub fn end_frame(
     }
 }
 
-/// Whether the frame was unwound, and this return is that of an unseen call in its place.
+/// Whether only calls of the frame's function pass this exit.
 #[inline(always)]
-fn returns_elsewhere(exit: &ExitHit, frame: &Frame) -> bool {
-    !frame.cookie().has(Cookie::URETPROBE)
-        && !exit.cookie.has(Cookie::RETURNED)
-        && frame.return_address.get() != exit.return_address
+fn is_own(exit: &ExitHit, frame: &Frame) -> bool {
+    !exit.probe.has(Probe::BORROWED) && exit.probe.function() == frame.probe().function()
+}
+
+/// Whether this return is the frame's. If the frame was unwound, it is that of an unseen call in
+/// its place, which returns elsewhere. A uretprobe hides the address, but survives no unwinding.
+#[inline(always)]
+fn returns_from(kernel: impl Kernel, exit: &ExitHit, frame: &Frame) -> bool {
+    let kept = frame.return_address.get();
+    frame.probe().has(Probe::URETPROBE)
+        || exit.probe.has(Probe::RETURNED)
+        || kept != 0 && kept == kernel.return_address(exit.link)
 }

@@ -7,17 +7,20 @@ mod complete;
 mod enter;
 mod exit;
 mod region;
+mod restart;
 mod slowest;
 
 pub use complete::{ExitHit, complete};
 pub use enter::enter;
 pub use exit::{end_frame, exit};
-pub use region::{RegionStack, drop_pass, end_pass, pass, prepare_pass};
+pub use region::{RegionKey, RegionStack, drop_pass, end_pass, pass, prepare_pass};
+use restart::is_restart;
+pub use restart::{Fault, fault};
 use slowest::check_slowest;
 pub use slowest::{SLOWEST, SlowCall, SlowKey, Slowest, keep_if_slow};
 
 use crate::{
-    Cookie, DropReason, Frame, FunctionId, FunctionState, Kernel, Map, Quantity, Stack,
+    DropReason, Epilogue, Frame, FunctionId, FunctionState, Kernel, Map, Probe, Quantity, Stack,
     SuspendedKey, Thread,
 };
 
@@ -26,12 +29,18 @@ const SAME_STACK_BYTES: u64 = 4096;
 
 /// The registers of a thread that has hit a probe.
 pub trait Hit: Copy {
-    fn cookie(self) -> Cookie;
+    fn probe(self) -> Probe;
+    fn epilogue(self) -> &'static Epilogue;
+    /// The address of the probed instruction.
+    fn address(self) -> u64;
+    /// A hash of the general-purpose registers.
+    fn register_hash(self) -> u64;
     /// The stack pointer as it was at the function's first instruction, or `None` if it cannot be
     /// read. Go moves its stacks, so there it is relative to the top of the stack.
     fn sp(self) -> Option<u64>;
-    /// The function's return address. It is not valid in a uretprobe.
-    fn return_address(self) -> u64;
+    /// What [`Kernel::return_address`] needs to find the function's return address. It is not
+    /// valid in a uretprobe.
+    fn link(self) -> u64;
     /// The address of the running goroutine's `g`. It is valid only in Go code.
     fn goroutine(self) -> u64;
     /// The flags register. It is valid only on x86-64.
@@ -51,7 +60,7 @@ impl Abandoned {
     #[inline(always)]
     pub fn of(frame: &Frame, sp: u64) -> Self {
         let near = sp.wrapping_sub(frame.sp.get()) <= SAME_STACK_BYTES;
-        if near || frame.cookie().has(Cookie::GO) {
+        if near || frame.probe().has(Probe::GO) {
             Self::Unwound
         } else {
             Self::Unknown
@@ -61,7 +70,7 @@ impl Abandoned {
 
 #[inline(always)]
 fn is_stale(kernel: impl Kernel, frame: &Frame) -> bool {
-    let state = kernel.function_state(frame.cookie().function());
+    let state = kernel.function_state(frame.probe().function());
     state.is_some_and(|state| frame.start_ns() < state.from_ns.get())
 }
 
@@ -72,7 +81,7 @@ fn leave_window(kernel: impl Kernel, frame: &Frame) -> Option<&'static FunctionS
         return None;
     }
     frame.in_window.set(0);
-    let state = kernel.function_state(frame.cookie().function())?;
+    let state = kernel.function_state(frame.probe().function())?;
     (frame.start_ns() >= state.from_ns.get()).then_some(state)
 }
 
@@ -86,8 +95,8 @@ fn count_end_in_window(kernel: impl Kernel, frame: &Frame) {
 
 /// Whether `--inside` lets a probe at `sp` count.
 #[inline(always)]
-fn is_inside(kernel: impl Kernel, cookie: Cookie, stack: &Stack, sp: u64) -> bool {
-    !cookie.has(Cookie::INSIDE) || kernel.is_enclosed(stack, sp)
+fn is_inside(kernel: impl Kernel, probe: Probe, stack: &Stack, sp: u64) -> bool {
+    !probe.has(Probe::INSIDE) || kernel.is_enclosed(stack, sp)
 }
 
 /// Whether the function that `--inside` names has a call open around `sp`.
@@ -102,7 +111,7 @@ pub fn is_enclosed(kernel: impl Kernel, stack: &Stack, sp: u64) -> bool {
     }
     // An unwound call leaves its frame, but the next call overwrites its return address. So does a
     // tail callee's uretprobe, with the page-aligned trampoline, and that call is still open.
-    call.cookie().has(Cookie::URETPROBE | Cookie::GO)
+    call.probe().has(Probe::URETPROBE | Probe::GO)
         || kernel
             .return_address_at(call.sp.get())
             .is_none_or(|now| now == call.return_address.get() || now.is_multiple_of(4096))
@@ -115,7 +124,7 @@ fn count_unwound(kernel: impl Kernel, thread: &Thread, frame: &Frame) {
     } else {
         DropReason::Unwound
     };
-    kernel.count_drop(thread, frame.cookie().function(), reason);
+    kernel.count_drop(thread, frame.probe().function(), reason);
 }
 
 /// Takes the top frame off the stack without completing its call.
@@ -141,10 +150,10 @@ pub(crate) fn abandon(
         }
         thread.calls_elsewhere.set(1);
         if !kernel.suspend(key, top) {
-            kernel.count_drop(thread, top.cookie().function(), DropReason::MapFull);
+            kernel.count_drop(thread, top.probe().function(), DropReason::MapFull);
         }
     }
-    stack.count_stray_hit(kernel, top.cookie());
+    stack.count_stray_hit(kernel, top.probe());
     stack.pop(top);
 }
 

@@ -7,13 +7,17 @@
 use super::complete::ExitHit;
 use super::enter::{begin, goroutine_of};
 use super::exit::release_if_idle;
-use super::{Hit, is_inside, is_stale, outer};
+use super::{Hit, is_inside, is_restart, is_stale, outer};
 use crate::{
-    Clock, Cookie, DropReason, Frame, FunctionState, Kernel, MAX_DEPTH, Map, ProbeHitKind,
-    QUANTITIES, Quantity, RowKey, Stack, Thread, WALL, Word,
+    Clock, DropReason, Frame, FunctionId, FunctionState, Kernel, MAX_DEPTH, Map, Probe,
+    ProbeHitKind, QUANTITIES, Quantity, Stack, Thread, WALL, Word,
 };
 
 shared! {
+    /// The serial number of a thread or of a goroutine's stack, and a region.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct RegionKey(u64);
+
     /// One thread's or goroutine's open passes through one region. Only recursion opens several.
     #[derive(Clone, Debug, Default)]
     pub struct RegionStack {
@@ -23,30 +27,39 @@ shared! {
     }
 }
 
+impl RegionKey {
+    pub const fn owner(self) -> u64 {
+        self.0 >> FunctionId::BITS
+    }
+}
+
 /// Handles a probe that ends a pass, begins one, or does both.
 #[inline(always)]
 pub fn pass(kernel: impl Kernel, hit: impl Hit) {
-    let cookie = hit.cookie();
-    let Some(thread) = Thread::probed(kernel, cookie) else {
+    let probe = hit.probe();
+    let Some(thread) = Thread::probed(kernel, probe) else {
         return;
     };
+    if is_restart(kernel, hit, thread) {
+        return;
+    }
     if let Err(reason) = cross(kernel, hit, thread) {
-        kernel.count_drop(thread, cookie.function(), reason);
+        kernel.count_drop(thread, probe.function(), reason);
     }
 }
 
 #[inline(always)]
 fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropReason> {
-    let cookie = hit.cookie();
-    let mut exit = ExitHit::at(cookie);
-    if cookie.has(Cookie::ENDS) {
+    let probe = hit.probe();
+    let mut exit = ExitHit::at(probe);
+    if probe.has(Probe::ENDS) {
         kernel.read_clock(&thread.clock, &mut exit.reading);
     }
     exit.sp = hit.sp().ok_or(DropReason::NoEntry)?;
     let goroutine = goroutine_of(kernel, hit, thread)?;
     let (clock, calls, owner) = match goroutine {
         Some(goroutine) => {
-            if cookie.has(Cookie::ENDS) {
+            if probe.has(Probe::ENDS) {
                 kernel.read_goroutine_clock(goroutine, thread, &mut exit.reading);
             }
             let stack = &goroutine.stack;
@@ -54,19 +67,19 @@ fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), Drop
         }
         None => (&thread.clock, &thread.stack, thread.serial.get()),
     };
-    let key = RowKey::new(owner, cookie.function());
+    let key = RegionKey(owner << FunctionId::BITS | u64::from(probe.function().0));
     let region = kernel.region_stacks().find_or_create(key);
     let region = region.ok_or(DropReason::MapFull)?;
-    if cookie.duplicates(Cookie(region.stack.last_instant.get())) {
+    if probe.duplicates(Probe(region.stack.last_instant.get())) {
         region.stack.last_instant.set(0);
     } else {
-        region.stack.last_instant.set(cookie.0);
-        if cookie.has(Cookie::ENDS) {
+        region.stack.last_instant.set(probe.0);
+        if probe.has(Probe::ENDS) {
             kernel.end_pass(thread, clock, calls, region, &exit);
         }
-        calls.count_stray_hit(kernel, cookie);
-        if cookie.has(Cookie::BEGINS)
-            && kernel.prepare_pass(thread, calls, region, cookie, exit.sp)
+        calls.count_stray_hit(kernel, probe);
+        if probe.has(Probe::BEGINS)
+            && kernel.prepare_pass(thread, calls, region, probe, exit.sp)
             && let Some(frame) = region.stack.frame(kernel, region.stack.depth.get())
         {
             // Count the pass before its reading, so that the switch hook follows the thread.
@@ -74,7 +87,7 @@ fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), Drop
             // The BPF stack has no room for a second reading.
             let reading = &mut exit.reading;
             let stack = &region.stack;
-            if !begin(kernel, thread, goroutine, stack, frame, cookie, reading) {
+            if !begin(kernel, thread, goroutine, stack, frame, probe, reading) {
                 stack.pop(frame);
                 calls.passes.sub(1);
             }
@@ -97,7 +110,7 @@ pub fn prepare_pass(
     thread: &Thread,
     calls: &Stack,
     region: &RegionStack,
-    cookie: Cookie,
+    probe: Probe,
     sp: u64,
 ) -> bool {
     let stack = &region.stack;
@@ -110,7 +123,7 @@ pub fn prepare_pass(
         });
     }
     // Outside the enclosing function every open pass is over: the next end probe is not its end.
-    let sp = match is_inside(kernel, cookie, calls, sp) {
+    let sp = match is_inside(kernel, probe, calls, sp) {
         true => sp,
         false => u64::MAX,
     };
@@ -127,11 +140,11 @@ pub fn prepare_pass(
     }
     let depth = stack.depth.get();
     if depth >= u64::from(MAX_DEPTH) {
-        kernel.count_drop(thread, cookie.function(), DropReason::TooDeep);
+        kernel.count_drop(thread, probe.function(), DropReason::TooDeep);
         return false;
     }
     let Some(frame) = stack.vacant(kernel) else {
-        kernel.count_drop(thread, cookie.function(), DropReason::MapFull);
+        kernel.count_drop(thread, probe.function(), DropReason::MapFull);
         return false;
     };
     frame.sp.set(sp);
@@ -150,28 +163,28 @@ pub fn end_pass(
     region: &RegionStack,
     exit: &ExitHit,
 ) {
-    let (stack, cookie) = (&region.stack, exit.cookie);
+    let (stack, probe) = (&region.stack, exit.probe);
     if stack.depth.get() > 1 {
         leave_inner_passes(kernel, thread, calls, stack, exit.sp);
     }
     let Some(frame) = stack.top(kernel) else {
         let in_window = kernel
-            .function_state(cookie.function())
+            .function_state(probe.function())
             .is_some_and(FunctionState::is_window);
-        if !in_window && !cookie.has(Cookie::MARKER | Cookie::INSIDE) {
-            kernel.count_drop(thread, cookie.function(), DropReason::NoEntry);
+        if !in_window && !probe.has(Probe::MARKER | Probe::INSIDE) {
+            kernel.count_drop(thread, probe.function(), DropReason::NoEntry);
         }
         return;
     };
     if is_stale(kernel, frame) {
         return kernel.drop_pass(thread, calls, stack, frame);
     }
-    if cookie.has(Cookie::MARKER) {
-        let Some(pair) = kernel.pair(frame.cookie().pair_key(cookie)) else {
+    if probe.has(Probe::MARKER) {
+        let Some(pair) = kernel.pair(frame.probe().pair_key(probe)) else {
             return kernel.drop_pass(thread, calls, stack, frame);
         };
         super::count_end_in_window(kernel, frame);
-        frame.cookie.set(frame.cookie().as_pair(pair).0);
+        frame.probe.set(frame.probe().as_pair(pair).0);
     }
     // A call that was open when the pass began, and has ended since, is no callee of the pass.
     let is_nested = frame.chain.get().checked_sub(1).is_none_or(|depth| {

@@ -9,7 +9,8 @@ use super::complete::{ExitHit, idle_events};
 use super::is_stale;
 use crate::clock::ALL_BUT_WALL;
 use crate::{
-    Clock, Cookie, Frame, Kernel, MEASURED, Map, ProbeHitKind, Quantity, RowKey, Thread, WALL, Word,
+    Clock, Frame, FunctionId, Kernel, MEASURED, Map, Probe, ProbeHitKind, Quantity, Thread, WALL,
+    Word,
 };
 
 /// How many calls are kept for each function and interval.
@@ -19,7 +20,7 @@ pub const SLOWEST: usize = 5;
 const TIME_BITS: u32 = 48;
 
 shared! {
-    /// A row's key and its interval's parity. The daemon reads one while threads fill the other.
+    /// A thread, a function and an interval's parity. The daemon reads one while threads fill the other.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct SlowKey(u64);
 
@@ -28,7 +29,7 @@ shared! {
         /// The sum of the other words, which shows a torn copy.
         checksum: Word,
         pub start_ns: Word,
-        /// The cookies of the call's entry and exit probes.
+        /// The call's entry and exit probes.
         pub entry: Word,
         pub exit: Word,
         /// A bit for each quantity that was not measured.
@@ -53,8 +54,12 @@ shared! {
 }
 
 impl SlowKey {
-    pub const fn row(self) -> RowKey {
-        RowKey(self.0 >> 1)
+    pub const fn thread(self) -> u64 {
+        self.0 >> 1 >> FunctionId::BITS
+    }
+
+    pub const fn function(self) -> FunctionId {
+        FunctionId((self.0 >> 1) as u32 & (FunctionId::LIMIT - 1))
     }
 }
 
@@ -104,7 +109,7 @@ pub fn keep_if_slow(
     frame: &Frame,
     exit: &ExitHit,
 ) {
-    let function = frame.cookie().function();
+    let function = frame.probe().function();
     let (Some(control), Some(state)) = (kernel.control(), kernel.function_state(function)) else {
         return;
     };
@@ -115,8 +120,8 @@ pub fn keep_if_slow(
     if to_beat >> TIME_BITS == 0 && wall <= to_beat || is_stale(kernel, frame) {
         return;
     }
-    let row = RowKey::new(thread.serial.get(), function);
-    let key = SlowKey(row.0 << 1 | interval & 1);
+    let owner = thread.serial.get() << FunctionId::BITS | u64::from(function.0);
+    let key = SlowKey(owner << 1 | interval & 1);
     let Some(slowest) = kernel.slowest().find_or_create(key) else {
         return;
     };
@@ -140,10 +145,10 @@ pub fn keep_if_slow(
     let left_out = kernel.opaque(invalid | idle_events(kernel, control, frame));
     call.left_out.set(left_out);
     call.start_ns.set(frame.start_ns());
-    call.entry.set(frame.cookie.get());
-    call.exit.set(exit.cookie.0);
+    call.entry.set(frame.probe.get());
+    call.exit.set(exit.probe.0);
     let steps = reading.sequence.wrapping_sub(frame.sequence.get());
-    let is_known = invalid == 0 && !frame.cookie().has(Cookie::GO);
+    let is_known = invalid == 0 && !frame.probe().has(Probe::GO);
     call.switches
         .set(if is_known { steps / 2 } else { u64::MAX });
     for quantity in Quantity::measured() {
@@ -157,7 +162,7 @@ pub fn keep_if_slow(
     call.checksum.set(call.sum());
     let (_, to_beat) = slowest.quickest(kernel);
     // A file-wide probe sets no time to beat: the daemon may discard its process's calls.
-    if to_beat != 0 && frame.cookie().pid() != 0 {
+    if to_beat != 0 && frame.probe().pid() != 0 {
         let to_beat = to_beat & ((1 << TIME_BITS) - 1);
         state.slow_ns.set(interval << TIME_BITS | to_beat);
     }

@@ -3,15 +3,16 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::sync::LazyLock;
 
 use zerocopy::FromZeros;
 
 use super::machine::{Machine, task};
 use super::script::{IDS, MARKER_SET, MARKERS, Room, pair};
 use crate::{
-    Clock, Control, Cookie, DeepKey, DropReason, EventIndex, Frame, FunctionId, FunctionState,
-    Goroutine, GoroutineKey, Hit, Kernel, Map as _, Reading, RegionStack, Row, RowKey, SlowKey,
-    Slowest, SuspendedKey, Thread, Word, subprog,
+    Clock, Control, DeepKey, DropReason, Epilogue, EventIndex, Frame, FunctionId, FunctionState,
+    Goroutine, GoroutineKey, Hit, Kernel, Map as _, Probe, Reading, RegionKey, RegionStack, Row,
+    RowKey, SlowKey, Slowest, SuspendedKey, Thread, Word, subprog,
 };
 
 pub const PID: u32 = 77;
@@ -31,7 +32,7 @@ pub struct Maps {
     pub deep_frames: Map<DeepKey, Frame>,
     pub suspended: Map<SuspendedKey, Frame>,
     pub rows: Map<RowKey, Row>,
-    pub region_stacks: Map<RowKey, RegionStack>,
+    pub region_stacks: Map<RegionKey, RegionStack>,
     pub slowest: Map<SlowKey, Slowest>,
     /// Calls that had no row, by function.
     pub lost: [Word; IDS as usize],
@@ -115,9 +116,9 @@ pub fn can_tail_call(caller: u32, callee: u32) -> bool {
     caller % 2 == 1 && caller < callee
 }
 
-/// Their numbers are far apart, to use all of a cookie's bits for them.
-pub fn marker_cookie(marker: u32) -> Cookie {
-    Cookie::new(FunctionId(MARKER_SET)).marker(marker as usize * (Cookie::MARKERS - 1))
+/// Their numbers are far apart, to use all of the bits for them.
+pub fn marker_probe(marker: u32) -> Probe {
+    Probe::new(FunctionId(MARKER_SET)).marker(marker as usize * (Probe::MARKERS - 1))
 }
 
 impl Kernel for &'static Machine {
@@ -143,7 +144,7 @@ impl Kernel for &'static Machine {
     }
 
     /// Through any number of jumps.
-    fn tail_calls(self, caller: Cookie, callee: Cookie) -> bool {
+    fn tail_calls(self, caller: Probe, callee: Probe) -> bool {
         can_tail_call(caller.function().0, callee.function().0)
     }
 
@@ -187,6 +188,10 @@ impl Kernel for &'static Machine {
         name.set(*b"simulated thread");
     }
 
+    fn return_address(self, link: u64) -> u64 {
+        link
+    }
+
     fn return_address_at(self, sp: u64) -> Option<u64> {
         Some(*self.state.borrow().return_addresses.get(&sp).unwrap_or(&1))
     }
@@ -219,7 +224,7 @@ impl Kernel for &'static Machine {
         &self.maps.rows
     }
 
-    fn region_stacks(self) -> &'static impl crate::Map<RowKey, RegionStack> {
+    fn region_stacks(self) -> &'static impl crate::Map<RegionKey, RegionStack> {
         &self.maps.region_stacks
     }
 
@@ -234,7 +239,7 @@ impl Kernel for &'static Machine {
     fn pair(self, key: u32) -> Option<FunctionId> {
         (0..MARKERS)
             .flat_map(|from| (0..MARKERS).map(move |to| (from, to)))
-            .find(|&(from, to)| marker_cookie(from).pair_key(marker_cookie(to)) == key)
+            .find(|&(from, to)| marker_probe(from).pair_key(marker_probe(to)) == key)
             .map(|(from, to)| FunctionId(pair(from, to)))
     }
 
@@ -267,22 +272,36 @@ impl Kernel for &'static Machine {
 
 #[derive(Clone, Copy)]
 pub struct Registers {
-    pub cookie: Cookie,
+    pub probe: Probe,
     pub sp: u64,
     pub return_address: u64,
     pub goroutine: u64,
 }
 
 impl Hit for Registers {
-    fn cookie(self) -> Cookie {
-        self.cookie
+    fn probe(self) -> Probe {
+        self.probe
+    }
+
+    fn epilogue(self) -> &'static Epilogue {
+        static NONE: LazyLock<Epilogue> = LazyLock::new(Epilogue::default);
+        &NONE
+    }
+
+    /// Every probe of a function stands for one instruction.
+    fn address(self) -> u64 {
+        0x1000 + u64::from(self.probe.function().0)
+    }
+
+    fn register_hash(self) -> u64 {
+        self.sp ^ self.return_address << 32
     }
 
     fn sp(self) -> Option<u64> {
         Some(self.sp)
     }
 
-    fn return_address(self) -> u64 {
+    fn link(self) -> u64 {
         self.return_address
     }
 

@@ -3,7 +3,7 @@
 use super::machine::Machine;
 use super::model::{Moment, Span};
 use super::script::IDS;
-use crate::{Cookie, FIRST_EVENT, SLOWEST, SlowCall, WALL};
+use crate::{FIRST_EVENT, Probe, SLOWEST, SlowCall, WALL};
 
 /// A completed call or pass.
 pub struct Candidate {
@@ -27,7 +27,7 @@ impl Candidate {
         let least = exit.before.switches - entry.after.switches;
         let most = exit.after.switches - entry.before.switches;
         let switches_are_right = match kept.switches.get() {
-            u64::MAX => self.left_out != 0 || Cookie(kept.entry.get()).has(Cookie::GO),
+            u64::MAX => self.left_out != 0 || Probe(kept.entry.get()).has(Probe::GO),
             switches => (least..=most).contains(&switches),
         };
         kept.start_ns.get() == span.start_ns
@@ -58,7 +58,7 @@ pub fn end_interval(machine: &Machine, mut calls: Vec<Candidate>) {
         let expected = longest(of_function.map(Candidate::wall_ns));
         let mut times = Vec::new();
         for (key, slot) in slots.iter() {
-            if key.row().function().0 != function || slot.interval.get() != interval {
+            if key.function().0 != function || slot.interval.get() != interval {
                 continue;
             }
             for kept in slot.calls.iter().filter(|kept| !kept.is_empty()) {

@@ -3,7 +3,7 @@
 use zerocopy::FromZeros;
 
 use crate::histogram::bucket;
-use crate::{BUCKETS, Cookie, FunctionId, Row, bucket_floor_ns};
+use crate::{BUCKETS, Cookie, Epilogue, FunctionId, Probe, Row, Site, bucket_floor_ns};
 
 #[test]
 fn each_bucket_runs_from_its_floor_to_the_next() {
@@ -24,7 +24,12 @@ fn a_bucket_is_at_most_a_quarter_of_its_floor_wide() {
 
 #[test]
 fn a_conditional_exit_is_taken_as_after_a_comparison() {
-    let cookie = Cookie::new(FunctionId(1));
+    let jump = |condition| Epilogue {
+        condition,
+        if_holds: 7,
+        otherwise: Epilogue::GOES_ON,
+        ..Epilogue::default()
+    };
     for (a, b) in (0..=255u8).flat_map(|a| [0, 1, 77, 127, 128, 255u8].map(|b| (a, b))) {
         let (signed_a, signed_b) = (a as i8, b as i8);
         let (difference, overflow) = signed_a.overflowing_sub(signed_b);
@@ -52,10 +57,10 @@ fn a_conditional_exit_is_taken_as_after_a_comparison() {
             signed_a <= signed_b,
         ];
         for (code, taken) in (0..).step_by(2).zip(tests) {
-            assert_eq!(cookie.only_if(code).is_taken(rflags), taken);
-            assert_eq!(cookie.only_if(code + 1).is_taken(rflags), !taken);
+            assert_eq!(jump(code).remaining(rflags), taken.then_some(7));
+            assert_eq!(jump(code + 1).remaining(rflags), (!taken).then_some(7));
         }
-        assert!(cookie.variant(5).is_taken(rflags));
+        assert_eq!(Epilogue::default().remaining(rflags), Some(0));
     }
 }
 
@@ -70,4 +75,20 @@ fn a_row_with_any_one_word_ahead_is_inconsistent() {
     }
     row.histogram[3].set(1);
     assert!(!row.is_consistent());
+}
+
+#[test]
+fn a_cookie_and_its_site_give_back_the_probe() {
+    let probe = Probe::new(FunctionId(FunctionId::LIMIT - 1)).marker(31);
+    let probe = probe.moved_past(20).tagged(15).for_process((1 << 22) - 1);
+    let cookie = Cookie::new(probe, Site::LIMIT - 1);
+    assert_eq!(cookie.site_index(), Site::LIMIT - 1);
+    assert_eq!(cookie.probe(&Site::new(probe, Epilogue::default())), probe);
+    assert_eq!(probe.moved(), 20);
+}
+
+#[test]
+fn a_row_fits_an_allocation_of_one_kibibyte() {
+    // The kernel adds an `htab_elem` and the allocator's list node (kernel/bpf/memalloc.c).
+    assert!(size_of::<crate::RowKey>() + size_of::<Row>() + 48 + 8 <= 1024);
 }

@@ -53,10 +53,11 @@ pub fn choose(
             !body.has_unknown_jump && prologue[n - 1].registers_only && !is_entered(&prologue[n])
         })
         .collect();
-    let usable = |n: &usize| prologue[*n].probe.is_some() && !is_exit(&prologue[*n]);
+    let site = |n: usize| program.site(function.object, (&prologue[n]).into());
+    let usable = |n: &usize| site(*n).is_some() && !is_exit(&prologue[*n]);
     let emulated = |n: &usize| prologue[*n].probe == Some(Execution::Emulated);
     let cheap = reachable.iter().copied().filter(usable).find(emulated);
-    let moved = match first.probe {
+    let moved = match site(earliest).map(|first| first.execution) {
         Some(Execution::Emulated) => None,
         Some(Execution::Stepped) => cheap.filter(|_| !loops),
         None => cheap.or(reachable.iter().copied().find(usable)),
@@ -64,20 +65,28 @@ pub fn choose(
     let moved =
         moved.filter(|&n| !is_entered_from_outside(image, first.end()..=prologue[n].address));
     let index = moved.unwrap_or(earliest);
-    let site = program
-        .site(function.object, (&prologue[index]).into())
-        .ok_or_else(|| {
-            SkipKind::UnsafeEntry.because(format!(
-                "it starts with {}{}, which is not safe to probe",
-                if first.locked { "lock " } else { "" },
-                first.mnemonic
-            ))
-        })?;
+    let site = site(index).ok_or_else(|| {
+        let reason = format!("it starts with {}", unsafe_instruction(first));
+        SkipKind::UnsafeEntry.because(reason)
+    })?;
     Ok(Entry {
         site,
         moved_past: index as u8,
         loops,
     })
+}
+
+/// Names an instruction that has been refused, and says why, in words that follow "it is".
+pub fn unsafe_instruction(instruction: &Instruction) -> String {
+    let lock = if instruction.locked { "lock " } else { "" };
+    let proviso = match (instruction.flow, instruction.probe) {
+        (Flow::Call(_), Some(_)) => " where a thread may have a shadow stack",
+        _ => "",
+    };
+    format!(
+        "`{lock}{}`, which is not safe to probe{proviso}",
+        instruction.mnemonic
+    )
 }
 
 /// Whether a neighbouring function jumps to one of the `passed` addresses. Assembly shares code in

@@ -1,4 +1,4 @@
-//! Machine code: control flow, safe probe sites and the proof that a uretprobe is harmless.
+//! Machine code: control flow, and the sites at which it is safe and cheap to probe.
 //!
 //! [`decode`] turns bytes into instructions, and [`flow`] follows them to a summary of one function.
 //! A [`Planner`] keeps those summaries for the objects of a process and combines them into
@@ -14,15 +14,12 @@ mod known;
 mod planner;
 mod probes;
 mod program;
-mod proof;
 mod region;
 mod returns;
-mod rust;
 mod short_name;
 #[cfg(test)]
 mod tests;
 mod unwind;
-mod veto;
 
 pub use planner::Planner;
 pub use probes::*;

@@ -1,15 +1,15 @@
 //! Plans the probes for functions of one process.
 
-use std::collections::HashMap;
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::flow::Body;
 use super::program::{Function, Program};
-use super::proof::{UretprobeProver, Verdict};
-use super::returns::{TailCallTree, returns};
-use super::veto::ProcessFeatures;
+use super::returns::{self, Location, TailCallTree};
 use super::{
-    Conditions, Entry, Exit, ExitChoice, GoScheduler, ObjectIndex, Probes, Skip, entry, go,
+    Conditions, Entry, Execution, Exit, ExitChoice, GoScheduler, ObjectIndex, Probes, Return, Site,
+    Skip, entry, go, known,
 };
 use crate::binary::{LinkAddress, Object};
 use crate::model::SkipKind;
@@ -18,9 +18,9 @@ use crate::model::SkipKind;
 /// only once.
 pub struct Planner {
     pub(super) program: Program,
-    conditions: Conditions,
-    prover: UretprobeProver,
-    features: Option<ProcessFeatures>,
+    /// The sites of regions, which must be hit before the exit probe of the call that holds them.
+    reserved: BTreeSet<Location>,
+    uses_fibers: OnceCell<bool>,
     schedulers: HashMap<ObjectIndex, Result<GoScheduler, Skip>>,
 }
 
@@ -28,12 +28,16 @@ impl Planner {
     /// The first of `objects` must be the executable.
     pub fn new(objects: Vec<Arc<Object>>, conditions: Conditions) -> Planner {
         Planner {
-            program: Program::new(objects, conditions.file_wide),
-            conditions,
-            prover: UretprobeProver::default(),
-            features: None,
+            program: Program::new(objects, conditions),
+            reserved: BTreeSet::new(),
+            uses_fibers: OnceCell::new(),
             schedulers: HashMap::new(),
         }
+    }
+
+    /// Keeps the exit probes that are planned from now on from being moved ahead of `site`.
+    pub fn reserve(&mut self, site: &Site) {
+        self.reserved.insert(site.location());
     }
 
     /// The probes for the function at `address`. With a `size` of 0, unwind data gives its bounds.
@@ -42,15 +46,15 @@ impl Planner {
         object: ObjectIndex,
         address: LinkAddress,
         size: u64,
+        choice: ExitChoice,
     ) -> Result<Probes, Skip> {
         let function = Function {
             object,
             address: address.0,
         };
         self.program.reset_work_limit();
-        if self.conditions.choice == ExitChoice::Uretprobe && self.features().go {
-            return Err(SkipKind::UretprobeOnGo
-                .because("a uretprobe would crash a program with a Go runtime"));
+        if choice == ExitChoice::Uretprobe {
+            self.check_uretprobe()?;
         }
         let is_go = self.program.image(object).is_go(address.0);
         if is_go {
@@ -59,21 +63,13 @@ impl Planner {
         let body = self.program.sized_body(function, size)?;
         let tree = TailCallTree::of(&mut self.program, function);
         let entry = self.entry(function, &body, &tree, is_go)?;
-        if entry.loops
-            && let Verdict::Unsafe(hazard) = self.prover.verdict(&mut self.program, function)
-        {
-            return Err(SkipKind::LoopsAndUnwinds.because(format!(
-                    "it jumps back to its start, which looks like a new call after unwinding, and it {hazard}"
-                ),
+        let makes_calls = tree.makes_calls(&self.program);
+        if entry.loops && makes_calls {
+            return Err(SkipKind::LoopsAndUnwinds.because(
+                "it jumps back to its start, which looks like a new call after one of its callees has unwound it",
             ));
         }
-        let (exit, why) = match self.allow_uretprobe(function, &body, &tree, &entry) {
-            Ok(why) => (Exit::Uretprobe, why),
-            Err(why) => (
-                Exit::Returns(returns(&mut self.program, function, &body)?),
-                why,
-            ),
-        };
+        let (exit, why) = self.exit(function, &body, &entry, choice)?;
         let callees = tree.members[1..].iter();
         Ok(Probes {
             entry,
@@ -83,12 +79,7 @@ impl Planner {
                 .map(|(callee, _)| (callee.object, LinkAddress(callee.address)))
                 .collect(),
             go: is_go.then(|| self.scheduler(object)).transpose()?,
-            may_switch_fibers: !is_go
-                && self.features().switches_fibers()
-                && matches!(
-                    self.prover.verdict(&mut self.program, function),
-                    Verdict::Unsafe(_)
-                ),
+            may_switch_fibers: !is_go && makes_calls && self.uses_fibers(),
         })
     }
 
@@ -108,11 +99,6 @@ impl Planner {
             .iter()
             .map(|function| LinkAddress(function.address))
             .collect()
-    }
-
-    fn features(&mut self) -> &ProcessFeatures {
-        self.features
-            .get_or_insert_with(|| ProcessFeatures::of(&self.program.images))
     }
 
     pub fn scheduler(&mut self, object: ObjectIndex) -> Result<GoScheduler, Skip> {
@@ -138,57 +124,72 @@ impl Planner {
         entry::choose(&self.program, function, body, tree, &prologue, earliest)
     }
 
-    /// The reason for a uretprobe, or the reason against one.
-    fn allow_uretprobe(
+    /// Chooses the exit probes, and says why.
+    fn exit(
         &mut self,
         function: Function,
         body: &Body,
-        tree: &TailCallTree,
         entry: &Entry,
-    ) -> Result<String, String> {
-        let image = self.program.image(function.object);
-        let in_executable = image.object.is_executable();
-        let conditions = self.conditions;
-        match conditions.choice {
-            ExitChoice::Ret => return Err("chosen by --exit-probe".into()),
-            _ if image.is_go(function.address) => {
-                return Err("Go moves and walks its stacks".into());
-            }
-            _ if body.outermost => return Err("has no caller".into()),
-            _ if entry.loops => return Err("jumps back to its start".into()),
-            ExitChoice::Uretprobe => return Ok("forced by --exit-probe".into()),
-            ExitChoice::Auto => {}
+        choice: ExitChoice,
+    ) -> Result<(Exit, String), Skip> {
+        const CHOSEN: &str = "chosen by --exit-probe";
+        if choice == ExitChoice::Uretprobe && !body.outermost && !entry.loops {
+            return Ok((Exit::Uretprobe, CHOSEN.into()));
         }
-        if let Some(veto) = self.features().veto(conditions, in_executable) {
-            return Err(veto);
-        }
-        // Code that never returns may not have been called either, like the stub of `makecontext`.
-        if body.exits.is_empty() {
-            return Err("never returns".into());
-        }
-        let mut members = tree.members.iter();
-        if let Some((reader, _)) =
-            members.find(|(_, body)| body.iter().any(|body| body.reads_return_address))
+        let found = returns::find(&mut self.program, function, body)?;
+        let is_reserved = |at| at == entry.site.location() || self.reserved.contains(&at);
+        let returns = match choice {
+            ExitChoice::Ret => returns::on_returns(found),
+            _ => returns::before_epilogues(&self.program, found, is_reserved),
+        };
+        let why = match choice {
+            ExitChoice::Auto => describe(&returns),
+            ExitChoice::Ret => CHOSEN.into(),
+            ExitChoice::Uretprobe if body.outermost => "has no caller".into(),
+            ExitChoice::Uretprobe => "jumps back to its start".into(),
+        };
+        Ok((Exit::Returns(returns), why))
+    }
+
+    /// Refuses a uretprobe where it is known to kill the process.
+    fn check_uretprobe(&self) -> Result<(), Skip> {
+        if self
+            .program
+            .images
+            .iter()
+            .any(|it| it.object.go().is_some())
         {
-            return Err(match *reader == function {
-                true => "reads its return address".into(),
-                false => format!(
-                    "reads its return address through {}",
-                    self.program.describe(*reader)
-                ),
-            });
+            Err(SkipKind::UretprobeOnGo
+                .because("a uretprobe would crash a program with a Go runtime"))
+        } else if self.program.conditions.seccomp_kills_uretprobe {
+            Err(SkipKind::UretprobeUnderSeccomp
+                .because("on this kernel, a seccomp filter could kill the process for a uretprobe"))
+        } else {
+            Ok(())
         }
-        if let Some(objection) = self.prover.verdict(&mut self.program, function).objection() {
-            return Err(objection);
+    }
+
+    fn uses_fibers(&self) -> bool {
+        let mut images = self.program.images.iter();
+        *self
+            .uses_fibers
+            .get_or_init(|| images.any(|it| known::switches_fibers(&it.object)))
+    }
+}
+
+/// Says how many of a function's exits the kernel must single-step.
+fn describe(returns: &[Return]) -> String {
+    let stepped = returns
+        .iter()
+        .filter(|it| it.site.execution == Execution::Stepped);
+    match (stepped.count(), returns.len()) {
+        (_, 0) => "never returns".into(),
+        (0, _) => "every exit is emulated".into(),
+        (stepped, all) if stepped == all => {
+            "no emulated instruction can stand for its return".into()
         }
-        if tree.too_many {
-            return Err("has too many tail callees".into());
+        (stepped, all) => {
+            format!("no emulated instruction can stand for {stepped} of its {all} exits")
         }
-        Ok(
-            match body.callees.is_empty() && body.tail_callees().next().is_none() {
-                true => "calls nothing".into(),
-                false => "calls only functions that cannot unwind".into(),
-            },
-        )
     }
 }

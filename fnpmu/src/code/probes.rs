@@ -1,5 +1,7 @@
 //! The result of analysing a function: where its probes go, or why it has none.
 
+use fnpmu_common::Epilogue;
+
 use crate::binary::{FileOffset, LinkAddress};
 use crate::model::{ExitProbe, SkipKind};
 
@@ -37,7 +39,16 @@ pub struct Entry {
     pub loops: bool,
 }
 
-/// A plain probe where a call ends. There the stack pointer is what it was at the entry.
+/// How to find, at an exit probe, the stack pointer that the function was entered with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntrySp {
+    /// It is this many bytes above the stack pointer.
+    AboveSp(u32),
+    /// It is this many bytes above the frame pointer, as after `alloca`.
+    AboveFramePointer(u32),
+}
+
+/// A plain probe where a call ends: on a return, on a tail call, or before an epilogue.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Return {
     pub site: Site,
@@ -45,19 +56,50 @@ pub struct Return {
     pub borrowed: bool,
     /// A tail call whose callee is unknown: the call is cut short here.
     pub cut: bool,
-    /// For an x86-64 conditional jump, its condition code: the low four bits of the opcode.
+    pub entry_sp: EntrySp,
+    /// For an x86-64 conditional jump, the condition code under which the call ends: the low four
+    /// bits of a jump's opcode.
     pub condition: Option<u8>,
+    /// How many of the function's instructions run after the site, the `ret` included.
+    pub remaining: u8,
+    /// The same where `condition` does not hold, if the call then ends too, by another epilogue.
+    pub remaining_otherwise: Option<u8>,
+}
+
+impl Return {
+    /// What the BPF program must know to account for the rest of the call.
+    pub fn epilogue(&self) -> Epilogue {
+        let (EntrySp::AboveSp(stack_bytes) | EntrySp::AboveFramePointer(stack_bytes)) =
+            self.entry_sp;
+        Epilogue {
+            stack_bytes,
+            from_frame_pointer: matches!(self.entry_sp, EntrySp::AboveFramePointer(_)).into(),
+            condition: self.condition.unwrap_or(0),
+            if_holds: self.remaining,
+            otherwise: match self.condition {
+                Some(_) => self.remaining_otherwise.unwrap_or(Epilogue::GOES_ON),
+                None => self.remaining,
+            },
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Exit {
     /// A uretprobe at the entry site.
     Uretprobe,
-    /// A uprobe on each return. A function that never returns has none.
+    /// Plain uprobes that see each return. A function that never returns has none.
     Returns(Vec<Return>),
 }
 
 impl Exit {
+    pub fn returns(&self) -> &[Return] {
+        match self {
+            Self::Uretprobe => &[],
+            Self::Returns(returns) => returns,
+        }
+    }
+
     /// The kind of exit, as reports name it.
     pub fn kind(&self) -> ExitProbe {
         match self {
@@ -81,7 +123,7 @@ pub struct GoScheduler {
 pub struct Probes {
     pub entry: Entry,
     pub exit: Exit,
-    /// Why this kind of exit, as a phrase for the user.
+    /// Why it has this kind of exit, as a phrase for the user.
     pub why: String,
     /// First instructions of the functions that it can reach by tail calls alone.
     pub tail_callees: Vec<(ObjectIndex, LinkAddress)>,
@@ -89,6 +131,14 @@ pub struct Probes {
     pub go: Option<GoScheduler>,
     /// The function may switch to another user-space fiber before it returns.
     pub may_switch_fibers: bool,
+}
+
+impl Probes {
+    /// The entry's site, and then those of the plain exit probes.
+    pub fn sites(&self) -> impl Iterator<Item = &Site> {
+        let exits = self.exit.returns().iter().map(|exit| &exit.site);
+        std::iter::once(&self.entry.site).chain(exits)
+    }
 }
 
 /// Why a function is not measured.
@@ -109,23 +159,24 @@ impl SkipKind {
 /// The `--exit-probe` flag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum ExitChoice {
-    /// A uretprobe where it is proven safe, else probes on the returns
+    /// Plain probes, on an emulated instruction before each return where there is one
     #[default]
     Auto,
-    /// Always a uretprobe: fastest, but it kills programs that unwind or switch stacks
-    Uretprobe,
-    /// Always probes on the return instructions, which leave the stack alone
+    /// Plain probes on the return instructions, which x86-64 kernels single-step
     Ret,
+    /// A uretprobe, for code that you know. It replaces the return address, which kills a program
+    /// that unwinds or switches stacks there. It reaches every process that has the breakpoint,
+    /// selected or not
+    Uretprobe,
 }
 
-/// What the choice of exit depends on besides the code.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// What the safety of a probe depends on besides the code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Conditions {
-    pub choice: ExitChoice,
     /// The probes also fire in processes that fnpmu has not inspected.
     pub file_wide: bool,
-    /// This kernel returns from a uretprobe through a system call that seccomp filters see.
-    pub seccomp_sees_uretprobe: bool,
-    /// The process has a seccomp filter now.
-    pub seccomp_filtered: bool,
+    /// A seccomp filter may kill a process for the system call that ends a uretprobe.
+    pub seccomp_kills_uretprobe: bool,
+    /// A thread may have a shadow stack, which a probed `call` would leave out of step.
+    pub shadow_stack: bool,
 }

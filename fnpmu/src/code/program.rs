@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::flow::{Body, Graph, Point};
 use super::image::{Callee, Image, too_large};
 use super::short_name::readable;
-use super::{ObjectIndex, Site, Skip};
+use super::{Conditions, ObjectIndex, Site, Skip};
 use crate::binary::{LinkAddress, Object, SymbolKind};
 use crate::model::SkipKind;
 
@@ -34,8 +34,7 @@ pub struct Targets {
 
 pub struct Program {
     pub images: Vec<Image>,
-    /// Other processes may bind names differently, so no import is looked up.
-    file_wide: bool,
+    pub conditions: Conditions,
     bodies: HashMap<Function, Result<Arc<Body>, Skip>>,
     graphs: HashMap<Function, Arc<Graph>>,
     imports: HashMap<String, Targets>,
@@ -43,10 +42,10 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn new(objects: Vec<Arc<Object>>, file_wide: bool) -> Program {
+    pub fn new(objects: Vec<Arc<Object>>, conditions: Conditions) -> Program {
         Program {
             images: objects.into_iter().map(Image::new).collect(),
-            file_wide,
+            conditions,
             bodies: HashMap::new(),
             graphs: HashMap::new(),
             imports: HashMap::new(),
@@ -137,7 +136,8 @@ impl Program {
                 definitions: 1,
             },
             Callee::Resolved(address) => self.implementations(Function { object, address }),
-            Callee::Import(ref name) if !self.file_wide => self.definitions(name),
+            // Other processes may bind the name differently.
+            Callee::Import(ref name) if !self.conditions.file_wide => self.definitions(name),
             Callee::Import(_) | Callee::Unknown => Targets::default(),
         }
     }
@@ -196,7 +196,13 @@ impl Program {
     pub fn site(&self, object: ObjectIndex, point: Point) -> Option<Site> {
         let address = LinkAddress(point.address);
         let image = self.image(object);
-        if image.is_relocated(point.address) || image.is_restartable(point.address) {
+        // The kernel pushes a probed call's return address on the ordinary stack alone
+        // (`branch_emulate_op` in arch/x86/kernel/uprobes.c), so the callee's `ret` would fault.
+        let breaks_shadow_stack = point.is_call && self.conditions.shadow_stack;
+        if breaks_shadow_stack
+            || image.is_relocated(point.address)
+            || image.is_restartable(point.address)
+        {
             return None;
         }
         Some(Site {

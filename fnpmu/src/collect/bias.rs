@@ -3,34 +3,29 @@
 use fnpmu_common::{ProbeHitKind, Quantity};
 
 use super::sums::Sums;
-use crate::kernel::HitCosts;
+use crate::model::HitCosts;
 
 /// Positions in a pair of values for a quantity's `total` and `self`.
 pub const TOTAL: usize = 0;
 pub const SELF: usize = 1;
 /// Positions in a pair of costs for the two kinds of exit probe.
 const URETPROBE: usize = 0;
-const RET: usize = 1;
-
-/// How many single steps a probe on `ret` takes. arm64 emulates the instruction
-/// (`arm_probe_decode_insn` in arch/arm64/kernel/probes/decode-insn.c).
-pub const RET_STEPS: f64 = if cfg!(target_arch = "x86_64") {
-    1.0
-} else {
-    0.0
-};
+const PLAIN: usize = 1;
 
 /// What each kind of probe hit adds to one quantity.
 ///
 /// A call's two readings split its probes' work: `inner` falls between them, in the call itself,
-/// and `outer` in its caller. Both are indexed by the kind of exit probe.
+/// and `outer` in its caller. Both are indexed by the kind of exit probe, and are for probes on
+/// instructions that the kernel emulates.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ProbeCosts {
     pub inner: [f64; 2],
     pub outer: [f64; 2],
     /// What single-stepping the entry's instruction adds to `inner`.
-    pub stepped: f64,
-    /// What an instruction before a moved entry probe takes from the call and gives to its caller.
+    pub stepped_entry: f64,
+    /// What single-stepping any other probed instruction adds to the calls around it.
+    pub stepped_other: f64,
+    /// What each instruction outside a call's two probes takes from it, and gives to its caller.
     pub moved: f64,
     /// What a hit on an emulated instruction adds when it completes no call.
     pub stray: f64,
@@ -43,41 +38,43 @@ impl ProbeCosts {
     fn inside(&self, sums: &Sums) -> f64 {
         let count = |kind: ProbeHitKind| sums.hits[kind as usize] as f64;
         count(ProbeHitKind::Uretprobe) * self.inner[URETPROBE]
-            + count(ProbeHitKind::Ret) * self.inner[RET]
-            + count(ProbeHitKind::Stepped) * self.stepped
+            + count(ProbeHitKind::Plain) * self.inner[PLAIN]
+            + count(ProbeHitKind::SteppedEntry) * self.stepped_entry
             - count(ProbeHitKind::Moved) * self.moved
-            // A call includes the return that its exit probe is on, and a pass stops before its end.
+            // A call includes the instruction of its exit probe, and a pass stops before its end.
             + sums.passes as f64 * self.moved
     }
 
-    /// The cost of the stray hits that `count` reports.
+    /// The cost of the stray hits and the single steps that `count` reports.
     fn strays(&self, count: impl Fn(ProbeHitKind) -> f64) -> f64 {
-        count(ProbeHitKind::Stray) * self.stray + count(ProbeHitKind::SteppedStray) * self.stepped
+        count(ProbeHitKind::Stray) * self.stray
+            + count(ProbeHitKind::SteppedOther) * self.stepped_other
     }
 
     /// All that the probes of these calls have cost, strays inside them included.
     pub fn spent(&self, sums: &Sums) -> f64 {
         let count = |kind: ProbeHitKind| sums.hits[kind as usize] as f64;
+        let below = |kind: ProbeHitKind| sums.own[kind.quantity()] as f64;
+        let strays = below(ProbeHitKind::Stray);
         self.inside(sums)
             + count(ProbeHitKind::Uretprobe) * self.outer[URETPROBE]
-            + count(ProbeHitKind::Ret) * self.outer[RET]
-            // A pass does not end on a return.
-            - sums.passes as f64 * RET_STEPS * self.stepped
-            + self.strays(|kind| sums.own[kind.quantity()] as f64)
+            + count(ProbeHitKind::Plain) * self.outer[PLAIN]
+            + count(ProbeHitKind::SteppedOther) * self.stepped_other
+            + strays * self.stray
+            // The other steps below are the callees' exits, which their own rows have.
+            + strays.min(below(ProbeHitKind::SteppedOther)) * self.stepped_other
     }
 
     /// What the overhead meter charges for one hit of each kind.
     pub fn per_hit(&self) -> HitCosts {
-        let [by_uretprobe, by_ret] =
-            [URETPROBE, RET].map(|exit| self.inner[exit] + self.outer[exit]);
-        // A call that ends in a probe on `ret` has two hits.
-        let emulated = ((by_ret - RET_STEPS * self.stepped) / 2.0)
-            .max(by_uretprobe / 2.0)
-            .min(by_uretprobe * 0.75);
+        let [by_uretprobe, plain] =
+            [URETPROBE, PLAIN].map(|exit| self.inner[exit] + self.outer[exit]);
+        // A call has two hits.
+        let emulated = plain / 2.0;
         let whole_ns = |cost: f64| cost.max(1.0) as u64;
         HitCosts {
             emulated: whole_ns(emulated),
-            stepped: whole_ns(emulated + self.stepped),
+            stepped: whole_ns(emulated + self.stepped_other),
             uretprobe: whole_ns(by_uretprobe - emulated),
         }
     }
@@ -100,12 +97,12 @@ impl ProbeCosts {
         // A recursive call's probes are among those below the outermost one.
         let in_total = share(sums.calls.saturating_sub(sums.recursive), self.inside(sums))
             + below(ProbeHitKind::Uretprobe) * (self.inner[URETPROBE] + self.outer[URETPROBE])
-            + below(ProbeHitKind::Ret) * (self.inner[RET] + self.outer[RET])
-            + below(ProbeHitKind::Stepped) * self.stepped
+            + below(ProbeHitKind::Plain) * (self.inner[PLAIN] + self.outer[PLAIN])
+            + below(ProbeHitKind::SteppedEntry) * self.stepped_entry
             + self.strays(below);
         let in_self = self.inside(sums)
             + directly_below(ProbeHitKind::Uretprobe) * self.outer[URETPROBE]
-            + directly_below(ProbeHitKind::Ret) * self.outer[RET]
+            + directly_below(ProbeHitKind::Plain) * self.outer[PLAIN]
             + directly_below(ProbeHitKind::Moved) * self.moved
             + self.strays(directly_below);
         let counted = sums.counted(quantity);
@@ -135,9 +132,9 @@ mod tests {
             passes: 1,
             ..Sums::default()
         };
-        sums.hits[ProbeHitKind::Ret as usize] = 1;
+        sums.hits[ProbeHitKind::Plain as usize] = 1;
         // The function's exit probe was hit during the pass.
-        (sums.total[WALL], sums.total[ProbeHitKind::Ret.quantity()]) = (2000, 1);
+        (sums.total[WALL], sums.total[ProbeHitKind::Plain.quantity()]) = (2000, 1);
         sums.own = sums.total;
         assert_eq!(costs.correct(&sums, WALL), [1200.0; 2]);
     }

@@ -5,23 +5,27 @@ use std::fs::File;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fnpmu_common::{Cookie, EventIndex, FunctionId, MEASURED, Quantity, RowKey};
+use fnpmu_common::{CPU, Epilogue, EventIndex, FunctionId, MEASURED, Probe, Quantity, RowKey};
 
-use super::bias::{ProbeCosts, RET_STEPS};
-
+use super::bias::ProbeCosts;
 use super::sums::Sums;
-use crate::binary::{FileOffset, RuntimeAddress};
+use crate::binary::FileOffset;
 use crate::event::{Bias, Event};
 use crate::kernel::counter::Counters;
 use crate::kernel::{
-    CALIBRATION_FUNCTIONS, CalibrationFunction, Instance, Link, ProbeScope, Program, seccomp,
+    AttachPoint, CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSite, Instance, Link,
+    LinkCloser, ProbeScope, Program, seccomp,
 };
-use crate::model::EventStatus;
+use crate::model::{EventStatus, HitCosts};
 use crate::process::{Mapping, Process};
 
 /// The ids of the calibration functions, which are below `totals::FIRST_FREE_ID`.
 const CALLER: FunctionId = FunctionId(1);
-const CHILD: [FunctionId; 4] = [FunctionId(2), FunctionId(3), FunctionId(4), FunctionId(5)];
+const BY_URETPROBE: FunctionId = FunctionId(2);
+const PLAIN: FunctionId = FunctionId(3);
+const STEPPED_ENTRY: FunctionId = FunctionId(4);
+const STEPPED_EXIT: FunctionId = FunctionId(5);
+const STRAY: FunctionId = FunctionId(6);
 
 const CALLS_PER_ROUND: usize = 16;
 /// The median of the rounds is taken, so a cold start or an interrupt does not count.
@@ -56,21 +60,23 @@ impl Calibrator {
         &self,
         instance: &Instance,
         program: Program,
-        points: &[(RuntimeAddress, Cookie)],
+        points: &[(CalibrationSite, Probe)],
     ) -> Result<Link> {
-        let offset = |address: RuntimeAddress| {
-            let mapping = self
-                .mappings
-                .iter()
-                .find(|mapping| mapping.range.contains(&address))?;
-            Some(FileOffset(
-                mapping.offset.0 + (address.0 - mapping.range.start.0),
-            ))
+        let point = |&(CalibrationSite { address, remaining }, probe): &(_, Probe)| {
+            let mut mappings = self.mappings.iter();
+            let mapping = mappings.find(|mapping| mapping.range.contains(&address))?;
+            let offset = FileOffset(mapping.offset.0 + (address.0 - mapping.range.start.0));
+            let epilogue = Epilogue {
+                if_holds: remaining,
+                otherwise: remaining,
+                ..Epilogue::default()
+            };
+            Some(AttachPoint {
+                epilogue,
+                ..AttachPoint::new(offset, probe)
+            })
         };
-        let points: Option<Vec<_>> = points
-            .iter()
-            .map(|(at, cookie)| Some((offset(*at)?, *cookie)))
-            .collect();
+        let points: Option<Vec<_>> = points.iter().map(point).collect();
         let points = points.context("fnpmu's own code is not mapped from its file")?;
         instance
             .prober
@@ -79,8 +85,12 @@ impl Calibrator {
     }
 }
 
-/// For each quantity, an experiment's mean per call in each round.
-type Samples = [Vec<f64>; MEASURED];
+/// For each quantity, the mean per call that a probed caller and its callee read in each round.
+#[derive(Default)]
+struct Experiment {
+    caller: [Vec<f64>; MEASURED],
+    callee: [Vec<f64>; MEASURED],
+}
 
 /// Returns the costs for each quantity that counted. The caller closes the `links` that it adds.
 pub fn calibrate(
@@ -91,42 +101,45 @@ pub fn calibrate(
 ) -> Result<[Option<ProbeCosts>; MEASURED]> {
     let calibrator = Calibrator::new()?;
     let caller = CALIBRATION_FUNCTIONS.caller;
-    let [by_uretprobe, by_ret, stray, unprobed] = CALIBRATION_FUNCTIONS.emulated;
-    let stepped = CALIBRATION_FUNCTIONS.stepped[0];
-    let cookie = Cookie::new;
+    let [by_uretprobe, plain, stepped_exit, stray, unprobed] = CALIBRATION_FUNCTIONS.emulated;
+    let stepped_entry = CALIBRATION_FUNCTIONS.stepped[0];
+    let probe = Probe::new;
     let mut exits = vec![
-        (caller.ret(), cookie(CALLER)),
-        (by_ret.ret(), cookie(CHILD[1])),
-        (stepped.ret(), cookie(CHILD[2])),
-        (stray.ret(), cookie(CHILD[3]).with(Cookie::BORROWED, true)),
+        (caller.exit(false), probe(CALLER)),
+        (plain.exit(false), probe(PLAIN)),
+        (stepped_entry.exit(false), probe(STEPPED_ENTRY)),
+        (stepped_exit.exit(true), probe(STEPPED_EXIT)),
+        (stray.exit(false), probe(STRAY).with(Probe::BORROWED, true)),
     ];
     if calibrator.uretprobe_is_fatal {
-        exits.push((by_uretprobe.ret(), cookie(CHILD[0])));
+        exits.push((by_uretprobe.ret(), probe(BY_URETPROBE)));
     } else {
-        let point = (
-            by_uretprobe.entry(),
-            cookie(CHILD[0]).with(Cookie::RETURNED, true),
-        );
-        links.push(calibrator.place(instance, Program::Uretprobe, &[point])?);
+        let probe = probe(BY_URETPROBE).with(Probe::RETURNED, true);
+        let points = [(by_uretprobe.entry(), probe)];
+        links.push(calibrator.place(instance, Program::Uretprobe, &points)?);
     }
     links.push(calibrator.place(instance, Program::Exit, &exits)?);
-    let entries = [
-        (caller, CALLER),
-        (by_uretprobe, CHILD[0]),
-        (by_ret, CHILD[1]),
-        (stepped, CHILD[2]),
-    ];
-    let entries = entries.map(|(function, id)| (function.entry(), cookie(id)));
-    links.push(calibrator.place(instance, Program::Enter, &entries)?);
-
     let experiments = [
         (unprobed, None),
-        (by_uretprobe, Some(CHILD[0])),
-        (by_ret, Some(CHILD[1])),
-        (stepped, Some(CHILD[2])),
+        (by_uretprobe, Some(BY_URETPROBE)),
+        (plain, Some(PLAIN)),
+        (stepped_entry, Some(STEPPED_ENTRY)),
+        (stepped_exit, Some(STEPPED_EXIT)),
         (stray, None),
     ];
-    let samples = run(instance, counters, &experiments)?;
+    let entries = experiments.iter().copied().chain([(caller, Some(CALLER))]);
+    let entries = entries.filter_map(|(function, id)| Some((function.entry(), probe(id?))));
+    links.push(calibrator.place(instance, Program::Enter, &Vec::from_iter(entries))?);
+
+    let samples = run(instance, counters, experiments)?;
+    let [
+        of_unprobed,
+        of_uretprobe,
+        of_plain,
+        of_stepped_entry,
+        of_stepped_exit,
+        of_stray,
+    ] = &samples;
     Ok(from_fn(|index| {
         let quantity = Quantity(index);
         let bias = match quantity.event() {
@@ -134,46 +147,65 @@ pub fn calibrate(
             None => Bias::Repeatable,
         };
         let instruction = f64::from(u8::from(bias == Bias::Instructions));
-        let in_caller = |experiment: usize| {
-            Some(median(&samples[experiment][0][quantity])? - median(&samples[0][0][quantity])?)
+        let in_caller = |samples: &Experiment| {
+            Some(median(&samples.caller[quantity])? - median(&of_unprobed.caller[quantity])?)
         };
-        let inner = |experiment: usize| {
-            let length = experiments[experiment].0.instructions as f64 * instruction;
-            Some(median(&samples[experiment][1][quantity])? - length)
+        // What the callee read, less its own instructions up to its exit probe.
+        let inner = |samples: &Experiment, function: CalibrationFunction, exit: CalibrationSite| {
+            let length = function.instructions - u64::from(exit.remaining);
+            Some(median(&samples.callee[quantity])? - length as f64 * instruction)
         };
-        let stepped = inner(3)? - inner(2)?;
+        let in_uretprobe = inner(of_uretprobe, by_uretprobe, by_uretprobe.ret())?;
+        let in_plain = inner(of_plain, plain, plain.exit(false))?;
+        let in_stepped = inner(of_stepped_entry, stepped_entry, stepped_entry.exit(false))?;
         Some(ProbeCosts {
-            inner: [inner(1)?, inner(2)?],
-            outer: [in_caller(1)? - inner(1)?, in_caller(2)? - inner(2)?],
-            stepped,
+            inner: [in_uretprobe, in_plain],
+            outer: [
+                in_caller(of_uretprobe)? - in_uretprobe,
+                in_caller(of_plain)? - in_plain,
+            ],
+            stepped_entry: in_stepped - in_plain,
+            stepped_other: in_caller(of_stepped_exit)? - in_caller(of_plain)?,
             moved: instruction,
-            stray: in_caller(4)? - RET_STEPS * stepped,
+            stray: in_caller(of_stray)?,
             repeatable: bias != Bias::Noisy,
         })
     }))
 }
 
-/// Runs the experiments, and returns for each what the caller read and what the callee read.
-fn run(
+/// Measures what a probe hit costs on this machine while it reads `events`.
+pub fn hit_costs(events: &[Event]) -> Result<HitCosts> {
+    let mut counters = Counters::open(events, None)?;
+    let mut instance = Instance::reading(&counters, events.len(), false)?;
+    let mut links = Vec::new();
+    let costs = calibrate(&mut instance, &mut counters, events, &mut links);
+    LinkCloser::default().close(links);
+    let costs = costs?[CPU].context("the probes did not read the CPU time")?;
+    Ok(costs.per_hit())
+}
+
+/// Calls each function, which is probed under its id if it has one, from the probed caller.
+fn run<const N: usize>(
     instance: &mut Instance,
     counters: &mut Counters,
-    experiments: &[(CalibrationFunction, Option<FunctionId>)],
-) -> Result<Vec<[Samples; 2]>> {
+    experiments: [(CalibrationFunction, Option<FunctionId>); N],
+) -> Result<[Experiment; N]> {
     experiments[0].0.call_nested();
     let mut thread = None;
     instance.maps.rows.for_each(|key, _| {
-        thread = thread.or((key.function() == CALLER).then(|| key.thread()));
+        thread = thread.or((key.function == CALLER).then(|| key.thread));
         Ok(())
     })?;
     let thread = thread.context("a probe on fnpmu's own code did not fire")?;
 
-    let mut samples = vec![<[Samples; 2]>::default(); experiments.len()];
+    let mut samples = from_fn::<_, N, _>(|_| Experiment::default());
     let deadline = Instant::now() + MAX_WAIT;
     for round in 1.. {
         let next_turn = counters.maintain(Instant::now(), &mut vec![&mut instance.maps])?;
         for ((function, child), samples) in experiments.iter().zip(&mut samples) {
             (0..CALLS_PER_ROUND).for_each(|_| function.call_nested());
-            for (function, samples) in [Some(CALLER), *child].into_iter().flatten().zip(samples) {
+            let functions = [Some(CALLER), *child].into_iter().flatten();
+            for (function, samples) in functions.zip([&mut samples.caller, &mut samples.callee]) {
                 let Some(row) = instance.maps.rows.take(RowKey::new(thread, function))? else {
                     continue;
                 };
@@ -190,7 +222,7 @@ fn run(
         }
         let waiting = counters.states().iter().enumerate().any(|(event, state)| {
             state.status == EventStatus::Rotating
-                && samples[0][0][EventIndex(event).quantity()].len() < ROUNDS / 2
+                && samples[0].caller[EventIndex(event).quantity()].len() < ROUNDS / 2
         });
         if !waiting || next_turn > deadline {
             break;

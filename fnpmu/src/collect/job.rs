@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::code::ExitChoice;
 use crate::event::Selection;
 use crate::model::{EventState, Export};
 use crate::plan::Request;
@@ -49,6 +50,15 @@ pub struct TargetSpec {
     pub export: Export,
     /// A function that no process has had for this long is forgotten, totals and all.
     pub expire_after: Option<Duration>,
+}
+
+impl Job {
+    /// The other targets, if `target` uses uretprobes, which must stay clear of their probes.
+    pub(super) fn rivals_of(&self, target: &TargetSpec) -> Vec<TargetSpec> {
+        let others = self.targets.iter().filter(|it| it.name != target.name);
+        let has_uretprobes = target.request.exit == ExitChoice::Uretprobe;
+        others.filter(|_| has_uretprobes).cloned().collect()
+    }
 }
 
 impl TargetSpec {

@@ -18,7 +18,7 @@ mod sums;
 mod targets;
 mod totals;
 
-pub use calibrate::Calibrator;
+pub use calibrate::{Calibrator, hit_costs};
 pub use collector::{Collector, Wake, wait};
 
 pub use host::describe as describe_host;

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use fnpmu_common::{Cookie, FunctionId};
+use fnpmu_common::{FunctionId, Probe};
 use serde::Serialize;
 
 use super::calibrate::Calibrator;
@@ -13,17 +13,28 @@ use crate::kernel::counter::Counters;
 use crate::kernel::{
     CALIBRATION_FUNCTIONS, CalibrationFunction, Instance, Link, LinkCloser, Program,
 };
-use crate::model::{EventStatus, ExitProbe};
+use crate::model::EventStatus;
 
 /// A round is short, so that most rounds are not interrupted.
 const CALLS_PER_ROUND: u32 = 100;
+
+/// Where a call's exit probe is.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ExitSite {
+    /// On an emulated instruction before the return. Only x86-64 needs that.
+    Emulated,
+    Ret,
+    Uretprobe,
+}
 
 /// What one probed call costs, over and above the call itself.
 #[derive(Serialize)]
 pub struct Cost {
     /// How the kernel runs the entry's instruction: `emulated` or `stepped`.
     pub entry: &'static str,
-    pub exit_probe: ExitProbe,
+    pub exit_probe: ExitSite,
     /// How many events were read, or `None` for empty programs, which show the kernel's share.
     pub events: Option<usize>,
     /// The median of the rounds. The next two are their 10th and 90th percentiles.
@@ -36,15 +47,18 @@ pub struct Cost {
 /// each `n` in `counts`.
 pub fn probe_costs(events: &[Event], counts: &[usize], rounds: usize) -> Result<Vec<Cost>> {
     let calibrator = Calibrator::new()?;
-    let [by_uretprobe, by_ret, unprobed, _] = CALIBRATION_FUNCTIONS.emulated;
-    let [stepped_by_uretprobe, stepped_by_ret] = CALIBRATION_FUNCTIONS.stepped;
-    let mut kinds = vec![
-        (by_uretprobe, "emulated", ExitProbe::Uretprobe),
-        (stepped_by_uretprobe, "stepped", ExitProbe::Uretprobe),
-        (by_ret, "emulated", ExitProbe::Ret),
-        (stepped_by_ret, "stepped", ExitProbe::Ret),
-    ];
-    kinds.retain(|(.., exit)| *exit == ExitProbe::Ret || !calibrator.uretprobe_is_fatal);
+    let [unprobed, _, emulated @ ..] = CALIBRATION_FUNCTIONS.emulated;
+    let exits = [ExitSite::Emulated, ExitSite::Ret, ExitSite::Uretprobe];
+    let mut kinds = Vec::new();
+    for (index, exit) in exits.into_iter().enumerate() {
+        kinds.push((emulated[index], "emulated", exit));
+        kinds.push((CALIBRATION_FUNCTIONS.stepped[index], "stepped", exit));
+    }
+    kinds.retain(|(.., exit)| match exit {
+        ExitSite::Emulated => cfg!(target_arch = "x86_64"),
+        ExitSite::Ret => true,
+        ExitSite::Uretprobe => !calibrator.uretprobe_is_fatal,
+    });
 
     let mut costs = Vec::new();
     for count in [None].into_iter().chain(counts.iter().copied().map(Some)) {
@@ -57,10 +71,8 @@ pub fn probe_costs(events: &[Event], counts: &[usize], rounds: usize) -> Result<
         let instance = Instance::reading(&counters, count.unwrap_or(0), false)?;
         let mut links = Vec::new();
         for (id, (function, _, exit)) in (1..).zip(&kinds) {
-            let cookie = count.map(|_| Cookie::new(FunctionId(id)));
-            let is_uretprobe = *exit == ExitProbe::Uretprobe;
-            let pair = probe(&calibrator, &instance, *function, is_uretprobe, cookie)?;
-            links.extend(pair);
+            let id = count.map(|_| FunctionId(id));
+            links.extend(attach(&calibrator, &instance, *function, *exit, id)?);
         }
         let mut samples = vec![Vec::new(); kinds.len()];
         for _ in 0..rounds {
@@ -86,32 +98,32 @@ pub fn probe_costs(events: &[Event], counts: &[usize], rounds: usize) -> Result<
     Ok(costs)
 }
 
-/// Attaches an entry and an exit probe to `function`. Without a `cookie`, the programs are empty.
-fn probe(
+/// Attaches an entry and an exit probe to `function`. Without an `id`, the programs are empty.
+fn attach(
     calibrator: &Calibrator,
     instance: &Instance,
     function: CalibrationFunction,
-    by_uretprobe: bool,
-    cookie: Option<Cookie>,
+    exit: ExitSite,
+    id: Option<FunctionId>,
 ) -> Result<[Link; 2]> {
-    let (program, site) = if by_uretprobe {
-        (Program::Uretprobe, function.entry())
-    } else {
-        (Program::Exit, function.ret())
+    let (program, site) = match exit {
+        ExitSite::Emulated => (Program::Exit, function.exit(false)),
+        ExitSite::Ret => (Program::Exit, function.ret()),
+        ExitSite::Uretprobe => (Program::Uretprobe, function.entry()),
     };
-    let choose = |program: Program| {
-        if cookie.is_some() {
-            program
-        } else {
-            program.emptied()
-        }
-    };
-    let cookie = cookie.unwrap_or(Cookie(0));
-    let exit = (site, cookie.with(Cookie::RETURNED, by_uretprobe));
-    let entry = (function.entry(), cookie);
+    let choose = |program: Program| id.map_or(program.emptied(), |_| program);
+    let probe = Probe::new(id.unwrap_or(FunctionId::NONE));
+    let exit = (
+        site,
+        probe.with(Probe::RETURNED, exit == ExitSite::Uretprobe),
+    );
     Ok([
         calibrator.place(instance, choose(program), &[exit])?,
-        calibrator.place(instance, choose(Program::Enter), &[entry])?,
+        calibrator.place(
+            instance,
+            choose(Program::Enter),
+            &[(function.entry(), probe)],
+        )?,
     ])
 }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use fnpmu_common::{CPU, Cookie, FunctionId, ProbeHitKind, Quantity, SlowKey, Slowest, WALL};
+use fnpmu_common::{CPU, FunctionId, Probe, ProbeHitKind, Quantity, SlowKey, Slowest, WALL};
 
 use super::bias::TOTAL;
 use super::drain::{IsSelected, REREADS, thread_name};
@@ -42,7 +42,7 @@ impl SlowCallBatch {
                 }
                 slowest = maps.slowest.get(*key)?.unwrap_or(slowest);
             }
-            kept.push((key.row().function(), slowest));
+            kept.push((key.function(), slowest));
             Ok(())
         })?;
         Ok(Self {
@@ -54,7 +54,7 @@ impl SlowCallBatch {
 
     /// Deletes the lists of ended threads. `is_live` must date from after [`Self::take`].
     pub fn delete_ended(&self, maps: &Maps, is_live: impl Fn(u64) -> bool) -> Result<()> {
-        for key in self.idle.iter().filter(|key| !is_live(key.row().thread())) {
+        for key in self.idle.iter().filter(|key| !is_live(key.thread())) {
             // The thread may have begun to fill the list since it was read.
             let now = maps.slowest.get(*key)?;
             if now.is_some_and(|now| now.interval.get() <= self.interval) {
@@ -106,19 +106,19 @@ impl SlowCallBatch {
 
 /// The sums of a row that holds only this call.
 fn sums_of(call: &fnpmu_common::SlowCall, is_region: bool) -> Sums {
-    let (entry, exit) = (Cookie(call.entry.get()), Cookie(call.exit.get()));
+    let (entry, exit) = (Probe(call.entry.get()), Probe(call.exit.get()));
     let mut sums = Sums {
         calls: 1,
         passes: is_region.into(),
         ..Sums::default()
     };
-    let kind = match exit.has(Cookie::RETURNED) {
+    let kind = match exit.has(Probe::RETURNED) {
         true => ProbeHitKind::Uretprobe,
-        false => ProbeHitKind::Ret,
+        false => ProbeHitKind::Plain,
     };
     sums.hits[kind as usize] = 1;
-    sums.hits[ProbeHitKind::Stepped as usize] = entry.has(Cookie::STEPPED).into();
-    sums.hits[ProbeHitKind::Moved as usize] = entry.moved();
+    sums.hits[ProbeHitKind::SteppedEntry as usize] = entry.has(Probe::STEPPED).into();
+    sums.hits[ProbeHitKind::Moved as usize] = entry.moved() + exit.moved();
     let words = call.measured.iter().chain(&call.hits);
     for (total, word) in sums.total.iter_mut().zip(words) {
         *total = word.get();

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::flags::{FunctionArgs, TargetArgs};
-use crate::list::Listing;
+use crate::list::{Listing, hit_costs};
 use crate::logging;
-use crate::model::listing::{ListedFunction, ListedMarker, ListedRegion};
+use crate::model::listing::{CostSource, ExitKind, ListedFunction, ListedMarker, ListedRegion};
 use crate::plan::list_markers;
 use crate::render::{json, listing};
 use crate::text::printable;
@@ -33,8 +33,15 @@ pub struct Args {
 }
 
 #[derive(serde::Serialize)]
+struct JsonRow<'a> {
+    #[serde(flatten)]
+    listed: Listed<'a>,
+    cost_source: CostSource,
+}
+
+#[derive(serde::Serialize)]
 #[serde(untagged)]
-enum JsonRow<'a> {
+enum Listed<'a> {
     Function(&'a ListedFunction),
     Region(&'a ListedRegion),
 }
@@ -52,14 +59,29 @@ pub fn run(mut args: Args) -> Result<()> {
         return show_markers(&list_markers(&listing.searched_objects()), args.json);
     }
     let mut errors = listing.unmatched();
-    let (functions, regions) = (listing.functions(), listing.regions());
+    let (costs, cost_source) = hit_costs();
+    let (functions, regions) = (listing.functions(costs), listing.regions(costs));
     if args.json {
-        let rows = functions.iter().map(JsonRow::Function);
-        let rows = Vec::from_iter(rows.chain(regions.iter().map(JsonRow::Region)));
+        let rows = functions.iter().map(Listed::Function);
+        let rows = rows.chain(regions.iter().map(Listed::Region));
+        let rows = Vec::from_iter(rows.map(|listed| JsonRow {
+            listed,
+            cost_source,
+        }));
         io::stdout().write_all(json(&rows, true)?.as_bytes())?;
     } else {
-        show_functions(&functions, &errors)?;
-        show_regions(&regions, !functions.is_empty())?;
+        show_functions(&functions, cost_source, &errors)?;
+        show_regions(&regions, cost_source, !functions.is_empty())?;
+        if !(functions.is_empty() && regions.is_empty()) {
+            logging::say(match cost_source {
+                CostSource::Calibrated => {
+                    "costs are measured on this machine, with two software events"
+                }
+                CostSource::Typical => {
+                    "costs are typical ones: run this as root to measure this machine's"
+                }
+            });
+        }
     }
     for region in &regions {
         if let Some(why) = &region.reason {
@@ -71,11 +93,11 @@ pub fn run(mut args: Args) -> Result<()> {
 }
 
 /// Prints the table, and any advice that is not already part of one of the `errors`.
-fn show_functions(rows: &[ListedFunction], errors: &[String]) -> Result<()> {
+fn show_functions(rows: &[ListedFunction], costs: CostSource, errors: &[String]) -> Result<()> {
     if rows.is_empty() {
         return Ok(());
     }
-    write!(io::stdout(), "{}", listing::functions(rows))?;
+    write!(io::stdout(), "{}", listing::functions(rows, costs))?;
     logging::say(&summary(rows));
     let advised = rows
         .iter()
@@ -93,10 +115,10 @@ fn show_functions(rows: &[ListedFunction], errors: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn show_regions(rows: &[ListedRegion], after_table: bool) -> Result<()> {
+fn show_regions(rows: &[ListedRegion], costs: CostSource, after_table: bool) -> Result<()> {
     if rows.iter().any(|row| row.skipped.is_none()) {
         let gap = if after_table { "\n" } else { "" };
-        write!(io::stdout(), "{gap}{}", listing::regions(rows))?;
+        write!(io::stdout(), "{gap}{}", listing::regions(rows, costs))?;
     }
     for row in rows {
         for note in &row.notes {
@@ -128,7 +150,8 @@ fn summary(rows: &[ListedFunction]) -> String {
     for row in rows {
         let kind = match &row.skipped {
             Some(kind) => format!("skipped ({kind})"),
-            None => row.exit_probe.unwrap_or_default().to_string(),
+            None if row.exit_kind() == ExitKind::None => "that never return".to_owned(),
+            None => format!("with {} exits", row.exit_kind()),
         };
         *kinds.entry(kind).or_default() += 1;
     }

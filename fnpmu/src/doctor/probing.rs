@@ -1,7 +1,7 @@
 //! The checks that try the kernel: they load the programs and probe fnpmu's own code.
 
 use anyhow::{Result, ensure};
-use fnpmu_common::{Cookie, FIRST_EVENT, FunctionId};
+use fnpmu_common::{FIRST_EVENT, FunctionId, Probe};
 
 use super::check::Check;
 use super::settings::Settings;
@@ -118,10 +118,10 @@ fn count_own_calls(instance: &mut Instance) -> Result<()> {
     instance.maps.start_events(counters.running())?;
 
     let (calibrator, function) = (Calibrator::new()?, CALIBRATION_FUNCTIONS.emulated[0]);
-    let cookie = Cookie::new(FunctionId(1));
+    let probe = Probe::new(FunctionId(1));
     let _links = [
-        calibrator.place(instance, Program::Exit, &[(function.ret(), cookie)])?,
-        calibrator.place(instance, Program::Enter, &[(function.entry(), cookie)])?,
+        calibrator.place(instance, Program::Exit, &[(function.ret(), probe)])?,
+        calibrator.place(instance, Program::Enter, &[(function.entry(), probe)])?,
     ];
     (0..CALLS).for_each(|_| function.call());
     let mut sums = Sums::default();
@@ -143,9 +143,9 @@ fn uretprobes() -> Check {
     if !seccomp::sees_uretprobe() {
         return Check::ok(NAME, "exempt");
     }
-    Check::ok(NAME, "filtered").limited(
-        "A seccomp filter could kill a process for a uretprobe, so processes with a filter get \
-         the slower probes on return instructions.",
-        "boot a kernel that exempts the uretprobe system call, such as 6.14 or later",
+    Check::ok(NAME, "filtered").noting(
+        "A seccomp filter could kill a process for a uretprobe, so `--exit-probe uretprobe` is \
+         refused for processes with a filter, and for probes on a whole file. The default is not \
+         affected.",
     )
 }

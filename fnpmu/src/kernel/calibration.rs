@@ -6,7 +6,8 @@ use std::arch::naked_asm;
 
 use crate::binary::RuntimeAddress;
 
-/// A function that does nothing but call the one it is given, or nothing at all.
+/// A function that does nothing but call the one it is given, or nothing at all. It ends with two
+/// instructions that can take an exit probe: the kernel emulates one, and single-steps the other.
 #[derive(Clone, Copy)]
 pub struct CalibrationFunction {
     code: extern "C" fn(Option<extern "C" fn()>),
@@ -16,13 +17,37 @@ pub struct CalibrationFunction {
     pub instructions: u64,
 }
 
+/// An instruction of a calibration function.
+#[derive(Clone, Copy)]
+pub struct CalibrationSite {
+    pub address: RuntimeAddress,
+    /// For an exit, how many instructions follow it.
+    pub remaining: u8,
+}
+
+/// The instruction before the `ret`, which x86-64 emulates and arm64 single-steps. With the `ret`
+/// it is the other way round.
+const LAST_BUT_ONE_BYTES: u64 = if cfg!(target_arch = "x86_64") { 1 } else { 4 };
+
 impl CalibrationFunction {
-    pub fn entry(self) -> RuntimeAddress {
-        RuntimeAddress(self.code as usize as u64)
+    pub fn entry(self) -> CalibrationSite {
+        self.site(0, 0)
     }
 
-    pub fn ret(self) -> RuntimeAddress {
-        RuntimeAddress(self.entry().0 + self.return_offset)
+    pub fn ret(self) -> CalibrationSite {
+        self.site(self.return_offset, 0)
+    }
+
+    pub fn exit(self, is_stepped: bool) -> CalibrationSite {
+        match is_stepped == cfg!(target_arch = "x86_64") {
+            true => self.ret(),
+            false => self.site(self.return_offset - LAST_BUT_ONE_BYTES, 1),
+        }
+    }
+
+    fn site(self, offset: u64, remaining: u8) -> CalibrationSite {
+        let address = RuntimeAddress(self.code as usize as u64 + offset);
+        CalibrationSite { address, remaining }
     }
 
     pub fn call(self) {
@@ -56,13 +81,13 @@ macro_rules! calibration_function {
 #[cfg(target_arch = "x86_64")]
 macro_rules! code {
     (caller) => {
-        calibration_function!(0, 4, ["push rbx", "call rdi", "pop rbx"])
+        calibration_function!(0, 5, ["push rbx", "call rdi", "pop rbx", "nop"])
     };
     (emulated $unique:literal) => {
-        calibration_function!($unique, 2, ["push rbx", "pop rbx"])
+        calibration_function!($unique, 3, ["push rbx", "pop rbx", "nop"])
     };
     (stepped $unique:literal) => {
-        calibration_function!($unique, 4, ["mov eax, eax", "push rbx", "pop rbx"])
+        calibration_function!($unique, 5, ["mov eax, eax", "push rbx", "pop rbx", "nop"])
     };
 }
 
@@ -71,20 +96,21 @@ macro_rules! code {
     (caller) => {
         calibration_function!(
             0,
-            16,
+            20,
             [
                 "b . + 4",
                 "stp x29, x30, [sp, #-16]!",
                 "blr x0",
-                "ldp x29, x30, [sp], #16"
+                "ldp x29, x30, [sp], #16",
+                "mov x9, x9"
             ]
         )
     };
     (emulated $unique:literal) => {
-        calibration_function!($unique, 4, ["b . + 4"])
+        calibration_function!($unique, 8, ["b . + 4", "mov x9, x9"])
     };
     (stepped $unique:literal) => {
-        calibration_function!($unique, 8, ["mov x9, x9", "b . + 4"])
+        calibration_function!($unique, 12, ["mov x9, x9", "b . + 4", "mov x9, x9"])
     };
 }
 
@@ -96,9 +122,9 @@ pub struct CalibrationFunctions {
     /// These start with an instruction that the kernel emulates (`push_setup_xol_ops` in
     /// arch/x86/kernel/uprobes.c; `arm_probe_decode_insn` in
     /// arch/arm64/kernel/probes/decode-insn.c).
-    pub emulated: [CalibrationFunction; 4],
+    pub emulated: [CalibrationFunction; 5],
     /// These start with an instruction that the kernel single-steps.
-    pub stepped: [CalibrationFunction; 2],
+    pub stepped: [CalibrationFunction; 3],
 }
 
 pub static CALIBRATION_FUNCTIONS: CalibrationFunctions = CalibrationFunctions {
@@ -108,6 +134,7 @@ pub static CALIBRATION_FUNCTIONS: CalibrationFunctions = CalibrationFunctions {
         code!(emulated 2),
         code!(emulated 3),
         code!(emulated 4),
+        code!(emulated 5),
     ],
-    stepped: [code!(stepped 5), code!(stepped 6)],
+    stepped: [code!(stepped 6), code!(stepped 7), code!(stepped 8)],
 };

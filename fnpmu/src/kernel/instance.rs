@@ -12,9 +12,10 @@ use zerocopy::IntoBytes;
 
 use super::aya_gaps::UprobeMulti;
 use super::counter::Counters;
-use super::maps::Maps;
+use super::maps::{Maps, take};
 use super::privilege;
 use super::prober::Prober;
+use super::sites::SiteTable;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/fnpmu.bpf.o");
 
@@ -64,11 +65,15 @@ impl Instance {
                 .attach(tracepoint)
                 .with_context(|| format!("cannot attach to the tracepoint {tracepoint}"))?;
         }
+        if let Err(error) = follow_faults(&mut ebpf) {
+            tracing::debug!("an entry that a signal handler restarts will count twice: {error:#}");
+        }
+        let sites = SiteTable::new(take(&mut ebpf, "SITES")?);
         Ok(Self {
             maps: Maps::open(&mut ebpf)?,
             logger: EbpfLogger::init(&mut ebpf)?,
             old_read_helper: settings.old_read_helper != 0,
-            prober: Prober::new(ebpf, multi),
+            prober: Prober::new(ebpf, multi, sites),
         })
     }
 
@@ -108,6 +113,14 @@ fn hook<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
         .program_mut(name)
         .with_context(|| format!("no BPF program {name}"))?;
     Ok(program.try_into()?)
+}
+
+/// Attaches the hook that sees memory faults. It needs the kernel's BTF (`CONFIG_DEBUG_INFO_BTF`).
+fn follow_faults(ebpf: &mut Ebpf) -> Result<()> {
+    let program = hook(ebpf, "fnpmu_signal")?;
+    program.load()?;
+    program.attach("signal_deliver")?;
+    Ok(())
 }
 
 fn load_hooks(mut settings: Settings) -> Result<Ebpf> {

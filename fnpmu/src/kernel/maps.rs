@@ -8,8 +8,9 @@ use anyhow::{Context, Result, bail};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, Map, MapData, MapError};
 use fnpmu_common::{
-    BUCKETS, Control, Cookie, DeepKey, EventIndex, EventMask, Frame, FunctionId, Goroutine,
-    GoroutineKey, RegionStack, Row, RowKey, SlowKey, Slowest, SuspendedKey, Thread,
+    COUNT_BUCKETS, Control, DeepKey, EventIndex, EventMask, Frame, FunctionId, Goroutine,
+    GoroutineKey, Probe, RegionKey, RegionStack, Row, RowKey, SlowKey, Slowest, SuspendedKey,
+    Thread,
 };
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -26,7 +27,7 @@ pub struct Maps {
     pub goroutines: RawMap<GoroutineKey, Goroutine>,
     pub deep: RawMap<DeepKey, Frame>,
     pub suspended: RawMap<SuspendedKey, Frame>,
-    pub region_stacks: RawMap<RowKey, RegionStack>,
+    pub region_stacks: RawMap<RegionKey, RegionStack>,
     pub slowest: RawMap<SlowKey, Slowest>,
     /// The last interval of slowest calls that was begun.
     slow_interval: u64,
@@ -41,7 +42,7 @@ pub struct Maps {
     /// The budget's thread takes this.
     pub alarm: Option<Alarm>,
     /// Histograms of an event's count per call, by function id and event index.
-    pub histograms: RawMap<[u32; 2], [u64; BUCKETS]>,
+    pub histograms: RawMap<[u32; 2], [u64; COUNT_BUCKETS]>,
     counters: Vec<RawMap<u32, i32>>,
     control_map: Array<MapData, ControlWords>,
     control: Control,
@@ -123,7 +124,7 @@ impl Maps {
 
     /// Deletes what the maps hold for these ids, so that other functions can have them.
     pub fn forget_functions(&mut self, functions: &HashSet<FunctionId>) -> Result<()> {
-        let is_theirs = |entry: &u32| functions.contains(&Cookie(u64::from(*entry)).function());
+        let is_theirs = |entry: &u32| functions.contains(&Probe(u64::from(*entry)).function());
         for pair in self.tail_calls.keys().collect::<Result<Vec<_>, _>>()? {
             if pair.iter().any(is_theirs) {
                 self.tail_calls.remove(&pair)?;
@@ -159,12 +160,12 @@ impl Maps {
     }
 
     /// Counts the passes from one marker of a set to another under the id `pair`.
-    pub fn name_pair(&mut self, from: Cookie, to: Cookie, pair: FunctionId) -> Result<()> {
+    pub fn name_pair(&mut self, from: Probe, to: Probe, pair: FunctionId) -> Result<()> {
         let result = self.pairs.insert(from.pair_key(to), pair.0, 0);
         result.context("cannot use the BPF map PAIRS")
     }
 
-    pub fn allow_tail_call(&mut self, caller: Cookie, callee: Cookie) -> Result<()> {
+    pub fn allow_tail_call(&mut self, caller: Probe, callee: Probe) -> Result<()> {
         let key = [caller.entry(), callee.entry()];
         let result = self.tail_calls.insert(key, 1, 0);
         result.context("cannot use the BPF map TAIL_CALLS")
@@ -209,7 +210,7 @@ pub(super) fn map_data<'a>(ebpf: &'a Ebpf, name: &str) -> Result<&'a MapData> {
     }
 }
 
-fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
+pub(super) fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
     let missing = || format!("the BPF object has no map {name}");
     let map = ebpf.take_map(name).with_context(missing)?.try_into();
     map.with_context(|| {

@@ -11,10 +11,11 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
-use fnpmu_common::Cookie;
+use fnpmu_common::{Cookie, Epilogue, Probe};
 
 use super::aya_gaps::{UprobeMulti, attach_with_semaphore};
 use super::link::{Handle, Link};
+use super::sites::SiteTable;
 use super::thread_cpu_ns;
 use crate::binary::FileOffset;
 
@@ -79,17 +80,27 @@ pub struct AttachPoint {
     /// A USDT marker's 16-bit counter, which the kernel raises in each probed process. All probes
     /// on one instruction must agree on it (`alloc_uprobe` in kernel/events/uprobes.c).
     pub semaphore: Option<FileOffset>,
-    pub cookie: Cookie,
+    pub probe: Probe,
+    pub epilogue: Epilogue,
 }
 
-impl From<(FileOffset, Cookie)> for AttachPoint {
-    fn from((offset, cookie): (FileOffset, Cookie)) -> Self {
+impl AttachPoint {
+    pub fn new(offset: FileOffset, probe: Probe) -> Self {
         Self {
             offset,
             semaphore: None,
-            cookie,
+            probe,
+            epilogue: Epilogue::default(),
         }
     }
+}
+
+/// An [`AttachPoint`] as the kernel takes it.
+#[derive(Clone, Copy)]
+pub(super) struct Uprobe {
+    pub offset: FileOffset,
+    pub semaphore: Option<FileOffset>,
+    pub cookie: Cookie,
 }
 
 /// Attaches probes. A clone keeps the scheduler hooks attached, but programs are loaded on first
@@ -104,14 +115,15 @@ pub struct Prober {
 struct Programs {
     ebpf: Ebpf,
     multi: Option<UprobeMulti>,
+    sites: SiteTable,
 }
 
 impl Prober {
-    pub(super) fn new(ebpf: Ebpf, multi: Option<UprobeMulti>) -> Self {
+    pub(super) fn new(ebpf: Ebpf, multi: Option<UprobeMulti>, sites: SiteTable) -> Self {
         Self {
             has_multi: multi.is_some(),
             loading_ns: Arc::default(),
-            programs: Arc::new(Mutex::new(Programs { ebpf, multi })),
+            programs: Arc::new(Mutex::new(Programs { ebpf, multi, sites })),
         }
     }
 
@@ -148,11 +160,11 @@ impl Prober {
         &self,
         program: Program,
         file: &File,
-        points: &[impl Into<AttachPoint> + Copy],
+        points: &[AttachPoint],
         scope: ProbeScope,
     ) -> Result<Link> {
         let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
-        let Programs { ebpf, multi } = &mut *programs;
+        let Programs { ebpf, multi, sites } = &mut *programs;
         // This path leads to the very file that was decoded, even if that has been replaced.
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         let c_path = CString::new(path.as_str())?;
@@ -160,11 +172,14 @@ impl Prober {
             ProbeScope::Process { pid, thread } => (pid, thread),
             ProbeScope::AllProcesses => (0, 0),
         };
-        let points = points.iter().map(|&point| {
-            let mut point: AttachPoint = point.into();
-            point.cookie = point.cookie.for_process(pid);
-            point
+        let uprobes = points.iter().map(|point| {
+            Ok(Uprobe {
+                offset: point.offset,
+                semaphore: point.semaphore,
+                cookie: sites.cookie(point.probe.for_process(pid), point.epilogue)?,
+            })
         });
+        let points = uprobes.collect::<Result<Vec<_>>>()?;
         let refused = || format!("the kernel refused the BPF program {}", program.name());
 
         if let Some(multi) = multi.as_mut().filter(|_| pid == thread) {
@@ -175,7 +190,6 @@ impl Prober {
                 other => other,
             };
             self.timed(|| multi.load(code)).with_context(refused)?;
-            let points: Vec<_> = points.collect();
             let link = multi.link(code, &c_path, &points, program.at_return(), pid)?;
             return Ok(Link::Multi(Box::new(link)));
         }

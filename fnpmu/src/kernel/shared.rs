@@ -12,20 +12,13 @@ use fnpmu_common::{BusyTime, FunctionId, FunctionState, OverheadMeter};
 use super::aya_gaps::MappedArray;
 use super::maps::map_data;
 use super::monotonic_ns;
+use crate::model::HitCosts;
 
 /// Each function's [`FunctionState`], the [`OverheadMeter`], and each CPU's [`BusyTime`].
 pub struct SharedState {
     functions: MappedArray,
     meter: MappedArray,
     busy: MappedArray,
-}
-
-/// What one probe hit costs, in nanoseconds, by how the kernel handles the hit.
-#[derive(Clone, Copy, Default)]
-pub struct HitCosts {
-    pub emulated: u64,
-    pub stepped: u64,
-    pub uretprobe: u64,
 }
 
 /// The calls that began in a function's last window.

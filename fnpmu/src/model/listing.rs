@@ -39,6 +39,43 @@ pub struct ListedFunction {
     pub label: String,
 }
 
+impl ListedFunction {
+    pub fn exit_kind(&self) -> ExitKind {
+        let emulated = self.returns.iter().filter(|exit| exit.emulated).count();
+        match self.exit_probe {
+            None => ExitKind::Skipped,
+            Some(ExitProbe::Uretprobe) => ExitKind::Uretprobe,
+            _ if self.returns.is_empty() => ExitKind::None,
+            _ if emulated == self.returns.len() => ExitKind::Emulated,
+            _ if emulated == 0 => ExitKind::Stepped,
+            _ => ExitKind::Mixed,
+        }
+    }
+}
+
+/// How the kernel handles a function's exit probes.
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum ExitKind {
+    Emulated,
+    Stepped,
+    /// Some of each.
+    Mixed,
+    Uretprobe,
+    /// The function never returns.
+    None,
+    Skipped,
+}
+
+/// Where the costs in a listing come from.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CostSource {
+    /// They have just been measured on this machine.
+    Calibrated,
+    Typical,
+}
+
 #[derive(Serialize)]
 pub struct ListedSite {
     pub address: String,

@@ -1,6 +1,7 @@
 //! Snapshots and what is derived from them. No I/O and no clock.
 
 pub mod comparison;
+mod costs;
 mod coverage;
 mod exposition;
 pub mod histogram;
@@ -22,6 +23,7 @@ pub mod sample;
 #[cfg(test)]
 mod tests;
 
+pub use costs::HitCosts;
 pub use exposition::*;
 pub use interval::Interval;
 pub use key::{FunctionKey, OwnedKey, file_name, merge_by_key};

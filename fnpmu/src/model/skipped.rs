@@ -70,6 +70,8 @@ pub enum SkipKind {
     UnsafeExit,
     UnsafeSite,
     UretprobeOnGo,
+    UretprobeShared,
+    UretprobeUnderSeccomp,
     Vdso,
 
     // A region or `--inside` cannot be measured as it was written.
@@ -88,6 +90,16 @@ pub enum SkipKind {
     #[serde(untagged)]
     #[strum(transparent)]
     Other(String),
+}
+
+impl SkipKind {
+    /// Whether `--exit-probe uretprobe` would harm the process, which makes the request an error.
+    pub fn refuses_uretprobe(&self) -> bool {
+        matches!(
+            self,
+            Self::UretprobeOnGo | Self::UretprobeShared | Self::UretprobeUnderSeccomp
+        )
+    }
 }
 
 impl Skipped {

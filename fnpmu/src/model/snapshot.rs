@@ -181,7 +181,7 @@ pub struct Function {
 #[strum(serialize_all = "snake_case")]
 pub enum ExitProbe {
     Uretprobe,
-    /// Uprobes on the function's return instructions.
+    /// Plain uprobes on the function's returns, or just before them.
     Ret,
     /// Uprobes at the end of a region.
     Region,

@@ -5,19 +5,13 @@ use std::collections::{BTreeMap, HashMap};
 use super::{Plan, Planned, Request, Suggestion, inlined, inlining_note, suggest_region};
 use crate::binary::{Inlined, Object};
 use crate::code::{Execution, Exit, Probes, Site};
-use crate::model::SkipKind;
 use crate::model::listing::{ListedFunction, ListedSite};
-
-/// Typical costs of a hit, from the machine in `docs/performance.md`. `fnpmu overhead` measures
-/// this machine's.
-const EMULATED_NS: u64 = 1400;
-const STEPPED_NS: u64 = 5300;
-const URETPROBE_NS: u64 = 1500;
+use crate::model::{HitCosts, SkipKind};
 
 /// The most regions to suggest, since each suggestion loads the DWARF anew.
 const MAX_SUGGESTIONS: usize = 16;
 
-pub fn list_functions(plan: &Plan, request: &Request) -> Vec<ListedFunction> {
+pub fn list_functions(plan: &Plan, request: &Request, costs: HitCosts) -> Vec<ListedFunction> {
     let mut inlines = BTreeMap::new();
     for (pattern, index) in &plan.hits {
         let found = inlined(&plan.objects[index.0], &request.patterns[*pattern]);
@@ -33,7 +27,7 @@ pub fn list_functions(plan: &Plan, request: &Request) -> Vec<ListedFunction> {
         let key = (planned.object, planned.name.function.clone());
         let row = ListedFunction {
             inlined_sites: inlines.get(&key).map(|inline| inline.sites),
-            ..with_code(plan, planned)
+            ..with_code(plan, planned, costs)
         };
         with_suggestion(row, suggestions.get(&key))
     });
@@ -70,7 +64,7 @@ fn only_inlined(object: &Object, inline: &Inlined) -> ListedFunction {
     }
 }
 
-fn with_code(plan: &Plan, planned: &Planned) -> ListedFunction {
+fn with_code(plan: &Plan, planned: &Planned, costs: HitCosts) -> ListedFunction {
     let object = &plan.objects[planned.object.0];
     let site = |site: &Site, cut| ListedSite {
         address: site.address.to_string(),
@@ -83,6 +77,7 @@ fn with_code(plan: &Plan, planned: &Planned) -> ListedFunction {
         },
     };
     let probes = planned.probes.as_ref().ok();
+    let returns = probes.iter().flat_map(|probes| probes.exit.returns());
     ListedFunction {
         function: planned.name.function.clone(),
         object: object.path().to_string_lossy().into_owned(),
@@ -93,14 +88,8 @@ fn with_code(plan: &Plan, planned: &Planned) -> ListedFunction {
         advice: None,
         entry: probes.map(|probes| site(&probes.entry.site, false)),
         exit_probe: probes.map(|probes| probes.exit.kind()),
-        returns: match probes.map(|probes| &probes.exit) {
-            Some(Exit::Returns(returns)) => returns
-                .iter()
-                .map(|exit| site(&exit.site, exit.cut))
-                .collect(),
-            _ => Vec::new(),
-        },
-        expected_cost_ns: probes.map(expected_cost_ns),
+        returns: returns.map(|exit| site(&exit.site, exit.cut)).collect(),
+        expected_cost_ns: probes.map(|probes| expected_cost_ns(probes, costs)),
         skipped: planned.probes.as_ref().err().map(|skip| skip.kind.clone()),
         reason: planned
             .probes
@@ -110,17 +99,17 @@ fn with_code(plan: &Plan, planned: &Planned) -> ListedFunction {
     }
 }
 
-pub fn hit_cost_ns(site: &Site) -> u64 {
+pub fn hit_cost_ns(site: &Site, costs: HitCosts) -> u64 {
     match site.execution {
-        Execution::Emulated => EMULATED_NS,
-        Execution::Stepped => STEPPED_NS,
+        Execution::Emulated => costs.emulated,
+        Execution::Stepped => costs.stepped,
     }
 }
 
-fn expected_cost_ns(probes: &Probes) -> u64 {
-    let exit = match &probes.exit {
-        Exit::Uretprobe => Some(URETPROBE_NS),
-        Exit::Returns(returns) => returns.iter().map(|exit| hit_cost_ns(&exit.site)).max(),
-    };
-    hit_cost_ns(&probes.entry.site) + exit.unwrap_or(0)
+/// The cost of the entry probe and of the dearest exit.
+fn expected_cost_ns(probes: &Probes, costs: HitCosts) -> u64 {
+    let mut hits = probes.sites().map(|site| hit_cost_ns(site, costs));
+    let entry = hits.next().unwrap_or(0);
+    let uretprobe = (probes.exit == Exit::Uretprobe).then_some(costs.uretprobe);
+    entry + hits.chain(uretprobe).max().unwrap_or(0)
 }

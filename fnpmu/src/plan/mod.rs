@@ -1,5 +1,6 @@
 //! From patterns and mapped objects to probes, in plain data and without privileges.
 
+mod conditions;
 mod ifunc;
 mod inlining;
 mod listing;
@@ -7,13 +8,14 @@ mod query;
 mod region;
 mod unmatched;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::binary::{LinkAddress, Match, MatchKind, Object, Pattern};
-use crate::code::{Conditions, ExitChoice, ObjectIndex, Planner, Probes, Site, Skip};
+use crate::code::{Conditions, Exit, ExitChoice, ObjectIndex, Planner, Probes, Site, Skip};
 use crate::error::Usage;
 use crate::model::{SkipKind, Skipped, SkippedCode};
+pub use conditions::{conditions_anywhere, conditions_in};
 pub use ifunc::{Bindings, Choice};
 pub use inlining::{inlined, inlining_note};
 pub use listing::list_functions;
@@ -113,13 +115,25 @@ impl Plan {
     ) -> Result<Self, Usage> {
         let found = find(request, &objects, &wanted)?;
         let mut matches = vec![BTreeSet::new(); request.queries().count()];
-        let mut planner = Planner::new(
-            objects.clone(),
-            Conditions {
-                choice: request.exit,
-                ..conditions
-            },
-        );
+        let mut planner = Planner::new(objects.clone(), conditions);
+        let mut regions = Vec::new();
+        for (region, names) in request
+            .regions
+            .iter()
+            .zip(&mut matches[request.patterns.len()..])
+        {
+            for (index, object) in objects.iter().enumerate().filter(|(_, it)| wanted(it)) {
+                let planned = region.plan(&mut planner, (ObjectIndex(index), object));
+                let is_loading =
+                    || conditions.file_wide || bindings.is_some_and(|it| it.is_loading(object));
+                let planned = planned.map(|planned| planned.checked(object, is_loading));
+                names.extend(planned.iter().map(|planned| planned.name.clone()));
+                regions.extend(planned);
+            }
+        }
+        for region_site in regions.iter().flat_map(PlannedRegion::sites) {
+            planner.reserve(&region_site.site);
+        }
         let mut functions: Vec<Planned> = Vec::new();
         let mut taken = HashMap::new();
         let (mut hits, mut choices) = (BTreeSet::new(), Vec::new());
@@ -159,7 +173,7 @@ impl Plan {
                             Some(first) if first.name == name => {}
                             Some(first) => drop(first.aliases.insert(name.function.clone())),
                             None => {
-                                let probes = planner.probes(object, address, size);
+                                let probes = planner.probes(object, address, size, request.exit);
                                 functions.push(planned(address, probes));
                             }
                         }
@@ -177,21 +191,6 @@ impl Plan {
             names.extend(hosts.map(|planned| planned.name.clone()));
             (inside.to_string(), names)
         });
-        let mut regions = Vec::new();
-        for (region, names) in request
-            .regions
-            .iter()
-            .zip(&mut matches[request.patterns.len()..])
-        {
-            for (index, object) in objects.iter().enumerate().filter(|(_, it)| wanted(it)) {
-                let planned = region.plan(&mut planner, (ObjectIndex(index), object));
-                let is_loading =
-                    || conditions.file_wide || bindings.is_some_and(|it| it.is_loading(object));
-                let planned = planned.map(|planned| planned.checked(object, is_loading));
-                names.extend(planned.iter().map(|planned| planned.name.clone()));
-                regions.extend(planned);
-            }
-        }
         region::reconcile(&mut regions, |name| {
             functions.iter().any(|it| it.name == *name)
         });
@@ -205,6 +204,30 @@ impl Plan {
             enclosing,
         }
         .skip_if_not_enclosed())
+    }
+
+    /// Skips the functions whose uretprobe would be on one of the `rival` plan's sites. A uretprobe
+    /// acts in every process that has the breakpoint, whichever probe has put it there
+    /// (`handler_chain` in kernel/events/uprobes.c). Both plans must be for the same objects.
+    pub fn refuse_uretprobes_under(&mut self, rival: &Plan, rival_name: &str) {
+        let functions = rival.functions.iter();
+        let functions = functions.filter_map(|it| it.probes.as_ref().ok());
+        let regions = rival.regions.iter().flat_map(PlannedRegion::sites);
+        let sites = functions
+            .flat_map(Probes::sites)
+            .chain(regions.map(|it| &it.site));
+        let sites: HashSet<_> = sites.map(Site::location).collect();
+        for planned in &mut self.functions {
+            let is_shared = |it: &Probes| {
+                it.exit == Exit::Uretprobe && sites.contains(&it.entry.site.location())
+            };
+            if planned.probes.as_ref().is_ok_and(is_shared) {
+                planned.probes = Err(SkipKind::UretprobeShared.because(format!(
+                    "the target {rival_name} probes {} too, and a uretprobe would act in its processes",
+                    planned.name.function
+                )));
+            }
+        }
     }
 
     pub fn role(&self, name: &Name) -> Role {

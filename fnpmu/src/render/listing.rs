@@ -2,10 +2,10 @@
 
 use super::cells::or_dash;
 use crate::model::file_name;
-use crate::model::listing::{ListedFunction, ListedMarker, ListedRegion, NAME_COLUMNS};
+use crate::model::listing::{CostSource, ListedFunction, ListedMarker, ListedRegion, NAME_COLUMNS};
 use crate::text::{Align, Table, shorten, units};
 
-pub fn functions(rows: &[ListedFunction]) -> Table {
+pub fn functions(rows: &[ListedFunction], source: CostSource) -> Table {
     let has_source = rows.iter().any(|row| row.source.is_some());
     let mut columns = vec![
         ("function", Align::Left),
@@ -16,7 +16,7 @@ pub fn functions(rows: &[ListedFunction]) -> Table {
     columns.extend([
         ("entry", Align::Left),
         ("exit", Align::Left),
-        ("cost/call", Align::Right),
+        (cost_heading(source, "cost/call"), Align::Right),
         ("why", Align::Left),
     ]);
     let mut table = Table::new(columns);
@@ -46,10 +46,13 @@ pub fn functions(rows: &[ListedFunction]) -> Table {
 
 fn exit_text(row: &ListedFunction) -> String {
     const SHOWN: usize = 3;
-    let kind = row.exit_probe.map(|kind| kind.to_string());
-    let mut text = kind.unwrap_or("skipped".into());
-    for site in row.returns.iter().take(SHOWN) {
-        text += &format!(" {}{}", site.place, if site.cut { "(cut)" } else { "" });
+    let mut text = row.exit_kind().to_string();
+    let sites = row.returns.iter().take(SHOWN).map(|site| {
+        let cut = if site.cut { "(cut)" } else { "" };
+        format!("{} {}{cut}", site.instruction, site.place)
+    });
+    if !row.returns.is_empty() {
+        text += &format!(": {}", Vec::from_iter(sites).join(", "));
     }
     if row.returns.len() > SHOWN {
         text += &format!(" and {} more", row.returns.len() - SHOWN);
@@ -58,12 +61,12 @@ fn exit_text(row: &ListedFunction) -> String {
 }
 
 /// Draws a row for each site of each region.
-pub fn regions(rows: &[ListedRegion]) -> Table {
+pub fn regions(rows: &[ListedRegion], source: CostSource) -> Table {
     let left = |name| (name, Align::Left);
     let mut table = Table::new(vec![
         left("region"),
         left("object"),
-        ("cost/pass", Align::Right),
+        (cost_heading(source, "cost/pass"), Align::Right),
         left("end"),
         ("address", Align::Right),
         left("place"),
@@ -100,6 +103,13 @@ pub fn markers(rows: &[ListedMarker]) -> Table {
 
 fn source_cell(source: Option<&str>) -> String {
     or_dash(source.map(|path| file_name(path).to_owned()))
+}
+
+fn cost_heading(source: CostSource, calibrated: &'static str) -> &'static str {
+    match source {
+        CostSource::Calibrated => calibrated,
+        CostSource::Typical => "typical cost",
+    }
 }
 
 fn cost_cell(ns: Option<u64>) -> String {

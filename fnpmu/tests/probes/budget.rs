@@ -153,8 +153,8 @@ fn overhead_gives_a_cost_for_every_kind_of_site() {
     .success();
     let answer: serde_json::Value = serde_json::from_str(&output.stdout).unwrap();
     let costs = answer["costs"].as_array().unwrap();
-    // Empty programs, no event and one event, on four kinds of site.
-    assert_eq!(costs.len(), 12, "{answer}");
+    // Empty programs, no event and one event, with two kinds of entry and three of exit.
+    assert_eq!(costs.len(), 18, "{answer}");
     for cost in costs {
         let [low, median, high] =
             ["p10_ns", "median_ns", "p90_ns"].map(|field| cost[field].as_f64().unwrap());

@@ -242,7 +242,7 @@ fn list_needs_no_privileges_for_a_file() {
     let rows: Vec<Value> = serde_json::from_str(&list(&patterns).success().stdout).unwrap();
     let names: Vec<_> = rows.iter().map(|row| &row["function"]).collect();
     assert_eq!(names, ["inner", "outer"]);
-    assert!(rows.iter().all(|row| row["exit_probe"] == "uretprobe"));
+    assert!(rows.iter().all(|row| row["exit_probe"] == "ret"));
     list(&["-f", "outre"]).exited_with(1).said("outer");
 }
 

@@ -92,7 +92,7 @@ fn nested(stat: Stat, exit_probe: &str) {
     let report = stat.launch(&program, &["2000"]).report;
     for (name, calls, total, own) in [("outer", 2000, 13, 3), ("inner", 4000, 5, 5)] {
         let row = report.function(name);
-        assert_eq!(row.text("exit_probe"), exit_probe);
+        assert_eq!(row.text("exit_probe"), exit_probe.replace("auto", "ret"));
         assert_faults(row, calls, total);
         assert_events_kept(row);
         assert_sum(row.event(FAULTS).own, row.event(FAULTS).calls * own, row);
@@ -102,14 +102,15 @@ fn nested(stat: Stat, exit_probe: &str) {
 #[test]
 #[ignore = "needs root and all-platforms: run cargo xtask test"]
 fn nested_calls_have_total_and_self() {
-    nested(Stat::new(&[]), "uretprobe");
-    nested(Stat::new(&[]), "ret");
+    for exit_probe in ["auto", "ret", "uretprobe"] {
+        nested(Stat::new(&[]), exit_probe);
+    }
 }
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn nested_calls_have_total_and_self_with_perf_event_uprobes() {
-    for exit_probe in ["uretprobe", "ret"] {
+    for exit_probe in ["auto", "uretprobe"] {
         nested(Stat::new(&[]).env("FNPMU_NO_UPROBE_MULTI", "1"), exit_probe);
     }
 }
@@ -118,7 +119,7 @@ fn nested_calls_have_total_and_self_with_perf_event_uprobes() {
 #[ignore = "needs root and all-platforms: run cargo xtask test"]
 fn recursion_is_added_once() {
     let program = compile("counting/recursion.c", &[]);
-    // The kernel keeps at most 64 pending uretprobes, so `auto` must not rely on them.
+    // The kernel keeps at most 64 pending uretprobes.
     for (depth, exit_probe) in [(10, "uretprobe"), (200, "auto")] {
         let calls = scale(200_000);
         let args = [depth, calls / depth].map(|number| number.to_string());

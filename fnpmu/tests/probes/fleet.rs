@@ -79,7 +79,7 @@ fn daemon(scratch: &Scratch, port: u16, budget: &str, workloads: &[Workload]) ->
     let pids: Vec<u32> = its.map(|workload| workload.process.pid()).collect();
     // A host with one build needs no split: the view knows the build from `fnpmu_object_info`.
     let split = if pids.len() > 1 { "build_id" } else { "" };
-    // Probes on `ret` instructions cost more than uretprobes, so modest rates exceed the budget.
+    // Probes on `ret` instructions are the dearest, so modest rates exceed the budget.
     let config = format!(
         "events: [page-faults]\nmax_overhead: {budget}\nmax_host_overhead: off\ntargets:\n\
          - {{name: web, pid: {pids:?}, functions: [handle_request], exit_probe: ret, split_by: [{split}]}}\n"

@@ -82,7 +82,7 @@ fn assert_all_exact(report: &Report, event: &str, rounds: u64) {
 #[ignore = "needs root and emulated-pmu: run cargo xtask test"]
 fn lone_functions_are_exact() {
     let program = caller();
-    for exit_probe in ["ret", "uretprobe"] {
+    for exit_probe in ["auto", "ret", "uretprobe"] {
         let stat = |names: &[&str]| {
             let target = Process::ready(&program, &["1", "200", "1"]);
             let stat = Stat::new(&["-e", INSTRUCTIONS, "--exit-probe", exit_probe]);
@@ -106,7 +106,7 @@ fn lone_functions_are_exact() {
 #[ignore = "needs root and emulated-pmu: run cargo xtask test"]
 fn nested_functions_are_exact() {
     let program = caller();
-    for exit_probe in ["ret", "uretprobe"] {
+    for exit_probe in ["auto", "ret", "uretprobe"] {
         let target = Process::ready(&program, &["1", "200", "1"]);
         let stat = stat_of_all(&["-e", INSTRUCTIONS, "--exit-probe", exit_probe]);
         assert_all_exact(&stat.until_exit(target), INSTRUCTIONS, 200);
@@ -117,7 +117,7 @@ fn nested_functions_are_exact() {
 #[ignore = "needs root and emulated-pmu: run cargo xtask test"]
 fn threads_that_preempt_one_another_are_exact() {
     let program = caller();
-    for exit_probe in ["ret", "uretprobe"] {
+    for exit_probe in ["auto", "ret", "uretprobe"] {
         let target = Process::ready(&program, &["4", "300", "1"]);
         let stat = stat_of_all(&["-e", "instructions:u,cs", "--per-thread"]);
         let report = stat.args(&["--exit-probe", exit_probe]).until_exit(target);

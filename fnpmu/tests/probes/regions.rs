@@ -271,7 +271,7 @@ fn a_daemon_exports_regions_and_takes_new_ones_at_a_reload() {
 #[test]
 fn a_region_that_cannot_be_measured_says_what_would() {
     let program = compile("regions/lines.c", &["-g"]);
-    let [comment, before] = ["comment", "before calls"].map(|word| line_in(LINES, word));
+    let [comment, before] = ["comment", "before atomics"].map(|word| line_in(LINES, word));
     for (region, words) in [
         (
             lines("r", "comment", "after"),
@@ -279,7 +279,7 @@ fn a_region_that_cannot_be_measured_says_what_would() {
         ),
         (lines("r", "after", "straight"), "swap them"),
         (
-            lines("r", "call", "after calls"),
+            lines("r", "atomic", "after atomics"),
             &format!("not safe to probe: use line {before}"),
         ),
         ("--region=r=line.c:1..2".into(), "did you mean lines.c"),
@@ -307,7 +307,7 @@ fn lines_come_from_a_separate_debug_file_and_markers_need_none() {
     let (path, folder) = (program.text(), program.scratch.file("debug"));
     fs::create_dir(&folder).unwrap();
     let region = "--region=r=workers.h:14..15";
-    let before = listed(&program, &[region]);
+    let before = listed(&program, &[region])[0]["sites"].take();
     run(Command::new("objcopy").args([
         "--only-keep-debug",
         path,
@@ -318,7 +318,8 @@ fn lines_come_from_a_separate_debug_file_and_markers_need_none() {
     list(&program, &[region])
         .exited_with(1)
         .said("build it with -g");
-    assert_eq!(listed(&program, &[region, "--debug-dir", &folder]), before);
+    let after = listed(&program, &[region, "--debug-dir", &folder]);
+    assert_eq!(after[0]["sites"], before);
 
     let markers = listed(&program, &["--markers"]);
     let own = (markers.as_array().unwrap().iter())

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
-use crate::rig::{Process, Report, Stat, compile, free_port, provided, wait_until};
+use crate::rig::{Process, Program, Report, Stat, compile, free_port, provided, wait_until};
 use crate::safety::hazard::Hazard;
 
 /// Asserts that under 2% of the functions were skipped, and that the workload reached `called`.
@@ -21,36 +21,69 @@ fn assert_swept(report: &Report, called: usize) {
     }
     let rows = report.functions();
     let reached = rows.iter().filter(|row| row.calls() > 0).count();
-    let fast = rows
-        .iter()
-        .filter(|row| row.text("exit_probe") == "uretprobe");
-    let (probed, fast) = (rows.len(), fast.count());
-    println!("{probed} probed, {fast} by uretprobe, {reached} called; skipped: {skipped:?}");
+    let probed = rows.len();
+    println!("{probed} probed, {reached} called; skipped: {skipped:?}");
     // These were inlined at every call, so the file has no such function to probe.
     skipped.remove("inlined");
     assert!(skipped.values().sum::<usize>() * 50 < probed, "{skipped:?}");
     assert!(reached >= called, "only {reached} functions were called");
 }
 
+/// Probes every function that `pattern` selects, which must leave the program's output alone. In
+/// the part of it that repeats exactly, both kinds of plain exit must also count the same.
+fn sweep(program: &Program, pattern: &str) {
+    assert_swept(&Hazard::new(program, &[]).measure("auto", &[pattern]), 100);
+    let repeatable = Hazard::with_fixed_addresses(program, &["repeatable"]);
+    let reports = ["auto", "ret"].map(|exit| repeatable.measure(exit, &[pattern, "first_step"]));
+    assert_same_counts(&reports, 1);
+}
+
+/// Compares the calls and page faults of the functions that were called at least `calls` times.
+#[track_caller]
+fn assert_same_counts(reports: &[Report; 2], calls: u64) {
+    let [auto, ret] = reports.each_ref().map(|report| {
+        let mut rows = report.functions();
+        rows.retain(|row| row.calls() >= calls && row.text("function") != "first_step");
+        BTreeMap::from_iter(rows.into_iter().map(|row| (row.text("function"), row)))
+    });
+    assert!(
+        auto.len() >= 50,
+        "only {} functions were called",
+        auto.len()
+    );
+    assert_eq!(Vec::from_iter(auto.keys()), Vec::from_iter(ret.keys()));
+    for (auto, ret) in auto.into_values().zip(ret.into_values()) {
+        assert_eq!(auto.calls(), ret.calls(), "{auto}\n{ret}");
+        // A call that spans a context switch which fnpmu did not see has no events.
+        if auto.dropped("missed_switch") + ret.dropped("missed_switch") == 0 {
+            let [by_auto, by_ret] = [auto, ret].map(|row| row.event("page-faults").total);
+            assert_eq!(by_auto, by_ret, "{auto}\n{ret}");
+        }
+    }
+}
+
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn every_function_of_libc() {
     let program = compile("safety/libc_tour.c", &["-fno-builtin", "-fexceptions"]);
-    let hazard = Hazard::new(&program, &[]);
-    for exit in ["auto", "ret"] {
-        assert_swept(&hazard.measure(exit, &["libc:*"]), 100);
-    }
+    sweep(&program, "libc:*");
 }
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn every_function_of_the_cpp_library() {
     // The program is not optimised, so that it calls the library's copies of inline functions.
-    let hazard = Hazard::new(&compile("safety/libstdcxx_tour.cc", &["-O0"]), &[]);
-    assert_swept(&hazard.measure("auto", &["libstdc++:*"]), 100);
+    let program = compile("safety/libstdcxx_tour.cc", &["-O0"]);
+    sweep(&program, "libstdc++:*");
 }
 
-const CLIENTS: u64 = 4;
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn every_function_of_a_rust_program() {
+    let program = compile("safety/rust_tour.rs", &["-Copt-level=3"]);
+    sweep(&program, "rust_tour:*");
+}
+
 const KEYS: u64 = 100;
 
 /// Sends each kind of request, and checks every byte of the replies.
@@ -85,42 +118,44 @@ fn converse(port: u16, client: u64) {
     }
 }
 
-#[test]
-#[ignore = "needs root and memcached: run cargo xtask test"]
-fn every_function_of_memcached() {
+/// Starts memcached, and probes every function while `clients` converse with it.
+fn sweep_memcached(options: &str, exit_probe: &str, clients: u64) -> Report {
     let (program, port) = (provided("FNPMU_TEST_MEMCACHED"), free_port());
-    let mut command = Command::new(&program);
-    command.args([
-        "-u",
-        "root",
-        "-l",
-        "127.0.0.1",
-        "-t",
-        "4",
-        "-p",
-        &port.to_string(),
-    ]);
-    let server = Process::spawn(&mut command);
+    let args = format!("-u root -l 127.0.0.1 -p {port} {options}");
+    let mut command = Command::new("setarch");
+    let server = Process::spawn(command.arg("-R").arg(&program).args(args.split(' ')));
     wait_until("memcached to listen", || {
         TcpStream::connect((Ipv4Addr::LOCALHOST, port)).ok()
     });
 
     let pattern = format!("{}:*", program.display());
-    let measuring = Stat::new(&["-f", &pattern, "-e", "page-faults"]).attach(&server);
+    let stat = Stat::new(&["-f", &pattern, "-e", "page-faults"]);
+    let measuring = stat.args(&["--exit-probe", exit_probe]).attach(&server);
     thread::scope(|scope| {
-        for client in 0..CLIENTS {
+        for client in 0..clients {
             scope.spawn(move || converse(port, client));
         }
     });
     let report = measuring.interrupt();
-    assert_swept(&report, 80);
     let increments = report.function("do_add_delta");
-    assert_eq!(increments.calls(), CLIENTS * KEYS, "{increments}");
-    assert_eq!(
-        report.function("assoc_find").text("exit_probe"),
-        "uretprobe"
-    );
+    assert_eq!(increments.calls(), clients * KEYS, "{increments}");
 
-    converse(port, CLIENTS);
+    converse(port, clients);
     server.interrupt().success();
+    report
+}
+
+#[test]
+#[ignore = "needs root and memcached: run cargo xtask test"]
+fn every_function_of_memcached() {
+    assert_swept(&sweep_memcached("-t 4", "auto", 4), 80);
+}
+
+#[test]
+#[ignore = "needs root and memcached: run cargo xtask test"]
+fn memcached_counts_the_same_with_either_exit() {
+    // With one worker and no timed upkeep, the requests alone decide what is called often.
+    let options = "-t 1 -o no_lru_maintainer,no_lru_crawler,no_slab_reassign,no_slab_automove";
+    let reports = ["auto", "ret"].map(|exit| sweep_memcached(options, exit, 1));
+    assert_same_counts(&reports, KEYS);
 }

@@ -20,12 +20,16 @@
 #include <time.h>
 #include <unistd.h>
 
-#define FUNCTION(name, first)                                                                      \
+#define SHAPE(name, first, last)                                                                   \
     __asm__(".text\n.globl " name "\n.type " name ",@function\n.p2align 6\n" name ":\n"            \
-            ".cfi_startproc\n" first "push %rbx\n.cfi_adjust_cfa_offset 8\n"                       \
-            "pop %rbx\n.cfi_adjust_cfa_offset -8\nret\n.cfi_endproc\n.size " name ",.-" name "\n");
-#define PAIR(tool) FUNCTION(tool "_push", "") FUNCTION(tool "_endbr", "endbr64\n")
-PAIR("none") PAIR("floor") PAIR("fnpmu") PAIR("bpftrace") PAIR("budget")
+            ".cfi_startproc\n" first "push %rbx\n.cfi_adjust_cfa_offset 8\n" last                  \
+            "pop %rbx\n.cfi_adjust_cfa_offset -8\nret\n1: ud2\n.cfi_endproc\n"                     \
+            ".size " name ",.-" name "\n");
+/* The stack protector's check, whose `jne` takes the exit probe. */
+#define GUARD "mov %fs:0x28,%rax\nsub %fs:0x28,%rax\njne 1f\n"
+#define FUNCTION(name, first) SHAPE(name, first, GUARD)
+#define KINDS(tool) FUNCTION(tool "_push", "") FUNCTION(tool "_endbr", "endbr64\n") SHAPE(tool "_ret", "", "")
+KINDS("none") KINDS("floor") KINDS("fnpmu") KINDS("bpftrace") KINDS("budget")
 #define TEN(p) FUNCTION(p "0", "") FUNCTION(p "1", "") FUNCTION(p "2", "") FUNCTION(p "3", "")     \
     FUNCTION(p "4", "") FUNCTION(p "5", "") FUNCTION(p "6", "") FUNCTION(p "7", "")                \
     FUNCTION(p "8", "") FUNCTION(p "9", "")

@@ -11,6 +11,12 @@ use super::{Programs, median, verdict};
 
 pub const EVENTS: &str = "page-faults,context-switches";
 const ROUNDS: u32 = 1000;
+/// The suffix of each kind of function in `calls.c`, and how it begins and ends.
+const KINDS: [(&str, &str); 3] = [
+    ("push", "push ... jne"),
+    ("endbr", "endbr64 ... jne"),
+    ("ret", "push ... ret"),
+];
 const TOOLS: [&str; 4] = ["none", "floor", "fnpmu", "bpftrace"];
 
 fn stat(programs: &Programs, pid: &str, pattern: &str) -> Result<Child> {
@@ -40,7 +46,7 @@ pub fn bpftrace(programs: &Programs, target: &mut Child) -> Result<Child> {
     for _ in 0..300 {
         std::thread::sleep(Duration::from_millis(200));
         if target
-            .ask("rounds 3 1 bpftrace_push bpftrace_endbr")?
+            .ask("rounds 3 1 bpftrace_push bpftrace_endbr bpftrace_ret")?
             .iter()
             .all(|ns| *ns > 100.0)
         {
@@ -64,7 +70,7 @@ pub fn run(programs: &Programs) -> Result<()> {
     let many = stat(programs, &pid, "many_*")?;
     let attach = start.elapsed();
 
-    let names = ["push", "endbr"].map(|kind| TOOLS.map(|tool| format!("{tool}_{kind}")).join(" "));
+    let names = KINDS.map(|(kind, _)| TOOLS.map(|tool| format!("{tool}_{kind}")).join(" "));
     let times = target.ask(&format!("rounds {ROUNDS} 1 {} many_500", names.join(" ")))?;
     let paired = target.ask(&format!("rounds {ROUNDS} 2 floor_push fnpmu_push"))?;
     let start = Instant::now();
@@ -76,10 +82,7 @@ pub fn run(programs: &Programs) -> Result<()> {
         "",
         TOOLS.map(|tool| format!("{tool:>10}")).concat()
     );
-    for (name, row) in ["push", "endbr64; push"]
-        .iter()
-        .zip(times.chunks(TOOLS.len()))
-    {
+    for ((_, name), row) in KINDS.iter().zip(times.chunks(TOOLS.len())) {
         println!(
             "  {name:<16}{}",
             row.iter()
@@ -96,25 +99,20 @@ pub fn run(programs: &Programs) -> Result<()> {
         endbr_floor,
         endbr,
         endbr_theirs,
+        ..,
         among_many,
     ] = times[..]
     else {
         bail!("the workload gave {times:?}");
     };
-    verdict("push, against bpftrace", push / theirs, "x", 1.1);
-    verdict(
-        "endbr64; push, against bpftrace",
-        endbr / endbr_theirs,
-        "x",
-        0.35,
-    );
-    verdict("push, against the floor", push / floor, "x", 1.5);
-    verdict(
-        "endbr64; push, against the floor",
-        endbr / endbr_floor,
-        "x",
-        1.5,
-    );
+    for (what, ratio, at_most) in [
+        ("push, against bpftrace", push / theirs, 1.0),
+        ("endbr64, against bpftrace", endbr / endbr_theirs, 1.0),
+        ("push, against the floor", push / floor, 1.3),
+        ("endbr64, against the floor", endbr / endbr_floor, 1.3),
+    ] {
+        verdict(what, ratio, "x", at_most);
+    }
     let threads = format!("2 threads against 1 (the floor: {:.2}x)", paired[0] / floor);
     verdict(&threads, paired[1] / push, "x", 1.1);
     verdict(

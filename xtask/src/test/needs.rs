@@ -41,6 +41,7 @@ pub enum Resource {
     Libpfm4,
     Lld,
     Memcached,
+    Mold,
     Openssl,
     Perf,
     #[value(name = "perf_event_paranoid>0")]

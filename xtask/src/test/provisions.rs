@@ -106,6 +106,7 @@ impl<'a> Provisions<'a> {
             Resource::Libpfm4 => setup::packages(&["libpfm4"]),
             Resource::Lld => setup::packages(&["lld-22"]),
             Resource::Memcached => self.build_server(&servers::MEMCACHED),
+            Resource::Mold => setup::packages(&["mold"]),
             Resource::Openssl => setup::packages(&["openssl"]),
             Resource::Perf => setup::packages(&["linux-perf"]),
             Resource::PerfEventParanoid => check_perf_event_paranoid(),

@@ -7,7 +7,7 @@ use super::machine::{CONTEXTS, Machine};
 use super::model::{Completed, Model, Moment, Span};
 use super::passes::Passes;
 use super::script::{Action, ENCLOSING, FUNCTIONS, Room, Script, THREADS};
-use crate::{Control, Cookie, DropReason, EventIndex, FunctionId};
+use crate::{Control, DropReason, EventIndex, FunctionId, Probe};
 
 struct Call {
     function: u32,
@@ -109,7 +109,7 @@ impl Program {
             (Action::PassBy { function, gap }, Some((_, context))) => {
                 if self.attached[function as usize] && !self.has_uretprobes(context) {
                     let frame = self.new_frame(context, gap);
-                    let hit = self.registers(context, function, Cookie::BORROWED, frame);
+                    let hit = self.registers(context, function, Probe::BORROWED, frame);
                     crate::exit(machine, hit);
                 }
             }
@@ -142,11 +142,9 @@ impl Program {
 
     fn registers(&self, context: usize, function: u32, flags: u64, frame: (u64, u64)) -> Registers {
         // Even ones are probed on the whole file.
-        let cookie = Cookie::new(FunctionId(function)).for_process(PID * (function % 2));
+        let probe = Probe::new(FunctionId(function)).for_process(PID * (function % 2));
         Registers {
-            cookie: cookie
-                .with(flags, true)
-                .with(Cookie::GO, context >= THREADS),
+            probe: probe.with(flags, true).with(Probe::GO, context >= THREADS),
             sp: frame.0,
             return_address: frame.1,
             goroutine: context as u64,
@@ -186,12 +184,12 @@ impl Program {
     fn enter(&mut self, context: usize, function: u32, sp: u64, return_address: u64) {
         let machine = self.machine;
         let mut hit = self.registers(context, function, 0, (sp, return_address));
-        hit.cookie = hit
-            .cookie
-            .with(Cookie::URETPROBE, self.has_uretprobes(context))
-            .with(Cookie::TAIL_CALLS, can_tail_call(function, FUNCTIONS))
-            .with(Cookie::ENCLOSES, self.inside && function == ENCLOSING)
-            .with(Cookie::INSIDE, self.is_guarded(function));
+        hit.probe = hit
+            .probe
+            .with(Probe::URETPROBE, self.has_uretprobes(context))
+            .with(Probe::TAIL_CALLS, can_tail_call(function, FUNCTIONS))
+            .with(Probe::ENCLOSES, self.inside && function == ENCLOSING)
+            .with(Probe::INSIDE | Probe::BORROWED, self.is_guarded(function));
         machine
             .state
             .borrow_mut()
@@ -262,11 +260,11 @@ impl Program {
             self.attached[call.function as usize] && (call.trapped || !uretprobes)
         });
         let mut hits = probed.map(|(outward, call)| {
-            let shared = Cookie::BORROWED * u64::from(self.is_guarded(call.function));
+            let shared = Probe::BORROWED * u64::from(self.is_guarded(call.function));
             let flags = match outward {
-                _ if uretprobes => Cookie::RETURNED | shared,
+                _ if uretprobes => Probe::RETURNED | shared,
                 0 => shared,
-                _ => Cookie::BORROWED,
+                _ => Probe::BORROWED,
             };
             self.registers(
                 context,
@@ -296,13 +294,13 @@ impl Program {
     }
 
     fn schedule(&mut self, thread: usize, next: Option<usize>, lost: bool) {
-        let (machine, cookie) = (self.machine, Cookie::new(FunctionId(0)).for_process(PID));
+        let (machine, probe) = (self.machine, Probe::new(FunctionId(0)).for_process(PID));
         if !self.stacks[thread].is_empty() || self.passes[thread].count() > 0 {
             return;
         }
         let previous = machine.state.borrow().contexts[thread];
         if previous >= THREADS {
-            crate::pause_goroutine(machine, cookie, previous as u64);
+            crate::pause_goroutine(machine, probe, previous as u64);
         }
         machine.state.borrow_mut().contexts[thread] = thread;
         machine.work(333);
@@ -317,7 +315,7 @@ impl Program {
         // A switch that the thread loses in this probe comes before the goroutine runs.
         let lost_switches = state.truths[next].lost_switches;
         drop(state);
-        crate::resume_goroutine(machine, cookie, next as u64);
+        crate::resume_goroutine(machine, probe, next as u64);
         machine.state.borrow_mut().truths[next].lost_switches = lost_switches;
     }
 

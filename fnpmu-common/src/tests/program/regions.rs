@@ -1,25 +1,25 @@
 //! Fires the probes of regions.
 
 use super::{Program, stack_top};
-use crate::tests::kernel::marker_cookie;
+use crate::tests::kernel::marker_probe;
 use crate::tests::model::Moment;
 use crate::tests::script::{FUNCTIONS, MARKER_SET, Site, THREADS, pair};
-use crate::{Cookie, DropReason};
+use crate::{DropReason, Probe};
 
 impl Program {
     pub(super) fn cross(&mut self, thread: usize, context: usize, site: Site, sp: u64) {
         let machine = self.machine;
         let (region, flags, marker) = match site {
-            Site::From(region) => (region, Cookie::BEGINS, None),
-            Site::To(region) => (region, Cookie::ENDS, None),
-            Site::Both(region) => (region, Cookie::BEGINS | Cookie::ENDS, None),
+            Site::From(region) => (region, Probe::BEGINS, None),
+            Site::To(region) => (region, Probe::ENDS, None),
+            Site::Both(region) => (region, Probe::BEGINS | Probe::ENDS, None),
             // Go has no markers.
             Site::Marker(_) if context >= THREADS => return,
-            Site::Marker(marker) => (MARKER_SET, marker_cookie(marker).0, Some(marker)),
+            Site::Marker(marker) => (MARKER_SET, marker_probe(marker).0, Some(marker)),
         };
         let mut hit = self.registers(context, region, flags, (sp, 0));
-        hit.cookie = hit.cookie.with(Cookie::INSIDE, self.inside);
-        let (begins, ends) = (hit.cookie.has(Cookie::BEGINS), hit.cookie.has(Cookie::ENDS));
+        hit.probe = hit.probe.with(Probe::INSIDE, self.inside);
+        let (begins, ends) = (hit.probe.has(Probe::BEGINS), hit.probe.has(Probe::ENDS));
         let counts = self.counts(context, region);
 
         // No call begins at the same time as a pass.

@@ -114,7 +114,9 @@ fn add(
     version: NameRef,
     visibility: Visibility,
 ) -> Result<(), Flaw> {
-    if name.is_empty() || entry.is_undefined(LE) || entry.is_absolute(LE) {
+    // mold names each PLT entry. It is no function, and tail calls are followed through it.
+    let is_stub = name.ends_with(b"$plt") || name.ends_with(b"$pltgot");
+    if name.is_empty() || entry.is_undefined(LE) || entry.is_absolute(LE) || is_stub {
         return Ok(());
     }
     let (address, size) = (LinkAddress(entry.st_value(LE)), entry.st_size(LE));

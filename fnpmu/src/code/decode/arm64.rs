@@ -17,7 +17,6 @@ pub const CONVENTION: Convention = Convention {
     frame: 29,
     link: Some(LINK),
     result: 0,
-    syscall_number: 8,
     goroutine: 28,
     volatile: 0x7_ffff | 1 << LINK,
     stub_scratch: 1 << 16 | 1 << 17,
@@ -133,7 +132,7 @@ fn branch_or_system(word: Word, lifted: &mut Instruction) -> &'static str {
     let (name, flow, probe) = if word.is(0xfc00_0000, 0x1400_0000) {
         ("b", Flow::Jump(Operand::Direct(target(0, 26))), true)
     } else if word.is(0xfc00_0000, 0x9400_0000) {
-        ("bl", Flow::Call(Operand::Direct(target(0, 26))), false)
+        ("bl", Flow::Call(Operand::Direct(target(0, 26))), true)
     } else if word.is(0xff00_0000, 0x5400_0000) {
         let test = match word.field(0, 4) {
             2 => UnsignedTest::AtLeast,

@@ -23,7 +23,6 @@ pub struct Convention {
     /// Holds the return address, unless the stack does.
     pub link: Option<Register>,
     pub result: Register,
-    pub syscall_number: Register,
     /// Where Go keeps the current goroutine.
     pub goroutine: Register,
     /// What a callee may overwrite.

@@ -19,7 +19,6 @@ pub const CONVENTION: Convention = Convention {
     frame: RBP,
     link: None,
     result: RAX,
-    syscall_number: RAX,
     goroutine: 14,
     volatile: 0b0000_1111_1100_0111,
     stub_scratch: 1 << 11,

@@ -18,6 +18,8 @@ pub fn execution(raw: &Instruction, bytes: &[u8]) -> Option<Execution> {
     // Branches with an operand-size prefix differ between Intel and AMD.
     let branch = |execution| (!prefixes.contains(&0x66)).then_some(execution);
     match opcode {
+        // A linker leaves the 32-bit address prefix where it has made a call through the GOT direct.
+        [0xe8, ..] | [0x67, 0xe8, ..] => branch(Execution::Emulated),
         // The prefixes that the kernel refuses (`is_prefix_bad`), a 32-bit address, and three-byte
         // opcodes.
         [0x26 | 0x2e | 0x36 | 0x3e | 0xf0 | 0x67, ..] | [0x0f, 0x38 | 0x3a, ..] => None,
@@ -25,7 +27,9 @@ pub fn execution(raw: &Instruction, bytes: &[u8]) -> Option<Execution> {
         [0x90] => matches!(prefixes, [] | [0x66]).then_some(Execution::Emulated),
         [0x50..=0x57] if matches!(prefixes, [] | [0x41]) => Some(Execution::Emulated),
         [0x70..=0x7f | 0xe9 | 0xeb, ..] | [0x0f, 0x80..=0x8f, ..] => branch(Execution::Emulated),
-        _ if matches!(raw.code(), Code::Retnq | Code::Jmp_rm64) => branch(Execution::Stepped),
+        _ if matches!(raw.code(), Code::Retnq | Code::Jmp_rm64 | Code::Call_rm64) => {
+            branch(Execution::Stepped)
+        }
         // Newer kernels rewrite a five-byte nop into a call, and live patchers rewrite it too.
         _ if raw.mnemonic() == M::Nop => None,
         _ if names_special_register(raw) => None,

@@ -37,7 +37,7 @@ fn stub(image: &Image, address: u64) -> Option<Callee> {
     for instruction in image.peek(address).iter().take(6) {
         match instruction.flow {
             Flow::Next if instruction.writes() & !image.convention.stub_scratch == 0 => {
-                state.step(instruction).is_none().then_some(())?;
+                state.step(instruction);
             }
             Flow::Jump(operand) => {
                 return match (operand, destination(&state, operand)) {

@@ -26,7 +26,10 @@ pub struct Graph {
 
 impl Graph {
     pub fn of(image: &Image, code: Range<u64>, work_left: &mut usize) -> Result<Graph, Skip> {
-        let walk = Walk::run(image, code, work_left)?;
+        Graph::of_walk(&Walk::run(image, code, work_left)?)
+    }
+
+    pub(super) fn of_walk(walk: &Walk) -> Result<Graph, Skip> {
         let all = &walk.parts.instructions;
         let mut order: Vec<_> = (0..all.len()).filter(|&at| walk.reached[at]).collect();
         order.sort_by_key(|&at| all[at].address);
@@ -58,7 +61,7 @@ impl Graph {
                 graph.previous[to].push(from);
             }
         }
-        for node in critical::exclusive(image, &graph) {
+        for node in critical::exclusive(walk.image, &graph) {
             graph.instructions[node].probe = None;
         }
         Ok(graph)

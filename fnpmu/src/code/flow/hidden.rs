@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::StackUse;
 use super::parts::InstructionIndex;
 use super::values::State;
 use super::walk::Walk;
@@ -39,6 +38,7 @@ impl Walk<'_> {
             } else if go::resumes_after_recover(self.image, &instruction) {
                 self.first_call.clone()
             } else if self.is_unreached_code(position) && !self.image.is_go(instruction.address) {
+                self.has_partial_table |= self.open_jump.is_some();
                 self.open_jump.clone()
             } else {
                 None
@@ -48,7 +48,6 @@ impl Walk<'_> {
                     self.refuse_data_in_code()?;
                 }
                 state.forget(!(1 << convention.stack | 1 << convention.frame));
-                self.note(StackUse::UnknownJump);
                 self.current = None;
                 self.enter_hidden(instruction.address, state)?;
                 self.run_to_fixed_point()?;

@@ -4,6 +4,7 @@
 //! function, and a walk along the jumps from the entry.
 
 mod callee;
+mod epilogue;
 mod graph;
 mod hidden;
 mod parts;
@@ -14,23 +15,11 @@ mod walk;
 
 use std::ops::Range;
 
-use super::decode::{Instruction, Mnemonic};
+use super::decode::{Flow, Instruction, Mnemonic};
 use super::image::{Callee, Image};
 use super::{Execution, Skip};
+pub use epilogue::{EarlyExit, Epilogue};
 pub use graph::{Graph, Node};
-
-/// Something in a function's own code that can clash with a replaced return address.
-///
-/// Each kind rules out at least as much as the ones before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum StackUse {
-    /// This matters only for the function itself and for those that tail-call it.
-    ReadsReturnAddress,
-    WalksFrames,
-    Syscall(Option<u64>),
-    UnknownJump,
-    SwitchesStacks,
-}
 
 /// An instruction, as far as a probe on it is concerned.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +27,7 @@ pub struct Point {
     pub address: u64,
     pub mnemonic: Mnemonic,
     pub probe: Option<Execution>,
+    pub is_call: bool,
 }
 
 impl From<&Instruction> for Point {
@@ -46,6 +36,7 @@ impl From<&Instruction> for Point {
             address: instruction.address,
             mnemonic: instruction.mnemonic,
             probe: instruction.probe,
+            is_call: matches!(instruction.flow, Flow::Call(_)),
         }
     }
 }
@@ -66,6 +57,8 @@ pub struct ExitPoint {
     pub tail_callee: Option<Callee>,
     /// The instruction lies in code that belongs to another function.
     pub borrowed: bool,
+    /// For a return that the kernel would single-step: emulated instructions that can stand for it.
+    pub epilogue: Option<Epilogue>,
 }
 
 /// The summary of one function.
@@ -78,9 +71,6 @@ pub struct Body {
     pub jump_targets: Vec<u64>,
     /// Functions that it runs into without a jump.
     pub runs_into: Vec<u64>,
-    /// The most severe use of the stack in its own code.
-    pub stack_use: Option<StackUse>,
-    pub reads_return_address: bool,
     /// Some jump within it has targets that are not known.
     pub has_unknown_jump: bool,
     /// Nothing calls it, so there is no return address.

@@ -2,14 +2,14 @@
 
 use super::values::Value;
 use super::walk::Walk;
-use super::{Body, ExitPoint, StackUse};
+use super::{Body, ExitPoint, epilogue};
 use crate::code::Skip;
 use crate::code::image::Callee;
 use crate::model::SkipKind;
 
 impl Walk<'_> {
     pub fn summary(self) -> Result<Body, Skip> {
-        let mut exits = Vec::new();
+        let (mut exits, mut epilogues) = (Vec::new(), epilogue::find(&self));
         let outermost =
             self.parts.list[0].frames.outermost || self.image.name(self.entry()) == Some("_start");
         let is_go = self.image.is_go(self.entry());
@@ -32,6 +32,7 @@ impl Walk<'_> {
                 when: possible_exit.when,
                 tail_callee: possible_exit.tail_callee.clone(),
                 borrowed: self.parts.of(position).borrowed,
+                epilogue: epilogues.remove(&address),
             });
         }
         let mut labels = self.constants.iter().filter_map(|&at| self.parts.find(at));
@@ -63,11 +64,6 @@ impl Walk<'_> {
                 .values()
                 .all(|exit| exit.returns_constant && exit.tail_callee.is_none()),
             outermost,
-            // Code that the walk missed may do anything.
-            stack_use: self
-                .stack_use
-                .max(unreached_code.then_some(StackUse::UnknownJump)),
-            reads_return_address: self.reads_return_address,
             has_unknown_jump: self.has_unknown_jump,
             jump_targets: self.jump_targets.into_iter().collect(),
             runs_into: self.runs_into.into_iter().collect(),

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::StackUse;
 use super::parts::InstructionIndex;
 use super::values::{State, Table, Value};
 use super::walk::Walk;
@@ -80,7 +79,7 @@ impl Walk<'_> {
             self.open_jump = Some(state.clone());
         }
         if read < count && may_go_on || read == MAX_UNCHECKED as usize && length.is_none() {
-            self.note(StackUse::UnknownJump);
+            self.has_partial_table = true;
         }
         for label in labels {
             self.enter(label, state)?;

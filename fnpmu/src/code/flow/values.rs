@@ -5,8 +5,6 @@ use crate::code::decode::{
 };
 use crate::code::unwind::FrameBase;
 
-use super::StackUse;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value {
     Unknown,
@@ -256,34 +254,18 @@ impl State {
     }
 
     /// Applies all of an instruction but its control flow.
-    pub fn step(&mut self, instruction: &Instruction) -> Option<StackUse> {
-        let used = |register: Register, value| {
-            instruction.reads & 1 << register != 0 && self.get(register) == value
-        };
-        let mut stack_use = if used(self.convention.frame, Value::CallerFrame) {
-            Some(StackUse::WalksFrames)
-        } else {
-            let link = self
-                .convention
-                .link
-                .filter(|&link| used(link, Value::ReturnAddress));
-            link.map(|_| StackUse::ReadsReturnAddress)
-        };
+    pub fn step(&mut self, instruction: &Instruction) {
         if instruction.sets_flags {
             self.compared = None;
         }
         for effect in instruction.effects() {
-            stack_use = stack_use.max(self.apply(effect));
+            self.apply(effect);
         }
         self.forget(instruction.clobbers);
         self.had_frame |= self.stack() != Value::Stack(0);
-        if !self.stack().is_in_stack() {
-            return Some(StackUse::SwitchesStacks);
-        }
-        stack_use
     }
 
-    fn apply(&mut self, effect: Effect) -> Option<StackUse> {
+    fn apply(&mut self, effect: Effect) {
         use Value::*;
         let (to, value) = match effect {
             Effect::Assign(to, sum) => (to, self.evaluate(sum)),
@@ -324,22 +306,18 @@ impl State {
                 _ => (to, Unknown),
             },
             Effect::Select(to, a, b) => (to, self.get(a).join(self.get(b))),
-            Effect::Load(to, access) => return self.restore(to, access),
-            Effect::Store(from, access) => return self.save(from, access),
-            Effect::Touch(access) => return self.touch(access),
-            Effect::Compare(register, limit) => {
-                self.compared = Some((register, limit));
-                return None;
+            Effect::Load(to, access) if self.overlaps(access, self.saved_link) => {
+                (to, ReturnAddress)
             }
+            Effect::Load(to, access) if self.overlaps(access, self.saved_frame) => {
+                (to, CallerFrame)
+            }
+            Effect::Load(to, access) => (to, self.load(access)),
+            Effect::Store(from, access) => return self.save(from, access),
+            Effect::Touch(_) => return,
+            Effect::Compare(register, limit) => return self.compared = Some((register, limit)),
         };
         self.set(to, value);
-        let in_place = to == self.convention.stack || to == self.convention.frame;
-        (!in_place && self.is_frame_address(value)).then_some(StackUse::WalksFrames)
-    }
-
-    /// Whether this points at the saved frame pointer or return address, where a stack walk starts.
-    fn is_frame_address(&self, value: Value) -> bool {
-        matches!(value, Value::Stack(at) if [self.saved_link, self.saved_frame].contains(&Some(at)))
     }
 
     fn overlaps(&self, access: Access, slot: Option<i64>) -> bool {
@@ -351,43 +329,14 @@ impl State {
         }
     }
 
-    fn touch(&self, access: Access) -> Option<StackUse> {
-        self.overlaps(access, self.saved_link)
-            .then_some(StackUse::ReadsReturnAddress)
-    }
-
-    fn restore(&mut self, to: Register, access: Access) -> Option<StackUse> {
-        let (value, stack_use) = if self.overlaps(access, self.saved_link) {
-            let in_place = self.convention.link == Some(to);
-            (
-                Value::ReturnAddress,
-                (!in_place).then_some(StackUse::ReadsReturnAddress),
-            )
-        } else if self.overlaps(access, self.saved_frame) {
-            let in_place = self.convention.frame == to;
-            (
-                Value::CallerFrame,
-                (!in_place).then_some(StackUse::WalksFrames),
-            )
-        } else {
-            (self.load(access), None)
+    /// Notes where the prologue saves the return address and the caller's frame pointer. Any later
+    /// copy is for the program's own use.
+    fn save(&mut self, from: Register, access: Access) {
+        let (slot, at) = match (self.get(from), self.evaluate(access.at)) {
+            (Value::ReturnAddress, Value::Stack(at)) => (&mut self.saved_link, at),
+            (Value::CallerFrame, Value::Stack(at)) => (&mut self.saved_frame, at),
+            _ => return,
         };
-        self.set(to, value);
-        stack_use
-    }
-
-    fn save(&mut self, from: Register, access: Access) -> Option<StackUse> {
-        let place = self.evaluate(access.at);
-        let (slot, stack_use) = match self.get(from) {
-            Value::ReturnAddress => (&mut self.saved_link, StackUse::ReadsReturnAddress),
-            Value::CallerFrame => (&mut self.saved_frame, StackUse::WalksFrames),
-            value if self.is_frame_address(value) => return Some(StackUse::WalksFrames),
-            _ => return self.touch(access),
-        };
-        // A prologue saves each once. Any other copy is for the program's own use.
-        match place {
-            Value::Stack(at) if *slot.get_or_insert(at) == at => None,
-            _ => Some(stack_use),
-        }
+        slot.get_or_insert(at);
     }
 }

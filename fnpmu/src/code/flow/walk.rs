@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
+use super::When;
 use super::callee::{callee, destination, erratum_veneer};
 use super::parts::{InstructionIndex, Parts};
 use super::values::{State, Value};
-use super::{StackUse, When};
 use crate::code::decode::{Flow, Instruction, Operand};
 use crate::code::image::{Callee, Image, too_large};
 use crate::code::{Skip, go, known};
@@ -44,8 +44,8 @@ pub struct Walk<'a> {
     pub runs_into: BTreeSet<u64>,
     /// The constants and pointers that the function puts in registers.
     pub constants: BTreeSet<u64>,
-    pub stack_use: Option<StackUse>,
-    pub reads_return_address: bool,
+    /// Some jump table may have more entries than were read, so edges may be missing.
+    pub has_partial_table: bool,
     pub has_unknown_jump: bool,
     /// Jumps that have been seen to go through a table.
     pub switches: BTreeSet<InstructionIndex>,
@@ -82,8 +82,7 @@ impl<'a> Walk<'a> {
             jump_targets: BTreeSet::new(),
             runs_into: BTreeSet::new(),
             constants: BTreeSet::new(),
-            stack_use: None,
-            reads_return_address: false,
+            has_partial_table: false,
             has_unknown_jump: false,
             switches: BTreeSet::new(),
             table_starts: BTreeSet::new(),
@@ -121,11 +120,6 @@ impl<'a> Walk<'a> {
             true => Err(too_large()),
             false => Ok(()),
         }
-    }
-
-    pub fn note(&mut self, stack_use: StackUse) {
-        self.reads_return_address |= stack_use == StackUse::ReadsReturnAddress;
-        self.stack_use = self.stack_use.max(Some(stack_use));
     }
 
     fn add_part(&mut self, code: Range<u64>, borrowed: bool) -> Result<(), Skip> {
@@ -219,7 +213,8 @@ impl<'a> Walk<'a> {
                 Flow::Jump(operand) => return self.indirect_jump(position, operand, &state),
                 Flow::Call(operand) => return self.call(position, operand, state),
                 Flow::Syscall => {
-                    self.syscall(position, state);
+                    state.forget(1 << self.image.convention.result);
+                    self.after_calls.insert(position, state);
                     return Ok(());
                 }
                 Flow::Return => {
@@ -250,9 +245,7 @@ impl<'a> Walk<'a> {
         if let Some(base) = self.parts.frame_base(position) {
             state.refine(base);
         }
-        if let Some(stack_use) = state.step(instruction) {
-            self.note(stack_use);
-        }
+        state.step(instruction);
         let written = instruction.writes();
         match (written != 0 && !instruction.finds_page())
             .then(|| state.get(written.trailing_zeros() as u8))
@@ -345,7 +338,6 @@ impl<'a> Walk<'a> {
         self.possible_exits.remove(&from);
         match value {
             Value::ReturnAddress => {
-                self.note(StackUse::ReadsReturnAddress);
                 self.add_exit(from, When::Always, None, state);
                 return Ok(());
             }
@@ -361,7 +353,6 @@ impl<'a> Walk<'a> {
         let keeps_frame = matches!(state.stack(), Value::Stack(..0) | Value::Frame);
         let local = self.switches.contains(&from) || self.parts.instructions[from].local_jump;
         if target == Callee::Unknown && (keeps_frame || local && state.stack().is_in_stack()) {
-            self.note(StackUse::UnknownJump);
             self.has_unknown_jump = true;
             self.open_jump = Some(state.clone());
         } else {
@@ -379,14 +370,7 @@ impl<'a> Walk<'a> {
         tail_callee: Option<Callee>,
         state: &State,
     ) -> &mut PossibleExit {
-        let convention = self.image.convention;
-        if convention
-            .link
-            .is_some_and(|link| state.get(link) != Value::ReturnAddress)
-        {
-            self.note(StackUse::WalksFrames);
-        }
-        let result = state.get(convention.result);
+        let result = state.get(self.image.convention.result);
         let possible_exit = PossibleExit {
             stack: state.stack(),
             when,
@@ -439,18 +423,6 @@ impl<'a> Walk<'a> {
             self.after_calls.insert(position, state);
         }
         Ok(())
-    }
-
-    fn syscall(&mut self, position: InstructionIndex, mut state: State) {
-        let convention = self.image.convention;
-        match state.get(convention.syscall_number) {
-            Value::Constant(number)
-                if known::is_quiet_syscall(self.image.object.arch(), number) => {}
-            Value::Constant(number) => self.note(StackUse::Syscall(Some(number))),
-            _ => self.note(StackUse::Syscall(None)),
-        }
-        state.forget(1 << convention.result);
-        self.after_calls.insert(position, state);
     }
 
     /// Enters code that the unwinder or an unknown jump leads to.

@@ -1,9 +1,9 @@
 //! Sites that an offset or a marker gives. They are checked, and never moved.
 
-use super::sites::{first_allowed, unsafe_kind};
+use super::sites::first_allowed;
 use crate::binary::LinkAddress;
 use crate::code::decode::Flow;
-use crate::code::{ObjectIndex, Planner, Site, Skip, go};
+use crate::code::{ObjectIndex, Planner, Site, Skip, entry, go};
 use crate::model::SkipKind;
 
 impl Planner {
@@ -28,7 +28,10 @@ impl Planner {
         let why = match usable().find(|it| it.address == address) {
             Some(instruction) => match site(instruction) {
                 Some(site) => return Ok(site),
-                None => unsafe_kind(instruction),
+                None => format!(
+                    "the instruction is {}",
+                    entry::unsafe_instruction(instruction)
+                ),
             },
             None if address >= code.end => {
                 format!("the function has only {} bytes", code.end - function.0)

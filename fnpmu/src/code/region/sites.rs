@@ -164,9 +164,9 @@ impl<'a> SiteChooser<'a> {
         near.find_map(site).ok_or_else(|| {
             let instruction = &graph.instructions[node];
             let mut why = format!(
-                "at {} {}",
+                "at {} the instruction is {}",
                 self.describe_address(graph, instruction.address),
-                unsafe_kind(instruction)
+                entry::unsafe_instruction(instruction)
             );
             if let Some(before) = graph.sole_predecessor(node).and_then(site) {
                 let place = self.describe_address(graph, before.address.0);
@@ -192,14 +192,6 @@ impl<'a> SiteChooser<'a> {
             _ => format!("{address:#x}"),
         }
     }
-}
-
-pub fn unsafe_kind(instruction: &Instruction) -> String {
-    let lock = if instruction.locked { "lock " } else { "" };
-    format!(
-        "the instruction is `{lock}{}`, which is not safe to probe",
-        instruction.mnemonic
-    )
 }
 
 /// The first address in a function that may be probed. Go restarts a function after growing its

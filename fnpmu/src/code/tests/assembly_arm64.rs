@@ -1,5 +1,5 @@
 use super::fixture::{ARM64_CC, Built};
-use crate::code::{ExitChoice, ObjectIndex};
+use crate::code::ObjectIndex;
 
 #[test]
 #[ignore = "needs arm64-gcc: run cargo xtask test"]
@@ -22,8 +22,7 @@ fn entries() {
 #[test]
 #[ignore = "needs arm64-gcc: run cargo xtask test"]
 fn exits() {
-    let built = Built::new(ARM64_CC, "", "arm64.s");
-    let mut plans = built.plans_with(ExitChoice::Ret);
+    let mut plans = Built::new(ARM64_CC, "", "arm64.s").plans();
     assert_eq!(plans.exits("half_table"), ["half_table ret"; 3]);
     assert_eq!(plans.exits("tail_to_register"), ["tail_to_register br cut"]);
     assert_eq!(
@@ -33,15 +32,6 @@ fn exits() {
     assert_eq!(plans.skip("conditional_tail"), "unsafe_exit");
     assert_eq!(plans.skip("authenticates"), "unsafe_exit");
     assert_eq!(plans.skip("switches_stack"), "stack_switch");
-
-    let mut plans = built.plans();
-    plans.assert_uretprobe(&[
-        "authenticates",
-        "saves_then_branch",
-        "half_table",
-        "asks_pid",
-    ]);
-    assert_eq!(plans.objection("raw_clone"), "makes system call 220");
 }
 
 #[test]

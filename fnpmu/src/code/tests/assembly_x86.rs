@@ -1,16 +1,8 @@
 use super::fixture::{Built, Plans};
-use crate::code::{ExitChoice, Planner};
+use crate::code::{Conditions, Exit, ExitChoice};
 
 fn plans(choice: ExitChoice) -> Plans {
     Built::new("cc", "", "x86_64.s").plans_with(choice)
-}
-
-#[test]
-fn a_scope_can_move_to_another_thread() {
-    let mut plans = plans(ExitChoice::Auto);
-    let moved: Planner = std::thread::spawn(move || plans.planner).join().unwrap();
-    plans.planner = moved;
-    plans.assert_uretprobe(&["main"]);
 }
 
 #[test]
@@ -24,7 +16,8 @@ fn the_entry_moves_only_where_that_is_equivalent() {
         ("stack_then_push", "0 sub Stepped"),
         ("divide_then_push", "0 xor Stepped"),
         ("target_then_push", "0 xor Stepped"),
-        ("move_then_call", "0 mov Stepped"),
+        ("move_then_call", "1 call Emulated"),
+        ("starts_with_call", "0 call Emulated"),
         ("move_then_tail", "0 mov Stepped"),
         ("far_push", "0 inc Stepped"),
         ("shares_code", "0 mov Stepped"),
@@ -53,7 +46,6 @@ fn instructions_that_the_kernel_gets_wrong_are_never_probed() {
         "starts_with_lock",
         "starts_with_pause",
         "starts_with_segment",
-        "starts_with_call",
         "starts_with_string",
     ] {
         assert_eq!(plans.skip(name), "unsafe_entry", "{name}");
@@ -122,29 +114,28 @@ fn doubtful_functions_are_skipped_whatever_the_choice() {
 }
 
 #[test]
-fn the_proof_sees_system_calls_and_frame_walks() {
-    let mut plans = plans(ExitChoice::Auto);
-    plans.assert_uretprobe(&["asks_pid", "returns_by_thunk"]);
-    for (name, why) in [
-        ("raw_vfork", "makes system call 58"),
-        ("any_syscall", "makes an unknown system call"),
-        (
-            "calls_frame_reader",
-            "looks at stack frames through reads_callers_frame",
-        ),
-        ("unknown_jump_in_frame", "has paths that cannot be followed"),
-        ("tail_through_table", "calls a function pointer"),
-        ("_start", "has no caller"),
-    ] {
-        assert_eq!(plans.objection(name), why, "{name}");
-    }
+fn no_probe_goes_on_a_call_where_a_thread_may_have_a_shadow_stack() {
+    let conditions = Conditions {
+        shadow_stack: true,
+        ..Conditions::default()
+    };
+    let mut plans = Plans::new(&[&Built::new("cc", "", "x86_64.s").path], conditions);
+    assert_eq!(plans.entry("move_then_call"), "0 mov Stepped");
+    let skip = plans.plan("starts_with_call").unwrap_err();
+    assert!(skip.reason.contains("shadow stack"), "{skip:?}");
 }
 
 #[test]
-fn forcing_a_uretprobe_spares_loops_and_entry_points() {
+fn asking_for_a_uretprobe_spares_loops_and_entry_points() {
     let mut plans = plans(ExitChoice::Uretprobe);
-    plans.assert_uretprobe(&["raw_vfork"]);
+    assert_eq!(plans.probes("main").exit, Exit::Uretprobe);
     assert!(plans.probes("loops").entry.loops);
-    assert_eq!(plans.objection("loops"), "jumps back to its start");
-    assert_eq!(plans.objection("_start"), "has no caller");
+    for (name, why) in [
+        ("loops", "jumps back to its start"),
+        ("_start", "has no caller"),
+    ] {
+        let probes = plans.probes(name);
+        assert_ne!(probes.exit, Exit::Uretprobe);
+        assert_eq!(probes.why, why);
+    }
 }

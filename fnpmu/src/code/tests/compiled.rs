@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::fixture::{ARM64_CC, Built, Plans, run};
 use crate::binary::LinkAddress;
-use crate::code::{Conditions, Exit, ExitChoice, ObjectIndex};
+use crate::code::{Conditions, ExitChoice, ObjectIndex, Probes};
 
 const OPTIMISED: &[&str] = &[
     "-O2",
@@ -13,54 +13,11 @@ const OPTIMISED: &[&str] = &[
     "-Os",
 ];
 
-fn check_proofs(plans: &mut Plans) {
-    plans.assert_uretprobe(&[
-        "leaf",
-        "calls_leaf",
-        "compares",
-        "aborts",
-        "tail_twice",
-        "checked_switch",
-        "unchecked_switch",
-        "calls_own_caller",
-        "shallow",
-        "tail_to_chosen",
-    ]);
-    for (name, why) in [
-        ("calls_hook", "calls a function pointer"),
-        ("tail_to_hook", "calls a function pointer"),
-        ("switch_to_hook", "calls a function pointer"),
-        ("has_cold_part", "calls a function pointer through rare"),
-        ("reads", "calls read"),
-        ("walks", "calls backtrace"),
-        ("recurses", "may recurse"),
-        ("calls_recursion", "may recurse"),
-        ("deep", "nests calls more than 32 deep"),
-        ("own_caller", "reads its return address"),
-        ("stores_caller", "reads its return address"),
-        ("calls_own_frame", "looks at stack frames through own_frame"),
-        ("ends_in_call", "never returns"),
-        ("_start", "has no caller"),
-    ] {
-        assert_eq!(plans.objection(name), why, "{name}");
-    }
-    assert!(
-        plans
-            .objection("calls_jumper")
-            .ends_with("through jumps_away")
-    );
-}
-
 fn check_tail_calls(built: &Built) {
     let mut plans = built.plans();
-    assert_eq!(
-        plans.objection("tail_calls_own_caller"),
-        "reads its return address through own_caller"
-    );
     let callees = ["tail", "leaf"].map(|name| (ObjectIndex(0), plans.address(name)));
     assert_eq!(plans.probes("tail_twice").tail_callees, callees);
     assert!(plans.probes("ping").entry.loops);
-    assert_eq!(plans.objection("ping"), "jumps back to its start");
     assert_eq!(plans.skip("tick"), "loops_and_unwinds");
 
     let mut plans = built.plans_with(ExitChoice::Ret);
@@ -115,41 +72,25 @@ fn check_returns(built: &Built, objdump: &str) {
     );
 }
 
-/// Without symbols, unwind data must lead to the same sites and to no bolder choice.
+/// Without symbols, unwind data must lead to the same exits.
 fn check_stripped(built: &Built, strip: &str) {
     let path = built.path.with_file_name("stripped");
     run(Command::new(strip).arg("-o").arg(&path).arg(&built.path));
-    let sites = |exit| match exit {
-        Exit::Returns(returns) => Some(Vec::from_iter(returns.into_iter().map(|exit| exit.site))),
-        Exit::Uretprobe => None,
-    };
-    for choice in [ExitChoice::Auto, ExitChoice::Ret] {
-        let mut named = built.plans_with(choice);
-        let mut stripped = Plans::new(
-            &[&path],
-            Conditions {
-                choice,
-                ..Conditions::default()
-            },
-        );
-        for name in [
-            "has_cold_part",
-            "switch_to_hook",
-            "checked_switch",
-            "tail_twice",
-            "calls_jumper",
-            "aborts",
-            "ends_in_call",
-        ] {
-            let probes = stripped
-                .planner
-                .probes(ObjectIndex(0), named.address(name), 0)
-                .unwrap();
-            let expected = named.probes(name).exit;
-            if expected != Exit::Uretprobe {
-                assert_eq!(sites(probes.exit), sites(expected), "{name}");
-            }
-        }
+    let sites = |probes: Probes| Vec::from_iter(probes.sites().skip(1).cloned());
+    let mut named = built.plans_with(ExitChoice::Ret);
+    let mut stripped = Plans::new(&[&path], Conditions::default());
+    stripped.choice = ExitChoice::Ret;
+    for name in [
+        "has_cold_part",
+        "switch_to_hook",
+        "checked_switch",
+        "tail_twice",
+        "jumps_away",
+        "aborts",
+        "ends_in_call",
+    ] {
+        let probes = stripped.plan_at(named.address(name), 0).unwrap();
+        assert_eq!(sites(probes), sites(named.probes(name)), "{name}");
     }
 }
 
@@ -157,7 +98,6 @@ fn check(compiler: &str, tools: &str, extra: &str) {
     for flags in OPTIMISED.iter().chain(&["-O0"]) {
         println!("{compiler} {flags} {extra}");
         let built = Built::new(compiler, &format!("{flags} {extra}"), "shapes.c");
-        check_proofs(&mut built.plans());
         check_returns(&built, &format!("{tools}objdump"));
         check_stripped(&built, &format!("{tools}strip"));
         if OPTIMISED.contains(flags) {

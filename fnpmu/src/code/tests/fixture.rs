@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use crate::binary::{LinkAddress, Object};
+use crate::binary::{LinkAddress, Object, Symbol};
 use crate::code::{Conditions, Exit, ExitChoice, ObjectIndex, Planner, Probes, Return, Skip};
 
 pub const ARM64_CC: &str = "aarch64-linux-gnu-gcc";
@@ -63,19 +63,17 @@ impl Built {
     }
 
     pub fn plans_with(&self, choice: ExitChoice) -> Plans {
-        Plans::new(
-            &[&self.path],
-            Conditions {
-                choice,
-                ..Conditions::default()
-            },
-        )
+        Plans {
+            choice,
+            ..self.plans()
+        }
     }
 }
 
 pub struct Plans {
     pub planner: Planner,
     pub object: Arc<Object>,
+    pub choice: ExitChoice,
 }
 
 impl Plans {
@@ -84,6 +82,7 @@ impl Plans {
         Plans {
             object: objects[0].clone(),
             planner: Planner::new(objects, conditions),
+            choice: ExitChoice::Auto,
         }
     }
 
@@ -98,7 +97,20 @@ impl Plans {
     pub fn plan(&mut self, name: &str) -> Result<Probes, Skip> {
         let address = self.address(name);
         let size = self.object.symbols_named(name)[0].size;
-        self.planner.probes(ObjectIndex(0), address, size)
+        self.plan_at(address, size)
+    }
+
+    pub fn plan_at(&mut self, address: LinkAddress, size: u64) -> Result<Probes, Skip> {
+        let planner = &mut self.planner;
+        planner.probes(ObjectIndex(0), address, size, self.choice)
+    }
+
+    /// One symbol for each function of the first object.
+    pub fn functions(&self) -> Vec<Symbol> {
+        let mut functions = self.object.symbols().to_vec();
+        functions.dedup_by_key(|symbol| symbol.address);
+        functions.retain(|symbol| !self.object.raw_name(symbol).contains(".cold"));
+        functions
     }
 
     pub fn probes(&mut self, name: &str) -> Probes {
@@ -139,20 +151,5 @@ impl Plans {
         let mut exits: Vec<_> = returns.iter().map(describe).collect();
         exits.sort();
         exits
-    }
-
-    #[track_caller]
-    pub fn assert_uretprobe(&mut self, names: &[&str]) {
-        for name in names {
-            let probes = self.probes(name);
-            assert_eq!(probes.exit, Exit::Uretprobe, "{name}: {}", probes.why);
-        }
-    }
-
-    /// Why the function has no uretprobe.
-    pub fn objection(&mut self, name: &str) -> String {
-        let probes = self.probes(name);
-        assert_ne!(probes.exit, Exit::Uretprobe, "{name}: {}", probes.why);
-        probes.why
     }
 }

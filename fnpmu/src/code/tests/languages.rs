@@ -1,10 +1,10 @@
-//! C++, Rust and Go.
+//! C++ and Go.
 
 use std::collections::BTreeMap;
 use std::process::Command;
 
 use super::fixture::{Built, Plans};
-use crate::code::{Exit, ExitChoice, ObjectIndex};
+use crate::code::ExitChoice;
 
 #[test]
 #[ignore = "needs g++ and arm64-gcc: run cargo xtask test"]
@@ -12,11 +12,6 @@ fn exceptions() {
     for compiler in ["g++", "aarch64-linux-gnu-g++"] {
         for flags in ["-O0", "-O2", "-O2 -fno-pie -no-pie"] {
             let mut plans = Built::new(compiler, flags, "exceptions.cc").plans();
-            plans.assert_uretprobe(&["leaf"]);
-            assert_eq!(
-                plans.objection("calls_parse"),
-                "calls __cxa_throw through parse"
-            );
             let exits = plans.returns("catches");
             assert!(
                 matches!(&exits[..], [exit] if !exit.borrowed && !exit.cut),
@@ -24,16 +19,6 @@ fn exceptions() {
             );
         }
     }
-}
-
-#[test]
-#[cfg(target_arch = "x86_64")]
-fn rust_keeps_uretprobes_unless_it_has_signal_handlers() {
-    let mut plans = Built::new("rustc", "-O --edition 2024", "leaf.rs").plans();
-    plans.assert_uretprobe(&["leaf"]);
-    assert!(plans.objection("may_panic").contains("panic_bounds_check"));
-    let mut plans = Built::new("rustc", "-O --edition 2024 --cfg handler", "leaf.rs").plans();
-    assert_eq!(plans.objection("leaf"), "the process uses sigaltstack");
 }
 
 fn go(arch: &str, flags: &[&str], file: &str) -> Built {
@@ -81,15 +66,9 @@ fn check_go(plans: &mut Plans) {
     {
         let name = object.raw_name(symbol).trim_end_matches(".abi0");
         let name = name.trim_end_matches(".forwarder");
-        match plans
-            .planner
-            .probes(ObjectIndex(0), symbol.address, symbol.size)
-        {
+        match plans.plan_at(symbol.address, symbol.size) {
             Ok(probes) => {
-                assert!(
-                    probes.go.is_some() && probes.exit != Exit::Uretprobe,
-                    "{name}"
-                );
+                assert!(probes.go.is_some(), "{name}");
                 let earlier = measured.insert(name, symbol.address);
                 assert!(
                     earlier.is_none_or(|other| other == symbol.address) || name.contains('['),
@@ -112,7 +91,7 @@ fn go_functions() {
         for flags in [&[][..], &["-ldflags=-s -w"], &["-buildmode=pie"]] {
             println!("{arch} {flags:?}");
             let built = go(arch, flags, "goroutines.go");
-            check_go(&mut built.plans());
+            check_go(&mut built.plans_with(ExitChoice::Ret));
             assert_eq!(
                 built.plans_with(ExitChoice::Uretprobe).skip("main.leaf"),
                 "uretprobe_on_go"
@@ -126,7 +105,6 @@ fn go_functions() {
 fn c_in_a_go_program() {
     let built = go("", &[], "cgo.go");
     let mut plans = built.plans();
-    assert_eq!(plans.objection("c_leaf"), "the process has a Go runtime");
     assert_eq!(plans.probes("c_leaf").go, None);
     assert!(plans.probes("main.main").go.is_some());
     assert_eq!(

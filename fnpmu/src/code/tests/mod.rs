@@ -4,8 +4,12 @@ mod assembly_arm64;
 #[cfg(target_arch = "x86_64")]
 mod assembly_x86;
 mod compiled;
+#[cfg(target_arch = "x86_64")]
+mod epilogues;
 mod fixture;
 mod languages;
 mod mutation;
 mod objdump;
 mod process;
+#[cfg(target_arch = "x86_64")]
+mod single_step;

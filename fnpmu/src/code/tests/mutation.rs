@@ -5,7 +5,7 @@ use proptest::test_runner::{TestRng, TestRunner};
 
 use super::fixture::{ARM64_CC, Built, open};
 use crate::binary::Arch;
-use crate::code::{Conditions, ObjectIndex, Planner, decode};
+use crate::code::{Conditions, ExitChoice, ObjectIndex, Planner, decode};
 
 /// A seeded generator, and how many rounds this run makes for `rounds` of a plain run.
 fn random(rounds: u32) -> (TestRng, u32) {
@@ -43,7 +43,12 @@ fn mutate(built: &Built, rounds: u32) {
         let mut planner = Planner::new(vec![open(&path)], Conditions::default());
         for symbol in object.symbols() {
             planner.ifunc_candidates(ObjectIndex(0), symbol.address);
-            match planner.probes(ObjectIndex(0), symbol.address, symbol.size) {
+            match planner.probes(
+                ObjectIndex(0),
+                symbol.address,
+                symbol.size,
+                ExitChoice::Auto,
+            ) {
                 Ok(_) => planned += 1,
                 Err(_) => skipped += 1,
             }

@@ -8,10 +8,10 @@ use super::fixture::{ARM64_CC, Plans, run, system_library};
 use crate::binary::Symbol;
 use crate::code::decode::Instruction;
 use crate::code::image::Image;
-use crate::code::{Conditions, Exit, ExitChoice, ObjectIndex};
+use crate::code::{Conditions, Exit, ExitChoice};
 
 /// objdump's text for each instruction, by address.
-pub struct Listing(BTreeMap<u64, String>);
+pub struct Listing(pub BTreeMap<u64, String>);
 
 impl Listing {
     pub fn of(objdump: &str, path: &Path) -> Listing {
@@ -64,8 +64,7 @@ impl Listing {
             .get(&address)
             .unwrap_or_else(|| panic!("no boundary at {address:#x}"));
         let first = text.split_whitespace().next().unwrap();
-        let forbidden =
-            "call lock notrack cs ds pause syscall bl blr svc ldxr ldaxr stxr stlxr retaa msr";
+        let forbidden = "lock notrack cs ds pause syscall svc ldxr ldaxr stxr stlxr retaa msr";
         let avx = first.starts_with(['v', 'k']);
         assert!(
             !avx && !forbidden.split(' ').any(|word| word == first),
@@ -140,24 +139,15 @@ fn check_boundaries(plans: &Plans, listing: &Listing) {
 /// Returns the share of functions that are skipped.
 fn check(objdump: &str, path: &Path) -> f64 {
     let listing = Listing::of(objdump, path);
-    let conditions = Conditions {
-        choice: ExitChoice::Ret,
-        ..Conditions::default()
-    };
-    let mut plans = Plans::new(&[path], conditions);
+    let mut plans = Plans::new(&[path], Conditions::default());
+    plans.choice = ExitChoice::Ret;
     check_boundaries(&plans, &listing);
 
-    let object = plans.object.clone();
-    let mut functions: Vec<&Symbol> = object.symbols().iter().collect();
-    functions.dedup_by_key(|symbol| symbol.address);
-    functions.retain(|symbol| !object.raw_name(symbol).contains(".cold"));
+    let (object, functions) = (plans.object.clone(), plans.functions());
     let mut skipped = BTreeMap::<_, usize>::new();
     let mut missed = Vec::new();
     for symbol in &functions {
-        let probes = match plans
-            .planner
-            .probes(ObjectIndex(0), symbol.address, symbol.size)
-        {
+        let probes = match plans.plan_at(symbol.address, symbol.size) {
             Ok(probes) => probes,
             Err(skip) => {
                 *skipped.entry(skip.kind).or_default() += 1;
@@ -209,10 +199,4 @@ fn memcached() {
     let path =
         PathBuf::from(std::env::var_os("FNPMU_TEST_MEMCACHED").expect("FNPMU_TEST_MEMCACHED"));
     assert!(check("objdump", &path) < 0.02);
-    let libraries = ["libevent.so", "libc.so.6"].map(|name| system_library("cc", name));
-    Plans::new(
-        &[&path, &libraries[0], &libraries[1]],
-        Conditions::default(),
-    )
-    .assert_uretprobe(&["assoc_find"]);
 }

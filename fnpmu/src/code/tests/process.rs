@@ -1,25 +1,10 @@
 //! Decisions that depend on the rest of the process.
 
 use super::fixture::{Built, Plans, system_library};
-use crate::code::{Conditions, ObjectIndex};
+use crate::code::{Conditions, ExitChoice, ObjectIndex};
 
-const FILE_WIDE: Conditions = Conditions {
-    file_wide: true,
-    ..USUAL
-};
-const AFFECTED_KERNEL: Conditions = Conditions {
-    seccomp_sees_uretprobe: true,
-    ..USUAL
-};
-const USUAL: Conditions = Conditions {
-    choice: crate::code::ExitChoice::Auto,
-    file_wide: false,
-    seccomp_sees_uretprobe: false,
-    seccomp_filtered: false,
-};
-
-fn library(flags: &str) -> Built {
-    Built::new("cc", &format!("-O2 -shared -fPIC {flags}"), "library.c")
+fn library() -> Built {
+    Built::new("cc", "-O2 -shared -fPIC", "library.c")
 }
 
 fn user(library: &Built, flags: &str) -> Built {
@@ -32,7 +17,7 @@ fn user(library: &Built, flags: &str) -> Built {
 }
 
 fn process(flags: &str, conditions: Conditions) -> Plans {
-    let library = library("");
+    let library = library();
     let libc = system_library("cc", "libc.so.6");
     Plans::new(
         &[&user(&library, flags).path, &library.path, &libc],
@@ -41,15 +26,8 @@ fn process(flags: &str, conditions: Conditions) -> Plans {
 }
 
 #[test]
-fn calls_are_followed_into_libraries() {
-    let mut plans = process("", USUAL);
-    plans.assert_uretprobe(&["calls_library_leaf", "compares"]);
-    assert_eq!(
-        plans.objection("calls_library_callback"),
-        "calls a function pointer through library_callback"
-    );
-    // The loader sets this pointer, but the program may change it.
-    assert_eq!(plans.objection("calls_pointer"), "calls a function pointer");
+fn tail_calls_are_followed_into_libraries() {
+    let mut plans = process("", Conditions::default());
     let exits = plans.returns("tail_to_library");
     assert!(
         matches!(&exits[..], [exit] if exit.borrowed && !exit.cut && exit.site.object == ObjectIndex(1))
@@ -59,131 +37,49 @@ fn calls_are_followed_into_libraries() {
 
 #[test]
 fn file_wide_probes_trust_no_library() {
-    let mut plans = process("", FILE_WIDE);
-    plans.assert_uretprobe(&["leaf", "compares"]);
-    assert_eq!(plans.objection("calls_library_leaf"), "calls library_leaf");
-    assert!(plans.returns("tail_to_library")[0].cut);
-
-    let library = library("");
-    library.plans().assert_uretprobe(&["library_leaf"]);
-    let mut plans = Plans::new(&[&library.path], FILE_WIDE);
-    assert_eq!(
-        plans.objection("library_leaf"),
-        "any program may load this library"
-    );
-}
-
-#[test]
-fn every_definition_of_a_name_counts() {
-    let (first, second) = (library(""), library("-DINTERPOSE"));
-    let mut plans = Plans::new(&[&user(&first, "").path, &first.path, &second.path], USUAL);
-    plans.assert_uretprobe(&["calls_library_leaf"]);
-    assert_eq!(
-        plans.objection("compares"),
-        "calls a function pointer through memcmp"
-    );
-    assert!(plans.returns("tail_to_library")[0].cut);
-}
-
-#[test]
-fn seccomp_matters_only_on_kernels_whose_filters_see_the_return() {
-    let filtered = |conditions| Conditions {
-        seccomp_filtered: true,
-        ..conditions
+    let conditions = Conditions {
+        file_wide: true,
+        ..Conditions::default()
     };
-    process("-DUSES=prctl", filtered(USUAL)).assert_uretprobe(&["leaf"]);
-    process("", AFFECTED_KERNEL).assert_uretprobe(&["leaf"]);
-    for (flags, conditions, why) in [
-        (
-            "",
-            filtered(AFFECTED_KERNEL),
-            "the process has a seccomp filter",
-        ),
-        (
-            "",
-            Conditions {
-                file_wide: true,
-                ..AFFECTED_KERNEL
-            },
-            "a process may have a seccomp filter",
-        ),
-        (
-            "-DUSES=prctl",
-            AFFECTED_KERNEL,
-            "the process can install a seccomp filter with prctl",
-        ),
-    ] {
-        let objection = process(flags, conditions).objection("leaf");
-        assert!(objection.starts_with(why), "{objection}");
-    }
+    assert!(process("", conditions).returns("tail_to_library")[0].cut);
 }
 
 #[test]
-fn signal_handlers_that_could_meet_a_uretprobe_veto_it() {
-    for (flags, why) in [
-        ("-DUSES=sigaltstack", "the process uses sigaltstack"),
-        (
-            "-DUSES=pthread_setcanceltype",
-            "the process may cancel threads asynchronously",
-        ),
-        (
-            "-DUSES=setitimer -DALSO_USES=backtrace",
-            "the process may call backtrace from a timer signal",
-        ),
-        (
-            "-DUSES=timer_create -DALSO_USES=swapcontext",
-            "the process may call swapcontext from a timer signal",
-        ),
-    ] {
-        assert_eq!(process(flags, USUAL).objection("leaf"), why);
-    }
-    for flags in [
-        "-DUSES=setitimer",
-        "-DUSES=backtrace",
-        "-DUSES=pthread_cancel",
-    ] {
-        process(flags, USUAL).assert_uretprobe(&["leaf"]);
-    }
+fn a_tail_call_to_a_name_with_two_definitions_is_cut() {
+    let (first, second) = (library(), library());
+    let user = user(&first, "");
+    let mut plans = Plans::new(
+        &[&user.path, &first.path, &second.path],
+        Conditions::default(),
+    );
+    assert!(plans.returns("tail_to_library")[0].cut);
+}
+
+#[test]
+fn a_uretprobe_is_refused_where_seccomp_would_kill_the_process() {
+    let conditions = Conditions {
+        seccomp_kills_uretprobe: true,
+        ..Conditions::default()
+    };
+    let mut plans = process("", conditions);
+    assert_eq!(plans.exits("leaf"), ["leaf ret"]);
+    plans.choice = ExitChoice::Uretprobe;
+    assert_eq!(plans.skip("leaf"), "uretprobe_under_seccomp");
 }
 
 #[test]
 fn fibers_are_flagged_where_a_switch_cannot_be_ruled_out() {
-    let mut plans = process("-DUSES=swapcontext", USUAL);
-    assert_eq!(plans.objection("uses"), "calls swapcontext");
+    let mut plans = process("-DUSES=swapcontext", Conditions::default());
     assert!(plans.probes("calls_pointer").may_switch_fibers);
     assert!(!plans.probes("leaf").may_switch_fibers);
-    assert!(!process("", USUAL).probes("calls_pointer").may_switch_fibers);
+    let mut plans = process("", Conditions::default());
+    assert!(!plans.probes("calls_pointer").may_switch_fibers);
 }
 
 #[test]
-fn glibc_functions_that_play_with_the_stack_get_no_uretprobe() {
-    let mut plans = Plans::new(&[&system_library("cc", "libc.so.6")], USUAL);
-    for name in [
-        "dlsym",
-        "dlopen",
-        "setjmp",
-        "_setjmp",
-        "__sigsetjmp",
-        "longjmp",
-        "vfork",
-        "fork",
-        "clone",
-        "getcontext",
-        "setcontext",
-        "swapcontext",
-        "backtrace",
-        "pthread_exit",
-        "pthread_testcancel",
-        "pthread_cond_wait",
-        "read",
-        "nanosleep",
-        "qsort",
-        "raise",
-        "syscall",
-    ] {
-        let exit = plans.plan(name).map(|probes| probes.exit);
-        assert_ne!(exit, Ok(crate::code::Exit::Uretprobe), "{name}");
-    }
+fn an_ifunc_of_glibc_has_several_candidates() {
+    let libc = system_library("cc", "libc.so.6");
+    let mut plans = Plans::new(&[&libc], Conditions::default());
     let candidates = plans
         .planner
         .ifunc_candidates(ObjectIndex(0), plans.address("memmove"));

@@ -33,7 +33,7 @@ impl Collector {
         retire(old);
         self.job = job.clone();
         for (target, spec) in self.targets.iter_mut().zip(&job.targets) {
-            target.change(spec.clone(), &mut self.objects)?;
+            target.change(spec.clone(), job, &mut self.objects)?;
             target.count_events(&self.layout, self.counters.running())?;
         }
         self.keep_budgets();
@@ -51,12 +51,20 @@ impl Collector {
         if job.debug_dirs != self.job.debug_dirs {
             bail!(Usage("debug directories change only with a restart".into()));
         }
+        // A running target is checked first, since a new one gets its probes at once.
+        let running = |spec| self.targets.iter().find(|it| it.can_become(spec));
         for spec in &job.targets {
-            match self.targets.iter().find(|target| target.can_become(spec)) {
-                Some(target) => target.check_change(spec),
-                None => self.add_target(spec),
-            }
-            .with_context(|| format!("target {}", spec.name))?;
+            let checked = running(spec).map_or(Ok(()), |it| it.check_change(spec, job));
+            checked.with_context(|| format!("target {}", spec.name))?;
+        }
+        let new: Vec<_> = job
+            .targets
+            .iter()
+            .filter(|it| running(it).is_none())
+            .collect();
+        for spec in new {
+            let added = self.add_target(spec, job);
+            added.with_context(|| format!("target {}", spec.name))?;
         }
         if (&job.events.events, job.default_events)
             != (&self.job.events.events, self.job.default_events)
@@ -68,13 +76,13 @@ impl Collector {
         Ok(())
     }
 
-    fn add_target(&mut self, spec: &TargetSpec) -> Result<()> {
+    fn add_target(&mut self, spec: &TargetSpec, job: &Job) -> Result<()> {
         let instance = Instance::reading(
             &self.counters,
             self.event_slots,
             spec.fires_in_other_processes(),
         )?;
-        let mut target = Target::new(spec.clone(), instance, self.job.threads)?;
+        let mut target = Target::new(spec.clone(), instance, job)?;
         target.keep_budget(&self.layout, host_part(&self.job));
         target.count_events(&self.layout, self.counters.running())?;
         target.start(&mut self.objects)?;

@@ -96,7 +96,7 @@ impl Collector {
         for spec in &job.targets {
             let instance =
                 Instance::reading(&counters, event_slots, spec.fires_in_other_processes())?;
-            let mut target = Target::new(spec.clone(), instance, job.threads)?;
+            let mut target = Target::new(spec.clone(), instance, job)?;
             if layout.is_none() {
                 let mut links = Vec::new();
                 let instance = &mut target.probes.instance;
@@ -246,7 +246,7 @@ impl Collector {
     /// Keeps the watchpoints within their budget, and returns when to call again.
     fn budget_watchpoints(&mut self) -> Result<Option<Instant>> {
         // A watchpoint hit is charged as a single step, since both are debug exceptions.
-        let cost_ns = self.layout.costs[CPU].unwrap_or_default().stepped as u64;
+        let cost_ns = self.layout.costs[CPU].unwrap_or_default().stepped_other as u64;
         let mut maps = all_maps(&mut self.targets);
         let (limit, budget) = (self.tightest_budget, &mut self.watch_budget);
         let (cost_ns, due) = budget.advance(limit, cost_ns, &mut self.counters, &mut maps)?;

@@ -186,7 +186,7 @@ impl Drain {
             }
         }
         for (key, passes) in region_stacks {
-            if threads.contains_key(&key.thread()) || live_stacks.contains(&key.thread()) {
+            if threads.contains_key(&key.owner()) || live_stacks.contains(&key.owner()) {
                 open.extend(passes);
             } else if let Some(region) = maps.region_stacks.take(key)? {
                 end(&region.stack);
@@ -199,7 +199,7 @@ impl Drain {
                 unwound.extend(frame.open_function());
             }
         }
-        keys.retain(|key| !threads.contains_key(&key.thread()));
+        keys.retain(|key| !threads.contains_key(&key.thread));
         for key in &keys {
             if let Some(row) = maps.rows.take(*key)? {
                 keep(self, *key, &row);

@@ -109,8 +109,7 @@ impl Drain {
             let seen = seen.filter(|seen| seen.selected);
             if self.keep == Threads::All && self.ended.len() < MAX_ENDED {
                 self.ended.extend(seen.map(|seen| (key, seen)));
-            } else if let (Threads::All, Some(entry)) = (self.keep, totals.get_mut(key.function()))
-            {
+            } else if let (Threads::All, Some(entry)) = (self.keep, totals.get_mut(key.function)) {
                 entry.notes.insert(format!(
                     "Only the first {MAX_ENDED} ended threads are listed."
                 ));
@@ -171,7 +170,7 @@ impl Drain {
         });
         let seen = &mut live.seen;
         let before = std::mem::replace(&mut seen.sums, Sums::of(row));
-        let entry = totals.get_mut(key.function());
+        let entry = totals.get_mut(key.function);
         if entry.is_some_and(|it| it.is_region) {
             seen.sums.passes = seen.sums.calls;
         }
@@ -184,7 +183,7 @@ impl Drain {
         }
         (live.checksum, seen.name, seen.selected) = (row.checksum.get(), name, selected);
 
-        let Some(entry) = totals.get_mut(key.function()).filter(|_| selected) else {
+        let Some(entry) = totals.get_mut(key.function).filter(|_| selected) else {
             return;
         };
         entry.fresh = entry.fresh.plus(&sums);
@@ -193,7 +192,7 @@ impl Drain {
         }
         if let Some(deltas) = self.deltas.as_mut().filter(|_| sums.calls > 0) {
             deltas.push(RowDelta {
-                function: key.function(),
+                function: key.function,
                 pid,
                 tid,
                 thread_name: thread_name(seen.name),
@@ -205,7 +204,7 @@ impl Drain {
 
     /// Deletes the rows of functions whose probes are long gone.
     pub fn forget(&mut self, functions: &HashSet<FunctionId>, maps: &Maps) -> Result<()> {
-        let is_theirs = |key: &RowKey| functions.contains(&key.function());
+        let is_theirs = |key: &RowKey| functions.contains(&key.function);
         self.ended.retain(|(key, _)| !is_theirs(key));
         let mut removed = self.live.extract_if(|key, _| is_theirs(key));
         removed.try_for_each(|(key, _)| maps.rows.remove(key))
@@ -263,8 +262,8 @@ impl Drain {
                 derived.add(layout, &sums, quantity);
                 derived
             });
-            threads.entry(key.function()).or_default().push(Thread {
-                serial: key.thread(),
+            threads.entry(key.function).or_default().push(Thread {
+                serial: key.thread,
                 pid: seen.pid,
                 tid: seen.tid,
                 name: thread_name(seen.name),

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use fnpmu_common::{Cookie, FunctionId};
+use fnpmu_common::{FunctionId, Probe};
 
 use super::Outcome;
 use crate::collect::placement::{File, Placement, Point};
@@ -18,14 +18,14 @@ pub struct Attacher {
     // This field is dropped first, so that the probes are gone before the scheduler hooks are.
     pub closer: LinkCloser,
     pub prober: Prober,
-    /// The cookie tag of the sets that are being attached.
+    /// The tag in the probes of the sets that are being attached.
     pub tag: u64,
 }
 
 impl Attacher {
     /// Picks a tag that differs from the last one, and from that of the set that is `replaced`.
     fn next_tag(&mut self, replaced: Option<&LinkSet>) {
-        self.tag = (self.tag + 1) % Cookie::TAGS;
+        self.tag = (self.tag + 1) % Probe::TAGS;
         if replaced.is_some_and(|set| set.tag == self.tag) {
             self.next_tag(None);
         }
@@ -339,31 +339,21 @@ fn link<'a>(
     scope: ProbeScope,
     points: impl Iterator<Item = &'a Point>,
 ) -> Result<FileLinks> {
-    let mut groups = BTreeMap::<Program, HashMap<&File, BTreeMap<_, AttachPoint>>>::new();
+    let mut groups = BTreeMap::<Program, HashMap<&File, Vec<&Point>>>::new();
     for point in points {
-        let sites = groups
-            .entry(point.program)
-            .or_default()
-            .entry(&point.file)
-            .or_default();
-        // One probe on a return ends the calls of every function that shares it. Each region
-        // needs its own.
-        let region = (point.program == Program::Pass).then(|| point.cookie.function());
-        let key = (point.offset, region);
-        let other = sites.get(&key);
-        if other.is_none_or(|attach_point| attach_point.cookie.has(Cookie::BORROWED)) {
-            let attach_point = AttachPoint {
-                offset: point.offset,
-                semaphore: point.semaphore,
-                cookie: point.cookie.tagged(attacher.tag),
-            };
-            sites.insert(key, attach_point);
-        }
+        let files = groups.entry(point.program).or_default();
+        files.entry(&point.file).or_default().push(point);
     }
     let mut links = Vec::new();
     for (program, files) in groups {
         for (file, sites) in files {
-            let sites: Vec<_> = sites.into_values().collect();
+            let sites = without_repeats(sites).map(|point| AttachPoint {
+                offset: point.offset,
+                semaphore: point.semaphore,
+                probe: point.probe.tagged(attacher.tag),
+                epilogue: point.epilogue,
+            });
+            let sites: Vec<_> = sites.collect();
             match attacher
                 .prober
                 .attach(program, file.0.file(), &sites, scope)
@@ -377,4 +367,16 @@ fn link<'a>(
         }
     }
     Ok(links)
+}
+
+/// Leaves out the probes that another on the same instruction stands for. Any exit probe ends the
+/// calls of the functions that only borrow its site, and Go's functions all have the same hooks.
+fn without_repeats(mut points: Vec<&Point>) -> impl Iterator<Item = &Point> {
+    let is_borrowed = |it: &Point| it.program != Program::Enter && it.probe.has(Probe::BORROWED);
+    points.sort_by_key(|it| (it.offset, it.epilogue, is_borrowed(it), it.probe.0));
+    points.dedup_by(|next, kept| {
+        (next.offset, next.epilogue) == (kept.offset, kept.epilogue)
+            && (is_borrowed(next) || next.probe == kept.probe)
+    });
+    points.into_iter()
 }

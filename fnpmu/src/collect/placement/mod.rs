@@ -1,4 +1,4 @@
-//! Turns a plan into what the kernel takes: offsets, programs and cookies.
+//! Turns a plan into what the kernel takes: programs, offsets, and what each probe is for.
 
 mod regions;
 
@@ -7,13 +7,13 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use anyhow::Result;
-use fnpmu_common::{Cookie, FunctionId};
+use fnpmu_common::{Epilogue, FunctionId, Probe};
 
 use super::totals::{FIBERS_NOTE, FunctionTotals, TargetTotals};
 use crate::binary::{FileOffset, MatchKind, Object};
 use crate::code::{Execution, Exit, GoScheduler, ObjectIndex, Probes, Site, Skip};
-use crate::kernel::{HitCosts, Maps, Program};
-use crate::model::{SkipKind, Skipped};
+use crate::kernel::{Maps, Program};
+use crate::model::{HitCosts, SkipKind, Skipped};
 use crate::plan::{Name, Plan, Planned, RegionBounds, Role};
 
 /// An object, compared by identity.
@@ -34,14 +34,15 @@ impl Hash for File {
     }
 }
 
-/// One probe: its program, its site and its cookie.
+/// One probe, with its program and its site.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Point {
     pub program: Program,
     pub file: File,
     pub offset: FileOffset,
     pub semaphore: Option<FileOffset>,
-    pub cookie: Cookie,
+    pub probe: Probe,
+    pub epilogue: Epilogue,
 }
 
 /// The probes of one function at one address, or of one region. They are attached as a whole.
@@ -56,7 +57,7 @@ pub struct Placement {
 }
 
 impl Point {
-    fn at(plan: &Plan, program: Program, site: &Site, cookie: Cookie) -> Self {
+    fn at(plan: &Plan, program: Program, site: &Site, probe: Probe) -> Self {
         // Probes on one site need one semaphore (`alloc_uprobe` in kernel/events/uprobes.c).
         let bounds = plan.regions.iter().filter(|_| site.instruction == "nop");
         let sites = bounds.flat_map(|region| region.bounds.iter().flat_map(RegionBounds::sites));
@@ -67,7 +68,8 @@ impl Point {
             file: File(Arc::clone(&plan.objects[site.object.0])),
             offset: site.offset,
             semaphore: here.find_map(|region_site| region_site.semaphore),
-            cookie: cookie.with(Cookie::STEPPED, site.execution == Execution::Stepped),
+            probe: probe.with(Probe::STEPPED, site.execution == Execution::Stepped),
+            epilogue: Epilogue::default(),
         }
     }
 
@@ -88,10 +90,13 @@ impl Placement {
 
     /// Whether its probes can be hit by more than the calls that it counts.
     pub fn has_idle_hits(&self) -> bool {
+        let exits = self.points.iter().filter(|it| it.program == Program::Exit);
+        let has_other_exits = exits.count() > 1;
         self.points.iter().any(|point| {
             point.is_hook()
+                || has_other_exits && point.epilogue.otherwise == Epilogue::GOES_ON
                 || point.program == Program::Pass
-                || point.cookie.has(Cookie::BORROWED | Cookie::INSIDE)
+                || point.probe.has(Probe::BORROWED | Probe::INSIDE)
         })
     }
 
@@ -105,7 +110,7 @@ impl Placement {
             let points = self.points.iter().filter(|point| point.program == program);
             let cost = |point: &Point| match program {
                 Program::Uretprobe => costs.uretprobe,
-                _ if point.cookie.has(Cookie::STEPPED) => costs.stepped,
+                _ if point.probe.has(Probe::STEPPED) => costs.stepped,
                 _ => costs.emulated,
             };
             points.map(cost).max().unwrap_or(0)
@@ -193,54 +198,56 @@ fn open<'a>(
     Ok((id, entry))
 }
 
-/// Returns the entry's cookie, and all the probes of the function.
+/// Returns the entry probe, and all the probes of the function.
 fn points(
     plan: &Plan,
     planned: &Planned,
     probes: &Probes,
     function: FunctionId,
     variant: usize,
-) -> (Cookie, Vec<Point>) {
-    let point = |program, site: &Site, cookie| Point::at(plan, program, site, cookie);
+) -> (Probe, Vec<Point>) {
+    let point = |program, site: &Site, probe| Point::at(plan, program, site, probe);
     let role = plan.role(&planned.name);
     let is_part = planned.kind == MatchKind::Part;
     // Calls that are not this function's, or are not counted, pass its exits too.
     let shares_exits = is_part || role == Role::Inside;
-    let base = Cookie::new(function).with(Cookie::GO, probes.go.is_some());
+    let base = Probe::new(function).with(Probe::GO, probes.go.is_some());
     let site = &probes.entry.site;
     let mut entry = base
         .variant(variant)
         .moved_past(probes.entry.moved_past)
-        .with(Cookie::URETPROBE, probes.exit == Exit::Uretprobe)
-        .with(Cookie::TAIL_CALLS, !probes.tail_callees.is_empty())
-        .with(Cookie::LOOPS, probes.entry.loops)
-        .with(Cookie::PART, is_part)
-        .with(Cookie::ENCLOSES, role == Role::Encloses)
-        .with(Cookie::INSIDE, role == Role::Inside);
+        .with(Probe::URETPROBE, probes.exit == Exit::Uretprobe)
+        .with(Probe::TAIL_CALLS, !probes.tail_callees.is_empty())
+        .with(Probe::LOOPS, probes.entry.loops)
+        .with(Probe::PART, is_part)
+        .with(Probe::ENCLOSES, role == Role::Encloses)
+        .with(Probe::INSIDE, role == Role::Inside);
 
     let mut points = Vec::new();
     match &probes.exit {
         Exit::Uretprobe => {
-            let cookie = base
-                .with(Cookie::RETURNED, true)
-                .with(Cookie::BORROWED, shares_exits);
-            points.push(point(Program::Uretprobe, site, cookie));
+            let probe = base
+                .with(Probe::RETURNED, true)
+                .with(Probe::BORROWED, shares_exits);
+            points.push(point(Program::Uretprobe, site, probe));
         }
         Exit::Returns(returns) => {
             for exit in returns {
                 // One probe does both jobs. Two on one instruction would run in an order that
                 // depends on when each was attached (`handler_chain` in kernel/events/uprobes.c).
                 if exit.site == *site && exit.condition.is_none() {
-                    entry = entry
-                        .with(Cookie::INSTANT, true)
-                        .with(Cookie::CUT, exit.cut);
+                    entry = entry.with(Probe::INSTANT, true).with(Probe::CUT, exit.cut);
                     continue;
                 }
-                let cookie = base
-                    .with(Cookie::BORROWED, exit.borrowed || shares_exits)
-                    .with(Cookie::CUT, exit.cut);
-                let cookie = exit.condition.map_or(cookie, |code| cookie.only_if(code));
-                points.push(point(Program::Exit, &exit.site, cookie));
+                let is_shared = exit.borrowed || shares_exits;
+                entry = entry.with(Probe::BORROWED, is_shared);
+                let probe = base
+                    .with(Probe::BORROWED, is_shared)
+                    .with(Probe::CUT, exit.cut);
+                points.push(Point {
+                    epilogue: exit.epilogue(),
+                    ..point(Program::Exit, &exit.site, probe)
+                });
             }
         }
     }
@@ -254,5 +261,5 @@ fn hooks(plan: &Plan, scheduler: Option<&GoScheduler>) -> impl Iterator<Item = P
         let pauses = scheduler.pause.iter().map(|site| (Program::GoPause, site));
         pauses.chain([(Program::GoResume, &scheduler.resume)])
     });
-    sites.map(|(program, site)| Point::at(plan, program, site, Cookie::new(FunctionId::NONE)))
+    sites.map(|(program, site)| Point::at(plan, program, site, Probe::new(FunctionId::NONE)))
 }

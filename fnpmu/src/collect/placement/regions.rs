@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use fnpmu_common::{Cookie, FunctionId};
+use fnpmu_common::{FunctionId, Probe};
 
 use super::{File, Placement, Point, hooks, open};
 use crate::binary::FileOffset;
@@ -14,13 +14,13 @@ use crate::kernel::{Maps, Program};
 use crate::model::{ExitProbe, SkipKind};
 use crate::plan::{Name, Plan, PlannedRegion, RegionBounds, RegionSite, Role};
 
-/// A site and its cookie for each probed instruction, in the order of the instructions.
-type Cookies<'a> = BTreeMap<(ObjectIndex, FileOffset), (&'a RegionSite, Cookie)>;
+/// The site and the probe of each probed instruction, in the order of the instructions.
+type Probes<'a> = BTreeMap<(ObjectIndex, FileOffset), (&'a RegionSite, Probe)>;
 
-/// The cookies of a marker and of the next, and the id of the passes between them.
+/// The probes of a marker and of the next, and the id of the passes between them.
 struct MarkerPair {
-    from: Cookie,
-    to: Cookie,
+    from: Probe,
+    to: Probe,
     id: FunctionId,
 }
 
@@ -36,8 +36,8 @@ pub(super) fn place(
         Err(skip) => return Ok(Err(skip)),
     };
     totals.has_regions = true;
-    let base = Cookie::new(function).with(Cookie::GO, region.go.is_some());
-    let (cookies, marker_pairs) = match bounds {
+    let base = Probe::new(function).with(Probe::GO, region.go.is_some());
+    let (probes, marker_pairs) = match bounds {
         RegionBounds::Between { from, to } => (between(base, from, to), Vec::new()),
         RegionBounds::Markers(markers) => match in_pairs(plan, region, base, markers, totals) {
             Ok(paired) => paired,
@@ -54,10 +54,10 @@ pub(super) fn place(
         entry.pairs.dedup();
     }
     let role = plan.role(&region.name);
-    let points = cookies.into_values().map(|(region_site, cookie)| {
+    let points = probes.into_values().map(|(region_site, probe)| {
         let is_guarded = role == Role::Inside && !plan.opens_enclosing(&region_site.site);
-        let cookie = cookie.with(Cookie::INSIDE, is_guarded);
-        Point::at(plan, Program::Pass, &region_site.site, cookie)
+        let probe = probe.with(Probe::INSIDE, is_guarded);
+        Point::at(plan, Program::Pass, &region_site.site, probe)
     });
     Ok(Ok(Placement {
         function,
@@ -85,28 +85,28 @@ fn open_totals(
     Ok(id)
 }
 
-fn between<'a>(base: Cookie, from: &'a [RegionSite], to: &'a [RegionSite]) -> Cookies<'a> {
-    let mut cookies = Cookies::new();
+fn between<'a>(base: Probe, from: &'a [RegionSite], to: &'a [RegionSite]) -> Probes<'a> {
+    let mut probes = Probes::new();
     // One probe does both jobs where the ends meet, since two run in no promised order.
-    for (sites, flag) in [(from, Cookie::BEGINS), (to, Cookie::ENDS)] {
+    for (sites, flag) in [(from, Probe::BEGINS), (to, Probe::ENDS)] {
         for region_site in sites {
-            let (_, cookie) = cookies
+            let (_, probe) = probes
                 .entry(key(region_site))
                 .or_insert((region_site, base));
-            *cookie = cookie.with(flag, true);
+            *probe = probe.with(flag, true);
         }
     }
-    cookies
+    probes
 }
 
-/// Gives the markers their cookies, and opens the totals of each pair of them.
+/// Gives the markers their probes, and opens the totals of each pair of them.
 fn in_pairs<'a>(
     plan: &Plan,
     region: &PlannedRegion,
-    base: Cookie,
+    base: Probe,
     markers: &'a [(String, Vec<RegionSite>)],
     totals: &mut TargetTotals,
-) -> Result<(Cookies<'a>, Vec<MarkerPair>), Skip> {
+) -> Result<(Probes<'a>, Vec<MarkerPair>), Skip> {
     // Builds can differ in their markers, and an index must mean one marker in them all.
     let known = totals.get_mut(base.function()).map(|it| &mut it.markers);
     let labels = markers.iter().map(|(label, _)| label);
@@ -115,7 +115,7 @@ fn in_pairs<'a>(
         kind: SkipKind::TooMany,
         reason: format!(
             "its builds have over {} markers between them",
-            Cookie::MARKERS
+            Probe::MARKERS
         ),
     })?;
     // Two sets can have markers of the same names.
@@ -128,28 +128,28 @@ fn in_pairs<'a>(
         true => format!(" ({})", region.name.function),
         false => String::new(),
     };
-    let with_cookies = || {
+    let with_probes = || {
         markers
             .iter()
             .zip(indexes.iter().map(|it| base.marker(*it)))
     };
-    let (mut cookies, mut marker_pairs) = (Cookies::new(), Vec::new());
-    for ((from, sites), cookie) in with_cookies() {
-        cookies.extend(sites.iter().map(|it| (key(it), (it, cookie))));
-        for ((to, _), next) in with_cookies() {
+    let (mut probes, mut marker_pairs) = (Probes::new(), Vec::new());
+    for ((from, sites), probe) in with_probes() {
+        probes.extend(sites.iter().map(|it| (key(it), (it, probe))));
+        for ((to, _), next) in with_probes() {
             let name = Name {
                 function: format!("{from}..{to}{set}"),
                 object: region.name.object.clone(),
             };
             let id = open_totals(plan, region, &name, totals)?;
             marker_pairs.push(MarkerPair {
-                from: cookie,
+                from: probe,
                 to: next,
                 id,
             });
         }
     }
-    Ok((cookies, marker_pairs))
+    Ok((probes, marker_pairs))
 }
 
 fn key(region_site: &RegionSite) -> (ObjectIndex, FileOffset) {
@@ -162,7 +162,7 @@ fn marker_indexes<'a>(
     labels: impl Iterator<Item = &'a String>,
 ) -> Option<Vec<usize>> {
     let mut index_of = |label: &String| {
-        if !known.contains(label) && known.len() < Cookie::MARKERS {
+        if !known.contains(label) && known.len() < Probe::MARKERS {
             known.push(label.clone());
         }
         known.iter().position(|known| known == label)

@@ -7,15 +7,16 @@ use anyhow::Result;
 use fnpmu_common::{CPU, EventMask};
 
 use super::Target;
+use super::follow::refuse_shared_uretprobes;
 use super::history::History;
 use crate::code::Conditions;
-use crate::collect::TargetSpec;
 use crate::collect::budget::Limits;
 use crate::collect::event_layout::EventLayout;
 use crate::collect::placement::File;
 use crate::collect::totals::FunctionTotals;
+use crate::collect::{Job, TargetSpec};
 use crate::kernel::{ProbeScope, monotonic_ns};
-use crate::plan::{Plan, Request};
+use crate::plan::{Plan, Request, conditions_anywhere};
 use crate::process::Objects;
 
 impl Target {
@@ -27,8 +28,9 @@ impl Target {
     }
 
     /// Fails if `spec` would be refused for the code that runs now. It touches no probe.
-    pub fn check_change(&self, spec: &TargetSpec) -> Result<()> {
-        if is_same(&self.spec.request, &spec.request) {
+    pub fn check_change(&self, spec: &TargetSpec, job: &Job) -> Result<()> {
+        let rivals = job.rivals_of(spec);
+        if is_same(&self.spec.request, &spec.request) && rivals.is_empty() {
             return Ok(());
         }
         let files = self.files.values().map(|file| Arc::clone(&file.object_set));
@@ -36,13 +38,15 @@ impl Target {
         let cached = self.object_sets.values().filter_map(Weak::upgrade);
         for set in cached.chain(files) {
             let (objects, conditions) = (set.objects.clone(), Conditions::default());
-            let plan = Plan::new(&spec.request, objects, |_| true, conditions, None)?;
+            let mut plan = Plan::new(&spec.request, objects, |_| true, conditions, None)?;
+            refuse_shared_uretprobes(&mut plan, &rivals);
             history.add_plan(&plan);
         }
         history.refusal.map_or(Ok(()), Err)
     }
 
-    pub fn change(&mut self, spec: TargetSpec, objects: &mut Objects) -> Result<()> {
+    pub fn change(&mut self, spec: TargetSpec, job: &Job, objects: &mut Objects) -> Result<()> {
+        self.rivals = job.rivals_of(&spec);
         let old = std::mem::replace(&mut self.spec, spec);
         self.series.change(&self.spec.export);
         if is_same(&old.request, &self.spec.request) {
@@ -51,10 +55,7 @@ impl Target {
         self.history.change(&old.request, &self.spec.request);
         self.object_sets.clear();
         self.named_stamps.clear();
-        let conditions = Conditions {
-            file_wide: true,
-            ..Conditions::default()
-        };
+        let conditions = conditions_anywhere();
         for file in self.files.keys().cloned().collect::<Vec<File>>() {
             let Some(mut probes) = self.files.remove(&file) else {
                 continue;

@@ -9,13 +9,14 @@ use anyhow::Result;
 use super::{FileWideProbes, Member, ObjectSet, Target, Unloaded};
 use crate::binary::Object;
 use crate::code::Conditions;
+use crate::collect::TargetSpec;
 use crate::collect::links::Outcome;
 use crate::collect::placement::{File, place};
 use crate::collect::probe_set::Attachment;
 use crate::kernel::sideband::{ProcessEvent, ProcessEventKind};
-use crate::kernel::{ProbeScope, monotonic_ns, seccomp, thread_cpu_ns};
+use crate::kernel::{ProbeScope, monotonic_ns, thread_cpu_ns};
 use crate::model::{SkipKind, Skipped, SkippedCode};
-use crate::plan::{Bindings, Plan};
+use crate::plan::{Bindings, Plan, conditions_anywhere, conditions_in};
 use crate::process::{Change, Objects, Process, Selector};
 
 /// A move between cgroups sends no side-band event, so processes are scanned for it. The pause
@@ -260,8 +261,8 @@ impl Target {
             }
         }
 
-        let seccomp_filtered = seccomp::sees_uretprobe() && process.has_seccomp_filter();
-        let key = ObjectSet::key(&loaded.objects, seccomp_filtered);
+        let conditions = conditions_in(process);
+        let key = ObjectSet::key(&loaded.objects, conditions);
         let bindings = Bindings {
             process,
             loaded: &loaded,
@@ -271,10 +272,6 @@ impl Target {
         let set = match known.filter(agrees) {
             Some(set) => set,
             None => {
-                let conditions = Conditions {
-                    seccomp_filtered,
-                    ..Conditions::default()
-                };
                 let set = self.plan_objects(&loaded.objects, conditions, Some(&bindings))?;
                 self.object_sets.retain(|_, set| set.strong_count() > 0);
                 self.object_sets.insert(key, Arc::downgrade(&set));
@@ -282,7 +279,7 @@ impl Target {
             }
         };
         let is_valid = |old: &Arc<ObjectSet>| {
-            let key = ObjectSet::key(&old.objects, seccomp_filtered);
+            let key = ObjectSet::key(&old.objects, conditions);
             let known = self.object_sets.get(&key);
             known.is_some_and(|known| known.as_ptr() == Arc::as_ptr(old))
         };
@@ -341,10 +338,7 @@ impl Target {
         }
         // A download gives a file more names, and a new object.
         self.drop_files(|old, _| std::ptr::eq(old.0.file(), object.file()));
-        let conditions = Conditions {
-            file_wide: true,
-            ..Conditions::default()
-        };
+        let conditions = conditions_anywhere();
         let set = self.plan_objects(std::slice::from_ref(object), conditions, None)?;
         let mut attachment = Attachment::default();
         let outcome = attachment.sync(&mut self.probes, ProbeScope::AllProcesses, &set.placements);
@@ -369,15 +363,12 @@ impl Target {
         conditions: Conditions,
         bindings: Option<&Bindings>,
     ) -> Result<Arc<ObjectSet>> {
-        let conditions = Conditions {
-            seccomp_sees_uretprobe: seccomp::sees_uretprobe(),
-            ..conditions
-        };
         let wanted = |object: &Arc<Object>| !self.files.contains_key(&File(Arc::clone(object)));
         let (mut skipped, mut choices) = (Vec::new(), Vec::new());
         let request = &self.spec.request;
         let placements = match Plan::new(request, objects.to_vec(), wanted, conditions, bindings) {
-            Ok(plan) => {
+            Ok(mut plan) => {
+                refuse_shared_uretprobes(&mut plan, &self.rivals);
                 self.history.add_plan(&plan);
                 choices.clone_from(&plan.choices);
                 let maps = &mut self.probes.instance.maps;
@@ -435,5 +426,21 @@ impl Target {
             });
         }
         !outcome.added.is_empty()
+    }
+}
+
+/// Skips the functions of `plan` whose uretprobes could act in the processes of `rivals`.
+pub(super) fn refuse_shared_uretprobes(plan: &mut Plan, rivals: &[TargetSpec]) {
+    for rival in rivals {
+        let may_map = |object: &Arc<Object>| match &rival.selector {
+            Selector::Exe(path) if object.is_executable() => {
+                path.canonicalize().is_ok_and(|path| path == object.path())
+            }
+            _ => true,
+        };
+        let (objects, conditions) = (plan.objects.clone(), Conditions::default());
+        if let Ok(theirs) = Plan::new(&rival.request, objects, may_map, conditions, None) {
+            plan.refuse_uretprobes_under(&theirs, &rival.name);
+        }
     }
 }

@@ -73,7 +73,7 @@ impl History {
             self.inlining_unread.push((*pattern, object));
         }
         for skipped in plan.skipped() {
-            if skipped.kind == SkipKind::UretprobeOnGo {
+            if skipped.kind.refuses_uretprobe() {
                 self.refuse(
                     Usage(format!("{}: use --exit-probe auto or ret", skipped.reason)).into(),
                 );

@@ -22,13 +22,14 @@ use self::unloaded::Unloaded;
 use super::budget::BudgetStatus;
 use super::drain::{Contexts, Drain, IsSelected, MapDump};
 use super::event_layout::EventLayout;
-use super::job::{TargetSpec, Threads};
+use super::job::{Job, TargetSpec};
 use super::placement::{File, Placement};
 use super::probe_set::{Attachment, ProbeSet};
 use super::series::Series;
 use super::slowest::SlowCallBatch;
 use super::totals::TargetTotals;
 use crate::binary::Object;
+use crate::code::Conditions;
 use crate::kernel::Instance;
 use crate::model;
 use crate::plan::{Choice, Query};
@@ -41,13 +42,13 @@ struct ObjectSet {
     choices: Vec<Choice>,
 }
 
-/// The addresses of a set's objects, and whether seccomp rules out uretprobes.
-type ObjectSetKey = (Vec<usize>, bool);
+/// The addresses of a set's objects, and the conditions that it was planned for.
+type ObjectSetKey = (Vec<usize>, Conditions);
 
 impl ObjectSet {
-    fn key(objects: &[Arc<Object>], seccomp_filtered: bool) -> ObjectSetKey {
+    fn key(objects: &[Arc<Object>], conditions: Conditions) -> ObjectSetKey {
         let addresses = objects.iter().map(|object| Arc::as_ptr(object) as usize);
-        (addresses.collect(), seccomp_filtered)
+        (addresses.collect(), conditions)
     }
 
     /// The objects that hold its probes, with repeats.
@@ -90,6 +91,8 @@ struct FileWideProbes {
 
 pub(super) struct Target {
     spec: TargetSpec,
+    /// The targets whose probes rule out a uretprobe of this one.
+    rivals: Vec<TargetSpec>,
     members: Members,
     processes: HashMap<u32, Member>,
     files: HashMap<File, FileWideProbes>,
@@ -125,11 +128,12 @@ pub(super) struct Target {
 }
 
 impl Target {
-    pub fn new(spec: TargetSpec, instance: Instance, threads: Threads) -> Result<Self> {
+    pub fn new(spec: TargetSpec, instance: Instance, job: &Job) -> Result<Self> {
         let members = Members::new(spec.selector.clone());
         Ok(Self {
             pending: members.pids().map(|pid| (pid, None)).collect(),
             members,
+            rivals: job.rivals_of(&spec),
             processes: HashMap::new(),
             files: HashMap::new(),
             object_sets: HashMap::new(),
@@ -147,7 +151,7 @@ impl Target {
             history: History::new(&spec.request),
             layout: EventLayout::default(),
             totals: TargetTotals::default(),
-            drain: Drain::new(threads),
+            drain: Drain::new(job.threads),
             series: Series::new(spec.export.clone()),
             expiry: Expiry::default(),
             probes: ProbeSet::new(instance)?,

@@ -7,7 +7,8 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use fnpmu_common::{
-    BUCKETS, CPU, DropReason, EventIndex, FunctionId, MEASURED, bucket_floor_ns, count_bucket_floor,
+    BUCKETS, COUNT_BUCKETS, CPU, DropReason, EventIndex, FunctionId, MEASURED, bucket_floor_ns,
+    count_bucket_floor,
 };
 
 use super::event_layout::EventLayout;
@@ -21,7 +22,7 @@ use derived::Monotonic;
 pub use pairs::Pair;
 
 /// The first id for a probed function. Calibration uses the ones below.
-const FIRST_FREE_ID: u32 = 6;
+const FIRST_FREE_ID: u32 = 8;
 
 pub const FIBERS_NOTE: &str = "It can switch to other user-space fibers. Its numbers are the thread's \
      from entry to exit, and include the fibers that ran in between.";
@@ -50,7 +51,7 @@ pub struct FunctionTotals {
     pub fresh: Sums,
     pub histogram: Box<[u64; BUCKETS]>,
     /// A copy of the kernel's histogram of each event.
-    pub event_histograms: BTreeMap<EventIndex, Box<[u64; BUCKETS]>>,
+    pub event_histograms: BTreeMap<EventIndex, Box<[u64; COUNT_BUCKETS]>>,
     pub slowest: Vec<SlowCall>,
     pub is_region: bool,
     /// For a set of markers, their labels by index. `pairs` share the set's probes and windows.
@@ -267,7 +268,7 @@ impl FunctionTotals {
         let with_unprobed = |calls: f64| self.sums.calls.saturating_add(calls.round() as u64);
         let event_histograms = layout.events.iter().filter_map(|(event, name)| {
             let counts = self.event_histograms.get(event)?;
-            Some((name.clone(), buckets(counts, count_bucket_floor)))
+            Some((name.clone(), buckets(&counts[..], count_bucket_floor)))
         });
         let reasons = DropReason::ALL
             .iter()
@@ -306,11 +307,11 @@ impl FunctionTotals {
 }
 
 /// The buckets that are not empty. `floor` gives the lower end of each.
-fn buckets(counts: &[u64; BUCKETS], floor: fn(usize) -> u64) -> Vec<Bucket> {
+fn buckets(counts: &[u64], floor: fn(usize) -> u64) -> Vec<Bucket> {
     let filled = counts.iter().enumerate().filter(|(_, count)| **count > 0);
     let bucket = |(index, count): (usize, &u64)| Bucket {
         from: floor(index),
-        to: if index + 1 < BUCKETS {
+        to: if index + 1 < counts.len() {
             floor(index + 1)
         } else {
             u64::MAX

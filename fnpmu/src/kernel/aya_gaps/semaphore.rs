@@ -11,7 +11,7 @@ use perf_event_open_sys::bindings::perf_event_attr;
 use super::bpf_descriptor;
 use crate::binary::FileOffset;
 use crate::kernel::perf;
-use crate::kernel::prober::AttachPoint;
+use crate::kernel::prober::Uprobe;
 
 const PMU_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
 /// `PERF_UPROBE_REF_CTR_OFFSET_SHIFT`, from `enum perf_probe_config` in kernel/events/core.c.
@@ -21,7 +21,7 @@ const SEMAPHORE_SHIFT: u32 = 32;
 pub fn attach_with_semaphore(
     program: BorrowedFd,
     path: &CStr,
-    point: AttachPoint,
+    point: Uprobe,
     semaphore: FileOffset,
     is_uretprobe: bool,
     thread: Option<u32>,

@@ -14,7 +14,7 @@ use fnpmu_common::Cookie;
 use super::bpf_descriptor;
 use crate::binary::FileOffset;
 use crate::kernel::maps::map_data;
-use crate::kernel::prober::{AttachPoint, Program};
+use crate::kernel::prober::{Program, Uprobe};
 
 pub struct UprobeMulti {
     object: Object,
@@ -62,7 +62,11 @@ impl UprobeMulti {
     fn works(&mut self) -> bool {
         let mut error = |pid| {
             self.load(Program::Empty).ok()?;
-            let point = (FileOffset(0), Cookie(0)).into();
+            let point = Uprobe {
+                offset: FileOffset(0),
+                semaphore: None,
+                cookie: Cookie(0),
+            };
             let link = self.link(Program::Empty, c"/", &[point], false, pid);
             link.err()?.raw_os_error()
         };
@@ -83,7 +87,7 @@ impl UprobeMulti {
         &self,
         program: Program,
         path: &CStr,
-        points: &[AttachPoint],
+        points: &[Uprobe],
         at_return: bool,
         pid: u32,
     ) -> io::Result<OwnedFd> {
@@ -103,13 +107,12 @@ impl UprobeMulti {
             pid: u32,
             padding: u32,
         }
-        let column =
-            |field: fn(&AttachPoint) -> u64| points.iter().map(field).collect::<Vec<u64>>();
+        let column = |field: fn(&Uprobe) -> u64| points.iter().map(field).collect::<Vec<u64>>();
         let (offsets, cookies) = (
-            column(|attach_point| attach_point.offset.0),
-            column(|attach_point| attach_point.cookie.0),
+            column(|uprobe| uprobe.offset.0),
+            column(|uprobe| uprobe.cookie.0),
         );
-        let semaphores = column(|attach_point| attach_point.semaphore.map_or(0, |offset| offset.0));
+        let semaphores = column(|uprobe| uprobe.semaphore.map_or(0, |offset| offset.0));
         let mut attr = Attr {
             prog_fd: self.loaded[&program].as_raw_fd() as u32,
             attach_type: bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32,

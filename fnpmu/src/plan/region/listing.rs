@@ -6,13 +6,14 @@ use std::sync::Arc;
 use super::{RegionBounds, RegionSite, markers};
 use crate::binary::{LinkAddress, Object};
 use crate::code::{Conditions, ObjectIndex, Planner};
+use crate::model::HitCosts;
 use crate::model::listing::{ListedEnd, ListedMarker, ListedRegion, NAME_COLUMNS};
 use crate::plan::Plan;
 use crate::plan::listing::hit_cost_ns;
 use crate::text::shorten;
 
-pub fn list_regions(plan: &Plan) -> impl Iterator<Item = ListedRegion> {
-    plan.regions.iter().map(|region| {
+pub fn list_regions(plan: &Plan, hit_costs: HitCosts) -> impl Iterator<Item = ListedRegion> {
+    plan.regions.iter().map(move |region| {
         let object = &plan.objects[region.object.0];
         let (ends, hits): (Vec<(&str, &[RegionSite])>, _) = match &region.bounds {
             Ok(RegionBounds::Between { from, to }) => (vec![("from", from), ("to", to)], 2),
@@ -22,7 +23,8 @@ pub fn list_regions(plan: &Plan) -> impl Iterator<Item = ListedRegion> {
             ),
             Err(_) => (Vec::new(), 0),
         };
-        let dearest = |sites: &[RegionSite]| sites.iter().map(|it| hit_cost_ns(&it.site)).max();
+        let cost = |it: &RegionSite| hit_cost_ns(&it.site, hit_costs);
+        let dearest = |sites: &[RegionSite]| sites.iter().map(cost).max();
         let mut costs: Vec<_> = ends.iter().filter_map(|(_, it)| dearest(it)).collect();
         costs.sort_unstable();
         let sites = ends.iter().flat_map(|(end, sites)| {

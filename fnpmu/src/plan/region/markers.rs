@@ -8,7 +8,7 @@ use crate::binary::{Marker, Object};
 use crate::code::{ObjectIndex, Planner, Skip};
 use crate::model::SkipKind;
 
-/// The most markers in one region. A probe's cookie numbers them in five bits.
+/// The most markers in one region. A probe numbers them in five bits.
 const MAX_LABELS: usize = 32;
 /// The most marker sites in one region. Each costs a linear sweep of its function.
 const MAX_PLACES: usize = 1024;

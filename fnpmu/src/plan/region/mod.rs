@@ -61,6 +61,11 @@ impl RegionBounds {
 }
 
 impl PlannedRegion {
+    /// Its sites. A region that is skipped has none.
+    pub fn sites(&self) -> impl Iterator<Item = &RegionSite> {
+        self.bounds.iter().flat_map(RegionBounds::sites)
+    }
+
     /// Refuses the region if its semaphores are not safe. `is_loading` says whether probes can go
     /// in before the loader is done with `object`.
     pub(super) fn checked(mut self, object: &Object, is_loading: impl Fn() -> bool) -> Self {

@@ -172,7 +172,7 @@ impl Body<'_> {
     fn probing(&mut self, function: &Function, seconds: f64) {
         let probes = match function.exit_probe {
             ExitProbe::Uretprobe => Some("A uprobe sees its entry, and a uretprobe its return."),
-            ExitProbe::Ret => Some("Uprobes see its entry and each of its return instructions."),
+            ExitProbe::Ret => Some("Uprobes see its entry and each of its returns."),
             ExitProbe::Region => Some("Uprobes see where it begins and where it ends."),
             ExitProbe::Mixed => {
                 Some("Some of its copies have a uretprobe, others uprobes on their returns.")

@@ -13,7 +13,7 @@ const STRAY_FAULTS: u64 = 4;
 
 pub struct Hazard {
     program: Program,
-    args: Vec<String>,
+    command_line: Vec<String>,
     unprobed: Finished,
 }
 
@@ -27,11 +27,25 @@ impl Hazard {
     /// Runs the program once without probes.
     #[track_caller]
     pub fn new(program: &Program, args: &[&str]) -> Self {
-        let args: Vec<String> = args.iter().map(|&arg| arg.into()).collect();
+        Self::of(program, &[&[program.text()], args].concat())
+    }
+
+    /// The same, with addresses that are not randomised, so that page faults repeat exactly.
+    #[track_caller]
+    pub fn with_fixed_addresses(program: &Program, args: &[&str]) -> Self {
+        Self::of(
+            program,
+            &[&["setarch", "-R", program.text()], args].concat(),
+        )
+    }
+
+    #[track_caller]
+    fn of(program: &Program, command_line: &[&str]) -> Self {
+        let command_line = Vec::from_iter(command_line.iter().map(|&word| word.to_owned()));
         Self {
-            unprobed: ready(program, &args).finish().success(),
+            unprobed: ready(program, &command_line).finish().success(),
             program: program.clone(),
-            args,
+            command_line,
         }
     }
 
@@ -60,7 +74,7 @@ impl Hazard {
 
     #[track_caller]
     fn run(&self, exit_probe: &str, functions: &[&str]) -> Measured {
-        let target = ready(&self.program, &self.args);
+        let target = ready(&self.program, &self.command_line);
         let stat = Stat::new(&["-e", "page-faults", "--no-children"]);
         let stat = stat.args(&["--exit-probe", exit_probe]);
         let stat = functions
@@ -77,9 +91,10 @@ impl Hazard {
 /// Starts the program and waits for its first pause. It runs in its own folder, where a core dump
 /// does no harm.
 #[track_caller]
-fn ready(program: &Program, args: &[String]) -> Process {
-    let mut command = Command::new(program);
-    let mut process = Process::spawn(command.args(args).current_dir(program.scratch.path()));
+fn ready(program: &Program, command_line: &[String]) -> Process {
+    let mut command = Command::new(&command_line[0]);
+    command.args(&command_line[1..]);
+    let mut process = Process::spawn(command.current_dir(program.scratch.path()));
     process.stdout_line("ready");
     process
 }

@@ -1,7 +1,9 @@
 //! Programs that a careless probe would break or miscount.
 
+mod edges;
 pub mod hazard;
 mod killed;
+mod return_addresses;
 mod shapes;
 mod stacks;
 pub mod unwinding;

@@ -25,8 +25,6 @@
     function conditional_known_tail, "cbz x0, main", "ret"
     function tail_to_register, "ldr x16, [x0]", "br x16"
     function switches_stack, "mov x2, sp", "str x2, [x0]", "mov sp, x1", "ret"
-    function raw_clone, "mov x8, 220", "svc 0", "ret"
-    function asks_pid, "mov x8, 172", "svc 0", "ret"
     function half_table, "cmp w0, 1", "b.hi 3f", "adrp x1, halves", "add x1, x1, :lo12:halves", "ldrh w0, [x1, w0, uxtw 1]", "adr x1, .Lfirst", "add x0, x1, w0, sxth 2", "br x0", ".Lfirst: ret", ".Lsecond: ret", "3: ret"
     function adds_exclusively, "mov x2, 1", "1: ldaxr x1, [x0]", "add x1, x1, x2", "stlxr w3, x1, [x0]", "cbnz w3, 1b", "ret"
     function restartable, "mov x2, 1", ".Lsequence: add x1, x1, x2", "str x1, [x0]", "mov x0, 0", "ret"

@@ -3,9 +3,7 @@
 
 volatile int sink;
 
-KEEP int leaf(int x) { return x * 3 + sink; }
 KEEP int parse(int x) { if (x < 0) throw x; return sink; }
-KEEP int calls_parse(int x) { return parse(x) + 1; }
 
 // It can return only from its catch block.
 KEEP int catches(int x) {

@@ -1,11 +1,7 @@
 // Functions of the shapes that compilers produce. They are analysed, never run.
-#define _GNU_SOURCE
 #include <alloca.h>
-#include <execinfo.h>
 #include <setjmp.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #ifdef __clang__
 #define KEEP __attribute__((noinline))
@@ -18,23 +14,8 @@ int (*volatile hook)(int);
 jmp_buf target;
 
 KEEP int leaf(int x) { return x * 3 + sink; }
-KEEP int calls_leaf(int x) { return leaf(x) + leaf(x + 1); }
-KEEP int compares(const char *a, const char *b, size_t n) { return memcmp(a, b, n) ? 3 : sink; }
 KEEP int aborts(int x) { if (x == 7) abort(); return sink; }
-KEEP int calls_hook(int x) { return hook(x) + 1; }
-KEEP int reads(char *buffer) { return read(0, buffer, 1) + 1; }
 KEEP int jumps_away(int x) { if (x) longjmp(target, 1); return sink; }
-KEEP int calls_jumper(int x) { return jumps_away(x) + 1; }
-KEEP int walks(void **frames) { return backtrace(frames, 4) + 1; }
-KEEP int recurses(int x) { if (x < 2) return sink; int y = recurses(x - 1); sink = y; return y; }
-KEEP int calls_recursion(int x) { return recurses(x) + 1; }
-
-KEEP void *own_caller(void) { return __builtin_return_address(0); }
-KEEP void *tail_calls_own_caller(void) { sink = 1; return own_caller(); }
-KEEP int calls_own_caller(void) { return own_caller() != 0; }
-KEEP void *own_frame(void) { return __builtin_frame_address(0); }
-KEEP int calls_own_frame(void) { return own_frame() != 0; }
-KEEP int stores_caller(void) { void *volatile caller = __builtin_return_address(0); return !caller; }
 
 KEEP int tail(int x) { sink = x; return leaf(x); }
 KEEP int tail_twice(int x) { sink = x; return tail(x); }
@@ -96,12 +77,6 @@ KEEP int aligned_frame(int n) {
     fill(aligned);
     return many(1, 2, 3, 4, 5, 6, 7, aligned) + *buffer;
 }
-
-#define STEP(name, next) KEEP int name(int x) { return next(x) + sink; }
-#define FOUR(name, next) STEP(name##3, next) STEP(name##2, name##3) STEP(name##1, name##2) STEP(name, name##1)
-#define SIXTEEN(name, next) FOUR(name##c, next) FOUR(name##b, name##c) FOUR(name##a, name##b) FOUR(name, name##a)
-SIXTEEN(shallow, leaf)
-SIXTEEN(deep, shallow)
 
 KEEP int first_choice(int x) { return x + sink; }
 KEEP int second_choice(int x) { return x - sink; }

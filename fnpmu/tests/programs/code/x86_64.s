@@ -62,12 +62,6 @@
     function returns_by_thunk, "mov eax, [rdi]", "jmp __x86_return_thunk"
     function tail_by_thunk, "mov rax, [rdi]", "jmp __x86_indirect_thunk_rax"
 
-    function asks_pid, "mov eax, 39", "syscall", "ret"
-    function raw_vfork, "mov eax, 58", "syscall", "ret"
-    function any_syscall, "mov eax, edi", "syscall", "ret"
-    function reads_callers_frame, "mov rax, [rbp + 8]", "ret"
-    function calls_frame_reader, "push rbx", "call reads_callers_frame", "pop rbx", "ret"
-
     .globl unsized, unsized_with_unwind_data
     .type unsized, @function
 unsized:

@@ -71,14 +71,12 @@ PROBED static void giving_up(char *pages, int round)
     NO_TAIL_CALL();
 }
 
-PROBED static void nothing(void) {}
-
-PROBED static void only_calls(char *pages)
+PROBED static void only_atomics(char *pages)
 {
-    fault(pages, 0); /* [before calls] */
-    nothing(); /* [call] */
-    nothing();
-    sink = 2; /* [after calls] */
+    fault(pages, 0); /* [before atomics] */
+    __sync_fetch_and_add(&sink, 1); /* [atomic] */
+    __sync_fetch_and_add(&sink, 1);
+    sink = 2; /* [after atomics] */
 }
 
 static void work(char *pages, int round)
@@ -88,7 +86,7 @@ static void work(char *pages, int round)
     unrolled(pages + 20 * PAGE);
     inlining(pages + 28 * PAGE, round);
     giving_up(pages + 39 * PAGE, round);
-    only_calls(pages);
+    only_atomics(pages);
 }
 
 int main(void)

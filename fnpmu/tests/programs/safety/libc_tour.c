@@ -159,14 +159,21 @@ static void odd_returns(void)
     CHECK(root && root(49) == 7 && dlsym(RTLD_NEXT, "puts"));
 }
 
-int main(void)
+/* Takes the page fault of the kernel's first single step. */
+PROBED void first_step(void) {}
+
+/* With an argument, it leaves out what differs from run to run. */
+int main(int count, char **arguments)
 {
     pause_at("ready");
+    first_step();
     strings();
     text_and_tables();
     files();
-    threads();
-    processes();
+    if (count == 1) {
+        threads();
+        processes();
+    }
     odd_returns();
     puts("all is well");
 }

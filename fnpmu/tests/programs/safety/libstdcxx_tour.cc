@@ -56,7 +56,7 @@ struct Derived : Base {};
 PROBED static Derived &downcast(Base &base) { return dynamic_cast<Derived &>(base); }
 
 // All but the last are thrown from inside the library.
-static void exceptions()
+static void exceptions(bool with_threads)
 {
     Base base;
     check_throws<std::bad_cast>([&] { downcast(base); });
@@ -69,15 +69,21 @@ static void exceptions()
         stream.exceptions(std::ios::failbit);
         stream >> number;
     });
-    check_throws<int>([] { std::async(std::launch::async, [] { throw 1; }).get(); });
+    if (with_threads)
+        check_throws<int>([] { std::async(std::launch::async, [] { throw 1; }).get(); });
 }
 
-int main()
+// Takes the page fault of the kernel's first single step.
+extern "C" __attribute__((optimize(2))) PROBED void first_step() {}
+
+// With an argument, it leaves out what differs from run to run.
+int main(int count, char **)
 {
     pause_at("ready");
+    first_step();
     containers();
     streams();
     for (int i = 0; i < 5; i++)
-        exceptions();
+        exceptions(count == 1);
     puts("all is well");
 }

@@ -17,7 +17,8 @@ use super::usage::{Busy, Usage};
 use super::{BudgetStatus, Limits};
 use crate::collect::links::Links;
 use crate::collect::placement::Placement;
-use crate::kernel::{HitCosts, SharedState, monotonic_ns, thread_cpu_ns};
+use crate::kernel::{SharedState, monotonic_ns, thread_cpu_ns};
+use crate::model::HitCosts;
 use crate::plan::Role;
 
 /// How often loads are reviewed. The alarm covers what happens in between.

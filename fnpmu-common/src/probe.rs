@@ -1,8 +1,10 @@
-//! The BPF cookie: the 64 bits that the daemon attaches to each probe to describe its site.
+//! What a program knows about the probe that has fired, in one word.
 
-/// Identifies a function, a region or a pair of markers within one target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FunctionId(pub u32);
+shared! {
+    /// Identifies a function, a region or a pair of markers within one target.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+    pub struct FunctionId(pub u32);
+}
 
 impl FunctionId {
     /// The id of no function. Its `FunctionState` holds what hits on Go's scheduler have cost, and
@@ -13,20 +15,21 @@ impl FunctionId {
     pub const LIMIT: u32 = 1 << Self::BITS;
 }
 
-/// From bit 0: function (16 bits), flags (14), moved instructions (4), condition or variant (4),
-/// tag (4), PID (22). A marker's index takes the condition's bits and the one below them.
+/// From bit 0: function (16 bits), flags (12), moved instructions (5), variant or marker (5), tag
+/// (4), PID (22). The bits between the function and the tag come from the probe's [`crate::Site`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Cookie(pub u64);
+pub struct Probe(pub u64);
 
-const MOVED_SHIFT: u32 = 30;
-const MARKER_SHIFT: u32 = 33;
-const CONDITION_SHIFT: u32 = 34;
+const MOVED_SHIFT: u32 = 28;
+const INDEX_SHIFT: u32 = 33;
 const TAG_SHIFT: u32 = 38;
 const PID_SHIFT: u32 = 42;
 
-impl Cookie {
+impl Probe {
     /// How many link sets [`Self::tagged`] can tell apart.
     pub const TAGS: u64 = 16;
+    /// The bits that say what kind of site this is, and not whose it is.
+    pub(crate) const TRAITS: u64 = (1 << TAG_SHIFT) - (1 << FunctionId::BITS);
 
     /// The call belongs to the goroutine in the g register.
     pub const GO: u64 = 1 << 16;
@@ -42,18 +45,17 @@ impl Cookie {
     pub const PART: u64 = 1 << 21;
     /// Entry: this instruction is also the function's exit.
     pub const INSTANT: u64 = 1 << 22;
-    /// Exit: calls that nobody measures pass here too.
+    /// Exit: other calls than this function's measured ones pass here too. Entry: the function has
+    /// such an exit.
     pub const BORROWED: u64 = 1 << 23;
     /// Exit: a tail call to unknown code.
     pub const CUT: u64 = 1 << 24;
     /// Exit: a uretprobe, which fires after the return.
     pub const RETURNED: u64 = 1 << 25;
-    /// Exit: an x86-64 conditional jump.
-    const CONDITIONAL: u64 = 1 << 26;
     /// Entry: this is the function that `--inside` names.
-    pub const ENCLOSES: u64 = 1 << 27;
+    pub const ENCLOSES: u64 = 1 << 26;
     /// Entry, or a region's probe: the hit counts only inside that function.
-    pub const INSIDE: u64 = 1 << 28;
+    pub const INSIDE: u64 = 1 << 27;
 
     // A region's probes have their own program, so their flags reuse the bits of an entry's.
     pub const BEGINS: u64 = Self::LOOPS;
@@ -72,40 +74,37 @@ impl Cookie {
         Self(if on { self.0 | flag } else { self.0 })
     }
 
+    /// Notes how many of the function's instructions run before this entry, or after this exit.
     #[must_use]
+    #[inline(always)]
     pub const fn moved_past(self, instructions: u8) -> Self {
-        Self(self.0 | (instructions as u64 & 15) << MOVED_SHIFT)
-    }
-
-    #[must_use]
-    pub const fn only_if(self, condition: u8) -> Self {
-        Self(self.0 | Self::CONDITIONAL | (condition as u64 & 15) << CONDITION_SHIFT)
+        Self(self.0 | (instructions as u64 & 31) << MOVED_SHIFT)
     }
 
     /// Tells apart the entries of one function: its clones and overloads.
     #[must_use]
     pub const fn variant(self, index: usize) -> Self {
-        Self(self.0 | (index as u64 & 15) << CONDITION_SHIFT)
+        Self(self.0 | (index as u64 & 31) << INDEX_SHIFT)
     }
 
     /// Makes this the probe of the marker at `index` in its set. It ends a pass and begins one.
     #[must_use]
     pub const fn marker(self, index: usize) -> Self {
         let index = (index % Self::MARKERS) as u64;
-        Self(self.0 | Self::BEGINS | Self::ENDS | Self::MARKER | index << MARKER_SHIFT)
+        Self(self.0 | Self::BEGINS | Self::ENDS | Self::MARKER | index << INDEX_SHIFT)
     }
 
     /// The key of the passes from this marker to `next`.
     #[inline(always)]
     pub const fn pair_key(self, next: Self) -> u32 {
-        let (from, to) = (self.0 >> MARKER_SHIFT & 31, next.0 >> MARKER_SHIFT & 31);
+        let (from, to) = (self.0 >> INDEX_SHIFT & 31, next.0 >> INDEX_SHIFT & 31);
         self.function().0 | (from << 16 | to << 24) as u32
     }
 
-    /// The cookie with which a pass that began at this marker is added to the row of `pair`.
+    /// The word with which a pass that began at this marker is added to the row of `pair`.
     #[inline(always)]
     pub(crate) const fn as_pair(self, pair: FunctionId) -> Self {
-        Self(self.0 & !(31 << MARKER_SHIFT)).of(pair)
+        Self(self.0 & !(31 << INDEX_SHIFT)).of(pair)
     }
 
     /// The same probe, for another function.
@@ -117,7 +116,7 @@ impl Cookie {
     /// The key of an entry probe: its function and variant.
     #[inline(always)]
     pub const fn entry(self) -> u32 {
-        self.function().0 + (self.0 >> CONDITION_SHIFT & 15) as u32 * FunctionId::LIMIT
+        self.function().0 + (self.0 >> INDEX_SHIFT & 31) as u32 * FunctionId::LIMIT
     }
 
     /// Tells apart the link sets that cover one site at the same time, as an old set and its
@@ -153,34 +152,12 @@ impl Cookie {
 
     #[inline(always)]
     pub const fn moved(self) -> u64 {
-        self.0 >> MOVED_SHIFT & 15
+        self.0 >> MOVED_SHIFT & 31
     }
 
     /// The probe's process, or 0 for a file-wide probe.
     #[inline(always)]
     pub const fn pid(self) -> u64 {
         self.0 >> PID_SHIFT
-    }
-
-    /// Whether the instruction leaves the function, given x86-64's flags register.
-    #[inline(always)]
-    pub const fn is_taken(self, rflags: u64) -> bool {
-        if !self.has(Self::CONDITIONAL) {
-            return true;
-        }
-        let code = self.0 >> CONDITION_SHIFT & 15;
-        let (carry, parity, zero) = (rflags & 1, rflags >> 2 & 1, rflags >> 6 & 1);
-        let (sign, overflow) = (rflags >> 7 & 1, rflags >> 11 & 1);
-        let less = sign ^ overflow;
-        // One bit for each of o, b, e, be, s, p, l and le. An odd code is the opposite test.
-        let holds = overflow
-            | carry << 1
-            | zero << 2
-            | (carry | zero) << 3
-            | sign << 4
-            | parity << 5
-            | less << 6
-            | (less | zero) << 7;
-        (holds >> (code >> 1) ^ code) & 1 == 1
     }
 }

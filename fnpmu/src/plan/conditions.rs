@@ -1,0 +1,23 @@
+//! Reads what the safety of a probe depends on besides the code.
+
+use crate::code::Conditions;
+use crate::kernel::{seccomp, shadow_stack};
+use crate::process::Process;
+
+/// The conditions in one running process.
+pub fn conditions_in(process: &Process) -> Conditions {
+    Conditions {
+        file_wide: false,
+        seccomp_kills_uretprobe: seccomp::sees_uretprobe() && process.has_seccomp_filter(),
+        shadow_stack: shadow_stack::may_be_in(process.live_thread().unwrap_or(process.pid)),
+    }
+}
+
+/// The conditions for probes that fire in every process, of which nothing is known.
+pub fn conditions_anywhere() -> Conditions {
+    Conditions {
+        file_wide: true,
+        seccomp_kills_uretprobe: seccomp::sees_uretprobe(),
+        shadow_stack: shadow_stack::is_supported(),
+    }
+}
