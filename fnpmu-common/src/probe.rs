@@ -145,9 +145,10 @@ impl Probe {
         FunctionId(self.0 as u32 & (FunctionId::LIMIT - 1))
     }
 
+    /// Whether any of `flags` is set.
     #[inline(always)]
-    pub const fn has(self, flag: u64) -> bool {
-        self.0 & flag != 0
+    pub const fn has(self, flags: u64) -> bool {
+        self.0 & flags != 0
     }
 
     #[inline(always)]

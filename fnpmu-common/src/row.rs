@@ -53,7 +53,8 @@ impl DropReason {
 }
 
 shared! {
-    /// Identifies a part of a function's calls, such as those from one caller.
+    /// Lets the kernel keep a function's calls in several rows. Every call is in [`Self::WHOLE`],
+    /// since `split_by` is applied by the daemon.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct GroupId(pub u32);
 
@@ -96,7 +97,7 @@ shared! {
 }
 
 impl GroupId {
-    /// The calls of a function that is not split.
+    /// All calls of a function.
     pub const WHOLE: Self = Self(0);
 }
 

@@ -46,7 +46,7 @@ shared! {
         pub(crate) spans: [Span; QUANTITIES],
     }
 
-    /// A shadow stack: the open calls of one thread or goroutine, innermost on top.
+    /// The open calls of one thread or goroutine, innermost on top.
     #[derive(Clone, Debug, Default)]
     pub struct Stack {
         pub(crate) depth: Word,

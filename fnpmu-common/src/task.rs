@@ -78,7 +78,7 @@ impl Thread {
     /// Whether the thread's clock must follow its switches. The answer changes only while the
     /// thread runs, so a switch away and the switch back always agree.
     #[inline(always)]
-    pub(crate) fn has_open_calls(&self) -> bool {
+    pub(crate) fn may_have_open_calls(&self) -> bool {
         self.stack.is_in_use() | (self.calls_elsewhere.get() != 0)
     }
 
@@ -156,8 +156,8 @@ pub fn switch(kernel: impl Kernel, previous: u64, next: u64) {
     if let Some(thread) = next {
         thread.clock.moved(0, location);
     }
-    let previous = previous.filter(|thread| thread.has_open_calls());
-    let next = next.filter(|thread| thread.has_open_calls());
+    let previous = previous.filter(|thread| thread.may_have_open_calls());
+    let next = next.filter(|thread| thread.may_have_open_calls());
     if previous.is_none() && next.is_none() {
         return;
     }

@@ -172,7 +172,8 @@ impl Completion<'_> {
             row.total[quantity].add(total);
             // What the nearest outer call of this function must not add again.
             span.in_total.add(total);
-            checksum = checksum.wrapping_add(own).wrapping_add(total);
+            // Left to itself, the compiler adds these up last, and keeps each on the BPF stack.
+            checksum = kernel.opaque(checksum.wrapping_add(own).wrapping_add(total));
         };
         add(WALL, self.reading.values[WALL], u64::MAX);
         let mut add_clock = |quantity: Quantity| {

@@ -101,6 +101,7 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     frame.chain.set(chain);
     frame.functions.set(functions | bit);
     // Keep pointing to an outer enclosing call if there is one: an inner one may unwind unseen.
+    // This is arithmetic because a branch would double the verifier's paths.
     let encloses = kernel.opaque(u64::from(probe.has(Probe::ENCLOSES) & !enclosed));
     let enclosing = enclosing + (depth + 1 - enclosing) * encloses;
     frame.enclosing.set(enclosing);

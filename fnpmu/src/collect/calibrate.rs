@@ -193,7 +193,7 @@ fn run<const N: usize>(
     experiments[0].0.call_nested();
     let mut thread = None;
     instance.maps.rows.for_each(|key, _| {
-        thread = thread.or((key.function == CALLER).then(|| key.thread));
+        thread = thread.or((key.function == CALLER).then_some(key.thread));
         Ok(())
     })?;
     let thread = thread.context("a probe on fnpmu's own code did not fire")?;

@@ -82,7 +82,7 @@ fn assert_all_exact(report: &Report, event: &str, rounds: u64) {
 #[ignore = "needs root and emulated-pmu: run cargo xtask test"]
 fn lone_functions_are_exact() {
     let program = caller();
-    for exit_probe in ["auto", "ret", "uretprobe"] {
+    for (exit_probe, reported) in [("auto", "ret"), ("ret", "ret"), ("uretprobe", "uretprobe")] {
         let stat = |names: &[&str]| {
             let target = Process::ready(&program, &["1", "200", "1"]);
             let stat = Stat::new(&["-e", INSTRUCTIONS, "--exit-probe", exit_probe]);
@@ -95,7 +95,7 @@ fn lone_functions_are_exact() {
         } in LENGTHS
         {
             let row = if name == "nesting" { &root } else { &leaves }.function(name);
-            assert_eq!(row.text("exit_probe"), exit_probe);
+            assert_eq!(row.text("exit_probe"), reported);
             assert_eq!(row.event(INSTRUCTIONS).calls, 200 * calls, "{row}");
             assert_exact(row, INSTRUCTIONS, total, total);
         }
