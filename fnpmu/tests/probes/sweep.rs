@@ -87,8 +87,7 @@ fn every_function_of_a_rust_program() {
 const KEYS: u64 = 100;
 
 /// Sends each kind of request, and checks every byte of the replies.
-fn converse(port: u16, client: u64) {
-    let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
+fn converse(mut server: &TcpStream, client: u64) {
     server
         .set_read_timeout(Some(Duration::from_secs(60)))
         .unwrap();
@@ -124,23 +123,29 @@ fn sweep_memcached(options: &str, exit_probe: &str, clients: u64) -> Report {
     let args = format!("-u root -l 127.0.0.1 -p {port} {options}");
     let mut command = Command::new("setarch");
     let server = Process::spawn(command.arg("-R").arg(&program).args(args.split(' ')));
-    wait_until("memcached to listen", || {
-        TcpStream::connect((Ipv4Addr::LOCALHOST, port)).ok()
-    });
+    let connect = || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).ok();
+    // The connections outlast the measurement, which therefore races with no open or close.
+    let connections = Vec::from_iter((0..clients).map(|_| wait_until("memcached", connect)));
+    for mut connection in &connections {
+        connection.write_all(b"mn\r\n").unwrap();
+        connection.read_exact(&mut [0; b"MN\r\n".len()]).unwrap();
+    }
+    server.wait_until_asleep();
 
     let pattern = format!("{}:*", program.display());
     let stat = Stat::new(&["-f", &pattern, "-e", "page-faults"]);
     let measuring = stat.args(&["--exit-probe", exit_probe]).attach(&server);
     thread::scope(|scope| {
-        for client in 0..clients {
-            scope.spawn(move || converse(port, client));
+        for (client, connection) in (0..).zip(&connections) {
+            scope.spawn(move || converse(connection, client));
         }
     });
+    server.wait_until_asleep();
     let report = measuring.interrupt();
     let increments = report.function("do_add_delta");
     assert_eq!(increments.calls(), clients * KEYS, "{increments}");
 
-    converse(port, clients);
+    converse(&connections[0], clients);
     server.interrupt().success();
     report
 }

@@ -86,6 +86,17 @@ impl Process {
         }
     }
 
+    /// Waits until every thread sleeps, as a server's do once it has dealt with all requests.
+    pub fn wait_until_asleep(&self) {
+        let process = procfs::process::Process::new(self.pid() as i32).unwrap();
+        wait_until("the process to sleep", || {
+            let mut threads = process.tasks().unwrap().flatten();
+            let is_asleep = |stat: procfs::process::Stat| stat.state == 'S';
+            let all = threads.all(|thread| thread.stat().is_ok_and(is_asleep));
+            all.then_some(())
+        });
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
