@@ -31,7 +31,8 @@ pub fn forecast(job: &Job) -> Result<String> {
         let events = own_events.map_or(job.events.events.len(), Vec::len);
         let (functions, export) = (found + unmatched.len(), &target.export);
         let wanted = functions * count::function_series(export, events);
-        let own = count::target_series(export, target.budget, target.request.queries().count());
+        let budget = target.budget.or(job.host_budget);
+        let own = count::target_series(export, budget, target.request.queries().count());
         let series = wanted.min(export.max_series) + own;
         total += series;
         let function_count = counted(functions as u64, "function");
@@ -153,8 +154,22 @@ mod tests {
             ..TargetSeries::default()
         };
         snapshot.exposition.targets.insert("cache".into(), series);
-        let text = metrics::render(Some(&snapshot)).unwrap();
+        let text = metrics::render(&snapshot).unwrap();
         text.lines().filter(|line| !line.starts_with('#')).count()
+    }
+
+    #[test]
+    fn no_label_of_a_targets_series_can_be_set_by_the_user() {
+        let text = metrics::render(&sample::server(2)).unwrap();
+        let series = text.lines().filter(|line| line.contains("{target="));
+        let before_values = series.flat_map(|line| line.rsplit("=\"").skip(1));
+        let names = before_values.filter_map(|text| text.rsplit(['{', ',']).next());
+        let names: Vec<_> = names.unique().collect();
+        assert!(names.contains(&"event"), "{names:?}");
+        for name in names {
+            let refusal = crate::config::values::label_name(name);
+            assert!(refusal.is_err(), "add `{name}` to OWN_LABELS");
+        }
     }
 
     #[test]

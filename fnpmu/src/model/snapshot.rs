@@ -86,7 +86,7 @@ pub struct Target {
     pub processes: u64,
     /// CPU time that the probes have cost, from their hits and the calibrated cost of a hit.
     pub overhead_ns: Option<u64>,
-    /// The share of CPU time that the probes may cost. `None` when there is no limit.
+    /// The share of CPU time that the probes may cost. `None` if the target has no budget of its own.
     pub budget: Option<f64>,
     /// CPU time that the budget has allowed, to compare with `overhead_ns`.
     pub allowance_ns: u64,
@@ -98,6 +98,13 @@ pub struct Target {
     pub late_attaches: u64,
     /// The longest delay of a late attach. Calls made during one are not counted.
     pub max_attach_delay_ns: u64,
+}
+
+impl Target {
+    /// Whether the probes' cost is limited, by the target's own budget or by the host's cap.
+    pub fn has_allowance(&self) -> bool {
+        self.budget.is_some() || self.allowance_ns > 0
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

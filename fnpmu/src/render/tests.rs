@@ -1,5 +1,4 @@
-use std::io::{Read, Seek, Write};
-use std::process::{Command, Stdio};
+use std::io::{Read, Seek};
 
 use unicode_width::UnicodeWidthStr;
 
@@ -142,7 +141,7 @@ fn hostile_names_stay_text() {
     let snapshot = sample::hostile(1);
     let [table, json, csv] =
         [Format::Table, Format::Json, Format::Csv].map(|f| whole(f, &snapshot));
-    let metrics = metrics::render(Some(&snapshot)).unwrap();
+    let metrics = metrics::render(&snapshot).unwrap();
     for output in [&table, &json, &csv, &metrics] {
         assert!(!has_live_controls(output), "{output:?}");
     }
@@ -153,52 +152,6 @@ fn hostile_names_stay_text() {
     );
     assert!(csv_rows(&csv)[0]["function"].starts_with("'=a\"b\\c\nd\\u{1b}"));
     assert!(metrics.contains(r#"function="=a\"b\\c\nd\\u{1b}"#));
-}
-
-#[test]
-fn metrics_of_a_server() {
-    let mut snapshot = sample::server(2);
-    snapshot
-        .functions
-        .retain(|f| ["process_command", "slabs_rebalance"].contains(&f.function.as_str()));
-    let text = metrics::render(Some(&snapshot)).unwrap();
-    assert!(text.contains("\nprocess_resident_memory_bytes "));
-    let steady = |line: &&str| line.starts_with("fnpmu_") && !line.starts_with("fnpmu_build_info");
-    insta::assert_snapshot!(text.lines().filter(steady).collect::<Vec<_>>().join("\n"));
-}
-
-#[test]
-fn equal_labels_make_one_summed_series() {
-    let functions = vec![sample::function("f", 3, 900, &[]); 2];
-    let text = metrics::render(Some(&sample::snapshot(1, &[], functions))).unwrap();
-    let calls: Vec<_> = text
-        .lines()
-        .filter(|line| line.starts_with("fnpmu_calls_total"))
-        .collect();
-    assert_eq!(
-        calls,
-        [r#"fnpmu_calls_total{target="cache",object="memcached",function="f"} 6"#]
-    );
-}
-
-#[test]
-#[ignore = "needs prometheus: run cargo xtask test"]
-fn promtool_finds_nothing_wrong() {
-    for snapshot in [None, Some(sample::server(2)), Some(sample::hostile(2))] {
-        let mut promtool = Command::new("promtool")
-            .args(["check", "metrics"])
-            .stdin(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let text = metrics::render(snapshot.as_ref()).unwrap();
-        promtool
-            .stdin
-            .take()
-            .unwrap()
-            .write_all(text.as_bytes())
-            .unwrap();
-        assert!(promtool.wait().unwrap().success());
-    }
 }
 
 #[test]

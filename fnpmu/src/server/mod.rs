@@ -33,12 +33,13 @@ const READY_PATH: &str = "/-/ready";
 /// Bounds the threads and memory that a burst of requests can take from the host.
 const CONCURRENT_RENDERS: usize = 2;
 
-/// The answer to a request, or why the server has none for now.
+/// The answer to a request, or why the server has none.
 type Answer<T> = Result<T, Failure>;
 type Failure = (StatusCode, &'static str);
-const UNAVAILABLE: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
-const STOPPED: Failure = (UNAVAILABLE, "The collector has stopped.\n");
-const STARTING: Failure = (UNAVAILABLE, "There is no snapshot yet.\n");
+const STOPPED: Failure = (
+    StatusCode::SERVICE_UNAVAILABLE,
+    "The collector has stopped.\n",
+);
 
 /// Refuses a `--web.telemetry-path` that cannot be served.
 pub fn check_telemetry_path(path: &str) -> Result<(), Usage> {
@@ -64,7 +65,7 @@ pub fn check_telemetry_path(path: &str) -> Result<(), Usage> {
 pub async fn serve(
     listener: TcpListener,
     telemetry_path: &str,
-    snapshots: watch::Receiver<Option<Arc<Snapshot>>>,
+    snapshots: watch::Receiver<Arc<Snapshot>>,
     guard: Guard,
 ) -> anyhow::Result<()> {
     check_telemetry_path(telemetry_path)?;
@@ -72,7 +73,7 @@ pub async fn serve(
     connections::accept(listener, router, guard, Limits::default()).await
 }
 
-fn router(telemetry_path: &str, snapshots: watch::Receiver<Option<Arc<Snapshot>>>) -> Router {
+fn router(telemetry_path: &str, snapshots: watch::Receiver<Arc<Snapshot>>) -> Router {
     let mut router = Router::new()
         .route(telemetry_path, get(get_metrics))
         .route(SNAPSHOT_PATH, get(get_snapshot))
@@ -94,14 +95,14 @@ fn router(telemetry_path: &str, snapshots: watch::Receiver<Option<Arc<Snapshot>>
 /// The state that all request handlers share.
 #[derive(Clone)]
 struct Shared {
-    snapshots: watch::Receiver<Option<Arc<Snapshot>>>,
+    snapshots: watch::Receiver<Arc<Snapshot>>,
     renders: Arc<Semaphore>,
 }
 
 impl Shared {
     /// Returns the latest snapshot. Once the collector has stopped this fails, since frozen totals
     /// would read as rates of zero.
-    fn latest(&self) -> Answer<Option<Arc<Snapshot>>> {
+    fn latest(&self) -> Answer<Arc<Snapshot>> {
         self.snapshots.has_changed().map_err(|_| STOPPED)?;
         Ok(self.snapshots.borrow().clone())
     }
@@ -133,13 +134,13 @@ impl Shared {
 
 async fn get_metrics(State(shared): State<Shared>, request: HeaderMap) -> Answer<Response> {
     let snapshot = shared.latest()?;
-    let body = move || Ok(metrics::render(snapshot.as_deref())?);
+    let body = move || Ok(metrics::render(&snapshot)?);
     let content_type = "text/plain; version=0.0.4; charset=utf-8";
     Ok(shared.render(&request, content_type, body).await)
 }
 
 async fn get_snapshot(State(shared): State<Shared>, request: HeaderMap) -> Answer<Response> {
-    let snapshot = shared.latest()?.ok_or(STARTING)?;
+    let snapshot = shared.latest()?;
     let body = move || Ok(json(&snapshot, false)?);
     Ok(shared.render(&request, "application/json", body).await)
 }
@@ -149,5 +150,5 @@ async fn get_healthy(State(shared): State<Shared>) -> Answer<&'static str> {
 }
 
 async fn get_ready(State(shared): State<Shared>) -> Answer<&'static str> {
-    shared.latest()?.map(|_| "Ready.\n").ok_or(STARTING)
+    shared.latest().map(|_| "Ready.\n")
 }

@@ -13,7 +13,7 @@ use crate::source::ClientArgs;
 
 struct Server {
     address: String,
-    collector: Option<watch::Sender<Option<Arc<Snapshot>>>>,
+    collector: Option<watch::Sender<Arc<Snapshot>>>,
     stop: oneshot::Sender<()>,
     thread: JoinHandle<()>,
 }
@@ -29,7 +29,7 @@ impl Server {
             .build()
             .unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (collector, snapshots) = watch::channel(None);
+        let (collector, snapshots) = watch::channel(Arc::default());
         let (stop, stopped) = oneshot::channel();
         Self {
             address: listener.local_addr().unwrap().to_string(),
@@ -52,7 +52,7 @@ impl Server {
         self.collector
             .as_ref()
             .unwrap()
-            .send_replace(Some(Arc::new(snapshot)));
+            .send_replace(Arc::new(snapshot));
     }
 
     fn get(&self, path: &str) -> (u16, String) {
@@ -82,7 +82,6 @@ fn routes_follow_the_life_of_the_collector() {
     let statuses = |server: &Server| {
         [HEALTHY_PATH, READY_PATH, SNAPSHOT_PATH, "/m"].map(|path| server.get(path).0)
     };
-    assert_eq!(statuses(&server), [200, 503, 503, 200]);
     assert!(!server.get("/m").1.contains("fnpmu_calls_total"));
     server.publish(sample::server(1));
     assert_eq!(statuses(&server), [200; 4]);
@@ -129,15 +128,16 @@ fn the_client_reads_back_what_was_published() {
 
 #[test]
 fn the_client_says_why_it_has_no_snapshot() {
-    let server = Server::start("/metrics");
-    let error = |suffix| server.fetch(suffix).unwrap_err().to_string();
-    assert!(error("").contains("it is starting"));
-    assert!(error("/elsewhere").contains("404"));
+    let mut server = Server::start("/metrics");
+    let error = |server: &Server, suffix| server.fetch(suffix).unwrap_err().to_string();
+    assert!(error(&server, "/elsewhere").contains("404"));
     server.publish(Snapshot {
         format: 2,
         ..sample::server(1)
     });
-    assert!(error("").contains("serves format 2"));
+    assert!(error(&server, "").contains("serves format 2"));
+    server.collector = None;
+    assert!(error(&server, "").contains("stopped"));
 
     let address = format!("http://me:secret@{}", server.address);
     server.stop.send(()).unwrap();

@@ -17,7 +17,7 @@ use crate::collect::{Job, Threads};
 use crate::model::Snapshot;
 use crate::server;
 
-pub type Snapshots = watch::Receiver<Option<Arc<Snapshot>>>;
+pub type Snapshots = watch::Receiver<Arc<Snapshot>>;
 
 type Edit = Box<dyn FnOnce(&mut Job) -> Result<()> + Send>;
 
@@ -70,14 +70,14 @@ impl Daemon {
         let (waker, mut wakeups) = UnixStream::pair()?;
         let (messages, inbox) = mpsc::channel();
         let with_threads = session.collector.job().threads != Threads::None;
-        let (sender, snapshots) = watch::channel(Some(Arc::new(session.snapshot(with_threads)?)));
+        let (sender, snapshots) = watch::channel(Arc::new(session.snapshot(with_threads)?));
         // The collector has a thread of its own, so no client can hold it up.
         let collecting = runtime.spawn_blocking(move || {
             let mut reload_failed = false;
             let publish = |session: &mut Session, reload_failed| {
                 let mut snapshot = session.snapshot(with_threads)?;
                 snapshot.exposition.reload_failed = reload_failed;
-                sender.send_replace(Some(Arc::new(snapshot)));
+                sender.send_replace(Arc::new(snapshot));
                 anyhow::Ok(())
             };
             let mut due = Instant::now() + interval;

@@ -50,11 +50,8 @@ async fn keep(dir: PathBuf, mut snapshots: Snapshots, mut requests: UnixStream) 
             else => return,
         };
         // The clone ends the borrow, so that the collector can publish meanwhile.
-        let latest = snapshots.borrow().clone();
-        if let Some(snapshot) = latest
-            && last_kept_ns != Some(snapshot.elapsed_ns)
-            && (is_request || Instant::now() >= due)
-        {
+        let snapshot = snapshots.borrow().clone();
+        if last_kept_ns != Some(snapshot.elapsed_ns) && (is_request || Instant::now() >= due) {
             last_kept_ns = Some(snapshot.elapsed_ns);
             let before_ns = thread_cpu_ns();
             if let Err(error) = recent.push(&snapshot) {

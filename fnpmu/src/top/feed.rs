@@ -36,7 +36,7 @@ pub struct Feed {
 }
 
 enum Channel {
-    Local(watch::Receiver<Option<Arc<Snapshot>>>),
+    Local(watch::Receiver<Arc<Snapshot>>),
     Remote(mpsc::Receiver<Update>),
     Fleet(mpsc::Receiver<Update>, mpsc::Sender<HostQuery>),
     /// The view reads a recording at its own pace.
@@ -100,7 +100,7 @@ impl Feed {
     pub fn poll(&mut self) -> Option<Update> {
         let update = match &mut self.channel {
             Channel::Local(snapshots) => match snapshots.has_changed() {
-                Ok(true) => Update::Snapshot(snapshots.borrow_and_update().clone()?),
+                Ok(true) => Update::Snapshot(snapshots.borrow_and_update().clone()),
                 Ok(false) => return None,
                 Err(_) => Update::Ended,
             },
@@ -129,8 +129,7 @@ impl Feed {
         {
             thread::sleep(TICK);
         }
-        let last = snapshots.borrow().clone();
-        last.filter(|_| reason != StopReason::Quit)
+        (reason != StopReason::Quit).then(|| snapshots.borrow().clone())
     }
 }
 

@@ -44,7 +44,7 @@ const TICK: Duration = Duration::from_millis(50);
 
 pub enum Source {
     /// A collector in this process, which drops the sender when measuring is over.
-    Local(watch::Receiver<Option<Arc<Snapshot>>>),
+    Local(watch::Receiver<Arc<Snapshot>>),
     /// The address of a daemon.
     Remote(String, Client),
     Recording(Box<Recording>),

@@ -1,6 +1,6 @@
 //! Every metric: its type, name and help, and how its values are read from a snapshot.
 //!
-//! To add a metric, add an entry to [`CATALOGUE`] and a row to `docs/metrics.md`.
+//! `docs/development.md` has the steps for adding one.
 
 use strum::VariantArray;
 
@@ -19,8 +19,6 @@ pub struct Metric {
 /// target, function and split are added to every series by `family::encode`.
 #[derive(Clone, Copy)]
 enum Per {
-    /// The daemon, even before its first snapshot.
-    Daemon(fn(&mut Samples)),
     Host(fn(&Snapshot, &mut Samples)),
     Target(fn(&Target, &TargetSeries, &mut Samples)),
     /// Each function that has been called, whatever `split_by` says.
@@ -96,7 +94,7 @@ pub static CATALOGUE: &[Metric] = {
             })),
         metric(Counter, "fnpmu_overhead_allowance_seconds_total",
             "CPU time that the budget has allowed the probes.",
-            Per::Target(|target, _, out| if target.budget.is_some() {
+            Per::Target(|target, _, out| if target.has_allowance() {
                 out.add(seconds(target.allowance_ns));
             })),
         metric(MaxGauge, "fnpmu_pattern_matches", "Functions that a pattern selects.",
@@ -144,7 +142,7 @@ pub static CATALOGUE: &[Metric] = {
             "0 if the last reload was refused, so that an older configuration is running.",
             Per::Host(|snapshot, out| out.add(f64::from(!snapshot.exposition.reload_failed)))),
         metric(MaxGauge, "fnpmu_build_info", "1, with fnpmu's version.",
-            Per::Daemon(|out| out.add_with(&[("version", env!("CARGO_PKG_VERSION"))], 1.0))),
+            Per::Host(|_, out| out.add_with(&[("version", env!("CARGO_PKG_VERSION"))], 1.0))),
     ]
 };
 
@@ -165,7 +163,6 @@ impl Metric {
             opt_in.is_none_or(|opt_in| export.metrics.contains(opt_in))
         };
         match (self.per, subject) {
-            (Per::Daemon(read), Subject::Daemon) => read(out),
             (Per::Host(read), Subject::Host(snapshot)) => read(snapshot, out),
             (Per::Target(read), Subject::Target(target, series)) => read(target, series, out),
             (Per::Function(read), Subject::Function(it, export)) if is_on(export) => read(it, out),

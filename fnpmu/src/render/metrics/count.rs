@@ -24,7 +24,7 @@ pub fn daemon_series(events: usize) -> usize {
         ..Snapshot::default()
     };
     let process_series = ProcessCollector::for_self().collect().len();
-    series(Subject::Daemon) + series(Subject::Host(&snapshot)) + process_series
+    series(Subject::Host(&snapshot)) + process_series
 }
 
 /// A target's own series, if it measures one object, skips nothing and is never attached late.

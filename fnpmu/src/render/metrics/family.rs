@@ -20,8 +20,9 @@ const BATCH: usize = 256;
 #[derive(Clone, Copy)]
 pub enum Kind {
     Counter,
+    /// A gauge whose values add up, such as a number of processes.
     Gauge,
-    /// A gauge that keeps the highest of the series with equal labels.
+    /// A gauge that keeps the highest value, for a setting, a flag or an `_info` metric.
     MaxGauge,
     Histogram(fn() -> Vec<Bound>),
 }

@@ -18,11 +18,10 @@ use crate::model::{
 };
 use crate::text::printable_lines;
 
-/// Renders the whole page. Without a snapshot it has only the metrics of fnpmu itself.
-pub fn render(snapshot: Option<&Snapshot>) -> prometheus::Result<String> {
+/// Renders the whole page.
+pub fn render(snapshot: &Snapshot) -> prometheus::Result<String> {
     let plain = TargetSeries::default();
-    let mut subjects = snapshot.map_or_else(Subjects::new, |it| subjects(it, &plain));
-    subjects.entry(vec![]).or_default().push(Subject::Daemon);
+    let subjects = subjects(snapshot, &plain);
     let mut text = String::new();
     for metric in CATALOGUE.iter().sorted_by_key(|metric| metric.name) {
         family::encode(metric, &subjects, &mut text)?;
@@ -33,7 +32,6 @@ pub fn render(snapshot: Option<&Snapshot>) -> prometheus::Result<String> {
 
 /// Something that has series.
 enum Subject<'a> {
-    Daemon,
     Host(&'a Snapshot),
     Target(&'a Target, &'a TargetSeries),
     Uncalled(&'a Function),

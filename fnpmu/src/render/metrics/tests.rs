@@ -1,6 +1,11 @@
+use std::io::Write;
+use std::process::{Command, Stdio};
+
 use super::catalogue::CATALOGUE;
 use super::{count, render};
-use crate::model::{Bucket, Export, FunctionSeries, OptIn, Split, SplitBy, TargetSeries, sample};
+use crate::model::{
+    Bucket, Export, FunctionSeries, OptIn, Snapshot, Split, SplitBy, TargetSeries, sample,
+};
 
 fn lines_of<'a>(text: &'a str, start: &str) -> Vec<&'a str> {
     text.lines().filter(|it| it.starts_with(start)).collect()
@@ -27,7 +32,7 @@ fn the_manual_has_a_row_for_each_metric_and_no_other() {
 #[test]
 fn a_family_of_many_batches_has_one_header_and_every_series() {
     let functions = (0..1000).map(|index| sample::function(&format!("f{index:03}"), 1, 900, &[]));
-    let text = render(Some(&sample::snapshot(1, &[], functions.collect()))).unwrap();
+    let text = render(&sample::snapshot(1, &[], functions.collect())).unwrap();
     for header in ["# HELP fnpmu_calls_total ", "# TYPE fnpmu_calls_total "] {
         assert_eq!(lines_of(&text, header).len(), 1);
     }
@@ -80,7 +85,7 @@ fn splits_that_are_spelled_alike_merge_and_a_function_over_the_cap_has_no_series
     let mut snapshot = sample::snapshot(1, &[], functions.into());
     snapshot.exposition.targets.insert("cache".into(), series);
 
-    let text = render(Some(&snapshot)).unwrap();
+    let text = render(&snapshot).unwrap();
     assert!(!text.contains("capped"), "{text}");
     // These splits have no CPU time.
     assert_eq!(text.matches(r#"comm="b""#).count(), per_split - 1, "{text}");
@@ -130,7 +135,7 @@ fn opt_in_series_are_as_many_as_the_cap_reckons_and_buckets_are_cumulative() {
     };
     snapshot.exposition.targets.insert("cache".into(), series);
 
-    let text = render(Some(&snapshot)).unwrap();
+    let text = render(&snapshot).unwrap();
     let labels = r#"{target="cache",tier="a\"b",object="memcached",function="f""#;
     assert_eq!(text.matches(labels).count(), expected, "{text}");
     for (name, rest) in [
@@ -146,4 +151,61 @@ fn opt_in_series_are_as_many_as_the_cap_reckons_and_buckets_are_cumulative() {
         let line = format!("\nfnpmu_{name}{labels}{rest}\n");
         assert!(text.contains(&line), "no {line} in {text}");
     }
+}
+
+#[test]
+fn metrics_of_a_server() {
+    let mut snapshot = sample::server(2);
+    snapshot
+        .functions
+        .retain(|f| ["process_command", "slabs_rebalance"].contains(&f.function.as_str()));
+    let text = render(&snapshot).unwrap();
+    assert!(text.contains("\nprocess_resident_memory_bytes "));
+    let steady = |line: &&str| line.starts_with("fnpmu_") && !line.starts_with("fnpmu_build_info");
+    insta::assert_snapshot!(text.lines().filter(steady).collect::<Vec<_>>().join("\n"));
+}
+
+#[test]
+fn equal_labels_make_one_summed_series() {
+    let functions = vec![sample::function("f", 3, 900, &[]); 2];
+    let text = render(&sample::snapshot(1, &[], functions)).unwrap();
+    let calls: Vec<_> = text
+        .lines()
+        .filter(|line| line.starts_with("fnpmu_calls_total"))
+        .collect();
+    assert_eq!(
+        calls,
+        [r#"fnpmu_calls_total{target="cache",object="memcached",function="f"} 6"#]
+    );
+}
+
+#[test]
+#[ignore = "needs prometheus: run cargo xtask test"]
+fn promtool_finds_nothing_wrong() {
+    for snapshot in [Snapshot::default(), sample::server(2), sample::hostile(2)] {
+        let mut promtool = Command::new("promtool")
+            .args(["check", "metrics"])
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let text = render(&snapshot).unwrap();
+        promtool
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(text.as_bytes())
+            .unwrap();
+        assert!(promtool.wait().unwrap().success());
+    }
+}
+
+#[test]
+fn an_allowance_is_exported_under_a_host_cap_alone() {
+    let allowances = |allowance_ns| {
+        let mut snapshot = sample::snapshot(1, &[], Vec::new());
+        snapshot.targets[0].allowance_ns = allowance_ns;
+        let text = render(&snapshot).unwrap();
+        lines_of(&text, "fnpmu_overhead_allowance_seconds_total").len()
+    };
+    assert_eq!([0, 10_000_000].map(allowances), [0, 1]);
 }

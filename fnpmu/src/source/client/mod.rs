@@ -54,7 +54,7 @@ impl Client {
         match self.get(&address, &[])? {
             (StatusCode::OK, body) => decode(&body, name),
             (StatusCode::SERVICE_UNAVAILABLE, _) => {
-                bail!("{name} has no snapshot: it is starting, or its collector has stopped")
+                bail!("{name} has no snapshot: its collector has stopped")
             }
             (status, _) => Err(address.wrong_server(status, "`fnpmu serve`")),
         }

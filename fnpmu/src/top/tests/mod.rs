@@ -249,14 +249,15 @@ fn no_key_has_two_meanings() {
 
 #[test]
 fn a_local_feed_keeps_to_the_interval_and_ends_with_the_last_totals() {
-    let (collector, snapshots) = watch::channel(None);
+    let (collector, snapshots) = watch::channel(calling(1, &[]));
     let mut feed = Feed::open(Source::Local(snapshots), 2 * SECOND).unwrap();
+    assert!(feed.poll().is_some());
     assert!(feed.poll().is_none());
-    let delivered = [1, 2, 3, 4].map(|seconds| {
-        collector.send_replace(Some(calling(seconds, &[])));
+    let delivered = [2, 3, 4].map(|seconds| {
+        collector.send_replace(calling(seconds, &[]));
         feed.poll().is_some()
     });
-    assert_eq!(delivered, [true, false, true, false]);
+    assert_eq!(delivered, [false, true, false]);
     drop(collector);
     assert!(matches!(feed.poll(), Some(Update::Ended)));
     assert_eq!(feed.finish(StopReason::SourceEnded), Some(calling(4, &[])));
@@ -272,7 +273,7 @@ fn with_daemon<T: Send>(
         .enable_all()
         .build()
         .unwrap();
-    let (_collector, snapshots) = watch::channel(Some(snapshot));
+    let (_collector, snapshots) = watch::channel(snapshot);
     let (done, finished) = tokio::sync::oneshot::channel::<()>();
     listener.set_nonblocking(true).unwrap();
     std::thread::scope(|scope| {
@@ -327,7 +328,7 @@ fn a_remote_feed_outlives_a_restart_of_its_daemon() {
 
 #[test]
 fn without_a_terminal_tables_are_written_until_time_is_up_or_the_pipe_closes() {
-    let (_collector, snapshots) = watch::channel(Some(calling(1, &[("assoc_find", 5)])));
+    let (_collector, snapshots) = watch::channel(calling(1, &[("assoc_find", 5)]));
     let stream = |stop: Stop, out: Box<dyn io::Write + Send>| {
         let mut feed = Feed::open(Source::Local(snapshots.clone()), SECOND).unwrap();
         plain::stream(&mut feed, &stop, SECOND, true, out)
