@@ -185,11 +185,9 @@ fn describe(returns: &[Return]) -> String {
     match (stepped.count(), returns.len()) {
         (_, 0) => "never returns".into(),
         (0, _) => "every exit is emulated".into(),
-        (stepped, all) if stepped == all => {
-            "no emulated instruction can stand for its return".into()
-        }
+        (stepped, all) if stepped == all => "every exit is single-stepped".into(),
         (stepped, all) => {
-            format!("no emulated instruction can stand for {stepped} of its {all} exits")
+            format!("single-stepped exits: {stepped} of {all}")
         }
     }
 }

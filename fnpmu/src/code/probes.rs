@@ -165,8 +165,8 @@ pub enum ExitChoice {
     /// Plain probes on the return instructions, which x86-64 kernels single-step
     Ret,
     /// A uretprobe, for code that you know. It replaces the return address, which kills a program
-    /// that unwinds or switches stacks there. It reaches every process that has the breakpoint,
-    /// selected or not
+    /// that throws an exception or switches fibers there. It reaches every process that has the
+    /// breakpoint, selected or not
     Uretprobe,
 }
 

@@ -1,12 +1,16 @@
 //! What a collector is to measure, in plain data.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::code::ExitChoice;
+use anyhow::Result;
+
+use crate::binary::Object;
+use crate::code::{Conditions, ExitChoice};
 use crate::event::Selection;
 use crate::model::{EventState, Export};
-use crate::plan::Request;
+use crate::plan::{Plan, Request};
 use crate::process::Selector;
 
 #[derive(Clone, Debug)]
@@ -59,6 +63,22 @@ impl Job {
         let has_uretprobes = target.request.exit == ExitChoice::Uretprobe;
         others.filter(|_| has_uretprobes).cloned().collect()
     }
+
+    /// Plans `target` for `objects` without a process. Fails if its uretprobes would be refused.
+    pub fn check(&self, target: &TargetSpec, objects: Vec<Arc<Object>>) -> Result<Plan> {
+        let mut plan = Plan::new(
+            &target.request,
+            objects,
+            |_| true,
+            Conditions::default(),
+            None,
+        )?;
+        refuse_shared_uretprobes(&mut plan, &self.rivals_of(target));
+        match plan.uretprobe_refusal() {
+            Some(refusal) => Err(refusal.into()),
+            None => Ok(plan),
+        }
+    }
 }
 
 impl TargetSpec {
@@ -75,4 +95,20 @@ pub enum Threads {
     Live,
     /// Live threads and ended ones.
     All,
+}
+
+/// Skips the functions of `plan` whose uretprobes could act in the processes of `rivals`.
+pub(super) fn refuse_shared_uretprobes(plan: &mut Plan, rivals: &[TargetSpec]) {
+    for rival in rivals {
+        let may_map = |object: &Arc<Object>| match &rival.selector {
+            Selector::Exe(path) if object.is_executable() => {
+                path.canonicalize().is_ok_and(|path| path == object.path())
+            }
+            _ => true,
+        };
+        let (objects, conditions) = (plan.objects.clone(), Conditions::default());
+        if let Ok(theirs) = Plan::new(&rival.request, objects, may_map, conditions, None) {
+            plan.refuse_uretprobes_under(&theirs, &rival.name);
+        }
+    }
 }

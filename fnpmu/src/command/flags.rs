@@ -112,7 +112,7 @@ pub struct FunctionArgs {
     /// Count the others only while the same thread is in this function, which gets a row too
     #[arg(long, value_name = "FUNCTION")]
     pub inside: Option<String>,
-    /// How the end of a call is seen
+    /// How the end of a call is seen. A uretprobe can kill a program that throws or switches fibers
     #[arg(long, value_enum, default_value_t, value_name = "KIND")]
     pub exit_probe: ExitChoice,
     /// Refuse patterns that match more functions than this [default: 10000]

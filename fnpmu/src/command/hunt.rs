@@ -61,7 +61,7 @@ struct ProbeArgs {
     /// The most that all probes may cost, of all CPUs [default: 1%, and off with --max-overhead off]
     #[arg(long, value_name = "PERCENT|off")]
     max_host_overhead: Option<Budget>,
-    /// How the end of a call is seen
+    /// How the end of a call is seen. A uretprobe can kill a program that throws or switches fibers
     #[arg(long, value_enum, default_value_t, value_name = "KIND")]
     exit_probe: ExitChoice,
     /// Probe libraries in every process, so that no first call is missed. Processes that are not

@@ -99,6 +99,13 @@ fn show_functions(rows: &[ListedFunction], costs: CostSource, errors: &[String])
     }
     write!(io::stdout(), "{}", listing::functions(rows, costs))?;
     logging::say(&summary(rows));
+    if rows
+        .iter()
+        .flat_map(|row| &row.returns)
+        .any(|exit| exit.cut)
+    {
+        logging::say("(cut) is a tail call to unknown code, where the call's measurement ends");
+    }
     let advised = rows
         .iter()
         .filter_map(|it| Some((&it.function, it.advice.as_ref()?)));
@@ -150,7 +157,7 @@ fn summary(rows: &[ListedFunction]) -> String {
     for row in rows {
         let kind = match &row.skipped {
             Some(kind) => format!("skipped ({kind})"),
-            None if row.exit_kind() == ExitKind::None => "that never return".to_owned(),
+            None if row.exit_kind() == ExitKind::None => "without a return".to_owned(),
             None => format!("with {} exits", row.exit_kind()),
         };
         *kinds.entry(kind).or_default() += 1;

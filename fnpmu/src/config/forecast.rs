@@ -7,9 +7,8 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use crate::binary::Object;
-use crate::code::Conditions;
 use crate::collect::{Job, TargetSpec};
-use crate::plan::{Name, Plan, RegionBounds};
+use crate::plan::{Name, RegionBounds};
 use crate::process::{Members, Objects, Process, Selector, libraries_of};
 use crate::render::metrics::count;
 use crate::text::printable;
@@ -26,7 +25,7 @@ pub fn forecast(job: &Job) -> Result<String> {
     for target in &job.targets {
         let name = printable(&target.name);
         let Matches { found, unmatched } =
-            find_functions(target, &mut objects).context(format!("target {name}"))?;
+            find_functions(job, target, &mut objects).context(format!("target {name}"))?;
         let own_events = target.events.as_ref();
         let events = own_events.map_or(job.events.events.len(), Vec::len);
         let (functions, export) = (found + unmatched.len(), &target.export);
@@ -63,12 +62,11 @@ struct Matches {
     unmatched: Vec<String>,
 }
 
-fn find_functions(target: &TargetSpec, objects: &mut Objects) -> Result<Matches> {
+fn find_functions(job: &Job, target: &TargetSpec, objects: &mut Objects) -> Result<Matches> {
     let patterns: Vec<_> = target.request.queries().collect();
     let (mut names, mut matched) = (BTreeSet::new(), vec![false; patterns.len()]);
     for program in programs(target, objects) {
-        let conditions = Conditions::default();
-        let plan = Plan::new(&target.request, program, |_| true, conditions, None)?;
+        let plan = job.check(target, program)?;
         for (matched, names) in matched.iter_mut().zip(&plan.matches) {
             *matched |= !names.is_empty();
         }

@@ -84,7 +84,10 @@ pub struct ListedSite {
     /// Whether this is a tail call to unknown code, where the measurement is cut short.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cut: bool,
-    /// `+N` for an offset in the function, or else the address.
+    /// The file that the address is in, where that is a tail callee's and not the function's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<String>,
+    /// `+N` for an offset in the function, or else the address, after the name of any other file.
     #[serde(skip)]
     pub place: String,
 }

@@ -66,15 +66,20 @@ fn only_inlined(object: &Object, inline: &Inlined) -> ListedFunction {
 
 fn with_code(plan: &Plan, planned: &Planned, costs: HitCosts) -> ListedFunction {
     let object = &plan.objects[planned.object.0];
-    let site = |site: &Site, cut| ListedSite {
-        address: site.address.to_string(),
-        instruction: site.instruction.clone(),
-        emulated: site.execution == Execution::Emulated,
-        cut,
-        place: match site.address.0.checked_sub(planned.address.0) {
-            Some(offset @ ..0x4000) if site.object == planned.object => format!("+{offset}"),
-            _ => site.address.to_string(),
-        },
+    let site = |site: &Site, cut| {
+        let other = (site.object != planned.object).then(|| &plan.objects[site.object.0]);
+        ListedSite {
+            address: site.address.to_string(),
+            instruction: site.instruction.clone(),
+            emulated: site.execution == Execution::Emulated,
+            cut,
+            object: other.map(|it| it.path().to_string_lossy().into_owned()),
+            place: match (other, site.address.0.checked_sub(planned.address.0)) {
+                (Some(other), _) => format!("{}:{}", other.label(), site.address),
+                (None, Some(offset @ ..0x4000)) => format!("+{offset}"),
+                (None, _) => site.address.to_string(),
+            },
+        }
     };
     let probes = planned.probes.as_ref().ok();
     let returns = probes.iter().flat_map(|probes| probes.exit.returns());

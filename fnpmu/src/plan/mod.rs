@@ -230,6 +230,15 @@ impl Plan {
         }
     }
 
+    /// The error for a request whose uretprobes are not allowed here.
+    pub fn uretprobe_refusal(&self) -> Option<Usage> {
+        let skipped = self.skipped().find(|it| it.kind.refuses_uretprobe())?;
+        Some(Usage(format!(
+            "{}: remove --exit-probe uretprobe, or `exit_probe: uretprobe` from the configuration",
+            skipped.reason
+        )))
+    }
+
     pub fn role(&self, name: &Name) -> Role {
         match &self.enclosing {
             None => Role::Free,

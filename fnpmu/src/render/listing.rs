@@ -28,7 +28,10 @@ pub fn functions(rows: &[ListedFunction], source: CostSource) -> Table {
         ];
         cells.extend(has_source.then(|| source_cell(row.source.as_deref())));
         let entry = row.entry.as_ref();
-        let entry = entry.map(|site| format!("{} {}", site.instruction, site.place));
+        let entry = entry.map(|site| {
+            let kind = if site.emulated { "emulated" } else { "stepped" };
+            format!("{kind}: {} {}", site.instruction, site.place)
+        });
         cells.push(or_dash(entry));
         cells.push(exit_text(row));
         cells.push(cost_cell(row.expected_cost_ns));

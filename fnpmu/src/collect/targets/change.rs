@@ -7,16 +7,14 @@ use anyhow::Result;
 use fnpmu_common::{CPU, EventMask};
 
 use super::Target;
-use super::follow::refuse_shared_uretprobes;
 use super::history::History;
-use crate::code::Conditions;
 use crate::collect::budget::Limits;
 use crate::collect::event_layout::EventLayout;
 use crate::collect::placement::File;
 use crate::collect::totals::FunctionTotals;
 use crate::collect::{Job, TargetSpec};
 use crate::kernel::{ProbeScope, monotonic_ns};
-use crate::plan::{Plan, Request, conditions_anywhere};
+use crate::plan::{Request, conditions_anywhere};
 use crate::process::Objects;
 
 impl Target {
@@ -29,18 +27,14 @@ impl Target {
 
     /// Fails if `spec` would be refused for the code that runs now. It touches no probe.
     pub fn check_change(&self, spec: &TargetSpec, job: &Job) -> Result<()> {
-        let rivals = job.rivals_of(spec);
-        if is_same(&self.spec.request, &spec.request) && rivals.is_empty() {
+        if is_same(&self.spec.request, &spec.request) && job.rivals_of(spec).is_empty() {
             return Ok(());
         }
         let files = self.files.values().map(|file| Arc::clone(&file.object_set));
         let mut history = History::new(&spec.request);
         let cached = self.object_sets.values().filter_map(Weak::upgrade);
         for set in cached.chain(files) {
-            let (objects, conditions) = (set.objects.clone(), Conditions::default());
-            let mut plan = Plan::new(&spec.request, objects, |_| true, conditions, None)?;
-            refuse_shared_uretprobes(&mut plan, &rivals);
-            history.add_plan(&plan);
+            history.add_plan(&job.check(spec, set.objects.clone())?);
         }
         history.refusal.map_or(Ok(()), Err)
     }

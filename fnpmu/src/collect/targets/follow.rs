@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::{FileWideProbes, Member, ObjectSet, Target, Unloaded};
 use crate::binary::Object;
 use crate::code::Conditions;
-use crate::collect::TargetSpec;
+use crate::collect::job::refuse_shared_uretprobes;
 use crate::collect::links::Outcome;
 use crate::collect::placement::{File, place};
 use crate::collect::probe_set::Attachment;
@@ -426,21 +426,5 @@ impl Target {
             });
         }
         !outcome.added.is_empty()
-    }
-}
-
-/// Skips the functions of `plan` whose uretprobes could act in the processes of `rivals`.
-pub(super) fn refuse_shared_uretprobes(plan: &mut Plan, rivals: &[TargetSpec]) {
-    for rival in rivals {
-        let may_map = |object: &Arc<Object>| match &rival.selector {
-            Selector::Exe(path) if object.is_executable() => {
-                path.canonicalize().is_ok_and(|path| path == object.path())
-            }
-            _ => true,
-        };
-        let (objects, conditions) = (plan.objects.clone(), Conditions::default());
-        if let Ok(theirs) = Plan::new(&rival.request, objects, may_map, conditions, None) {
-            plan.refuse_uretprobes_under(&theirs, &rival.name);
-        }
     }
 }

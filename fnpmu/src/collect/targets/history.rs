@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use crate::binary::{Object, Pattern};
 use crate::collect::totals::TargetTotals;
-use crate::error::Usage;
 use crate::model::{self, ObjectBuild, PatternState, SkipKind, Skipped, SkippedCode};
 use crate::plan::{Name, Plan, Request, inlined, inlining_note};
 
@@ -72,12 +71,10 @@ impl History {
             let object = Arc::clone(&plan.objects[index.0]);
             self.inlining_unread.push((*pattern, object));
         }
+        if let Some(refusal) = plan.uretprobe_refusal() {
+            self.refuse(refusal.into());
+        }
         for skipped in plan.skipped() {
-            if skipped.kind.refuses_uretprobe() {
-                self.refuse(
-                    Usage(format!("{}: use --exit-probe auto or ret", skipped.reason)).into(),
-                );
-            }
             self.skip(skipped);
         }
         let functions = plan.functions.iter();

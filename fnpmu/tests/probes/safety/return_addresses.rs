@@ -2,7 +2,7 @@
 
 use super::hazard::{Hazard, ROUNDS, assert_calls};
 use crate::config_rig::Daemon;
-use crate::rig::{Process, Program, Report, Scratch, Stat};
+use crate::rig::{Process, Program, Report, Scratch, Stat, fnpmu, run};
 
 const LINK_LIBRARY: [&str; 3] = ["-L.", "-lshared", "-Wl,-rpath,$ORIGIN"];
 
@@ -43,6 +43,16 @@ fn a_uretprobe_is_refused_where_another_target_probes_the_same_code() {
         format!("- {{name: {name}, pid: {pid}, functions: [in_library], exit_probe: {exit}}}\n")
     });
     let head = "max_overhead: off\ntargets:\n";
+    let both = scratch.file("both.yml");
+    std::fs::write(&both, format!("{head}{rival}{alone}")).unwrap();
+    run(&mut fnpmu(&[
+        "serve",
+        "--config.check",
+        "--config.file",
+        &both,
+    ]))
+    .exited_with(2)
+    .said("target calm: the target thrower probes in_library too");
     let mut daemon = Daemon::start(&scratch, &format!("{head}{rival}"), "100ms");
     let refusal = daemon.refuses(&format!("{head}{rival}{alone}"));
     assert!(

@@ -1,16 +1,20 @@
 //! Unusual ways into and out of a function.
 
 use super::hazard::{Hazard, ROUNDS, assert_calls, assert_faults};
-use crate::rig::{Report, Scratch, compile, fnpmu, run};
+use crate::rig::{Program, Report, Scratch, compile, fnpmu, run};
 
 const CALLERS: [&str; 5] = ["direct", "twice", "conditional", "indirect", "through_plt"];
 
-fn tail_calls() -> Hazard {
+fn tail_calling_program() -> Program {
     let scratch = Scratch::new();
     let library = ["-shared", "-fPIC"];
     scratch.compile_as("libtails.so", "safety/tails_library.c", &library);
     let flags = ["@/safety/tails.S", "-L.", "-ltails", "-Wl,-rpath,$ORIGIN"];
-    Hazard::new(&scratch.compile("safety/tails.c", &flags), &[])
+    scratch.compile("safety/tails.c", &flags)
+}
+
+fn tail_calls() -> Hazard {
+    Hazard::new(&tail_calling_program(), &[])
 }
 
 #[test]
@@ -41,6 +45,28 @@ fn a_call_includes_its_tail_callee_with_either_exit() {
             assert_eq!(row.number("cut_calls"), cut_calls, "{row}");
         }
     }
+}
+
+#[test]
+fn list_names_the_file_of_a_tail_callees_exit_and_explains_a_cut() {
+    let program = tail_calling_program();
+    let file = program.text();
+    let listed = run(&mut fnpmu(&[
+        "list",
+        file,
+        "-f",
+        "through_plt",
+        "-f",
+        "indirect",
+    ]));
+    let listed = listed
+        .success()
+        .said("(cut) is a tail call to unknown code");
+    assert!(
+        listed.stdout.contains(" libtails.so:0x"),
+        "{}",
+        listed.stdout
+    );
 }
 
 #[test]
