@@ -128,11 +128,7 @@ struct Run {
 
 fn measure(programs: &Programs, mode: &str, apart_ns: &str, seconds: u32) -> Result<Run> {
     let mut target = Child::workload(&programs.load, &[mode, &seconds.to_string(), apart_ns])?;
-    let fnpmu = stat(
-        programs,
-        &target.pid(),
-        if mode == "mixed" { "mixed" } else { "work" },
-    )?;
+    let fnpmu = stat(programs, &target.pid(), function_of(mode))?;
     let truth = target.ask("")?;
     let report: Value = serde_json::from_str(&fnpmu.interrupt()?)?;
     let row = &report["functions"][0];
@@ -157,36 +153,28 @@ fn measure(programs: &Programs, mode: &str, apart_ns: &str, seconds: u32) -> Res
     })
 }
 
-/// Returns the cost of a probed call at the cheapest kind of probe site and at the most expensive.
-fn probe_costs_ns(programs: &Programs) -> Result<Span> {
+/// The function of `load.c` that a mode calls.
+fn function_of(mode: &str) -> &'static str {
+    if mode == "mixed" { "mixed" } else { "work" }
+}
+
+/// Returns what a probed call of `function` costs on this machine.
+fn probe_cost_ns(programs: &Programs, function: &str) -> Result<f64> {
     let answer = Command::new(&programs.fnpmu)
-        .args(["overhead", "--json", "-e", EVENTS])
+        .args(["list", "--json", "-f", function])
+        .arg(&programs.load)
         .read()?;
     let answer: Value = serde_json::from_str(&answer)?;
-    let costs = answer["costs"]
-        .as_array()
-        .context("overhead gave no costs")?
-        .iter();
-    let with_events = costs.filter(|cost| cost["events"] == 2);
-    let costs: Vec<_> = with_events
-        .filter_map(|cost| cost["median_ns"].as_f64())
-        .collect();
-    anyhow::ensure!(!costs.is_empty(), "overhead gave no cost");
-    Ok(span(&costs))
+    let cost_ns = answer[0]["expected_cost_ns"].as_f64();
+    cost_ns.with_context(|| format!("list gave no cost: {answer}"))
 }
 
 pub fn accuracy(programs: &Programs, runs: usize, seconds: u32) -> Result<()> {
     println!(
         "Estimates at a 1% budget, against each workload's own count: {runs} runs of {seconds} s"
     );
-    let costs_ns = probe_costs_ns(programs)?;
     for mode in ["busy", "paced", "periodic", "mixed"] {
-        // The function `mixed` is single-stepped at both ends.
-        let cost_ns = if mode == "mixed" {
-            costs_ns.most
-        } else {
-            costs_ns.least
-        };
+        let cost_ns = probe_cost_ns(programs, function_of(mode))?;
         let apart_ns = &format!("{:.0}", 10.0 * cost_ns);
         let runs: Vec<Run> = (0..runs)
             .map(|_| measure(programs, mode, apart_ns, seconds))
