@@ -43,6 +43,12 @@ impl Builds {
         })
     }
 
+    /// Makes cargo compile the workspace's crates anew in the next debug build. What it has built
+    /// stays in place until then.
+    pub fn invalidate_workspace(&self) -> Result<()> {
+        forget_workspace(&self.folder.join("debug/.fingerprint"), 0)
+    }
+
     pub fn cargo(&self) -> Command {
         let mut command = cargo();
         command.env("CARGO_TARGET_DIR", &self.folder);

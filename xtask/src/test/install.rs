@@ -42,6 +42,8 @@ pub fn from_git(builds: &Builds, work: &Path) -> Result<PathBuf> {
     git(&["init", "--initial-branch=main"])?;
     git(&["add", "--all"])?;
     git(&["commit", "--message=Snapshot"])?;
+    // Cargo takes the sources under its home never to change, and would install an earlier build.
+    builds.invalidate_workspace()?;
     let url = format!("file://{}", repository.display());
     install(builds, &work.join("git"), &["--git", &url, "fnpmu"])
 }
