@@ -74,6 +74,8 @@ fn estimate_under_the_budget(spins: &str) -> f64 {
     let mut command = fnpmu(&[
         "stat", "--json", "-p", &pid, "-f", "spin", "--inside", "outer",
     ]);
+    // At 1%, a debug build on a busy machine can spend nearly the whole run repaying its detaches.
+    command.args(["--max-overhead=3%", "--max-host-overhead=off"]);
     let mut stat = Process::spawn(command.args(["-e", "page-faults"]));
     stat.stderr_line("measuring");
     target.go();
