@@ -41,11 +41,14 @@ static inline void avoid_preemption(void)
 
 #define PAGE 4096
 
+/* Maps small pages. They become writable only after huge pages are ruled out. Before Linux 6.7 they
+   could otherwise merge with a new thread's stack, whose first fault would fill a huge page of both. */
 static inline char *map_pages(long count)
 {
-    void *pages = mmap(0, count * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *pages = mmap(0, count * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(pages != MAP_FAILED);
     madvise(pages, count * PAGE, MADV_NOHUGEPAGE);
+    CHECK(mprotect(pages, count * PAGE, PROT_READ | PROT_WRITE) == 0);
     return (char *)pages;
 }
 
