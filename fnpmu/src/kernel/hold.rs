@@ -155,6 +155,12 @@ impl Drop for Held {
     }
 }
 
+/// Whether fnpmu traces `pid`, and so holds it after a fork or exec, before it runs any code.
+pub fn is_followed(pid: u32) -> bool {
+    let tracer = super::status(pid).map_or(0, |status| status.tracerpid);
+    tracer != 0 && std::fs::exists(format!("/proc/self/task/{tracer}")).unwrap_or(false)
+}
+
 fn check(result: libc::c_long) -> io::Result<()> {
     if result < 0 {
         Err(io::Error::last_os_error())

@@ -22,7 +22,7 @@ mod sites;
 
 pub use calibration::{CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSite};
 pub use clock::{monotonic_ns, process_cpu_ns, thread_cpu_ns};
-pub use hold::Held;
+pub use hold::{Held, is_followed};
 pub use instance::Instance;
 pub use link::{Link, LinkCloser};
 pub use maps::Maps;

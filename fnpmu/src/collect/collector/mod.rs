@@ -139,6 +139,30 @@ impl Collector {
         self.targets.iter().flat_map(Target::unmatched).collect()
     }
 
+    /// Whether every pattern has a match.
+    #[expect(dead_code, reason = "launched commands are not followed yet")]
+    pub fn has_matched(&self) -> bool {
+        self.targets.iter().all(Target::has_matched)
+    }
+
+    /// Returns the selected processes that still run.
+    #[expect(dead_code, reason = "launched commands are not followed yet")]
+    pub fn processes(&self) -> Vec<u32> {
+        self.targets.iter().flat_map(Target::running).collect()
+    }
+
+    /// Attaches the probes of a process that fnpmu holds with ptrace, after its fork or exec.
+    ///
+    /// That is no late attach. Side-band events come before the hold, so the collector may get to
+    /// the process first. That is not late either, if [`crate::kernel::is_followed`] is true of the
+    /// process and it has not been held since its last fork or exec.
+    #[expect(dead_code, reason = "launched commands are not followed yet")]
+    pub fn probe_held(&mut self, pid: u32) -> Result<()> {
+        self.handle_sideband()?;
+        let mut targets = self.targets.iter_mut();
+        targets.try_for_each(|target| target.probe_held(pid, &mut self.objects))
+    }
+
     /// Fails if functions have matched and not one of them can be probed.
     pub fn check_probed(&mut self) -> Result<()> {
         self.targets.iter_mut().try_for_each(Target::check_probed)

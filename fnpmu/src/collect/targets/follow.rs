@@ -14,7 +14,7 @@ use crate::collect::links::Outcome;
 use crate::collect::placement::{File, place};
 use crate::collect::probe_set::Attachment;
 use crate::kernel::sideband::{ProcessEvent, ProcessEventKind};
-use crate::kernel::{ProbeScope, monotonic_ns, thread_cpu_ns};
+use crate::kernel::{ProbeScope, is_followed, monotonic_ns, thread_cpu_ns};
 use crate::model::{SkipKind, Skipped, SkippedCode};
 use crate::plan::{Bindings, Plan, conditions_anywhere, conditions_in};
 use crate::process::{Change, Objects, Process, Selector};
@@ -70,7 +70,22 @@ impl Target {
                 ProcessEventKind::Named { exec: true, .. } | ProcessEventKind::Forked { .. }
             ) {
                 self.departed.remove(&event.pid);
+                if let Some(member) = self.processes.get_mut(&event.pid) {
+                    member.was_held = false;
+                }
             }
+        }
+        Ok(())
+    }
+
+    /// Attaches the probes of a process that has run none of its code since its fork or exec.
+    pub fn probe_held(&mut self, pid: u32, objects: &mut Objects) -> Result<()> {
+        if self.members.contains(pid) {
+            self.pending.insert(pid, None);
+        }
+        self.catch_up(objects)?;
+        if let Some(member) = self.processes.get_mut(&pid) {
+            member.was_held = true;
         }
         Ok(())
     }
@@ -161,6 +176,9 @@ impl Target {
                 self.process_ended(pid);
             }
             let mappings = self.recent_mappings.remove(&pid).unwrap_or_default();
+            let member = self.processes.get(&pid);
+            let will_be_held = member.is_some_and(|it| !it.was_held) && is_followed(pid);
+            let since_ns = since_ns.filter(|_| !will_be_held);
             let waited_ns = since_ns.map(|since_ns| monotonic_ns().saturating_sub(since_ns));
             inspected.extend(waited_ns.map(|waited_ns| (found, mappings, waited_ns)));
         }
@@ -202,6 +220,7 @@ impl Target {
                     object_set: None,
                     unloaded: Unloaded::default(),
                     detached_ns: None,
+                    was_held: false,
                     attachment: Attachment::default(),
                 }
             }

@@ -67,6 +67,8 @@ struct Member {
     unloaded: Unloaded,
     /// When a rewrite removed probes from a file that this process maps. An inspection clears it.
     detached_ns: Option<u64>,
+    /// Whether fnpmu has held the process, and let it go on, since its last fork or exec.
+    was_held: bool,
     attachment: Attachment,
 }
 
@@ -180,6 +182,16 @@ impl Target {
         self.probes.mark_started();
         self.history.is_measuring = true;
         self.history.refusal.take().map_or(Ok(()), Err)
+    }
+
+    pub fn has_matched(&self) -> bool {
+        self.history.matches.iter().all(|names| !names.is_empty())
+    }
+
+    /// The selected processes that still run.
+    pub fn running(&self) -> impl Iterator<Item = u32> {
+        let runs = |pid: &u32| Process::open(*pid).is_ok_and(|it| !it.has_ended());
+        self.members.pids().filter(runs)
     }
 
     /// Returns the reason for each pattern that has matched nothing yet.
