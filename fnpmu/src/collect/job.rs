@@ -13,6 +13,27 @@ use crate::model::{EventState, Export};
 use crate::plan::{Plan, Request};
 use crate::process::Selector;
 
+/// The default budget of all targets together. It is off if every target's budget is.
+const DEFAULT_HOST_BUDGET: f64 = 0.01;
+/// How long a daemon keeps the series of code that no process runs.
+const DEFAULT_EXPIRY: Duration = Duration::from_hours(1);
+
+/// The subcommand that measures. `serve` goes on with what it can measure and waits for the rest.
+/// Someone is waiting for each of the others, so what they cannot measure is an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Stat,
+    Record,
+    Hunt,
+    Top,
+    Serve,
+}
+
+/// A private field of this type leaves a struct's `new` as the only way to make one.
+#[derive(Clone, Debug)]
+struct MadeByNew;
+
+/// [`Job::new`] has each mode's defaults. Flags and configuration files then set what they name.
 #[derive(Clone, Debug)]
 pub struct Job {
     /// The events of all targets together.
@@ -34,6 +55,7 @@ pub struct Job {
     pub threads: Threads,
     pub debug_dirs: Vec<PathBuf>,
     pub download: bool,
+    _made: MadeByNew,
 }
 
 #[derive(Clone, Debug)]
@@ -54,9 +76,29 @@ pub struct TargetSpec {
     pub export: Export,
     /// A function that no process has had for this long is forgotten, totals and all.
     pub expire_after: Option<Duration>,
+    _made: MadeByNew,
 }
 
 impl Job {
+    pub fn new(mode: Mode, events: Selection, targets: Vec<TargetSpec>) -> Self {
+        let is_daemon = mode == Mode::Serve;
+        let has_budget = targets.iter().any(|target| target.budget.is_some());
+        Self {
+            events,
+            unknown_events: Vec::new(),
+            default_events: false,
+            strict_events: !is_daemon,
+            spare_event_slots: false,
+            targets,
+            host_budget: has_budget.then_some(DEFAULT_HOST_BUDGET),
+            ends_with_targets: !is_daemon,
+            threads: Threads::listed(mode, false),
+            debug_dirs: Vec::new(),
+            download: !matches!(mode, Mode::Serve | Mode::Hunt),
+            _made: MadeByNew,
+        }
+    }
+
     /// The other targets, if `target` uses uretprobes, which must stay clear of their probes.
     pub(super) fn rivals_of(&self, target: &TargetSpec) -> Vec<TargetSpec> {
         let others = self.targets.iter().filter(|it| it.name != target.name);
@@ -82,6 +124,24 @@ impl Job {
 }
 
 impl TargetSpec {
+    pub const DEFAULT_BUDGET: f64 = 0.01;
+
+    pub fn new(mode: Mode, name: String, selector: Selector, request: Request) -> Self {
+        Self {
+            name,
+            selector,
+            request,
+            file_wide: false,
+            events: None,
+            budget: Some(Self::DEFAULT_BUDGET),
+            event_histograms: mode == Mode::Top,
+            slowest: mode == Mode::Top,
+            export: Export::default(),
+            expire_after: (mode == Mode::Serve).then_some(DEFAULT_EXPIRY),
+            _made: MadeByNew,
+        }
+    }
+
     /// Whether its probes can fire in processes that it does not select.
     pub(super) fn fires_in_other_processes(&self) -> bool {
         self.file_wide || self.selector == Selector::All
@@ -95,6 +155,17 @@ pub enum Threads {
     Live,
     /// Live threads and ended ones.
     All,
+}
+
+impl Threads {
+    /// Returns the threads that `mode` lists, with or without `--per-thread`.
+    pub fn listed(mode: Mode, per_thread: bool) -> Self {
+        match (mode, per_thread) {
+            (Mode::Top, _) | (Mode::Serve, true) => Self::Live,
+            (_, true) => Self::All,
+            (_, false) => Self::None,
+        }
+    }
 }
 
 /// Skips the functions of `plan` whose uretprobes could act in the processes of `rivals`.

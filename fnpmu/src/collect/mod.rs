@@ -22,6 +22,6 @@ pub use calibrate::{Calibrator, hit_costs};
 pub use collector::{Collector, Wake, wait};
 
 pub use host::describe as describe_host;
-pub use job::{Job, TargetSpec, Threads};
+pub use job::{Job, Mode, TargetSpec, Threads};
 pub use overhead::{Cost, probe_costs};
 pub use sums::Sums;

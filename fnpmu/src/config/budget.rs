@@ -8,16 +8,6 @@ pub struct Budget(pub Option<f64>);
 
 impl Budget {
     pub const OFF: Self = Self(None);
-    pub const DEFAULT: Self = Self(Some(0.01));
-
-    /// Returns the default budget of all targets together, which is off if every target's is off.
-    pub fn for_host(mut targets: impl Iterator<Item = Option<f64>>) -> Self {
-        if targets.any(|budget| budget.is_some()) {
-            Self::DEFAULT
-        } else {
-            Self::OFF
-        }
-    }
 }
 
 impl FromStr for Budget {

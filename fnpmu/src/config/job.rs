@@ -2,20 +2,18 @@
 
 use std::collections::HashSet;
 use std::path::Path;
-use std::time::Duration;
 
 use strum::VariantArray;
 
 use super::events::{EventRequest, merge_events};
 use super::schema::{SharedKeys, TargetKeys, TopKeys};
 use super::values::{budget, exit_probe, expiry, label_name, number, words};
-use super::{Budget, DEFAULT_EXPIRY, Overrides};
+use super::{Budget, Overrides};
 use crate::binary::Pattern;
-use crate::code::ExitChoice;
-use crate::collect::{Job, TargetSpec};
+use crate::collect::{Job, Mode, TargetSpec};
 use crate::event::{self, Machine};
-use crate::model::{Export, OptIn, SplitBy};
-use crate::plan::{DEFAULT_MAX_FUNCTIONS, Region, Request};
+use crate::model::{OptIn, SplitBy};
+use crate::plan::{Region, Request};
 use crate::process::{CgroupRule, Selector};
 use crate::suggest::one_of;
 use crate::yaml::{Position, Problem, Value, boolean};
@@ -33,12 +31,8 @@ struct Settings {
     events: EventRequest,
     /// Where `events` or `presets` was set.
     events_position: Option<Position>,
-    budget: Budget,
-    exit: ExitChoice,
-    max_functions: usize,
-    slowest: bool,
-    export: Export,
-    expire_after: Option<Duration>,
+    /// A target with these settings, which still lacks its name, its processes and its functions.
+    target: TargetSpec,
 }
 
 pub struct JobBuilder<'a> {
@@ -57,15 +51,17 @@ impl JobBuilder<'_> {
         let defaults = Settings {
             events: EventRequest::default(),
             events_position: None,
-            budget: Budget::DEFAULT,
-            exit: ExitChoice::default(),
-            max_functions: DEFAULT_MAX_FUNCTIONS,
-            slowest: false,
-            export: Export::default(),
-            expire_after: Some(DEFAULT_EXPIRY),
+            target: TargetSpec::new(
+                Mode::Serve,
+                String::new(),
+                Selector::All,
+                Request::default(),
+            ),
         };
         let mut inherited = self.settings(&top.shared(), defaults)?;
-        inherited.budget = overrides.budget.unwrap_or(inherited.budget);
+        if let Some(Budget(budget)) = overrides.budget {
+            inherited.target.budget = budget;
+        }
         let items = top.targets.items();
         if !(1..=MAX_TARGETS).contains(&items.len()) {
             let excess = items.get(MAX_TARGETS);
@@ -80,7 +76,7 @@ impl JobBuilder<'_> {
             let settings = self.settings(&keys.shared(), inherited.clone())?;
             events.push(settings.events.clone());
             events_positions.push(settings.events_position.unwrap_or(item.position));
-            let target = self.target(keys, item.position, settings)?;
+            let target = self.target(keys, item.position, settings.target)?;
             if let Some(twin) = targets.iter().position(|other| other.name == target.name) {
                 let position = keys.name.given().map_or(item.position, |it| it.position);
                 return Err(position.problem(format!(
@@ -100,31 +96,26 @@ impl JobBuilder<'_> {
             target.events = names;
         }
 
+        let mut job = Job::new(Mode::Serve, merged.selection, targets);
+        job.unknown_events = merged.unknown;
+        job.default_events = merged.is_default;
+        job.spare_event_slots = true;
+        job.threads = overrides.threads;
         let host_budget = top.max_host_overhead.optional(budget)?;
-        let host_budget = overrides.host_budget.or(host_budget);
-        let by_default = Budget::for_host(targets.iter().map(|target| target.budget));
-        let path = |item: &Value| Ok(self.folder.join(item.text()?));
-        let debug_dirs = top.debug_dirs.items().iter().map(path);
-        Ok(Job {
-            events: merged.selection,
-            unknown_events: merged.unknown,
-            default_events: merged.is_default,
-            strict_events: false,
-            spare_event_slots: true,
-            targets,
-            host_budget: host_budget.unwrap_or(by_default).0,
-            ends_with_targets: false,
-            threads: overrides.threads,
-            debug_dirs: debug_dirs.collect::<Result<_, _>>()?,
-            download: false,
-        })
+        if let Some(Budget(budget)) = overrides.host_budget.or(host_budget) {
+            job.host_budget = budget;
+        }
+        for item in top.debug_dirs.items() {
+            job.debug_dirs.push(self.folder.join(item.text()?));
+        }
+        Ok(job)
     }
 
     fn target(
         &self,
         keys: &TargetKeys,
         position: Position,
-        settings: Settings,
+        mut target: TargetSpec,
     ) -> Result<TargetSpec, Problem> {
         let selector = self.selector(keys, position)?;
         let name = match (keys.name.given(), &selector) {
@@ -135,25 +126,13 @@ impl JobBuilder<'_> {
             }
             (None, _) => selector.name(),
         };
-        let request = Request {
-            patterns: Vec::new(),
-            inside: keys.inside.optional(Pattern::parse)?,
-            regions: keys.regions.given().map_or(Ok(Vec::new()), regions)?,
-            exit: settings.exit,
-            max_functions: settings.max_functions,
-        };
-        Ok(TargetSpec {
-            name,
-            selector,
-            request: request.with_patterns(patterns(keys, position)?),
-            slowest: settings.slowest,
-            file_wide: keys.file_wide.optional(boolean)?.unwrap_or(false),
-            events: None,
-            budget: settings.budget.0,
-            event_histograms: settings.export.metrics.contains(&OptIn::CallEvents),
-            export: settings.export,
-            expire_after: settings.expire_after,
-        })
+        (target.name, target.selector) = (name, selector);
+        target.request.inside = keys.inside.optional(Pattern::parse)?;
+        target.request.regions = keys.regions.given().map_or(Ok(Vec::new()), regions)?;
+        target.request = target.request.with_patterns(patterns(keys, position)?);
+        set(&mut target.file_wide, &keys.file_wide, boolean)?;
+        target.event_histograms = target.export.metrics.contains(&OptIn::CallEvents);
+        Ok(target)
     }
 
     fn selector(&self, keys: &TargetKeys, position: Position) -> Result<Selector, Problem> {
@@ -211,16 +190,21 @@ impl JobBuilder<'_> {
             };
         }
         let count = |range| move |text: &str| number(text, range);
-        let export = &mut settings.export;
-        set(&mut settings.budget, keys.max_overhead, budget)?;
-        set(&mut settings.exit, keys.exit_probe, exit_probe)?;
+        let target = &mut settings.target;
+        let export = &mut target.export;
         set(
-            &mut settings.max_functions,
+            &mut target.budget,
+            keys.max_overhead,
+            |it| Ok(budget(it)?.0),
+        )?;
+        set(&mut target.request.exit, keys.exit_probe, exit_probe)?;
+        set(
+            &mut target.request.max_functions,
             keys.max_functions,
             count(1..=60_000),
         )?;
-        set(&mut settings.slowest, keys.slowest, boolean)?;
-        set(&mut settings.expire_after, keys.expire_after, expiry)?;
+        set(&mut target.slowest, keys.slowest, boolean)?;
+        set(&mut target.expire_after, keys.expire_after, expiry)?;
         set(
             &mut export.max_series,
             keys.max_series,

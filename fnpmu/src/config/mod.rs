@@ -8,7 +8,6 @@ mod schema;
 mod values;
 
 use std::path::Path;
-use std::time::Duration;
 
 use self::job::JobBuilder;
 use crate::collect::{Job, Threads};
@@ -19,9 +18,6 @@ use crate::yaml;
 pub use budget::Budget;
 pub use events::{EventRequest, merge_events};
 pub use forecast::forecast;
-
-/// How long a daemon keeps the series of code that no process runs.
-pub const DEFAULT_EXPIRY: Duration = Duration::from_hours(1);
 
 /// The flags that may be given together with the file. They override its top-level keys.
 #[derive(Clone, Copy, Debug)]

@@ -38,6 +38,18 @@ pub struct Request {
     pub max_functions: usize,
 }
 
+impl Default for Request {
+    fn default() -> Self {
+        Self {
+            patterns: Vec::new(),
+            regions: Vec::new(),
+            inside: None,
+            exit: ExitChoice::default(),
+            max_functions: DEFAULT_MAX_FUNCTIONS,
+        }
+    }
+}
+
 impl Request {
     /// Replaces the patterns. The function of `--inside` stays selected in any case.
     #[must_use]

@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 
 use self::unmeasured::UnmeasuredLog;
+pub use crate::collect::Mode;
 use crate::collect::{Collector, Job};
 use crate::event::{self, Machine};
 use crate::kernel::privilege;
@@ -31,7 +32,7 @@ use crate::text::units::counted;
 use crate::{config, logging};
 pub use daemon::Daemon;
 pub use launch::{HeldCommand, RunningCommand};
-pub use options::{Mode, Options, request};
+pub use options::{Options, request};
 pub use picker::LocalTarget;
 pub use reload::Reloader;
 pub use stop::{StopConditions, StopReason};

@@ -1,29 +1,18 @@
-//! What the user has asked to measure, as plain data, and the defaults that each subcommand adds.
+//! What the user has asked to measure with flags, as plain data.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use crate::binary::Pattern;
-use crate::code::ExitChoice;
-use crate::collect::{Job, TargetSpec, Threads};
-use crate::config::{Budget, DEFAULT_EXPIRY, EventRequest};
+use crate::collect::{Job, Mode, TargetSpec, Threads};
+use crate::config::{Budget, EventRequest};
 use crate::error::Usage;
 use crate::event::Selection;
-use crate::model::Export;
-use crate::plan::{DEFAULT_MAX_FUNCTIONS, Request};
+use crate::plan::Request;
 use crate::process::Selector;
-
-/// The subcommand that measures. `serve` goes on with what it can measure and waits for the rest.
-/// Someone is waiting for each of the others, so what they cannot measure is an error.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Stat,
-    Record,
-    Hunt,
-    Top,
-    Serve,
-}
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -90,65 +79,34 @@ impl Options {
     /// default: a recorded command may run for weeks, and `hunt` picks hot functions unasked.
     pub fn budget(&self) -> Budget {
         let is_benchmark = self.mode == Mode::Stat && self.selector.is_none();
-        self.budget.unwrap_or(if is_benchmark {
-            Budget::OFF
-        } else {
-            Budget::DEFAULT
-        })
-    }
-
-    pub fn threads(&self) -> Threads {
-        match (self.mode, self.per_thread) {
-            (Mode::Top, _) | (Mode::Serve, true) => Threads::Live,
-            (_, true) => Threads::All,
-            (_, false) => Threads::None,
-        }
+        let by_default = (!is_benchmark).then_some(TargetSpec::DEFAULT_BUDGET);
+        self.budget.unwrap_or(Budget(by_default))
     }
 
     /// Returns the collector's job, whose one target is called `name`.
     pub fn job(&self, name: String, selector: Selector, events: Selection) -> Job {
-        let (is_daemon, is_top) = (self.mode == Mode::Serve, self.mode == Mode::Top);
-        let budget = self.budget().0;
-        let default_host_budget = Budget::for_host([budget].into_iter());
-        Job {
-            events,
-            unknown_events: Vec::new(),
-            default_events: self.has_default_events(),
-            strict_events: !is_daemon,
-            spare_event_slots: false,
-            targets: vec![TargetSpec {
-                name,
-                selector,
-                request: self.request.clone(),
-                file_wide: self.file_wide,
-                events: None,
-                budget,
-                event_histograms: is_top,
-                slowest: is_top || self.slowest,
-                export: Export::default(),
-                expire_after: is_daemon.then_some(DEFAULT_EXPIRY),
-            }],
-            host_budget: self.host_budget.unwrap_or(default_host_budget).0,
-            ends_with_targets: !is_daemon && self.command.is_empty(),
-            threads: self.threads(),
-            debug_dirs: self.debug_dirs.clone(),
-            download: !matches!(self.mode, Mode::Serve | Mode::Hunt),
+        let mut target = TargetSpec::new(self.mode, name, selector, self.request.clone());
+        target.file_wide = self.file_wide;
+        target.slowest |= self.slowest;
+        target.budget = self.budget().0;
+
+        let mut job = Job::new(self.mode, events, vec![target]);
+        job.default_events = self.has_default_events();
+        job.ends_with_targets &= self.command.is_empty();
+        job.threads = Threads::listed(self.mode, self.per_thread);
+        job.debug_dirs.clone_from(&self.debug_dirs);
+        if let Some(Budget(budget)) = self.host_budget {
+            job.host_budget = budget;
         }
+        job
     }
 }
 
 /// Returns the default request for `patterns`, of which repeats are left out.
 pub fn request(patterns: &[String]) -> Result<Request, Usage> {
-    let numbered = patterns.iter().enumerate();
-    let distinct = numbered.filter(|(index, text)| !patterns[..*index].contains(text));
-    let parsed = distinct.map(|(_, text)| Pattern::parse(text));
-    Ok(Request {
-        patterns: parsed.collect::<Result<_, _>>()?,
-        regions: Vec::new(),
-        inside: None,
-        exit: ExitChoice::default(),
-        max_functions: DEFAULT_MAX_FUNCTIONS,
-    })
+    let distinct = patterns.iter().unique();
+    let parsed: Result<_, _> = distinct.map(|text| Pattern::parse(text)).collect();
+    Ok(Request::default().with_patterns(parsed?))
 }
 
 #[cfg(test)]
