@@ -82,10 +82,7 @@ pub fn run(args: Args) -> Result<u8> {
     let overrides = Overrides {
         budget: args.measure.max_overhead,
         host_budget: args.measure.max_host_overhead,
-        threads: match args.per_thread {
-            true => Threads::Live,
-            false => Threads::None,
-        },
+        threads: Threads::listed(Mode::Serve, args.per_thread),
     };
     if let (Some(path), true) = (&args.config_file, args.config_check) {
         let forecast = config::forecast(&config::load(path, &overrides)?)?;
@@ -108,7 +105,7 @@ pub fn run(args: Args) -> Result<u8> {
         }
     };
     let daemon = Daemon::start(session, args.interval)?;
-    reloader.start(daemon.handle.clone())?;
+    reloader.start(&daemon)?;
     let server = daemon.listen(listener, &args.telemetry_path, guard.clone())?;
     history::start(&daemon, args.snapshot_dir)?;
     let mut snapshots = daemon.snapshots.clone();
@@ -116,7 +113,12 @@ pub fn run(args: Args) -> Result<u8> {
         let mut interrupt = signals::async_socket(&[SIGINT, SIGTERM])?;
         let (scheme, path) = (guard.scheme(), &args.telemetry_path);
         logging::say(&format!("serving {scheme}://{address}{path}"));
-        tokio::spawn(systemd::report_progress(snapshots.clone(), args.interval));
+        let health = daemon.health.clone();
+        tokio::spawn(systemd::report_progress(
+            snapshots.clone(),
+            health,
+            args.interval,
+        ));
         tokio::select! {
             _ = interrupt.read_u8() => Ok(()),
             // This returns when the collector has ended, and so closed the channel.

@@ -3,6 +3,7 @@
 mod connections;
 mod guard;
 mod gzip;
+mod health;
 mod passwords;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ mod tls;
 mod web_config;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::Router;
 use axum::extract::State;
@@ -22,6 +24,7 @@ use tokio::sync::{Semaphore, watch};
 
 use self::connections::Limits;
 pub use self::guard::Guard;
+pub use self::health::{Health, STALE_AFTER_INTERVALS};
 use crate::error::Usage;
 use crate::model::{SNAPSHOT_PATH, Snapshot};
 use crate::render::{json, metrics};
@@ -66,14 +69,19 @@ pub async fn serve(
     listener: TcpListener,
     telemetry_path: &str,
     snapshots: watch::Receiver<Arc<Snapshot>>,
+    health: Health,
     guard: Guard,
 ) -> anyhow::Result<()> {
     check_telemetry_path(telemetry_path)?;
-    let router = router(telemetry_path, snapshots);
+    let router = router(telemetry_path, snapshots, health);
     connections::accept(listener, router, guard, Limits::default()).await
 }
 
-fn router(telemetry_path: &str, snapshots: watch::Receiver<Arc<Snapshot>>) -> Router {
+fn router(
+    telemetry_path: &str,
+    snapshots: watch::Receiver<Arc<Snapshot>>,
+    health: Health,
+) -> Router {
     let mut router = Router::new()
         .route(telemetry_path, get(get_metrics))
         .route(SNAPSHOT_PATH, get(get_snapshot))
@@ -89,13 +97,18 @@ fn router(telemetry_path: &str, snapshots: watch::Receiver<Arc<Snapshot>>) -> Ro
         router = router.route("/", get(Html(page)));
     }
     let renders = Arc::new(Semaphore::new(CONCURRENT_RENDERS));
-    router.with_state(Shared { snapshots, renders })
+    router.with_state(Shared {
+        snapshots,
+        health,
+        renders,
+    })
 }
 
 /// The state that all request handlers share.
 #[derive(Clone)]
 struct Shared {
     snapshots: watch::Receiver<Arc<Snapshot>>,
+    health: Health,
     renders: Arc<Semaphore>,
 }
 
@@ -105,6 +118,15 @@ impl Shared {
     fn latest(&self) -> Answer<Arc<Snapshot>> {
         self.snapshots.has_changed().map_err(|_| STOPPED)?;
         Ok(self.snapshots.borrow().clone())
+    }
+
+    /// Answers with `word`, or with what is wrong.
+    fn check_health(&self, word: &'static str) -> Answer<(StatusCode, String)> {
+        self.snapshots.has_changed().map_err(|_| STOPPED)?;
+        Ok(match self.health.problem(Instant::now()) {
+            Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"),
+            None => (StatusCode::OK, format!("{word}.\n")),
+        })
     }
 
     /// Builds a body on a blocking thread, since signals and other requests need the runtime's.
@@ -145,10 +167,10 @@ async fn get_snapshot(State(shared): State<Shared>, request: HeaderMap) -> Answe
     Ok(shared.render(&request, "application/json", body).await)
 }
 
-async fn get_healthy(State(shared): State<Shared>) -> Answer<&'static str> {
-    shared.latest().map(|_| "Healthy.\n")
+async fn get_healthy(State(shared): State<Shared>) -> impl IntoResponse {
+    shared.check_health("Healthy")
 }
 
-async fn get_ready(State(shared): State<Shared>) -> Answer<&'static str> {
-    shared.latest().map(|_| "Ready.\n")
+async fn get_ready(State(shared): State<Shared>) -> impl IntoResponse {
+    shared.check_health("Ready")
 }

@@ -14,6 +14,7 @@ use crate::source::ClientArgs;
 struct Server {
     address: String,
     collector: Option<watch::Sender<Arc<Snapshot>>>,
+    health: Health,
     stop: oneshot::Sender<()>,
     thread: JoinHandle<()>,
 }
@@ -31,12 +32,14 @@ impl Server {
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let (collector, snapshots) = watch::channel(Arc::default());
         let (stop, stopped) = oneshot::channel();
+        let health = Health::new(Duration::from_hours(1));
         Self {
+            health: health.clone(),
             address: listener.local_addr().unwrap().to_string(),
             collector: Some(collector),
             stop,
             thread: std::thread::spawn(move || {
-                let routes = router(path, snapshots);
+                let routes = router(path, snapshots, health);
                 runtime.spawn(connections::accept(
                     listener,
                     routes,
@@ -88,6 +91,15 @@ fn routes_follow_the_life_of_the_collector() {
     assert!(server.get("/m").1.contains("fnpmu_calls_total"));
     assert!(server.get("/").1.contains("href=\"./m\""));
     assert_eq!(server.get("/metrics").0, 404);
+
+    let guard = server.health.guard("reloads");
+    let crash = std::thread::spawn(move || {
+        let _guard = guard;
+        panic!("on purpose");
+    });
+    crash.join().unwrap_err();
+    assert_eq!(statuses(&server), [503, 503, 200, 200]);
+    assert!(server.get(HEALTHY_PATH).1.contains("reloads has crashed"));
     server.collector = None;
     assert_eq!(statuses(&server), [503; 4]);
 }

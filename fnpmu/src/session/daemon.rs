@@ -15,7 +15,7 @@ use tokio::task::JoinHandle;
 use super::{Session, StopReason};
 use crate::collect::{Job, Threads};
 use crate::model::Snapshot;
-use crate::server;
+use crate::server::{self, Health};
 
 pub type Snapshots = watch::Receiver<Arc<Snapshot>>;
 
@@ -58,6 +58,7 @@ pub struct Daemon {
     /// The channel closes when measuring is over.
     pub snapshots: Snapshots,
     pub handle: DaemonHandle,
+    pub health: Health,
     collecting: JoinHandle<Result<Session>>,
 }
 
@@ -71,12 +72,16 @@ impl Daemon {
         let (messages, inbox) = mpsc::channel();
         let with_threads = session.collector.job().threads != Threads::None;
         let (sender, snapshots) = watch::channel(Arc::new(session.snapshot(with_threads)?));
-        // The collector has a thread of its own, so no client can hold it up.
+        let health = Health::new(interval);
+        let collector_health = health.clone();
+        // The collector has a thread of its own, so no client can hold it up. However that thread
+        // ends, `sender` is dropped, which closes the channel.
         let collecting = runtime.spawn_blocking(move || {
             let mut reload_failed = false;
             let publish = |session: &mut Session, reload_failed| {
                 let mut snapshot = session.snapshot(with_threads)?;
                 snapshot.exposition.reload_failed = reload_failed;
+                collector_health.note_snapshot();
                 sender.send_replace(Arc::new(snapshot));
                 anyhow::Ok(())
             };
@@ -109,6 +114,7 @@ impl Daemon {
             runtime,
             snapshots,
             handle: DaemonHandle { messages, waker },
+            health,
             collecting,
         })
     }
@@ -124,7 +130,8 @@ impl Daemon {
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let (path, snapshots) = (telemetry_path.to_owned(), self.snapshots.clone());
-        let serve = async move { server::serve(listener, &path, snapshots, guard).await };
+        let health = self.health.clone();
+        let serve = async move { server::serve(listener, &path, snapshots, health, guard).await };
         Ok(tokio::spawn(serve))
     }
 

@@ -27,14 +27,17 @@ const PAUSE_PER_COST: u32 = 1000;
 pub fn start(daemon: &Daemon, dir: Option<PathBuf>) -> Result<()> {
     let _inside = daemon.runtime.enter();
     let mut requests = signals::async_socket(&[SIGUSR2])?;
-    match dir {
-        Some(dir) => tokio::spawn(keep(dir, daemon.snapshots.clone(), requests)),
-        None => tokio::spawn(async move {
-            while requests.read_u8().await.is_ok() {
-                tracing::warn!("SIGUSR2 saves recent intervals only with --snapshot.dir DIR");
-            }
-        }),
-    };
+    let snapshots = daemon.snapshots.clone();
+    let panic_guard = daemon.health.guard("saves recent intervals");
+    tokio::spawn(async move {
+        let _panic_guard = panic_guard;
+        if let Some(dir) = dir {
+            return keep(dir, snapshots, requests).await;
+        }
+        while requests.read_u8().await.is_ok() {
+            tracing::warn!("SIGUSR2 saves recent intervals only with --snapshot.dir DIR");
+        }
+    });
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use signal_hook::consts::SIGHUP;
 
-use super::daemon::DaemonHandle;
+use super::daemon::{Daemon, DaemonHandle};
 use super::signals;
 use crate::config::{self, Overrides};
 use crate::server::Guard;
@@ -32,9 +32,11 @@ impl Reloader {
     }
 
     /// Reloads on a thread of its own, so that a slow file system delays no drain and no scrape.
-    pub fn start(mut self, daemon: DaemonHandle) -> io::Result<()> {
+    pub fn start(mut self, daemon: &Daemon) -> io::Result<()> {
+        let (panic_guard, daemon) = (daemon.health.guard("reloads"), daemon.handle.clone());
         let thread = std::thread::Builder::new().name("fnpmu-reload".into());
         let work = move || {
+            let _panic_guard = panic_guard;
             // Signals that have piled up make one reload.
             while let Ok(1..) = self.hangups.read(&mut [0; 256]) {
                 if let Err(error) = self.reload(&daemon) {

@@ -1,30 +1,32 @@
 //! Tells systemd how the daemon is doing. Without `NOTIFY_SOCKET` nothing is sent.
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sd_notify::NotifyState;
 
 use super::daemon::Snapshots;
+use crate::server::{Health, STALE_AFTER_INTERVALS};
 
-/// The watchdog's period must hold this many drains.
-const DRAINS_PER_PERIOD: u32 = 3;
-
-/// Reports that the daemon is ready, then feeds the watchdog for as long as snapshots come.
-/// So a collector that hangs is restarted, though HTTP still answers.
-pub async fn report_progress(mut snapshots: Snapshots, interval: Duration) {
+/// Reports that the daemon is ready, then feeds the watchdog for as long as snapshots come and the
+/// daemon is healthy. So one that hangs or has lost a thread is restarted, though HTTP still answers.
+pub async fn report_progress(mut snapshots: Snapshots, health: Health, interval: Duration) {
+    let _panic_guard = health.guard("notifies systemd");
     notify_off_runtime(NotifyState::Ready).await;
     let Some(period) = sd_notify::watchdog_enabled().filter(|period| !period.is_zero()) else {
         return;
     };
-    let shortest = interval * DRAINS_PER_PERIOD;
+    let shortest = interval * STALE_AFTER_INTERVALS;
     if period < shortest {
         // `NotifyState::WatchdogUsec` has 32 bits, which hold only 71 minutes.
         let longer = format!("WATCHDOG_USEC={}", shortest.as_micros());
         notify_off_runtime(longer).await;
     }
     while snapshots.changed().await.is_ok() {
-        notify_off_runtime(NotifyState::Watchdog).await;
+        match health.problem(Instant::now()) {
+            None => notify_off_runtime(NotifyState::Watchdog).await,
+            Some(problem) => tracing::error!("{problem}"),
+        }
         tokio::time::sleep(period / 4).await;
         snapshots.mark_unchanged();
     }

@@ -284,7 +284,9 @@ fn with_daemon<T: Send>(
         runtime.block_on(async {
             let listener =
                 tokio::net::TcpListener::from_std(listener.try_clone().unwrap()).unwrap();
-            let serving = crate::server::serve(listener, "/metrics", snapshots, Default::default());
+            let health = crate::server::Health::new(std::time::Duration::from_hours(1));
+            let serving =
+                crate::server::serve(listener, "/metrics", snapshots, health, Default::default());
             tokio::select! { failed = serving => failed.unwrap(), _ = finished => {} }
         });
         worker.join().unwrap()
