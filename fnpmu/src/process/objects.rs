@@ -113,6 +113,10 @@ impl Objects {
             if matches!(&file, Err(error) if error.kind() == io::ErrorKind::NotFound) {
                 continue;
             }
+            // Nor is it one that the process is ending, which `/proc` reports in several ways.
+            if file.is_err() && process.live_thread().is_none() {
+                return Ok(Loaded::default());
+            }
             match self.parse(file, &mapping.path, &search) {
                 Ok(object) => {
                     loaded.objects.push(object);

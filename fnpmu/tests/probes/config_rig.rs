@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::fs;
+use std::process::Command;
 
 use rustix::process::Signal;
 
@@ -42,10 +43,23 @@ impl Daemon {
         interval: &str,
         variables: &[(&str, &str)],
     ) -> Self {
+        Self::start_as(scratch, config, |command| {
+            command
+                .args(["-I", interval])
+                .envs(variables.iter().copied())
+        })
+    }
+
+    /// Starts it with what `adjust` adds to its command.
+    pub fn start_as(
+        scratch: &Scratch,
+        config: &str,
+        adjust: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Self {
         let file = scratch.file("fnpmu.yml");
         fs::write(&file, config).unwrap();
-        let mut command = fnpmu(&["serve", "--config.file", &file, "-I", interval]);
-        command.envs(variables.iter().copied());
+        let mut command = fnpmu(&["serve", "--config.file", &file]);
+        let command = adjust(&mut command);
         let mut process = Process::spawn(command.args(["--web.listen-address", "127.0.0.1:0"]));
         let rest = process.stderr_line("serving http://127.0.0.1:");
         let port = rest.split('/').next().unwrap().parse().unwrap();

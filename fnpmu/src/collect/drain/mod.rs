@@ -26,17 +26,26 @@ struct ThreadRow {
     tid: u32,
     name: [u8; 16],
     selected: bool,
+    is_region: bool,
     sums: Sums,
-    /// What to subtract from `sums`, whose quantities held other events before a reload.
+    /// What to subtract from `sums`: calls from before the function's totals started over, and
+    /// what its quantities held of other events before a reload.
     excess: Option<Box<Sums>>,
 }
 
 impl ThreadRow {
     fn totals(&self) -> Sums {
-        match &self.excess {
-            Some(excess) => self.sums.since(excess),
-            None => self.sums.clone(),
-        }
+        self.since(self.excess.as_deref().unwrap_or(&Sums::default()))
+    }
+
+    fn since(&self, earlier: &Sums) -> Sums {
+        let mut sums = self.sums.since(earlier);
+        sums.passes = if self.is_region { sums.calls } else { 0 };
+        sums
+    }
+
+    fn start_over(&mut self) {
+        self.excess = Some(Box::new(self.sums.clone()));
     }
 }
 
@@ -100,13 +109,14 @@ impl Drain {
         totals: &mut TargetTotals,
         is_selected: IsSelected,
     ) -> Result<()> {
+        self.follow_closings(totals);
         for (key, row) in &dump.rows {
             let selected = is_selected(row.pid.get(), row.born_ns.get());
             self.accumulate_row(*key, row, selected, totals);
         }
         for key in dump.ended {
             let seen = self.live.remove(&key).map(|live| live.seen);
-            let seen = seen.filter(|seen| seen.selected);
+            let seen = seen.filter(|seen| seen.selected && seen.totals().calls > 0);
             if self.keep == Threads::All && self.ended.len() < MAX_ENDED {
                 self.ended.extend(seen.map(|seen| (key, seen)));
             } else if let (Threads::All, Some(entry)) = (self.keep, totals.get_mut(key.function)) {
@@ -145,6 +155,23 @@ impl Drain {
         any_is_back.then(|| open.map(|call| call.function).collect())
     }
 
+    /// Starts the threads' totals over where their function's were discarded. The rows stay in the
+    /// map, and the function finds them there if it is selected again.
+    fn follow_closings(&mut self, totals: &mut TargetTotals) {
+        let closed = totals.take_newly_closed();
+        if closed.is_empty() {
+            return;
+        }
+        let closed = HashSet::<_>::from_iter(closed);
+        self.ended
+            .retain(|(key, _)| !closed.contains(&key.function));
+        for (key, live) in &mut self.live {
+            if closed.contains(&key.function) {
+                live.seen.start_over();
+            }
+        }
+    }
+
     fn accumulate_row(
         &mut self,
         key: RowKey,
@@ -152,6 +179,7 @@ impl Drain {
         selected: bool,
         totals: &mut TargetTotals,
     ) {
+        self.follow_closings(totals);
         let (pid, tid, name) = (row.pid.get(), row.tid.get(), row.name.get());
         let live = self.live.entry(key).or_insert_with(|| {
             let seen = ThreadRow {
@@ -159,6 +187,7 @@ impl Drain {
                 tid,
                 name,
                 selected,
+                is_region: false,
                 sums: Sums::default(),
                 excess: None,
             };
@@ -170,11 +199,12 @@ impl Drain {
         });
         let seen = &mut live.seen;
         let before = std::mem::replace(&mut seen.sums, Sums::of(row));
-        let entry = totals.get_mut(key.function);
-        if entry.is_some_and(|it| it.is_region) {
-            seen.sums.passes = seen.sums.calls;
+        match totals.get_mut(key.function) {
+            Some(entry) => seen.is_region = entry.is_region,
+            // The probes of a closed function fire until they are detached.
+            None => seen.start_over(),
         }
-        let sums = seen.sums.since(&before);
+        let sums = seen.since(&before);
         let mut gained = row.histogram.each_ref().map(Cell::get);
         let filled = (0..).zip(gained).filter(|(_, count)| *count != 0);
         for (bucket, last) in std::mem::replace(&mut live.histogram, filled.collect()) {
@@ -252,11 +282,11 @@ impl Drain {
         let live = self.live.iter().map(|(key, last)| (key, &last.seen));
         let ended = self.ended.iter().map(|(key, seen)| (key, seen));
         let mut threads = HashMap::<_, Vec<_>>::new();
-        for (key, seen) in live
-            .chain(ended)
-            .filter(|(_, seen)| seen.selected && seen.sums.calls > 0)
-        {
+        for (key, seen) in live.chain(ended).filter(|(_, seen)| seen.selected) {
             let sums = seen.totals();
+            if sums.calls == 0 {
+                continue;
+            }
             let (wall_ns, cpu_ns, events) = layout.totals(&sums, |quantity| {
                 let mut derived = Derived::default();
                 derived.add(layout, &sums, quantity);
@@ -267,7 +297,7 @@ impl Drain {
                 pid: seen.pid,
                 tid: seen.tid,
                 name: thread_name(seen.name),
-                calls: seen.sums.calls,
+                calls: sums.calls,
                 wall_ns,
                 cpu_ns,
                 events,

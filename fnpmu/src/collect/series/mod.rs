@@ -57,11 +57,13 @@ impl Series {
         !self.export.split_by.is_empty()
     }
 
+    /// Notes a process's builds even while nothing is split, since a reload may ask for them.
     pub fn note_process(&mut self, pid: u32, objects: &[Arc<Object>]) {
-        if self.is_split() {
-            let identity = self.identities.entry(pid).or_default();
+        let is_split = self.is_split();
+        let identity = self.identities.entry(pid).or_default();
+        identity.set_objects(objects);
+        if is_split {
             identity.refresh(pid);
-            identity.set_objects(objects);
         }
     }
 

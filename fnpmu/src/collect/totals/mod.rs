@@ -70,6 +70,8 @@ pub struct TargetTotals {
     ids: HashMap<Name, FunctionId>,
     /// When each function was closed. Its probes and rows linger, so its id is not free yet.
     closed: HashMap<FunctionId, u64>,
+    /// The functions that were closed since [`Self::take_newly_closed`].
+    newly_closed: Vec<FunctionId>,
     free: Vec<FunctionId>,
     overhead_ns: Monotonic,
     /// Whether any region was probed. It stays set, since passes are freed only as threads end.
@@ -162,7 +164,13 @@ impl TargetTotals {
             .filter_map(|(id, slot)| slot.take_if(|totals| chosen(id, totals)).map(|_| id))
             .collect();
         self.closed.extend(closed.iter().map(|id| (*id, now_ns)));
+        self.newly_closed.extend(&closed);
         closed
+    }
+
+    /// Returns the functions whose totals have been discarded since the last call.
+    pub fn take_newly_closed(&mut self) -> Vec<FunctionId> {
+        std::mem::take(&mut self.newly_closed)
     }
 
     /// Moves the sums to the events' new indexes. Call it right after a drain.
