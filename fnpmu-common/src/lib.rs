@@ -20,6 +20,7 @@ macro_rules! shared {
 mod call;
 mod clock;
 mod control;
+pub mod guard;
 mod histogram;
 mod kernel;
 mod probe;

@@ -1,4 +1,4 @@
-//! Builds the BPF object, with the same bytes on every machine that has the same compiler.
+//! Builds the BPF objects, with the same bytes on every machine that has the same compiler.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
@@ -11,7 +11,11 @@ use crate::builds::Builds;
 use crate::setup::{self, LLVM_BIN};
 use crate::shell::{Run, say, workspace};
 
-const COMMITTED: &str = "fnpmu/bpf/fnpmu.bpf.o";
+/// Each binary of the BPF crate, and where it is committed.
+const OBJECTS: [(&str, &str); 2] = [
+    ("fnpmu-ebpf", "fnpmu/bpf/fnpmu.bpf.o"),
+    ("fnpmu-guard", "fnpmu/bpf/guard.bpf.o"),
+];
 const WRAPPER: &str = "xtask/src/rustc-for-bpf.sh";
 const TARGET: &str = "bpfel-unknown-none";
 
@@ -90,25 +94,33 @@ fn registries() -> Result<Vec<PathBuf>> {
 }
 
 pub fn build(builds: &Builds, check: bool) -> Result<()> {
-    say("building the BPF object");
+    say("building the BPF objects");
     cargo(builds, "build")?.run()?;
-    let linked = builds.folder.join(TARGET).join("bpf/fnpmu-ebpf");
+    let folder = builds.folder.join(TARGET).join("bpf");
+    for (binary, name) in OBJECTS {
+        commit(&folder.join(binary), name, check)?;
+    }
+    Ok(())
+}
+
+/// Strips `linked`, and writes it to `name` in the workspace. With `check` it only compares them.
+fn commit(linked: &Path, name: &str, check: bool) -> Result<()> {
     let stripped = linked.with_extension("o");
     Command::new(Path::new(LLVM_BIN).join("llvm-objcopy"))
         .arg("--strip-debug")
-        .args([&linked, &stripped])
+        .args([linked, &stripped])
         .run()?;
 
-    let (object, committed) = (fs::read(stripped)?, workspace().join(COMMITTED));
+    let (object, committed) = (fs::read(stripped)?, workspace().join(name));
     if fs::read(&committed).is_ok_and(|old| old == object) {
         return Ok(());
     }
     ensure!(
         !check,
-        "{COMMITTED} differs from its source: run `cargo xtask ebpf` with Rust {} (this is {}) and commit the result",
+        "{name} differs from its source: run `cargo xtask ebpf` with Rust {} (this is {}) and commit the result",
         env!("CARGO_PKG_RUST_VERSION"),
         setup::rustc_version()?,
     );
     fs::create_dir_all(committed.with_file_name(""))?;
-    fs::write(&committed, object).with_context(|| format!("cannot write {COMMITTED}"))
+    fs::write(&committed, object).with_context(|| format!("cannot write {name}"))
 }

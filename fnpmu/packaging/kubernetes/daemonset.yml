@@ -64,7 +64,7 @@ spec:
               drop: [ALL]
               # SYS_ADMIN can go if `fnpmu doctor` finds uprobe_multi on every node, and
               # kernel.perf_event_paranoid is 2 or less.
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYS_ADMIN]
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, KILL, DAC_OVERRIDE, LEASE, SYS_ADMIN]
             # The runtime's default profile hides processes that run under any other.
             appArmorProfile: {type: Unconfined}
             seccompProfile: {type: Unconfined}

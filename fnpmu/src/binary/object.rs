@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -130,6 +131,27 @@ impl Object {
 
     pub fn link_address(&self, offset: FileOffset) -> Option<LinkAddress> {
         self.image.link_address(offset)
+    }
+
+    /// Returns the addresses of the executable segments, as far as the file holds them.
+    pub fn code_segments(&self) -> impl Iterator<Item = Range<LinkAddress>> {
+        let code = self.image.loads.iter().filter(|load| load.executable);
+        code.map(|load| LinkAddress(load.address)..LinkAddress(load.address + load.size))
+    }
+
+    /// Returns the addresses at which a mapping that starts at `offset` may have been linked. Two
+    /// segments can share a page of the file.
+    pub fn addresses_of_page(&self, offset: FileOffset, page: u64) -> Vec<LinkAddress> {
+        let loads = self.image.loads.iter();
+        loads
+            .filter(|it| (it.offset - it.offset % page..it.offset + it.size).contains(&offset.0))
+            .map(|it| LinkAddress(it.address.wrapping_sub(it.offset).wrapping_add(offset.0)))
+            .collect()
+    }
+
+    /// Returns whether this is a program that is loaded at the addresses it was linked for.
+    pub fn has_fixed_address(&self) -> bool {
+        self.image.fixed_address
     }
 
     /// Reads exactly `len` bytes, which must lie in one loaded segment. Fails once the file has

@@ -4,11 +4,15 @@
 //! A [`Planner`] keeps those summaries for the objects of a process and combines them into
 //! [`Probes`].
 
+#[allow(dead_code, reason = "the collector does not use guards yet")]
+mod copiers;
 mod critical;
 mod decode;
 mod entry;
 mod flow;
 mod go;
+#[allow(dead_code, reason = "the collector does not use guards yet")]
+mod guard_sites;
 mod image;
 mod known;
 mod planner;
@@ -25,3 +29,8 @@ pub use planner::Planner;
 pub use probes::*;
 pub use region::{Bounds, Caveat, Copies, EndLocation, Refusal, Side, Statement};
 pub use unwind::UnwindIndex;
+#[allow(unused_imports, reason = "the collector does not use guards yet")]
+pub use {
+    copiers::{Copier, checks_own_code, known_copier},
+    guard_sites::{GuardSite, GuardSites, guard_sites},
+};

@@ -75,6 +75,7 @@ impl Settings {
             Check::ok("kernel", &self.kernel),
             self.capabilities(),
             self.other_users(),
+            self.protections(),
             self.perf_event_paranoid(),
             self.lockdown(),
             self.pid_namespace(),
@@ -126,6 +127,20 @@ impl Settings {
                 "Files that only another user may read cannot be probed."
             }
             Some(_) => "A library that was replaced on disk after it was loaded cannot be probed.",
+        };
+        let missing = self.names(&wanted, false).join(", ");
+        check.limited(detail, format!("run it with sudo, or grant it {missing}"))
+    }
+
+    fn protections(&self) -> Check {
+        let wanted = [Capability::Kill, Capability::DacOverride, Capability::Lease];
+        let check = self.held("protections", &wanted);
+        let detail = match wanted.iter().find(|it| !self.has(**it)) {
+            None => return check,
+            Some(Capability::Lease) => {
+                "Probes cannot be taken off another user's file before it is overwritten."
+            }
+            Some(_) => "Another user's process cannot be repaired when it copies its code.",
         };
         let missing = self.names(&wanted, false).join(", ");
         check.limited(detail, format!("run it with sudo, or grant it {missing}"))
@@ -223,6 +238,12 @@ mod tests {
             "perf_event_paranoid",
             limited,
             "paranoid=2",
+        );
+        expect(
+            |it| it.capabilities.retain(|it| *it != Capability::Kill),
+            "protections",
+            limited,
+            "grant it CAP_KILL",
         );
         expect(
             |it| it.in_user_namespace = true,

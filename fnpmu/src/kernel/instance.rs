@@ -54,12 +54,7 @@ impl Instance {
         let mut ebpf = ebpf.context(
             "the kernel refused fnpmu's BPF programs (they need Linux 6.1; `fnpmu doctor` says more)",
         )?;
-        let wanted = std::env::var_os("FNPMU_NO_UPROBE_MULTI").is_none();
-        let multi = if wanted {
-            UprobeMulti::new(&ebpf, OBJECT)?
-        } else {
-            None
-        };
+        let multi = UprobeMulti::new(&ebpf, OBJECT)?;
         for (program, tracepoint) in HOOKS {
             hook(&mut ebpf, program)?
                 .attach(tracepoint)
@@ -144,7 +139,7 @@ fn load_hooks(mut settings: Settings) -> Result<Ebpf> {
     Ok(ebpf)
 }
 
-fn pid_namespace() -> Result<PidNamespace> {
+pub(super) fn pid_namespace() -> Result<PidNamespace> {
     let namespace = fs::metadata("/proc/self/ns/pid").context("cannot read /proc: mount it")?;
     Ok(match namespace.ino() {
         INITIAL_PID_NAMESPACE => PidNamespace::default(),

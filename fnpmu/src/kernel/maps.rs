@@ -204,7 +204,11 @@ impl CounterListener for Vec<&mut Maps> {
 pub(super) fn map_data<'a>(ebpf: &'a Ebpf, name: &str) -> Result<&'a MapData> {
     match ebpf.map(name) {
         Some(
-            Map::Array(data) | Map::HashMap(data) | Map::PerfEventArray(data) | Map::RingBuf(data),
+            Map::Array(data)
+            | Map::HashMap(data)
+            | Map::LruHashMap(data)
+            | Map::PerfEventArray(data)
+            | Map::RingBuf(data),
         ) => Ok(data),
         _ => bail!("the BPF object has no map {name}"),
     }

@@ -4,6 +4,8 @@ mod aya_gaps;
 mod calibration;
 mod clock;
 pub mod counter;
+#[allow(dead_code, reason = "the collector does not use guards yet")]
+mod guard;
 mod hold;
 mod instance;
 mod link;
@@ -22,6 +24,8 @@ mod sites;
 
 pub use calibration::{CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSite};
 pub use clock::{monotonic_ns, process_cpu_ns, thread_cpu_ns};
+#[allow(unused_imports, reason = "the collector does not use guards yet")]
+pub use guard::{Guard, GuardReport, Guards, Place, disarm_guards};
 pub use hold::{Held, is_followed};
 pub use instance::Instance;
 pub use link::{Link, LinkCloser};

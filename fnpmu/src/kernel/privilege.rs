@@ -11,16 +11,22 @@ pub enum Capability {
     SysPtrace,
     DacReadSearch,
     CheckpointRestore,
+    Kill,
+    DacOverride,
+    Lease,
 }
 
 impl Capability {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 9] = [
         Self::Bpf,
         Self::Perfmon,
         Self::SysAdmin,
         Self::SysPtrace,
         Self::DacReadSearch,
         Self::CheckpointRestore,
+        Self::Kill,
+        Self::DacOverride,
+        Self::Lease,
     ];
 
     pub fn name(self) -> &'static str {
@@ -31,6 +37,9 @@ impl Capability {
             Self::SysPtrace => "CAP_SYS_PTRACE",
             Self::DacReadSearch => "CAP_DAC_READ_SEARCH",
             Self::CheckpointRestore => "CAP_CHECKPOINT_RESTORE",
+            Self::Kill => "CAP_KILL",
+            Self::DacOverride => "CAP_DAC_OVERRIDE",
+            Self::Lease => "CAP_LEASE",
         }
     }
 
@@ -44,6 +53,9 @@ impl Capability {
             Self::SysPtrace => Set::SYS_PTRACE,
             Self::DacReadSearch => Set::DAC_READ_SEARCH | Set::DAC_OVERRIDE,
             Self::CheckpointRestore => Set::CHECKPOINT_RESTORE | Set::SYS_ADMIN,
+            Self::Kill => Set::KILL,
+            Self::DacOverride => Set::DAC_OVERRIDE,
+            Self::Lease => Set::LEASE,
         };
         capabilities(None).is_ok_and(|sets| sets.effective.intersects(enough))
     }

@@ -29,6 +29,8 @@ pub enum Program {
     Enter,
     /// Runs at either end of a region.
     Pass,
+    /// Belongs to the guards' object, not to an instance.
+    Guard,
     /// These two do nothing, and show what the kernel's side of a probe costs.
     Empty,
     EmptyUretprobe,
@@ -43,6 +45,7 @@ impl Program {
             Self::Uretprobe => "fnpmu_return",
             Self::Enter => "fnpmu_enter",
             Self::Pass => "fnpmu_pass",
+            Self::Guard => "fnpmu_guard",
             Self::Empty => "fnpmu_empty",
             Self::EmptyUretprobe => "fnpmu_empty_return",
         }
@@ -71,6 +74,16 @@ pub enum ProbeScope {
         thread: u32,
     },
     AllProcesses,
+}
+
+impl ProbeScope {
+    /// The PID and the TID as the kernel takes them, where 0 stands for all.
+    fn ids(self) -> (u32, u32) {
+        match self {
+            Self::Process { pid, thread } => (pid, thread),
+            Self::AllProcesses => (0, 0),
+        }
+    }
 }
 
 /// Where one probe goes in a file.
@@ -147,13 +160,6 @@ impl Prober {
         self.loading_ns.load(Relaxed)
     }
 
-    fn timed<T>(&self, load: impl FnOnce() -> T) -> T {
-        let before = thread_cpu_ns();
-        let result = load();
-        self.loading_ns.fetch_add(thread_cpu_ns() - before, Relaxed);
-        result
-    }
-
     /// Attaches probes in `file`. Each offset must be the start of an instruction, which the kernel
     /// does not check (`uprobe_register` in kernel/events/uprobes.c).
     pub fn attach(
@@ -165,13 +171,7 @@ impl Prober {
     ) -> Result<Link> {
         let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
         let Programs { ebpf, multi, sites } = &mut *programs;
-        // This path leads to the very file that was decoded, even if that has been replaced.
-        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-        let c_path = CString::new(path.as_str())?;
-        let (pid, thread) = match scope {
-            ProbeScope::Process { pid, thread } => (pid, thread),
-            ProbeScope::AllProcesses => (0, 0),
-        };
+        let (pid, _) = scope.ids();
         let uprobes = points.iter().map(|point| {
             Ok(Uprobe {
                 offset: point.offset,
@@ -180,43 +180,70 @@ impl Prober {
             })
         });
         let points = uprobes.collect::<Result<Vec<_>>>()?;
-        let refused = || format!("the kernel refused the BPF program {}", program.name());
-
-        if let Some(multi) = multi.as_mut().filter(|_| pid == thread) {
-            // A `uprobe_multi` program serves for uprobes and uretprobes alike, unlike aya's.
-            let code = match program {
-                Program::Uretprobe => Program::Exit,
-                Program::EmptyUretprobe => Program::Empty,
-                other => other,
-            };
-            self.timed(|| multi.load(code)).with_context(refused)?;
-            let link = multi.link(code, &c_path, &points, program.at_return(), pid)?;
-            return Ok(Link::Multi(Box::new(link)));
-        }
-
-        let probe: &mut UProbe = ebpf
-            .program_mut(program.name())
-            .with_context(refused)?
-            .try_into()?;
-        if probe.fd().is_err() {
-            self.timed(|| probe.load()).with_context(refused)?;
-        }
-        let thread = NonZeroU32::new(thread);
-        let scope = thread.map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
-        let mut links: Vec<Handle> = Vec::new();
-        for point in points {
-            links.push(if let Some(semaphore) = point.semaphore {
-                let (code, thread) = (probe.fd()?.as_fd(), thread.map(NonZeroU32::get));
-                let at_return = program.at_return();
-                Box::new(attach_with_semaphore(
-                    code, &c_path, point, semaphore, at_return, thread,
-                )?)
-            } else {
-                let (location, cookie) = (point.offset.0.into(), Some(point.cookie.0));
-                let id = probe.attach(UProbeAttachPoint { location, cookie }, &path, scope)?;
-                Box::new(probe.take_link(id)?)
-            });
-        }
-        Ok(Link::Perf(links))
+        let (multi, loading_ns) = (multi.as_mut(), Some(&*self.loading_ns));
+        attach_uprobes(ebpf, multi, program, file, &points, scope, loading_ns)
     }
+}
+
+fn timed<T>(total_ns: Option<&AtomicU64>, work: impl FnOnce() -> T) -> T {
+    let before = thread_cpu_ns();
+    let result = work();
+    if let Some(total_ns) = total_ns {
+        total_ns.fetch_add(thread_cpu_ns() - before, Relaxed);
+    }
+    result
+}
+
+/// Attaches a program of `ebpf`, and loads it first if need be. That time is added to `loading_ns`.
+pub(super) fn attach_uprobes(
+    ebpf: &mut Ebpf,
+    multi: Option<&mut UprobeMulti>,
+    program: Program,
+    file: &File,
+    points: &[Uprobe],
+    scope: ProbeScope,
+    loading_ns: Option<&AtomicU64>,
+) -> Result<Link> {
+    // This path leads to the very file that was decoded, even if that has been replaced.
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    let c_path = CString::new(path.as_str())?;
+    let (pid, thread) = scope.ids();
+    let refused = || format!("the kernel refused the BPF program {}", program.name());
+
+    if let Some(multi) = multi.filter(|_| pid == thread) {
+        // A `uprobe_multi` program serves for uprobes and uretprobes alike, unlike aya's.
+        let code = match program {
+            Program::Uretprobe => Program::Exit,
+            Program::EmptyUretprobe => Program::Empty,
+            other => other,
+        };
+        timed(loading_ns, || multi.load(code)).with_context(refused)?;
+        let link = multi.link(code, &c_path, points, program.at_return(), pid)?;
+        return Ok(Link::Multi(Box::new(link)));
+    }
+
+    let probe: &mut UProbe = ebpf
+        .program_mut(program.name())
+        .with_context(refused)?
+        .try_into()?;
+    if probe.fd().is_err() {
+        timed(loading_ns, || probe.load()).with_context(refused)?;
+    }
+    let thread = NonZeroU32::new(thread);
+    let scope = thread.map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
+    let mut links: Vec<Handle> = Vec::new();
+    for &point in points {
+        links.push(if let Some(semaphore) = point.semaphore {
+            let (code, thread) = (probe.fd()?.as_fd(), thread.map(NonZeroU32::get));
+            let at_return = program.at_return();
+            Box::new(attach_with_semaphore(
+                code, &c_path, point, semaphore, at_return, thread,
+            )?)
+        } else {
+            let (location, cookie) = (point.offset.0.into(), Some(point.cookie.0));
+            let id = probe.attach(UProbeAttachPoint { location, cookie }, &path, scope)?;
+            Box::new(probe.take_link(id)?)
+        });
+    }
+    Ok(Link::Perf(links))
 }

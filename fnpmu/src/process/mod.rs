@@ -10,6 +10,8 @@ mod members;
 mod namespace;
 mod objects;
 mod selector;
+#[allow(dead_code, reason = "the collector does not use guards yet")]
+mod settled;
 
 pub use cgroup::CgroupRule;
 pub use file_watcher::FileWatcher;

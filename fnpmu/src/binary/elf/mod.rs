@@ -66,7 +66,7 @@ pub struct Elf {
     pub contents: Contents,
     pub arch: Arch,
     /// The file is `ET_EXEC` rather than `ET_DYN`.
-    fixed_address: bool,
+    pub fixed_address: bool,
     pub loads: Vec<Segment>,
     program_headers: Vec<ProgramHeader64<LE>>,
     sections: Vec<SectionHeader>,

@@ -16,6 +16,7 @@ pub const CONVENTION: Convention = Convention {
     stack: SP,
     frame: 29,
     link: Some(LINK),
+    arguments: [0, 1, 2, 3, 4],
     result: 0,
     goroutine: 28,
     volatile: 0x7_ffff | 1 << LINK,

@@ -22,6 +22,8 @@ pub struct Convention {
     pub frame: Register,
     /// Holds the return address, unless the stack does.
     pub link: Option<Register>,
+    /// The first five integer arguments of a C function.
+    pub arguments: [Register; 5],
     pub result: Register,
     /// Where Go keeps the current goroutine.
     pub goroutine: Register,

@@ -18,6 +18,7 @@ pub const CONVENTION: Convention = Convention {
     stack: RSP,
     frame: RBP,
     link: None,
+    arguments: [7, 6, 2, 1, 8],
     result: RAX,
     goroutine: 14,
     volatile: 0b0000_1111_1100_0111,

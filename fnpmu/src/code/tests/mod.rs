@@ -7,6 +7,7 @@ mod compiled;
 #[cfg(target_arch = "x86_64")]
 mod epilogues;
 mod fixture;
+mod guards;
 mod languages;
 mod mutation;
 mod objdump;

@@ -25,6 +25,9 @@ pub struct UprobeMulti {
 impl UprobeMulti {
     /// Relocates `object` anew. Returns `None` if the kernel has no `uprobe_multi` that works.
     pub fn new(ebpf: &Ebpf, object: &[u8]) -> Result<Option<Self>> {
+        if std::env::var_os("FNPMU_NO_UPROBE_MULTI").is_some() {
+            return Ok(None);
+        }
         let mut object = Object::parse(object)?;
         let features = aya::features()
             .btf()
