@@ -19,7 +19,7 @@ mod symbols;
 mod tests;
 mod unusable;
 
-pub use self::object::Object;
+pub use self::object::{Inode, Object};
 pub use address::{FileOffset, LinkAddress, RuntimeAddress};
 pub use debug::{DebugSearch, Instance, SourceFile, SourceRow};
 pub use elf::Arch;

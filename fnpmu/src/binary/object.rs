@@ -1,7 +1,7 @@
 //! One program or library, parsed once and shared.
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
@@ -18,9 +18,26 @@ use super::symbols::{Symbol, SymbolTable, Visibility};
 use super::unusable::{Flaw, Unusable};
 use super::{FileOffset, GoInfo, LinkAddress, Marker, limits};
 
+/// A file's identity on its file system, which outlasts any change of its contents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Inode {
+    pub device: u64,
+    pub number: u64,
+}
+
+impl Inode {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            device: metadata.dev(),
+            number: metadata.ino(),
+        }
+    }
+}
+
 /// An ELF file with the names of its functions.
 pub struct Object {
     pub(super) file: Arc<File>,
+    inode: Inode,
     path: PathBuf,
     label: String,
     build_id: Option<String>,
@@ -71,6 +88,7 @@ impl Object {
         let base_name = base_name.to_string_lossy();
         let base_name = base_name.trim_end_matches(" (deleted)").to_owned();
         Ok(Object {
+            inode: Inode::of(&file.metadata()?),
             file,
             path: path.to_owned(),
             label: dynamic.soname(&image).unwrap_or(base_name),
@@ -89,6 +107,10 @@ impl Object {
         &self.file
     }
 
+    pub fn inode(&self) -> Inode {
+        self.inode
+    }
+
     /// Returns whether the file has been written to since it was parsed.
     pub fn has_changed(&self) -> bool {
         self.image.contents.check_unchanged().is_err()
@@ -100,10 +122,7 @@ impl Object {
 
     /// Returns whether `path`, in fnpmu's own file system, leads to this very file.
     pub(super) fn is_at(&self, path: &Path) -> bool {
-        match (path.metadata(), self.file.metadata()) {
-            (Ok(a), Ok(b)) => (a.dev(), a.ino()) == (b.dev(), b.ino()),
-            _ => false,
-        }
+        path.metadata().is_ok_and(|it| Inode::of(&it) == self.inode)
     }
 
     /// Returns the name for reports: the SONAME, else the base name.

@@ -36,6 +36,7 @@ struct MadeByNew;
 /// [`Job::new`] has each mode's defaults. Flags and configuration files then set what they name.
 #[derive(Clone, Debug)]
 pub struct Job {
+    pub mode: Mode,
     /// The events of all targets together.
     pub events: Selection,
     /// Events that were asked for and have no encoding on this machine.
@@ -84,6 +85,7 @@ impl Job {
         let is_daemon = mode == Mode::Serve;
         let has_budget = targets.iter().any(|target| target.budget.is_some());
         Self {
+            mode,
             events,
             unknown_events: Vec::new(),
             default_events: false,

@@ -6,17 +6,21 @@ mod calibrate;
 mod collector;
 mod drain;
 mod event_layout;
+mod executor;
 mod host;
 mod job;
 mod links;
 mod overhead;
 mod placement;
-mod probe_set;
+mod rewrites;
 mod series;
+#[cfg(test)]
+mod simulation;
 mod slowest;
 mod sums;
 mod targets;
 mod totals;
+mod world;
 
 pub use calibrate::{Calibrator, hit_costs};
 pub use collector::{Collector, Wake, wait};

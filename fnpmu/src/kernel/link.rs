@@ -19,23 +19,58 @@ pub enum Link {
     Perf(Vec<Handle>),
 }
 
+impl Link {
+    /// How many perf-event uprobes it has, each of which is slow to come off.
+    pub fn perf_events(&self) -> usize {
+        match self {
+            Self::Multi(_) => 0,
+            Self::Perf(handles) => handles.len(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// The probes can still fire, so the link must not wait while others are closed.
+    AtOnce,
+    InTurn,
+}
+
 /// How many closing threads are kept for reuse. Closing a link removes its breakpoints, and then
-/// waits up to 100 ms for grace periods (`bpf_uprobe_unregister` in kernel/trace/bpf_trace.c). Each
-/// link gets a thread, so that no probe stays attached while another link waits.
+/// waits up to 100 ms for grace periods (`bpf_uprobe_unregister` in kernel/trace/bpf_trace.c).
 const POOL_THREADS: usize = 16;
-/// How many further threads may run at once. Beyond that, links wait in the queue.
+/// How many further threads may close urgent links at once. Beyond that, these wait too.
 const MAX_EXTRA_THREADS: usize = 512;
 const STACK_BYTES: usize = 64 << 10;
 
-struct Work {
-    links: Mutex<Receiver<Handle>>,
-    unfinished: AtomicUsize,
+/// Runs when all handles of a link are closed, with the CPU time that this has taken.
+struct Completion {
     cpu_ns: AtomicU64,
+    notify: Option<Box<dyn FnOnce(u64) + Send + Sync>>,
+}
+
+impl Drop for Completion {
+    fn drop(&mut self) {
+        if let Some(notify) = self.notify.take() {
+            notify(*self.cpu_ns.get_mut());
+        }
+    }
+}
+
+/// A handle that is to be closed. The fields are dropped in this order.
+struct Closing {
+    handle: Handle,
+    completion: Arc<Completion>,
+}
+
+struct Work {
+    links: Mutex<Receiver<Closing>>,
+    unfinished: AtomicUsize,
 }
 
 /// Closes links in the background. Dropping it waits until they are all closed.
 pub struct LinkCloser {
-    queue: Option<Sender<Handle>>,
+    queue: Option<Sender<Closing>>,
     work: Arc<Work>,
     pool: Vec<JoinHandle<()>>,
     /// The threads that each close one link and end.
@@ -48,7 +83,6 @@ impl Default for LinkCloser {
         let work = Work {
             links: Mutex::new(links),
             unfinished: 0.into(),
-            cpu_ns: 0.into(),
         };
         Self {
             queue: Some(queue),
@@ -62,16 +96,29 @@ impl Default for LinkCloser {
 impl LinkCloser {
     pub fn close(&mut self, links: impl IntoIterator<Item = Link>) {
         for link in links {
-            match link {
-                Link::Perf(links) => links.into_iter().for_each(|link| self.send(link)),
-                Link::Multi(link) => self.send(link),
-            }
+            self.close_then(link, Urgency::AtOnce, drop);
         }
     }
 
-    /// The CPU time that closing has taken so far.
-    pub fn cpu_ns(&self) -> u64 {
-        self.work.cpu_ns.load(Relaxed)
+    /// Closes `link`, and then calls `notify` with the CPU time that this has taken.
+    pub fn close_then(
+        &mut self,
+        link: Link,
+        urgency: Urgency,
+        notify: impl FnOnce(u64) + Send + Sync + 'static,
+    ) {
+        let completion = Arc::new(Completion {
+            cpu_ns: 0.into(),
+            notify: Some(Box::new(notify)),
+        });
+        let handles = match link {
+            Link::Perf(handles) => handles,
+            Link::Multi(handle) => vec![handle],
+        };
+        for handle in handles {
+            let completion = Arc::clone(&completion);
+            self.send(Closing { handle, completion }, urgency);
+        }
     }
 
     /// How many links are not closed yet.
@@ -79,7 +126,7 @@ impl LinkCloser {
         self.work.unfinished.load(Relaxed)
     }
 
-    fn send(&mut self, link: Handle) {
+    fn send(&mut self, link: Closing, urgency: Urgency) {
         self.extra.retain(|closer| !closer.is_finished());
         let are_busy = self.backlog().saturating_sub(self.extra.len()) >= self.pool.len();
         let closer = thread::Builder::new().name("fnpmu-detach".into());
@@ -90,7 +137,7 @@ impl LinkCloser {
             let next = move || work.close(|| work.links.lock().ok()?.recv().ok());
             self.pool
                 .extend(closer.spawn(move || while next().is_some() {}));
-        } else if are_busy && self.extra.len() < MAX_EXTRA_THREADS {
+        } else if are_busy && urgency == Urgency::AtOnce && self.extra.len() < MAX_EXTRA_THREADS {
             match closer.spawn(move || _ = work.close(|| Some(link))) {
                 Ok(closer) => self.extra.push(closer),
                 // The failed spawn has dropped the link on this thread.
@@ -106,10 +153,13 @@ impl LinkCloser {
 }
 
 impl Work {
-    fn close(&self, next: impl FnOnce() -> Option<Handle>) -> Option<()> {
+    fn close(&self, next: impl FnOnce() -> Option<Closing>) -> Option<()> {
         let before = thread_cpu_ns();
-        drop(next()?);
-        self.cpu_ns.fetch_add(thread_cpu_ns() - before, Relaxed);
+        let Closing { handle, completion } = next()?;
+        drop(handle);
+        completion
+            .cpu_ns
+            .fetch_add(thread_cpu_ns() - before, Relaxed);
         self.unfinished.fetch_sub(1, Relaxed);
         Some(())
     }

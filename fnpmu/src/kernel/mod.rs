@@ -1,6 +1,7 @@
 //! BPF, perf and ptrace. No other module may use aya or open a perf event.
 
 mod aya_gaps;
+mod breakpoint;
 mod calibration;
 mod clock;
 pub mod counter;
@@ -8,6 +9,7 @@ pub mod counter;
 mod guard;
 mod hold;
 mod instance;
+mod lease;
 mod link;
 mod maps;
 mod pages;
@@ -22,13 +24,15 @@ mod shared;
 pub mod sideband;
 mod sites;
 
+pub use breakpoint::Breakpoint;
 pub use calibration::{CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSite};
 pub use clock::{monotonic_ns, process_cpu_ns, thread_cpu_ns};
 #[allow(unused_imports, reason = "the collector does not use guards yet")]
 pub use guard::{Guard, GuardReport, Guards, Place, disarm_guards};
 pub use hold::{Held, is_followed};
 pub use instance::Instance;
-pub use link::{Link, LinkCloser};
+pub use lease::{Lease, LeaseRefusal};
+pub use link::{Link, LinkCloser, Urgency};
 pub use maps::Maps;
 pub use pages::share_pages;
 pub use prober::{AttachPoint, ProbeScope, Prober, Program};

@@ -51,6 +51,10 @@ pub enum ProcessEventKind {
         /// The file's path, as the process sees it.
         path: PathBuf,
     },
+    /// Memory that belongs to no file has been made executable.
+    MappedAnonymousCode {
+        range: Range<RuntimeAddress>,
+    },
     ThreadEnded {
         tid: u32,
     },
@@ -181,13 +185,19 @@ fn parse(record: &[u8]) -> Option<ProcessEvent> {
                 exec: misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0,
             }
         }
-        sys::PERF_RECORD_MMAP2 => ProcessEventKind::MappedCode {
-            range: RuntimeAddress(u64_at(16)?)
-                ..RuntimeAddress(u64_at(16)?.checked_add(u64_at(24)?)?),
-            offset: FileOffset(u64_at(32)?),
-            inode: u64_at(48).filter(|inode| *inode != 0)?,
-            path: OsStr::from_bytes(text(72)?).into(),
-        },
+        sys::PERF_RECORD_MMAP2 => {
+            let end = u64_at(16)?.checked_add(u64_at(24)?)?;
+            let range = RuntimeAddress(u64_at(16)?)..RuntimeAddress(end);
+            match u64_at(48)? {
+                0 => ProcessEventKind::MappedAnonymousCode { range },
+                inode => ProcessEventKind::MappedCode {
+                    range,
+                    offset: FileOffset(u64_at(32)?),
+                    inode,
+                    path: OsStr::from_bytes(text(72)?).into(),
+                },
+            }
+        }
         sys::PERF_RECORD_LOST => ProcessEventKind::Lost,
         _ => return None,
     };

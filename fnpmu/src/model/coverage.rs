@@ -2,6 +2,10 @@
 
 use super::{Function, Thread, Totals};
 
+/// The note of a function whose coverage is lowered by something other than the budget.
+pub const GAP_NOTE: &str = "Its probes were missing from a process for part of the time. Calls that \
+     were made then are neither counted nor estimated.";
+
 impl Function {
     /// The share of the time for which the function was probed.
     pub fn coverage(&self) -> f64 {

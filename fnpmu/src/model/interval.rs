@@ -88,6 +88,7 @@ impl Target {
         Self {
             overhead_ns: self.overhead_ns.map(growth),
             allowance_ns: self.allowance_ns.saturating_sub(old.allowance_ns),
+            lost_probes: self.lost_probes.saturating_sub(old.lost_probes),
             late_attaches: self.late_attaches.saturating_sub(old.late_attaches),
             ..self.clone()
         }
@@ -97,6 +98,7 @@ impl Target {
         self.processes = run.processes;
         self.overhead_ns = known_sum(self.overhead_ns, run.overhead_ns);
         self.allowance_ns = self.allowance_ns.saturating_add(run.allowance_ns);
+        self.lost_probes = self.lost_probes.saturating_add(run.lost_probes);
         self.late_attaches = self.late_attaches.saturating_add(run.late_attaches);
         self.max_attach_delay_ns = self.max_attach_delay_ns.max(run.max_attach_delay_ns);
         let text = |state: &PatternState| state.pattern.clone();

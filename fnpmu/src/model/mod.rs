@@ -24,6 +24,7 @@ pub mod sample;
 mod tests;
 
 pub use costs::HitCosts;
+pub use coverage::GAP_NOTE;
 pub use exposition::*;
 pub use interval::Interval;
 pub use key::{FunctionKey, OwnedKey, file_name, merge_by_key};

@@ -81,7 +81,14 @@ pub enum SkipKind {
     Semaphore,
     UnreachableEnd,
 
+    // Something in a process is in the way.
+    ChecksOwnCode,
+    CodeCopied,
+    CodeWritable,
+    Debugger,
+
     // The kernel or a limit is in the way.
+    Failed,
     KernelRefused,
     PidNamespace,
     TooMany,

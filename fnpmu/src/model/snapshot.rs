@@ -98,6 +98,13 @@ pub struct Target {
     pub late_attaches: u64,
     /// The longest delay of a late attach. Calls made during one are not counted.
     pub max_attach_delay_ns: u64,
+    /// How often a function has lost its probes in a process, or could not get them there.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub lost_probes: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Target {

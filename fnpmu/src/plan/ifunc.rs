@@ -1,6 +1,5 @@
 //! IFUNCs: symbols whose address is a resolver, which picks an implementation for this CPU.
 
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use crate::binary::{LinkAddress, Match, Object, RelocationTarget};
@@ -31,16 +30,6 @@ impl Bindings<'_> {
         let at = |(index, address)| self.loaded.runtime_address(index, address);
         let held = at(choice.slot).and_then(|slot| self.process.read_word(slot));
         held.is_some() && held == at(choice.target).map(|target| target.0)
-    }
-
-    /// Whether the loader is still at work on the object, which shows as a data page that is mapped
-    /// twice.
-    pub(super) fn is_loading(&self, object: &Object) -> bool {
-        let doubled = self.process.files_with_page_mapped_twice();
-        object
-            .file()
-            .metadata()
-            .is_ok_and(|about| doubled.contains(&about.ino()))
     }
 
     /// Those of `candidates` that some pointer to the IFUNC holds.

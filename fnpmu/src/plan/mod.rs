@@ -12,7 +12,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::binary::{LinkAddress, Match, MatchKind, Object, Pattern};
-use crate::code::{Conditions, Exit, ExitChoice, ObjectIndex, Planner, Probes, Site, Skip};
+use crate::code::{
+    Conditions, Exit, ExitChoice, ObjectIndex, Planner, Probes, Site, Skip, checks_own_code,
+};
 use crate::error::Usage;
 use crate::model::{SkipKind, Skipped, SkippedCode};
 pub use conditions::{conditions_anywhere, conditions_in};
@@ -136,9 +138,6 @@ impl Plan {
         {
             for (index, object) in objects.iter().enumerate().filter(|(_, it)| wanted(it)) {
                 let planned = region.plan(&mut planner, (ObjectIndex(index), object));
-                let is_loading =
-                    || conditions.file_wide || bindings.is_some_and(|it| it.is_loading(object));
-                let planned = planned.map(|planned| planned.checked(object, is_loading));
                 names.extend(planned.iter().map(|planned| planned.name.clone()));
                 regions.extend(planned);
             }
@@ -215,6 +214,7 @@ impl Plan {
             choices,
             enclosing,
         }
+        .skip_if_self_checking()
         .skip_if_not_enclosed())
     }
 
@@ -240,6 +240,33 @@ impl Plan {
                 )));
             }
         }
+    }
+
+    /// Skips all that would put a probe into a file which is known to check its own code.
+    fn skip_if_self_checking(mut self) -> Self {
+        for (index, object) in self.objects.iter().enumerate() {
+            let is_there = |site: &Site| site.object == ObjectIndex(index);
+            let functions = self.functions.iter_mut().map(|it| &mut it.probes);
+            let functions =
+                functions.filter(|it| it.as_ref().is_ok_and(|it| it.sites().any(is_there)));
+            let regions = self
+                .regions
+                .iter_mut()
+                .filter(|it| it.sites().any(|it| is_there(&it.site)));
+            let (functions, regions) = (Vec::from_iter(functions), Vec::from_iter(regions));
+            let has_probes = !(functions.is_empty() && regions.is_empty());
+            let Some(name) = has_probes.then(|| checks_own_code(object)).flatten() else {
+                continue;
+            };
+            let skip = SkipKind::ChecksOwnCode.because(format!(
+                "{name} checks its own code, and would exit on finding a probe in it: sample it with perf instead"
+            ));
+            functions.into_iter().for_each(|it| *it = Err(skip.clone()));
+            regions
+                .into_iter()
+                .for_each(|it| it.bounds = Err(skip.clone()));
+        }
+        self
     }
 
     /// The error for a request whose uretprobes are not allowed here.

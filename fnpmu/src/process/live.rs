@@ -1,13 +1,13 @@
 //! One running process, as `/proc` shows it.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -17,23 +17,14 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use crate::binary::{FileOffset, RuntimeAddress, open_regular};
+use super::address_space::{AddressSpace, Mapping, without_deleted_suffix};
+use crate::binary::{RuntimeAddress, open_regular};
 use crate::kernel::{memory_map, status};
 
 /// A process, held by a pidfd. The descriptor becomes readable once all its threads have ended.
 pub struct Process {
     pub pid: u32,
     pidfd: OwnedFd,
-}
-
-/// A part of a file that is mapped as code.
-#[derive(Clone, Debug)]
-pub struct Mapping {
-    pub range: Range<RuntimeAddress>,
-    pub offset: FileOffset,
-    pub inode: u64,
-    /// The path as the process sees it. The file may have been deleted or replaced since.
-    pub path: PathBuf,
 }
 
 impl Mapping {
@@ -91,15 +82,43 @@ impl Process {
 
     /// Returns the code mapped from files, the executable's first, or none if the process ended.
     pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
+        Ok(self.address_space()?.code())
+    }
+
+    /// Returns what the process has mapped, which is nothing if it has ended.
+    pub fn address_space(&self) -> io::Result<AddressSpace> {
         let Some(thread) = self.live_thread() else {
-            return Ok(Vec::new());
+            return Ok(AddressSpace::default());
         };
         let maps = fs::read(format!("/proc/{thread}/maps"))?;
-        let lines = maps.split(|byte| *byte == b'\n');
-        let mut found: Vec<_> = lines.filter_map(parse_mapping).collect();
-        let executable = fs::metadata(format!("/proc/{thread}/exe"))?.ino();
-        found.sort_by_key(|mapping| mapping.inode != executable);
-        Ok(found)
+        // Not even root may look at a file on another user's FUSE mount.
+        let executable = match fs::metadata(format!("/proc/{thread}/exe")) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => None,
+            metadata => Some(metadata?.ino()),
+        };
+        Ok(AddressSpace::parse(&maps, executable))
+    }
+
+    pub fn arguments(&self) -> Vec<OsString> {
+        self.strings("cmdline")
+    }
+
+    /// The environment that the process was started with, as entries of the form `NAME=value`.
+    pub fn environment(&self) -> Vec<OsString> {
+        self.strings("environ")
+    }
+
+    fn strings(&self, file: &str) -> Vec<OsString> {
+        let thread = self.live_thread().unwrap_or(self.pid);
+        let bytes = fs::read(format!("/proc/{thread}/{file}")).unwrap_or_default();
+        let strings = bytes.split(|byte| *byte == 0).filter(|it| !it.is_empty());
+        strings.map(|it| OsStr::from_bytes(it).into()).collect()
+    }
+
+    /// Returns the name of the program that traces this process, unless that is fnpmu.
+    pub fn tracer(&self) -> Option<String> {
+        let tracer = status(status(self.pid).filter(|it| it.tracerpid != 0)?.tracerpid)?;
+        (tracer.tgid as u32 != std::process::id()).then_some(tracer.name)
     }
 
     /// Returns the inodes of files that have one page in two writable mappings. Files linked by lld
@@ -187,42 +206,4 @@ pub(super) fn ids_in(directory: &str) -> impl Iterator<Item = u32> + use<> {
 pub(super) fn cgroups(tid: u32) -> Option<ProcessCGroups> {
     let bytes = fs::read(format!("/proc/{tid}/cgroup")).ok()?;
     ProcessCGroups::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
-}
-
-/// Removes the suffix by which `/proc` marks the path of a deleted file.
-pub(super) fn without_deleted_suffix(path: &[u8]) -> PathBuf {
-    OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into()
-}
-
-/// Parses a line of `/proc/PID/maps` if it maps code. procfs cannot keep a path that is not UTF-8.
-fn parse_mapping(line: &[u8]) -> Option<Mapping> {
-    let mut fields = line.splitn(6, |byte| *byte == b' ');
-    let mut text = || str::from_utf8(fields.next()?).ok();
-    let (range, access, offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
-    let hex = |digits| u64::from_str_radix(digits, 16).ok();
-    let (start, end) = range.split_once('-')?;
-    // Uprobes go only into private mappings (`valid_vma` in kernel/events/uprobes.c), which leaves
-    // out the shared memory of JIT compilers.
-    let is_code = access.ends_with("xp");
-    Some(Mapping {
-        range: RuntimeAddress(hex(start)?)..RuntimeAddress(hex(end)?),
-        offset: FileOffset(hex(offset)?),
-        inode: inode.parse().ok().filter(|inode| *inode != 0 && is_code)?,
-        path: without_deleted_suffix(fields.next()?.trim_ascii_start()),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_path_keeps_its_spaces_and_bytes_and_loses_the_deleted_mark() {
-        let line = b"55d0-55e0 r-xp 00002000 fe:00 77          /srv/my app\xff (deleted)";
-        let mapping = parse_mapping(line).unwrap();
-        assert_eq!(mapping.path.as_os_str().as_bytes(), b"/srv/my app\xff");
-        assert_eq!((mapping.inode, mapping.offset), (77, FileOffset(0x2000)));
-        assert!(parse_mapping(b"55d0-55e0 r--p 00002000 fe:00 77 /srv/app").is_none());
-        assert!(parse_mapping(b"55d0-55e0 r-xp 00000000 00:00 0  [vdso]").is_none());
-    }
 }

@@ -12,8 +12,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::Selector;
+use super::address_space::without_deleted_suffix;
 use super::identity::{device_and_inode, is_same_file};
-use super::live::{cgroups, ids_in, live_thread, without_deleted_suffix};
+use super::live::{cgroups, ids_in, live_thread};
 use super::objects::real_path;
 use crate::binary::open_regular;
 use crate::kernel::sideband::{ProcessEvent, ProcessEventKind};

@@ -1,5 +1,6 @@
 //! Selects processes, finds the files that they map, and launches commands.
 
+mod address_space;
 mod cgroup;
 mod file_watcher;
 mod identity;
@@ -7,18 +8,21 @@ mod launch;
 mod libraries;
 mod live;
 mod members;
+mod memory;
 mod namespace;
 mod objects;
 mod selector;
 #[allow(dead_code, reason = "the collector does not use guards yet")]
 mod settled;
 
+pub use address_space::{AddressSpace, CodeAt, Mapping};
 pub use cgroup::CgroupRule;
 pub use file_watcher::FileWatcher;
 pub use launch::{exit_status, launch, raise_file_limit};
 pub use libraries::libraries_of;
-pub use live::{Mapping, Process};
+pub use live::Process;
 pub use members::{Change, Members};
+pub use memory::{Memory, Semaphore, Semaphores};
 pub use namespace::require_own_proc;
 pub use objects::{Loaded, Objects};
 pub use selector::Selector;

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use super::identity::{Fingerprint, device_and_inode, is_same_file};
-use super::{Mapping, Process};
+use super::{AddressSpace, Mapping, Process};
 use crate::binary::{
-    DebugSearch, FileOffset, LinkAddress, Object, Pattern, RuntimeAddress, open_regular,
+    DebugSearch, FileOffset, Inode, LinkAddress, Object, Pattern, RuntimeAddress, open_regular,
 };
 use crate::model::{SkipKind, Skipped};
 
@@ -37,6 +37,7 @@ pub struct Loaded {
     /// The first code mapping of each object.
     mappings: Vec<Mapping>,
     pub unusable: Vec<Skipped>,
+    pub space: AddressSpace,
 }
 
 impl Loaded {
@@ -54,8 +55,9 @@ impl Loaded {
         Some(RuntimeAddress(address.0.wrapping_add(bias)))
     }
 
-    pub fn inodes(&self) -> Vec<u64> {
-        self.mappings.iter().map(|mapping| mapping.inode).collect()
+    /// Returns the inode number that the mappings of the object at `index` show.
+    pub fn mapped_inode(&self, index: usize) -> u64 {
+        self.mappings[index].inode
     }
 
     /// Adds to each pattern the file that its absolute path means in the process's root.
@@ -97,8 +99,12 @@ impl Objects {
     }
 
     pub fn of_process(&mut self, process: &Process) -> io::Result<Loaded> {
-        let mappings = process.mappings()?;
-        let mut loaded = Loaded::default();
+        let space = process.address_space()?;
+        let mappings = space.code();
+        let mut loaded = Loaded {
+            space,
+            ..Loaded::default()
+        };
         if mappings.is_empty() {
             return Ok(loaded);
         }
@@ -132,6 +138,13 @@ impl Objects {
     pub fn at_path(&mut self, path: &Path) -> Result<Arc<Object>, Skipped> {
         let file = open_regular(None, path);
         self.parse(file, &real_path(path), &self.search(None))
+    }
+
+    /// Has `inode` parsed anew, since it may have been written to within one tick of its clock.
+    pub fn forget(&mut self, inode: Inode) {
+        for alike in self.parsed.values_mut() {
+            alike.retain(|object| object.upgrade().is_some_and(|it| it.inode() != inode));
+        }
     }
 
     /// Asks debuginfod servers about one object after another, while a pattern matches in none.
@@ -192,7 +205,12 @@ impl Objects {
         let skipped = |kind, reason| Skipped::whole_file(path.to_string_lossy(), kind, reason);
         let opened = file.and_then(|file| Ok((file.metadata()?, file)));
         let (metadata, file) = opened.map_err(|error| {
-            let reason = format!("cannot open {}: {error}", path.display());
+            let is_root = rustix::process::geteuid().is_root();
+            let hint = match error.kind() == io::ErrorKind::PermissionDenied && is_root {
+                true => ". Its file system shuts out root, as a user's FUSE mount does without allow_other, and NFS with root_squash: run a copy from another place",
+                false => "",
+            };
+            let reason = format!("cannot open {}: {error}{hint}", path.display());
             skipped(SkipKind::Unreadable, reason)
         })?;
         let fingerprint = Fingerprint::of(&metadata);

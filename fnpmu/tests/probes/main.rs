@@ -31,6 +31,7 @@ mod hunt;
 mod hunt_fleeting;
 mod inside;
 mod install;
+mod losing;
 mod memcached;
 mod names;
 mod names_files;

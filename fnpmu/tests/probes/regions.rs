@@ -6,6 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::config_rig::Daemon;
+use crate::following::probed;
 use crate::rig::{Finished, Process, Program, Report, Stat, assert_near, compile, fnpmu, run};
 
 const LINES: &str = include_str!("../programs/regions/lines.c");
@@ -244,10 +245,37 @@ fn a_semaphore_is_raised_only_where_the_program_reads_it() {
         ROUNDS,
         ROUNDS,
     );
-    let mut early = fnpmu(&["stat", "--exe", program.text(), "--duration", "1ms", region]);
-    run(&mut early)
-        .exited_with(1)
-        .said("before the file is fully loaded");
+}
+
+#[test]
+#[ignore = "needs root and lld: run cargo xtask test"]
+fn the_right_semaphore_is_raised_after_exec_and_dlopen_and_lowered_at_the_end() {
+    let flags = ["-B/usr/lib/llvm-22/bin", "-fuse-ld=lld"];
+    let program = compile("regions/semaphores.c", &flags);
+    let flags = [&flags[..], &["-shared", "-fPIC"]].concat();
+    let library = (program.scratch).compile_as("again.so", "regions/semaphores.c", &flags);
+    let region = "--region=send=usdt:guarded:send..usdt:guarded:sent";
+    for (argument, loads) in [("exec", 1), (library.text(), 2)] {
+        let mut target = Process::ready(&program, &[argument]);
+        let pid = target.pid().to_string();
+        let selector = match loads {
+            1 => ["--exe", program.text()],
+            _ => ["-p", &pid],
+        };
+        let mut measuring = stat(&[region, "-v"]).args(&selector).start();
+        for _ in 0..loads {
+            target.go();
+            target.stdout_line("ready");
+            probed(&mut measuring, &pid);
+        }
+        target.go();
+        target.stdout_line("done");
+        let report = measuring.interrupt();
+        let passes: u64 = report.functions().iter().map(|row| row.calls()).sum();
+        assert_eq!(passes, 100 * (1 + loads), "{report}");
+        let output = target.finish().success().stdout;
+        assert!(output.ends_with("semaphore 0\n"), "{output}");
+    }
 }
 
 #[test]

@@ -31,6 +31,7 @@ pub enum Resource {
     CurrentGo,
     Deb,
     Dwz,
+    Gdb,
     Git,
     Go,
     #[value(name = "g++")]
@@ -49,6 +50,7 @@ pub enum Resource {
     Prometheus,
     RealPmu,
     Script,
+    Squashfuse,
     Strace,
     SystemdAnalyze,
     Tmux,

@@ -1,7 +1,7 @@
 //! Installs, builds or looks for what the tests on the host need, and tells them where it is.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::{env, fs};
 
@@ -97,6 +97,7 @@ impl<'a> Provisions<'a> {
             Resource::CurrentGo => self.fetch_current_go(),
             Resource::Deb => return Outcome::of_own_build(self.pack()),
             Resource::Dwz => setup::packages(&["dwz"]),
+            Resource::Gdb => setup::packages(&["gdb"]),
             Resource::Git => setup::packages(&["git"]),
             Resource::Go => setup::packages(&["golang-go"]),
             Resource::Gxx => setup::packages(&["g++"]),
@@ -118,6 +119,10 @@ impl<'a> Provisions<'a> {
                 result => result,
             },
             Resource::Script => setup::packages(&["bsdutils"]),
+            Resource::Squashfuse if !Path::new("/dev/fuse").exists() => {
+                return Outcome::Lacking(Lack::Hardware("this machine has no /dev/fuse".into()));
+            }
+            Resource::Squashfuse => setup::packages(&["squashfuse", "squashfs-tools"]),
             Resource::Strace => setup::packages(&["strace"]),
             Resource::SystemdAnalyze => setup::packages(&["systemd"]),
             Resource::Tmux => setup::packages(&["tmux"]),

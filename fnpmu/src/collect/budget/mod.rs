@@ -11,6 +11,7 @@ mod watch;
 
 use std::collections::HashMap;
 
+use anyhow::Result;
 use fnpmu_common::FunctionId;
 
 use bucket::TokenBucket;
@@ -20,6 +21,25 @@ pub use watch::WatchBudget;
 
 use super::bias::ProbeCosts;
 use super::sums::UnprobedCalls;
+
+/// All that the budget may do to a target's probes, and ask about them.
+pub trait BudgetedProbes {
+    fn set_budgeted(&mut self, is_budgeted: bool);
+    /// Leaves only the quiet functions attached. Returns how many perf-event uprobes are being
+    /// detached, and the functions whose probes the kernel has refused.
+    fn regroup(&mut self, is_hot: &dyn Fn(FunctionId) -> bool) -> (usize, Vec<FunctionId>);
+    /// Attaches the probes of `function` for a window, together with those of `enclosing`.
+    fn open_window(&mut self, function: FunctionId, enclosing: &[FunctionId]) -> Result<()>;
+    /// Detaches a window's probes, and returns how many of them are slow perf-event uprobes.
+    fn close_window(&mut self, function: FunctionId) -> usize;
+    /// Whether perf-event uprobes are still being detached. A global mutex lets only one go at a
+    /// time (`perf_uprobe_destroy` in kernel/trace/trace_event_perf.c).
+    fn is_congested(&self) -> bool;
+    /// The processes that have probes of their own.
+    fn pids(&self) -> Vec<u32>;
+    /// The CPU time that fnpmu has spent on these probes so far.
+    fn work_ns(&self) -> u64;
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Limits {

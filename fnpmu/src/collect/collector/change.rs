@@ -6,8 +6,8 @@ use super::{Collector, all_maps, host_part, measure_costs, open_counters};
 use crate::collect::targets::Target;
 use crate::collect::{Job, TargetSpec};
 use crate::error::Usage;
-use crate::kernel::Instance;
 use crate::kernel::counter::{CounterListener, Counters};
+use crate::kernel::{Instance, Link};
 
 impl Collector {
     pub fn job(&self) -> &Job {
@@ -16,12 +16,11 @@ impl Collector {
 
     /// Switches to `job`. Targets are matched by name. Functions and events that stay keep their
     /// totals and open calls. A target that selects other processes than before starts afresh.
-    /// After an error the old job goes on.
+    /// All that can refuse the job comes first, so after an error the old job goes on unchanged.
     pub fn reconfigure(&mut self, job: &Job) -> Result<()> {
         let running = self.targets.len();
         if let Err(error) = self.prepare(job) {
-            let added = self.targets.split_off(running);
-            retire(added);
+            self.targets.truncate(running);
             return Err(error);
         }
         self.drain()?;
@@ -30,13 +29,19 @@ impl Collector {
             let found = old.iter().position(|target| target.can_become(spec));
             self.targets.extend(found.map(|index| old.remove(index)));
         }
-        retire(old);
+        drop(old);
         self.job = job.clone();
+        // A budget that is new must hold for the probes that are new.
         for (target, spec) in self.targets.iter_mut().zip(&job.targets) {
-            target.change(spec.clone(), job, &mut self.objects)?;
-            target.count_events(&self.layout, self.counters.running())?;
+            target.set_budget(spec.budget);
         }
         self.keep_budgets();
+        for (target, spec) in self.targets.iter_mut().zip(&job.targets) {
+            let changed = target.change(spec.clone(), job, &mut self.shared);
+            target.survive(changed);
+            let counting = target.count_events(&self.layout, self.counters.running());
+            target.survive(counting);
+        }
         Ok(())
     }
 
@@ -82,10 +87,10 @@ impl Collector {
             self.event_slots,
             spec.fires_in_other_processes(),
         )?;
-        let mut target = Target::new(spec.clone(), instance, job)?;
-        target.keep_budget(&self.layout, host_part(&self.job));
+        let mut target = Target::new(spec.clone(), instance, job, &mut self.shared)?;
+        target.keep_budget(&self.layout, host_part(job));
         target.count_events(&self.layout, self.counters.running())?;
-        target.start(&mut self.objects)?;
+        target.start(&mut self.shared)?;
         self.targets.push(target);
         Ok(())
     }
@@ -93,7 +98,7 @@ impl Collector {
     /// Replaces the counters with those of `job`. Calls are counted meanwhile, but without events.
     fn swap_counters(&mut self, job: &Job) -> Result<()> {
         for target in &mut self.targets {
-            let maps = &mut target.probes.instance.maps;
+            let maps = &mut target.instance.maps;
             maps.stop_events(u8::MAX)?;
             for (event, cpu, _) in self.counters.descriptors() {
                 maps.remove_counter(event, cpu)?;
@@ -102,11 +107,13 @@ impl Collector {
         self.drain()?;
         // Close the old counters first, since the new ones may need the same hardware.
         std::mem::replace(&mut self.counters, Counters::open(&[], None)?).close()?;
-        let (events, mut counters) = open_counters(job, &mut self.objects)?;
+        let (events, mut counters) = open_counters(job, &mut self.shared.objects)?;
         let mut scratch = Instance::reading(&counters, self.event_slots, false)?;
         let mut links = Vec::new();
         self.layout = measure_costs(&mut scratch, &mut counters, &events, &mut links)?;
-        retire((links, scratch));
+        // The programs' scheduler hooks are links too, and as slow to close.
+        links.push(Link::Multi(Box::new(scratch)));
+        self.shared.executor.close(links);
 
         self.counters = counters;
         for (event, cpu, counter) in self.counters.descriptors() {
@@ -116,11 +123,4 @@ impl Collector {
         let mut targets = self.targets.iter_mut();
         targets.try_for_each(|target| target.count_events(&self.layout, running))
     }
-}
-
-/// Drops `probes` on another thread, so that the other targets do not wait for the detaching.
-fn retire(probes: impl Send + 'static) {
-    let thread = std::thread::Builder::new().name("fnpmu-detach".into());
-    // If no thread can be started, the probes are dropped here.
-    let _ = thread.spawn(move || drop(probes));
 }

@@ -1,59 +1,49 @@
-//! The one owner of all kernel objects. It works only inside its methods, on the caller's thread.
+//! Runs a job. It works only inside its methods, on the caller's thread, while the executor keeps
+//! the budgets on another.
 
 mod change;
+mod pause;
+mod work;
 
-use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
 use fnpmu_common::{CPU, EventIndex, MAX_EVENTS};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use self::pause::StopRequests;
+use self::work::Timers;
+pub use self::work::{Wake, wait};
 use super::budget::WatchBudget;
 use super::calibrate::calibrate;
 use super::event_layout::EventLayout;
+use super::executor::Executor;
 use super::host;
 use super::job::{Job, TargetSpec};
-use super::targets::Target;
+use super::rewrites::Rewrites;
+use super::targets::{Shared, Target};
 use crate::event::{self, Event, Selection, Source};
 use crate::kernel::counter::{Counters, WatchTarget, online_cpus};
-use crate::kernel::sideband::{ProcessEventKind, SidebandEvents};
-use crate::kernel::{Instance, Link, Maps, monotonic_ns, privilege};
+use crate::kernel::sideband::SidebandEvents;
+use crate::kernel::{Guards, Instance, Link, Maps, monotonic_ns, privilege};
 use crate::model::{EventStatus, Exposition, FORMAT, Host, Snapshot};
 use crate::process::{Objects, Process, Selector, raise_file_limit};
 
-/// How often all processes are scanned, for changes that send no side-band event.
-const SCAN_EVERY: Duration = Duration::from_secs(10);
-/// Side-band events wake fnpmu at most this often, or a host that forks a lot would keep it busy.
-const SIDEBAND_EVERY: Duration = Duration::from_millis(2);
-/// The maps are drained early once this many threads have ended, long before they are full.
-const DRAIN_AFTER_THREADS: usize = 2048;
-
-/// Why [`Collector::work_until`] has returned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wake {
-    Deadline,
-    /// The descriptor at this index is readable.
-    Ready(usize),
-    TargetsEnded,
-}
-
 pub struct Collector {
     job: Job,
+    // The targets are dropped first, which has the executor in `shared` take their probes off.
     targets: Vec<Target>,
+    shared: Shared,
     counters: Counters,
     /// How many events the loaded programs have room for.
     event_slots: usize,
     /// The layout of all counters. Each target has a narrowed copy.
     layout: EventLayout,
     sideband: SidebandEvents,
-    objects: Objects,
+    stop_requests: StopRequests,
     host: Host,
     started_at: SystemTime,
     started_ns: u64,
-    scanned_at: Instant,
-    scanned_ns: u64,
-    sideband_read_at: Instant,
+    timers: Timers,
     ended_threads: usize,
     /// The smallest of the targets' budgets, in CPUs.
     tightest_budget: Option<f64>,
@@ -61,7 +51,7 @@ pub struct Collector {
 }
 
 fn all_maps(targets: &mut [Target]) -> Vec<&mut Maps> {
-    let instances = targets.iter_mut().map(|it| &mut it.probes.instance);
+    let instances = targets.iter_mut().map(|it| &mut it.instance);
     instances.map(|instance| &mut instance.maps).collect()
 }
 
@@ -86,6 +76,12 @@ impl Collector {
         raise_file_limit();
         let mut objects = Objects::new(job.debug_dirs.clone(), job.download);
         let (events, mut counters) = open_counters(job, &mut objects)?;
+        let mut shared = Shared {
+            executor: Executor::start()?,
+            rewrites: Rewrites::new()?,
+            guards: Guards::start()?,
+            objects,
+        };
         let mut targets = Vec::new();
         let event_slots = if job.spare_event_slots {
             MAX_EVENTS
@@ -96,12 +92,12 @@ impl Collector {
         for spec in &job.targets {
             let instance =
                 Instance::reading(&counters, event_slots, spec.fires_in_other_processes())?;
-            let mut target = Target::new(spec.clone(), instance, job)?;
+            let mut target = Target::new(spec.clone(), instance, job, &mut shared)?;
             if layout.is_none() {
                 let mut links = Vec::new();
-                let instance = &mut target.probes.instance;
+                let instance = &mut target.instance;
                 let measured = measure_costs(instance, &mut counters, &events, &mut links);
-                target.probes.closer.close(links);
+                shared.executor.close(links);
                 layout = Some(measured?);
             }
             targets.push(target);
@@ -114,13 +110,12 @@ impl Collector {
             layout: layout.unwrap_or_default(),
             // This is opened before the first scan, so that no process falls between the two.
             sideband: SidebandEvents::open()?,
-            objects,
+            shared,
+            stop_requests: StopRequests::catch()?,
             host: host::describe(),
             started_at: SystemTime::now(),
             started_ns: 0,
-            scanned_at: Instant::now(),
-            scanned_ns: monotonic_ns(),
-            sideband_read_at: Instant::now(),
+            timers: Timers::new(),
             ended_threads: 0,
             tightest_budget: None,
             watch_budget: WatchBudget::default(),
@@ -128,7 +123,7 @@ impl Collector {
         collector.keep_budgets();
         for target in &mut collector.targets {
             target.count_events(&collector.layout, collector.counters.running())?;
-            target.start(&mut collector.objects)?;
+            target.start(&mut collector.shared)?;
         }
         (collector.started_at, collector.started_ns) = (SystemTime::now(), monotonic_ns());
         Ok(collector)
@@ -158,80 +153,14 @@ impl Collector {
     /// process and it has not been held since its last fork or exec.
     #[expect(dead_code, reason = "launched commands are not followed yet")]
     pub fn probe_held(&mut self, pid: u32) -> Result<()> {
-        self.handle_sideband()?;
+        self.handle_events()?;
         let mut targets = self.targets.iter_mut();
-        targets.try_for_each(|target| target.probe_held(pid, &mut self.objects))
+        targets.try_for_each(|target| target.probe_held(pid, &mut self.shared))
     }
 
     /// Fails if functions have matched and not one of them can be probed.
     pub fn check_probed(&mut self) -> Result<()> {
         self.targets.iter_mut().try_for_each(Target::check_probed)
-    }
-
-    /// Follows processes and maintains the counters, until the caller has something to do.
-    pub fn work_until(&mut self, deadline: Instant, watched: &[BorrowedFd]) -> Result<Wake> {
-        loop {
-            let now = Instant::now();
-            let mut next = self
-                .counters
-                .maintain(now, &mut all_maps(&mut self.targets))?
-                .min(deadline);
-            next = self.budget_watchpoints()?.map_or(next, |due| due.min(next));
-            if now >= self.scanned_at + SCAN_EVERY {
-                self.scan()?;
-            }
-            if self.ended_threads >= DRAIN_AFTER_THREADS {
-                self.drain()?;
-            }
-            self.handle_rewrites();
-            for target in &mut self.targets {
-                target.catch_up(&mut self.objects)?;
-            }
-            if self.job.ends_with_targets && self.targets.iter().all(Target::has_ended) {
-                // The last process may have left a child.
-                self.handle_sideband()?;
-                if self.targets.iter().all(Target::has_ended) {
-                    return Ok(Wake::TargetsEnded);
-                }
-                continue;
-            }
-
-            let mut fds = watched.to_vec();
-            let mut owners = Vec::new();
-            for (index, target) in self.targets.iter().enumerate() {
-                for (pid, exit) in target.exits() {
-                    owners.push((index, pid));
-                    fds.push(exit);
-                }
-            }
-            let targets = self.targets.iter();
-            fds.extend(targets.filter_map(|target| target.rewrites.descriptor()));
-            let is_too_soon = now < self.sideband_read_at + SIDEBAND_EVERY;
-            if is_too_soon {
-                next = next.min(self.sideband_read_at + SIDEBAND_EVERY);
-            } else {
-                fds.push(self.sideband.as_fd());
-            }
-            let ready = wait(&fds, next.min(self.scanned_at + SCAN_EVERY))?;
-            if !is_too_soon && ready.last() == Some(&true) {
-                self.sideband_read_at = Instant::now();
-            }
-            // Read a process's forks before it is forgotten, or its children would be missed.
-            self.handle_sideband()?;
-            if let Some(index) = ready.iter().take(watched.len()).position(|ready| *ready) {
-                return Ok(Wake::Ready(index));
-            }
-            for ((target, pid), _) in owners
-                .into_iter()
-                .zip(&ready[watched.len()..])
-                .filter(|(_, ready)| **ready)
-            {
-                self.targets[target].process_ended(pid);
-            }
-            if Instant::now() >= deadline {
-                return Ok(Wake::Deadline);
-            }
-        }
     }
 
     /// Drains the maps, and returns the totals so far.
@@ -275,9 +204,9 @@ impl Collector {
         let (limit, budget) = (self.tightest_budget, &mut self.watch_budget);
         let (cost_ns, due) = budget.advance(limit, cost_ns, &mut self.counters, &mut maps)?;
         if cost_ns > 0 {
-            self.targets
-                .iter()
-                .for_each(|target| target.probes.charge(cost_ns));
+            for target in &self.targets {
+                target.probes.send(move |probes| probes.charge(cost_ns));
+            }
         }
         Ok(due)
     }
@@ -285,56 +214,17 @@ impl Collector {
     /// Adds what the maps have gained to the totals, and returns when the maps were read.
     fn drain(&mut self) -> Result<u64> {
         let read_ns = monotonic_ns();
-        let dumps: Result<Vec<_>> = self.targets.iter_mut().map(Target::read_maps).collect();
+        let dumps: Vec<_> = self.targets.iter_mut().map(Target::read_maps).collect();
         // Each process in the dumps has forked or exec'd already, so its side-band events are in.
-        self.handle_sideband()?;
-        for (target, dump) in self.targets.iter_mut().zip(dumps?) {
-            target.catch_up(&mut self.objects)?;
-            target.accumulate(dump, read_ns)?;
+        self.handle_events()?;
+        self.reconcile()?;
+        for (target, dump) in self.targets.iter_mut().zip(dumps) {
+            let budget = target.probes.call(|probes| probes.budget_status())?;
+            let accumulated = dump.and_then(|dump| target.accumulate(dump, budget, read_ns));
+            target.survive(accumulated);
         }
         self.ended_threads = 0;
         Ok(read_ns)
-    }
-
-    /// Detaches from rewritten files, in all targets before any target probes such a file again.
-    fn handle_rewrites(&mut self) {
-        self.targets.iter_mut().for_each(Target::handle_rewrites);
-        self.targets.iter_mut().for_each(Target::await_detaching);
-    }
-
-    fn handle_sideband(&mut self) -> Result<()> {
-        self.handle_rewrites();
-        let events = self.sideband.read();
-        if events.is_empty() {
-            return Ok(());
-        }
-        self.sideband_read_at = Instant::now();
-        self.ended_threads += events
-            .iter()
-            .filter(|event| matches!(event.kind, ProcessEventKind::ThreadEnded { .. }))
-            .count();
-        for target in &mut self.targets {
-            target.handle(&events, &mut self.objects)?;
-        }
-        if events
-            .iter()
-            .any(|event| matches!(event.kind, ProcessEventKind::Lost))
-        {
-            self.targets
-                .iter_mut()
-                .for_each(|target| target.handle_lost_events(events[0].time_ns));
-            self.scan()?;
-        }
-        Ok(())
-    }
-
-    fn scan(&mut self) -> Result<()> {
-        self.scanned_at = Instant::now();
-        let since_ns = std::mem::replace(&mut self.scanned_ns, monotonic_ns());
-        self.sideband.follow_cpus()?;
-        self.targets
-            .iter_mut()
-            .try_for_each(|target| target.scan(&mut self.objects, Some(since_ns)))
     }
 }
 
@@ -342,21 +232,6 @@ impl Collector {
 fn host_part(job: &Job) -> Option<f64> {
     let cpus = online_cpus().map_or(1, |cpus| cpus.len());
     Some(job.host_budget? * cpus as f64 / job.targets.len().max(1) as f64)
-}
-
-/// Waits until one of `fds` is readable or `deadline` passes, and returns which are readable.
-pub fn wait(fds: &[BorrowedFd], deadline: Instant) -> Result<Vec<bool>> {
-    let mut fds: Vec<_> = fds
-        .iter()
-        .map(|fd| PollFd::new(fd, PollFlags::IN))
-        .collect();
-    let timeout = Timespec::try_from(deadline.saturating_duration_since(Instant::now()))?;
-    match poll(&mut fds, Some(&timeout)) {
-        Ok(_) | Err(rustix::io::Errno::INTR) => {
-            Ok(fds.iter().map(|fd| !fd.revents().is_empty()).collect())
-        }
-        Err(error) => Err(error).context("cannot wait for events"),
-    }
 }
 
 fn open_counters(job: &Job, objects: &mut Objects) -> Result<(Vec<Event>, Counters)> {

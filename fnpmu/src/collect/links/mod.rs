@@ -1,15 +1,24 @@
-//! The link sets of all of a target's processes and files.
+//! One target's links. [`diff`] decides what to attach and detach, and this carries it out through
+//! a [`Kernel`], which is the real one or a simulation.
 
-mod sets;
+mod diff;
+mod inodes;
+mod set;
+mod steps;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use anyhow::Result;
 use fnpmu_common::FunctionId;
+use itertools::Itertools;
 
-use self::sets::{Attacher, LinkSets};
-use crate::collect::placement::{File, Placement};
-use crate::kernel::{LinkCloser, ProbeScope, Prober, thread_cpu_ns};
+use self::diff::{ByFunction, Goal, Step};
+pub use self::inodes::Inodes;
+pub use self::set::{LinkRequest, Reach};
+use self::set::{LinkSet, Probes, SetId};
+use crate::collect::placement::{File, Placement, Point};
+use crate::kernel::{Guard, ProbeScope, Urgency};
 
 /// Under a budget, the functions of a target's first process are spread over this many sets. When
 /// one turns hot, it goes on trapping while the rest of its set is attached again, so sets should
@@ -17,152 +26,383 @@ use crate::kernel::{LinkCloser, ProbeScope, Prober, thread_cpu_ns};
 const MAX_SETS: usize = 256;
 const MIN_SETS: usize = 16;
 
-/// What [`Links::sync`] has done.
+/// Under a budget, a scope gets its probes in at most `BATCHES` batches, of at least `LEAST_BATCH`
+/// functions.
+const BATCHES: usize = 32;
+const LEAST_BATCH: usize = 8;
+
+/// What links need of the kernel.
+pub trait Kernel {
+    type Link;
+
+    fn attach(&mut self, request: &LinkRequest, scope: ProbeScope, tag: u64) -> Result<Self::Link>;
+    /// Begins to close a link, and returns how many slow perf-event uprobes it has. Once it is
+    /// closed, [`Inodes::closed`] must be told.
+    fn close(&mut self, file: File, link: Self::Link, urgency: Urgency) -> usize;
+    fn forget_open_calls(&mut self, function: FunctionId);
+    /// Whether links of this scope are perf-event uprobes, which come off one by one and end with
+    /// their thread.
+    fn uses_perf_events(&self, scope: ProbeScope) -> bool;
+}
+
+/// A kernel, with the links that all targets have in it.
+pub struct Host<'a, K> {
+    pub kernel: &'a mut K,
+    pub inodes: &'a mut Inodes,
+}
+
+/// Whose probes these are: one file's in every process, or one process's.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    File(File),
+    Process(u32),
+}
+
+impl Scope {
+    fn pid(&self) -> Option<u32> {
+        match self {
+            Self::File(_) => None,
+            Self::Process(pid) => Some(*pid),
+        }
+    }
+}
+
+/// The probes that a scope should have.
+#[derive(Clone)]
+pub struct Wanted {
+    pub reach: Reach,
+    pub placements: Vec<Arc<Placement>>,
+    pub guards: Vec<Guard>,
+}
+
+/// What has been done to a scope.
 #[derive(Default)]
 pub struct Outcome {
-    /// The placements that were not wanted before.
+    /// The placements that the scope did not have before.
     pub added: Vec<Arc<Placement>>,
+    /// Whether its links have been made anew, because their thread has ended.
+    pub is_renewed: bool,
     pub refused: Vec<(Arc<Placement>, anyhow::Error)>,
     /// How many perf-event uprobes have begun to be detached.
-    slow_detaches: usize,
+    pub slow_detaches: usize,
 }
 
-pub struct Links {
-    pub(super) budgeted: bool,
-    sets: HashMap<u64, LinkSets>,
-    attacher: Attacher,
-    /// The CPU time spent on attaching probes for the collector.
-    placing_ns: u64,
-    /// Whether the first probes are attached. Attaching those is not charged to the budget.
-    pub(super) started: bool,
+struct ScopeLinks {
+    reach: Reach,
+    wanted: ByFunction,
+    /// The part of `wanted` that has had its turn. It is attached, unless it is hot.
+    admitted: ByFunction,
+    hooks: Vec<Vec<Point>>,
+    guards: Vec<Guard>,
+    sets: Vec<LinkSet>,
+    progress: Progress,
 }
 
-impl Links {
-    pub(super) fn new(prober: Prober) -> Self {
-        let attacher = Attacher {
-            closer: LinkCloser::default(),
-            prober,
-            tag: 0,
-        };
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Done,
+    /// There is a batch to attach.
+    Due,
+    /// The next step has to wait until some link is closed.
+    Waiting,
+}
+
+/// The functions that have had a gap, with the processes in which they had it. `None` is all.
+#[derive(Default)]
+struct Gaps(HashMap<FunctionId, HashSet<Option<u32>>>);
+
+impl Gaps {
+    fn begin(&mut self, function: FunctionId, pid: Option<u32>) {
+        self.0.entry(function).or_default().insert(pid);
+    }
+
+    fn has(&self, function: FunctionId, pid: Option<u32>) -> bool {
+        let pids = self.0.get(&function);
+        pids.is_some_and(|pids| pid.is_none() || pids.contains(&pid) || pids.contains(&None))
+    }
+}
+
+pub struct Links<L> {
+    scopes: BTreeMap<Scope, ScopeLinks>,
+    /// Each set's links, with the files that they are in.
+    links: HashMap<SetId, Vec<(File, L)>>,
+    gaps: Gaps,
+    is_budgeted: bool,
+    last_id: u64,
+    last_tag: u64,
+}
+
+impl<L> Default for Links<L> {
+    fn default() -> Self {
         Self {
-            budgeted: false,
-            sets: HashMap::new(),
-            attacher,
-            placing_ns: 0,
-            started: false,
+            scopes: BTreeMap::new(),
+            links: HashMap::new(),
+            gaps: Gaps::default(),
+            is_budgeted: false,
+            last_id: 0,
+            last_tag: 0,
         }
     }
+}
 
-    /// Attaches `wanted` under `key`. It can be the first part of `planned` placements in all.
-    pub(super) fn sync(
-        &mut self,
-        key: u64,
-        scope: ProbeScope,
-        wanted: &[Arc<Placement>],
-        planned: usize,
-        is_hot: &dyn Fn(FunctionId) -> bool,
-    ) -> Outcome {
-        let prober = self.attacher.prober.clone();
-        // Leave BPF verification time out of the attach cost that the budget is charged.
-        let work_ns = || thread_cpu_ns().wrapping_sub(prober.loading_ns());
-        let before = work_ns();
-        let rank = self.sets.len() + usize::from(!self.has(key));
-        let sets = self.sets.entry(key).or_insert_with(|| LinkSets::new(scope));
-        sets.set_size = match (self.budgeted, MAX_SETS / rank.pow(2)) {
-            (false, _) => usize::MAX,
-            (true, count) if count > MIN_SETS => planned.div_ceil(count).max(1),
-            (true, _) => planned.div_ceil(MIN_SETS).max(MIN_SETS),
+type IsHot<'a> = &'a dyn Fn(FunctionId) -> bool;
+
+impl<L> Links<L> {
+    /// Sets what a scope should have. [`Self::advance`] does the work.
+    pub fn want(&mut self, scope: Scope, wanted: Wanted) {
+        if wanted.placements.is_empty() && wanted.guards.is_empty() && !self.has(&scope) {
+            return;
+        }
+        let state = self.scopes.entry(scope).or_insert_with(|| ScopeLinks {
+            reach: wanted.reach,
+            wanted: ByFunction::new(),
+            admitted: ByFunction::new(),
+            hooks: Vec::new(),
+            guards: Vec::new(),
+            sets: Vec::new(),
+            progress: Progress::Due,
+        });
+        let go = wanted.placements.iter().filter(|it| it.is_go());
+        let hooks = |it: &Arc<Placement>| {
+            it.points
+                .iter()
+                .filter(|it| it.is_hook())
+                .cloned()
+                .collect()
         };
-        let outcome = sets.sync(&mut self.attacher, scope, wanted, is_hot);
-        if self.started {
-            self.placing_ns += work_ns().wrapping_sub(before);
+        let programs = go.unique_by(|placement| &placement.object);
+        state.hooks = programs.map(hooks).unique().collect();
+        state.wanted.clear();
+        for placement in wanted.placements {
+            let all = state.wanted.entry(placement.function).or_default();
+            all.push(placement);
         }
-        outcome
+        (state.reach, state.guards) = (wanted.reach, wanted.guards);
+        state.progress = Progress::Due;
     }
 
-    pub(super) fn has(&self, key: u64) -> bool {
-        self.sets.contains_key(&key)
+    /// Wants no probe in any scope.
+    pub fn want_nothing(&mut self) {
+        let scopes = self
+            .scopes
+            .iter()
+            .map(|(scope, it)| (scope.clone(), it.reach));
+        for (scope, reach) in Vec::from_iter(scopes) {
+            let (placements, guards) = Default::default();
+            self.want(
+                scope,
+                Wanted {
+                    reach,
+                    placements,
+                    guards,
+                },
+            );
+        }
     }
 
-    pub(super) fn is_tied_to(&self, key: u64, tid: u32) -> bool {
-        self.sets.get(&key).is_some_and(|sets| sets.is_tied_to(tid))
+    fn has(&self, scope: &Scope) -> bool {
+        self.scopes.contains_key(scope)
     }
 
-    /// Detaches all probes under `key`, and returns whether there were any.
-    pub(super) fn close(&mut self, key: u64) -> bool {
-        self.sets
-            .remove(&key)
-            .map(|sets| sets.close(&mut self.attacher))
-            .is_some()
+    /// Closes the links of a process that has ended. They can no longer fire, so there is no hurry.
+    pub fn end_process(&mut self, pid: u32, host: &mut Host<impl Kernel<Link = L>>) {
+        let state = self.scopes.remove(&Scope::Process(pid));
+        for set in state.into_iter().flat_map(|state| state.sets) {
+            let links = self.links.remove(&set.id).unwrap_or_default();
+            steps::close(links, Urgency::InTurn, host);
+        }
+        self.gaps.0.retain(|_, pids| {
+            pids.remove(&Some(pid));
+            !pids.is_empty()
+        });
     }
 
-    /// Begins to detach all probes in `files`, and returns the functions that had some.
-    pub(super) fn detach_from(&mut self, files: &HashSet<File>) -> Vec<FunctionId> {
-        let all = self.sets.values_mut();
-        all.flat_map(|sets| sets.detach_from(&mut self.attacher, files))
-            .collect()
+    /// Does one batch of work, and returns what it has done, or `None` if none is due.
+    pub fn advance(
+        &mut self,
+        is_hot: IsHot,
+        host: &mut Host<impl Kernel<Link = L>>,
+    ) -> Option<(Scope, Outcome)> {
+        let mut scopes = self.scopes.iter_mut();
+        let (scope, state) = scopes.find(|(_, state)| state.progress == Progress::Due)?;
+        let scope = scope.clone();
+        let room = match self.is_budgeted {
+            true => state.wanted.len().div_ceil(BATCHES).max(LEAST_BATCH),
+            false => usize::MAX,
+        };
+        let (mut added, has_more) =
+            diff::admit(&mut state.admitted, &state.wanted, room, host.inodes);
+        let mut old_sets = state.sets.iter().filter(|set| set.reach != state.reach);
+        let is_renewed = !state.admitted.is_empty() && old_sets.clone().next().is_some();
+        if old_sets.any(|set| host.kernel.uses_perf_events(set.reach.scope)) {
+            let functions = state.admitted.keys();
+            functions.for_each(|function| self.gaps.begin(*function, scope.pid()));
+        }
+        let mut outcome = self.act(&scope, is_hot, host, diff::diff);
+        let state = self.scopes.get_mut(&scope)?;
+        let refused: HashSet<_> = outcome.refused.iter().map(|(it, _)| it.clone()).collect();
+        if !refused.is_empty() {
+            for all in [&mut state.wanted, &mut state.admitted] {
+                all.retain(|_, placements| {
+                    placements.retain(|placement| !refused.contains(placement));
+                    !placements.is_empty()
+                });
+            }
+            added.retain(|placement| !refused.contains(placement));
+        }
+        (outcome.added, outcome.is_renewed) = (added, is_renewed);
+        state.progress = match has_more {
+            true => Progress::Due,
+            false if state.is_complete() => Progress::Done,
+            false => Progress::Waiting,
+        };
+        if state.sets.is_empty() && state.wanted.is_empty() && state.guards.is_empty() {
+            self.scopes.remove(&scope);
+        }
+        Some((scope, outcome))
     }
 
-    pub(super) fn is_removing(&self) -> bool {
-        self.attacher.closer.backlog() > 0
+    /// Makes due the scopes that were waiting for links to close. Returns whether there were any.
+    pub fn wake(&mut self) -> bool {
+        let scopes = self.scopes.values_mut();
+        let waiting = scopes.filter(|state| state.progress == Progress::Waiting);
+        waiting.map(|it| it.progress = Progress::Due).count() > 0
     }
 
-    pub fn set_budgeted(&mut self, budgeted: bool) {
-        self.budgeted = budgeted;
+    pub fn is_empty(&self) -> bool {
+        self.scopes.is_empty()
+    }
+
+    /// The placements that are attached all the time in any of `scopes`, so that their breakpoints
+    /// must be in place.
+    pub fn steady(&self, scopes: &[Scope]) -> impl Iterator<Item = &Arc<Placement>> {
+        let states = scopes.iter().filter_map(|scope| self.scopes.get(scope));
+        let sets = states.flat_map(|state| &state.sets);
+        let steady = sets.filter(|set| matches!(set.probes, Probes::Steady(_)));
+        steady.flat_map(|set| set.probes.members())
+    }
+
+    /// Has the probes of `functions` attached again, since process `pid` has lost their breakpoints.
+    pub fn place_again(&mut self, pid: u32, scopes: &[Scope], functions: &HashSet<FunctionId>) {
+        for function in functions {
+            self.gaps.begin(*function, Some(pid));
+        }
+        let states = self.scopes.iter_mut().filter(|(it, _)| scopes.contains(it));
+        for (_, state) in states {
+            for set in &mut state.sets {
+                let is_lost = |it: &Arc<Placement>| functions.contains(&it.function);
+                // A scope's guards and hooks may have been on the same pages.
+                let members = set.probes.members();
+                set.is_broken |= members.is_empty() || members.iter().any(is_lost);
+            }
+            state.progress = Progress::Due;
+        }
+    }
+
+    pub fn set_budgeted(&mut self, is_budgeted: bool) {
+        if std::mem::replace(&mut self.is_budgeted, is_budgeted) != is_budgeted {
+            let states = self.scopes.values_mut();
+            states.for_each(|state| state.progress = Progress::Due);
+        }
     }
 
     pub fn pids(&self) -> impl Iterator<Item = u32> {
-        self.sets.values().filter_map(LinkSets::pid)
+        self.scopes.keys().filter_map(Scope::pid)
     }
 
-    /// The CPU time that threads other than the budget's have spent on attaching and detaching.
-    pub fn work_ns(&self) -> u64 {
-        self.placing_ns + self.attacher.closer.cpu_ns()
+    /// Leaves only the quiet functions attached all the time.
+    pub fn regroup(&mut self, is_hot: IsHot, host: &mut Host<impl Kernel<Link = L>>) -> Outcome {
+        self.act_everywhere(is_hot, host, diff::diff)
     }
 
-    /// Whether perf-event uprobes are still being detached. A global mutex lets only one go at a
-    /// time (`perf_uprobe_destroy` in kernel/trace/trace_event_perf.c).
-    pub fn is_congested(&self) -> bool {
-        !self.attacher.prober.has_uprobe_multi() && self.attacher.closer.backlog() > 0
-    }
-
-    /// Leaves only the quiet functions attached. Returns how many perf-event uprobes are being
-    /// detached, and the functions whose probes the kernel has refused.
-    pub fn regroup(&mut self, is_hot: &dyn Fn(FunctionId) -> bool) -> (usize, Vec<FunctionId>) {
-        let (mut slow, mut refused) = (0, Vec::new());
-        for sets in self.sets.values_mut() {
-            let outcome = sets.regroup(&mut self.attacher, is_hot);
-            slow += outcome.slow_detaches;
-            let placements = outcome.refused.iter().map(|(placement, _)| placement);
-            refused.extend(placements.map(|placement| placement.function));
-        }
-        (slow, refused)
-    }
-
-    /// Attaches the probes of `function` for a window, together with those of `enclosing`.
     pub fn open_window(
         &mut self,
         function: FunctionId,
         enclosing: &[FunctionId],
-    ) -> anyhow::Result<()> {
-        self.sets
-            .values_mut()
-            .try_for_each(|sets| sets.open_window(&mut self.attacher, function, enclosing))
+        host: &mut Host<impl Kernel<Link = L>>,
+    ) -> Outcome {
+        self.act_everywhere(&|_| true, host, |sets, goal| {
+            diff::open_window(sets, goal, function, enclosing)
+        })
     }
 
-    /// Detaches a window's probes, and returns how many of them are slow perf-event uprobes.
-    pub fn close_window(&mut self, function: FunctionId) -> usize {
-        self.sets
-            .values_mut()
-            .map(|sets| sets.close_window(&mut self.attacher, function))
-            .sum()
+    pub fn close_window(
+        &mut self,
+        function: FunctionId,
+        host: &mut Host<impl Kernel<Link = L>>,
+    ) -> Outcome {
+        self.act_everywhere(&|_| true, host, |sets, _| {
+            diff::close_window(sets, function)
+        })
+    }
+
+    fn act_everywhere(
+        &mut self,
+        is_hot: IsHot,
+        host: &mut Host<impl Kernel<Link = L>>,
+        decide: impl Fn(&[LinkSet], &Goal) -> Vec<Step>,
+    ) -> Outcome {
+        let mut all = Outcome::default();
+        for scope in Vec::from_iter(self.scopes.keys().cloned()) {
+            let outcome = self.act(&scope, is_hot, host, &decide);
+            all.slow_detaches += outcome.slow_detaches;
+            all.refused.extend(outcome.refused);
+        }
+        all
+    }
+
+    /// Takes the steps that `decide` returns for one scope.
+    fn act(
+        &mut self,
+        scope: &Scope,
+        is_hot: IsHot,
+        host: &mut Host<impl Kernel<Link = L>>,
+        decide: impl Fn(&[LinkSet], &Goal) -> Vec<Step>,
+    ) -> Outcome {
+        let Some(state) = self.scopes.get(scope) else {
+            return Outcome::default();
+        };
+        let set_size = match host.kernel.uses_perf_events(state.reach.scope) {
+            // Perf-event uprobes come off one by one, so nothing is gained by grouping them.
+            true => Some(1),
+            false => self.set_size(state.wanted.len()),
+        };
+        let goal = Goal {
+            reach: state.reach,
+            placements: &state.admitted,
+            hooks: &state.hooks,
+            guards: &state.guards,
+            set_size,
+            inodes: host.inodes,
+            is_hot,
+            has_gap: &|function| self.gaps.has(function, scope.pid()),
+        };
+        let steps = decide(&state.sets, &goal);
+        let mut outcome = Outcome::default();
+        for step in steps {
+            self.take(step, scope, host, &mut outcome);
+        }
+        outcome
+    }
+
+    fn set_size(&self, functions: usize) -> Option<usize> {
+        let size = match MAX_SETS / self.scopes.len().pow(2) {
+            count if count > MIN_SETS => functions.div_ceil(count).max(1),
+            _ => functions.div_ceil(MIN_SETS).max(MIN_SETS),
+        };
+        self.is_budgeted.then_some(size)
     }
 }
 
-impl Drop for Links {
-    fn drop(&mut self) {
-        self.sets
-            .drain()
-            .for_each(|(_, sets)| sets.close(&mut self.attacher));
+impl ScopeLinks {
+    /// Whether all wanted functions are admitted, and no guard is left that is not wanted.
+    fn is_complete(&self) -> bool {
+        let is_left_over = |set: &LinkSet| match &set.probes {
+            Probes::Guard(guard) => {
+                set.is_broken || set.reach != self.reach || !self.guards.contains(guard)
+            }
+            _ => false,
+        };
+        self.admitted == self.wanted && !self.sets.iter().any(is_left_over)
     }
 }

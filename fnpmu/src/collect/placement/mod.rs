@@ -2,23 +2,31 @@
 
 mod regions;
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use anyhow::Result;
 use fnpmu_common::{Epilogue, FunctionId, Probe};
+use itertools::Itertools;
 
 use super::totals::{FIBERS_NOTE, FunctionTotals, TargetTotals};
-use crate::binary::{FileOffset, MatchKind, Object};
+use crate::binary::{FileOffset, Inode, MatchKind, Object};
 use crate::code::{Execution, Exit, GoScheduler, ObjectIndex, Probes, Site, Skip};
 use crate::kernel::{Maps, Program};
 use crate::model::{HitCosts, SkipKind, Skipped};
 use crate::plan::{Name, Plan, Planned, RegionBounds, Role};
 
-/// An object, compared by identity.
+/// An object, compared by identity. A file that is written to gets a new one, with the same inode.
 #[derive(Clone)]
 pub struct File(pub Arc<Object>);
+
+impl File {
+    pub fn inode(&self) -> Inode {
+        self.0.inode()
+    }
+}
 
 impl PartialEq for File {
     fn eq(&self, other: &Self) -> bool {
@@ -27,6 +35,19 @@ impl PartialEq for File {
 }
 
 impl Eq for File {}
+
+impl Ord for File {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let key = |file: &Self| (file.inode(), Arc::as_ptr(&file.0));
+        key(self).cmp(&key(other))
+    }
+}
+
+impl PartialOrd for File {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl Hash for File {
     fn hash<H: Hasher>(&self, state: &mut H) {
@@ -77,11 +98,29 @@ impl Point {
     pub fn is_hook(&self) -> bool {
         matches!(self.program, Program::GoPause | Program::GoResume)
     }
+
+    /// The semaphore, unless the kernel could raise the wrong word for it. The kernel takes the
+    /// first writable mapping of the semaphore's page (`find_ref_ctr_vma` in
+    /// kernel/events/uprobes.c), and a file that lld has linked has two while it is being loaded.
+    pub fn kernel_semaphore(&self) -> Option<FileOffset> {
+        self.semaphore.filter(|_| self.own_semaphore().is_none())
+    }
+
+    /// The semaphore, if fnpmu has to raise it in each process.
+    pub fn own_semaphore(&self) -> Option<FileOffset> {
+        self.semaphore
+            .filter(|offset| self.file.0.maps_semaphore_twice(*offset))
+    }
 }
 
 impl Placement {
     pub fn is_go(&self) -> bool {
         self.points.iter().any(Point::is_hook)
+    }
+
+    /// The files that hold its probes. One can be listed more than once.
+    pub fn files(&self) -> impl Iterator<Item = &File> {
+        self.points.iter().map(|point| &point.file).dedup()
     }
 
     pub fn has_semaphore(&self) -> bool {
@@ -124,13 +163,13 @@ impl Placement {
 }
 
 /// Returns the placements of `plan`, opens their totals and enters their tail calls and pairs in
-/// `maps`. Functions and regions that get no id are added to `skipped`.
+/// `maps`. Functions and regions for which there is no room are added to `skipped`.
 pub fn place(
     plan: &Plan,
     totals: &mut TargetTotals,
     maps: &mut Maps,
     skipped: &mut Vec<Skipped>,
-) -> Result<Vec<Arc<Placement>>> {
+) -> Vec<Arc<Placement>> {
     let mut placements = Vec::new();
     let mut entries = HashMap::new();
     let mut variants = HashMap::<FunctionId, usize>::new();
@@ -166,18 +205,24 @@ pub fn place(
         let Some(caller) = entries.get(&(planned.object, planned.address)) else {
             continue;
         };
-        for callee in probes.tail_callees.iter().filter_map(|it| entries.get(it)) {
-            maps.allow_tail_call(*caller, *callee)?;
+        let mut callees = probes.tail_callees.iter().filter_map(|it| entries.get(it));
+        if let Err(error) = callees.try_for_each(|callee| maps.allow_tail_call(*caller, *callee)) {
+            placements.retain(|placement| placement.function != caller.function());
+            skipped.push(plan.skipping(&planned.name, planned.object, &no_room(&error)));
         }
     }
     for region in &plan.regions {
         let Ok(bounds) = &region.bounds else { continue };
-        match regions::place(plan, region, bounds, totals, maps)? {
+        match regions::place(plan, region, bounds, totals, maps) {
             Ok(placement) => placements.push(Arc::new(placement)),
             Err(skip) => skipped.push(plan.skipping(&region.name, region.object, &skip)),
         }
     }
-    Ok(placements)
+    placements
+}
+
+fn no_room(error: &anyhow::Error) -> Skip {
+    SkipKind::TooMany.because(format!("{error:#}: select less in this target"))
 }
 
 fn open<'a>(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use fnpmu_common::{FunctionId, Probe};
 
-use super::{File, Placement, Point, hooks, open};
+use super::{File, Placement, Point, hooks, no_room, open};
 use crate::binary::FileOffset;
 use crate::code::{ObjectIndex, Skip};
 use crate::collect::totals::{Pair, TargetTotals};
@@ -30,22 +30,17 @@ pub(super) fn place(
     bounds: &RegionBounds,
     totals: &mut TargetTotals,
     maps: &mut Maps,
-) -> Result<Result<Placement, Skip>> {
-    let function = match open_totals(plan, region, &region.name, totals) {
-        Ok(function) => function,
-        Err(skip) => return Ok(Err(skip)),
-    };
+) -> Result<Placement, Skip> {
+    let function = open_totals(plan, region, &region.name, totals)?;
     totals.has_regions = true;
     let base = Probe::new(function).with(Probe::GO, region.go.is_some());
     let (probes, marker_pairs) = match bounds {
         RegionBounds::Between { from, to } => (between(base, from, to), Vec::new()),
-        RegionBounds::Markers(markers) => match in_pairs(plan, region, base, markers, totals) {
-            Ok(paired) => paired,
-            Err(skip) => return Ok(Err(skip)),
-        },
+        RegionBounds::Markers(markers) => in_pairs(plan, region, base, markers, totals)?,
     };
     for pair in &marker_pairs {
-        maps.name_pair(pair.from, pair.to, pair.id)?;
+        let named = maps.name_pair(pair.from, pair.to, pair.id);
+        named.map_err(|error| no_room(&error))?;
     }
     let pairs: Vec<_> = marker_pairs.iter().map(|pair| pair.id).collect();
     if let Some(entry) = totals.get_mut(function) {
@@ -59,13 +54,13 @@ pub(super) fn place(
         let probe = probe.with(Probe::INSIDE, is_guarded);
         Point::at(plan, Program::Pass, &region_site.site, probe)
     });
-    Ok(Ok(Placement {
+    Ok(Placement {
         function,
         pairs,
         role,
         object: File(Arc::clone(&plan.objects[region.object.0])),
         points: points.chain(hooks(plan, region.go.as_ref())).collect(),
-    }))
+    })
 }
 
 /// Opens the totals of `name`, which is the region's own or that of a pair of its markers.

@@ -1,21 +1,22 @@
 //! Gives a running target other functions or events, and leaves alone what stays.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use anyhow::Result;
-use fnpmu_common::{CPU, EventMask};
+use fnpmu_common::{CPU, EventMask, FunctionId};
+use itertools::Itertools;
 
-use super::Target;
 use super::history::History;
+use super::plans::Plans;
+use super::{Shared, Target, linger_ns};
 use crate::collect::budget::Limits;
 use crate::collect::event_layout::EventLayout;
-use crate::collect::placement::File;
 use crate::collect::totals::FunctionTotals;
+use crate::collect::world::Event;
 use crate::collect::{Job, TargetSpec};
-use crate::kernel::{ProbeScope, monotonic_ns};
-use crate::plan::{Request, conditions_anywhere};
-use crate::process::Objects;
+use crate::kernel::monotonic_ns;
+use crate::plan::Request;
 
 impl Target {
     /// Whether `spec` is this target, and selects the same processes and calls.
@@ -30,50 +31,45 @@ impl Target {
         if is_same(&self.spec.request, &spec.request) && job.rivals_of(spec).is_empty() {
             return Ok(());
         }
-        let files = self.files.values().map(|file| Arc::clone(&file.object_set));
         let mut history = History::new(&spec.request);
-        let cached = self.object_sets.values().filter_map(Weak::upgrade);
-        for set in cached.chain(files) {
-            history.add_plan(&job.check(spec, set.objects.clone())?);
+        for set in self.world.object_sets().unique_by(|it| Arc::as_ptr(it)) {
+            let objects = set.files.iter().map(|file| Arc::clone(&file.0));
+            history.add_plan(&job.check(spec, objects.collect())?);
         }
         history.refusal.map_or(Ok(()), Err)
     }
 
-    pub fn change(&mut self, spec: TargetSpec, job: &Job, objects: &mut Objects) -> Result<()> {
-        self.rivals = job.rivals_of(&spec);
+    pub fn change(&mut self, spec: TargetSpec, job: &Job, shared: &mut Shared) -> Result<()> {
+        self.plans.rivals = job.rivals_of(&spec);
+        self.world.linger_ns = linger_ns(&spec);
         let old = std::mem::replace(&mut self.spec, spec);
         self.series.change(&self.spec.export);
         if is_same(&old.request, &self.spec.request) {
             return Ok(());
         }
         self.history.change(&old.request, &self.spec.request);
-        self.object_sets.clear();
-        self.named_stamps.clear();
-        let conditions = conditions_anywhere();
-        for file in self.files.keys().cloned().collect::<Vec<File>>() {
-            let Some(mut probes) = self.files.remove(&file) else {
-                continue;
-            };
-            probes.object_set =
-                self.plan_objects(std::slice::from_ref(&file.0), conditions, None)?;
-            let wanted = &probes.object_set.placements;
-            let attachment = &mut probes.attachment;
-            let outcome = attachment.sync(&mut self.probes, ProbeScope::AllProcesses, wanted);
-            self.note(outcome);
-            probes.named = false;
-            self.files.insert(file, probes);
-        }
-        self.pending
-            .extend(self.members.pids().map(|pid| (pid, None)));
-        self.scan(objects, None)?;
-        self.catch_up(objects)?;
+        self.plans = Plans::new(job.rivals_of(&self.spec));
+        self.named.forget();
+        self.apply(Event::Respecified);
+        self.scan(None);
+        self.reconcile(shared)?;
 
         let matched: HashSet<_> = self.history.matches.iter().flatten().collect();
         let is_unmatched = |_, it: &FunctionTotals| !matched.contains(it.selected_as());
         let closed = self.totals.close(monotonic_ns(), is_unmatched);
-        self.probes.forget(&closed);
-        let maps = &self.probes.instance.maps;
-        maps.clear_histograms(|id| closed.contains(&id))
+        self.retire_functions(closed)
+    }
+
+    /// Has the budget and the maps forget functions whose totals have been closed.
+    pub(super) fn retire_functions(&mut self, closed: Vec<FunctionId>) -> Result<()> {
+        let ids: HashSet<_> = closed.iter().copied().collect();
+        self.probes.send(move |probes| probes.forget(&closed));
+        self.instance.maps.clear_histograms(|id| ids.contains(&id))
+    }
+
+    /// Sets the target's own budget, which [`Self::keep_budget`] puts into effect.
+    pub fn set_budget(&mut self, budget: Option<f64>) {
+        self.spec.budget = budget;
     }
 
     /// Sets the limits, and returns the tighter. `host` is the target's part of the cap, in CPUs.
@@ -83,7 +79,7 @@ impl Target {
             host,
             costs: all.costs[CPU].unwrap_or_default(),
         };
-        self.probes.set_limits(limits);
+        self.probes.send(move |probes| probes.set_limits(limits));
         limits.tightest()
     }
 
@@ -95,10 +91,10 @@ impl Target {
             self.totals.remap(&remapping);
             self.drain.remap(&remapping);
             self.series.remap(&remapping);
-            self.probes.instance.maps.clear_histograms(|_| true)?;
+            self.instance.maps.clear_histograms(|_| true)?;
         }
         self.layout = layout;
-        let maps = &mut self.probes.instance.maps;
+        let maps = &mut self.instance.maps;
         maps.keep_event_histograms(self.spec.event_histograms)?;
         maps.keep_slowest(self.spec.slowest)?;
         maps.limit_events(self.layout.counters(), running)

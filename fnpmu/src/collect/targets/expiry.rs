@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::Hash;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use fnpmu_common::FunctionId;
+use itertools::Itertools;
 
-use super::{Member, Target};
+use super::Target;
+use crate::collect::placement::File;
+use crate::collect::world::Event;
 use crate::model::ObjectBuild;
 
 const CHECK_EVERY: Duration = Duration::from_secs(60);
@@ -54,7 +57,7 @@ impl Target {
             return Ok(());
         }
         let checked_ns = std::mem::replace(&mut self.expiry.checked_ns, now_ns);
-        let maps = &mut self.probes.instance.maps;
+        let maps = &mut self.instance.maps;
         let freed = self.totals.free(ago(ID_REUSE_DELAY));
         if !freed.is_empty() {
             self.drain.forget(&freed, maps)?;
@@ -64,21 +67,12 @@ impl Target {
             return Ok(());
         };
         self.series.forget_idle_splits(cutoff_ns);
-        self.drop_unused();
+        self.apply(Event::Tidy);
 
-        let files = self.files.values().map(|file| file.object_set.clone());
         let (mut functions, mut builds) = (HashSet::new(), BTreeSet::new());
-        let processes = self
-            .processes
-            .values()
-            .flat_map(Member::object_sets)
-            .cloned();
-        let mut seen = HashSet::new();
-        let cached = self.object_sets.values().filter_map(Weak::upgrade);
-        let object_sets = cached.chain(processes).chain(files);
-        for set in object_sets.filter(|set| seen.insert(Arc::as_ptr(set))) {
+        for set in self.world.object_sets().unique_by(|it| Arc::as_ptr(it)) {
             functions.extend(set.placements.iter().flat_map(|it| it.ids()));
-            builds.extend(set.objects.iter().map(|object| ObjectBuild {
+            builds.extend(set.files.iter().map(|File(object)| ObjectBuild {
                 object: object.label().to_owned(),
                 build_id: object.build_id().map(str::to_owned),
             }));
@@ -107,8 +101,6 @@ impl Target {
         }
         let has_expired = |id| functions.began_before(&id, cutoff_ns);
         let closed = self.totals.close(now_ns, |id, _| has_expired(id));
-        self.probes.forget(&closed);
-        let maps = &self.probes.instance.maps;
-        maps.clear_histograms(|id| closed.contains(&id))
+        self.retire_functions(closed)
     }
 }

@@ -1,70 +1,86 @@
-//! The files that a target probes in every process, and files that change under their probes.
+//! The files that a target probes in every process.
 
-use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Member, ObjectSet, Target};
+use super::{Shared, Target};
+use crate::binary::{Inode, Object};
 use crate::collect::placement::File;
-use crate::kernel::monotonic_ns;
-use crate::process::{CgroupRule, Objects, Selector, libraries_of};
+use crate::collect::world::{Event, FileProbes};
+use crate::plan::conditions_anywhere;
+use crate::process::{CgroupRule, Selector, libraries_of};
 
-/// Files and object sets outlast their processes by this long, to be ready for the next process.
-pub const LINGER: Duration = Duration::from_secs(60);
-const MAX_LINGERING: usize = 64;
+/// An inode, and the time of its last change of any kind.
+type Stamp = Option<(Inode, i64, i64)>;
 
-/// Device, inode and time of the last change of any kind.
-pub type Stamp = Option<(u64, u64, i64, i64)>;
+/// What was last seen at the paths that the user has named.
+#[derive(Default)]
+pub struct NamedFiles {
+    stamps: Vec<Stamp>,
+    /// Whether to look at the paths again.
+    pub is_due: bool,
+    /// The program of `--exe`, or else that of the process which was inspected last.
+    pub program: Option<Arc<Object>>,
+}
+
+impl NamedFiles {
+    /// Has the files planned again, even if they seem unchanged.
+    pub fn forget(&mut self) {
+        (self.stamps, self.is_due) = (Vec::new(), true);
+    }
+}
 
 impl Target {
     /// Probes the executable of `--exe`, and with `--file-wide` the files in patterns, before any
     /// process runs them.
-    pub(super) fn probe_named_files(&mut self, objects: &mut Objects) -> Result<()> {
+    pub fn probe_named_files(&mut self, shared: &mut Shared) -> Result<()> {
+        if !std::mem::take(&mut self.named.is_due) {
+            return Ok(());
+        }
         let paths = self.named_paths();
         let stamps = paths.iter().map(|(path, _)| {
             let about = path.metadata().ok()?;
-            Some((about.dev(), about.ino(), about.ctime(), about.ctime_nsec()))
+            Some((Inode::of(&about), about.ctime(), about.ctime_nsec()))
         });
         let stamps: Vec<Stamp> = stamps.collect();
-        if stamps == self.named_stamps {
+        if stamps == self.named.stamps && !paths.is_empty() {
             return Ok(());
         }
-        self.named_stamps = stamps;
-        self.drop_rewritten();
-        self.await_detaching();
-
-        let mut current = Vec::new();
-        for (path, is_executable) in paths.iter().filter(|(path, _)| path.exists()) {
-            let mut files = match objects.at_path(path) {
+        let mut named = Vec::new();
+        for ((path, is_executable), stamp) in paths.iter().zip(&stamps) {
+            let Some((inode, ..)) = *stamp else { continue };
+            if *is_executable {
+                self.members.add_executable(inode.number);
+            }
+            if self.world.is_being_written(inode) {
+                continue;
+            }
+            let mut objects = match shared.objects.at_path(path) {
                 Ok(object) => vec![object],
                 Err(skipped) => {
                     self.history.add_unusable(skipped);
                     continue;
                 }
             };
-            self.history.forget_unusable(files[0].path());
-            if *is_executable {
-                let inode = files[0].file().metadata()?.ino();
-                self.members.add_executable(inode);
-            }
+            self.history.forget_unusable(objects[0].path());
             if *is_executable && self.spec.file_wide {
-                files.extend(libraries_of(&files[0], objects));
+                self.named.program = Some(Arc::clone(&objects[0]));
+                objects.extend(libraries_of(&objects[0], &mut shared.objects));
             }
             if !self.history.is_measuring {
-                objects.download_names(&mut files, self.history.waiting(&self.spec.request));
+                let waiting = self.history.waiting(&self.spec.request);
+                shared.objects.download_names(&mut objects, waiting);
             }
-            for object in files {
-                self.probe_file(&object, true)?;
-                current.push(File(object));
-            }
+            named.extend(objects.into_iter().map(File));
         }
-        for (file, probes) in &mut self.files {
-            probes.named = current.contains(file);
+        self.named.stamps = stamps;
+        for file in &named {
+            self.probe_new_file(file, shared)?;
         }
+        self.apply(Event::Named(named));
         Ok(())
     }
 
@@ -84,84 +100,45 @@ impl Target {
         paths
     }
 
-    /// Begins to detach from rewritten files. Call [`Self::await_detaching`] before probing again.
-    pub fn handle_rewrites(&mut self) {
-        if self.rewrites.happened() {
-            self.drop_rewritten();
-            self.files_touched = true;
+    /// Whether the selector asks for a process's program, or else its libraries, to be probed in
+    /// every process.
+    pub(super) fn wants_file_wide(&self, is_program: bool) -> bool {
+        match self.spec.selector {
+            Selector::All => true,
+            Selector::Exe(_) => is_program || self.spec.file_wide,
+            _ => !is_program && self.spec.file_wide,
         }
     }
 
-    /// Detaches the probes in files that now hold other code, and leaves all others in place.
-    fn drop_rewritten(&mut self) {
-        let object_sets = self.processes.values().flat_map(Member::object_sets);
-        let object_sets = object_sets.chain(self.lingering.iter().map(|(set, _)| set));
-        let mut seen = HashSet::new();
-        let object_sets = object_sets.filter(|set| seen.insert(Arc::as_ptr(set)));
-        // Files without probes are checked too: one that changes while it is planned gets none.
-        let files = object_sets.flat_map(|set| set.objects.iter().cloned().map(File));
-        let mut stale: HashSet<File> = files.chain(self.files.keys().cloned()).collect();
-        stale.retain(|file| file.0.has_changed());
-        if stale.is_empty() {
-            return;
+    /// Probes a file in every process, unless that has been decided already. Returns whether any
+    /// probe is new.
+    pub(super) fn probe_new_file(&mut self, file: &File, shared: &mut Shared) -> Result<bool> {
+        self.apply(Event::FileUsed(file.inode().number));
+        if self.world.is_planned(file) || self.world.is_being_written(file.inode()) {
+            return Ok(false);
         }
-        self.detaching.extend(self.probes.detach_from(&stale));
-        self.drop_files(|file, _| stale.contains(file));
-        let is_stale = |set: &ObjectSet| {
-            let mut objects = set.objects.iter();
-            objects.any(|object| stale.contains(&File(Arc::clone(object))))
-        };
-        self.lingering.retain(|(set, _)| !is_stale(set));
-        let now_ns = monotonic_ns();
-        for (pid, member) in &mut self.processes {
-            if member.object_sets().any(|set| is_stale(set)) {
-                (member.object_set, member.unloaded) = Default::default();
-                member.detached_ns = Some(now_ns);
-                self.pending.entry(*pid).or_insert(Some(now_ns));
+        self.probe_file(file, shared)
+    }
+
+    /// Probes a file in every process where that is safe. Returns whether any probe is new.
+    pub(super) fn probe_file(&mut self, file: &File, shared: &mut Shared) -> Result<bool> {
+        let objects = std::slice::from_ref(&file.0);
+        let set = self.plan(objects, &[true], conditions_anywhere(), None, shared);
+        let probes = match self.whole_file(file, set, shared) {
+            Ok(whole) => FileProbes::Whole(whole),
+            Err(why) => {
+                let (name, path) = (&self.spec.name, file.0.path());
+                tracing::info!(
+                    "target {name}: {path:?} is probed in each process only once that has started, since {why}"
+                );
+                FileProbes::ForEachProcess
             }
+        };
+        self.apply(Event::FilePlanned(file.clone(), probes));
+        let is_new = self.flush(shared)?;
+        if is_new {
+            tracing::debug!("file {:?} has new probes", file.0.path());
         }
-    }
-
-    /// Waits for the old probes of rewritten files to go. A new probe at an old one's offset would
-    /// share its copy of the old instruction (`prepare_uprobe` in kernel/events/uprobes.c).
-    pub fn await_detaching(&mut self) {
-        if !self.detaching.is_empty() {
-            self.probes.await_removals();
-            self.probes.discard_open_calls(self.detaching.drain(..));
-            tracing::debug!("a rewritten file has lost its probes");
-        }
-    }
-
-    pub(super) fn linger(&mut self, set: &Arc<ObjectSet>) {
-        self.lingering.retain(|(old, _)| !Arc::ptr_eq(old, set));
-        if self.lingering.len() >= MAX_LINGERING {
-            self.lingering.remove(0);
-        }
-        self.lingering.push((Arc::clone(set), monotonic_ns()));
-    }
-
-    /// Lets go of what no selected process has mapped for a while.
-    pub(super) fn drop_unused(&mut self) {
-        let expire_after = self.spec.expire_after;
-        let linger = expire_after.map_or(LINGER, |after| LINGER.min(after / 4));
-        let recent_ns = monotonic_ns().saturating_sub(linger.as_nanos() as u64);
-        self.lingering.retain(|(_, used_ns)| *used_ns >= recent_ns);
-        let members = self.processes.values();
-        let object_sets = members.filter_map(|member| member.object_set.as_ref());
-        let objects = object_sets.flat_map(|set| &set.objects);
-        let mapped: HashSet<File> = objects.cloned().map(File).collect();
-        self.drop_files(|file, probes| {
-            !probes.named && probes.used_ns < recent_ns && !mapped.contains(file)
-        });
-    }
-
-    pub(super) fn drop_files(&mut self, unwanted: impl Fn(&File, &super::FileWideProbes) -> bool) {
-        for (file, probes) in self.files.extract_if(|file, probes| unwanted(file, probes)) {
-            probes.attachment.close(&mut self.probes);
-            // The cached object sets leave out a file-wide file's functions, so they are now wrong.
-            let address = Arc::as_ptr(&file.0) as usize;
-            self.object_sets
-                .retain(|(objects, _), _| !objects.contains(&address));
-        }
+        Ok(is_new)
     }
 }

@@ -38,6 +38,10 @@ pub struct History {
     inlining_unread: Vec<(usize, Arc<Object>)>,
     late_attaches: u64,
     max_attach_delay_ns: u64,
+    /// Whether a process has died at a file-wide probe, after which no file is probed in that way.
+    pub may_have_killed: bool,
+    /// How often a function has lost its probes in a process.
+    pub lost_probes: u64,
 }
 
 impl History {
@@ -51,9 +55,17 @@ impl History {
     /// Keeps what is known of the patterns that stay. The caller plans again for the rest.
     pub fn change(&mut self, old: &Request, new: &Request) {
         let mut known = std::mem::take(&mut self.matches);
-        let carried = new.queries().map(|pattern| {
-            let before = old.queries().position(|old| old == pattern);
-            before.map_or_else(BTreeSet::new, |index| std::mem::take(&mut known[index]))
+        let numbered = old.queries().enumerate();
+        let indexes: HashMap<_, _> = numbered
+            .map(|(at, it)| (it.to_string(), (at, it)))
+            .collect();
+        let carried = new.queries().map(|query| {
+            let before = indexes
+                .get(&query.to_string())
+                .filter(|(_, old)| *old == query);
+            before.map_or_else(BTreeSet::new, |(index, _)| {
+                std::mem::take(&mut known[*index])
+            })
         });
         self.matches = carried.collect();
         self.skipped.clear();
@@ -137,8 +149,8 @@ impl History {
 
     /// Notes where functions are inlined. DWARF is slow to read, so this follows attaching.
     pub fn note_inlining(&mut self, request: &Request, totals: &mut TargetTotals) {
+        let mut notes = HashMap::new();
         for (pattern, object) in std::mem::take(&mut self.inlining_unread) {
-            let mut notes = HashMap::new();
             for function in inlined(&object, &request.patterns[pattern]) {
                 let note = inlining_note(&function);
                 if function.is_always_inlined {
@@ -149,12 +161,17 @@ impl History {
                         reason: note,
                     });
                 } else {
-                    notes.insert(function.label, note);
+                    let name = Name {
+                        function: function.label,
+                        object: object.label().to_owned(),
+                    };
+                    notes.insert(name, note);
                 }
             }
-            let functions = totals.iter_mut().map(|(_, entry)| entry);
-            for entry in functions.filter(|entry| entry.name.object == object.label()) {
-                entry.notes.extend(notes.remove(&entry.name.function));
+        }
+        if !notes.is_empty() {
+            for (_, entry) in totals.iter_mut() {
+                entry.notes.extend(notes.remove(&entry.name));
             }
         }
     }
@@ -189,6 +206,7 @@ impl History {
                 .collect(),
             objects: self.builds.iter().cloned().collect(),
             skipped: skipped.cloned().collect(),
+            lost_probes: self.lost_probes,
             late_attaches: self.late_attaches,
             max_attach_delay_ns: self.max_attach_delay_ns,
             ..model::Target::default()

@@ -3,161 +3,110 @@
 mod change;
 mod expiry;
 mod files;
-mod follow;
+mod hazards;
 mod history;
+mod inspect;
 mod lateness;
-mod unloaded;
+mod obstacles;
+mod plans;
+mod reconcile;
+mod verify;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use fnpmu_common::{EventIndex, FunctionId};
 
 use self::expiry::Expiry;
+use self::files::NamedFiles;
 use self::history::History;
-use self::lateness::RecentMappings;
-use self::unloaded::Unloaded;
+use self::inspect::Followed;
+use self::plans::Plans;
 use super::budget::BudgetStatus;
 use super::drain::{Contexts, Drain, IsSelected, MapDump};
 use super::event_layout::EventLayout;
+use super::executor::{Executor, TargetHandle};
 use super::job::{Job, TargetSpec};
-use super::placement::{File, Placement};
-use super::probe_set::{Attachment, ProbeSet};
+use super::rewrites::Rewrites;
 use super::series::Series;
 use super::slowest::SlowCallBatch;
 use super::totals::TargetTotals;
-use crate::binary::Object;
-use crate::code::Conditions;
-use crate::kernel::Instance;
-use crate::model;
-use crate::plan::{Choice, Query};
-use crate::process::{FileWatcher, Members, Objects, Process, Selector, require_own_proc};
+use super::world::World;
+use crate::kernel::{Guards, Instance};
+use crate::model::{self, SkipKind, Skipped};
+use crate::plan::Query;
+use crate::process::{Members, Objects, Process, Selector, require_own_proc};
 
-/// A set of objects with their probes, shared by all the processes that map exactly that set.
-struct ObjectSet {
-    objects: Vec<Arc<Object>>,
-    placements: Vec<Arc<Placement>>,
-    choices: Vec<Choice>,
-}
+/// Files and object sets outlast their processes by this long, to be ready for the next process.
+const LINGER: Duration = Duration::from_secs(60);
 
-/// The addresses of a set's objects, and the conditions that it was planned for.
-type ObjectSetKey = (Vec<usize>, Conditions);
-
-impl ObjectSet {
-    fn key(objects: &[Arc<Object>], conditions: Conditions) -> ObjectSetKey {
-        let addresses = objects.iter().map(|object| Arc::as_ptr(object) as usize);
-        (addresses.collect(), conditions)
-    }
-
-    /// The objects that hold its probes, with repeats.
-    fn probed_objects(&self) -> impl Iterator<Item = &Object> {
-        let points = self.placements.iter().flat_map(|it| &it.points);
-        let mut last = None;
-        let files = points.map(|point| &point.file);
-        files.filter_map(move |file| (last.replace(file) != Some(file)).then_some(&*file.0))
-    }
-}
-
-/// A selected process.
-struct Member {
-    process: Process,
-    object_set: Option<Arc<ObjectSet>>,
-    unloaded: Unloaded,
-    /// When a rewrite removed probes from a file that this process maps. An inspection clears it.
-    detached_ns: Option<u64>,
-    /// Whether fnpmu has held the process, and let it go on, since its last fork or exec.
-    was_held: bool,
-    attachment: Attachment,
-}
-
-impl Member {
-    /// All the object sets from which the process has probes.
-    fn object_sets(&self) -> impl Iterator<Item = &Arc<ObjectSet>> {
-        self.object_set.iter().chain(self.unloaded.object_sets())
-    }
-}
-
-/// A file that is probed in every process.
-struct FileWideProbes {
-    object_set: Arc<ObjectSet>,
-    attachment: Attachment,
-    /// Whether the user named the file, so that it stays probed while no process maps it.
-    named: bool,
-    inode: u64,
-    probed_ns: u64,
-    /// When a selected process last mapped the file.
-    used_ns: u64,
+/// What all targets use together.
+pub(super) struct Shared {
+    pub objects: Objects,
+    pub rewrites: Rewrites,
+    pub executor: Executor,
+    pub guards: Guards,
 }
 
 pub(super) struct Target {
     spec: TargetSpec,
-    /// The targets whose probes rule out a uretprobe of this one.
-    rivals: Vec<TargetSpec>,
     members: Members,
-    processes: HashMap<u32, Member>,
-    files: HashMap<File, FileWideProbes>,
-    object_sets: HashMap<ObjectSetKey, Weak<ObjectSet>>,
-    /// Processes to inspect, with the time of the side-band event that made it necessary.
-    pending: BTreeMap<u32, Option<u64>>,
-    recent_mappings: HashMap<u32, RecentMappings>,
-    /// Processes whose probes are tied to a main thread that has ended, and since when.
-    leaderless: HashMap<u32, u64>,
-    /// Recent object sets, with when each was last used.
-    lingering: Vec<(Arc<ObjectSet>, u64)>,
-    named_stamps: Vec<files::Stamp>,
-    pub rewrites: FileWatcher,
-    files_touched: bool,
-    /// Functions whose probes are being detached from a rewritten file.
-    detaching: Vec<FunctionId>,
-    /// Processes that have left the selection, maybe with calls open, and may come back.
-    departed: HashSet<u32>,
-    /// When the last drain began.
-    read_ns: u64,
-    /// When to look for processes that were moved into or out of a cgroup.
-    next_look_ns: u64,
+    /// When processes were last looked for, and when a cgroup's are next.
     looked_ns: u64,
+    next_look_ns: u64,
+    world: World<Followed>,
+    /// When the executor was last told of a change.
+    flushed_ns: u64,
+    named: NamedFiles,
+    plans: Plans,
     history: History,
     layout: EventLayout,
     totals: TargetTotals,
     drain: Drain,
+    /// When the last drain began.
+    read_ns: u64,
     series: Series,
     expiry: Expiry,
     /// The budget's status at the last drain.
     budget: BudgetStatus,
-    pub probes: ProbeSet,
+    // This field is dropped before the next, whose maps its programs are loaded against.
+    pub probes: TargetHandle,
+    pub instance: Instance,
+}
+
+fn linger_ns(spec: &TargetSpec) -> u64 {
+    let linger = spec.expire_after.map_or(LINGER, |it| LINGER.min(it / 4));
+    linger.as_nanos() as u64
 }
 
 impl Target {
-    pub fn new(spec: TargetSpec, instance: Instance, job: &Job) -> Result<Self> {
-        let members = Members::new(spec.selector.clone());
+    pub fn new(
+        spec: TargetSpec,
+        mut instance: Instance,
+        job: &Job,
+        shared: &mut Shared,
+    ) -> Result<Self> {
+        let guards = shared.guards.clone();
         Ok(Self {
-            pending: members.pids().map(|pid| (pid, None)).collect(),
-            members,
-            rivals: job.rivals_of(&spec),
-            processes: HashMap::new(),
-            files: HashMap::new(),
-            object_sets: HashMap::new(),
-            recent_mappings: HashMap::new(),
-            leaderless: HashMap::new(),
-            lingering: Vec::new(),
-            named_stamps: Vec::new(),
-            rewrites: FileWatcher::default(),
-            files_touched: false,
-            detaching: Vec::new(),
-            departed: HashSet::new(),
-            read_ns: 0,
-            next_look_ns: 0,
+            members: Members::new(spec.selector.clone()),
             looked_ns: 0,
+            next_look_ns: 0,
+            world: World::new(linger_ns(&spec), !instance.has_uprobe_multi()),
+            flushed_ns: 0,
+            named: NamedFiles::default(),
+            plans: Plans::new(job.rivals_of(&spec)),
             history: History::new(&spec.request),
             layout: EventLayout::default(),
             totals: TargetTotals::default(),
             drain: Drain::new(job.threads),
+            read_ns: 0,
             series: Series::new(spec.export.clone()),
             expiry: Expiry::default(),
-            probes: ProbeSet::new(instance)?,
             budget: BudgetStatus::default(),
+            probes: shared.executor.add_target(&mut instance, guards)?,
+            instance,
             spec,
         })
     }
@@ -165,23 +114,6 @@ impl Target {
     /// Whether no process is selected and none can ever be again.
     pub fn has_ended(&self) -> bool {
         matches!(self.spec.selector, Selector::Pids { .. }) && self.members.pids().next().is_none()
-    }
-
-    /// Descriptors that become readable when a process ends.
-    pub fn exits(&self) -> impl Iterator<Item = (u32, BorrowedFd<'_>)> {
-        self.processes
-            .iter()
-            .map(|(pid, member)| (*pid, member.process.as_fd()))
-    }
-
-    /// Attaches the first probes. Fails on what no later process or library can put right.
-    pub fn start(&mut self, objects: &mut Objects) -> Result<()> {
-        require_own_proc()?;
-        self.scan(objects, None)?;
-        self.catch_up(objects)?;
-        self.probes.mark_started();
-        self.history.is_measuring = true;
-        self.history.refusal.take().map_or(Ok(()), Err)
     }
 
     pub fn has_matched(&self) -> bool {
@@ -192,6 +124,32 @@ impl Target {
     pub fn running(&self) -> impl Iterator<Item = u32> {
         let runs = |pid: &u32| Process::open(*pid).is_ok_and(|it| !it.has_ended());
         self.members.pids().filter(runs)
+    }
+
+    /// Descriptors that become readable when a process ends.
+    pub fn exits(&self) -> impl Iterator<Item = (u32, BorrowedFd<'_>)> {
+        let followed = self.world.handles();
+        followed.map(|(pid, it)| (pid, it.process.as_fd()))
+    }
+
+    /// Attaches the first probes. Fails on what no later process or library can put right.
+    pub fn start(&mut self, shared: &mut Shared) -> Result<()> {
+        require_own_proc()?;
+        self.select_given();
+        self.scan(None);
+        self.reconcile(shared)?;
+        self.probes.send(|probes| probes.mark_started());
+        self.history.is_measuring = true;
+        self.history.refusal.take().map_or(Ok(()), Err)
+    }
+
+    /// Keeps a failure to this target, which reports it and goes on as well as it can.
+    pub fn survive(&mut self, result: Result<()>) {
+        if let Err(error) = result {
+            let reason = format!("some of its numbers may be missing: {error:#}");
+            let skipped = Skipped::whole_file(&self.spec.name, SkipKind::Failed, reason);
+            self.history.skip(skipped);
+        }
     }
 
     /// Returns the reason for each pattern that has matched nothing yet.
@@ -244,7 +202,7 @@ impl Target {
 
     /// Reads the maps, as the first half of a drain. Handle side-band events before `accumulate`.
     pub fn read_maps(&mut self) -> Result<(MapDump, SlowCallBatch)> {
-        self.probes.instance.flush_log();
+        self.instance.flush_log();
         self.drain.deltas = self.series.is_split().then(Vec::new);
         // A process keeps its own probes through an exec, which may end its selection.
         let may_stray =
@@ -255,7 +213,7 @@ impl Target {
             regions: self.totals.has_regions,
         };
         let totals = (!needs_sideband).then_some(&mut self.totals);
-        let maps = &mut self.probes.instance.maps;
+        let maps = &mut self.instance.maps;
         let slowest = SlowCallBatch::take(maps)?;
         let dump = self.drain.read(maps, contexts, totals)?;
         slowest.delete_ended(maps, |thread| dump.has_thread(thread))?;
@@ -266,6 +224,7 @@ impl Target {
     pub fn accumulate(
         &mut self,
         (dump, slowest): (MapDump, SlowCallBatch),
+        budget: BudgetStatus,
         read_ns: u64,
     ) -> Result<()> {
         let fires_in_other_processes = self.spec.fires_in_other_processes();
@@ -276,19 +235,20 @@ impl Target {
         let is_selected: IsSelected = &covers;
         let before_ns = std::mem::replace(&mut self.read_ns, read_ns);
         if let Some(open) = self.drain.readmitted(&dump, is_selected) {
-            self.probes.discard_open_calls(open);
+            self.probes.send(move |it| it.discard_open_calls(&open));
             self.history.was_late(read_ns - before_ns);
         }
-        let maps = &mut self.probes.instance.maps;
+        let maps = &mut self.instance.maps;
         self.drain
             .accumulate(dump, maps, &mut self.totals, is_selected)?;
         self.totals.accumulate(&self.layout);
         slowest.accumulate(&mut self.totals, &self.layout, is_selected);
-        self.budget = self.probes.budget_status();
+        self.budget = budget;
+        self.note_gaps(read_ns);
         self.totals
             .accumulate_unprobed(&self.layout, &self.budget.unprobed);
         if self.spec.event_histograms {
-            let histograms = &self.probes.instance.maps.histograms;
+            let histograms = &self.instance.maps.histograms;
             histograms.for_each(|&[function, event], counts| {
                 if let Some(entry) = self.totals.get_mut(FunctionId(function)) {
                     let event = EventIndex(event as usize);
@@ -303,7 +263,7 @@ impl Target {
             let object = &self.totals.get_mut(delta.function)?.name.object;
             Some((object.clone(), delta))
         });
-        let is_live = |pid| self.processes.contains_key(&pid);
+        let is_live = |pid| self.world.handle(pid).is_some();
         self.series
             .accumulate(deltas.collect(), &self.history.builds, is_live);
         self.expire(read_ns)
@@ -327,7 +287,7 @@ impl Target {
         });
         let target = model::Target {
             name: self.spec.name.clone(),
-            processes: self.processes.len() as u64,
+            processes: self.world.handles().count() as u64,
             // The meter also sees attach work and other processes, but is only a sample. The sum
             // from call counts has a region's hits twice (also in the enclosing function), so with
             // regions the meter is used alone.
@@ -340,14 +300,5 @@ impl Target {
             ..self.history.describe(&self.spec.request)
         };
         (target, functions.collect(), series)
-    }
-}
-
-impl Drop for Target {
-    fn drop(&mut self) {
-        let processes = self.processes.drain().map(|(_, member)| member.attachment);
-        for attachment in processes.chain(self.files.drain().map(|(_, file)| file.attachment)) {
-            attachment.close(&mut self.probes);
-        }
     }
 }

@@ -1,10 +1,12 @@
 //! The running totals of each function, which outlive its threads, processes and probes.
 
 mod derived;
+mod gaps;
 mod pairs;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Range;
 
 use fnpmu_common::{
     BUCKETS, COUNT_BUCKETS, CPU, DropReason, EventIndex, FunctionId, MEASURED, bucket_floor_ns,
@@ -15,10 +17,11 @@ use super::event_layout::EventLayout;
 use super::sums::{Remapping, Sums, UnprobedCalls};
 use crate::binary::Object;
 use crate::kernel::monotonic_ns;
-use crate::model::{Bucket, ExitProbe, Function, SlowCall};
+use crate::model::{Bucket, ExitProbe, Function, GAP_NOTE, SlowCall};
 use crate::plan::Name;
 pub use derived::Derived;
 use derived::Monotonic;
+use gaps::Gaps;
 pub use pairs::Pair;
 
 /// The first id for a probed function. Calibration uses the ones below.
@@ -47,6 +50,7 @@ pub struct FunctionTotals {
     pub in_flight: u64,
     /// The highest value so far. Unprobed time is read after watched time, so the difference dips.
     probed_ns: Cell<u64>,
+    gaps: Gaps,
     /// What the current drain has found.
     pub fresh: Sums,
     pub histogram: Box<[u64; BUCKETS]>,
@@ -105,6 +109,7 @@ impl TargetTotals {
             placed_ns: 0,
             in_flight: 0,
             probed_ns: Cell::new(0),
+            gaps: Gaps::default(),
             fresh: Sums::default(),
             histogram: Box::new([0; BUCKETS]),
             event_histograms: BTreeMap::new(),
@@ -182,6 +187,18 @@ impl TargetTotals {
                 from.map(|quantity| totals.derived[quantity])
                     .unwrap_or_default()
             });
+        }
+    }
+
+    /// Lowers a function's coverage by a time in which some process lacked its probes.
+    pub fn add_gap(&mut self, id: FunctionId, gap: Range<u64>) {
+        if let Some(totals) = self.get_mut(id)
+            && let Some(attached_ns) = totals.attached_ns
+        {
+            totals.gaps.add(gap.start.max(attached_ns)..gap.end);
+            if !totals.notes.contains(GAP_NOTE) {
+                totals.notes.insert(GAP_NOTE.into());
+            }
         }
     }
 
@@ -281,7 +298,7 @@ impl FunctionTotals {
         let reasons = DropReason::ALL
             .iter()
             .map(|reason| reason.name().to_owned());
-        let probed_ns = watched_ns.saturating_sub(self.unprobed.off_ns);
+        let probed_ns = watched_ns.saturating_sub(self.unprobed.off_ns + self.gaps.ns());
         self.probed_ns.set(self.probed_ns.get().max(probed_ns));
         Some(Function {
             target: target.to_owned(),

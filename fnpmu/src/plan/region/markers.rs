@@ -85,18 +85,3 @@ pub fn check_count(count: usize, limit: usize, what: &str) -> Result<(), Skip> {
         "it selects {count} {what}, and the limit is {limit}: narrow it"
     )))
 }
-
-/// Refuses semaphores that the kernel could raise at the wrong address. It uses the first writable
-/// mapping of their page (`find_ref_ctr_vma` in kernel/events/uprobes.c). While a file is being
-/// loaded that can be the wrong one, and the probe could then not be taken off again.
-pub fn check_semaphores(
-    bounds: &RegionBounds,
-    object: &Object,
-    is_loading: impl Fn() -> bool,
-) -> Result<(), Skip> {
-    let mut semaphores = bounds.sites().into_iter().filter_map(|it| it.semaphore);
-    if semaphores.any(|it| object.maps_semaphore_twice(it)) && is_loading() {
-        return Err(SkipKind::Semaphore.because("its linker has put a semaphore where the kernel cannot raise it before the file is fully loaded: select running processes with -p or --comm, without --file-wide"));
-    }
-    Ok(())
-}

@@ -65,15 +65,6 @@ impl PlannedRegion {
     pub fn sites(&self) -> impl Iterator<Item = &RegionSite> {
         self.bounds.iter().flat_map(RegionBounds::sites)
     }
-
-    /// Refuses the region if its semaphores are not safe. `is_loading` says whether probes can go
-    /// in before the loader is done with `object`.
-    pub(super) fn checked(mut self, object: &Object, is_loading: impl Fn() -> bool) -> Self {
-        self.bounds = self.bounds.and_then(|bounds| {
-            markers::check_semaphores(&bounds, object, is_loading).map(|()| bounds)
-        });
-        self
-    }
 }
 
 /// Why a region has no bounds in an object.

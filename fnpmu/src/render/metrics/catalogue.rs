@@ -108,6 +108,9 @@ pub static CATALOGUE: &[Metric] = {
         metric(Counter, "fnpmu_late_attaches_total",
             "New processes and libraries that ran before their probes were in place.",
             Per::Target(|target, _, out| out.add(target.late_attaches as f64))),
+        metric(Counter, "fnpmu_lost_probes_total",
+            "Times that a function has lost its probes in a process, or could not get them there.",
+            Per::Target(|target, _, out| out.add(target.lost_probes as f64))),
         metric(MaxGauge, "fnpmu_max_attach_delay_seconds", "The longest delay of a late attach.",
             Per::Target(|target, _, out| if target.late_attaches > 0 {
                 out.add(seconds(target.max_attach_delay_ns));

@@ -8,7 +8,9 @@ use fnpmu_common::DropReason;
 use itertools::Itertools;
 
 use super::NamedFunction;
-use crate::model::{EventStatus, ExitProbe, FunctionReport, Measured, Report, SkippedCode};
+use crate::model::{
+    EventStatus, ExitProbe, FunctionReport, GAP_NOTE, Measured, Report, SkippedCode,
+};
 use crate::text::shorten;
 use crate::text::units::{self, count, counted};
 
@@ -43,7 +45,15 @@ fn drop_meaning(reason: &str, of_region: bool) -> (&'static str, &'static str) {
 pub(super) fn about_coverage(functions: &[NamedFunction]) -> Vec<String> {
     let partial = || functions.iter().filter(|f| f.function.is_estimate());
     let mut notes = Vec::new();
-    if partial().next().is_some() {
+    let has_gap = |f: &NamedFunction| f.function.notes.iter().any(|note| note == GAP_NOTE);
+    let has_only_gap = |f: &NamedFunction| {
+        let range = f.function.estimated_calls_range;
+        has_gap(f) && range.is_none_or(|range| range == [f.function.calls; 2])
+    };
+    if partial().any(has_only_gap) {
+        notes.push("~ Too low, perhaps: probes were missing for part of the time.".to_owned());
+    }
+    if !partial().all(has_only_gap) {
         notes.push(
             "~ Estimated: to keep to the overhead budget, probes were in place only part of the \
              time. Per-call values are measured."
@@ -198,12 +208,24 @@ pub(super) fn about_selection(report: &Report) -> Vec<String> {
     notes
 }
 
-pub(super) fn never_called(functions: &[NamedFunction]) -> Option<String> {
+/// Names the functions that had no call. "Never called" is said only of probes that were in place in
+/// every process, for the whole run.
+pub(super) fn never_called(report: &Report, functions: &[NamedFunction]) -> Vec<String> {
     let idle = |f: &FunctionReport| {
         f.calls == 0 && !f.is_estimate() && f.in_flight == 0 && f.dropped.values().all(|n| *n == 0)
     };
-    let never_called = functions.iter().filter(|f| idle(f.function));
-    naming("Never called", never_called)
+    let skipped: BTreeSet<_> = report.skipped.iter().map(|it| &it.function).collect();
+    let is_certain = |f: &&NamedFunction| {
+        report.late_attaches == 0
+            && !skipped.contains(&SkippedCode::WholeFile)
+            && !skipped.contains(&SkippedCode::Named(f.function.function.clone()))
+    };
+    let idle = functions.iter().filter(|f| idle(f.function));
+    let (certain, doubtful): (Vec<_>, Vec<_>) = idle.partition(is_certain);
+    let doubt = "No call was seen, but not every process had the probes all the time";
+    let notes = [("Never called", certain), (doubt, doubtful)].into_iter();
+    let notes = notes.filter_map(|(lead, functions)| naming(lead, functions.into_iter()));
+    notes.collect()
 }
 
 /// Writes `lead` and the names of `functions` as a sentence, unless there are none.

@@ -55,7 +55,7 @@ pub fn render(report: &Report, writer: &ReportWriter) -> String {
         notes.extend(about_selection(report));
     }
     if !writer.streaming {
-        notes.extend(footnotes::never_called(&functions));
+        notes.extend(footnotes::never_called(report, &functions));
     }
     if !notes.is_empty() {
         let lines = |note: &String| paragraph(note, writer.width, "  ");

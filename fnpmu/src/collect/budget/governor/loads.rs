@@ -4,9 +4,9 @@ use fnpmu_common::FunctionId;
 
 use super::windows::slow_detach_ns;
 use super::{Governor, Hot, Phase, QUIET_AT_MOST, REVIEW_NS};
+use crate::collect::budget::BudgetedProbes;
 use crate::collect::budget::pace::{Pace, hottest};
 use crate::collect::budget::usage::Usage;
-use crate::collect::links::Links;
 use crate::kernel::monotonic_ns;
 
 /// The part of the refill that quiet functions are cut back to.
@@ -18,7 +18,7 @@ const SWITCH_NS: f64 = 50.0;
 
 impl Governor {
     /// Makes hot the functions that the budget cannot keep probed. `low`: the bucket is low.
-    pub(super) fn demote_hottest(&mut self, low: bool, links: &mut Links) {
+    pub(super) fn demote_hottest(&mut self, low: bool, links: &mut dyn BudgetedProbes) {
         let Some(bucket) = self.bucket() else { return };
         let elapsed_ns = (self.charged_ns
             - std::mem::replace(&mut self.loads_read_ns, self.charged_ns))
@@ -104,7 +104,7 @@ impl Governor {
 
     /// Rebuilds the link sets, and returns how many perf-event uprobes are being detached. A
     /// function whose probes the kernel refuses becomes hot: it is estimated, and tried again.
-    fn regroup(&mut self, links: &mut Links) -> usize {
+    fn regroup(&mut self, links: &mut dyn BudgetedProbes) -> usize {
         let (slow, refused) = links.regroup(&|id| self.is_hot(id));
         for id in refused {
             let load = self.functions.get(&id).map_or(0.0, |it| it.load);
@@ -114,7 +114,7 @@ impl Governor {
     }
 
     /// Scales the budget to the target's CPU time, and makes quiet the functions that have cooled.
-    pub(super) fn review(&mut self, links: &mut Links) {
+    pub(super) fn review(&mut self, links: &mut dyn BudgetedProbes) {
         let elapsed_ns =
             (self.charged_ns - std::mem::replace(&mut self.reviewed_ns, self.charged_ns)) as f64;
         let Some(bucket) = self.bucket() else { return };
@@ -128,7 +128,8 @@ impl Governor {
             self.usage = Usage::default();
             return;
         }
-        self.cpus = (self.usage.cpu_ns(links.pids()) / elapsed_ns - self.quiet_load).max(1.0);
+        self.cpus =
+            (self.usage.cpu_ns(links.pids().into_iter()) / elapsed_ns - self.quiet_load).max(1.0);
         if let ([Some(own), _], Some(share)) = (&mut self.buckets, self.limits.own) {
             own.set_budget(share * self.cpus);
         }
@@ -151,7 +152,7 @@ impl Governor {
         self.promote(&cooled, links);
     }
 
-    pub(super) fn promote(&mut self, ids: &[FunctionId], links: &mut Links) {
+    pub(super) fn promote(&mut self, ids: &[FunctionId], links: &mut dyn BudgetedProbes) {
         let mut gaps = Vec::new();
         for &id in ids {
             self.shared_state.measure_until(id, monotonic_ns());

@@ -15,9 +15,9 @@ use super::estimate::Estimate;
 use super::pace::Pace;
 use super::usage::{Busy, Usage};
 use super::{BudgetStatus, Limits};
-use crate::collect::links::Links;
+use crate::collect::budget::BudgetedProbes;
 use crate::collect::placement::Placement;
-use crate::kernel::{SharedState, monotonic_ns, thread_cpu_ns};
+use crate::kernel::{SharedState, monotonic_ns};
 use crate::model::HitCosts;
 use crate::plan::Role;
 
@@ -139,7 +139,7 @@ impl Governor {
         }
     }
 
-    pub fn set_limits(&mut self, limits: Limits, links: &mut Links) {
+    pub fn set_limits(&mut self, limits: Limits, links: &mut dyn BudgetedProbes) {
         if self.limits.tightest().is_none() {
             let now_ns = monotonic_ns();
             (self.charged_ns, self.loads_read_ns, self.reviewed_ns) = (now_ns, now_ns, now_ns);
@@ -195,7 +195,7 @@ impl Governor {
         self.demote_with_enclosing();
     }
 
-    pub fn forget(&mut self, id: FunctionId, links: &mut Links) {
+    pub fn forget(&mut self, id: FunctionId, links: &mut dyn BudgetedProbes) {
         self.close_window(id, links);
         self.functions.remove(&id);
         self.enclosing.retain(|other| *other != id);
@@ -213,6 +213,10 @@ impl Governor {
         self.functions
             .get(&id)
             .is_some_and(|function| function.hot.is_some())
+    }
+
+    pub fn has_hot(&self) -> bool {
+        self.functions.values().any(|it| it.hot.is_some())
     }
 
     pub fn charge(&mut self, cost_ns: u64) {
@@ -239,7 +243,7 @@ impl Governor {
     }
 
     /// Does what is due, and returns when to call again unless the alarm rings first.
-    pub fn step(&mut self, links: &mut Links) -> Option<u64> {
+    pub fn step(&mut self, links: &mut dyn BudgetedProbes) -> Option<u64> {
         self.limits.tightest()?;
         self.charge_costs(links);
         let now_ns = self.charged_ns;
@@ -294,9 +298,9 @@ impl Governor {
     }
 
     /// Takes from the buckets all that has been spent since the last call.
-    fn charge_costs(&mut self, links: &Links) {
+    fn charge_costs(&mut self, links: &dyn BudgetedProbes) {
         let (now_ns, metered_ns) = (monotonic_ns(), self.shared_state.spent_ns());
-        let work_ns = links.work_ns() + thread_cpu_ns();
+        let work_ns = links.work_ns();
         let worked_ns = work_ns - self.work_ns.replace(work_ns).unwrap_or(work_ns);
         let hits_ns = (metered_ns - std::mem::replace(&mut self.metered_ns, metered_ns)) as f64;
         let spent_ns = hits_ns + worked_ns as f64 + std::mem::take(&mut self.unmetered_ns);

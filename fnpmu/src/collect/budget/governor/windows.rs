@@ -5,9 +5,9 @@ use std::hash::{BuildHasher, RandomState};
 use fnpmu_common::FunctionId;
 
 use super::{BusyReadings, Governor, Phase, RESERVE, REVIEW_NS};
+use crate::collect::budget::BudgetedProbes;
 use crate::collect::budget::estimate::Window;
 use crate::collect::budget::usage::Busy;
-use crate::collect::links::Links;
 use crate::kernel::monotonic_ns;
 
 /// A window starts at least this long after attaching, when the target has caught up.
@@ -34,7 +34,12 @@ impl Governor {
 
     /// Opens or closes a hot function's window if that is due, and returns when it is next due.
     /// `share` is the function's part of the refill.
-    pub(super) fn advance(&mut self, id: FunctionId, share: f64, links: &mut Links) -> Option<u64> {
+    pub(super) fn advance(
+        &mut self,
+        id: FunctionId,
+        share: f64,
+        links: &mut dyn BudgetedProbes,
+    ) -> Option<u64> {
         let (now_ns, bucket) = (monotonic_ns(), self.bucket()?);
         let hot = self.functions.get_mut(&id)?.hot.as_mut()?;
         if matches!(hot.phase, Phase::On { until_ns, .. } if now_ns >= until_ns)
@@ -76,7 +81,7 @@ impl Governor {
     }
 
     /// Attaches a hot function's probes for a window, and returns when the function is next due.
-    fn open_window(&mut self, id: FunctionId, links: &mut Links) -> Option<u64> {
+    fn open_window(&mut self, id: FunctionId, links: &mut dyn BudgetedProbes) -> Option<u64> {
         let (enclosing, spent_ns) = (self.enclosing(id), self.spent_with_enclosing(id));
         let lead_ns = self.lead_ns(&enclosing);
         self.forget_enclosing_calls(id);
@@ -115,7 +120,7 @@ impl Governor {
         Some(until_ns)
     }
 
-    pub(super) fn close_window(&mut self, id: FunctionId, links: &mut Links) {
+    pub(super) fn close_window(&mut self, id: FunctionId, links: &mut dyn BudgetedProbes) {
         let spent_by_now_ns = self.spent_with_enclosing(id);
         let Some(function) = self.functions.get_mut(&id) else {
             return;

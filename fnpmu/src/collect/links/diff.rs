@@ -1,0 +1,275 @@
+//! The steps from the link sets that one scope has to the probes that it should have.
+//!
+//! Only this file knows in which order probes may come and go:
+//!
+//! 1. A successor goes on before its predecessor comes off, so that no call is lost.
+//! 2. After a gap, a function's open calls are forgotten. Such a call may have ended unseen, and
+//!    its entry would be joined to the exit of a later one.
+//! 3. No probe goes into an inode that still has probes for its old contents. It would share their
+//!    copy of the old instruction (`prepare_uprobe` in kernel/events/uprobes.c).
+//!
+//! Guards and Go's scheduler hooks go on before the probes that need them, and come off after.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use fnpmu_common::FunctionId;
+
+use super::inodes::Inodes;
+use super::set::{LinkSet, Probes, Reach, SetId};
+use crate::collect::placement::{File, Placement, Point};
+use crate::kernel::Guard;
+
+pub type ByFunction = BTreeMap<FunctionId, Vec<Arc<Placement>>>;
+
+pub enum Step {
+    ForgetOpenCalls(Vec<FunctionId>),
+    Attach {
+        probes: Probes,
+        /// The tags of its predecessors.
+        other_tags: Vec<u64>,
+    },
+    Detach {
+        set: SetId,
+        /// The functions that have no successor, for which a gap begins.
+        interrupted: Vec<FunctionId>,
+    },
+}
+
+/// The probes that one scope should have now.
+pub struct Goal<'a> {
+    pub reach: Reach,
+    pub placements: &'a ByFunction,
+    /// The scheduler hooks of each Go program among `placements`.
+    pub hooks: &'a [Vec<Point>],
+    pub guards: &'a [Guard],
+    /// How many placements a new set may have. `None` is no limit.
+    pub set_size: Option<usize>,
+    pub inodes: &'a Inodes,
+    pub is_hot: &'a dyn Fn(FunctionId) -> bool,
+    /// Whether a function has had a gap in any process of the scope.
+    pub has_gap: &'a dyn Fn(FunctionId) -> bool,
+}
+
+/// Whether rule 3 lets `placement` be attached.
+pub fn may_attach(placement: &Placement, inodes: &Inodes) -> bool {
+    !placement.files().any(|file| inodes.has_stale_probes(file))
+}
+
+impl Goal<'_> {
+    fn of(&self, function: FunctionId) -> impl Iterator<Item = &Arc<Placement>> {
+        let placements = self.placements.get(&function).into_iter().flatten();
+        placements.filter(|placement| may_attach(placement, self.inodes))
+    }
+
+    /// The placements of `function` that are to be attached all the time.
+    fn steady(&self, function: FunctionId) -> impl Iterator<Item = &Arc<Placement>> {
+        let is_quiet = !(self.is_hot)(function);
+        self.of(function).filter(move |_| is_quiet)
+    }
+
+    fn keeps(&self, member: &Arc<Placement>) -> bool {
+        self.steady(member.function).any(|it| it == member)
+    }
+
+    /// Whether the function of `member` goes on in the same file, with these probes or others.
+    fn succeeds(&self, member: &Placement) -> bool {
+        let mut placements = self.steady(member.function);
+        placements.any(|it| it.object == member.object)
+    }
+
+    fn stays(&self, set: &LinkSet) -> bool {
+        let is_sound = set.reach == self.reach && !set.is_broken;
+        match &set.probes {
+            Probes::Steady(members) => {
+                let is_too_large = self.set_size.is_some_and(|size| members.len() > size);
+                is_sound
+                    && !(set.is_unbounded && is_too_large)
+                    && members.iter().all(|member| self.keeps(member))
+            }
+            // A window is short, so it is never renewed. It only ends early.
+            Probes::Window(_, members) => members
+                .iter()
+                .all(|member| self.of(member.function).any(|it| it == member)),
+            Probes::Hooks(points) => is_sound && self.hooks.contains(points),
+            Probes::Guard(guard) => is_sound && self.guards.contains(guard),
+        }
+    }
+
+    /// Attaches those of `wanted` that none of `sets` holds.
+    fn attach_missing(&self, sets: &[LinkSet], wanted: Vec<Probes>) -> Vec<Step> {
+        let is_stale = |file: &File| self.inodes.has_stale_probes(file);
+        let missing = wanted.into_iter().filter(|probes| {
+            !sets.iter().any(|it| it.probes == *probes && self.stays(it))
+                && !probes.links().iter().any(|link| is_stale(&link.file()))
+        });
+        missing.map(|probes| attach(probes, Vec::new())).collect()
+    }
+
+    fn all_hooks(&self) -> Vec<Probes> {
+        self.hooks.iter().cloned().map(Probes::Hooks).collect()
+    }
+
+    fn attach_steady(&self, members: &[Arc<Placement>], other_tags: &[u64]) -> Vec<Step> {
+        let functions = members.iter().map(|member| member.function);
+        let after_gap: Vec<_> = functions.filter(|id| (self.has_gap)(*id)).collect();
+        let forget = (!after_gap.is_empty()).then_some(Step::ForgetOpenCalls(after_gap));
+        let sets = members.chunks(self.set_size.unwrap_or(usize::MAX));
+        let sets = sets.map(|set| attach(Probes::Steady(set.to_vec()), other_tags.to_vec()));
+        forget.into_iter().chain(sets).collect()
+    }
+
+    fn detach(&self, set: &LinkSet) -> Step {
+        let ending = set.probes.members().iter().filter(|it| !self.succeeds(it));
+        Step::Detach {
+            set: set.id,
+            interrupted: ending.map(|member| member.function).collect(),
+        }
+    }
+}
+
+fn attach(probes: Probes, other_tags: Vec<u64>) -> Step {
+    Step::Attach { probes, other_tags }
+}
+
+fn is_go(set: &LinkSet) -> bool {
+    set.probes.members().iter().any(|member| member.is_go())
+}
+
+/// Returns the steps that leave `sets` holding exactly the goal, as far as the rules allow for now.
+pub fn diff(sets: &[LinkSet], goal: &Goal) -> Vec<Step> {
+    let (staying, leaving): (Vec<_>, Vec<_>) = sets.iter().partition(|set| goal.stays(set));
+    let has_successor = |set: &&&LinkSet| matches!(&set.probes, Probes::Steady(members) if members.iter().any(|it| goal.succeeds(it)));
+    let with_functions = leaving.iter().filter(|it| !it.probes.members().is_empty());
+    let (replaced, ended): (Vec<&&LinkSet>, Vec<_>) = with_functions.partition(has_successor);
+
+    let mut attached = HashMap::<FunctionId, Vec<&Arc<Placement>>>::new();
+    let steady = sets
+        .iter()
+        .filter(|it| matches!(it.probes, Probes::Steady(_)));
+    for member in steady.flat_map(|set| set.probes.members()) {
+        attached.entry(member.function).or_default().push(member);
+    }
+    let quiet = || goal.placements.keys().flat_map(|id| goal.steady(*id));
+    let is_attached = |it: &&Arc<Placement>| {
+        attached
+            .get(&it.function)
+            .is_some_and(|all| all.contains(it))
+    };
+    let missing: Vec<_> = quiet().filter(|it| !is_attached(it)).cloned().collect();
+    let needs_hooks = !goal.hooks.is_empty()
+        && (quiet().any(|it| it.is_go()) || staying.iter().any(|set| is_go(set)));
+
+    // A set without successors may hold a function that has turned hot, so it goes first.
+    let mut steps: Vec<_> = ended.iter().map(|set| goal.detach(set)).collect();
+    let mut supports: Vec<_> = goal.guards.iter().cloned().map(Probes::Guard).collect();
+    if needs_hooks {
+        supports.extend(goal.all_hooks());
+    }
+    steps.extend(goal.attach_missing(sets, supports));
+
+    let changing: HashSet<_> = missing.iter().map(|it| it.function).collect();
+    let mut outgoing = Vec::new();
+    for set in &replaced {
+        let members = set.probes.members();
+        let kept = Vec::from_iter(members.iter().filter(|it| goal.keeps(it)).cloned());
+        let whole = Goal {
+            set_size: goal.set_size.filter(|_| set.is_unbounded),
+            ..*goal
+        };
+        steps.extend(whole.attach_steady(&kept, &[set.tag]));
+        if members.iter().any(|it| changing.contains(&it.function)) {
+            outgoing.push(**set);
+        } else {
+            steps.push(goal.detach(set));
+        }
+    }
+    let other_tags = Vec::from_iter(outgoing.iter().map(|set| set.tag));
+    steps.extend(goal.attach_steady(&missing, &other_tags));
+    steps.extend(outgoing.iter().map(|set| goal.detach(set)));
+
+    let is_detaching = !(ended.is_empty() && replaced.is_empty());
+    let unneeded = sets.iter().filter(|set| match &set.probes {
+        Probes::Hooks(_) => !(needs_hooks && goal.stays(set)),
+        // A program may have copied breakpoints until the very moment that they are gone.
+        Probes::Guard(guard) => {
+            let guarded = File(Arc::clone(&guard.guarded));
+            !goal.stays(set) && !is_detaching && !goal.inodes.is_closing(&guarded)
+        }
+        Probes::Steady(_) | Probes::Window(..) => false,
+    });
+    steps.extend(unneeded.map(|set| goal.detach(set)));
+    steps
+}
+
+/// Returns the steps that attach a hot function, with the functions that enclose it. The budget
+/// discards their older calls itself.
+pub fn open_window(
+    sets: &[LinkSet],
+    goal: &Goal,
+    function: FunctionId,
+    enclosing: &[FunctionId],
+) -> Vec<Step> {
+    let functions = enclosing.iter().chain([&function]);
+    let members: Vec<_> = functions.flat_map(|id| goal.of(*id)).cloned().collect();
+    let mut steps = Vec::new();
+    if members.iter().any(|member| member.is_go()) {
+        steps = goal.attach_missing(sets, goal.all_hooks());
+    }
+    if !members.is_empty() {
+        steps.push(attach(Probes::Window(function, members), Vec::new()));
+    }
+    steps
+}
+
+/// Returns the steps that end the window of a hot function.
+pub fn close_window(sets: &[LinkSet], function: FunctionId) -> Vec<Step> {
+    let is_window = |set: &&LinkSet| matches!(set.probes, Probes::Window(id, _) if id == function);
+    let mut ending: Vec<_> = sets.iter().filter(is_window).collect();
+    if ending.iter().any(|set| is_go(set)) && !sets.iter().any(|it| !is_window(&it) && is_go(it)) {
+        let hooks = sets
+            .iter()
+            .filter(|it| matches!(it.probes, Probes::Hooks(_)));
+        ending.extend(hooks);
+    }
+    let detach = |set: &LinkSet| Step::Detach {
+        set: set.id,
+        interrupted: Vec::new(),
+    };
+    ending.into_iter().map(detach).collect()
+}
+
+/// Moves `admitted` towards `wanted` by at most `room` functions, so that the budget can act
+/// between one batch of new probes and the next. Functions that are not wanted leave at once.
+/// Returns the placements that are new, and whether `room` was too little.
+pub fn admit(
+    admitted: &mut ByFunction,
+    wanted: &ByFunction,
+    room: usize,
+    inodes: &Inodes,
+) -> (Vec<Arc<Placement>>, bool) {
+    admitted.retain(|function, placements| {
+        let wanted = wanted.get(function).map_or(&[][..], Vec::as_slice);
+        placements.retain(|old| {
+            let succeeds =
+                |new: &Arc<Placement>| new.object == old.object && may_attach(new, inodes);
+            wanted.iter().any(succeeds)
+        });
+        !placements.is_empty()
+    });
+    let (mut added, mut changed) = (Vec::new(), 0);
+    for (function, placements) in wanted {
+        let old = admitted.get(function).map_or(&[][..], Vec::as_slice);
+        let allowed = placements.iter().filter(|it| may_attach(it, inodes));
+        if allowed.clone().eq(old) {
+            continue;
+        }
+        if changed == room {
+            return (added, true);
+        }
+        changed += 1;
+        added.extend(allowed.clone().filter(|it| !old.contains(it)).cloned());
+        admitted.insert(*function, allowed.cloned().collect());
+    }
+    (added, false)
+}
