@@ -104,6 +104,7 @@ pub fn run(args: Args) -> Result<u8> {
             Session::start(&options)?
         }
     };
+    let has_command = session.has_command();
     let daemon = Daemon::start(session, args.interval)?;
     reloader.start(&daemon)?;
     let server = daemon.listen(listener, &args.telemetry_path, guard.clone())?;
@@ -120,7 +121,8 @@ pub fn run(args: Args) -> Result<u8> {
             args.interval,
         ));
         tokio::select! {
-            _ = interrupt.read_u8() => Ok(()),
+            // A command gets the signal instead, and is measured until it has shut down.
+            _ = interrupt.read_u8(), if !has_command => Ok(()),
             // This returns when the collector has ended, and so closed the channel.
             _ = snapshots.wait_for(|_| false) => Ok(()),
             failed = server => failed?,

@@ -38,7 +38,7 @@ pub fn count(
     patterns: &[String],
     time: Option<Duration>,
     sampled_at: Instant,
-    mut stop: StopConditions,
+    stop: &mut StopConditions,
 ) -> Result<Counts> {
     job.targets[0].request.patterns = session::request(patterns)?.patterns;
     let mut collector = Collector::start(&job)?;
@@ -93,7 +93,11 @@ pub fn count(
 /// Waits for the first call, and returns totals that begin after it. A process's first probed call
 /// faults in the page for out-of-line instructions and the uretprobe trampoline (`xol_fault` in
 /// kernel/events/uprobes.c), and that one fault would show in the mean of a second's calls.
-fn warm_up(collector: &mut Collector, end: Instant, stop: StopConditions) -> Result<RunTotals> {
+fn warm_up(
+    collector: &mut Collector,
+    end: Instant,
+    stop: &mut StopConditions,
+) -> Result<RunTotals> {
     while Instant::now() < end {
         let due = Instant::now() + WARM_UP_POLL;
         if stop.work_until(collector, due)?.is_some() {
@@ -166,7 +170,9 @@ impl Counts {
 /// Explains a hunt that stopped while it was still sampling.
 pub fn why_not_counted(reason: StopReason) -> &'static str {
     match reason {
-        StopReason::Interrupted => "the hunt was interrupted before any probe was placed",
+        StopReason::Interrupted | StopReason::CommandInterrupted => {
+            "the hunt was interrupted before any probe was placed"
+        }
         StopReason::TargetEnded => "the processes ended before any probe was placed",
         StopReason::TimeUp => "sampling took all of --duration",
         StopReason::CommandEnded => {

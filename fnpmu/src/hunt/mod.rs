@@ -22,7 +22,7 @@ use crate::event::{self, Machine, Selection};
 use crate::kernel::privilege;
 use crate::model::hunt::{Hunt, SampledFunction};
 use crate::output::{CANNOT_WRITE, Output, unless_closed};
-use crate::process::{Process, Selector};
+use crate::process::Selector;
 use crate::render;
 use crate::sampling::{Profiler, RankedFunction, SampledEvent, TargetState};
 use crate::session::{self, HeldCommand, RunningCommand, StopConditions, StopReason, signals};
@@ -55,7 +55,7 @@ pub fn run(options: &Options) -> Result<u8> {
     let output = Output::open(options.output.as_deref())?;
     let config_file = ConfigFile::open(options)?;
 
-    let held = HeldCommand::launch(&session.command)?;
+    let held = HeldCommand::launch(session)?;
     let launched = held.as_ref().map(|held| &held.process);
     let selector = session.selector_for(launched.map(|process| process.pid));
     let name = selector.name();
@@ -66,16 +66,16 @@ pub fn run(options: &Options) -> Result<u8> {
         None => TargetState::Held,
     };
     let profiler = Profiler::start(&selector, sampled, &session.debug_dirs, state)?;
-    if profiler.processes() == 0 && held.is_none() && !session.wait {
+    if profiler.processes().is_empty() && held.is_none() && !session.wait {
         let what = selector.describe();
         bail!("no process {what}\n  If it is still to be started, add --wait.");
     }
-    let interrupt = signals::interrupt()?;
+    let interrupt = held.is_none().then(signals::interrupt).transpose()?;
     sampling::announce(&profiler);
-    let command = held.map(HeldCommand::release).transpose()?;
+    let mut command = held.map(|held| held.release(session)).transpose()?;
     let stop = StopConditions {
-        interrupt: interrupt.as_fd(),
-        command: command.as_ref().map(|command| &command.process),
+        interrupt: interrupt.as_ref().map(AsFd::as_fd),
+        command: command.as_mut(),
         deadline: session.duration.map(|duration| Instant::now() + duration),
     };
     // The files are written first, since ending a command that still runs can take long.
@@ -99,10 +99,10 @@ fn find(
     events: Selection,
     mut profiler: Profiler,
     name: &str,
-    stop: StopConditions,
+    mut stop: StopConditions,
 ) -> Result<Findings> {
     let started = SystemTime::now();
-    let next = sampling::sample(options, &mut profiler, stop)?;
+    let next = sampling::sample(options, &mut profiler, &mut stop)?;
     let (sampled_at, selector) = (Instant::now(), profiler.selector());
     let ranking = profiler.finish();
     let leaders = &ranking.functions[..ranking.functions.len().min(options.max_leaders)];
@@ -114,14 +114,14 @@ fn find(
         Next::Count(_) if wanted.is_empty() => Counts::none(started, String::new()),
         Next::Count(time) => {
             let job = options.session.job(name.to_owned(), selector, events);
-            counting::count(job, &wanted, time, sampled_at, stop).unwrap_or_else(|error| {
+            counting::count(job, &wanted, time, sampled_at, &mut stop).unwrap_or_else(|error| {
                 tracing::warn!("cannot count the functions: {error:#}");
                 Counts::none(started, format!("{error:#}"))
             })
         }
     };
     // Line tables are slow to read, and counting is mostly waiting.
-    let (counts, lines) = thread::scope(|scope| {
+    let (mut counts, lines) = thread::scope(|scope| {
         let lines = scope.spawn(|| RankedFunction::source_lines(leaders));
         (count(), lines.join())
     });
@@ -132,8 +132,14 @@ fn find(
         share: leader.share,
         sampled,
     }));
-    if stop.command.is_some_and(Process::has_ended)
-        && !matches!(next, Next::Stop(StopReason::Interrupted))
+    let has_ended = stop
+        .command
+        .as_ref()
+        .is_some_and(|it| it.process.has_ended());
+    let still_running = stop.command.map(RunningCommand::take_still_running);
+    counts.report.still_running = still_running.unwrap_or_default();
+    if has_ended
+        && !matches!(next, Next::Stop(StopReason::CommandInterrupted))
         && !wanted.is_empty()
         && rows.iter().all(|leader| leader.row.counted().is_none())
     {

@@ -31,22 +31,25 @@ pub fn announce(profiler: &Profiler) {
         tracing::info!("{why}");
     }
     let event = printable(&profiler.sampled.event.name);
-    logging::say(&match profiler.processes() {
+    logging::say(&match profiler.processes().len() {
         0 => format!("sampling {event} once there is a process"),
         1 => format!("sampling {event} in 1 process"),
         several => format!("sampling {event} in {several} processes"),
     });
 }
 
-pub fn sample(options: &Options, profiler: &mut Profiler, stop: StopConditions) -> Result<Next> {
+pub fn sample(
+    options: &Options,
+    profiler: &mut Profiler,
+    stop: &mut StopConditions,
+) -> Result<Next> {
     let half = options.session.duration.map(|whole| whole / 2);
     let mut progress = Progress::new(stop.command.is_some());
     let may_start_late = options.session.wait || stop.command.is_some();
     let mut since = Instant::now();
     loop {
-        let reason = stop.sleep_until(Instant::now() + Profiler::TICK)?;
         let had_fallback = profiler.sampled.fallback.is_some();
-        profiler.step()?;
+        let reason = stop.work_until(profiler, Instant::now() + Profiler::TICK)?;
         if !had_fallback && let Some(why) = &profiler.sampled.fallback {
             progress.suspend(|| tracing::info!("{why}"));
             since = Instant::now();

@@ -22,14 +22,16 @@ pub mod seccomp;
 pub mod shadow_stack;
 mod shared;
 pub mod sideband;
+pub mod signals;
 mod sites;
+mod witness;
 
 pub use breakpoint::Breakpoint;
 pub use calibration::{CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSite};
 pub use clock::{monotonic_ns, process_cpu_ns, thread_cpu_ns};
 #[allow(unused_imports, reason = "the collector does not use guards yet")]
 pub use guard::{Guard, GuardReport, Guards, Place, disarm_guards};
-pub use hold::{Held, is_followed};
+pub use hold::{LoadsOn, Release, Traced, is_followed};
 pub use instance::Instance;
 pub use lease::{Lease, LeaseRefusal};
 pub use link::{Link, LinkCloser, Urgency};
@@ -38,3 +40,4 @@ pub use pages::share_pages;
 pub use prober::{AttachPoint, ProbeScope, Prober, Program};
 pub use proc_files::{memory_map, status};
 pub use shared::{Alarm, SharedState};
+pub use witness::GroupWitness;

@@ -133,6 +133,7 @@ impl<Old> Report<Old> {
             late_attaches: self.late_attaches,
             max_attach_delay_ns: self.max_attach_delay_ns,
             overhead_ns: self.overhead_ns,
+            still_running: self.still_running,
         }
     }
 }

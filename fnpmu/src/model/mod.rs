@@ -30,7 +30,7 @@ pub use interval::Interval;
 pub use key::{FunctionKey, OwnedKey, file_name, merge_by_key};
 pub use measured::{Measured, Scope, on_cpu_share};
 pub use ratio::Ratio;
-pub use report::{Costs, FunctionReport, Report, ThreadReport, rfc3339};
+pub use report::{Costs, FunctionReport, Report, RunningProcess, ThreadReport, rfc3339};
 pub use run_totals::RunTotals;
 pub use skipped::{SkipKind, Skipped, SkippedCode};
 pub use slowest::SlowCall;

@@ -29,6 +29,15 @@ pub struct Report<Row = FunctionReport> {
     pub max_attach_delay_ns: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overhead_ns: Option<u64>,
+    /// The descendants of a launched command that had outlived it when measuring ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub still_running: Vec<RunningProcess>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunningProcess {
+    pub pid: u32,
+    pub name: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -124,6 +133,7 @@ impl Report {
             late_attaches: late().fold(0, |sum, it| it.late_attaches.saturating_add(sum)),
             max_attach_delay_ns: late().map(|target| target.max_attach_delay_ns).max(),
             overhead_ns: interval.overhead_ns(),
+            still_running: Vec::new(),
         }
     }
 }

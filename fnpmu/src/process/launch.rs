@@ -5,12 +5,11 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::require_own_proc;
-use crate::kernel::Held;
-use crate::kernel::status;
+use super::{Process, require_own_proc};
+use crate::kernel::{LoadsOn, Traced, status};
 
 /// The `RLIMIT_NOFILE` that fnpmu was started with, and which a command inherits.
 static FILE_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofile));
@@ -23,15 +22,17 @@ pub fn raise_file_limit() {
     _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
-/// Starts the command `words`, and stops it with ptrace once its libraries are mapped.
-pub fn launch(words: &[OsString]) -> Result<Held> {
+/// Starts the command `words`, and holds it once its libraries are mapped. A setuid program that
+/// fnpmu may not trace is running already.
+pub fn launch(words: &[OsString], loads_on: LoadsOn) -> Result<Traced> {
     let (program, arguments) = words.split_first().context("the command is empty")?;
     require_own_proc()?;
-    let mut held = Held::start(Command::new(program).args(arguments), *FILE_LIMIT)
+    let mut traced = Traced::start(Command::new(program).args(arguments), *FILE_LIMIT, loads_on)
         .map_err(|error| anyhow!("cannot run {program:?}: {}", explain(&error)))?;
-    held.load_libraries()
-        .with_context(|| format!("cannot start {program:?}"))?;
-    Ok(held)
+    if traced.next_held().is_none() && Process::open(traced.pid()).is_err() {
+        bail!("cannot start {program:?}: the command ended before its libraries were loaded");
+    }
+    Ok(traced)
 }
 
 fn explain(error: &std::io::Error) -> String {

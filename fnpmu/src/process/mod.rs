@@ -11,6 +11,7 @@ mod members;
 mod memory;
 mod namespace;
 mod objects;
+mod program;
 mod selector;
 #[allow(dead_code, reason = "the collector does not use guards yet")]
 mod settled;
@@ -25,4 +26,5 @@ pub use members::{Change, Members};
 pub use memory::{Memory, Semaphore, Semaphores};
 pub use namespace::require_own_proc;
 pub use objects::{Loaded, Objects};
+pub use program::{Program, PtraceUse, PtraceUses};
 pub use selector::Selector;

@@ -44,6 +44,11 @@ impl ReportWriter {
         Self { width, ..self }
     }
 
+    /// Whether the format has room for what concerns the whole run. CSV has only rows of functions.
+    pub fn has_notes(&self) -> bool {
+        self.format != Format::Csv
+    }
+
     /// Writes one report whole, and flushes it.
     pub fn write(&mut self, report: &Report) -> io::Result<()> {
         let bytes = match self.format {

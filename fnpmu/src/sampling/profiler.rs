@@ -104,8 +104,9 @@ impl Profiler {
         self.totals.samples
     }
 
-    pub fn processes(&self) -> usize {
-        self.spaces.processes().count()
+    /// Returns the selected processes that still run.
+    pub fn processes(&self) -> Vec<u32> {
+        self.spaces.processes().map(|it| it.pid).collect()
     }
 
     /// Whether no process is selected and none can ever be again.

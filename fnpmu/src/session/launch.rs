@@ -1,69 +1,214 @@
 //! The life of the command after `--`: held at its start, running, and ended.
 
-use std::ffi::OsString;
-use std::process::Child;
-use std::time::Duration;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustix::process::{Signal, pidfd_send_signal};
 
-use crate::kernel::Held;
+use super::interrupts::Interrupts;
+use super::{Options, StopReason};
+use crate::collect::wait;
+use crate::kernel::{LoadsOn, Traced, status};
+use crate::model::RunningProcess;
+use crate::plan::Region;
 use crate::process::{self, Process};
+use crate::{logging, render};
 
-/// How long a command gets to end after SIGTERM.
+/// How long a command gets to end after fnpmu's own SIGTERM.
 const GRACE: Duration = Duration::from_secs(5);
+/// How long a command takes to end if a signal simply kills it.
+const MOMENT: Duration = Duration::from_millis(100);
 
-/// A command that has its libraries mapped and has run none of its own code.
+/// A command that has its libraries mapped and has run none of its own code. Dropping it kills it.
 pub struct HeldCommand {
-    held: Held,
+    traced: Option<Traced>,
     pub process: Process,
 }
 
 pub struct RunningCommand {
-    child: Child,
+    pub(super) traced: Traced,
     pub process: Process,
+    interrupts: Interrupts,
+    /// Whether the selected processes are the command and its descendants.
+    is_target: bool,
+    /// Whether the run goes on for as long as any descendant does.
+    waits_for_descendants: bool,
+    /// A descendant that keeps the run going, now that the command has ended.
+    awaited: Option<Process>,
+    /// The descendants that had outlived the command when the run ended.
+    still_running: Vec<RunningProcess>,
 }
 
 impl HeldCommand {
-    /// Launches the command, or returns `None` if `words` is empty.
-    pub fn launch(words: &[OsString]) -> Result<Option<Self>> {
-        if words.is_empty() {
+    /// Launches the command of `options`, if there is one.
+    pub fn launch(options: &Options) -> Result<Option<Self>> {
+        if options.command.is_empty() {
             return Ok(None);
         }
-        let held = process::launch(words)?;
-        let process = Process::open(held.pid())?;
-        Ok(Some(Self { held, process }))
+        let loads_on: LoadsOn = match options.request.regions.iter().any(Region::has_markers) {
+            true => has_data_mapped_twice,
+            false => |_| false,
+        };
+        let traced = process::launch(&options.command, loads_on)?;
+        Ok(Some(Self {
+            process: Process::open(traced.pid())?,
+            traced: Some(traced),
+        }))
     }
 
-    /// Lets the dynamic loader go on until no file's data is in two writable mappings. The kernel
-    /// raises a USDT semaphore in the first that holds it, which may be the wrong one
-    /// (`find_ref_ctr_vma` in kernel/events/uprobes.c).
-    pub fn prepare_for_markers(&mut self) -> Result<()> {
-        self.held
-            .load_further(|| !self.process.files_with_page_mapped_twice().is_empty())
+    /// Lets the command run, and traces it no further.
+    pub fn release(self, options: &Options) -> Result<RunningCommand> {
+        self.release_with(options, |traced| {
+            traced.let_go();
+            Ok(())
+        })
     }
 
-    pub fn release(self) -> Result<RunningCommand> {
+    /// Begins to pass signals on to the command, and has `release` let it run.
+    pub(super) fn release_with(
+        mut self,
+        options: &Options,
+        release: impl FnOnce(&mut Traced) -> Result<()>,
+    ) -> Result<RunningCommand> {
+        let (process, interrupts) = (
+            Process::open(self.process.pid)?,
+            Interrupts::catch(options.mode)?,
+        );
+        self.traced.as_mut().map(release).transpose()?;
         Ok(RunningCommand {
-            child: self.held.release()?,
-            process: self.process,
+            traced: self.traced.take().expect("only this takes it"),
+            process,
+            interrupts,
+            is_target: options.selector.is_none(),
+            waits_for_descendants: options.duration.is_some(),
+            awaited: None,
+            still_running: Vec::new(),
         })
     }
 }
 
+impl Drop for HeldCommand {
+    fn drop(&mut self) {
+        if let Some(mut traced) = self.traced.take() {
+            let _ = pidfd_send_signal(&self.process, Signal::KILL);
+            if self.process.ends_within(GRACE) {
+                let _ = traced.status();
+            }
+        }
+    }
+}
+
+/// Whether a file's data is in two writable mappings. The kernel raises a USDT semaphore in the
+/// first that holds it, which may be the wrong one (`find_ref_ctr_vma` in kernel/events/uprobes.c).
+fn has_data_mapped_twice(pid: u32) -> bool {
+    Process::open(pid).is_ok_and(|process| !process.files_with_page_mapped_twice().is_empty())
+}
+
 impl RunningCommand {
-    /// Returns the command's exit status. A command that still runs gets SIGTERM, and counts as 0.
+    /// Returns the descriptors that become readable when [`Self::review`] is due.
+    pub(super) fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        let awaited = self.awaited.as_ref().unwrap_or(&self.process);
+        [self.interrupts.as_fd(), awaited.as_fd()]
+    }
+
+    /// Passes signals on, and returns the reason if the run is over. `selected` returns the selected
+    /// processes that run.
+    pub(super) fn review(
+        &mut self,
+        mut selected: impl FnMut() -> Result<Vec<u32>>,
+    ) -> Result<Option<StopReason>> {
+        self.pass_on_signals();
+        if self.interrupts.is_repeated() {
+            return Ok(Some(StopReason::CommandInterrupted));
+        }
+        if !self.process.has_ended() {
+            return Ok(None);
+        }
+        // The signal that has ended the command may only just have reached fnpmu.
+        self.pass_on_signals();
+        self.awaited = None;
+        if self.is_target {
+            // A daemon forks and ends at once, so it can slip through a single look.
+            for _ in 0..3 {
+                let mut awaited = selected()?.into_iter().filter(|pid| self.waits_for(*pid));
+                self.awaited = awaited.find_map(|pid| Process::open(pid).ok());
+                if self.awaited.is_some() {
+                    return Ok(None);
+                }
+            }
+        }
+        Ok(Some(match self.interrupts.first() {
+            Some(_) => StopReason::CommandInterrupted,
+            None => StopReason::CommandEnded,
+        }))
+    }
+
+    /// Whether the run goes on for a descendant of a command that has ended. After Ctrl-C, a script
+    /// may end while its program is still shutting down.
+    fn waits_for(&self, descendant: u32) -> bool {
+        match self.interrupts.first() {
+            Some(interrupt) => interrupt.has_reached(descendant),
+            None => self.waits_for_descendants,
+        }
+    }
+
+    fn pass_on_signals(&mut self) {
+        let is_first = self.interrupts.first().is_none();
+        self.interrupts.pass_on_to(&self.process);
+        let is_waiting = self.interrupts.first().is_some() && !self.interrupts.is_repeated();
+        if is_first && is_waiting && !self.process.ends_within(MOMENT / 5) {
+            logging::say("waiting for the command to end: another Ctrl-C ends the wait");
+        }
+    }
+
+    /// Takes note that measuring is over, with these `selected` processes still running.
+    pub(super) fn end_run(&mut self, mut selected: Vec<u32>) {
+        self.traced.let_go();
+        if self.is_target && self.process.has_ended() {
+            selected.sort_unstable();
+            let named = |pid| Some((pid, status(pid)?.name));
+            let running = selected.into_iter().filter_map(named);
+            self.still_running =
+                Vec::from_iter(running.map(|(pid, name)| RunningProcess { pid, name }));
+        }
+    }
+
+    /// Returns the descendants that run on, for a report. Otherwise [`Self::finish`] logs them.
+    pub fn take_still_running(&mut self) -> Vec<RunningProcess> {
+        std::mem::take(&mut self.still_running)
+    }
+
+    /// Returns the command's exit status. If it is shutting down after a signal, this waits for
+    /// that. Any other command that still runs gets SIGTERM, and counts as 0.
     pub fn finish(mut self) -> Result<u8> {
-        if self.process.has_ended() {
-            return Ok(process::exit_status(self.child.wait()?));
+        self.traced.let_go();
+        if let Some(note) = render::still_running_note(&self.still_running) {
+            tracing::warn!("{note}");
         }
-        let _ = pidfd_send_signal(&self.process, Signal::TERM);
-        if self.process.ends_within(GRACE) {
-            self.child.wait()?;
-        } else {
-            let pid = self.process.pid;
-            tracing::warn!("the command has not ended after SIGTERM, and runs on as process {pid}");
+        self.pass_on_signals();
+        let pid = self.process.pid;
+        if let Some(interrupt) = self.interrupts.first() {
+            while !self.interrupts.is_repeated() && !self.process.has_ended() {
+                let descriptors = [self.interrupts.as_fd(), self.process.as_fd()];
+                wait(&descriptors, Instant::now() + GRACE)?;
+                self.pass_on_signals();
+            }
+            if !self.process.ends_within(MOMENT) {
+                tracing::warn!("the command has not ended, and runs on as process {pid}");
+                return Ok(interrupt.exit_status());
+            }
+        } else if !self.process.has_ended() {
+            let _ = pidfd_send_signal(&self.process, Signal::TERM);
+            if self.process.ends_within(GRACE) {
+                self.traced.status()?;
+            } else {
+                tracing::warn!(
+                    "the command has not ended after SIGTERM, and runs on as process {pid}"
+                );
+            }
+            return Ok(0);
         }
-        Ok(0)
+        Ok(process::exit_status(self.traced.status()?))
     }
 }

@@ -2,7 +2,9 @@
 //! which `stat`, `record`, `top` and `serve` drive it.
 
 mod daemon;
+mod follow;
 pub mod history;
+mod interrupts;
 mod launch;
 mod options;
 mod picker;
@@ -19,13 +21,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 
+use self::follow::{Follower, Following};
 use self::unmeasured::UnmeasuredLog;
 pub use crate::collect::Mode;
 use crate::collect::{Collector, Job};
 use crate::event::{self, Machine};
 use crate::kernel::privilege;
-use crate::model::Snapshot;
-use crate::plan::Region;
+use crate::model::{RunningProcess, Snapshot};
 use crate::process::{Process, Selector};
 use crate::text::time::format_duration;
 use crate::text::units::counted;
@@ -40,6 +42,8 @@ pub use stop::{StopConditions, StopReason};
 pub struct Session {
     pub collector: Collector,
     command: Option<RunningCommand>,
+    /// A command is followed if it is the target.
+    follower: Option<Follower>,
     /// Only `serve` logs what is not measured. Reports and `top` show it themselves.
     unmeasured: Option<UnmeasuredLog>,
 }
@@ -69,22 +73,30 @@ impl Session {
         }
         privilege::require()?;
 
-        let mut held = HeldCommand::launch(&options.command)?;
-        if let Some(held) = &mut held
-            && options.request.regions.iter().any(Region::has_markers)
-        {
-            held.prepare_for_markers()?;
-        }
+        let held = HeldCommand::launch(options)?;
         let selector = options.selector_for(held.as_ref().map(|held| held.process.pid));
         let mut job = options.job(selector.name(), selector, events);
         job.unknown_events = unknown_events;
         let mut collector = Collector::start(&job)?;
+        let is_followed = held.is_some() && options.selector.is_none();
         if options.mode != Mode::Serve {
-            check_first_matches(&mut collector, options.waits() || held.is_some())?;
+            let unmatched = check_first_matches(&mut collector, options.waits() || held.is_some())?;
+            // The follower says this once it has come to the program.
+            for why in unmatched.iter().filter(|_| !is_followed) {
+                tracing::info!("{}", waiting_for(why));
+            }
         }
+        let mut follower = is_followed.then(|| Follower::new(options));
+        let release = |held: HeldCommand| match &mut follower {
+            Some(follower) => held.release_with(options, |traced| {
+                follower.admit(traced.pid(), traced, &mut collector)
+            }),
+            None => held.release(options),
+        };
         Ok(Self {
+            command: held.map(release).transpose()?,
+            follower,
             collector,
-            command: held.map(HeldCommand::release).transpose()?,
             unmeasured: (options.mode == Mode::Serve).then(UnmeasuredLog::default),
         })
     }
@@ -94,6 +106,7 @@ impl Session {
         Ok(Self {
             collector: Collector::start(job)?,
             command: None,
+            follower: None,
             unmeasured: Some(UnmeasuredLog::default()),
         })
     }
@@ -107,18 +120,40 @@ impl Session {
     }
 
     /// Runs the collector until `due`. Returns early, with the reason, if the run is over.
-    fn work_until(
-        &mut self,
+    fn work_until<'a>(
+        &'a mut self,
         due: Instant,
-        interrupt: BorrowedFd,
+        interrupt: impl Into<Option<BorrowedFd<'a>>>,
         deadline: Option<Instant>,
     ) -> Result<Option<StopReason>> {
-        let conditions = StopConditions {
-            interrupt,
-            command: self.command.as_ref().map(|command| &command.process),
+        let mut conditions = StopConditions {
+            interrupt: interrupt.into(),
+            command: self.command.as_mut(),
             deadline,
         };
-        conditions.work_until(&mut self.collector, due)
+        let collector = &mut self.collector;
+        match &mut self.follower {
+            Some(follower) => conditions.work_until(
+                &mut Following {
+                    follower,
+                    collector,
+                },
+                due,
+            ),
+            None => conditions.work_until(collector, due),
+        }
+    }
+
+    /// Whether there is a launched command. It gets the signals that would end fnpmu, and the run
+    /// ends when it does.
+    pub fn has_command(&self) -> bool {
+        self.command.is_some()
+    }
+
+    /// Returns the descendants that had outlived the command when the run ended.
+    fn take_still_running(&mut self) -> Vec<RunningProcess> {
+        let command = self.command.as_mut();
+        command.map_or(Vec::new(), RunningCommand::take_still_running)
     }
 
     /// Fails if no function could be probed, or if a pattern has never matched.
@@ -130,7 +165,11 @@ impl Session {
     }
 
     /// Detaches the probes, and returns the command's exit status.
-    pub fn finish(self) -> Result<u8> {
+    pub fn finish(mut self) -> Result<u8> {
+        // Detaching can take long, and no process is to be held meanwhile.
+        if let Some(command) = &mut self.command {
+            command.traced.let_go();
+        }
         drop(self.collector);
         self.command.map_or(Ok(0), RunningCommand::finish)
     }
@@ -144,8 +183,9 @@ pub fn require_pids(selector: &Selector) -> Result<()> {
     pids.iter().try_for_each(|it| Process::open(*it).map(drop))
 }
 
-/// Fails at the start of a run that would measure nothing, unless more code `may_come`.
-fn check_first_matches(collector: &mut Collector, may_come: bool) -> Result<()> {
+/// Fails at the start of a run that would measure nothing, unless more code `may_come`. Returns
+/// the reason for each pattern that has no match yet.
+fn check_first_matches(collector: &mut Collector, may_come: bool) -> Result<Vec<String>> {
     let unmatched = collector.unmatched();
     ensure!(
         may_come || unmatched.is_empty(),
@@ -156,11 +196,13 @@ fn check_first_matches(collector: &mut Collector, may_come: bool) -> Result<()> 
         Err(error) if !unmatched.is_empty() => tracing::warn!("{error}"),
         probed => probed?,
     }
-    for why in unmatched {
-        let first_line = why.lines().next().unwrap_or_default();
-        tracing::info!("waiting, since so far {first_line}");
-    }
-    Ok(())
+    Ok(unmatched)
+}
+
+/// Words the reason why a pattern has no match, for a run that goes on.
+fn waiting_for(why: &str) -> String {
+    let first_line = why.lines().next().unwrap_or_default();
+    format!("waiting, since so far {first_line}")
 }
 
 /// Tells the user that the probes are attached, and for how long.

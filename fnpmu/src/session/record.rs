@@ -28,15 +28,16 @@ pub fn run(
     })?;
     let mut intervals = 0;
     let mut record = || {
-        let interrupt = signals::interrupt()?;
-        if options.command.is_empty() {
+        let mut interrupt = None;
+        if !session.has_command() {
+            interrupt = Some(signals::interrupt()?);
             announce(&session.snapshot(false)?, options.duration);
         }
         let mut due = Instant::now();
         let deadline = options.duration.map(|duration| due + duration);
         loop {
             due = (due + interval).max(Instant::now());
-            let stop = session.work_until(due, interrupt.as_fd(), deadline)?;
+            let stop = session.work_until(due, interrupt.as_ref().map(AsFd::as_fd), deadline)?;
             recorder.append(&session.snapshot(options.per_thread)?)?;
             intervals += 1;
             if stop.is_some() {

@@ -5,6 +5,8 @@ use std::os::unix::net::UnixStream;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use crate::kernel::signals::was_ignored;
+
 /// Returns a socket that gets a byte for each of `signals`, which then no longer end the process.
 pub fn socket(signals: &[i32]) -> io::Result<UnixStream> {
     let (readable, writable) = UnixStream::pair()?;
@@ -21,12 +23,13 @@ pub fn async_socket(signals: &[i32]) -> io::Result<tokio::net::UnixStream> {
     tokio::net::UnixStream::from_std(socket)
 }
 
-/// Returns a [`socket`] for SIGINT, SIGTERM and SIGHUP. Under `nohup`, SIGHUP stays ignored, also
-/// for a launched command, which inherits that.
+/// Returns the signals that ask fnpmu to end. Under `nohup`, SIGHUP stays ignored.
+pub fn interrupting() -> impl Iterator<Item = i32> {
+    let hangup = (!was_ignored(SIGHUP)).then_some(SIGHUP);
+    [SIGINT, SIGTERM].into_iter().chain(hangup)
+}
+
+/// Returns a [`socket`] for the [`interrupting`] signals.
 pub fn interrupt() -> io::Result<UnixStream> {
-    if crate::kernel::status("self").is_some_and(|status| status.sigign >> (SIGHUP - 1) & 1 == 1) {
-        socket(&[SIGINT, SIGTERM])
-    } else {
-        socket(&[SIGINT, SIGTERM, SIGHUP])
-    }
+    socket(&Vec::from_iter(interrupting()))
 }

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::{Options, Session, StopReason, announce, signals};
+use crate::collect::wait;
 use crate::kernel::thread_cpu_ns;
-use crate::model::{Report, RunTotals};
+use crate::model::{Report, RunTotals, RunningProcess};
 use crate::output::{CANNOT_WRITE, unless_closed};
 use crate::render::ReportWriter;
 
@@ -30,12 +31,13 @@ impl Stat {
     /// Measures every run, and returns the command's first exit status that is not 0.
     pub fn run(mut self) -> Result<u8> {
         let mut interrupt = None;
+        let mut still_running = Vec::new();
         let mut run_totals = RunTotals::default();
         let mut status = 0;
         for run in 1..=self.runs {
             let started = Session::start(&self.options);
             if started.is_err() && run > 1 {
-                unless_closed(self.write(&run_totals.report()))?;
+                unless_closed(self.write_sum(&run_totals, &still_running))?;
             }
             let mut session = started?;
             // Until the probes are attached there is nothing to report, so a signal just ends fnpmu.
@@ -46,13 +48,17 @@ impl Stat {
             if run == 1 && self.options.command.is_empty() {
                 announce(&session.snapshot(false)?, self.options.duration);
             }
-            let measured = self.measure(&mut session, interrupt.as_fd(), &mut run_totals);
+            let own_interrupt = (!session.has_command()).then(|| interrupt.as_fd());
+            let measured = self.measure(&mut session, own_interrupt, &mut run_totals);
+            if self.interval.is_none() && self.writer.has_notes() {
+                still_running.extend(session.take_still_running());
+            }
             let can_repeat = matches!(measured, Ok(StopReason::TimeUp | StopReason::CommandEnded));
             let checked = session.check_matches();
             let is_last = !can_repeat || run == self.runs || checked.is_err();
             // The report comes first, since detaching is slow on kernels without `uprobe_multi`.
             let written = match self.interval {
-                None if is_last && measured.is_ok() => self.write(&run_totals.report()),
+                None if is_last && measured.is_ok() => self.write_sum(&run_totals, &still_running),
                 _ => Ok(()),
             };
             let run_status = session.finish()?;
@@ -63,6 +69,11 @@ impl Stat {
             if is_last {
                 break;
             }
+            // Detaching takes a while, and Ctrl-C may have come meanwhile.
+            if wait(&[interrupt.as_fd()], Instant::now())?[0] {
+                unless_closed(self.write_sum(&run_totals, &still_running))?;
+                break;
+            }
         }
         Ok(status)
     }
@@ -71,7 +82,7 @@ impl Stat {
     fn measure(
         &mut self,
         session: &mut Session,
-        interrupt: BorrowedFd,
+        interrupt: Option<BorrowedFd>,
         run_totals: &mut RunTotals,
     ) -> Result<StopReason> {
         let start = Instant::now();
@@ -89,7 +100,11 @@ impl Stat {
             let before_ns = thread_cpu_ns();
             let snapshot = session.snapshot(self.options.per_thread && is_reported)?;
             if self.interval.is_some() {
-                self.write(&Report::of_interval(reported.as_ref(), &snapshot))?;
+                let mut report = Report::of_interval(reported.as_ref(), &snapshot);
+                if self.writer.has_notes() {
+                    report.still_running = session.take_still_running();
+                }
+                self.write(&report)?;
                 reported = Some(snapshot);
             } else if stop.is_some() {
                 run_totals.finish_run(&snapshot);
@@ -105,6 +120,13 @@ impl Stat {
                 return Ok(reason);
             }
         }
+    }
+
+    fn write_sum(&mut self, totals: &RunTotals, still_running: &[RunningProcess]) -> Result<()> {
+        self.write(&Report {
+            still_running: still_running.to_vec(),
+            ..totals.report()
+        })
     }
 
     fn write(&mut self, report: &Report) -> Result<()> {

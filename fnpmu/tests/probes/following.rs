@@ -215,10 +215,8 @@ fn a_daemon_is_followed_through_parents_that_end_at_once() {
 #[ignore = "needs root: run cargo xtask test"]
 fn a_shell_wrapper_is_followed_through_its_exec() {
     let program = life();
-    let script = format!("exec {} pause call 50", program.text());
-    let mut measuring = watch(&["--", "sh", "-c", &script]).spawn();
-    measuring.process.stderr_line("debug: process");
-    assert_work(&measuring.finish().report, 50, true);
+    let script = format!("exec {} call 50", program.text());
+    assert_work(&watch(&[]).launch("sh", &["-c", &script]).report, 50, false);
 
     let script = format!("exec {} call 1", program.text());
     let exact = watch(&["--exe", program.text()]).launch("sh", &["-c", &script]);

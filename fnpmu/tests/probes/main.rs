@@ -32,6 +32,7 @@ mod hunt_fleeting;
 mod inside;
 mod install;
 mod losing;
+mod launch;
 mod memcached;
 mod names;
 mod names_files;

@@ -135,13 +135,11 @@ impl Collector {
     }
 
     /// Whether every pattern has a match.
-    #[expect(dead_code, reason = "launched commands are not followed yet")]
     pub fn has_matched(&self) -> bool {
         self.targets.iter().all(Target::has_matched)
     }
 
     /// Returns the selected processes that still run.
-    #[expect(dead_code, reason = "launched commands are not followed yet")]
     pub fn processes(&self) -> Vec<u32> {
         self.targets.iter().flat_map(Target::running).collect()
     }
@@ -151,7 +149,6 @@ impl Collector {
     /// That is no late attach. Side-band events come before the hold, so the collector may get to
     /// the process first. That is not late either, if [`crate::kernel::is_followed`] is true of the
     /// process and it has not been held since its last fork or exec.
-    #[expect(dead_code, reason = "launched commands are not followed yet")]
     pub fn probe_held(&mut self, pid: u32) -> Result<()> {
         self.handle_events()?;
         let mut targets = self.targets.iter_mut();

@@ -3,12 +3,14 @@
 mod footnotes;
 mod grid;
 mod recent;
+mod still_running;
 
 use std::cmp::Reverse;
 use std::iter::zip;
 
 use itertools::Itertools;
 
+pub use self::still_running::still_running_note;
 use super::{ReportWriter, distinct_names, slowest};
 use crate::model::{FunctionReport, Report, Scope};
 use crate::text::{paragraph, shorten, units};
@@ -49,6 +51,7 @@ pub fn render(report: &Report, writer: &ReportWriter) -> String {
     let mut notes = footnotes::about_coverage(&functions);
     notes.extend(about_calls(&functions));
     notes.extend(about_collection(report));
+    notes.extend(still_running_note(&report.still_running));
     // These notes seldom change, so a series gives them once.
     if writer.first || !writer.streaming {
         notes.extend(about_functions(&functions));
@@ -97,6 +100,7 @@ pub fn counting_notes(report: &Report) -> Vec<String> {
     let functions = named(report, &recent, 40);
     let mut notes = about_calls(&functions);
     notes.extend(about_collection(report));
+    notes.extend(still_running_note(&report.still_running));
     notes.extend(about_functions(&functions));
     notes
 }
