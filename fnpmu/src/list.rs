@@ -1,6 +1,6 @@
 //! Finds what `fnpmu list` shows: the plans that a request would give for files or processes.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::model::{HitCosts, Skipped};
 use crate::plan::{
     Bindings, Plan, Request, conditions_anywhere, conditions_in, list_functions, list_regions,
 };
-use crate::process::{Members, Objects, Process, Selector, libraries_of};
+use crate::process::{Objects, Process, Selector, libraries_of, selected_processes};
 
 pub struct Listing {
     objects: Objects,
@@ -169,14 +169,6 @@ pub fn hit_costs() -> (HitCosts, CostSource) {
             (HitCosts::TYPICAL, CostSource::Typical)
         }
     }
-}
-
-/// Opens the processes that `selector` selects now, in order of PID.
-pub fn selected_processes(selector: &Selector) -> impl Iterator<Item = Process> + use<> {
-    let mut members = Members::new(selector.clone());
-    members.scan(0);
-    let pids = BTreeSet::from_iter(members.pids());
-    pids.into_iter().filter_map(|pid| Process::open(pid).ok())
 }
 
 /// Whether the request's query at `index` has selected anything in one of `plans`.

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::binary::Object;
 use crate::collect::{Job, TargetSpec};
 use crate::plan::{Name, RegionBounds};
-use crate::process::{Members, Objects, Process, Selector, libraries_of};
+use crate::process::{Objects, Selector, libraries_of, selected_processes};
 use crate::render::metrics::count;
 use crate::text::printable;
 use crate::text::units::counted;
@@ -107,11 +107,8 @@ fn programs(target: &TargetSpec, objects: &mut Objects) -> Vec<Vec<Arc<Object>>>
         programs.extend(objects.at_path(path).map(|object| vec![object]));
     }
 
-    let mut members = Members::new(target.selector.clone());
-    members.scan(0);
-    let running = members
-        .pids()
-        .filter_map(|pid| Some(objects.of_process(&Process::open(pid).ok()?).ok()?.objects))
+    let running = selected_processes(&target.selector)
+        .filter_map(|process| Some(objects.of_process(&process).ok()?.objects))
         .filter(|loaded| !loaded.is_empty())
         .unique_by(|loaded| Arc::as_ptr(&loaded[0]));
     programs.extend(running.take(MAX_PROGRAMS));

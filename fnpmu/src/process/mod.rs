@@ -22,7 +22,7 @@ pub use file_watcher::FileWatcher;
 pub use launch::{exit_status, launch, raise_file_limit};
 pub use libraries::libraries_of;
 pub use live::Process;
-pub use members::{Change, Members};
+pub use members::{Change, Members, selected_processes};
 pub use memory::{Memory, Semaphore, Semaphores};
 pub use namespace::require_own_proc;
 pub use objects::{Loaded, Objects};

@@ -88,15 +88,9 @@ impl AddressSpace {
 
 impl AddressSpaces {
     pub fn new(selector: Selector, debug_dirs: Vec<PathBuf>) -> Self {
-        let mut members = Members::new(selector.clone());
-        if let Selector::Exe(path) = &selector
-            && let Ok(about) = path.metadata()
-        {
-            members.add_executable(about.ino());
-        }
         let mut spaces = Self {
+            members: Members::new(selector.clone()),
             selector,
-            members,
             by_pid: HashMap::new(),
             new_pids: Vec::new(),
             files: Vec::new(),
@@ -139,10 +133,8 @@ impl AddressSpaces {
                 None => drop(self.by_pid.remove(&pid)),
             }
         }
-        match change {
-            Some(Change::Inspect) => self.track(pid),
-            Some(Change::Leave) => drop(self.by_pid.remove(&pid)),
-            None => {}
+        if let Some(change) = change {
+            self.apply(pid, change);
         }
         if matches!(event.kind, ProcessEventKind::Lost) {
             self.by_pid.clear();
@@ -190,9 +182,19 @@ impl AddressSpaces {
     }
 
     fn scan(&mut self) {
-        self.members.scan(monotonic_ns());
+        for (pid, change) in self.members.scan(monotonic_ns()) {
+            self.apply(pid, change);
+        }
+        // A scan reports no change for a given PID, nor for what lost records have made stale.
         for pid in self.members.pids().collect::<Vec<_>>() {
             self.track(pid);
+        }
+    }
+
+    fn apply(&mut self, pid: u32, change: Change) {
+        match change {
+            Change::Inspect => self.track(pid),
+            Change::Leave => drop(self.by_pid.remove(&pid)),
         }
     }
 

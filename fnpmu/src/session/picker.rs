@@ -10,8 +10,7 @@ use anyhow::{Result, ensure};
 use super::daemon::DaemonHandle;
 use crate::binary::Pattern;
 use crate::collect::Job;
-use crate::list::selected_processes;
-use crate::process::{Objects, Selector};
+use crate::process::{Objects, Selector, selected_processes};
 use crate::sampling::{Profiler, SampledEvent, TargetState};
 use crate::top::{Candidate, Probing, Shares};
 
