@@ -13,6 +13,8 @@ shared! {
         pub old_read_helper: u64,
         /// Not 0 if file-wide probes can fire in processes that are not selected.
         pub filtered: u64,
+        /// Tells this copy of the programs from the others that use the same hash maps.
+        pub owner: u64,
         /// The daemon's PID namespace, or zeros if that is the initial one.
         pub pid_namespace: PidNamespace,
     }
@@ -50,6 +52,9 @@ shared! {
         pub spent_ns: Word,
         /// The time that a call must beat to be among the slowest. The daemon leaves it alone.
         pub(crate) slow_ns: Word,
+        /// Calls for which there was no room even to count a drop. For [`crate::FunctionId::NONE`]
+        /// it is the sum over all functions.
+        pub lost: Word,
     }
 
     /// What the probes have cost, from a random sample of their hits. The daemon maps it.
@@ -103,6 +108,10 @@ impl BusyTime {
 }
 
 impl FunctionState {
+    /// The states are kept in pages of this many, which the daemon adds as it gives out ids.
+    pub const PER_PAGE: u32 = 2048;
+    pub const PAGES: u32 = crate::FunctionId::LIMIT / Self::PER_PAGE;
+
     #[inline(always)]
     pub(crate) fn is_window(&self) -> bool {
         self.until_ns.get() != 0

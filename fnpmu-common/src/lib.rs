@@ -23,6 +23,7 @@ mod control;
 pub mod guard;
 mod histogram;
 mod kernel;
+mod owned_key;
 mod probe;
 mod quantity;
 mod row;
@@ -42,6 +43,7 @@ pub use clock::{Clock, Reading};
 pub use control::{BusyTime, Control, FunctionState, OverheadMeter, PidNamespace, Settings};
 pub use histogram::{BUCKETS, COUNT_BUCKETS, bucket_floor_ns, count_bucket, count_bucket_floor};
 pub use kernel::{Kernel, Map};
+pub use owned_key::OwnedKey;
 pub use probe::{FunctionId, Probe};
 pub use quantity::{
     CPU, EventIndex, EventMask, FIRST_EVENT, MAX_EVENTS, MEASURED, ProbeHitKind, QUANTITIES,

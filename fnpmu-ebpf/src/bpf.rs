@@ -8,24 +8,33 @@ use core::ptr;
 
 use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, BPF_NOEXIST, bpf_perf_event_value, bpf_pidns_info};
 use aya_ebpf::helpers::generated as bpf;
-use aya_ebpf::maps::{Array, HashMap};
+use aya_ebpf::maps::Array;
 use fnpmu_common::{
     Clock, Control, DeepKey, DropReason, EventIndex, ExitHit, Frame, FunctionId, FunctionState,
-    Goroutine, GoroutineKey, Kernel, Map, Probe, Reading, RegionKey, RegionStack, Row, RowKey,
-    SlowKey, Slowest, Stack, SuspendedKey, Thread, Word,
+    Goroutine, GoroutineKey, Kernel, Map, OwnedKey, Probe, Reading, RegionKey, RegionStack, Row,
+    RowKey, SlowKey, Slowest, Stack, SuspendedKey, Thread, Word,
 };
 
-use crate::maps::{self, Shared, setting};
+use crate::maps::{self, Pooled, Shared, setting};
 use crate::{registers, subprogs};
 
 #[derive(Clone, Copy)]
 pub struct Bpf;
 
-impl<K, V: 'static> Map<K, V> for Shared<HashMap<K, V>> {
+/// An [`OwnedKey`] that can be written in whole words.
+#[repr(C, align(8))]
+struct Aligned<K>(OwnedKey<K>);
+
+#[inline(always)]
+fn owned<K>(key: K) -> Aligned<K> {
+    let owner = setting!(owner) as u32;
+    Aligned(OwnedKey { key, owner })
+}
+
+impl<K, V: 'static> Map<K, V> for Pooled<K, V> {
     #[inline(always)]
     fn find(&self, key: K) -> Option<&'static V> {
-        // SAFETY: a value stays allocated while a program runs, and is changed only through cells.
-        self.0.get_ptr(key).map(|value| unsafe { &*value })
+        self.get(&owned(key))
     }
 
     #[inline(always)]
@@ -33,14 +42,23 @@ impl<K, V: 'static> Map<K, V> for Shared<HashMap<K, V>> {
         const { assert!(size_of::<V>() <= size_of::<Thread>()) };
         // SAFETY: it is big enough, and all zeros is a valid value of every map.
         let zeros = unsafe { &*maps::ZEROS.0.get_ptr(0)?.cast::<V>() };
+        let key = owned(key);
         // The insert fails if another thread has been quicker, or if the map is full.
-        let _ = self.0.insert(&key, zeros, BPF_NOEXIST.into());
-        self.find(key)
+        let _ = self.0.insert(&key.0, zeros, BPF_NOEXIST.into());
+        self.get(&key)
     }
 
     #[inline(always)]
     fn remove(&self, key: K) {
-        let _ = self.0.remove(key);
+        let _ = self.0.remove(&owned(key).0);
+    }
+}
+
+impl<K, V: 'static> Pooled<K, V> {
+    #[inline(always)]
+    fn get(&self, key: &Aligned<K>) -> Option<&'static V> {
+        // SAFETY: a value stays allocated while a program runs, and is changed only through cells.
+        self.0.get_ptr(&key.0).map(|value| unsafe { &*value })
     }
 }
 
@@ -98,7 +116,8 @@ impl Kernel for Bpf {
 
     #[inline(always)]
     fn function_state(self, function: FunctionId) -> Option<&'static FunctionState> {
-        maps::FUNCTIONS.0.get(function.0)
+        let page = function.0 / FunctionState::PER_PAGE;
+        maps::FUNCTIONS.get_value(page, &(function.0 % FunctionState::PER_PAGE))
     }
 
     #[inline(always)]

@@ -1,11 +1,12 @@
 //! The maps. The daemon finds them by these names.
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
-use aya_ebpf::macros::map;
+use aya_ebpf::btf_maps::{self, ArrayOfMaps};
+use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf};
 use fnpmu_common::{
-    BusyTime, COUNT_BUCKETS, Control, DeepKey, DropReason, Frame, FunctionId, FunctionState,
-    Goroutine, GoroutineKey, OverheadMeter, PidNamespace, RegionKey, RegionStack, Row, RowKey,
+    BusyTime, COUNT_BUCKETS, Control, DeepKey, DropReason, Frame, FunctionState, Goroutine,
+    GoroutineKey, OverheadMeter, OwnedKey, PidNamespace, RegionKey, RegionStack, Row, RowKey,
     Settings, Site, SlowKey, Slowest, SuspendedKey, Thread, Word,
 };
 
@@ -16,6 +17,7 @@ pub static SETTINGS: Settings = Settings {
     arm64: 0,
     old_read_helper: 0,
     filtered: 0,
+    owner: 0,
     pid_namespace: PidNamespace {
         device: 0,
         inode: 0,
@@ -37,9 +39,12 @@ pub struct Shared<M>(pub M);
 // SAFETY: the static is only the map's definition. Its values live in the kernel.
 unsafe impl<M> Sync for Shared<M> {}
 
+/// A hash map that the daemon may share among several copies of the programs.
+pub type Pooled<K, V> = Shared<HashMap<OwnedKey<K>, V>>;
+
 /// A hash map whose elements are allocated as needed. Only its buckets, of 16 bytes for each of
 /// `limit`, are allocated at once (`htab_map_alloc` in kernel/bpf/hashtab.c).
-const fn hash<K, V>(limit: u32) -> Shared<HashMap<K, V>> {
+const fn hash<K, V>(limit: u32) -> Pooled<K, V> {
     Shared(HashMap::with_max_entries(limit, BPF_F_NO_PREALLOC))
 }
 
@@ -49,42 +54,49 @@ const fn array<V>(length: u32) -> Shared<Array<V>> {
 
 /// The probed threads by task pointer, which is what the scheduler's tracepoint passes.
 #[map]
-pub static THREADS: Shared<HashMap<u64, Thread>> = hash(1 << 16);
+pub static THREADS: Pooled<u64, Thread> = hash(1 << 16);
 /// How many keys of `THREADS` have each hash. The switch hook skips other tasks with no helper
 /// call, since an array look-up is inlined (`array_map_gen_lookup` in kernel/bpf/arraymap.c).
 #[map]
 pub static THREAD_FILTER: Shared<Array<Word>> = array(1 << THREAD_FILTER_BITS);
 pub const THREAD_FILTER_BITS: u32 = 13;
 #[map]
-pub static GOROUTINES: Shared<HashMap<GoroutineKey, Goroutine>> = hash(1 << 16);
+pub static GOROUTINES: Pooled<GoroutineKey, Goroutine> = hash(1 << 16);
 #[map]
-pub static DEEP: Shared<HashMap<DeepKey, Frame>> = hash(1 << 16);
+pub static DEEP: Pooled<DeepKey, Frame> = hash(1 << 16);
 #[map]
-pub static SUSPENDED: Shared<HashMap<SuspendedKey, Frame>> = hash(1 << 16);
+pub static SUSPENDED: Pooled<SuspendedKey, Frame> = hash(1 << 16);
 #[map]
-pub static ROWS: Shared<HashMap<RowKey, Row>> = hash(1 << 17);
+pub static ROWS: Pooled<RowKey, Row> = hash(1 << 17);
 #[map]
-pub static REGION_STACKS: Shared<HashMap<RegionKey, RegionStack>> = hash(1 << 15);
+pub static REGION_STACKS: Pooled<RegionKey, RegionStack> = hash(1 << 15);
 #[map]
-pub static SLOWEST: Shared<HashMap<SlowKey, Slowest>> = hash(1 << 15);
+pub static SLOWEST: Pooled<SlowKey, Slowest> = hash(1 << 15);
 /// The id of each pair of markers, by `Probe::pair_key`.
 #[map]
-pub static PAIRS: Shared<HashMap<u32, u32>> = hash(1 << 13);
+pub static PAIRS: Pooled<u32, u32> = hash(1 << 16);
 /// The threads that file-wide probes skip, by serial number. An exec gives a thread a new serial.
 #[map]
-pub static UNSELECTED: Shared<HashMap<u64, u8>> = hash(1 << 16);
+pub static UNSELECTED: Pooled<u64, u8> = hash(1 << 16);
 /// The tail calls that can happen: the `Probe::entry` of the caller and of the callee.
 #[map]
-pub static TAIL_CALLS: Shared<HashMap<[u32; 2], u8>> = hash(1 << 16);
+pub static TAIL_CALLS: Pooled<[u32; 2], u8> = hash(1 << 16);
 
 /// The sites that cookies refer to. An entry is written once, before any probe has its index.
 #[map]
 pub static SITES: Shared<Array<Site>> = array(Site::LIMIT);
 #[map]
 pub static CONTROL: Shared<Array<Control>> = array(1);
-#[map]
-pub static FUNCTIONS: Shared<Array<FunctionState>> =
-    Shared(Array::with_max_entries(FunctionId::LIMIT, BPF_F_MMAPABLE));
+/// The pages of [`FunctionState`]s. Both look-ups are inlined (`array_of_map_gen_lookup` in
+/// kernel/bpf/arraymap.c).
+#[btf_map]
+pub static FUNCTIONS: ArrayOfMaps<FunctionPage, { FunctionState::PAGES as usize }> =
+    ArrayOfMaps::new();
+type FunctionPage = btf_maps::Array<
+    FunctionState,
+    { FunctionState::PER_PAGE as usize },
+    { BPF_F_MMAPABLE as usize },
+>;
 #[map]
 pub static OVERHEAD: Shared<Array<OverheadMeter>> =
     Shared(Array::with_max_entries(1, BPF_F_MMAPABLE));
@@ -96,10 +108,7 @@ pub static BUSY: Shared<Array<BusyTime>> =
 pub static ALARMS: RingBuf = RingBuf::with_byte_size(4096, 0);
 /// Histograms of an event's count per call, by function id and event index.
 #[map]
-pub static HISTOGRAMS: Shared<HashMap<[u32; 2], [Word; COUNT_BUCKETS]>> = hash(1 << 15);
-/// Calls for which there was no room even to count a drop: by function, and at 0 their sum.
-#[map]
-pub static LOST: Shared<Array<Word>> = array(FunctionId::LIMIT);
+pub static HISTOGRAMS: Pooled<[u32; 2], [Word; COUNT_BUCKETS]> = hash(1 << 15);
 /// By `DropReason`: not 0 once a drop for that reason has been logged.
 #[map]
 pub static LOGGED_DROPS: Shared<Array<Word>> = array(DropReason::ALL.len() as u32);

@@ -12,7 +12,7 @@ use fnpmu_common::{
     Thread, count_bucket, subprog,
 };
 
-use crate::bpf::Bpf;
+use crate::bpf::{Bpf, fetch_add};
 use crate::{drop_log, maps};
 
 /// Defines global functions, each with a typed wrapper that is true if the body returns non-zero.
@@ -110,8 +110,9 @@ global! {
     }
 
     fn count_lost(; function: u32) {
-        maps::LOST.increment(function);
-        if maps::LOST.increment(0) == Some(0) {
+        let count = |function| Some(fetch_add(&Bpf.function_state(function)?.lost, 1));
+        count(FunctionId(function));
+        if count(FunctionId::NONE) == Some(0) {
             drop_log::warn_of_lost_call();
         }
     }

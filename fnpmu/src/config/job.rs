@@ -18,7 +18,7 @@ use crate::process::{CgroupRule, Selector};
 use crate::suggest::one_of;
 use crate::yaml::{Position, Problem, Value, boolean};
 
-/// Targets are few because each has BPF maps and scheduler hooks of its own.
+/// Targets are few because each has BPF programs and scheduler hooks of its own.
 const MAX_TARGETS: usize = 64;
 const MAX_PATTERNS: usize = 10_000;
 const MAX_REGIONS: usize = 1000;

@@ -2,17 +2,19 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::{EbpfLogger, Level};
-use fnpmu_common::{PidNamespace, Settings};
+use fnpmu_common::{BusyTime, PidNamespace, Settings};
 use zerocopy::IntoBytes;
 
 use super::aya_gaps::UprobeMulti;
 use super::counter::Counters;
 use super::maps::{Maps, take};
+use super::pool::Membership;
 use super::privilege;
 use super::prober::Prober;
 use super::sites::SiteTable;
@@ -21,6 +23,9 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/fnpmu.bpf.o");
 
 /// The inode of the initial PID namespace: `PROC_PID_INIT_INO` in include/linux/proc_ns.h.
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+/// The size of the ring for aya-log. The programs write fewer than ten short messages in all.
+const LOG_BYTES: u32 = 16 << 10;
 
 pub struct Instance {
     pub prober: Prober,
@@ -38,18 +43,20 @@ impl Instance {
     /// kernel/events/core.c).
     pub fn load(events: usize, only_software: bool, filtered: bool) -> Result<Self> {
         privilege::require()?;
+        let membership = Arc::new(Membership::new());
         let mut settings = Settings {
             events: events as u64,
             arm64: cfg!(target_arch = "aarch64").into(),
             old_read_helper: only_software.into(),
             filtered: filtered.into(),
+            owner: membership.owner.into(),
             pid_namespace: pid_namespace()?,
         };
         // Some distributions' kernels withhold `bpf_perf_event_read_value`.
-        let ebpf = load_hooks(settings).or_else(|error| {
+        let ebpf = load_hooks(settings, &membership).or_else(|error| {
             tracing::debug!("trying the older helper for counters: {error:#}");
             settings.old_read_helper = 1;
-            load_hooks(settings)
+            load_hooks(settings, &membership)
         });
         let mut ebpf = ebpf.context(
             "the kernel refused fnpmu's BPF programs (they need Linux 6.1; `fnpmu doctor` says more)",
@@ -64,11 +71,13 @@ impl Instance {
             tracing::debug!("an entry that a signal handler restarts will count twice: {error:#}");
         }
         let sites = SiteTable::new(take(&mut ebpf, "SITES")?);
+        let maps = Maps::open(&mut ebpf, Arc::clone(&membership))?;
+        let shared_state = Arc::clone(&maps.shared_state);
         Ok(Self {
-            maps: Maps::open(&mut ebpf)?,
+            maps,
             logger: EbpfLogger::init(&mut ebpf)?,
             old_read_helper: settings.old_read_helper != 0,
-            prober: Prober::new(ebpf, multi, sites),
+            prober: Prober::new(ebpf, multi, sites, shared_state, membership),
         })
     }
 
@@ -118,21 +127,36 @@ fn follow_faults(ebpf: &mut Ebpf) -> Result<()> {
     Ok(())
 }
 
-fn load_hooks(mut settings: Settings) -> Result<Ebpf> {
+/// Returns the one loader. Making a loader parses the kernel's BTF, which takes 20 MiB for a moment.
+fn loader() -> MutexGuard<'static, EbpfLoader<'static>> {
+    static LOADER: LazyLock<Mutex<EbpfLoader>> = LazyLock::new(|| {
+        let mut loader = EbpfLoader::new();
+        loader
+            // The programs use no kernel types, so they need no relocation against the kernel's.
+            .btf(None)
+            .verifier_log_level(VerifierLogLevel::DEBUG)
+            .map_max_entries("AYA_LOGS", LOG_BYTES);
+        if let Ok(cpus) = aya::util::nr_cpus() {
+            loader.map_max_entries("BUSY", BusyTime::CPUS.min(cpus as u32));
+        }
+        Mutex::new(loader)
+    });
+    LOADER.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn load_hooks(settings: Settings, membership: &Membership) -> Result<Ebpf> {
     // The verifier removes the code of the messages below this level.
-    let is_verbose = tracing::enabled!(tracing::Level::DEBUG);
-    let level = if is_verbose {
-        Level::Debug
-    } else {
-        Level::Warn
-    } as u8;
-    let mut ebpf = EbpfLoader::new()
-        // The programs use no kernel types, so they need no relocation against the kernel's.
-        .btf(None)
-        .verifier_log_level(VerifierLogLevel::DEBUG)
+    let level = match tracing::enabled!(tracing::Level::DEBUG) {
+        true => &(Level::Debug as u8),
+        false => &(Level::Warn as u8),
+    };
+    // The loader borrows these few words for good.
+    let settings = Box::leak(Box::new(settings));
+    let mut ebpf = loader()
         .override_global("SETTINGS", &*settings.as_mut_bytes(), true)
-        .override_global(aya_log::LEVEL, &level, true)
+        .override_global(aya_log::LEVEL, level, true)
         .load(OBJECT)?;
+    membership.share_maps(&mut ebpf)?;
     for program in ["fnpmu_switch", "fnpmu_end"] {
         hook(&mut ebpf, program)?.load()?;
     }

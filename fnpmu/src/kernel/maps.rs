@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use aya::Ebpf;
-use aya::maps::{Array, HashMap, Map, MapData, MapError};
+use aya::maps::{Array, Map, MapData, MapError};
 use fnpmu_common::{
     COUNT_BUCKETS, Control, DeepKey, EventIndex, EventMask, Frame, FunctionId, Goroutine,
     GoroutineKey, Probe, RegionKey, RegionStack, Row, RowKey, SlowKey, Slowest, SuspendedKey,
@@ -16,65 +16,66 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::aya_gaps::RawMap;
 use super::counter::CounterListener;
+use super::pool::{Membership, PooledMap};
 use super::shared::{Alarm, SharedState};
 
 /// A [`Control`] in a form that aya can write.
 type ControlWords = [u64; size_of::<Control>() / size_of::<u64>()];
 
 pub struct Maps {
-    pub rows: RawMap<RowKey, Row>,
-    pub threads: RawMap<u64, Thread>,
-    pub goroutines: RawMap<GoroutineKey, Goroutine>,
-    pub deep: RawMap<DeepKey, Frame>,
-    pub suspended: RawMap<SuspendedKey, Frame>,
-    pub region_stacks: RawMap<RegionKey, RegionStack>,
-    pub slowest: RawMap<SlowKey, Slowest>,
+    pub rows: PooledMap<RowKey, Row>,
+    pub threads: PooledMap<u64, Thread>,
+    pub goroutines: PooledMap<GoroutineKey, Goroutine>,
+    pub deep: PooledMap<DeepKey, Frame>,
+    pub suspended: PooledMap<SuspendedKey, Frame>,
+    pub region_stacks: PooledMap<RegionKey, RegionStack>,
+    pub slowest: PooledMap<SlowKey, Slowest>,
     /// The last interval of slowest calls that was begun.
     slow_interval: u64,
-    pairs: HashMap<MapData, u32, u32>,
-    pub unselected: HashMap<MapData, u64, u8>,
-    /// The calls that had no row, by function id, with their sum at index 0.
-    pub lost: Array<MapData, u64>,
+    pairs: PooledMap<u32, u32>,
+    pub unselected: PooledMap<u64, u8>,
     /// At index 0, how many serial numbers have been given out.
     pub serial: Array<MapData, u64>,
-    tail_calls: HashMap<MapData, [u32; 2], u8>,
+    tail_calls: PooledMap<[u32; 2], u8>,
     pub shared_state: Arc<SharedState>,
     /// The budget's thread takes this.
     pub alarm: Option<Alarm>,
     /// Histograms of an event's count per call, by function id and event index.
-    pub histograms: RawMap<[u32; 2], [u64; COUNT_BUCKETS]>,
+    pub histograms: PooledMap<[u32; 2], [u64; COUNT_BUCKETS]>,
     counters: Vec<RawMap<u32, i32>>,
     control_map: Array<MapData, ControlWords>,
     control: Control,
     /// The events that may be started.
     allowed: EventMask,
+    membership: Arc<Membership>,
 }
 
 impl Maps {
-    pub(super) fn open(ebpf: &mut Ebpf) -> Result<Self> {
+    pub(super) fn open(ebpf: &mut Ebpf, membership: Arc<Membership>) -> Result<Self> {
+        let owner = membership.owner;
         let mut maps = Self {
-            rows: take_raw(ebpf, "ROWS")?,
-            threads: take_raw(ebpf, "THREADS")?,
-            goroutines: take_raw(ebpf, "GOROUTINES")?,
-            deep: take_raw(ebpf, "DEEP")?,
-            suspended: take_raw(ebpf, "SUSPENDED")?,
-            region_stacks: take_raw(ebpf, "REGION_STACKS")?,
-            slowest: take_raw(ebpf, "SLOWEST")?,
+            rows: take_pooled(ebpf, "ROWS", owner)?,
+            threads: take_pooled(ebpf, "THREADS", owner)?,
+            goroutines: take_pooled(ebpf, "GOROUTINES", owner)?,
+            deep: take_pooled(ebpf, "DEEP", owner)?,
+            suspended: take_pooled(ebpf, "SUSPENDED", owner)?,
+            region_stacks: take_pooled(ebpf, "REGION_STACKS", owner)?,
+            slowest: take_pooled(ebpf, "SLOWEST", owner)?,
             slow_interval: 1,
-            pairs: take(ebpf, "PAIRS")?,
-            unselected: take(ebpf, "UNSELECTED")?,
-            lost: take(ebpf, "LOST")?,
+            pairs: take_pooled(ebpf, "PAIRS", owner)?,
+            unselected: take_pooled(ebpf, "UNSELECTED", owner)?,
             serial: take(ebpf, "SERIAL")?,
-            tail_calls: take(ebpf, "TAIL_CALLS")?,
+            tail_calls: take_pooled(ebpf, "TAIL_CALLS", owner)?,
             shared_state: Arc::new(SharedState::open(ebpf)?),
             alarm: Some(Alarm(take(ebpf, "ALARMS")?)),
-            histograms: take_raw(ebpf, "HISTOGRAMS")?,
+            histograms: take_pooled(ebpf, "HISTOGRAMS", owner)?,
             counters: EventIndex::all()
-                .map(|EventIndex(event)| take_raw(ebpf, &format!("COUNTERS{event}")))
+                .map(|EventIndex(event)| take_counters(ebpf, &format!("COUNTERS{event}")))
                 .collect::<Result<_>>()?,
             control_map: take(ebpf, "CONTROL")?,
             control: Control::default(),
             allowed: EventMask::MAX,
+            membership,
         };
         maps.stop_events(u8::MAX)?;
         Ok(maps)
@@ -114,28 +115,36 @@ impl Maps {
     }
 
     pub fn clear_histograms(&self, chosen: impl Fn(FunctionId) -> bool) -> Result<()> {
-        self.histograms.for_each(|key @ [function, _event], _| {
-            match chosen(FunctionId(*function)) {
-                true => self.histograms.remove(*key),
-                false => Ok(()),
-            }
-        })
+        self.histograms
+            .remove_if(|[function, _event]| chosen(FunctionId(function)))
     }
 
     /// Deletes what the maps hold for these ids, so that other functions can have them.
     pub fn forget_functions(&mut self, functions: &HashSet<FunctionId>) -> Result<()> {
-        let is_theirs = |entry: &u32| functions.contains(&Probe(u64::from(*entry)).function());
-        for pair in self.tail_calls.keys().collect::<Result<Vec<_>, _>>()? {
-            if pair.iter().any(is_theirs) {
-                self.tail_calls.remove(&pair)?;
-            }
-        }
-        for key in self.pairs.keys().collect::<Result<Vec<_>, _>>()? {
-            if is_theirs(&key) {
-                self.pairs.remove(&key)?;
-            }
-        }
+        let is_theirs = |entry: u32| functions.contains(&Probe(u64::from(entry)).function());
+        self.tail_calls
+            .remove_if(|pair| pair.into_iter().any(is_theirs))?;
+        self.pairs.remove_if(is_theirs)?;
         self.clear_histograms(|function| functions.contains(&function))
+    }
+
+    /// Deletes what targets that are gone have left in the maps that this one shared with them.
+    pub fn delete_leftovers(&self) -> Result<()> {
+        let owners = self.membership.take_departed();
+        if owners.is_empty() {
+            return Ok(());
+        }
+        self.rows.remove_those_of(&owners)?;
+        self.threads.remove_those_of(&owners)?;
+        self.goroutines.remove_those_of(&owners)?;
+        self.deep.remove_those_of(&owners)?;
+        self.suspended.remove_those_of(&owners)?;
+        self.region_stacks.remove_those_of(&owners)?;
+        self.slowest.remove_those_of(&owners)?;
+        self.pairs.remove_those_of(&owners)?;
+        self.unselected.remove_those_of(&owners)?;
+        self.tail_calls.remove_those_of(&owners)?;
+        self.histograms.remove_those_of(&owners)
     }
 
     pub fn keep_event_histograms(&mut self, on: bool) -> Result<()> {
@@ -161,14 +170,12 @@ impl Maps {
 
     /// Counts the passes from one marker of a set to another under the id `pair`.
     pub fn name_pair(&mut self, from: Probe, to: Probe, pair: FunctionId) -> Result<()> {
-        let result = self.pairs.insert(from.pair_key(to), pair.0, 0);
-        result.context("cannot use the BPF map PAIRS")
+        self.shared_state.functions.make_room(pair)?;
+        self.pairs.set(from.pair_key(to), pair.0)
     }
 
     pub fn allow_tail_call(&mut self, caller: Probe, callee: Probe) -> Result<()> {
-        let key = [caller.entry(), callee.entry()];
-        let result = self.tail_calls.insert(key, 1, 0);
-        result.context("cannot use the BPF map TAIL_CALLS")
+        self.tail_calls.set([caller.entry(), callee.entry()], 1)
     }
 
     fn set_counting_since(&mut self, events: EventMask, epoch: u64) -> Result<()> {
@@ -205,6 +212,7 @@ pub(super) fn map_data<'a>(ebpf: &'a Ebpf, name: &str) -> Result<&'a MapData> {
     match ebpf.map(name) {
         Some(
             Map::Array(data)
+            | Map::ArrayOfMaps(data)
             | Map::HashMap(data)
             | Map::LruHashMap(data)
             | Map::PerfEventArray(data)
@@ -222,13 +230,20 @@ pub(super) fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &st
     })
 }
 
-fn take_raw<K, V>(ebpf: &mut Ebpf, name: &str) -> Result<RawMap<K, V>>
+fn take_pooled<K, V>(ebpf: &mut Ebpf, name: &str, owner: u32) -> Result<PooledMap<K, V>>
 where
-    K: FromBytes + IntoBytes,
+    K: FromBytes + IntoBytes + Copy,
     V: FromBytes + IntoBytes,
 {
     match ebpf.take_map(name) {
-        Some(Map::HashMap(data) | Map::PerfEventArray(data)) => RawMap::new(data, name),
+        Some(Map::HashMap(data)) => PooledMap::new(data, name, owner),
+        _ => bail!("the BPF object has no map {name}"),
+    }
+}
+
+fn take_counters(ebpf: &mut Ebpf, name: &str) -> Result<RawMap<u32, i32>> {
+    match ebpf.take_map(name) {
+        Some(Map::PerfEventArray(data)) => RawMap::new(data, name),
         _ => bail!("the BPF object has no map {name}"),
     }
 }

@@ -5,6 +5,7 @@ mod breakpoint;
 mod calibration;
 mod clock;
 pub mod counter;
+mod function_states;
 #[allow(dead_code, reason = "the collector does not use guards yet")]
 mod guard;
 mod hold;
@@ -14,6 +15,7 @@ mod link;
 mod maps;
 mod pages;
 mod perf;
+mod pool;
 pub mod privilege;
 mod prober;
 mod proc_files;

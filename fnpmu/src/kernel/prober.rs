@@ -15,6 +15,8 @@ use fnpmu_common::{Cookie, Epilogue, Probe};
 
 use super::aya_gaps::{UprobeMulti, attach_with_semaphore};
 use super::link::{Handle, Link};
+use super::pool::Membership;
+use super::shared::SharedState;
 use super::sites::SiteTable;
 use super::thread_cpu_ns;
 use crate::binary::FileOffset;
@@ -123,6 +125,9 @@ pub struct Prober {
     programs: Arc<Mutex<Programs>>,
     has_multi: bool,
     loading_ns: Arc<AtomicU64>,
+    shared_state: Arc<SharedState>,
+    /// It comes after `programs`, whose hooks must be detached before this is dropped.
+    membership: Arc<Membership>,
 }
 
 struct Programs {
@@ -132,8 +137,16 @@ struct Programs {
 }
 
 impl Prober {
-    pub(super) fn new(ebpf: Ebpf, multi: Option<UprobeMulti>, sites: SiteTable) -> Self {
+    pub(super) fn new(
+        ebpf: Ebpf,
+        multi: Option<UprobeMulti>,
+        sites: SiteTable,
+        shared_state: Arc<SharedState>,
+        membership: Arc<Membership>,
+    ) -> Self {
         Self {
+            shared_state,
+            membership,
             has_multi: multi.is_some(),
             loading_ns: Arc::default(),
             programs: Arc::new(Mutex::new(Programs { ebpf, multi, sites })),
@@ -160,6 +173,15 @@ impl Prober {
         self.loading_ns.load(Relaxed)
     }
 
+    /// Keeps the programs' entries in the pool's maps for as long as `link` can run the programs.
+    fn with_membership(&self, link: Link) -> Link {
+        let hold = |handle| Box::new((handle, Arc::clone(&self.membership))) as Handle;
+        match link {
+            Link::Multi(handle) => Link::Multi(hold(handle)),
+            Link::Perf(handles) => Link::Perf(handles.into_iter().map(hold).collect()),
+        }
+    }
+
     /// Attaches probes in `file`. Each offset must be the start of an instruction, which the kernel
     /// does not check (`uprobe_register` in kernel/events/uprobes.c).
     pub fn attach(
@@ -173,6 +195,9 @@ impl Prober {
         let Programs { ebpf, multi, sites } = &mut *programs;
         let (pid, _) = scope.ids();
         let uprobes = points.iter().map(|point| {
+            self.shared_state
+                .functions
+                .make_room(point.probe.function())?;
             Ok(Uprobe {
                 offset: point.offset,
                 semaphore: point.semaphore,
@@ -181,7 +206,8 @@ impl Prober {
         });
         let points = uprobes.collect::<Result<Vec<_>>>()?;
         let (multi, loading_ns) = (multi.as_mut(), Some(&*self.loading_ns));
-        attach_uprobes(ebpf, multi, program, file, &points, scope, loading_ns)
+        let link = attach_uprobes(ebpf, multi, program, file, &points, scope, loading_ns)?;
+        Ok(self.with_membership(link))
     }
 }
 

@@ -10,13 +10,14 @@ use aya::maps::{MapData, RingBuf};
 use fnpmu_common::{BusyTime, FunctionId, FunctionState, OverheadMeter};
 
 use super::aya_gaps::MappedArray;
-use super::maps::map_data;
+use super::function_states::FunctionStates;
+use super::maps::{map_data, take};
 use super::monotonic_ns;
 use crate::model::HitCosts;
 
 /// Each function's [`FunctionState`], the [`OverheadMeter`], and each CPU's [`BusyTime`].
 pub struct SharedState {
-    functions: MappedArray,
+    pub(super) functions: FunctionStates,
     meter: MappedArray,
     busy: MappedArray,
 }
@@ -28,20 +29,25 @@ pub struct WindowCalls {
 }
 
 impl SharedState {
-    pub(super) fn open(ebpf: &Ebpf) -> Result<Self> {
+    pub(super) fn open(ebpf: &mut Ebpf) -> Result<Self> {
         Ok(Self {
-            functions: MappedArray::new::<FunctionState>(map_data(ebpf, "FUNCTIONS")?)?,
+            functions: FunctionStates::new(take(ebpf, "FUNCTIONS")?)?,
             meter: MappedArray::new::<OverheadMeter>(map_data(ebpf, "OVERHEAD")?)?,
             busy: MappedArray::new::<BusyTime>(map_data(ebpf, "BUSY")?)?,
         })
     }
 
     fn load(&self, id: FunctionId, field: usize) -> u64 {
-        self.functions.word(id.0, field).load(SeqCst)
+        let word = self.functions.word(id, field);
+        word.map_or(0, |word| word.load(SeqCst))
     }
 
     fn store(&self, id: FunctionId, field: usize, value: u64) {
-        self.functions.word(id.0, field).store(value, SeqCst);
+        // A function that gets no room gets no probes either: attaching them reports the error.
+        let _ = self.functions.make_room(id);
+        if let Some(word) = self.functions.word(id, field) {
+            word.store(value, SeqCst);
+        }
     }
 
     /// Measures every call that begins from `from_ns` on, and discards older ones.
@@ -79,6 +85,11 @@ impl SharedState {
         self.load(id, offset_of!(FunctionState, spent_ns))
     }
 
+    /// How many calls of a function had no row. For [`FunctionId::NONE`], those of all functions.
+    pub fn lost_calls(&self, id: FunctionId) -> u64 {
+        self.load(id, offset_of!(FunctionState, lost))
+    }
+
     /// What the hits on all probes have cost so far.
     pub fn spent_ns(&self) -> u64 {
         let word = self.meter.word(0, offset_of!(OverheadMeter, spent_ns));
@@ -88,7 +99,7 @@ impl SharedState {
     /// The CPU time of the threads that have hit a probe, up to this very moment.
     /// [`super::process_cpu_ns`] lags by up to a tick, which is longer than most windows.
     pub fn busy_ns(&self) -> u64 {
-        let states = (0..BusyTime::CPUS).map(|cpu| self.busy.word(cpu, 0).load(SeqCst));
+        let states = (0..self.busy.length()).map(|cpu| self.busy.word(cpu, 0).load(SeqCst));
         let used = states.filter(|state| *state != 0);
         used.map(|state| BusyTime::read(state, monotonic_ns()))
             .fold(0, u64::wrapping_add)

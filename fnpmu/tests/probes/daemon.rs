@@ -1,5 +1,7 @@
 //! A daemon over time: what reloads leave behind, and its health.
 
+use std::collections::BTreeMap;
+use std::fs;
 use std::process::Command;
 
 use serde_json::Value;
@@ -99,4 +101,87 @@ fn a_daemon_is_unhealthy_while_its_collector_hangs() {
     assert!(answers("/metrics"), "the server must be alive");
     stall.finish().success();
     wait_until("good health", || answers("/-/healthy").then_some(()));
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn nine_full_sets_of_markers_are_measured_from_the_start_and_after_a_reload() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("config/many_markers.c", &[]);
+    let mut process = Process::ready(&program, &[]);
+    let sets: Vec<_> = (1..=9).map(|set| format!("usdt:set{set}:*")).collect();
+    let target = |name: &str, count: usize| {
+        let (pid, regions) = (process.pid(), &sets[..count]);
+        format!("- {{name: {name}, pid: {pid}, regions: {regions:?}}}\n")
+    };
+    let config = |late| {
+        format!(
+            "max_overhead: off\ntargets:\n{}{}",
+            target("early", 9),
+            target("late", late)
+        )
+    };
+    let mut daemon = Daemon::start(&scratch, &config(1), "200ms");
+    daemon.reload(&config(9));
+    process.go();
+    process.stdout_line("done");
+    let metrics = daemon.fresh();
+    for name in ["early", "late"] {
+        let passes = metrics.all("calls_total", &format!("target={name}"));
+        assert_eq!(passes, [1.0; 9 * 31], "{name}");
+    }
+}
+
+/// Returns the bytes that each of the daemon's BPF hash maps takes, by its id.
+fn hash_maps(daemon: &Daemon) -> BTreeMap<u64, u64> {
+    let infos = fs::read_dir(format!("/proc/{}/fdinfo", daemon.process.pid())).unwrap();
+    let infos = infos.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
+    let hash_map = |info: String| {
+        let field = |name| -> Option<u64> {
+            let (_, rest) = info.split_once(name)?;
+            rest.split_whitespace().next()?.parse().ok()
+        };
+        (field("map_type:")? == 1).then_some((field("map_id:")?, field("memlock:")?))
+    };
+    infos.filter_map(hash_map).collect()
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn targets_that_share_maps_keep_their_own_counts_and_leave_nothing_behind() {
+    let scratch = Scratch::new();
+    let (program, _) = worker(&scratch, 'a');
+    let mut worker = Process::ready(&program, &["2"]);
+    let pid = worker.pid();
+    // Each target gives the same id to its first function, and has the same threads.
+    let config = |count| {
+        let target = |index: usize| {
+            let function = ["held", "second"][index % 2];
+            format!("- {{name: t{index}, pid: {pid}, functions: {function}}}\n")
+        };
+        "max_overhead: off\ntargets:\n".to_owned() + &(0..count).map(target).collect::<String>()
+    };
+    let mut daemon = Daemon::start(&scratch, &config(3), QUICKLY);
+    let own_maps = hash_maps(&daemon);
+    daemon.reload(&config(5));
+    assert!(hash_maps(&daemon).keys().eq(own_maps.keys()));
+    worker.go();
+    daemon.until("calls", |it| it.sum("calls_total", "target=t3") > Some(9.0));
+    let rounds = stop(&mut worker);
+    let metrics = daemon.fresh();
+    for index in 0..5 {
+        let calls = [2.0, rounds][index % 2];
+        metrics.expect("calls_total", &format!("target=t{index}"), calls);
+    }
+
+    worker.go();
+    daemon.until("open calls", |it| {
+        it.sum("calls_in_flight", "function=held") == Some(6.0)
+    });
+    daemon.reload(&config(3));
+    let rounds = stop(&mut worker);
+    daemon.fresh().expect("calls_total", "target=t1", rounds);
+    wait_until("empty maps", || {
+        (hash_maps(&daemon) == own_maps).then_some(())
+    });
 }

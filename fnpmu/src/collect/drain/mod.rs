@@ -5,7 +5,7 @@ mod dump;
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use fnpmu_common::{BUCKETS, DropReason, FunctionId, Row, RowKey};
 
 use super::event_layout::EventLayout;
@@ -139,7 +139,8 @@ impl Drain {
         for function in dump.unwound {
             totals.count_drops(function, DropReason::Unwound, 1);
         }
-        self.accumulate_lost(maps, totals)
+        self.accumulate_lost(maps, totals);
+        maps.delete_leftovers()
     }
 
     /// If threads that the programs were skipping are selected again, returns the functions in
@@ -254,27 +255,25 @@ impl Drain {
     /// Tells the programs which threads to skip from now on.
     fn set_unselected(&mut self, maps: &mut Maps, threads: HashSet<u64>) -> Result<()> {
         for thread in self.unselected.difference(&threads) {
-            maps.unselected.remove(thread)?;
+            maps.unselected.remove(*thread)?;
         }
         for thread in threads.difference(&self.unselected) {
-            let result = maps.unselected.insert(thread, 1, 0);
-            result.context("cannot use the BPF map UNSELECTED")?;
+            maps.unselected.set(*thread, 1)?;
         }
         self.unselected = threads;
         Ok(())
     }
 
-    fn accumulate_lost(&mut self, maps: &Maps, totals: &mut TargetTotals) -> Result<()> {
+    fn accumulate_lost(&mut self, maps: &Maps, totals: &mut TargetTotals) {
         let mut newly_lost = |function: FunctionId| {
-            let count = maps.lost.get(&function.0, 0)?;
-            anyhow::Ok(count - self.lost.insert(function, count).unwrap_or(0))
+            let count = maps.shared_state.lost_calls(function);
+            count - self.lost.insert(function, count).unwrap_or(0)
         };
-        if newly_lost(FunctionId::NONE)? > 0 {
+        if newly_lost(FunctionId::NONE) > 0 {
             for (function, entry) in totals.iter_mut() {
-                entry.fresh.dropped[DropReason::MapFull as usize] += newly_lost(function)?;
+                entry.fresh.dropped[DropReason::MapFull as usize] += newly_lost(function);
             }
         }
-        Ok(())
     }
 
     /// Each function's threads, oldest first.

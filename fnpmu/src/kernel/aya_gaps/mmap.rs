@@ -32,6 +32,11 @@ impl MappedArray {
         Ok(Self { words, value_size })
     }
 
+    /// How many values it has.
+    pub fn length(&self) -> u32 {
+        (size_of_val(self.words) / self.value_size) as u32
+    }
+
     /// The word that lies `offset` bytes into the value at `index`.
     pub fn word(&self, index: u32, offset: usize) -> &AtomicU64 {
         &self.words[(index as usize * self.value_size + offset) / size_of::<u64>()]

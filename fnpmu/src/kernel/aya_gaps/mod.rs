@@ -9,12 +9,14 @@
 //! | | Values that are not `Copy` | The shared layouts are made of `Cell`s |
 //! | | Putting a counter into a perf-event array | aya fills a slot only with an output buffer of its own |
 //! | [`MappedArray`] | `mmap` of an array | The budget updates single words of values that the programs write too |
+//! | [`reuse_map`] | Sharing a map between objects without pinning it | Targets share their hash maps, and a BPF file system needs `CAP_SYS_ADMIN` |
 //!
 //! The structs named `Attr` are parts of `union bpf_attr` in include/uapi/linux/bpf.h.
 #![expect(unsafe_code, reason = "the system calls take raw pointers")]
 
 mod map;
 mod mmap;
+mod reuse;
 mod semaphore;
 mod uprobe_multi;
 
@@ -25,6 +27,7 @@ use aya_obj::generated::bpf_cmd;
 
 pub use map::RawMap;
 pub use mmap::MappedArray;
+pub use reuse::reuse_map;
 pub use semaphore::attach_with_semaphore;
 pub use uprobe_multi::UprobeMulti;
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
@@ -16,43 +16,41 @@ use crate::binary::FileOffset;
 use crate::kernel::maps::map_data;
 use crate::kernel::prober::{Program, Uprobe};
 
+/// A relocated object takes 3 MiB, so none is kept. Each program is relocated when it is loaded.
 pub struct UprobeMulti {
-    object: Object,
+    object: &'static [u8],
+    /// The descriptors of the object's maps, which aya owns, by name.
+    maps: HashMap<String, RawFd>,
     btf: OwnedFd,
     loaded: HashMap<Program, OwnedFd>,
 }
 
 impl UprobeMulti {
-    /// Relocates `object` anew. Returns `None` if the kernel has no `uprobe_multi` that works.
-    pub fn new(ebpf: &Ebpf, object: &[u8]) -> Result<Option<Self>> {
+    /// `ebpf` must be loaded from `object`. Returns `None` if the kernel has no `uprobe_multi` that
+    /// works.
+    pub fn new(ebpf: &Ebpf, object: &'static [u8]) -> Result<Option<Self>> {
         if std::env::var_os("FNPMU_NO_UPROBE_MULTI").is_some() {
             return Ok(None);
         }
-        let mut object = Object::parse(object)?;
+        let mut parsed = Object::parse(object)?;
         let features = aya::features()
             .btf()
             .context("the kernel has no BTF support")?;
-        let btf = object
+        let btf = parsed
             .fixup_and_sanitize_btf(features)?
             .context("the BPF object has no BTF")?;
         let btf = load_btf(&btf.to_bytes()).context("cannot load the programs' types")?;
-
-        let maps = std::mem::take(&mut object.maps);
-        let mut descriptors = Vec::new();
-        for (name, map) in &maps {
-            let fd = map_data(ebpf, name)?.fd().as_fd().as_raw_fd();
-            descriptors.push((name.as_str(), fd, map));
-        }
-        let code = object
-            .functions
-            .keys()
-            .map(|&(section, _)| section)
-            .collect();
-        object.relocate_maps(descriptors.into_iter(), &code)?;
-        object.relocate_calls(&code)?;
-
+        let descriptor = |name: String| {
+            let fd = map_data(ebpf, &name)?.fd().as_fd().as_raw_fd();
+            Ok((name, fd))
+        };
         let mut multi = Self {
             object,
+            maps: parsed
+                .maps
+                .into_keys()
+                .map(descriptor)
+                .collect::<Result<_>>()?,
             btf,
             loaded: HashMap::new(),
         };
@@ -78,11 +76,28 @@ impl UprobeMulti {
 
     pub fn load(&mut self, program: Program) -> Result<()> {
         if !self.loaded.contains_key(&program) {
-            let code = &self.object.functions[&self.object.programs[program.name()].function_key()];
-            let loaded = load_multi_program(code, &self.object.license, self.btf.as_fd())?;
+            let mut object = Object::parse(self.object)?;
+            let code = self.relocate(&mut object, program)?;
+            let loaded = load_multi_program(&code, &object.license, self.btf.as_fd())?;
             self.loaded.insert(program, loaded);
         }
         Ok(())
+    }
+
+    /// Returns the code of `program`, with the functions that it calls.
+    fn relocate(&self, object: &mut Object, program: Program) -> Result<Function> {
+        let maps = std::mem::take(&mut object.maps);
+        let maps = maps
+            .iter()
+            .map(|(name, map)| (&**name, self.maps[name], map));
+        let sections = object.functions.keys().map(|&(section, _)| section);
+        let sections = sections.collect();
+        object.relocate_maps(maps, &sections)?;
+        object.programs.retain(|name, _| name == program.name());
+        let key = object.programs[program.name()].function_key();
+        object.relocate_calls(&sections)?;
+        let code = object.functions.remove(&key);
+        code.context("the BPF object lacks its code")
     }
 
     /// Attaches `program`, which must be loaded, at all `points`. `pid` 0 is every process.
