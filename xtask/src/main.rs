@@ -33,10 +33,14 @@ enum Task {
     Bench(bench::Args),
     /// Build a .deb and a tarball
     Dist(dist::Args),
-    /// Keep the daemon under churn, reloads and scrapes, and check that nothing leaks or is lost
+    /// Check at length that the daemon leaks and loses nothing, and that no program is harmed
     Soak {
+        /// How long the daemon is kept under churn, reloads and scrapes
         #[arg(long, default_value_t = 20)]
         minutes: u64,
+        /// Run only the tests whose names contain this, such as `harm_soak::`
+        #[arg(default_value = "soak::")]
+        filter: String,
     },
     /// Take the README's picture of `top` anew
     Capture(capture::Args),
@@ -54,7 +58,7 @@ fn main() -> anyhow::Result<ExitCode> {
         Task::Test(args) => return test::run(args),
         Task::Bench(args) => bench::run(&args)?,
         Task::Dist(args) => dist::run(args)?,
-        Task::Soak { minutes } => soak::run(minutes)?,
+        Task::Soak { minutes, filter } => soak::run(minutes, &filter)?,
         Task::Capture(args) => capture::run(&args)?,
         Task::Ebpf { check } => ebpf::build(&builds::Builds::own(), check)?,
     }

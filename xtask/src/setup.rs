@@ -114,6 +114,19 @@ pub fn conda(name: &str, version: &str) -> Result<PathBuf> {
     Ok(prefix)
 }
 
+/// Returns the `node` on PATH, if it can move its code to large pages. Debian's and conda-forge's
+/// are built as shared libraries, which cannot.
+pub fn node_with_large_pages() -> Result<PathBuf> {
+    let mut node = Command::new("node");
+    node.args(["--use-largepages=on", "-p", "process.execPath"]);
+    let output = node.output().context("there is no `node` on PATH")?;
+    if !output.status.success() || !output.stderr.is_empty() {
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        bail!("this needs a Node.js from nodejs.org: {}", complaint.trim());
+    }
+    Ok(String::from_utf8(output.stdout)?.trim().into())
+}
+
 /// Returns the source of this compiler's standard library. If it is missing, rustup installs it, or
 /// failing that micromamba.
 pub fn rust_source() -> Result<PathBuf> {

@@ -14,12 +14,12 @@ use crate::names::{assert_calls, shell, stat};
 use crate::rig::{Process, Program, Report, Scratch, assert_near, fnpmu, run};
 
 /// A cgroup below the one that the test runs in. It is removed when dropped.
-struct Group {
+pub struct Group {
     path: PathBuf,
 }
 
 impl Group {
-    fn new(scratch: &Scratch) -> Self {
+    pub fn new(scratch: &Scratch) -> Self {
         let mut mounts = procfs::mounts().unwrap().into_iter();
         let root = mounts
             .find(|it| it.fs_vfstype == "cgroup2")
@@ -40,7 +40,7 @@ impl Group {
         Self::at(self.path.join(name))
     }
 
-    fn text(&self) -> &str {
+    pub fn text(&self) -> &str {
         self.path.to_str().unwrap()
     }
 }

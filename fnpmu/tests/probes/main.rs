@@ -26,6 +26,7 @@ mod fleet;
 mod following;
 mod go;
 mod guide;
+mod harm_soak;
 mod httpd;
 mod hunt;
 mod hunt_fleeting;

@@ -26,6 +26,7 @@ pub enum Need {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Resource {
     Arm64Gcc,
+    Bolt,
     Chromium,
     Clang,
     CurrentGo,
@@ -43,6 +44,7 @@ pub enum Resource {
     Lld,
     Memcached,
     Mold,
+    Node,
     Openssl,
     Perf,
     #[value(name = "perf_event_paranoid>0")]

@@ -92,6 +92,7 @@ impl<'a> Provisions<'a> {
     fn attempt(&mut self, resource: Resource) -> Outcome {
         let result = match resource {
             Resource::Arm64Gcc => setup::packages(&["g++-aarch64-linux-gnu"]),
+            Resource::Bolt => self.install_bolt(),
             Resource::Chromium => setup::packages(&["chromium"]),
             Resource::Clang => setup::packages(&["clang-22", "lld-22"]),
             Resource::CurrentGo => self.fetch_current_go(),
@@ -108,6 +109,7 @@ impl<'a> Provisions<'a> {
             Resource::Lld => setup::packages(&["lld-22"]),
             Resource::Memcached => self.build_server(&servers::MEMCACHED),
             Resource::Mold => setup::packages(&["mold"]),
+            Resource::Node => self.find_node(),
             Resource::Openssl => setup::packages(&["openssl"]),
             Resource::Perf => setup::packages(&["linux-perf"]),
             Resource::PerfEventParanoid => check_perf_event_paranoid(),
@@ -137,6 +139,20 @@ impl<'a> Provisions<'a> {
     fn fetch_current_go(&mut self) -> Result<()> {
         let go = setup::conda("go", CURRENT_GO)?.join("go/bin/go");
         self.variables.insert("FNPMU_TEST_CURRENT_GO", go.into());
+        Ok(())
+    }
+
+    /// BOLT looks for its run-time library beside the path that it was started by.
+    fn install_bolt(&mut self) -> Result<()> {
+        setup::packages(&["bolt-16"])?;
+        let bolt = "/usr/lib/llvm-16/bin/llvm-bolt";
+        self.variables.insert("FNPMU_TEST_BOLT", bolt.into());
+        Ok(())
+    }
+
+    fn find_node(&mut self) -> Result<()> {
+        let node = setup::node_with_large_pages()?;
+        self.variables.insert("FNPMU_TEST_NODE", node.into());
         Ok(())
     }
 

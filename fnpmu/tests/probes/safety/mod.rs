@@ -1,5 +1,6 @@
 //! Programs that a careless probe would break or miscount.
 
+pub mod copying;
 mod edges;
 pub mod hazard;
 mod killed;

@@ -13,7 +13,7 @@ PROBED __attribute__((section("moved"), aligned(4096))) long work(long x) {
 __asm__(".pushsection moved, \"ax\"\n.subsection 1\n.balign 4096\n.popsection");
 
 int main(int count, char **arguments) {
-    if (count > 2) pause_at("ready");
+    if (count > 2 && strcmp(arguments[1], "constructor") != 0) pause_at("ready");
     long sum = 0;
     for (int i = 0; i < 10; i++) sum += work(i);
     move_page(arguments[1], work);
