@@ -40,7 +40,7 @@ pub fn elf(bytes: &[u8]) -> bool {
         assert!(named.contains(&symbol));
     }
     assert!(object.relocations().is_sorted_by_key(|slot| slot.address));
-    for function in object.inlined_sites(&all).iter().flatten().take(2) {
+    for function in object.inlined_sites(&[&all]).iter().flatten().take(2) {
         _ = object.declaration_of(function);
     }
     for marker in object.markers() {

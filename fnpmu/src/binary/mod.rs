@@ -27,7 +27,7 @@ pub use elf::relocations::RelocationTarget;
 pub use go::GoInfo;
 pub use limits::LIBRARIES as MAX_LIBRARIES;
 pub use markers::Marker;
-pub use names::{Glob, Inlined, Match, MatchKind, Pattern, nearest_names};
+pub use names::{Glob, Inlined, Match, MatchKind, Pattern, Search, nearest_names};
 pub use open::open_regular;
 pub use symbols::{Symbol, SymbolKind};
 pub use unusable::Unusable;

@@ -14,11 +14,11 @@ mod overhead;
 mod placement;
 mod rewrites;
 mod series;
-#[cfg(test)]
-mod simulation;
 mod slowest;
 mod sums;
 mod targets;
+#[cfg(test)]
+mod tests;
 mod totals;
 mod world;
 

@@ -5,8 +5,8 @@ use crate::text::units::counted;
 
 /// The inlined functions that match. There are none without DWARF, and unreadable DWARF gives a
 /// warning.
-pub fn inlined(object: &Object, pattern: &Pattern) -> Vec<Inlined> {
-    object.inlined_sites(pattern).unwrap_or_else(|error| {
+pub fn inlined(object: &Object, patterns: &[&Pattern]) -> Vec<Inlined> {
+    object.inlined_sites(patterns).unwrap_or_else(|error| {
         tracing::warn!("cannot tell which calls were inlined: {error}");
         Vec::new()
     })

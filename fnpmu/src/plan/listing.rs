@@ -13,8 +13,8 @@ const MAX_SUGGESTIONS: usize = 16;
 
 pub fn list_functions(plan: &Plan, request: &Request, costs: HitCosts) -> Vec<ListedFunction> {
     let mut inlines = BTreeMap::new();
-    for (pattern, index) in &plan.hits {
-        let found = inlined(&plan.objects[index.0], &request.patterns[*pattern]);
+    for (index, hits) in &plan.hits {
+        let found = inlined(&plan.objects[index.0], &request.patterns_at(hits));
         inlines.extend(found.into_iter().map(|it| ((*index, it.label.clone()), it)));
     }
     let wanted = inlines.iter().filter(|_| inlines.len() <= MAX_SUGGESTIONS);

@@ -3,15 +3,16 @@
 mod conditions;
 mod ifunc;
 mod inlining;
+mod interposition;
 mod listing;
 mod query;
 mod region;
 mod unmatched;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::binary::{LinkAddress, Match, MatchKind, Object, Pattern};
+use crate::binary::{LinkAddress, Match, MatchKind, Object, Pattern, Search};
 use crate::code::{
     Conditions, Exit, ExitChoice, ObjectIndex, Planner, Probes, Site, Skip, checks_own_code,
 };
@@ -63,6 +64,10 @@ impl Request {
         );
         Self { patterns, ..self }
     }
+
+    pub fn patterns_at(&self, indexes: &BTreeSet<usize>) -> Vec<&Pattern> {
+        indexes.iter().map(|index| &self.patterns[*index]).collect()
+    }
 }
 
 /// What `--inside` makes of a function or region.
@@ -90,6 +95,8 @@ pub struct Planned {
     pub probes: Result<Probes, Skip>,
     /// Other selected names for the same code.
     pub aliases: BTreeSet<String>,
+    /// The label of the object whose function of the same name the process calls instead.
+    pub interposed_by: Option<String>,
 }
 
 impl Planned {
@@ -109,8 +116,8 @@ pub struct Plan {
     pub regions: Vec<PlannedRegion>,
     /// What each of [`Request::queries`] has selected.
     pub matches: Vec<BTreeSet<Name>>,
-    /// Which pattern has matched in which object.
-    pub hits: BTreeSet<(usize, ObjectIndex)>,
+    /// The indexes of the patterns that have matched in each object.
+    pub hits: BTreeMap<ObjectIndex, BTreeSet<usize>>,
     /// The IFUNC implementations that are probed. The plan holds for processes that use the same.
     pub choices: Vec<Choice>,
     /// The pattern of `--inside`, and the rows that hold what it has selected.
@@ -147,14 +154,14 @@ impl Plan {
         }
         let mut functions: Vec<Planned> = Vec::new();
         let mut taken = HashMap::new();
-        let (mut hits, mut choices) = (BTreeSet::new(), Vec::new());
+        let (mut hits, mut choices) = (BTreeMap::<_, BTreeSet<_>>::new(), Vec::new());
         for (pattern, object, found) in found {
             let name = Name {
                 function: found.label.clone(),
                 object: objects[object.0].label().to_owned(),
             };
             matches[pattern].insert(name.clone());
-            hits.insert((pattern, object));
+            hits.entry(object).or_default().insert(pattern);
             let addresses = match found.kind {
                 MatchKind::Ifunc => ifunc::implementations(
                     &mut planner,
@@ -173,6 +180,7 @@ impl Plan {
                 kind: found.kind,
                 probes,
                 aliases: BTreeSet::new(),
+                interposed_by: None,
             };
             match addresses {
                 Err(skip) => functions.push(planned(found.address, Err(skip))),
@@ -191,6 +199,9 @@ impl Plan {
                     }
                 }
             }
+        }
+        if let Some(bindings) = bindings {
+            interposition::mark(&mut functions, bindings);
         }
         let enclosing = request.inside.as_ref().map(|inside| {
             let index = request.patterns.iter().position(|it| it == inside);
@@ -360,15 +371,14 @@ fn find(
     wanted: impl Fn(&Arc<Object>) -> bool,
 ) -> Result<Vec<(usize, ObjectIndex, Match)>, Usage> {
     let mut found = Vec::new();
+    let mut searches = Vec::from_iter(objects.iter().map(|_| None));
     for (number, pattern) in request.patterns.iter().enumerate() {
-        for (index, object) in objects.iter().enumerate() {
+        for (index, (object, search)) in objects.iter().zip(&mut searches).enumerate() {
             if wanted(object) && pattern.applies_to(object) {
-                found.extend(
-                    pattern
-                        .find(object)
-                        .into_iter()
-                        .map(|one| (number, ObjectIndex(index), one)),
-                );
+                let rest = &request.patterns[number..];
+                let search = search.get_or_insert_with(|| Search::new(object, rest.iter()));
+                let matches = search.find(pattern).into_iter();
+                found.extend(matches.map(|one| (number, ObjectIndex(index), one)));
             }
         }
         if found.len() > request.max_functions {

@@ -24,7 +24,7 @@ pub fn no_match<'a>(
     let own = searched.iter().enumerate();
     let own = own.filter(|(index, object)| *index == 0 || object.section(".debug_info").is_some());
     let mut gone = own.flat_map(|(_, object)| {
-        inlined(object, pattern)
+        inlined(object, &[pattern])
             .into_iter()
             .map(move |it| (object, it))
     });

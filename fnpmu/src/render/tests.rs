@@ -65,6 +65,7 @@ fn table_of_repeated_runs_with_a_rotating_event() {
 #[test]
 fn hundreds_of_functions_make_few_footnotes() {
     let mut snapshot = sample::server(1);
+    snapshot.targets[0].late_attaches = 0;
     let skipped = snapshot.targets[0].skipped[0].clone();
     for index in 0..500 {
         let mut function = sample::function(&format!("f{index}"), u64::from(index < 20), 10, &[]);

@@ -297,3 +297,24 @@ fn a_budget_that_comes_by_reload_gets_small_link_sets_and_a_new_build_is_logged(
     let logged = daemon.process.stderr_line("note: target");
     assert!(logged.contains("new build"), "{logged}");
 }
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_function_that_another_library_stands_in_for_names_that_library() {
+    let program = life();
+    let (scratch, library) = (&program.scratch, ["-shared", "-fPIC"]);
+    let allocator = scratch.compile_as("liballoc.so", "following/allocator.c", &library);
+    let notes = |patterns: &[&str]| {
+        let mut command = Command::new(&program);
+        let mut target = Process::spawn(command.arg("pause").env("LD_PRELOAD", allocator.text()));
+        target.stdout_line("ready");
+        let report = watch(patterns).until_exit(target);
+        let rows = report.functions();
+        let libc = rows.iter().find(|it| it.json["object"] == "libc.so.6");
+        libc.unwrap().json["notes"].to_string()
+    };
+    let alone = notes(&["-f", "libc:malloc"]);
+    assert!(alone.contains("select liballoc.so:malloc"), "{alone}");
+    let both = notes(&["-f", "malloc"]);
+    assert!(!both.contains("liballoc"), "{both}");
+}

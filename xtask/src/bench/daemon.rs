@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -42,11 +42,11 @@ struct Case {
 }
 
 /// The daemon's memory, in MiB.
-struct Memory {
+pub struct Memory {
     /// The most that has been resident.
-    resident: f64,
+    pub resident: f64,
     /// What the kernel holds in the daemon's BPF maps.
-    maps: f64,
+    pub maps: f64,
 }
 
 /// Each thread calls its functions every other second, until a line comes in. Then all sleep.
@@ -88,24 +88,10 @@ fn measure(fnpmu: &Path, case: Case) -> Result<()> {
         each,
     } = case;
     let folder = emptied(target_dir().join("bench-daemon"))?;
-    let mut source =
-        format!("#define FUNCTIONS {functions}\n#define THREADS {threads}\n#define EACH {each}\n");
-    for index in 0..functions {
-        writeln!(source, "int job_{index}(int x) {{ return x + {index}; }}")?;
-    }
-    let names: String = (0..functions)
-        .map(|index| format!("job_{index},"))
-        .collect();
-    writeln!(source, "int (*functions[])(int) = {{{names}}};{WORKLOAD}")?;
-    fs::write(folder.join("jobs.c"), source)?;
-    Command::new("cc")
-        .args(["-pthread", "-o", "jobs", "jobs.c"])
-        .current_dir(&folder)
-        .run()?;
+    let defines = format!("#define THREADS {threads}\n#define EACH {each}\n");
+    let jobs = build_jobs(&folder, functions, &(defines + WORKLOAD))?;
     // The workload ends when its standard input is closed, which dropping it does.
-    let mut workload = Command::new(folder.join("jobs"))
-        .stdin(Stdio::piped())
-        .spawn()?;
+    let mut workload = Command::new(jobs).stdin(Stdio::piped()).spawn()?;
 
     let config = folder.join("fnpmu.yml");
     let text = format!(
@@ -150,7 +136,25 @@ fn measure(fnpmu: &Path, case: Case) -> Result<()> {
     Ok(())
 }
 
-struct Daemon {
+/// Compiles `main` with the array `functions`, which holds `job_0`, `job_1` and so on.
+pub fn build_jobs(folder: &Path, functions: usize, main: &str) -> Result<PathBuf> {
+    let mut source = format!("#define FUNCTIONS {functions}\n");
+    for index in 0..functions {
+        writeln!(source, "int job_{index}(int x) {{ return x + {index}; }}")?;
+    }
+    let names: String = (0..functions)
+        .map(|index| format!("job_{index},"))
+        .collect();
+    writeln!(source, "int (*functions[])(int) = {{{names}}};\n{main}")?;
+    fs::write(folder.join("jobs.c"), source)?;
+    Command::new("cc")
+        .args(["-g", "-pthread", "-o", "jobs", "jobs.c"])
+        .current_dir(folder)
+        .run()?;
+    Ok(folder.join("jobs"))
+}
+
+pub struct Daemon {
     /// The process that was started. It may be sudo, so `pid` has the PID of fnpmu itself.
     child: Child,
     pid: String,
@@ -158,7 +162,7 @@ struct Daemon {
 }
 
 impl Daemon {
-    fn start(fnpmu: &Path, config: &Path) -> Result<Self> {
+    pub fn start(fnpmu: &Path, config: &Path) -> Result<Self> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
             .local_addr()?
             .port();
@@ -183,7 +187,13 @@ impl Daemon {
         anyhow::bail!("fnpmu has ended")
     }
 
-    fn scrape(&self) -> Result<String> {
+    pub fn reload(&self) -> Result<()> {
+        as_root("sh")
+            .args(["-c", "kill -HUP \"$0\"", &self.pid])
+            .run()
+    }
+
+    pub fn scrape(&self) -> Result<String> {
         let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))?;
         server
             .write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")?;
@@ -194,7 +204,7 @@ impl Daemon {
 
     /// Returns the daemon's share of one CPU after a warm-up. `each` runs halfway between two
     /// drains.
-    fn cpu_share(&self, mut each: impl FnMut() -> Result<()>) -> Result<f64> {
+    pub fn cpu_share(&self, mut each: impl FnMut() -> Result<()>) -> Result<f64> {
         sleep(DRAIN * 5 / 2);
         let (before, start) = (self.cpu_ns()?, Instant::now());
         for drain in 1..=DRAINS {
@@ -220,7 +230,7 @@ impl Daemon {
         Ok(read.collect())
     }
 
-    fn memory(&self) -> Result<Memory> {
+    pub fn memory(&self) -> Result<Memory> {
         let field = |text: &str, name: &str| -> Option<u64> {
             let (_, rest) = text.split_once(name)?;
             rest.split_whitespace().next()?.parse().ok()

@@ -4,6 +4,7 @@ mod budget;
 mod child;
 mod cost;
 mod daemon;
+mod scale;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -27,6 +28,8 @@ enum Part {
     Accuracy,
     /// The daemon's own CPU time and memory, and the time of a scrape
     Daemon,
+    /// Many patterns, many targets, and a reload that adds many functions
+    Scale,
 }
 
 #[derive(clap::Args)]
@@ -107,6 +110,9 @@ pub fn run(args: &Args) -> Result<()> {
     }
     if wanted(Part::Daemon) {
         daemon::run(fnpmu)?;
+    }
+    if wanted(Part::Scale) {
+        scale::run(fnpmu)?;
     }
     Ok(())
 }

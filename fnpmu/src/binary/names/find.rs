@@ -1,8 +1,11 @@
 //! Finds the functions of an object that a pattern selects, and labels them.
 
+use itertools::Itertools;
+
 use super::demangle::Demangler;
 use super::matcher::{NameMatcher, RawName};
 use super::pattern::{Criterion, Pattern};
+use super::shortlist::Shortlist;
 use super::suffix::Fragment;
 use crate::binary::{LinkAddress, Object, Symbol, SymbolKind};
 
@@ -25,13 +28,36 @@ pub enum MatchKind {
     Ifunc,
 }
 
+/// A search of one object for many patterns, which goes through its names only once.
+pub struct Search<'a> {
+    object: &'a Object,
+    symbols: Shortlist<'a>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(object: &'a Object, patterns: impl Iterator<Item = &'a Pattern>) -> Self {
+        let names = object.symbols().iter().map(|it| object.raw_name(it));
+        let symbols = Shortlist::new(patterns.filter_map(Pattern::matcher), names);
+        Self { object, symbols }
+    }
+
+    /// Like [`Pattern::find`].
+    pub fn find(&self, pattern: &Pattern) -> Vec<Match> {
+        let object = self.object;
+        match &pattern.criterion {
+            Criterion::Address(address) => at_address(object, *address).into_iter().collect(),
+            Criterion::Name(matcher) => {
+                let symbols = self.symbols.of(matcher).map(|at| &object.symbols()[at]);
+                by_name(object, matcher, symbols.map(|it| it.address).dedup())
+            }
+        }
+    }
+}
+
 impl Pattern {
     /// Returns one match for each address, in order. The caller checks [`Pattern::applies_to`].
     pub fn find(&self, object: &Object) -> Vec<Match> {
-        match &self.criterion {
-            Criterion::Address(address) => at_address(object, *address).into_iter().collect(),
-            Criterion::Name(matcher) => by_name(object, matcher),
-        }
+        Search::new(object, [self].into_iter()).find(self)
     }
 }
 
@@ -52,11 +78,15 @@ impl Object {
     }
 }
 
-fn by_name(object: &Object, matcher: &NameMatcher) -> Vec<Match> {
+fn by_name(
+    object: &Object,
+    matcher: &NameMatcher,
+    addresses: impl Iterator<Item = LinkAddress>,
+) -> Vec<Match> {
     let version = matcher.version.as_ref();
     let mut demangler = Demangler::new();
     let (mut exact, mut loose) = (Vec::new(), Vec::new());
-    for aliases in object.symbols().chunk_by(|a, b| a.address == b.address) {
+    for aliases in addresses.map(|address| object.table.starting_at(address)) {
         if matches!(object.go(), Some(go) if go.forwards(aliases[0].address)) {
             continue;
         }
@@ -117,9 +147,9 @@ fn matched(symbol: &Symbol, label: String, fragment: Fragment) -> Match {
 impl Pattern {
     /// Returns the label of a function with the symbol `raw`, if the pattern selects it.
     pub(in crate::binary) fn label_for(&self, raw: &str) -> Option<String> {
-        let Criterion::Name(matcher) = &self.criterion else {
-            return None;
-        };
+        let matcher = self.matcher()?;
+        let shortlist = Shortlist::new([matcher].into_iter(), [raw].into_iter());
+        shortlist.of(matcher).next()?;
         let hit = matcher.select(RawName::Other(raw), &mut Demangler::new())?;
         Some(hit.label)
     }

@@ -1,12 +1,15 @@
 //! Finds the selected functions that were inlined, whose calls no entry probe sees.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use itertools::Itertools;
 
 use super::demangle::Demangler;
 use super::matcher::RawName;
-use super::pattern::{Criterion, Pattern};
+use super::pattern::Pattern;
+use super::shortlist::Shortlist;
 use crate::binary::debug::{EntryKey, InlinedFunction};
-use crate::binary::{Match, Object, Unusable};
+use crate::binary::{LinkAddress, Match, Object, Search, Unusable};
 
 /// A function that was inlined somewhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,19 +24,42 @@ pub struct Inlined {
 }
 
 impl Object {
-    /// Returns the inlined functions that `pattern` selects, by label, or none without DWARF. The
+    /// Returns the inlined functions that `patterns` select, by label, or none without DWARF. The
     /// first call reads all of the DWARF, and later calls reuse the result.
-    pub fn inlined_sites(&self, pattern: &Pattern) -> Result<Vec<Inlined>, Unusable> {
+    pub fn inlined_sites(&self, patterns: &[&Pattern]) -> Result<Vec<Inlined>, Unusable> {
         let functions = self.inlined_functions()?;
         if functions.is_empty() {
             return Ok(Vec::new());
         }
-        let matches = pattern.find(self);
+        let search = Search::new(self, patterns.iter().copied());
+        let matchers = patterns.iter().filter_map(|it| it.matcher());
+        let by_name = Shortlist::new(matchers, functions.iter().map(|it| it.name.as_str()));
+        let by_address = (functions.iter().enumerate())
+            .flat_map(|(index, it)| self.addresses_of(it).map(move |address| (address, index)))
+            .into_group_map();
+        let mut all = BTreeMap::new();
+        for pattern in patterns {
+            let matches = search.find(pattern);
+            let at_matches = matches.iter().filter_map(|it| by_address.get(&it.address));
+            let mut candidates = BTreeSet::from_iter(at_matches.flatten().copied());
+            candidates.extend(pattern.matcher().iter().flat_map(|it| by_name.of(it)));
+            let candidates = candidates.into_iter().map(|index| &functions[index]);
+            all.extend(self.select_inlined(candidates, pattern, &matches));
+        }
+        Ok(all.into_values().collect())
+    }
+
+    fn select_inlined<'a>(
+        &self,
+        functions: impl Iterator<Item = &'a InlinedFunction>,
+        pattern: &Pattern,
+        matches: &[Match],
+    ) -> BTreeMap<String, Inlined> {
         let mut demangler = Demangler::new();
         let probed: HashSet<&str> = matches.iter().map(|found| found.label.as_str()).collect();
         let mut by_label = BTreeMap::new();
         for function in functions {
-            let label = match self.match_for(function, &matches) {
+            let label = match self.match_for(function, matches) {
                 Some(found) => Some(found.label.clone()),
                 None => self.select_by_name(function, pattern, &mut demangler),
             };
@@ -47,15 +73,19 @@ impl Object {
                 inlined.sites += function.sites;
             }
         }
-        Ok(by_label.into_values().collect())
+        by_label
+    }
+
+    /// Where the function's out-of-line copies may be.
+    fn addresses_of(&self, function: &InlinedFunction) -> impl Iterator<Item = LinkAddress> {
+        let named = self.table.named(&function.name).take(4);
+        let named = named.map(|symbol| symbol.address);
+        function.bodies.iter().copied().chain(named)
     }
 
     /// Finds the function's match by address, since the pattern may have named an alias.
     fn match_for<'m>(&self, function: &InlinedFunction, matches: &'m [Match]) -> Option<&'m Match> {
-        let named = self.table.named(&function.name).take(4);
-        let named = named.map(|symbol| symbol.address);
-        let mut addresses = function.bodies.iter().copied().chain(named);
-        addresses.find_map(|address| {
+        self.addresses_of(function).find_map(|address| {
             let at = matches.binary_search_by_key(&address, |found| found.address);
             matches.get(at.ok()?)
         })
@@ -67,10 +97,7 @@ impl Object {
         pattern: &Pattern,
         demangler: &mut Demangler,
     ) -> Option<String> {
-        let matcher = match &pattern.criterion {
-            Criterion::Name(matcher) if matcher.version.is_none() => matcher,
-            _ => return None,
-        };
+        let matcher = pattern.matcher().filter(|it| it.version.is_none())?;
         let name = &function.name;
         if name.contains("::") {
             return matcher.matches_demangled(name).then(|| name.clone());

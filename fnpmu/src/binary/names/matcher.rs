@@ -78,6 +78,17 @@ impl NameMatcher {
         }
     }
 
+    /// Words that a matching name holds, if it is not a C++ or Rust name.
+    pub fn plain_words(&self) -> impl Iterator<Item = &[u8]> {
+        let words = self.text.split(|c| !spelling::is_word(c));
+        words.filter(|it| !it.is_empty()).take(8).map(str::as_bytes)
+    }
+
+    /// Words that a matching C++ or Rust name holds, mangled or not.
+    pub fn scoped_words(&self) -> impl Iterator<Item = &[u8]> {
+        self.words.iter().map(Finder::needle)
+    }
+
     pub fn select(&self, name: RawName<'_>, demangler: &mut Demangler) -> Option<NameMatch> {
         let (RawName::Go(raw) | RawName::Other(raw)) = name;
         let is_missing = |word: &Finder| word.find(raw.as_bytes()).is_none();

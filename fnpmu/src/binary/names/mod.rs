@@ -8,12 +8,13 @@ mod matcher;
 mod nearest;
 mod nesting;
 mod pattern;
+mod shortlist;
 mod spelling;
 mod suffix;
 #[cfg(test)]
 mod tests;
 
-pub use find::{Match, MatchKind};
+pub use find::{Match, MatchKind, Search};
 pub use glob::Glob;
 pub use inlined::Inlined;
 pub use nearest::nearest_names;

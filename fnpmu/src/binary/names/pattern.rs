@@ -64,6 +64,13 @@ impl Pattern {
         }
     }
 
+    pub(super) fn matcher(&self) -> Option<&NameMatcher> {
+        match &self.criterion {
+            Criterion::Name(matcher) => Some(matcher),
+            Criterion::Address(_) => None,
+        }
+    }
+
     pub fn has_object(&self) -> bool {
         self.object.is_some()
     }

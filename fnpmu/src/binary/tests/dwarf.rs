@@ -2,7 +2,7 @@ use super::*;
 
 fn inlined(object: &Object, pattern: &str) -> Vec<(String, u64, bool)> {
     let found = object
-        .inlined_sites(&Pattern::parse(pattern).unwrap())
+        .inlined_sites(&[&Pattern::parse(pattern).unwrap()])
         .unwrap();
     found
         .into_iter()

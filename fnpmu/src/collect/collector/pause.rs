@@ -13,7 +13,7 @@ use signal_hook::low_level::{emulate_default_handler, pipe, unregister};
 use signal_hook::{SigId, flag};
 
 use super::{Collector, wait};
-use crate::kernel::{monotonic_ns, status};
+use crate::kernel::{disarm_guards, monotonic_ns, status};
 
 /// Whether SIGTSTP stops the process at once. A handler stays installed when its collector has gone.
 static STOPS_AT_ONCE: OnceLock<Arc<AtomicBool>> = OnceLock::new();
@@ -84,7 +84,10 @@ impl Collector {
         }
         self.stop_requests.has_come();
         let rewrites = &mut self.shared.rewrites;
-        rewrites.without_leases(|| _ = emulate_default_handler(SIGTSTP));
+        rewrites.without_leases(|| {
+            let _disarmed = disarm_guards();
+            let _ = emulate_default_handler(SIGTSTP);
+        });
 
         // No probe goes back before it is known what has happened meanwhile.
         self.handle_events()?;

@@ -189,6 +189,7 @@ pub fn place(
         let fibers_note = probes.may_switch_fibers.then(|| FIBERS_NOTE.to_owned());
         entry.notes.extend(fibers_note);
         entry.notes.extend(planned.alias_note());
+        entry.notes.extend(planned.interposition_note());
         let variant = variants.entry(function).or_default();
         let (entry, points) = points(plan, planned, probes, function, *variant);
         *variant += 1;

@@ -35,7 +35,7 @@ pub struct History {
     pub missed_in: HashMap<usize, PathBuf>,
     pub unusable: BTreeSet<Skipped>,
     /// Patterns, and objects in which they have matched, whose inlining is still to be read.
-    inlining_unread: Vec<(usize, Arc<Object>)>,
+    inlining_unread: Vec<(BTreeSet<usize>, Arc<Object>)>,
     late_attaches: u64,
     max_attach_delay_ns: u64,
     /// Whether a process has died at a file-wide probe, after which no file is probed in that way.
@@ -79,9 +79,9 @@ impl History {
         for (all, more) in self.matches.iter_mut().zip(&plan.matches) {
             all.extend(more.iter().cloned());
         }
-        for (pattern, index) in &plan.hits {
+        for (index, patterns) in &plan.hits {
             let object = Arc::clone(&plan.objects[index.0]);
-            self.inlining_unread.push((*pattern, object));
+            self.inlining_unread.push((patterns.clone(), object));
         }
         if let Some(refusal) = plan.uretprobe_refusal() {
             self.refuse(refusal.into());
@@ -150,8 +150,8 @@ impl History {
     /// Notes where functions are inlined. DWARF is slow to read, so this follows attaching.
     pub fn note_inlining(&mut self, request: &Request, totals: &mut TargetTotals) {
         let mut notes = HashMap::new();
-        for (pattern, object) in std::mem::take(&mut self.inlining_unread) {
-            for function in inlined(&object, &request.patterns[pattern]) {
+        for (patterns, object) in std::mem::take(&mut self.inlining_unread) {
+            for function in inlined(&object, &request.patterns_at(&patterns)) {
                 let note = inlining_note(&function);
                 if function.is_always_inlined {
                     self.skip(Skipped {

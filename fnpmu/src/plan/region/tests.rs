@@ -117,7 +117,7 @@ fn damaged_code_dwarf_and_notes_give_a_plan_or_a_reason() {
                     _ => missed += 1,
                 }
             }
-            let inlined = object.inlined_sites(&Pattern::parse("touch_pages").unwrap());
+            let inlined = object.inlined_sites(&[&Pattern::parse("touch_pages").unwrap()]);
             inlined
                 .iter()
                 .flatten()

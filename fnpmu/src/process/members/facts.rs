@@ -7,8 +7,8 @@ use std::path::Path;
 use crate::binary::open_regular;
 use crate::kernel::{monotonic_ns, status};
 use crate::process::CgroupRule;
-use crate::process::identity::{device_and_inode, is_same_file};
 use crate::process::address_space::without_deleted_suffix;
+use crate::process::identity::{device_and_inode, is_same_file};
 use crate::process::live::{cgroups, ids_in, live_thread};
 use crate::process::objects::real_path;
 

@@ -505,3 +505,32 @@ fn a_reload_has_successors_and_a_process_that_comes_back_has_a_gap() {
         (0, 2 * FUNCTIONS_PER_FILE)
     );
 }
+
+#[test]
+fn under_a_budget_a_known_process_gets_new_functions_in_batches() {
+    let mut simulation = Simulation::new(false, false);
+    let reload = |functions| Action::Reload { functions, kind: 0 };
+    let start = [Action::ToggleBudget, reload(0b10), Action::Settle];
+    let growth = [reload(u64::MAX), Action::Collect(usize::MAX)];
+    start
+        .iter()
+        .chain(&growth)
+        .for_each(|it| simulation.act(it));
+    let mut batches = Vec::new();
+    simulation.with_host(|links, host, is_hot| {
+        while let Some((_, outcome)) = links.advance(is_hot, host) {
+            batches.push(outcome.added.len());
+        }
+    });
+    assert_eq!(batches, [8, 8, 7]);
+}
+
+#[test]
+fn the_wait_after_a_main_thread_has_ended_is_a_deadline() {
+    let mut simulation = Simulation::new(false, false);
+    let actions = [Action::Settle, Action::EndMainThread(0), Action::Collect(1)];
+    actions.iter().for_each(|it| simulation.act(it));
+    let due_ns = simulation.world.due_ns().unwrap();
+    assert!(simulation.world.next_task(due_ns - 1).is_none());
+    assert!(simulation.world.next_task(due_ns).is_some());
+}

@@ -1,0 +1,95 @@
+//! Large configurations: many patterns, many targets, and a reload that adds many functions.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use super::child::Child;
+use super::daemon::{Daemon, Memory, build_jobs};
+use super::{median, verdict};
+use crate::shell::{Run, emptied, target_dir};
+
+const FUNCTIONS: usize = 10_000;
+
+/// For each line of input, calls four of the functions and then an unprobed twin, in turns, for
+/// 10 s. It prints how many milliseconds of CPU time the functions took more.
+const WORKLOAD: &str = r#"
+#include <stdio.h>
+#include <time.h>
+static int twin(int x) { return x + 1; }
+static double now(clockid_t clock) {
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return time.tv_sec * 1e3 + time.tv_nsec / 1e6;
+}
+static double take_turn(int (**four)(int)) {
+    double start = now(CLOCK_THREAD_CPUTIME_ID);
+    for (int call = 0; call < 4000; call++) four[call % 4](0);
+    return now(CLOCK_THREAD_CPUTIME_ID) - start;
+}
+int main(void) {
+    int (*hot[])(int) = {job_1000, job_3000, job_6000, job_9000}, (*twins[])(int) = {twin, twin, twin, twin};
+    for (puts("ready"); fflush(stdout), getchar() != EOF;) {
+        double lost = 0, end = now(CLOCK_MONOTONIC) + 10000;
+        while (now(CLOCK_MONOTONIC) < end) lost += take_turn(hot) - take_turn(twins);
+        printf("%f\n", lost);
+    }
+}
+"#;
+
+pub fn run(fnpmu: &Path) -> Result<()> {
+    println!("Large configurations, on a program of {FUNCTIONS} functions");
+    let folder = emptied(target_dir().join("bench-scale"))?;
+    let (jobs, config) = (
+        build_jobs(&folder, FUNCTIONS, WORKLOAD)?,
+        folder.join("fnpmu.yml"),
+    );
+    let mut workload = Child::workload(&jobs, &[])?;
+    let pid = workload.pid();
+    let configure = |targets: &[Vec<String>]| {
+        let target = |(index, patterns)| {
+            format!("- {{name: t{index}, pid: {pid}, functions: {patterns:?}}}\n")
+        };
+        let targets: String = targets.iter().enumerate().map(target).collect();
+        let text = format!("events: page-faults\nmax_series: 1000000\ntargets:\n{targets}");
+        fs::write(&config, text)
+    };
+    let globs = |count| Vec::from_iter((0..count).map(|index| format!("j?b_{index}")));
+
+    let check_seconds = |count| -> Result<f64> {
+        configure(&[globs(count)])?;
+        let once = |_| {
+            let (mut check, start) = (Command::new(fnpmu), Instant::now());
+            check.args(["serve", "--config.check", "--config.file"]);
+            check.arg(&config).read()?;
+            Ok(start.elapsed().as_secs_f64())
+        };
+        Ok(median((0..3).map(once).collect::<Result<_>>()?))
+    };
+    let (few, many) = (check_seconds(999)?, check_seconds(9999)?);
+    let what = format!("checking 9,999 globs ({many:.2} s), against 999");
+    verdict(&what, many / few, "x", 15.0);
+
+    configure(&vec![globs(1); 30])?;
+    let daemon = Daemon::start(fnpmu, &config)?;
+    let idle = daemon.cpu_share(|| Ok(()))?;
+    let Memory { resident, maps } = daemon.memory()?;
+    verdict("30 idle targets", resident + maps, "MiB", 100.0);
+    verdict("their share of a core", idle * 100.0, "%", 0.1);
+    drop(daemon);
+
+    configure(&[globs(1000)])?;
+    let daemon = Daemon::start(fnpmu, &config)?;
+    let noise = workload.ask("")?[0];
+    configure(&[vec!["jobs:job_*".to_owned()]])?;
+    daemon.reload()?;
+    let lost = workload.ask("")?[0] - noise;
+    let is_reloaded = daemon.scrape()?.contains("function=\"job_9999\"");
+    ensure!(is_reloaded, "the reload has not ended");
+    let what = "lost in the 10 s of a reload that adds 9,000, 4 of them hot";
+    verdict(what, lost, "ms", 100.0);
+    Ok(())
+}
