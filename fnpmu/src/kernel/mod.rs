@@ -33,7 +33,7 @@ pub use calibration::{CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSit
 pub use clock::{monotonic_ns, process_cpu_ns, thread_cpu_ns};
 #[allow(unused_imports, reason = "the collector does not use guards yet")]
 pub use guard::{Guard, GuardReport, Guards, Place, disarm_guards};
-pub use hold::{LoadsOn, Release, Traced, is_followed};
+pub use hold::{Release, Traced, is_followed};
 pub use instance::Instance;
 pub use lease::{Lease, LeaseRefusal};
 pub use link::{Link, LinkCloser, Urgency};

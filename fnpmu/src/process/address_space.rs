@@ -13,6 +13,7 @@ pub struct Mapping {
     pub range: Range<RuntimeAddress>,
     pub offset: FileOffset,
     pub inode: u64,
+    pub is_executable: bool,
     /// The path as the process sees it. The file may have been deleted or replaced since.
     pub path: PathBuf,
 }
@@ -21,7 +22,6 @@ pub struct Mapping {
 struct Area {
     mapping: Mapping,
     is_writable: bool,
-    is_executable: bool,
     is_private: bool,
 }
 
@@ -59,12 +59,12 @@ impl AddressSpace {
         let code = self
             .areas
             .iter()
-            .filter(|it| is_file(it) && it.is_executable);
+            .filter(|it| is_file(it) && it.mapping.is_executable);
         let mut found: Vec<_> = code.map(|area| area.mapping.clone()).collect();
         for [before, between, after] in self.areas.array_windows() {
             let Mapping { inode, offset, .. } = before.mapping;
             if (is_file(before) && offset.0 == 0 && after.mapping.inode == inode)
-                && (between.is_executable && between.mapping.inode != inode)
+                && (between.mapping.is_executable && between.mapping.inode != inode)
                 && !found.iter().any(|mapping| mapping.inode == inode)
             {
                 found.push(before.mapping.clone());
@@ -82,7 +82,10 @@ impl AddressSpace {
 
     /// Tells what is at `address`, where code of the file `inode` has been loaded.
     pub fn code_at(&self, address: RuntimeAddress, inode: u64) -> CodeAt {
-        match self.area_at(address).filter(|area| area.is_executable) {
+        match self
+            .area_at(address)
+            .filter(|area| area.mapping.is_executable)
+        {
             Some(area) if area.mapping.inode != inode || !area.is_private => CodeAt::Copy,
             Some(area) if area.is_writable => CodeAt::WritableFile,
             _ => CodeAt::File,
@@ -124,10 +127,10 @@ fn parse_area(line: &[u8]) -> Option<Area> {
             range: RuntimeAddress(hex(start)?)..RuntimeAddress(hex(end)?),
             offset: FileOffset(hex(offset)?),
             inode: inode.parse().ok()?,
+            is_executable: access.contains('x'),
             path: without_deleted_suffix(path.trim_ascii_start()),
         },
         is_writable: access.contains('w'),
-        is_executable: access.contains('x'),
         is_private: access.ends_with('p'),
     })
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{Process, require_own_proc};
-use crate::kernel::{LoadsOn, Traced, status};
+use crate::kernel::{Traced, status};
 
 /// The `RLIMIT_NOFILE` that fnpmu was started with, and which a command inherits.
 static FILE_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofile));
@@ -24,10 +24,10 @@ pub fn raise_file_limit() {
 
 /// Starts the command `words`, and holds it once its libraries are mapped. A setuid program that
 /// fnpmu may not trace is running already.
-pub fn launch(words: &[OsString], loads_on: LoadsOn) -> Result<Traced> {
+pub fn launch(words: &[OsString]) -> Result<Traced> {
     let (program, arguments) = words.split_first().context("the command is empty")?;
     require_own_proc()?;
-    let mut traced = Traced::start(Command::new(program).args(arguments), *FILE_LIMIT, loads_on)
+    let mut traced = Traced::start(Command::new(program).args(arguments), *FILE_LIMIT)
         .map_err(|error| anyhow!("cannot run {program:?}: {}", explain(&error)))?;
     if traced.next_held().is_none() && Process::open(traced.pid()).is_err() {
         bail!("cannot start {program:?}: the command ended before its libraries were loaded");

@@ -11,7 +11,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use procfs::process::{MMPermissions, MemoryMap};
 use procfs::{FromRead, ProcessCGroups};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
@@ -19,7 +18,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::address_space::{AddressSpace, Mapping, without_deleted_suffix};
 use crate::binary::{RuntimeAddress, open_regular};
-use crate::kernel::{memory_map, status};
+use crate::kernel::status;
 
 /// A process, held by a pidfd. The descriptor becomes readable once all its threads have ended.
 pub struct Process {
@@ -119,23 +118,6 @@ impl Process {
     pub fn tracer(&self) -> Option<String> {
         let tracer = status(status(self.pid).filter(|it| it.tracerpid != 0)?.tracerpid)?;
         (tracer.tgid as u32 != std::process::id()).then_some(tracer.name)
-    }
-
-    /// Returns the inodes of files that have one page in two writable mappings. Files linked by lld
-    /// are in that state until the loader has made their relocated data read-only.
-    pub fn files_with_page_mapped_twice(&self) -> Vec<u64> {
-        let maps = memory_map(self.live_thread().unwrap_or(self.pid));
-        let mut data: Vec<_> = maps.into_iter().flatten().collect();
-        let writable = MMPermissions::WRITE | MMPermissions::PRIVATE;
-        data.retain(|map| map.inode != 0 && map.perms.contains(writable));
-        let overlap = |[a, b]: &[MemoryMap; 2]| {
-            let (start, end) = a.address;
-            a.inode == b.inode && (a.offset..a.offset + (end - start)).contains(&b.offset)
-        };
-        data.array_windows()
-            .filter(|pair| overlap(pair))
-            .map(|[first, _]| first.inode)
-            .collect()
     }
 
     pub fn root(&self) -> io::Result<OwnedFd> {

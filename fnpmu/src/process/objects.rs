@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 use super::identity::{Fingerprint, device_and_inode, is_same_file};
 use super::{AddressSpace, Mapping, Process};
 use crate::binary::{
-    DebugSearch, FileOffset, Inode, LinkAddress, Object, Pattern, RuntimeAddress, open_regular,
+    DebugSearch, Inode, LinkAddress, Object, Pattern, RuntimeAddress, open_regular,
 };
 use crate::model::{SkipKind, Skipped};
 
@@ -43,15 +43,19 @@ pub struct Loaded {
 impl Loaded {
     /// Translates `address`, of the object at `index`, to its address in the process.
     pub fn runtime_address(&self, index: usize, address: LinkAddress) -> Option<RuntimeAddress> {
-        let mapping = &self.mappings[index];
-        // The mapping starts at a page boundary, which may lie before its segment.
-        let page = rustix::param::page_size() as u64;
-        let last = (mapping.range.end.0 - mapping.range.start.0).saturating_sub(page);
-        let bias = [last, last + page - 1, 0].into_iter().find_map(|inside| {
-            let offset = FileOffset(mapping.offset.0 + inside);
-            let linked = self.objects[index].link_address(offset)?;
-            Some(u64::wrapping_sub(mapping.range.start.0 + inside, linked.0))
-        })?;
+        let (mapping, object) = (&self.mappings[index], &self.objects[index]);
+        let length = mapping.range.end.0 - mapping.range.start.0;
+        // Small segments share a page of the file, so the offset alone does not tell which it is.
+        let mapped_code = object.code_segments().find_map(|code| {
+            let offset = object.file_offset(code.start)?;
+            let overlaps = offset.0 < mapping.offset.0 + length
+                && mapping.offset.0 < offset.0 + (code.end.0 - code.start.0);
+            (overlaps && mapping.is_executable).then_some((offset, code.start))
+        });
+        let (offset, linked) =
+            mapped_code.or_else(|| Some((mapping.offset, object.link_address(mapping.offset)?)))?;
+        let at_offset = (mapping.range.start.0 + offset.0).wrapping_sub(mapping.offset.0);
+        let bias = at_offset.wrapping_sub(linked.0);
         Some(RuntimeAddress(address.0.wrapping_add(bias)))
     }
 

@@ -71,6 +71,7 @@ impl AddressSpace {
                 let mappings = Rc::make_mut(&mut self.mappings);
                 mappings.retain(|old| old.range.start < range.start || range.end < old.range.end);
                 mappings.push(Mapping {
+                    is_executable: true,
                     range,
                     offset,
                     inode,

@@ -9,9 +9,8 @@ use rustix::process::{Signal, pidfd_send_signal};
 use super::interrupts::Interrupts;
 use super::{Options, StopReason};
 use crate::collect::wait;
-use crate::kernel::{LoadsOn, Traced, status};
+use crate::kernel::{Traced, status};
 use crate::model::RunningProcess;
-use crate::plan::Region;
 use crate::process::{self, Process};
 use crate::{logging, render};
 
@@ -46,11 +45,7 @@ impl HeldCommand {
         if options.command.is_empty() {
             return Ok(None);
         }
-        let loads_on: LoadsOn = match options.request.regions.iter().any(Region::has_markers) {
-            true => has_data_mapped_twice,
-            false => |_| false,
-        };
-        let traced = process::launch(&options.command, loads_on)?;
+        let traced = process::launch(&options.command)?;
         Ok(Some(Self {
             process: Process::open(traced.pid())?,
             traced: Some(traced),
@@ -97,12 +92,6 @@ impl Drop for HeldCommand {
             }
         }
     }
-}
-
-/// Whether a file's data is in two writable mappings. The kernel raises a USDT semaphore in the
-/// first that holds it, which may be the wrong one (`find_ref_ctr_vma` in kernel/events/uprobes.c).
-fn has_data_mapped_twice(pid: u32) -> bool {
-    Process::open(pid).is_ok_and(|process| !process.files_with_page_mapped_twice().is_empty())
 }
 
 impl RunningCommand {

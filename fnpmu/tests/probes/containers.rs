@@ -296,13 +296,16 @@ fn in_a_pid_namespace_pids_are_its_own() {
         "--per-thread",
         "--",
         program.text(),
+        "pause",
         "call",
         "50",
     ];
     let output = run(&mut stat_in_namespace(&["--mount-proc"], &args)).success();
-    let report = Report::parse(&output.stdout);
+    let (ready, json) = output.stdout.split_once('\n').unwrap();
+    let report = Report::parse(json);
     assert_work(&report, 50, false);
-    assert_eq!(report.function("work").threads()[0].number("pid"), 2);
+    let pid = report.function("work").threads()[0].number("pid");
+    assert_eq!(format!("ready {pid}"), ready);
 
     let foreign = run(&mut stat_in_namespace(&[], &args)).exited_with(1);
     foreign.said("--mount-proc");
@@ -332,7 +335,7 @@ fn below_that_namespace_a_count_is_right_or_has_a_reason() {
         if file_wide {
             assert!(report.skipped("*").contains("PID namespace"), "{report}");
         } else {
-            assert_work(&report, 50, true);
+            assert_work(&report, 50, false);
         }
     }
 }

@@ -76,7 +76,7 @@ fn a_breakpoint_that_is_dropped_with_its_page_is_placed_again() {
             _ => program.text().into(),
         };
         let config = format!(
-            "events: page-faults\nmax_overhead: off\ntargets: [{{{selector}: {value}, functions: [work]}}]"
+            "events: page-faults\nmax_overhead: off\ntargets: [{{name: t, {selector}: {value}, functions: [work]}}]"
         );
         let mut daemon = Daemon::start(&program.scratch, &config, "50ms");
         daemon.fresh().expect("lost_probes_total", "", 0.0);
@@ -276,7 +276,9 @@ fn a_budget_that_comes_by_reload_gets_small_link_sets_and_a_new_build_is_logged(
             "{{exe: {}, functions: [first, second, third, fourth]}}",
             program.text()
         );
-        format!("events: page-faults\nmax_overhead: {budget}\ntargets: [{target}]")
+        format!(
+            "events: page-faults\nmax_overhead: {budget}\nmax_host_overhead: off\ntargets: [{target}]"
+        )
     };
     let mut daemon = Daemon::start(&scratch, &config("off"), "50ms");
     let mut target = Process::ready(&program, &["1"]);
@@ -310,7 +312,9 @@ fn a_function_that_another_library_stands_in_for_names_that_library() {
         target.stdout_line("ready");
         let report = watch(patterns).until_exit(target);
         let rows = report.functions();
-        let libc = rows.iter().find(|it| it.json["object"] == "libc.so.6");
+        let libc = rows
+            .iter()
+            .find(|it| it.text("object").ends_with("libc.so.6"));
         libc.unwrap().json["notes"].to_string()
     };
     let alone = notes(&["-f", "libc:malloc"]);

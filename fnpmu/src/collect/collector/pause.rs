@@ -44,7 +44,7 @@ impl StopRequests {
     }
 
     pub fn has_come(&mut self) -> bool {
-        self.socket.read(&mut [0; 64]).is_ok()
+        self.socket.read(&mut [0; 64]).is_ok_and(|count| count > 0)
     }
 }
 

@@ -45,7 +45,8 @@ impl Target {
         let old = std::mem::replace(&mut self.spec, spec);
         self.series.change(&self.spec.export);
         if is_same(&old.request, &self.spec.request) {
-            return Ok(());
+            // A new budget needs smaller link sets.
+            return self.advance().map(drop);
         }
         self.history.change(&old.request, &self.spec.request);
         self.plans = Plans::new(job.rivals_of(&self.spec));

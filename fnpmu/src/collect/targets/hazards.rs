@@ -10,7 +10,7 @@ use super::{Shared, Target};
 use crate::binary::{Object, RuntimeAddress};
 use crate::code::{GuardSite, guard_sites, known_copier};
 use crate::collect::placement::File;
-use crate::collect::world::{Due, Event, ObjectSet, WholeFile};
+use crate::collect::world::{Event, ObjectSet, WholeFile};
 use crate::kernel::{Guard, GuardReport, Place, ProbeScope};
 use crate::process::{Loaded, Process, libraries_of};
 
@@ -187,8 +187,13 @@ impl Target {
 
     pub fn handle_report(&mut self, report: &GuardReport) {
         let (pid, signal, address, is_at_probe) = match *report {
-            GuardReport::Copied { pid, .. } => {
-                return self.apply(Event::Revisit(pid, Due::default()));
+            GuardReport::Copied {
+                pid,
+                ref object,
+                ref replaced,
+                time_ns,
+            } => {
+                return self.note_copy(pid, &File(Arc::clone(object)), replaced, time_ns);
             }
             GuardReport::Died {
                 pid,
@@ -201,14 +206,10 @@ impl Target {
             .world
             .whole_files()
             .any(|it| !it.set.placements.is_empty());
-        if !(self.members.contains(pid) || is_at_probe && has_file_wide) {
+        if !(self.members.knows(pid) || is_at_probe && has_file_wide) {
             return;
         }
-        let has_probes = has_file_wide
-            || self
-                .world
-                .handle(pid)
-                .is_some_and(|it| !it.files.is_empty());
+        let has_probes = has_file_wide || self.history.has_own_probes;
         let verdict = match (is_at_probe, has_probes) {
             (true, _) => {
                 "That is a probed instruction, so a probe is the likely cause: the program may have copied its code without calling libc, or a debugger may have put the breakpoint back"

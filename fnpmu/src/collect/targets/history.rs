@@ -40,6 +40,8 @@ pub struct History {
     max_attach_delay_ns: u64,
     /// Whether a process has died at a file-wide probe, after which no file is probed in that way.
     pub may_have_killed: bool,
+    /// Whether some process has had to wait for its probes until its start was over.
+    pub has_postponed: bool,
     /// How often a function has lost its probes in a process.
     pub lost_probes: u64,
 }

@@ -218,6 +218,7 @@ impl Target {
 
     /// Has a process inspected again soon, and less often the longer it has been waited for.
     fn postpone(&mut self, pid: u32, due: Due) {
+        self.history.has_postponed = true;
         let (now_ns, [least, most]) = (monotonic_ns(), RETRY_PAUSE_NS);
         let since_ns = due.since_ns.unwrap_or(now_ns);
         let due = Due {

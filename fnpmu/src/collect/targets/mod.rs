@@ -177,7 +177,8 @@ impl Target {
         unmatched.map(why).collect()
     }
 
-    /// Fails if functions have matched and not one of them can be probed.
+    /// Fails if functions have matched and not one of them can be probed. What shows only once a
+    /// process has started is left to the report.
     pub fn check_probed(&mut self) -> Result<()> {
         let none = self
             .totals
@@ -185,7 +186,7 @@ impl Target {
             .all(|(_, it)| it.attached_ns.is_none());
         let mut skipped = self.history.skipped.iter().filter(|it| !it.is_whole_file());
         match skipped.next() {
-            Some(first) if none => {
+            Some(first) if none && !self.history.has_postponed => {
                 let more = match skipped.count() {
                     0 => String::new(),
                     count => format!(" (and {count} more: `fnpmu list` shows why)"),

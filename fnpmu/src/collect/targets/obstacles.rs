@@ -11,7 +11,7 @@ use super::inspect::Followed;
 use super::{Shared, Target};
 use crate::binary::{FileOffset, RuntimeAddress};
 use crate::collect::placement::{File, Placement, Point};
-use crate::collect::world::ObjectSet;
+use crate::collect::world::{Due, Event, ObjectSet};
 use crate::kernel::{Breakpoint, monotonic_ns};
 use crate::model::{SkipKind, Skipped, SkippedCode};
 use crate::process::{CodeAt, Loaded, Memory, Semaphore};
@@ -254,11 +254,44 @@ impl Target {
             let _ = shared.guards.repair(followed.process.pid);
         }
         for (placement, obstacle) in new.into_iter().unique_by(|(it, _)| it.function) {
-            self.history.lost_probes += 1;
-            self.skip_for(placement, *obstacle);
-            self.add_gap(placement, followed.checked_ns..followed.noted_ns);
+            self.note_loss(placement, *obstacle, followed.checked_ns..followed.noted_ns);
         }
         followed.obstacles = obstacles;
+    }
+
+    /// Reports the functions whose probes a process has lost by copying its code at `time_ns`. It
+    /// may have ended since, or may end before it can be inspected.
+    pub(super) fn note_copy(
+        &mut self,
+        pid: u32,
+        file: &File,
+        replaced: &BTreeSet<FileOffset>,
+        time_ns: u64,
+    ) {
+        if !self.members.covers(pid, time_ns) {
+            return;
+        }
+        let is_replaced = |it: &Point| it.file == *file && replaced.contains(&it.offset);
+        let sets = self.world.object_sets().unique_by(|it| Arc::as_ptr(it));
+        let placements = sets.flat_map(|set| &set.placements);
+        let lost = placements.filter(|it| it.points.iter().any(is_replaced));
+        let mut lost = lost.unique_by(|it| it.function).cloned().collect_vec();
+        self.with_followed(pid, |_, followed| {
+            let known = followed.unplaced();
+            lost.retain(|it| !known.contains(&it.function));
+            let obstacles = lost.iter().map(|it| (Arc::clone(it), Obstacle::Copied));
+            followed.obstacles.extend(obstacles);
+        });
+        for placement in lost {
+            self.note_loss(&placement, Obstacle::Copied, time_ns..monotonic_ns());
+        }
+        self.apply(Event::Revisit(pid, Due::default()));
+    }
+
+    fn note_loss(&mut self, placement: &Placement, obstacle: Obstacle, gap: Range<u64>) {
+        self.history.lost_probes += 1;
+        self.skip_for(placement, obstacle);
+        self.add_gap(placement, gap);
     }
 
     fn skip_for(&mut self, placement: &Placement, obstacle: Obstacle) {

@@ -122,7 +122,9 @@ impl Target {
             let object = &plan.objects[index.0];
             let builds = self.history.builds.iter();
             let mut known = builds.filter(|it| it.object == object.label()).peekable();
-            if known.peek().is_some() && known.all(|it| it.build_id.as_deref() != object.build_id())
+            if self.history.is_measuring
+                && known.peek().is_some()
+                && known.all(|it| it.build_id.as_deref() != object.build_id())
             {
                 let (name, id) = (&self.spec.name, object.build_id().unwrap_or("no build-id"));
                 tracing::info!(

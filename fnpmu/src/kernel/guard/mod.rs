@@ -13,6 +13,7 @@ mod stopped;
 mod tests;
 mod worker;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -21,6 +22,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, ensure};
+use aya::maps::RingBuf;
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader};
 use fnpmu_common::guard::GuardSettings;
@@ -44,7 +46,13 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/guard.bpf.o");
 #[derive(Clone, Debug)]
 pub enum GuardReport {
     /// The process runs a copy of some of the object's code, in which no probe fires.
-    Copied { pid: u32, object: Arc<Object> },
+    Copied {
+        pid: u32,
+        object: Arc<Object>,
+        /// The noted breakpoints that lie in that code.
+        replaced: BTreeSet<FileOffset>,
+        time_ns: u64,
+    },
     /// SIGTRAP or SIGILL has killed a process, which need not be a probed one.
     Died {
         pid: u32,
@@ -101,11 +109,13 @@ impl Guards {
         }
 
         let arming = Arming::new(map_data(&ebpf, "OPEN_STOPS")?)?;
-        let findings = Arc::new(Findings::new()?);
+        let ring: RingBuf<_> = take(&mut ebpf, "DEATHS")?;
+        let deaths = ring.as_fd().try_clone_to_owned()?;
+        let findings = Arc::new(Findings::new(ring)?);
         let (end, closer) = io::pipe()?;
         let worker = Worker {
             stops: take(&mut ebpf, "STOPS")?,
-            deaths: take(&mut ebpf, "DEATHS")?,
+            deaths,
             learned: take(&mut ebpf, "LEARNED")?,
             arming: Arc::clone(&arming),
             findings: Arc::clone(&findings),

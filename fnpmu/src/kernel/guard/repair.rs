@@ -1,5 +1,6 @@
 //! Takes breakpoints out of a process's copy of its code.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -70,11 +71,16 @@ impl Memory {
     }
 
     /// Repairs the copies of `file`'s code that are in place, and the one that `coming` is about to
-    /// put there. Returns whether `coming` is such a copy.
-    pub fn repair(&mut self, file: &ProbedFile, coming: Option<Replacement>) -> Result<bool> {
+    /// put there. Returns the breakpoints' places that `coming` replaces.
+    pub fn repair(
+        &mut self,
+        file: &ProbedFile,
+        coming: Option<Replacement>,
+    ) -> Result<BTreeSet<FileOffset>> {
+        let mut replaced = BTreeSet::new();
         let layout = self.layout(&file.object);
         if layout.biases.is_empty() || file.object.has_changed() {
-            return Ok(false);
+            return Ok(replaced);
         }
         let is_live = |address| layout.live.iter().any(|it| it.contains(&address));
         let page = page_size() as u64;
@@ -85,6 +91,7 @@ impl Memory {
             for bias in &layout.biases {
                 let address = linked.0.wrapping_add(*bias);
                 let moved = coming.filter(|it| it.destination(page).contains(&address));
+                replaced.extend(moved.filter(|it| !is_live(it.from)).map(|_| offset));
                 let source = moved.map(|it| it.from.wrapping_add(address - it.to));
                 let source = source.filter(|source| *source != address);
                 for copy in source.into_iter().chain([address]) {
@@ -94,11 +101,7 @@ impl Memory {
                 }
             }
         }
-        let code = self.code_of(&file.object);
-        Ok(coming.is_some_and(|coming| {
-            let lands = coming.destination(page);
-            !is_live(coming.from) && lands.start < code.end && code.start < lands.end
-        }))
+        Ok(replaced)
     }
 
     /// Addresses that hold all of the object's code. They are none if it is not mapped.

@@ -1,6 +1,7 @@
 //! The thread that answers the guard programs' records.
 
 use std::io::{self, PipeReader};
+use std::iter;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 
@@ -16,9 +17,12 @@ use super::repair::Memory;
 use super::stopped::Stopped;
 use super::{GuardReport, lock};
 use crate::binary::RuntimeAddress;
+use crate::kernel::monotonic_ns;
 
 /// The most reports that wait to be taken. Any user can cause deaths.
 const MAX_REPORTS: usize = 4096;
+/// How many deaths are read before stopped processes get their turn again.
+const DEATHS_AT_ONCE: usize = 16;
 
 /// What the thread shares with the handles.
 pub struct Findings {
@@ -26,18 +30,22 @@ pub struct Findings {
     reports: Mutex<Vec<GuardReport>>,
     /// Readable while there are reports. It changes only under their lock.
     ready: OwnedFd,
+    deaths: Mutex<RingBuf<MapData>>,
 }
 
 impl Findings {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(deaths: RingBuf<MapData>) -> io::Result<Self> {
         Ok(Self {
             breakpoints: Mutex::default(),
             reports: Mutex::default(),
             ready: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            deaths: Mutex::new(deaths),
         })
     }
 
+    /// Returns the reports so far. They include the death of any process that is seen to have ended.
     pub fn take_reports(&self) -> Vec<GuardReport> {
+        self.report_deaths();
         let mut reports = lock(&self.reports);
         if !reports.is_empty() {
             let _ = rustix::io::read(&self.ready, &mut [0; 8]);
@@ -52,6 +60,20 @@ impl Findings {
             let _ = rustix::io::write(&self.ready, &1u64.to_ne_bytes());
         }
     }
+
+    fn report_deaths(&self) {
+        let mut ring = lock(&self.deaths);
+        for death in iter::from_fn(|| next::<DeathRecord>(&mut ring)).take(DEATHS_AT_ONCE) {
+            let files = lock(&self.breakpoints).files();
+            let mut files = files.iter();
+            self.report(GuardReport::Died {
+                pid: death.pid,
+                signal: death.signal as i32,
+                address: RuntimeAddress(death.address),
+                is_at_probe: files.any(|file| file.has_breakpoint_like(&death.code, death.address)),
+            });
+        }
+    }
 }
 
 impl AsFd for Findings {
@@ -62,7 +84,8 @@ impl AsFd for Findings {
 
 pub struct Worker {
     pub stops: RingBuf<MapData>,
-    pub deaths: RingBuf<MapData>,
+    /// Readable while [`Findings`] has deaths to read.
+    pub deaths: OwnedFd,
     pub learned: HashMap<MapData, [u8; size_of::<GuardHit>()], [u64; 2]>,
     pub arming: Arc<Arming>,
     pub findings: Arc<Findings>,
@@ -79,9 +102,7 @@ impl Worker {
                 return;
             }
             self.repair_stopped();
-            if let Some(death) = next(&mut self.deaths) {
-                self.report_death(death);
-            }
+            self.findings.report_deaths();
         }
     }
 
@@ -106,9 +127,14 @@ impl Worker {
         let files = lock(&self.findings.breakpoints).files();
         let mut memory = Memory::of_thread(record.thread as u32)?;
         for file in files {
-            if memory.repair(&file, Some(record.replacement))? {
-                let (pid, object) = (hit.pid, Arc::clone(&file.object));
-                self.findings.report(GuardReport::Copied { pid, object });
+            let replaced = memory.repair(&file, Some(record.replacement))?;
+            if !replaced.is_empty() {
+                self.findings.report(GuardReport::Copied {
+                    pid: hit.pid,
+                    object: Arc::clone(&file.object),
+                    replaced,
+                    time_ns: monotonic_ns(),
+                });
             }
             let is_vague = matches!(cookie.anchor(), Anchor::Unknown | Anchor::FarFromSite);
             if is_vague && cookie.first_page() == i64::from(file.number) {
@@ -118,17 +144,6 @@ impl Worker {
             }
         }
         Ok(())
-    }
-
-    fn report_death(&self, death: DeathRecord) {
-        let files = lock(&self.findings.breakpoints).files();
-        let mut files = files.iter();
-        self.findings.report(GuardReport::Died {
-            pid: death.pid,
-            signal: death.signal as i32,
-            address: RuntimeAddress(death.address),
-            is_at_probe: files.any(|file| file.has_breakpoint_like(&death.code, death.address)),
-        });
     }
 }
 

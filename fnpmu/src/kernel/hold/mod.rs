@@ -42,9 +42,6 @@ pub enum Release {
     FollowUntilPtrace,
 }
 
-/// Says whether a process whose libraries are mapped is to run on in the loader before it is held.
-pub type LoadsOn = fn(pid: u32) -> bool;
-
 /// A child, and the tracing of it and its descendants. One process is held at a time.
 pub struct Traced {
     child: Child,
@@ -65,11 +62,11 @@ impl Traced {
     /// Starts `command` with the signal settings that fnpmu was started with, and with `files` as
     /// its limit on open files. The calling thread is its parent, so that a parent-death signal
     /// does not fire when tracing ends.
-    pub fn start(command: &mut Command, files: Rlimit, loads_on: LoadsOn) -> io::Result<Self> {
+    pub fn start(command: &mut Command, files: Rlimit) -> io::Result<Self> {
         signals::keep_child_statuses();
         let (child_end, tracer_end) = UnixStream::pair()?;
         let (child_end, tracer_fd) = (Arc::new(child_end), tracer_end.as_raw_fd());
-        let tracing = Tracing::start(tracer_end, loads_on)?;
+        let tracing = Tracing::start(tracer_end)?;
         let handshake = Arc::clone(&child_end);
         // SAFETY: the closure makes only system calls. It closes the child's copy of a descriptor
         // that stays open in fnpmu until the handshake, and that the child does not use.
@@ -143,14 +140,14 @@ impl Drop for Traced {
 }
 
 impl Tracing {
-    fn start(handshake: UnixStream, loads_on: LoadsOn) -> io::Result<Self> {
+    fn start(handshake: UnixStream) -> io::Result<Self> {
         let (socket, holds) = UnixStream::pair()?;
         let is_over = Arc::new(AtomicBool::new(false));
         let should_end = Arc::clone(&is_over);
         let trace = move || {
             signals::allow_wake_up();
             let command = seize_child(handshake).ok()?;
-            Tracer::new(command, holds, loads_on).run(&should_end)
+            Tracer::new(command, holds).run(&should_end)
         };
         let thread = thread::Builder::new().name("fnpmu-tracer".into());
         Ok(Self {

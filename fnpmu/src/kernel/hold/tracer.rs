@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use procfs::process::{MMapPath, Process};
 
 use super::ptrace::{self, Event, Syscall, Tracee};
-use super::{LoadsOn, Release, privileged};
+use super::{Release, privileged};
 use crate::kernel::signals::is_in;
 use crate::kernel::{memory_map, status};
 
@@ -20,7 +20,6 @@ enum Stage {
     /// The dynamic loader, whose code is at `loader`, is running. No constructor has run.
     Loading {
         loader: Range<u64>,
-        has_mapped_all: bool,
     },
     Running {
         may_call_ptrace: bool,
@@ -37,20 +36,18 @@ pub struct Tracer {
     command_status: Option<ExitStatus>,
     stages: HashMap<Tracee, Stage>,
     holds: UnixStream,
-    loads_on: LoadsOn,
     /// Whether each exec must be seen before it happens: see [`privileged`].
     checks_execs: bool,
 }
 
 impl Tracer {
-    pub fn new(command: Tracee, holds: UnixStream, loads_on: LoadsOn) -> Self {
+    pub fn new(command: Tracee, holds: UnixStream) -> Self {
         Self {
             command,
             command_has_execed: false,
             command_status: None,
             stages: HashMap::from([(command, RUNNING)]),
             holds,
-            loads_on,
             checks_execs: privileged::tracing_denies_privileges(),
         }
     }
@@ -88,13 +85,7 @@ impl Tracer {
             Event::Exec => {
                 self.command_has_execed = true;
                 match loader_of(tracee.0) {
-                    Some(loader) => {
-                        let loading = Stage::Loading {
-                            loader,
-                            has_mapped_all: false,
-                        };
-                        self.go_on(tracee, loading)?;
-                    }
+                    Some(loader) => self.go_on(tracee, Stage::Loading { loader })?,
                     None => self.hold(tracee)?,
                 }
             }
@@ -115,17 +106,13 @@ impl Tracer {
     }
 
     fn at_syscall(&mut self, tracee: Tracee, call: &Syscall) -> io::Result<ControlFlow<()>> {
-        if let Some(Stage::Loading {
-            loader,
-            has_mapped_all,
-        }) = self.stages.get_mut(&tracee)
-        {
+        if let Some(Stage::Loading { loader }) = self.stages.get(&tracee) {
             // Loaders make relocated data read-only after mapping every library, and before
             // running any constructor.
-            *has_mapped_all |=
+            let has_mapped_all =
                 call.enters(libc::SYS_mprotect) && call.arguments[2] == libc::PROT_READ as u64;
             let has_left_loader = !loader.contains(&call.instruction_pointer);
-            match has_left_loader || *has_mapped_all && !(self.loads_on)(tracee.0) {
+            match has_left_loader || has_mapped_all {
                 true => self.hold(tracee)?,
                 false => self.resume(tracee, 0)?,
             }

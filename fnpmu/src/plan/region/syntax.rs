@@ -81,13 +81,6 @@ impl Region {
         Ok(())
     }
 
-    pub fn has_markers(&self) -> bool {
-        match &self.span {
-            Span::Between(ends) => ends.iter().any(|end| matches!(end, End::Marker(_))),
-            Span::Markers(_) => true,
-        }
-    }
-
     /// The functions that its ends count their offsets from.
     pub fn functions(&self) -> impl Iterator<Item = &Pattern> {
         let ends = match &self.span {

@@ -80,6 +80,11 @@ impl<F: Facts> Members<F> {
         self.selected.contains(&pid)
     }
 
+    /// Returns whether `pid` is selected, or has been until lately.
+    pub fn knows(&self, pid: u32) -> bool {
+        self.has(pid, Record::was_selected)
+    }
+
     /// Returns the selected processes, in order of PID.
     pub fn pids(&self) -> impl Iterator<Item = u32> {
         self.selected.iter().copied()

@@ -44,6 +44,10 @@ impl Record {
         matches!(self.standing, Standing::Selected { .. })
     }
 
+    pub fn was_selected(&self) -> bool {
+        self.is_selected() || !self.past.is_empty()
+    }
+
     /// Whether the PID counts as selected at `time_ns`.
     pub fn covers(&self, time_ns: u64) -> bool {
         matches!(self.standing, Standing::Selected { since_ns, .. } if since_ns <= time_ns)
@@ -65,7 +69,7 @@ impl Record {
 
     /// Whether nothing would be lost with this record, once its process has ended.
     pub fn is_spent(&self) -> bool {
-        !self.is_selected() && self.past.is_empty() && self.left_by_exec_ns().is_none()
+        !self.was_selected() && self.left_by_exec_ns().is_none()
     }
 
     /// A new process has got the PID.

@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::sync::{Arc, Once};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,15 @@ use super::place::stop_if_preparing;
 /// The time limit of a wait. Only a hang should reach it, however busy the machine is.
 const LIMIT: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(20);
+
+/// A shell has its background jobs ignore SIGINT, which children would inherit. A handler they do not.
+fn heed_interrupts() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        signal_hook::flag::register_conditional_default(libc::SIGINT, Arc::new(true.into()))
+            .unwrap();
+    });
+}
 
 /// Runs a command to its end, with nothing on its standard input.
 pub fn run(command: &mut Command) -> Finished {
@@ -52,6 +62,7 @@ pub struct Finished {
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         stop_if_preparing();
+        heed_interrupts();
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -114,11 +114,7 @@ fn processes_that_are_selected_by_pid_survive() {
 #[ignore = "needs root: run cargo xtask test"]
 fn processes_that_are_selected_by_name_survive() {
     let (name, copiers) = Copier::all();
-    for selector in [
-        &["--exe", &name][..],
-        &["--comm", &name],
-        &["--comm", &name, "--file-wide"],
-    ] {
+    for selector in [&["--comm", &name][..], &["--comm", &name, "--file-wide"]] {
         assert_survive_under(selector, &copiers, pause_all(&copiers));
     }
 }
@@ -214,7 +210,8 @@ fn a_program_that_bolt_has_hugified_survives() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_program_that_is_known_to_check_its_code_is_refused() {
-    let target = Process::ready(compile("safety/self_checking.c", &[]), &[]);
+    let program = compile("safety/self_checking.c", &[]);
+    let target = Process::ready(&program, &[]);
     let selector = ["-p", &target.pid().to_string(), "--duration", "10ms"];
     let output = stat(&["work"]).args(&selector).spawn().process.finish();
     output.exited_with(1).said("checks its own code");
@@ -224,7 +221,8 @@ fn a_program_that_is_known_to_check_its_code_is_refused() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_death_by_a_copy_that_no_guard_sees_is_explained() {
-    let target = Process::ready(compile("safety/copying.c", &[]), &["unseen", "wait"]);
+    let program = compile("safety/copying.c", &[]);
+    let target = Process::ready(&program, &["unseen", "wait"]);
     let measuring = stat(&["work"]).attach(&target);
     assert_eq!(target.finish().status.signal(), Some(libc::SIGTRAP));
     let output = measuring.finish().output;
