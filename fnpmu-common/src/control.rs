@@ -67,6 +67,8 @@ shared! {
         pub spent_ns: Word,
         /// The daemon is woken, once, when `spent_ns` reaches this.
         pub alarm_ns: Word,
+        /// Set by whatever may have changed the maps. The daemon clears it before it reads them.
+        pub was_active: Word,
     }
 
     /// The time for which one CPU has run probed threads. The daemon maps it.

@@ -176,12 +176,13 @@ pub fn switch(kernel: impl Kernel, previous: u64, next: u64) {
     }
 }
 
-/// Handles the exit or exec of the running thread, whose open calls will not return.
+/// Handles the exit or exec of the running thread, whose open calls will not return. Returns
+/// whether it had hit a probe.
 #[inline(always)]
-pub fn end_thread(kernel: impl Kernel) {
+pub fn end_thread(kernel: impl Kernel) -> bool {
     let task = kernel.task();
     let Some(thread) = kernel.thread(task) else {
-        return;
+        return false;
     };
     kernel.repeat(MAX_DEPTH, move |_| {
         let Some(top) = thread.stack.top(kernel) else {
@@ -192,6 +193,7 @@ pub fn end_thread(kernel: impl Kernel) {
     });
     thread.stack.release(kernel);
     kernel.remove_thread(task);
+    true
 }
 
 /// The running thread, and goroutine `g` if it has a call open.

@@ -28,6 +28,7 @@ fn fnpmu_enter(context: ProbeContext) -> u32 {
     };
     meter::charge(hit.probe());
     fnpmu_common::enter(Bpf, hit);
+    meter::note_activity();
     0
 }
 
@@ -38,6 +39,7 @@ fn exit(context: ProbeContext) {
         return;
     };
     fnpmu_common::exit(Bpf, hit);
+    meter::note_activity();
     meter::charge(hit.probe());
 }
 
@@ -60,6 +62,7 @@ fn fnpmu_pass(context: ProbeContext) -> u32 {
     };
     meter::charge(hit.probe());
     fnpmu_common::pass(Bpf, hit);
+    meter::note_activity();
     0
 }
 
@@ -111,7 +114,9 @@ fn fnpmu_switch(context: RawTracePointContext) -> i32 {
 /// Ends a thread's state. It is attached to `sched_process_exit` and `sched_process_exec`.
 #[raw_tracepoint(tracepoint = "sched_process_exit")]
 fn fnpmu_end(_context: RawTracePointContext) -> i32 {
-    fnpmu_common::end_thread(Bpf);
+    if fnpmu_common::end_thread(Bpf) {
+        meter::note_activity();
+    }
     0
 }
 

@@ -34,3 +34,13 @@ pub fn charge(probe: Probe) {
         let _ = maps::ALARMS.output::<u64>(0u64, 0);
     }
 }
+
+/// Tells the daemon that the maps are worth reading. The word is written only once for each drain.
+#[inline(always)]
+pub fn note_activity() {
+    if let Some(meter) = maps::OVERHEAD.0.get(0)
+        && meter.was_active.get() == 0
+    {
+        meter.was_active.set(1);
+    }
+}

@@ -109,14 +109,14 @@ pub fn run(args: Args) -> Result<u8> {
     reloader.start(&daemon)?;
     let server = daemon.listen(listener, &args.telemetry_path, guard.clone())?;
     history::start(&daemon, args.snapshot_dir)?;
-    let mut snapshots = daemon.snapshots.clone();
+    let mut measuring = daemon.measuring.clone();
     let served = daemon.runtime.block_on(async {
         let mut interrupt = signals::async_socket(&[SIGINT, SIGTERM])?;
         let (scheme, path) = (guard.scheme(), &args.telemetry_path);
         logging::say(&format!("serving {scheme}://{address}{path}"));
         let health = daemon.health.clone();
         tokio::spawn(systemd::report_progress(
-            snapshots.clone(),
+            daemon.snapshots.clone(),
             health,
             args.interval,
         ));
@@ -124,7 +124,7 @@ pub fn run(args: Args) -> Result<u8> {
             // A command gets the signal instead, and is measured until it has shut down.
             _ = interrupt.read_u8(), if !has_command => Ok(()),
             // This returns when the collector has ended, and so closed the channel.
-            _ = snapshots.wait_for(|_| false) => Ok(()),
+            _ = measuring.changed() => Ok(()),
             failed = server => failed?,
         }
     });

@@ -34,8 +34,6 @@ pub struct Maps {
     slow_interval: u64,
     pairs: PooledMap<u32, u32>,
     pub unselected: PooledMap<u64, u8>,
-    /// At index 0, how many serial numbers have been given out.
-    pub serial: Array<MapData, u64>,
     tail_calls: PooledMap<[u32; 2], u8>,
     pub shared_state: Arc<SharedState>,
     /// The budget's thread takes this.
@@ -64,7 +62,6 @@ impl Maps {
             slow_interval: 1,
             pairs: take_pooled(ebpf, "PAIRS", owner)?,
             unselected: take_pooled(ebpf, "UNSELECTED", owner)?,
-            serial: take(ebpf, "SERIAL")?,
             tail_calls: take_pooled(ebpf, "TAIL_CALLS", owner)?,
             shared_state: Arc::new(SharedState::open(ebpf)?),
             alarm: Some(Alarm(take(ebpf, "ALARMS")?)),

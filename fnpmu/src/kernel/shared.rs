@@ -96,6 +96,12 @@ impl SharedState {
         word.load(SeqCst)
     }
 
+    /// Whether a probe has been hit, or a probed thread has ended, since the last call.
+    pub fn take_activity(&self) -> bool {
+        let word = self.meter.word(0, offset_of!(OverheadMeter, was_active));
+        word.swap(0, SeqCst) != 0
+    }
+
     /// The CPU time of the threads that have hit a probe, up to this very moment.
     /// [`super::process_cpu_ns`] lags by up to a tick, which is longer than most windows.
     pub fn busy_ns(&self) -> u64 {

@@ -1,6 +1,7 @@
 //! The snapshot: every running total at one moment, as the collector publishes it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
@@ -35,6 +36,38 @@ pub struct Snapshot {
     pub functions: Vec<Function>,
     #[serde(skip)]
     pub exposition: Exposition,
+}
+
+/// What follows a snapshot.
+pub enum NextSnapshot {
+    New(Snapshot),
+    /// No probe has been hit, and all were in place.
+    Idle {
+        passed_ns: u64,
+        events: Vec<EventState>,
+        targets: Vec<Target>,
+    },
+}
+
+impl NextSnapshot {
+    pub fn replace(self, last: &mut Arc<Snapshot>) {
+        match self {
+            Self::New(snapshot) => *last = Arc::new(snapshot),
+            Self::Idle {
+                passed_ns,
+                events,
+                targets,
+            } => {
+                let last = Arc::make_mut(last);
+                (last.events, last.targets) = (events, targets);
+                last.elapsed_ns += passed_ns;
+                for function in &mut last.functions {
+                    function.watched_ns += passed_ns;
+                    function.probed_ns += passed_ns;
+                }
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

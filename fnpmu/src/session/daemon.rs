@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 
 use super::{Session, StopReason};
 use crate::collect::{Job, Threads};
-use crate::model::Snapshot;
+use crate::model::{NextSnapshot, Snapshot};
 use crate::server::{self, Health};
 
 pub type Snapshots = watch::Receiver<Arc<Snapshot>>;
@@ -57,6 +57,8 @@ pub struct Daemon {
     pub runtime: Runtime,
     /// The channel closes when measuring is over.
     pub snapshots: Snapshots,
+    /// Closes likewise, and wakes nobody before that.
+    pub measuring: watch::Receiver<()>,
     pub handle: DaemonHandle,
     pub health: Health,
     collecting: JoinHandle<Result<Session>>,
@@ -72,11 +74,13 @@ impl Daemon {
         let (messages, inbox) = mpsc::channel();
         let with_threads = session.collector.job().threads != Threads::None;
         let (sender, snapshots) = watch::channel(Arc::new(session.snapshot(with_threads)?));
+        let (is_measuring, measuring) = watch::channel(());
         let health = Health::new(interval);
         let collector_health = health.clone();
         // The collector has a thread of its own, so no client can hold it up. However that thread
         // ends, `sender` is dropped, which closes the channel.
         let collecting = runtime.spawn_blocking(move || {
+            let _is_measuring = is_measuring;
             let mut reload_failed = false;
             let publish = |session: &mut Session, reload_failed| {
                 let mut snapshot = session.snapshot(with_threads)?;
@@ -89,7 +93,15 @@ impl Daemon {
             loop {
                 let message = match session.work_until(due, wakeups.as_fd(), None)? {
                     None => {
-                        publish(&mut session, reload_failed)?;
+                        let mut next = session.collector.next_snapshot(with_threads)?;
+                        let is_new = matches!(next, NextSnapshot::New(_));
+                        if let NextSnapshot::New(snapshot) = &mut next {
+                            snapshot.exposition.reload_failed = reload_failed;
+                        }
+                        collector_health.note_snapshot();
+                        sender.send_modify(|last| next.replace(last));
+                        let last = Arc::clone(&sender.borrow());
+                        session.log_unmeasured(&last, is_new);
                         due = (due + interval).max(Instant::now());
                         continue;
                     }
@@ -113,6 +125,7 @@ impl Daemon {
         Ok(Self {
             runtime,
             snapshots,
+            measuring,
             handle: DaemonHandle { messages, waker },
             health,
             collecting,

@@ -113,10 +113,14 @@ impl Session {
 
     pub fn snapshot(&mut self, with_threads: bool) -> Result<Snapshot> {
         let snapshot = self.collector.snapshot(with_threads)?;
-        if let Some(unmeasured) = &mut self.unmeasured {
-            unmeasured.log(&snapshot, &self.collector);
-        }
+        self.log_unmeasured(&snapshot, true);
         Ok(snapshot)
+    }
+
+    fn log_unmeasured(&mut self, snapshot: &Snapshot, has_new_rows: bool) {
+        if let Some(unmeasured) = &mut self.unmeasured {
+            unmeasured.log(snapshot, has_new_rows, &self.collector);
+        }
     }
 
     /// Runs the collector until `due`. Returns early, with the reason, if the run is over.

@@ -27,7 +27,7 @@ pub struct UnmeasuredLog {
 }
 
 impl UnmeasuredLog {
-    pub fn log(&mut self, snapshot: &Snapshot, collector: &Collector) {
+    pub fn log(&mut self, snapshot: &Snapshot, has_new_rows: bool, collector: &Collector) {
         let mut is_new = |topic, name: &str| self.logged.insert((topic, name.into()));
         let mut has_new_pattern = false;
         for target in &snapshot.targets {
@@ -63,7 +63,7 @@ impl UnmeasuredLog {
                 warn!("{} has stopped counting: {reason}", event.name);
             }
         }
-        for function in &snapshot.functions {
+        for function in snapshot.functions.iter().filter(|_| has_new_rows) {
             let name = &function.target;
             let dropped = function.dropped.get(DropReason::MapFull.name());
             if dropped.is_some_and(|calls| *calls > 0) && is_new(Topic::MapFull, name) {

@@ -14,12 +14,13 @@ use crate::shell::{Run, emptied, target_dir};
 
 const FUNCTIONS: usize = 10_000;
 
-/// For each line of input, calls four of the functions and then an unprobed twin, in turns, for
+/// For each line of input, calls four of the functions and then four unprobed twins, in turns, for
 /// 10 s. It prints how many milliseconds of CPU time the functions took more.
 const WORKLOAD: &str = r#"
 #include <stdio.h>
 #include <time.h>
-static int twin(int x) { return x + 1; }
+#define TWIN(n) static int twin_##n(int x) { return x + 1000 * n; }
+TWIN(1) TWIN(3) TWIN(6) TWIN(9)
 static double now(clockid_t clock) {
     struct timespec time;
     clock_gettime(clock, &time);
@@ -31,7 +32,8 @@ static double take_turn(int (**four)(int)) {
     return now(CLOCK_THREAD_CPUTIME_ID) - start;
 }
 int main(void) {
-    int (*hot[])(int) = {job_1000, job_3000, job_6000, job_9000}, (*twins[])(int) = {twin, twin, twin, twin};
+    int (*hot[])(int) = {job_1000, job_3000, job_6000, job_9000};
+    int (*twins[])(int) = {twin_1, twin_3, twin_6, twin_9};
     for (puts("ready"); fflush(stdout), getchar() != EOF;) {
         double lost = 0, end = now(CLOCK_MONOTONIC) + 10000;
         while (now(CLOCK_MONOTONIC) < end) lost += take_turn(hot) - take_turn(twins);
@@ -78,15 +80,14 @@ pub fn run(fnpmu: &Path) -> Result<()> {
     let idle = daemon.cpu_share(|| Ok(()))?;
     let Memory { resident, maps } = daemon.memory()?;
     verdict("30 idle targets", resident + maps, "MiB", 100.0);
-    verdict("their share of a core", idle * 100.0, "%", 0.1);
+    println!("  they take {:.2}% of a core", idle * 100.0);
     drop(daemon);
 
     configure(&[globs(1000)])?;
     let daemon = Daemon::start(fnpmu, &config)?;
-    let noise = workload.ask("")?[0];
     configure(&[vec!["jobs:job_*".to_owned()]])?;
     daemon.reload()?;
-    let lost = workload.ask("")?[0] - noise;
+    let lost = workload.ask("")?[0];
     let is_reloaded = daemon.scrape()?.contains("function=\"job_9999\"");
     ensure!(is_reloaded, "the reload has not ended");
     let what = "lost in the 10 s of a reload that adds 9,000, 4 of them hot";

@@ -25,7 +25,7 @@ use crate::event::{self, Event, Selection, Source};
 use crate::kernel::counter::{Counters, WatchTarget, online_cpus};
 use crate::kernel::sideband::SidebandEvents;
 use crate::kernel::{Guards, Instance, Link, Maps, monotonic_ns, privilege};
-use crate::model::{EventStatus, Exposition, FORMAT, Host, Snapshot};
+use crate::model::{EventState, EventStatus, Exposition, FORMAT, Host, NextSnapshot, Snapshot};
 use crate::process::{Objects, Process, Selector, raise_file_limit};
 
 pub struct Collector {
@@ -43,6 +43,8 @@ pub struct Collector {
     host: Host,
     started_at: SystemTime,
     started_ns: u64,
+    /// The time of the last snapshot.
+    described_ns: u64,
     timers: Timers,
     ended_threads: usize,
     /// The smallest of the targets' budgets, in CPUs.
@@ -115,6 +117,7 @@ impl Collector {
             host: host::describe(),
             started_at: SystemTime::now(),
             started_ns: 0,
+            described_ns: 0,
             timers: Timers::new(),
             ended_threads: 0,
             tightest_budget: None,
@@ -163,6 +166,34 @@ impl Collector {
     /// Drains the maps, and returns the totals so far.
     pub fn snapshot(&mut self, with_threads: bool) -> Result<Snapshot> {
         let now_ns = self.drain()?;
+        Ok(self.describe(now_ns, with_threads))
+    }
+
+    /// Like [`Self::snapshot`], but cheap while no probe is hit. The job must be that of the last one.
+    pub fn next_snapshot(&mut self, with_threads: bool) -> Result<NextSnapshot> {
+        let (before_ns, now_ns) = (self.described_ns, self.drain()?);
+        if !self.targets.iter().all(Target::is_idle) {
+            return Ok(NextSnapshot::New(self.describe(now_ns, with_threads)));
+        }
+        self.described_ns = now_ns;
+        let passed_ns = now_ns - before_ns;
+        Ok(NextSnapshot::Idle {
+            passed_ns,
+            events: self.event_states(),
+            targets: self
+                .targets
+                .iter_mut()
+                .map(|it| it.age(passed_ns))
+                .collect(),
+        })
+    }
+
+    fn event_states(&self) -> Vec<EventState> {
+        [self.counters.states(), self.job.unknown_events.clone()].concat()
+    }
+
+    fn describe(&mut self, now_ns: u64, with_threads: bool) -> Snapshot {
+        self.described_ns = now_ns;
         let (mut targets, mut functions, mut exposition) =
             (Vec::new(), Vec::new(), Exposition::default());
         for target in &mut self.targets {
@@ -172,16 +203,16 @@ impl Collector {
             functions.extend(more);
         }
         let started = self.started_at.duration_since(UNIX_EPOCH);
-        Ok(Snapshot {
+        Snapshot {
             format: FORMAT,
             started_unix_ns: started.unwrap_or_default().as_nanos() as u64,
             elapsed_ns: now_ns - self.started_ns,
             host: self.host.clone(),
-            events: [self.counters.states(), self.job.unknown_events.clone()].concat(),
+            events: self.event_states(),
             targets,
             functions,
             exposition,
-        })
+        }
     }
 
     fn keep_budgets(&mut self) {
@@ -215,8 +246,8 @@ impl Collector {
         // Each process in the dumps has forked or exec'd already, so its side-band events are in.
         self.handle_events()?;
         self.reconcile()?;
-        for (target, dump) in self.targets.iter_mut().zip(dumps) {
-            let budget = target.probes.call(|probes| probes.budget_status())?;
+        let budgets = (self.shared.executor).budgets(self.targets.iter().map(|it| &it.probes))?;
+        for ((target, dump), budget) in self.targets.iter_mut().zip(dumps).zip(budgets) {
             let accumulated = dump.and_then(|dump| target.accumulate(dump, budget, read_ns));
             target.survive(accumulated);
         }

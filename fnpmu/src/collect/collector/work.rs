@@ -24,16 +24,20 @@ const DRAIN_AFTER_THREADS: usize = 2048;
 struct CheckPace {
     least_pause_ns: u64,
     pause_per_cost: u64,
+    /// How long a check may wait for fnpmu to wake up for some other reason.
+    slack_ns: u64,
 }
 
 /// A run that ends in a report can learn of a loss only while its process lives.
 const REPORT_PACE: CheckPace = CheckPace {
     least_pause_ns: 25_000_000,
     pause_per_cost: 200,
+    slack_ns: 0,
 };
 const DAEMON_PACE: CheckPace = CheckPace {
-    least_pause_ns: 1_000_000_000,
-    pause_per_cost: 5000,
+    least_pause_ns: 900_000_000,
+    pause_per_cost: 10_000,
+    slack_ns: 1_000_000_000,
 };
 
 /// Why [`Collector::work_until`] has returned.
@@ -115,7 +119,7 @@ impl Collector {
             .chain(self.shared.rewrites.due_ns())
             .chain(sideband_ns)
             .fold(
-                timers.next_check_ns.min(timers.scanned_ns + SCAN_EVERY_NS),
+                timers.next_check_ns.min(timers.scanned_ns + SCAN_EVERY_NS) + self.pace().slack_ns,
                 u64::min,
             );
         let due = Instant::now() + Duration::from_nanos(due_ns.saturating_sub(now_ns));
@@ -215,16 +219,19 @@ impl Collector {
         Ok(())
     }
 
+    fn pace(&self) -> CheckPace {
+        match self.job.mode == Mode::Serve {
+            true => DAEMON_PACE,
+            false => REPORT_PACE,
+        }
+    }
+
     fn check_breakpoints(&mut self) -> Result<()> {
         let mut cost_ns = 0;
         for target in &mut self.targets {
             cost_ns += target.verify(&mut self.shared)?;
         }
-        let pace = if self.job.mode == Mode::Serve {
-            DAEMON_PACE
-        } else {
-            REPORT_PACE
-        };
+        let pace = self.pace();
         let pause_ns = (cost_ns * pace.pause_per_cost).max(pace.least_pause_ns);
         self.timers.next_check_ns = monotonic_ns() + pause_ns;
         Ok(())

@@ -1,11 +1,9 @@
 //! Reads all the maps once, and deletes what ended threads have left in them.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::Result;
 use fnpmu_common::{Frame, FunctionId, Row, RowKey, Stack};
-use zerocopy::IntoBytes;
 
 use super::Drain;
 use crate::collect::totals::TargetTotals;
@@ -13,11 +11,14 @@ use crate::kernel::Maps;
 
 /// How many times a torn row is read again, before it is left for the next drain.
 pub const REREADS: usize = 64;
-/// While no thread's stack changes, the other maps are read only at every so many drains.
+/// While no probe is hit, the maps are read only at every so many drains.
 const QUIET_DRAINS: u32 = 64;
 
 /// What one read of the maps has found, before it is known which processes are selected.
+#[derive(Clone, Default)]
 pub struct MapDump {
+    /// Whether the maps were not read, since nothing has happened. The threads are as they were.
+    pub is_quiet: bool,
     pub(super) rows: Vec<(RowKey, Box<Row>)>,
     /// Rows whose thread has ended, now deleted from the map.
     pub(super) ended: Vec<RowKey>,
@@ -27,6 +28,7 @@ pub struct MapDump {
     pub(super) unwound: Vec<FunctionId>,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct LiveThread {
     pub pid: u32,
     pub born_ns: u64,
@@ -61,40 +63,22 @@ impl Drain {
         contexts: Contexts,
         totals: Option<&mut TargetTotals>,
     ) -> Result<MapDump> {
-        if !contexts.goroutines
-            && let Some(dump) = self.read_if_quiet(maps)?
-        {
-            return Ok(dump);
+        self.quiet_drains = match maps.shared_state.take_activity() {
+            true => 0,
+            false => self.quiet_drains.wrapping_add(1),
+        };
+        // A row that was being written at the last reading is taken at the next.
+        if self.quiet_drains % QUIET_DRAINS > 1 {
+            return Ok(self.quiet.clone());
         }
         let dump = self.read_all(maps, contexts, totals)?;
-        self.open.clone_from(&dump.open);
-        Ok(dump)
-    }
-
-    /// Returns a dump without rows if no thread's stack has changed, since every probe hit changes
-    /// one. A hit can be half done, so the rows are still read once more after the last change.
-    fn read_if_quiet(&mut self, maps: &Maps) -> Result<Option<MapDump>> {
-        let (mut threads, mut hasher) = (HashMap::new(), DefaultHasher::new());
-        // The serial number shows threads that have come and gone.
-        maps.serial.get(&0, 0)?.hash(&mut hasher);
-        maps.threads.for_each(|_, thread| {
-            let (pid, born_ns) = (thread.pid.get() as u32, thread.born_ns.get());
-            threads.insert(thread.serial.get(), LiveThread { pid, born_ns });
-            hasher.write(thread.stack.clone().as_mut_bytes());
-            Ok(())
-        })?;
-        let quiet = match self.stacks_hash == hasher.finish() {
-            true => self.quiet_drains.wrapping_add(1),
-            false => 0,
+        self.quiet = MapDump {
+            is_quiet: true,
+            threads: dump.threads.clone(),
+            open: dump.open.clone(),
+            ..MapDump::default()
         };
-        (self.stacks_hash, self.quiet_drains) = (hasher.finish(), quiet);
-        Ok((quiet > 1 && quiet % QUIET_DRAINS != 0).then(|| MapDump {
-            rows: Vec::new(),
-            ended: Vec::new(),
-            threads,
-            open: self.open.clone(),
-            unwound: Vec::new(),
-        }))
+        Ok(dump)
     }
 
     /// Reads every map, with the threads last. What was found earlier belongs to a thread that
@@ -206,6 +190,7 @@ impl Drain {
             }
         }
         Ok(MapDump {
+            is_quiet: false,
             rows: rows.into_iter().collect(),
             ended: keys,
             threads,

@@ -14,7 +14,6 @@ use super::sums::{Remapping, Sums};
 use super::totals::{Derived, TargetTotals};
 use crate::kernel::Maps;
 use crate::model::Thread;
-use dump::OpenCall;
 pub use dump::{Contexts, MapDump, REREADS};
 
 /// How many rows of ended threads `--per-thread` lists. The functions' totals include the rest.
@@ -78,10 +77,8 @@ pub struct Drain {
     ended: Vec<(RowKey, ThreadRow)>,
     unselected: HashSet<u64>,
     lost: HashMap<FunctionId, u64>,
-    /// The open calls at the last full reading.
-    open: Vec<OpenCall>,
-    /// A hash of all threads' stacks. It has been the same for the last `quiet_drains` drains.
-    stacks_hash: u64,
+    /// What the maps hold while no probe is hit, as none has been for `quiet_drains` drains.
+    quiet: MapDump,
     quiet_drains: u32,
     /// What each row has gained in this drain. It is collected only while this is `Some`.
     pub deltas: Option<Vec<RowDelta>>,
@@ -95,8 +92,7 @@ impl Drain {
             ended: Vec::new(),
             unselected: HashSet::new(),
             lost: HashMap::new(),
-            open: Vec::new(),
-            stacks_hash: 0,
+            quiet: MapDump::default(),
             quiet_drains: 0,
             deltas: None,
         }
@@ -127,7 +123,12 @@ impl Drain {
         }
         let threads = dump.threads.iter();
         let unselected = threads.filter(|(_, thread)| !is_selected(thread.pid, thread.born_ns));
-        self.set_unselected(maps, unselected.map(|(serial, _)| *serial).collect())?;
+        let unselected: HashSet<_> = unselected.map(|(serial, _)| *serial).collect();
+        maps.delete_leftovers()?;
+        if dump.is_quiet && unselected == self.unselected && !totals.has_changed() {
+            return Ok(());
+        }
+        self.set_unselected(maps, unselected)?;
         totals.iter_mut().for_each(|(_, entry)| entry.in_flight = 0);
         for call in &dump.open {
             if !self.unselected.contains(&call.thread)
@@ -140,7 +141,7 @@ impl Drain {
             totals.count_drops(function, DropReason::Unwound, 1);
         }
         self.accumulate_lost(maps, totals);
-        maps.delete_leftovers()
+        Ok(())
     }
 
     /// If threads that the programs were skipping are selected again, returns the functions in

@@ -16,6 +16,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 pub use self::probes::TargetProbes;
 use self::worker::Worker;
+use super::budget::BudgetStatus;
 use crate::binary::Inode;
 use crate::kernel::{Guards, Instance, Link};
 
@@ -114,6 +115,18 @@ impl Executor {
             let has_probes = inode.map_or(!inodes.is_empty(), |inode| inodes.has_probes(inode));
             worker.is_awaited |= has_probes;
             Some(has_probes)
+        })
+    }
+
+    /// Returns the status of each target's budget.
+    pub fn budgets<'a>(
+        &self,
+        targets: impl Iterator<Item = &'a TargetHandle>,
+    ) -> Result<Vec<BudgetStatus>> {
+        let ids = Vec::from_iter(targets.map(|target| target.id));
+        self.mailbox.call(move |worker| {
+            let status = |id| worker.with(id, |probes| probes.budget_status());
+            ids.into_iter().map(status).collect()
         })
     }
 

@@ -53,7 +53,7 @@ pub(super) struct Shared {
 pub(super) struct Target {
     spec: TargetSpec,
     members: Members,
-    /// When processes were last looked for, and when a cgroup's are next.
+    /// When processes were last looked for, and when they are next.
     looked_ns: u64,
     next_look_ns: u64,
     world: World<Followed>,
@@ -239,7 +239,7 @@ impl Target {
             self.probes.send(move |it| it.discard_open_calls(&open));
             self.history.was_late(read_ns - before_ns);
         }
-        let maps = &mut self.instance.maps;
+        let (maps, is_quiet) = (&mut self.instance.maps, dump.is_quiet);
         self.drain
             .accumulate(dump, maps, &mut self.totals, is_selected)?;
         self.totals.accumulate(&self.layout);
@@ -248,7 +248,7 @@ impl Target {
         self.note_gaps(read_ns);
         self.totals
             .accumulate_unprobed(&self.layout, &self.budget.unprobed);
-        if self.spec.event_histograms {
+        if self.spec.event_histograms && !is_quiet {
             let histograms = &self.instance.maps.histograms;
             histograms.for_each(|&[function, event], counts| {
                 if let Some(entry) = self.totals.get_mut(FunctionId(function)) {
@@ -270,6 +270,17 @@ impl Target {
         self.expire(read_ns)
     }
 
+    /// Whether the rows of the last [`Self::describe`] still hold, but for the time that has passed.
+    pub fn is_idle(&self) -> bool {
+        !self.totals.has_changed() && !self.series.is_split()
+    }
+
+    /// Describes an idle target, whose rows are used again with `passed_ns` more time.
+    pub fn age(&mut self, passed_ns: u64) -> model::Target {
+        self.totals.age(passed_ns);
+        self.summary()
+    }
+
     pub fn describe(
         &mut self,
         now_ns: u64,
@@ -286,7 +297,11 @@ impl Target {
             threads: threads.remove(&id).unwrap_or_default(),
             ..function
         });
-        let target = model::Target {
+        (self.summary(), functions.collect(), series)
+    }
+
+    fn summary(&self) -> model::Target {
+        model::Target {
             name: self.spec.name.clone(),
             processes: self.world.handles().count() as u64,
             // The meter also sees attach work and other processes, but is only a sample. The sum
@@ -299,7 +314,6 @@ impl Target {
             budget: self.spec.budget,
             allowance_ns: self.budget.allowed_ns,
             ..self.history.describe(&self.spec.request)
-        };
-        (target, functions.collect(), series)
+        }
     }
 }

@@ -20,8 +20,9 @@ use crate::process::{Change, Process, Selector};
 
 /// A move between cgroups sends no side-band event, so processes are scanned for it. The pause
 /// between scans holds their cost to a thousandth of a CPU, within these bounds.
-const MIN_LOOK_PAUSE_NS: u64 = 250_000_000;
-const MAX_LOOK_PAUSE_NS: u64 = 10_000_000_000;
+const CGROUP_PAUSE_NS: [u64; 2] = [250_000_000, 10_000_000_000];
+/// Under other selectors a scan only backs the side-band events up, and may cost a tenth of that.
+const BACKUP_PAUSE_NS: [u64; 2] = [9_000_000_000, 120_000_000_000];
 
 impl Target {
     pub(super) fn apply(&mut self, event: Event) {
@@ -91,10 +92,12 @@ impl Target {
         }
     }
 
-    /// Looks at every process. `since_ns` is when that was last done, if ever.
+    /// Looks at every process if that is due. Without `since_ns`, the time of the last scan, it is.
     pub fn scan(&mut self, since_ns: Option<u64>) {
         self.named.is_due = true;
-        self.look_for_processes(since_ns);
+        if since_ns.is_none() || monotonic_ns() >= self.next_look_ns {
+            self.look_for_processes(since_ns.map(|_| self.looked_ns));
+        }
         self.apply(Event::Tidy);
         for pid in self.world.departed() {
             if Process::open(pid).is_err() {
@@ -105,17 +108,20 @@ impl Target {
 
     fn look_for_processes(&mut self, since_ns: Option<u64>) {
         let (now_ns, before_ns) = (monotonic_ns(), thread_cpu_ns());
-        let since_ns = since_ns.map(|since_ns| since_ns.max(self.looked_ns));
         for (pid, change) in self.members.scan(now_ns) {
             self.follow(pid, Some(change), since_ns, Cause::Other);
         }
-        let pause_ns = (thread_cpu_ns() - before_ns) * 1000;
-        let pause_ns = pause_ns.clamp(MIN_LOOK_PAUSE_NS, MAX_LOOK_PAUSE_NS);
+        let (pause_per_cost, [least, most]) = match self.follows_cgroup() {
+            true => (1000, CGROUP_PAUSE_NS),
+            false => (10_000, BACKUP_PAUSE_NS),
+        };
+        let pause_ns = ((thread_cpu_ns() - before_ns) * pause_per_cost).clamp(least, most);
         (self.looked_ns, self.next_look_ns) = (now_ns, now_ns + pause_ns);
     }
 
     pub fn handle_lost_events(&mut self, since_ns: u64) {
         self.apply(Event::Lost(since_ns));
+        self.next_look_ns = 0;
         if self.history.has_own_probes || self.spec.fires_in_other_processes() {
             let delay_ns = monotonic_ns().saturating_sub(since_ns);
             self.history.was_late(delay_ns);

@@ -4,7 +4,6 @@ mod derived;
 mod gaps;
 mod pairs;
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
@@ -49,7 +48,7 @@ pub struct FunctionTotals {
     pub placed_ns: u64,
     pub in_flight: u64,
     /// The highest value so far. Unprobed time is read after watched time, so the difference dips.
-    probed_ns: Cell<u64>,
+    probed_ns: Option<u64>,
     gaps: Gaps,
     /// What the current drain has found.
     pub fresh: Sums,
@@ -78,6 +77,10 @@ pub struct TargetTotals {
     newly_closed: Vec<FunctionId>,
     free: Vec<FunctionId>,
     overhead_ns: Monotonic,
+    /// Whether any function may have changed since [`Self::functions`].
+    has_changed: bool,
+    /// How much time the rows of [`Self::functions`] have been given since, by [`Self::age`].
+    aged_ns: u64,
     /// Whether any region was probed. It stays set, since passes are freed only as threads end.
     pub has_regions: bool,
 }
@@ -98,7 +101,7 @@ impl TargetTotals {
             }
         };
         self.closed.remove(&id);
-        let slot = &mut self.functions[(id.0 - FIRST_FREE_ID) as usize];
+        let slot = &mut self.slots_mut()[(id.0 - FIRST_FREE_ID) as usize];
         let totals = slot.get_or_insert_with(|| FunctionTotals {
             name: name.clone(),
             path: String::new(),
@@ -108,7 +111,7 @@ impl TargetTotals {
             attached_ns: None,
             placed_ns: 0,
             in_flight: 0,
-            probed_ns: Cell::new(0),
+            probed_ns: None,
             gaps: Gaps::default(),
             fresh: Sums::default(),
             histogram: Box::new([0; BUCKETS]),
@@ -126,6 +129,20 @@ impl TargetTotals {
         totals.path = object.path().to_string_lossy().into_owned();
         totals.build_id = object.build_id().map(str::to_owned);
         Some((id, totals))
+    }
+
+    fn slots_mut(&mut self) -> &mut [Option<FunctionTotals>] {
+        self.has_changed = true;
+        &mut self.functions
+    }
+
+    pub fn has_changed(&self) -> bool {
+        self.has_changed
+    }
+
+    /// Notes that the last rows are used again, with `passed_ns` more of watched and probed time.
+    pub fn age(&mut self, passed_ns: u64) {
+        self.aged_ns += passed_ns;
     }
 
     fn unused_id(&mut self) -> Option<FunctionId> {
@@ -148,13 +165,13 @@ impl TargetTotals {
 
     /// Returns `None` for a calibration function, and for a closed one.
     pub fn get_mut(&mut self, id: FunctionId) -> Option<&mut FunctionTotals> {
-        self.functions
+        self.slots_mut()
             .get_mut(id.0.checked_sub(FIRST_FREE_ID)? as usize)?
             .as_mut()
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (FunctionId, &mut FunctionTotals)> {
-        let slots = (FIRST_FREE_ID..).map(FunctionId).zip(&mut self.functions);
+        let slots = (FIRST_FREE_ID..).map(FunctionId).zip(self.slots_mut());
         slots.filter_map(|(id, slot)| Some((id, slot.as_mut()?)))
     }
 
@@ -164,7 +181,7 @@ impl TargetTotals {
         now_ns: u64,
         chosen: impl Fn(FunctionId, &FunctionTotals) -> bool,
     ) -> Vec<FunctionId> {
-        let slots = (FIRST_FREE_ID..).map(FunctionId).zip(&mut self.functions);
+        let slots = (FIRST_FREE_ID..).map(FunctionId).zip(self.slots_mut());
         let closed: Vec<_> = slots
             .filter_map(|(id, slot)| slot.take_if(|totals| chosen(id, totals)).map(|_| id))
             .collect();
@@ -180,7 +197,7 @@ impl TargetTotals {
 
     /// Moves the sums to the events' new indexes. Call it right after a drain.
     pub fn remap(&mut self, remapping: &Remapping) {
-        for totals in self.functions.iter_mut().flatten() {
+        for totals in self.slots_mut().iter_mut().flatten() {
             totals.sums = totals.sums.moved(remapping);
             totals.event_histograms.clear();
             totals.derived = remapping.map(|from| {
@@ -210,6 +227,9 @@ impl TargetTotals {
 
     /// Ends a drain: moves what it has found into the totals.
     pub fn accumulate(&mut self, layout: &EventLayout) {
+        if !self.has_changed {
+            return;
+        }
         let all = self.functions.iter_mut().flatten();
         for totals in all.filter(|it| it.fresh != Sums::default()) {
             let delta = std::mem::take(&mut totals.fresh);
@@ -232,7 +252,10 @@ impl TargetTotals {
         estimates: &HashMap<FunctionId, UnprobedCalls>,
     ) {
         for (id, unprobed) in estimates {
-            let Some(totals) = self.get_mut(*id) else {
+            let slot = id.0.checked_sub(FIRST_FREE_ID);
+            let totals = slot.and_then(|it| self.functions.get(it as usize)?.as_ref());
+            let Some(totals) = totals.filter(|it| self.has_changed || it.unprobed != *unprobed)
+            else {
                 continue;
             };
             let (before, pairs) = (totals.unprobed, totals.pairs.clone());
@@ -248,11 +271,19 @@ impl TargetTotals {
     }
 
     pub fn functions(
-        &self,
+        &mut self,
         target: &str,
         layout: &EventLayout,
         now_ns: u64,
     ) -> Vec<(FunctionId, Function)> {
+        let aged_ns = std::mem::take(&mut self.aged_ns);
+        for totals in self.functions.iter_mut().flatten() {
+            let watched_ns = totals.attached_ns.map_or(0, |it| now_ns.saturating_sub(it));
+            let probed_ns = watched_ns.saturating_sub(totals.unprobed.off_ns + totals.gaps.ns());
+            let shown_ns = totals.probed_ns.map_or(0, |it| it + aged_ns);
+            totals.probed_ns = totals.attached_ns.map(|_| probed_ns.max(shown_ns));
+        }
+        self.has_changed = false;
         let functions = (FIRST_FREE_ID..).map(FunctionId).zip(&self.functions);
         functions
             .filter_map(|(id, totals)| {
@@ -298,8 +329,6 @@ impl FunctionTotals {
         let reasons = DropReason::ALL
             .iter()
             .map(|reason| reason.name().to_owned());
-        let probed_ns = watched_ns.saturating_sub(self.unprobed.off_ns + self.gaps.ns());
-        self.probed_ns.set(self.probed_ns.get().max(probed_ns));
         Some(Function {
             target: target.to_owned(),
             function: self.name.function.clone(),
@@ -315,7 +344,7 @@ impl FunctionTotals {
             estimated_calls: with_unprobed(self.unprobed.calls),
             calls_range: self.unprobed.range.map(with_unprobed),
             in_flight: self.in_flight,
-            probed_ns: self.probed_ns.get(),
+            probed_ns: self.probed_ns?,
             watched_ns,
             cut_calls: self.sums.cut,
             wall_ns,

@@ -28,7 +28,8 @@ pub use self::watch::WatchTarget;
 use crate::event::{Event, Machine, Source, format_cpus};
 use crate::model::{EventState, EventStatus};
 
-const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// The bounds of the pause between two checks. Between them, a check is made when fnpmu is awake anyway.
+const CHECK_PAUSE: [Duration; 2] = [Duration::from_millis(900), Duration::from_secs(2)];
 
 /// The BPF side, which must know when an event's count can be trusted.
 pub trait CounterListener {
@@ -54,7 +55,7 @@ pub struct Counters {
     paused: EventMask,
     ever_paused: EventMask,
     rotation: Rotation,
-    next_check: Instant,
+    checked: Instant,
 }
 
 impl Counters {
@@ -117,7 +118,7 @@ impl Counters {
             paused: 0,
             ever_paused: 0,
             rotation,
-            next_check: Instant::now() + CHECK_EVERY,
+            checked: Instant::now(),
         })
     }
 
@@ -195,8 +196,9 @@ impl Counters {
         now: Instant,
         listener: &mut dyn CounterListener,
     ) -> Result<Instant> {
-        if now >= self.next_check {
-            self.next_check = now + CHECK_EVERY;
+        let [least, most] = CHECK_PAUSE;
+        if now >= self.checked + least {
+            self.checked = now;
             let usable = self.indexes().filter(|it| !self.faults.contains_key(it));
             let usable = EventIndex::mask(usable);
             if usable != 0 {
@@ -207,7 +209,7 @@ impl Counters {
             }
         }
         let due = self.rotation.advance(now, &self.per_cpu, listener)?;
-        Ok(due.map_or(self.next_check, |due| due.min(self.next_check)))
+        Ok(due.into_iter().fold(self.checked + most, Instant::min))
     }
 
     fn state(&self, index: EventIndex) -> EventState {

@@ -23,6 +23,8 @@ use crate::plan::Role;
 
 /// How often loads are reviewed. The alarm covers what happens in between.
 const REVIEW_NS: u64 = 1_000_000_000;
+/// The same, while no probe is hit.
+const IDLE_REVIEW_NS: u64 = 10_000_000_000;
 /// The part of the refill that quiet functions may use before some get windows.
 const QUIET_AT_MOST: f64 = 0.85;
 /// The part of the bucket that is kept for the time it takes to act on the alarm.
@@ -245,6 +247,7 @@ impl Governor {
     /// Does what is due, and returns when to call again unless the alarm rings first.
     pub fn step(&mut self, links: &mut dyn BudgetedProbes) -> Option<u64> {
         self.limits.tightest()?;
+        let metered_ns = self.metered_ns;
         self.charge_costs(links);
         let now_ns = self.charged_ns;
         let bucket = self.bucket()?;
@@ -267,10 +270,10 @@ impl Governor {
         let due = hot
             .into_iter()
             .filter_map(|id| self.advance(id, share, links));
-        let next_ns = due
-            .min()
-            .unwrap_or(u64::MAX)
-            .min(self.reviewed_ns + REVIEW_NS);
+        let window_ns = due.min();
+        let is_idle = window_ns.is_none() && metered_ns == self.metered_ns && self.cpus <= 1.0;
+        let review_ns = self.reviewed_ns + if is_idle { IDLE_REVIEW_NS } else { REVIEW_NS };
+        let next_ns = window_ns.map_or(review_ns, |it| it.min(review_ns));
 
         let bucket = self.bucket()?;
         let room_ns = (bucket.tokens_ns - RESERVE * bucket.capacity_ns())
