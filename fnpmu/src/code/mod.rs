@@ -4,14 +4,12 @@
 //! A [`Planner`] keeps those summaries for the objects of a process and combines them into
 //! [`Probes`].
 
-#[allow(dead_code, reason = "the collector does not use guards yet")]
 mod copiers;
 mod critical;
 mod decode;
 mod entry;
 mod flow;
 mod go;
-#[allow(dead_code, reason = "the collector does not use guards yet")]
 mod guard_sites;
 mod image;
 mod known;
@@ -29,7 +27,6 @@ pub use planner::Planner;
 pub use probes::*;
 pub use region::{Bounds, Caveat, Copies, EndLocation, Refusal, Side, Statement};
 pub use unwind::UnwindIndex;
-#[allow(unused_imports, reason = "the collector does not use guards yet")]
 pub use {
     copiers::{Copier, checks_own_code, known_copier},
     guard_sites::{GuardSite, GuardSites, guard_sites},

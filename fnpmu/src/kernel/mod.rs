@@ -6,8 +6,8 @@ mod calibration;
 mod clock;
 pub mod counter;
 mod function_states;
-#[allow(dead_code, reason = "the collector does not use guards yet")]
 mod guard;
+mod heap;
 mod hold;
 mod instance;
 mod lease;
@@ -31,8 +31,8 @@ mod witness;
 pub use breakpoint::Breakpoint;
 pub use calibration::{CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSite};
 pub use clock::{monotonic_ns, process_cpu_ns, thread_cpu_ns};
-#[allow(unused_imports, reason = "the collector does not use guards yet")]
 pub use guard::{Guard, GuardReport, Guards, Place, disarm_guards};
+pub use heap::release_freed_memory;
 pub use hold::{Release, Traced, is_followed};
 pub use instance::Instance;
 pub use lease::{Lease, LeaseRefusal};

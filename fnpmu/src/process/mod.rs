@@ -13,7 +13,6 @@ mod namespace;
 mod objects;
 mod program;
 mod selector;
-#[allow(dead_code, reason = "the collector does not use guards yet")]
 mod settled;
 
 pub use address_space::{AddressSpace, CodeAt, Mapping};

@@ -14,6 +14,7 @@ use tokio::task::JoinHandle;
 
 use super::{Session, StopReason};
 use crate::collect::{Job, Threads};
+use crate::kernel::release_freed_memory;
 use crate::model::{NextSnapshot, Snapshot};
 use crate::server::{self, Health};
 
@@ -74,6 +75,7 @@ impl Daemon {
         let (messages, inbox) = mpsc::channel();
         let with_threads = session.collector.job().threads != Threads::None;
         let (sender, snapshots) = watch::channel(Arc::new(session.snapshot(with_threads)?));
+        release_freed_memory();
         let (is_measuring, measuring) = watch::channel(());
         let health = Health::new(interval);
         let collector_health = health.clone();

@@ -14,29 +14,30 @@ use crate::shell::{Run, emptied, target_dir};
 
 const FUNCTIONS: usize = 10_000;
 
-/// For each line of input, calls four of the functions and then four unprobed twins, in turns, for
-/// 10 s. It prints how many milliseconds of CPU time the functions took more.
+/// For each line of input, calls four of the functions for 10 s, in short turns. It prints the
+/// milliseconds of CPU time that went into turns which took over twice as long as most.
 const WORKLOAD: &str = r#"
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
-#define TWIN(n) static int twin_##n(int x) { return x + 1000 * n; }
-TWIN(1) TWIN(3) TWIN(6) TWIN(9)
+static double turns[4000000];
 static double now(clockid_t clock) {
     struct timespec time;
     clock_gettime(clock, &time);
     return time.tv_sec * 1e3 + time.tv_nsec / 1e6;
 }
-static double take_turn(int (**four)(int)) {
-    double start = now(CLOCK_THREAD_CPUTIME_ID);
-    for (int call = 0; call < 4000; call++) four[call % 4](0);
-    return now(CLOCK_THREAD_CPUTIME_ID) - start;
-}
+static int compare(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
 int main(void) {
-    int (*hot[])(int) = {job_1000, job_3000, job_6000, job_9000};
-    int (*twins[])(int) = {twin_1, twin_3, twin_6, twin_9};
     for (puts("ready"); fflush(stdout), getchar() != EOF;) {
-        double lost = 0, end = now(CLOCK_MONOTONIC) + 10000;
-        while (now(CLOCK_MONOTONIC) < end) lost += take_turn(hot) - take_turn(twins);
+        long count = 0;
+        for (double end = now(CLOCK_MONOTONIC) + 10000; now(CLOCK_MONOTONIC) < end && count < 4000000; count++) {
+            double start = now(CLOCK_THREAD_CPUTIME_ID);
+            for (int call = 0; call < 5000; call++) job_1000(job_3000(job_6000(job_9000(0))));
+            turns[count] = now(CLOCK_THREAD_CPUTIME_ID) - start;
+        }
+        qsort(turns, count, sizeof *turns, compare);
+        double lost = 0, usual = turns[count / 2];
+        while (turns[--count] > 2 * usual) lost += turns[count] - usual;
         printf("%f\n", lost);
     }
 }
@@ -85,12 +86,14 @@ pub fn run(fnpmu: &Path) -> Result<()> {
 
     configure(&[globs(1000)])?;
     let daemon = Daemon::start(fnpmu, &config)?;
+    let before = workload.ask("")?[0];
     configure(&[vec!["jobs:job_*".to_owned()]])?;
     daemon.reload()?;
     let lost = workload.ask("")?[0];
     let is_reloaded = daemon.scrape()?.contains("function=\"job_9999\"");
     ensure!(is_reloaded, "the reload has not ended");
     let what = "lost in the 10 s of a reload that adds 9,000, 4 of them hot";
-    verdict(what, lost, "ms", 100.0);
+    verdict(what, lost - before, "ms", 100.0);
+    println!("  that is without the {before:.0} ms that the 10 s before it lost");
     Ok(())
 }

@@ -28,7 +28,7 @@ const MIN_SETS: usize = 16;
 
 /// Under a budget, a scope gets its probes in at most `BATCHES` batches, of at least `LEAST_BATCH`
 /// functions.
-const BATCHES: usize = 32;
+const BATCHES: usize = 128;
 const LEAST_BATCH: usize = 8;
 
 /// What links need of the kernel.

@@ -5,6 +5,8 @@
 //! only in their events.
 
 mod desired;
+mod event;
+mod files;
 mod object_set;
 mod process;
 
@@ -12,108 +14,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use self::event::{Cause, Change, Event, Task};
+use self::files::FileState;
+pub use self::files::{FileProbes, WholeFile};
 pub use self::object_set::ObjectSet;
-use self::process::{ByAddress, Phase, ProcessState};
 pub use self::process::{Code, Due, Mapped, RecentMappings};
-use super::links::{Scope, Wanted};
-use super::placement::{File, Placement};
-use crate::binary::{Inode, RuntimeAddress};
-use crate::kernel::Guard;
+use self::process::{Phase, ProcessState};
+use super::links::Scope;
+use super::placement::File;
+use crate::binary::Inode;
 
 /// Most processes end with their main thread, so links move to another thread only after this.
 const LEADERLESS_WAIT_NS: u64 = 100_000_000;
 /// How many object sets that no process maps any more are kept ready for the next one.
 const MAX_LINGERING: usize = 64;
-
-pub enum Event {
-    /// A process has joined the selection, or a selected one has changed.
-    Selected {
-        pid: u32,
-        /// When that happened. `None` if probes that it turns out to lack are not late.
-        since_ns: Option<u64>,
-        cause: Cause,
-    },
-    Deselected(u32),
-    ThreadEnded {
-        pid: u32,
-        tid: u32,
-    },
-    Ended(u32),
-    /// A process has been forked or has exec'd, so it has no call open.
-    Began(u32),
-    /// A process has made memory executable that belongs to no file.
-    AnonymousCode(u32, Range<RuntimeAddress>),
-    Inspected(u32, Code),
-    /// A process must be inspected again, although no side-band event says so.
-    Revisit(u32, Due),
-    FilePlanned(File, FileProbes),
-    /// The file-wide probes of a file are attached.
-    FileAttached(File),
-    /// A selected process maps a file with this inode number.
-    FileUsed(u64),
-    /// These files, and no others, are at the paths that the user has named.
-    Named(Vec<File>),
-    /// A file is about to be written to: all probes must come out, and none may go in.
-    RewriteBegan(Inode),
-    /// The file has no probes and no writer, and must be read anew.
-    RewriteEnded(Inode),
-    /// Side-band records have been lost since this time, so any process may have mapped anything.
-    Lost(u64),
-    /// All probes must be planned again, as when the target has been given other patterns.
-    Respecified,
-    /// fnpmu is about to stop, or with `false` has been continued.
-    Suspended(bool),
-    /// It is time to let go of what has not been used for a while.
-    Tidy,
-}
-
-pub enum Cause {
-    Forked,
-    Mapped(Mapped),
-    Other,
-}
-
-/// Work for the collector, which answers with events.
-pub enum Task {
-    /// Plan a file's probes again, and answer with [`Event::FilePlanned`].
-    PlanFile(File),
-    Inspect {
-        pid: u32,
-        due: Due,
-        recent: RecentMappings,
-        /// False if the process has gone or left, and only its lateness is to be judged.
-        is_selected: bool,
-    },
-}
-
-/// What the executor must be told.
-pub enum Change {
-    Ended(u32),
-    Want(Scope, Wanted),
-}
-
-/// How a file is probed that the selector would have probed in every process.
-pub enum FileProbes {
-    Whole(WholeFile),
-    /// Probes on the whole file could harm a process that starts it.
-    ForEachProcess,
-}
-
-pub struct WholeFile {
-    pub set: Arc<ObjectSet>,
-    pub guards: Vec<Guard>,
-}
-
-struct FileState {
-    probes: FileProbes,
-    /// Whether it was planned for other patterns than the target has now.
-    is_outdated: bool,
-    /// Whether the user named the file, so that it stays probed while no process maps it.
-    is_named: bool,
-    attached_ns: Option<u64>,
-    /// When a selected process last mapped the file.
-    used_ns: u64,
-}
 
 pub struct World<H> {
     processes: BTreeMap<u32, ProcessState<H>>,
@@ -284,86 +198,6 @@ impl<H> World<H> {
         process.code = Some(code);
     }
 
-    fn set_file(&mut self, file: File, probes: FileProbes, now_ns: u64) {
-        // A download gives a file more names, and so a new object.
-        self.drop_files(|other, _| other.inode() == file.inode() && *other != file);
-        let was_whole = self.whole(&file).is_some();
-        let is_whole = matches!(probes, FileProbes::Whole(_));
-        let old = self.files.remove(&file);
-        let state = FileState {
-            probes,
-            is_outdated: false,
-            is_named: old.as_ref().is_some_and(|old| old.is_named),
-            attached_ns: old.and_then(|old| old.attached_ns),
-            used_ns: now_ns,
-        };
-        let maps_it = |code: &Code| code.set.files.contains(&file);
-        for (pid, process) in &mut self.processes {
-            if process.code.as_ref().is_some_and(maps_it) && was_whole != is_whole {
-                process.schedule(Due::since(was_whole.then_some(now_ns)));
-            }
-            // The process may have unloaded the file, and still have probes in it.
-            if is_whole
-                && process
-                    .code
-                    .as_ref()
-                    .is_some_and(|it| !it.unloaded.is_empty())
-            {
-                self.changed.insert(Scope::Process(*pid));
-            }
-        }
-        self.changed.insert(Scope::File(file.clone()));
-        self.files.insert(file, state);
-    }
-
-    /// Drops all that was planned for the old contents of `inode`.
-    fn end_rewrite(&mut self, inode: Inode, now_ns: u64) {
-        let since_ns = self.written.remove(&inode).unwrap_or(now_ns);
-        let was_file_wide = self.whole_files().any(|it| it.set.probes_inode(inode));
-        self.drop_files(|file, _| file.inode() == inode);
-        self.lingering.retain(|(set, _)| !set.has_inode(inode));
-        for state in self.files.values_mut() {
-            if let FileProbes::Whole(whole) = &mut state.probes {
-                let count = whole.guards.len();
-                whole.guards.retain(|guard| !is_in(guard, inode));
-                state.is_outdated |= whole.guards.len() < count;
-            }
-        }
-        for process in self.processes.values_mut() {
-            let Some(code) = &mut process.code else {
-                continue;
-            };
-            code.unloaded.retain(|(set, _)| !set.has_inode(inode));
-            code.guards.retain(|guard| !is_in(guard, inode));
-            if code.set.has_inode(inode) {
-                let has_gap = was_file_wide || code.set.probes_inode(inode);
-                let in_inode = |it: &&Arc<_>| Placement::files(it).any(|it| it.inode() == inode);
-                let stale = code.set.placements.iter().filter(in_inode);
-                code.withheld.extend(stale.map(ByAddress::from));
-                code.is_outdated = true;
-                process.schedule(Due {
-                    has_gap,
-                    ..Due::since(Some(since_ns))
-                });
-            }
-        }
-    }
-
-    fn tidy(&mut self, now_ns: u64) {
-        let recent_ns = now_ns.saturating_sub(self.linger_ns);
-        self.lingering.retain(|(_, used_ns)| *used_ns >= recent_ns);
-        let codes = self.processes.values().filter_map(|it| it.code.as_ref());
-        let mapped: BTreeSet<_> = codes.flat_map(|code| code.set.files.clone()).collect();
-        self.drop_files(|file, state| {
-            !state.is_named && state.used_ns < recent_ns && !mapped.contains(file)
-        });
-    }
-
-    fn drop_files(&mut self, is_unwanted: impl Fn(&File, &FileState) -> bool) {
-        let dropped = self.files.extract_if(.., |file, it| is_unwanted(file, it));
-        self.changed.extend(dropped.map(|(it, _)| Scope::File(it)));
-    }
-
     fn schedule(&mut self, pid: u32, due: Due) {
         let process = self.processes.get_mut(&pid);
         let selected = process.filter(|it| it.phase == Phase::Selected);
@@ -430,37 +264,6 @@ impl<H> World<H> {
         self.processes.get(&pid).is_some_and(|it| it.due.is_some())
     }
 
-    pub fn is_being_written(&self, inode: Inode) -> bool {
-        self.written.contains_key(&inode)
-    }
-
-    /// Whether it has been decided how `file` is probed.
-    pub fn is_planned(&self, file: &File) -> bool {
-        self.files.contains_key(file)
-    }
-
-    /// The probes that `file` has in every process, if it is probed in that way.
-    pub fn whole(&self, file: &File) -> Option<&WholeFile> {
-        self.files.get(file)?.whole()
-    }
-
-    pub fn whole_files(&self) -> impl Iterator<Item = &WholeFile> {
-        self.files.values().filter_map(FileState::whole)
-    }
-
-    /// Returns for how long a mapping lacked the file-wide probes of its file, if it did. The outer
-    /// `None` means that the file is not probed in that way.
-    pub fn file_wide_delay(&self, mapped: &Mapped, now_ns: u64) -> Option<Option<u64>> {
-        let mut files = self.files.iter();
-        let (file, state) = files.find(|(file, _)| file.inode().number == mapped.inode)?;
-        let has_probes = !state.whole()?.set.placements.is_empty();
-        let attached_ns = state
-            .attached_ns
-            .filter(|_| !self.is_being_written(file.inode()));
-        let delay_ns = attached_ns.unwrap_or(now_ns).checked_sub(mapped.time_ns);
-        Some(delay_ns.filter(|_| has_probes))
-    }
-
     /// All the object sets that are in use or kept ready, with repeats.
     pub fn object_sets(&self) -> impl Iterator<Item = &Arc<ObjectSet>> {
         let codes = self.processes.values().filter_map(|it| it.code.as_ref());
@@ -500,17 +303,4 @@ impl<H> World<H> {
         let processes = self.processes.iter();
         processes.filter_map(|(pid, process)| Some((*pid, process.handle.as_ref()?)))
     }
-}
-
-impl FileState {
-    fn whole(&self) -> Option<&WholeFile> {
-        match &self.probes {
-            FileProbes::Whole(whole) => Some(whole),
-            FileProbes::ForEachProcess => None,
-        }
-    }
-}
-
-fn is_in(guard: &Guard, inode: Inode) -> bool {
-    guard.host.inode() == inode || guard.guarded.inode() == inode
 }
