@@ -28,6 +28,6 @@ pub use probes::*;
 pub use region::{Bounds, Caveat, Copies, EndLocation, Refusal, Side, Statement};
 pub use unwind::UnwindIndex;
 pub use {
-    copiers::{Copier, checks_own_code, known_copier},
-    guard_sites::{GuardSite, GuardSites, guard_sites},
+    copiers::{checks_own_code, known_copier},
+    guard_sites::{GuardSite, guard_sites},
 };
