@@ -46,9 +46,10 @@ pub fn no_match<'a>(
     } else if !near.is_empty() {
         let _ = write!(text, ": did you mean {}?", near.join(", "));
     }
-    // Nearly every library is stripped, so only the first object searched gets the hint.
-    for hint in searched
-        .first()
+    // Nearly every library is stripped, so only the program gets the hint. It comes after wrappers.
+    let program = searched.iter().rfind(|object| object.is_executable());
+    for hint in program
+        .or(searched.first())
         .and_then(|object| object.missing_names_hint())
         .iter()
     {

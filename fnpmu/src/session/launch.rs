@@ -37,6 +37,8 @@ pub struct RunningCommand {
     awaited: Option<Process>,
     /// The descendants that had outlived the command when the run ended.
     still_running: Vec<RunningProcess>,
+    /// The descendants of a command that was still running when the run ended.
+    descendants: Vec<Process>,
 }
 
 impl HeldCommand {
@@ -79,6 +81,7 @@ impl HeldCommand {
             waits_for_descendants: options.duration.is_some(),
             awaited: None,
             still_running: Vec::new(),
+            descendants: Vec::new(),
         })
     }
 }
@@ -154,12 +157,13 @@ impl RunningCommand {
     /// Takes note that measuring is over, with these `selected` processes still running.
     pub(super) fn end_run(&mut self, mut selected: Vec<u32>) {
         self.traced.let_go();
-        if self.is_target && self.process.has_ended() {
-            selected.sort_unstable();
-            let named = |pid| Some((pid, status(pid)?.name));
-            let running = selected.into_iter().filter_map(named);
-            self.still_running =
-                Vec::from_iter(running.map(|(pid, name)| RunningProcess { pid, name }));
+        selected.sort_unstable();
+        selected.retain(|pid| self.is_target && *pid != self.process.pid);
+        match self.process.has_ended() {
+            true => self.still_running = named(selected),
+            false => {
+                self.descendants = Vec::from_iter(selected.into_iter().flat_map(Process::open))
+            }
         }
     }
 
@@ -172,9 +176,7 @@ impl RunningCommand {
     /// that. Any other command that still runs gets SIGTERM, and counts as 0.
     pub fn finish(mut self) -> Result<u8> {
         self.traced.let_go();
-        if let Some(note) = render::still_running_note(&self.still_running) {
-            tracing::warn!("{note}");
-        }
+        warn_of(&self.still_running);
         self.pass_on_signals();
         let pid = self.process.pid;
         if let Some(interrupt) = self.interrupts.first() {
@@ -191,6 +193,10 @@ impl RunningCommand {
             let _ = pidfd_send_signal(&self.process, Signal::TERM);
             if self.process.ends_within(GRACE) {
                 self.traced.status()?;
+                let deadline = Instant::now() + MOMENT;
+                let left = || deadline.saturating_duration_since(Instant::now());
+                let outliving = self.descendants.iter().filter(|it| !it.ends_within(left()));
+                warn_of(&named(outliving.map(|it| it.pid)));
             } else {
                 tracing::warn!(
                     "the command has not ended after SIGTERM, and runs on as process {pid}"
@@ -199,5 +205,16 @@ impl RunningCommand {
             return Ok(0);
         }
         Ok(process::exit_status(self.traced.status()?))
+    }
+}
+
+fn named(pids: impl IntoIterator<Item = u32>) -> Vec<RunningProcess> {
+    let named = |pid| status(pid).map(|it| RunningProcess { pid, name: it.name });
+    pids.into_iter().filter_map(named).collect()
+}
+
+fn warn_of(still_running: &[RunningProcess]) {
+    if let Some(note) = render::still_running_note(still_running) {
+        tracing::warn!("{note}");
     }
 }

@@ -111,6 +111,14 @@ impl Estimate {
         self.first_guess = [0.0, rate, cpus / SHORTEST_CALL_NS];
     }
 
+    /// Whether a window is evidence. An empty one does not replace the first guess if the target
+    /// was busy before it, and hardly ran during it.
+    pub fn can_learn_from(&self, window: &Window) -> bool {
+        let was_kept_waiting =
+            |[in_gap, in_window]: [f64; 2]| in_gap > 0.1 && in_window < in_gap / 2.0;
+        self.rates.is_some() || window.calls > 0 || !window.busy.is_some_and(was_kept_waiting)
+    }
+
     pub fn add(&mut self, window: Window) {
         let Window {
             gap_ns,
@@ -126,7 +134,9 @@ impl Estimate {
         // Best estimate: assume that about half of a small share was lost, and all of a big one.
         let best = calls / (open_ns * (1.0 - taken * (0.45 + 0.55 * taken)));
         let left_ns = open_ns - cost_ns * COST_MARGIN;
-        let high = if left_ns > 0.0 {
+        // On a busy host, the probes can have taken all the time for which the target ran.
+        let ran_ns = window.busy.map_or(open_ns, |[_, cpus]| cpus * open_ns);
+        let high = if left_ns > 0.0 && (calls == 0.0 || ran_ns > cost_ns * COST_MARGIN) {
             calls / left_ns
         } else {
             cpus / SHORTEST_CALL_NS
@@ -273,6 +283,24 @@ mod tests {
             busy: None,
         });
         assert!(estimate.unprobed(0.0).range[1] >= 1000.0);
+    }
+
+    #[test]
+    fn a_window_in_which_the_target_hardly_ran_does_not_bound_its_rate() {
+        let window = |calls, in_window| Window {
+            gap_ns: 1e9,
+            open_ns: 1e6,
+            calls,
+            cut_off: 0,
+            cost_ns: calls as f64 * 1e4,
+            cpus: 1.0,
+            busy: Some([0.5, in_window]),
+        };
+        let mut estimate = Estimate::default();
+        assert!(!estimate.can_learn_from(&window(0, 0.0)));
+        assert!(estimate.can_learn_from(&window(0, 0.5)));
+        estimate.add(window(20, 0.2));
+        assert!(estimate.unprobed(0.0).range[1] > 1e8);
     }
 
     #[test]

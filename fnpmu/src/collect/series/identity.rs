@@ -3,6 +3,9 @@
 use std::fs;
 use std::sync::Arc;
 
+use procfs::FromRead;
+use procfs::process::{Stat, StatFlags};
+
 use crate::binary::Object;
 
 /// The label of a process that had ended before its values could be read.
@@ -26,6 +29,9 @@ impl Identity {
         };
         self.comm = read("comm").or(self.comm.take());
         let cgroup = read("cgroup").and_then(|groups| group_of(&groups));
+        // In cgroup v1, a process that is ending shows as in the root (`proc_cgroup_show` in
+        // kernel/cgroup/cgroup.c).
+        let cgroup = cgroup.filter(|_| !is_ending(pid));
         self.cgroup = cgroup.or(self.cgroup.take());
     }
 
@@ -48,6 +54,11 @@ impl Identity {
     }
 }
 
+fn is_ending(pid: u32) -> bool {
+    let stat = Stat::from_file(format!("/proc/{pid}/stat"));
+    stat.map_or(true, |it| it.flags & StatFlags::PF_EXITING.bits() != 0)
+}
+
 /// The path in the unified hierarchy, or, where that is not in use, in the first that is.
 fn group_of(groups: &str) -> Option<String> {
     let mut lines: Vec<&str> = groups.lines().collect();
@@ -59,6 +70,21 @@ fn group_of(groups: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::{Identity, group_of};
+
+    #[test]
+    fn a_process_that_has_ended_keeps_its_last_cgroup() {
+        use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+        let mut child = std::process::Command::new("true").spawn().unwrap();
+        let unreaped = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(&child)), unreaped).unwrap();
+        let mut identity = Identity {
+            cgroup: Some("/last".into()),
+            ..Identity::default()
+        };
+        identity.refresh(child.id());
+        child.wait().unwrap();
+        assert_eq!(identity.cgroup.as_deref(), Some("/last"));
+    }
 
     #[test]
     fn the_unit_is_the_innermost_of_the_hierarchy_in_use() {

@@ -27,23 +27,29 @@ pub enum StartUp {
 }
 
 impl StartUp {
-    /// Returns the name of a known copier that may still be about to copy this process's code.
-    pub fn unsettled_copier(&mut self, process: &Process, loaded: &Loaded) -> Option<&'static str> {
+    /// Returns the name of a known copier that may still be about to copy this process's code,
+    /// and the file that holds it. Libraries come first.
+    pub fn unsettled_copier<'a>(
+        &mut self,
+        process: &Process,
+        loaded: &'a Loaded,
+    ) -> Option<(&'static str, &'a Arc<Object>)> {
         let cpu_time = match *self {
             Self::Over => return None,
             Self::UnderWay(cpu_time) => Some(cpu_time),
             Self::Unknown => None,
         };
-        let mut copiers = loaded.objects.iter().filter_map(|it| known_copier(it));
-        let copier =
-            copiers.find(|it| it.may_copy(&process.arguments(), &process.environment()))?;
+        let mut copiers =
+            (loaded.objects.iter().rev()).filter_map(|it| Some((known_copier(it)?, it)));
+        let (copier, holder) =
+            copiers.find(|(it, _)| it.may_copy(&process.arguments(), &process.environment()))?;
         let cpu_time = cpu_time.unwrap_or_else(|| process.cpu_time());
         if process.has_settled(cpu_time) {
             *self = Self::Over;
             return None;
         }
         *self = Self::UnderWay(cpu_time);
-        Some(copier.name)
+        Some((copier.name, holder))
     }
 }
 

@@ -50,7 +50,7 @@ impl Obstacle {
             ),
             Self::Copied => (
                 SkipKind::CodeCopied,
-                "a process runs a copy of this code, usually in huge pages, and the kernel probes only code that is mapped from its file: run the program without that option",
+                "a process runs a copy of this code, usually in huge pages, and the kernel probes only code that is mapped from its file: turn the copying off to measure it",
             ),
             Self::Writable => (
                 SkipKind::CodeWritable,
@@ -146,15 +146,18 @@ impl Target {
         sets: &[Arc<ObjectSet>],
     ) -> Obstacles {
         let own = &sets[0].placements;
-        if !own.is_empty()
-            && let Some(name) = followed
-                .start_up
-                .unsettled_copier(&followed.process, loaded)
-        {
-            let starting = |it: &Arc<Placement>| (Arc::clone(it), Obstacle::Starting(name));
-            return own.iter().map(starting).collect();
-        }
         let mut obstacles = Vec::new();
+        let start_up = &mut followed.start_up;
+        if !own.is_empty()
+            && let Some((name, holder)) = start_up.unsettled_copier(&followed.process, loaded)
+        {
+            // A program copies only its own code, and a library may copy any.
+            let may_be_copied = |it: &&Arc<Placement>| {
+                !holder.is_executable() || it.files().any(|file| Arc::ptr_eq(&file.0, holder))
+            };
+            let starting = |it: &Arc<Placement>| (Arc::clone(it), Obstacle::Starting(name));
+            return own.iter().filter(may_be_copied).map(starting).collect();
+        }
         if !files
             .iter()
             .all(|(_, it)| loaded.space.is_plain(&it.span, it.inode))

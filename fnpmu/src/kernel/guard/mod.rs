@@ -133,7 +133,12 @@ impl Guards {
 
     /// Attaches a guard. Fails if fnpmu could not repair and continue the processes in `scope`.
     pub fn attach(&self, guard: &Guard, scope: ProbeScope) -> Result<Link> {
-        self.check_reach(scope)?;
+        self.check_reach(scope).map_err(|error| match scope {
+            ProbeScope::Process { thread, .. } if has_lost_memory(thread) => {
+                io::Error::from_raw_os_error(libc::ESRCH).into()
+            }
+            _ => error,
+        })?;
         let number = lock(&self.0.findings.breakpoints).number_of(&guard.guarded);
         let uprobes = guard.uprobes(number)?;
         self.note_breakpoints(&guard.host, guard.sites.iter().map(|site| site.offset));
@@ -213,6 +218,11 @@ impl Drop for Running {
             let _ = thread.join();
         }
     }
+}
+
+/// Whether a thread has ended, or is about to.
+fn has_lost_memory(thread: u32) -> bool {
+    super::status(thread).is_none_or(|status| status.vmsize.is_none())
 }
 
 /// Attaches the hook that sees fatal signals. It needs the kernel's BTF (`CONFIG_DEBUG_INFO_BTF`).

@@ -226,3 +226,21 @@ fn ending_finishes_each_repair_and_keeps_a_stop_by_somebody_else() {
     // The probes are still attached, but nothing would continue a process now.
     assert_eq!(late.finish().signal(), Some(libc::SIGTRAP));
 }
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_process_that_has_ended_is_no_lack_of_privileges() {
+    let fixture = Fixture::new(TempDir::new().unwrap(), "");
+    let mut child = Command::new("true").spawn().unwrap();
+    let pid = child.id();
+    child.wait().unwrap();
+    let guard = Guard {
+        host: Arc::clone(&fixture.program),
+        sites: guard_sites(&fixture.program, Conditions::default()).imported,
+        guarded: Arc::clone(&fixture.program),
+        place: Place::SameFile,
+    };
+    let scope = ProbeScope::Process { pid, thread: pid };
+    let error = fixture.guards.attach(&guard, scope).err().unwrap();
+    assert!(!format!("{error:#}").contains("CAP_"), "{error:#}");
+}

@@ -1,5 +1,6 @@
 //! Commands that go into the background.
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use super::stat;
@@ -53,4 +54,20 @@ fn without_a_duration_the_descendants_that_run_on_are_named() {
     let report = Report::parse(&std::fs::read_to_string(file).unwrap());
     let expected = json!([{"pid": daemon, "name": "brief"}]);
     assert_eq!(report.json["still_running"], expected);
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_program_that_outlives_its_script_at_the_end_of_the_duration_is_named() {
+    let program = compile("launch/shutdown.c", &[]);
+    let script = ["sh", "-c", r#""$0"; true"#, program.text()];
+    let stat = stat("save").args(&["--duration", "2s", "--"]);
+    let mut measuring = stat.args(&script).spawn();
+    let process = &mut measuring.process;
+    let pid = process.stdout_line("ready");
+    let note = process.stderr_line("warning: The command has left");
+    let server = Pid::from_raw(pid.parse().unwrap()).unwrap();
+    kill_process(server, Signal::KILL).unwrap();
+    assert!(note.contains(&format!("shutdown (PID {pid})")), "{note}");
+    measuring.finish();
 }

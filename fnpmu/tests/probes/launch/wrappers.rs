@@ -63,6 +63,7 @@ fn a_misspelt_name_is_said_before_the_program_runs() {
         let warning =
             "warning: waiting, since so far no function matches \"wrok\": did you mean work";
         assert!(before.contains(warning), "{output}");
+        assert!(!output.stdout.contains("is stripped"), "{output}");
     }
 }
 

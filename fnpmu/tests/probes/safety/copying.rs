@@ -183,6 +183,10 @@ fn node_survives_large_pages_and_is_measured_without_them() {
     assert_eq!(output.stdout, "true\n", "{output}");
     assert!(!output.stderr.contains("Never called"), "{output}");
 
+    let script = "for (let i = 0; i < 10; i++) os.getPriority()";
+    let outcome = stat(&["libc:getpriority"]).launch(&node, &["--use-largepages=on", "-e", script]);
+    assert_eq!(outcome.report.function("getpriority").calls(), 10);
+
     let outcome = stat(&["uv_uptime"]).launch(&node, &["-e", NODE_SCRIPT]);
     assert_eq!(outcome.output.stdout, "false\n", "{}", outcome.output);
     assert_eq!(outcome.report.function("uv_uptime").calls(), 10);

@@ -3,10 +3,10 @@
 use fnpmu_common::FunctionId;
 
 use super::windows::slow_detach_ns;
-use super::{Governor, Hot, Phase, QUIET_AT_MOST, REVIEW_NS};
+use super::{BusyReadings, Governor, Hot, Phase, QUIET_AT_MOST, REVIEW_NS};
 use crate::collect::budget::BudgetedProbes;
 use crate::collect::budget::pace::{Pace, hottest};
-use crate::collect::budget::usage::Usage;
+use crate::collect::budget::usage::{Busy, Usage};
 use crate::kernel::monotonic_ns;
 
 /// The part of the refill that quiet functions are cut back to.
@@ -88,7 +88,10 @@ impl Governor {
             .measure_between(id, u64::MAX, window_end_ns);
         function.hot = Some(Hot {
             pace: Pace::new(load),
-            busy: Default::default(),
+            busy: BusyReadings {
+                window_end: Some(Busy::now(&self.shared_state)),
+                ..BusyReadings::default()
+            },
             window_end_ns,
             phase: Phase::Off {
                 until_ns: window_end_ns,

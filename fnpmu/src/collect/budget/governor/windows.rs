@@ -147,13 +147,13 @@ impl Governor {
         }
         let spent_ns = spent_by_now_ns.saturating_sub(spent_ns) as f64;
         let open_ns = (until_ns - from_ns) as f64;
-        let cost_ns = calls.begun as f64 * function.cost_ns;
+        let counted_ns = calls.begun as f64 * function.cost_ns;
         // The meter has also seen the hits of other code on its probes.
         let metered_ns = spent_ns * open_ns / (now_ns - on_ns) as f64;
         let cost_ns = if function.shares_probes {
-            cost_ns.max(metered_ns)
+            counted_ns.max(metered_ns)
         } else {
-            cost_ns
+            counted_ns
         };
         let load = cost_ns / open_ns;
         let slow_ns = slow_detach_ns(load, slow);
@@ -163,20 +163,24 @@ impl Governor {
             fixed_ns + slow_ns + (spent_ns - cost_ns).max(0.0),
             (now_ns - until_ns) as f64,
         );
-        let gap_ns = (from_ns - std::mem::replace(&mut hot.window_end_ns, until_ns)) as f64;
         let cpus = |from: Option<Busy>, to: Option<Busy>| to?.cpus_since(from?);
         let in_gap = cpus(hot.busy.gap_start, hot.busy.window_start);
         let in_window = cpus(hot.busy.window_start, hot.busy.window_end);
         let window = Window {
             busy: in_gap.zip(in_window).map(Into::into),
-            gap_ns,
+            gap_ns: (from_ns - hot.window_end_ns) as f64,
             open_ns,
             calls: calls.begun,
             cut_off: calls.still_open,
-            cost_ns,
+            // The meter is a sample, and in one window it can read more than the window was long.
+            cost_ns: cost_ns.min(hot.pace.load * open_ns).max(counted_ns),
             cpus: self.cpus,
         };
-        function.estimate.get_or_insert_default().add(window);
+        let estimate = function.estimate.get_or_insert_default();
+        if estimate.can_learn_from(&window) {
+            hot.window_end_ns = until_ns;
+            estimate.add(window);
+        }
     }
 }
 

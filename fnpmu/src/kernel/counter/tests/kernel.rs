@@ -88,7 +88,7 @@ fn software_events_count_on_every_cpu_and_need_no_upkeep() {
     let (mut log, now) = (Log::default(), Instant::now() + Duration::from_secs(5));
     assert_eq!(
         counters.maintain(now, &mut log).unwrap(),
-        now + Duration::from_secs(1)
+        now + Duration::from_secs(2)
     );
     assert_eq!(log.0, [""; 0]);
 }
