@@ -117,7 +117,10 @@ impl Kernel for Bpf {
     #[inline(always)]
     fn function_state(self, function: FunctionId) -> Option<&'static FunctionState> {
         let page = function.0 / FunctionState::PER_PAGE;
-        maps::FUNCTIONS.get_value(page, &(function.0 % FunctionState::PER_PAGE))
+        let words: &maps::FunctionWords =
+            maps::FUNCTIONS.get_value(page, &(function.0 % FunctionState::PER_PAGE))?;
+        // SAFETY: a `FunctionState` is `repr(C)`, and consists of just that many words.
+        Some(unsafe { &*core::ptr::from_ref(words).cast() })
     }
 
     #[inline(always)]

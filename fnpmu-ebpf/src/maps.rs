@@ -92,8 +92,11 @@ pub static CONTROL: Shared<Array<Control>> = array(1);
 #[btf_map]
 pub static FUNCTIONS: ArrayOfMaps<FunctionPage, { FunctionState::PAGES as usize }> =
     ArrayOfMaps::new();
+/// A [`FunctionState`] as an array. Linux 6.1 takes a page that the daemon makes without BTF only if
+/// this is no struct (`timer_off` in `bpf_map_meta_equal`, kernel/bpf/map_in_map.c).
+pub type FunctionWords = [Word; size_of::<FunctionState>() / size_of::<Word>()];
 type FunctionPage = btf_maps::Array<
-    FunctionState,
+    FunctionWords,
     { FunctionState::PER_PAGE as usize },
     { BPF_F_MMAPABLE as usize },
 >;

@@ -60,13 +60,13 @@ fn turning_hot(multi: bool) {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
+#[ignore = "needs root and idle-cpu: run cargo xtask test"]
 fn a_function_that_turns_hot_gets_windows_and_its_quiet_neighbour_stays_exact() {
     turning_hot(true);
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
+#[ignore = "needs root and idle-cpu: run cargo xtask test"]
 fn so_it_does_on_perf_event_uprobes() {
     turning_hot(false);
 }

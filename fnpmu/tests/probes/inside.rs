@@ -97,7 +97,7 @@ fn a_hot_function_inside_a_quiet_one_is_estimated() {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
+#[ignore = "needs root and idle-cpu: run cargo xtask test"]
 fn so_it_is_when_both_are_hot() {
     assert!(estimate_under_the_budget("1") < 0.9);
 }

@@ -38,9 +38,9 @@ pub fn run(
             .copied()
             .filter(|test| test.executable == index);
         let (serial, parallel): (Vec<_>, Vec<_>) =
-            own.partition(|test| test.uses(Resource::RealPmu));
+            own.partition(|test| test.uses(Resource::RealPmu) || test.uses(Resource::IdleCpu));
         tally.add(run_as_root(executable, &parallel, &[], &variables)?);
-        // In parallel, these would take each other's hardware counters.
+        // In parallel, these would take each other's hardware counters or CPUs.
         let one_at_a_time = ["--test-threads=1"];
         tally.add(run_as_root(
             executable,

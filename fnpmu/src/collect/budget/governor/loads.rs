@@ -1,6 +1,6 @@
 //! Decides which functions are hot.
 
-use fnpmu_common::FunctionId;
+use fnpmu_common::{FunctionId, OverheadMeter};
 
 use super::windows::slow_detach_ns;
 use super::{BusyReadings, Governor, Hot, Phase, QUIET_AT_MOST, REVIEW_NS};
@@ -50,7 +50,9 @@ impl Governor {
             function.load += weight * (load - function.load);
             // Go by the latest load only if the bucket is low, and the load is more than a few
             // samples. A burst that the bucket can take is no reason to give up exact counts.
-            loads.push(if low && load * elapsed_ns >= bucket.capacity_ns() / 64.0 {
+            let few_samples_ns = 2.0 * f64::from(OverheadMeter::SAMPLING) * function.cost_ns;
+            let least_ns = few_samples_ns.max(bucket.capacity_ns() / 64.0);
+            loads.push(if low && load * elapsed_ns >= least_ns {
                 function.load.max(load)
             } else {
                 function.load
