@@ -128,7 +128,7 @@ fn follow_faults(ebpf: &mut Ebpf) -> Result<()> {
 }
 
 /// Returns the one loader. Making a loader parses the kernel's BTF, which takes 20 MiB for a moment.
-fn loader() -> MutexGuard<'static, EbpfLoader<'static>> {
+pub(super) fn loader() -> MutexGuard<'static, EbpfLoader<'static>> {
     static LOADER: LazyLock<Mutex<EbpfLoader>> = LazyLock::new(|| {
         let mut loader = EbpfLoader::new();
         loader
@@ -150,11 +150,11 @@ fn load_hooks(settings: Settings, membership: &Membership) -> Result<Ebpf> {
         true => &(Level::Debug as u8),
         false => &(Level::Warn as u8),
     };
-    // The loader borrows these few words for good.
+    // The loader borrows these few words for good. It also loads the guards, which have no log.
     let settings = Box::leak(Box::new(settings));
     let mut ebpf = loader()
         .override_global("SETTINGS", &*settings.as_mut_bytes(), true)
-        .override_global(aya_log::LEVEL, level, true)
+        .override_global(aya_log::LEVEL, level, false)
         .load(OBJECT)?;
     membership.share_maps(&mut ebpf)?;
     for program in ["fnpmu_switch", "fnpmu_end"] {

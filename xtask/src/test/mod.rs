@@ -141,10 +141,11 @@ fn run_suite(builds: &Builds, suite: &Suite, args: &Args, tally: &mut Tally) {
     part(Part::Root, &|tally| {
         host::run(builds, suite, &seeds, |test| !installs(test), tally)
     });
+    part(Part::Vm, &|tally| vm::run(suite, args, tally));
+    // This comes last, since it replaces the binary with one whose dependencies are not optimised.
     part(Part::Install, &|tally| {
         host::run(builds, suite, &seeds, installs, tally)
     });
-    part(Part::Vm, &|tally| vm::run(suite, args, tally));
 }
 
 /// Runs one part and says how long it took. An error fails the part, and later parts still run.

@@ -22,15 +22,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, ensure};
+use aya::Ebpf;
 use aya::maps::RingBuf;
 use aya::programs::RawTracePoint;
-use aya::{Ebpf, EbpfLoader};
 use fnpmu_common::guard::GuardSettings;
 use rustix::process::{Pid, geteuid, test_kill_process};
 use zerocopy::IntoBytes;
 
 use super::aya_gaps::UprobeMulti;
-use super::instance::pid_namespace;
+use super::instance::{loader, pid_namespace};
 use super::link::Link;
 use super::maps::{map_data, take};
 use super::privilege::{self, Capability};
@@ -89,7 +89,7 @@ impl Guards {
     /// attached.
     pub fn start() -> Result<Self> {
         privilege::require()?;
-        let mut settings = GuardSettings {
+        let settings = GuardSettings {
             arm64: cfg!(target_arch = "aarch64").into(),
             pid_namespace: pid_namespace()?,
             own_pid: std::process::id().into(),
@@ -98,9 +98,12 @@ impl Guards {
                 false => geteuid().as_raw().into(),
             },
         };
-        let mut ebpf = EbpfLoader::new()
-            .btf(None)
-            .override_global("SETTINGS", &*settings.as_mut_bytes(), true)
+        let mut ebpf = loader()
+            .override_global(
+                "SETTINGS",
+                &*Box::leak(Box::new(settings)).as_mut_bytes(),
+                true,
+            )
             .load(OBJECT)
             .context("the kernel refused the guards' BPF maps")?;
         let multi = UprobeMulti::new(&ebpf, OBJECT)?;
