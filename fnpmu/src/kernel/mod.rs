@@ -31,7 +31,7 @@ mod witness;
 pub use breakpoint::Breakpoint;
 pub use calibration::{CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSite};
 pub use clock::{monotonic_ns, process_cpu_ns, thread_cpu_ns};
-pub use guard::{Guard, GuardReport, Guards, Place, disarm_guards};
+pub use guard::{Detach, Guard, GuardReport, Guards, Place, before_fatal_signal, disarm_guards};
 pub use heap::release_freed_memory;
 pub use hold::{Release, Traced, is_followed};
 pub use instance::Instance;

@@ -18,7 +18,7 @@ pub use self::probes::TargetProbes;
 use self::worker::Worker;
 use super::budget::BudgetStatus;
 use crate::binary::Inode;
-use crate::kernel::{Guards, Instance, Link};
+use crate::kernel::{Detach, Guards, Instance, Link, before_fatal_signal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TargetId(u64);
@@ -75,6 +75,7 @@ pub struct Executor {
     progress: Waker,
     thread: Option<JoinHandle<()>>,
     last_id: u64,
+    _detach: Arc<Detach>,
 }
 
 impl Executor {
@@ -84,7 +85,12 @@ impl Executor {
         let mailbox = Mailbox { messages, waker };
         let worker = Worker::new(mailbox.clone(), progress.clone());
         let thread = thread::Builder::new().name("fnpmu-probes".into());
+        let own = mailbox.clone();
+        let detach: Arc<Detach> =
+            Arc::new(move || own.call(|worker| Some(worker.stop_all())).unwrap_or(true));
+        before_fatal_signal(&detach);
         Ok(Self {
+            _detach: detach,
             thread: Some(thread.spawn(move || worker.run(&inbox))?),
             mailbox,
             progress,

@@ -178,6 +178,17 @@ impl Worker {
         Some(())
     }
 
+    /// Goes on taking the probes of all targets off for good. Returns whether they are gone.
+    pub fn stop_all(&mut self) -> bool {
+        for id in Vec::from_iter(self.targets.keys().copied()) {
+            self.with(id, |probes| {
+                probes.stop();
+                while probes.advance().is_some() {}
+            });
+        }
+        self.inodes.is_empty()
+    }
+
     /// Goes on detaching the targets that have been removed, and drops those that are done.
     fn wind_up(&mut self) {
         let retired = self.targets.iter().filter(|(_, it)| it.is_retired);

@@ -128,6 +128,7 @@ pub struct Links<L> {
     links: HashMap<SetId, Vec<(File, L)>>,
     gaps: Gaps,
     is_budgeted: bool,
+    is_stopped: bool,
     last_id: u64,
     last_tag: u64,
 }
@@ -139,6 +140,7 @@ impl<L> Default for Links<L> {
             links: HashMap::new(),
             gaps: Gaps::default(),
             is_budgeted: false,
+            is_stopped: false,
             last_id: 0,
             last_tag: 0,
         }
@@ -150,7 +152,8 @@ type IsHot<'a> = &'a dyn Fn(FunctionId) -> bool;
 impl<L> Links<L> {
     /// Sets what a scope should have. [`Self::advance`] does the work.
     pub fn want(&mut self, scope: Scope, wanted: Wanted) {
-        if wanted.placements.is_empty() && wanted.guards.is_empty() && !self.has(&scope) {
+        let is_empty = wanted.placements.is_empty() && wanted.guards.is_empty();
+        if is_empty && !self.has(&scope) || !is_empty && self.is_stopped {
             return;
         }
         let state = self.scopes.entry(scope).or_insert_with(|| ScopeLinks {
@@ -181,8 +184,9 @@ impl<L> Links<L> {
         state.progress = Progress::Due;
     }
 
-    /// Wants no probe in any scope.
+    /// Wants no probe in any scope, from now on.
     pub fn want_nothing(&mut self) {
+        self.is_stopped = true;
         let scopes = self
             .scopes
             .iter()

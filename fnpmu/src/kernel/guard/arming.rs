@@ -1,7 +1,8 @@
 //! Keeps guards from stopping a process that fnpmu would not be there to continue.
 //!
 //! Before fnpmu exits, and before a signal ends or suspends it, all guards are disarmed and their
-//! stops are finished.
+//! stops are finished. A signal that ends it first has the probes taken off, since the kernel would
+//! close their links and the guards' in any order.
 
 #![expect(
     unsafe_code,
@@ -23,12 +24,36 @@ use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, c_int};
 use super::lock;
 use crate::kernel::aya_gaps::MappedArray;
 
-/// How long a repair may keep fnpmu from ending, as when a target's file system hangs.
+/// How long a repair or a detach may keep fnpmu from ending, as when a target's file system hangs.
 const FINISH_TIME: Duration = Duration::from_secs(10);
 
 static ALL: Mutex<Vec<Weak<Arming>>> = Mutex::new(Vec::new());
 /// Takes the number of each signal whose default action has been put off.
 static PUT_OFF: OnceLock<PipeWriter> = OnceLock::new();
+
+/// Takes probes off, and returns whether they are all gone. It is called until they are.
+pub type Detach = dyn Fn() -> bool + Send + Sync;
+
+static DETACHES: Mutex<Vec<Weak<Detach>>> = Mutex::new(Vec::new());
+
+/// Has `detach` run before a signal ends fnpmu, for as long as the caller keeps it.
+pub fn before_fatal_signal(detach: &Arc<Detach>) {
+    let mut all = lock(&DETACHES);
+    all.retain(|it| it.strong_count() > 0);
+    all.push(Arc::downgrade(detach));
+}
+
+fn detach_all() {
+    let all: Vec<_> = lock(&DETACHES).iter().filter_map(Weak::upgrade).collect();
+    all.iter().for_each(|detach| wait_until(&**detach));
+}
+
+fn wait_until(is_done: &dyn Fn() -> bool) {
+    let deadline = Instant::now() + FINISH_TIME;
+    while !is_done() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
+    }
+}
 
 /// The word that [`DISARMED`] describes.
 pub struct Arming(MappedArray);
@@ -64,10 +89,7 @@ impl Arming {
     /// Forbids stops, and waits until the guards' thread has finished those that have begun.
     pub fn disarm(&self) {
         self.forbid_stops();
-        let deadline = Instant::now() + FINISH_TIME;
-        while self.has_open_stops() && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(1));
-        }
+        wait_until(&|| !self.has_open_stops());
     }
 }
 
@@ -123,7 +145,11 @@ extern "C" fn put_off(signal: c_int) {
 fn take_default_actions(mut signals: PipeReader) {
     let mut number = [0];
     while signals.read_exact(&mut number).is_ok() {
-        let (signal, _disarmed) = (c_int::from(number[0]), disarm_guards());
+        let signal = c_int::from(number[0]);
+        if signal != SIGTSTP {
+            detach_all();
+        }
+        let _disarmed = disarm_guards();
         // SAFETY: all zeros is the default action, and the earlier one is put back as it was.
         unsafe {
             let (default, mut earlier) = (mem::zeroed(), mem::zeroed());

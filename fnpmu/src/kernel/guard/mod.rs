@@ -37,7 +37,7 @@ use super::privilege::{self, Capability};
 use super::prober::{ProbeScope, Program, attach_uprobes};
 use crate::binary::{FileOffset, Object, RuntimeAddress};
 use arming::Arming;
-pub use arming::disarm_guards;
+pub use arming::{Detach, before_fatal_signal, disarm_guards};
 pub use placement::{Guard, Place};
 use worker::{Findings, Worker};
 
