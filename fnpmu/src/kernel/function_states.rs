@@ -1,7 +1,7 @@
 //! The daemon's side of the [`FunctionState`]s, which are kept in pages that it maps.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use anyhow::{Context, Result};
 use aya::maps::{ArrayOfMaps, MapData};
@@ -9,6 +9,7 @@ use aya_obj::generated::{BPF_F_MMAPABLE, bpf_map_type};
 use fnpmu_common::{FunctionId, FunctionState};
 
 use super::aya_gaps::MappedArray;
+use super::lock;
 
 /// Most targets have few functions, and need only the first page.
 pub struct FunctionStates {
@@ -34,10 +35,7 @@ impl FunctionStates {
         if page.get().is_some() {
             return Ok(());
         }
-        let mut directory = self
-            .directory
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut directory = lock(&self.directory);
         if page.get().is_none() {
             let added = add_page(&mut directory, index);
             let _ = page.set(added.context("cannot enlarge the BPF map FUNCTIONS")?);

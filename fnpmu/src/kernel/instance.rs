@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
 use aya::programs::RawTracePoint;
@@ -13,6 +13,7 @@ use zerocopy::IntoBytes;
 
 use super::aya_gaps::UprobeMulti;
 use super::counter::Counters;
+use super::lock;
 use super::maps::{Maps, take};
 use super::pool::Membership;
 use super::privilege;
@@ -141,7 +142,7 @@ pub(super) fn loader() -> MutexGuard<'static, EbpfLoader<'static>> {
         }
         Mutex::new(loader)
     });
-    LOADER.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&LOADER)
 }
 
 fn load_hooks(settings: Settings, membership: &Membership) -> Result<Ebpf> {

@@ -28,6 +28,8 @@ pub mod signals;
 mod sites;
 mod witness;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use breakpoint::Breakpoint;
 pub use calibration::{CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSite};
 pub use clock::{monotonic_ns, process_cpu_ns, thread_cpu_ns};
@@ -43,3 +45,8 @@ pub use prober::{AttachPoint, ProbeScope, Prober, Program};
 pub use proc_files::{memory_map, status};
 pub use shared::{Alarm, SharedState};
 pub use witness::GroupWitness;
+
+/// Locks `mutex`, even if a thread has panicked while it held it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

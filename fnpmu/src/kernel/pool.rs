@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -17,6 +17,7 @@ use fnpmu_common::OwnedKey;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::aya_gaps::{RawMap, reuse_map};
+use super::lock;
 
 /// Up to this many targets have maps of their own. A drain copies all entries of a pool to find its
 /// target's, so fewer pools would cost CPU time, and more would cost memory.
@@ -47,10 +48,6 @@ struct Pool {
 pub struct Membership {
     pub owner: u32,
     pool: Arc<Mutex<Pool>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Membership {

@@ -13,7 +13,8 @@ use signal_hook::low_level::{emulate_default_handler, pipe, unregister};
 use signal_hook::{SigId, flag};
 
 use super::{Collector, wait};
-use crate::kernel::{disarm_guards, monotonic_ns, status};
+use crate::kernel::signals::was_ignored;
+use crate::kernel::{disarm_guards, monotonic_ns};
 
 /// Whether SIGTSTP stops the process at once. A handler stays installed when its collector has gone.
 static STOPS_AT_ONCE: OnceLock<Arc<AtomicBool>> = OnceLock::new();
@@ -29,7 +30,7 @@ impl StopRequests {
     pub fn catch() -> io::Result<Self> {
         let (socket, writable) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
-        if status("self").is_some_and(|it| it.sigign >> (SIGTSTP - 1) & 1 == 1) {
+        if was_ignored(SIGTSTP) {
             let handler = Err(writable);
             return Ok(Self { socket, handler });
         }

@@ -18,7 +18,7 @@ use std::fs::{self, File};
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, ensure};
@@ -32,6 +32,7 @@ use zerocopy::IntoBytes;
 use super::aya_gaps::UprobeMulti;
 use super::instance::{loader, pid_namespace};
 use super::link::Link;
+use super::lock;
 use super::maps::{map_data, take};
 use super::privilege::{self, Capability};
 use super::prober::{ProbeScope, Program, attach_uprobes};
@@ -235,8 +236,4 @@ fn follow_deaths(ebpf: &mut Ebpf) -> Result<()> {
     program.load()?;
     program.attach("signal_deliver")?;
     Ok(())
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
