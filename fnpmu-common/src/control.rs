@@ -43,13 +43,20 @@ shared! {
     pub struct FunctionState {
         /// Earlier calls are discarded: they may have ended unseen while the probes were off.
         pub from_ns: Word,
-        /// The end of the window, or 0 for none. Only calls that begin in a window are measured.
-        pub until_ns: Word,
-        /// How many calls have begun in the window, and how many of those have ended.
+        /// The flags that the budget has set, such as [`FunctionState::WINDOWED`].
+        pub flags: Word,
+        /// How many measured calls have begun, and how many of those have ended.
         pub begun: Word,
         pub ended: Word,
-        /// The function's part of [`OverheadMeter::spent_ns`].
-        pub spent_ns: Word,
+        /// How many calls were counted and not measured.
+        pub counted: Word,
+        /// What the hits on its entry probes have cost under a budget, and those on its others.
+        pub entries_ns: Word,
+        pub others_ns: Word,
+        /// Under a budget, the hits on exit probes that other calls pass too, and the calls that
+        /// have ended at a tail call.
+        pub shared_hits: Word,
+        pub cut: Word,
         /// The time that a call must beat to be among the slowest. The daemon leaves it alone.
         pub(crate) slow_ns: Word,
         /// Calls for which there was no room even to count a drop. For [`crate::FunctionId::NONE`]
@@ -57,27 +64,46 @@ shared! {
         pub lost: Word,
     }
 
-    /// What the probes have cost, from a random sample of their hits. The daemon maps it.
+    /// The window that all of a target's functions share. The daemon maps it. All zeros is a window
+    /// that has always been open in every process, as it is while no function needs one.
+    #[derive(Clone, Debug, Default)]
+    pub struct Window {
+        /// It is open in the processes whose PID leaves `remainder` when divided by `divisor | 1`.
+        pub divisor: Word,
+        /// [`Window::CLOSED`] is the remainder of no process.
+        pub remainder: Word,
+        pub opened_ns: Word,
+        /// Since when the switch hook and Go's scheduler hooks have been on, or [`Window::CLOSED`].
+        pub hooked_ns: Word,
+    }
+
+    /// The prices of what the target pays for, and its spending under a budget. The daemon maps it.
     #[derive(Clone, Debug, Default)]
     pub struct OverheadMeter {
-        /// What a sampled hit of each kind is charged. Nothing is sampled while this one is 0.
+        /// The price of a hit of each kind.
         pub emulated_ns: Word,
         pub stepped_ns: Word,
         pub uretprobe_ns: Word,
+        /// What a hit costs more on a CPU that has had none for [`OverheadMeter::COLD_AFTER_NS`].
+        pub cold_ns: Word,
+        /// The price of a probed thread's context switch: without a call open, and with one.
+        pub switch_ns: Word,
+        pub switch_in_call_ns: Word,
+        /// Not 0 under a budget. Only then are the words that all CPUs share kept up.
+        pub is_budgeted: Word,
+        /// Set by whatever may have changed the maps. The daemon clears it before it reads them.
+        pub was_active: Word,
         pub spent_ns: Word,
         /// The daemon is woken, once, when `spent_ns` reaches this.
         pub alarm_ns: Word,
-        /// Set by whatever may have changed the maps. The daemon clears it before it reads them.
-        pub was_active: Word,
     }
 
-    /// The time for which one CPU has run probed threads. The daemon maps it.
+    /// What the target has paid on one CPU, with or without a budget. The daemon maps it.
     #[derive(Clone, Debug, Default)]
-    pub struct BusyTime {
-        /// Bit 0: running. Bits 1-63: busy nanoseconds, minus the start time while running. It is
-        /// one word, so that a read cannot be torn.
-        state: Word,
-        rest_of_cache_line: [Word; 7],
+    pub struct CpuMeter {
+        pub spent_ns: Word,
+        pub last_hit_ns: Word,
+        rest_of_cache_line: [Word; 6],
     }
 }
 
@@ -86,26 +112,21 @@ impl Control {
 }
 
 impl OverheadMeter {
-    /// One hit in this many is sampled.
-    pub const SAMPLING: u32 = 32;
+    /// A hit is priced as cold in proportion to the time since the last one, up to this.
+    pub const COLD_AFTER_NS: u64 = 1 << 18;
 }
 
-impl BusyTime {
-    /// CPUs with higher numbers are left out.
+impl CpuMeter {
+    /// CPUs with higher numbers share the meters of the lower ones.
     pub const CPUS: u32 = 1024;
+}
+
+impl Window {
+    pub const CLOSED: u64 = u64::MAX;
 
     #[inline(always)]
-    pub fn set(&self, is_busy: bool, now_ns: impl Fn() -> u64) {
-        match (self.state.get() & 1 == 1, is_busy) {
-            (false, true) => self.state.sub((now_ns() << 1) - 1),
-            (true, false) => self.state.add((now_ns() << 1) - 1),
-            _ => {}
-        }
-    }
-
-    /// Returns the busy time that a `state` word stands for at `now_ns`.
-    pub fn read(state: u64, now_ns: u64) -> u64 {
-        state.wrapping_add((state & 1) * (now_ns << 1)) >> 1
+    pub(crate) fn is_open_in(&self, pid: u64) -> bool {
+        pid % (self.divisor.get() | 1) == self.remainder.get()
     }
 }
 
@@ -114,13 +135,17 @@ impl FunctionState {
     pub const PER_PAGE: u32 = 2048;
     pub const PAGES: u32 = crate::FunctionId::LIMIT / Self::PER_PAGE;
 
-    #[inline(always)]
-    pub(crate) fn is_window(&self) -> bool {
-        self.until_ns.get() != 0
-    }
+    /// `begun` and `ended` are kept up.
+    pub const TALLIED: u64 = 1;
+    /// Only the calls that begin in a [`Window`] are measured.
+    pub const WINDOWED: u64 = 2;
+    /// The other calls are counted at their entry.
+    pub const COUNTED: u64 = 4;
+    /// The function has been windowed, so an exit without an entry is no lost call.
+    pub const WAS_WINDOWED: u64 = 8;
 
     #[inline(always)]
-    pub(crate) fn admits(&self, now_ns: u64) -> bool {
-        (self.from_ns.get()..self.until_ns.get()).contains(&now_ns)
+    pub(crate) fn has(&self, flag: u64) -> bool {
+        self.flags.get() & flag != 0
     }
 }

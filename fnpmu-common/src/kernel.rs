@@ -5,7 +5,7 @@ use core::cell::Cell;
 use crate::{
     Clock, Control, DeepKey, DropReason, EventIndex, ExitHit, Frame, FunctionId, FunctionState,
     Goroutine, GoroutineKey, Probe, Reading, RegionKey, RegionStack, Row, RowKey, SlowKey, Slowest,
-    Stack, SuspendedKey, Thread, Word, subprog,
+    Stack, SuspendedKey, Thread, Window, Word, subprog,
 };
 
 /// Defines methods that call the functions of the same names in [`subprog`].
@@ -39,6 +39,7 @@ pub trait Kernel: Copy + 'static {
     fn events(self) -> usize;
     fn control(self) -> Option<&'static Control>;
     fn function_state(self, function: FunctionId) -> Option<&'static FunctionState>;
+    fn window(self) -> Option<&'static Window>;
     /// Whether one entry can reach another by tail calls alone.
     fn tail_calls(self, caller: Probe, callee: Probe) -> bool;
     /// Whether the daemon has found that the thread with this serial number is not selected.
@@ -63,9 +64,6 @@ pub trait Kernel: Copy + 'static {
     /// What the running thread's stack holds now where a call at `sp` had its return address.
     /// `None` where calls keep that in a register.
     fn return_address_at(self, sp: u64) -> Option<u64>;
-
-    /// Records whether this CPU is about to run a probed thread.
-    fn set_busy(self, _is_busy: bool) {}
 
     fn thread(self, task: u64) -> Option<&'static Thread>;
     fn create_thread(self, task: u64) -> Option<&'static Thread>;
@@ -123,6 +121,10 @@ pub trait Kernel: Copy + 'static {
         sp: u64,
     ) -> bool {
         subprog::prepare_pass(self, thread, calls, region, probe, sp)
+    }
+
+    fn count_unmeasured(self, thread: &Thread, probe: Probe) {
+        subprog::count_unmeasured(self, thread, probe);
     }
 
     fn count_drop(self, thread: &Thread, function: FunctionId, reason: DropReason) {

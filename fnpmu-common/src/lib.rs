@@ -40,7 +40,9 @@ pub use call::{
     pass,
 };
 pub use clock::{Clock, Reading};
-pub use control::{BusyTime, Control, FunctionState, OverheadMeter, PidNamespace, Settings};
+pub use control::{
+    Control, CpuMeter, FunctionState, OverheadMeter, PidNamespace, Settings, Window,
+};
 pub use histogram::{BUCKETS, COUNT_BUCKETS, bucket_floor_ns, count_bucket, count_bucket_floor};
 pub use kernel::{Kernel, Map};
 pub use owned_key::OwnedKey;
@@ -49,10 +51,11 @@ pub use quantity::{
     CPU, EventIndex, EventMask, FIRST_EVENT, MAX_EVENTS, MEASURED, ProbeHitKind, QUANTITIES,
     Quantity, WALL,
 };
-pub use row::{DropReason, GroupId, Row, RowKey};
+pub use row::{DropReason, GroupId, Row, RowKey, pair, unpair};
 pub use site::{Cookie, Epilogue, Site};
 pub use stack::{DeepKey, Frame, MAX_DEPTH, Stack, SuspendedKey};
 pub use task::{
-    Goroutine, GoroutineKey, Thread, end_thread, pause_goroutine, resume_goroutine, switch,
+    Goroutine, GoroutineKey, SwitchWork, Thread, end_thread, pause_goroutine, resume_goroutine,
+    switch,
 };
 pub use word::Word;

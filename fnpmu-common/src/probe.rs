@@ -126,6 +126,11 @@ impl Probe {
         Self(self.0 | (tag & 15) << TAG_SHIFT)
     }
 
+    #[inline(always)]
+    pub(crate) const fn tag(self) -> u32 {
+        (self.0 >> TAG_SHIFT & 15) as u32
+    }
+
     /// Whether this is the same probe as `other`, from another link set.
     #[inline(always)]
     pub const fn duplicates(self, other: Self) -> bool {

@@ -72,28 +72,47 @@ shared! {
         /// writes, in no promised order, and this shows a torn copy whatever that order is.
         pub checksum: Word,
         pub calls: Word,
-        /// Calls inside another call of the same function.
-        pub recursive: Word,
-        /// Calls ended at a tail call to unknown code.
-        pub cut: Word,
-        /// Calls during which the thread was seen to run on another stack.
-        pub resumed: Word,
+        /// A [`pair`]: the calls inside another call of the same function, and those that were only
+        /// counted at their entry. The latter are not among `calls`.
+        pub recursive_and_counted: Word,
+        /// A [`pair`]: the calls that were ended at a tail call to unknown code, and those during
+        /// which the thread was seen to run on another stack.
+        pub cut_and_resumed: Word,
         /// The probe hits of these calls themselves, by kind.
         pub hits: [Word; ProbeHitKind::OWN],
         pub dropped: [Word; DropReason::ALL.len()],
-        /// For each quantity, the calls in which it was not measured.
-        pub left_out: [Word; MEASURED],
+        /// A [`pair`] for each quantity: the calls in which it was not measured, and the measured
+        /// ones that add nothing to `own`, since some of their probed callees may not have been.
+        pub left_out_and_without_self: [Word; MEASURED],
         /// Each quantity with the callees, and in `own` without the probed ones (`self`).
         pub total: [Word; QUANTITIES],
         pub own: [Word; QUANTITIES],
         /// The monotonic time of the thread's first probe hit.
         pub born_ns: Word,
+        /// The tag of the link set whose entry probe was hit last, plus one, and that of the set
+        /// which it is replacing.
+        pub(crate) tags: [Cell<u32>; 2],
         pub pid: Cell<u32>,
         pub tid: Cell<u32>,
         pub name: Cell<[u8; 16]>,
         /// The calls by wall time. The counts wrap, and the daemon adds up their changes.
         pub histogram: [Cell<u32>; BUCKETS],
     }
+}
+
+/// Puts two counts into one word, which keeps a row within an allocation of 1 KiB. Either may wrap.
+#[inline(always)]
+pub const fn pair(first: u64, second: u64) -> u64 {
+    first.wrapping_add(second << 32)
+}
+
+/// Returns the two counts of a [`pair`], given what they were less than 2³² counts ago.
+pub fn unpair(word: &Word, before: [u64; 2]) -> [u64; 2] {
+    let growth = word.get().wrapping_sub(pair(before[0], before[1]));
+    [
+        before[0] + (growth & 0xffff_ffff),
+        before[1] + (growth >> 32),
+    ]
 }
 
 impl GroupId {
@@ -127,13 +146,17 @@ impl Row {
 
     /// Every word that `checksum` covers.
     pub fn sums(&self) -> impl Iterator<Item = &Word> {
-        [&self.calls, &self.recursive, &self.cut, &self.resumed]
-            .into_iter()
-            .chain(&self.hits)
-            .chain(&self.dropped)
-            .chain(&self.left_out)
-            .chain(&self.total)
-            .chain(&self.own)
+        [
+            &self.calls,
+            &self.recursive_and_counted,
+            &self.cut_and_resumed,
+        ]
+        .into_iter()
+        .chain(&self.hits)
+        .chain(&self.dropped)
+        .chain(&self.left_out_and_without_self)
+        .chain(&self.total)
+        .chain(&self.own)
     }
 
     /// False for a copy taken in the middle of an update.

@@ -38,7 +38,7 @@ shared! {
         /// Like `outer`, for the outermost call, this one included, that `--inside` names.
         pub(crate) enclosing: Word,
         /// Not 0 if this call is counted in `FunctionState::begun`, and so must be in `ended`.
-        pub(crate) in_window: Word,
+        pub(crate) is_tallied: Word,
         pub(crate) epoch: Word,
         pub(crate) sequence: Word,
         /// The serial number of the thread in which the call began.

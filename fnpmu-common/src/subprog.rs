@@ -6,7 +6,8 @@
 
 use crate::call::{self, Abandoned};
 pub use crate::call::{
-    complete, drop_pass, end_frame, end_pass, is_enclosed, keep_if_slow, prepare_pass,
+    complete, count_unmeasured, drop_pass, end_frame, end_pass, is_enclosed, keep_if_slow,
+    prepare_pass,
 };
 use crate::{Clock, DropReason, Frame, FunctionId, Goroutine, Kernel, Reading, Stack, Thread};
 

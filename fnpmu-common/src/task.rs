@@ -139,16 +139,25 @@ impl Goroutine {
     }
 }
 
+/// How much the switch hook has had to do, which decides what the target is charged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SwitchWork {
+    /// Neither thread is the target's.
+    None,
+    Noted,
+    /// A call was open, so the counters were read.
+    Read,
+}
+
 /// Handles a context switch of this CPU from task `previous` to task `next`.
 #[inline(always)]
-pub fn switch(kernel: impl Kernel, previous: u64, next: u64) {
+pub fn switch(kernel: impl Kernel, previous: u64, next: u64) -> SwitchWork {
     let (previous, next) = (kernel.thread(previous), kernel.thread(next));
     // Two plain tests compile to one on the OR of the pointers, which the verifier refuses
     // (`adjust_reg_min_max_vals` in kernel/bpf/verifier.c).
     if kernel.opaque(previous.is_none().into()) != 0 && next.is_none() {
-        return;
+        return SwitchWork::None;
     }
-    kernel.set_busy(next.is_some());
     let location = kernel.cpu() + 1;
     if let Some(thread) = previous {
         thread.clock.moved(location, 0);
@@ -159,10 +168,10 @@ pub fn switch(kernel: impl Kernel, previous: u64, next: u64) {
     let previous = previous.filter(|thread| thread.may_have_open_calls());
     let next = next.filter(|thread| thread.may_have_open_calls());
     if previous.is_none() && next.is_none() {
-        return;
+        return SwitchWork::Noted;
     }
     let Some(control) = kernel.control() else {
-        return;
+        return SwitchWork::Noted;
     };
     let mut reading = Reading::new();
     let failed = reading.take(kernel, control);
@@ -174,6 +183,7 @@ pub fn switch(kernel: impl Kernel, previous: u64, next: u64) {
         thread.clock.start(kernel, &reading);
         thread.clock.invalidate(kernel, failed);
     }
+    SwitchWork::Read
 }
 
 /// Handles the exit or exec of the running thread, whose open calls will not return. Returns

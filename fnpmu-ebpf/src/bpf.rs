@@ -12,7 +12,7 @@ use aya_ebpf::maps::Array;
 use fnpmu_common::{
     Clock, Control, DeepKey, DropReason, EventIndex, ExitHit, Frame, FunctionId, FunctionState,
     Goroutine, GoroutineKey, Kernel, Map, OwnedKey, Probe, Reading, RegionKey, RegionStack, Row,
-    RowKey, SlowKey, Slowest, Stack, SuspendedKey, Thread, Word,
+    RowKey, SlowKey, Slowest, Stack, SuspendedKey, Thread, Window, Word,
 };
 
 use crate::maps::{self, Pooled, Shared, setting};
@@ -219,8 +219,8 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn set_busy(self, is_busy: bool) {
-        subprogs::set_busy(is_busy.into());
+    fn window(self) -> Option<&'static Window> {
+        maps::WINDOW.0.get(0)
     }
 
     #[inline(always)]
@@ -232,14 +232,12 @@ impl Kernel for Bpf {
     fn create_thread(self, task: u64) -> Option<&'static Thread> {
         let thread = maps::THREADS.create(task)?;
         fetch_add(filter_count(task)?, 1);
-        self.set_busy(true);
         Some(thread)
     }
 
     #[inline(always)]
     fn remove_thread(self, task: u64) {
         maps::THREADS.remove(task);
-        self.set_busy(false);
         if let Some(count) = filter_count(task) {
             fetch_add(count, 1u64.wrapping_neg());
         }
@@ -328,6 +326,11 @@ impl Kernel for Bpf {
         sp: u64,
     ) -> bool {
         subprogs::prepare_pass(thread, calls, region, probe.0, sp)
+    }
+
+    #[inline(always)]
+    fn count_unmeasured(self, thread: &Thread, probe: Probe) {
+        subprogs::count_unmeasured(thread, probe.0);
     }
 
     #[inline(always)]

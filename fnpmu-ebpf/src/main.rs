@@ -19,6 +19,7 @@ use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
 use fnpmu_common::Hit;
 
 use bpf::{Bpf, may_be_probed};
+use meter::Charged;
 use registers::ProbeHit;
 
 #[uprobe]
@@ -26,7 +27,7 @@ fn fnpmu_enter(context: ProbeContext) -> u32 {
     let Some(hit) = ProbeHit::of(&context) else {
         return 0;
     };
-    meter::charge(hit.probe());
+    meter::charge(hit.probe(), Charged::Entry);
     fnpmu_common::enter(Bpf, hit);
     meter::note_activity();
     0
@@ -40,7 +41,8 @@ fn exit(context: ProbeContext) {
     };
     fnpmu_common::exit(Bpf, hit);
     meter::note_activity();
-    meter::charge(hit.probe());
+    meter::note_tail_exit(hit);
+    meter::charge(hit.probe(), Charged::Other);
 }
 
 #[uprobe]
@@ -60,7 +62,7 @@ fn fnpmu_pass(context: ProbeContext) -> u32 {
     let Some(hit) = ProbeHit::of(&context) else {
         return 0;
     };
-    meter::charge(hit.probe());
+    meter::charge(hit.probe(), Charged::Other);
     fnpmu_common::pass(Bpf, hit);
     meter::note_activity();
     0
@@ -72,7 +74,7 @@ fn fnpmu_go_pause(context: ProbeContext) -> u32 {
         return 0;
     };
     fnpmu_common::pause_goroutine(Bpf, hit.probe(), hit.goroutine());
-    meter::charge(hit.probe());
+    meter::charge(hit.probe(), Charged::Other);
     0
 }
 
@@ -81,7 +83,7 @@ fn fnpmu_go_resume(context: ProbeContext) -> u32 {
     let Some(hit) = ProbeHit::of(&context) else {
         return 0;
     };
-    meter::charge(hit.probe());
+    meter::charge(hit.probe(), Charged::Other);
     // If `g` cannot be read, the goroutine's next probe finds that a switch was missed.
     if let Some(g) = hit.next_goroutine() {
         fnpmu_common::resume_goroutine(Bpf, hit.probe(), g);
@@ -106,7 +108,7 @@ fn fnpmu_empty_return(_context: RetProbeContext) -> u32 {
 fn fnpmu_switch(context: RawTracePointContext) -> i32 {
     let (previous, next) = (context.arg(1), context.arg(2));
     if may_be_probed(previous) || may_be_probed(next) {
-        fnpmu_common::switch(Bpf, previous, next);
+        meter::charge_switch(fnpmu_common::switch(Bpf, previous, next));
     }
     0
 }

@@ -5,9 +5,9 @@ use aya_ebpf::btf_maps::{self, ArrayOfMaps};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf};
 use fnpmu_common::{
-    BusyTime, COUNT_BUCKETS, Control, DeepKey, DropReason, Frame, FunctionState, Goroutine,
+    COUNT_BUCKETS, Control, CpuMeter, DeepKey, DropReason, Frame, FunctionState, Goroutine,
     GoroutineKey, OverheadMeter, OwnedKey, PidNamespace, RegionKey, RegionStack, Row, RowKey,
-    Settings, Site, SlowKey, Slowest, SuspendedKey, Thread, Word,
+    Settings, Site, SlowKey, Slowest, SuspendedKey, Thread, Window, Word,
 };
 
 /// The loader writes these. Read them with [`setting!`], or the compiler assumes the zeros.
@@ -104,8 +104,10 @@ type FunctionPage = btf_maps::Array<
 pub static OVERHEAD: Shared<Array<OverheadMeter>> =
     Shared(Array::with_max_entries(1, BPF_F_MMAPABLE));
 #[map]
-pub static BUSY: Shared<Array<BusyTime>> =
-    Shared(Array::with_max_entries(BusyTime::CPUS, BPF_F_MMAPABLE));
+pub static CPU_METERS: Shared<Array<CpuMeter>> =
+    Shared(Array::with_max_entries(CpuMeter::CPUS, BPF_F_MMAPABLE));
+#[map]
+pub static WINDOW: Shared<Array<Window>> = Shared(Array::with_max_entries(1, BPF_F_MMAPABLE));
 /// Wakes the daemon when the meter reaches its alarm. The records say nothing.
 #[map]
 pub static ALARMS: RingBuf = RingBuf::with_byte_size(4096, 0);

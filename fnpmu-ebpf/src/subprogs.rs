@@ -97,12 +97,8 @@ global! {
         }
     }
 
-    fn set_busy(; is_busy: u32) {
-        let meter = maps::OVERHEAD.0.get(0);
-        let is_metered = meter.is_some_and(|meter| meter.emulated_ns.get() != 0);
-        if let Some(time) = maps::BUSY.0.get(Bpf.cpu() as u32) {
-            time.set(is_busy != 0 && is_metered, || Bpf.now_ns());
-        }
+    fn count_unmeasured(thread: &[Thread]; probe: u64) {
+        subprog::count_unmeasured(Bpf, thread, Probe(probe));
     }
 
     fn log_drop(; reason: u64) {

@@ -4,6 +4,7 @@
 //! this library offers only the entry point.
 
 mod binary;
+mod budget;
 mod code;
 mod collect;
 mod command;

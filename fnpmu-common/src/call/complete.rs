@@ -1,12 +1,12 @@
 //! Adds a completed call to its row.
 
-use super::{count_end_in_window, is_stale, outer};
+use super::{is_stale, outer, window};
 use crate::clock::ALL_BUT_WALL;
 use crate::histogram::bucket;
 use crate::quantity::for_events;
 use crate::{
-    BUCKETS, CPU, Clock, Control, DropReason, Frame, Kernel, MEASURED, Probe, ProbeHitKind,
-    Quantity, Reading, Row, Stack, Thread, WALL,
+    BUCKETS, CPU, Clock, Control, DropReason, Frame, FunctionState, Kernel, MEASURED, Probe,
+    ProbeHitKind, Quantity, Reading, Row, Stack, Thread, WALL, pair,
 };
 
 /// A row reads its thread's name again after this many calls.
@@ -14,6 +14,9 @@ const RENAME_EVERY: u64 = 1024;
 
 /// Is added to a row's checksum while a call is being added.
 const UNFINISHED: u64 = 1 << 62;
+
+/// The bit, among those of the quantities that are left out, for a call that adds to no `self`.
+const WITHOUT_SELF: u32 = 63;
 
 /// One hit of an exit probe. All the calls that end in the hit share its reading.
 #[repr(C)]
@@ -82,7 +85,7 @@ impl Completion<'_> {
         let Some(row) = self.thread.row(kernel, entry.function()) else {
             return;
         };
-        count_end_in_window(kernel, frame);
+        window::count_end(kernel, frame);
         if is_stale(kernel, frame) {
             return row.count_drop(kernel, DropReason::Detached);
         }
@@ -90,10 +93,12 @@ impl Completion<'_> {
         row.checksum.add(UNFINISHED);
         kernel.fence();
         if suspended {
-            row.add(&row.resumed, 1);
+            row.add(&row.cut_and_resumed, pair(0, 1));
         }
         let invalid = self.invalid_quantities(kernel, frame, row, suspended);
         let left_out = kernel.opaque(invalid | idle_events(kernel, self.control, frame));
+        let is_partial = u64::from(!window::has_all_callees(kernel, self.thread, frame));
+        let left_out = kernel.opaque(left_out | kernel.opaque(is_partial) << WITHOUT_SELF);
         let mut added = self.add_quantities(kernel, frame, row, left_out);
         if self.control.event_histograms.get() != 0 {
             for_events!(event < kernel.events() => {
@@ -141,7 +146,7 @@ impl Completion<'_> {
             return ALL_BUT_WALL;
         }
         let mask = self.clock.invalid_since(kernel, frame.sequence.get());
-        if mask != 0 {
+        if mask != 0 && window::was_hooked(kernel, frame) {
             if self.clock.missed_since(frame.sequence.get()) {
                 row.count_drop(kernel, DropReason::MissedSwitch);
             } else {
@@ -168,6 +173,7 @@ impl Completion<'_> {
             let own = at_least_zero(delta.wrapping_sub(callees)) & keep;
             let total = at_least_zero(delta.wrapping_sub(span.in_total.get())) & keep;
             stack.self_sum[quantity].add(own);
+            let own = own & (kernel.opaque(left_out) >> WITHOUT_SELF).wrapping_sub(1);
             row.own[quantity].add(own);
             row.total[quantity].add(total);
             // What the nearest outer call of this function must not add again.
@@ -196,26 +202,27 @@ impl Completion<'_> {
         }
         if kernel.opaque(left_out) != 0 {
             let count = |quantity: Quantity| {
-                row.add(
-                    &row.left_out[quantity],
-                    kernel.opaque(left_out >> quantity.0 & 1),
-                );
+                let out = kernel.opaque(left_out >> quantity.0 & 1);
+                let counts = pair(out, left_out >> WITHOUT_SELF & !out);
+                row.add(&row.left_out_and_without_self[quantity], counts);
             };
+            count(WALL);
             count(CPU);
             for_events!(event < kernel.events() => { count(event.quantity()) });
         }
         if let Some(outer) = outer(kernel, stack, frame) {
-            row.add(&row.recursive, 1);
+            row.add(&row.recursive_and_counted, pair(1, 0));
             super::add_to_outer(outer, frame);
         }
         checksum
     }
 }
 
-/// Returns a bit for the quantity of each event that was not on the PMU for the whole call.
+/// Returns a bit for each quantity that was not followed for the whole call: an event that was off
+/// the PMU, or all but wall time if the budget had the hooks off.
 #[inline(always)]
 pub(super) fn idle_events(kernel: impl Kernel, control: &Control, frame: &Frame) -> u64 {
-    let mut mask = 0;
+    let mut mask = ALL_BUT_WALL * kernel.opaque(u64::from(!window::was_hooked(kernel, frame)));
     for_events!(event < kernel.events() => {
         let since = control.counting_since[event].get();
         // The top bit is set if the event started later than the call, or is off.
@@ -228,7 +235,10 @@ pub(super) fn idle_events(kernel: impl Kernel, control: &Control, frame: &Frame)
 #[inline(always)]
 fn count_call(kernel: impl Kernel, row: &Row, exit: Probe, wall_ns: u64) {
     row.add(&row.calls, 1);
-    row.add(&row.cut, kernel.opaque(u64::from(exit.has(Probe::CUT))));
+    row.add(
+        &row.cut_and_resumed,
+        pair(kernel.opaque(u64::from(exit.has(Probe::CUT))), 0),
+    );
     let index = kernel.opaque(bucket(wall_ns) as u64) as usize;
     if index < BUCKETS {
         row.histogram[index].set(row.histogram[index].get().wrapping_add(1));
@@ -241,12 +251,10 @@ fn count_call(kernel: impl Kernel, row: &Row, exit: Probe, wall_ns: u64) {
 /// Counts a call of a function whose first instruction is also its exit. All its quantities are 0.
 #[inline(always)]
 pub(super) fn instant(kernel: impl Kernel, thread: &Thread, probe: Probe) {
-    if let Some(state) = kernel
-        .function_state(probe.function())
-        .filter(|state| state.is_window())
-    {
-        if !state.admits(kernel.now_ns()) {
-            return;
+    let state = kernel.function_state(probe.function());
+    if let Some(state) = state.filter(|state| state.has(FunctionState::TALLIED)) {
+        if !window::is_measured(kernel, thread, state) {
+            return kernel.count_unmeasured(thread, probe);
         }
         kernel.add(&state.begun, 1);
         kernel.add(&state.ended, 1);

@@ -1,10 +1,10 @@
 //! The entry probe. It does its map work first and reads the counters last.
 
-use super::{Hit, complete, is_restart, is_stale};
+use super::{Hit, complete, is_restart, is_stale, window};
 use crate::quantity::for_events;
 use crate::{
-    CPU, DropReason, Frame, FunctionId, Goroutine, Kernel, MAX_DEPTH, MEASURED, Map, Probe,
-    ProbeHitKind, Quantity, Reading, Stack, Thread, WALL,
+    CPU, DropReason, Frame, FunctionId, FunctionState, Goroutine, Kernel, MAX_DEPTH, MEASURED, Map,
+    Probe, ProbeHitKind, Quantity, Reading, Stack, Thread, WALL,
 };
 
 #[inline(always)]
@@ -15,6 +15,14 @@ pub fn enter(kernel: impl Kernel, hit: impl Hit) {
     };
     if is_restart(kernel, hit, thread) {
         return;
+    }
+    let state = kernel.function_state(probe.function());
+    let is_only_counted = |it: &FunctionState| {
+        it.has(FunctionState::COUNTED) && !window::is_measured(kernel, thread, it)
+    };
+    if state.is_some_and(is_only_counted) {
+        thread.stack.count_stray_hit(kernel, probe);
+        return kernel.count_unmeasured(thread, probe);
     }
     if probe.has(Probe::INSTANT) {
         let last = &thread.stack.last_instant;
@@ -126,6 +134,8 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     } else {
         stack.count_stray_hit(kernel, probe);
         stack.pop(frame);
+        // The window may have closed since the hit began.
+        kernel.count_unmeasured(thread, probe);
     }
     Ok(())
 }
@@ -143,7 +153,7 @@ pub(super) fn begin(
 ) -> bool {
     frame.probe.set(probe.0);
     frame.thread.set(thread.serial.get());
-    frame.in_window.set(0);
+    frame.is_tallied.set(0);
     stack.depth.add(1);
     let begin = |quantity: Quantity, value: u64| {
         let span = &frame.spans[quantity];
@@ -155,9 +165,8 @@ pub(super) fn begin(
         begin(Quantity(MEASURED + kind), stack.hits[kind].get());
     }
 
-    let window = kernel
-        .function_state(probe.function())
-        .filter(|state| state.is_window());
+    let state = kernel.function_state(probe.function());
+    let tally = state.filter(|state| state.has(FunctionState::TALLIED));
     let epoch = kernel.control().map_or(0, |control| control.epoch.get());
     frame.epoch.set(epoch);
     kernel.read_clock(&thread.clock, reading);
@@ -170,14 +179,15 @@ pub(super) fn begin(
     for_events!(event < kernel.events() => {
         begin(event.quantity(), reading.values[event.quantity()]);
     });
-    match window {
-        Some(state) if state.admits(reading.values[WALL]) => {
-            frame.in_window.set(1);
-            kernel.add(&state.begun, 1);
-            true
-        }
-        window => window.is_none(),
+    let Some(state) = tally else {
+        return true;
+    };
+    let is_measured = window::is_measured(kernel, thread, state);
+    if is_measured {
+        frame.is_tallied.set(1);
+        kernel.add(&state.begun, 1);
     }
+    is_measured
 }
 
 /// Removes the top frame if a call that begins at `sp` cannot be inside it, and returns true if so.

@@ -1,11 +1,9 @@
 //! The exit probe. It reads the counters first and does its map work after.
 
 use super::complete::ExitHit;
+use super::window::has_unmeasured_exits;
 use super::{Hit, check_slowest, suspended_key};
-use crate::{
-    Clock, DropReason, Frame, FunctionState, GoroutineKey, Kernel, MAX_DEPTH, Map, Probe, Stack,
-    Thread,
-};
+use crate::{Clock, DropReason, Frame, GoroutineKey, Kernel, MAX_DEPTH, Map, Probe, Stack, Thread};
 
 #[inline(always)]
 pub fn exit(kernel: impl Kernel, hit: impl Hit) {
@@ -16,14 +14,11 @@ pub fn exit(kernel: impl Kernel, hit: impl Hit) {
     let Some(remaining) = hit.epilogue().remaining(hit.rflags()) else {
         return thread.stack.count_stray_hit(kernel, probe);
     };
-    // A function that is probed in windows has many exits without an entry. They are no drops.
-    let in_window = || {
-        kernel
-            .function_state(probe.function())
-            .is_some_and(FunctionState::is_window)
-    };
     let closed = close(kernel, hit, thread, probe.moved_past(remaining));
-    if closed.is_none() && !probe.has(Probe::BORROWED) && !in_window() {
+    if closed.is_none()
+        && !probe.has(Probe::BORROWED)
+        && !has_unmeasured_exits(kernel, probe.function())
+    {
         kernel.count_drop(thread, probe.function(), DropReason::NoEntry);
     }
 }

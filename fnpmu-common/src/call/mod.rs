@@ -9,6 +9,7 @@ mod exit;
 mod region;
 mod restart;
 mod slowest;
+mod window;
 
 pub use complete::{ExitHit, complete};
 pub use enter::enter;
@@ -18,10 +19,11 @@ use restart::is_restart;
 pub use restart::{Fault, fault};
 use slowest::check_slowest;
 pub use slowest::{SLOWEST, SlowCall, SlowKey, Slowest, keep_if_slow};
+pub use window::count_unmeasured;
 
 use crate::{
-    DropReason, Epilogue, Frame, FunctionId, FunctionState, Kernel, Map, Probe, Quantity, Stack,
-    SuspendedKey, Thread,
+    DropReason, Epilogue, Frame, FunctionId, Kernel, Map, Probe, Quantity, Stack, SuspendedKey,
+    Thread,
 };
 
 /// Two stack pointers this close are taken to be on one stack.
@@ -74,25 +76,6 @@ fn is_stale(kernel: impl Kernel, frame: &Frame) -> bool {
     state.is_some_and(|state| frame.start_ns() < state.from_ns.get())
 }
 
-/// Returns the state whose current window counted this call in `begun`, once for each call.
-#[inline(always)]
-fn leave_window(kernel: impl Kernel, frame: &Frame) -> Option<&'static FunctionState> {
-    if frame.in_window.get() == 0 {
-        return None;
-    }
-    frame.in_window.set(0);
-    let state = kernel.function_state(frame.probe().function())?;
-    (frame.start_ns() >= state.from_ns.get()).then_some(state)
-}
-
-/// Counts the call as ended. The daemon keeps a window's probes on until all its calls have.
-#[inline(always)]
-fn count_end_in_window(kernel: impl Kernel, frame: &Frame) {
-    if let Some(state) = leave_window(kernel, frame) {
-        kernel.add(&state.ended, 1);
-    }
-}
-
 /// Whether `--inside` lets a probe at `sp` count.
 #[inline(always)]
 fn is_inside(kernel: impl Kernel, probe: Probe, stack: &Stack, sp: u64) -> bool {
@@ -140,7 +123,7 @@ pub(crate) fn abandon(
         add_to_outer(outer, top);
     }
     top.outer.set(0);
-    count_end_in_window(kernel, top);
+    window::count_end(kernel, top);
     if why == Abandoned::Unwound {
         count_unwound(kernel, thread, top);
     } else {

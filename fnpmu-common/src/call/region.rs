@@ -7,10 +7,10 @@
 use super::complete::ExitHit;
 use super::enter::{begin, goroutine_of};
 use super::exit::release_if_idle;
-use super::{Hit, is_inside, is_restart, is_stale, outer};
+use super::{Hit, is_inside, is_restart, is_stale, outer, window};
 use crate::{
-    Clock, DropReason, Frame, FunctionId, FunctionState, Kernel, MAX_DEPTH, Map, Probe,
-    ProbeHitKind, QUANTITIES, Quantity, Stack, Thread, WALL, Word,
+    Clock, DropReason, Frame, FunctionId, Kernel, MAX_DEPTH, Map, Probe, ProbeHitKind, QUANTITIES,
+    Quantity, Stack, Thread, WALL, Word,
 };
 
 shared! {
@@ -168,10 +168,9 @@ pub fn end_pass(
         leave_inner_passes(kernel, thread, calls, stack, exit.sp);
     }
     let Some(frame) = stack.top(kernel) else {
-        let in_window = kernel
-            .function_state(probe.function())
-            .is_some_and(FunctionState::is_window);
-        if !in_window && !probe.has(Probe::MARKER | Probe::INSIDE) {
+        if !probe.has(Probe::MARKER | Probe::INSIDE)
+            && !window::has_unmeasured_exits(kernel, probe.function())
+        {
             kernel.count_drop(thread, probe.function(), DropReason::NoEntry);
         }
         return;
@@ -183,7 +182,7 @@ pub fn end_pass(
         let Some(pair) = kernel.pair(frame.probe().pair_key(probe)) else {
             return kernel.drop_pass(thread, calls, stack, frame);
         };
-        super::count_end_in_window(kernel, frame);
+        window::count_end(kernel, frame);
         frame.probe.set(frame.probe().as_pair(pair).0);
     }
     // A call that was open when the pass began, and has ended since, is no callee of the pass.
@@ -250,7 +249,7 @@ pub fn drop_pass(kernel: impl Kernel, thread: &Thread, calls: &Stack, stack: &St
         super::add_to_outer(outer, top);
     }
     // A window estimates the passes that end, so this pass is taken back out of `begun`.
-    if let Some(state) = super::leave_window(kernel, top) {
+    if let Some(state) = window::leave_tally(kernel, top) {
         kernel.add(&state.begun, 1u64.wrapping_neg());
     }
     super::count_unwound(kernel, thread, top);

@@ -12,7 +12,7 @@ use super::script::{IDS, MARKER_SET, MARKERS, Room, pair};
 use crate::{
     Clock, Control, DeepKey, DropReason, Epilogue, EventIndex, Frame, FunctionId, FunctionState,
     Goroutine, GoroutineKey, Hit, Kernel, Map as _, Probe, Reading, RegionKey, RegionStack, Row,
-    RowKey, SlowKey, Slowest, SuspendedKey, Thread, Word, subprog,
+    RowKey, SlowKey, Slowest, SuspendedKey, Thread, Window, Word, subprog,
 };
 
 pub const PID: u32 = 77;
@@ -26,6 +26,7 @@ pub struct Map<K, V: 'static> {
 
 pub struct Maps {
     pub control: Control,
+    pub window: Window,
     pub functions: [FunctionState; IDS as usize],
     pub threads: Map<u64, Thread>,
     pub goroutines: Map<GoroutineKey, Goroutine>,
@@ -84,6 +85,7 @@ impl Maps {
     pub fn new(room: Room) -> Self {
         Self {
             control: Control::default(),
+            window: Window::default(),
             functions: Default::default(),
             threads: Map::new(room.threads),
             goroutines: Map::new(room.goroutines),
@@ -128,6 +130,10 @@ impl Kernel for &'static Machine {
 
     fn control(self) -> Option<&'static Control> {
         Some(&self.maps.control)
+    }
+
+    fn window(self) -> Option<&'static Window> {
+        Some(&self.maps.window)
     }
 
     fn function_state(self, function: FunctionId) -> Option<&'static FunctionState> {

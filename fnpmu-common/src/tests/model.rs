@@ -33,6 +33,7 @@ pub struct Completed {
 struct Sums {
     calls: u64,
     left_out: Values,
+    without_self: Values,
     total: Values,
     own: Values,
 }
@@ -59,11 +60,17 @@ impl Span {
     }
 }
 
+/// The calls in which a quantity was left out, and those that lack only its `self`.
+fn exclusions(row: &Row, quantity: usize) -> [u64; 2] {
+    crate::unpair(&row.left_out_and_without_self[quantity], [0; 2])
+}
+
 impl Sums {
     fn of(row: &Row) -> Self {
         Self {
             calls: row.calls.get(),
-            left_out: array::from_fn(|quantity| row.left_out[quantity].get()),
+            left_out: array::from_fn(|quantity| exclusions(row, quantity)[0]),
+            without_self: array::from_fn(|quantity| exclusions(row, quantity)[1]),
             total: array::from_fn(|quantity| row.total[quantity].get()),
             own: array::from_fn(|quantity| row.own[quantity].get()),
         }
@@ -141,12 +148,14 @@ impl Model {
         let row = find_row(machine, tid, function).expect("a pass has vanished");
         let span = Span::between(entry, exit).values;
         let lost_switch = exit.before.lost_switches > entry.after.lost_switches;
+        let window = &machine.maps.window;
+        let is_in_window = window.remainder.get() == 0 && entry.ns >= window.opened_ns.get();
 
         let sums = self.rows.entry((tid, function)).or_default();
         sums.calls += 1;
         let mut left_out = 0;
         for quantity in 0..FIRST_EVENT.0 + machine.events {
-            if row.left_out[quantity].get() > sums.left_out[quantity] {
+            if exclusions(row, quantity)[0] > sums.left_out[quantity] {
                 let excused = exit.after.faults[quantity] > entry.before.faults[quantity];
                 assert!(excused, "quantity {quantity} was left out for no reason");
                 sums.left_out[quantity] += 1;
@@ -159,6 +168,10 @@ impl Model {
             );
             let total = span[quantity] - recursion[quantity];
             sums.total[quantity] += total;
+            if !is_in_window {
+                sums.without_self[quantity] += 1;
+                continue;
+            }
             sums.own[quantity] += match callees {
                 Some(callees) => span[quantity] - callees[quantity],
                 None => total.min(row.own[quantity].get() - sums.own[quantity]),

@@ -90,11 +90,12 @@ pub enum Action {
     /// A new thread takes over the task pointer.
     EndThread,
     ToggleEvent(usize),
-    /// Only calls that begin in the next `ns` are measured, until the probes are toggled.
-    OpenWindow {
+    /// Only calls that begin in a window are measured, until the probes are toggled.
+    Lower {
         function: u32,
-        ns: u64,
+        is_counted: bool,
     },
+    ToggleWindow,
     ToggleProbes {
         function: u32,
     },
@@ -249,10 +250,14 @@ impl Mix {
             ),
             (
                 weight(self.windows, 4),
-                (function(), 1..9000u64)
-                    .prop_map(|(function, ns)| Action::OpenWindow { function, ns })
+                (function(), any::<bool>())
+                    .prop_map(|(function, is_counted)| Action::Lower {
+                        function,
+                        is_counted,
+                    })
                     .boxed(),
             ),
+            (weight(self.windows, 6), Just(Action::ToggleWindow).boxed()),
         ];
         prop::strategy::Union::new_weighted(choices.into_iter().filter(|c| c.0 > 0).collect())
     }

@@ -19,6 +19,13 @@ pub fn config(cases: u32) -> Config {
     }
 }
 
+/// The seeds of `count` simulations that draw their own random numbers.
+#[allow(dead_code, reason = "only one of the two crates has simulations")]
+pub fn seeds(count: u32) -> impl Iterator<Item = u64> {
+    let first = setting("FNPMU_TEST_SEED").wrapping_mul(1000);
+    (0..config(count).cases).map(move |index| first.wrapping_add(index.into()))
+}
+
 fn setting(name: &str) -> u64 {
     std::env::var(name).map_or(1, |text| {
         let value = text.parse();

@@ -92,3 +92,13 @@ fn a_row_fits_an_allocation_of_one_kibibyte() {
     // The kernel adds an `htab_elem` and the allocator's list node (kernel/bpf/memalloc.c).
     assert!(size_of::<crate::RowKey>() + size_of::<Row>() + 48 + 8 <= 1024);
 }
+
+#[test]
+fn both_counts_of_a_pair_outlast_their_wrapping() {
+    let (word, mut counts) = (crate::Word::default(), [0; 2]);
+    for _ in 0..5 {
+        word.add(crate::pair(3 << 30, (3 << 30) + 1));
+        counts = crate::unpair(&word, counts);
+    }
+    assert_eq!(counts, [15 << 30, (15 << 30) + 5]);
+}

@@ -107,6 +107,24 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.function }} has not been probed for a while: its code is gone, or the budget is too small."
+      # One lower bound makes the average infinite for five minutes, which is too short to fire.
+      - alert: FnpmuCallsUncertain
+        expr: avg_over_time(fnpmu_calls_relative_error[5m]) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The calls of {{ $labels.function }} are a lower bound, or uncertain by over 10%. Raise max_overhead, or select less."
+      # An event that no window sees is uncertain by all of itself, but is known to be rare.
+      - alert: FnpmuEventsUncertain
+        expr: |
+          (avg_over_time(fnpmu_events_relative_error[5m]) > 0.1
+             unless on (job, instance, target, object, function, event)
+               sum by (job, instance, target, object, function, event) (rate(fnpmu_events_total[5m])) == 0)
+            or avg_over_time(fnpmu_events_relative_error[5m]) == +Inf
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.event }} in {{ $labels.function }} is stale, a lower bound, or uncertain by over 10%. Raise max_overhead, or select less."
       - alert: FnpmuLateAttaches
         expr: increase(fnpmu_late_attaches_total[10m]) > 100
         for: 15m

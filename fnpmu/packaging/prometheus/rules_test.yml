@@ -101,3 +101,29 @@ tests:
           - {labels: '{alertname="FnpmuLateAttaches", instance="ill"}', value: 1}
           - {labels: '{alertname="FnpmuSeriesDropped", instance="ill"}', value: 1}
           - {labels: '{alertname="FnpmuSplitOverflow", instance="ill"}', value: 1}
+
+  - name: a number that cannot be trusted fires, and a good estimate or one bad moment does not
+    interval: 1m
+    input_series:
+      - {series: 'fnpmu_calls_relative_error{function="exact"}', values: 0+0x15}
+      - {series: 'fnpmu_calls_relative_error{function="good"}', values: 0.03+0x15}
+      - {series: 'fnpmu_calls_relative_error{function="once"}', values: 0+0x11 Inf 0+0x2}
+      - {series: 'fnpmu_calls_relative_error{function="vague"}', values: 0.3+0x15}
+      - {series: 'fnpmu_calls_relative_error{function="bursts"}', values: Inf 0 0 Inf 0 0 Inf 0 0 Inf 0 0 Inf 0 0 Inf}
+
+      - {series: 'fnpmu_events_relative_error{function="good", event="e"}', values: 0.03+0x15}
+      - {series: 'fnpmu_events_relative_error{function="vague", event="e"}', values: 0.3+0x15}
+      - {series: 'fnpmu_events_total{function="vague", event="e", comm="a"}', values: 0+9x15}
+      - {series: 'fnpmu_events_total{function="vague", event="e", comm="b"}', values: 5+0x15}
+      - {series: 'fnpmu_events_relative_error{function="never", event="e"}', values: 1+0x15}
+      - {series: 'fnpmu_events_total{function="never", event="e"}', values: 0+0x15}
+      - {series: 'fnpmu_events_relative_error{function="stale", event="e"}', values: Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf}
+      - {series: 'fnpmu_events_total{function="stale", event="e"}', values: 7+0x15}
+    promql_expr_test:
+      - expr: count by (alertname, function) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="FnpmuCallsUncertain", function="vague"}', value: 1}
+          - {labels: '{alertname="FnpmuCallsUncertain", function="bursts"}', value: 1}
+          - {labels: '{alertname="FnpmuEventsUncertain", function="vague"}', value: 1}
+          - {labels: '{alertname="FnpmuEventsUncertain", function="stale"}', value: 1}

@@ -70,16 +70,25 @@ impl Planner {
             ));
         }
         let (exit, why) = self.exit(function, &body, &entry, choice)?;
+        let borrows = exit.returns().iter().any(|it| it.borrowed);
+        let own = borrows.then(|| self.returns(function, &body, &entry, choice, false));
+        // A probe on the entry's own instruction would change what the entry probe does.
+        let is_usable = |own: &Vec<Return>| {
+            own.iter().all(|it| it.site != entry.site) && own.iter().any(|it| it.cut)
+        };
+        let own_exits = own.and_then(Result::ok).filter(is_usable);
         let callees = tree.members[1..].iter();
         Ok(Probes {
             entry,
             exit,
+            own_exits,
             why,
             tail_callees: callees
                 .map(|(callee, _)| (callee.object, LinkAddress(callee.address)))
                 .collect(),
             go: is_go.then(|| self.scheduler(object)).transpose()?,
             may_switch_fibers: !is_go && makes_calls && self.uses_fibers(),
+            is_leaf: !makes_calls && tree.members.len() == 1,
         })
     }
 
@@ -136,12 +145,7 @@ impl Planner {
         if choice == ExitChoice::Uretprobe && !body.outermost && !entry.loops {
             return Ok((Exit::Uretprobe, CHOSEN.into()));
         }
-        let found = returns::find(&mut self.program, function, body)?;
-        let is_reserved = |at| at == entry.site.location() || self.reserved.contains(&at);
-        let returns = match choice {
-            ExitChoice::Ret => returns::on_returns(found),
-            _ => returns::before_epilogues(&self.program, found, is_reserved),
-        };
+        let returns = self.returns(function, body, entry, choice, true)?;
         let why = match choice {
             ExitChoice::Auto => describe(&returns),
             ExitChoice::Ret => CHOSEN.into(),
@@ -149,6 +153,22 @@ impl Planner {
             ExitChoice::Uretprobe => "jumps back to its start".into(),
         };
         Ok((Exit::Returns(returns), why))
+    }
+
+    fn returns(
+        &mut self,
+        function: Function,
+        body: &Body,
+        entry: &Entry,
+        choice: ExitChoice,
+        follows_tail_calls: bool,
+    ) -> Result<Vec<Return>, Skip> {
+        let found = returns::find(&mut self.program, function, body, follows_tail_calls)?;
+        let is_reserved = |at| at == entry.site.location() || self.reserved.contains(&at);
+        Ok(match choice {
+            ExitChoice::Ret => returns::on_returns(found),
+            _ => returns::before_epilogues(&self.program, found, is_reserved),
+        })
     }
 
     /// Refuses a uretprobe where it is known to kill the process.

@@ -123,6 +123,9 @@ pub struct GoScheduler {
 pub struct Probes {
     pub entry: Entry,
     pub exit: Exit,
+    /// Exits that stop at its tail calls, and so leave the returns of its tail callees alone. `None`
+    /// if `exit` does that too, or there are no such probes.
+    pub own_exits: Option<Vec<Return>>,
     /// Why it has this kind of exit, as a phrase for the user.
     pub why: String,
     /// First instructions of the functions that it can reach by tail calls alone.
@@ -131,6 +134,8 @@ pub struct Probes {
     pub go: Option<GoScheduler>,
     /// The function may switch to another user-space fiber before it returns.
     pub may_switch_fibers: bool,
+    /// The function calls nothing, so no other can be probed inside it.
+    pub is_leaf: bool,
 }
 
 impl Probes {

@@ -87,10 +87,17 @@ pub struct Found {
     epilogue: Option<Epilogue>,
 }
 
-/// Finds every instruction at which a call of `root` can end.
-pub fn find(program: &mut Program, root: Function, body: &Body) -> Result<Vec<Found>, Skip> {
+/// Finds every instruction at which a call of `root` can end. Unless it `follows_tail_calls`, a call
+/// ends at its tail call.
+pub fn find(
+    program: &mut Program,
+    root: Function,
+    body: &Body,
+    follows_tail_calls: bool,
+) -> Result<Vec<Found>, Skip> {
     let mut search = ExitSearch {
         program,
+        follows_tail_calls,
         followed: vec![root],
         visits: 0,
         found: Vec::new(),
@@ -180,6 +187,7 @@ fn one_for_each_site(returns: impl Iterator<Item = Return>) -> Vec<Return> {
 
 struct ExitSearch<'a> {
     program: &'a mut Program,
+    follows_tail_calls: bool,
     /// The functions whose exits are in `found`, or about to be.
     followed: Vec<Function>,
     visits: usize,
@@ -190,7 +198,11 @@ impl ExitSearch<'_> {
     /// Adds the sites that see one exit, which `chain` tail calls lead to, and returns how many of
     /// them one process can reach. `None` if no probe can see it.
     fn cover_exit(&mut self, object: ObjectIndex, exit: &ExitPoint, chain: usize) -> Option<usize> {
-        if let Some(callee) = &exit.tail_callee {
+        if let Some(callee) = exit
+            .tail_callee
+            .as_ref()
+            .filter(|_| self.follows_tail_calls)
+        {
             let before = (self.found.len(), self.followed.len());
             if let Some(reachable) = self.follow(object, callee, chain + 1) {
                 return Some(reachable);

@@ -1,6 +1,6 @@
 //! The probes' own share of each quantity, and how to subtract it.
 
-use fnpmu_common::{ProbeHitKind, Quantity};
+use fnpmu_common::{ProbeHitKind, Quantity, WALL};
 
 use super::sums::Sums;
 use crate::model::HitCosts;
@@ -51,20 +51,6 @@ impl ProbeCosts {
             + count(ProbeHitKind::SteppedOther) * self.stepped_other
     }
 
-    /// All that the probes of these calls have cost, strays inside them included.
-    pub fn spent(&self, sums: &Sums) -> f64 {
-        let count = |kind: ProbeHitKind| sums.hits[kind as usize] as f64;
-        let below = |kind: ProbeHitKind| sums.own[kind.quantity()] as f64;
-        let strays = below(ProbeHitKind::Stray);
-        self.inside(sums)
-            + count(ProbeHitKind::Uretprobe) * self.outer[URETPROBE]
-            + count(ProbeHitKind::Plain) * self.outer[PLAIN]
-            + count(ProbeHitKind::SteppedOther) * self.stepped_other
-            + strays * self.stray
-            // The other steps below are the callees' exits, which their own rows have.
-            + strays.min(below(ProbeHitKind::SteppedOther)) * self.stepped_other
-    }
-
     /// What the overhead meter charges for one hit of each kind.
     pub fn per_hit(&self) -> HitCosts {
         let [by_uretprobe, plain] =
@@ -86,6 +72,7 @@ impl ProbeCosts {
     }
 
     /// Returns the quantity's `total` and `self` without the probes. Noise can make them negative.
+    /// The `self` is the sum over the calls that have one.
     pub fn correct(&self, sums: &Sums, quantity: Quantity) -> [f64; 2] {
         let raw = [sums.total[quantity] as f64, sums.own[quantity] as f64];
         if !self.repeatable || sums.calls == 0 {
@@ -100,23 +87,24 @@ impl ProbeCosts {
             + below(ProbeHitKind::Plain) * (self.inner[PLAIN] + self.outer[PLAIN])
             + below(ProbeHitKind::SteppedEntry) * self.stepped_entry
             + self.strays(below);
-        let in_self = self.inside(sums)
-            + directly_below(ProbeHitKind::Uretprobe) * self.outer[URETPROBE]
+        let of_callees = directly_below(ProbeHitKind::Uretprobe) * self.outer[URETPROBE]
             + directly_below(ProbeHitKind::Plain) * self.outer[PLAIN]
             + directly_below(ProbeHitKind::Moved) * self.moved
             + self.strays(directly_below);
-        let counted = sums.counted(quantity);
+        let (counted, with_self) = (sums.counted(quantity), sums.counted_for_self(quantity));
         let total = raw[TOTAL] - share(counted, in_total);
-        let own = raw[SELF] - share(counted, in_self);
+        // The hits directly below are known only for the calls that have a `self` of wall time.
+        let own = raw[SELF]
+            - share(with_self, self.inside(sums))
+            - of_callees * with_self as f64 / sums.counted_for_self(WALL).max(1) as f64;
         // A pass that outlasts a call leaves out no callee, so their inner shares are still in it.
-        [total, if sums.passes > 0 { own.min(total) } else { own }]
+        let is_capped = sums.passes > 0 && with_self == counted;
+        [total, if is_capped { own.min(total) } else { own }]
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use fnpmu_common::WALL;
-
     use super::*;
 
     #[test]
@@ -137,5 +125,25 @@ mod tests {
         (sums.total[WALL], sums.total[ProbeHitKind::Plain.quantity()]) = (2000, 1);
         sums.own = sums.total;
         assert_eq!(costs.correct(&sums, WALL), [1200.0; 2]);
+    }
+
+    #[test]
+    fn self_loses_only_the_probes_of_the_calls_that_have_one() {
+        let costs = ProbeCosts {
+            inner: [300.0; 2],
+            outer: [200.0; 2],
+            repeatable: true,
+            ..ProbeCosts::default()
+        };
+        let mut sums = Sums {
+            calls: 10,
+            ..Sums::default()
+        };
+        sums.hits[ProbeHitKind::Plain as usize] = 10;
+        sums.without_self[WALL] = 8;
+        // Each of the two calls took 1,000 ns of its own, and had three probed callees.
+        sums.own[ProbeHitKind::Plain.quantity()] = 6;
+        sums.own[WALL] = 2 * (1000 + 300 + 3 * 200);
+        assert_eq!(costs.correct(&sums, WALL)[SELF], 2000.0);
     }
 }

@@ -209,7 +209,7 @@ fn run<const N: usize>(
                 let Some(row) = instance.maps.rows.take(RowKey::new(thread, function))? else {
                     continue;
                 };
-                let sums = Sums::of(&row);
+                let sums = Sums::of(&row, &Sums::default());
                 for quantity in Quantity::measured().filter(|quantity| sums.counted(*quantity) > 0)
                 {
                     samples[quantity]
@@ -232,7 +232,7 @@ fn run<const N: usize>(
     Ok(samples)
 }
 
-fn median(samples: &[f64]) -> Option<f64> {
+pub(super) fn median(samples: &[f64]) -> Option<f64> {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
     sorted.get(sorted.len() / 2).copied()

@@ -7,12 +7,14 @@ use fnpmu_common::{CPU, EventIndex, EventMask, MEASURED, Quantity, WALL};
 use super::bias::ProbeCosts;
 
 use super::sums::{Remapping, Sums};
+use crate::kernel::Prices;
 
 #[derive(Clone, Default)]
 pub struct EventLayout {
     /// The name of each event that is counted.
     pub events: BTreeMap<EventIndex, String>,
     pub costs: [Option<ProbeCosts>; MEASURED],
+    pub prices: Prices,
 }
 
 impl EventLayout {

@@ -13,7 +13,8 @@ use crate::model::{EventState, Export};
 use crate::plan::{Plan, Request};
 use crate::process::Selector;
 
-/// The default budget of all targets together. It is off if every target's budget is.
+/// The default budget of all targets together. A target's larger budget raises it to match, and it
+/// is off if every target's budget is.
 const DEFAULT_HOST_BUDGET: f64 = 0.01;
 /// How long a daemon keeps the series of code that no process runs.
 const DEFAULT_EXPIRY: Duration = Duration::from_hours(1);
@@ -83,7 +84,8 @@ pub struct TargetSpec {
 impl Job {
     pub fn new(mode: Mode, events: Selection, targets: Vec<TargetSpec>) -> Self {
         let is_daemon = mode == Mode::Serve;
-        let has_budget = targets.iter().any(|target| target.budget.is_some());
+        let budgets = targets.iter().filter_map(|target| target.budget);
+        let largest_budget = budgets.reduce(f64::max);
         Self {
             mode,
             events,
@@ -92,7 +94,7 @@ impl Job {
             strict_events: !is_daemon,
             spare_event_slots: false,
             targets,
-            host_budget: has_budget.then_some(DEFAULT_HOST_BUDGET),
+            host_budget: largest_budget.map(|it| it.max(DEFAULT_HOST_BUDGET)),
             ends_with_targets: !is_daemon,
             threads: Threads::listed(mode, false),
             debug_dirs: Vec::new(),

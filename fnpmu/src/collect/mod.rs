@@ -1,7 +1,6 @@
 //! Owns the kernel side: follows processes, drains the maps and publishes snapshots.
 
 mod bias;
-mod budget;
 mod calibrate;
 mod collector;
 mod drain;
@@ -12,6 +11,7 @@ mod job;
 mod links;
 mod overhead;
 mod placement;
+mod prices;
 mod rewrites;
 mod series;
 mod slowest;
@@ -20,6 +20,7 @@ mod targets;
 #[cfg(test)]
 mod tests;
 mod totals;
+mod watch_budget;
 mod world;
 
 pub use calibrate::{Calibrator, hit_costs};

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use fnpmu_common::{DropReason, MEASURED, ProbeHitKind, QUANTITIES, Quantity, Row, Word};
+use fnpmu_common::{DropReason, MEASURED, ProbeHitKind, QUANTITIES, Quantity, Row, Word, unpair};
 
 /// For each measured quantity, the one that held the same thing before a change of events.
 pub type Remapping = [Option<Quantity>; MEASURED];
@@ -10,6 +10,8 @@ pub type Remapping = [Option<Quantity>; MEASURED];
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sums {
     pub calls: u64,
+    /// Calls that were counted at their entry, and not measured. They are not among `calls`.
+    pub only_counted: u64,
     /// How many of the calls are passes through a region.
     pub passes: u64,
     pub recursive: u64,
@@ -18,24 +20,38 @@ pub struct Sums {
     pub hits: [u64; ProbeHitKind::OWN],
     pub dropped: [u64; DropReason::ALL.len()],
     pub left_out: [u64; MEASURED],
+    /// For each quantity, the calls in which it was measured but that add nothing to `own`.
+    pub without_self: [u64; MEASURED],
     pub total: [u64; QUANTITIES],
     pub own: [u64; QUANTITIES],
 }
 
 impl Sums {
-    pub fn of(row: &Row) -> Self {
+    /// Reads a row, whose counts were those of `before` at its last reading.
+    pub fn of(row: &Row, before: &Self) -> Self {
         fn words<const N: usize>(words: &[Word; N]) -> [u64; N] {
             from_fn(|index| words[index].get())
         }
+        let [recursive, only_counted] = unpair(
+            &row.recursive_and_counted,
+            [before.recursive, before.only_counted],
+        );
+        let [cut, resumed] = unpair(&row.cut_and_resumed, [before.cut, before.resumed]);
+        let excluded: [_; MEASURED] = from_fn(|index| {
+            let before = [before.left_out[index], before.without_self[index]];
+            unpair(&row.left_out_and_without_self[index], before)
+        });
         Self {
             calls: row.calls.get(),
+            only_counted,
             passes: 0,
-            recursive: row.recursive.get(),
-            cut: row.cut.get(),
-            resumed: row.resumed.get(),
+            recursive,
+            cut,
+            resumed,
             hits: words(&row.hits),
             dropped: words(&row.dropped),
-            left_out: words(&row.left_out),
+            left_out: excluded.map(|[calls, _]| calls),
+            without_self: excluded.map(|[_, calls]| calls),
             total: words(&row.total),
             own: words(&row.own),
         }
@@ -54,6 +70,7 @@ impl Sums {
         let mut moved = self.clone();
         for (quantity, from) in Quantity::measured().zip(remapping) {
             moved.left_out[quantity] = from.map_or(self.calls, |from| self.left_out[from]);
+            moved.without_self[quantity] = from.map_or(0, |from| self.without_self[from]);
             moved.total[quantity] = from.map_or(0, |from| self.total[from]);
             moved.own[quantity] = from.map_or(0, |from| self.own[from]);
         }
@@ -65,9 +82,24 @@ impl Sums {
         self.calls.saturating_sub(self.left_out[quantity])
     }
 
+    /// Gives every call its total as its `self`, as is right for a function that calls nothing.
+    pub fn of_leaf(mut self) -> Self {
+        if self.without_self != [0; MEASURED] {
+            (self.own, self.without_self) = (self.total, [0; MEASURED]);
+        }
+        self
+    }
+
+    /// How many calls the `self` of `quantity` was measured in.
+    pub fn counted_for_self(&self, quantity: Quantity) -> u64 {
+        let counted = self.counted(quantity);
+        counted.saturating_sub(self.without_self[quantity])
+    }
+
     fn combine(&self, other: &Self, with: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             calls: with(self.calls, other.calls),
+            only_counted: with(self.only_counted, other.only_counted),
             passes: with(self.passes, other.passes),
             recursive: with(self.recursive, other.recursive),
             cut: with(self.cut, other.cut),
@@ -75,16 +107,11 @@ impl Sums {
             hits: from_fn(|index| with(self.hits[index], other.hits[index])),
             dropped: from_fn(|index| with(self.dropped[index], other.dropped[index])),
             left_out: from_fn(|index| with(self.left_out[index], other.left_out[index])),
+            without_self: from_fn(|index| {
+                with(self.without_self[index], other.without_self[index])
+            }),
             total: from_fn(|index| with(self.total[index], other.total[index])),
             own: from_fn(|index| with(self.own[index], other.own[index])),
         }
     }
-}
-
-/// The budget's estimate of a function's calls while its probes were off. No field ever falls.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct UnprobedCalls {
-    pub off_ns: u64,
-    pub calls: f64,
-    pub range: [f64; 2],
 }

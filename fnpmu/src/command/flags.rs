@@ -202,10 +202,10 @@ pub struct MeasureArgs {
     #[arg(long, help_heading = "Functions")]
     pub slowest: bool,
     /// The most that probes may cost the target, of one CPU or of its CPU time. Hot functions are
-    /// then probed in windows [default: 1%, and off for a command that stat launches]
+    /// then measured in windows [default: 1%, and off for a command that stat launches]
     #[arg(long, value_name = "PERCENT|off")]
     pub max_overhead: Option<Budget>,
-    /// The most that all probes may cost, of all CPUs [default: 1%, and off with --max-overhead off]
+    /// The most that all probes may cost, of all CPUs [default: 1%, or --max-overhead if that is more]
     #[arg(long, value_name = "PERCENT|off")]
     pub max_host_overhead: Option<Budget>,
     #[command(flatten, next_help_heading = "Events")]

@@ -58,7 +58,7 @@ struct ProbeArgs {
     /// The most that probes may cost the target, of one CPU or of its CPU time [default: 1%]
     #[arg(long, value_name = "PERCENT|off")]
     max_overhead: Option<Budget>,
-    /// The most that all probes may cost, of all CPUs [default: 1%, and off with --max-overhead off]
+    /// The most that all probes may cost, of all CPUs [default: 1%, or --max-overhead if that is more]
     #[arg(long, value_name = "PERCENT|off")]
     max_host_overhead: Option<Budget>,
     /// How the end of a call is seen. A uretprobe can kill a program that throws or switches fibers

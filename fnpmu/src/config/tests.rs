@@ -55,7 +55,7 @@ fn targets_inherit_from_the_top_and_share_the_counters() {
     };
     assert_eq!(
         (cache.budget, other.budget, job.host_budget),
-        (Some(0.02), None, Some(0.01))
+        (Some(0.02), None, Some(0.02))
     );
     assert_eq!(
         other.events.as_deref().unwrap(),

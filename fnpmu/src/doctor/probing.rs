@@ -126,7 +126,7 @@ fn count_own_calls(instance: &mut Instance) -> Result<()> {
     (0..CALLS).for_each(|_| function.call());
     let mut sums = Sums::default();
     instance.maps.rows.for_each(|_, row| {
-        sums = sums.plus(&Sums::of(row));
+        sums = sums.plus(&Sums::of(row, &Sums::default()));
         Ok(())
     })?;
     let calls = sums.calls;

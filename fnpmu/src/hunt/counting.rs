@@ -68,7 +68,10 @@ pub fn count(
     let mut report = run_totals.report();
     // A function that was called only during the warm-up keeps those calls.
     for whole in Report::of_interval(None, &last).functions {
-        let mut rows = report.functions.iter_mut().filter(|row| row.calls == 0);
+        let mut rows = report
+            .functions
+            .iter_mut()
+            .filter(|row| row.calls == 0 && whole.calls > 0);
         if let Some(row) =
             rows.find(|it| it.function == whole.function && it.object == whole.object)
         {
@@ -139,7 +142,9 @@ impl Counts {
 
     pub fn row(&self, leader: &RankedFunction, has_pattern: bool) -> Row {
         let not_counted = match (self.probed(leader), self.refusal(leader)) {
-            (Some(row), _) if row.calls > 0 => return Row::Counted(Box::new(row.clone())),
+            (Some(row), _) if row.estimated_calls > 0 => {
+                return Row::Counted(Box::new(row.clone()));
+            }
             (_, Some(reason)) => format!("it cannot be probed: {reason}"),
             (Some(row), None) if self.had_process => why_no_call(row).into(),
             (_, None) if has_pattern => self.why_absent.clone(),
@@ -186,8 +191,8 @@ fn why_no_call(row: &FunctionReport) -> &'static str {
     let mut dropped = row.dropped.iter();
     if row.in_flight > 0 {
         "its call had not returned when the hunt ended"
-    } else if row.is_estimate() {
-        "no call was seen while the budget allowed its probes. Give a longer --duration"
+    } else if row.is_partly_probed() {
+        "no call was measured while the budget allowed its probes. Give a longer --duration"
     } else if dropped.any(|(why, calls)| why != DropReason::NoEntry.name() && *calls > 0) {
         "each of its calls was dropped. `fnpmu stat` shows why"
     } else {

@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "the functions are written in assembly")]
 
 use std::arch::naked_asm;
+use std::cell::Cell;
 
 use crate::binary::RuntimeAddress;
 
@@ -64,6 +65,18 @@ impl CalibrationFunction {
         };
         (CALLER.code)(Some(callee));
     }
+}
+
+/// Runs `work` inside a call of [`CALLER`].
+pub fn within_calibration_call(work: impl FnOnce() + 'static) {
+    thread_local! {
+        static WORK: Cell<Option<Box<dyn FnOnce()>>> = Cell::default();
+    }
+    extern "C" fn run() {
+        WORK.take().into_iter().for_each(|work| work());
+    }
+    WORK.set(Some(Box::new(work)));
+    (CALLER.code)(Some(run));
 }
 
 /// Defines a function. A unique number follows its return, so that no linker folds two into one.

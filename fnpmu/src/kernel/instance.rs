@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::{EbpfLogger, Level};
-use fnpmu_common::{BusyTime, PidNamespace, Settings};
+use fnpmu_common::{CpuMeter, PidNamespace, Settings};
 use zerocopy::IntoBytes;
 
 use super::aya_gaps::UprobeMulti;
@@ -74,11 +74,14 @@ impl Instance {
         let sites = SiteTable::new(take(&mut ebpf, "SITES")?);
         let maps = Maps::open(&mut ebpf, Arc::clone(&membership))?;
         let shared_state = Arc::clone(&maps.shared_state);
+        let logger = EbpfLogger::init(&mut ebpf)?;
+        let prober = Prober::new(ebpf, multi, sites, shared_state, membership);
+        prober.hook_switches(true)?;
         Ok(Self {
             maps,
-            logger: EbpfLogger::init(&mut ebpf)?,
+            logger,
             old_read_helper: settings.old_read_helper != 0,
-            prober: Prober::new(ebpf, multi, sites, shared_state, membership),
+            prober,
         })
     }
 
@@ -107,13 +110,12 @@ impl Instance {
     }
 }
 
-const HOOKS: [(&str, &str); 3] = [
-    ("fnpmu_switch", "sched_switch"),
+const HOOKS: [(&str, &str); 2] = [
     ("fnpmu_end", "sched_process_exit"),
     ("fnpmu_end", "sched_process_exec"),
 ];
 
-fn hook<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
+pub(super) fn hook<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
     let program = ebpf
         .program_mut(name)
         .with_context(|| format!("no BPF program {name}"))?;
@@ -138,7 +140,7 @@ pub(super) fn loader() -> MutexGuard<'static, EbpfLoader<'static>> {
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .map_max_entries("AYA_LOGS", LOG_BYTES);
         if let Ok(cpus) = aya::util::nr_cpus() {
-            loader.map_max_entries("BUSY", BusyTime::CPUS.min(cpus as u32));
+            loader.map_max_entries("CPU_METERS", CpuMeter::CPUS.min(cpus as u32));
         }
         Mutex::new(loader)
     });

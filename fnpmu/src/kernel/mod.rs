@@ -31,7 +31,9 @@ mod witness;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use breakpoint::Breakpoint;
-pub use calibration::{CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSite};
+pub use calibration::{
+    CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSite, within_calibration_call,
+};
 pub use clock::{monotonic_ns, process_cpu_ns, thread_cpu_ns};
 pub use guard::{Detach, Guard, GuardReport, Guards, Place, before_fatal_signal, disarm_guards};
 pub use heap::release_freed_memory;
@@ -43,7 +45,7 @@ pub use maps::Maps;
 pub use pages::share_pages;
 pub use prober::{AttachPoint, ProbeScope, Prober, Program};
 pub use proc_files::{memory_map, status};
-pub use shared::{Alarm, SharedState};
+pub use shared::{Alarm, Prices, SharedState, SwitchPrices};
 pub use witness::GroupWitness;
 
 /// Locks `mutex`, even if a thread has panicked while it held it.

@@ -5,20 +5,22 @@ use std::fs::File;
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::UProbe;
+use aya::programs::raw_trace_point::RawTracePointLinkId;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 use fnpmu_common::{Cookie, Epilogue, Probe};
 
 use super::aya_gaps::{UprobeMulti, attach_with_semaphore};
+use super::instance::hook;
 use super::link::{Handle, Link};
 use super::pool::Membership;
 use super::shared::SharedState;
 use super::sites::SiteTable;
-use super::thread_cpu_ns;
+use super::{lock, thread_cpu_ns};
 use crate::binary::FileOffset;
 
 /// A probe's program. They are attached in this order, so no call begins before its exit is probed.
@@ -134,6 +136,7 @@ struct Programs {
     ebpf: Ebpf,
     multi: Option<UprobeMulti>,
     sites: SiteTable,
+    switch_hook: Option<RawTracePointLinkId>,
 }
 
 impl Prober {
@@ -149,7 +152,12 @@ impl Prober {
             membership,
             has_multi: multi.is_some(),
             loading_ns: Arc::default(),
-            programs: Arc::new(Mutex::new(Programs { ebpf, multi, sites })),
+            programs: Arc::new(Mutex::new(Programs {
+                ebpf,
+                multi,
+                sites,
+                switch_hook: None,
+            })),
         }
     }
 
@@ -173,6 +181,20 @@ impl Prober {
         self.loading_ns.load(Relaxed)
     }
 
+    /// Attaches the switch hook or detaches it, unless it is so already.
+    pub fn hook_switches(&self, is_on: bool) -> Result<()> {
+        let programs = &mut *lock(&self.programs);
+        let program = hook(&mut programs.ebpf, "fnpmu_switch")?;
+        if is_on && programs.switch_hook.is_none() {
+            let link = program.attach("sched_switch");
+            let link = link.context("cannot attach to the tracepoint sched_switch")?;
+            programs.switch_hook = Some(link);
+        } else if let Some(link) = programs.switch_hook.take_if(|_| !is_on) {
+            program.detach(link)?;
+        }
+        Ok(())
+    }
+
     /// Keeps the programs' entries in the pool's maps for as long as `link` can run the programs.
     fn with_membership(&self, link: Link) -> Link {
         let hold = |handle| Box::new((handle, Arc::clone(&self.membership))) as Handle;
@@ -191,8 +213,10 @@ impl Prober {
         points: &[AttachPoint],
         scope: ProbeScope,
     ) -> Result<Link> {
-        let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
-        let Programs { ebpf, multi, sites } = &mut *programs;
+        let mut programs = lock(&self.programs);
+        let Programs {
+            ebpf, multi, sites, ..
+        } = &mut *programs;
         let (pid, _) = scope.ids();
         let uprobes = points.iter().map(|point| {
             self.shared_state

@@ -7,25 +7,39 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::Result;
 use aya::Ebpf;
 use aya::maps::{MapData, RingBuf};
-use fnpmu_common::{BusyTime, FunctionId, FunctionState, OverheadMeter};
+use fnpmu_common::{CpuMeter, FunctionId, FunctionState, OverheadMeter, Window};
 
 use super::aya_gaps::MappedArray;
 use super::function_states::FunctionStates;
 use super::maps::{map_data, take};
 use super::monotonic_ns;
-use crate::model::HitCosts;
+use crate::budget::{FunctionMeter, PidClass};
+use crate::model::{HitCosts, Level};
 
-/// Each function's [`FunctionState`], the [`OverheadMeter`], and each CPU's [`BusyTime`].
+/// Each function's [`FunctionState`], the [`Window`], the [`OverheadMeter`] and each [`CpuMeter`].
 pub struct SharedState {
     pub(super) functions: FunctionStates,
+    window: MappedArray,
     meter: MappedArray,
-    busy: MappedArray,
+    cpu_meters: MappedArray,
 }
 
-/// The calls that began in a function's last window.
-pub struct WindowCalls {
-    pub begun: u64,
-    pub still_open: u64,
+/// What a target pays on this machine, in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Prices {
+    pub hit: HitCosts,
+    /// What a hit costs more when the CPU has had none for a while.
+    pub cold: u64,
+    pub switch: SwitchPrices,
+}
+
+/// What the switch hook adds to one context switch, in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SwitchPrices {
+    /// Neither thread has hit a probe.
+    pub stranger: u64,
+    pub between_calls: u64,
+    pub in_call: u64,
 }
 
 impl SharedState {
@@ -33,7 +47,8 @@ impl SharedState {
         Ok(Self {
             functions: FunctionStates::new(take(ebpf, "FUNCTIONS")?)?,
             meter: MappedArray::new::<OverheadMeter>(map_data(ebpf, "OVERHEAD")?)?,
-            busy: MappedArray::new::<BusyTime>(map_data(ebpf, "BUSY")?)?,
+            window: MappedArray::new::<Window>(map_data(ebpf, "WINDOW")?)?,
+            cpu_meters: MappedArray::new::<CpuMeter>(map_data(ebpf, "CPU_METERS")?)?,
         })
     }
 
@@ -50,22 +65,53 @@ impl SharedState {
         }
     }
 
-    /// Measures every call that begins from `from_ns` on, and discards older ones.
-    pub fn measure_from(&self, id: FunctionId, from_ns: u64) {
-        self.measure_between(id, from_ns, 0);
+    /// Discards the calls of a function that have begun by now.
+    pub fn discard_open_calls(&self, id: FunctionId) {
+        self.store(id, offset_of!(FunctionState, from_ns), monotonic_ns());
     }
 
-    /// Measures only the calls that begin between these times, and discards older ones.
-    pub fn measure_between(&self, id: FunctionId, from_ns: u64, until_ns: u64) {
-        self.store(id, offset_of!(FunctionState, from_ns), from_ns);
-        self.store(id, offset_of!(FunctionState, begun), 0);
-        self.store(id, offset_of!(FunctionState, ended), 0);
-        self.measure_until(id, until_ns);
+    /// Sets which calls of a function are measured or counted. Only a budget needs them tallied.
+    pub fn set_level(&self, id: FunctionId, level: Level, is_budgeted: bool) {
+        let field = offset_of!(FunctionState, flags);
+        let windowed = FunctionState::WINDOWED | FunctionState::WAS_WINDOWED;
+        let flags = match level {
+            Level::Full => self.load(id, field) & FunctionState::WAS_WINDOWED,
+            Level::Counted => windowed | FunctionState::COUNTED,
+            Level::Sampled => windowed,
+        };
+        let tallied = if is_budgeted {
+            FunctionState::TALLIED
+        } else {
+            0
+        };
+        self.store(id, field, flags | tallied);
     }
 
-    /// Ends the window at `until_ns`. Calls that have begun by then are measured to their end.
-    pub fn measure_until(&self, id: FunctionId, until_ns: u64) {
-        self.store(id, offset_of!(FunctionState, until_ns), until_ns);
+    /// Makes the state of a retired id fit for another function.
+    pub fn reset(&self, id: FunctionId) {
+        self.store(id, offset_of!(FunctionState, flags), 0);
+    }
+
+    /// Opens the window in these processes, or closes it.
+    pub fn admit(&self, processes: Option<PidClass>) {
+        let store = |field, value| self.window.word(0, field).store(value, SeqCst);
+        store(offset_of!(Window, remainder), Window::CLOSED);
+        if let Some(PidClass { divisor, remainder }) = processes {
+            store(offset_of!(Window, divisor), divisor.into());
+            store(offset_of!(Window, opened_ns), monotonic_ns());
+            store(offset_of!(Window, remainder), remainder.into());
+        }
+    }
+
+    /// Says whether the hooks follow all switches from now on.
+    pub fn set_hooked(&self, is_hooked: bool) {
+        let since_ns = if is_hooked {
+            monotonic_ns()
+        } else {
+            Window::CLOSED
+        };
+        let word = self.window.word(0, offset_of!(Window, hooked_ns));
+        word.store(since_ns, SeqCst);
     }
 
     /// Whether a call that began at `start_ns` would be discarded.
@@ -73,16 +119,17 @@ impl SharedState {
         start_ns < self.load(id, offset_of!(FunctionState, from_ns))
     }
 
-    pub fn window_calls(&self, id: FunctionId) -> WindowCalls {
-        let ended = self.load(id, offset_of!(FunctionState, ended));
-        let begun = self.load(id, offset_of!(FunctionState, begun));
-        let still_open = begun.saturating_sub(ended);
-        WindowCalls { begun, still_open }
-    }
-
-    /// What the hits on one function's probes have cost so far, in nanoseconds.
-    pub fn spent_on(&self, id: FunctionId) -> u64 {
-        self.load(id, offset_of!(FunctionState, spent_ns))
+    pub fn meter(&self, id: FunctionId) -> FunctionMeter {
+        FunctionMeter {
+            // This is read first, so that no call seems to have ended before it began.
+            ended: self.load(id, offset_of!(FunctionState, ended)),
+            begun: self.load(id, offset_of!(FunctionState, begun)),
+            counted: self.load(id, offset_of!(FunctionState, counted)),
+            entries_ns: self.load(id, offset_of!(FunctionState, entries_ns)),
+            others_ns: self.load(id, offset_of!(FunctionState, others_ns)),
+            shared_hits: self.load(id, offset_of!(FunctionState, shared_hits)),
+            cut: self.load(id, offset_of!(FunctionState, cut)),
+        }
     }
 
     /// How many calls of a function had no row. For [`FunctionId::NONE`], those of all functions.
@@ -90,8 +137,15 @@ impl SharedState {
         self.load(id, offset_of!(FunctionState, lost))
     }
 
-    /// What the hits on all probes have cost so far.
-    pub fn spent_ns(&self) -> u64 {
+    /// What the target has paid for hits and context switches, with or without a budget.
+    pub fn paid_ns(&self) -> u64 {
+        let spent = |cpu| self.cpu_meters.word(cpu, offset_of!(CpuMeter, spent_ns));
+        let cpus = 0..self.cpu_meters.length();
+        cpus.map(|cpu| spent(cpu).load(SeqCst)).sum()
+    }
+
+    /// The part of [`Self::paid_ns`] that was paid under a budget.
+    pub fn metered_ns(&self) -> u64 {
         let word = self.meter.word(0, offset_of!(OverheadMeter, spent_ns));
         word.load(SeqCst)
     }
@@ -102,29 +156,42 @@ impl SharedState {
         word.swap(0, SeqCst) != 0
     }
 
-    /// The CPU time of the threads that have hit a probe, up to this very moment.
-    /// [`super::process_cpu_ns`] lags by up to a tick, which is longer than most windows.
-    pub fn busy_ns(&self) -> u64 {
-        let states = (0..self.busy.length()).map(|cpu| self.busy.word(cpu, 0).load(SeqCst));
-        let used = states.filter(|state| *state != 0);
-        used.map(|state| BusyTime::read(state, monotonic_ns()))
-            .fold(0, u64::wrapping_add)
-    }
-
-    /// Sets what the meter charges for a hit. With zeros, nothing is metered.
-    pub fn set_hit_costs(&self, costs: HitCosts) {
-        // The weight of an emulated hit switches the meter on, so it is written last.
-        for (field, cost_ns) in [
-            (offset_of!(OverheadMeter, uretprobe_ns), costs.uretprobe),
-            (offset_of!(OverheadMeter, stepped_ns), costs.stepped),
-            (offset_of!(OverheadMeter, emulated_ns), costs.emulated),
+    /// Sets what the meters charge. Each hit is `crowding` times as dear as in `prices`.
+    pub fn set_prices(&self, prices: Prices, crowding: f64) {
+        let more = (prices.hit.emulated as f64 * (crowding - 1.0)) as u64;
+        for (field, price_ns) in [
+            (
+                offset_of!(OverheadMeter, uretprobe_ns),
+                prices.hit.uretprobe + more,
+            ),
+            (
+                offset_of!(OverheadMeter, stepped_ns),
+                prices.hit.stepped + more,
+            ),
+            (
+                offset_of!(OverheadMeter, emulated_ns),
+                prices.hit.emulated + more,
+            ),
+            (offset_of!(OverheadMeter, cold_ns), prices.cold),
+            (
+                offset_of!(OverheadMeter, switch_ns),
+                prices.switch.between_calls,
+            ),
+            (
+                offset_of!(OverheadMeter, switch_in_call_ns),
+                prices.switch.in_call,
+            ),
         ] {
-            let weight_ns = cost_ns * u64::from(OverheadMeter::SAMPLING);
-            self.meter.word(0, field).store(weight_ns, SeqCst);
+            self.meter.word(0, field).store(price_ns, SeqCst);
         }
     }
 
-    /// Makes the [`Alarm`] readable when [`Self::spent_ns`] reaches `spent_ns`.
+    pub fn set_budgeted(&self, is_budgeted: bool) {
+        let word = self.meter.word(0, offset_of!(OverheadMeter, is_budgeted));
+        word.store(is_budgeted.into(), SeqCst);
+    }
+
+    /// Makes the [`Alarm`] readable when [`Self::metered_ns`] reaches `spent_ns`.
     pub fn set_alarm(&self, spent_ns: u64) {
         let word = self.meter.word(0, offset_of!(OverheadMeter, alarm_ns));
         word.store(spent_ns, SeqCst);

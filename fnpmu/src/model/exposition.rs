@@ -9,6 +9,9 @@ use super::{Bucket, Totals};
 /// The value of every split label in the series that takes the calls beyond a cap.
 pub const OVERFLOW: &str = "(other)";
 
+/// The metrics of relative errors are about this much of the latest time.
+pub const RECENT_NS: u64 = 15_000_000_000;
+
 /// A label by which the `split_by` setting divides a function's series.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case", const_into_str)]
@@ -62,6 +65,31 @@ pub struct Exposition {
     pub reload_failed: bool,
     /// Each target's series, by its name.
     pub targets: BTreeMap<String, TargetSeries>,
+    /// The time without a probe hit since the series were described.
+    pub idle_ns: u64,
+}
+
+impl Exposition {
+    /// Lets time pass in which all probes were in place and none was hit, so rates were exactly 0.
+    pub(super) fn age(&mut self, passed_ns: u64) {
+        self.idle_ns += passed_ns;
+        if self.idle_ns >= RECENT_NS {
+            for series in self.targets.values_mut() {
+                series.errors.clear();
+            }
+        }
+    }
+}
+
+/// The standard errors of a function's recent rates, as shares of them. A lower bound and a stale
+/// value have an infinite error.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RecentErrors {
+    pub calls: f64,
+    /// The error of each event that has one.
+    pub events: BTreeMap<String, f64>,
+    /// The events whose sum of `self` has not kept up with the recent calls.
+    pub without_self: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -73,6 +101,8 @@ pub struct TargetSeries {
     pub overflow_calls: u64,
     /// Functions that are split or over the cap, by object and name. Others have plain series.
     pub functions: BTreeMap<(String, String), FunctionSeries>,
+    /// Functions whose recent rates are not all exact, by object and name.
+    pub errors: BTreeMap<(String, String), RecentErrors>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -133,6 +133,9 @@ impl<Old> Report<Old> {
             late_attaches: self.late_attaches,
             max_attach_delay_ns: self.max_attach_delay_ns,
             overhead_ns: self.overhead_ns,
+            attach_ns: self.attach_ns,
+            budget: self.budget,
+            budget_for_exact: self.budget_for_exact,
             still_running: self.still_running,
         }
     }

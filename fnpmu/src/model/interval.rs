@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{
-    EventState, EventStatus, ExitProbe, Function, Host, PatternState, SlowCall, Snapshot, Target,
-    Thread, Totals, histogram, merge_by_key,
+    EventState, EventStatus, ExitProbe, Function, Host, PatternState, Scaled, SlowCall, Snapshot,
+    Target, Thread, Totals, histogram, merge_by_key,
 };
 
 /// The time between two snapshots. Every total is the growth in that time. States, such as
@@ -87,6 +87,7 @@ impl Target {
         let growth = |ns: u64| ns.saturating_sub(old.overhead_ns.unwrap_or(0));
         Self {
             overhead_ns: self.overhead_ns.map(growth),
+            attach_ns: self.attach_ns.saturating_sub(old.attach_ns),
             allowance_ns: self.allowance_ns.saturating_sub(old.allowance_ns),
             lost_probes: self.lost_probes.saturating_sub(old.lost_probes),
             late_attaches: self.late_attaches.saturating_sub(old.late_attaches),
@@ -97,6 +98,9 @@ impl Target {
     fn add(&mut self, run: Self) {
         self.processes = run.processes;
         self.overhead_ns = known_sum(self.overhead_ns, run.overhead_ns);
+        self.attach_ns = self.attach_ns.saturating_add(run.attach_ns);
+        let needed = [self.budget_for_exact, run.budget_for_exact];
+        self.budget_for_exact = needed.into_iter().flatten().reduce(f64::max);
         self.allowance_ns = self.allowance_ns.saturating_add(run.allowance_ns);
         self.lost_probes = self.lost_probes.saturating_add(run.lost_probes);
         self.late_attaches = self.late_attaches.saturating_add(run.late_attaches);
@@ -132,6 +136,7 @@ impl Function {
             path: self.path.clone(),
             build_id: self.build_id.clone(),
             exit_probe: self.exit_probe,
+            level: self.level,
             ..Self::default()
         }
     }
@@ -155,13 +160,18 @@ impl Function {
         });
         let estimated_calls = self.estimated_calls.saturating_sub(old.estimated_calls);
         let [low, high] = [0, 1].map(|i| self.calls_range[i].saturating_sub(old.calls_range[i]));
-        Self {
+        let watched_ns = self.watched_ns.saturating_sub(old.watched_ns);
+        let old_uncertainty = old.uncertainty.unwrap_or_default();
+        let mut growth = Self {
             calls: self.calls.saturating_sub(old.calls),
             estimated_calls,
+            uncertainty: self
+                .uncertainty
+                .map(|it| it.since(&old_uncertainty, estimated_calls, watched_ns)),
             // The estimate and its bounds are rounded separately, so their growths can cross.
             calls_range: [low.min(estimated_calls), high.max(estimated_calls)],
             in_flight: self.in_flight,
-            watched_ns: self.watched_ns.saturating_sub(old.watched_ns),
+            watched_ns,
             probed_ns: self.probed_ns.saturating_sub(old.probed_ns),
             cut_calls: self.cut_calls.saturating_sub(old.cut_calls),
             wall_ns: self.wall_ns.since(&old.wall_ns),
@@ -174,31 +184,42 @@ impl Function {
             slowest: SlowCall::since(&self.slowest, &old.slowest),
             threads: self.threads.iter().filter_map(thread_since).collect(),
             ..self.without_totals()
-        }
+        };
+        growth.reconcile();
+        growth
     }
 
     /// Adds a run that may have counted other events, so that each estimate covers the calls of
     /// both.
     fn add_run(&mut self, mut run: Self) {
-        self.estimate_for(&run);
-        run.estimate_for(self);
+        let calls = self.estimated_calls.saturating_add(run.estimated_calls);
+        self.estimate_for(&run, calls);
+        run.estimate_for(self, calls);
         self.add(run);
     }
 
-    /// Scales up the estimate of each event that `other` did not count, to cover `other`'s calls.
-    fn estimate_for(&mut self, other: &Self) {
-        let share = other.estimated_calls as f64 / self.estimated_calls.max(1) as f64;
+    /// Scales up the estimate of each event that `other` did not count, to cover `calls`.
+    fn estimate_for(&mut self, other: &Self, calls: u64) {
         for (name, totals) in &mut self.events {
             if !other.events.contains_key(name) {
-                for sum in [&mut totals.estimated, &mut totals.estimated_self] {
-                    *sum = sum.saturating_add((*sum as f64 * share).round() as u64);
-                }
+                totals.cover(calls);
             }
         }
     }
 
     /// Adds the calls of another run, build or host.
-    pub fn add(&mut self, run: Self) {
+    pub fn add(&mut self, mut run: Self) {
+        if self.uncertainty.is_some() || run.uncertainty.is_some() {
+            let sum = self.known_uncertainty().plus(&run.known_uncertainty());
+            // One of the two may be of release 0.1.0, and not say which calls its sums cover.
+            for side in [&mut *self, &mut run] {
+                if side.uncertainty.is_none() && side.is_partly_probed() {
+                    side.cover_all_calls();
+                }
+            }
+            self.uncertainty = Some(sum);
+        }
+        self.level = self.level.max(run.level);
         if self.exit_probe != run.exit_probe {
             self.exit_probe = ExitProbe::Mixed;
         }
@@ -229,19 +250,27 @@ impl Function {
         merge_by_key(&mut self.notes, run.notes, String::clone, |_, _| ());
         self.slowest = SlowCall::slowest([std::mem::take(&mut self.slowest), run.slowest].concat());
         self.threads.extend(run.threads);
+        self.reconcile();
     }
 }
 
 impl Thread {
     fn since(&self, old: &Self) -> Self {
-        Self {
+        let mut growth = Self {
             name: self.name.clone(),
             calls: self.calls.saturating_sub(old.calls),
             wall_ns: self.wall_ns.since(&old.wall_ns),
             cpu_ns: self.cpu_ns.since(&old.cpu_ns),
             events: events_since(&self.events, &old.events),
             ..*self
+        };
+        // Each snapshot scales up a thread's sums afresh, so their differences give no weights.
+        let times = [&mut growth.wall_ns, &mut growth.cpu_ns];
+        for totals in times.into_iter().chain(growth.events.values_mut()) {
+            totals.scaled = Scaled::default();
+            totals.scaled_self = Scaled::default();
         }
+        growth
     }
 }
 
@@ -266,11 +295,14 @@ impl Totals {
             calls: self.calls.saturating_sub(old.calls),
             total: self.total.saturating_sub(old.total),
             own: self.own.saturating_sub(old.own),
+            without_self: self.without_self.saturating_sub(old.without_self),
             corrected: growth(self.corrected, old.corrected),
             corrected_self: growth(self.corrected_self, old.corrected_self),
             empty_call: self.empty_call,
             estimated: self.estimated.saturating_sub(old.estimated),
             estimated_self: self.estimated_self.saturating_sub(old.estimated_self),
+            scaled: self.scaled.since(&old.scaled),
+            scaled_self: self.scaled_self.since(&old.scaled_self),
         }
     }
 
@@ -278,6 +310,8 @@ impl Totals {
         let estimates = Self {
             estimated: self.estimated.saturating_add(other.estimated),
             estimated_self: self.estimated_self.saturating_add(other.estimated_self),
+            scaled: self.scaled.plus(&other.scaled),
+            scaled_self: self.scaled_self.plus(&other.scaled_self),
             ..if self.calls == 0 { *other } else { *self }
         };
         if self.calls == 0 || other.calls == 0 {
@@ -292,6 +326,7 @@ impl Totals {
             calls,
             total: self.total.saturating_add(other.total),
             own: self.own.saturating_add(other.own),
+            without_self: self.without_self.saturating_add(other.without_self),
             corrected: known_sum(self.corrected, other.corrected),
             corrected_self: known_sum(self.corrected_self, other.corrected_self),
             empty_call: empty_calls.map(|(a, b)| a + (b - a) * weight),

@@ -2,11 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Function, Totals, histogram};
-
-/// A function is too short to measure when its own time is under this share of an empty call's:
-/// the probes' cost varies by about that much, so what is left after subtracting it is noise.
-const SHORTEST_SHARE: f64 = 0.25;
+use super::snapshot::is_default;
+use super::{Function, Totals};
 
 /// Whether probed callees are included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,8 +19,12 @@ pub struct Measured {
     /// How many calls the quantity was measured in.
     pub calls: u64,
     pub total: u64,
-    #[serde(rename = "self")]
-    pub own: u64,
+    /// The sum without probed callees, scaled to `calls`. `None` if no call had a `self`.
+    #[serde(rename = "self", skip_serializing_if = "Option::is_none")]
+    pub own: Option<u64>,
+    /// How many calls `own` comes from, if that is fewer than `calls`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub self_calls: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub corrected: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,6 +32,16 @@ pub struct Measured {
     /// The best estimate of the sum over all calls. `None` if every call was measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimated: Option<u64>,
+    /// The mean over all calls, if the measured ones stand for others.
+    #[serde(rename = "per_call", skip_serializing_if = "Option::is_none")]
+    pub mean: Option<f64>,
+    #[serde(rename = "self_per_call", skip_serializing_if = "Option::is_none")]
+    pub self_mean: Option<f64>,
+    /// Whether unmeasured calls leave the mean uncertain by over 10%.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uncertain: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub self_uncertain: bool,
     /// What an empty function reads per call, where that could not be subtracted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub noise_floor: Option<f64>,
@@ -47,29 +58,80 @@ impl Measured {
     pub fn best(&self, scope: Scope) -> Option<u64> {
         match (scope, self.corrected) {
             (Scope::Total, corrected) => Some(corrected.unwrap_or(self.total)),
-            (Scope::Own, None) => Some(self.own),
+            (Scope::Own, None) => self.own,
             // A raw self beside a corrected total would look larger than the total.
             (Scope::Own, Some(corrected)) => self
                 .corrected_self
-                .or((self.own == self.total).then_some(corrected)),
+                .or((self.own == Some(self.total)).then_some(corrected)),
         }
     }
 
+    /// The mean of a call. That of `self` is never above that of the total.
     pub fn per_call(&self, scope: Scope) -> Option<f64> {
         let sum = self.best(scope).filter(|_| self.calls > 0)?;
-        Some(sum as f64 / self.calls as f64)
+        let unweighted = sum as f64 / self.calls as f64;
+        Some(match scope {
+            Scope::Total => self.mean.unwrap_or(unweighted),
+            Scope::Own => f64::min(
+                self.self_mean.unwrap_or(unweighted),
+                self.per_call(Scope::Total)?,
+            ),
+        })
+    }
+
+    pub fn is_uncertain(&self, scope: Scope) -> bool {
+        match scope {
+            Scope::Total => self.uncertain,
+            Scope::Own => self.self_uncertain,
+        }
+    }
+
+    /// Shifts the sums so that dividing them by `calls` gives the means over all calls. Otherwise
+    /// the calls from before the budget's windows would weigh far too much.
+    pub(super) fn reweighted(self) -> Self {
+        let shifted = |scope, sum: u64| {
+            let wanted = (self.per_call(scope)? * self.calls as f64).round() as u64;
+            Some(sum.saturating_add(wanted).saturating_sub(self.best(scope)?))
+        };
+        let total = shifted(Scope::Total, self.total).unwrap_or(self.total);
+        let own = self.own.and_then(|sum| shifted(Scope::Own, sum));
+        Self {
+            total,
+            own: own.map(|own| own.min(total)),
+            corrected: self.corrected.and_then(|sum| shifted(Scope::Total, sum)),
+            corrected_self: self.corrected_self.and_then(|sum| shifted(Scope::Own, sum)),
+            ..self
+        }
     }
 }
 
 impl Totals {
     pub fn measured(&self) -> Option<Measured> {
+        let self_calls = self.calls_in(Scope::Own);
+        let over_all_calls = |own: u64, total: u64| match self_calls {
+            0 => None,
+            _ if self.without_self == 0 => Some(own),
+            _ => {
+                let scaled = own as f64 * self.calls as f64 / self_calls as f64;
+                Some(total.min(scaled.round() as u64))
+            }
+        };
+        let best_total = self.corrected.unwrap_or(self.total);
         (self.calls > 0).then(|| Measured {
             calls: self.calls,
             total: self.total,
-            own: self.own,
+            own: over_all_calls(self.own, self.total),
+            self_calls: (self.without_self > 0).then_some(self_calls),
             corrected: self.corrected,
-            corrected_self: self.corrected_self,
+            corrected_self: self
+                .corrected_self
+                .and_then(|own| over_all_calls(own, best_total)),
+            mean: self.weighted_mean(Scope::Total),
+            self_mean: self.weighted_mean(Scope::Own),
+            uncertain: self.is_uncertain(Scope::Total),
+            self_uncertain: self.is_uncertain(Scope::Own),
             noise_floor: self.empty_call.filter(|_| self.corrected.is_none()),
+            stderr: self.stderr(Scope::Total),
             ..Measured::default()
         })
     }
@@ -86,30 +148,6 @@ pub fn on_cpu_share(wall_ns: Option<f64>, cpu_ns: Option<f64>) -> Option<f64> {
 }
 
 impl Function {
-    /// Whether the function's time is lost in the variation of the probes' own.
-    pub fn too_short(&self) -> bool {
-        let wall = &self.wall_ns;
-        let (Some(mean), Some(empty)) = (wall.per_call(Scope::Total), wall.empty_call) else {
-            return false;
-        };
-        let corrected = wall.corrected.map_or(mean - empty, |_| mean);
-        corrected < empty * SHORTEST_SHARE
-    }
-
-    /// The probes' mean share of a call's raw wall time, which the histogram includes.
-    pub fn wall_bias_ns(&self) -> f64 {
-        let wall = &self.wall_ns;
-        wall.corrected.map_or(0.0, |corrected| {
-            wall.total.saturating_sub(corrected) as f64 / wall.calls.max(1) as f64
-        })
-    }
-
-    /// A quantile of wall time per call, corrected like the mean so that the two compare.
-    pub fn wall_quantile_ns(&self, share: f64) -> Option<f64> {
-        let raw = histogram::quantile(&self.wall_histogram, share)?;
-        Some((raw - self.wall_bias_ns()).max(0.0))
-    }
-
     /// Whether the probes have seen any call of the function begin or end.
     pub fn was_called(&self) -> bool {
         self.calls > 0 || self.in_flight > 0 || self.dropped.values().any(|count| *count > 0)

@@ -13,10 +13,13 @@ mod measured;
 mod ratio;
 mod report;
 mod run_totals;
+mod scaled;
 mod skipped;
 mod slowest;
 mod snapshot;
 mod spread;
+mod too_short;
+mod trust;
 
 #[cfg(test)]
 pub mod sample;
@@ -32,6 +35,8 @@ pub use measured::{Measured, Scope, on_cpu_share};
 pub use ratio::Ratio;
 pub use report::{Costs, FunctionReport, Report, RunningProcess, ThreadReport, rfc3339};
 pub use run_totals::RunTotals;
+pub use scaled::{Scaled, assumed_variance, sum_variance};
 pub use skipped::{SkipKind, Skipped, SkippedCode};
 pub use slowest::SlowCall;
 pub use snapshot::*;
+pub use trust::{Level, Quality, Uncertainty};

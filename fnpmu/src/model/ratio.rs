@@ -42,6 +42,11 @@ impl Ratio {
         })
     }
 
+    /// The names of the two events.
+    pub fn events(&self) -> [&str; 2] {
+        [&self.numerator, &self.denominator]
+    }
+
     /// Divides per-call means. Sums would not do: the events may be counted in different calls.
     pub fn value(&self, per_call: impl Fn(&str) -> Option<f64>) -> Option<f64> {
         let divisor = per_call(&self.denominator).filter(|mean| *mean > 0.0)?;

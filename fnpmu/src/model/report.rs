@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::snapshot::is_default;
 use super::{
-    EventState, ExitProbe, FORMAT, Function, Host, Interval, Measured, Ratio, Scope, Skipped,
-    SlowCall, Snapshot, Thread, Totals,
+    EventState, ExitProbe, FORMAT, Function, Host, Interval, Level, Measured, Quality, Ratio,
+    Scope, Skipped, SlowCall, Snapshot, Target, Thread, Totals,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +30,15 @@ pub struct Report<Row = FunctionReport> {
     pub max_attach_delay_ns: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overhead_ns: Option<u64>,
+    /// The part of `overhead_ns` that fnpmu itself spent on attaching and detaching probes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attach_ns: u64,
+    /// The budget of the target that needs the largest, as a share of CPU time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<f64>,
+    /// The budget at which every call would be measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget_for_exact: Option<f64>,
     /// The descendants of a launched command that had outlived it when measuring ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub still_running: Vec<RunningProcess>,
@@ -53,7 +63,12 @@ pub struct FunctionReport {
     pub exit_probe: ExitProbe,
     pub calls: u64,
     pub estimated_calls: u64,
-    /// The low and high bounds of `estimated_calls`, if that is an estimate.
+    /// Reports of release 0.1.0 lack this and `level`, so read them through their methods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calls_quality: Option<Quality>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    level: Option<Level>,
+    /// The low and high bounds of `estimated_calls`, unless that is exact.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub estimated_calls_range: Option<[u64; 2]>,
     pub coverage: f64,
@@ -119,6 +134,13 @@ impl Report {
         let patterns = targets().flat_map(|target| &target.patterns);
         let unmatched = patterns.filter(|state| state.matches == 0);
         let late = || targets().filter(|target| target.late_attaches > 0);
+        let need = |target: &Target| target.budget_for_exact.or(target.budget).unwrap_or(0.0);
+        let neediest = targets().max_by(|a, b| {
+            let [a_is_short, b_is_short] = [a, b].map(|it| it.budget_for_exact.is_some());
+            a_is_short
+                .cmp(&b_is_short)
+                .then(need(a).total_cmp(&need(b)))
+        });
         Self {
             format: FORMAT,
             started: rfc3339(interval.started_unix_ns),
@@ -133,6 +155,9 @@ impl Report {
             late_attaches: late().fold(0, |sum, it| it.late_attaches.saturating_add(sum)),
             max_attach_delay_ns: late().map(|target| target.max_attach_delay_ns).max(),
             overhead_ns: interval.overhead_ns(),
+            attach_ns: targets().fold(0, |sum, it| it.attach_ns.saturating_add(sum)),
+            budget: neediest.and_then(|target| target.budget),
+            budget_for_exact: neediest.and_then(|target| target.budget_for_exact),
             still_running: Vec::new(),
         }
     }
@@ -145,14 +170,36 @@ pub fn rfc3339(unix_ns: u64) -> String {
 }
 
 impl FunctionReport {
-    /// Whether `estimated_calls` is scaled up from the calls that were seen.
-    pub fn is_estimate(&self) -> bool {
-        self.estimated_calls_range.is_some()
+    /// The quality of `estimated_calls`.
+    pub fn calls_quality(&self) -> Quality {
+        let of_range = || Quality::of_range(self.estimated_calls_range, self.calls, &self.notes);
+        self.calls_quality.unwrap_or_else(of_range)
+    }
+
+    /// The lowest level that the function had in the report's period.
+    pub fn level(&self) -> Level {
+        self.level.unwrap_or(match self.calls_quality() {
+            Quality::Estimate => Level::Sampled,
+            Quality::Exact | Quality::AtLeast => Level::Full,
+        })
+    }
+
+    /// Whether some of the function's calls may not have been measured.
+    pub fn is_partly_probed(&self) -> bool {
+        self.coverage < 1.0
+            || self.calls < self.estimated_calls
+            || self.calls_quality() != Quality::Exact
+    }
+
+    /// Whether the function was called, or the budget has kept fnpmu from knowing.
+    pub fn may_have_been_called(&self) -> bool {
+        let is_unknown = self.level() == Level::Sampled && self.calls_quality() == Quality::AtLeast;
+        self.calls > 0 || self.estimated_calls > 0 || is_unknown
     }
 
     pub fn of(function: &Function, ratios: &[Ratio]) -> Self {
         let threads = function.threads.iter();
-        let times = [function.wall_ns, function.cpu_ns];
+        let quality = function.calls_quality();
         let quantile = |share| Some(function.wall_quantile_ns(share)?.round() as u64);
         Self {
             function: function.function.clone(),
@@ -163,49 +210,54 @@ impl FunctionReport {
             exit_probe: function.exit_probe,
             calls: function.calls,
             estimated_calls: function.estimated_calls,
-            estimated_calls_range: function.is_estimate().then_some(function.calls_range),
+            calls_quality: Some(quality),
+            level: Some(function.lowest_level()),
+            estimated_calls_range: (quality != Quality::Exact).then_some(function.calls_range),
             coverage: function.coverage(),
             in_flight: function.in_flight,
             cut_calls: function.cut_calls,
             too_short: function.too_short(),
             p50_ns: quantile(0.5),
             p99_ns: quantile(0.99),
-            costs: Costs::of(function.estimated_calls, times, &function.events, ratios),
+            costs: Costs::of(function, ratios),
             dropped: function.dropped.clone(),
             notes: function.notes.clone(),
             slowest: function.slowest.clone(),
-            threads: threads.map(|it| ThreadReport::of(it, ratios)).collect(),
+            threads: threads
+                .map(|it| ThreadReport::of(it, function, ratios))
+                .collect(),
         }
     }
 }
 
 impl ThreadReport {
-    fn of(thread: &Thread, ratios: &[Ratio]) -> Self {
-        let times = [thread.wall_ns, thread.cpu_ns];
+    fn of(thread: &Thread, function: &Function, ratios: &[Ratio]) -> Self {
         Self {
             pid: thread.pid,
             tid: thread.tid,
             name: thread.name.clone(),
             calls: thread.calls,
-            costs: Costs::of(thread.calls, times, &thread.events, ratios),
+            costs: Costs::of(&function.part_of(thread), ratios),
         }
     }
 }
 
 impl Costs {
-    fn of(
-        all_calls: u64,
-        [wall, cpu]: [Totals; 2],
-        events: &BTreeMap<String, Totals>,
-        ratios: &[Ratio],
-    ) -> Self {
+    fn of(function: &Function, ratios: &[Ratio]) -> Self {
+        let (all_calls, events) = (function.estimated_calls, &function.events);
         let measured = |totals: &Totals| {
-            Some(Measured {
+            let measured = Measured {
                 estimated: (totals.calls < all_calls).then_some(totals.estimated),
                 ..totals.measured()?
-            })
+            };
+            Some(
+                match function.calls < all_calls && measured.mean.is_some() {
+                    true => measured.reweighted(),
+                    false => measured,
+                },
+            )
         };
-        let (wall, cpu) = (measured(&wall), measured(&cpu));
+        let (wall, cpu) = (measured(&function.wall_ns), measured(&function.cpu_ns));
         let per_call = |name: &str| events.get(name)?.per_call(Scope::Total);
         let event = |(name, totals): (&String, _)| Some((name.clone(), measured(totals)?));
         let ratio = |ratio: &Ratio| Some((ratio.name.clone(), ratio.value(per_call)?));

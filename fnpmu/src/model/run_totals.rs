@@ -92,8 +92,11 @@ impl FunctionSpreads {
                     0 | 1 => quantity.stretches,
                     _ => quantity.runs,
                 };
-                measured.stderr = spread.stderr();
-                measured.samples = measured.stderr.map(|_| spread.batches);
+                // The spread includes the error from unmeasured calls, but few samples can miss it.
+                if spread.stderr() >= measured.stderr {
+                    measured.stderr = spread.stderr();
+                    measured.samples = measured.stderr.map(|_| spread.batches);
+                }
             }
         };
         fill(costs.wall.as_mut(), &self.wall);

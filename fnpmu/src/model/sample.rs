@@ -22,6 +22,7 @@ pub fn totals(calls: u64, mean: u64, bias: u64) -> Totals {
         empty_call: Some(bias as f64),
         estimated: calls * mean,
         estimated_self: calls * mean,
+        ..Totals::default()
     }
 }
 
@@ -198,6 +199,82 @@ pub fn budgeted(seconds: u64) -> Snapshot {
     let mut snapshot = snapshot(seconds, &["page-faults"], vec![hot, quiet]);
     let target = &mut snapshot.targets[0];
     (target.budget, target.allowance_ns) = (Some(0.01), seconds * 10_000_000);
+    snapshot
+}
+
+/// A function with 10,000 calls a second, which are all counted. Windows measure 100 of them.
+pub fn counted(name: &str, seconds: u64) -> Function {
+    let (measured, all) = (100 * seconds, 10_000 * seconds);
+    let mut function = function(name, measured, 900, &[("page-faults", 2)]);
+    let times = [&mut function.wall_ns, &mut function.cpu_ns];
+    for totals in times.into_iter().chain(function.events.values_mut()) {
+        let mean = totals.estimated / measured;
+        // A second's sum has a standard error of 5%.
+        let scaled = Scaled {
+            calls: all - measured,
+            variance: (500.0 * mean as f64).powi(2) * seconds as f64,
+        };
+        (totals.estimated, totals.estimated_self) = (mean * all, mean * all);
+        (totals.scaled, totals.scaled_self) = (scaled, scaled);
+    }
+    Function {
+        estimated_calls: all,
+        calls_range: [all; 2],
+        level: Level::Counted,
+        uncertainty: Some(Uncertainty::default()),
+        probed_ns: seconds * 10_000_000,
+        watched_ns: seconds * 1_000_000_000,
+        ..function
+    }
+}
+
+/// Like [`counted`], but each second's calls are an estimate with a standard error of 500.
+pub fn sampled(name: &str, seconds: u64) -> Function {
+    Function {
+        level: Level::Sampled,
+        calls_range: [100 * seconds, 20_000_000_000],
+        uncertainty: Some(Uncertainty {
+            estimated_ns: seconds * 990_000_000,
+            variance: 250_000.0 * seconds as f64,
+            ..Uncertainty::default()
+        }),
+        ..counted(name, seconds)
+    }
+}
+
+/// A server under a budget, with a function at each level and of each quality.
+pub fn levels(seconds: u64) -> Snapshot {
+    let mut counted = counted("counted", seconds);
+    counted.threads = vec![thread(
+        701,
+        "worker",
+        25 * seconds,
+        &function("", 1, 900, &[]),
+    )];
+    let mut burst = sampled("burst", seconds);
+    burst.uncertainty.as_mut().unwrap().unknown_ns = seconds;
+    let faults = burst.events.get_mut("page-faults").unwrap();
+    faults.scaled.variance *= 100.0;
+    let unseen = Function {
+        level: Level::Sampled,
+        uncertainty: Some(Uncertainty {
+            is_waiting: true,
+            ..Uncertainty::default()
+        }),
+        watched_ns: seconds * 1_000_000_000,
+        ..function("unseen", 0, 0, &[])
+    };
+    let mut caller = function("caller", 20 * seconds, 5_000_000, &[("page-faults", 99)]);
+    let times = [&mut caller.wall_ns, &mut caller.cpu_ns];
+    for totals in times.into_iter().chain(caller.events.values_mut()) {
+        (totals.without_self, totals.own) = (totals.calls, 0);
+        (totals.corrected_self, totals.estimated_self) = (Some(0), 0);
+    }
+    let functions = vec![caller, counted, sampled("sampled", seconds), burst, unseen];
+    let mut snapshot = snapshot(seconds, &["page-faults"], functions);
+    let target = &mut snapshot.targets[0];
+    (target.budget, target.allowance_ns) = (Some(0.01), seconds * 10_000_000);
+    (target.budget_for_exact, target.attach_ns) = (Some(0.04), seconds * 1_000_000);
     snapshot
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
-use super::{Exposition, Skipped, SlowCall};
+use super::{Exposition, Level, Scaled, Skipped, SlowCall, Uncertainty};
 
 /// The version of the snapshot and report formats.
 pub const FORMAT: u32 = 1;
@@ -61,6 +61,7 @@ impl NextSnapshot {
                 let last = Arc::make_mut(last);
                 (last.events, last.targets) = (events, targets);
                 last.elapsed_ns += passed_ns;
+                last.exposition.age(passed_ns);
                 for function in &mut last.functions {
                     function.watched_ns += passed_ns;
                     function.probed_ns += passed_ns;
@@ -117,8 +118,14 @@ pub struct Target {
     pub name: String,
     /// Live processes that are selected.
     pub processes: u64,
-    /// CPU time that the probes have cost, from their hits and the calibrated cost of a hit.
+    /// CPU time that the target has paid for being measured, and `attach_ns`.
     pub overhead_ns: Option<u64>,
+    /// CPU time that fnpmu has spent on attaching and detaching the target's probes since its start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attach_ns: u64,
+    /// The `budget` at which every call would be measured. `None` if none has been left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget_for_exact: Option<f64>,
     /// The share of CPU time that the probes may cost. `None` if the target has no budget of its own.
     pub budget: Option<f64>,
     /// CPU time that the budget has allowed, to compare with `overhead_ns`.
@@ -132,12 +139,12 @@ pub struct Target {
     /// The longest delay of a late attach. Calls made during one are not counted.
     pub max_attach_delay_ns: u64,
     /// How often a function has lost its probes in a process, or could not get them there.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub lost_probes: u64,
 }
 
-fn is_zero(count: &u64) -> bool {
-    *count == 0
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Target {
@@ -181,6 +188,12 @@ pub struct Function {
     pub estimated_calls: u64,
     /// The low and high bounds of `estimated_calls`.
     pub calls_range: [u64; 2],
+    /// The function's level now.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub level: Level,
+    /// `None` while the function has always been at the full level, and in files of release 0.1.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uncertainty: Option<Uncertainty>,
     /// Calls that are open now.
     pub in_flight: u64,
     /// Time for which the function's probes have been in place.
@@ -247,9 +260,12 @@ pub struct Totals {
     pub calls: u64,
     /// The raw sum with callees. A recursive call is not added again to its outer call.
     pub total: u64,
-    /// The raw sum without probed callees.
+    /// The raw sum without probed callees, over the calls that have a `self`.
     #[serde(rename = "self")]
     pub own: u64,
+    /// Calls, among `calls`, that have no `self`, because a callee's probes were off during them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub without_self: u64,
     /// `total` less the probes' share, where that share is repeatable.
     pub corrected: Option<u64>,
     pub corrected_self: Option<u64>,
@@ -259,6 +275,12 @@ pub struct Totals {
     /// for calls in which this was not measured.
     pub estimated: u64,
     pub estimated_self: u64,
+    /// The calls that `estimated` includes without having measured them. Files of release 0.1.0
+    /// do not say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scaled: Scaled,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scaled_self: Scaled,
 }
 
 /// A histogram's bucket: `count` calls measured at least `from` and less than `to`.

@@ -1,3 +1,5 @@
+mod trust;
+
 use proptest::prelude::*;
 use serde_json::json;
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::model::{Measured, Ratio, Scope};
+use crate::model::{Measured, Quality, Ratio, Scope};
 use crate::text::units::{self, DASH};
 use crate::text::{Align, Table};
 
@@ -22,8 +22,72 @@ pub fn per_call(measured: Option<&Measured>) -> Option<f64> {
     measured?.per_call(Scope::Total)
 }
 
+/// The sign before a number that says how far it can be trusted.
+pub fn mark(quality: Quality) -> &'static str {
+    match quality {
+        Quality::Exact => "",
+        Quality::Estimate => "~",
+        Quality::AtLeast => "≥",
+    }
+}
+
+/// The sign before a per-call value that may be uncertain by over 10%.
+pub fn mean_mark(is_uncertain: bool) -> &'static str {
+    if is_uncertain { "~" } else { "" }
+}
+
+/// The quality of a sum over calls whose count has `quality`.
+pub fn sum_quality(quality: Quality, is_scaled: bool) -> Quality {
+    match is_scaled {
+        true => quality.max(Quality::Estimate),
+        false => quality,
+    }
+}
+
+/// Formats a time after `sign`. One of which the correction has left nothing is only a `*`.
+pub fn time_text(sign: &str, ns: f64) -> String {
+    match ns < 0.5 {
+        true => "*".to_owned(),
+        false => format!("{sign}{}", units::nanoseconds(ns)),
+    }
+}
+
+/// Formats the mean time of a call. `too_short` is the verdict on the whole function.
+pub fn mean_time(measured: Option<&Measured>, scope: Scope, too_short: bool) -> Option<String> {
+    let measured = measured?;
+    let sign = match too_short || measured.is_too_short(scope) {
+        true => "*",
+        false => mean_mark(measured.is_uncertain(scope)),
+    };
+    Some(time_text(sign, measured.per_call(scope)?))
+}
+
+/// Formats the mean of the event `name` in a call.
+pub fn mean_event(name: &str, measured: Option<&Measured>, scope: Scope) -> Option<String> {
+    if units::is_clock(name) {
+        return mean_time(measured, scope, false);
+    }
+    let sign = mean_mark(measured?.is_uncertain(scope));
+    Some(format!(
+        "{sign}{}",
+        units::amount(measured?.per_call(scope)?)
+    ))
+}
+
+/// Formats a ratio of the means that `event` finds. It is uncertain if either of them is.
+pub fn mean_ratio(
+    ratio: &Ratio,
+    event: impl Fn(&str) -> Option<Measured>,
+    scope: Scope,
+) -> Option<String> {
+    let value = ratio.value(|name| event(name)?.per_call(scope))?;
+    let mut parts = ratio.events().into_iter().filter_map(event);
+    let sign = mean_mark(parts.any(|it| it.is_uncertain(scope)));
+    Some(format!("{sign}{}", ratio_text(ratio, value)))
+}
+
 /// Formats the value of a ratio such as IPC or a miss rate.
-pub fn ratio_text(ratio: &Ratio, value: f64) -> String {
+fn ratio_text(ratio: &Ratio, value: f64) -> String {
     match ratio.is_share {
         true => units::percent(value),
         false => format!("{value:.2}"),

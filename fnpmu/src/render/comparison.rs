@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::cells::or_dash;
+use super::cells::{mean_mark, or_dash, time_text};
+use super::summary::UNCERTAIN_NOTE;
 use crate::model::FORMAT;
 use crate::model::comparison::{Comparison, Line, Quantity, Verdict};
 use crate::text::units::{self, counted};
@@ -17,14 +18,18 @@ pub fn table(comparison: &Comparison) -> String {
     let mut table = Table::new(columns.chain([left("")]));
     let mut above = None;
     for line in &comparison.lines {
-        let amount = |value| match &line.quantity {
-            Quantity::WallNs | Quantity::CpuNs => units::nanoseconds(value),
-            Quantity::Event(name) => units::event_amount(name, value),
+        let amount = |value, is_uncertain| match (&line.quantity, mean_mark(is_uncertain)) {
+            (Quantity::Event(name), sign) if !units::is_clock(name) => {
+                format!("{sign}{}", units::amount(value))
+            }
+            (_, sign) => time_text(sign, value),
         };
         let bounds = line.change.and_then(|change| change.bounds);
         let numbers = [
-            line.change.map(|change| amount(change.old)),
-            line.change.map(|change| amount(change.new)),
+            line.change
+                .map(|change| amount(change.old, change.uncertain[0])),
+            line.change
+                .map(|change| amount(change.new, change.uncertain[1])),
             line.change.map(|change| signed(change.share)),
             bounds.map(|[low, _]| signed(low)),
             bounds.map(|[_, high]| signed(high)),
@@ -39,6 +44,10 @@ pub fn table(comparison: &Comparison) -> String {
     }
 
     let mut notes = Vec::new();
+    let mut changes = comparison.lines.iter().filter_map(|line| line.change);
+    if changes.any(|change| change.uncertain.contains(&true)) {
+        notes.push(format!("{UNCERTAIN_NOTE}\n"));
+    }
     for name in &comparison.appeared {
         notes.push(format!("Appeared: {}\n", printable(name)));
     }

@@ -34,7 +34,7 @@ impl Row<'_> {
 /// Reads a row's field, which is empty for `None`.
 type Field = fn(&Row) -> Option<String>;
 
-const COLUMNS: [(&str, Field); 28] = [
+const COLUMNS: [(&str, Field); 30] = [
     ("started", |row| text(&row.report.started)),
     ("elapsed_seconds", |row| plain(row.report.elapsed_seconds)),
     ("duration_seconds", |row| plain(row.report.duration_seconds)),
@@ -59,7 +59,7 @@ const COLUMNS: [(&str, Field); 28] = [
         plain(row.measured.unwrap_or_default().calls)
     }),
     ("total", |row| plain(row.measured?.total)),
-    ("self", |row| plain(row.measured?.own)),
+    ("self", |row| plain(row.measured?.own?)),
     ("corrected", |row| plain(row.measured?.corrected?)),
     ("corrected_self", |row| plain(row.measured?.corrected_self?)),
     ("per_call", |row| row.per_call(Scope::Total)),
@@ -70,6 +70,8 @@ const COLUMNS: [(&str, Field); 28] = [
     ("coverage", |row| plain(row.function.coverage)),
     ("estimated_calls_low", |row| row.calls_bound(0)),
     ("estimated_calls_high", |row| row.calls_bound(1)),
+    ("calls_quality", |row| plain(row.whole()?.calls_quality())),
+    ("self_calls", |row| plain(row.measured?.self_calls?)),
 ];
 
 pub fn render(report: &Report, with_header: bool) -> io::Result<Vec<u8>> {

@@ -6,10 +6,10 @@ use std::iter::zip;
 use itertools::Itertools;
 use unicode_width::UnicodeWidthStr;
 
-use super::cells::{number_table, or_dash, per_call};
+use super::cells::{mark, mean_event, mean_time, number_table, or_dash};
 use super::{counting_notes, distinct_names};
 use crate::model::hunt::{Hunt, Line, Remainder, RemainderKind, Row, SampledFunction, Sampling};
-use crate::model::{FunctionKey, FunctionReport, file_name};
+use crate::model::{FunctionKey, FunctionReport, Scope, file_name};
 use crate::text::units::{self, DASH, counted, percent};
 use crate::text::{Align, Table, paragraph, shorten};
 
@@ -19,9 +19,6 @@ const MIN_LINE_SHARE: f64 = 0.05;
 const MAX_REMAINDERS: usize = 10;
 /// With fewer samples, chance can move a share by several points.
 const FEW_SAMPLES: u64 = 400;
-/// Calls are shown as a lower bound if their bounds differ by more than this factor. A short count
-/// has few probing windows, so its estimate can be that vague.
-const WIDE_RANGE: u64 = 4;
 /// A larger share of events between samples, or in lost ones, gets a note.
 const WIDE_GAP: f64 = 0.1;
 
@@ -144,19 +141,15 @@ fn titles(table: &Table, sampled: usize) -> String {
 }
 
 fn counts(row: &FunctionReport, events: &[&str]) -> Vec<String> {
-    let calls = match row.estimated_calls_range {
-        None => units::count(row.estimated_calls),
-        Some([low, high]) if high / WIDE_RANGE > low => format!("≥{}", units::count(low)),
-        Some(_) => format!("~{}", units::count(row.estimated_calls)),
-    };
-    let mark = if row.too_short { "*" } else { "" };
-    let mut cells = vec![Some(calls)];
-    for name in events {
-        let mean = per_call(row.costs.events.get(*name));
-        cells.push(mean.map(|mean| units::event_amount(name, mean)));
-    }
-    let cpu_ns = per_call(row.costs.cpu.as_ref());
-    cells.push(cpu_ns.map(|ns| format!("{mark}{}", units::nanoseconds(ns))));
+    let calls = units::count(row.estimated_calls);
+    let mut cells = vec![Some(format!("{}{calls}", mark(row.calls_quality())))];
+    let event = |name: &&str| mean_event(name, row.costs.events.get(*name), Scope::Total);
+    cells.extend(events.iter().map(event));
+    cells.push(mean_time(
+        row.costs.cpu.as_ref(),
+        Scope::Total,
+        row.too_short,
+    ));
     cells.into_iter().map(or_dash).collect()
 }
 
@@ -224,11 +217,6 @@ fn notes(hunt: &Hunt, leaders: &[Ranked]) -> Vec<String> {
     let report = hunt.counted();
     if !report.functions.is_empty() {
         let note = "A share is of a function's own code. Counts per call include its callees.";
-        notes.push(note.into());
-    }
-    if report.functions.iter().any(FunctionReport::is_estimate) {
-        let note = "~ ≥ To keep to the overhead budget, probes were in place only part of the time, so \
-                    calls are an estimate or a lower bound. Values per call are counted.";
         notes.push(note.into());
     }
     let mut reasons = BTreeMap::<&str, Vec<&str>>::new();
@@ -334,6 +322,19 @@ mod tests {
     fn sampled_and_counted_figures_stand_apart_at_any_width() {
         let hunt = hunt(&sample::budgeted(4), "event_loop");
         insta::assert_snapshot!("hunt", [100, 60].map(|it| render(&hunt, it)).join("\n"));
+    }
+
+    #[test]
+    fn counts_and_means_are_marked_by_their_quality() {
+        let text = render(&hunt(&sample::levels(4), "event_loop"), 100);
+        let counts = |name: &str| {
+            let row = text.lines().find(|line| line.starts_with(name)).unwrap();
+            row.split_whitespace().skip(3).take(2).join(" ")
+        };
+        assert_eq!(
+            ["counted", "sampled", "burst", "unseen"].map(counts),
+            ["40,000 2.00", "~40,000 2.00", "≥40,000 ~2.00", "≥0 -"]
+        );
     }
 
     #[test]

@@ -16,5 +16,7 @@ mod writer;
 mod tests;
 
 pub use names::{BUILD_ID_DIGITS, distinct_names};
-pub use summary::{counting_notes, function_notes, run_notes, still_running_note};
+pub use summary::{
+    budget_note, counting_notes, coverage_notes, function_notes, run_notes, still_running_note,
+};
 pub use writer::{DEFAULT_WIDTH, Format, ReportWriter, json};

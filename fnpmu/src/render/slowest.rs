@@ -1,7 +1,7 @@
 //! A function's slowest calls as a table, under its mean call.
 
-use super::cells::{number_table, or_dash, per_call};
-use crate::model::{EventState, FunctionReport};
+use super::cells::{mean_event, mean_time, number_table, or_dash, per_call, time_text};
+use crate::model::{EventState, FunctionReport, Scope};
 use crate::text::{Table, shorten, units};
 
 /// The columns before the events.
@@ -19,36 +19,44 @@ pub fn tables(
     let (switches, events): (Vec<_>, Vec<_>) =
         names.partition(|name| matches!(*name, "context-switches" | "cs"));
     let mut table = number_table(title, TIMES.iter().chain(&events).copied());
-    let mut row = |lead: [String; 2], [wall, cpu]: [Option<f64>; 2], counts: Vec<_>| {
-        let off_cpu = wall.zip(cpu).map(|(wall, cpu)| (wall - cpu).max(0.0));
-        let times = [wall, cpu, off_cpu].map(|ns| ns.map(units::nanoseconds));
+    let off_cpu =
+        |wall: Option<f64>, cpu: Option<f64>| Some(units::nanoseconds((wall? - cpu?).max(0.0)));
+    let mut row = |lead: [String; 2], times: [Option<String>; 3], counts: Vec<_>| {
         let cells = times.into_iter().chain(counts).map(or_dash);
         table.row(lead.into_iter().chain(cells));
     };
 
     let mean = &function.costs;
-    let event = |name: &&str| Some(units::event_amount(name, per_call(mean.events.get(*name))?));
+    let (wall, cpu) = (mean.wall.as_ref(), mean.cpu.as_ref());
+    let time = |time| mean_time(time, Scope::Total, function.too_short);
+    let event = |name: &&str| mean_event(name, mean.events.get(*name), Scope::Total);
     let counts = [switches.first().and_then(event)].into_iter();
     row(
         ["  mean call".into(), String::new()],
-        [mean.wall, mean.cpu].map(|time| per_call(time.as_ref())),
+        [
+            time(wall),
+            time(cpu),
+            off_cpu(per_call(wall), per_call(cpu)),
+        ],
         counts.chain(events.iter().map(event)).collect(),
     );
     for call in &function.slowest {
         let event = |name: &&str| {
             let count = *call.events.get(*name)?;
             Some(match units::is_clock(name) {
-                true => units::nanoseconds(count as f64),
+                true => time_text("", count as f64),
                 false => units::count(count),
             })
         };
+        let [wall, cpu] = [Some(call.wall_ns), call.cpu_ns].map(|ns| ns.map(|ns| ns as f64));
+        let time = |ns: Option<f64>| Some(time_text("", ns?));
         let counts = [call.context_switches.map(units::count)].into_iter();
         row(
             [
                 format!("  {} {}", call.tid, shorten(&call.thread, 20)),
                 shorten(call.clock_time(), 15),
             ],
-            [Some(call.wall_ns), call.cpu_ns].map(|ns| ns.map(|ns| ns as f64)),
+            [time(wall), time(cpu), off_cpu(wall, cpu)],
             counts.chain(events.iter().map(event)).collect(),
         );
     }

@@ -188,3 +188,71 @@ fn csv_has_an_estimate_only_where_calls_went_unseen() {
         ]
     );
 }
+
+#[test]
+fn table_of_functions_at_each_level() {
+    let table = whole(Format::Table, &sample::levels(4));
+    assert!(!table.contains("20,000,000,000"), "{table}");
+    insta::assert_snapshot!(table);
+}
+
+#[test]
+fn csv_has_the_quality_of_each_count_and_no_unmeasured_self() {
+    let rows = csv_rows(&whole(Format::Csv, &sample::levels(4)));
+    let times = rows
+        .iter()
+        .filter(|row| row["event"] == "wall_ns" && row["tid"].is_empty());
+    let fields = ["calls_quality", "self_per_call", "self_calls"];
+    assert_eq!(
+        Vec::from_iter(times.map(|row| fields.map(|field| &*row[field]))),
+        [
+            ["exact", "", "0"],
+            ["exact", "900", ""],
+            ["estimate", "900", ""],
+            ["at_least", "900", ""],
+            ["at_least", "", ""]
+        ]
+    );
+}
+
+#[test]
+fn no_time_is_shown_as_0_ns() {
+    let mut caller = sample::function("caller", 10, 9000, &[]);
+    (caller.wall_ns.own, caller.wall_ns.corrected_self) = (4000, Some(0));
+    let empty = sample::function("empty", 10, 0, &[("cpu-clock", 0)]);
+    let table = whole(
+        Format::Table,
+        &sample::snapshot(1, &["cpu-clock"], vec![caller, empty]),
+    );
+    assert!(
+        !table.contains(" 0 ns") && !table.contains("*0 ns"),
+        "{table}"
+    );
+    assert!(
+        table.contains("* Self time is too short to tell from the probes' own: caller."),
+        "{table}"
+    );
+}
+
+#[test]
+fn a_recording_keeps_the_qualities_and_its_page_shows_them() {
+    use crate::store::recording::{Period, Recorder, Recording};
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("levels.rec");
+    let mut recorder = Recorder::open(&path, None).unwrap();
+    (1..=4).for_each(|second| recorder.append(&sample::levels(second)).unwrap());
+    recorder.finish().unwrap();
+    let mut recording = Recording::open(&path).unwrap();
+    assert_eq!(recording.snapshot(3).unwrap(), sample::levels(4));
+    let page = html::render(&mut Period::select(recording, None, None).unwrap()).unwrap();
+    for part in [
+        "<td>40,000<td>10,000<td>~36.0 ms",
+        "<td>~40,000<td>~10,000<td>~36.0 ms",
+        "<td>≥40,000<td>≥10,000<td>≥36.0 ms",
+        "<td>≥0<td>≥0<td>-",
+        "<td>~2.00",
+        "use --max-overhead 4%.",
+    ] {
+        assert!(page.contains(part), "no {part} in {page}");
+    }
+}

@@ -120,6 +120,7 @@ impl Daemon {
                 let outcome = edit(&mut job).and_then(|()| session.collector.reconfigure(&job));
                 reload_failed = outcome.is_err();
                 publish(&mut session, reload_failed)?;
+                release_freed_memory();
                 let _ = reply.send(outcome);
             }
         });

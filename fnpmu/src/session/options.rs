@@ -145,7 +145,9 @@ mod tests {
             [off; 5]
         );
         let given = by_mode(|it| it.budget = Some(Budget(Some(0.05))), budgets);
-        assert_eq!(given, [(Some(0.05), Some(0.01)); 5]);
+        assert_eq!(given, [(Some(0.05), Some(0.05)); 5]);
+        let lowered = by_mode(|it| it.budget = Some(Budget(Some(0.001))), budgets);
+        assert_eq!(lowered, [(Some(0.001), Some(0.01)); 5]);
         let uncapped = by_mode(|it| it.host_budget = Some(Budget::OFF), budgets);
         assert_eq!(uncapped[4], (Some(0.01), None));
     }

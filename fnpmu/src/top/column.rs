@@ -2,8 +2,8 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::model::{EventState, Function, Ratio, Scope, Totals, on_cpu_share};
-use crate::render::cells::ratio_text;
+use crate::model::{EventState, Function, Quality, Ratio, Scope, Totals, on_cpu_share};
+use crate::render::cells::{mark, mean_event, mean_ratio, mean_time, sum_quality, time_text};
 use crate::text::{shorten, units};
 
 const WIDEST_HEADING: usize = 18;
@@ -78,8 +78,9 @@ impl Column {
     /// The column's value for a period of `seconds`, or `None` if it was not measured.
     pub fn value(&self, function: &Function, mode: Mode, seconds: f64) -> Option<f64> {
         let per_call = |totals: &Totals| totals.per_call(mode.scope);
+        let wall = &function.wall_ns;
         let whole_calls =
-            mode.scope == Scope::Total || function.wall_ns.own == function.wall_ns.total;
+            mode.scope == Scope::Total || (wall.own == wall.total && wall.without_self == 0);
         match self {
             Self::Calls if mode.counts_calls() => Some(function.known_calls()? as f64),
             Self::Calls => rate(function.known_calls()?, seconds),
@@ -97,28 +98,37 @@ impl Column {
     }
 
     pub fn text(&self, function: &Function, mode: Mode, seconds: f64) -> Option<String> {
-        let value = self.value(function, mode, seconds)?;
-        let is_scaled = |totals: Option<&Totals>| {
-            mode.per_second
-                && (function.is_estimate() || totals.is_some_and(|t| t.calls < function.calls))
+        let (quality, scope) = (function.calls_quality(), mode.scope);
+        let value = match self.value(function, mode, seconds) {
+            None if *self == Self::Calls && quality == Quality::AtLeast => 0.0,
+            value => value?,
         };
-        let mark = match self {
-            Self::Calls if function.is_estimate() => "~",
-            Self::Time if is_scaled(None) => "~",
-            Self::Time if function.too_short() => "*",
-            Self::CpuTime if is_scaled(Some(&function.cpu_ns)) => "~",
-            Self::Event(name) if is_scaled(function.events.get(name)) => "~",
-            _ => "",
+        let sum_mark = |totals: &Totals| {
+            let measured = totals.calls_in(scope).min(function.calls);
+            mark(sum_quality(quality, measured < function.estimated_calls))
         };
-        let number = match self {
-            Self::Calls if mode.counts_calls() && value < 1000.0 => value.to_string(),
-            Self::Calls => units::amount(value),
-            Self::Time | Self::CpuTime | Self::Median | Self::Tail => units::nanoseconds(value),
-            Self::Event(name) => units::event_amount(name, value),
-            Self::Ratio(ratio) => ratio_text(ratio, value),
-            Self::OnCpu | Self::Coverage => units::percent(value),
+        let time = |totals: &Totals| match mode.per_second {
+            true => Some(time_text(sum_mark(totals), value)),
+            false => mean_time(totals.measured().as_ref(), scope, function.too_short()),
         };
-        Some(format!("{mark}{number}"))
+        let event = |name: &str| function.events.get(name)?.measured();
+        match self {
+            Self::Calls if mode.counts_calls() && value < 1000.0 => {
+                Some(format!("{}{value}", mark(quality)))
+            }
+            Self::Calls => Some(format!("{}{}", mark(quality), units::amount(value))),
+            Self::Time => time(&function.wall_ns),
+            Self::CpuTime => time(&function.cpu_ns),
+            Self::Event(name) if !mode.per_second => mean_event(name, event(name).as_ref(), scope),
+            Self::Event(name) if units::is_clock(name) => time(function.events.get(name)?),
+            Self::Event(name) => {
+                let sign = sum_mark(function.events.get(name)?);
+                Some(format!("{sign}{}", units::amount(value)))
+            }
+            Self::Ratio(ratio) => mean_ratio(ratio, event, scope),
+            Self::Median | Self::Tail => Some(units::nanoseconds(value)),
+            Self::OnCpu | Self::Coverage => Some(units::percent(value)),
+        }
     }
 }
 
@@ -131,8 +141,7 @@ impl Mode {
         match (self.per_second, self.scope) {
             (false, scope) => totals.per_call(scope),
             (true, scope) if totals.per_call(scope).is_none() => None,
-            (true, Scope::Total) => rate(totals.estimated, seconds),
-            (true, Scope::Own) => rate(totals.estimated_self, seconds),
+            (true, scope) => rate(totals.estimate(scope), seconds),
         }
     }
 }

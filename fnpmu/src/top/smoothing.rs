@@ -1,18 +1,25 @@
 //! Smooths the rates of functions that the budget probes only in short windows.
 //!
-//! One interval can hold none of a function's windows, and the next then has the estimate for both.
-//! So such a function is shown over a stretch: the time from the end of one window that saw calls
-//! to the end of the next.
+//! One interval can hold none of a function's windows. It then has no per-call values, and its
+//! count may wait for the next window. So what it lacks is taken from a stretch: the time from the
+//! end of one window that saw calls to the end of the next.
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::row_id::RowId;
-use crate::model::{Function, Interval, Snapshot};
+use crate::model::{Function, Interval, Quality, Snapshot};
 
-/// For each function whose numbers are estimates, its latest stretch that saw calls.
-pub type Stretches = HashMap<RowId, Arc<Function>>;
+/// For each function that is partly probed, its latest stretch that saw calls.
+pub type Stretches = HashMap<RowId, Stretch>;
+
+#[derive(Debug)]
+pub struct Stretch {
+    function: Arc<Function>,
+    /// Whether the stretch gives the rate too, because the interval's count is not of its own time.
+    gives_rate: bool,
+}
 
 #[derive(Debug, Default)]
 pub struct Smoother(HashMap<RowId, Track>);
@@ -42,8 +49,9 @@ impl Smoother {
         let functions = old.iter().flat_map(|old| &old.functions);
         let before =
             LazyCell::new(|| HashMap::<_, _>::from_iter(functions.map(|it| (it.key(), it))));
+        let mut stretches = Stretches::new();
         for (now, growth) in new.functions.iter().zip(&interval.functions) {
-            if !growth.is_estimate() {
+            if !growth.is_partly_probed() {
                 continue;
             }
             let id = RowId::of(now);
@@ -59,6 +67,17 @@ impl Smoother {
             if growth.calls > 0 || growth.probed_ns > 0 {
                 track.stretch = Arc::new(now.since(&track.start));
             }
+            let has_waited = || {
+                let old = before.get(&now.key());
+                old.is_some_and(|old| old.uncertainty.is_some_and(|it| it.is_waiting))
+            };
+            let stretch = Stretch {
+                function: Arc::clone(&track.stretch),
+                // A daemon of release 0.1.0 always adds a gap's calls with the next window.
+                gives_rate: growth.calls_quality() == Quality::Estimate
+                    && (now.uncertainty.is_none() || has_waited()),
+            };
+            stretches.insert(id, stretch);
             self.0.insert(id, track);
         }
         // A whole run needs no smoothing. Each snapshot of a fleet is a whole run, and must not be
@@ -66,24 +85,34 @@ impl Smoother {
         if old.is_none() {
             return Stretches::new();
         }
-        let stretch = |(id, track): (&RowId, &Track)| (*id, Arc::clone(&track.stretch));
-        self.0.iter().map(stretch).collect()
+        stretches
     }
 }
 
-/// Replaces each estimated function with its stretch, scaled to the interval. Drops and states are
-/// kept.
+/// Fills in what each partly probed function's interval lacks. Drops and states are kept.
 pub fn smooth(interval: &mut Interval, stretches: &Stretches) {
-    for function in interval.functions.iter_mut().filter(|f| f.is_estimate()) {
-        if let Some(stretch) = stretches.get(&RowId::of(function)) {
-            *function = Function {
-                in_flight: function.in_flight,
-                cut_calls: function.cut_calls,
-                dropped: std::mem::take(&mut function.dropped),
-                notes: std::mem::take(&mut function.notes),
-                ..Function::clone(stretch)
-            };
-            function.prorate(interval.duration_ns);
+    for function in interval
+        .functions
+        .iter_mut()
+        .filter(|it| it.is_partly_probed())
+    {
+        let Some(stretch) = stretches.get(&RowId::of(function)) else {
+            continue;
+        };
+        let mut smoothed = match stretch.gives_rate || function.calls == 0 {
+            true => Function::clone(&stretch.function),
+            false => continue,
+        };
+        match stretch.gives_rate {
+            true => smoothed.prorate(interval.duration_ns),
+            false => smoothed.take_count_of(function),
         }
+        *function = Function {
+            in_flight: function.in_flight,
+            cut_calls: function.cut_calls,
+            dropped: std::mem::take(&mut function.dropped),
+            notes: std::mem::take(&mut function.notes),
+            ..smoothed
+        };
     }
 }

@@ -1,5 +1,6 @@
 //! The budget on real probes. What it costs in time is measured by `cargo xtask bench`.
 
+use crate::levels::assert_honest;
 use crate::rig::{Process, Report, Row, assert_near, compile, fnpmu, run};
 
 /// Runs the load at the default budget, and returns its own counts beside fnpmu's.
@@ -33,12 +34,6 @@ fn coverage(row: Row) -> f64 {
     row.json["coverage"].as_f64().unwrap()
 }
 
-#[track_caller]
-fn assert_range_holds(row: Row, calls: f64) {
-    let [low, high] = [0, 1].map(|end| row.json["estimated_calls_range"][end].as_f64().unwrap());
-    assert!(low <= calls && calls <= high, "{calls} calls: {row}");
-}
-
 fn turning_hot(multi: bool) {
     let (truth, report) = under_budget(
         &["turning", "5", "0"],
@@ -56,17 +51,17 @@ fn turning_hot(multi: bool) {
     // Fully probed while it was quiet, and hardly at all afterwards.
     assert!((0.4..0.8).contains(&coverage(work)), "{work}");
     assert!((work.calls() as f64) < truth[0] / 10.0, "{work}");
-    assert_range_holds(work, truth[0]);
+    assert_honest(work, truth[0] as u64);
 }
 
 #[test]
-#[ignore = "needs root and idle-cpu: run cargo xtask test"]
+#[ignore = "needs root: run cargo xtask test"]
 fn a_function_that_turns_hot_gets_windows_and_its_quiet_neighbour_stays_exact() {
     turning_hot(true);
 }
 
 #[test]
-#[ignore = "needs root and idle-cpu: run cargo xtask test"]
+#[ignore = "needs root: run cargo xtask test"]
 fn so_it_does_on_perf_event_uprobes() {
     turning_hot(false);
 }
@@ -168,6 +163,6 @@ fn hits_on_a_borrowed_return_are_not_estimated_as_calls() {
     let flags = ["-f", "forwards", "--exit-probe", "ret"];
     let (_, report) = under_budget(&["busy", "2", "0"], &flags, true);
     let forwards = report.function("forwards");
-    assert!(coverage(forwards) < 0.5, "{forwards}");
     assert_eq!(forwards.number("estimated_calls"), 0, "{forwards}");
+    assert_eq!(forwards.text("calls_quality"), "exact", "{forwards}");
 }

@@ -42,7 +42,7 @@ fn a_check_counts_series_and_places_errors() {
         format!("events: page-faults\ntargets:\n- exe: {name}\n  functions: ['{name}:f*r*t*']\n");
     let report = check(&good).success().stdout;
     assert!(
-        report.contains("2 functions, 1 event, 42 series"),
+        report.contains("2 functions, 1 event, 47 series"),
         "{report}"
     );
     check(&good.replace("functions", "fuctions"))
@@ -265,9 +265,9 @@ fn splits_add_up_and_caps_count_their_overflow() {
         .0
         .keys()
         .filter(|series| series.contains("function=\""));
-    assert_eq!(series.count(), 34, "{metrics}");
+    assert_eq!(series.count(), 38, "{metrics}");
     assert_eq!(metrics.all("calls_total", ""), [rounds + 130.0; 2]);
-    metrics.expect("dropped_series", "", 17.0);
+    metrics.expect("dropped_series", "", 19.0);
     let log = daemon.process.interrupt().success().stderr;
     for warning in ["count as (other)", "max_series is 40"] {
         assert_eq!(log.matches(warning).count(), 1, "{log}");

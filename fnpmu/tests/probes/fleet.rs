@@ -107,6 +107,14 @@ fn prometheus(scratch: &Scratch, port: u16, scraped: [u16; 3]) -> Process {
     process
 }
 
+/// Whether any daemon has said, within the window, that its count of calls is not exact.
+fn has_estimate(port: u16) -> bool {
+    let query = format!("max(max_over_time(fnpmu_calls_relative_error[{WINDOW_SECONDS}s]))");
+    let reply = get(port, "/api/v1/query", &[("query", &query)]).unwrap();
+    let reply: serde_json::Value = serde_json::from_str(&reply).unwrap();
+    reply["data"]["result"][0]["value"][1].as_str().unwrap() != "0"
+}
+
 /// The figures in one row of the view. They are found by counting the words after the row's name,
 /// in which the unit of a time is a word of its own.
 struct Shown {
@@ -210,7 +218,8 @@ fn the_view_agrees_with_the_workloads_of_unequally_probed_hosts() {
     };
     wait_for("the sum of all hosts", &|text, all| {
         let sum = Shown::in_list("handle_request", text)?;
-        Some(text.contains("web on 3 hosts") && sum.is_estimate && sum.agrees_with(all.iter()))
+        let is_marked = sum.is_estimate == has_estimate(port) && sum.coverage < 100.0;
+        Some(text.contains("web on 3 hosts") && is_marked && sum.agrees_with(all.iter()))
     });
     screen.press(&["Enter"]);
     wait_for("each host and build", &|text, all| {

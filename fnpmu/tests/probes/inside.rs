@@ -68,14 +68,11 @@ fn a_function_that_cannot_be_probed_is_refused() {
 /// Returns how much of the time `outer` was probed.
 fn estimate_under_the_budget(spins: &str) -> f64 {
     let program = compile("inside/busy.c", &[]);
-    // Detaching can put the budget in debt for up to 8 s, and no window opens until that is repaid.
     let mut target = Process::ready(&program, &["12", spins]);
     let pid = target.pid().to_string();
     let mut command = fnpmu(&[
         "stat", "--json", "-p", &pid, "-f", "spin", "--inside", "outer",
     ]);
-    // At 1%, a debug build on a busy machine can spend nearly the whole run repaying its detaches.
-    command.args(["--max-overhead=3%", "--max-host-overhead=off"]);
     let mut stat = Process::spawn(command.args(["-e", "page-faults"]));
     stat.stderr_line("measuring");
     target.go();
@@ -97,7 +94,7 @@ fn a_hot_function_inside_a_quiet_one_is_estimated() {
 }
 
 #[test]
-#[ignore = "needs root and idle-cpu: run cargo xtask test"]
+#[ignore = "needs root: run cargo xtask test"]
 fn so_it_is_when_both_are_hot() {
     assert!(estimate_under_the_budget("1") < 0.9);
 }

@@ -33,6 +33,7 @@ mod hunt_fleeting;
 mod inside;
 mod install;
 mod launch;
+mod levels;
 mod losing;
 mod memcached;
 mod names;

@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::process::Command;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use crate::config_rig::{Daemon, Metrics, stop, worker};
 use crate::rig::{Process, Scratch, run};
@@ -108,7 +108,7 @@ fn nothing_leaks_falls_or_is_lost() {
                     && it.0["process_open_fds"] <= most_descriptors
             });
             let sample = Sample {
-                memory_mib: metrics.0["process_resident_memory_bytes"] / f64::from(1 << 20),
+                memory_mib: anonymous_mib(daemon.process.pid()),
                 descriptors: metrics.0["process_open_fds"],
             };
             if samples.len().is_multiple_of(10) {
@@ -178,9 +178,18 @@ fn stall(port: u16, while_asking: bool) -> TcpStream {
     client
 }
 
+/// The resident memory that a process has allocated. Its code is left out, since that is read in
+/// whenever a part of it first runs, such as the budget's.
+fn anonymous_mib(pid: u32) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let (_, rest) = status.split_once("RssAnon:").unwrap();
+    let kib: f64 = rest.split_whitespace().next().unwrap().parse().unwrap();
+    kib / 1024.0
+}
+
 /// Checks the counters that every configuration has, and returns how often.
 fn scrape_until(ended: &Receiver<()>, port: u16, pause: Duration) -> usize {
-    let (mut highest, mut scrapes) = (HashMap::new(), 0);
+    let (mut highest, mut scrapes) = (HashMap::<String, f64>::new(), 0);
     let is_kept = |series: &str| {
         let comes_and_goes = ["extra", "second\"", "third", "fourth", "context-switches"];
         series.contains("_total") && !comes_and_goes.iter().any(|word| series.contains(word))
@@ -192,7 +201,9 @@ fn scrape_until(ended: &Receiver<()>, port: u16, pause: Duration) -> usize {
         // A function's first call replaces its zero with series that have split labels.
         now.retain(|series, value| is_kept(series) && *value > 0.0);
         for (series, before) in &highest {
-            let now = now.get(series);
+            // Under a budget, `self` is absent while no recent call has one.
+            let may_pause = series.starts_with("fnpmu_self_events_total{target=\"visitor\"");
+            let now = now.get(series).or(may_pause.then_some(before));
             assert!(
                 now >= Some(before),
                 "{series} fell from {before} to {now:?}"

@@ -38,9 +38,9 @@ pub fn run(
             .copied()
             .filter(|test| test.executable == index);
         let (serial, parallel): (Vec<_>, Vec<_>) =
-            own.partition(|test| test.uses(Resource::RealPmu) || test.uses(Resource::IdleCpu));
+            own.partition(|test| test.uses(Resource::RealPmu));
         tally.add(run_as_root(executable, &parallel, &[], &variables)?);
-        // In parallel, these would take each other's hardware counters or CPUs.
+        // In parallel, these would take each other's hardware counters.
         let one_at_a_time = ["--test-threads=1"];
         tally.add(run_as_root(
             executable,

@@ -38,8 +38,6 @@ pub enum Resource {
     #[value(name = "g++")]
     Gxx,
     Httpd,
-    /// No other test runs meanwhile.
-    IdleCpu,
     InstalledCopy,
     Libc6Dbg,
     Libpfm4,

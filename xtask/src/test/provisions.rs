@@ -108,7 +108,6 @@ impl<'a> Provisions<'a> {
             Resource::Libpfm4 => setup::packages(&["libpfm4"]),
             Resource::Lld => setup::packages(&["lld-22"]),
             Resource::Memcached => self.build_server(&servers::MEMCACHED),
-            Resource::IdleCpu => Ok(()),
             Resource::Mold => setup::packages(&["mold"]),
             Resource::Node => self.find_node(),
             Resource::Openssl => setup::packages(&["openssl"]),

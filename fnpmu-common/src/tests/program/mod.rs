@@ -7,7 +7,7 @@ use super::machine::{CONTEXTS, Machine};
 use super::model::{Completed, Model, Moment, Span};
 use super::passes::Passes;
 use super::script::{Action, ENCLOSING, FUNCTIONS, Room, Script, THREADS};
-use crate::{Control, DropReason, EventIndex, FunctionId, Probe};
+use crate::{Control, DropReason, EventIndex, FunctionId, FunctionState, Probe, Window};
 
 struct Call {
     function: u32,
@@ -33,6 +33,7 @@ struct Program {
     /// Each call comes from a site of its own.
     call_sites: u64,
     recorded_entries: u64,
+    counted_entries: u64,
 }
 
 /// Panics where the accounting differs from the model.
@@ -48,6 +49,7 @@ pub fn perform(script: &Script) -> &'static Machine {
         attached: [true; _],
         call_sites: 1,
         recorded_entries: 0,
+        counted_entries: 0,
     };
     let control = &program.machine.maps.control;
     control.slow_interval.set(script.slowest.into());
@@ -81,7 +83,17 @@ impl Program {
             }
             (Action::ToggleEvent(event), _) => self.toggle_event(event),
             (Action::ToggleProbes { function }, _) => self.toggle_probes(function),
-            (Action::OpenWindow { function, ns }, _) => self.reset_window(function, Some(ns)),
+            (
+                Action::Lower {
+                    function,
+                    is_counted,
+                },
+                _,
+            ) => {
+                let counted = FunctionState::COUNTED * u64::from(is_counted);
+                self.set_flags(function, FunctionState::WINDOWED | counted);
+            }
+            (Action::ToggleWindow, _) => self.toggle_window(),
             (Action::EndInterval, _) => self.model.end_interval(machine),
             (_, None) => {}
             (Action::Burst { function, times }, _) => {
@@ -202,8 +214,11 @@ impl Program {
         );
         let mut entry = trapped.then(|| self.around(context, || crate::enter(machine, hit)));
         entry.take_if(|_| machine.maps.refused_entries() > refused);
-        let until_ns = machine.maps.functions[function as usize].until_ns.get();
-        entry.take_if(|entry| until_ns != 0 && entry.ns >= until_ns);
+        let state = &machine.maps.functions[function as usize];
+        let is_closed = machine.maps.window.remainder.get() == Window::CLOSED;
+        let unmeasured = entry.take_if(|_| state.has(FunctionState::WINDOWED) && is_closed);
+        self.counted_entries +=
+            u64::from(unmeasured.is_some() && state.has(FunctionState::COUNTED));
         entry.take_if(|_| !self.counts(context, function));
         self.recorded_entries += u64::from(entry.is_some());
         let entry = entry.map(|entry| self.as_entry(entry));
@@ -346,16 +361,26 @@ impl Program {
 
     fn toggle_probes(&mut self, function: u32) {
         self.attached[function as usize] ^= true;
-        self.reset_window(function, None);
+        self.set_flags(function, 0);
     }
 
-    fn reset_window(&mut self, function: u32, window_ns: Option<u64>) {
+    fn toggle_window(&self) {
+        self.machine.work(1);
+        let window = &self.machine.maps.window;
+        window.opened_ns.set(self.machine.state.borrow().now_ns);
+        window
+            .remainder
+            .set(Window::CLOSED - window.remainder.get());
+    }
+
+    /// Changes a function's level, and discards its open calls.
+    fn set_flags(&mut self, function: u32, flags: u64) {
         // Calls that are open began strictly before this.
         self.machine.work(1);
         let now_ns = self.machine.state.borrow().now_ns;
         let state = &self.machine.maps.functions[function as usize];
         state.from_ns.set(now_ns);
-        state.until_ns.set(window_ns.map_or(0, |ns| now_ns + ns));
+        state.flags.set(flags | FunctionState::TALLIED);
         state.ended.set(state.begun.get());
         for call in self.stacks.iter_mut().flatten() {
             call.entry.take_if(|_| call.function == function);
@@ -374,7 +399,7 @@ impl Program {
             self.end_thread(thread);
         }
         self.attached[ENCLOSING as usize] = true;
-        self.reset_window(ENCLOSING, None);
+        self.set_flags(ENCLOSING, 0);
         let thread = THREADS - 1;
         for goroutine in THREADS..CONTEXTS {
             self.schedule(thread, Some(goroutine), false);
@@ -400,6 +425,12 @@ impl Program {
                 row.calls.get() + dropped(DropReason::Unwound) + dropped(DropReason::Detached);
         }
         assert_eq!(accounted + self.passes_left as u64, self.recorded_entries);
+        let rows = maps.rows.values.borrow();
+        let counted: u64 = rows
+            .values()
+            .map(|row| crate::unpair(&row.recursive_and_counted, [0; 2])[1])
+            .sum();
+        assert_eq!(counted, self.counted_entries);
         for state in &maps.functions {
             assert_eq!(state.begun, state.ended, "a window would stay open");
         }

@@ -13,14 +13,15 @@ use fnpmu_common::{CPU, EventIndex, MAX_EVENTS};
 use self::pause::StopRequests;
 use self::work::Timers;
 pub use self::work::{Wake, wait};
-use super::budget::WatchBudget;
 use super::calibrate::calibrate;
 use super::event_layout::EventLayout;
 use super::executor::Executor;
 use super::host;
 use super::job::{Job, TargetSpec};
+use super::prices::{self, SwitchTime};
 use super::rewrites::Rewrites;
 use super::targets::{Shared, Target};
+use super::watch_budget::WatchBudget;
 use crate::event::{self, Event, Selection, Source};
 use crate::kernel::counter::{Counters, WatchTarget, online_cpus};
 use crate::kernel::sideband::SidebandEvents;
@@ -62,12 +63,17 @@ fn measure_costs(
     instance: &mut Instance,
     counters: &mut Counters,
     events: &[Event],
+    unhooked: SwitchTime,
     links: &mut Vec<Link>,
 ) -> Result<EventLayout> {
     let names = events.iter().map(|event| event.name.clone());
+    let costs = calibrate(instance, counters, events, links)?;
+    let prices = prices::measure(costs[CPU].unwrap_or_default().per_hit(), unhooked)?;
+    tracing::debug!("calibrated {prices:?}");
     Ok(EventLayout {
         events: EventIndex::all().zip(names).collect(),
-        costs: calibrate(instance, counters, events, links)?,
+        costs,
+        prices,
     })
 }
 
@@ -77,6 +83,7 @@ impl Collector {
         privilege::require()?;
         raise_file_limit();
         let mut objects = Objects::new(job.debug_dirs.clone(), job.download);
+        let unhooked = SwitchTime::measure()?;
         let (events, mut counters) = open_counters(job, &mut objects)?;
         let mut shared = Shared {
             executor: Executor::start()?,
@@ -98,12 +105,14 @@ impl Collector {
             if layout.is_none() {
                 let mut links = Vec::new();
                 let instance = &mut target.instance;
-                let measured = measure_costs(instance, &mut counters, &events, &mut links);
+                let measured =
+                    measure_costs(instance, &mut counters, &events, unhooked, &mut links);
                 shared.executor.close(links);
                 layout = Some(measured?);
             }
             targets.push(target);
         }
+        shared.executor.set_switch_counters(counters.of_switches()?);
         let mut collector = Self {
             targets,
             counters,

@@ -26,6 +26,7 @@ struct ThreadRow {
     name: [u8; 16],
     selected: bool,
     is_region: bool,
+    is_leaf: bool,
     sums: Sums,
     /// What to subtract from `sums`: calls from before the function's totals started over, and
     /// what its quantities held of other events before a reload.
@@ -40,7 +41,7 @@ impl ThreadRow {
     fn since(&self, earlier: &Sums) -> Sums {
         let mut sums = self.sums.since(earlier);
         sums.passes = if self.is_region { sums.calls } else { 0 };
-        sums
+        if self.is_leaf { sums.of_leaf() } else { sums }
     }
 
     fn start_over(&mut self) {
@@ -190,6 +191,7 @@ impl Drain {
                 name,
                 selected,
                 is_region: false,
+                is_leaf: false,
                 sums: Sums::default(),
                 excess: None,
             };
@@ -200,9 +202,10 @@ impl Drain {
             })
         });
         let seen = &mut live.seen;
-        let before = std::mem::replace(&mut seen.sums, Sums::of(row));
+        let now = Sums::of(row, &seen.sums);
+        let before = std::mem::replace(&mut seen.sums, now);
         match totals.get_mut(key.function) {
-            Some(entry) => seen.is_region = entry.is_region,
+            Some(entry) => (seen.is_region, seen.is_leaf) = (entry.is_region, entry.is_leaf()),
             // The probes of a closed function fire until they are detached.
             None => seen.start_over(),
         }

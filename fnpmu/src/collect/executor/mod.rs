@@ -4,7 +4,9 @@
 //! for a slow reader. So the collector only sends work here, one small batch at a time, and the
 //! budgets get their turn between any two batches.
 
+mod machine;
 mod probes;
+mod usage;
 mod worker;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -16,8 +18,9 @@ use rustix::event::{EventfdFlags, eventfd};
 
 pub use self::probes::TargetProbes;
 use self::worker::Worker;
-use super::budget::BudgetStatus;
 use crate::binary::Inode;
+use crate::budget::BudgetStatus;
+use crate::kernel::counter::SwitchCounters;
 use crate::kernel::{Detach, Guards, Instance, Link, before_fatal_signal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,6 +109,12 @@ impl Executor {
         self.mailbox.send(move |worker| worker.add(id, target));
         let mailbox = self.mailbox.clone();
         Ok(TargetHandle { id, mailbox })
+    }
+
+    /// Lets the executor pause `counters` while no target has its switch hook on.
+    pub fn set_switch_counters(&self, counters: SwitchCounters) {
+        self.mailbox
+            .send(|worker| worker.switch_counters = counters);
     }
 
     /// Closes links that belong to no target, such as those of the calibration.

@@ -8,11 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::probes::{Attacher, TargetProbes, Tools, Work};
+use super::machine::{Attached, Attacher, State, Tools};
+use super::probes::TargetProbes;
 use super::{Mailbox, Message, TargetId, Waker};
-use crate::collect::budget::Governor;
+use crate::budget::Governor;
 use crate::collect::links::{Inodes, Links};
 use crate::collect::placement::File;
+use crate::kernel::counter::SwitchCounters;
 use crate::kernel::{Alarm, Guards, Instance, Link, LinkCloser, Urgency, monotonic_ns};
 
 /// The thread runs above ordinary work, so that a busy target cannot starve its budget.
@@ -22,7 +24,7 @@ pub(super) struct Target {
     links: Links<Link>,
     governor: Governor,
     tools: Tools,
-    work: Work,
+    state: State,
     alarm: Alarm,
     /// When the budget is next due, unless its alarm rings first.
     due_ns: Option<u64>,
@@ -38,13 +40,13 @@ impl Target {
         let shared_state = Arc::clone(&instance.maps.shared_state);
         Ok(Self {
             links: Links::default(),
-            governor: Governor::new(Arc::clone(&shared_state)),
+            governor: Governor::new(monotonic_ns(), fastrand::u64(..)),
             tools: Tools {
                 prober: instance.prober.clone(),
                 guards,
                 shared_state,
             },
-            work: Work::default(),
+            state: State::default(),
             alarm: alarm.context("these programs have a budget already")?,
             due_ns: None,
             closing: 0,
@@ -57,6 +59,7 @@ pub(super) struct Worker {
     targets: BTreeMap<TargetId, Target>,
     pub inodes: Inodes,
     pub closer: LinkCloser,
+    pub switch_counters: SwitchCounters,
     mailbox: Mailbox,
     progress: Waker,
     /// Whether the collector wants to hear of the next link that has closed.
@@ -70,6 +73,7 @@ impl Worker {
             targets: BTreeMap::new(),
             inodes: Inodes::default(),
             closer: LinkCloser::default(),
+            switch_counters: SwitchCounters::default(),
             mailbox,
             progress,
             is_awaited: false,
@@ -119,6 +123,9 @@ impl Worker {
     }
 
     pub fn add(&mut self, id: TargetId, target: Target) {
+        if let Err(error) = self.switch_counters.set_paused(false) {
+            tracing::warn!("{error:#}");
+        }
         self.targets.insert(id, target);
     }
 
@@ -128,6 +135,8 @@ impl Worker {
         id: TargetId,
         work: impl FnOnce(&mut TargetProbes) -> T,
     ) -> Option<T> {
+        let mut others = self.targets.iter().filter(|(other, _)| **other != id);
+        let is_alone = others.all(|(_, target)| target.state.is_unhooked);
         let target = self.targets.get_mut(&id)?;
         let mailbox = &self.mailbox;
         let closer = &mut self.closer;
@@ -144,14 +153,18 @@ impl Worker {
             close: &mut close,
             backlog,
         };
-        let mut probes = TargetProbes::new(
-            &mut target.governor,
-            &mut target.due_ns,
-            &mut target.links,
-            attacher,
-            &mut self.inodes,
-            &mut target.work,
-        );
+        let mut probes = TargetProbes {
+            governor: &mut target.governor,
+            due_ns: &mut target.due_ns,
+            attached: Attached {
+                links: &mut target.links,
+                attacher,
+                inodes: &mut self.inodes,
+                state: &mut target.state,
+                switch_counters: is_alone.then_some(&mut self.switch_counters),
+                began_ns: None,
+            },
+        };
         Some(work(&mut probes))
     }
 
@@ -159,7 +172,7 @@ impl Worker {
         self.inodes.closed(file);
         if let Some(target) = self.targets.get_mut(&id) {
             target.closing -= 1;
-            target.work.add(cpu_ns);
+            target.state.attach_ns += cpu_ns;
         }
         let mut is_news = std::mem::take(&mut self.is_awaited);
         for target in self.targets.values_mut() {

@@ -17,8 +17,10 @@ use fnpmu_common::FunctionId;
 
 use super::inodes::Inodes;
 use super::set::{LinkSet, Probes, Reach, SetId};
+use crate::budget::Probing;
 use crate::collect::placement::{File, Placement, Point};
-use crate::kernel::Guard;
+use crate::kernel::{Guard, ProbeScope};
+use crate::model::Level;
 
 pub type ByFunction = BTreeMap<FunctionId, Vec<Arc<Placement>>>;
 
@@ -46,7 +48,7 @@ pub struct Goal<'a> {
     /// How many placements a new set may have. `None` is no limit.
     pub set_size: Option<usize>,
     pub inodes: &'a Inodes,
-    pub is_hot: &'a dyn Fn(FunctionId) -> bool,
+    pub probing: &'a Probing<'a>,
     /// Whether a function has had a gap in any process of the scope.
     pub has_gap: &'a dyn Fn(FunctionId) -> bool,
 }
@@ -62,14 +64,54 @@ impl Goal<'_> {
         placements.filter(|placement| may_attach(placement, self.inodes))
     }
 
-    /// The placements of `function` that are to be attached all the time.
-    fn steady(&self, function: FunctionId) -> impl Iterator<Item = &Arc<Placement>> {
-        let is_quiet = !(self.is_hot)(function);
-        self.of(function).filter(move |_| is_quiet)
+    /// The placements of `function`, with the exits that the budget has chosen.
+    fn chosen(&self, function: FunctionId) -> impl Iterator<Item = Arc<Placement>> {
+        let spares_callees = (self.probing.spares_callees)(function);
+        self.of(function)
+            .map(move |placement| match spares_callees {
+                true => placement.sparing_callees(),
+                false => Arc::clone(placement),
+            })
+    }
+
+    /// The probes of `function` that are to be attached all the time.
+    fn steady(&self, function: FunctionId) -> impl Iterator<Item = Arc<Placement>> {
+        let level = (self.probing.level)(function);
+        self.chosen(function).filter_map(move |whole| match level {
+            Level::Full => Some(whole),
+            Level::Counted => Some(whole.part(true)),
+            Level::Sampled => None,
+        })
+    }
+
+    /// The other probes of `function`, if a window is attached in this scope.
+    fn windowed(&self, function: FunctionId) -> impl Iterator<Item = Arc<Placement>> {
+        let is_here = self
+            .probing
+            .window
+            .is_some_and(|class| match self.reach.scope {
+                ProbeScope::Process { pid, .. } => class.contains(pid),
+                ProbeScope::AllProcesses => true,
+            });
+        let level = is_here.then(|| (self.probing.level)(function));
+        self.chosen(function).filter_map(move |whole| match level? {
+            Level::Full => None,
+            Level::Counted => Some(whole.part(false)),
+            Level::Sampled => Some(whole),
+        })
+    }
+
+    fn needs_hooks(&self) -> bool {
+        let is_measured = |id| {
+            let is_full = (self.probing.level)(id) == Level::Full;
+            self.probing.window.is_some() || self.probing.has_steady_hooks && is_full
+        };
+        let mut placements = self.placements.keys().flat_map(|id| self.of(*id));
+        !self.hooks.is_empty() && placements.any(|it| it.is_go() && is_measured(it.function))
     }
 
     fn keeps(&self, member: &Arc<Placement>) -> bool {
-        self.steady(member.function).any(|it| it == member)
+        self.steady(member.function).any(|it| it == *member)
     }
 
     /// Whether the function of `member` goes on in the same file, with these probes or others.
@@ -87,10 +129,11 @@ impl Goal<'_> {
                     && !(set.is_unbounded && is_too_large)
                     && members.iter().all(|member| self.keeps(member))
             }
-            // A window is short, so it is never renewed. It only ends early.
-            Probes::Window(_, members) => members
-                .iter()
-                .all(|member| self.of(member.function).any(|it| it == member)),
+            Probes::Window(members) => {
+                let is_wanted =
+                    |old: &Arc<Placement>| self.windowed(old.function).any(|it| it == *old);
+                set.reach == self.reach && members.iter().all(is_wanted)
+            }
             Probes::Hooks(points) => is_sound && self.hooks.contains(points),
             Probes::Guard(guard) => is_sound && self.guards.contains(guard),
         }
@@ -106,8 +149,43 @@ impl Goal<'_> {
         missing.map(|probes| attach(probes, Vec::new())).collect()
     }
 
-    fn all_hooks(&self) -> Vec<Probes> {
-        self.hooks.iter().cloned().map(Probes::Hooks).collect()
+    fn attach_hooks(&self, sets: &[LinkSet]) -> Vec<Step> {
+        let hooks = self.hooks.iter().cloned().map(Probes::Hooks);
+        match self.needs_hooks() {
+            true => self.attach_missing(sets, hooks.collect()),
+            false => Vec::new(),
+        }
+    }
+
+    fn detach_hooks(&self, sets: &[LinkSet]) -> impl Iterator<Item = Step> {
+        let hooks = sets
+            .iter()
+            .filter(|it| matches!(it.probes, Probes::Hooks(_)));
+        let unneeded = hooks.filter(|set| !(self.stays(set) && self.needs_hooks()));
+        unneeded.map(|set| self.detach(set))
+    }
+
+    /// Replaces the window's sets by those that it should have. The budget discards the open calls
+    /// of their functions itself.
+    fn renew_window(&self, sets: &[LinkSet]) -> Vec<Step> {
+        let windows = sets
+            .iter()
+            .filter(|it| matches!(it.probes, Probes::Window(_)));
+        let (staying, leaving): (Vec<_>, Vec<_>) = windows.partition(|set| self.stays(set));
+        let detach = |set: &&LinkSet| Step::Detach {
+            set: set.id,
+            interrupted: Vec::new(),
+        };
+        let mut steps = Vec::from_iter(leaving.iter().map(detach));
+        if self.probing.window.is_some() {
+            let attached: HashSet<_> = staying.iter().flat_map(|it| it.probes.members()).collect();
+            let wanted = self.placements.keys().flat_map(|id| self.windowed(*id));
+            let missing = Vec::from_iter(wanted.filter(|it| !attached.contains(it)));
+            let other_tags = leaving.iter().map(|set| set.tag).collect();
+            steps
+                .extend((!missing.is_empty()).then(|| attach(Probes::Window(missing), other_tags)));
+        }
+        steps
     }
 
     fn attach_steady(&self, members: &[Arc<Placement>], other_tags: &[u64]) -> Vec<Step> {
@@ -132,41 +210,39 @@ fn attach(probes: Probes, other_tags: Vec<u64>) -> Step {
     Step::Attach { probes, other_tags }
 }
 
-fn is_go(set: &LinkSet) -> bool {
-    set.probes.members().iter().any(|member| member.is_go())
-}
-
 /// Returns the steps that leave `sets` holding exactly the goal, as far as the rules allow for now.
 pub fn diff(sets: &[LinkSet], goal: &Goal) -> Vec<Step> {
-    let (staying, leaving): (Vec<_>, Vec<_>) = sets.iter().partition(|set| goal.stays(set));
-    let has_successor = |set: &&&LinkSet| matches!(&set.probes, Probes::Steady(members) if members.iter().any(|it| goal.succeeds(it)));
-    let with_functions = leaving.iter().filter(|it| !it.probes.members().is_empty());
-    let (replaced, ended): (Vec<&&LinkSet>, Vec<_>) = with_functions.partition(has_successor);
+    let steady = || {
+        sets.iter()
+            .filter(|it| matches!(it.probes, Probes::Steady(_)))
+    };
+    let has_successor = |set: &&LinkSet| set.probes.members().iter().any(|it| goal.succeeds(it));
+    let leaving = steady().filter(|set| !goal.stays(set));
+    let (replaced, ended): (Vec<_>, Vec<_>) = leaving.partition(has_successor);
 
     let mut attached = HashMap::<FunctionId, Vec<&Arc<Placement>>>::new();
-    let steady = sets
-        .iter()
-        .filter(|it| matches!(it.probes, Probes::Steady(_)));
-    for member in steady.flat_map(|set| set.probes.members()) {
+    for member in steady().flat_map(|set| set.probes.members()) {
         attached.entry(member.function).or_default().push(member);
     }
-    let quiet = || goal.placements.keys().flat_map(|id| goal.steady(*id));
-    let is_attached = |it: &&Arc<Placement>| {
-        attached
-            .get(&it.function)
-            .is_some_and(|all| all.contains(it))
+    let wanted = goal.placements.keys().flat_map(|id| goal.steady(*id));
+    let is_attached = |it: &Arc<Placement>| {
+        let all = attached.get(&it.function);
+        all.is_some_and(|all| all.contains(&it))
     };
-    let missing: Vec<_> = quiet().filter(|it| !is_attached(it)).cloned().collect();
-    let needs_hooks = !goal.hooks.is_empty()
-        && (quiet().any(|it| it.is_go()) || staying.iter().any(|set| is_go(set)));
+    let missing: Vec<_> = wanted.filter(|it| !is_attached(it)).collect();
 
     // A set without successors may hold a function that has turned hot, so it goes first.
     let mut steps: Vec<_> = ended.iter().map(|set| goal.detach(set)).collect();
-    let mut supports: Vec<_> = goal.guards.iter().cloned().map(Probes::Guard).collect();
-    if needs_hooks {
-        supports.extend(goal.all_hooks());
-    }
-    steps.extend(goal.attach_missing(sets, supports));
+    let guards = goal.guards.iter().cloned().map(Probes::Guard);
+    steps.extend(goal.attach_missing(sets, guards.collect()));
+    steps.extend(goal.attach_hooks(sets));
+    // In a window, a counted function's exits go on before its entry.
+    let window_steps = goal.renew_window(sets);
+    let is_detaching = !(ended.is_empty() && replaced.is_empty())
+        || window_steps
+            .iter()
+            .any(|it| matches!(it, Step::Detach { .. }));
+    steps.extend(window_steps);
 
     let changing: HashSet<_> = missing.iter().map(|it| it.function).collect();
     let mut outgoing = Vec::new();
@@ -179,7 +255,7 @@ pub fn diff(sets: &[LinkSet], goal: &Goal) -> Vec<Step> {
         };
         steps.extend(whole.attach_steady(&kept, &[set.tag]));
         if members.iter().any(|it| changing.contains(&it.function)) {
-            outgoing.push(**set);
+            outgoing.push(*set);
         } else {
             steps.push(goal.detach(set));
         }
@@ -188,55 +264,25 @@ pub fn diff(sets: &[LinkSet], goal: &Goal) -> Vec<Step> {
     steps.extend(goal.attach_steady(&missing, &other_tags));
     steps.extend(outgoing.iter().map(|set| goal.detach(set)));
 
-    let is_detaching = !(ended.is_empty() && replaced.is_empty());
+    steps.extend(goal.detach_hooks(sets));
     let unneeded = sets.iter().filter(|set| match &set.probes {
-        Probes::Hooks(_) => !(needs_hooks && goal.stays(set)),
         // A program may have copied breakpoints until the very moment that they are gone.
         Probes::Guard(guard) => {
             let guarded = File(Arc::clone(&guard.guarded));
             !goal.stays(set) && !is_detaching && !goal.inodes.is_closing(&guarded)
         }
-        Probes::Steady(_) | Probes::Window(..) => false,
+        Probes::Steady(_) | Probes::Window(_) | Probes::Hooks(_) => false,
     });
     steps.extend(unneeded.map(|set| goal.detach(set)));
     steps
 }
 
-/// Returns the steps that attach a hot function, with the functions that enclose it. The budget
-/// discards their older calls itself.
-pub fn open_window(
-    sets: &[LinkSet],
-    goal: &Goal,
-    function: FunctionId,
-    enclosing: &[FunctionId],
-) -> Vec<Step> {
-    let functions = enclosing.iter().chain([&function]);
-    let members: Vec<_> = functions.flat_map(|id| goal.of(*id)).cloned().collect();
-    let mut steps = Vec::new();
-    if members.iter().any(|member| member.is_go()) {
-        steps = goal.attach_missing(sets, goal.all_hooks());
-    }
-    if !members.is_empty() {
-        steps.push(attach(Probes::Window(function, members), Vec::new()));
-    }
+/// Returns those steps of [`diff`] that concern the window and the hooks.
+pub fn toggle_window(sets: &[LinkSet], goal: &Goal) -> Vec<Step> {
+    let mut steps = goal.attach_hooks(sets);
+    steps.extend(goal.renew_window(sets));
+    steps.extend(goal.detach_hooks(sets));
     steps
-}
-
-/// Returns the steps that end the window of a hot function.
-pub fn close_window(sets: &[LinkSet], function: FunctionId) -> Vec<Step> {
-    let is_window = |set: &&LinkSet| matches!(set.probes, Probes::Window(id, _) if id == function);
-    let mut ending: Vec<_> = sets.iter().filter(is_window).collect();
-    if ending.iter().any(|set| is_go(set)) && !sets.iter().any(|it| !is_window(&it) && is_go(it)) {
-        let hooks = sets
-            .iter()
-            .filter(|it| matches!(it.probes, Probes::Hooks(_)));
-        ending.extend(hooks);
-    }
-    let detach = |set: &LinkSet| Step::Detach {
-        set: set.id,
-        interrupted: Vec::new(),
-    };
-    ending.into_iter().map(detach).collect()
 }
 
 /// Moves `admitted` towards `wanted` by at most `room` functions, so that the budget can act

@@ -17,6 +17,7 @@ use self::diff::{ByFunction, Goal, Step};
 pub use self::inodes::Inodes;
 pub use self::set::{LinkRequest, Reach};
 use self::set::{LinkSet, Probes, SetId};
+use crate::budget::Probing;
 use crate::collect::placement::{File, Placement, Point};
 use crate::kernel::{Guard, ProbeScope, Urgency};
 
@@ -90,7 +91,7 @@ pub struct Outcome {
 struct ScopeLinks {
     reach: Reach,
     wanted: ByFunction,
-    /// The part of `wanted` that has had its turn. It is attached, unless it is hot.
+    /// The part of `wanted` that has had its turn. It is attached as far as its level allows.
     admitted: ByFunction,
     hooks: Vec<Vec<Point>>,
     guards: Vec<Guard>,
@@ -146,8 +147,6 @@ impl<L> Default for Links<L> {
         }
     }
 }
-
-type IsHot<'a> = &'a dyn Fn(FunctionId) -> bool;
 
 impl<L> Links<L> {
     /// Sets what a scope should have. [`Self::advance`] does the work.
@@ -224,7 +223,7 @@ impl<L> Links<L> {
     /// Does one batch of work, and returns what it has done, or `None` if none is due.
     pub fn advance(
         &mut self,
-        is_hot: IsHot,
+        probing: &Probing,
         host: &mut Host<impl Kernel<Link = L>>,
     ) -> Option<(Scope, Outcome)> {
         let mut scopes = self.scopes.iter_mut();
@@ -242,7 +241,7 @@ impl<L> Links<L> {
             let functions = state.admitted.keys();
             functions.for_each(|function| self.gaps.begin(*function, scope.pid()));
         }
-        let mut outcome = self.act(&scope, is_hot, host, diff::diff);
+        let mut outcome = self.act(&scope, probing, host, diff::diff);
         let state = self.scopes.get_mut(&scope)?;
         let refused: HashSet<_> = outcome.refused.iter().map(|(it, _)| it.clone()).collect();
         if !refused.is_empty() {
@@ -310,45 +309,43 @@ impl<L> Links<L> {
         }
     }
 
-    pub fn pids(&self) -> impl Iterator<Item = u32> {
-        self.scopes.keys().filter_map(Scope::pid)
+    /// The processes that have links of their own, or none if any link is file-wide.
+    pub fn linked_processes(&self) -> Vec<u32> {
+        let probed = self
+            .scopes
+            .iter()
+            .filter(|(_, state)| !state.admitted.is_empty());
+        let pids: Option<_> = probed.map(|(scope, _)| scope.pid()).collect();
+        pids.unwrap_or_default()
     }
 
-    /// Leaves only the quiet functions attached all the time.
-    pub fn regroup(&mut self, is_hot: IsHot, host: &mut Host<impl Kernel<Link = L>>) -> Outcome {
-        self.act_everywhere(is_hot, host, diff::diff)
-    }
-
-    pub fn open_window(
+    /// Brings every scope in line with the functions' levels.
+    pub fn rearrange(
         &mut self,
-        function: FunctionId,
-        enclosing: &[FunctionId],
+        probing: &Probing,
         host: &mut Host<impl Kernel<Link = L>>,
     ) -> Outcome {
-        self.act_everywhere(&|_| true, host, |sets, goal| {
-            diff::open_window(sets, goal, function, enclosing)
-        })
+        self.act_everywhere(probing, host, diff::diff)
     }
 
-    pub fn close_window(
+    /// Does the part of [`Self::rearrange`] that concerns the window and the hooks.
+    pub fn toggle_window(
         &mut self,
-        function: FunctionId,
+        probing: &Probing,
         host: &mut Host<impl Kernel<Link = L>>,
     ) -> Outcome {
-        self.act_everywhere(&|_| true, host, |sets, _| {
-            diff::close_window(sets, function)
-        })
+        self.act_everywhere(probing, host, diff::toggle_window)
     }
 
     fn act_everywhere(
         &mut self,
-        is_hot: IsHot,
+        probing: &Probing,
         host: &mut Host<impl Kernel<Link = L>>,
         decide: impl Fn(&[LinkSet], &Goal) -> Vec<Step>,
     ) -> Outcome {
         let mut all = Outcome::default();
         for scope in Vec::from_iter(self.scopes.keys().cloned()) {
-            let outcome = self.act(&scope, is_hot, host, &decide);
+            let outcome = self.act(&scope, probing, host, &decide);
             all.slow_detaches += outcome.slow_detaches;
             all.refused.extend(outcome.refused);
         }
@@ -359,7 +356,7 @@ impl<L> Links<L> {
     fn act(
         &mut self,
         scope: &Scope,
-        is_hot: IsHot,
+        probing: &Probing,
         host: &mut Host<impl Kernel<Link = L>>,
         decide: impl Fn(&[LinkSet], &Goal) -> Vec<Step>,
     ) -> Outcome {
@@ -378,7 +375,7 @@ impl<L> Links<L> {
             guards: &state.guards,
             set_size,
             inodes: host.inodes,
-            is_hot,
+            probing,
             has_gap: &|function| self.gaps.has(function, scope.pid()),
         };
         let steps = decide(&state.sets, &goal);

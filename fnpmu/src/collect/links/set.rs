@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fnpmu_common::{FunctionId, Probe};
+use fnpmu_common::Probe;
 
 use crate::collect::placement::{File, Placement, Point};
 use crate::kernel::{Guard, ProbeScope, Program};
@@ -20,10 +20,10 @@ pub struct Reach {
 /// What a link set holds.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Probes {
-    /// Functions that are probed all the time.
+    /// What is attached all the time: full functions, and the entries of counted ones.
     Steady(Vec<Arc<Placement>>),
-    /// A hot function, and the functions that enclose it, for one window of the budget.
-    Window(FunctionId, Vec<Arc<Placement>>),
+    /// The probes that counted and sampled functions lack, for one window of the budget.
+    Window(Vec<Arc<Placement>>),
     /// The probes on Go's scheduler, which all Go functions share.
     Hooks(Vec<Point>),
     Guard(Guard),
@@ -67,7 +67,7 @@ impl LinkRequest<'_> {
 impl Probes {
     pub fn members(&self) -> &[Arc<Placement>] {
         match self {
-            Self::Steady(members) | Self::Window(_, members) => members,
+            Self::Steady(members) | Self::Window(members) => members,
             Self::Hooks(_) | Self::Guard(_) => &[],
         }
     }
@@ -75,7 +75,7 @@ impl Probes {
     /// Returns the same kind of set with other members.
     pub fn with_members(&self, members: &[Arc<Placement>]) -> Self {
         match self {
-            Self::Window(function, _) => Self::Window(*function, members.to_vec()),
+            Self::Window(_) => Self::Window(members.to_vec()),
             _ => Self::Steady(members.to_vec()),
         }
     }

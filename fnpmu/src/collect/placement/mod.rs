@@ -13,9 +13,10 @@ use itertools::Itertools;
 
 use super::totals::{FIBERS_NOTE, FunctionTotals, TargetTotals};
 use crate::binary::{FileOffset, Inode, MatchKind, Object};
-use crate::code::{Execution, Exit, GoScheduler, ObjectIndex, Probes, Site, Skip};
+use crate::budget::Kind;
+use crate::code::{Execution, Exit, GoScheduler, ObjectIndex, Probes, Return, Site, Skip};
 use crate::kernel::{Maps, Program};
-use crate::model::{HitCosts, SkipKind, Skipped};
+use crate::model::{SkipKind, Skipped};
 use crate::plan::{Name, Plan, Planned, RegionBounds, Role};
 
 /// An object, compared by identity. A file that is written to gets a new one, with the same inode.
@@ -75,6 +76,8 @@ pub struct Placement {
     pub role: Role,
     pub object: File,
     pub points: Vec<Point>,
+    /// Exit probes that can stand for those among `points`, and are not in its tail callees.
+    pub own_exits: Vec<Point>,
 }
 
 impl Point {
@@ -127,38 +130,46 @@ impl Placement {
         self.points.iter().any(|point| point.semaphore.is_some())
     }
 
-    /// Whether its probes can be hit by more than the calls that it counts.
-    pub fn has_idle_hits(&self) -> bool {
-        let exits = self.points.iter().filter(|it| it.program == Program::Exit);
-        let has_other_exits = exits.count() > 1;
-        self.points.iter().any(|point| {
-            point.is_hook()
-                || has_other_exits && point.epilogue.otherwise == Epilogue::GOES_ON
-                || point.program == Program::Pass
-                || point.probe.has(Probe::BORROWED | Probe::INSIDE)
+    pub fn kind(&self) -> Kind {
+        let passes_once = |point: &Point| match point.program {
+            Program::Enter => !point.probe.has(Probe::LOOPS | Probe::PART),
+            program => program != Program::Pass,
+        };
+        match self.role {
+            Role::Encloses => Kind::Encloses,
+            Role::Inside => Kind::Inside,
+            Role::Free if self.points.iter().all(passes_once) => Kind::Countable,
+            Role::Free => Kind::Uncountable,
+        }
+    }
+
+    /// Returns the same with `own_exits` for its exits, if it has any.
+    pub fn sparing_callees(self: &Arc<Self>) -> Arc<Self> {
+        let others = self.points.iter().filter(|it| it.program != Program::Exit);
+        match self.own_exits.is_empty() {
+            true => Arc::clone(self),
+            false => self.with_points(self.own_exits.iter().chain(others)),
+        }
+    }
+
+    /// Returns only its entry probe, which counts calls, or else only the probes besides that.
+    pub fn part(&self, is_entry: bool) -> Arc<Self> {
+        let points = self.points.iter();
+        self.with_points(points.filter(|point| (point.program == Program::Enter) == is_entry))
+    }
+
+    fn with_points<'a>(&self, points: impl Iterator<Item = &'a Point>) -> Arc<Self> {
+        Arc::new(Self {
+            pairs: self.pairs.clone(),
+            object: self.object.clone(),
+            points: points.cloned().collect(),
+            own_exits: Vec::new(),
+            ..*self
         })
     }
 
     pub fn ids(&self) -> impl Iterator<Item = FunctionId> {
         self.pairs.iter().copied().chain([self.function])
-    }
-
-    /// What the probes of one call or pass cost.
-    pub fn cost_ns(&self, costs: HitCosts) -> u64 {
-        let costliest = |program| {
-            let points = self.points.iter().filter(|point| point.program == program);
-            let cost = |point: &Point| match program {
-                Program::Uretprobe => costs.uretprobe,
-                _ if point.probe.has(Probe::STEPPED) => costs.stepped,
-                _ => costs.emulated,
-            };
-            points.map(cost).max().unwrap_or(0)
-        };
-        let ends = if self.pairs.is_empty() { 2 } else { 1 };
-        costliest(Program::Enter)
-            + costliest(Program::Exit)
-            + costliest(Program::Uretprobe)
-            + costliest(Program::Pass) * ends
     }
 }
 
@@ -186,12 +197,13 @@ pub fn place(
             }
         };
         entry.exit_probes.insert(probes.exit.kind());
+        entry.makes_calls |= !probes.is_leaf;
         let fibers_note = probes.may_switch_fibers.then(|| FIBERS_NOTE.to_owned());
         entry.notes.extend(fibers_note);
         entry.notes.extend(planned.alias_note());
         entry.notes.extend(planned.interposition_note());
         let variant = variants.entry(function).or_default();
-        let (entry, points) = points(plan, planned, probes, function, *variant);
+        let (entry, points, own_exits) = points(plan, planned, probes, function, *variant);
         *variant += 1;
         entries.insert((planned.object, planned.address), entry);
         placements.push(Arc::new(Placement {
@@ -200,6 +212,7 @@ pub fn place(
             role: plan.role(&planned.name),
             object: File(Arc::clone(&plan.objects[planned.object.0])),
             points,
+            own_exits,
         }));
     }
     for (planned, probes) in probed {
@@ -244,14 +257,14 @@ fn open<'a>(
     Ok((id, entry))
 }
 
-/// Returns the entry probe, and all the probes of the function.
+/// Returns the entry probe, all the probes of the function, and its [`Placement::own_exits`].
 fn points(
     plan: &Plan,
     planned: &Planned,
     probes: &Probes,
     function: FunctionId,
     variant: usize,
-) -> (Probe, Vec<Point>) {
+) -> (Probe, Vec<Point>, Vec<Point>) {
     let point = |program, site: &Site, probe| Point::at(plan, program, site, probe);
     let role = plan.role(&planned.name);
     let is_part = planned.kind == MatchKind::Part;
@@ -269,6 +282,16 @@ fn points(
         .with(Probe::ENCLOSES, role == Role::Encloses)
         .with(Probe::INSIDE, role == Role::Inside);
 
+    let exit_point = |exit: &Return| {
+        let probe = base
+            .with(Probe::BORROWED, exit.borrowed || shares_exits)
+            .with(Probe::CUT, exit.cut);
+        Point {
+            epilogue: exit.epilogue(),
+            ..point(Program::Exit, &exit.site, probe)
+        }
+    };
+
     let mut points = Vec::new();
     match &probes.exit {
         Exit::Uretprobe => {
@@ -285,21 +308,15 @@ fn points(
                     entry = entry.with(Probe::INSTANT, true).with(Probe::CUT, exit.cut);
                     continue;
                 }
-                let is_shared = exit.borrowed || shares_exits;
-                entry = entry.with(Probe::BORROWED, is_shared);
-                let probe = base
-                    .with(Probe::BORROWED, is_shared)
-                    .with(Probe::CUT, exit.cut);
-                points.push(Point {
-                    epilogue: exit.epilogue(),
-                    ..point(Program::Exit, &exit.site, probe)
-                });
+                entry = entry.with(Probe::BORROWED, exit.borrowed || shares_exits);
+                points.push(exit_point(exit));
             }
         }
     }
     points.push(point(Program::Enter, site, entry));
     points.extend(hooks(plan, probes.go.as_ref()));
-    (entry, points)
+    let own_exits = probes.own_exits.iter().flatten().filter(|_| !shares_exits);
+    (entry, points, own_exits.map(exit_point).collect())
 }
 
 fn hooks(plan: &Plan, scheduler: Option<&GoScheduler>) -> impl Iterator<Item = Point> {

@@ -55,6 +55,7 @@ pub(super) fn place(
         Point::at(plan, Program::Pass, &region_site.site, probe)
     });
     Ok(Placement {
+        own_exits: Vec::new(),
         function,
         pairs,
         role,

@@ -3,21 +3,23 @@
 //! Room goes to the function that is called first, so no series ends because another has begun.
 
 mod identity;
+mod recent;
 mod split;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use fnpmu_common::FunctionId;
 
 use self::identity::{Identity, UNKNOWN};
+use self::recent::Recent;
 use self::split::Splits;
 use super::drain::RowDelta;
 use super::event_layout::EventLayout;
 use super::sums::Remapping;
 use crate::binary::Object;
 use crate::model::{
-    Export, Function, FunctionSeries, OVERFLOW, ObjectBuild, SplitBy, TargetSeries,
+    Export, Function, FunctionSeries, OVERFLOW, ObjectBuild, RecentErrors, SplitBy, TargetSeries,
 };
 use crate::render::metrics::count;
 
@@ -32,6 +34,7 @@ pub struct Series {
     export: Export,
     exported: HashMap<FunctionId, Exported>,
     admitted: u64,
+    recent: HashMap<FunctionId, Recent>,
     identities: HashMap<u32, Identity>,
     /// What was drained since the last snapshot, with the values of its labels.
     pending: Vec<(Vec<String>, RowDelta)>,
@@ -113,6 +116,9 @@ impl Series {
         for exported in self.exported.values_mut() {
             exported.splits.remap(remapping);
         }
+        for recent in self.recent.values_mut() {
+            recent.remap(remapping);
+        }
         for (_, delta) in &mut self.pending {
             delta.sums = delta.sums.moved(remapping);
         }
@@ -165,6 +171,7 @@ impl Series {
         let mut series = TargetSeries {
             export: self.export.clone(),
             overflow_calls: self.overflow_calls,
+            errors: self.recent_errors(functions, layout, now_ns),
             ..TargetSeries::default()
         };
         let is_split = self.is_split();
@@ -174,14 +181,16 @@ impl Series {
                     FunctionSeries::Split(exported.splits.divide(function, layout))
                 }
                 Some(_) => continue,
-                // A function that was never called exports one zero, if room is left.
-                None if !function.was_called() && take(&mut room, 1) => continue,
                 None => {
-                    series.left_out += if function.was_called() {
-                        per_function as u64
-                    } else {
-                        1
+                    let wanted = match function.was_called() {
+                        true => per_function,
+                        false => count::uncalled_series(function),
                     };
+                    // A function that was never called exports its few series, if room is left.
+                    if !function.was_called() && take(&mut room, wanted) {
+                        continue;
+                    }
+                    series.left_out += wanted as u64;
                     FunctionSeries::LeftOut
                 }
             };
@@ -190,6 +199,27 @@ impl Series {
                 .insert((function.object.clone(), function.function.clone()), entry);
         }
         series
+    }
+
+    /// Returns the errors of the functions whose recent rates are not all exact.
+    fn recent_errors(
+        &mut self,
+        functions: &[(FunctionId, Function)],
+        layout: &EventLayout,
+        now_ns: u64,
+    ) -> BTreeMap<(String, String), RecentErrors> {
+        let mut before = std::mem::take(&mut self.recent);
+        let mut errors = BTreeMap::new();
+        for (id, function) in functions {
+            if function.was_called() || function.is_partly_probed() {
+                let mut recent = before.remove(id).unwrap_or_default();
+                let found = recent.advance(function, layout, now_ns);
+                let key = || (function.object.clone(), function.function.clone());
+                errors.extend(found.map(|found| (key(), found)));
+                self.recent.insert(*id, recent);
+            }
+        }
+        errors
     }
 
     /// Ends the series that no longer fit, as after a reload. Returns the room that is left.

@@ -142,6 +142,7 @@ impl Part {
             calls: self.sums.counted(quantity),
             total: self.sums.total[quantity],
             own: self.sums.own[quantity],
+            without_self: self.sums.counted(quantity) - self.sums.counted_for_self(quantity),
             estimated: self.estimates[quantity.0][TOTAL].round() as u64,
             estimated_self: self.estimates[quantity.0][SELF].round() as u64,
             ..Totals::default()

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
-use fnpmu_common::{CPU, EventMask, FunctionId};
+use fnpmu_common::{EventMask, FunctionId};
 use itertools::Itertools;
 
 use super::history::History;
 use super::plans::Plans;
 use super::{Shared, Target, linger_ns};
-use crate::collect::budget::Limits;
+use crate::budget::Limits;
 use crate::collect::event_layout::EventLayout;
 use crate::collect::totals::FunctionTotals;
 use crate::collect::world::Event;
@@ -78,9 +78,10 @@ impl Target {
         let limits = Limits {
             own: self.spec.budget,
             host,
-            costs: all.costs[CPU].unwrap_or_default(),
         };
-        self.probes.send(move |probes| probes.set_limits(limits));
+        let prices = all.prices;
+        self.probes
+            .send(move |probes| probes.set_limits(limits, prices));
         limits.tightest()
     }
 

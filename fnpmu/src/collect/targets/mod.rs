@@ -7,6 +7,7 @@ mod hazards;
 mod history;
 mod inspect;
 mod lateness;
+mod level_log;
 mod obstacles;
 mod plans;
 mod reconcile;
@@ -24,16 +25,16 @@ use self::files::NamedFiles;
 use self::history::History;
 use self::inspect::Followed;
 use self::plans::Plans;
-use super::budget::BudgetStatus;
 use super::drain::{Contexts, Drain, IsSelected, MapDump};
 use super::event_layout::EventLayout;
 use super::executor::{Executor, TargetHandle};
-use super::job::{Job, TargetSpec};
+use super::job::{Job, Mode, TargetSpec};
 use super::rewrites::Rewrites;
 use super::series::Series;
 use super::slowest::SlowCallBatch;
 use super::totals::TargetTotals;
 use super::world::World;
+use crate::budget::BudgetStatus;
 use crate::kernel::{Guards, Instance};
 use crate::model::{self, SkipKind, Skipped};
 use crate::plan::Query;
@@ -71,6 +72,11 @@ pub(super) struct Target {
     expiry: Expiry,
     /// The budget's status at the last drain.
     budget: BudgetStatus,
+    /// The processes that the budget was last told of, and whether one has left since.
+    budgeted_pids: Vec<u32>,
+    has_lost_process: bool,
+    /// Whether changes of level go to the log. A report tells of them itself.
+    logs_levels: bool,
     // This field is dropped before the next, whose maps its programs are loaded against.
     pub probes: TargetHandle,
     pub instance: Instance,
@@ -105,6 +111,9 @@ impl Target {
             series: Series::new(spec.export.clone()),
             expiry: Expiry::default(),
             budget: BudgetStatus::default(),
+            budgeted_pids: Vec::new(),
+            has_lost_process: false,
+            logs_levels: job.mode == Mode::Serve,
             probes: shared.executor.add_target(&mut instance, guards)?,
             instance,
             spec,
@@ -244,10 +253,13 @@ impl Target {
             .accumulate(dump, maps, &mut self.totals, is_selected)?;
         self.totals.accumulate(&self.layout);
         slowest.accumulate(&mut self.totals, &self.layout, is_selected);
-        self.budget = budget;
+        let before = std::mem::replace(&mut self.budget, budget);
+        if self.logs_levels {
+            self.log_levels(&before);
+        }
         self.note_gaps(read_ns);
         self.totals
-            .accumulate_unprobed(&self.layout, &self.budget.unprobed);
+            .accumulate_unseen(&self.layout, &self.budget.unseen);
         if self.spec.event_histograms && !is_quiet {
             let histograms = &self.instance.maps.histograms;
             histograms.for_each(|&[function, event], counts| {
@@ -304,13 +316,9 @@ impl Target {
         model::Target {
             name: self.spec.name.clone(),
             processes: self.world.handles().count() as u64,
-            // The meter also sees attach work and other processes, but is only a sample. The sum
-            // from call counts has a region's hits twice (also in the enclosing function), so with
-            // regions the meter is used alone.
-            overhead_ns: Some(match self.budget.spent_ns {
-                Some(metered) if self.totals.has_regions && self.spec.budget.is_some() => metered,
-                metered => self.totals.overhead_ns().max(metered.unwrap_or(0)),
-            }),
+            overhead_ns: Some(self.budget.paid_ns + self.budget.attach_ns),
+            attach_ns: self.budget.attach_ns,
+            budget_for_exact: self.budget.budget_for_exact,
             budget: self.spec.budget,
             allowance_ns: self.budget.allowed_ns,
             ..self.history.describe(&self.spec.request)

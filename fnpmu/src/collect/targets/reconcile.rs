@@ -29,6 +29,7 @@ impl Target {
         let now_ns = monotonic_ns();
         if let Event::Deselected(pid) | Event::Ended(pid) = event {
             self.note_departure(pid, now_ns);
+            self.has_lost_process = true;
         }
         self.world.apply(event, now_ns);
     }
@@ -211,6 +212,7 @@ impl Target {
             }
         }
         self.flush(shared)?;
+        self.tell_budget_of_processes();
         // Running processes have got their probes before any time goes to those that have gone.
         for inspection in inspections {
             self.judge_lateness(inspection, shared)?;
@@ -221,6 +223,17 @@ impl Target {
         let request = &self.spec.request;
         self.history.note_inlining(request, &mut self.totals);
         Ok(())
+    }
+
+    fn tell_budget_of_processes(&mut self) {
+        let pids = || self.world.handles().map(|(pid, _)| pid);
+        let has_lost_any = std::mem::take(&mut self.has_lost_process);
+        if has_lost_any || !pids().eq(self.budgeted_pids.iter().copied()) {
+            self.budgeted_pids = pids().collect();
+            let pids = self.budgeted_pids.clone();
+            self.probes
+                .send(move |it| it.follow_processes(pids, has_lost_any));
+        }
     }
 
     /// Tells the executor what has changed, and waits until that is done. Returns whether any probe

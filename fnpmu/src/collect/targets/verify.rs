@@ -32,7 +32,7 @@ const REINSPECT_NS: u64 = 1_000_000_000;
 struct Check {
     missing: Vec<Arc<Placement>>,
     /// Whether some functions are probed only in windows, so that their absence says nothing.
-    has_hot: bool,
+    has_windowed: bool,
     cpu_ns: u64,
 }
 
@@ -51,11 +51,11 @@ impl Target {
         let began_ns = monotonic_ns();
         let Check {
             mut missing,
-            has_hot,
+            has_windowed,
             cpu_ns,
         } = self.check(pid)?;
         let is_unseen = self.world.handle(pid).is_some_and(|it| {
-            (has_hot || !it.obstacles.is_empty()) && began_ns >= it.inspected_ns + REINSPECT_NS
+            (has_windowed || !it.obstacles.is_empty()) && began_ns >= it.inspected_ns + REINSPECT_NS
         });
         // The mappings tell whether the code has gone, or can no longer take probes.
         if (!missing.is_empty() || is_unseen) && !self.world.is_due(pid) {
@@ -110,7 +110,7 @@ impl Target {
             let placed = steady.filter(|it| !unplaced.contains(&it.function));
             Check {
                 missing: missing(placed, &files, &memory),
-                has_hot: probes.has_hot(),
+                has_windowed: probes.has_windowed_functions(),
                 cpu_ns: thread_cpu_ns() - before_ns,
             }
         })

@@ -28,7 +28,7 @@ pub enum Action {
     LoseRecords,
     Suspend,
     ToggleBudget,
-    ToggleHot(usize),
+    ChangeLevel(usize),
     ToggleWindow(usize),
     CloseLink(usize),
     /// The executor does one batch.
@@ -59,7 +59,7 @@ pub fn action() -> impl Strategy<Value = Action> {
         1 => Just(Action::LoseRecords),
         1 => Just(Action::Suspend),
         1 => Just(Action::ToggleBudget),
-        2 => pick().prop_map(Action::ToggleHot),
+        2 => pick().prop_map(Action::ChangeLevel),
         2 => pick().prop_map(Action::ToggleWindow),
         6 => pick().prop_map(Action::CloseLink),
         6 => Just(Action::Advance),

@@ -18,6 +18,7 @@ pub struct Link {
     pid: Option<u32>,
     /// The functions whose entries it probes all the time.
     entries: Vec<FunctionId>,
+    exits: Vec<FunctionId>,
     tag: u64,
 }
 
@@ -27,8 +28,8 @@ pub struct Simulated {
     pub closing: Vec<Link>,
     last_link: u64,
     uses_perf_events: bool,
-    /// Whether the links that are being made are those of a window.
-    pub is_in_window: bool,
+    /// The functions whose entry probes are on only in windows.
+    pub sampled: BTreeSet<FunctionId>,
     /// The processes that run, with the functions in the files that each has mapped.
     pub running: BTreeSet<Probed>,
     /// What has been probed, and has had no reason since to lose its probes.
@@ -57,6 +58,11 @@ impl Simulated {
     pub fn covers(&self, probed: Probed) -> bool {
         self.open.values().any(|link| link.covers(probed))
     }
+
+    pub fn has_exit(&self, (pid, function): Probed) -> bool {
+        let mut links = self.open.values();
+        links.any(|link| link.pid.is_none_or(|own| own == pid) && link.exits.contains(&function))
+    }
 }
 
 impl Kernel for Simulated {
@@ -69,14 +75,14 @@ impl Kernel for Simulated {
             !all.any(|link| link.file.inode() == file.inode() && link.file != file),
             "rule 3: a probe has gone into an inode that has stale ones"
         );
-        let entries = match request {
+        let functions = |wanted: Program| match request {
             LinkRequest::Points {
-                program: Program::Enter,
-                points,
-                ..
-            } if !self.is_in_window => points.iter().map(|point| point.probe.function()).collect(),
+                program, points, ..
+            } if *program == wanted => points.iter().map(|point| point.probe.function()).collect(),
             _ => Vec::new(),
         };
+        let (mut entries, exits) = (functions(Program::Enter), functions(Program::Exit));
+        entries.retain(|function| !self.sampled.contains(function));
         let pid = match scope {
             ProbeScope::Process { pid, .. } => Some(pid),
             ProbeScope::AllProcesses => None,
@@ -85,6 +91,7 @@ impl Kernel for Simulated {
             file,
             pid,
             entries,
+            exits,
             tag,
         };
         assert!(

@@ -17,7 +17,9 @@ use super::links::{Host, Inodes, Links};
 use super::placement::{File, Placement, Point};
 use super::world::{Cause, Change, Code, Event, FileProbes, ObjectSet, Task, WholeFile, World};
 use crate::binary::{FileOffset, Object};
+use crate::budget::{PidClass, Probing};
 use crate::kernel::Program;
+use crate::model::Level;
 use crate::plan::Role;
 
 /// File 0 is the program, and the others are libraries.
@@ -58,8 +60,8 @@ struct Simulation {
     kind: u64,
     is_suspended: bool,
     is_budgeted: bool,
-    hot: BTreeSet<FunctionId>,
-    windows: BTreeSet<FunctionId>,
+    levels: BTreeMap<FunctionId, Level>,
+    window: Option<PidClass>,
     world: World<()>,
     links: Links<u64>,
     inodes: Inodes,
@@ -98,8 +100,8 @@ impl Simulation {
             kind: 0,
             is_suspended: false,
             is_budgeted: false,
-            hot: BTreeSet::new(),
-            windows: BTreeSet::new(),
+            levels: BTreeMap::new(),
+            window: None,
             world: World::new(LINGER_NS, uses_perf_events),
             links: Links::default(),
             inodes: Inodes::default(),
@@ -117,12 +119,16 @@ impl Simulation {
 
     fn with_host<T>(
         &mut self,
-        act: impl FnOnce(&mut Links<u64>, &mut Host<Simulated>, &dyn Fn(FunctionId) -> bool) -> T,
+        act: impl FnOnce(&mut Links<u64>, &mut Host<Simulated>, &Probing) -> T,
     ) -> T {
         let (kernel, inodes) = (&mut self.kernel, &mut self.inodes);
-        act(&mut self.links, &mut Host { kernel, inodes }, &|id| {
-            self.hot.contains(&id)
-        })
+        let probing = Probing {
+            level: &|id| self.levels.get(&id).copied().unwrap_or_default(),
+            spares_callees: &|_| false,
+            window: self.window,
+            has_steady_hooks: true,
+        };
+        act(&mut self.links, &mut Host { kernel, inodes }, &probing)
     }
 
     fn act(&mut self, action: &Action) {
@@ -184,22 +190,26 @@ impl Simulation {
                 self.is_budgeted ^= true;
                 self.links.set_budgeted(self.is_budgeted);
             }
-            Action::ToggleHot(pick) => {
-                self.close_window(function(pick));
-                if !self.hot.remove(&function(pick)) {
-                    self.hot.insert(function(pick));
-                }
+            Action::ChangeLevel(pick) => {
+                self.set_window(None);
+                let level = self.levels.entry(function(pick)).or_default();
+                *level = [Level::Full, Level::Counted, Level::Sampled]
+                    [(*level as usize + 1 + pick % 2) % 3];
+                match level {
+                    Level::Sampled => self.kernel.sampled.insert(function(pick)),
+                    _ => self.kernel.sampled.remove(&function(pick)),
+                };
                 self.revise_promises();
-                self.with_host(|links, host, is_hot| links.regroup(is_hot, host));
+                self.with_host(|links, host, probing| links.rearrange(probing, host));
             }
             Action::ToggleWindow(pick) => {
-                let hot = self.hot.iter().cycle().nth(pick).copied();
-                if let Some(id) = hot.filter(|id| !self.close_window(*id)) {
-                    self.windows.insert(id);
-                    self.kernel.is_in_window = true;
-                    self.with_host(|links, host, _| links.open_window(id, &[], host));
-                    self.kernel.is_in_window = false;
-                }
+                let divisor = [1, 3][pick % 2];
+                let remainder = pick as u32 % divisor;
+                self.set_window(
+                    self.window
+                        .is_none()
+                        .then_some(PidClass { divisor, remainder }),
+                );
             }
             Action::CloseLink(pick) => self.close_link(pick),
             Action::Advance => drop(self.advance()),
@@ -238,9 +248,9 @@ impl Simulation {
         self.apply(Event::RewriteEnded(self.file(file).inode()));
     }
 
-    fn close_window(&mut self, id: FunctionId) -> bool {
-        self.with_host(|links, host, _| links.close_window(id, host));
-        self.windows.remove(&id)
+    fn set_window(&mut self, window: Option<PidClass>) {
+        self.window = window;
+        self.with_host(|links, host, probing| links.toggle_window(probing, host));
     }
 
     fn close_link(&mut self, pick: usize) {
@@ -255,7 +265,7 @@ impl Simulation {
     }
 
     fn advance(&mut self) -> bool {
-        self.with_host(|links, host, is_hot| links.advance(is_hot, host).is_some())
+        self.with_host(|links, host, probing| links.advance(probing, host).is_some())
     }
 
     fn collect(&mut self, tasks: usize) {
@@ -328,6 +338,7 @@ impl Simulation {
                 };
                 let sites = [(Program::Exit, 8 + self.kind), (Program::Enter, 0)];
                 placements.push(Arc::new(Placement {
+                    own_exits: Vec::new(),
                     function,
                     pairs: Vec::new(),
                     role: Role::Free,
@@ -356,7 +367,8 @@ impl Simulation {
                 .files
                 .difference(&self.held)
                 .flat_map(|it| functions_of(*it));
-            let steady = functions.filter(|id| self.is_asked_for(*id) && !self.hot.contains(id));
+            let steady =
+                functions.filter(|id| self.is_asked_for(*id) && !self.kernel.sampled.contains(id));
             needed.extend(steady.map(|function| (*pid, function)));
         }
         needed
@@ -390,7 +402,21 @@ impl Simulation {
         let needed = self.needed();
         let missing = needed.iter().find(|it| !self.kernel.covers(**it));
         assert_eq!(missing, None, "a selected function has no probes");
-        let is_unwanted = |(_, id): &&Probed| !self.is_asked_for(*id) || self.hot.contains(id);
+        for &(pid, id) in &needed {
+            let is_in_window = self.window.is_some_and(|class| class.contains(pid));
+            let is_measured = is_in_window || self.levels.get(&id) != Some(&Level::Counted);
+            let has_exit = self.kernel.has_exit((pid, id));
+            assert!(
+                has_exit || !is_measured,
+                "a measured function has no exit probe"
+            );
+            assert!(
+                !has_exit || is_measured || self.window.is_some(),
+                "an exit probe has stayed"
+            );
+        }
+        let is_unwanted =
+            |(_, id): &&Probed| !self.is_asked_for(*id) || self.kernel.sampled.contains(id);
         let mut unwanted = self.kernel.running.iter().filter(is_unwanted);
         assert_eq!(
             unwanted.find(|it| self.kernel.covers(**it)),
@@ -454,8 +480,8 @@ fn under_a_budget_a_known_process_gets_new_functions_in_batches() {
         .chain(&growth)
         .for_each(|it| simulation.act(it));
     let mut batches = Vec::new();
-    simulation.with_host(|links, host, is_hot| {
-        while let Some((_, outcome)) = links.advance(is_hot, host) {
+    simulation.with_host(|links, host, probing| {
+        while let Some((_, outcome)) = links.advance(probing, host) {
             batches.push(outcome.added.len());
         }
     });

@@ -1,17 +1,23 @@
 //! Corrected and estimated totals. They are built up drain by drain, so that they never fall.
 
+mod estimator;
+
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 
 use fnpmu_common::{CPU, Quantity, WALL};
 
+use self::estimator::Estimator;
 use crate::collect::bias::{ProbeCosts, SELF, TOTAL};
 use crate::collect::event_layout::EventLayout;
 use crate::collect::sums::Sums;
 use crate::model::Totals;
 
-/// Calls that were not measured take the mean of at least this many that were. With fewer, one
-/// slow call could stand for thousands.
-const LEAST_BASIS: f64 = 256.0;
+/// After this many drains whose measured calls all lack a `self`, later calls add nothing to it.
+/// A caller that outlasts every window never gets a new one.
+const MAX_SELF_AGE: u8 = 15;
 
 /// A sum of terms that noise can make negative, shown as a counter that never falls.
 #[derive(Clone, Copy, Default)]
@@ -31,38 +37,51 @@ impl Monotonic {
 #[derive(Clone, Copy, Default)]
 pub struct Derived {
     corrected: [Monotonic; 2],
-    estimated: [Monotonic; 2],
-    /// Calls in which the quantity was not measured, and for which there is no mean yet.
-    waiting: f64,
-    /// The per-call values of the latest calls. `basis` is how many calls those are.
-    means: [f64; 2],
-    basis: f64,
+    estimated: [Estimator; 2],
+    /// The drains with measured calls since the last one in which a call had a `self`.
+    self_age: u8,
 }
 
 impl Derived {
+    /// Adds the calls that the probes saw in one drain.
     pub fn add(&mut self, layout: &EventLayout, delta: &Sums, quantity: Quantity) {
-        self.waiting += delta.calls as f64;
-        let counted = delta.counted(quantity) as f64;
-        if counted > 0.0 {
-            let missed = std::mem::take(&mut self.waiting) - counted;
-            let older = self.basis.min(LEAST_BASIS - counted).max(0.0);
-            let values = layout.correct(delta, quantity);
-            for (index, value) in values.into_iter().enumerate() {
-                self.corrected[index].add(value);
-                let mean = (self.means[index] * older + value) / (older + counted);
-                self.estimated[index].add(value + mean * missed);
-                self.means[index] = mean;
+        let (counted, with_self) = (delta.counted(quantity), delta.counted_for_self(quantity));
+        let values = layout.correct(delta, quantity);
+        for (index, calls) in [(TOTAL, counted), (SELF, with_self)] {
+            if calls > 0 {
+                self.corrected[index].add(values[index]);
+                self.estimated[index].add_measured(calls as f64, values[index]);
             }
-            self.basis = older + counted;
+        }
+        self.self_age = match with_self {
+            0 => self.self_age.saturating_add(u8::from(counted > 0)),
+            _ => 0,
+        };
+
+        let left_out = (delta.calls - counted) as f64;
+        self.estimated[TOTAL].add_left_out(left_out);
+        if let Some(own) = self.recent_self() {
+            own.add_left_out(left_out);
+            own.add_unprobed((counted - with_self) as f64);
         }
     }
 
-    /// Adds calls that the probes did not see, at the latest per-call values.
+    /// Adds the calls that the probes did not see in one drain. It comes after [`Self::add`].
     pub(super) fn add_unprobed(&mut self, calls: f64) {
-        if self.basis == 0.0 {
-            self.waiting += calls;
+        self.estimated[TOTAL].add_unprobed(calls);
+        if let Some(own) = self.recent_self() {
+            own.add_unprobed(calls);
         }
-        (0..2).for_each(|index| self.estimated[index].add(self.means[index] * calls));
+    }
+
+    /// The estimator of `self`, unless its last measured call is too old to stand for more.
+    fn recent_self(&mut self) -> Option<&mut Estimator> {
+        let own = &mut self.estimated[SELF];
+        if self.self_age > MAX_SELF_AGE {
+            own.forget_waiting();
+            return None;
+        }
+        Some(own)
     }
 
     pub fn totals(&self, sums: &Sums, quantity: Quantity, costs: Option<ProbeCosts>) -> Totals {
@@ -73,11 +92,14 @@ impl Derived {
             calls: sums.counted(quantity),
             total: sums.total[quantity],
             own: sums.own[quantity],
+            without_self: sums.counted(quantity) - sums.counted_for_self(quantity),
             corrected: corrected.map(|sums| sums[TOTAL].shown),
             corrected_self: corrected.map(|sums| sums[SELF].shown),
             empty_call: costs.and_then(|costs| costs.empty_call(sums)),
-            estimated: self.estimated[TOTAL].shown,
-            estimated_self: self.estimated[SELF].shown,
+            estimated: self.estimated[TOTAL].sum(),
+            estimated_self: self.estimated[SELF].sum(),
+            scaled: self.estimated[TOTAL].scaled(),
+            scaled_self: self.estimated[SELF].scaled(),
         }
     }
 }

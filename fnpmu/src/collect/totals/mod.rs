@@ -3,34 +3,33 @@
 mod derived;
 mod gaps;
 mod pairs;
+mod unmeasured;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use fnpmu_common::{
-    BUCKETS, COUNT_BUCKETS, CPU, DropReason, EventIndex, FunctionId, MEASURED, bucket_floor_ns,
+    BUCKETS, COUNT_BUCKETS, DropReason, EventIndex, FunctionId, MEASURED, bucket_floor_ns,
     count_bucket_floor,
 };
 
 use super::event_layout::EventLayout;
-use super::sums::{Remapping, Sums, UnprobedCalls};
+use super::sums::{Remapping, Sums};
 use crate::binary::Object;
+use crate::budget::UnseenCalls;
 use crate::kernel::monotonic_ns;
 use crate::model::{Bucket, ExitProbe, Function, GAP_NOTE, SlowCall};
 use crate::plan::Name;
 pub use derived::Derived;
-use derived::Monotonic;
 use gaps::Gaps;
 pub use pairs::Pair;
+use unmeasured::Unmeasured;
 
 /// The first id for a probed function. Calibration uses the ones below.
 const FIRST_FREE_ID: u32 = 8;
 
 pub const FIBERS_NOTE: &str = "It can switch to other user-space fibers. Its numbers are the thread's \
      from entry to exit, and include the fibers that ran in between.";
-
-const WINDOWS_NOTE: &str = "It is too hot for the budget, so it is probed in windows. Between them, \
-     what it uses counts as its callers' self.";
 
 const RECURSION_NOTE: &str = "It is recursive, and a window can end inside a call. Its totals then include \
      inner calls that were not counted, so they can be too high: use --max-overhead off.";
@@ -57,11 +56,13 @@ pub struct FunctionTotals {
     pub event_histograms: BTreeMap<EventIndex, Box<[u64; COUNT_BUCKETS]>>,
     pub slowest: Vec<SlowCall>,
     pub is_region: bool,
+    /// Whether the code of any of its clones calls another function.
+    pub makes_calls: bool,
     /// For a set of markers, their labels by index. `pairs` share the set's probes and windows.
     pub markers: Vec<String>,
     pub pairs: Vec<FunctionId>,
     pub pair: Option<Pair>,
-    unprobed: UnprobedCalls,
+    unmeasured: Unmeasured,
     sums: Sums,
     derived: [Derived; MEASURED],
 }
@@ -76,7 +77,6 @@ pub struct TargetTotals {
     /// The functions that were closed since [`Self::take_newly_closed`].
     newly_closed: Vec<FunctionId>,
     free: Vec<FunctionId>,
-    overhead_ns: Monotonic,
     /// Whether any function may have changed since [`Self::functions`].
     has_changed: bool,
     /// How much time the rows of [`Self::functions`] have been given since, by [`Self::age`].
@@ -118,10 +118,11 @@ impl TargetTotals {
             event_histograms: BTreeMap::new(),
             slowest: Vec::new(),
             is_region: false,
+            makes_calls: false,
             markers: Vec::new(),
             pairs: Vec::new(),
             pair: None,
-            unprobed: UnprobedCalls::default(),
+            unmeasured: Unmeasured::default(),
             sums: Sums::default(),
             derived: Default::default(),
         });
@@ -236,38 +237,35 @@ impl TargetTotals {
             for quantity in layout.quantities() {
                 totals.derived[quantity].add(layout, &delta, quantity);
             }
-            self.overhead_ns
-                .add(layout.costs[CPU].unwrap_or_default().spent(&delta));
             totals.sums = totals.sums.plus(&delta);
+            let more = totals.unmeasured.add_counted(&delta, &totals.sums);
+            totals.add_unmeasured(layout, more);
             if delta.resumed > 0 {
                 totals.notes.insert(FIBERS_NOTE.into());
             }
         }
     }
 
-    /// Takes in the budget's estimates of the calls made while probes were off.
-    pub fn accumulate_unprobed(
+    /// Takes in the budget's estimates of the calls that no probe has seen.
+    pub fn accumulate_unseen(
         &mut self,
         layout: &EventLayout,
-        estimates: &HashMap<FunctionId, UnprobedCalls>,
+        estimates: &HashMap<FunctionId, UnseenCalls>,
     ) {
-        for (id, unprobed) in estimates {
+        for (id, unseen) in estimates {
             let slot = id.0.checked_sub(FIRST_FREE_ID);
             let totals = slot.and_then(|it| self.functions.get(it as usize)?.as_ref());
-            let Some(totals) = totals.filter(|it| self.has_changed || it.unprobed != *unprobed)
-            else {
+            let is_news =
+                |it: &&FunctionTotals| self.has_changed || it.unmeasured.unseen != *unseen;
+            let Some(totals) = totals.filter(is_news) else {
                 continue;
             };
-            let (before, pairs) = (totals.unprobed, totals.pairs.clone());
-            if pairs.is_empty() || self.divide_among_pairs(layout, &pairs, before, *unprobed) {
+            let (before, pairs) = (totals.unmeasured.unseen, totals.pairs.clone());
+            if pairs.is_empty() || self.divide_among_pairs(layout, &pairs, before, *unseen) {
                 let found = self.get_mut(*id).into_iter();
-                found.for_each(|it| it.set_unprobed(layout, *unprobed));
+                found.for_each(|it| it.set_unseen(layout, *unseen));
             }
         }
-    }
-
-    pub fn overhead_ns(&self) -> u64 {
-        self.overhead_ns.shown
     }
 
     pub fn functions(
@@ -279,7 +277,8 @@ impl TargetTotals {
         let aged_ns = std::mem::take(&mut self.aged_ns);
         for totals in self.functions.iter_mut().flatten() {
             let watched_ns = totals.attached_ns.map_or(0, |it| now_ns.saturating_sub(it));
-            let probed_ns = watched_ns.saturating_sub(totals.unprobed.off_ns + totals.gaps.ns());
+            let probed_ns =
+                watched_ns.saturating_sub(totals.unmeasured.unseen.off_ns + totals.gaps.ns());
             let shown_ns = totals.probed_ns.map_or(0, |it| it + aged_ns);
             totals.probed_ns = totals.attached_ns.map(|_| probed_ns.max(shown_ns));
         }
@@ -304,16 +303,22 @@ impl FunctionTotals {
         self.pair.as_ref().map_or(&self.name, |pair| &pair.set)
     }
 
-    fn set_unprobed(&mut self, layout: &EventLayout, unprobed: UnprobedCalls) {
-        let more = unprobed.calls - std::mem::replace(&mut self.unprobed, unprobed).calls;
-        for quantity in layout.quantities() {
-            self.derived[quantity].add_unprobed(more);
+    /// Whether its `self` is always its total.
+    pub fn is_leaf(&self) -> bool {
+        !self.makes_calls && !self.is_region
+    }
+
+    fn set_unseen(&mut self, layout: &EventLayout, unseen: UnseenCalls) {
+        let more = self.unmeasured.set_unseen(unseen);
+        self.add_unmeasured(layout, more);
+        if self.sums.recursive > 0 && !self.notes.contains(RECURSION_NOTE) {
+            self.notes.insert(RECURSION_NOTE.into());
         }
-        let recursion = (self.sums.recursive > 0).then_some(RECURSION_NOTE);
-        for note in [WINDOWS_NOTE].into_iter().chain(recursion) {
-            if !self.notes.contains(note) {
-                self.notes.insert(note.into());
-            }
+    }
+
+    fn add_unmeasured(&mut self, layout: &EventLayout, calls: f64) {
+        for quantity in layout.quantities().filter(|_| calls > 0.0) {
+            self.derived[quantity].add_unprobed(calls);
         }
     }
 
@@ -321,7 +326,7 @@ impl FunctionTotals {
         let watched_ns = now_ns.saturating_sub(self.attached_ns?);
         let (wall_ns, cpu_ns, events) =
             layout.totals(&self.sums, |quantity| self.derived[quantity]);
-        let with_unprobed = |calls: f64| self.sums.calls.saturating_add(calls.round() as u64);
+        let with_measured = |calls: f64| self.sums.calls.saturating_add(calls.round() as u64);
         let event_histograms = layout.events.iter().filter_map(|(event, name)| {
             let counts = self.event_histograms.get(event)?;
             Some((name.clone(), buckets(&counts[..], count_bucket_floor)))
@@ -341,8 +346,10 @@ impl FunctionTotals {
                 _ => ExitProbe::Mixed,
             },
             calls: self.sums.calls,
-            estimated_calls: with_unprobed(self.unprobed.calls),
-            calls_range: self.unprobed.range.map(with_unprobed),
+            estimated_calls: with_measured(self.unmeasured.calls()),
+            calls_range: self.unmeasured.range().map(with_measured),
+            level: self.unmeasured.unseen.level,
+            uncertainty: self.unmeasured.uncertainty(self.gaps.ns()),
             in_flight: self.in_flight,
             probed_ns: self.probed_ns?,
             watched_ns,

@@ -4,8 +4,10 @@ use fnpmu_common::{DropReason, FunctionId};
 
 use super::{FIRST_FREE_ID, FunctionTotals, TargetTotals};
 
+use crate::budget::UnseenCalls;
 use crate::collect::event_layout::EventLayout;
-use crate::collect::sums::{Sums, UnprobedCalls};
+use crate::collect::sums::Sums;
+use crate::model::Uncertainty;
 use crate::plan::Name;
 
 /// What the totals of the passes from one marker to the next know of their set.
@@ -32,8 +34,8 @@ impl TargetTotals {
         &mut self,
         layout: &EventLayout,
         pairs: &[FunctionId],
-        old: UnprobedCalls,
-        new: UnprobedCalls,
+        old: UnseenCalls,
+        new: UnseenCalls,
     ) -> bool {
         let (mut lately, mut ever) = (0, 0);
         for id in pairs {
@@ -55,13 +57,18 @@ impl TargetTotals {
                 pair.share = (calls - pair.passes) as f64 / lately as f64;
                 pair.passes = calls;
             }
-            let (share, own) = (pair.share, totals.unprobed);
-            let unprobed = UnprobedCalls {
-                off_ns: new.off_ns,
+            let (share, own) = (pair.share, totals.unmeasured.unseen);
+            let [own_error, was, is] = [own, old, new].map(|it| it.uncertainty);
+            let unseen = UnseenCalls {
                 calls: own.calls + (new.calls - old.calls) * share,
-                range: [0, 1].map(|end| own.range[end] + (new.range[end] - old.range[end]) * share),
+                uncertainty: Uncertainty {
+                    variance: own_error.variance + (is.variance - was.variance) * share,
+                    bias: own_error.bias + (is.bias - was.bias) * share,
+                    ..is
+                },
+                ..new
             };
-            totals.set_unprobed(layout, unprobed);
+            totals.set_unseen(layout, unseen);
         }
         ever > 0
     }

@@ -8,6 +8,7 @@ mod per_cpu;
 mod rotation;
 pub mod sampler;
 mod self_test;
+mod switches;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ use self::diagnosis::{Fault, never_counts};
 pub use self::per_cpu::online_cpus;
 use self::per_cpu::{PerCpuCounters, covers};
 use self::rotation::{EventSwitch, Rotation};
+pub use self::switches::SwitchCounters;
 pub use self::watch::WatchTarget;
 use crate::event::{Event, Machine, Source, format_cpus};
 use crate::model::{EventState, EventStatus};

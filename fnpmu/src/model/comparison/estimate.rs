@@ -30,6 +30,8 @@ fn counts_work(quantity: &Quantity) -> bool {
 pub struct Change {
     pub old: f64,
     pub new: f64,
+    /// Whether unmeasured calls leave the old and the new mean uncertain by over 10%.
+    pub uncertain: [bool; 2],
     pub share: f64,
     /// The lower and upper bounds of the true change, each with 95% confidence. `None` if a side's
     /// spread is not known.
@@ -58,9 +60,13 @@ impl Change {
             false => (raw(new) - to) - (raw(old) - from),
         };
         let noises = noise(old, runs[0], is_work).zip(noise(new, runs[1], is_work));
+        let is_alike = old.corrected.is_some() == new.corrected.is_some();
+        let weighted = |it: &Reading, mean| it.per_call.filter(|_| is_alike).unwrap_or(mean);
+        let (from, to) = (weighted(old, from), weighted(new, to));
         Self {
             old: from,
             new: to,
+            uncertain: [old.uncertain, new.uncertain],
             share: ratio(to, from) - 1.0,
             bounds: noises.map(|(old, new)| {
                 let low = ratio_bounds((from, old), ((to + bias_change.min(0.0)).max(0.0), new))[0];

@@ -62,17 +62,22 @@ struct Row {
     /// The field is absent for a function that `hunt` only sampled.
     #[serde(default)]
     calls: u64,
+    #[serde(default)]
+    estimated_calls: u64,
     wall: Option<Reading>,
     cpu: Option<Reading>,
     #[serde(default)]
     events: BTreeMap<String, Reading>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Reading {
     calls: u64,
     total: u64,
     corrected: Option<u64>,
+    per_call: Option<f64>,
+    #[serde(default)]
+    uncertain: bool,
     stderr: Option<f64>,
     samples: Option<u64>,
 }
@@ -96,7 +101,8 @@ impl Side {
     fn called(&self, wanted: &[String]) -> Vec<&Row> {
         self.functions
             .iter()
-            .filter(|row| row.calls > 0 && (wanted.is_empty() || wanted.contains(&row.function)))
+            .filter(|row| row.calls > 0 || row.estimated_calls > 0)
+            .filter(|row| wanted.is_empty() || wanted.contains(&row.function))
             .collect()
     }
 }

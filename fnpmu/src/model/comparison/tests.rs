@@ -138,6 +138,7 @@ fn each_bound_holds_95_times_in_100_with_three_runs() {
             corrected: None,
             stderr: Some((squares / 6.0).sqrt()),
             samples: Some(3),
+            ..Reading::default()
         }
     };
     let (mut misses, cycles) = ([0; 2], Quantity::Event("cycles".into()));
@@ -197,4 +198,22 @@ fn nothing_to_judge_is_not_a_pass() {
         compare(&one("faults"), &uncounted).verdict(),
         Some(CannotTell)
     );
+}
+
+#[test]
+fn a_function_that_was_only_counted_has_not_vanished_and_a_weighted_mean_is_used() {
+    let old = side(1, "faults", &[row("f", "a", "faults", 1.0, Some(0.0))]);
+    let counted = json!({"function": "f", "calls": 0, "estimated_calls": 9000});
+    let comparison = compare(&old, &side(1, "faults", &[counted]));
+    assert_eq!(
+        (comparison.vanished.len(), comparison.verdict()),
+        (0, Some(CannotTell))
+    );
+
+    let mut weighted = row("f", "a", "faults", 1.0, Some(0.2));
+    weighted["events"]["faults"]["per_call"] = 1.25.into();
+    weighted["events"]["faults"]["uncertain"] = true.into();
+    let comparison = compare(&old, &side(1, "faults", &[weighted]));
+    let table = crate::render::comparison::table(&comparison);
+    assert!(table.contains(" 1.00  ~1.25 "), "{table}");
 }

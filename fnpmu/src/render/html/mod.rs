@@ -8,9 +8,9 @@ use std::fmt::{self, Display, Write};
 
 use anyhow::Result;
 
-use super::cells::per_call;
-use super::{function_notes, run_notes};
-use crate::model::{FunctionReport, Interval, Report, RunTotals, file_name};
+use super::cells::{mark, mean_event, mean_time, per_call, sum_quality, time_text};
+use super::{coverage_notes, function_notes, run_notes};
+use crate::model::{FunctionReport, Interval, Quality, Report, RunTotals, Scope, file_name};
 use crate::store::recording::Period;
 use crate::text::printable;
 use crate::text::units::{self, DASH};
@@ -19,8 +19,8 @@ use timeline::Timeline;
 /// A chart has about this many points, however long the period is.
 const POINTS: u64 = 120;
 const MAX_CHARTED: usize = 50;
-const LEGEND: &str = "~ is an estimate, * is too short to time, and - was not measured. \
-                      Point at a chart for its values.";
+const LEGEND: &str = "~ is an estimate, ≥ is a lower bound, * is too short to time, and - was not \
+                      measured. Point at a chart for its values.";
 
 const HEAD: &str = concat!(
     "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n",
@@ -58,13 +58,14 @@ pub fn render(period: &mut Period) -> Result<String> {
         Ok(())
     })?;
     let report = run_totals.report();
-    let mut functions = Vec::from_iter(report.functions.iter().filter(|it| it.calls > 0));
+    let mut functions = Vec::from_iter(&report.functions);
+    functions.retain(|function| function.may_have_been_called());
     functions.sort_by_key(|function| Reverse(total_ns(function) as u64));
 
     let mut page = String::from(HEAD);
     heading(&mut page, &report, &timeline)?;
     table(&mut page, &report, &functions)?;
-    let mut notes = run_notes(&report);
+    let mut notes = [coverage_notes(&report), run_notes(&report)].concat();
     let idle = (report.functions.len() - functions.len()) as u64;
     if idle > 0 {
         let idle = units::counted(idle, "function");
@@ -124,22 +125,24 @@ fn table(page: &mut String, report: &Report, functions: &[&FunctionReport]) -> f
         let object = file_name(&function.object);
         let object = &format!("{object}{}", labels(function));
         write!(page, " <span class=\"dim\">{}</span>", Escaped(object))?;
-        let about = if function.is_estimate() { "~" } else { "" };
-        let short = if function.too_short { "*" } else { "" };
-        let calls = function.estimated_calls;
-        let wall = per_call(function.costs.wall.as_ref());
+        let (calls, quality) = (function.estimated_calls, function.calls_quality());
+        let wall = function.costs.wall.as_ref();
         let rate = calls as f64 / report.duration_seconds;
+        let sum_mark = mark(sum_quality(quality, function.calls < calls));
         let cells = [
-            Some(format!("{about}{}", units::count(calls))),
-            Some(format!("{about}{}", units::amount(rate))),
-            wall.map(|_| format!("{about}{}", units::nanoseconds(total_ns(function)))),
-            wall.map(|ns| format!("{short}{}", units::nanoseconds(ns))),
+            Some(format!("{}{}", mark(quality), units::count(calls))),
+            Some(format!("{}{}", mark(quality), units::amount(rate))),
+            wall.map(|_| time_text(sum_mark, total_ns(function))),
+            mean_time(wall, Scope::Total, function.too_short),
             function.p50_ns.map(|ns| units::nanoseconds(ns as f64)),
             function.p99_ns.map(|ns| units::nanoseconds(ns as f64)),
         ];
         let events = report.events.iter().map(|event| {
-            let mean = per_call(function.costs.events.get(&event.name))?;
-            Some(units::event_amount(&event.name, mean))
+            mean_event(
+                &event.name,
+                function.costs.events.get(&event.name),
+                Scope::Total,
+            )
         });
         for cell in cells.into_iter().chain(events) {
             write!(page, "<td>{}", cell.as_deref().unwrap_or(DASH))?;
@@ -170,7 +173,12 @@ fn section(
     let mut chart = |title: &str, series, unit: &dyn Fn(f64) -> String| {
         chart::history(page, title, timeline, series, unit)
     };
-    chart("calls per second", &history.rate, &units::amount)?;
+    let rate_title = match function.calls_quality() {
+        Quality::Exact => "calls per second",
+        Quality::Estimate => "calls per second, estimated",
+        Quality::AtLeast => "calls per second, at least",
+    };
+    chart(rate_title, &history.rate, &units::amount)?;
     chart("time per call", &history.wall, &units::nanoseconds)?;
     for event in &report.events {
         if let Some(series) = history.events.get(&event.name) {

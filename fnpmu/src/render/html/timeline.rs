@@ -32,6 +32,9 @@ pub struct FunctionHistory {
     pub wall: Series,
     pub events: BTreeMap<String, Series>,
     pub wall_histogram: Vec<Bucket>,
+    /// The slot and the seconds of each interval whose count waits for a window, and their calls.
+    waiting: Vec<(usize, f64)>,
+    waiting_calls: u64,
 }
 
 /// A sum and its divisor for each slot.
@@ -81,11 +84,7 @@ impl Timeline {
 
 impl FunctionHistory {
     fn add(&mut self, slot: usize, function: &Function, seconds: f64) {
-        // Without probes, no calls seen does not mean that none were made.
-        if function.coverage() > 0.0 || function.estimated_calls > 0 {
-            let calls = function.estimated_calls as f64;
-            self.rate.add(slot, calls, seconds);
-        }
+        self.add_rate(slot, function, seconds);
         self.wall.add_calls(slot, &function.wall_ns);
         for (name, totals) in &function.events {
             let series = self.events.entry(name.clone()).or_default();
@@ -93,6 +92,25 @@ impl FunctionHistory {
         }
         let (known, more) = (&self.wall_histogram, &function.wall_histogram);
         self.wall_histogram = histogram::combine(known, more, u64::saturating_add);
+    }
+
+    /// Adds an interval's calls. Those that arrive with a window are spread over all the intervals
+    /// that have waited for it.
+    fn add_rate(&mut self, slot: usize, function: &Function, seconds: f64) {
+        self.waiting.push((slot, seconds));
+        self.waiting_calls = self.waiting_calls.saturating_add(function.estimated_calls);
+        if function.awaits_window() {
+            return;
+        }
+        let calls = std::mem::take(&mut self.waiting_calls) as f64;
+        let intervals = std::mem::take(&mut self.waiting);
+        let all_seconds: f64 = intervals.iter().map(|(_, seconds)| seconds).sum();
+        // Without probes, no calls seen does not mean that none were made.
+        if all_seconds > 0.0 && (calls > 0.0 || function.known_calls().is_some()) {
+            for (slot, seconds) in intervals {
+                self.rate.add(slot, calls * seconds / all_seconds, seconds);
+            }
+        }
     }
 }
 
@@ -105,8 +123,9 @@ impl Series {
     }
 
     fn add_calls(&mut self, slot: usize, totals: &Totals) {
-        if let Some(sum) = totals.measured().and_then(|it| it.best(Scope::Total)) {
-            self.add(slot, sum as f64, totals.calls as f64);
+        if let Some(mean) = totals.per_call(Scope::Total) {
+            let calls = totals.calls_covered(Scope::Total) as f64;
+            self.add(slot, mean * calls, calls);
         }
     }
 
@@ -114,5 +133,53 @@ impl Series {
     pub fn value(&self, slot: usize) -> Option<f64> {
         let (sum, divisor) = self.0.get(slot)?;
         (*divisor > 0.0).then(|| sum / divisor)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Uncertainty;
+
+    /// The chart of intervals of one second, each with these calls and this uncertainty.
+    fn rates(intervals: &[(u64, Uncertainty)]) -> Vec<Option<f64>> {
+        let mut history = FunctionHistory::default();
+        for (slot, &(estimated_calls, uncertainty)) in intervals.iter().enumerate() {
+            let function = Function {
+                estimated_calls,
+                uncertainty: Some(uncertainty),
+                ..Function::default()
+            };
+            history.add(slot, &function, 1.0);
+        }
+        Vec::from_iter((0..intervals.len()).map(|slot| history.rate.value(slot)))
+    }
+
+    #[test]
+    fn a_steady_rate_is_flat_across_a_wait_and_an_unknown_one_is_a_gap() {
+        let exact = Uncertainty::default();
+        let waiting = Uncertainty {
+            is_waiting: true,
+            ..exact
+        };
+        let estimated = Uncertainty {
+            estimated_ns: 1,
+            ..exact
+        };
+        let unknown = Uncertainty {
+            unknown_ns: 1,
+            ..exact
+        };
+        let steady = Some(210.0);
+        assert_eq!(
+            rates(&[
+                (10, waiting),
+                (0, waiting),
+                (620, estimated),
+                (0, unknown),
+                (0, exact)
+            ]),
+            [steady, steady, steady, None, Some(0.0)]
+        );
     }
 }

@@ -6,7 +6,9 @@ use strum::VariantArray;
 
 use super::family::{Bound, Kind, Samples};
 use super::{SplitTotals, Subject};
-use crate::model::{Export, Function, OptIn, Snapshot, Target, TargetSeries, Totals};
+use crate::model::{
+    Export, Function, OptIn, RecentErrors, Scope, Snapshot, Target, TargetSeries, Totals,
+};
 
 pub struct Metric {
     pub kind: Kind,
@@ -23,7 +25,9 @@ enum Per {
     Target(fn(&Target, &TargetSeries, &mut Samples)),
     /// Each function that has been called, whatever `split_by` says.
     Function(fn(&Function, &mut Samples)),
-    /// Each split of such a function. Without `split_by`, the whole function is its only split.
+    /// The same, and each function without a measured call whose probes have not always been on.
+    Watched(fn(&Function, &RecentErrors, &mut Samples)),
+    /// Each split of a called function. Without `split_by`, the whole function is its only split.
     Split(fn(&SplitTotals, &mut Samples)),
     /// The estimated calls of each split, and of each function that has not been called yet.
     Calls,
@@ -34,7 +38,7 @@ pub static CATALOGUE: &[Metric] = {
     use Kind::{Counter, Gauge, Histogram, MaxGauge};
     &[
         metric(Counter, "fnpmu_calls_total",
-            "Completed calls: the best estimate, which is exact while fully probed.",
+            "Calls: the best estimate, which is exact while fnpmu_calls_relative_error is 0.",
             Per::Calls),
         metric(Counter, "fnpmu_wall_seconds_total",
             "Wall time in the function and its callees, less the probes' share.",
@@ -47,12 +51,25 @@ pub static CATALOGUE: &[Metric] = {
             Per::Split(|split, out| each_event(split, |totals| totals.estimated, out))),
         metric(Counter, "fnpmu_self_events_total",
             "Events in the function without its probed callees: the best estimate over all calls.",
-            Per::Split(|split, out| each_event(split, |totals| totals.estimated_self, out))),
+            Per::Split(|split, out| for (event, totals) in split.events {
+                // A counter that stood still would read as a `self` of 0.
+                if totals.calls_in(Scope::Own) > 0 && !split.errors.without_self.contains(event) {
+                    out.add_with(&[("event", event)], totals.estimate(Scope::Own) as f64);
+                }
+            })),
+        metric(MaxGauge, "fnpmu_calls_relative_error",
+            "Standard error of the recent rate of calls, as a share: 0 if exact, +Inf for a lower bound.",
+            Per::Watched(|_, errors, out| out.add(errors.calls))),
+        metric(MaxGauge, "fnpmu_events_relative_error",
+            "Standard error of the recent rate of events, as a share: 0 if exact, +Inf for a lower bound or a stale value.",
+            Per::Watched(|function, errors, out| for event in function.events.keys() {
+                out.add_with(&[("event", event)], errors.events.get(event).copied().unwrap_or(0.0));
+            })),
         metric(Counter, "fnpmu_probed_calls_total", "Completed calls that the probes saw.",
             Per::Split(|split, out| out.add(split.calls as f64))),
         metric(Counter, "fnpmu_probed_seconds_total",
             "Time for which the function's probes have been in place.",
-            Per::Function(|function, out| out.add(seconds(function.probed_ns)))),
+            Per::Watched(|function, _, out| out.add(seconds(function.probed_ns)))),
         metric(Gauge, "fnpmu_calls_in_flight", "Calls that are open now.",
             Per::Function(|function, out| out.add(function.in_flight as f64))),
         metric(Counter, "fnpmu_dropped_calls_total", "Calls that were left out, wholly or in part.",
@@ -88,10 +105,13 @@ pub static CATALOGUE: &[Metric] = {
         metric(Gauge, "fnpmu_target_processes", "Live processes that the target selects.",
             Per::Target(|target, _, out| out.add(target.processes as f64))),
         metric(Counter, "fnpmu_overhead_seconds_total",
-            "CPU time that the probes have cost the target.",
+            "CPU time that measuring the target has cost, fnpmu_attach_seconds_total included.",
             Per::Target(|target, _, out| if let Some(overhead_ns) = target.overhead_ns {
                 out.add(seconds(overhead_ns));
             })),
+        metric(Counter, "fnpmu_attach_seconds_total",
+            "CPU time that fnpmu has spent on attaching and detaching the target's probes.",
+            Per::Target(|target, _, out| out.add(seconds(target.attach_ns)))),
         metric(Counter, "fnpmu_overhead_allowance_seconds_total",
             "CPU time that the budget has allowed the probes.",
             Per::Target(|target, _, out| if target.has_allowance() {
@@ -168,10 +188,18 @@ impl Metric {
         match (self.per, subject) {
             (Per::Host(read), Subject::Host(snapshot)) => read(snapshot, out),
             (Per::Target(read), Subject::Target(target, series)) => read(target, series, out),
-            (Per::Function(read), Subject::Function(it, export)) if is_on(export) => read(it, out),
+            (Per::Function(read), Subject::Function(it, _, export)) if is_on(export) => {
+                read(it, out)
+            }
+            (Per::Watched(read), Subject::Function(it, errors, _)) => read(it, errors, out),
+            (Per::Watched(read), Subject::Uncalled(it, errors)) if it.is_partly_probed() => {
+                read(it, errors, out)
+            }
             (Per::Split(read), Subject::Split(split, export)) if is_on(export) => read(split, out),
             (Per::Calls, Subject::Split(split, _)) => out.add(split.estimated_calls as f64),
-            (Per::Calls, Subject::Uncalled(function)) => out.add(function.estimated_calls as f64),
+            (Per::Calls, Subject::Uncalled(function, _)) => {
+                out.add(function.estimated_calls as f64)
+            }
             _ => {}
         }
     }

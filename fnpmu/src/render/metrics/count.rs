@@ -6,7 +6,7 @@ use prometheus::process_collector::ProcessCollector;
 
 use super::catalogue::CATALOGUE;
 use super::family::Samples;
-use super::{SplitTotals, Subject};
+use super::{EXACT, SplitTotals, Subject};
 use crate::model::{
     EventState, EventStatus, Export, Function, ObjectBuild, PatternState, Snapshot, Target,
     TargetSeries, Totals,
@@ -49,13 +49,26 @@ pub fn target_series(export: &Export, budget: Option<f64>, patterns: usize) -> u
 
 /// The series of a function that has been called, with one split if it has any.
 pub fn function_series(export: &Export, events: usize) -> usize {
-    series(Subject::Function(&called_function(events), export)) + split_series(export, events)
+    series(Subject::Function(&called_function(events), &EXACT, export))
+        + split_series(export, events)
+}
+
+/// The series of a function in which no call has been measured.
+pub fn uncalled_series(function: &Function) -> usize {
+    // Thousands of functions can be waiting for a first call, so their case is not read each time.
+    match function.is_partly_probed() {
+        true => series(Subject::Uncalled(function, &EXACT)),
+        false => 1,
+    }
 }
 
 /// The series that each further split of a function adds.
 pub fn split_series(export: &Export, events: usize) -> usize {
     let function = called_function(events);
-    series(Subject::Split(SplitTotals::of_function(&function), export))
+    series(Subject::Split(
+        SplitTotals::of_function(&function, &EXACT),
+        export,
+    ))
 }
 
 /// Makes a function for which everything has been measured.

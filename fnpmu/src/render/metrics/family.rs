@@ -133,7 +133,13 @@ pub(super) fn encode(
             return Ok(());
         }
         let batch = TextEncoder.encode_to_string(std::slice::from_ref(&family))?;
-        text.extend(batch.split_inclusive('\n').skip(repeated_lines));
+        for line in batch.split_inclusive('\n').skip(repeated_lines) {
+            // The encoder spells infinity as Rust does, and not as the format asks.
+            match line.strip_suffix(" inf\n") {
+                Some(series) => text.extend([series, " +Inf\n"]),
+                None => text.push_str(line),
+            }
+        }
         repeated_lines = 2;
     }
 }

@@ -5,7 +5,7 @@ pub mod count;
 mod family;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use prometheus::TextEncoder;
@@ -14,9 +14,17 @@ use prometheus::process_collector::ProcessCollector;
 
 use self::catalogue::CATALOGUE;
 use crate::model::{
-    Bucket, Export, Function, FunctionSeries, Snapshot, Split, Target, TargetSeries, Totals,
+    Bucket, Export, Function, FunctionSeries, RecentErrors, Snapshot, Split, Target, TargetSeries,
+    Totals,
 };
 use crate::text::printable_lines;
+
+/// The errors of a function whose recent rates are all exact.
+static EXACT: RecentErrors = RecentErrors {
+    calls: 0.0,
+    events: BTreeMap::new(),
+    without_self: BTreeSet::new(),
+};
 
 /// Renders the whole page.
 pub fn render(snapshot: &Snapshot) -> prometheus::Result<String> {
@@ -34,8 +42,8 @@ pub fn render(snapshot: &Snapshot) -> prometheus::Result<String> {
 enum Subject<'a> {
     Host(&'a Snapshot),
     Target(&'a Target, &'a TargetSeries),
-    Uncalled(&'a Function),
-    Function(&'a Function, &'a Export),
+    Uncalled(&'a Function, &'a RecentErrors),
+    Function(&'a Function, &'a RecentErrors, &'a Export),
     Split(SplitTotals<'a>, &'a Export),
 }
 
@@ -47,11 +55,14 @@ struct SplitTotals<'a> {
     cpu_ns: &'a Totals,
     events: &'a BTreeMap<String, Totals>,
     wall_histogram: &'a [Bucket],
+    /// The errors of the whole function.
+    errors: &'a RecentErrors,
 }
 
 impl<'a> SplitTotals<'a> {
-    fn of_function(function: &'a Function) -> Self {
+    fn of_function(function: &'a Function, errors: &'a RecentErrors) -> Self {
         Self {
+            errors,
             calls: function.calls,
             estimated_calls: function.estimated_calls,
             wall_ns: &function.wall_ns,
@@ -61,8 +72,9 @@ impl<'a> SplitTotals<'a> {
         }
     }
 
-    fn of_split(split: &'a Split) -> Self {
+    fn of_split(split: &'a Split, errors: &'a RecentErrors) -> Self {
         Self {
+            errors,
             calls: split.calls,
             estimated_calls: split.estimated_calls,
             wall_ns: &split.wall_ns,
@@ -99,22 +111,24 @@ fn subjects<'a>(snapshot: &'a Snapshot, plain: &'a TargetSeries) -> Subjects<'a>
         let (object, name, export) = (&function.object, &function.function, &series.export);
         let names = [("object", &**object), ("function", name)];
         let labels = extended(target_labels(&function.target), names);
-        match series.functions.get(&(object.clone(), name.clone())) {
+        let key = (object.clone(), name.clone());
+        let errors = series.errors.get(&key).unwrap_or(&EXACT);
+        match series.functions.get(&key) {
             Some(FunctionSeries::LeftOut) => {}
-            _ if !function.was_called() => add(labels, Subject::Uncalled(function)),
+            _ if !function.was_called() => add(labels, Subject::Uncalled(function, errors)),
             Some(FunctionSeries::Split(splits)) => {
                 for split in splits {
                     let values = export.split_by.iter().zip(&split.values);
                     let values = values.map(|(by, value)| (by.into_str(), &**value));
-                    let subject = Subject::Split(SplitTotals::of_split(split), export);
+                    let subject = Subject::Split(SplitTotals::of_split(split, errors), export);
                     add(extended(labels.clone(), values), subject);
                 }
-                add(labels, Subject::Function(function, export));
+                add(labels, Subject::Function(function, errors, export));
             }
             None => {
-                let whole = SplitTotals::of_function(function);
+                let whole = SplitTotals::of_function(function, errors);
                 add(labels.clone(), Subject::Split(whole, export));
-                add(labels, Subject::Function(function, export));
+                add(labels, Subject::Function(function, errors, export));
             }
         }
     }

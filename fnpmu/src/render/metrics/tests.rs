@@ -4,7 +4,8 @@ use std::process::{Command, Stdio};
 use super::catalogue::CATALOGUE;
 use super::{count, render};
 use crate::model::{
-    Bucket, Export, FunctionSeries, OptIn, Snapshot, Split, SplitBy, TargetSeries, sample,
+    Bucket, Export, FunctionSeries, OptIn, RecentErrors, Snapshot, Split, SplitBy, TargetSeries,
+    sample,
 };
 
 fn lines_of<'a>(text: &'a str, start: &str) -> Vec<&'a str> {
@@ -208,4 +209,46 @@ fn an_allowance_is_exported_under_a_host_cap_alone() {
         lines_of(&text, "fnpmu_overhead_allowance_seconds_total").len()
     };
     assert_eq!([0, 10_000_000].map(allowances), [0, 1]);
+}
+
+#[test]
+fn errors_are_exported_and_a_self_that_is_unknown_or_stale_is_not() {
+    let errors = |calls: f64, is_stale: bool| RecentErrors {
+        calls,
+        events: [("page-faults".into(), calls * 2.0)].into(),
+        without_self: is_stale.then(|| "page-faults".into()).into_iter().collect(),
+    };
+    let key = |name: &str| ("memcached".into(), name.into());
+    let series = TargetSeries {
+        errors: [
+            (key("sampled"), errors(0.02, false)),
+            (key("burst"), errors(f64::INFINITY, true)),
+            (key("unseen"), errors(f64::INFINITY, false)),
+        ]
+        .into(),
+        ..TargetSeries::default()
+    };
+    let mut snapshot = sample::levels(4);
+    snapshot.exposition.targets.insert("cache".into(), series);
+    let text = render(&snapshot).unwrap();
+    let values = |metric| {
+        let lines = lines_of(&text, metric).into_iter();
+        Vec::from_iter(lines.map(|line| line.rsplit_once(' ').unwrap().1))
+    };
+    // The functions are in the order burst, caller, counted, sampled, unseen.
+    assert_eq!(
+        values("fnpmu_calls_relative_error"),
+        ["+Inf", "0", "0", "0.02", "+Inf"]
+    );
+    assert_eq!(
+        values("fnpmu_events_relative_error"),
+        ["+Inf", "0", "0", "0.04"]
+    );
+    assert_eq!(values("fnpmu_self_events_total"), ["80000"; 2]);
+    assert_eq!(values("fnpmu_attach_seconds_total"), ["0.004"]);
+    let unseen = text.matches(r#"function="unseen""#).count();
+    assert_eq!(
+        (unseen, count::uncalled_series(&snapshot.functions[4])),
+        (3, 3)
+    );
 }

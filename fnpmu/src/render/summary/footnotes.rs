@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::NamedFunction;
 use crate::model::{
-    EventStatus, ExitProbe, FunctionReport, GAP_NOTE, Measured, Report, SkippedCode,
+    EventStatus, ExitProbe, FunctionReport, Level, Measured, Quality, Report, Scope, SkippedCode,
 };
 use crate::text::shorten;
 use crate::text::units::{self, count, counted};
@@ -41,48 +41,22 @@ fn drop_meaning(reason: &str, of_region: bool) -> (&'static str, &'static str) {
     }
 }
 
-/// Notes on functions that the budget has kept from being probed all the time.
-pub(super) fn about_coverage(functions: &[NamedFunction]) -> Vec<String> {
-    let partial = || functions.iter().filter(|f| f.function.is_estimate());
-    let mut notes = Vec::new();
-    let has_gap = |f: &NamedFunction| f.function.notes.iter().any(|note| note == GAP_NOTE);
-    let has_only_gap = |f: &NamedFunction| {
-        let range = f.function.estimated_calls_range;
-        has_gap(f) && range.is_none_or(|range| range == [f.function.calls; 2])
-    };
-    if partial().any(has_only_gap) {
-        notes.push("~ Too low, perhaps: probes were missing for part of the time.".to_owned());
-    }
-    if !partial().all(has_only_gap) {
-        notes.push(
-            "~ Estimated: to keep to the overhead budget, probes were in place only part of the \
-             time. Per-call values are measured."
-                .to_owned(),
-        );
-    }
-    let ranges = partial().filter_map(|NamedFunction { name, function, .. }| {
-        let range = function.estimated_calls_range;
-        let [low, high] = range.filter(|[low, high]| low < high)?.map(count);
-        let seen = count(function.calls);
-        Some(format!(
-            "{name} made {low} to {high} calls, of which {seen} were probed."
-        ))
-    });
-    notes.extend(capped(ranges.collect(), "more range"));
-    let unseen = partial().filter(|f| f.seen.calls == 0);
-    let lead = "No call was seen while the probes were in place";
-    notes.extend(naming(lead, unseen));
-    let stale = partial().filter(|f| f.function.calls < f.seen.calls);
-    let lead = "No call was probed in this interval, so per-call values are from an earlier one";
-    notes.extend(naming(lead, stale));
-    notes
-}
-
 /// Notes on calls that are missing from the numbers, wholly or in part.
 pub(super) fn about_calls(functions: &[NamedFunction]) -> Vec<String> {
     let short = functions.iter().filter(|f| f.function.too_short);
     let lead = "* Too short to measure, so time and cycles are mostly the probes' noise";
     let mut notes = Vec::from_iter(naming(lead, short));
+    let others = || functions.iter().filter(|f| !f.function.too_short);
+    let has_short_self = |f: &&NamedFunction| {
+        let wall = f.function.costs.wall;
+        wall.is_some_and(|wall| wall.is_too_short(Scope::Own))
+    };
+    let lead = "* Self time is too short to tell from the probes' own";
+    notes.extend(naming(lead, others().filter(has_short_self)));
+    let lacks_median =
+        |f: &&NamedFunction| f.function.p50_ns.is_none() && f.function.p99_ns.is_some();
+    let lead = "The median time is too short to tell from the probes' own";
+    notes.extend(naming(lead, others().filter(lacks_median)));
     for reason in BTreeSet::from_iter(functions.iter().flat_map(|f| f.function.dropped.keys())) {
         for of_regions in [false, true] {
             let (effect, cause) = drop_meaning(reason, of_regions);
@@ -93,7 +67,10 @@ pub(super) fn about_calls(functions: &[NamedFunction]) -> Vec<String> {
             notes.extend(dropped.map(|calls| format!("{effect}: {calls} {cause} ({reason}).")));
         }
     }
-    let open = calls_in(functions, |f| f.in_flight);
+    // A counted function's calls are counted when they begin.
+    let open = calls_in(functions, |f| {
+        f.in_flight * u64::from(f.level() != Level::Counted)
+    });
     notes.extend(open.map(|calls| format!("Not counted: {calls} had not returned yet.")));
     notes.extend(calls_in(functions, |f| f.cut_calls).map(|calls| {
         format!("Cut short: {calls} ended at a tail call, whose unknown callee is left out.")
@@ -212,7 +189,8 @@ pub(super) fn about_selection(report: &Report) -> Vec<String> {
 /// every process, for the whole run.
 pub(super) fn never_called(report: &Report, functions: &[NamedFunction]) -> Vec<String> {
     let idle = |f: &FunctionReport| {
-        f.calls == 0 && !f.is_estimate() && f.in_flight == 0 && f.dropped.values().all(|n| *n == 0)
+        let has_no_call = f.estimated_calls == 0 && f.calls_quality() == Quality::Exact;
+        has_no_call && f.in_flight == 0 && f.dropped.values().all(|n| *n == 0)
     };
     let skipped: BTreeSet<_> = report.skipped.iter().map(|it| &it.function).collect();
     let is_certain = |f: &&NamedFunction| {
@@ -229,7 +207,7 @@ pub(super) fn never_called(report: &Report, functions: &[NamedFunction]) -> Vec<
 }
 
 /// Writes `lead` and the names of `functions` as a sentence, unless there are none.
-fn naming<'a>(
+pub(super) fn naming<'a>(
     lead: &str,
     functions: impl Iterator<Item = &'a NamedFunction<'a>>,
 ) -> Option<String> {
@@ -276,7 +254,7 @@ fn list(names: impl ExactSizeIterator<Item = String>) -> String {
     }
 }
 
-fn capped(mut lines: Vec<String>, noun: &str) -> Vec<String> {
+pub(super) fn capped(mut lines: Vec<String>, noun: &str) -> Vec<String> {
     if lines.len() > MAX_NOTES {
         let more = lines.drain(MAX_NOTES..).len() as u64;
         lines.push(format!("--json has {}.", counted(more, noun)));

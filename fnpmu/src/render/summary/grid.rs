@@ -1,8 +1,13 @@
 //! The rows and columns of a report's tables.
 
 use super::NamedFunction;
-use crate::model::{Costs, EventState, FunctionReport, Measured, Ratio, Scope, on_cpu_share};
-use crate::render::cells::{busiest, number_table, or_dash, per_call, ratio_text};
+use crate::model::{
+    Costs, EventState, FunctionReport, Measured, Quality, Ratio, Scope, on_cpu_share,
+};
+use crate::render::cells::{
+    busiest, mark, mean_event, mean_ratio, mean_time, number_table, or_dash, per_call, sum_quality,
+    time_text,
+};
 use crate::text::units::{self, DASH};
 use crate::text::{Table, shorten};
 
@@ -32,7 +37,7 @@ impl<'a> Grid<'a> {
     pub(super) fn per_call(&self, functions: &[&NamedFunction], with_spread: bool) -> Vec<Table> {
         let times = PER_CALL_TIMES;
         let ratios = self.ratios.iter().map(|ratio| ratio.heading.as_str());
-        let shows_coverage = functions.iter().any(|f| f.function.is_estimate());
+        let shows_coverage = functions.iter().any(|f| f.function.is_partly_probed());
         let mut headers = Vec::from_iter(times.into_iter().chain(ratios));
         headers.extend(&self.events);
         if shows_coverage {
@@ -51,9 +56,13 @@ impl<'a> Grid<'a> {
             let means = |costs: &Costs, scope, quantiles| {
                 self.means(costs, scope, quantiles, seen.too_short)
             };
-            let calls = |calls| calls_cell(function, calls, units::count);
+            let calls = calls_cell(
+                function.calls_quality(),
+                function.estimated_calls,
+                units::count,
+            );
             let coverage = units::percent(function.coverage);
-            let first = lead(&named.name, calls(function.estimated_calls), coverage);
+            let first = lead(&named.name, calls, coverage);
             table.row(first.chain(means(&seen.costs, Scope::Total, quantiles)));
             if with_spread {
                 table.row(lead("  std. error", blank(), blank()).chain(self.spread(&seen.costs)));
@@ -62,9 +71,10 @@ impl<'a> Grid<'a> {
                 let own = means(&seen.costs, Scope::Own, Default::default());
                 table.row(lead("  self", blank(), blank()).chain(own));
             }
-            thread_rows(&mut table, function, |label, its_calls, costs| {
+            thread_rows(&mut table, function, |label, quality, calls, costs| {
+                let calls = calls_cell(quality, calls, units::count);
                 let means = means(costs, Scope::Total, Default::default());
-                Vec::from_iter(lead(label, calls(its_calls), blank()).chain(means))
+                Vec::from_iter(lead(label, calls, blank()).chain(means))
             });
         }
         let first_event = 1 + usize::from(shows_coverage) + times.len() + self.ratios.len();
@@ -79,16 +89,13 @@ impl<'a> Grid<'a> {
         too_short: bool,
     ) -> Vec<String> {
         let [wall, cpu] = [costs.wall, costs.cpu].map(|time| time?.per_call(scope));
-        let event = |name: &str| costs.events.get(name)?.per_call(scope);
-        let mark = if too_short { "*" } else { "" };
-        let time = wall.map(|ns| format!("{mark}{}", units::nanoseconds(ns)));
         let on_cpu = on_cpu_share(wall, cpu).filter(|_| !too_short);
-        let mut cells = vec![or_dash(time)];
+        let mut cells = vec![or_dash(mean_time(costs.wall.as_ref(), scope, too_short))];
         cells.extend(quantiles);
         cells.push(or_dash(on_cpu.map(units::percent)));
-        let ratio = |ratio: &Ratio| Some(ratio_text(ratio, ratio.value(event)?));
+        let ratio = |ratio| mean_ratio(ratio, |name| costs.events.get(name).copied(), scope);
         cells.extend(self.ratios.iter().map(ratio).map(or_dash));
-        let mean = |name: &&str| Some(units::event_amount(name, event(name)?));
+        let mean = |name: &&str| mean_event(name, costs.events.get(*name), scope);
         cells.extend(self.events.iter().map(mean).map(or_dash));
         cells
     }
@@ -113,16 +120,24 @@ impl<'a> Grid<'a> {
         let times = ["calls/s", "time", "CPU time"];
         let mut table = number_table("All calls", times.into_iter().chain(self.events.clone()));
         for NamedFunction { name, function, .. } in functions {
-            let sums = |label: &str, calls: u64, costs: &Costs| {
+            let sums = |label: &str, quality, calls: u64, costs: &Costs| {
                 let rate = |calls| units::amount(calls as f64 / seconds);
-                let time = |time: Option<Measured>| sum_cell(time.as_ref(), calls, true);
-                let event = |it: &&str| sum_cell(costs.events.get(*it), calls, units::is_clock(it));
-                let mut cells = vec![label.to_owned(), calls_cell(function, calls, rate)];
-                cells.extend([costs.wall, costs.cpu].map(time));
+                let sum = |measured: Option<&Measured>, is_time| {
+                    or_dash(measured.and_then(|it| sum_cell(it, quality, calls, is_time)))
+                };
+                let event = |it: &&str| sum(costs.events.get(*it), units::is_clock(it));
+                let mut cells = vec![label.to_owned(), calls_cell(quality, calls, rate)];
+                cells.extend([costs.wall, costs.cpu].map(|time| sum(time.as_ref(), true)));
                 cells.extend(self.events.iter().map(event));
                 cells
             };
-            table.row(sums(name, function.estimated_calls, &function.costs));
+            let quality = function.calls_quality();
+            table.row(sums(
+                name,
+                quality,
+                function.estimated_calls,
+                &function.costs,
+            ));
             thread_rows(&mut table, function, sums);
         }
         table.fold(self.width, 1 + times.len())
@@ -130,49 +145,47 @@ impl<'a> Grid<'a> {
 }
 
 /// Formats a count of calls. An estimate of 0 is a dash: it says only that no call was seen.
-fn calls_cell(function: &FunctionReport, calls: u64, show: impl Fn(u64) -> String) -> String {
-    match (function.is_estimate(), calls) {
-        (false, _) => show(calls),
-        (true, 0) => DASH.to_owned(),
-        (true, _) => format!("~{}", show(calls)),
+fn calls_cell(quality: Quality, calls: u64, show: impl Fn(u64) -> String) -> String {
+    match (quality, calls) {
+        (Quality::Estimate, 0) => DASH.to_owned(),
+        _ => format!("{}{}", mark(quality), show(calls)),
     }
 }
 
 /// Formats a sum over `calls` calls, scaled up and marked if only some of them were measured.
-fn sum_cell(measured: Option<&Measured>, calls: u64, is_time: bool) -> String {
-    let Some((measured, mut sum)) = measured.and_then(|m| Some((m, m.best(Scope::Total)?))) else {
-        return DASH.to_owned();
-    };
-    let mut mark = "";
-    if measured.calls < calls {
-        let scaled = sum as f64 * calls as f64 / measured.calls as f64;
+fn sum_cell(measured: &Measured, quality: Quality, calls: u64, is_time: bool) -> Option<String> {
+    let mut sum = measured.best(Scope::Total)?;
+    let is_scaled = measured.calls < calls;
+    if is_scaled {
+        let scaled = measured.per_call(Scope::Total)? * calls as f64;
         sum = measured.estimated.unwrap_or(scaled.round() as u64);
-        mark = "~";
     }
-    match is_time {
-        true => format!("{mark}{}", units::nanoseconds(sum as f64)),
-        false => format!("{mark}{}", units::count(sum)),
-    }
+    let sign = mark(sum_quality(quality, is_scaled));
+    Some(match is_time {
+        true => time_text(sign, sum as f64),
+        false => format!("{sign}{}", units::count(sum)),
+    })
 }
 
 fn has_probed_callees(costs: &Costs) -> bool {
     let mut quantities = costs.wall.iter().chain(costs.events.values());
-    quantities.any(|measured| measured.own != measured.total)
+    quantities.any(|measured| measured.own != Some(measured.total))
 }
 
 fn thread_rows(
     table: &mut Table,
     function: &FunctionReport,
-    cells: impl Fn(&str, u64, &Costs) -> Vec<String>,
+    cells: impl Fn(&str, Quality, u64, &Costs) -> Vec<String>,
 ) {
     let mut threads = busiest(&function.threads, MAX_THREADS, |thread| thread.calls);
     threads.sort_by_key(|thread| (thread.pid, thread.tid));
     // Each thread has its share of the calls that were not seen.
     let scale = function.estimated_calls as f64 / function.calls.max(1) as f64;
+    let quality = sum_quality(function.calls_quality(), scale > 1.0);
     for thread in &threads {
         let label = format!("  {} {}", thread.tid, shorten(&thread.name, 20));
         let calls = (thread.calls as f64 * scale).round() as u64;
-        table.row(cells(&label, calls, &thread.costs));
+        table.row(cells(&label, quality, calls, &thread.costs));
     }
     let left_out = (function.threads.len() - threads.len()) as u64;
     if left_out > 0 {

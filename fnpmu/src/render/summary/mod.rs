@@ -1,5 +1,6 @@
 //! A report as tables for people.
 
+mod budget;
 mod footnotes;
 mod grid;
 mod recent;
@@ -10,6 +11,7 @@ use std::iter::zip;
 
 use itertools::Itertools;
 
+pub use self::budget::{UNCERTAIN_NOTE, budget_note};
 pub use self::still_running::still_running_note;
 use super::{ReportWriter, distinct_names, slowest};
 use crate::model::{FunctionReport, Report, Scope};
@@ -32,7 +34,7 @@ struct NamedFunction<'a> {
 
 pub fn render(report: &Report, writer: &ReportWriter) -> String {
     let functions = named(report, &writer.recent, (writer.width * 2 / 5).min(72));
-    let was_called = |f: &&NamedFunction| f.seen.calls > 0 || f.function.estimated_calls > 0;
+    let was_called = |f: &&NamedFunction| f.seen.calls > 0 || f.function.may_have_been_called();
     let called = functions.iter().filter(was_called).collect_vec();
     let grid = Grid::new(&report.events, writer.width);
 
@@ -48,7 +50,7 @@ pub fn render(report: &Report, writer: &ReportWriter) -> String {
         blocks.extend(slowest_calls(report, &called, writer.width));
     }
 
-    let mut notes = footnotes::about_coverage(&functions);
+    let mut notes = budget::about_coverage(report, &functions);
     notes.extend(about_calls(&functions));
     notes.extend(about_collection(report));
     notes.extend(still_running_note(&report.still_running));
@@ -98,11 +100,17 @@ pub fn function_notes(function: &FunctionReport) -> Vec<String> {
 pub fn counting_notes(report: &Report) -> Vec<String> {
     let recent = Recent::default();
     let functions = named(report, &recent, 40);
-    let mut notes = about_calls(&functions);
+    let mut notes = budget::about_coverage(report, &functions);
+    notes.extend(about_calls(&functions));
     notes.extend(about_collection(report));
     notes.extend(still_running_note(&report.still_running));
     notes.extend(about_functions(&functions));
     notes
+}
+
+/// The footnotes on what the budget has left out of a report's functions.
+pub fn coverage_notes(report: &Report) -> Vec<String> {
+    budget::about_coverage(report, &named(report, &Recent::default(), 40))
 }
 
 /// The footnotes that belong to no measured function.

@@ -132,6 +132,7 @@ impl Fleet {
                 .query(&format!("sum by ({by}) ({series})"), unix_ns)
         };
         let overheads = sum("target", queries.change("fnpmu_overhead_seconds_total"))?;
+        let attaches = sum("target", queries.change("fnpmu_attach_seconds_total"))?;
         let patterns = sum("target, pattern", queries.state("fnpmu_pattern_matches"))?;
         let processes = sum("target", queries.state("fnpmu_target_processes"))?;
         let pattern = |sample: &Sample| PatternState {
@@ -142,10 +143,12 @@ impl Fleet {
             let name = processes.label("target");
             let is_of_target = |sample: &&Sample| sample.label("target") == name;
             let overhead = overheads.iter().find(is_of_target);
+            let attach = attaches.iter().find(is_of_target);
             Target {
                 name: name.to_owned(),
                 processes: processes.value as u64,
                 overhead_ns: overhead.map(|seconds| (seconds.value * 1e9) as u64),
+                attach_ns: attach.map_or(0, |seconds| (seconds.value * 1e9) as u64),
                 patterns: patterns.iter().filter(is_of_target).map(pattern).collect(),
                 ..Target::default()
             }
@@ -161,7 +164,8 @@ impl Fleet {
         }
         let growth = |name: &str| queries.growth(&format!("fnpmu_{name}_total"));
         let [probed, watched] = queries.probed_and_watched();
-        let readings: [(String, Store); 11] = [
+        let [calls_error, events_error] = queries.errors();
+        let readings: [(String, Store); 14] = [
             (growth("calls"), |sums, it| {
                 (sums.calls, sums.has_calls) = (it.value, true)
             }),
@@ -177,14 +181,19 @@ impl Fleet {
             (growth("cpu_seconds"), |sums, it| {
                 sums.cpu_seconds = Some(it.value)
             }),
-            (queries.calls_with_event(), |sums, it| {
+            (calls_error, |sums, it| sums.error = Some(it.value)),
+            (events_error, |sums, it| event(sums, it).error = it.value),
+            (queries.calls_with("fnpmu_self_events_total"), |sums, it| {
+                event(sums, it).self_calls = it.value
+            }),
+            (queries.calls_with("fnpmu_events_total"), |sums, it| {
                 event(sums, it).calls = it.value
             }),
             (growth("events"), |sums, it| {
                 event(sums, it).total = it.value
             }),
             (growth("self_events"), |sums, it| {
-                event(sums, it).own = Some(it.value)
+                event(sums, it).own = it.value
             }),
             (growth("dropped_calls"), |sums, it| {
                 _ = sums.dropped.insert(it.label("reason").to_owned(), it.value)

@@ -11,6 +11,9 @@ pub type Matcher = (String, String);
 /// The labels that identify one ELF object of one target of one daemon.
 const OBJECT: &str = "job, instance, target, object";
 
+/// Stands for an infinite error, since samples that are not finite are left out of a reply.
+pub const UNBOUNDED: f64 = 1e9;
+
 /// Builds the queries of one reading.
 pub struct Queries<'a> {
     /// The matchers for every series.
@@ -28,11 +31,10 @@ impl Queries<'_> {
         self.summed(&self.increase(metric))
     }
 
-    /// Queries the calls in which each event was counted, so that a host without the event does
-    /// not dilute the event's mean.
-    pub fn calls_with_event(&self) -> String {
-        let [calls, events] =
-            ["fnpmu_calls_total", "fnpmu_events_total"].map(|metric| self.increase(metric));
+    /// Queries the calls for which each event has a series of `metric`, so that a host without one
+    /// does not dilute the event's mean.
+    pub fn calls_with(&self, metric: &str) -> String {
+        let [calls, events] = ["fnpmu_calls_total", metric].map(|metric| self.increase(metric));
         self.summed(&format!(
             "{calls} + ignoring (event) group_right () 0 * {events}"
         ))
@@ -47,6 +49,29 @@ impl Queries<'_> {
         [
             self.summed(&each),
             self.summed(&format!("0 * ({each}) + {}", self.window.as_secs_f64())),
+        ]
+    }
+
+    /// Queries the largest relative error of calls in the window, and that of each event. Each
+    /// build gets those of the whole function.
+    pub fn errors(&self) -> [String; 2] {
+        let of = |counter: &str, gauge: &str, more_labels: &str| {
+            let gauge = selector(gauge, self.common.iter().chain(self.function));
+            let labels = format!("{OBJECT}, function{more_labels}");
+            let worst = format!("max by ({labels}) (max_over_time({gauge}{}))", self.range());
+            let each = format!(
+                "0 * {} + on ({labels}) group_left () clamp_max({worst}, {UNBOUNDED})",
+                self.increase(counter)
+            );
+            self.combined("max", &each)
+        };
+        [
+            of("fnpmu_calls_total", "fnpmu_calls_relative_error", ""),
+            of(
+                "fnpmu_events_total",
+                "fnpmu_events_relative_error",
+                ", event",
+            ),
         ]
     }
 
@@ -69,15 +94,19 @@ impl Queries<'_> {
         format!("increase({series}{})", self.range())
     }
 
-    /// Sums `series` by `by`. A series without a `build_id` gets that of its object, if the object
-    /// had only one build in the window.
     fn summed(&self, series: &str) -> String {
+        self.combined("sum", series)
+    }
+
+    /// Aggregates `series` by `by`. A series without a `build_id` gets that of its object, if the
+    /// object had only one build in the window.
+    fn combined(&self, operator: &str, series: &str) -> String {
         let (info, range) = (self.state("fnpmu_object_info"), self.range());
         let builds = format!("last_over_time({info}{range})");
         let only = format!("({builds} and on ({OBJECT}) count by ({OBJECT}) ({builds}) == 1)");
         let known = format!("({series}) * on ({OBJECT}) group_left (build_id) {only}");
         let by = self.by;
-        format!("sum by ({by}) (({known}) or ignoring (build_id) ({series}))")
+        format!("{operator} by ({by}) (({known}) or ignoring (build_id) ({series}))")
     }
 }
 

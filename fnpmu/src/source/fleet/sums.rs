@@ -2,7 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Function, Totals};
+use super::query::UNBOUNDED;
+use crate::model::{Function, Scaled, Totals, Uncertainty};
+
+/// A function without calls counts as fully probed from this share of the window on. Its seconds
+/// fall short of the whole, since a scrape sees totals that are up to one drain old.
+const FULL_COVERAGE: f64 = 0.8;
 
 /// The increase of one function's counters. Prometheus extrapolates, so none is a whole number.
 #[derive(Debug, Default)]
@@ -10,6 +15,8 @@ pub struct Sums {
     /// Whether Prometheus returned a series of calls under this key.
     pub has_calls: bool,
     pub calls: f64,
+    /// The largest relative error of the calls. A daemon of release 0.1.0 exports none.
+    pub error: Option<f64>,
     pub probed_calls: f64,
     pub probed_seconds: f64,
     pub watched_seconds: f64,
@@ -24,7 +31,11 @@ pub struct Sums {
 pub struct EventSums {
     pub calls: f64,
     pub total: f64,
-    pub own: Option<f64>,
+    /// The sum of `self`, and the calls of the hosts that know it.
+    pub own: f64,
+    pub self_calls: f64,
+    /// The largest relative error of `total`.
+    pub error: f64,
 }
 
 impl Sums {
@@ -32,21 +43,44 @@ impl Sums {
     pub fn into_function(self, named: Function) -> Function {
         let estimated_calls = round_count(self.calls);
         let watched_ns = (self.watched_seconds * 1e9) as u64;
-        // A scrape sees totals that are up to one drain old, so the seconds cannot show whether
-        // every call was probed. The two counts of calls are equally old, so they can.
-        let is_exact = self.probed_calls >= self.calls * (1.0 - 1e-9);
+        // The seconds cannot show that every call was probed. The two counts of calls are equally
+        // old, so they can.
+        let is_full = match self.calls > 0.0 {
+            true => self.probed_calls >= self.calls * (1.0 - 1e-9),
+            false => self.probed_seconds >= self.watched_seconds * FULL_COVERAGE,
+        };
+        let is_full = is_full && self.error.is_none_or(|error| error == 0.0);
         let probed_ns = ((self.probed_seconds * 1e9) as u64).min(watched_ns.saturating_sub(1));
-        let time = |seconds: f64| totals(self.calls, seconds * 1e9, None);
-        let event = |(name, sums): (_, EventSums)| (name, totals(sums.calls, sums.total, sums.own));
+        let uncertainty = |error: f64| match error < UNBOUNDED {
+            true => Uncertainty {
+                estimated_ns: if error > 0.0 { watched_ns.max(1) } else { 0 },
+                bias: error * self.calls,
+                ..Uncertainty::default()
+            },
+            false => Uncertainty {
+                unknown_ns: watched_ns.max(1),
+                ..Uncertainty::default()
+            },
+        };
+        let time = |seconds: f64| {
+            let sums = EventSums {
+                calls: self.calls,
+                total: seconds * 1e9,
+                ..EventSums::default()
+            };
+            sums.totals()
+        };
+        let event = |(name, sums): (_, EventSums)| (name, sums.totals());
         let dropped = |(reason, calls)| (reason, round_count(calls));
         Function {
-            calls: match is_exact {
+            calls: match is_full {
                 true => estimated_calls,
                 false => round_count(self.probed_calls),
             },
             estimated_calls,
             calls_range: [estimated_calls; 2],
-            probed_ns: if is_exact { watched_ns } else { probed_ns },
+            uncertainty: self.error.map(uncertainty),
+            probed_ns: if is_full { watched_ns } else { probed_ns },
             watched_ns,
             cut_calls: round_count(self.cut_calls),
             wall_ns: self.wall_seconds.map(time).unwrap_or_default(),
@@ -63,21 +97,33 @@ fn round_count(value: f64) -> u64 {
     (value.round() as u64).max(u64::from(value > 0.0))
 }
 
-/// Rounds `calls`, and scales the sums by the same factor so that the means do not change.
-fn totals(calls: f64, total: f64, own: Option<f64>) -> Totals {
-    let rounded = round_count(calls);
-    if rounded == 0 {
-        return Totals::default();
-    }
-    let adjusted = |sum: f64| (sum * rounded as f64 / calls).round() as u64;
-    Totals {
-        calls: rounded,
-        total: adjusted(total),
-        own: own.map_or(0, adjusted),
-        corrected: Some(adjusted(total)),
-        corrected_self: own.map(adjusted),
-        empty_call: None,
-        estimated: total.round() as u64,
-        estimated_self: own.unwrap_or(0.0).round() as u64,
+impl EventSums {
+    /// Rounds the calls, and scales the sums by the same factor so that the means do not change.
+    fn totals(&self) -> Totals {
+        let calls = round_count(self.calls);
+        if calls == 0 {
+            return Totals::default();
+        }
+        let adjusted = |sum: f64, of: f64| (sum * calls as f64 / of).round() as u64;
+        let total = adjusted(self.total, self.calls);
+        let own = (self.self_calls > 0.0).then(|| adjusted(self.own, self.self_calls));
+        // The daemons have already scaled their sums, so only the error is left to tell.
+        let scaled = Scaled {
+            calls: 0,
+            variance: (self.error * self.total.max(1.0)).powi(2),
+        };
+        Totals {
+            calls,
+            total,
+            own: own.unwrap_or(0),
+            without_self: if own.is_some() { 0 } else { calls },
+            corrected: Some(total),
+            corrected_self: Some(own.unwrap_or(0)),
+            empty_call: None,
+            estimated: total,
+            estimated_self: own.unwrap_or(0),
+            scaled,
+            scaled_self: scaled,
+        }
     }
 }

@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use super::{Body, charts};
-use crate::model::{Bucket, ExitProbe, Function, FunctionReport, Interval, Scope};
+use crate::model::{Bucket, ExitProbe, Function, FunctionReport, Interval, Level, Quality, Scope};
 use crate::render::cells::{number_table, or_dash};
 use crate::render::{function_notes, slowest};
 use crate::text::{shorten, units};
@@ -212,15 +212,29 @@ fn facts(function: &Function) -> String {
 }
 
 fn coverage(function: &Function, seconds: f64) -> String {
-    if !function.is_estimate() {
-        return "It was probed all the time, so its counts are exact.".to_owned();
-    }
-    let mut text = format!(
-        "The budget allowed probes {} of the time, so rates and sums are estimates (~).",
-        units::percent(function.coverage())
+    let (share, quality) = (
+        units::percent(function.coverage()),
+        function.calls_quality(),
     );
+    let mut text = match (function.lowest_level(), quality) {
+        (Level::Full, Quality::Exact) => {
+            "It was probed all the time, so its counts are exact.".to_owned()
+        }
+        (_, Quality::Exact) => format!(
+            "Each call is counted when it begins, so the count is exact. The budget allowed \
+             measuring {share} of the time, so sums are estimates (~)."
+        ),
+        (_, Quality::Estimate) => format!(
+            "The budget allowed probes {share} of the time, so rates and sums are estimates (~)."
+        ),
+        (_, Quality::AtLeast) => format!(
+            "It was probed {share} of the time, and not all of the rest could be estimated, so \
+             rates and sums are lower bounds (≥)."
+        ),
+    };
     if let [Some(low), Some(high)] = function.calls_range.map(|calls| rate(calls, seconds))
         && low < high
+        && quality == Quality::Estimate
     {
         let [low, high] = [low, high].map(units::amount);
         text += &format!(" It makes {low} to {high} calls a second.");
@@ -229,6 +243,9 @@ fn coverage(function: &Function, seconds: f64) -> String {
 }
 
 fn time_range(bucket: &Bucket, bias_ns: f64) -> String {
+    if bucket.to as f64 <= bias_ns {
+        return "too short to time".to_owned();
+    }
     let edge = |ns: u64| match ns {
         u64::MAX => "more".to_owned(),
         _ => units::nanoseconds((ns as f64 - bias_ns).max(0.0)),

@@ -9,10 +9,14 @@ use crate::text::{Align, Table, paragraph};
 use crate::top::keys::BINDINGS;
 use crate::top::state::ShownPeriod;
 
-const MARKS: [[&str; 2]; 7] = [
+const MARKS: [[&str; 2]; 8] = [
     ["-", "Not measured"],
     ["*", "Too short to measure: mostly the probes' noise"],
-    ["~", "An estimate, scaled up from the calls that were seen"],
+    [
+        "~",
+        "An estimate, or a per-call value that is uncertain by over 10%",
+    ],
+    ["≥", "A lower bound"],
     ["!", "The function has drops or notes: open it"],
     ["trend", "Calls a second, from zero to the row's own peak"],
     ["[*]", "In the picker: measured through another pattern"],

@@ -4,7 +4,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{Origin, State};
 use crate::model::{Function, Interval, Report, Snapshot};
-use crate::render::run_notes;
+use crate::render::{budget_note, run_notes};
 use crate::top::column::Column;
 use crate::top::rows::{self, Grouping, Row};
 
@@ -38,23 +38,28 @@ impl ShownPeriod {
         let drops = drops.fold(0, u64::saturating_add);
         let coverage = functions.iter().map(Function::coverage).reduce(f64::min);
         let count = functions.len();
+        let since_start = Report::of(&Interval {
+            events: snapshot.events.clone(),
+            targets: snapshot.targets.clone(),
+            ..Interval::default()
+        });
+        let mut notes = run_notes(&since_start);
+        notes.extend(budget_note(
+            functions.iter().map(Function::lowest_level),
+            &since_start,
+        ));
         let rows = rows::rows(functions, grouping);
 
         let mut columns = Column::all(&interval.events);
         if origin == Origin::Fleet || grouping == Grouping::Thread {
             columns.retain(|column| !matches!(column, Column::Median | Column::Tail));
         }
-        if origin == Origin::Fleet || snapshot.functions.iter().any(Function::is_estimate) {
+        if origin == Origin::Fleet || snapshot.functions.iter().any(Function::is_partly_probed) {
             columns.push(Column::Coverage);
         }
-        let since_start = Interval {
-            events: snapshot.events.clone(),
-            targets: snapshot.targets.clone(),
-            ..Interval::default()
-        };
         Self {
             longest_label: rows.iter().map(|row| row.label.width()).max().unwrap_or(0),
-            notes: run_notes(&Report::of(&since_start)),
+            notes,
             functions: count,
             interval,
             rows,

@@ -105,3 +105,51 @@ fn an_estimate_that_is_summed_over_hosts_keeps_its_rate() {
     state.receive(Arc::new(reading));
     assert_eq!(calls(&state), 100_000);
 }
+
+#[test]
+fn each_level_has_its_marks() {
+    let mut state = State::default();
+    (1..=2).for_each(|second| state.receive(Arc::new(sample::levels(second))));
+    insta::assert_snapshot!("levels_100x12", screen(&mut state, 100, 12), "");
+}
+
+#[test]
+fn an_interval_without_a_window_keeps_its_exact_count_and_borrows_the_means() {
+    let mut state = State::default();
+    let mut function = sample::counted("f", 1);
+    for second in 1..=2 {
+        state.receive(Arc::new(sample::snapshot(
+            second,
+            &["page-faults"],
+            vec![function.clone()],
+        )));
+        function.estimated_calls += 777;
+        function.watched_ns += 1_000_000_000;
+    }
+    let screen = screen(&mut state, 80, 24);
+    let row = Vec::from_iter(screen.lines().nth(4).unwrap().split_whitespace());
+    assert_eq!(row[..5], ["f", "777", "900", "ns", "2.00"], "{screen}");
+}
+
+#[test]
+fn calls_that_have_waited_for_a_window_make_no_spike() {
+    let mut state = State::default();
+    let mut waiting = sample::sampled("f", 1);
+    waiting.watched_ns *= 2;
+    waiting.uncertainty.as_mut().unwrap().is_waiting = true;
+    let functions = [sample::sampled("f", 1), waiting, sample::sampled("f", 3)];
+    let shown = [0, 1, 2].map(|index| {
+        let snapshot = sample::snapshot(index as u64 + 1, &[], vec![functions[index].clone()]);
+        state.receive(Arc::new(snapshot));
+        let screen = screen(&mut state, 80, 24);
+        screen
+            .lines()
+            .nth(4)
+            .unwrap()
+            .split_whitespace()
+            .nth(1)
+            .unwrap()
+            .to_owned()
+    });
+    assert_eq!(shown, ["~10,000", "≥0", "~10,000"]);
+}

@@ -8,7 +8,7 @@
  *   paced     sleeps between batches that come at fixed times, as from a client
  *   periodic  busy for 13 ms of every 50
  *   mixed     busy, and every 50th call faults on 20 pages and sleeps
- *   turning   `quiet` is called all along, and `work` turns from quiet to flat out half-way
+ *   turning   `quiet` is called ten times a second, and `work` turns from quiet to flat out half-way
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -81,7 +81,7 @@ int main(int argc, char **argv) {
     fflush(stdout);
     getchar();
 
-    uint64_t start = now(), next = start;
+    uint64_t start = now(), next = start, rounds = 0;
     for (uint64_t t = start; t < start + length; t = now()) {
         if (!strcmp(mode, "paced")) {
             for (int i = 0; i < 10; i++)
@@ -94,8 +94,8 @@ int main(int argc, char **argv) {
             call(mixed, is_long, is_long ? PAGES : 1);
             spin(apart);
         } else if (!strcmp(mode, "turning")) {
-            quiet();
-            quiet_calls++;
+            if (rounds++ % 10 == 0)
+                quiet(), quiet_calls++;
             for (next = now() + 10000000; t - start > length / 2 && now() < next;)
                 call(work, 0, 0);
             call(work, 0, 0);

@@ -4,11 +4,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::TokenBucket;
+use crate::budget::Ledger;
 use crate::kernel::counter::{CounterListener, Counters};
+use crate::kernel::monotonic_ns;
 
 /// The watchpoints' part of the tightest target's budget.
 const PART: f64 = 0.5;
+/// How often paused watchpoints are looked at.
+const PAUSE_NS: f64 = 100e6;
 
 #[derive(Default)]
 pub struct WatchBudget {
@@ -17,9 +20,8 @@ pub struct WatchBudget {
 }
 
 struct State {
-    bucket: TokenBucket,
-    updated_at: Instant,
-    /// The hits that the bucket has been charged for.
+    ledger: Ledger,
+    /// The hits that the ledger has been charged for.
     hits: u64,
 }
 
@@ -44,24 +46,19 @@ impl WatchBudget {
         }
         let hits = counters.watchpoint_hits()?;
         let state = self.state.get_or_insert(State {
-            bucket: TokenBucket::full(budget * PART),
-            updated_at: now,
+            ledger: Ledger::default(),
             hits,
         });
         let cost_ns = hits.saturating_sub(std::mem::replace(&mut state.hits, hits)) * cost_ns;
-        let elapsed = now - std::mem::replace(&mut state.updated_at, now);
-        let bucket = &mut state.bucket;
-        bucket.set_budget(budget * PART);
-        bucket.update(elapsed.as_nanos() as f64, cost_ns as f64);
+        let ledger = &mut state.ledger;
+        ledger.budget = budget * PART;
+        ledger.spend(monotonic_ns(), cost_ns as f64);
 
-        let paused = bucket.tokens_ns < bucket.capacity_ns() / 4.0;
-        counters.pause_watchpoints(paused, listener)?;
-        // A thread that only hits watchpoints would empty the bucket in `tokens_ns`.
-        let wait_ns = if paused {
-            bucket.wait_ns(bucket.capacity_ns() / 2.0)
-        } else {
-            bucket.tokens_ns
-        };
+        // What is left must last for the rest of the ten seconds, or the turns would be far apart.
+        let room_ns = ledger.room_ns(0.85 * ledger.budget);
+        counters.pause_watchpoints(room_ns <= 0.0, listener)?;
+        // A thread that only hits watchpoints would use up the room in as much time.
+        let wait_ns = if room_ns <= 0.0 { PAUSE_NS } else { room_ns };
         self.due = Some(now + Duration::from_nanos(wait_ns.max(1e6) as u64));
         Ok((cost_ns, self.due))
     }

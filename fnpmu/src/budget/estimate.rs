@@ -1,0 +1,337 @@
+//! Estimates the calls that a sampled function makes while its probes are off.
+//!
+//! Time is cut into periods, each of which ends with a window. While a period lasts, its calls are
+//! predicted from the earlier windows. Its own window then joins them, and what it saw beyond the
+//! prediction and beyond the usual noise is scaled up to the period. So a steady mix rests on many
+//! windows, and a changed one is followed at once.
+
+use fnpmu_common::FunctionId;
+
+use super::predictor::{Exposure, Fit, Predictor, Sample, best_fit};
+use crate::model::Uncertainty;
+
+/// Unseen time is given up for unknown when this many windows have brought no estimate for it, or
+/// when it has waited this long.
+const PATIENCE_WINDOWS: usize = 4;
+const PATIENCE_NS: f64 = 15e9;
+/// A window that is this many standard errors off the prediction begins a new mix, if at least
+/// `SETTLED_WINDOWS` made the prediction.
+const SURPRISE: f64 = 5.0;
+const SETTLED_WINDOWS: usize = 6;
+/// A lower bound is the lowest rate of this many windows.
+const BOUND_WINDOWS: usize = 4;
+/// No more calls are taken to fit into some CPU time than this many times what windows have seen.
+const MOST_PER_CPU: f64 = 3.0;
+/// A target that has used less CPU time than this in a period has slept through it.
+const ASLEEP_NS: f64 = 1e3;
+/// A correction changes the rate by at most this share, so that no graph shows a spike.
+const GENTLENESS: f64 = 0.5;
+
+/// Some calls, with what is uncertain about them.
+#[derive(Clone, Copy, Default)]
+struct Guess {
+    calls: f64,
+    uncertainty: Uncertainty,
+}
+
+impl Guess {
+    fn estimate(calls: f64, fit: &Fit, wall_ns: f64) -> Self {
+        let uncertainty = Uncertainty {
+            estimated_ns: wall_ns as u64,
+            variance: fit.spread * calls.powi(2),
+            bias: fit.bias * calls,
+            ..Uncertainty::default()
+        };
+        Self { calls, uncertainty }
+    }
+
+    fn at_least(calls: f64, wall_ns: f64) -> Self {
+        let uncertainty = Uncertainty {
+            unknown_ns: wall_ns as u64,
+            ..Uncertainty::default()
+        };
+        Self { calls, uncertainty }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        let (a, b) = (self.uncertainty, other.uncertainty);
+        let uncertainty = Uncertainty {
+            estimated_ns: a.estimated_ns + b.estimated_ns,
+            unknown_ns: a.unknown_ns + b.unknown_ns,
+            variance: a.variance + b.variance,
+            bias: a.bias + b.bias,
+            ..b
+        };
+        let calls = self.calls + other.calls;
+        Self { calls, uncertainty }
+    }
+}
+
+/// What the windows say about the time that follows them.
+#[derive(Clone, Copy, Default)]
+enum Outlook {
+    /// There are too few so far.
+    #[default]
+    Waiting,
+    Predicted(Fit),
+    /// They give no estimate, but each had at least this many calls in a nanosecond.
+    AtLeast(f64),
+}
+
+/// The time since a function's calls were last settled.
+struct Unsettled {
+    /// The predictors when it began.
+    start: Exposure,
+    /// The calls that its windows have seen, and how many windows those are.
+    seen: f64,
+    windows: usize,
+}
+
+#[derive(Default)]
+pub struct Estimate {
+    /// `None` while the function is not sampled.
+    unsettled: Option<Unsettled>,
+    outlook: Outlook,
+    /// The number of the oldest window that speaks of the present mix.
+    first_window: u64,
+    /// The most calls that fit into a nanosecond of the target's CPU time.
+    most_per_cpu: Option<f64>,
+    /// The unseen calls of the periods that are over.
+    settled: Guess,
+    shown: Guess,
+    /// The part of `shown` that was predicted for the current period, and when it was shown.
+    predicted: f64,
+    shown_ns: u64,
+    /// The predictions that periods have ended with, beyond what was shown of them.
+    carried: f64,
+    /// The unseen calls in each nanosecond of the last period that had any.
+    pace: f64,
+}
+
+impl Estimate {
+    /// Notes that the function is sampled from `now` on, and first in window `first_window`.
+    pub fn begin(&mut self, now: Exposure, first_window: u64) {
+        (self.outlook, self.first_window) = (Outlook::Waiting, first_window);
+        self.most_per_cpu = None;
+        self.unsettled = Some(Unsettled::at(now));
+    }
+
+    /// Notes that the function is no longer sampled.
+    pub fn end(&mut self, now: &Exposure) {
+        let mut last = self.current(now);
+        if let (Some(unsettled), true) = (self.unsettled.take(), last.uncertainty.is_waiting) {
+            last = Guess::at_least(0.0, now.since(&unsettled.start).wall_ns());
+        }
+        self.settle(last, last.calls);
+    }
+
+    /// The neighbours whose calls are needed for a prediction.
+    pub fn neighbours(&self) -> impl Iterator<Item = FunctionId> {
+        let predictors = self.unsettled.iter().flat_map(|it| it.start.0.keys());
+        predictors.filter_map(|predictor| predictor.neighbour())
+    }
+
+    /// Finds another predictor if the one in use is missing from `now`, as CPU time is after a
+    /// process has left. What the new one makes of the time already shown is a correction.
+    pub fn replace_lost_predictor(
+        &mut self,
+        function: FunctionId,
+        samples: &[Sample],
+        now: &Exposure,
+        now_ns: u64,
+    ) {
+        if matches!(self.outlook, Outlook::Predicted(fit) if now.get(fit.predictor).is_none()) {
+            self.refit(function, samples, now);
+            let current = self.current(now);
+            let period_ns = current.uncertainty.estimated_ns.max(1) as f64;
+            let unshown = (now_ns - self.shown_ns) as f64 / period_ns;
+            self.predicted = current.calls * (1.0 - unshown).max(0.0);
+        }
+    }
+
+    /// Looks for a predictor between two windows, when those that are known have changed.
+    pub fn refit(&mut self, function: FunctionId, samples: &[Sample], now: &Exposure) {
+        let Some(period) = self.unsettled.as_ref().map(|it| now.since(&it.start)) else {
+            return;
+        };
+        let samples = &self.own(function, samples);
+        if let Some(fit) = best_fit(function, samples, &period) {
+            self.outlook = Outlook::Predicted(fit);
+            self.learn_most_per_cpu(function, samples);
+        }
+    }
+
+    /// The samples that speak of the function's present mix.
+    fn own<'a>(&self, function: FunctionId, samples: &'a [Sample]) -> Vec<&'a Sample> {
+        let is_own =
+            |it: &&Sample| it.number >= self.first_window && it.calls.contains_key(&function);
+        samples.iter().filter(is_own).collect()
+    }
+
+    fn learn_most_per_cpu(&mut self, function: FunctionId, samples: &[&Sample]) {
+        let cpu_ns: Option<f64> = samples
+            .iter()
+            .map(|it| it.exposure.get(Predictor::Cpu))
+            .sum();
+        let calls: f64 = samples.iter().map(|it| it.calls(function)).sum();
+        self.most_per_cpu = cpu_ns
+            .filter(|ns| *ns > 0.0)
+            .map(|ns| MOST_PER_CPU * calls / ns);
+    }
+
+    /// Takes in the last of `samples`, whose window has ended at `now`. `next` is the same
+    /// reading, with only the predictors that the next period is to have.
+    pub fn add(
+        &mut self,
+        function: FunctionId,
+        samples: &[Sample],
+        now: &Exposure,
+        next: &Exposure,
+    ) {
+        let (Some(mut unsettled), Some(window)) = (self.unsettled.take(), samples.last()) else {
+            return;
+        };
+        let (period, calls) = (now.since(&unsettled.start), window.calls(function));
+        let predicted = self.predict(&period).calls;
+        (unsettled.seen, unsettled.windows) = (unsettled.seen + calls, unsettled.windows + 1);
+        if self.own(function, samples).len() > SETTLED_WINDOWS && self.is_surprised(window, calls) {
+            self.first_window = window.number;
+        }
+        let samples = &self.own(function, samples);
+        self.learn_most_per_cpu(function, samples);
+
+        let guess = if let Some(fit) = best_fit(function, samples, &period) {
+            self.outlook = Outlook::Predicted(fit);
+            let [whole, seen] = [&period, &window.exposure].map(|it| it.get(fit.predictor));
+            let (whole, seen) = (whole.unwrap_or(0.0), seen.unwrap_or(0.0));
+            let scale = whole / (fit.density * window.watched_ns) / unsettled.windows as f64;
+            let (miss, noise) = (
+                calls - fit.ratio * seen,
+                fit.noise * (fit.ratio * seen).powi(2),
+            );
+            let news = miss * (1.0 - noise / miss.powi(2)).max(0.0);
+            let all = fit.ratio * whole + news * scale;
+            let unseen = self.possible(all, &period) - unsettled.seen;
+            Guess::estimate(unseen.max(0.0), &fit, period.wall_ns())
+        } else if matches!(self.outlook, Outlook::AtLeast(_))
+            || unsettled.windows >= PATIENCE_WINDOWS
+        {
+            let rates = samples.iter().rev().take(BOUND_WINDOWS);
+            let rates = rates.map(|it| it.calls(function) / it.watched_ns);
+            let is_enough = samples.len() >= BOUND_WINDOWS;
+            let rate = rates.fold(if is_enough { f64::MAX } else { 0.0 }, f64::min);
+            self.outlook = Outlook::AtLeast(rate);
+            let mut bound = self.predict(&period);
+            bound.calls = (bound.calls - unsettled.seen).max(0.0);
+            bound
+        } else {
+            self.outlook = Outlook::Waiting;
+            self.unsettled = Some(unsettled);
+            return;
+        };
+        if guess.calls > 0.0 {
+            self.pace = guess.calls / period.wall_ns().max(1.0);
+        }
+        self.settle(guess, predicted);
+        self.unsettled = Some(Unsettled::at(next.clone()));
+    }
+
+    /// Returns the unseen calls up to `now`, and their uncertainty. Neither ever falls.
+    pub fn show(&mut self, now: &Exposure, now_ns: u64) -> (f64, Uncertainty) {
+        let waited = self
+            .unsettled
+            .as_ref()
+            .map(|it| now.since(&it.start).wall_ns());
+        if matches!(self.outlook, Outlook::Waiting) && waited > Some(PATIENCE_NS) {
+            self.outlook = Outlook::AtLeast(0.0);
+        }
+        let current = self.current(now);
+        let whole = self.settled.plus(current);
+        let elapsed_ns = now_ns - std::mem::replace(&mut self.shown_ns, now_ns);
+        let growth = current.calls - std::mem::replace(&mut self.predicted, current.calls);
+        let expected = (growth + std::mem::take(&mut self.carried)).max(0.0);
+        let most = expected + GENTLENESS * expected.max(self.pace * elapsed_ns as f64);
+        let owed = whole.calls - self.shown.calls;
+        let step = owed.clamp((1.0 - GENTLENESS) * expected, most);
+        // What was shown of a load that has ended cannot be taken back, so it becomes an error.
+        if expected == 0.0 && owed < 0.0 && !current.uncertainty.is_waiting {
+            self.settled.calls -= owed;
+            self.settled.uncertainty.variance += owed.powi(2);
+        }
+        self.shown.calls += step;
+        let (shown, new) = (&mut self.shown.uncertainty, whole.uncertainty);
+        *shown = Uncertainty {
+            estimated_ns: shown.estimated_ns.max(new.estimated_ns),
+            unknown_ns: shown.unknown_ns.max(new.unknown_ns),
+            variance: (shown.variance).max(new.variance + (step - owed).max(0.0).powi(2)),
+            bias: shown.bias.max(new.bias),
+            is_waiting: new.is_waiting || owed - step > 0.1 * self.shown.calls.max(1.0),
+            lag_ns: match new.is_waiting {
+                true => waited.unwrap_or(0.0) as u64,
+                false if self.pace > 0.0 => ((owed - step) / self.pace) as u64,
+                false => 0,
+            },
+        };
+        (self.shown.calls, *shown)
+    }
+
+    /// Ends a period with `guess`. What was `predicted` for it and not yet shown is still to come,
+    /// but lowered in the proportion in which the window has lowered the prediction.
+    fn settle(&mut self, guess: Guess, predicted: f64) {
+        self.settled = self.settled.plus(guess);
+        let unshown = predicted - std::mem::take(&mut self.predicted);
+        self.carried += unshown * (guess.calls / predicted.max(1.0)).min(1.0);
+    }
+
+    /// The unseen calls of the current period so far.
+    fn current(&self, now: &Exposure) -> Guess {
+        let unsettled = self.unsettled.as_ref();
+        unsettled.map_or_else(Guess::default, |it| self.predict(&now.since(&it.start)))
+    }
+
+    fn predict(&self, period: &Exposure) -> Guess {
+        let wall_ns = period.wall_ns();
+        let is_asleep = period.get(Predictor::Cpu).is_some_and(|it| it < ASLEEP_NS);
+        let mut guess = Guess::default();
+        match self.outlook {
+            Outlook::Predicted(fit) => match period.get(fit.predictor) {
+                Some(amount) => {
+                    let calls = self.possible(fit.ratio * amount, period);
+                    return Guess::estimate(calls, &fit, wall_ns);
+                }
+                None => guess.uncertainty.is_waiting = true,
+            },
+            _ if is_asleep => guess.uncertainty.estimated_ns = wall_ns as u64,
+            Outlook::AtLeast(rate) => {
+                return Guess::at_least(self.possible(rate * wall_ns, period), wall_ns);
+            }
+            Outlook::Waiting => guess.uncertainty.is_waiting = true,
+        }
+        guess
+    }
+
+    /// Lowers `calls` to what the target's CPU time in `period` has room for.
+    fn possible(&self, calls: f64, period: &Exposure) -> f64 {
+        let most = self.most_per_cpu.zip(period.get(Predictor::Cpu));
+        most.map_or(calls, |(per_cpu, cpu_ns)| calls.min(per_cpu * cpu_ns))
+    }
+
+    fn is_surprised(&self, window: &Sample, calls: f64) -> bool {
+        let Outlook::Predicted(fit) = self.outlook else {
+            return false;
+        };
+        let expected = fit.ratio * window.exposure.get(fit.predictor).unwrap_or(0.0);
+        let variance = fit.spread * expected.powi(2) + expected + fit.ratio.powi(2) + 1.0;
+        (calls - expected).abs() > SURPRISE * variance.sqrt()
+    }
+}
+
+impl Unsettled {
+    fn at(start: Exposure) -> Self {
+        Self {
+            start,
+            seen: 0.0,
+            windows: 0,
+        }
+    }
+}

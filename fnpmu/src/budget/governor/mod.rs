@@ -1,0 +1,205 @@
+//! Keeps one target within its budget: sets its functions' levels, and runs their windows.
+
+mod accounts;
+mod demands;
+mod function;
+mod review;
+mod sampling;
+mod tail_calls;
+mod transition;
+mod window;
+
+use std::collections::BTreeMap;
+
+use fnpmu_common::FunctionId;
+
+use self::accounts::{Accounts, Interval};
+use self::function::{Function, Hooks};
+use self::review::Review;
+use self::sampling::Sampling;
+use self::tail_calls::TailCallees;
+use self::window::Windows;
+use super::{BudgetStatus, Kind, Limits, Machine, PidClass, Probing, Rearranged, UnseenCalls};
+use crate::model::Level;
+
+/// How long each perf-event uprobe goes on trapping, unmetered, while those before it come off.
+const SLOW_DETACH_NS: f64 = 50e6;
+
+pub struct Governor {
+    accounts: Accounts,
+    functions: BTreeMap<FunctionId, Function>,
+    hooks: Hooks,
+    review: Review,
+    windows: Windows,
+    sampling: Sampling,
+    /// How many functions are not at the full level.
+    windowed: usize,
+}
+
+impl Governor {
+    /// `seed` decides the random times of windows.
+    pub fn new(now_ns: u64, seed: u64) -> Self {
+        Self {
+            accounts: Accounts::default(),
+            functions: BTreeMap::new(),
+            hooks: Hooks::new(now_ns),
+            review: Review::new(now_ns),
+            windows: Windows::new(seed),
+            sampling: Sampling::default(),
+            windowed: 0,
+        }
+    }
+
+    pub fn set_limits(&mut self, limits: Limits, machine: &mut dyn Machine) {
+        if self.accounts.budget().is_none() {
+            self.review = Review::new(machine.now_ns());
+        }
+        self.accounts.set_limits(limits, machine);
+        if limits.tightest().is_none() {
+            self.measure_everything(machine);
+        }
+        for (id, function) in &self.functions {
+            machine.set_level(*id, function.level);
+        }
+    }
+
+    /// Takes in a function before its probes are attached. One that is known keeps its level.
+    /// With `has_own_exits`, it can do without the returns of its tail callees.
+    pub fn watch(
+        &mut self,
+        id: FunctionId,
+        kind: Kind,
+        has_own_exits: bool,
+        machine: &mut dyn Machine,
+    ) {
+        if let Some(function) = self.functions.get_mut(&id) {
+            // One clone that cannot be counted decides for all of them.
+            if kind != Kind::Countable && std::mem::replace(&mut function.kind, kind) != kind {
+                self.mend_levels(machine);
+            }
+            return;
+        }
+        let now_ns = machine.now_ns();
+        machine.set_level(id, Level::Full);
+        let function = Function::new(kind, has_own_exits, machine.meter(id), now_ns);
+        self.functions.insert(id, function);
+        self.review.expect_load(now_ns);
+        if self.windowed > 0 && matches!(kind, Kind::Encloses | Kind::Inside) {
+            self.mend_levels(machine);
+        }
+    }
+
+    /// Retires an id, and discards its open calls.
+    pub fn forget(&mut self, id: FunctionId, machine: &mut dyn Machine) {
+        if self
+            .functions
+            .remove(&id)
+            .is_some_and(|it| it.is_windowed())
+        {
+            self.windowed -= 1;
+            if self.windowed == 0 {
+                machine.admit(Some(PidClass::ALL));
+            }
+        }
+        self.sampling.forget(id);
+        machine.discard_open_calls(id);
+    }
+
+    pub fn knows(&self, id: FunctionId) -> bool {
+        self.functions.contains_key(&id)
+    }
+
+    pub fn level(&self, id: FunctionId) -> Level {
+        self.functions.get(&id).map_or(Level::Full, |it| it.level)
+    }
+
+    pub fn has_windowed_functions(&self) -> bool {
+        self.windowed > 0
+    }
+
+    /// Calls `act` with the probes that should be attached now.
+    pub fn with_probing<T>(&self, act: impl FnOnce(&Probing) -> T) -> T {
+        act(&Probing {
+            level: &|id| self.level(id),
+            spares_callees: &|id| {
+                let function = self.functions.get(&id);
+                function.is_some_and(|it| matches!(it.tail_callees, TailCallees::Spared(_)))
+            },
+            window: self.windows.attached(),
+            has_steady_hooks: self.hooks.is_steady,
+        })
+    }
+
+    /// Charges the budget for a cost to the target that the meter does not see.
+    pub fn charge(&mut self, cost_ns: u64) {
+        self.accounts.add_unmetered(cost_ns as f64);
+    }
+
+    /// Does what is due, and returns when to call again unless the alarm rings first.
+    pub fn step(&mut self, machine: &mut dyn Machine) -> Option<u64> {
+        self.accounts.budget()?;
+        let interval = self.update_accounts(machine);
+        if self.windows.attached().is_none() {
+            self.review_levels(interval, machine);
+        }
+        let window_ns = self.advance_window(machine);
+        if self.windows.attached().is_none() {
+            machine.set_alarm(self.accounts.metered_ns() + self.stride_ns() as u64);
+            return window_ns.into_iter().chain([self.review.due_ns()]).min();
+        }
+        window_ns
+    }
+
+    /// Returns what the budget has done. `paid_ns` has only what the meter does not see.
+    pub fn status(&mut self, machine: &mut dyn Machine) -> BudgetStatus {
+        let now_ns = machine.now_ns();
+        let has_estimates = self.functions.values().any(|it| it.estimate.is_some());
+        let exposure = has_estimates.then(|| self.exposure_outside_window(machine));
+        if let Some(now) = &exposure {
+            self.replace_lost_predictors(now, now_ns);
+        }
+        let open_ns = self
+            .windows
+            .open()
+            .map_or(0.0, |(start, share)| share * (now_ns - start.now_ns) as f64);
+        let watched_ns = self.windows.watched_ns() + open_ns as u64;
+        let unseen = self.functions.iter_mut().filter_map(|(id, function)| {
+            let off_ns = function.off_ns(now_ns, watched_ns)?;
+            let shown = function.estimate.as_mut().zip(exposure.as_ref());
+            let (calls, uncertainty) = shown.map(|(it, now)| it.show(now, now_ns)).unzip();
+            let unseen = UnseenCalls {
+                level: function.level,
+                off_ns,
+                calls: calls.unwrap_or(0.0) + function.cut_off as f64,
+                uncertainty: uncertainty.unwrap_or_default(),
+            };
+            Some((*id, unseen))
+        });
+        BudgetStatus {
+            unseen: unseen.collect(),
+            paid_ns: self.accounts.unmetered_ns(),
+            attach_ns: machine.spent().attach_ns,
+            allowed_ns: self.accounts.allowed_ns(now_ns),
+            budget_for_exact: self.review.budget_for_exact,
+            has_windowed_hooks: !self.hooks.is_steady,
+        }
+    }
+
+    fn needs_windows(&self) -> bool {
+        self.windowed > 0 || !self.hooks.is_steady
+    }
+
+    fn update_accounts(&mut self, machine: &dyn Machine) -> Interval {
+        let is_in_window = self.windows.attached().is_some();
+        let has_hooks_on = self.hooks.is_steady || is_in_window;
+        self.accounts.update(machine, has_hooks_on, is_in_window)
+    }
+
+    /// Charges for probes that go on trapping while they wait to be detached. `load` is what all
+    /// the departing probes cost together.
+    fn charge_slow_detaches(&mut self, rearranged: &Rearranged, load: f64) -> f64 {
+        let cost_ns = load * SLOW_DETACH_NS * rearranged.slow_detaches as f64 / 2.0;
+        self.accounts.add_unmetered(cost_ns);
+        cost_ns
+    }
+}

@@ -1,0 +1,204 @@
+//! What the default budget makes of hard loads: each count is exact, or says what it is.
+
+use std::process::Command;
+
+use crate::rig::{Process, Report, Row, compile, fnpmu, scale};
+
+const OFF: &str = "--max-overhead=off";
+
+fn measure(target: Process, flags: &[&str], adjust: impl FnOnce(&mut Command)) -> Report {
+    let mut stat = fnpmu(&["stat", "--json", "-e", "page-faults", "-p"]);
+    adjust(stat.arg(target.pid().to_string()).args(flags));
+    let mut stat = Process::spawn(&mut stat);
+    stat.stderr_line("measuring");
+    target.finish().success();
+    Report::parse(&stat.finish().success().stdout)
+}
+
+fn scene(name: &str, count: u64) -> Process {
+    let program = compile("budget/scenes.c", &[]);
+    Process::ready(&program, &[name, &count.to_string()])
+}
+
+fn report_of(name: &str, count: u64, flags: &[&str]) -> Report {
+    measure(scene(name, count), flags, |_| {})
+}
+
+#[track_caller]
+fn assert_exact(row: Row, truth: u64) {
+    let found = (row.text("calls_quality"), row.number("estimated_calls"));
+    assert_eq!(found, ("exact", truth), "{row}");
+}
+
+/// Asserts that the count is what its quality says.
+#[track_caller]
+pub fn assert_honest(row: Row, truth: u64) {
+    let bound = |end: usize| row.json["estimated_calls_range"][end].as_u64().unwrap();
+    match row.text("calls_quality") {
+        "exact" => assert_exact(row, truth),
+        "estimate" => assert!((bound(0)..=bound(1)).contains(&truth), "{truth}: {row}"),
+        "at_least" => assert!(bound(0) <= truth, "{truth}: {row}"),
+        _ => panic!("an unknown quality: {row}"),
+    }
+}
+
+/// What the target is said to have paid.
+fn paid_ns(report: &Report) -> u64 {
+    let number = |field: &str| report.json[field].as_u64();
+    number("overhead_ns").unwrap() - number("attach_ns").unwrap_or(0)
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn rare_functions_stay_exact_beside_a_hot_one() {
+    let report = report_of("rare", 16, &["-f", "rare_*", "-f", "leaf"]);
+    for number in 10..50 {
+        assert_exact(report.function(&format!("rare_{number}")), 16);
+    }
+    assert_honest(report.function("leaf"), 16 * 20_000);
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_function_that_loses_its_exit_probes_loses_no_call() {
+    // Its entry is emulated and cheap, and the single step at its return is dear.
+    let flags = [
+        "-f",
+        "middle",
+        "--exit-probe",
+        "ret",
+        "--max-host-overhead",
+        "off",
+    ];
+    let program = compile("budget/scenes.c", &["-fno-omit-frame-pointer"]);
+    let listed = fnpmu(&["list", "--json", "-f", "middle", "--exit-probe", "ret"])
+        .arg(&program)
+        .output();
+    let listed: serde_json::Value = serde_json::from_slice(&listed.unwrap().stdout).unwrap();
+    // A fifth of ten seconds of this budget pays for about 10,000 calls in full.
+    let budget = listed[0]["expected_cost_ns"].as_f64().unwrap() * 10_000.0 / 2e9;
+    let budget = format!("--max-overhead={}%", budget * 100.0);
+    for has_multi in [true, false] {
+        let target = Process::ready(&program, &["burst", "40000"]);
+        let report = measure(target, &[&flags[..], &[&budget]].concat(), |stat| {
+            stat.envs((!has_multi).then_some(("FNPMU_NO_UPROBE_MULTI", "1")));
+        });
+        let middle = report.function("middle");
+        assert!(middle.calls() < 40_000 || !has_multi, "{middle}");
+        match has_multi {
+            true => assert_exact(middle, 40_000),
+            false => assert_honest(middle, 40_000),
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_hot_callee_does_not_count_as_its_callers_self() {
+    let report = report_of("caller", 1500, &["-f", "caller", "-f", "leaf"]);
+    let caller = report.function("caller");
+    assert_honest(caller, 1500);
+    assert_honest(report.function("leaf"), 1500 * 200);
+    let faults = &caller.json["events"]["page-faults"];
+    assert!(
+        faults["self_calls"]
+            .as_u64()
+            .is_some_and(|calls| calls < 1500),
+        "{caller}"
+    );
+    // The first call also faults on the page of the kernel's single steps.
+    let own = faults["self_per_call"].as_f64();
+    assert!(own.is_some_and(|faults| faults < 0.5), "{caller}");
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn bursts_that_the_budget_cannot_pay_for_give_a_lower_bound() {
+    let report = report_of("bursts", 4, &["-f", "leaf"]);
+    let leaf = report.function("leaf");
+    assert_eq!(leaf.text("calls_quality"), "at_least", "{leaf}");
+    assert!(leaf.number("estimated_calls") <= 800_000, "{leaf}");
+    assert!(report.json["budget_for_exact"].as_f64().unwrap() > 0.01);
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_tiny_function_between_sleeps_is_not_overestimated() {
+    let report = report_of("tiny", 3000, &["-f", "leaf"]);
+    let leaf = report.function("leaf");
+    assert_honest(leaf, 600_000);
+    assert!(leaf.number("estimated_calls") <= 660_000, "{leaf}");
+}
+
+#[test]
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn hits_on_a_shared_tail_callee_are_reported_without_a_budget() {
+    let rounds = scale(1000).min(30);
+    let shared = report_of("tail", rounds, &["-f", "rarely_jumps", OFF]);
+    let own = report_of("paced", rounds, &["-f", "middle", OFF]);
+    assert_exact(shared.function("rarely_jumps"), rounds);
+    assert!(paid_ns(&own) > 0, "{own}");
+    // There are fifty times as many hits, though nearly all are warm and the others cold.
+    assert!(
+        paid_ns(&shared) > 2 * paid_ns(&own),
+        "{shared} against {own}"
+    );
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_tail_callee_is_left_alone_unless_it_is_really_called() {
+    let flags = ["-f", "rarely_jumps", "--max-overhead", "0.3%"];
+    let report = report_of("tail", 150, &flags);
+    let spared = report.function("rarely_jumps");
+    assert_exact(spared, 150);
+    assert_eq!(
+        (spared.calls(), spared.number("cut_calls")),
+        (150, 0),
+        "{spared}"
+    );
+
+    let report = report_of("jumps", 250, &flags);
+    let needed = report.function("rarely_jumps");
+    assert_honest(needed, 250);
+    assert!(needed.number("cut_calls") < 125, "{needed}");
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn the_switch_hook_is_charged_and_comes_off_while_calls_stay_exact() {
+    // No machine runs the hook in under 10 ns, and one call costs much less than all those switches.
+    let unlimited = report_of("switches", 1, &["-f", "middle", OFF]);
+    assert!(paid_ns(&unlimited) > 80_000 * 10, "{unlimited}");
+
+    let report = report_of("switches", 10, &["-f", "middle", "--max-overhead", "0.3%"]);
+    let middle = report.function("middle");
+    assert_exact(middle, 10);
+    let with_events = middle.json["events"]["page-faults"]["calls"].as_u64();
+    assert!(with_events < Some(10), "{middle}");
+    assert_eq!(middle.dropped("missed_switch"), 0, "{middle}");
+}
+
+#[test]
+#[ignore = "needs root and go: run cargo xtask test"]
+fn gos_scheduler_is_charged_to_the_target_and_not_to_a_rare_function() {
+    let program = compile("budget/messages.go", &["CGO_ENABLED=0"]);
+    let run = |flags: &[&str]| measure(Process::ready(&program, &[]), flags, |_| {});
+    let unlimited = run(&["-f", "main.seldom", OFF]);
+    // Each of the 40,000 messages is a switch, and no machine takes a hit in under 100 ns.
+    assert!(paid_ns(&unlimited) > 40_000 * 100, "{unlimited}");
+    let limited = run(&["-f", "main.seldom"]);
+    assert_exact(limited.function("main.seldom"), 20);
+    assert_eq!(limited.function("main.seldom").calls(), 20);
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn one_burst_in_a_hundred_workers_is_not_taken_for_a_load() {
+    let report = report_of("workers", 200, &["-f", "middle", "-f", "leaf"]);
+    for name in ["middle", "leaf"] {
+        let row = report.function(name);
+        assert_honest(row, 20_000);
+        assert!(row.number("estimated_calls") <= 22_000, "{row}");
+    }
+}
