@@ -6,6 +6,9 @@
  *   loss SECONDS A B        the share of this thread's time that A took more than its twin B,
  *                           and the calls per second of A
  *   switches                the nanoseconds per context switch between two threads on one CPU
+ *   passing SECONDS F       the CPU time of such switches, each with a call of F, over that of some
+ *                           work that takes turns with them, and the switches per second
+ *   paced SECONDS A B       the nanoseconds that A took more than B, with four calls each millisecond
  *   client PORT SECONDS     requests per second to a memcached, and the p99 in microseconds
  */
 #define _GNU_SOURCE
@@ -116,14 +119,24 @@ static void loss(void) {
 
 static int there[2], back[2];
 
+__attribute__((noipa)) int await_byte(int pipe) {
+    char byte;
+    return read(pipe, &byte, 1) == 1;
+}
+
 static void *echo(void *unused) {
-    for (char byte; read(there[0], &byte, 1) == 1 && write(back[1], &byte, 1) == 1;)
+    while (await_byte(there[0]) && write(back[1], "", 1) == 1)
         ;
     return unused;
 }
 
-static void switches(void) {
-    static double times[500];
+static void round_trip(void) {
+    if (write(there[1], "", 1) != 1 || !await_byte(back[0]))
+        exit(1);
+}
+
+/* Runs `work` on one CPU, together with a thread that echoes bytes. */
+static void with_echo(void (*work)(void)) {
     cpu_set_t all, one;
     CPU_ZERO(&one);
     CPU_SET(sched_getcpu(), &one);
@@ -132,17 +145,59 @@ static void switches(void) {
     pthread_t other;
     if (pipe(there) || pipe(back) || pthread_create(&other, 0, echo, 0))
         exit(1);
-    for (int round = 0; round < 500; round++) {
-        double start = now(CLOCK_MONOTONIC);
-        for (char trip = 0, byte = 0; trip < 100; trip++)
-            if (write(there[1], &byte, 1) != 1 || read(back[0], &byte, 1) != 1)
-                exit(1);
-        times[round] = (now(CLOCK_MONOTONIC) - start) / 200;
-    }
+    work();
     close(there[1]);
     pthread_join(other, 0);
     sched_setaffinity(0, sizeof all, &all);
+}
+
+static void switches(void) {
+    static double times[500];
+    for (int round = 0; round < 500; round++) {
+        double start = now(CLOCK_MONOTONIC);
+        for (int trip = 0; trip < 100; trip++)
+            round_trip();
+        times[round] = (now(CLOCK_MONOTONIC) - start) / 200;
+    }
     printf("%f", quantile(times, 500, 0.5));
+}
+
+/* The reference work makes the same system calls without a switch, so that it drifts alike. The
+ * loss is a share of all the time, and so the answer has the reference on both sides. */
+static void passing(void) {
+    double seconds = atof(word()), end = now(CLOCK_MONOTONIC) + seconds * 1e9;
+    double passed = 0, reference = 0, trips = 0;
+    function called = named(word());
+    for (char byte; now(CLOCK_MONOTONIC) < end; trips += 200) {
+        double start = now(CLOCK_PROCESS_CPUTIME_ID);
+        for (int trip = 0; trip < 200; trip++) {
+            called();
+            round_trip();
+        }
+        double middle = now(CLOCK_PROCESS_CPUTIME_ID);
+        for (int trip = 0; trip < 1000; trip++)
+            if (write(back[1], "", 1) != 1 || read(back[0], &byte, 1) != 1)
+                exit(1);
+        passed += middle - start;
+        reference += now(CLOCK_PROCESS_CPUTIME_ID) - middle;
+    }
+    printf("%f %f", (passed + reference) / reference, 2 * trips / seconds);
+}
+
+static void paced(void) {
+    double end = now(CLOCK_MONOTONIC) + atof(word()) * 1e9, used[2] = {0};
+    function twins[2];
+    twins[0] = named(word());
+    twins[1] = named(word());
+    while (now(CLOCK_MONOTONIC) < end)
+        for (int twin = 0; twin < 2; twin++) {
+            usleep(450);
+            double start = now(CLOCK_MONOTONIC);
+            for (int call = 0; call < 4; call++)
+                twins[twin]();
+            used[twin] += now(CLOCK_MONOTONIC) - start;
+        }
+    printf("%f", used[0] - used[1]);
 }
 
 static double latencies[MOST_REQUESTS], deadline;
@@ -191,7 +246,11 @@ int main(void) {
         else if (!strcmp(command, "loss"))
             loss();
         else if (!strcmp(command, "switches"))
-            switches();
+            with_echo(switches);
+        else if (!strcmp(command, "passing"))
+            with_echo(passing);
+        else if (!strcmp(command, "paced"))
+            paced();
         else
             client();
     }

@@ -40,9 +40,14 @@ impl Child {
 
     /// Starts fnpmu, and returns once its probes are attached.
     pub fn fnpmu(program: &Path, args: &[&str]) -> Result<Self> {
-        let mut child = Self::spawn(Command::new(program).args(args))?;
+        Self::saying(Command::new(program).args(args), "measuring")
+    }
+
+    /// Starts fnpmu, and returns once it has said `word`.
+    pub fn saying(command: &mut Command, word: &str) -> Result<Self> {
+        let mut child = Self::spawn(command)?;
         let mut said = String::new();
-        while !said.lines().any(|line| line.starts_with("measuring")) {
+        while !said.contains(word) {
             if child.stderr.read_line(&mut said)? == 0 {
                 bail!("fnpmu failed: {said}");
             }

@@ -4,7 +4,9 @@ mod budget;
 mod child;
 mod cost;
 mod daemon;
+mod paying;
 mod scale;
+mod stock;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -26,6 +28,10 @@ enum Part {
     Memcached,
     /// Estimates under the budget, against the workloads' own counts
     Accuracy,
+    /// What a target really pays under the budget, against what is reported
+    Paying,
+    /// Redis and PostgreSQL with default flags, against their own counts
+    Stock,
     /// The daemon's own CPU time and memory, and the time of a scrape
     Daemon,
     /// Many patterns, many targets, and a reload that adds many functions
@@ -40,12 +46,15 @@ pub struct Args {
     /// Measure this binary instead of building one
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
-    /// Runs of each workload, for accuracy and memcached
+    /// Runs of each workload, for accuracy, paying and memcached
     #[arg(long, default_value_t = 10)]
     runs: usize,
     /// The length of each of those
     #[arg(long, default_value_t = 10)]
     seconds: u32,
+    /// The length of each run of the daemon on Redis and PostgreSQL
+    #[arg(long, default_value_t = 120)]
+    serve_seconds: usize,
     /// The path of memcached. xtask passes this when it runs itself again as root, with everything
     /// built
     #[arg(long, hide = true)]
@@ -68,6 +77,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (calls, load) = (folder.join("calls"), folder.join("load"));
     let (Some(fnpmu), Some(memcached)) = (&args.binary, &args.with_memcached) else {
         setup::packages(&["gcc", "bpftrace"])?;
+        stock::install()?;
         fs::create_dir_all(&folder)?;
         compile("xtask/src/bench/calls.c", &calls)?;
         compile("fnpmu/tests/programs/budget/load.c", &load)?;
@@ -107,6 +117,12 @@ pub fn run(args: &Args) -> Result<()> {
     }
     if wanted(Part::Accuracy) {
         budget::accuracy(&programs, args.runs, args.seconds)?;
+    }
+    if wanted(Part::Paying) {
+        paying::run(&programs, args.runs)?;
+    }
+    if wanted(Part::Stock) {
+        stock::run(&programs, args.serve_seconds)?;
     }
     if wanted(Part::Daemon) {
         daemon::run(fnpmu)?;
