@@ -125,6 +125,12 @@ impl Estimate {
         self.settle(last, last.calls);
     }
 
+    /// Whether more calls have been shown than the windows have borne out. Only a lower estimate of
+    /// the time that follows can make up for that, so the function must stay sampled.
+    pub fn is_ahead(&self) -> bool {
+        self.unsettled.is_some() && self.shown.calls > self.settled.calls + self.predicted + 1.0
+    }
+
     /// The neighbours whose calls are needed for a prediction.
     pub fn neighbours(&self) -> impl Iterator<Item = FunctionId> {
         let predictors = self.unsettled.iter().flat_map(|it| it.start.0.keys());

@@ -8,6 +8,7 @@ use super::Governor;
 use super::accounts::Interval;
 use super::demands::Demands;
 use super::sampling::Edge;
+use crate::budget::estimate::Estimate;
 use crate::budget::levels::{STEADY, choose};
 use crate::budget::{Kind, Machine, SECOND_NS};
 use crate::model::Level;
@@ -194,7 +195,8 @@ impl Governor {
         self.note_budget_for_exact(&demands);
         let (now_ns, budget) = (machine.now_ns(), self.accounts.budget().unwrap_or(0.0));
         for (demand, function) in demands.functions.iter_mut().zip(self.functions.values()) {
-            if !function.rest.is_over(now_ns) {
+            let is_ahead = function.estimate.as_deref().is_some_and(Estimate::is_ahead);
+            if is_ahead || !function.rest.is_over(now_ns) {
                 demand.best = function.level;
             }
         }
