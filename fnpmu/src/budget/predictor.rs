@@ -160,9 +160,16 @@ fn fit(function: FunctionId, predictor: Predictor, samples: &[&Sample]) -> Optio
     let cost_share = cost_ns / busy_ns.max(1.0);
     // Prices can be too low, but then the target is seen to be much busier in windows than between.
     let gap_ns = in_windows(&|it, _| it.gap.wall_ns()).max(1.0);
-    let busy_in_gaps = in_windows(&|it, _| cpu_of(&it.gap)) / gap_ns;
+    let known_ns = |gap: &Exposure| gap.get(Predictor::Cpu).map_or(0.0, |_| gap.wall_ns());
+    let known_gap_ns = in_windows(&|it, _| known_ns(&it.gap));
+    let busy_in_gaps = in_windows(&|it, _| cpu_of(&it.gap)) / known_gap_ns.max(1.0);
     let busy_in_windows = busy_ns / in_windows(&|it, _| it.watched_ns);
-    let is_swollen = busy_in_gaps > 0.0 && busy_in_windows > SWOLLEN * busy_in_gaps;
+    let is_swollen = known_gap_ns > watched_ns && busy_in_windows > SWOLLEN * busy_in_gaps;
+    // A tight loop on a busy host takes little of the wall time, however much it is slowed down.
+    let unprobed_share = match is_swollen {
+        true => busy_in_gaps / busy_in_windows,
+        false => 1.0 - MOSTLY_PROBES,
+    };
     let is_mostly_cost = cost_share > MOSTLY_PROBES / if is_swollen { 2.0 } else { 1.0 };
 
     // Until windows show otherwise, calls are taken to come in small clusters, and mostly together
@@ -188,7 +195,7 @@ fn fit(function: FunctionId, predictor: Predictor, samples: &[&Sample]) -> Optio
         Predictor::Cpu if is_mostly_cost => return None,
         Predictor::Cpu => (2.0 / typical, PRICE_ERROR * cost_share / (1.0 - cost_share)),
         // A tight loop that sleeps or waits for a CPU in between is slowed down just as much.
-        Predictor::Wall if taken > MOSTLY_PROBES / 2.0 && is_mostly_cost => {
+        Predictor::Wall if taken > MOSTLY_PROBES * unprobed_share && is_mostly_cost => {
             return None;
         }
         Predictor::Wall if taken > MOSTLY_PROBES => return None,
@@ -207,4 +214,34 @@ fn fit(function: FunctionId, predictor: Predictor, samples: &[&Sample]) -> Optio
         bias,
         error: (misses / calls.powi(2) + bias.powi(2)).sqrt(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether windows of 100 ms, in which probes took 15 ms, give a fit. The target's own CPU time
+    /// is `busy` of the wall time.
+    fn has_fit(busy: f64) -> bool {
+        let exposure = |wall_ns: f64| {
+            let amounts = [(Predictor::Wall, wall_ns), (Predictor::Cpu, busy * wall_ns)];
+            Exposure(amounts.into())
+        };
+        let sample = Sample {
+            calls: [(FunctionId(1), 1500)].into(),
+            exposure: exposure(100e6),
+            watched_ns: 100e6,
+            cost_ns: 15e6,
+            taken: 0.15,
+            gap: exposure(1e9),
+            ..Sample::default()
+        };
+        best_fit(FunctionId(1), &[&sample; 4], &sample.gap).is_some()
+    }
+
+    #[test]
+    fn a_loop_of_little_but_probes_gets_no_estimate_though_it_has_a_small_share_of_a_cpu() {
+        assert!(!has_fit(0.001));
+        assert!(has_fit(0.1));
+    }
 }

@@ -11,9 +11,10 @@ static long now_ns(void)
     return now.tv_sec * 1000000000L + now.tv_nsec;
 }
 
+/* Long enough that probes are not most of the time, which would leave only a lower bound. */
 PROBED void spin(void)
 {
-    for (long end = now_ns() + 20000; now_ns() < end;) {}
+    for (long end = now_ns() + 80000; now_ns() < end;) {}
 }
 
 PROBED void outer(long spins)
