@@ -41,6 +41,14 @@ pub struct Loaded {
 }
 
 impl Loaded {
+    /// Whether a library that the program needs is not mapped, as while the loader is at work.
+    pub fn lacks_a_library(&self) -> bool {
+        let is_mapped = |name: &Path| self.objects.iter().any(|it| name.ends_with(it.label()));
+        let needs = |it: &Arc<Object>| it.dynamic_paths(&[object::elf::DT_NEEDED]);
+        let mut needed = self.objects.iter().flat_map(needs);
+        needed.any(|name| !is_mapped(&name))
+    }
+
     /// Translates `address`, of the object at `index`, to its address in the process.
     pub fn runtime_address(&self, index: usize, address: LinkAddress) -> Option<RuntimeAddress> {
         let (mapping, object) = (&self.mappings[index], &self.objects[index]);

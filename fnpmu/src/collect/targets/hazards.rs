@@ -64,6 +64,11 @@ fn is_system_library(library: &Object) -> bool {
     folders.iter().any(|it| library.path().starts_with(it))
 }
 
+/// The dynamic loader defines `mprotect` too, but does not export it.
+fn is_libc(library: &Object) -> bool {
+    !library.exported("mprotect").is_empty()
+}
+
 fn guard(host: &Arc<Object>, sites: &[GuardSite], guarded: &File, place: Place) -> Option<Guard> {
     (!sites.is_empty()).then(|| Guard {
         host: Arc::clone(host),
@@ -170,16 +175,23 @@ impl Target {
         if files.is_empty() || programs.any(|it| known_copier(it).is_some()) {
             return guards;
         }
-        let objects = loaded.objects.iter();
+        // A library that is still to be mapped may copy code in its constructor, before the process
+        // is inspected again. So libc is guarded until then, even if it is not mapped itself.
+        let is_loading = loaded.lacks_a_library();
+        let mut objects = loaded.objects.clone();
+        if is_loading && !objects.iter().any(|it| is_libc(it)) {
+            let expected = libraries_of(&objects[0], &mut shared.objects);
+            objects.extend(expected.into_iter().filter(|it| is_libc(it)));
+        }
+        let objects = objects.iter();
         let sites = Vec::from_iter(objects.map(|it| (it, guard_sites(it, own.conditions))));
         for (file, place) in files.iter() {
             // This guard goes by its own address, so it holds after an exec too.
             guards.extend(own.probed.get(file).and_then(|_| own_guard(file, own)));
             let others = sites.iter().filter(|(it, _)| !Arc::ptr_eq(it, &file.0));
             let has_other_callers = others.clone().any(|(_, it)| !it.imported.is_empty());
-            if has_other_callers || sites.iter().any(|(_, it)| !it.is_complete) {
-                // The dynamic loader has definitions too, which only it can call.
-                let libraries = others.filter(|(it, _)| !it.exported("mprotect").is_empty());
+            if is_loading || has_other_callers || sites.iter().any(|(_, it)| !it.is_complete) {
+                let libraries = others.filter(|(it, _)| is_libc(it));
                 let at = Place::At(RuntimeAddress(place.bias));
                 guards
                     .extend(libraries.filter_map(|(host, it)| guard(host, &it.defined, file, at)));

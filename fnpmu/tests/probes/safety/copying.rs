@@ -121,6 +121,19 @@ fn processes_that_are_selected_by_name_survive() {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
+fn a_process_that_is_found_while_its_libraries_are_loaded_survives() {
+    let (name, [.., in_constructor]) = Copier::all();
+    let first = in_constructor.paused();
+    let measuring = stat(&["work"]).args(&["--comm", &name]).start();
+    assert_survived(first.finish());
+    (0..300).for_each(|_| in_constructor.run_through());
+    let report = measuring.interrupt();
+    let calls: u64 = report.functions().iter().map(|row| row.calls()).sum();
+    assert!(calls >= 10, "{report}");
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
 fn processes_in_a_cgroup_survive() {
     let (_, copiers) = Copier::all();
     let group = Group::new(&copiers[0].program.scratch);
