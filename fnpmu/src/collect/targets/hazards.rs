@@ -69,6 +69,15 @@ fn is_libc(library: &Object) -> bool {
     !library.exported("mprotect").is_empty()
 }
 
+/// Whether the loader has yet to map a libc that cannot be found beforehand, and so not guarded,
+/// because the program is in another root.
+pub fn awaits_unknown_libc(loaded: &Loaded) -> bool {
+    let mut programs = loaded.objects.iter().take(1);
+    programs.any(|it| it.path().starts_with("/proc"))
+        && !loaded.objects.iter().any(|it| is_libc(it))
+        && loaded.lacks_a_library()
+}
+
 fn guard(host: &Arc<Object>, sites: &[GuardSite], guarded: &File, place: Place) -> Option<Guard> {
     (!sites.is_empty()).then(|| Guard {
         host: Arc::clone(host),

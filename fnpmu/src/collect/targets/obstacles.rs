@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::hazards::is_debugged;
+use super::hazards::{awaits_unknown_libc, is_debugged};
 use super::inspect::Followed;
 use super::{Shared, Target};
 use crate::binary::{FileOffset, RuntimeAddress};
@@ -22,6 +22,8 @@ pub enum Obstacle {
     Starting(&'static str),
     /// The loader has not yet mapped a semaphore.
     Loading,
+    /// The loader has not yet mapped libc, in which the guards go.
+    Unguarded,
     Copied,
     Writable,
     Debugger,
@@ -33,7 +35,7 @@ pub type Obstacles = Vec<(Arc<Placement>, Obstacle)>;
 impl Obstacle {
     /// Whether it goes away by itself in a moment, with no side-band record to tell.
     pub fn is_passing(self) -> bool {
-        matches!(self, Self::Starting(_) | Self::Loading)
+        matches!(self, Self::Starting(_) | Self::Loading | Self::Unguarded)
     }
 
     fn explain(self) -> (SkipKind, String) {
@@ -47,6 +49,10 @@ impl Obstacle {
             Self::Loading => (
                 SkipKind::Semaphore,
                 "a process ended before its marker's semaphore was mapped",
+            ),
+            Self::Unguarded => (
+                SkipKind::CodeCopied,
+                "a process ended before fnpmu had seen its libc, without which probes are not safe from being copied",
             ),
             Self::Copied => (
                 SkipKind::CodeCopied,
@@ -146,6 +152,10 @@ impl Target {
         sets: &[Arc<ObjectSet>],
     ) -> Obstacles {
         let own = &sets[0].placements;
+        if awaits_unknown_libc(loaded) {
+            let unguarded = |it: &Arc<Placement>| (Arc::clone(it), Obstacle::Unguarded);
+            return own.iter().map(unguarded).collect();
+        }
         let mut obstacles = Vec::new();
         let start_up = &mut followed.start_up;
         if !own.is_empty()
