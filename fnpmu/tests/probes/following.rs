@@ -173,7 +173,9 @@ fn probes_of_single_processes_go_with_them() {
     let measuring = watch(&[]).attach(&target);
     let folder = format!("/proc/{}/fd", measuring.process.pid());
     let descriptors = || fs::read_dir(&folder).unwrap().count();
-    let baseline = descriptors();
+    // The first process that is found before its libraries has fnpmu load the guard program and
+    // take a lease on libc. Both serve all later processes.
+    let baseline = descriptors() + 2;
     target.go();
     target.stdout_line("ready");
     wait_until("the baseline", || (descriptors() <= baseline).then_some(()));
