@@ -15,6 +15,8 @@ shared! {
         pub filtered: u64,
         /// Tells this copy of the programs from the others that use the same hash maps.
         pub owner: u64,
+        /// Its place among the copies that share the switch hook, below [`Settings::HOOK_SEATS`].
+        pub hook_seat: u64,
         /// The daemon's PID namespace, or zeros if that is the initial one.
         pub pid_namespace: PidNamespace,
     }
@@ -105,6 +107,11 @@ shared! {
         pub last_hit_ns: Word,
         rest_of_cache_line: [Word; 6],
     }
+}
+
+impl Settings {
+    /// The hook makes one tail call for each, and the kernel allows 33 (`MAX_TAIL_CALL_CNT`).
+    pub const HOOK_SEATS: u32 = 32;
 }
 
 impl Control {

@@ -128,14 +128,14 @@ impl Probe {
 
     #[inline(always)]
     pub(crate) const fn tag(self) -> u32 {
-        (self.0 >> TAG_SHIFT & 15) as u32
+        (self.0 >> TAG_SHIFT & 15) as u32 + 16 * (self.pid() == 0) as u32
     }
 
-    /// Whether this is the same probe as `other`, from another link set.
+    /// Whether this is the same probe as `other`, from another link set. One may be file-wide.
     #[inline(always)]
     pub const fn duplicates(self, other: Self) -> bool {
         let difference = self.0 ^ other.0;
-        difference != 0 && difference & !(15 << TAG_SHIFT) == 0
+        difference != 0 && difference & !(15 << TAG_SHIFT | u64::MAX << PID_SHIFT) == 0
     }
 
     /// Limits the probe to one process. The kernel filters by memory map, which another process can

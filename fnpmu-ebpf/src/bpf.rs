@@ -72,24 +72,28 @@ pub fn fetch_add(word: &Word, mut value: u64) -> u64 {
     value
 }
 
+/// Sets or clears `bits` atomically.
+#[inline(always)]
+pub fn set_bits(word: &Word, bits: u64, is_on: bool) {
+    // SAFETY: a word is an aligned cell.
+    unsafe {
+        match is_on {
+            true => {
+                asm!("{0} = atomic_fetch_or((u64 *)({1} + 0), {0})", inout(reg) bits => _, in(reg) word)
+            }
+            false => {
+                asm!("{0} = atomic_fetch_and((u64 *)({1} + 0), {0})", inout(reg) !bits => _, in(reg) word)
+            }
+        }
+    }
+}
+
 impl Shared<Array<Word>> {
     /// Adds 1 atomically, and returns the value from before.
     #[inline(always)]
     pub fn increment(&self, index: u32) -> Option<u64> {
         Some(fetch_add(self.0.get(index)?, 1))
     }
-}
-
-#[inline(always)]
-fn filter_count(task: u64) -> Option<&'static Word> {
-    let hash = task.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - maps::THREAD_FILTER_BITS);
-    maps::THREAD_FILTER.0.get(hash as u32)
-}
-
-/// A quick test that is false only for a task that has never hit a probe.
-#[inline(always)]
-pub fn may_be_probed(task: u64) -> bool {
-    filter_count(task).is_none_or(|count| count.get() != 0)
 }
 
 /// Defines methods that call the global functions of the same names in [`subprogs`].
@@ -231,16 +235,14 @@ impl Kernel for Bpf {
     #[inline(always)]
     fn create_thread(self, task: u64) -> Option<&'static Thread> {
         let thread = maps::THREADS.create(task)?;
-        fetch_add(filter_count(task)?, 1);
+        crate::switch_hook::follow(task);
         Some(thread)
     }
 
     #[inline(always)]
     fn remove_thread(self, task: u64) {
         maps::THREADS.remove(task);
-        if let Some(count) = filter_count(task) {
-            fetch_add(count, 1u64.wrapping_neg());
-        }
+        crate::switch_hook::forget(task);
     }
 
     #[inline(always)]

@@ -48,6 +48,9 @@ static OPEN_STOPS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 /// The start and end of the guarded code, for the guards whose cookies lack them.
 #[map]
 static LEARNED: LruHashMap<GuardHit, [u64; 2]> = LruHashMap::with_max_entries(1024, 0);
+/// The hits on guards by PID, which the daemon takes out and charges.
+#[map]
+static HITS: LruHashMap<u32, u64> = LruHashMap::with_max_entries(4096, 0);
 #[map]
 static STOPS: RingBuf = RingBuf::with_byte_size(64 << 10, 0);
 #[map]
@@ -124,8 +127,18 @@ fn fetch_add(word: *mut u64, mut value: u64) -> u64 {
 /// Stops a process that is about to put other memory in the place of guarded code.
 #[uprobe]
 fn fnpmu_guard(context: ProbeContext) -> u32 {
+    count_hit();
     stop_if_copying(context.as_ptr());
     0
+}
+
+#[inline(always)]
+fn count_hit() {
+    let pid = ids().map_or(0, |(pid, _)| pid);
+    match HITS.get_ptr_mut(pid) {
+        Some(hits) => _ = fetch_add(hits, 1),
+        None => _ = HITS.insert(pid, 1, 0),
+    }
 }
 
 #[inline(always)]

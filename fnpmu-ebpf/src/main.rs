@@ -12,13 +12,14 @@ mod meter;
 mod registers;
 mod signal;
 mod subprogs;
+mod switch_hook;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
 use fnpmu_common::Hit;
 
-use bpf::{Bpf, may_be_probed};
+use bpf::Bpf;
 use meter::Charged;
 use registers::ProbeHit;
 
@@ -105,11 +106,16 @@ fn fnpmu_empty_return(_context: RetProbeContext) -> u32 {
 /// The switch hook. A raw tracepoint needs no tracefs. A plain one is skipped while a map system
 /// call runs on the CPU (`trace_call_bpf` in kernel/trace/bpf_trace.c).
 #[raw_tracepoint(tracepoint = "sched_switch")]
+fn fnpmu_hook(context: RawTracePointContext) -> i32 {
+    switch_hook::pass_on(&context, 0);
+    0
+}
+
+/// One target's part in a context switch. The hook jumps here.
+#[raw_tracepoint(tracepoint = "sched_switch")]
 fn fnpmu_switch(context: RawTracePointContext) -> i32 {
-    let (previous, next) = (context.arg(1), context.arg(2));
-    if may_be_probed(previous) || may_be_probed(next) {
-        meter::charge_switch(fnpmu_common::switch(Bpf, previous, next));
-    }
+    meter::charge_switch(fnpmu_common::switch(Bpf, context.arg(1), context.arg(2)));
+    switch_hook::pass_on(&context, maps::setting!(hook_seat) + 1);
     0
 }
 

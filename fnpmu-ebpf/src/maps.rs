@@ -3,7 +3,7 @@
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::btf_maps::{self, ArrayOfMaps};
 use aya_ebpf::macros::{btf_map, map};
-use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, PerfEventArray, ProgramArray, RingBuf};
 use fnpmu_common::{
     COUNT_BUCKETS, Control, CpuMeter, DeepKey, DropReason, Frame, FunctionState, Goroutine,
     GoroutineKey, OverheadMeter, OwnedKey, PidNamespace, RegionKey, RegionStack, Row, RowKey,
@@ -18,6 +18,7 @@ pub static SETTINGS: Settings = Settings {
     old_read_helper: 0,
     filtered: 0,
     owner: 0,
+    hook_seat: 0,
     pid_namespace: PidNamespace {
         device: 0,
         inode: 0,
@@ -55,11 +56,20 @@ const fn array<V>(length: u32) -> Shared<Array<V>> {
 /// The probed threads by task pointer, which is what the scheduler's tracepoint passes.
 #[map]
 pub static THREADS: Pooled<u64, Thread> = hash(1 << 16);
-/// How many keys of `THREADS` have each hash. The switch hook skips other tasks with no helper
-/// call, since an array look-up is inlined (`array_map_gen_lookup` in kernel/bpf/arraymap.c).
+/// How many keys of `THREADS` have each hash.
 #[map]
-pub static THREAD_FILTER: Shared<Array<Word>> = array(1 << THREAD_FILTER_BITS);
-pub const THREAD_FILTER_BITS: u32 = 13;
+pub static THREAD_HASHES: Shared<Array<Word>> = array(1 << HASH_BITS);
+pub const HASH_BITS: u32 = 13;
+/// For each hash, a bit for each seat that has such a thread. The switch hook skips other tasks with
+/// no helper call, since an array look-up is inlined (`array_map_gen_lookup` in
+/// kernel/bpf/arraymap.c). All seats of the hook share this map and the next two.
+#[map]
+pub static HOOK_FILTER: Shared<Array<Word>> = array(1 << HASH_BITS);
+/// A bit for each seat that follows switches now.
+#[map]
+pub static HOOK_FOLLOWERS: Shared<Array<Word>> = array(1);
+#[map]
+pub static HOOK_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(Settings::HOOK_SEATS, 0);
 #[map]
 pub static GOROUTINES: Pooled<GoroutineKey, Goroutine> = hash(1 << 16);
 #[map]

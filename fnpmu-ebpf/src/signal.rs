@@ -4,8 +4,9 @@ use aya_ebpf::helpers::bpf_probe_read_kernel;
 use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs};
 use fnpmu_common::Kernel;
 
-use crate::bpf::{Bpf, may_be_probed};
+use crate::bpf::Bpf;
 use crate::registers::Registers;
+use crate::switch_hook::may_be_probed;
 
 const SIGBUS: u64 = 7;
 const SIGSEGV: u64 = 11;

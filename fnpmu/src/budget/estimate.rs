@@ -22,8 +22,13 @@ const SETTLED_WINDOWS: usize = 6;
 const BOUND_WINDOWS: usize = 4;
 /// No more calls are taken to fit into some CPU time than this many times what windows have seen.
 const MOST_PER_CPU: f64 = 3.0;
+/// The same until the next window has been seen. A neighbour that outruns the CPU time may have a
+/// new share of the mix, and what has been shown cannot be taken back.
+const PREDICTED_PER_CPU: f64 = 1.3;
 /// A target that has used less CPU time than this in a period has slept through it.
 const ASLEEP_NS: f64 = 1e3;
+/// An estimate whose windows disagree by more than this would gain from seeing more calls.
+const CONTENT_SCATTER: f64 = 0.015;
 /// A correction changes the rate by at most this share, so that no graph shows a spike.
 const GENTLENESS: f64 = 0.5;
 
@@ -94,8 +99,8 @@ pub struct Estimate {
     outlook: Outlook,
     /// The number of the oldest window that speaks of the present mix.
     first_window: u64,
-    /// The most calls that fit into a nanosecond of the target's CPU time.
-    most_per_cpu: Option<f64>,
+    /// The calls that windows have seen for each nanosecond of the target's CPU time.
+    per_cpu: Option<f64>,
     /// The unseen calls of the periods that are over.
     settled: Guess,
     shown: Guess,
@@ -112,7 +117,7 @@ impl Estimate {
     /// Notes that the function is sampled from `now` on, and first in window `first_window`.
     pub fn begin(&mut self, now: Exposure, first_window: u64) {
         (self.outlook, self.first_window) = (Outlook::Waiting, first_window);
-        self.most_per_cpu = None;
+        self.per_cpu = None;
         self.unsettled = Some(Unsettled::at(now));
     }
 
@@ -129,6 +134,16 @@ impl Estimate {
     /// the time that follows can make up for that, so the function must stay sampled.
     pub fn is_ahead(&self) -> bool {
         self.unsettled.is_some() && self.shown.calls > self.settled.calls + self.predicted + 1.0
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.unsettled.is_some() && matches!(self.outlook, Outlook::Waiting)
+    }
+
+    pub fn needs_more_calls(&self) -> bool {
+        let is_good =
+            matches!(self.outlook, Outlook::Predicted(fit) if fit.scatter <= CONTENT_SCATTER);
+        self.unsettled.is_some() && !is_good
     }
 
     /// The neighbours whose calls are needed for a prediction.
@@ -163,7 +178,7 @@ impl Estimate {
         let samples = &self.own(function, samples);
         if let Some(fit) = best_fit(function, samples, &period) {
             self.outlook = Outlook::Predicted(fit);
-            self.learn_most_per_cpu(function, samples);
+            self.learn_per_cpu(function, samples);
         }
     }
 
@@ -174,15 +189,13 @@ impl Estimate {
         samples.iter().filter(is_own).collect()
     }
 
-    fn learn_most_per_cpu(&mut self, function: FunctionId, samples: &[&Sample]) {
+    fn learn_per_cpu(&mut self, function: FunctionId, samples: &[&Sample]) {
         let cpu_ns: Option<f64> = samples
             .iter()
             .map(|it| it.exposure.get(Predictor::Cpu))
             .sum();
         let calls: f64 = samples.iter().map(|it| it.calls(function)).sum();
-        self.most_per_cpu = cpu_ns
-            .filter(|ns| *ns > 0.0)
-            .map(|ns| MOST_PER_CPU * calls / ns);
+        self.per_cpu = cpu_ns.filter(|ns| *ns > 0.0).map(|ns| calls / ns);
     }
 
     /// Takes in the last of `samples`, whose window has ended at `now`. `next` is the same
@@ -194,7 +207,10 @@ impl Estimate {
         now: &Exposure,
         next: &Exposure,
     ) {
-        let (Some(mut unsettled), Some(window)) = (self.unsettled.take(), samples.last()) else {
+        let Some(window) = samples.last().filter(|it| it.calls.contains_key(&function)) else {
+            return;
+        };
+        let Some(mut unsettled) = self.unsettled.take() else {
             return;
         };
         let (period, calls) = (now.since(&unsettled.start), window.calls(function));
@@ -204,20 +220,17 @@ impl Estimate {
             self.first_window = window.number;
         }
         let samples = &self.own(function, samples);
-        self.learn_most_per_cpu(function, samples);
+        self.learn_per_cpu(function, samples);
 
         let guess = if let Some(fit) = best_fit(function, samples, &period) {
             self.outlook = Outlook::Predicted(fit);
             let [whole, seen] = [&period, &window.exposure].map(|it| it.get(fit.predictor));
             let (whole, seen) = (whole.unwrap_or(0.0), seen.unwrap_or(0.0));
             let scale = whole / (fit.density * window.watched_ns) / unsettled.windows as f64;
-            let (miss, noise) = (
-                calls - fit.ratio * seen,
-                fit.noise * (fit.ratio * seen).powi(2),
-            );
+            let (miss, noise) = (calls - fit.ratio * seen, fit.noise * fit.ratio * seen);
             let news = miss * (1.0 - noise / miss.powi(2)).max(0.0);
             let all = fit.ratio * whole + news * scale;
-            let unseen = self.possible(all, &period) - unsettled.seen;
+            let unseen = self.possible(all, MOST_PER_CPU, &period) - unsettled.seen;
             Guess::estimate(unseen.max(0.0), &fit, period.wall_ns())
         } else if matches!(self.outlook, Outlook::AtLeast(_))
             || unsettled.windows >= PATIENCE_WINDOWS
@@ -302,24 +315,27 @@ impl Estimate {
         match self.outlook {
             Outlook::Predicted(fit) => match period.get(fit.predictor) {
                 Some(amount) => {
-                    let calls = self.possible(fit.ratio * amount, period);
+                    let calls = self.possible(fit.ratio * amount, PREDICTED_PER_CPU, period);
                     return Guess::estimate(calls, &fit, wall_ns);
                 }
                 None => guess.uncertainty.is_waiting = true,
             },
             _ if is_asleep => guess.uncertainty.estimated_ns = wall_ns as u64,
             Outlook::AtLeast(rate) => {
-                return Guess::at_least(self.possible(rate * wall_ns, period), wall_ns);
+                let calls = self.possible(rate * wall_ns, MOST_PER_CPU, period);
+                return Guess::at_least(calls, wall_ns);
             }
             Outlook::Waiting => guess.uncertainty.is_waiting = true,
         }
         guess
     }
 
-    /// Lowers `calls` to what the target's CPU time in `period` has room for.
-    fn possible(&self, calls: f64, period: &Exposure) -> f64 {
-        let most = self.most_per_cpu.zip(period.get(Predictor::Cpu));
-        most.map_or(calls, |(per_cpu, cpu_ns)| calls.min(per_cpu * cpu_ns))
+    /// Lowers `calls` to `factor` times what the target's CPU time in `period` would suggest.
+    fn possible(&self, calls: f64, factor: f64, period: &Exposure) -> f64 {
+        let usual = self.per_cpu.zip(period.get(Predictor::Cpu));
+        usual.map_or(calls, |(per_cpu, cpu_ns)| {
+            calls.min(factor * per_cpu * cpu_ns)
+        })
     }
 
     fn is_surprised(&self, window: &Sample, calls: f64) -> bool {

@@ -26,6 +26,8 @@ pub struct Demand {
     pub best: Level,
     /// Its calls in each nanosecond.
     pub rate: f64,
+    /// Whether that is well above what it has been.
+    pub has_risen: bool,
     /// What its entry probe costs as things are, and what it would without the other probes.
     pub counted: f64,
     pub alone: f64,
@@ -51,15 +53,6 @@ impl Demand {
             Level::Full => self.full,
             Level::Counted => self.alone,
             Level::Sampled => 0.0,
-        }
-    }
-
-    /// What a window adds to that.
-    pub fn in_window(&self, level: Level) -> f64 {
-        match level {
-            Level::Full => 0.0,
-            Level::Counted => self.full - self.counted,
-            Level::Sampled => self.full,
         }
     }
 }
@@ -168,6 +161,7 @@ mod tests {
             kind,
             best: Full,
             rate: 0.0,
+            has_risen: false,
             counted: full / 4.0,
             alone: full / 4.0,
             full,

@@ -12,13 +12,13 @@ pub trait Machine {
     fn meter(&self, function: FunctionId) -> FunctionMeter;
     /// Reads the clocks of the target's processes, which takes a system call for each.
     fn usage(&mut self) -> Usage;
-    /// What the switch hook would have added to the host's context switches, had it always been on.
-    fn host_switches_ns(&self) -> u64;
+    /// Its share of what the switch hook would have added to all switches, had it always been on.
+    fn host_switches_ns(&mut self) -> u64;
     /// What a hit costs more when the CPU has had none for a while.
     fn cold_hit_ns(&self) -> u64;
     /// About how much CPU time it takes to detach all the probes that the target began with.
     fn detach_ns(&self) -> f64;
-    /// The processes that have links of their own, or none if any link is file-wide.
+    /// The processes that have links of their own.
     fn linked_processes(&self) -> Vec<u32>;
     /// Whether perf-event uprobes are still being detached. A global mutex lets only one go at a
     /// time (`perf_uprobe_destroy` in kernel/trace/trace_event_perf.c).
@@ -44,10 +44,14 @@ pub struct Probing<'a> {
     pub level: &'a dyn Fn(FunctionId) -> Level,
     /// Whether a function's exit probes are to stay out of its tail callees.
     pub spares_callees: &'a dyn Fn(FunctionId) -> bool,
-    /// The processes in which every function has all its probes for a window.
+    /// The processes in which a window is attached.
     pub window: Option<PidClass>,
+    /// The level whose probes a function has in those processes.
+    pub level_in_window: &'a dyn Fn(FunctionId) -> Level,
     /// Whether the switch hook and Go's scheduler hooks stay on between windows.
     pub has_steady_hooks: bool,
+    /// Whether a window needs them now.
+    pub has_window_hooks: bool,
 }
 
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! Finds what best predicts a sampled function's calls: a neighbour's calls, CPU time or wall time.
+//! Finds what best predicts a sampled function's calls: neighbours' calls, CPU time or wall time.
 //!
 //! All three are known for the whole time, and not only for the windows. So the windows need only
 //! give the function's calls for each unit of the predictor.
@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use fnpmu_common::FunctionId;
 
 /// Each window has this much of the weight of the one after it, so that a new mix takes over.
-const FADING: f64 = 0.85;
+const FADING: f64 = 0.8;
 /// Above this share of probes in a window's time, what is left is too uncertain to divide by.
 const MOSTLY_PROBES: f64 = 0.5;
 /// A target that is this many times as busy in windows as between them is taken up with probes.
@@ -23,11 +23,15 @@ const ASSUMED_SPREAD: f64 = 0.1;
 const WORST_ERROR: f64 = 0.4;
 /// The fewest windows with calls from which an estimate is made.
 const LEAST_WINDOWS: usize = 2;
+/// How many of the exactly counted functions, the busiest, are tried as predictors.
+pub const NEIGHBOURS: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Predictor {
     /// The calls of a function whose count is exact.
     Neighbour(FunctionId),
+    /// The calls of several such functions together, as of all commands for their dispatcher.
+    Sum([Option<FunctionId>; NEIGHBOURS]),
     /// The CPU time of the target, less what it has paid for probes.
     Cpu,
     /// Wall time, less what the target has lost to the probes of windows.
@@ -38,18 +42,24 @@ impl Predictor {
     pub fn neighbour(self) -> Option<FunctionId> {
         match self {
             Self::Neighbour(function) => Some(function),
-            Self::Cpu | Self::Wall => None,
+            Self::Sum(_) | Self::Cpu | Self::Wall => None,
         }
     }
 }
 
-/// An amount of each predictor that is known.
+/// An amount of each predictor that is known, but for sums.
 #[derive(Clone, Debug, Default)]
 pub struct Exposure(pub BTreeMap<Predictor, f64>);
 
 impl Exposure {
     pub fn get(&self, predictor: Predictor) -> Option<f64> {
-        self.0.get(&predictor).copied()
+        match predictor {
+            Predictor::Sum(terms) => {
+                let terms = terms.into_iter().flatten();
+                terms.map(|it| self.get(Predictor::Neighbour(it))).sum()
+            }
+            _ => self.0.get(&predictor).copied(),
+        }
     }
 
     pub fn wall_ns(&self) -> f64 {
@@ -71,7 +81,7 @@ pub struct Sample {
     pub number: u64,
     /// Whether it is no window, but the lasting excess after which some functions were sampled.
     pub is_excess: bool,
-    /// The calls of the sampled functions that it speaks of.
+    /// The calls of the counted and sampled functions that it speaks of.
     pub calls: HashMap<FunctionId, u64>,
     /// The predictors in the window, and in those processes that were probed in it.
     pub exposure: Exposure,
@@ -103,8 +113,10 @@ pub struct Fit {
     pub density: f64,
     /// The variance of one window's ratio, as a share of its square.
     pub spread: f64,
-    /// The part of `spread` that chance alone would give under a steady mix.
+    /// The variance that chance alone would give a window's calls under a steady mix, for each call.
     pub noise: f64,
+    /// The standard error of `ratio` that the windows' disagreement shows, as a share.
+    pub scatter: f64,
     /// The standard error that does not shrink with more windows, as a share.
     pub bias: f64,
     /// The standard error of `ratio`, as a share.
@@ -113,107 +125,142 @@ pub struct Fit {
 
 /// Returns the best fit for `function` over `samples`, oldest first, if any is good enough.
 pub fn best_fit(function: FunctionId, samples: &[&Sample], whole: &Exposure) -> Option<Fit> {
-    let fits = whole.0.keys().filter_map(|it| fit(function, *it, samples));
-    let best = fits.min_by(|a, b| a.error.total_cmp(&b.error))?;
+    let seen = Vec::from_iter(samples.iter().rev().map(|it| (*it, it.calls(function))));
+    seen.iter().find(|(_, calls)| *calls > 0.0)?;
+    let fits = whole.0.keys().filter_map(|it| fit(*it, &seen));
+    let mut fits = Vec::from_iter(fits);
+    fits.sort_by(|a, b| a.error.total_cmp(&b.error));
+    let neighbours = fits.iter().filter_map(|it| it.predictor.neighbour());
+    let best = match (*fits.first()?, best_sum(neighbours.collect(), &seen)) {
+        (single, Some(sum)) if sum.error < single.error => sum,
+        (single, _) => single,
+    };
     (best.error <= WORST_ERROR).then_some(best)
 }
 
-fn fit(function: FunctionId, predictor: Predictor, samples: &[&Sample]) -> Option<Fit> {
-    // Each point has a window, its weight, the predictor's amount and the function's calls.
-    let points = || {
-        let newest_first = samples.iter().rev().zip(0..);
-        newest_first.map_while(move |(sample, age)| {
-            let amount = sample.exposure.get(predictor)?;
-            Some((sample, FADING.powi(age), amount, sample.calls(function)))
-        })
-    };
-    let sum = |term: &dyn Fn(&Sample, f64, f64) -> f64| -> f64 {
-        points()
-            .map(|(it, weight, x, y)| weight * term(it, x, y))
-            .sum()
-    };
-    let (amount, calls) = (sum(&|_, x, _| x), sum(&|_, _, y| y));
-    let with_calls = || points().filter(|(.., y)| *y > 0.0);
-    let is_enough = with_calls().count() >= LEAST_WINDOWS || with_calls().any(|it| it.0.is_excess);
-    if amount <= 0.0 || !is_enough {
+/// Begins with the first of `neighbours`, and adds each further one that improves the fit.
+fn best_sum(neighbours: Vec<FunctionId>, seen: &[(&Sample, f64)]) -> Option<Fit> {
+    let (mut terms, mut count, mut best) = ([None; NEIGHBOURS], 0, None::<Fit>);
+    for neighbour in neighbours.into_iter().take(NEIGHBOURS) {
+        terms[count] = Some(neighbour);
+        let is_better = |it: &Fit| best.is_none_or(|best| it.error < best.error);
+        match fit(Predictor::Sum(terms), seen).filter(is_better) {
+            Some(better) => (best, count) = (Some(better), count + 1),
+            None => terms[count] = None,
+        }
+    }
+    best
+}
+
+/// One window, with its weight, the predictor's amount in it and the function's calls.
+struct Point<'a> {
+    sample: &'a Sample,
+    weight: f64,
+    amount: f64,
+    calls: f64,
+}
+
+fn sum(points: &[Point], term: impl Fn(&Point) -> f64) -> f64 {
+    points.iter().map(|it| it.weight * term(it)).sum()
+}
+
+/// Fits the calls that were `seen` in each window, newest first.
+fn fit(predictor: Predictor, seen: &[(&Sample, f64)]) -> Option<Fit> {
+    let weights = std::iter::successors(Some(1.0), |weight| Some(weight * FADING));
+    let points = seen
+        .iter()
+        .zip(weights)
+        .map_while(|(&(sample, calls), weight)| {
+            Some(Point {
+                amount: sample.exposure.get(predictor)?,
+                sample,
+                weight,
+                calls,
+            })
+        });
+    let points = &Vec::from_iter(points);
+    let (amount, calls) = (sum(points, |it| it.amount), sum(points, |it| it.calls));
+    let with_calls = || points.iter().filter(|it| it.calls > 0.0);
+    let has_excess = with_calls().any(|it| it.sample.is_excess);
+    if amount <= 0.0 || with_calls().count() < LEAST_WINDOWS && !has_excess {
         return None;
     }
-    let (ratio, squares) = (calls / amount, sum(&|_, _, y| y * y));
-    let (watched_ns, typical) = (sum(&|it, _, _| it.watched_ns), squares / calls);
+    let (ratio, squares) = (calls / amount, sum(points, |it| it.calls.powi(2)));
+    let density = amount / sum(points, |it| it.sample.watched_ns);
+    let bias = bias(predictor, density, points)?;
+    // Until windows show otherwise, calls are taken to come in small clusters, and mostly together
+    // with a neighbour's.
+    let typical = squares / calls;
+    let chance = match predictor {
+        Predictor::Neighbour(_) | Predictor::Sum(_) => 0.25 * ratio / typical,
+        Predictor::Cpu | Predictor::Wall => 2.0 / typical,
+    };
+    // The fit has used up one window's worth of freedom, and an assumed window takes its place.
+    let assumed = (chance + ASSUMED_SPREAD.powi(2)) * typical.powi(2);
+    let found = sum(points, |it| (it.calls - ratio * it.amount).powi(2));
+    let misses = found + assumed;
+    Some(Fit {
+        predictor,
+        ratio,
+        density,
+        // Few windows show too little spread, the more so for the best of several predictors.
+        spread: misses / squares * (1.0 + 2.0 / sum(points, |_| 1.0)),
+        noise: typical * chance.min(misses / squares),
+        scatter: found.sqrt() / calls,
+        bias,
+        error: (misses / calls.powi(2) + bias.powi(2)).sqrt(),
+    })
+}
+
+/// Returns the error that the probes themselves give a fit by `predictor`, of which windows saw
+/// `density` in each nanosecond. `None` if they saw little but probes.
+fn bias(predictor: Predictor, density: f64, points: &[Point]) -> Option<f64> {
     // An excess may have been only counted, and so says nothing of what probes do to a window.
-    let has_windows = with_calls().any(|(sample, ..)| !sample.is_excess);
+    let has_windows = points
+        .iter()
+        .any(|it| it.calls > 0.0 && !it.sample.is_excess);
     let in_windows = |term: &dyn Fn(&Sample, f64) -> f64| {
-        sum(&|it, _, y| {
-            if it.is_excess && has_windows {
-                0.0
-            } else {
-                term(it, y)
-            }
+        sum(points, |it| match it.sample.is_excess && has_windows {
+            true => 0.0,
+            false => term(it.sample, it.calls),
         })
     };
-    let cpu_of = |exposure: &Exposure| exposure.get(Predictor::Cpu).unwrap_or(0.0);
     // The windows that saw much of the function show whether probes were most of what they saw.
-    let taken = in_windows(&|it, y| y * it.taken) / in_windows(&|_, y| y);
-    let lost_share = in_windows(&|it, y| y * it.lost) / in_windows(&|_, y| y);
+    let calls = in_windows(&|_, calls| calls);
+    let taken = in_windows(&|it, calls| calls * it.taken) / calls;
+    if let Predictor::Neighbour(_) | Predictor::Sum(_) = predictor {
+        // A neighbour in another thread may keep its pace while probes slow the function down.
+        let lost = in_windows(&|it, calls| calls * it.lost) / calls;
+        let in_gaps = sum(points, |it| it.sample.gap.get(predictor).unwrap_or(0.0));
+        let gap_density = in_gaps / in_windows(&|it, _| it.gap.wall_ns()).max(1.0);
+        return match density < (1.0 - lost / 2.0) * gap_density {
+            true => Some(0.0),
+            false => (taken <= MOSTLY_PROBES).then_some(PRICE_ERROR * lost),
+        };
+    }
+    let cpu_of = |exposure: &Exposure| exposure.get(Predictor::Cpu).unwrap_or(0.0);
     let cost_ns = in_windows(&|it, _| it.cost_ns);
     let busy_ns = cost_ns + in_windows(&|it, _| cpu_of(&it.exposure));
     let cost_share = cost_ns / busy_ns.max(1.0);
     // Prices can be too low, but then the target is seen to be much busier in windows than between.
-    let gap_ns = in_windows(&|it, _| it.gap.wall_ns()).max(1.0);
     let known_ns = |gap: &Exposure| gap.get(Predictor::Cpu).map_or(0.0, |_| gap.wall_ns());
     let known_gap_ns = in_windows(&|it, _| known_ns(&it.gap));
     let busy_in_gaps = in_windows(&|it, _| cpu_of(&it.gap)) / known_gap_ns.max(1.0);
     let busy_in_windows = busy_ns / in_windows(&|it, _| it.watched_ns);
-    let is_swollen = known_gap_ns > watched_ns && busy_in_windows > SWOLLEN * busy_in_gaps;
-    // A tight loop on a busy host takes little of the wall time, however much it is slowed down.
+    let is_swollen = known_gap_ns > sum(points, |it| it.sample.watched_ns)
+        && busy_in_windows > SWOLLEN * busy_in_gaps;
+    let is_mostly_cost = cost_share > MOSTLY_PROBES / if is_swollen { 2.0 } else { 1.0 };
+    if predictor == Predictor::Cpu {
+        return (!is_mostly_cost).then_some(PRICE_ERROR * cost_share / (1.0 - cost_share));
+    }
+    // A tight loop that sleeps, or waits for a CPU on a busy host, takes little of the wall time,
+    // however much it is slowed down.
     let unprobed_share = match is_swollen {
         true => busy_in_gaps / busy_in_windows,
         false => 1.0 - MOSTLY_PROBES,
     };
-    let is_mostly_cost = cost_share > MOSTLY_PROBES / if is_swollen { 2.0 } else { 1.0 };
-
-    // Until windows show otherwise, calls are taken to come in small clusters, and mostly together
-    // with a neighbour's.
-    let (chance, bias) = match predictor {
-        Predictor::Neighbour(_) => {
-            // A neighbour in another thread may keep its pace while probes slow the function down.
-            let in_gaps = sum(&|it, _, _| it.gap.get(predictor).unwrap_or(0.0));
-            let gap_density = in_gaps / gap_ns;
-            let is_slowed = amount / watched_ns < (1.0 - lost_share / 2.0) * gap_density;
-            if taken > MOSTLY_PROBES && !is_slowed {
-                return None;
-            }
-            (
-                0.25 * ratio / typical,
-                if is_slowed {
-                    0.0
-                } else {
-                    PRICE_ERROR * lost_share
-                },
-            )
-        }
-        Predictor::Cpu if is_mostly_cost => return None,
-        Predictor::Cpu => (2.0 / typical, PRICE_ERROR * cost_share / (1.0 - cost_share)),
-        // A tight loop that sleeps or waits for a CPU in between is slowed down just as much.
-        Predictor::Wall if taken > MOSTLY_PROBES * unprobed_share && is_mostly_cost => {
-            return None;
-        }
-        Predictor::Wall if taken > MOSTLY_PROBES => return None,
-        Predictor::Wall => (2.0 / typical, SLOWDOWN_ERROR * taken / (1.0 - taken)),
-    };
-    // The fit has used up one window's worth of freedom, and an assumed window takes its place.
-    let assumed = (chance + ASSUMED_SPREAD.powi(2)) * typical.powi(2);
-    let misses = sum(&|_, x, y| (y - ratio * x).powi(2)) + assumed;
-    Some(Fit {
-        predictor,
-        ratio,
-        density: amount / watched_ns,
-        // Few windows show too little spread, the more so for the best of several predictors.
-        spread: misses / squares * (1.0 + 2.0 / sum(&|_, _, _| 1.0)),
-        noise: chance.min(misses / squares),
-        bias,
-        error: (misses / calls.powi(2) + bias.powi(2)).sqrt(),
-    })
+    let is_tight = is_mostly_cost && taken > MOSTLY_PROBES * unprobed_share;
+    (!is_tight && taken <= MOSTLY_PROBES).then_some(SLOWDOWN_ERROR * taken / (1.0 - taken))
 }
 
 #[cfg(test)]

@@ -19,6 +19,7 @@ use super::pool::Membership;
 use super::privilege;
 use super::prober::Prober;
 use super::sites::SiteTable;
+use super::switch_hook::Seat;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/fnpmu.bpf.o");
 
@@ -44,20 +45,21 @@ impl Instance {
     /// kernel/events/core.c).
     pub fn load(events: usize, only_software: bool, filtered: bool) -> Result<Self> {
         privilege::require()?;
-        let membership = Arc::new(Membership::new());
+        let (membership, seat) = (Arc::new(Membership::new()), Seat::new());
         let mut settings = Settings {
             events: events as u64,
             arm64: cfg!(target_arch = "aarch64").into(),
             old_read_helper: only_software.into(),
             filtered: filtered.into(),
             owner: membership.owner.into(),
+            hook_seat: seat.index.into(),
             pid_namespace: pid_namespace()?,
         };
         // Some distributions' kernels withhold `bpf_perf_event_read_value`.
-        let ebpf = load_hooks(settings, &membership).or_else(|error| {
+        let ebpf = load_hooks(settings, &membership, &seat).or_else(|error| {
             tracing::debug!("trying the older helper for counters: {error:#}");
             settings.old_read_helper = 1;
-            load_hooks(settings, &membership)
+            load_hooks(settings, &membership, &seat)
         });
         let mut ebpf = ebpf.context(
             "the kernel refused fnpmu's BPF programs (they need Linux 6.1; `fnpmu doctor` says more)",
@@ -75,7 +77,7 @@ impl Instance {
         let maps = Maps::open(&mut ebpf, Arc::clone(&membership))?;
         let shared_state = Arc::clone(&maps.shared_state);
         let logger = EbpfLogger::init(&mut ebpf)?;
-        let prober = Prober::new(ebpf, multi, sites, shared_state, membership);
+        let prober = Prober::new(ebpf, multi, sites, seat, shared_state, membership);
         prober.hook_switches(true)?;
         Ok(Self {
             maps,
@@ -147,7 +149,7 @@ pub(super) fn loader() -> MutexGuard<'static, EbpfLoader<'static>> {
     lock(&LOADER)
 }
 
-fn load_hooks(settings: Settings, membership: &Membership) -> Result<Ebpf> {
+fn load_hooks(settings: Settings, membership: &Membership, seat: &Seat) -> Result<Ebpf> {
     // The verifier removes the code of the messages below this level.
     let level = match tracing::enabled!(tracing::Level::DEBUG) {
         true => &(Level::Debug as u8),
@@ -160,9 +162,8 @@ fn load_hooks(settings: Settings, membership: &Membership) -> Result<Ebpf> {
         .override_global(aya_log::LEVEL, level, false)
         .load(OBJECT)?;
     membership.share_maps(&mut ebpf)?;
-    for program in ["fnpmu_switch", "fnpmu_end"] {
-        hook(&mut ebpf, program)?.load()?;
-    }
+    seat.load(&mut ebpf)?;
+    hook(&mut ebpf, "fnpmu_end")?.load()?;
     Ok(ebpf)
 }
 

@@ -210,6 +210,7 @@ pub(super) fn map_data<'a>(ebpf: &'a Ebpf, name: &str) -> Result<&'a MapData> {
         Some(
             Map::Array(data)
             | Map::ArrayOfMaps(data)
+            | Map::ProgramArray(data)
             | Map::HashMap(data)
             | Map::LruHashMap(data)
             | Map::PerfEventArray(data)

@@ -26,6 +26,7 @@ mod shared;
 pub mod sideband;
 pub mod signals;
 mod sites;
+mod switch_hook;
 mod witness;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -10,16 +10,15 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::UProbe;
-use aya::programs::raw_trace_point::RawTracePointLinkId;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 use fnpmu_common::{Cookie, Epilogue, Probe};
 
 use super::aya_gaps::{UprobeMulti, attach_with_semaphore};
-use super::instance::hook;
 use super::link::{Handle, Link};
 use super::pool::Membership;
 use super::shared::SharedState;
 use super::sites::SiteTable;
+use super::switch_hook::Seat;
 use super::{lock, thread_cpu_ns};
 use crate::binary::FileOffset;
 
@@ -136,7 +135,7 @@ struct Programs {
     ebpf: Ebpf,
     multi: Option<UprobeMulti>,
     sites: SiteTable,
-    switch_hook: Option<RawTracePointLinkId>,
+    seat: Seat,
 }
 
 impl Prober {
@@ -144,6 +143,7 @@ impl Prober {
         ebpf: Ebpf,
         multi: Option<UprobeMulti>,
         sites: SiteTable,
+        seat: Seat,
         shared_state: Arc<SharedState>,
         membership: Arc<Membership>,
     ) -> Self {
@@ -156,7 +156,7 @@ impl Prober {
                 ebpf,
                 multi,
                 sites,
-                switch_hook: None,
+                seat,
             })),
         }
     }
@@ -181,18 +181,15 @@ impl Prober {
         self.loading_ns.load(Relaxed)
     }
 
-    /// Attaches the switch hook or detaches it, unless it is so already.
+    /// Has the programs follow context switches, or no longer.
     pub fn hook_switches(&self, is_on: bool) -> Result<()> {
-        let programs = &mut *lock(&self.programs);
-        let program = hook(&mut programs.ebpf, "fnpmu_switch")?;
-        if is_on && programs.switch_hook.is_none() {
-            let link = program.attach("sched_switch");
-            let link = link.context("cannot attach to the tracepoint sched_switch")?;
-            programs.switch_hook = Some(link);
-        } else if let Some(link) = programs.switch_hook.take_if(|_| !is_on) {
-            program.detach(link)?;
-        }
-        Ok(())
+        let Programs { ebpf, seat, .. } = &mut *lock(&self.programs);
+        seat.follow(ebpf, is_on)
+    }
+
+    /// How many targets would share the switch hook if this one followed switches.
+    pub fn hook_sharers(&self) -> u32 {
+        lock(&self.programs).seat.sharers()
     }
 
     /// Keeps the programs' entries in the pool's maps for as long as `link` can run the programs.

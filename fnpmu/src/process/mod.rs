@@ -23,7 +23,7 @@ pub use libraries::libraries_of;
 pub use live::Process;
 pub use members::{Change, Members, selected_processes};
 pub use memory::{Memory, Semaphore, Semaphores};
-pub use namespace::require_own_proc;
+pub use namespace::{require_own_proc, sees_all_processes};
 pub use objects::{Loaded, Objects};
 pub use program::{Program, PtraceUse, PtraceUses};
 pub use selector::Selector;

@@ -22,14 +22,19 @@ pub fn require_own_proc() -> Result<()> {
     Ok(())
 }
 
+/// Whether fnpmu runs in the host's PID namespace.
+pub fn sees_all_processes() -> bool {
+    static CONTAINED: LazyLock<bool> = LazyLock::new(|| {
+        fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() != INITIAL)
+    });
+    !*CONTAINED
+}
+
 impl Process {
     /// Returns whether this process is in a PID namespace below fnpmu's own, non-initial one. BPF
     /// cannot get its PID then (`bpf_get_ns_current_pid_tgid` in kernel/bpf/helpers.c).
     pub fn is_in_nested_pid_namespace(&self) -> bool {
-        static CONTAINED: LazyLock<bool> = LazyLock::new(|| {
-            fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() != INITIAL)
-        });
         let pids = || status(self.pid)?.nspid;
-        *CONTAINED && pids().is_some_and(|pids| pids.len() > 1)
+        !sees_all_processes() && pids().is_some_and(|pids| pids.len() > 1)
     }
 }

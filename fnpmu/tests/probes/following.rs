@@ -133,6 +133,8 @@ fn an_unloaded_library_keeps_its_probes_unless_it_is_overwritten() {
 fn exe_misses_no_call_of_short_lives_and_returns_to_its_baseline() {
     let program = life();
     let entries = program.scratch.compile("following/entries.c", &[]);
+    // The guards' program is loaded for the first process that needs it, and then stays.
+    let _first = Process::ready(&program, &["pause"]);
     let measuring = watch(&["--exe", program.text()]).start();
     let pid = measuring.process.pid().to_string();
     let usage = || {
@@ -173,9 +175,7 @@ fn probes_of_single_processes_go_with_them() {
     let measuring = watch(&[]).attach(&target);
     let folder = format!("/proc/{}/fd", measuring.process.pid());
     let descriptors = || fs::read_dir(&folder).unwrap().count();
-    // The first process that is found before its libraries has fnpmu load the guard program and
-    // take a lease on libc. Both serve all later processes.
-    let baseline = descriptors() + 2;
+    let baseline = descriptors();
     target.go();
     target.stdout_line("ready");
     wait_until("the baseline", || (descriptors() <= baseline).then_some(()));

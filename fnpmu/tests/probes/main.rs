@@ -17,6 +17,7 @@ mod config;
 mod config_rig;
 mod containers;
 mod counting;
+mod crowds;
 mod daemon;
 mod diff;
 mod doctor;

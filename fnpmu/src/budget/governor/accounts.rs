@@ -5,9 +5,11 @@ use crate::budget::{Ledger, Limits, Machine, SECOND_NS, Spent};
 
 /// The part of the budget that is spent under a steady load. The rest absorbs its ups and downs.
 const ALLOWANCE: f64 = 0.85;
+/// The part of the budget that no burst may use up, so that windows never stop.
+const RESERVE: f64 = 0.3;
 
 /// What the target has paid between two steps of the governor.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Interval {
     pub elapsed_ns: f64,
     pub paid_ns: f64,
@@ -94,6 +96,11 @@ impl Accounts {
         ALLOWANCE * self.budget().unwrap_or(0.0)
     }
 
+    /// The rate that is kept for windows.
+    pub fn reserve(&self) -> f64 {
+        RESERVE * self.budget().unwrap_or(0.0)
+    }
+
     /// The allowance, or less while a burst is in the ledgers.
     pub fn rate(&self) -> f64 {
         self.least(Ledger::rate)
@@ -163,8 +170,11 @@ impl Accounts {
         let most_debt_ns = 3.0 * self.cap_ns();
         let least_ns = match is_in_window || unmetered_ns > 0.0 {
             true => -most_debt_ns,
-            // What is always on may take all that is gained, but leaves windows in no debt.
-            false => self.credit_ns.min(0.0) - (spent.attach_ns - before.attach_ns) as f64,
+            // Windows get their reserve whatever the probes that are always on take.
+            false => {
+                let reserved_ns = self.reserve().min(self.rate()) * elapsed_ns;
+                self.credit_ns + reserved_ns - (spent.attach_ns - before.attach_ns) as f64
+            }
         };
         self.credit_ns = (self.credit_ns + gained_ns - all_ns).max(least_ns.max(-most_debt_ns));
         if let Some(own) = &mut self.own {

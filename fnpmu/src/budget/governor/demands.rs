@@ -13,6 +13,8 @@ use crate::model::Level;
 /// to have been called by chance.
 const BYSTANDER: f64 = 0.002;
 const BYSTANDER_CALLS: u64 = 10;
+/// A rate that is this many times the usual one is a new load.
+const RISEN: f64 = 1.5;
 /// Fewer calls a second than this are seldom.
 const SELDOM: f64 = 50.0;
 
@@ -73,7 +75,7 @@ impl Governor {
 
     pub(super) fn demands(&self, machine: &dyn Machine) -> Demands {
         // A sampled function's hits would be dearer with links in all processes than in a window's.
-        let crowded = match self.windows.divisor() as usize {
+        let crowded = match self.schedule.class.divisor as usize {
             1 => 1.0,
             divisor => {
                 let processes = machine.linked_processes().len();
@@ -115,6 +117,7 @@ impl Governor {
                 _ => calls as f64 * function.others_per_call_ns,
             };
             if entries_ns + others_ns >= least_ns || calls >= BYSTANDER_CALLS {
+                demand.has_risen = calls as f64 / elapsed_ns > RISEN * demand.rate;
                 demand.rate = calls as f64 / elapsed_ns;
                 demand.counted = entries_ns / elapsed_ns;
                 demand.alone = cost_alone(demand.counted, demand.rate, machine);

@@ -1,5 +1,6 @@
 //! What the governor knows about each function, and about the hooks.
 
+use super::schedule::Purpose;
 use super::tail_calls::TailCallees;
 use crate::budget::estimate::Estimate;
 use crate::budget::levels::Demand;
@@ -121,6 +122,15 @@ impl Function {
         self.level != Level::Full
     }
 
+    /// The level whose probes it has in a window.
+    pub fn level_in(&self, purpose: Purpose) -> Level {
+        match (purpose, self.kind) {
+            (Purpose::Measuring, _) => Level::Full,
+            (Purpose::Counting, Kind::Countable) => self.level.min(Level::Counted),
+            (Purpose::Counting, _) => self.level,
+        }
+    }
+
     pub fn demand(&self) -> Demand {
         let counted = self.entries.cpus();
         // The count shows bursts that no window may have seen.
@@ -132,6 +142,7 @@ impl Function {
             kind: self.kind,
             best: Level::Full,
             rate: self.calls.cpus(),
+            has_risen: false,
             counted,
             alone: counted,
             full: counted + self.others.cpus().max(least),

@@ -5,6 +5,7 @@ mod demands;
 mod function;
 mod review;
 mod sampling;
+mod schedule;
 mod tail_calls;
 mod transition;
 mod window;
@@ -17,6 +18,7 @@ use self::accounts::{Accounts, Interval};
 use self::function::{Function, Hooks};
 use self::review::Review;
 use self::sampling::Sampling;
+use self::schedule::{Purpose, Schedule};
 use self::tail_calls::TailCallees;
 use self::window::Windows;
 use super::{BudgetStatus, Kind, Limits, Machine, PidClass, Probing, Rearranged, UnseenCalls};
@@ -31,6 +33,7 @@ pub struct Governor {
     hooks: Hooks,
     review: Review,
     windows: Windows,
+    schedule: Schedule,
     sampling: Sampling,
     /// How many functions are not at the full level.
     windowed: usize,
@@ -44,7 +47,8 @@ impl Governor {
             functions: BTreeMap::new(),
             hooks: Hooks::new(now_ns),
             review: Review::new(now_ns),
-            windows: Windows::new(seed),
+            windows: Windows::default(),
+            schedule: Schedule::new(seed),
             sampling: Sampling::default(),
             windowed: 0,
         }
@@ -126,7 +130,12 @@ impl Governor {
                 function.is_some_and(|it| matches!(it.tail_callees, TailCallees::Spared(_)))
             },
             window: self.windows.attached(),
+            level_in_window: &|id| {
+                let function = self.functions.get(&id);
+                function.map_or(Level::Full, |it| it.level_in(self.schedule.purpose))
+            },
             has_steady_hooks: self.hooks.is_steady,
+            has_window_hooks: self.is_measuring_in_window(),
         })
     }
 
@@ -154,18 +163,19 @@ impl Governor {
     pub fn status(&mut self, machine: &mut dyn Machine) -> BudgetStatus {
         let now_ns = machine.now_ns();
         let has_estimates = self.functions.values().any(|it| it.estimate.is_some());
-        let exposure = has_estimates.then(|| self.exposure_outside_window(machine));
-        if let Some(now) = &exposure {
-            self.replace_lost_predictors(now, now_ns);
+        let exposures = has_estimates.then(|| self.exposures_now(machine));
+        if let Some([_, outside_window]) = &exposures {
+            self.replace_lost_predictors(outside_window, now_ns);
         }
-        let open_ns = self
-            .windows
-            .open()
-            .map_or(0.0, |(start, share)| share * (now_ns - start.now_ns) as f64);
+        let (open, purpose) = (self.windows.open(), self.schedule.purpose);
+        let open = open.filter(|_| purpose == Purpose::Measuring);
+        let open_ns = open.map_or(0.0, |(start, share)| share * (now_ns - start.now_ns) as f64);
         let watched_ns = self.windows.watched_ns() + open_ns as u64;
         let unseen = self.functions.iter_mut().filter_map(|(id, function)| {
             let off_ns = function.off_ns(now_ns, watched_ns)?;
-            let shown = function.estimate.as_mut().zip(exposure.as_ref());
+            let is_in_window = function.level_in(purpose) != Level::Sampled;
+            let exposure = exposures.as_ref().map(|it| &it[usize::from(is_in_window)]);
+            let shown = function.estimate.as_mut().zip(exposure);
             let (calls, uncertainty) = shown.map(|(it, now)| it.show(now, now_ns)).unzip();
             let unseen = UnseenCalls {
                 level: function.level,
@@ -189,9 +199,13 @@ impl Governor {
         self.windowed > 0 || !self.hooks.is_steady
     }
 
+    fn is_measuring_in_window(&self) -> bool {
+        self.windows.attached().is_some() && self.schedule.purpose == Purpose::Measuring
+    }
+
     fn update_accounts(&mut self, machine: &dyn Machine) -> Interval {
         let is_in_window = self.windows.attached().is_some();
-        let has_hooks_on = self.hooks.is_steady || is_in_window;
+        let has_hooks_on = self.hooks.is_steady || self.is_measuring_in_window();
         self.accounts.update(machine, has_hooks_on, is_in_window)
     }
 

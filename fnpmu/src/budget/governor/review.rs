@@ -10,6 +10,7 @@ use super::demands::Demands;
 use super::sampling::Edge;
 use crate::budget::estimate::Estimate;
 use crate::budget::levels::{STEADY, choose};
+use crate::budget::load::Load;
 use crate::budget::{Kind, Machine, SECOND_NS};
 use crate::model::Level;
 
@@ -24,11 +25,11 @@ const COSTLY: f64 = 0.2;
 /// likely to be that, and so is given less time.
 const LASTING_NS: f64 = 1e9;
 const LASTING_AT_START_NS: f64 = 0.15e9;
+/// One that empties the ledgers after this long still gives a first estimate.
+const TELLING_NS: f64 = 0.3e9;
 /// An excess that has cost less than this part of it beyond the limit may go on for longer.
 const MILD: f64 = 0.1;
 const LONGEST_NS: u64 = 3 * SECOND_NS;
-/// The part of the budget that no burst may use up, so that windows never stop.
-const RESERVE: f64 = 0.3;
 /// Levels are raised only as far as fits into this part of the allowance.
 const RAISING: f64 = 0.75;
 
@@ -36,6 +37,8 @@ struct Excess {
     start: Edge,
     lasted_ns: f64,
     paid_ns: f64,
+    /// The part of that which was above the limit.
+    beyond_ns: f64,
     is_counted: bool,
     is_lasting: bool,
     is_at_start: bool,
@@ -48,12 +51,14 @@ pub struct Review {
     /// When a function was last added.
     added_ns: u64,
     excess: Option<Excess>,
+    /// The spending that has not been judged yet.
+    pending: Interval,
     /// What is spent between windows, in CPUs.
     pub steady_load: f64,
     /// The part of that which rare functions take.
     pub rare_load: f64,
-    /// What the full functions took when there was last no excess. No burst takes that away.
-    calm_load: f64,
+    /// What is spent between windows while there is no excess. No burst takes that away.
+    calm: Load,
     pub budget_for_exact: Option<f64>,
 }
 
@@ -64,9 +69,10 @@ impl Review {
             is_idle: false,
             added_ns: now_ns,
             excess: None,
+            pending: Interval::default(),
             steady_load: 0.0,
             rare_load: 0.0,
-            calm_load: 0.0,
+            calm: Load::settled(0.0, now_ns),
             budget_for_exact: None,
         }
     }
@@ -96,49 +102,68 @@ impl Governor {
 
     /// Follows the spending between windows, and changes levels if that is due.
     pub(super) fn review_levels(&mut self, interval: Interval, machine: &mut dyn Machine) {
-        let (now_ns, allowance) = (machine.now_ns(), self.accounts.allowance());
-        let (budget, cap_ns) = (
-            self.accounts.budget().unwrap_or(0.0),
-            self.accounts.cap_ns(),
-        );
-        let reserve = RESERVE * budget + self.review.rare_load.max(self.review.calm_load);
-        // Taking the probes off must still be paid for then.
-        let is_drained = self.accounts.room_ns(reserve) < machine.detach_ns().min(COSTLY * cap_ns);
-        let allowance = match is_drained {
-            true => self.accounts.rate().max(reserve).min(allowance),
-            false => allowance,
-        };
+        let now_ns = machine.now_ns();
         self.review.is_idle &= interval.paid_ns == 0.0;
-        // Windows may have drained the ledgers, and what was planned beside them may then go on.
-        let planned =
-            (1.3 * self.review.steady_load).min(self.steady_limit(self.accounts.allowance()));
-        let limit = self.steady_limit(allowance).max(planned);
-        let is_over = interval.paid_ns > limit * interval.elapsed_ns;
-        // A step that comes early for some other reason says too little to begin or end an excess.
-        let is_telling = interval.paid_ns >= self.stride_ns() / 2.0
-            || interval.elapsed_ns * allowance >= self.stride_ns() / 2.0;
-        if is_telling && !is_over {
-            self.review.excess = None;
+        let pending = &mut self.review.pending;
+        pending.elapsed_ns += interval.elapsed_ns;
+        pending.paid_ns += interval.paid_ns;
+        // A step that comes early for some other reason says too little about an excess.
+        let allowed_ns = pending.elapsed_ns * self.accounts.allowance();
+        let is_telling = pending.paid_ns.max(allowed_ns) >= self.stride_ns() / 2.0;
+        if !is_telling && now_ns < self.review.due_ns() {
+            return;
         }
+        let interval = std::mem::take(&mut self.review.pending);
+
+        let reserve = self.accounts.reserve() + self.review.rare_load.max(self.calm_load());
+        // Taking the probes off must still be paid for then.
+        let detach_ns = machine.detach_ns().min(COSTLY * self.accounts.cap_ns());
+        let is_drained = self.accounts.room_ns(reserve) < detach_ns;
+        let whole = self.accounts.allowance();
+        let allowance = match is_drained {
+            true => self.accounts.rate().max(reserve).min(whole),
+            false => whole,
+        };
+        // Windows may have drained the ledgers, and it is for them to wait then.
+        let load = interval.paid_ns / interval.elapsed_ns.max(1.0);
+        let can_go_on = self.accounts.room_ns(load) > -self.stride_ns();
+        let limit = self.steady_limit(if can_go_on { whole } else { allowance });
+        if is_telling && load <= limit {
+            self.review.excess = None;
+            (self.review.calm).add(interval.paid_ns, interval.elapsed_ns, now_ns);
+        }
+        if let Some(excess) = &mut self.review.excess {
+            excess.lasted_ns += interval.elapsed_ns;
+            excess.paid_ns += interval.paid_ns;
+            excess.beyond_ns += interval.paid_ns - limit * interval.elapsed_ns;
+            self.follow_excess(allowance, is_drained, machine);
+        } else if is_telling && load > limit {
+            self.begin_excess(machine);
+        } else if now_ns >= self.review.due_ns() {
+            self.review_calmly(allowance, machine);
+        }
+    }
+
+    fn begin_excess(&mut self, machine: &mut dyn Machine) {
+        self.review_tail_calls(true, machine);
+        self.read_loads(machine);
+        self.review.excess = Some(Excess {
+            start: self.read_excess_edge(machine),
+            lasted_ns: 0.0,
+            paid_ns: 0.0,
+            beyond_ns: 0.0,
+            is_counted: false,
+            is_lasting: false,
+            is_at_start: machine.now_ns() < self.review.added_ns + SECOND_NS,
+        });
+    }
+
+    /// Lowers levels if the excess has cost much, has lasted, or has drained the ledgers.
+    fn follow_excess(&mut self, allowance: f64, is_drained: bool, machine: &mut dyn Machine) {
+        let (now_ns, cap_ns) = (machine.now_ns(), self.accounts.cap_ns());
         let Some(excess) = &mut self.review.excess else {
-            if is_telling && is_over {
-                self.review_tail_calls(true, machine);
-                self.read_loads(machine);
-                self.review.excess = Some(Excess {
-                    start: self.read_excess_edge(machine),
-                    lasted_ns: 0.0,
-                    paid_ns: 0.0,
-                    is_counted: false,
-                    is_lasting: false,
-                    is_at_start: now_ns < self.review.added_ns + SECOND_NS,
-                });
-            } else if now_ns >= self.review.due_ns() {
-                self.review_calmly(allowance, machine);
-            }
             return;
         };
-        excess.lasted_ns += interval.elapsed_ns;
-        excess.paid_ns += interval.paid_ns;
         let is_costly = !excess.is_counted && excess.paid_ns >= COSTLY * cap_ns;
         // Where changing levels is dear, a load that was there from the start goes down in one step.
         let is_dear = excess.is_at_start && machine.detach_ns() > COSTLY * cap_ns / 4.0;
@@ -147,23 +172,22 @@ impl Governor {
             (true, false) => LASTING_AT_START_NS,
             (false, _) => LASTING_NS,
         };
-        let is_costly = is_costly && !is_dear;
-        let beyond_ns = excess.paid_ns - limit * excess.lasted_ns;
-        excess.is_lasting = excess.lasted_ns >= lasting_ns && beyond_ns >= MILD * cap_ns
+        excess.is_lasting = excess.lasted_ns >= lasting_ns && excess.beyond_ns >= MILD * cap_ns
             || now_ns >= excess.start.now_ns + LONGEST_NS;
-        let is_over = excess.is_lasting || is_drained;
-        if let Some(mut excess) = self.review.excess.take_if(|_| is_over || is_costly) {
-            let lowest = if is_over {
-                Level::Sampled
-            } else {
-                Level::Counted
-            };
-            self.lower(lowest, allowance, Some(&excess), machine);
-            excess.is_counted = true;
-            self.review.excess = (!is_over).then_some(excess);
-        } else if self.review_tail_calls(true, machine) {
-            self.review.excess = None;
-        }
+        let lowest = if excess.is_lasting || is_drained {
+            Level::Sampled
+        } else if is_costly && !is_dear {
+            Level::Counted
+        } else {
+            if self.review_tail_calls(true, machine) {
+                self.review.excess = None;
+            }
+            return;
+        };
+        excess.is_counted = true;
+        let excess = self.review.excess.take();
+        self.lower(lowest, allowance, excess.as_ref(), machine);
+        self.review.excess = excess.filter(|_| lowest == Level::Counted);
     }
 
     /// The most that may be spent between windows before levels are lowered.
@@ -181,9 +205,6 @@ impl Governor {
     /// Reads the loads, and raises the levels that they have room for.
     fn review_calmly(&mut self, allowance: f64, machine: &mut dyn Machine) {
         self.read_loads(machine);
-        let full = self.functions.values().filter(|it| !it.is_windowed());
-        let full_load: f64 = full.map(|function| function.demand().full).sum();
-        self.review.calm_load = full_load.min(STEADY * self.accounts.allowance());
         self.review_tail_calls(self.needs_windows(), machine);
         let (mut demands, now) = (self.demands(machine), self.choice());
         if self.hooks.is_steady && self.accounts.hook_for_strangers() > STEADY * allowance {
@@ -216,10 +237,15 @@ impl Governor {
         let share = if raised.needs_windows() { STEADY } else { 1.0 };
         let cost = raised.cost(&demands.functions, demands.hooks);
         // Attaching in every process may cost a lot more than a window in a few of them does.
-        let is_affordable = self.accounts.room_ns(cost) >= self.windows.cost_of_attaching_all_ns();
+        let is_affordable = self.accounts.room_ns(cost) >= self.schedule.cost_of_attaching_all_ns();
         if raised != now && cost <= share * allowance / RAISING && is_affordable {
             self.apply(&raised, &demands, None, machine);
         }
+    }
+
+    fn calm_load(&self) -> f64 {
+        let most = STEADY * self.accounts.allowance();
+        self.review.calm.cpus().min(most)
     }
 
     /// Lowers levels until they fit `allowance`, but none below `lowest`.
@@ -240,7 +266,7 @@ impl Governor {
             demand.best = function.level;
         }
         let allowance = allowance
-            .max(1.1 * self.review.calm_load / STEADY)
+            .max(1.1 * self.calm_load() / STEADY)
             .min(self.accounts.allowance());
         let mut lowered = choose(&demands.functions, demands.hooks, allowance, budget);
         for (level, function) in lowered.levels.iter_mut().zip(self.functions.values()) {
@@ -260,9 +286,13 @@ impl Governor {
                 // This may be a burst, whose rate says nothing about the seconds around it.
                 demands.functions = self.demands(machine).functions;
             }
-            let lasting = excess.filter(|it| it.is_lasting).map(|it| &it.start);
-            self.apply(&lowered, &demands, lasting, machine);
+            let is_long = |it: &&Excess| it.is_lasting || it.lasted_ns >= TELLING_NS;
+            let sample = excess.filter(is_long).map(|it| &it.start);
+            self.apply(&lowered, &demands, sample, machine);
             self.note_budget_for_exact(&demands);
+            if excess.is_some_and(|it| it.is_lasting) {
+                self.review.calm = Load::settled(self.review.steady_load, machine.now_ns());
+            }
             self.hasten_windows(machine);
         }
     }

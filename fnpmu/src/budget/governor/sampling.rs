@@ -6,21 +6,19 @@ use fnpmu_common::FunctionId;
 use itertools::Itertools;
 
 use super::Governor;
-use crate::budget::predictor::{Exposure, Predictor, Sample};
+use crate::budget::predictor::{Exposure, NEIGHBOURS, Predictor, Sample};
 use crate::budget::{FunctionMeter, Machine};
 use crate::model::Level;
 
 /// How many windows are kept for fitting.
 const KEPT_WINDOWS: usize = 16;
-/// How many of the exactly counted functions, the busiest, are tried as predictors.
-const NEIGHBOURS: usize = 6;
 
 /// The readings at the start of a window, or of an excess.
 pub struct Edge {
     pub now_ns: u64,
     pub metered_ns: u64,
     exposure: Exposure,
-    /// The meters of the sampled functions and of the neighbours.
+    /// The meters of the functions that it speaks of, and of the neighbours.
     meters: HashMap<FunctionId, FunctionMeter>,
 }
 
@@ -104,34 +102,32 @@ impl Governor {
         exposure
     }
 
-    /// The predictors now, less what the window that is open has seen of them.
-    pub(super) fn exposure_outside_window(&self, machine: &mut dyn Machine) -> Exposure {
-        let mut now = self.exposure(false, machine);
+    /// The predictors now: in all, and less what the window that is open has seen of them.
+    pub(super) fn exposures_now(&self, machine: &mut dyn Machine) -> [Exposure; 2] {
+        let all = self.exposure(false, machine);
+        let mut outside = all.clone();
         if let Some((start, share)) = self.windows.open() {
-            for (predictor, growth) in now.since(&start.exposure).0 {
-                now.0
-                    .entry(predictor)
-                    .and_modify(|it| *it -= share * growth);
+            for (predictor, growth) in all.since(&start.exposure).0 {
+                let amount = outside.0.entry(predictor);
+                amount.and_modify(|it| *it -= share * growth);
             }
         }
-        now
+        [all, outside]
     }
 
-    /// Takes the readings with which a window begins.
+    /// Takes the readings with which a window begins. A counted function may be sampled later, and
+    /// then has its estimate at once.
     pub(super) fn read_window_edge(&self, machine: &mut dyn Machine) -> Edge {
-        let is_sampled = |id: &FunctionId| self.level(*id) == Level::Sampled;
-        let sampled = self
-            .functions
-            .keys()
-            .copied()
-            .filter(is_sampled)
-            .collect_vec();
-        let exposure = match sampled.is_empty() {
+        let seen = self.functions.iter().filter(|(_, it)| {
+            it.is_windowed() && it.level_in(self.schedule.purpose) != Level::Sampled
+        });
+        let seen = seen.map(|(id, _)| *id).collect_vec();
+        let exposure = match seen.is_empty() {
             true => Exposure::default(),
             false => self.exposure(false, machine),
         };
         let neighbours = exposure.0.keys().filter_map(|it| it.neighbour());
-        let functions = neighbours.chain(sampled).collect_vec();
+        let functions = neighbours.chain(seen).collect_vec();
         Edge::read(&functions, exposure, machine)
     }
 
@@ -169,10 +165,17 @@ impl Governor {
         for (id, before) in &start.meters {
             let (meter, neighbour) = (machine.meter(*id), Predictor::Neighbour(*id));
             let (calls, begun) = (meter.calls() - before.calls(), meter.begun - before.begun);
-            match self.level(*id) {
-                Level::Sampled => drop(sample.calls.insert(*id, calls)),
-                Level::Counted if share < 1.0 => drop(seen.insert(neighbour, begun as f64)),
-                _ => drop(seen.insert(neighbour, share * calls as f64)),
+            let level = self.level(*id);
+            let in_class = match level {
+                Level::Full => share * calls as f64,
+                Level::Counted if share < 1.0 => begun as f64,
+                Level::Counted | Level::Sampled => calls as f64,
+            };
+            if level != Level::Full {
+                sample.calls.insert(*id, in_class as u64);
+            }
+            if level != Level::Sampled {
+                seen.insert(neighbour, in_class);
             }
         }
         let cpu_ns = now.since(&start.exposure).get(Predictor::Cpu);
@@ -219,25 +222,27 @@ impl Governor {
         self.sampling.last_end = now;
     }
 
-    /// Begins the estimates of those of the `lowered` functions that are sampled now. If a lasting
-    /// excess has led to this, it is their first sample, and began at `excess`.
+    /// Begins the estimates of those of the `lowered` functions that are sampled now. Each comes with
+    /// whether the earlier windows speak of its present load. If a lasting excess has led to this,
+    /// that is a sample too, and began at `excess`.
     pub(super) fn begin_estimates(
         &mut self,
-        lowered: &[FunctionId],
+        lowered: &[(FunctionId, bool)],
         excess: Option<&Edge>,
         machine: &mut dyn Machine,
     ) {
-        let is_sampled = |id: &&FunctionId| self.level(**id) == Level::Sampled;
+        let is_sampled = |(id, _): &&(FunctionId, bool)| self.level(*id) == Level::Sampled;
         let sampled = lowered.iter().filter(is_sampled).collect_vec();
         if sampled.is_empty() {
             return;
         }
         let start = self.exposure(true, machine);
-        for id in sampled {
+        for (id, has_history) in sampled {
             self.sampling.forget(*id);
             if let Some(function) = self.functions.get_mut(id) {
                 let estimate = function.estimate.get_or_insert_default();
-                estimate.begin(start.clone(), self.sampling.next);
+                let first_window = if *has_history { 0 } else { self.sampling.next };
+                estimate.begin(start.clone(), first_window);
             }
         }
         let now = self.exposure(false, machine);

@@ -70,7 +70,7 @@ impl Governor {
         for ((id, function), (level, demand)) in self.functions.iter_mut().zip(wanted) {
             if *level > function.level {
                 machine.set_level(*id, *level);
-                lowered.push(*id);
+                lowered.push((*id, function.level == Level::Counted && !demand.has_risen));
             } else if *level < function.level {
                 raised.push((*id, function.level));
             } else {
@@ -108,7 +108,8 @@ impl Governor {
             machine.admit(Some(PidClass::ALL));
         }
         self.cut_off_open_calls(machine);
-        for id in lowered.iter().chain(raised.iter().map(|(id, _)| id)) {
+        let lowered_ids = lowered.iter().map(|(id, _)| id);
+        for id in lowered_ids.chain(raised.iter().map(|(id, _)| id)) {
             let function = self.functions.get_mut(id).into_iter();
             function.for_each(|function| function.start_reading(machine.meter(*id)));
         }

@@ -97,6 +97,29 @@ pub const CHANGING_MIX: Scenario = Scenario {
     ..CACHE
 };
 
+/// A dispatcher and four commands, at a thousand requests a second.
+fn light_cache_request(share_of_first: f64, random: &mut Rng) -> Request {
+    let command = match random.f64() {
+        pick if pick < 0.0005 => 4,
+        pick if pick < 0.02 => 3,
+        pick if pick < share_of_first => 1,
+        _ => 2,
+    };
+    let all = vec![calls(0, 1, 25e3), calls(command, 1, 5e3)];
+    arriving(all, poisson_gap_ns(1020.0, random))
+}
+
+pub const LIGHT_CACHE: Scenario = Scenario {
+    functions: 5,
+    request: |_, random| light_cache_request(0.8, random),
+    ..ONE_FUNCTION
+};
+
+pub const LIGHT_CHANGING_MIX: Scenario = Scenario {
+    request: |time, random| light_cache_request([0.8, 0.2][(time / 12.0) as usize % 2], random),
+    ..LIGHT_CACHE
+};
+
 /// Busy for 200 ms, and then idle for as long.
 pub const PERIODIC: Scenario = Scenario {
     request: |time, _| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fnpmu_common::FunctionId;
+use fnpmu_common::{FunctionId, OverheadMeter};
 
 use crate::budget::{
     FunctionMeter, Machine, PidClass, Probing, Rearranged, Spent, Usage, crowding,
@@ -19,6 +19,8 @@ const SLOW_DETACH_NS: u64 = 50_000_000;
 pub struct Costs {
     pub entry: f64,
     pub exit: f64,
+    /// What a call costs more after a pause.
+    pub cold: f64,
     pub switch: f64,
     /// Attaching one probe in one process. Detaching it costs twice as much.
     pub attach: f64,
@@ -29,6 +31,7 @@ impl Costs {
     pub const X86: Self = Self {
         entry: 1600.0,
         exit: 2400.0,
+        cold: 2000.0,
         switch: 250.0,
         attach: 25e3,
         has_slow_detach: false,
@@ -37,6 +40,13 @@ impl Costs {
     pub const ARM64: Self = Self {
         entry: 5000.0,
         exit: 1500.0,
+        ..Self::X86
+    };
+    /// A virtual machine whose single steps leave the guest, and whose idle CPUs lose their caches.
+    pub const GUEST: Self = Self {
+        entry: 1000.0,
+        exit: 10e3,
+        cold: 8000.0,
         ..Self::X86
     };
     pub const LINUX_6_1: Self = Self {
@@ -53,6 +63,7 @@ pub struct Function {
     /// What the programs have been told, and which probes are on all the time.
     told: Level,
     attached: Level,
+    in_window: Level,
     /// Until when its entry and its exit probe go on trapping while they wait to be detached.
     lingering_ns: [u64; 2],
 }
@@ -76,6 +87,7 @@ pub struct Simulated {
     window: Option<PidClass>,
     has_hooks: bool,
     congested_until_ns: u64,
+    last_hit_ns: u64,
 }
 
 impl Simulated {
@@ -98,6 +110,7 @@ impl Simulated {
             window: None,
             has_hooks: true,
             congested_until_ns: 0,
+            last_hit_ns: 0,
         }
     }
 
@@ -110,7 +123,12 @@ impl Simulated {
     /// Whether the entry and the exit probe of a function are on in process `pid`.
     fn probes(&self, function: &Function, pid: u32) -> [bool; 2] {
         let is_in_window = self.window.is_some_and(|class| class.contains(pid));
-        [Level::Counted, Level::Full].map(|least| is_in_window || function.attached <= least)
+        let level = if is_in_window {
+            function.in_window
+        } else {
+            function.attached
+        };
+        [Level::Counted, Level::Full].map(|least| level <= least)
     }
 
     /// What one call pays at its entry and its exit, and what it pays that no meter sees.
@@ -130,10 +148,18 @@ impl Simulated {
         prices
     }
 
-    pub fn call(&mut self, id: FunctionId, pid: u32, calls: u64) {
-        let [entries_ns, others_ns, unmetered_ns] =
+    /// Makes calls that take `each_ns` without probes, and returns what they pay.
+    pub fn call(&mut self, id: FunctionId, pid: u32, calls: u64, each_ns: f64) -> f64 {
+        let [mut entries_ns, others_ns, unmetered_ns] =
             self.prices(id, pid).map(|it| it * calls as f64);
         let [has_entry, has_exit] = self.probes(&self.functions[&id], pid);
+        if has_entry {
+            let idle_ns = self.now_ns.saturating_sub(self.last_hit_ns) as f64;
+            let coldness = idle_ns / OverheadMeter::COLD_AFTER_NS as f64;
+            entries_ns += self.costs.cold * coldness.min(1.0);
+            self.last_hit_ns =
+                self.now_ns + (entries_ns + others_ns + calls as f64 * each_ns) as u64;
+        }
         let is_admitted = self.admitted.is_some_and(|class| class.contains(pid));
         self.metered_ns += entries_ns + others_ns;
         self.record(entries_ns + others_ns + unmetered_ns);
@@ -148,6 +174,7 @@ impl Simulated {
         } else if has_entry && function.told == Level::Counted {
             meter.counted += calls;
         }
+        entries_ns + others_ns + unmetered_ns
     }
 
     /// Makes `count` context switches, and returns what the target pays for them.
@@ -197,12 +224,12 @@ impl Machine for Simulated {
         }
     }
 
-    fn host_switches_ns(&self) -> u64 {
+    fn host_switches_ns(&mut self) -> u64 {
         0
     }
 
     fn cold_hit_ns(&self) -> u64 {
-        0
+        self.costs.cold as u64
     }
 
     fn detach_ns(&self) -> f64 {
@@ -235,9 +262,10 @@ impl Machine for Simulated {
         let before = self.all_probes();
         for (id, function) in &mut self.functions {
             function.attached = (probing.level)(*id);
+            function.in_window = (probing.level_in_window)(*id);
         }
         self.window = probing.window;
-        self.has_hooks = probing.has_steady_hooks || probing.window.is_some();
+        self.has_hooks = probing.has_steady_hooks || probing.has_window_hooks;
         let (after, mut rearranged, mut cost_ns) = (self.all_probes(), Rearranged::default(), 0.0);
         for (function, (before, after)) in self.functions.values_mut().zip(before.iter().zip(after))
         {

@@ -130,6 +130,42 @@ fn so_is_a_database_at_the_costs_of_arm64() {
 }
 
 #[test]
+fn so_is_a_light_load_where_cold_hits_and_single_steps_are_dear() {
+    for scenario in [loads::LIGHT_CACHE, loads::DATABASE] {
+        let (costs, processes) = (Costs::GUEST, 1);
+        assert_good(
+            &Scenario {
+                costs,
+                processes,
+                ..scenario
+            },
+            0.05,
+        );
+    }
+}
+
+#[test]
+fn a_dispatcher_follows_the_sum_of_its_commands_through_each_change_of_mix() {
+    assert_good(&loads::LIGHT_CHANGING_MIX, 0.01);
+}
+
+#[test]
+fn dear_windows_at_the_start_do_not_use_up_what_the_neighbours_need() {
+    // Attaching costs this much where each link has to look at ten processes.
+    let costs = Costs {
+        attach: 40e3,
+        ..Costs::X86
+    };
+    assert_good(
+        &Scenario {
+            costs,
+            ..loads::DATABASE
+        },
+        0.05,
+    );
+}
+
+#[test]
 fn counters_go_on_when_cpu_time_is_no_longer_known() {
     let scenario = Scenario {
         without_cpu_time: [12, 22],
@@ -211,11 +247,9 @@ fn a_function_that_turns_hot_is_lowered_and_is_raised_when_it_cools() {
                 "the rate jumped in second {second}: {rate:?}"
             );
         }
-        assert_eq!(
-            run.between(0, 27, 47).calls,
-            0.0,
-            "calls rose after the load"
-        );
+        // The quiet function's CPU time is worth about a call, until windows have shown otherwise.
+        let later = run.between(0, 27, 47);
+        assert!(later.calls < 2.0, "calls rose after the load: {later:?}");
         assert_eq!(run.whole(0).level, Level::Full);
     }
 }

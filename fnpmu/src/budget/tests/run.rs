@@ -136,9 +136,9 @@ impl Run {
             let time_ns = (self.next_event_ns() - self.machine.now_ns).min(SLOT_NS);
             let fitting = (time_ns as f64 / each_ns).min(room_ns as f64 / price_ns);
             let count = (fitting as u64).clamp(1, left);
-            self.machine.call(id, pid, count);
+            let paid_ns = self.machine.call(id, pid, count, calls.each_ns);
             left -= count;
-            self.work(count as f64 * each_ns);
+            self.work(count as f64 * calls.each_ns + MISPRICING * paid_ns);
         }
     }
 

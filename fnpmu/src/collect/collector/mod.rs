@@ -248,6 +248,12 @@ impl Collector {
         Ok(due)
     }
 
+    fn charge_guards(&self) -> Result<()> {
+        let hits = self.shared.guards.take_hits()?;
+        self.targets.iter().for_each(|it| it.charge_guards(&hits));
+        Ok(())
+    }
+
     /// Adds what the maps have gained to the totals, and returns when the maps were read.
     fn drain(&mut self) -> Result<u64> {
         let read_ns = monotonic_ns();
@@ -255,6 +261,7 @@ impl Collector {
         // Each process in the dumps has forked or exec'd already, so its side-band events are in.
         self.handle_events()?;
         self.reconcile()?;
+        self.charge_guards()?;
         let budgets = (self.shared.executor).budgets(self.targets.iter().map(|it| &it.probes))?;
         for ((target, dump), budget) in self.targets.iter_mut().zip(dumps).zip(budgets) {
             let accumulated = dump.and_then(|dump| target.accumulate(dump, budget, read_ns));

@@ -227,6 +227,7 @@ impl Collector {
     }
 
     fn check_breakpoints(&mut self) -> Result<()> {
+        self.charge_guards()?;
         let mut cost_ns = 0;
         for target in &mut self.targets {
             cost_ns += target.verify(&mut self.shared)?;

@@ -32,6 +32,8 @@ pub(super) struct Attacher<'a> {
     pub close: &'a mut dyn FnMut(File, Link, Urgency),
     /// How many handles are waiting to be closed, in all targets.
     pub backlog: usize,
+    /// The CPU time that it has spent on guards.
+    pub guarding_ns: u64,
 }
 
 impl Kernel for Attacher<'_> {
@@ -40,7 +42,12 @@ impl Kernel for Attacher<'_> {
     fn attach(&mut self, request: &LinkRequest, scope: ProbeScope, tag: u64) -> Result<Link> {
         let Tools { prober, guards, .. } = self.tools;
         match request {
-            LinkRequest::Guard(guard) => guards.attach(guard, scope),
+            LinkRequest::Guard(guard) => {
+                let began_ns = thread_cpu_ns();
+                let link = guards.attach(guard, scope);
+                self.guarding_ns += thread_cpu_ns() - began_ns;
+                link
+            }
             LinkRequest::Points {
                 program,
                 file,
@@ -81,8 +88,11 @@ pub(super) struct State {
     pub attach_ns: u64,
     /// Whether the first probes are attached. Attaching those is not charged.
     pub has_started: bool,
-    /// The CPU time that attaching them has taken.
+    /// The CPU time that attaching them has taken, without their guards.
     starting_ns: u64,
+    /// Its share of what the switch hook would have added to the host's switches, and their count by then.
+    host_switches_ns: u64,
+    host_switches: Option<u64>,
     pub is_budgeted: bool,
     pub prices: Prices,
     pub clocks: ProcessClocks,
@@ -125,7 +135,8 @@ impl Attached<'_> {
         let began_ns = self.clock_ns();
         if !self.state.has_started {
             let result = work(self);
-            self.state.starting_ns += self.clock_ns().wrapping_sub(began_ns);
+            let guarding_ns = std::mem::take(&mut self.attacher.guarding_ns);
+            self.state.starting_ns += self.clock_ns().wrapping_sub(began_ns) - guarding_ns;
             return result;
         }
         self.began_ns = Some(began_ns);
@@ -148,7 +159,7 @@ impl Attached<'_> {
         probing: &Probing,
         act: impl FnOnce(&mut Links<Link>, &mut Host<Attacher>) -> Outcome,
     ) -> Rearranged {
-        let needs_hooks = probing.has_steady_hooks || probing.window.is_some();
+        let needs_hooks = probing.has_steady_hooks || probing.has_window_hooks;
         if !needs_hooks {
             self.state.is_unhooked = true;
             self.shared_state().set_hooked(false);
@@ -197,8 +208,14 @@ impl Machine for Attached<'_> {
         self.state.clocks.read()
     }
 
-    fn host_switches_ns(&self) -> u64 {
-        KernelStats::current().map_or(0, |stats| stats.ctxt) * self.state.prices.switch.stranger
+    fn host_switches_ns(&mut self) -> u64 {
+        let state = &mut *self.state;
+        let count = KernelStats::current().map(|stats| stats.ctxt).ok();
+        let before = std::mem::replace(&mut state.host_switches, count);
+        let switches = count.zip(before).map_or(0, |(now, before)| now - before);
+        let sharers = self.attacher.tools.prober.hook_sharers();
+        state.host_switches_ns += switches * state.prices.switch.stranger / u64::from(sharers);
+        state.host_switches_ns
     }
 
     fn cold_hit_ns(&self) -> u64 {

@@ -36,8 +36,6 @@ impl TargetProbes<'_> {
     /// Tells the budget whose CPU time is the target's, and whether any process has left.
     pub fn follow_processes(&mut self, pids: Vec<u32>, has_lost_any: bool) {
         self.attached.state.clocks.follow(pids, has_lost_any);
-        self.governor
-            .with_probing(|it| self.attached.update_prices(it.window));
     }
 
     pub fn end_process(&mut self, pid: u32) {
@@ -51,7 +49,16 @@ impl TargetProbes<'_> {
             let governor = &*self.governor;
             governor.with_probing(|it| attached.with_host(|links, host| links.advance(it, host)))
         };
-        self.attached.charged(advance)
+        let done = self.attached.charged(advance);
+        if done.is_none() {
+            self.update_prices();
+        }
+        done
+    }
+
+    fn update_prices(&self) {
+        self.governor
+            .with_probing(|it| self.attached.update_prices(it.window));
     }
 
     /// Charges all further attaching to the budget.
@@ -82,8 +89,7 @@ impl TargetProbes<'_> {
         (self.attached.state.is_budgeted, self.attached.state.prices) = (is_budgeted, prices);
         self.attached.links.set_budgeted(is_budgeted);
         self.attached.shared_state().set_budgeted(is_budgeted);
-        self.governor
-            .with_probing(|it| self.attached.update_prices(it.window));
+        self.update_prices();
         self.governor.set_limits(limits, &mut self.attached);
         *self.due_ns = Some(0);
     }
@@ -106,6 +112,11 @@ impl TargetProbes<'_> {
     /// Charges the budget for a cost to the target that does not come from its probes.
     pub fn charge(&mut self, cost_ns: u64) {
         self.governor.charge(cost_ns);
+    }
+
+    /// A guard sits on whatever instruction is safe, and most of those are single-stepped.
+    pub fn charge_guard_hits(&mut self, count: u64) {
+        self.charge(count * self.attached.state.prices.hit.stepped);
     }
 
     pub fn budget_status(&mut self) -> BudgetStatus {

@@ -152,6 +152,7 @@ impl Worker {
             tools: &target.tools,
             close: &mut close,
             backlog,
+            guarding_ns: 0,
         };
         let mut probes = TargetProbes {
             governor: &mut target.governor,

@@ -33,8 +33,8 @@ pub enum Step {
     },
     Detach {
         set: SetId,
-        /// The functions that have no successor, for which a gap begins.
-        interrupted: Vec<FunctionId>,
+        /// Its members that have no successor in this scope.
+        interrupted: Vec<Arc<Placement>>,
     },
 }
 
@@ -93,18 +93,21 @@ impl Goal<'_> {
                 ProbeScope::Process { pid, .. } => class.contains(pid),
                 ProbeScope::AllProcesses => true,
             });
-        let level = is_here.then(|| (self.probing.level)(function));
-        self.chosen(function).filter_map(move |whole| match level? {
-            Level::Full => None,
-            Level::Counted => Some(whole.part(false)),
-            Level::Sampled => Some(whole),
-        })
+        let levels = [self.probing.level, self.probing.level_in_window];
+        let levels = is_here.then(|| levels.map(|level| level(function)));
+        self.chosen(function)
+            .filter_map(move |whole| match levels? {
+                [Level::Counted, Level::Full] => Some(whole.part(false)),
+                [Level::Sampled, Level::Counted] => Some(whole.part(true)),
+                [Level::Sampled, Level::Full] => Some(whole),
+                _ => None,
+            })
     }
 
     fn needs_hooks(&self) -> bool {
         let is_measured = |id| {
             let is_full = (self.probing.level)(id) == Level::Full;
-            self.probing.window.is_some() || self.probing.has_steady_hooks && is_full
+            self.probing.has_window_hooks || self.probing.has_steady_hooks && is_full
         };
         let mut placements = self.placements.keys().flat_map(|id| self.of(*id));
         !self.hooks.is_empty() && placements.any(|it| it.is_go() && is_measured(it.function))
@@ -201,7 +204,7 @@ impl Goal<'_> {
         let ending = set.probes.members().iter().filter(|it| !self.succeeds(it));
         Step::Detach {
             set: set.id,
-            interrupted: ending.map(|member| member.function).collect(),
+            interrupted: ending.cloned().collect(),
         }
     }
 }

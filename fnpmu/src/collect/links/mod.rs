@@ -309,14 +309,13 @@ impl<L> Links<L> {
         }
     }
 
-    /// The processes that have links of their own, or none if any link is file-wide.
+    /// The processes that have links of their own.
     pub fn linked_processes(&self) -> Vec<u32> {
         let probed = self
             .scopes
             .iter()
             .filter(|(_, state)| !state.admitted.is_empty());
-        let pids: Option<_> = probed.map(|(scope, _)| scope.pid()).collect();
-        pids.unwrap_or_default()
+        probed.filter_map(|(scope, _)| scope.pid()).collect()
     }
 
     /// Brings every scope in line with the functions' levels.

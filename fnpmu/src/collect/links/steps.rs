@@ -7,8 +7,8 @@ use fnpmu_common::Probe;
 
 use super::diff::Step;
 use super::set::{LinkSet, Probes, SetId};
-use super::{Host, Kernel, Links, Outcome, Scope};
-use crate::collect::placement::File;
+use super::{Host, Kernel, Links, Outcome, Scope, ScopeLinks};
+use crate::collect::placement::{File, Placement};
 use crate::kernel::{ProbeScope, Urgency};
 
 impl<L> Links<L> {
@@ -37,12 +37,32 @@ impl<L> Links<L> {
                 if let Some(state) = self.scopes.get_mut(scope) {
                     state.sets.retain(|it| it.id != set);
                 }
-                for function in interrupted {
-                    self.gaps.begin(function, scope.pid());
+                for placement in interrupted {
+                    if !self.is_handed_over(&placement, scope) {
+                        self.gaps.begin(placement.function, scope.pid());
+                    }
                 }
                 let links = self.links.remove(&set).unwrap_or_default();
                 outcome.slow_detaches += close(links, Urgency::AtOnce, host);
             }
+        }
+    }
+
+    /// Whether a file's link has taken over from a process's, or the other way round.
+    fn is_handed_over(&self, placement: &Placement, from: &Scope) -> bool {
+        let has_it = |state: &ScopeLinks| {
+            let mut same = state
+                .admitted
+                .get(&placement.function)
+                .into_iter()
+                .flatten();
+            same.any(|it| it.object == placement.object)
+        };
+        let file = self.scopes.get(&Scope::File(placement.object.clone()));
+        let processes = self.scopes.range(Scope::Process(0)..);
+        match from {
+            Scope::Process(_) => file.is_some_and(has_it),
+            Scope::File(_) => processes.map(|(_, state)| state).any(has_it),
         }
     }
 

@@ -69,13 +69,16 @@ fn is_libc(library: &Object) -> bool {
     !library.exported("mprotect").is_empty()
 }
 
-/// Whether the loader has yet to map a libc that cannot be found beforehand, and so not guarded,
-/// because the program is in another root.
-pub fn awaits_unknown_libc(loaded: &Loaded) -> bool {
-    let mut programs = loaded.objects.iter().take(1);
-    programs.any(|it| it.path().starts_with("/proc"))
-        && !loaded.objects.iter().any(|it| is_libc(it))
-        && loaded.lacks_a_library()
+/// Whether the loader has yet to map libc, in which the guards go.
+pub fn awaits_libc(loaded: &Loaded) -> bool {
+    !loaded.objects.iter().any(|it| is_libc(it)) && loaded.lacks_a_library()
+}
+
+/// Whether a process may get more libraries. Their constructors could copy code before the process
+/// is inspected again.
+fn may_load_more(loaded: &Loaded) -> bool {
+    let mut imports = loaded.objects.iter().flat_map(|it| it.imports());
+    imports.any(|name| name == "dlopen" || name == "dlmopen") || loaded.lacks_a_library()
 }
 
 fn guard(host: &Arc<Object>, sites: &[GuardSite], guarded: &File, place: Place) -> Option<Guard> {
@@ -184,22 +187,14 @@ impl Target {
         if files.is_empty() || programs.any(|it| known_copier(it).is_some()) {
             return guards;
         }
-        // A library that is still to be mapped may copy code in its constructor, before the process
-        // is inspected again. So libc is guarded until then, even if it is not mapped itself.
-        let is_loading = loaded.lacks_a_library();
-        let mut objects = loaded.objects.clone();
-        if is_loading && !objects.iter().any(|it| is_libc(it)) {
-            let expected = libraries_of(&objects[0], &mut shared.objects);
-            objects.extend(expected.into_iter().filter(|it| is_libc(it)));
-        }
-        let objects = objects.iter();
+        let (objects, may_load_more) = (loaded.objects.iter(), may_load_more(loaded));
         let sites = Vec::from_iter(objects.map(|it| (it, guard_sites(it, own.conditions))));
         for (file, place) in files.iter() {
             // This guard goes by its own address, so it holds after an exec too.
             guards.extend(own.probed.get(file).and_then(|_| own_guard(file, own)));
             let others = sites.iter().filter(|(it, _)| !Arc::ptr_eq(it, &file.0));
             let has_other_callers = others.clone().any(|(_, it)| !it.imported.is_empty());
-            if is_loading || has_other_callers || sites.iter().any(|(_, it)| !it.is_complete) {
+            if may_load_more || has_other_callers || sites.iter().any(|(_, it)| !it.is_complete) {
                 let libraries = others.filter(|(it, _)| is_libc(it));
                 let at = Place::At(RuntimeAddress(place.bias));
                 guards
@@ -210,6 +205,19 @@ impl Target {
             shared.rewrites.protect(&File(Arc::clone(&guard.host)));
         }
         guards
+    }
+
+    /// Charges the target for those of `hits`, by PID, that are on its own guards.
+    pub fn charge_guards(&self, hits: &[(u32, u64)]) {
+        let is_file_wide = self.world.whole_files().any(|it| !it.guards.is_empty());
+        let own = hits
+            .iter()
+            .filter(|(pid, _)| is_file_wide || self.members.knows(*pid));
+        let count: u64 = own.map(|(_, count)| count).sum();
+        if count > 0 {
+            self.probes
+                .send(move |probes| probes.charge_guard_hits(count));
+        }
     }
 
     pub fn handle_report(&mut self, report: &GuardReport) {

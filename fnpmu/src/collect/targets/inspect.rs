@@ -196,6 +196,7 @@ impl Target {
         has_new_probes |=
             self.raise_semaphores(followed, &loaded, &files, &code.set, &mut obstacles);
         code.withheld = obstacles.iter().map(|(it, _)| it.into()).collect();
+        let plain_set = obstacles.is_empty().then(|| Arc::clone(&code.set));
         if obstacles.iter().any(|(_, obstacle)| obstacle.is_passing()) {
             self.postpone(pid, due);
         }
@@ -205,6 +206,17 @@ impl Target {
         (followed.files, followed.inspected_ns) = (files, monotonic_ns());
         self.note_obstacles(followed, obstacles, shared);
         self.apply(Event::Inspected(pid, code));
+        if let Some(set) = plain_set {
+            let process = &followed.process;
+            self.join_crowd(
+                &Bindings {
+                    process,
+                    loaded: &loaded,
+                },
+                &set,
+                shared,
+            );
+        }
         has_new_probes |= self.flush(shared)?;
         if has_new_probes {
             tracing::debug!("process {pid} has new probes");

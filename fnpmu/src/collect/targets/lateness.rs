@@ -39,7 +39,9 @@ impl Target {
     pub(super) fn judge_lateness(&mut self, it: Inspection, shared: &mut Shared) -> Result<()> {
         let has_missed = match &it.found {
             Some(found) => found.has_new_probes,
-            None => it.recent.unknown && self.history.has_own_probes,
+            None => {
+                it.recent.unknown && self.history.has_own_probes && !self.world.shares_all_probes()
+            }
         };
         let mut longest = (has_missed || it.has_gap).then_some(it.waited_ns);
         let inspected = it.found.map_or(Vec::new(), |found| found.inodes);

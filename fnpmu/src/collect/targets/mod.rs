@@ -1,6 +1,7 @@
 //! One target: its processes, their probes, and the totals of its functions.
 
 mod change;
+mod crowds;
 mod expiry;
 mod files;
 mod hazards;
@@ -20,6 +21,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use fnpmu_common::{EventIndex, FunctionId};
 
+use self::crowds::Crowds;
 use self::expiry::Expiry;
 use self::files::NamedFiles;
 use self::history::History;
@@ -61,6 +63,7 @@ pub(super) struct Target {
     /// When the executor was last told of a change.
     flushed_ns: u64,
     named: NamedFiles,
+    crowds: Crowds,
     plans: Plans,
     history: History,
     layout: EventLayout,
@@ -102,6 +105,7 @@ impl Target {
             world: World::new(linger_ns(&spec), !instance.has_uprobe_multi()),
             flushed_ns: 0,
             named: NamedFiles::default(),
+            crowds: Crowds::default(),
             plans: Plans::new(job.rivals_of(&spec)),
             history: History::new(&spec.request),
             layout: EventLayout::default(),
@@ -210,6 +214,11 @@ impl Target {
         }
     }
 
+    /// Whether the maps can hold calls of processes that were never selected.
+    fn may_see_strangers(&self) -> bool {
+        self.spec.fires_in_other_processes() || self.crowds.has_had_any
+    }
+
     /// Reads the maps, as the first half of a drain. Handle side-band events before `accumulate`.
     pub fn read_maps(&mut self) -> Result<(MapDump, SlowCallBatch)> {
         self.instance.flush_log();
@@ -217,7 +226,7 @@ impl Target {
         // A process keeps its own probes through an exec, which may end its selection.
         let may_stray =
             self.history.has_own_probes && !matches!(self.spec.selector, Selector::Pids { .. });
-        let needs_sideband = self.spec.fires_in_other_processes() || may_stray;
+        let needs_sideband = self.may_see_strangers() || may_stray;
         let contexts = Contexts {
             goroutines: self.history.has_go,
             regions: self.totals.has_regions,
@@ -237,8 +246,8 @@ impl Target {
         budget: BudgetStatus,
         read_ns: u64,
     ) -> Result<()> {
-        let fires_in_other_processes = self.spec.fires_in_other_processes();
-        let covers = |pid, born_ns| match fires_in_other_processes {
+        let may_see_strangers = self.may_see_strangers();
+        let covers = |pid, born_ns| match may_see_strangers {
             true => self.members.covers(pid, born_ns),
             false => !self.members.has_left_by_exec(pid, born_ns),
         };

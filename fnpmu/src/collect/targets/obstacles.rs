@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::hazards::{awaits_unknown_libc, is_debugged};
+use super::hazards::{awaits_libc, is_debugged};
 use super::inspect::Followed;
 use super::{Shared, Target};
 use crate::binary::{FileOffset, RuntimeAddress};
@@ -152,7 +152,7 @@ impl Target {
         sets: &[Arc<ObjectSet>],
     ) -> Obstacles {
         let own = &sets[0].placements;
-        if awaits_unknown_libc(loaded) {
+        if !own.is_empty() && awaits_libc(loaded) {
             let unguarded = |it: &Arc<Placement>| (Arc::clone(it), Obstacle::Unguarded);
             return own.iter().map(unguarded).collect();
         }

@@ -31,6 +31,11 @@ impl Target {
             self.note_departure(pid, now_ns);
             self.has_lost_process = true;
         }
+        match event {
+            Event::Deselected(pid) => self.suspect(pid),
+            Event::Respecified => self.crowds.reconsider(),
+            _ => {}
+        }
         self.world.apply(event, now_ns);
     }
 
@@ -69,6 +74,7 @@ impl Target {
             }
             let has_begun = is_exec || matches!(cause, Cause::Forked);
             let change = self.members.handle(event);
+            self.watch_for_stranger(event);
             if change == Some(Change::Leave) {
                 self.apply(Event::Deselected(pid));
             }
@@ -123,6 +129,7 @@ impl Target {
     pub fn handle_lost_events(&mut self, since_ns: u64) {
         self.apply(Event::Lost(since_ns));
         self.next_look_ns = 0;
+        self.suspect_all();
         if self.history.has_own_probes || self.spec.fires_in_other_processes() {
             let delay_ns = monotonic_ns().saturating_sub(since_ns);
             self.history.was_late(delay_ns);
@@ -155,7 +162,8 @@ impl Target {
     /// When [`Self::reconcile`] has work, unless an event brings some sooner.
     pub fn due_ns(&self) -> Option<u64> {
         let look_ns = self.follows_cgroup().then_some(self.next_look_ns);
-        look_ns.into_iter().chain(self.world.due_ns()).min()
+        let others = [self.world.due_ns(), self.crowds.due_ns()];
+        others.into_iter().chain([look_ns]).flatten().min()
     }
 
     fn follows_cgroup(&self) -> bool {
@@ -183,6 +191,7 @@ impl Target {
             self.look_for_processes(Some(self.looked_ns));
         }
         self.probe_named_files(shared)?;
+        self.regather_crowds();
         let (mut inspections, mut unverified) = (Vec::new(), Vec::new());
         while let Some(task) = self.world.next_task(now_ns) {
             match task {
@@ -212,6 +221,7 @@ impl Target {
             }
         }
         self.flush(shared)?;
+        self.disperse_crowds(now_ns, shared)?;
         self.tell_budget_of_processes();
         // Running processes have got their probes before any time goes to those that have gone.
         for inspection in inspections {

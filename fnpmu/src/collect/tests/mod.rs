@@ -126,7 +126,9 @@ impl Simulation {
             level: &|id| self.levels.get(&id).copied().unwrap_or_default(),
             spares_callees: &|_| false,
             window: self.window,
+            level_in_window: &|_| Level::Full,
             has_steady_hooks: true,
+            has_window_hooks: self.window.is_some(),
         };
         act(&mut self.links, &mut Host { kernel, inodes }, &probing)
     }

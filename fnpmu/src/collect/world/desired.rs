@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::files::FileState;
 use super::process::{Code, Phase};
 use super::{ObjectSet, World};
 use crate::collect::links::{Reach, Scope, Wanted};
@@ -22,7 +23,7 @@ impl<H> World<H> {
         };
         match scope {
             Scope::File(file) => {
-                if let Some(whole) = self.whole(file) {
+                if let Some(whole) = self.files.get(file).and_then(FileState::whole) {
                     wanted.placements.clone_from(&whole.set.placements);
                     wanted.guards.clone_from(&whole.guards);
                 }
@@ -64,7 +65,7 @@ impl<H> World<H> {
             placements.extend(unloaded(set, &covered).cloned());
             covered.extend(&set.files);
         }
-        placements.retain(|placement| self.whole(&placement.object).is_none());
+        placements.retain(|it| self.whole(&it.object).is_none() && !self.is_shared(it));
         placements
     }
 }

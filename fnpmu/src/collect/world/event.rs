@@ -29,6 +29,9 @@ pub enum Event {
     /// A process must be inspected again, although no side-band event says so.
     Revisit(u32, Due),
     FilePlanned(File, FileProbes),
+    /// The processes that share the links of a program must each get their own.
+    CrowdDisperses(File),
+    FileDropped(File),
     /// The file-wide probes of a file are attached.
     FileAttached(File),
     /// A selected process maps a file with this inode number.

@@ -1,7 +1,9 @@
 //! All that is known of the files that are probed in every process, or are being written to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
+
+use fnpmu_common::FunctionId;
 
 use super::process::ByAddress;
 use super::{Code, Due, Mapped, ObjectSet, World};
@@ -10,11 +12,13 @@ use crate::collect::links::Scope;
 use crate::collect::placement::{File, Placement};
 use crate::kernel::Guard;
 
-/// How a file is probed that the selector would have probed in every process.
+/// How a file is probed that the selector would have probed in every process, or that a crowd runs.
 pub enum FileProbes {
     Whole(WholeFile),
     /// Probes on the whole file could harm a process that starts it.
     ForEachProcess,
+    /// Each process is planned on its own, and these links stand for some of its probes.
+    ForCrowd(WholeFile),
 }
 
 pub struct WholeFile {
@@ -24,6 +28,8 @@ pub struct WholeFile {
 
 pub(super) struct FileState {
     probes: FileProbes,
+    /// The functions for which a crowd's processes need no links of their own.
+    pub shared: HashSet<FunctionId>,
     /// Whether it was planned for other patterns than the target has now.
     pub is_outdated: bool,
     /// Whether the user named the file, so that it stays probed while no process maps it.
@@ -40,8 +46,17 @@ impl<H> World<H> {
         let was_whole = self.whole(&file).is_some();
         let is_whole = matches!(probes, FileProbes::Whole(_));
         let old = self.files.remove(&file);
+        let placements = match &probes {
+            FileProbes::ForCrowd(whole) => &whole.set.placements[..],
+            FileProbes::Whole(_) | FileProbes::ForEachProcess => &[],
+        };
+        let shared = HashSet::from_iter(placements.iter().map(|it| it.function));
+        if !shared.is_empty() {
+            self.change_processes_of(&file);
+        }
         let state = FileState {
             probes,
+            shared,
             is_outdated: false,
             is_named: old.as_ref().is_some_and(|old| old.is_named),
             attached_ns: old.and_then(|old| old.attached_ns),
@@ -73,7 +88,7 @@ impl<H> World<H> {
         self.drop_files(|file, _| file.inode() == inode);
         self.lingering.retain(|(set, _)| !set.has_inode(inode));
         for state in self.files.values_mut() {
-            if let FileProbes::Whole(whole) = &mut state.probes {
+            if let FileProbes::Whole(whole) | FileProbes::ForCrowd(whole) = &mut state.probes {
                 let count = whole.guards.len();
                 whole.guards.retain(|guard| !is_in(guard, inode));
                 state.is_outdated |= whole.guards.len() < count;
@@ -109,7 +124,7 @@ impl<H> World<H> {
         });
     }
 
-    fn drop_files(&mut self, is_unwanted: impl Fn(&File, &FileState) -> bool) {
+    pub(super) fn drop_files(&mut self, is_unwanted: impl Fn(&File, &FileState) -> bool) {
         let dropped = self.files.extract_if(.., |file, it| is_unwanted(file, it));
         self.changed.extend(dropped.map(|(it, _)| Scope::File(it)));
     }
@@ -123,9 +138,12 @@ impl<H> World<H> {
         self.files.contains_key(file)
     }
 
-    /// The probes that `file` has in every process, if it is probed in that way.
+    /// The probes that `file` has in every process, if its processes need none of their own.
     pub fn whole(&self, file: &File) -> Option<&WholeFile> {
-        self.files.get(file)?.whole()
+        self.files
+            .get(file)
+            .filter(|it| !it.is_for_crowd())?
+            .whole()
     }
 
     pub fn whole_files(&self) -> impl Iterator<Item = &WholeFile> {
@@ -147,9 +165,13 @@ impl<H> World<H> {
 }
 
 impl FileState {
-    fn whole(&self) -> Option<&WholeFile> {
+    pub fn is_for_crowd(&self) -> bool {
+        matches!(self.probes, FileProbes::ForCrowd(_))
+    }
+
+    pub fn whole(&self) -> Option<&WholeFile> {
         match &self.probes {
-            FileProbes::Whole(whole) => Some(whole),
+            FileProbes::Whole(whole) | FileProbes::ForCrowd(whole) => Some(whole),
             FileProbes::ForEachProcess => None,
         }
     }

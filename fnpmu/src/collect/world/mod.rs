@@ -4,6 +4,7 @@
 //! that are due and the probes that should exist. Start, reload, rescan and lost records differ
 //! only in their events.
 
+mod crowds;
 mod desired;
 mod event;
 mod files;
@@ -87,6 +88,8 @@ impl<H> World<H> {
             Event::Inspected(pid, code) => self.set_code(pid, code, now_ns),
             Event::Revisit(pid, due) => self.schedule(pid, due),
             Event::FilePlanned(file, probes) => self.set_file(file, probes, now_ns),
+            Event::CrowdDisperses(file) => self.disperse(&file),
+            Event::FileDropped(file) => self.drop_files(|other, _| *other == file),
             Event::FileAttached(file) => {
                 let state = self.files.get_mut(&file);
                 state
@@ -221,8 +224,10 @@ impl<H> World<H> {
     pub fn next_task(&mut self, now_ns: u64) -> Option<Task> {
         let written = &self.written;
         let mut files = self.files.iter_mut();
-        let outdated =
-            files.find(|(file, it)| it.is_outdated && !written.contains_key(&file.inode()));
+        // A crowd's probes are planned again with those of its processes.
+        let outdated = files.find(|(file, it)| {
+            it.is_outdated && !it.is_for_crowd() && !written.contains_key(&file.inode())
+        });
         if let Some((file, state)) = outdated {
             state.is_outdated = false;
             return Some(Task::PlanFile(file.clone()));

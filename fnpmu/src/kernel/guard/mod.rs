@@ -23,13 +23,13 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, ensure};
 use aya::Ebpf;
-use aya::maps::RingBuf;
+use aya::maps::{MapData, RingBuf};
 use aya::programs::RawTracePoint;
 use fnpmu_common::guard::GuardSettings;
 use rustix::process::{Pid, geteuid, test_kill_process};
 use zerocopy::IntoBytes;
 
-use super::aya_gaps::UprobeMulti;
+use super::aya_gaps::{RawMap, UprobeMulti};
 use super::instance::{loader, pid_namespace};
 use super::link::Link;
 use super::lock;
@@ -73,6 +73,7 @@ pub struct Guards(Arc<Running>);
 
 struct Running {
     programs: Mutex<Programs>,
+    hits: RawMap<u32, u64>,
     settings: GuardSettings,
     findings: Arc<Findings>,
     arming: Arc<Arming>,
@@ -126,7 +127,9 @@ impl Guards {
         };
         let thread = thread::Builder::new().name("fnpmu-guard".into());
         let thread = thread.spawn(move || worker.run(&end))?;
+        let hits = map_data(&ebpf, "HITS")?.fd().as_fd().try_clone_to_owned()?;
         Ok(Self(Arc::new(Running {
+            hits: RawMap::new(MapData::from_fd(hits)?, "HITS")?,
             programs: Mutex::new(Programs { ebpf, multi }),
             settings,
             findings,
@@ -200,6 +203,16 @@ impl Guards {
             memory.repair(file, None)?;
         }
         Ok(memory.restored)
+    }
+
+    /// Returns each PID that has hit guards since the last call, with the number of its hits.
+    pub fn take_hits(&self) -> Result<Vec<(u32, u64)>> {
+        let mut taken = Vec::new();
+        self.0.hits.for_each(|&pid, _| {
+            taken.extend(self.0.hits.take(pid)?.map(|hits| (pid, hits)));
+            Ok(())
+        })?;
+        Ok(taken)
     }
 
     /// Takes the reports that have come since the last call.

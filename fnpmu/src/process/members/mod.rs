@@ -90,6 +90,29 @@ impl<F: Facts> Members<F> {
         self.selected.iter().copied()
     }
 
+    /// Whether the children of a selected process are selected, at least at first.
+    pub fn takes_children(&self) -> bool {
+        !matches!(self.selector, Selector::Pids { children, .. } if !children)
+    }
+
+    /// Returns how many selected processes run the file with the number `inode`. The number alone
+    /// is compared, because a file keeps it in each overlay that it is part of.
+    pub fn count_running(&self, inode: u64) -> usize {
+        let runs_it = |pid: &u32| self.facts.executable_inode(*pid) == Some(inode);
+        self.pids().filter(runs_it).count()
+    }
+
+    /// Returns whether `pid` runs that file, and is not selected.
+    pub fn is_stranger_running(&self, pid: u32, inode: u64) -> bool {
+        !self.contains(pid) && self.facts.executable_inode(pid) == Some(inode)
+    }
+
+    /// Looks through the whole host for such a process.
+    pub fn stranger_running(&self, inode: u64) -> Option<u32> {
+        let mut pids = self.facts.pids().into_iter();
+        pids.find(|pid| self.is_stranger_running(*pid, inode))
+    }
+
     /// Returns whether to count a thread of `pid` that first hit a probe at `first_hit_ns`.
     pub fn covers(&self, pid: u32, first_hit_ns: u64) -> bool {
         self.has(pid, |record| record.covers(first_hit_ns))

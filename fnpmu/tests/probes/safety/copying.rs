@@ -126,10 +126,29 @@ fn a_process_that_is_found_while_its_libraries_are_loaded_survives() {
     let first = in_constructor.paused();
     let measuring = stat(&["work"]).args(&["--comm", &name]).start();
     assert_survived(first.finish());
-    (0..300).for_each(|_| in_constructor.run_through());
+    // Nothing in the program's file leads to this libc.
+    let elsewhere = Scratch::new();
+    shell(&elsewhere, "cp $(cc -print-file-name=libc.so.6) .");
+    for _ in 0..300 {
+        let mut command = Command::new(&in_constructor.program);
+        command.env("LD_LIBRARY_PATH", elsewhere.path());
+        assert_survived(run(command.arg(in_constructor.how)));
+    }
     let report = measuring.interrupt();
     let calls: u64 = report.functions().iter().map(|row| row.calls()).sum();
     assert!(calls >= 10, "{report}");
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_process_survives_a_plugin_whose_constructor_copies_at_once() {
+    let program = compile("safety/copying.c", &["-DPLUGIN", "-rdynamic"]);
+    let (source, flags) = ("safety/moving_library.c", ["-shared", "-fPIC"]);
+    let plugin = program.scratch.compile_as("libmove.so", source, &flags);
+    let target = Process::ready(&program, &[plugin.text()]);
+    let measuring = stat(&["work"]).attach(&target);
+    assert_survived(target.finish());
+    assert_measured_until_the_copy(&measuring.finish().report, 1);
 }
 
 #[test]

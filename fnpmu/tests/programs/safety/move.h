@@ -6,7 +6,7 @@
 
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 
-static void move_page(const char *how, void *code) {
+static inline void move_page(const char *how, void *code) {
     char *copy = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, ANONYMOUS, -1, 0);
     memcpy(copy, code, PAGE);
     int flags = MREMAP_MAYMOVE | MREMAP_FIXED, failed = 0;

@@ -1,0 +1,228 @@
+//! Decides when the next window comes, what it is for, where it is open and for how long.
+
+use fastrand::Rng;
+
+use super::Governor;
+use crate::budget::{Kind, Machine, PidClass};
+use crate::model::Level;
+
+/// The least time from one window to the next, on average. Each attach and detach holds up every
+/// `fork` on the host (`register_for_each_vma` in kernel/events/uprobes.c takes `dup_mmap_sem`).
+const PERIOD_NS: f64 = 250e6;
+const LENGTH_NS: [f64; 2] = [0.5e6, 1.5e9];
+/// A window's hits should cost this many times what attaching and detaching it does.
+const WORTH: f64 = 3.0;
+/// The most of ten seconds' budget that a window's hits are planned to cost.
+const MOST_HITS: f64 = 0.2;
+/// A window ends early when its hits have cost this many times what was planned.
+pub const OVERRUN: f64 = 1.5;
+/// Beyond this many processes with links of their own, a few at a time stand for the rest.
+const MOST_PROCESSES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Every function has all its probes.
+    Measuring,
+    /// Sampled functions have their entry probes. For the same cost, that sees several times as many
+    /// calls, and slows the target down less.
+    Counting,
+}
+
+/// A window that is due.
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub class: PidClass,
+    /// The share of the processes that are in `class`.
+    pub share: f64,
+    pub length_ns: f64,
+    /// What its hits should cost.
+    pub hits_ns: f64,
+}
+
+/// What fnpmu has spent on the latest window.
+#[derive(Clone, Copy)]
+struct Work {
+    /// All its work before that window.
+    before_ns: u64,
+    attach_ns: f64,
+    slow_detach_ns: f64,
+}
+
+pub struct Schedule {
+    random: Rng,
+    /// Those of the latest window.
+    pub purpose: Purpose,
+    pub class: PidClass,
+    latest: Option<Work>,
+    /// No window is attached before this time, or with less credit than its cost times `eagerness`.
+    pub earliest_ns: u64,
+    eagerness: f64,
+    /// What attaching and detaching a window costs, by purpose.
+    fixed_ns: [Option<f64>; 2],
+}
+
+impl Schedule {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            random: Rng::with_seed(seed),
+            purpose: Purpose::Counting,
+            class: PidClass::ALL,
+            latest: None,
+            earliest_ns: 0,
+            eagerness: 1.0,
+            fixed_ns: [None; 2],
+        }
+    }
+
+    pub fn cost_of_attaching_all_ns(&self) -> f64 {
+        self.latest.map_or(0.0, |it| it.attach_ns) * f64::from(self.class.divisor)
+    }
+
+    /// Notes that attaching a window has taken fnpmu's work from `before_ns` to `after_ns`.
+    pub fn note_attached(&mut self, before_ns: u64, after_ns: u64) {
+        self.latest = Some(Work {
+            before_ns,
+            attach_ns: (after_ns - before_ns) as f64,
+            slow_detach_ns: 0.0,
+        });
+    }
+
+    pub fn note_detached(&mut self, plan: &Plan, slow_detach_ns: f64, now_ns: u64) {
+        if let Some(latest) = &mut self.latest {
+            latest.slow_detach_ns = slow_detach_ns;
+            let first_guess_ns = 2.0 * latest.attach_ns + slow_detach_ns;
+            self.fixed_ns[self.purpose as usize].get_or_insert(first_guess_ns);
+        }
+        // Random gaps cannot fall into step with a periodic load.
+        let gap_ns = (PERIOD_NS - plan.length_ns).max(PERIOD_NS / 5.0);
+        self.earliest_ns = now_ns + (gap_ns * (0.5 + self.random.f64())) as u64;
+        self.eagerness = 0.5 + self.random.f64();
+    }
+
+    /// Learns what the latest window has cost fnpmu, now that its links have been closed.
+    fn learn_fixed_cost(&mut self, worked_ns: u64) {
+        let (Some(latest), fixed_ns) = (self.latest, &mut self.fixed_ns[self.purpose as usize])
+        else {
+            return;
+        };
+        // Other work, such as for new processes, may have come in between.
+        let work_ns = ((worked_ns - latest.before_ns) as f64).min(6.0 * latest.attach_ns);
+        let cost_ns = work_ns + latest.slow_detach_ns;
+        *fixed_ns = Some(fixed_ns.map_or(cost_ns, |it| 0.7 * it + 0.3 * cost_ns));
+    }
+
+    /// Chooses the processes of the next window, and returns their share. The classes take turns.
+    fn choose_class(&mut self, pids: &[u32]) -> f64 {
+        let divisor = pids.len().div_ceil(MOST_PROCESSES) as u32 | 1;
+        for _ in 0..divisor {
+            let remainder = (self.class.remainder + 1) % divisor;
+            self.class = PidClass { divisor, remainder };
+            let members = pids.iter().filter(|pid| self.class.contains(**pid)).count();
+            if members > 0 {
+                return members as f64 / pids.len() as f64;
+            }
+        }
+        1.0
+    }
+}
+
+impl Governor {
+    /// Lets two windows come at once, if what has just been lowered has no estimate before.
+    pub(super) fn hasten_windows(&mut self, machine: &dyn Machine) {
+        let debt_ns = self.accounts.overshoot_ns();
+        self.update_accounts(machine);
+        let overshoot_ns = self.accounts.overshoot_ns();
+        let mut estimates = self.functions.values().flat_map(|it| &it.estimate);
+        let is_awaited = estimates.any(|it| it.is_waiting());
+        let credit_ns = &mut self.accounts.credit_ns;
+        *credit_ns = match overshoot_ns > 0.0 {
+            true if debt_ns > 0.0 => *credit_ns,
+            true => -overshoot_ns,
+            false if is_awaited => f64::MAX,
+            false => credit_ns.max(0.0),
+        };
+    }
+
+    /// Returns the next window if it can be paid for now, and otherwise when to look again.
+    pub(super) fn plan_window(&mut self, machine: &dyn Machine) -> Result<Plan, u64> {
+        let now_ns = machine.now_ns();
+        if now_ns < self.schedule.earliest_ns {
+            return Err(self.schedule.earliest_ns);
+        }
+        let pids = machine.linked_processes();
+        let purpose = self.next_purpose(&pids);
+        let fixed_ns = self.fixed_cost_ns(purpose, &pids, machine);
+        let (room_ns, cap_ns) = (
+            self.accounts.room_ns(self.review.steady_load),
+            self.accounts.cap_ns(),
+        );
+        let gain = self.accounts.rate() - self.review.steady_load;
+        let planned_ns = (WORTH * fixed_ns).max(gain * PERIOD_NS - fixed_ns);
+        let planned_ns = planned_ns.clamp(0.01 * cap_ns, MOST_HITS * cap_ns);
+        // Better a short window than none while a burst is in the ledgers.
+        let hits_ns = ((room_ns - fixed_ns) / OVERRUN).clamp(fixed_ns.min(planned_ns), planned_ns);
+        let cost_ns = fixed_ns + hits_ns;
+        self.accounts.credit_ns = self.accounts.credit_ns.min(2.5 * cost_ns);
+        let lack_ns = self.schedule.eagerness * cost_ns - self.accounts.credit_ns;
+        // A window that ten seconds cannot pay for comes when they have cost little else.
+        let has_room = room_ns >= cost_ns.min(0.6 * cap_ns) && hits_ns >= 0.002 * cap_ns;
+        if lack_ns > 0.0 || !has_room || machine.is_congested() || self.review.is_unsettled() {
+            let wait_ns = lack_ns / gain.max(self.accounts.reserve());
+            let wait_ns = wait_ns.clamp(0.2 * PERIOD_NS, 4.0 * PERIOD_NS);
+            return Err(now_ns + (wait_ns * (1.0 + 0.2 * self.schedule.random.f64())) as u64);
+        }
+        self.schedule.learn_fixed_cost(machine.spent().attach_ns);
+        self.schedule.purpose = purpose;
+        let share = self.schedule.choose_class(&pids);
+        let length_ns = hits_ns / (share * self.window_load());
+        Ok(Plan {
+            class: self.schedule.class,
+            share,
+            length_ns: length_ns.clamp(LENGTH_NS[0], LENGTH_NS[1]),
+            hits_ns,
+        })
+    }
+
+    /// Every second window only counts, while that would make some estimate better. The programs
+    /// count in all processes, so this needs a window that is open in all.
+    fn next_purpose(&self, pids: &[u32]) -> Purpose {
+        let countable = self
+            .functions
+            .values()
+            .filter(|it| it.kind == Kind::Countable);
+        let mut estimates = countable.flat_map(|it| &it.estimate);
+        let may_count = self.schedule.purpose == Purpose::Measuring && pids.len() <= MOST_PROCESSES;
+        match may_count && estimates.any(|it| it.needs_more_calls()) {
+            true => Purpose::Counting,
+            false => Purpose::Measuring,
+        }
+    }
+
+    /// What attaching and detaching the next window should cost. The first is guessed to have half
+    /// of the target's probes, in the processes of one class.
+    fn fixed_cost_ns(&self, purpose: Purpose, pids: &[u32], machine: &dyn Machine) -> f64 {
+        let known = self.schedule.fixed_ns;
+        let like_ns = known[Purpose::Measuring as usize].map(|it| it / 2.0);
+        known[purpose as usize].or(like_ns).unwrap_or_else(|| {
+            let classes = pids.len().div_ceil(MOST_PROCESSES).max(1);
+            let share = self.windowed as f64 / self.functions.len().max(1) as f64;
+            machine.detach_ns() * share / 2.0 / classes as f64
+        })
+    }
+
+    /// What the probes of the latest window cost in all processes, beyond the steady ones.
+    pub(super) fn window_load(&self) -> f64 {
+        let purpose = self.schedule.purpose;
+        let functions = self.functions.values().map(|it| {
+            let demand = it.demand();
+            let at = |level| match level {
+                Level::Counted => demand.counted,
+                level => demand.at(level),
+            };
+            at(it.level_in(purpose)) - at(it.level)
+        });
+        let hooks = self.hooks.load.cpus() + self.accounts.hook_for_strangers();
+        let has_hooks = purpose == Purpose::Measuring && !self.hooks.is_steady;
+        functions.sum::<f64>() + if has_hooks { hooks } else { 0.0 }
+    }
+}

@@ -1,0 +1,129 @@
+//! The one hook on context switches, which all targets share.
+//!
+//! Every switch on the host runs the hook, so its cost must not grow with the number of targets.
+//! Each loaded object has a seat, and the hook jumps to that object's program only for the switches
+//! of its own threads. It is attached only while some seat follows switches.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex, Weak};
+
+use anyhow::{Context, Result, bail};
+use aya::Ebpf;
+use aya::maps::{Array, Map, MapData, ProgramArray};
+use aya::programs::raw_trace_point::RawTracePointLink;
+use fnpmu_common::Settings;
+
+use super::aya_gaps::reuse_map;
+use super::instance::hook;
+use super::lock;
+
+const MAPS: [&str; 3] = ["HOOK_FILTER", "HOOK_FOLLOWERS", "HOOK_PROGRAMS"];
+
+/// There is a second hook only when all seats of the first are taken.
+static HOOKS: Mutex<Vec<Weak<Mutex<Hook>>>> = Mutex::new(Vec::new());
+
+#[derive(Default)]
+struct Hook {
+    /// A bit for each seat that is taken, and for each that follows switches.
+    taken: u32,
+    followers: u32,
+    link: Option<RawTracePointLink>,
+    /// The maps of [`MAPS`], once an object has been loaded.
+    maps: Vec<OwnedFd>,
+}
+
+pub(super) struct Seat {
+    pub index: u32,
+    hook: Arc<Mutex<Hook>>,
+}
+
+impl Seat {
+    pub fn new() -> Self {
+        let mut hooks = lock(&HOOKS);
+        hooks.retain(|hook| hook.strong_count() > 0);
+        let has_room = |hook: &Arc<_>| Hook::free_seat(&lock(hook)) < Settings::HOOK_SEATS;
+        let found = hooks.iter().filter_map(Weak::upgrade).find(has_room);
+        let hook = found.unwrap_or_else(|| {
+            let hook = Arc::default();
+            hooks.push(Arc::downgrade(&hook));
+            hook
+        });
+        let index = lock(&hook).free_seat();
+        lock(&hook).taken |= 1 << index;
+        Self { index, hook }
+    }
+
+    /// Has `ebpf` use the hook's maps, and puts its program in this seat. Call it before any other
+    /// of its programs is loaded.
+    pub fn load(&self, ebpf: &mut Ebpf) -> Result<()> {
+        let shared = &mut *lock(&self.hook);
+        for (index, name) in MAPS.into_iter().enumerate() {
+            let Some(Map::Array(map) | Map::ProgramArray(map)) = ebpf.map_mut(name) else {
+                bail!("no BPF map {name}");
+            };
+            match shared.maps.get(index) {
+                Some(existing) => reuse_map(map, existing.as_fd())?,
+                None => shared.maps.push(map.fd().as_fd().try_clone_to_owned()?),
+            }
+        }
+        hook(ebpf, "fnpmu_hook")?.load()?;
+        let program = hook(ebpf, "fnpmu_switch")?;
+        program.load()?;
+        Ok(shared.programs()?.set(self.index, program.fd()?, 0)?)
+    }
+
+    pub fn follow(&self, ebpf: &mut Ebpf, is_on: bool) -> Result<()> {
+        let shared = &mut *lock(&self.hook);
+        if is_on && shared.link.is_none() {
+            // Any object's copy will do, and the link keeps it loaded.
+            let program = hook(ebpf, "fnpmu_hook")?;
+            let link = program.attach("sched_switch");
+            let link = link.context("cannot attach to the tracepoint sched_switch")?;
+            shared.link = Some(program.take_link(link)?);
+        }
+        shared.set_follower(self.index, is_on)
+    }
+
+    /// How many seats follow switches, if this one does.
+    pub fn sharers(&self) -> u32 {
+        (lock(&self.hook).followers | 1 << self.index).count_ones()
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let shared = &mut *lock(&self.hook);
+        let _ = shared.set_follower(self.index, false);
+        let _ = shared.programs().map(|mut it| it.clear_index(&self.index));
+        shared.taken &= !(1 << self.index);
+    }
+}
+
+impl Hook {
+    fn free_seat(&self) -> u32 {
+        self.taken.trailing_ones()
+    }
+
+    fn map(&self, name: &str) -> Result<MapData> {
+        let mut maps = MAPS.iter().zip(&self.maps);
+        let (_, map) = maps.find(|(it, _)| **it == name).context("no map")?;
+        Ok(MapData::from_fd(map.try_clone()?)?)
+    }
+
+    fn programs(&self) -> Result<ProgramArray<MapData>> {
+        Ok(Map::ProgramArray(self.map("HOOK_PROGRAMS")?).try_into()?)
+    }
+
+    fn set_follower(&mut self, seat: u32, is_on: bool) -> Result<()> {
+        let followers = self.followers & !(1 << seat) | u32::from(is_on) << seat;
+        if followers != self.followers {
+            let mut map: Array<_, u64> = Map::Array(self.map("HOOK_FOLLOWERS")?).try_into()?;
+            map.set(0, &u64::from(followers), 0)?;
+            self.followers = followers;
+        }
+        if followers == 0 {
+            self.link = None;
+        }
+        Ok(())
+    }
+}
