@@ -145,6 +145,14 @@ impl Clock {
         });
     }
 
+    /// Adds one to each event in `mask`.
+    #[inline(always)]
+    pub(crate) fn count(&self, kernel: impl Kernel, mask: u64) {
+        for_events!(event < kernel.events() => {
+            self.offsets[event.quantity()].add(kernel.opaque(mask >> event.0 & 1));
+        });
+    }
+
     /// Leaves the quantities in `mask` out of all open calls, and of one that is just beginning.
     #[inline(always)]
     pub(crate) fn invalidate(&self, kernel: impl Kernel, mask: u64) {

@@ -34,6 +34,9 @@ shared! {
         pub epoch: Word,
         /// The epoch since which each event has counted without a break, or [`Control::OFF`].
         pub counting_since: [Word; MAX_EVENTS],
+        /// The events that the switch hook counts itself: context switches, and CPU migrations.
+        pub switch_events: Word,
+        pub migration_events: Word,
         /// Not 0 if each call's count of each event goes into a histogram.
         pub event_histograms: Word,
         /// The interval whose slowest calls are being kept, from 1. At 0, none are kept.

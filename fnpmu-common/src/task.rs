@@ -15,6 +15,8 @@ shared! {
         pub(crate) tid: Word,
         /// Set for good once it has open calls outside `stack`: suspended ones, or goroutines'.
         pub(crate) calls_elsewhere: Word,
+        /// The CPU that it has last been switched away from, plus one.
+        left: Word,
         pub(crate) fault: Fault,
         pub(crate) clock: Clock,
         pub stack: Stack,
@@ -161,6 +163,7 @@ pub fn switch(kernel: impl Kernel, previous: u64, next: u64) -> SwitchWork {
     let location = kernel.cpu() + 1;
     if let Some(thread) = previous {
         thread.clock.moved(location, 0);
+        thread.left.set(location);
     }
     if let Some(thread) = next {
         thread.clock.moved(0, location);
@@ -181,6 +184,9 @@ pub fn switch(kernel: impl Kernel, previous: u64, next: u64) -> SwitchWork {
     }
     if let Some(thread) = next {
         thread.clock.start(kernel, &reading);
+        let has_migrated = u64::from(thread.left.get() != location);
+        let migrations = control.migration_events.get() * kernel.opaque(has_migrated);
+        (thread.clock).count(kernel, control.switch_events.get() | migrations);
         thread.clock.invalidate(kernel, failed);
     }
     SwitchWork::Read

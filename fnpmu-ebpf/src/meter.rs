@@ -53,7 +53,8 @@ pub fn note_tail_exit(hit: impl Hit) {
     }
 }
 
-/// Charges a context switch. Like a hit on Go's scheduler, it belongs to no function.
+/// Charges a context switch. Like a hit on Go's scheduler it belongs to no function, and it counts
+/// as an entry only to be told from those hits.
 #[inline(always)]
 pub fn charge_switch(work: SwitchWork) {
     let Some((meter, cpu)) = meters() else {
@@ -64,7 +65,7 @@ pub fn charge_switch(work: SwitchWork) {
         SwitchWork::Noted => meter.switch_ns.get(),
         SwitchWork::Read => meter.switch_in_call_ns.get(),
     };
-    pay(meter, cpu, FunctionId::NONE, Charged::Other, price_ns);
+    pay(meter, cpu, FunctionId::NONE, Charged::Entry, price_ns);
 }
 
 #[inline(always)]

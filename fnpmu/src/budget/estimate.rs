@@ -15,7 +15,7 @@ use crate::model::Uncertainty;
 const PATIENCE_WINDOWS: usize = 4;
 const PATIENCE_NS: f64 = 15e9;
 /// A window that is this many standard errors off the prediction begins a new mix, if at least
-/// `SETTLED_WINDOWS` made the prediction.
+/// `SETTLED_WINDOWS` made the prediction. So do two in a row that are each half as far off.
 const SURPRISE: f64 = 5.0;
 const SETTLED_WINDOWS: usize = 6;
 /// A lower bound is the lowest rate of this many windows.
@@ -99,6 +99,8 @@ pub struct Estimate {
     outlook: Outlook,
     /// The number of the oldest window that speaks of the present mix.
     first_window: u64,
+    /// The number of a window that was far off, the fit that it missed, and by how many errors.
+    doubt: Option<(u64, Fit, f64)>,
     /// The calls that windows have seen for each nanosecond of the target's CPU time.
     per_cpu: Option<f64>,
     /// The unseen calls of the periods that are over.
@@ -117,7 +119,7 @@ impl Estimate {
     /// Notes that the function is sampled from `now` on, and first in window `first_window`.
     pub fn begin(&mut self, now: Exposure, first_window: u64) {
         (self.outlook, self.first_window) = (Outlook::Waiting, first_window);
-        self.per_cpu = None;
+        (self.per_cpu, self.doubt) = (None, None);
         self.unsettled = Some(Unsettled::at(now));
     }
 
@@ -216,8 +218,8 @@ impl Estimate {
         let (period, calls) = (now.since(&unsettled.start), window.calls(function));
         let predicted = self.predict(&period).calls;
         (unsettled.seen, unsettled.windows) = (unsettled.seen + calls, unsettled.windows + 1);
-        if self.own(function, samples).len() > SETTLED_WINDOWS && self.is_surprised(window, calls) {
-            self.first_window = window.number;
+        if self.own(function, samples).len() > SETTLED_WINDOWS {
+            self.look_for_new_mix(window, calls);
         }
         let samples = &self.own(function, samples);
         self.learn_per_cpu(function, samples);
@@ -338,13 +340,24 @@ impl Estimate {
         })
     }
 
-    fn is_surprised(&self, window: &Sample, calls: f64) -> bool {
-        let Outlook::Predicted(fit) = self.outlook else {
-            return false;
+    fn look_for_new_mix(&mut self, window: &Sample, calls: f64) {
+        let errors_off = |fit: &Fit| {
+            let expected = fit.ratio * window.exposure.get(fit.predictor).unwrap_or(0.0);
+            let variance = fit.spread * expected.powi(2) + expected + fit.ratio.powi(2) + 1.0;
+            (calls - expected) / variance.sqrt()
         };
-        let expected = fit.ratio * window.exposure.get(fit.predictor).unwrap_or(0.0);
-        let variance = fit.spread * expected.powi(2) + expected + fit.ratio.powi(2) + 1.0;
-        (calls - expected).abs() > SURPRISE * variance.sqrt()
+        let is_confirmed =
+            |(_, fit, off): &(_, Fit, f64)| errors_off(fit) * off.signum() > SURPRISE / 2.0;
+        if let Some((number, ..)) = self.doubt.take().filter(is_confirmed) {
+            self.first_window = number;
+        } else if let Outlook::Predicted(fit) = self.outlook {
+            let off = errors_off(&fit);
+            if off.abs() > SURPRISE {
+                self.first_window = window.number;
+            } else if off.abs() > SURPRISE / 2.0 {
+                self.doubt = Some((window.number, fit, off));
+            }
+        }
     }
 }
 

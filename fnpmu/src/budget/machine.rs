@@ -8,12 +8,15 @@ use crate::model::Level;
 pub trait Machine {
     fn now_ns(&self) -> u64;
     fn spent(&self) -> Spent;
-    /// The meter of [`FunctionId::NONE`] has what the hooks have cost the target.
+    /// The meter of [`FunctionId::NONE`] has what the hooks have cost the target: the switch hook
+    /// under `entries_ns`, and Go's under `others_ns`.
     fn meter(&self, function: FunctionId) -> FunctionMeter;
     /// Reads the clocks of the target's processes, which takes a system call for each.
     fn usage(&mut self) -> Usage;
     /// Its share of what the switch hook would have added to all switches, had it always been on.
     fn host_switches_ns(&mut self) -> u64;
+    /// What keeping the switch hook on would cost other targets, as a multiple of what they can bear.
+    fn hook_burden(&self) -> f64;
     /// What a hit costs more when the CPU has had none for a while.
     fn cold_hit_ns(&self) -> u64;
     /// About how much CPU time it takes to detach all the probes that the target began with.
@@ -124,6 +127,10 @@ pub struct FunctionMeter {
 impl FunctionMeter {
     pub fn calls(&self) -> u64 {
         self.begun + self.counted
+    }
+
+    pub fn paid_ns(&self) -> u64 {
+        self.entries_ns + self.others_ns
     }
 
     /// The measured calls that are open, or were discarded while they were.

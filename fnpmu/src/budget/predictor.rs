@@ -23,6 +23,8 @@ const ASSUMED_SPREAD: f64 = 0.1;
 const WORST_ERROR: f64 = 0.4;
 /// The fewest windows with calls from which an estimate is made.
 const LEAST_WINDOWS: usize = 2;
+/// An excess is far longer than a window, and would outweigh more than this many later ones.
+const EXCESS_WINDOWS: usize = 3;
 /// How many of the exactly counted functions, the busiest, are tried as predictors.
 pub const NEIGHBOURS: usize = 6;
 
@@ -125,7 +127,9 @@ pub struct Fit {
 
 /// Returns the best fit for `function` over `samples`, oldest first, if any is good enough.
 pub fn best_fit(function: FunctionId, samples: &[&Sample], whole: &Exposure) -> Option<Fit> {
-    let seen = Vec::from_iter(samples.iter().rev().map(|it| (*it, it.calls(function))));
+    let newest_first = samples.iter().rev().enumerate();
+    let recent = newest_first.filter(|(age, it)| !it.is_excess || *age <= EXCESS_WINDOWS);
+    let seen = Vec::from_iter(recent.map(|(_, it)| (*it, it.calls(function))));
     seen.iter().find(|(_, calls)| *calls > 0.0)?;
     let fits = whole.0.keys().filter_map(|it| fit(*it, &seen));
     let mut fits = Vec::from_iter(fits);

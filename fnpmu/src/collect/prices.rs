@@ -12,7 +12,8 @@ use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 use super::calibrate::median;
 use crate::kernel::{
-    CALIBRATION_FUNCTIONS, CalibrationFunction, Prices, SwitchPrices, within_calibration_call,
+    CALIBRATION_FUNCTIONS, CalibrationFunction, Prices, Prober, SwitchPrices,
+    within_calibration_call,
 };
 use crate::model::HitCosts;
 
@@ -26,43 +27,44 @@ const LEAST_SWITCH_NS: f64 = 20.0;
 /// How long a context switch takes, as a multiple of some work that does not switch. A machine's
 /// speed drifts by more than the hook costs, and this ratio does not.
 #[derive(Clone, Copy)]
-pub struct SwitchTime {
+struct SwitchTime {
     ratio: f64,
     reference_ns: f64,
 }
 
 impl SwitchTime {
-    /// Times the switches of a thread that has hit no probe.
-    pub fn measure() -> Result<Self> {
-        with_partner(|mut partner| Ok(partner.time()?))
-    }
-
     fn more_than_ns(self, other: Self) -> f64 {
         (self.ratio - other.ratio) * self.reference_ns
     }
 }
 
-/// Completes the prices, while the calibration's probes are attached.
-/// `unhooked` was measured before the counters were opened and the switch hook was attached.
-pub fn measure(hit: HitCosts, unhooked: SwitchTime) -> Result<Prices> {
-    let times = with_partner(|mut partner| {
+/// Completes the prices, while the calibration's probes are attached. `hook_ns` is the price of the
+/// switch hook for a stranger, if that is known.
+pub fn measure(hit: HitCosts, prober: &Prober, hook_ns: Option<u64>) -> Result<Prices> {
+    // One pair of threads takes all the times. Two pairs differ by more than the hook costs.
+    let prober_of_partner = prober.clone();
+    let [unhooked, stranger, between_calls, in_call] = with_partner(move |mut partner| {
         let stranger = partner.time()?;
         within_calibration_call(|| {});
         let between_calls = partner.time()?;
         let (send, receive) = mpsc::channel();
-        within_calibration_call(move || _ = send.send(partner.time()));
-        Ok([stranger, between_calls, receive.recv()??])
+        within_calibration_call(move || _ = send.send((partner.time(), partner)));
+        let (in_call, mut partner) = receive.recv()?;
+        prober_of_partner.hook_switches(false)?;
+        Ok([partner.time()?, stranger, between_calls, in_call?])
     })?;
     // Each case does the work of the one before it, and more.
-    let [stranger, between_calls, in_call] = times.map(|time| time.more_than_ns(unhooked));
-    let stranger = stranger.max(LEAST_SWITCH_NS);
-    let between_calls = between_calls.max(stranger);
+    let more_ns = |time: SwitchTime| time.more_than_ns(stranger).max(0.0);
+    let measured_ns = stranger.more_than_ns(unhooked).max(LEAST_SWITCH_NS);
+    let stranger = hook_ns.map_or(measured_ns, |ns| ns as f64);
+    let [between_calls, in_call] = [between_calls, in_call].map(|it| stranger + more_ns(it));
     let switch = SwitchPrices {
         stranger: stranger as u64,
         between_calls: between_calls as u64,
         in_call: in_call.max(between_calls) as u64,
     };
     let cold = cold_ns(hit);
+    prober.hook_switches(true)?;
     Ok(Prices { hit, cold, switch })
 }
 
@@ -81,7 +83,9 @@ fn cold_ns(hit: HitCosts) -> u64 {
 }
 
 /// Runs `work` on a new thread, which shares one CPU with its partner.
-fn with_partner<T: Send + 'static>(work: fn(Partner) -> Result<T>) -> Result<T> {
+fn with_partner<T: Send + 'static>(
+    work: impl FnOnce(Partner) -> Result<T> + Send + 'static,
+) -> Result<T> {
     let timing = thread::spawn(move || {
         let mut cpu = CpuSet::new();
         cpu.set(sched_getcpu());

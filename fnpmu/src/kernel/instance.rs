@@ -94,6 +94,7 @@ impl Instance {
         for (event, cpu, counter) in counters.descriptors() {
             instance.maps.install_counter(event, cpu, counter)?;
         }
+        instance.maps.count_in_hook(counters.of_scheduler)?;
         instance.maps.start_events(counters.running())?;
         Ok(instance)
     }

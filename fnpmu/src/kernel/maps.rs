@@ -15,7 +15,7 @@ use fnpmu_common::{
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::aya_gaps::RawMap;
-use super::counter::CounterListener;
+use super::counter::{CounterListener, SchedulerEvents};
 use super::pool::{Membership, PooledMap};
 use super::shared::{Alarm, SharedState};
 
@@ -142,6 +142,12 @@ impl Maps {
         self.unselected.remove_those_of(&owners)?;
         self.tail_calls.remove_those_of(&owners)?;
         self.histograms.remove_those_of(&owners)
+    }
+
+    pub fn count_in_hook(&mut self, events: SchedulerEvents) -> Result<()> {
+        self.control.switch_events.set(events.switches.into());
+        self.control.migration_events.set(events.migrations.into());
+        self.write_control()
     }
 
     pub fn keep_event_histograms(&mut self, on: bool) -> Result<()> {

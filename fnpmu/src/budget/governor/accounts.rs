@@ -40,6 +40,8 @@ pub struct Accounts {
     busy: Option<Load>,
     /// What the switch hook costs the whole host while it is on, in CPUs.
     pub host_hook: f64,
+    /// See [`Machine::hook_burden`].
+    hook_burden: f64,
     /// What windows may spend. Below 0 it is a debt, which is repaid before the next window.
     pub credit_ns: f64,
 }
@@ -108,12 +110,15 @@ impl Accounts {
             .min(self.allowance())
     }
 
-    /// What `host_hook` takes from the allowance, once it has used up what the host's cap has more.
+    /// What the switch hook takes from the allowance for the sake of other processes. That is
+    /// `host_hook`, once it has used up what the host's cap has more, or else as much as keeps the
+    /// hook off for long enough to spare the other targets.
     pub fn hook_for_strangers(&self) -> f64 {
         let spare = self.limits.host.zip(self.budget());
-        spare.map_or(0.0, |(host, budget)| {
-            (self.host_hook - ALLOWANCE * (host - budget)).max(0.0)
-        })
+        let for_host = spare.map(|(host, budget)| self.host_hook - ALLOWANCE * (host - budget));
+        for_host
+            .unwrap_or(0.0)
+            .max(self.hook_burden * self.allowance())
     }
 
     /// The budget of its own at which the target could spend `load`.
@@ -197,6 +202,7 @@ impl Accounts {
             metered_ns: machine.spent().metered_ns,
             host_switches_ns: self.host.as_ref().map_or(0, |_| machine.host_switches_ns()),
         };
+        self.hook_burden = machine.hook_burden();
         let Some(before) = self.usage.replace(now) else {
             return;
         };

@@ -62,9 +62,11 @@ impl Governor {
             }
         }
         if self.hooks.is_steady {
-            let meter_ns = machine.meter(FunctionId::NONE).others_ns;
+            let meter_ns = machine.meter(FunctionId::NONE).paid_ns();
             add(&mut self.hooks.load, &mut self.hooks.read_ns, meter_ns);
         }
+        let hooks = machine.meter(FunctionId::NONE);
+        self.hooks.share_of_switches = hooks.entries_ns as f64 / hooks.paid_ns().max(1) as f64;
         self.review.is_idle = paid_ns == 0 && !self.needs_windows();
         self.accounts.read_usage(machine);
         let demands = self.demands(machine);
@@ -125,7 +127,7 @@ impl Governor {
             }
         }
         let elapsed_ns = (machine.now_ns() - self.review.read_ns).max(1) as f64;
-        let hooks_ns = (machine.meter(FunctionId::NONE).others_ns - self.hooks.read_ns) as f64;
+        let hooks_ns = (machine.meter(FunctionId::NONE).paid_ns() - self.hooks.read_ns) as f64;
         if self.hooks.is_steady && hooks_ns >= least_ns {
             demands.hooks = demands.hooks.max(hooks_ns / elapsed_ns);
         }

@@ -48,6 +48,8 @@ pub struct Hooks {
     pub load: Load,
     /// Their meter when `load` last took it in.
     pub read_ns: u64,
+    /// The part of what they have cost that was the switch hook's.
+    pub share_of_switches: f64,
     pub rest: Rest,
 }
 
@@ -57,6 +59,7 @@ impl Hooks {
             is_steady: true,
             load: Load::settled(0.0, now_ns),
             read_ns: 0,
+            share_of_switches: 0.0,
             rest: Rest::default(),
         }
     }
@@ -89,6 +92,10 @@ pub struct Function {
     /// The unfinished calls that came before, such as those of an earlier function with this id.
     pub unfinished_before: u64,
     pub estimate: Option<Box<Estimate>>,
+    /// Whether it was starved when the latest window was planned.
+    pub is_starved: bool,
+    /// How long it has been measured in windows that were not for all functions.
+    pub fed_ns: u64,
     windowed_since: Option<WindowedSince>,
     /// The time without measuring before `windowed_since`, or `None` if it has always been full.
     off_ns: Option<u64>,
@@ -113,6 +120,8 @@ impl Function {
             cut_off: 0,
             unfinished_before: read.unfinished(),
             estimate: None,
+            is_starved: false,
+            fed_ns: 0,
             windowed_since: None,
             off_ns: None,
         }
@@ -127,7 +136,10 @@ impl Function {
         match (purpose, self.kind) {
             (Purpose::Measuring, _) => Level::Full,
             (Purpose::Counting, Kind::Countable) => self.level.min(Level::Counted),
-            (Purpose::Counting, _) => self.level,
+            (Purpose::Feeding, Kind::Countable | Kind::Uncountable) if self.is_starved => {
+                Level::Full
+            }
+            (Purpose::Counting | Purpose::Feeding, _) => self.level,
         }
     }
 
@@ -174,7 +186,7 @@ impl Function {
         self.entries = load(entries, level != Level::Sampled);
         self.others = load(others, level == Level::Full);
         self.off_ns = Some(self.off_ns(now_ns, watched_ns).unwrap_or(0));
-        self.level = level;
+        (self.level, self.fed_ns) = (level, 0);
         self.windowed_since = self
             .is_windowed()
             .then_some(WindowedSince { now_ns, watched_ns });
@@ -195,7 +207,7 @@ impl Function {
     /// The time for which its calls were not measured, given how long windows have been open.
     pub fn off_ns(&self, now_ns: u64, watched_ns: u64) -> Option<u64> {
         let lately_ns = self.windowed_since.map_or(0, |since| {
-            (now_ns - since.now_ns).saturating_sub(watched_ns - since.watched_ns)
+            (now_ns - since.now_ns).saturating_sub(watched_ns - since.watched_ns + self.fed_ns)
         });
         Some(self.off_ns? + lately_ns)
     }

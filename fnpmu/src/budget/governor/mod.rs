@@ -27,6 +27,10 @@ use crate::model::Level;
 /// How long each perf-event uprobe goes on trapping, unmetered, while those before it come off.
 const SLOW_DETACH_NS: f64 = 50e6;
 
+/// The part of the budget that the switch hook may be worth while it is on for other targets. The
+/// target then pays about a third of that, since the hook only finds that it has nothing to do.
+const BEARABLE_HOOK: f64 = 0.4;
+
 pub struct Governor {
     accounts: Accounts,
     functions: BTreeMap<FunctionId, Function>,
@@ -139,6 +143,15 @@ impl Governor {
         })
     }
 
+    /// What this target pays while another has the switch hook on, as a multiple of what it can bear.
+    pub fn hook_burden(&self) -> f64 {
+        let load = self.hooks.load.cpus() * self.hooks.share_of_switches;
+        match self.accounts.budget() {
+            Some(budget) if !self.hooks.is_steady => load / (BEARABLE_HOOK * budget),
+            _ => 0.0,
+        }
+    }
+
     /// Charges the budget for a cost to the target that the meter does not see.
     pub fn charge(&mut self, cost_ns: u64) {
         self.accounts.add_unmetered(cost_ns as f64);
@@ -168,11 +181,12 @@ impl Governor {
             self.replace_lost_predictors(outside_window, now_ns);
         }
         let (open, purpose) = (self.windows.open(), self.schedule.purpose);
-        let open = open.filter(|_| purpose == Purpose::Measuring);
         let open_ns = open.map_or(0.0, |(start, share)| share * (now_ns - start.now_ns) as f64);
-        let watched_ns = self.windows.watched_ns() + open_ns as u64;
+        let watched_ns = self.windows.watched_ns();
         let unseen = self.functions.iter_mut().filter_map(|(id, function)| {
-            let off_ns = function.off_ns(now_ns, watched_ns)?;
+            let is_measured = function.level_in(purpose) == Level::Full;
+            let open_ns = if is_measured { open_ns as u64 } else { 0 };
+            let off_ns = function.off_ns(now_ns, watched_ns + open_ns)?;
             let is_in_window = function.level_in(purpose) != Level::Sampled;
             let exposure = exposures.as_ref().map(|it| &it[usize::from(is_in_window)]);
             let shown = function.estimate.as_mut().zip(exposure);
@@ -200,7 +214,7 @@ impl Governor {
     }
 
     fn is_measuring_in_window(&self) -> bool {
-        self.windows.attached().is_some() && self.schedule.purpose == Purpose::Measuring
+        self.windows.attached().is_some() && self.schedule.purpose != Purpose::Counting
     }
 
     fn update_accounts(&mut self, machine: &dyn Machine) -> Interval {

@@ -3,7 +3,9 @@
 use fastrand::Rng;
 
 use super::Governor;
-use crate::budget::{Kind, Machine, PidClass};
+use super::function::Function;
+use crate::budget::load::Load;
+use crate::budget::{Kind, Machine, PidClass, SECOND_NS};
 use crate::model::Level;
 
 /// The least time from one window to the next, on average. Each attach and detach holds up every
@@ -16,6 +18,10 @@ const WORTH: f64 = 3.0;
 const MOST_HITS: f64 = 0.2;
 /// A window ends early when its hits have cost this many times what was planned.
 pub const OVERRUN: f64 = 1.5;
+/// A function is starved if windows for all would measure fewer of its calls than this in a second.
+/// Others are held back for one that is called at least `WORTH_FEEDING` times a second.
+const STARVED: f64 = 10.0;
+const WORTH_FEEDING: f64 = 70.0;
 /// Beyond this many processes with links of their own, a few at a time stand for the rest.
 const MOST_PROCESSES: usize = 16;
 
@@ -26,6 +32,9 @@ pub enum Purpose {
     /// Sampled functions have their entry probes. For the same cost, that sees several times as many
     /// calls, and slows the target down less.
     Counting,
+    /// Only the starved functions have all their probes. They are called too seldom for the short
+    /// windows that their busy neighbours allow.
+    Feeding,
 }
 
 /// A window that is due.
@@ -58,19 +67,25 @@ pub struct Schedule {
     pub earliest_ns: u64,
     eagerness: f64,
     /// What attaching and detaching a window costs, by purpose.
-    fixed_ns: [Option<f64>; 2],
+    fixed_ns: [Option<f64>; 3],
+    /// The share of the time in which windows have lately measured every function.
+    coverage: Option<Load>,
+    /// When that last took in a window.
+    covered_ns: u64,
 }
 
 impl Schedule {
     pub fn new(seed: u64) -> Self {
         Self {
             random: Rng::with_seed(seed),
-            purpose: Purpose::Counting,
+            purpose: Purpose::Feeding,
             class: PidClass::ALL,
             latest: None,
             earliest_ns: 0,
             eagerness: 1.0,
-            fixed_ns: [None; 2],
+            fixed_ns: [None; 3],
+            coverage: None,
+            covered_ns: 0,
         }
     }
 
@@ -93,6 +108,13 @@ impl Schedule {
             let first_guess_ns = 2.0 * latest.attach_ns + slow_detach_ns;
             self.fixed_ns[self.purpose as usize].get_or_insert(first_guess_ns);
         }
+        if self.purpose == Purpose::Measuring {
+            let elapsed_ns = (now_ns - std::mem::replace(&mut self.covered_ns, now_ns)) as f64;
+            match &mut self.coverage {
+                Some(coverage) => coverage.add(plan.share * plan.length_ns, elapsed_ns, now_ns),
+                None => self.coverage = Some(Load::guessed(1.0, now_ns)),
+            }
+        }
         // Random gaps cannot fall into step with a periodic load.
         let gap_ns = (PERIOD_NS - plan.length_ns).max(PERIOD_NS / 5.0);
         self.earliest_ns = now_ns + (gap_ns * (0.5 + self.random.f64())) as u64;
@@ -109,6 +131,12 @@ impl Schedule {
         let work_ns = ((worked_ns - latest.before_ns) as f64).min(6.0 * latest.attach_ns);
         let cost_ns = work_ns + latest.slow_detach_ns;
         *fixed_ns = Some(fixed_ns.map_or(cost_ns, |it| 0.7 * it + 0.3 * cost_ns));
+    }
+
+    fn starves(&self, function: &Function) -> bool {
+        let coverage = self.coverage.map_or(1.0, |it| it.cpus());
+        matches!(function.kind, Kind::Countable | Kind::Uncountable)
+            && coverage * function.calls.cpus() * (SECOND_NS as f64) < STARVED
     }
 
     /// Chooses the processes of the next window, and returns their share. The classes take turns.
@@ -173,6 +201,9 @@ impl Governor {
         }
         self.schedule.learn_fixed_cost(machine.spent().attach_ns);
         self.schedule.purpose = purpose;
+        for function in self.functions.values_mut() {
+            function.is_starved = self.schedule.starves(function);
+        }
         let share = self.schedule.choose_class(&pids);
         let length_ns = hits_ns / (share * self.window_load());
         Ok(Plan {
@@ -183,18 +214,25 @@ impl Governor {
         })
     }
 
-    /// Every second window only counts, while that would make some estimate better. The programs
-    /// count in all processes, so this needs a window that is open in all.
+    /// The purposes that are of use take turns. Only measuring can be limited to a class.
     fn next_purpose(&self, pids: &[u32]) -> Purpose {
-        let countable = self
-            .functions
-            .values()
-            .filter(|it| it.kind == Kind::Countable);
-        let mut estimates = countable.flat_map(|it| &it.estimate);
-        let may_count = self.schedule.purpose == Purpose::Measuring && pids.len() <= MOST_PROCESSES;
-        match may_count && estimates.any(|it| it.needs_more_calls()) {
-            true => Purpose::Counting,
-            false => Purpose::Measuring,
+        let wants_counting = |it: &Function| {
+            it.kind == Kind::Countable
+                && it.estimate.as_ref().is_some_and(|it| it.needs_more_calls())
+        };
+        let wants_feeding = |it: &Function| {
+            (it.is_windowed() || !self.hooks.is_steady)
+                && it.calls.cpus() * SECOND_NS as f64 >= WORTH_FEEDING
+                && self.schedule.starves(it)
+        };
+        let functions = || self.functions.values();
+        match self.schedule.purpose {
+            _ if pids.len() > MOST_PROCESSES => Purpose::Measuring,
+            Purpose::Measuring if functions().any(wants_counting) => Purpose::Counting,
+            Purpose::Measuring | Purpose::Counting if functions().any(wants_feeding) => {
+                Purpose::Feeding
+            }
+            _ => Purpose::Measuring,
         }
     }
 
@@ -222,7 +260,7 @@ impl Governor {
             at(it.level_in(purpose)) - at(it.level)
         });
         let hooks = self.hooks.load.cpus() + self.accounts.hook_for_strangers();
-        let has_hooks = purpose == Purpose::Measuring && !self.hooks.is_steady;
+        let has_hooks = purpose != Purpose::Counting && !self.hooks.is_steady;
         functions.sum::<f64>() + if has_hooks { hooks } else { 0.0 }
     }
 }

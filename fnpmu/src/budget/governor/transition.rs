@@ -137,7 +137,7 @@ impl Governor {
             return;
         }
         let load = (load - self.accounts.hook_for_strangers()).max(0.0);
-        hooks.read_ns = machine.meter(FunctionId::NONE).others_ns;
+        hooks.read_ns = machine.meter(FunctionId::NONE).paid_ns();
         if is_steady {
             hooks.rest.raise(now_ns);
             hooks.load = Load::settled(load, now_ns);

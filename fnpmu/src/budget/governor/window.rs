@@ -6,6 +6,7 @@
 use fnpmu_common::FunctionId;
 
 use super::Governor;
+use super::function::Function;
 use super::sampling::Edge;
 use super::schedule::{OVERRUN, Plan, Purpose};
 use crate::budget::{Kind, Machine, PidClass};
@@ -13,6 +14,8 @@ use crate::model::Level;
 
 /// A window begins at least this long after attaching, when the target has caught up.
 const WARM_UP_NS: f64 = 0.1e6;
+/// That takes this many times as long as attaching has.
+const CATCHING_UP: f64 = 4.0;
 /// Calls may stay open this long after their window has ended, if that costs little.
 const LINGER_NS: u64 = 2_000_000_000;
 
@@ -113,15 +116,13 @@ impl Governor {
 
     /// Attaches a window's probes, and returns when to look again.
     fn attach_window(&mut self, plan: Plan, machine: &mut dyn Machine) -> u64 {
-        let mut lead_ns = WARM_UP_NS;
-        if self.schedule.purpose == Purpose::Measuring {
-            lead_ns = lead_ns.max(plan.length_ns / 20.0);
-            let mut functions = self.functions.values();
-            if functions.any(|it| it.kind == Kind::Encloses && it.is_windowed()) {
-                // Nothing counts inside an enclosing call that began before its probes were on.
-                machine.discard_open_calls(FunctionId::NONE);
-                lead_ns = lead_ns.max(plan.length_ns.min(2.0 * self.windows.linger_ns));
-            }
+        let mut lead_ns = WARM_UP_NS.max(plan.length_ns / 20.0);
+        let is_enclosing = |it: &Function| it.kind == Kind::Encloses && it.is_windowed();
+        if self.schedule.purpose == Purpose::Measuring && self.functions.values().any(is_enclosing)
+        {
+            // Nothing counts inside an enclosing call that began before its probes were attached.
+            machine.discard_open_calls(FunctionId::NONE);
+            lead_ns = lead_ns.max(plan.length_ns.min(2.0 * self.windows.linger_ns));
         }
         let worked_ns = machine.spent().attach_ns;
         self.windows.attached = Some(Attached {
@@ -137,7 +138,9 @@ impl Governor {
             self.close_window(machine);
             return self.schedule.earliest_ns;
         }
-        let until_ns = now_ns + lead_ns as u64;
+        // Requests have queued up while attaching took a CPU, or held the target's memory map.
+        let backlog_ns = CATCHING_UP * (spent.attach_ns - worked_ns) as f64;
+        let until_ns = now_ns + lead_ns.max(backlog_ns.min(plan.length_ns / 3.0)) as u64;
         if let Some(window) = &mut self.windows.attached {
             (window.phase, window.attached_ns) = (Phase::WarmingUp { until_ns }, now_ns);
             window.alarm_ns = spent.metered_ns + plan.hits_ns as u64;
@@ -165,19 +168,15 @@ impl Governor {
         match self.schedule.purpose {
             Purpose::Measuring if self.windowed == 0 => {}
             Purpose::Measuring => machine.admit(self.windows.attached().filter(|_| is_open)),
-            Purpose::Counting => {
-                let level = if is_open {
-                    Level::Counted
-                } else {
-                    Level::Sampled
-                };
-                let sampled = self
-                    .functions
-                    .iter()
-                    .filter(|(_, it)| it.level == Level::Sampled);
-                // A function's kind can change while the window is open.
-                let counted = sampled.filter(|(_, it)| !is_open || it.kind == Kind::Countable);
-                counted.for_each(|(id, _)| machine.set_level(*id, level));
+            purpose => {
+                for (id, function) in self.functions.iter().filter(|(_, it)| it.is_windowed()) {
+                    let level = if is_open {
+                        function.level_in(purpose)
+                    } else {
+                        function.level
+                    };
+                    machine.set_level(*id, level);
+                }
             }
         }
     }
@@ -195,8 +194,14 @@ impl Governor {
         window.alarm_ns = machine.spent().metered_ns + (window.plan.hits_ns / 2.0) as u64;
         let share = window.plan.share;
         self.admit(false, machine);
-        if self.is_measuring_in_window() {
-            self.windows.watched_ns += (share * (since_ns - start.now_ns) as f64) as u64;
+        let open_ns = (share * (since_ns - start.now_ns) as f64) as u64;
+        match self.schedule.purpose {
+            Purpose::Measuring => self.windows.watched_ns += open_ns,
+            purpose => {
+                let functions = self.functions.values_mut();
+                let fed = functions.filter(|it| it.level_in(purpose) == Level::Full);
+                fed.for_each(|it| it.fed_ns += open_ns);
+            }
         }
         self.take_sample(&start, since_ns, share, machine);
     }
@@ -241,8 +246,8 @@ impl Governor {
                 function.calls.add(calls, watched_ns, now_ns);
             }
         }
-        if !self.hooks.is_steady && purpose == Purpose::Measuring {
-            let meter_ns = machine.meter(FunctionId::NONE).others_ns;
+        if !self.hooks.is_steady && purpose != Purpose::Counting {
+            let meter_ns = machine.meter(FunctionId::NONE).paid_ns();
             let hooks_ns = growth(&mut self.hooks.read_ns, meter_ns);
             self.hooks.load.add(hooks_ns, watched_ns, now_ns);
         }

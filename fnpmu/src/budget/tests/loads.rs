@@ -39,6 +39,7 @@ const ONE_FUNCTION: Scenario = Scenario {
     costs: Costs::X86,
     seconds: 47,
     without_cpu_time: [0, 0],
+    hook_burden: 0.0,
     request: |_, _| arriving(vec![calls(0, 10, 10e3)], 1e6),
 };
 
@@ -115,6 +116,15 @@ pub const LIGHT_CACHE: Scenario = Scenario {
     ..ONE_FUNCTION
 };
 
+/// The same at 8,000 requests a second, of which the third command has 160.
+pub const BUSY_CACHE: Scenario = Scenario {
+    request: |_, random| Request {
+        gap_ns: Some(poisson_gap_ns(8000.0, random)),
+        ..light_cache_request(0.8, random)
+    },
+    ..LIGHT_CACHE
+};
+
 pub const LIGHT_CHANGING_MIX: Scenario = Scenario {
     request: |time, random| light_cache_request([0.8, 0.2][(time / 12.0) as usize % 2], random),
     ..LIGHT_CACHE
@@ -173,6 +183,12 @@ pub const SWITCHING: Scenario = Scenario {
             ..arriving(vec![calls(0, count, 1e3)], 1e6)
         }
     },
+    ..ONE_FUNCTION
+};
+
+/// A hundred calls a second, with 200 switches.
+pub const QUIET: Scenario = Scenario {
+    request: |_, _| arriving(vec![calls(0, 1, 10e3)], 10e6),
     ..ONE_FUNCTION
 };
 

@@ -80,8 +80,9 @@ pub struct Simulated {
     pub slots: Vec<f64>,
     /// The time of each change of links.
     pub changes: Vec<u64>,
+    pub hook_burden: f64,
+    pub hooks_ns: f64,
     metered_ns: f64,
-    hooks_ns: f64,
     attach_ns: f64,
     admitted: Option<PidClass>,
     window: Option<PidClass>,
@@ -104,6 +105,7 @@ impl Simulated {
             slots: Vec::new(),
             changes: Vec::new(),
             metered_ns: 0.0,
+            hook_burden: 0.0,
             hooks_ns: 0.0,
             attach_ns: 0.0,
             admitted: Some(PidClass::ALL),
@@ -210,7 +212,7 @@ impl Machine for Simulated {
 
     fn meter(&self, function: FunctionId) -> FunctionMeter {
         let hooks = FunctionMeter {
-            others_ns: self.hooks_ns as u64,
+            entries_ns: self.hooks_ns as u64,
             ..FunctionMeter::default()
         };
         self.functions.get(&function).map_or(hooks, |it| it.meter)
@@ -226,6 +228,10 @@ impl Machine for Simulated {
 
     fn host_switches_ns(&mut self) -> u64 {
         0
+    }
+
+    fn hook_burden(&self) -> f64 {
+        self.hook_burden
     }
 
     fn cold_hit_ns(&self) -> u64 {

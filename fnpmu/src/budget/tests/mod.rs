@@ -145,6 +145,21 @@ fn so_is_a_light_load_where_cold_hits_and_single_steps_are_dear() {
 }
 
 #[test]
+fn a_minor_command_of_a_busy_server_gets_windows_of_its_own() {
+    let runs = runs(
+        &Scenario {
+            costs: Costs::GUEST,
+            ..loads::BUSY_CACHE
+        },
+        2,
+    );
+    assert_within_budget(&runs);
+    for stretch in stretches(&runs).iter().filter(|it| it.truth >= 1500.0) {
+        assert!(stretch.measured >= 100.0, "{stretch:?}");
+    }
+}
+
+#[test]
 fn a_dispatcher_follows_the_sum_of_its_commands_through_each_change_of_mix() {
     assert_good(&loads::LIGHT_CHANGING_MIX, 0.01);
 }
@@ -274,6 +289,26 @@ fn the_hooks_get_windows_and_the_calls_stay_exact() {
     let runs = runs(&loads::SWITCHING, 2);
     assert_within_budget(&runs);
     assert!(runs.iter().all(|run| run.whole(0).is_exact()));
+}
+
+#[test]
+fn a_quiet_target_leaves_the_hook_off_for_the_sake_of_one_that_switches_a_lot() {
+    let hook_burden = Run::of(&loads::SWITCHING, 1).governor.hook_burden();
+    assert!(hook_burden > 10.0, "{hook_burden}");
+    let alone = Run::of(&loads::QUIET, 1);
+    assert_eq!(alone.governor.hook_burden(), 0.0);
+    for run in runs(
+        &Scenario {
+            hook_burden,
+            ..loads::QUIET
+        },
+        2,
+    ) {
+        // It is on for the first seconds, until the loads are known.
+        let share = run.machine.hooks_ns / alone.machine.hooks_ns;
+        assert!(share > 0.05 && share < 0.05 + 1.0 / hook_burden, "{share}");
+        assert!(run.whole(0).is_exact());
+    }
 }
 
 #[test]

@@ -37,6 +37,8 @@ pub struct Scenario {
     pub seconds: u64,
     /// The seconds in which the target's CPU time is not known, as after a process has left it.
     pub without_cpu_time: [u64; 2],
+    /// See [`Machine::hook_burden`].
+    pub hook_burden: f64,
     /// Makes the request that arrives at a time, given in seconds.
     pub request: fn(f64, &mut Rng) -> Request,
 }
@@ -73,7 +75,7 @@ pub struct Run {
     pub reported_ns: f64,
     pub budget_for_exact: Option<f64>,
     pub machine: Simulated,
-    governor: Governor,
+    pub governor: Governor,
     due_ns: u64,
     /// The governor's steps since the last drain.
     steps: u32,
@@ -96,6 +98,7 @@ impl Run {
             steps: 0,
         };
         run.machine.without_cpu_time = scenario.without_cpu_time;
+        run.machine.hook_burden = scenario.hook_burden;
         let own = Some(budget);
         run.governor
             .set_limits(Limits { own, host: None }, &mut run.machine);

@@ -3,7 +3,6 @@
 use anyhow::{Context, Result, bail};
 
 use super::{Collector, all_maps, host_part, measure_costs, open_counters};
-use crate::collect::prices::SwitchTime;
 use crate::collect::targets::Target;
 use crate::collect::{Job, TargetSpec};
 use crate::error::Usage;
@@ -108,19 +107,19 @@ impl Collector {
         self.drain()?;
         // Close the old counters first, since the new ones may need the same hardware.
         std::mem::replace(&mut self.counters, Counters::open(&[], None)?).close()?;
-        self.shared.executor.set_switch_counters(Default::default());
-        let unhooked = SwitchTime::measure()?;
+        // The other targets may keep the hook on, so its own price cannot be measured again.
+        let hook_ns = Some(self.layout.prices.switch.stranger);
         let (events, mut counters) = open_counters(job, &mut self.shared.objects)?;
         let mut scratch = Instance::reading(&counters, self.event_slots, false)?;
         let mut links = Vec::new();
-        self.layout = measure_costs(&mut scratch, &mut counters, &events, unhooked, &mut links)?;
+        self.layout = measure_costs(&mut scratch, &mut counters, &events, hook_ns, &mut links)?;
         // The programs' scheduler hooks are links too, and as slow to close.
         links.push(Link::Multi(Box::new(scratch)));
         self.shared.executor.close(links);
 
-        self.shared
-            .executor
-            .set_switch_counters(counters.of_switches()?);
+        for target in &mut self.targets {
+            target.instance.maps.count_in_hook(counters.of_scheduler)?;
+        }
         self.counters = counters;
         for (event, cpu, counter) in self.counters.descriptors() {
             all_maps(&mut self.targets).install(event, cpu, counter)?;

@@ -18,7 +18,7 @@ use super::event_layout::EventLayout;
 use super::executor::Executor;
 use super::host;
 use super::job::{Job, TargetSpec};
-use super::prices::{self, SwitchTime};
+use super::prices;
 use super::rewrites::Rewrites;
 use super::targets::{Shared, Target};
 use super::watch_budget::WatchBudget;
@@ -63,12 +63,13 @@ fn measure_costs(
     instance: &mut Instance,
     counters: &mut Counters,
     events: &[Event],
-    unhooked: SwitchTime,
+    hook_ns: Option<u64>,
     links: &mut Vec<Link>,
 ) -> Result<EventLayout> {
     let names = events.iter().map(|event| event.name.clone());
     let costs = calibrate(instance, counters, events, links)?;
-    let prices = prices::measure(costs[CPU].unwrap_or_default().per_hit(), unhooked)?;
+    let hit = costs[CPU].unwrap_or_default().per_hit();
+    let prices = prices::measure(hit, &instance.prober, hook_ns)?;
     tracing::debug!("calibrated {prices:?}");
     Ok(EventLayout {
         events: EventIndex::all().zip(names).collect(),
@@ -83,7 +84,6 @@ impl Collector {
         privilege::require()?;
         raise_file_limit();
         let mut objects = Objects::new(job.debug_dirs.clone(), job.download);
-        let unhooked = SwitchTime::measure()?;
         let (events, mut counters) = open_counters(job, &mut objects)?;
         let mut shared = Shared {
             executor: Executor::start()?,
@@ -105,14 +105,12 @@ impl Collector {
             if layout.is_none() {
                 let mut links = Vec::new();
                 let instance = &mut target.instance;
-                let measured =
-                    measure_costs(instance, &mut counters, &events, unhooked, &mut links);
+                let measured = measure_costs(instance, &mut counters, &events, None, &mut links);
                 shared.executor.close(links);
                 layout = Some(measured?);
             }
             targets.push(target);
         }
-        shared.executor.set_switch_counters(counters.of_switches()?);
         let mut collector = Self {
             targets,
             counters,

@@ -34,6 +34,12 @@ const REPORT_PACE: CheckPace = CheckPace {
     pause_per_cost: 200,
     slack_ns: 0,
 };
+/// Each time that fnpmu wakes, a target that runs flat out loses some microseconds.
+const BUDGETED_REPORT_PACE: CheckPace = CheckPace {
+    least_pause_ns: 250_000_000,
+    pause_per_cost: 2000,
+    slack_ns: 0,
+};
 const DAEMON_PACE: CheckPace = CheckPace {
     least_pause_ns: 900_000_000,
     pause_per_cost: 10_000,
@@ -222,6 +228,7 @@ impl Collector {
     fn pace(&self) -> CheckPace {
         match self.job.mode == Mode::Serve {
             true => DAEMON_PACE,
+            false if self.tightest_budget.is_some() => BUDGETED_REPORT_PACE,
             false => REPORT_PACE,
         }
     }

@@ -12,7 +12,6 @@ use crate::budget::{
 };
 use crate::collect::links::{Host, Inodes, Kernel, LinkRequest, Links, Outcome};
 use crate::collect::placement::File;
-use crate::kernel::counter::SwitchCounters;
 use crate::kernel::{
     AttachPoint, Guards, Link, Prices, ProbeScope, Prober, SharedState, Urgency, monotonic_ns,
     thread_cpu_ns,
@@ -96,7 +95,7 @@ pub(super) struct State {
     pub is_budgeted: bool,
     pub prices: Prices,
     pub clocks: ProcessClocks,
-    pub is_unhooked: bool,
+    is_unhooked: bool,
     has_warned: bool,
 }
 
@@ -106,8 +105,8 @@ pub(super) struct Attached<'a> {
     pub attacher: Attacher<'a>,
     pub inodes: &'a mut Inodes,
     pub state: &'a mut State,
-    /// `None` while another target's hook needs them.
-    pub switch_counters: Option<&'a mut SwitchCounters>,
+    /// See [`Machine::hook_burden`].
+    pub hook_burden: f64,
     /// What [`Self::clock_ns`] read when the work that is being charged began.
     pub began_ns: Option<u64>,
 }
@@ -164,11 +163,13 @@ impl Attached<'_> {
             self.state.is_unhooked = true;
             self.shared_state().set_hooked(false);
         }
+        // Attaching the hook can wait for a grace period (`tracepoint_add_func` in
+        // kernel/tracepoint.c), in which a window's probes must not trap yet.
+        let prober = &self.attacher.tools.prober;
+        let hooked = needs_hooks.then(|| prober.hook_switches(true));
         let outcome = self.with_host(act);
         self.update_prices(probing.window);
-        let hooked = self.attacher.tools.prober.hook_switches(needs_hooks);
-        let counters = self.switch_counters.as_mut();
-        let hooked = hooked.and(counters.map_or(Ok(()), |it| it.set_paused(!needs_hooks)));
+        let hooked = hooked.unwrap_or_else(|| prober.hook_switches(false));
         if needs_hooks && hooked.is_ok() && std::mem::take(&mut self.state.is_unhooked) {
             self.shared_state().set_hooked(true);
         }
@@ -216,6 +217,10 @@ impl Machine for Attached<'_> {
         let sharers = self.attacher.tools.prober.hook_sharers();
         state.host_switches_ns += switches * state.prices.switch.stranger / u64::from(sharers);
         state.host_switches_ns
+    }
+
+    fn hook_burden(&self) -> f64 {
+        self.hook_burden
     }
 
     fn cold_hit_ns(&self) -> u64 {

@@ -20,7 +20,6 @@ pub use self::probes::TargetProbes;
 use self::worker::Worker;
 use crate::binary::Inode;
 use crate::budget::BudgetStatus;
-use crate::kernel::counter::SwitchCounters;
 use crate::kernel::{Detach, Guards, Instance, Link, before_fatal_signal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -109,12 +108,6 @@ impl Executor {
         self.mailbox.send(move |worker| worker.add(id, target));
         let mailbox = self.mailbox.clone();
         Ok(TargetHandle { id, mailbox })
-    }
-
-    /// Lets the executor pause `counters` while no target has its switch hook on.
-    pub fn set_switch_counters(&self, counters: SwitchCounters) {
-        self.mailbox
-            .send(|worker| worker.switch_counters = counters);
     }
 
     /// Closes links that belong to no target, such as those of the calibration.

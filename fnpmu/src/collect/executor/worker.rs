@@ -14,7 +14,6 @@ use super::{Mailbox, Message, TargetId, Waker};
 use crate::budget::Governor;
 use crate::collect::links::{Inodes, Links};
 use crate::collect::placement::File;
-use crate::kernel::counter::SwitchCounters;
 use crate::kernel::{Alarm, Guards, Instance, Link, LinkCloser, Urgency, monotonic_ns};
 
 /// The thread runs above ordinary work, so that a busy target cannot starve its budget.
@@ -59,7 +58,6 @@ pub(super) struct Worker {
     targets: BTreeMap<TargetId, Target>,
     pub inodes: Inodes,
     pub closer: LinkCloser,
-    pub switch_counters: SwitchCounters,
     mailbox: Mailbox,
     progress: Waker,
     /// Whether the collector wants to hear of the next link that has closed.
@@ -73,7 +71,6 @@ impl Worker {
             targets: BTreeMap::new(),
             inodes: Inodes::default(),
             closer: LinkCloser::default(),
-            switch_counters: SwitchCounters::default(),
             mailbox,
             progress,
             is_awaited: false,
@@ -123,9 +120,6 @@ impl Worker {
     }
 
     pub fn add(&mut self, id: TargetId, target: Target) {
-        if let Err(error) = self.switch_counters.set_paused(false) {
-            tracing::warn!("{error:#}");
-        }
         self.targets.insert(id, target);
     }
 
@@ -135,8 +129,13 @@ impl Worker {
         id: TargetId,
         work: impl FnOnce(&mut TargetProbes) -> T,
     ) -> Option<T> {
-        let mut others = self.targets.iter().filter(|(other, _)| **other != id);
-        let is_alone = others.all(|(_, target)| target.state.is_unhooked);
+        let others = self
+            .targets
+            .iter()
+            .filter(|(other, it)| **other != id && !it.is_retired);
+        let burdens = others.clone().map(|(_, it)| it.governor.hook_burden());
+        // All the others could have the hook on at different times.
+        let hook_burden = burdens.fold(0.0, f64::max) * others.count() as f64;
         let target = self.targets.get_mut(&id)?;
         let mailbox = &self.mailbox;
         let closer = &mut self.closer;
@@ -162,7 +161,7 @@ impl Worker {
                 attacher,
                 inodes: &mut self.inodes,
                 state: &mut target.state,
-                switch_counters: is_alone.then_some(&mut self.switch_counters),
+                hook_burden,
                 began_ns: None,
             },
         };

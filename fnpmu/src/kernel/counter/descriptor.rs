@@ -64,11 +64,6 @@ impl Counter {
         .map(Self)
     }
 
-    /// Returns a second descriptor of the same counter.
-    pub(super) fn duplicate(&self) -> std::io::Result<Self> {
-        self.0.try_clone().map(Self)
-    }
-
     /// Enabling also retries an evicted event (`_perf_event_enable` in kernel/events/core.c).
     #[expect(unsafe_code, reason = "perf's ioctls have no safe wrapper")]
     pub fn set_enabled(&self, enabled: bool) -> Result<()> {

@@ -7,8 +7,8 @@ mod packing;
 mod per_cpu;
 mod rotation;
 pub mod sampler;
+mod scheduler;
 mod self_test;
-mod switches;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -25,7 +25,7 @@ use self::diagnosis::{Fault, never_counts};
 pub use self::per_cpu::online_cpus;
 use self::per_cpu::{PerCpuCounters, covers};
 use self::rotation::{EventSwitch, Rotation};
-pub use self::switches::SwitchCounters;
+pub use self::scheduler::SchedulerEvents;
 pub use self::watch::WatchTarget;
 use crate::event::{Event, Machine, Source, format_cpus};
 use crate::model::{EventState, EventStatus};
@@ -51,6 +51,7 @@ pub struct Counters {
     /// The events that will never count, and why.
     faults: BTreeMap<EventIndex, Fault>,
     per_cpu: PerCpuCounters,
+    pub of_scheduler: SchedulerEvents,
     /// The events that compete for no hardware counter, and so stay enabled.
     unmultiplexed: EventMask,
     /// The watchpoints that the budget has disabled for now.
@@ -85,9 +86,9 @@ impl Counters {
         limit::reserve(cpus.len(), events.len())?;
         let mut events = events.to_vec();
         let mut per_cpu = PerCpuCounters::new(cpus);
-        let mut faults = BTreeMap::new();
+        let (mut faults, mut of_scheduler) = (BTreeMap::new(), SchedulerEvents::default());
         for (index, event) in EventIndex::all().zip(&mut events) {
-            if let Err(fault) = open_event(&mut per_cpu, index, event, watch) {
+            if let Err(fault) = open_event(&mut per_cpu, &mut of_scheduler, index, event, watch) {
                 faults.insert(index, fault);
             }
         }
@@ -116,6 +117,7 @@ impl Counters {
             events,
             faults,
             per_cpu,
+            of_scheduler,
             unmultiplexed,
             paused: 0,
             ever_paused: 0,
@@ -264,6 +266,7 @@ pub fn prepared(event: &Event, watch: Option<&WatchTarget>) -> Result<Event> {
 
 fn open_event(
     per_cpu: &mut PerCpuCounters,
+    of_scheduler: &mut SchedulerEvents,
     index: EventIndex,
     event: &mut Event,
     watch: Option<&WatchTarget>,
@@ -272,6 +275,7 @@ fn open_event(
         return Err(fault);
     }
     *event = prepared(event, watch).map_err(|error| Fault::unsupported(format!("{error:#}")))?;
+    of_scheduler.take_over(index, event);
     per_cpu
         .open_event(index, event)
         .map_err(|errno| PerfAccess::observe().explain(event, errno))
