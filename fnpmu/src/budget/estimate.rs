@@ -218,7 +218,8 @@ impl Estimate {
         let (period, calls) = (now.since(&unsettled.start), window.calls(function));
         let predicted = self.predict(&period).calls;
         (unsettled.seen, unsettled.windows) = (unsettled.seen + calls, unsettled.windows + 1);
-        if self.own(function, samples).len() > SETTLED_WINDOWS {
+        let is_ignored = matches!(self.outlook, Outlook::Predicted(fit) if fit.ignores(window));
+        if !is_ignored && self.own(function, samples).len() > SETTLED_WINDOWS {
             self.look_for_new_mix(window, calls);
         }
         let samples = &self.own(function, samples);
@@ -231,7 +232,12 @@ impl Estimate {
             let scale = whole / (fit.density * window.watched_ns) / unsettled.windows as f64;
             let (miss, noise) = (calls - fit.ratio * seen, fit.noise * fit.ratio * seen);
             let news = miss * (1.0 - noise / miss.powi(2)).max(0.0);
-            let all = fit.ratio * whole + news * scale;
+            let all = fit.ratio * whole
+                + if fit.ignores(window) {
+                    0.0
+                } else {
+                    news * scale
+                };
             let unseen = self.possible(all, MOST_PER_CPU, &period) - unsettled.seen;
             Guess::estimate(unseen.max(0.0), &fit, period.wall_ns())
         } else if matches!(self.outlook, Outlook::AtLeast(_))

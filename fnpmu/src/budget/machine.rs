@@ -19,6 +19,10 @@ pub trait Machine {
     fn hook_burden(&self) -> f64;
     /// What a hit costs more when the CPU has had none for a while.
     fn cold_hit_ns(&self) -> u64;
+    /// What a hit costs if its instruction has to be single-stepped.
+    fn stepped_hit_ns(&self) -> u64;
+    /// How many processes the target has.
+    fn processes(&self) -> usize;
     /// About how much CPU time it takes to detach all the probes that the target began with.
     fn detach_ns(&self) -> f64;
     /// The processes that have links of their own.

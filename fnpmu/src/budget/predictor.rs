@@ -13,6 +13,8 @@ const FADING: f64 = 0.8;
 const MOSTLY_PROBES: f64 = 0.5;
 /// A target that is this many times as busy in windows as between them is taken up with probes.
 const SWOLLEN: f64 = 3.0;
+/// Probes that measure in more than this share of a window's time change how the target runs.
+const DISTURBING: f64 = 0.1;
 /// The standard error of the price of a hit, as a share.
 const PRICE_ERROR: f64 = 0.25;
 /// The standard error of the share of the probes' time that a target does not catch up on.
@@ -83,6 +85,8 @@ pub struct Sample {
     pub number: u64,
     /// Whether it is no window, but the lasting excess after which some functions were sampled.
     pub is_excess: bool,
+    /// Whether only entry probes were on.
+    pub is_counting: bool,
     /// The calls of the counted and sampled functions that it speaks of.
     pub calls: HashMap<FunctionId, u64>,
     /// The predictors in the window, and in those processes that were probed in it.
@@ -100,6 +104,10 @@ pub struct Sample {
 }
 
 impl Sample {
+    fn is_disturbed(&self) -> bool {
+        !self.is_counting && self.taken > DISTURBING
+    }
+
     pub fn calls(&self, function: FunctionId) -> f64 {
         self.calls.get(&function).copied().unwrap_or(0) as f64
     }
@@ -123,23 +131,43 @@ pub struct Fit {
     pub bias: f64,
     /// The standard error of `ratio`, as a share.
     error: f64,
+    /// Whether it leaves out the windows that probes have disturbed.
+    is_of_calm: bool,
+}
+
+impl Fit {
+    pub fn ignores(&self, sample: &Sample) -> bool {
+        self.is_of_calm && sample.is_disturbed()
+    }
 }
 
 /// Returns the best fit for `function` over `samples`, oldest first, if any is good enough.
 pub fn best_fit(function: FunctionId, samples: &[&Sample], whole: &Exposure) -> Option<Fit> {
-    let newest_first = samples.iter().rev().enumerate();
-    let recent = newest_first.filter(|(age, it)| !it.is_excess || *age <= EXCESS_WINDOWS);
-    let seen = Vec::from_iter(recent.map(|(_, it)| (*it, it.calls(function))));
+    let newest_first = samples.iter().rev().map(|it| (*it, it.calls(function)));
+    let seen = without_old_excess(newest_first.clone());
     seen.iter().find(|(_, calls)| *calls > 0.0)?;
-    let fits = whole.0.keys().filter_map(|it| fit(*it, &seen));
-    let mut fits = Vec::from_iter(fits);
+    let mut fits = Vec::from_iter(whole.0.keys().filter_map(|it| fit(*it, &seen)));
     fits.sort_by(|a, b| a.error.total_cmp(&b.error));
     let neighbours = fits.iter().filter_map(|it| it.predictor.neighbour());
-    let best = match (*fits.first()?, best_sum(neighbours.collect(), &seen)) {
-        (single, Some(sum)) if sum.error < single.error => sum,
-        (single, _) => single,
-    };
-    (best.error <= WORST_ERROR).then_some(best)
+    fits.extend(best_sum(neighbours.collect(), &seen));
+    // Probes change a target's use of time, and leave its mix alone.
+    if samples.iter().any(|it| it.is_disturbed()) {
+        let calm = without_old_excess(newest_first.filter(|(it, _)| !it.is_disturbed()));
+        let times = whole.0.keys().filter(|it| it.neighbour().is_none());
+        let of_calm = times.filter_map(|it| fit(*it, &calm));
+        fits.extend(of_calm.map(|fit| Fit {
+            is_of_calm: true,
+            ..fit
+        }));
+    }
+    let best = fits.into_iter().min_by(|a, b| a.error.total_cmp(&b.error));
+    best.filter(|it| it.error <= WORST_ERROR)
+}
+
+fn without_old_excess<'a>(seen: impl Iterator<Item = (&'a Sample, f64)>) -> Vec<(&'a Sample, f64)> {
+    let recent = seen.enumerate();
+    let recent = recent.filter(|(age, (it, _))| !it.is_excess || *age <= EXCESS_WINDOWS);
+    recent.map(|(_, seen)| seen).collect()
 }
 
 /// Begins with the first of `neighbours`, and adds each further one that improves the fit.
@@ -212,6 +240,7 @@ fn fit(predictor: Predictor, seen: &[(&Sample, f64)]) -> Option<Fit> {
         noise: typical * chance.min(misses / squares),
         scatter: found.sqrt() / calls,
         bias,
+        is_of_calm: false,
         error: (misses / calls.powi(2) + bias.powi(2)).sqrt(),
     })
 }

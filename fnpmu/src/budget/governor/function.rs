@@ -127,6 +127,12 @@ impl Function {
         }
     }
 
+    /// Puts a new function at the counted level, from which it can be raised at once.
+    pub fn begin_counted(&mut self, exit_ns: u64, now_ns: u64, watched_ns: u64) {
+        self.move_to(Level::Counted, self.demand(), now_ns, watched_ns);
+        (self.rest, self.others_per_call_ns) = (Rest::default(), exit_ns as f64);
+    }
+
     pub fn is_windowed(&self) -> bool {
         self.level != Level::Full
     }

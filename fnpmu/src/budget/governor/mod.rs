@@ -31,6 +31,10 @@ const SLOW_DETACH_NS: f64 = 50e6;
 /// target then pays about a third of that, since the hook only finds that it has nothing to do.
 const BEARABLE_HOOK: f64 = 0.4;
 
+/// With more processes than this, a function begins at the counted level. Taking its probes off takes
+/// so long that a hot one would use up the budget meanwhile.
+const MANY_PROCESSES: usize = 64;
+
 pub struct Governor {
     accounts: Accounts,
     functions: BTreeMap<FunctionId, Function>,
@@ -88,8 +92,16 @@ impl Governor {
             return;
         }
         let now_ns = machine.now_ns();
-        machine.set_level(id, Level::Full);
-        let function = Function::new(kind, has_own_exits, machine.meter(id), now_ns);
+        let mut function = Function::new(kind, has_own_exits, machine.meter(id), now_ns);
+        let is_dear = self.accounts.budget().is_some() && machine.processes() > MANY_PROCESSES;
+        if is_dear && kind == Kind::Countable {
+            function.begin_counted(machine.stepped_hit_ns(), now_ns, self.windows.watched_ns());
+            if self.windowed == 0 && self.windows.open().is_none() {
+                machine.admit(None);
+            }
+            self.windowed += 1;
+        }
+        machine.set_level(id, function.level);
         self.functions.insert(id, function);
         self.review.expect_load(now_ns);
         if self.windowed > 0 && matches!(kind, Kind::Encloses | Kind::Inside) {

@@ -6,6 +6,7 @@ use fnpmu_common::FunctionId;
 use itertools::Itertools;
 
 use super::Governor;
+use super::schedule::Purpose;
 use crate::budget::predictor::{Exposure, NEIGHBOURS, Predictor, Sample};
 use crate::budget::{FunctionMeter, Machine};
 use crate::model::Level;
@@ -156,6 +157,7 @@ impl Governor {
         let open_ns = (end_ns - start.now_ns).max(1) as f64;
         let mut sample = Sample {
             number: self.sampling.next,
+            is_counting: self.schedule.purpose == Purpose::Counting,
             watched_ns: share * open_ns,
             cost_ns: (machine.spent().metered_ns - start.metered_ns) as f64,
             gap: start.exposure.since(&self.sampling.last_end),
@@ -248,8 +250,13 @@ impl Governor {
         let now = self.exposure(false, machine);
         if let Some(excess) = excess {
             self.keep_sample(excess, (machine.now_ns(), &now), 1.0, machine);
-            let sample = self.sampling.samples.last_mut().into_iter();
-            sample.for_each(|it| (it.is_excess, it.gap) = (true, Exposure::default()));
+            if let Some(sample) = self.sampling.samples.last_mut() {
+                let had_exits = |(id, then): (&FunctionId, &FunctionMeter)| {
+                    sample.calls.contains_key(id) && machine.meter(*id).begun > then.begun
+                };
+                sample.is_counting = !excess.meters.iter().any(had_exits);
+                (sample.is_excess, sample.gap) = (true, Exposure::default());
+            }
         }
         for (id, function) in &mut self.functions {
             if let Some(estimate) = &mut function.estimate {

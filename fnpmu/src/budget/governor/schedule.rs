@@ -2,10 +2,10 @@
 
 use fastrand::Rng;
 
-use super::Governor;
 use super::function::Function;
+use super::{Governor, MANY_PROCESSES};
 use crate::budget::load::Load;
-use crate::budget::{Kind, Machine, PidClass, SECOND_NS};
+use crate::budget::{Kind, Machine, PidClass, SECOND_NS, Spent};
 use crate::model::Level;
 
 /// The least time from one window to the next, on average. Each attach and detach holds up every
@@ -17,10 +17,10 @@ const WORTH: f64 = 3.0;
 /// The most of ten seconds' budget that a window's hits are planned to cost.
 const MOST_HITS: f64 = 0.2;
 /// A window ends early when its hits have cost this many times what was planned.
-pub const OVERRUN: f64 = 1.5;
-/// A function is starved if windows for all would measure fewer of its calls than this in a second.
-/// Others are held back for one that is called at least `WORTH_FEEDING` times a second.
-const STARVED: f64 = 10.0;
+const OVERRUN: f64 = 1.5;
+/// A function is starved if windows for all would measure fewer of its calls than this in a second,
+/// and it has at least `WORTH_FEEDING`.
+const STARVED: f64 = 13.0;
 const WORTH_FEEDING: f64 = 70.0;
 /// Beyond this many processes with links of their own, a few at a time stand for the rest.
 const MOST_PROCESSES: usize = 16;
@@ -46,6 +46,8 @@ pub struct Plan {
     pub length_ns: f64,
     /// What its hits should cost.
     pub hits_ns: f64,
+    /// By what factor they may cost more.
+    pub overrun: f64,
 }
 
 /// What fnpmu has spent on the latest window.
@@ -54,7 +56,8 @@ struct Work {
     /// All its work before that window.
     before_ns: u64,
     attach_ns: f64,
-    slow_detach_ns: f64,
+    /// What the target has paid for hits while probes were coming and going.
+    ramps_ns: f64,
 }
 
 pub struct Schedule {
@@ -93,19 +96,20 @@ impl Schedule {
         self.latest.map_or(0.0, |it| it.attach_ns) * f64::from(self.class.divisor)
     }
 
-    /// Notes that attaching a window has taken fnpmu's work from `before_ns` to `after_ns`.
-    pub fn note_attached(&mut self, before_ns: u64, after_ns: u64) {
+    /// Notes what had been spent before a window was attached, and after.
+    pub fn note_attached(&mut self, before: Spent, after: Spent) {
         self.latest = Some(Work {
-            before_ns,
-            attach_ns: (after_ns - before_ns) as f64,
-            slow_detach_ns: 0.0,
+            before_ns: before.attach_ns,
+            attach_ns: (after.attach_ns - before.attach_ns) as f64,
+            // Detaching takes about as long.
+            ramps_ns: 2.0 * (after.metered_ns - before.metered_ns) as f64,
         });
     }
 
     pub fn note_detached(&mut self, plan: &Plan, slow_detach_ns: f64, now_ns: u64) {
         if let Some(latest) = &mut self.latest {
-            latest.slow_detach_ns = slow_detach_ns;
-            let first_guess_ns = 2.0 * latest.attach_ns + slow_detach_ns;
+            latest.ramps_ns += slow_detach_ns;
+            let first_guess_ns = 2.0 * latest.attach_ns + latest.ramps_ns;
             self.fixed_ns[self.purpose as usize].get_or_insert(first_guess_ns);
         }
         if self.purpose == Purpose::Measuring {
@@ -129,14 +133,15 @@ impl Schedule {
         };
         // Other work, such as for new processes, may have come in between.
         let work_ns = ((worked_ns - latest.before_ns) as f64).min(6.0 * latest.attach_ns);
-        let cost_ns = work_ns + latest.slow_detach_ns;
+        let cost_ns = work_ns + latest.ramps_ns;
         *fixed_ns = Some(fixed_ns.map_or(cost_ns, |it| 0.7 * it + 0.3 * cost_ns));
     }
 
     fn starves(&self, function: &Function) -> bool {
         let coverage = self.coverage.map_or(1.0, |it| it.cpus());
+        let per_second = function.calls.cpus() * SECOND_NS as f64;
         matches!(function.kind, Kind::Countable | Kind::Uncountable)
-            && coverage * function.calls.cpus() * (SECOND_NS as f64) < STARVED
+            && (WORTH_FEEDING..STARVED / coverage).contains(&per_second)
     }
 
     /// Chooses the processes of the next window, and returns their share. The classes take turns.
@@ -211,6 +216,7 @@ impl Governor {
             share,
             length_ns: length_ns.clamp(LENGTH_NS[0], LENGTH_NS[1]),
             hits_ns,
+            overrun: ((room_ns - fixed_ns) / hits_ns).clamp(1.0, OVERRUN),
         })
     }
 
@@ -221,9 +227,7 @@ impl Governor {
                 && it.estimate.as_ref().is_some_and(|it| it.needs_more_calls())
         };
         let wants_feeding = |it: &Function| {
-            (it.is_windowed() || !self.hooks.is_steady)
-                && it.calls.cpus() * SECOND_NS as f64 >= WORTH_FEEDING
-                && self.schedule.starves(it)
+            (it.is_windowed() || !self.hooks.is_steady) && self.schedule.starves(it)
         };
         let functions = || self.functions.values();
         match self.schedule.purpose {
@@ -236,15 +240,16 @@ impl Governor {
         }
     }
 
-    /// What attaching and detaching the next window should cost. The first is guessed to have half
-    /// of the target's probes, in the processes of one class.
+    /// What attaching and detaching the next window should cost. The first is guessed from the
+    /// probes that the target began with, which may have been only its entries.
     fn fixed_cost_ns(&self, purpose: Purpose, pids: &[u32], machine: &dyn Machine) -> f64 {
         let known = self.schedule.fixed_ns;
         let like_ns = known[Purpose::Measuring as usize].map(|it| it / 2.0);
         known[purpose as usize].or(like_ns).unwrap_or_else(|| {
             let classes = pids.len().div_ceil(MOST_PROCESSES).max(1);
             let share = self.windowed as f64 / self.functions.len().max(1) as f64;
-            machine.detach_ns() * share / 2.0 / classes as f64
+            let begun_counted = machine.processes() > MANY_PROCESSES;
+            machine.detach_ns() * share * if begun_counted { 3.0 } else { 0.5 } / classes as f64
         })
     }
 

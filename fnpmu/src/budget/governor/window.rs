@@ -8,14 +8,15 @@ use fnpmu_common::FunctionId;
 use super::Governor;
 use super::function::Function;
 use super::sampling::Edge;
-use super::schedule::{OVERRUN, Plan, Purpose};
+use super::schedule::{Plan, Purpose};
 use crate::budget::{Kind, Machine, PidClass};
 use crate::model::Level;
 
 /// A window begins at least this long after attaching, when the target has caught up.
 const WARM_UP_NS: f64 = 0.1e6;
-/// That takes this many times as long as attaching has.
+/// That takes this many times as long as attaching has, and gets at most this part of the window.
 const CATCHING_UP: f64 = 4.0;
+const MOST_WARM_UP: f64 = 0.25;
 /// Calls may stay open this long after their window has ended, if that costs little.
 const LINGER_NS: u64 = 2_000_000_000;
 
@@ -124,7 +125,7 @@ impl Governor {
             machine.discard_open_calls(FunctionId::NONE);
             lead_ns = lead_ns.max(plan.length_ns.min(2.0 * self.windows.linger_ns));
         }
-        let worked_ns = machine.spent().attach_ns;
+        let before = machine.spent();
         self.windows.attached = Some(Attached {
             phase: Phase::WarmingUp { until_ns: 0 },
             plan,
@@ -133,14 +134,14 @@ impl Governor {
         });
         let rearranged = self.with_probing(|probing| machine.toggle_window(probing));
         let (spent, now_ns) = (machine.spent(), machine.now_ns());
-        self.schedule.note_attached(worked_ns, spent.attach_ns);
+        self.schedule.note_attached(before, spent);
         if !rearranged.refused.is_empty() {
             self.close_window(machine);
             return self.schedule.earliest_ns;
         }
         // Requests have queued up while attaching took a CPU, or held the target's memory map.
-        let backlog_ns = CATCHING_UP * (spent.attach_ns - worked_ns) as f64;
-        let until_ns = now_ns + lead_ns.max(backlog_ns.min(plan.length_ns / 3.0)) as u64;
+        let backlog_ns = CATCHING_UP * (spent.attach_ns - before.attach_ns) as f64;
+        let until_ns = now_ns + lead_ns.max(backlog_ns.min(MOST_WARM_UP * plan.length_ns)) as u64;
         if let Some(window) = &mut self.windows.attached {
             (window.phase, window.attached_ns) = (Phase::WarmingUp { until_ns }, now_ns);
             window.alarm_ns = spent.metered_ns + plan.hits_ns as u64;
@@ -155,9 +156,12 @@ impl Governor {
         let Some(window) = &mut self.windows.attached else {
             return start.now_ns;
         };
-        let until_ns = start.now_ns + window.plan.length_ns as u64;
-        let planned_ns = window.plan.hits_ns + self.review.steady_load * window.plan.length_ns;
-        window.alarm_ns = start.metered_ns + (OVERRUN * planned_ns) as u64;
+        // The hits of the warm-up have been paid for too.
+        let (plan, warm_up_ns) = (window.plan, (start.now_ns - window.attached_ns) as f64);
+        let left = (1.0 - warm_up_ns / plan.length_ns).max(1.0 - MOST_WARM_UP);
+        let until_ns = start.now_ns + (left * plan.length_ns) as u64;
+        let planned_ns = left * (plan.hits_ns + self.review.steady_load * plan.length_ns);
+        window.alarm_ns = start.metered_ns + (plan.overrun * planned_ns) as u64;
         machine.set_alarm(window.alarm_ns);
         window.phase = Phase::Open { until_ns, start };
         until_ns

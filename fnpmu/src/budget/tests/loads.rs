@@ -40,6 +40,7 @@ const ONE_FUNCTION: Scenario = Scenario {
     seconds: 47,
     without_cpu_time: [0, 0],
     hook_burden: 0.0,
+    shares_links: false,
     request: |_, _| arriving(vec![calls(0, 10, 10e3)], 1e6),
 };
 
@@ -192,7 +193,23 @@ pub const QUIET: Scenario = Scenario {
     ..ONE_FUNCTION
 };
 
-/// 300 workers that share 2,000 requests a second.
+/// 300 workers of one program, whose nine functions are all too busy to be counted.
+pub const CROWD: Scenario = Scenario {
+    functions: 9,
+    processes: 300,
+    shares_links: true,
+    request: |_, random| {
+        let all = (0..9).map(|function| calls(function, 1, 5e3));
+        arriving(all.collect(), poisson_gap_ns(3000.0, random))
+    },
+    costs: Costs {
+        attach: 400e3,
+        ..Costs::X86
+    },
+    ..ONE_FUNCTION
+};
+
+/// 300 workers with a link each, that share 2,000 requests a second.
 pub const WORKERS: Scenario = Scenario {
     processes: 300,
     request: |_, random| arriving(vec![calls(0, 2, 50e3)], poisson_gap_ns(2000.0, random)),

@@ -71,7 +71,9 @@ pub struct Function {
 pub struct Simulated {
     pub now_ns: u64,
     pub costs: Costs,
+    /// The processes that have links, each of which may stand for many.
     pub pids: Vec<u32>,
+    processes: usize,
     pub functions: BTreeMap<FunctionId, Function>,
     pub alarm_ns: u64,
     pub cpu_ns: f64,
@@ -98,6 +100,7 @@ impl Simulated {
             now_ns: 0,
             costs,
             pids: (1000..1000 + processes).collect(),
+            processes: processes as usize,
             functions: ids.map(|id| (id, Function::default())).collect(),
             alarm_ns: 0,
             cpu_ns: 0.0,
@@ -238,8 +241,17 @@ impl Machine for Simulated {
         self.costs.cold as u64
     }
 
+    fn stepped_hit_ns(&self) -> u64 {
+        self.costs.exit as u64
+    }
+
+    fn processes(&self) -> usize {
+        self.processes
+    }
+
     fn detach_ns(&self) -> f64 {
-        4.0 * self.costs.attach * (self.functions.len() * self.pids.len()) as f64
+        let probes = if self.processes > 64 { 1.0 } else { 4.0 };
+        probes * self.costs.attach * (self.functions.len() * self.pids.len()) as f64
     }
 
     fn linked_processes(&self) -> Vec<u32> {
@@ -255,7 +267,12 @@ impl Machine for Simulated {
     }
 
     fn set_level(&mut self, function: FunctionId, level: Level) {
-        self.functions.get_mut(&function).unwrap().told = level;
+        let function = self.functions.get_mut(&function).unwrap();
+        function.told = level;
+        // The first probes are attached for nothing, as those of a real target are.
+        if self.now_ns == 0 {
+            function.attached = level;
+        }
     }
 
     fn admit(&mut self, processes: Option<PidClass>) {

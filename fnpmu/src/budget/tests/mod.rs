@@ -218,6 +218,15 @@ fn a_few_of_300_workers_stand_for_the_rest() {
 }
 
 #[test]
+fn a_crowd_of_300_workers_is_estimated_from_its_first_second() {
+    let runs = runs(&loads::CROWD, 4);
+    assert_within_budget(&runs);
+    assert_errors_are_honest(&runs);
+    // Moving its probes is so dear that only two windows fit into ten seconds.
+    assert_accurate(&runs, 0.08);
+}
+
+#[test]
 fn a_burst_that_the_budget_can_pay_for_is_exact() {
     let runs = runs(
         &Scenario {

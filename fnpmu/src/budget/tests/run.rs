@@ -33,6 +33,8 @@ pub struct Request {
 pub struct Scenario {
     pub functions: usize,
     pub processes: u32,
+    /// Whether one link serves them all.
+    pub shares_links: bool,
     pub costs: Costs,
     pub seconds: u64,
     /// The seconds in which the target's CPU time is not known, as after a process has left it.
@@ -98,6 +100,9 @@ impl Run {
             steps: 0,
         };
         run.machine.without_cpu_time = scenario.without_cpu_time;
+        if scenario.shares_links {
+            run.machine.pids.truncate(1);
+        }
         run.machine.hook_burden = scenario.hook_burden;
         let own = Some(budget);
         run.governor

@@ -227,6 +227,14 @@ impl Machine for Attached<'_> {
         self.state.prices.cold
     }
 
+    fn stepped_hit_ns(&self) -> u64 {
+        self.state.prices.hit.stepped
+    }
+
+    fn processes(&self) -> usize {
+        self.state.clocks.count()
+    }
+
     fn detach_ns(&self) -> f64 {
         self.state.starting_ns as f64
     }

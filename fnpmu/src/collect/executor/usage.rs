@@ -26,6 +26,10 @@ impl ProcessClocks {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.read_ns.len()
+    }
+
     pub fn read(&mut self) -> Usage {
         for (pid, read_ns) in &mut self.read_ns {
             let now_ns = process_cpu_ns(*pid);

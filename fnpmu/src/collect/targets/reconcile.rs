@@ -190,6 +190,7 @@ impl Target {
         if self.follows_cgroup() && now_ns >= self.next_look_ns {
             self.look_for_processes(Some(self.looked_ns));
         }
+        self.tell_budget_of_processes();
         self.probe_named_files(shared)?;
         self.regather_crowds();
         let (mut inspections, mut unverified) = (Vec::new(), Vec::new());
@@ -236,7 +237,7 @@ impl Target {
     }
 
     fn tell_budget_of_processes(&mut self) {
-        let pids = || self.world.handles().map(|(pid, _)| pid);
+        let pids = || self.members.pids();
         let has_lost_any = std::mem::take(&mut self.has_lost_process);
         if has_lost_any || !pids().eq(self.budgeted_pids.iter().copied()) {
             self.budgeted_pids = pids().collect();
