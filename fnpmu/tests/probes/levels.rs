@@ -1,10 +1,16 @@
 //! What the default budget makes of hard loads: each count is exact, or says what it is.
 
 use std::process::Command;
+use std::thread;
+use std::time::Duration;
 
-use crate::rig::{Process, Report, Row, compile, fnpmu, scale};
+use crate::config_rig::Daemon;
+use crate::memcached::prometheus;
+use crate::rig::{
+    Process, Report, Row, Scratch, assert_near, compile, fnpmu, free_port, get, scale, wait_until,
+};
 
-const OFF: &str = "--max-overhead=off";
+pub const OFF: &str = "--max-overhead=off";
 
 fn measure(target: Process, flags: &[&str], adjust: impl FnOnce(&mut Command)) -> Report {
     let mut stat = fnpmu(&["stat", "--json", "-e", "page-faults", "-p"]);
@@ -15,12 +21,12 @@ fn measure(target: Process, flags: &[&str], adjust: impl FnOnce(&mut Command)) -
     Report::parse(&stat.finish().success().stdout)
 }
 
-fn scene(name: &str, count: u64) -> Process {
+pub fn scene(name: &str, count: u64) -> Process {
     let program = compile("budget/scenes.c", &[]);
     Process::ready(&program, &[name, &count.to_string()])
 }
 
-fn report_of(name: &str, count: u64, flags: &[&str]) -> Report {
+pub fn report_of(name: &str, count: u64, flags: &[&str]) -> Report {
     measure(scene(name, count), flags, |_| {})
 }
 
@@ -43,7 +49,7 @@ pub fn assert_honest(row: Row, truth: u64) {
 }
 
 /// What the target is said to have paid.
-fn paid_ns(report: &Report) -> u64 {
+pub fn paid_ns(report: &Report) -> u64 {
     let number = |field: &str| report.json[field].as_u64();
     number("overhead_ns").unwrap() - number("attach_ns").unwrap_or(0)
 }
@@ -201,4 +207,48 @@ fn one_burst_in_a_hundred_workers_is_not_taken_for_a_load() {
         assert_honest(row, 20_000);
         assert!(row.number("estimated_calls") <= 22_000, "{row}");
     }
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_forking_servers_counters_follow_its_requests_and_stop_with_them() {
+    let (scratch, mut server) = (Scratch::new(), scene("requests", 1500));
+    let config = format!(
+        "targets: {{name: a, pid: {}, functions: 'rare_1?'}}",
+        server.pid()
+    );
+    let daemon = Daemon::start(&scratch, &config, "250ms");
+    server.go();
+    server.stdout_line("served");
+    let calls = || daemon.fresh().all("calls_total", "");
+    let last = wait_until("the counters to stop", || {
+        Some(calls()).filter(|it| *it == calls())
+    });
+    assert_eq!(last.len(), 10);
+    for calls in last {
+        assert_near(calls, 1500.0, 0.05, "the calls of each function");
+    }
+}
+
+#[test]
+#[ignore = "needs root and prometheus: run cargo xtask test"]
+fn a_handler_of_prometheus_that_runs_ten_times_a_second_is_exact() {
+    let (scratch, port) = (Scratch::new(), free_port());
+    let server = prometheus(&scratch, port, port);
+    wait_until("Prometheus to be ready", || get(port, "/-/ready", &[]));
+    let mut stat = fnpmu(&["stat", "--json", "-f", "*v1.(*API).queryRange", "-p"]);
+    let mut stat = Process::spawn(stat.arg(server.pid().to_string()));
+    stat.stderr_line("measuring");
+    let query = [
+        ("query", "up"),
+        ("start", "0"),
+        ("end", "1000"),
+        ("step", "1"),
+    ];
+    for _ in 0..30 {
+        get(port, "/api/v1/query_range", &query).unwrap();
+        thread::sleep(Duration::from_millis(100));
+    }
+    let report = Report::parse(&stat.interrupt().success().stdout);
+    assert_exact(report.functions()[0], 30);
 }

@@ -40,6 +40,7 @@ mod memcached;
 mod names;
 mod names_files;
 mod packaging;
+mod paying;
 mod pmu;
 mod recording;
 mod regions;

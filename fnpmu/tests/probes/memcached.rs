@@ -84,7 +84,7 @@ impl Client {
     }
 }
 
-fn prometheus(scratch: &Scratch, port: u16, scraped: u16) -> Process {
+pub fn prometheus(scratch: &Scratch, port: u16, scraped: u16) -> Process {
     let config = format!(
         "global: {{scrape_interval: 1s}}\n\
          scrape_configs: [{{job_name: fnpmu, static_configs: [{{targets: ['127.0.0.1:{scraped}']}}]}}]"

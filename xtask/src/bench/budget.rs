@@ -1,9 +1,6 @@
 //! Whether the default budget holds, and how good its estimates are.
 
-use std::net::{TcpListener, TcpStream};
-use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -23,16 +20,24 @@ fn stat(programs: &Programs, pid: &str, pattern: &str) -> Result<Child> {
 pub fn loss(programs: &Programs) -> Result<()> {
     println!("A hot function at a 1% budget, against its unprobed twin in the same thread");
     let mut target = Child::workload(&programs.calls, &[])?;
+    let turn = |target: &mut Child, function| {
+        target.ask(&format!("loss 10 budget_{function} none_{function}"))
+    };
+    // Where each twin lies in memory makes one a little slower than the other.
+    let [push, endbr] = [
+        turn(&mut target, "push")?[0],
+        turn(&mut target, "endbr")?[0],
+    ];
     let _fnpmu = stat(programs, &target.pid(), "budget_*")?;
-    for (what, function) in [
-        ("first 10 s", "push"),
-        ("next 10 s", "push"),
-        ("a quiet function turning hot", "endbr"),
+    for (what, function, unprobed) in [
+        ("first 10 s", "push", push),
+        ("next 10 s", "push", push),
+        ("a quiet function turning hot", "endbr", endbr),
     ] {
-        let answer = target.ask(&format!("loss 10 budget_{function} none_{function}"))?;
+        let answer = turn(&mut target, function)?;
         verdict(
             &format!("{what}, {:.1} million calls a second", answer[1] / 1e6),
-            answer[0] * 100.0,
+            (answer[0] - unprobed) * 100.0,
             "%",
             1.5,
         );
@@ -44,61 +49,6 @@ pub fn loss(programs: &Programs) -> Result<()> {
         lost * 100.0,
         1.0 / (1.0 - lost)
     );
-    Ok(())
-}
-
-pub fn memcached(programs: &Programs, server: &Path, runs: usize, seconds: u32) -> Result<()> {
-    let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-    let options = [
-        "-u",
-        "nobody",
-        "-t",
-        "4",
-        "-l",
-        "127.0.0.1",
-        "-U",
-        "0",
-        "-p",
-        &port.to_string(),
-    ];
-    let memcached = Child::spawn(Command::new(server).args(options))?;
-    let listening = (0..100).any(|_| {
-        std::thread::sleep(Duration::from_millis(100));
-        TcpStream::connect(("127.0.0.1", port)).is_ok()
-    });
-    anyhow::ensure!(listening, "memcached did not start");
-    let mut client = Child::workload(&programs.calls, &[])?;
-    let load = format!("client {port} {seconds}");
-    client.ask(&format!("client {port} 1"))?;
-    let mut pairs = Vec::new();
-    for _ in 0..runs {
-        let without = client.ask(&load)?;
-        let fnpmu = stat(programs, &memcached.pid(), "memcached:*")?;
-        pairs.push((without, client.ask(&load)?));
-        fnpmu.interrupt()?;
-    }
-    println!(
-        "memcached with every function selected, at a 1% budget: medians of {runs} pairs of {seconds} s"
-    );
-    for (index, what) in ["requests a second", "p99 in microseconds"]
-        .into_iter()
-        .enumerate()
-    {
-        let of = |pick: &dyn Fn(f64, f64) -> f64| {
-            pairs
-                .iter()
-                .map(|(a, b)| pick(a[index], b[index]))
-                .collect::<Vec<_>>()
-        };
-        let changes = of(&|without, with| (with / without - 1.0) * 100.0);
-        let Span { least, most } = span(&changes);
-        println!(
-            "  {what}: {:.0} without, {:.0} with; change {:+.1}% (pairs from {least:+.1}% to {most:+.1}%)",
-            median(of(&|without, _| without)),
-            median(of(&|_, with| with)),
-            median(changes),
-        );
-    }
     Ok(())
 }
 

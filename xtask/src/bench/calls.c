@@ -9,7 +9,8 @@
  *   passing SECONDS F       the CPU time of such switches, each with a call of F, over that of some
  *                           work that takes turns with them, and the switches per second
  *   paced SECONDS A B       the nanoseconds that A took more than B, with four calls each millisecond
- *   client PORT SECONDS     requests per second to a memcached, and the p99 in microseconds
+ *   client PORT SECONDS PID requests per second to a memcached, the p99 in microseconds, and the
+ *                           CPU time of that server and of its clients
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -175,7 +176,7 @@ static void passing(void) {
             round_trip();
         }
         double middle = now(CLOCK_PROCESS_CPUTIME_ID);
-        for (int trip = 0; trip < 1000; trip++)
+        for (int trip = 0; trip < 400; trip++)
             if (write(back[1], "", 1) != 1 || read(back[0], &byte, 1) != 1)
                 exit(1);
         passed += middle - start;
@@ -228,13 +229,18 @@ static void client(void) {
     double seconds = atof(word());
     deadline = now(CLOCK_MONOTONIC) + seconds * 1e9;
     requests = 0;
+    clockid_t server;
+    if (clock_getcpuclockid(atoi(word()), &server))
+        exit(1);
+    double served = now(server), asked = now(CLOCK_PROCESS_CPUTIME_ID);
     pthread_t clients[CLIENTS];
     for (long each = 0; each < CLIENTS; each++)
         pthread_create(&clients[each], 0, ask, (void *)each);
     for (int each = 0; each < CLIENTS; each++)
         pthread_join(clients[each], 0);
+    served = now(server) - served, asked = now(CLOCK_PROCESS_CPUTIME_ID) - asked;
     int kept = requests < MOST_REQUESTS ? requests : MOST_REQUESTS;
-    printf("%f %f", requests / seconds, quantile(latencies, kept, 0.99) / 1e3);
+    printf("%f %f %f %f", requests / seconds, quantile(latencies, kept, 0.99) / 1e3, served, asked);
 }
 
 int main(void) {

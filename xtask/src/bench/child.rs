@@ -59,9 +59,16 @@ impl Child {
         self.process.id().to_string()
     }
 
+    pub fn tell(&mut self, line: &str) -> Result<()> {
+        Ok(writeln!(
+            self.process.stdin.as_mut().context("no input")?,
+            "{line}"
+        )?)
+    }
+
     /// Sends a line, and returns the numbers in the answer.
     pub fn ask(&mut self, line: &str) -> Result<Vec<f64>> {
-        writeln!(self.process.stdin.as_mut().context("no input")?, "{line}")?;
+        self.tell(line)?;
         let mut answer = String::new();
         if self.stdout.read_line(&mut answer)? == 0 {
             bail!("the workload ended at {line:?}");

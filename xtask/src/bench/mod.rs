@@ -30,7 +30,7 @@ enum Part {
     Accuracy,
     /// What a target really pays under the budget, against what is reported
     Paying,
-    /// Redis and PostgreSQL with default flags, against their own counts
+    /// Redis, PostgreSQL and 300 workers with default flags, against their own counts
     Stock,
     /// The daemon's own CPU time and memory, and the time of a scrape
     Daemon,
@@ -49,7 +49,7 @@ pub struct Args {
     /// Runs of each workload, for accuracy, paying and memcached
     #[arg(long, default_value_t = 10)]
     runs: usize,
-    /// The length of each of those
+    /// The length of each run for accuracy
     #[arg(long, default_value_t = 10)]
     seconds: u32,
     /// The length of each run of the daemon on Redis and PostgreSQL
@@ -66,6 +66,8 @@ struct Programs {
     fnpmu: PathBuf,
     calls: PathBuf,
     load: PathBuf,
+    workers: PathBuf,
+    messages: PathBuf,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -74,13 +76,19 @@ pub fn run(args: &Args) -> Result<()> {
         "the benchmark's functions are written for x86-64"
     );
     let folder = target_dir().join("bench");
-    let (calls, load) = (folder.join("calls"), folder.join("load"));
+    let [calls, load, workers, messages] =
+        ["calls", "load", "workers", "messages"].map(|name| folder.join(name));
     let (Some(fnpmu), Some(memcached)) = (&args.binary, &args.with_memcached) else {
-        setup::packages(&["gcc", "bpftrace"])?;
+        setup::packages(&["gcc", "bpftrace", "golang-go"])?;
         stock::install()?;
         fs::create_dir_all(&folder)?;
         compile("xtask/src/bench/calls.c", &calls)?;
         compile("fnpmu/tests/programs/budget/load.c", &load)?;
+        compile("xtask/src/bench/workers.c", &workers)?;
+        let source = workspace().join("fnpmu/tests/programs/budget/messages.go");
+        let mut go = Command::new("go");
+        go.env("CGO_ENABLED", "0").args(["build", "-o"]);
+        go.args([&messages, &source]).run()?;
         let variables = Variables::from([("CARGO_TARGET_DIR", target_dir().into())]);
         let mut again = as_root_with(env::current_exe()?, &variables);
         again
@@ -104,6 +112,8 @@ pub fn run(args: &Args) -> Result<()> {
         fnpmu: fnpmu.clone(),
         calls,
         load,
+        workers,
+        messages,
     };
     let wanted = |part| args.only.is_empty() || args.only.contains(&part);
     if wanted(Part::Cost) {
@@ -113,7 +123,7 @@ pub fn run(args: &Args) -> Result<()> {
         budget::loss(&programs)?;
     }
     if wanted(Part::Memcached) {
-        budget::memcached(&programs, memcached, args.runs, args.seconds)?;
+        paying::memcached(&programs, memcached, args.runs)?;
     }
     if wanted(Part::Accuracy) {
         budget::accuracy(&programs, args.runs, args.seconds)?;

@@ -80,6 +80,11 @@ impl TargetProbes<'_> {
         self.attached.links.place_again(pid, scopes, functions);
     }
 
+    /// See [`Links::renew`].
+    pub fn renew(&mut self, pid: u32) {
+        self.attached.links.renew(pid);
+    }
+
     pub(super) fn keep_budget(&mut self) {
         *self.due_ns = self.attached.charged(|it| self.governor.step(it));
     }

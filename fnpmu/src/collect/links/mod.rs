@@ -302,6 +302,15 @@ impl<L> Links<L> {
         }
     }
 
+    /// Has a process's links replaced, without a gap. Closing the old ones takes their breakpoints
+    /// out of every process that has no link (`register_for_each_vma` in kernel/events/uprobes.c).
+    pub fn renew(&mut self, pid: u32) {
+        if let Some(state) = self.scopes.get_mut(&Scope::Process(pid)) {
+            state.sets.iter_mut().for_each(|set| set.is_broken = true);
+            state.progress = Progress::Due;
+        }
+    }
+
     pub fn set_budgeted(&mut self, is_budgeted: bool) {
         if std::mem::replace(&mut self.is_budgeted, is_budgeted) != is_budgeted {
             let states = self.scopes.values_mut();

@@ -5,6 +5,7 @@ mod crowds;
 mod expiry;
 mod files;
 mod hazards;
+mod heirs;
 mod history;
 mod inspect;
 mod lateness;
@@ -24,6 +25,7 @@ use fnpmu_common::{EventIndex, FunctionId};
 use self::crowds::Crowds;
 use self::expiry::Expiry;
 use self::files::NamedFiles;
+use self::heirs::Heirs;
 use self::history::History;
 use self::inspect::Followed;
 use self::plans::Plans;
@@ -64,6 +66,7 @@ pub(super) struct Target {
     flushed_ns: u64,
     named: NamedFiles,
     crowds: Crowds,
+    heirs: Heirs,
     plans: Plans,
     history: History,
     layout: EventLayout,
@@ -106,6 +109,7 @@ impl Target {
             flushed_ns: 0,
             named: NamedFiles::default(),
             crowds: Crowds::default(),
+            heirs: Heirs::default(),
             plans: Plans::new(job.rivals_of(&spec)),
             history: History::new(&spec.request),
             layout: EventLayout::default(),

@@ -75,6 +75,7 @@ impl Target {
             let has_begun = is_exec || matches!(cause, Cause::Forked);
             let change = self.members.handle(event);
             self.watch_for_stranger(event);
+            self.watch_for_heir(event);
             if change == Some(Change::Leave) {
                 self.apply(Event::Deselected(pid));
             }
@@ -162,7 +163,7 @@ impl Target {
     /// When [`Self::reconcile`] has work, unless an event brings some sooner.
     pub fn due_ns(&self) -> Option<u64> {
         let look_ns = self.follows_cgroup().then_some(self.next_look_ns);
-        let others = [self.world.due_ns(), self.crowds.due_ns()];
+        let others = [self.world.due_ns(), self.crowds.due_ns(), self.heirs.due_ns];
         others.into_iter().chain([look_ns]).flatten().min()
     }
 
@@ -223,6 +224,7 @@ impl Target {
         }
         self.flush(shared)?;
         self.disperse_crowds(now_ns, shared)?;
+        self.free_heirs(now_ns)?;
         self.tell_budget_of_processes();
         // Running processes have got their probes before any time goes to those that have gone.
         for inspection in inspections {

@@ -1,10 +1,12 @@
 // Calls seldom 20 times, and passes 2,000 messages between two goroutines after each call.
+// It prints the CPU time that this has taken, in nanoseconds.
 package main
 
 import (
 	"bufio"
 	"fmt"
 	"os"
+	"syscall"
 	"time"
 )
 
@@ -15,9 +17,16 @@ func seldom(round int) {
 	total += round
 }
 
+func cpuTime() int64 {
+	var usage syscall.Rusage
+	syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return usage.Utime.Nano() + usage.Stime.Nano()
+}
+
 func main() {
 	fmt.Println("ready")
 	bufio.NewReader(os.Stdin).ReadString('\n')
+	before := cpuTime()
 	asked, answered := make(chan int), make(chan int)
 	go func() {
 		for number := range asked {
@@ -32,4 +41,5 @@ func main() {
 		}
 		time.Sleep(100 * time.Millisecond)
 	}
+	fmt.Println(cpuTime() - before)
 }

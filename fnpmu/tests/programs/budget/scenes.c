@@ -9,6 +9,8 @@
    tail      COUNT calls of `rarely_jumps`, whose tail callee `leaf` runs 100 times as often
    jumps     the same, but `rarely_jumps` does jump
    switches  COUNT calls of `middle`, with 80,000 context switches after each
+   protects  COUNT calls of `mprotect`, and none of any function
+   requests  3 processes that share COUNT requests at 300 a second, each of which passes 10 functions
    workers   100 processes that each call `middle` COUNT times, at once */
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -100,6 +102,22 @@ static void workers(int count)
     while (wait(0) > 0) {}
 }
 
+static void requests(int count)
+{
+    CHECK(pipe(there) == 0);
+    for (int worker = 0; worker < 3; worker++)
+        if (fork() == 0) {
+            close(there[1]);
+            while (read(there[0], (char[1]){}, 1) == 1) {
+                TEN(CALL, 1)
+            }
+            _exit(0);
+        }
+    for (pause_at("ready"); count--; usleep(rand() % 6666))
+        CHECK(write(there[1], "", 1) == 1);
+    pause_at("served");
+}
+
 static void round_of(const char *scene)
 {
     if (!strcmp(scene, "rare")) {
@@ -113,6 +131,10 @@ static void round_of(const char *scene)
         caller(), release_pages(pages, 11), usleep(2000);
     } else if (!strcmp(scene, "bursts")) {
         leaves(200000), sleep(1);
+    } else if (!strcmp(scene, "protects")) {
+        /* No guard is needed where the flags are known. */
+        static volatile int flags = PROT_READ | PROT_WRITE;
+        CHECK(mprotect(pages, PAGE, flags) == 0);
     } else if (!strcmp(scene, "tiny")) {
         leaves(200), usleep(1000);
     } else {
@@ -127,6 +149,8 @@ int main(int argc, char **argv)
     pages = map_pages(11);
     if (!strcmp(argv[1], "workers")) {
         workers(count);
+    } else if (!strcmp(argv[1], "requests")) {
+        requests(count);
     } else {
         pause_at("ready");
         if (!strcmp(argv[1], "switches"))

@@ -1,13 +1,15 @@
-//! `serve` and `stat` with default flags on Debian's Redis and PostgreSQL, against their own counts.
+//! `serve` and `stat` with default flags on Debian's Redis and PostgreSQL and on a forking server,
+//! against their own counts.
 
 mod postgres;
 mod redis;
+mod workers;
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::process::Command;
 use std::thread;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -43,7 +45,9 @@ pub fn install() -> Result<()> {
 }
 
 pub fn run(programs: &Programs, seconds: usize) -> Result<()> {
-    for start in [redis::start, postgres::start] {
+    let workers = || workers::start(&programs.workers);
+    let starts: [&dyn Fn() -> _; 3] = [&redis::start, &postgres::start, &workers];
+    for start in starts {
         let server = start()?;
         let exact = stat(programs, &*server, &["--max-overhead", "off"])?.0;
         for loops in [0, 2] {
@@ -60,7 +64,7 @@ pub fn run(programs: &Programs, seconds: usize) -> Result<()> {
     Ok(())
 }
 
-fn free_port() -> Result<u16> {
+pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
         .local_addr()?
         .port())
@@ -69,6 +73,25 @@ fn free_port() -> Result<u16> {
 fn unix_seconds() -> f64 {
     let now = SystemTime::now().duration_since(UNIX_EPOCH);
     now.unwrap_or_default().as_secs_f64()
+}
+
+/// Makes `rate` requests a second, as a Poisson process. Each returns its calls of each function.
+fn at_random_times(
+    rate: f64,
+    seconds: usize,
+    mut request: impl FnMut() -> Result<&'static [u64]>,
+) -> Result<Vec<Request>> {
+    let (mut requests, mut due) = (Vec::new(), unix_seconds());
+    let end = due + seconds as f64;
+    while due < end {
+        due -= (1.0 - fastrand::f64()).ln() / rate;
+        thread::sleep(Duration::from_secs_f64((due - unix_seconds()).max(0.0)));
+        requests.push(Request {
+            calls: request()?,
+            unix_seconds: unix_seconds(),
+        });
+    }
+    Ok(requests)
 }
 
 /// Runs `measure` while the server is under a load that outlasts `seconds`.
@@ -123,21 +146,27 @@ fn snapshot(port: u16) -> Result<Value> {
 
 fn judge_serve(programs: &Programs, server: &dyn Server, seconds: usize) -> Result<()> {
     let port = free_port()?;
+    let time = |it: &Value| (number(&it["started_unix_ns"]) + number(&it["elapsed_ns"])) / 1e9;
+    let (mut oldest, mut ending) = (0f64, 0.0);
     let (snapshots, requests) = under_load(server, seconds, || {
         let mut serve = Command::new(&programs.fnpmu);
         serve.args(["serve", &format!("--web.listen-address=127.0.0.1:{port}")]);
-        let _daemon = Child::saying(serve.args(selection(server)), "serving")?;
+        let daemon = Child::saying(serve.args(selection(server)), "serving")?;
         let mut snapshots = Vec::new();
         for _ in 0..2 * seconds {
             thread::sleep(Duration::from_millis(500));
-            snapshots.push(snapshot(port)?);
+            let latest = snapshot(port)?;
+            oldest = oldest.max(unix_seconds() - time(&latest));
+            snapshots.push(latest);
         }
+        let signalled = Instant::now();
+        daemon.interrupt()?;
+        ending = signalled.elapsed().as_secs_f64();
         snapshots.dedup_by_key(|it| it["elapsed_ns"].clone());
         snapshots.retain(|it| number(&it["elapsed_ns"]) >= SETTLING_SECONDS as f64 * 1e9);
         Ok(snapshots)
     })?;
     let (mut errors, mut fewest, mut most_spent) = (Vec::new(), f64::INFINITY, 0f64);
-    let time = |it: &Value| (number(&it["started_unix_ns"]) + number(&it["elapsed_ns"])) / 1e9;
     for (old, new) in snapshots.iter().zip(snapshots.iter().skip(STRETCH_SECONDS)) {
         for (index, function) in server.functions().iter().enumerate() {
             let growth =
@@ -178,6 +207,8 @@ fn judge_serve(programs: &Programs, server: &dyn Server, seconds: usize) -> Resu
         "%",
         1.0,
     );
+    verdict("serve: age of the oldest snapshot", oldest, " s", 2.0);
+    verdict("serve: time from a signal to its end", ending, " s", 2.0);
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Request, Server, free_port, unix_seconds};
+use super::{Request, Server, at_random_times, free_port};
 use crate::bench::child::Child;
 
 /// Each command's name, its arguments, its rate, and its calls of each function.
@@ -68,11 +68,7 @@ impl Server for Redis {
         };
         ask("config resetstat", 1)?;
         let rate: f64 = COMMANDS.iter().map(|(_, _, rate, _)| rate).sum();
-        let (mut requests, mut due) = (Vec::new(), unix_seconds());
-        let end = due + seconds as f64;
-        while due < end {
-            due -= (1.0 - fastrand::f64()).ln() / rate;
-            sleep(Duration::from_secs_f64((due - unix_seconds()).max(0.0)));
+        let requests = at_random_times(rate, seconds, || {
             let mut pick = fastrand::f64() * rate;
             let picked = COMMANDS.iter().find(|(_, _, rate, _)| {
                 pick -= rate;
@@ -80,12 +76,8 @@ impl Server for Redis {
             });
             let (name, arguments, _, calls) = picked.context("no command")?;
             ask(&format!("{name} {arguments}"), 1)?;
-            let unix_seconds = unix_seconds();
-            requests.push(Request {
-                unix_seconds,
-                calls,
-            });
-        }
+            Ok(calls)
+        })?;
         // The lines are a length, a heading, and one for each command, `config` included.
         let statistics = ask("info commandstats", 6)?;
         for (index, (name, ..)) in COMMANDS.iter().enumerate() {

@@ -77,13 +77,17 @@ fn software_events_count_on_every_cpu_and_need_no_upkeep() {
             .eq(expected)
     );
 
-    let before = [0, 2, 3].map(|index| total(&counters, index));
+    let before = [0, 3].map(|index| total(&counters, index));
     black_box(vec![1u8; 64 << 20]);
     (0..10).for_each(|_| thread::sleep(Duration::from_millis(1)));
     // Other processes add to these, and huge pages make few faults.
     assert!(total(&counters, 0) > before[0]);
-    assert!(total(&counters, 2) >= before[1] + 10);
-    assert!(total(&counters, 3) >= before[2] + 10_000_000);
+    assert!(total(&counters, 3) >= before[1] + 10_000_000);
+    // Context switches are left to the hook, so that no perf counter slows them down.
+    assert_eq!(
+        (counters.of_scheduler.switches, total(&counters, 2)),
+        (0b100, 0)
+    );
 
     let (mut log, now) = (Log::default(), Instant::now() + Duration::from_secs(5));
     assert_eq!(
