@@ -190,7 +190,7 @@ impl Target {
             let stranger = suspects.iter().find(runs_it);
             let bars = &mut self.crowds.bars;
             bars.extend(stranger.map(|pid| (inode, Bar::Stranger(*pid))));
-            if !bars.contains_key(&inode) && self.world.processes_of(inode).next().is_some() {
+            if !bars.contains_key(&inode) {
                 continue;
             }
             // The processes' own links go on before the shared one comes off, so no call is lost.
