@@ -92,6 +92,15 @@ fn fnpmu_go_resume(context: ProbeContext) -> u32 {
     0
 }
 
+/// Only charges a hit, and so shows the budget which functions are hot.
+#[uprobe]
+fn fnpmu_survey(context: ProbeContext) -> u32 {
+    if let Some(hit) = ProbeHit::of(&context) {
+        meter::charge(hit.probe(), Charged::Entry);
+    }
+    0
+}
+
 /// Does nothing, and so shows what the kernel's side of a probe costs.
 #[uprobe]
 fn fnpmu_empty(_context: ProbeContext) -> u32 {

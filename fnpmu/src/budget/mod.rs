@@ -19,7 +19,7 @@ use std::collections::HashMap;
 
 use fnpmu_common::FunctionId;
 
-pub use governor::Governor;
+pub use governor::{Governor, MANY_FUNCTIONS};
 pub use ledger::Ledger;
 pub use machine::{FunctionMeter, Machine, PidClass, Probing, Rearranged, Spent, Usage, crowding};
 

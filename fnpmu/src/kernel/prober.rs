@@ -32,6 +32,8 @@ pub enum Program {
     Enter,
     /// Runs at either end of a region.
     Pass,
+    /// Stands in for `Enter`, and only charges its hits.
+    Survey,
     /// Belongs to the guards' object, not to an instance.
     Guard,
     /// These two do nothing, and show what the kernel's side of a probe costs.
@@ -48,6 +50,7 @@ impl Program {
             Self::Uretprobe => "fnpmu_return",
             Self::Enter => "fnpmu_enter",
             Self::Pass => "fnpmu_pass",
+            Self::Survey => "fnpmu_survey",
             Self::Guard => "fnpmu_guard",
             Self::Empty => "fnpmu_empty",
             Self::EmptyUretprobe => "fnpmu_empty_return",

@@ -252,3 +252,30 @@ fn a_handler_of_prometheus_that_runs_ten_times_a_second_is_exact() {
     let report = Report::parse(&stat.interrupt().success().stdout);
     assert_exact(report.functions()[0], 30);
 }
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_hot_function_among_many_is_found_before_it_has_probes_that_stay() {
+    let mut target = scene("many", 1);
+    target.go();
+    target.stdout_line("busy");
+    let mut stat = fnpmu(&[
+        "stat", "--json", "-f", "rare_*", "-f", "idle_*", "-f", "leaf",
+    ]);
+    let mut stat = Process::spawn(stat.args(["-v", "-p", &target.pid().to_string()]));
+    stat.stderr_line("measuring");
+    target.finish().success();
+    let output = stat.finish().success();
+    let first = output.stderr.find("the budget has lowered 1 functions");
+    assert!(
+        first.is_some() && first < output.stderr.find("has new probes"),
+        "{output}"
+    );
+    let report = Report::parse(&output.stdout);
+    assert_eq!(report.function("leaf").text("level"), "sampled");
+    for number in 10..50 {
+        let rare = report.function(&format!("rare_{number}"));
+        assert_exact(rare, 1);
+        assert_eq!(rare.calls(), 1, "{rare}");
+    }
+}

@@ -69,9 +69,13 @@ impl Child {
     /// Sends a line, and returns the numbers in the answer.
     pub fn ask(&mut self, line: &str) -> Result<Vec<f64>> {
         self.tell(line)?;
+        self.answer()
+    }
+
+    pub fn answer(&mut self) -> Result<Vec<f64>> {
         let mut answer = String::new();
         if self.stdout.read_line(&mut answer)? == 0 {
-            bail!("the workload ended at {line:?}");
+            bail!("the workload has ended");
         }
         Ok(answer
             .split_whitespace()

@@ -121,14 +121,22 @@ pub fn memcached(programs: &Programs, server: &Path, runs: usize) -> Result<()> 
     let memcached = Child::spawn(&mut command)?;
     std::thread::sleep(std::time::Duration::from_secs(1));
     let mut client = Child::workload(&programs.calls, &[])?;
-    client.ask(&format!("client {port} 1 {}", memcached.pid()))?;
+    // fnpmu starts on a server that is saturated already.
+    let load = |seconds: f64| format!("client {port} {seconds} {}", memcached.pid());
+    let mut other_client = Child::workload(&programs.calls, &[])?;
+    let start = || {
+        other_client.tell(&load(1.5))?;
+        let fnpmu = stat(programs, &memcached, "memcached:*")?;
+        other_client.answer().and(Ok(fnpmu))
+    };
+    client.ask(&load(1.0))?;
     let mut turns = Vec::new();
     let turn = || {
-        let answer = client.ask(&format!("client {port} {SECONDS} {}", memcached.pid()))?;
+        let answer = client.ask(&load(SECONDS))?;
         turns.push([answer[0], answer[1]]);
         Ok([answer[2] / answer[3], answer[2]])
     };
-    judge_turns(runs, || stat(programs, &memcached, "memcached:*"), turn)?;
+    judge_turns(runs, start, turn)?;
     for (index, what) in ["requests a second", "p99 in microseconds"]
         .into_iter()
         .enumerate()

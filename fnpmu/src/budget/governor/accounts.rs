@@ -134,6 +134,14 @@ impl Accounts {
         self.busy_cpus().unwrap_or(0.0).max(1.0)
     }
 
+    /// The share of a time by which the target has fallen behind, if probes have `taken` that share.
+    /// One that waits for its clients catches up, and one that runs flat out loses all of it. Probes
+    /// that take most of the time show a tight loop either way. `busy` is what it seemed to use.
+    pub fn lost(&self, taken: f64, busy: Option<f64>) -> f64 {
+        let flat_out = self.busy_cpus().or(busy).unwrap_or(1.0);
+        taken.min(0.99) * (flat_out + taken).min(1.0)
+    }
+
     pub fn metered_ns(&self) -> u64 {
         self.spent.metered_ns
     }

@@ -6,6 +6,7 @@ mod function;
 mod review;
 mod sampling;
 mod schedule;
+mod survey;
 mod tail_calls;
 mod transition;
 mod window;
@@ -34,6 +35,9 @@ const BEARABLE_HOOK: f64 = 0.4;
 /// With more processes than this, a function begins at the counted level. Taking its probes off takes
 /// so long that a hot one would use up the budget meanwhile.
 const MANY_PROCESSES: usize = 64;
+
+/// With more functions than this, moving the probes of the hot ones takes tens of milliseconds.
+pub const MANY_FUNCTIONS: usize = 64;
 
 pub struct Governor {
     accounts: Accounts,

@@ -4,10 +4,10 @@
 //! exactly. A costly one loses its exit probes, and one that lasts or empties the ledgers gets the
 //! levels that a steady load of its size would have.
 
-use super::Governor;
 use super::accounts::Interval;
 use super::demands::Demands;
 use super::sampling::Edge;
+use super::{Governor, MANY_FUNCTIONS};
 use crate::budget::estimate::Estimate;
 use crate::budget::levels::{STEADY, choose};
 use crate::budget::load::Load;
@@ -39,6 +39,8 @@ struct Excess {
     paid_ns: f64,
     /// The part of that which was above the limit.
     beyond_ns: f64,
+    /// How many intervals in a row have ended without the alarm. One may be only a burst's end.
+    without_alarm: u32,
     is_counted: bool,
     is_lasting: bool,
     is_at_start: bool,
@@ -132,7 +134,13 @@ impl Governor {
             self.review.excess = None;
             (self.review.calm).add(interval.paid_ns, interval.elapsed_ns, now_ns);
         }
+        let has_rung = interval.paid_ns >= self.stride_ns();
         if let Some(excess) = &mut self.review.excess {
+            excess.without_alarm = if has_rung {
+                0
+            } else {
+                excess.without_alarm + 1
+            };
             excess.lasted_ns += interval.elapsed_ns;
             excess.paid_ns += interval.paid_ns;
             excess.beyond_ns += interval.paid_ns - limit * interval.elapsed_ns;
@@ -152,6 +160,7 @@ impl Governor {
             lasted_ns: 0.0,
             paid_ns: 0.0,
             beyond_ns: 0.0,
+            without_alarm: 0,
             is_counted: false,
             is_lasting: false,
             is_at_start: machine.now_ns() < self.review.added_ns + SECOND_NS,
@@ -166,15 +175,21 @@ impl Governor {
         };
         let is_costly = !excess.is_counted && excess.paid_ns >= COSTLY * cap_ns;
         // Where changing levels is dear, a load that was there from the start goes down in one step.
-        let is_dear = excess.is_at_start && machine.detach_ns() > COSTLY * cap_ns / 4.0;
+        // So does one of many functions, whose entries would trap all through a second step.
+        let is_dear = machine.detach_ns() > COSTLY * cap_ns / 4.0;
+        let is_stampede = is_dear
+            && excess.paid_ns > excess.lasted_ns / 2.0
+            && self.functions.len() > MANY_FUNCTIONS;
+        let is_dear = is_dear && excess.is_at_start;
         let lasting_ns = match (excess.is_at_start, is_dear && is_costly) {
             (true, true) => LASTING_AT_START_NS / 3.0,
             (true, false) => LASTING_AT_START_NS,
             (false, _) => LASTING_NS,
         };
-        excess.is_lasting = excess.lasted_ns >= lasting_ns && excess.beyond_ns >= MILD * cap_ns
+        let has_lasted = excess.lasted_ns >= lasting_ns && excess.without_alarm != 1;
+        excess.is_lasting = has_lasted && excess.beyond_ns >= MILD * cap_ns
             || now_ns >= excess.start.now_ns + LONGEST_NS;
-        let lowest = if excess.is_lasting || is_drained {
+        let lowest = if excess.is_lasting || is_drained || is_stampede {
             Level::Sampled
         } else if is_costly && !is_dear {
             Level::Counted
@@ -297,7 +312,7 @@ impl Governor {
         }
     }
 
-    fn note_budget_for_exact(&mut self, demands: &Demands) {
+    pub(super) fn note_budget_for_exact(&mut self, demands: &Demands) {
         let functions = demands.functions.iter().map(|demand| demand.full);
         let load = demands.hooks + functions.sum::<f64>();
         let needed = self.accounts.budget_for(load / RAISING);

@@ -183,12 +183,8 @@ impl Governor {
         let cpu_ns = now.since(&start.exposure).get(Predictor::Cpu);
         seen.extend(cpu_ns.map(|ns| (Predictor::Cpu, share * ns)));
 
-        // A target that waits for its clients catches up on the probes' time, and one that runs
-        // flat out loses all of it. Probes that take most of a window show a tight loop either way.
         let taken = sample.cost_ns / (open_ns * self.accounts.cpus());
-        let in_window = cpu_ns.map(|ns| ns / open_ns);
-        let flat_out = self.accounts.busy_cpus().or(in_window).unwrap_or(1.0);
-        let lost_ns = open_ns * taken.min(0.99) * (flat_out + taken).min(1.0);
+        let lost_ns = open_ns * self.accounts.lost(taken, cpu_ns.map(|ns| ns / open_ns));
         seen.insert(Predictor::Wall, share * (open_ns - lost_ns));
         (sample.taken, sample.lost) = (taken, lost_ns / open_ns);
 

@@ -11,6 +11,9 @@ use crate::model::Level;
 /// The least time from one window to the next, on average. Each attach and detach holds up every
 /// `fork` on the host (`register_for_each_vma` in kernel/events/uprobes.c takes `dup_mmap_sem`).
 const PERIOD_NS: f64 = 250e6;
+/// For a target that keeps a CPU busy it is this many times as long. Such a target also loses time to
+/// the interrupts and the grace periods that come with each window.
+const PERIOD_WHEN_BUSY: f64 = 3.0;
 const LENGTH_NS: [f64; 2] = [0.5e6, 1.5e9];
 /// A window's hits should cost this many times what attaching and detaching it does.
 const WORTH: f64 = 3.0;
@@ -44,6 +47,7 @@ pub struct Plan {
     /// The share of the processes that are in `class`.
     pub share: f64,
     pub length_ns: f64,
+    period_ns: f64,
     /// What its hits should cost.
     pub hits_ns: f64,
     /// By what factor they may cost more.
@@ -120,7 +124,7 @@ impl Schedule {
             }
         }
         // Random gaps cannot fall into step with a periodic load.
-        let gap_ns = (PERIOD_NS - plan.length_ns).max(PERIOD_NS / 5.0);
+        let gap_ns = (plan.period_ns - plan.length_ns).max(PERIOD_NS / 5.0);
         self.earliest_ns = now_ns + (gap_ns * (0.5 + self.random.f64())) as u64;
         self.eagerness = 0.5 + self.random.f64();
     }
@@ -190,7 +194,9 @@ impl Governor {
             self.accounts.cap_ns(),
         );
         let gain = self.accounts.rate() - self.review.steady_load;
-        let planned_ns = (WORTH * fixed_ns).max(gain * PERIOD_NS - fixed_ns);
+        let busy = self.accounts.busy_cpus().unwrap_or(0.0).min(1.0);
+        let period_ns = PERIOD_NS * PERIOD_WHEN_BUSY.powf(busy);
+        let planned_ns = (WORTH * fixed_ns).max(gain * period_ns - fixed_ns);
         let planned_ns = planned_ns.clamp(0.01 * cap_ns, MOST_HITS * cap_ns);
         // Better a short window than none while a burst is in the ledgers.
         let hits_ns = ((room_ns - fixed_ns) / OVERRUN).clamp(fixed_ns.min(planned_ns), planned_ns);
@@ -210,11 +216,12 @@ impl Governor {
             function.is_starved = self.schedule.starves(function);
         }
         let share = self.schedule.choose_class(&pids);
-        let length_ns = hits_ns / (share * self.window_load());
+        let length_ns = hits_ns / (share * self.window_load()).min(self.accounts.cpus());
         Ok(Plan {
             class: self.schedule.class,
             share,
             length_ns: length_ns.clamp(LENGTH_NS[0], LENGTH_NS[1]),
+            period_ns,
             hits_ns,
             overrun: ((room_ns - fixed_ns) / hits_ns).clamp(1.0, OVERRUN),
         })

@@ -4,7 +4,8 @@
 //! that is never taken, and then a probe on the jump itself measures the same for much less.
 
 use super::Governor;
-use crate::budget::{FunctionMeter, Machine};
+use crate::budget::{FunctionMeter, Kind, Machine};
+use crate::model::Level;
 
 /// The hits on shared returns outnumber the calls when they are this many times as many.
 const OUTNUMBERING: u64 = 4;
@@ -26,8 +27,8 @@ impl Governor {
     /// Spares the callees whose hits outnumber the calls, if `is_short` of budget, and probes again
     /// those that have turned out to be called. Returns whether any probe has moved.
     pub(super) fn review_tail_calls(&mut self, is_short: bool, machine: &mut dyn Machine) -> bool {
-        let mut has_changed = false;
-        for (id, function) in &mut self.functions {
+        let (mut has_changed, mut restored) = (false, Vec::new());
+        for (index, (id, function)) in self.functions.iter_mut().enumerate() {
             let (TailCallees::Probed(then) | TailCallees::Spared(then)) = function.tail_callees
             else {
                 continue;
@@ -41,15 +42,34 @@ impl Governor {
                     TailCallees::Spared(now)
                 }
                 TailCallees::Spared(_) if (now.cut - then.cut) as f64 > MOST_CUT * calls as f64 => {
+                    restored.extend((!function.is_windowed()).then_some(index));
                     TailCallees::Needed
                 }
                 _ => continue,
             };
             has_changed |= !function.is_windowed();
         }
-        if has_changed {
+        if !restored.is_empty() {
+            self.try_in_windows(&restored, machine);
+        } else if has_changed {
             self.with_probing(|probing| machine.rearrange(probing));
         }
         has_changed
+    }
+
+    /// Lowers the functions at these positions, whose callees were spared for being hot, until
+    /// windows have shown what their exits cost now.
+    fn try_in_windows(&mut self, positions: &[usize], machine: &mut dyn Machine) {
+        let (mut demands, mut choice) = (self.demands(machine), self.choice());
+        for index in positions {
+            let demand = &mut demands.functions[*index];
+            (demand.full, demand.rate) = (demand.full + self.accounts.allowance(), 0.0);
+            choice.levels[*index] = match demand.kind {
+                Kind::Countable => Level::Counted,
+                _ => Level::Sampled,
+            };
+        }
+        choice.make_consistent(&demands.functions);
+        self.apply(&choice, &demands, None, machine);
     }
 }

@@ -39,7 +39,9 @@ enum Phase {
 struct Attached {
     phase: Phase,
     plan: Plan,
+    /// The time and the meter when its probes were on.
     attached_ns: u64,
+    metered_ns: u64,
     /// The meter at which it ends in any case.
     alarm_ns: u64,
 }
@@ -130,6 +132,7 @@ impl Governor {
             phase: Phase::WarmingUp { until_ns: 0 },
             plan,
             attached_ns: machine.now_ns(),
+            metered_ns: 0,
             alarm_ns: 0,
         });
         let rearranged = self.with_probing(|probing| machine.toggle_window(probing));
@@ -144,6 +147,7 @@ impl Governor {
         let until_ns = now_ns + lead_ns.max(backlog_ns.min(MOST_WARM_UP * plan.length_ns)) as u64;
         if let Some(window) = &mut self.windows.attached {
             (window.phase, window.attached_ns) = (Phase::WarmingUp { until_ns }, now_ns);
+            window.metered_ns = spent.metered_ns;
             window.alarm_ns = spent.metered_ns + plan.hits_ns as u64;
             machine.set_alarm(window.alarm_ns);
         }
@@ -218,7 +222,11 @@ impl Governor {
         };
         let (now_ns, plan) = (machine.now_ns(), window.plan);
         let attached_ns = (now_ns - window.attached_ns) as f64;
-        self.read_window_loads(plan.share * attached_ns, machine);
+        // A function's load is what it would be if the window had not slowed the target down.
+        let paid_ns = (machine.spent().metered_ns - window.metered_ns) as f64;
+        let taken = paid_ns / (attached_ns.max(1.0) * self.accounts.cpus());
+        let worked_ns = attached_ns * (1.0 - self.accounts.lost(taken, None));
+        self.read_window_loads(plan.share * worked_ns, machine);
         self.cut_off_open_calls(machine);
         let rearranged = self.with_probing(|probing| machine.toggle_window(probing));
         let load = (plan.share * self.window_load()).min(self.accounts.cpus());

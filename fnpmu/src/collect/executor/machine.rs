@@ -93,6 +93,7 @@ pub(super) struct State {
     host_switches_ns: u64,
     host_switches: Option<u64>,
     pub is_budgeted: bool,
+    pub has_surveyed: bool,
     pub prices: Prices,
     pub clocks: ProcessClocks,
     is_unhooked: bool,

@@ -2,14 +2,18 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fnpmu_common::FunctionId;
 
 use super::machine::Attached;
-use crate::budget::{BudgetStatus, Governor, Limits, Machine};
+use crate::budget::{BudgetStatus, Governor, Limits, MANY_FUNCTIONS, Machine, Probing};
 use crate::collect::links::{Outcome, Scope, Wanted};
 use crate::collect::placement::Placement;
-use crate::kernel::Prices;
+use crate::kernel::{Prices, monotonic_ns};
+
+/// How long a survey watches, unless its hits have cost a quarter of that sooner.
+const SURVEY_NS: u64 = 10_000_000;
 
 pub struct TargetProbes<'a> {
     pub(super) governor: &'a mut Governor,
@@ -30,7 +34,39 @@ impl TargetProbes<'_> {
             self.governor
                 .watch(id, placement.kind(), has_own_exits, &mut self.attached);
         }
-        self.attached.links.want(scope, wanted);
+        let has_many = wanted.placements.len() > MANY_FUNCTIONS;
+        self.attached.links.want(scope.clone(), wanted);
+        let state = &mut *self.attached.state;
+        let is_due = has_many && state.is_budgeted && !state.has_started;
+        if is_due
+            && !self.governor.has_windowed_functions()
+            && !std::mem::replace(&mut state.has_surveyed, true)
+        {
+            self.survey(&scope);
+        }
+    }
+
+    /// Finds the hottest functions before any has a probe that stays.
+    fn survey(&mut self, scope: &Scope) {
+        let shared = Arc::clone(&self.attached.attacher.tools.shared_state);
+        let (paid_ns, mut began_ns) = (shared.metered_ns(), 0);
+        let watch = || {
+            began_ns = monotonic_ns();
+            while monotonic_ns() < began_ns + SURVEY_NS
+                && shared.metered_ns() < paid_ns + SURVEY_NS / 4
+            {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        };
+        let attached = &mut self.attached;
+        let first_ns = monotonic_ns();
+        let survey =
+            |it: &Probing| attached.with_host(|links, host| links.survey(scope, it, host, watch));
+        if self.governor.with_probing(survey) {
+            // The probes have gone on one after the other.
+            let elapsed_ns = monotonic_ns() - first_ns.midpoint(began_ns);
+            self.governor.take_survey(elapsed_ns, &mut self.attached);
+        }
     }
 
     /// Tells the budget whose CPU time is the target's, and whether any process has left.

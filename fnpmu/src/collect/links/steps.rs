@@ -5,9 +5,10 @@ use std::io;
 use anyhow::Result;
 use fnpmu_common::Probe;
 
-use super::diff::Step;
+use super::diff::{self, Step};
 use super::set::{LinkSet, Probes, SetId};
 use super::{Host, Kernel, Links, Outcome, Scope, ScopeLinks};
+use crate::budget::Probing;
 use crate::collect::placement::{File, Placement};
 use crate::kernel::{ProbeScope, Urgency};
 
@@ -46,6 +47,32 @@ impl<L> Links<L> {
                 outcome.slow_detaches += close(links, Urgency::AtOnce, host);
             }
         }
+    }
+
+    /// Puts the entries that `scope` wants under a survey, behind its guards, until `watch` returns.
+    /// The scope must have no probes yet. Returns false if there can be no survey.
+    pub fn survey<K: Kernel<Link = L>>(
+        &mut self,
+        scope: &Scope,
+        probing: &Probing,
+        host: &mut Host<K>,
+        watch: impl FnOnce(),
+    ) -> bool {
+        self.act(scope, probing, host, diff::diff);
+        let state = self.scopes.get(scope);
+        // Perf-event uprobes would take seconds to come off.
+        let Some(state) = state.filter(|it| !host.kernel.uses_perf_events(it.reach.scope)) else {
+            return false;
+        };
+        let placements = state.wanted.values().flatten();
+        let allowed = placements.filter(|it| diff::may_attach(it, host.inodes));
+        let entries = Probes::Window(allowed.map(|it| it.for_survey()).collect());
+        let Ok(links) = link(&entries, state.reach.scope, 0, host) else {
+            return false;
+        };
+        watch();
+        close(links, Urgency::AtOnce, host);
+        true
     }
 
     /// Whether a file's link has taken over from a process's, or the other way round.

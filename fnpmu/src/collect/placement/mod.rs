@@ -158,6 +158,17 @@ impl Placement {
         self.with_points(points.filter(|point| (point.program == Program::Enter) == is_entry))
     }
 
+    /// Returns its entry probe with the program of a survey.
+    pub fn for_survey(&self) -> Arc<Self> {
+        let entries = self.points.iter().filter(|it| it.program == Program::Enter);
+        let program = Program::Survey;
+        let points = Vec::from_iter(entries.map(|it| Point {
+            program,
+            ..it.clone()
+        }));
+        self.with_points(points.iter())
+    }
+
     fn with_points<'a>(&self, points: impl Iterator<Item = &'a Point>) -> Arc<Self> {
         Arc::new(Self {
             pairs: self.pairs.clone(),

@@ -9,6 +9,7 @@
    tail      COUNT calls of `rarely_jumps`, whose tail callee `leaf` runs 100 times as often
    jumps     the same, but `rarely_jumps` does jump
    switches  COUNT calls of `middle`, with 80,000 context switches after each
+   many      calls of `leaf` for good in a second thread, and after a second pause a round of `rare`
    protects  COUNT calls of `mprotect`, and none of any function
    requests  3 processes that share COUNT requests at 300 a second, each of which passes 10 functions
    workers   100 processes that each call `middle` COUNT times, at once */
@@ -57,6 +58,9 @@ PROBED void rarely_jumps(int jumps)
     PROBED void rare_##number(void) { sink += number; }
 #define CALL(number) rare_##number();
 FORTY(DEFINE)
+#define DEFINE_IDLE(number) \
+    PROBED void idle_##number(void) { sink -= number; }
+FORTY(DEFINE_IDLE)
 
 static void leaves(int count)
 {
@@ -102,6 +106,13 @@ static void workers(int count)
     while (wait(0) > 0) {}
 }
 
+static void *spin(void *unused)
+{
+    for (;;)
+        leaf(0);
+    return unused;
+}
+
 static void requests(int count)
 {
     CHECK(pipe(there) == 0);
@@ -131,6 +142,10 @@ static void round_of(const char *scene)
         caller(), release_pages(pages, 11), usleep(2000);
     } else if (!strcmp(scene, "bursts")) {
         leaves(200000), sleep(1);
+    } else if (!strcmp(scene, "many")) {
+        CHECK(pthread_create((pthread_t[1]){}, 0, spin, 0) == 0);
+        pause_at("busy");
+        FORTY(CALL)
     } else if (!strcmp(scene, "protects")) {
         /* No guard is needed where the flags are known. */
         static volatile int flags = PROT_READ | PROT_WRITE;
