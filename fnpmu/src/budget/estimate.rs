@@ -18,6 +18,10 @@ const PATIENCE_NS: f64 = 15e9;
 /// `SETTLED_WINDOWS` made the prediction. So do two in a row that are each half as far off.
 const SURPRISE: f64 = 5.0;
 const SETTLED_WINDOWS: usize = 6;
+/// After this many windows in a row with this many calls each, windows without any show that the
+/// calls have stopped. Otherwise they may only have missed a burst.
+const REGULAR_WINDOWS: usize = 3;
+const REGULAR_CALLS: f64 = 5.0;
 /// A lower bound is the lowest rate of this many windows.
 const BOUND_WINDOWS: usize = 4;
 /// No more calls are taken to fit into some CPU time than this many times what windows have seen.
@@ -50,6 +54,18 @@ impl Guess {
         Self { calls, uncertainty }
     }
 
+    /// The calls of a period whose window has seen none in `watched_ns`. Those that were `predicted`
+    /// may have stopped at any time, and a window misses about one call.
+    fn until_stop(predicted: f64, watched_ns: f64, wall_ns: f64) -> Self {
+        let uncertainty = Uncertainty {
+            estimated_ns: wall_ns as u64,
+            variance: predicted.powi(2) / 12.0 + (wall_ns / watched_ns).powi(2),
+            ..Uncertainty::default()
+        };
+        let calls = predicted / 2.0;
+        Self { calls, uncertainty }
+    }
+
     fn at_least(calls: f64, wall_ns: f64) -> Self {
         let uncertainty = Uncertainty {
             unknown_ns: wall_ns as u64,
@@ -79,6 +95,8 @@ enum Outlook {
     #[default]
     Waiting,
     Predicted(Fit),
+    /// They had been predictable, and now see no call.
+    Stopped,
     /// They give no estimate, but each had at least this many calls in a nanosecond.
     AtLeast(f64),
 }
@@ -99,6 +117,8 @@ pub struct Estimate {
     outlook: Outlook,
     /// The number of the oldest window that speaks of the present mix.
     first_window: u64,
+    /// How many windows in a row have seen many calls. It stays once they are enough.
+    regular_windows: usize,
     /// The number of a window that was far off, the fit that it missed, and by how many errors.
     doubt: Option<(u64, Fit, f64)>,
     /// The calls that windows have seen for each nanosecond of the target's CPU time.
@@ -119,7 +139,7 @@ impl Estimate {
     /// Notes that the function is sampled from `now` on, and first in window `first_window`.
     pub fn begin(&mut self, now: Exposure, first_window: u64) {
         (self.outlook, self.first_window) = (Outlook::Waiting, first_window);
-        (self.per_cpu, self.doubt) = (None, None);
+        (self.per_cpu, self.doubt, self.regular_windows) = (None, None, 0);
         self.unsettled = Some(Unsettled::at(now));
     }
 
@@ -192,12 +212,10 @@ impl Estimate {
     }
 
     fn learn_per_cpu(&mut self, function: FunctionId, samples: &[&Sample]) {
-        let cpu_ns: Option<f64> = samples
-            .iter()
-            .map(|it| it.exposure.get(Predictor::Cpu))
-            .sum();
-        let calls: f64 = samples.iter().map(|it| it.calls(function)).sum();
-        self.per_cpu = cpu_ns.filter(|ns| *ns > 0.0).map(|ns| calls / ns);
+        let with_cpu = |it: &&Sample| Some((it.calls(function), it.exposure.get(Predictor::Cpu)?));
+        let known = samples.iter().filter_map(with_cpu);
+        let (calls, cpu_ns) = known.fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        self.per_cpu = (cpu_ns > 0.0).then(|| calls / cpu_ns);
     }
 
     /// Takes in the last of `samples`, whose window has ended at `now`. `next` is the same
@@ -222,10 +240,16 @@ impl Estimate {
         if !is_ignored && self.own(function, samples).len() > SETTLED_WINDOWS {
             self.look_for_new_mix(window, calls);
         }
+        if calls > 0.0 && matches!(self.outlook, Outlook::Stopped) {
+            (self.first_window, self.regular_windows) = (window.number, 0);
+        }
         let samples = &self.own(function, samples);
         self.learn_per_cpu(function, samples);
 
-        let guess = if let Some(fit) = best_fit(function, samples, &period) {
+        let guess = if self.has_stopped(function, samples) {
+            self.outlook = Outlook::Stopped;
+            Guess::until_stop(predicted, window.watched_ns, period.wall_ns())
+        } else if let Some(fit) = best_fit(function, samples, &period) {
             self.outlook = Outlook::Predicted(fit);
             let [whole, seen] = [&period, &window.exposure].map(|it| it.get(fit.predictor));
             let (whole, seen) = (whole.unwrap_or(0.0), seen.unwrap_or(0.0));
@@ -256,7 +280,7 @@ impl Estimate {
             self.unsettled = Some(unsettled);
             return;
         };
-        if guess.calls > 0.0 {
+        if guess.calls > 0.0 && !matches!(self.outlook, Outlook::Stopped) {
             self.pace = guess.calls / period.wall_ns().max(1.0);
         }
         self.settle(guess, predicted);
@@ -328,6 +352,7 @@ impl Estimate {
                 }
                 None => guess.uncertainty.is_waiting = true,
             },
+            Outlook::Stopped => guess.uncertainty.estimated_ns = wall_ns as u64,
             _ if is_asleep => guess.uncertainty.estimated_ns = wall_ns as u64,
             Outlook::AtLeast(rate) => {
                 let calls = self.possible(rate * wall_ns, MOST_PER_CPU, period);
@@ -346,9 +371,26 @@ impl Estimate {
         })
     }
 
+    /// Takes in the last of `samples`, and returns whether they show that the calls have stopped.
+    fn has_stopped(&mut self, function: FunctionId, samples: &[&Sample]) -> bool {
+        let is_regular = self.regular_windows >= REGULAR_WINDOWS;
+        match samples.last().map(|it| it.calls(function)) {
+            Some(REGULAR_CALLS..) => self.regular_windows += 1,
+            _ if is_regular => {}
+            _ => self.regular_windows = 0,
+        }
+        // A load that comes and goes has silent windows too, but its predictor explains them.
+        let is_unexplained = |sample: &Sample| match self.outlook {
+            Outlook::Predicted(fit) => fit.expected(sample) >= REGULAR_CALLS,
+            _ => true,
+        };
+        let mut latest = samples.iter().rev().take(2);
+        is_regular && latest.all(|it| it.calls(function) == 0.0 && is_unexplained(it))
+    }
+
     fn look_for_new_mix(&mut self, window: &Sample, calls: f64) {
         let errors_off = |fit: &Fit| {
-            let expected = fit.ratio * window.exposure.get(fit.predictor).unwrap_or(0.0);
+            let expected = fit.expected(window);
             let variance = fit.spread * expected.powi(2) + expected + fit.ratio.powi(2) + 1.0;
             (calls - expected) / variance.sqrt()
         };

@@ -136,6 +136,11 @@ pub struct Fit {
 }
 
 impl Fit {
+    /// The calls that a window should have seen.
+    pub fn expected(&self, sample: &Sample) -> f64 {
+        self.ratio * sample.exposure.get(self.predictor).unwrap_or(0.0)
+    }
+
     pub fn ignores(&self, sample: &Sample) -> bool {
         self.is_of_calm && sample.is_disturbed()
     }

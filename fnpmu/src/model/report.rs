@@ -198,6 +198,7 @@ impl FunctionReport {
     }
 
     pub fn of(function: &Function, ratios: &[Ratio]) -> Self {
+        let function = &*function.with_safe_bound();
         let threads = function.threads.iter();
         let quality = function.calls_quality();
         let quantile = |share| Some(function.wall_quantile_ns(share)?.round() as u64);

@@ -1,5 +1,7 @@
 //! How far a function's count of calls can be trusted.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Function, GAP_NOTE};
@@ -154,6 +156,19 @@ impl Function {
             bias: high.saturating_sub(low) as f64 / (2.0 * RANGE_ERRORS),
             ..Uncertainty::default()
         })
+    }
+
+    /// The same function, but if its count is a lower bound, that is the low end of its range. Such a
+    /// count can include estimates for part of the time, which may be too high.
+    pub(super) fn with_safe_bound(&self) -> Cow<'_, Self> {
+        let mut function = Cow::Borrowed(self);
+        let has_estimates = self.uncertainty.is_some_and(|it| it.stderr() > 0.0);
+        if has_estimates && self.calls_quality() == Quality::AtLeast {
+            let lowered = function.to_mut();
+            lowered.estimated_calls = self.calls_range[0].max(self.calls);
+            lowered.cover_all_calls();
+        }
+        function
     }
 
     /// Sets `calls_range` from `uncertainty`, if there is one. A lower bound keeps its high end.

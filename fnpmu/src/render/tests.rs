@@ -248,7 +248,7 @@ fn a_recording_keeps_the_qualities_and_its_page_shows_them() {
     for part in [
         "<td>40,000<td>10,000<td>~36.0 ms",
         "<td>~40,000<td>~10,000<td>~36.0 ms",
-        "<td>≥40,000<td>≥10,000<td>≥36.0 ms",
+        "<td>≥37,000<td>≥9,250<td>≥33.3 ms",
         "<td>≥0<td>≥0<td>-",
         "<td>~2.00",
         "use --max-overhead 4%.",

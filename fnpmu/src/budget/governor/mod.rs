@@ -225,6 +225,10 @@ impl Governor {
         }
     }
 
+    fn has_sampled_functions(&self) -> bool {
+        self.functions.values().any(|it| it.level == Level::Sampled)
+    }
+
     fn needs_windows(&self) -> bool {
         self.windowed > 0 || !self.hooks.is_steady
     }

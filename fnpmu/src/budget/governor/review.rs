@@ -21,6 +21,8 @@ const IDLE_EVERY_NS: u64 = 10 * SECOND_NS;
 const STRIDE: f64 = 0.02;
 /// An excess that has cost this part of it is only counted from then on.
 const COSTLY: f64 = 0.2;
+/// The same while some function is sampled, whose windows need the budget more.
+const COSTLY_WHEN_SHORT: f64 = 0.02;
 /// An excess that lasts this long is the new load. One that was there as soon as the probes were is
 /// likely to be that, and so is given less time.
 const LASTING_NS: f64 = 1e9;
@@ -170,10 +172,12 @@ impl Governor {
     /// Lowers levels if the excess has cost much, has lasted, or has drained the ledgers.
     fn follow_excess(&mut self, allowance: f64, is_drained: bool, machine: &mut dyn Machine) {
         let (now_ns, cap_ns) = (machine.now_ns(), self.accounts.cap_ns());
+        let is_short = self.has_sampled_functions();
+        let costly_ns = cap_ns * if is_short { COSTLY_WHEN_SHORT } else { COSTLY };
         let Some(excess) = &mut self.review.excess else {
             return;
         };
-        let is_costly = !excess.is_counted && excess.paid_ns >= COSTLY * cap_ns;
+        let is_costly = !excess.is_counted && excess.paid_ns >= costly_ns;
         // Where changing levels is dear, a load that was there from the start goes down in one step.
         // So does one of many functions, whose entries would trap all through a second step.
         let is_dear = machine.detach_ns() > COSTLY * cap_ns / 4.0;

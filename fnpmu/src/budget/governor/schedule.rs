@@ -205,7 +205,9 @@ impl Governor {
         let lack_ns = self.schedule.eagerness * cost_ns - self.accounts.credit_ns;
         // A window that ten seconds cannot pay for comes when they have cost little else.
         let has_room = room_ns >= cost_ns.min(0.6 * cap_ns) && hits_ns >= 0.002 * cap_ns;
-        if lack_ns > 0.0 || !has_room || machine.is_congested() || self.review.is_unsettled() {
+        // Levels are about to change again, and no estimate would go stale meanwhile.
+        let is_premature = self.review.is_unsettled() && !self.has_sampled_functions();
+        if lack_ns > 0.0 || !has_room || machine.is_congested() || is_premature {
             let wait_ns = lack_ns / gain.max(self.accounts.reserve());
             let wait_ns = wait_ns.clamp(0.2 * PERIOD_NS, 4.0 * PERIOD_NS);
             return Err(now_ns + (wait_ns * (1.0 + 0.2 * self.schedule.random.f64())) as u64);
@@ -237,6 +239,9 @@ impl Governor {
             (it.is_windowed() || !self.hooks.is_steady) && self.schedule.starves(it)
         };
         let functions = || self.functions.values();
+        // While a burst is in the ledgers, what is left goes to the counts first.
+        let is_short = self.accounts.rate() < 0.7 * self.accounts.allowance();
+        let wants_feeding = |it: &Function| !is_short && wants_feeding(it);
         match self.schedule.purpose {
             _ if pids.len() > MOST_PROCESSES => Purpose::Measuring,
             Purpose::Measuring if functions().any(wants_counting) => Purpose::Counting,

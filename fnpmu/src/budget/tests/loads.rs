@@ -131,6 +131,23 @@ pub const LIGHT_CHANGING_MIX: Scenario = Scenario {
     ..LIGHT_CACHE
 };
 
+/// After two idle seconds, batches of ten commands, whose mix changes twice within ten seconds.
+pub const PHASES: Scenario = Scenario {
+    functions: 5,
+    seconds: 13,
+    request: |time, _| {
+        let counts = match time {
+            2.0..6.0 => [10, 8, 2, 0, 0],
+            6.0..9.0 => [10, 1, 3, 6, 0],
+            9.0..12.0 => [10, 5, 0, 0, 5],
+            _ => [0; 5],
+        };
+        let all = counts.into_iter().enumerate();
+        arriving(all.map(|(it, count)| calls(it, count, 3e3)).collect(), 2e6)
+    },
+    ..ONE_FUNCTION
+};
+
 /// Busy for 200 ms, and then idle for as long.
 pub const PERIODIC: Scenario = Scenario {
     request: |time, _| {

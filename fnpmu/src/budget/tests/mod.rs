@@ -160,6 +160,31 @@ fn a_minor_command_of_a_busy_server_gets_windows_of_its_own() {
 }
 
 #[test]
+fn windows_go_on_through_quick_changes_of_mix_and_see_a_command_stop() {
+    let costs = Costs {
+        exit: 5300.0,
+        ..Costs::X86
+    };
+    let runs = runs(
+        &Scenario {
+            costs,
+            ..loads::PHASES
+        },
+        6,
+    );
+    assert_within_budget(&runs);
+    for (run, function) in runs.iter().cartesian_product(0..5) {
+        let whole = run.whole(function);
+        assert!(whole.error() < 0.2, "{function}: {whole:?}");
+        let has_stopped = [2, 3].contains(&function);
+        assert!(
+            !(has_stopped && whole.is_lower_bound()),
+            "{function}: {whole:?}"
+        );
+    }
+}
+
+#[test]
 fn a_dispatcher_follows_the_sum_of_its_commands_through_each_change_of_mix() {
     assert_good(&loads::LIGHT_CHANGING_MIX, 0.01);
 }

@@ -40,6 +40,17 @@ fn json_has_the_quality_of_each_count_and_what_exact_ones_would_take() {
 }
 
 #[test]
+fn a_reported_lower_bound_leaves_out_what_its_estimates_may_have_added() {
+    let mut function = sampled("f", 5);
+    function.uncertainty.as_mut().unwrap().unknown_ns = 7;
+    let whole = function.since(&Function::default());
+    let report = FunctionReport::of(&whole, &[]);
+    assert_eq!(report.calls_quality(), Quality::AtLeast);
+    assert!(report.estimated_calls < whole.estimated_calls);
+    assert_eq!(report.estimated_calls, whole.calls_range[0]);
+}
+
+#[test]
 fn an_interval_has_its_own_range_and_quality() {
     let mut old = sampled("f", 1);
     let mut new = sampled("f", 5);

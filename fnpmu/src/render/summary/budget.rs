@@ -14,7 +14,7 @@ pub fn budget_note(levels: impl Iterator<Item = Level> + Clone, report: &Report)
     let number = |level| levels.clone().filter(|it| *it == level).count() as u64;
     let verb = |number| if number == 1 { "is" } else { "are" };
     let subject = |number| format!("{} {}", counted(number, "function"), verb(number));
-    let counting = "only counted, as each call begins, and measured in windows";
+    let counting = "counted as each call begins, and measured only in windows";
     let what = match [Level::Sampled, Level::Counted].map(number) {
         [0, 0] => return None,
         [sampled, 0] => format!("{} sampled", subject(sampled)),
@@ -123,7 +123,7 @@ mod tests {
         );
         let counted = note(&[Level::Counted, Level::Full], Some(0.01), Some(0.04));
         assert!(
-            counted.starts_with("1 function is only counted, as each call begins,"),
+            counted.starts_with("1 function is counted as each call begins,"),
             "{counted}"
         );
         assert_eq!(note(&[Level::Full], Some(0.01), None), "");

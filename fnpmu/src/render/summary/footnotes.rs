@@ -73,7 +73,8 @@ pub(super) fn about_calls(functions: &[NamedFunction]) -> Vec<String> {
     });
     notes.extend(open.map(|calls| format!("Not counted: {calls} had not returned yet.")));
     notes.extend(calls_in(functions, |f| f.cut_calls).map(|calls| {
-        format!("Cut short: {calls} ended at a tail call, whose unknown callee is left out.")
+        let why = "since it is unknown or too costly to probe";
+        format!("Cut short: {calls} ended at a tail call, whose callee is left out {why}.")
     }));
     notes.extend(partial_events(functions));
     notes
