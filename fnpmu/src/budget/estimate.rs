@@ -7,6 +7,7 @@
 
 use fnpmu_common::FunctionId;
 
+use super::guess::Guess;
 use super::predictor::{Exposure, Fit, Predictor, Sample, best_fit};
 use crate::model::Uncertainty;
 
@@ -35,58 +36,6 @@ const ASLEEP_NS: f64 = 1e3;
 const CONTENT_SCATTER: f64 = 0.015;
 /// A correction changes the rate by at most this share, so that no graph shows a spike.
 const GENTLENESS: f64 = 0.5;
-
-/// Some calls, with what is uncertain about them.
-#[derive(Clone, Copy, Default)]
-struct Guess {
-    calls: f64,
-    uncertainty: Uncertainty,
-}
-
-impl Guess {
-    fn estimate(calls: f64, fit: &Fit, wall_ns: f64) -> Self {
-        let uncertainty = Uncertainty {
-            estimated_ns: wall_ns as u64,
-            variance: fit.spread * calls.powi(2),
-            bias: fit.bias * calls,
-            ..Uncertainty::default()
-        };
-        Self { calls, uncertainty }
-    }
-
-    /// The calls of a period whose window has seen none in `watched_ns`. Those that were `predicted`
-    /// may have stopped at any time, and a window misses about one call.
-    fn until_stop(predicted: f64, watched_ns: f64, wall_ns: f64) -> Self {
-        let uncertainty = Uncertainty {
-            estimated_ns: wall_ns as u64,
-            variance: predicted.powi(2) / 12.0 + (wall_ns / watched_ns).powi(2),
-            ..Uncertainty::default()
-        };
-        let calls = predicted / 2.0;
-        Self { calls, uncertainty }
-    }
-
-    fn at_least(calls: f64, wall_ns: f64) -> Self {
-        let uncertainty = Uncertainty {
-            unknown_ns: wall_ns as u64,
-            ..Uncertainty::default()
-        };
-        Self { calls, uncertainty }
-    }
-
-    fn plus(self, other: Self) -> Self {
-        let (a, b) = (self.uncertainty, other.uncertainty);
-        let uncertainty = Uncertainty {
-            estimated_ns: a.estimated_ns + b.estimated_ns,
-            unknown_ns: a.unknown_ns + b.unknown_ns,
-            variance: a.variance + b.variance,
-            bias: a.bias + b.bias,
-            ..b
-        };
-        let calls = self.calls + other.calls;
-        Self { calls, uncertainty }
-    }
-}
 
 /// What the windows say about the time that follows them.
 #[derive(Clone, Copy, Default)]
@@ -129,6 +78,7 @@ pub struct Estimate {
     /// The part of `shown` that was predicted for the current period, and when it was shown.
     predicted: f64,
     shown_ns: u64,
+    shown_at: Exposure,
     /// The predictions that periods have ended with, beyond what was shown of them.
     carried: f64,
     /// The unseen calls in each nanosecond of the last period that had any.
@@ -150,6 +100,19 @@ impl Estimate {
             last = Guess::at_least(0.0, now.since(&unsettled.start).wall_ns());
         }
         self.settle(last, last.calls);
+    }
+
+    /// Stops predicting by time until windows, from `first_window` on, have seen the function anew.
+    pub fn distrust(&mut self, now: &Exposure, next: &Exposure, first_window: u64) {
+        let is_by_time = |it: Fit| matches!(it.predictor, Predictor::Cpu | Predictor::Wall);
+        if self.unsettled.is_some()
+            && matches!(self.outlook, Outlook::Predicted(fit) if is_by_time(fit))
+        {
+            let regular_windows = self.regular_windows;
+            self.end(now);
+            self.begin(next.clone(), first_window);
+            self.regular_windows = regular_windows;
+        }
     }
 
     /// Whether more calls have been shown than the windows have borne out. Only a lower estimate of
@@ -289,6 +252,7 @@ impl Estimate {
 
     /// Returns the unseen calls up to `now`, and their uncertainty. Neither ever falls.
     pub fn show(&mut self, now: &Exposure, now_ns: u64) -> (f64, Uncertainty) {
+        self.leave_out_idle_time(now);
         let waited = self
             .unsettled
             .as_ref()
@@ -324,6 +288,24 @@ impl Estimate {
             },
         };
         (self.shown.calls, *shown)
+    }
+
+    /// Takes the time since the last [`Self::show`] out of a period that is predicted by wall time, if
+    /// the target has used far too little CPU time for the calls that this would give.
+    fn leave_out_idle_time(&mut self, now: &Exposure) {
+        let lately = now.since(&std::mem::replace(&mut self.shown_at, now.clone()));
+        let (Outlook::Predicted(fit), Some(unsettled)) = (self.outlook, &self.unsettled) else {
+            return;
+        };
+        let idle_ns = lately.wall_ns().min(now.since(&unsettled.start).wall_ns());
+        let calls = fit.ratio * lately.wall_ns();
+        if fit.predictor == Predictor::Wall
+            && self.possible(calls, MOST_PER_CPU, &lately) < calls
+            && let Some(unsettled) = &mut self.unsettled
+        {
+            let start_ns = unsettled.start.0.entry(Predictor::Wall);
+            start_ns.and_modify(|it| *it += idle_ns);
+        }
     }
 
     /// Ends a period with `guess`. What was `predicted` for it and not yet shown is still to come,

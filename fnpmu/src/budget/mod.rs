@@ -7,6 +7,7 @@
 
 mod estimate;
 mod governor;
+mod guess;
 mod ledger;
 mod levels;
 mod load;

@@ -301,6 +301,10 @@ impl Governor {
         lowered.has_steady_hooks &= self.hooks.is_steady;
         lowered.make_consistent(&demands.functions);
         if lowered != self.choice() {
+            let has_risen = demands.functions.iter().any(|it| it.has_risen);
+            if has_risen && self.accounts.rate() < self.accounts.reserve() {
+                self.distrust_estimates(machine);
+            }
             if lowest == Level::Counted {
                 // This may be a burst, whose rate says nothing about the seconds around it.
                 demands.functions = self.demands(machine).functions;

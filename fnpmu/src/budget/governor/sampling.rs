@@ -262,6 +262,14 @@ impl Governor {
         self.sampling.last_end = now;
     }
 
+    /// Notes that the mix has changed, at a time when windows will be slow to show how.
+    pub(super) fn distrust_estimates(&mut self, machine: &mut dyn Machine) {
+        let [now, next] = [false, true].map(|it| self.exposure(it, machine));
+        for estimate in self.functions.values_mut().flat_map(|it| &mut it.estimate) {
+            estimate.distrust(&now, &next, self.sampling.next);
+        }
+    }
+
     /// Finds another predictor for each estimate whose own is missing from `now`.
     pub(super) fn replace_lost_predictors(&mut self, now: &Exposure, now_ns: u64) {
         for (id, function) in &mut self.functions {

@@ -21,6 +21,8 @@ const WORTH: f64 = 3.0;
 const MOST_HITS: f64 = 0.2;
 /// A window ends early when its hits have cost this many times what was planned.
 const OVERRUN: f64 = 1.5;
+/// The part of ten seconds' budget that windows may take beyond the plan, for a first estimate.
+const URGENT: f64 = 0.03;
 /// A function is starved if windows for all would measure fewer of its calls than this in a second,
 /// and it has at least `WORTH_FEEDING`.
 const STARVED: f64 = 13.0;
@@ -169,8 +171,7 @@ impl Governor {
         let debt_ns = self.accounts.overshoot_ns();
         self.update_accounts(machine);
         let overshoot_ns = self.accounts.overshoot_ns();
-        let mut estimates = self.functions.values().flat_map(|it| &it.estimate);
-        let is_awaited = estimates.any(|it| it.is_waiting());
+        let is_awaited = self.is_awaited();
         let credit_ns = &mut self.accounts.credit_ns;
         *credit_ns = match overshoot_ns > 0.0 {
             true if debt_ns > 0.0 => *credit_ns,
@@ -178,6 +179,11 @@ impl Governor {
             false if is_awaited => f64::MAX,
             false => credit_ns.max(0.0),
         };
+    }
+
+    fn is_awaited(&self) -> bool {
+        let mut estimates = self.functions.values().flat_map(|it| &it.estimate);
+        estimates.any(|it| it.is_waiting())
     }
 
     /// Returns the next window if it can be paid for now, and otherwise when to look again.
@@ -193,6 +199,9 @@ impl Governor {
             self.accounts.room_ns(self.review.steady_load),
             self.accounts.cap_ns(),
         );
+        // An estimate that waits may have part of the margin that is otherwise left unplanned.
+        let is_urgent = purpose == Purpose::Counting && self.is_awaited();
+        let room_ns = room_ns + if is_urgent { URGENT * cap_ns } else { 0.0 };
         let gain = self.accounts.rate() - self.review.steady_load;
         let busy = self.accounts.busy_cpus().unwrap_or(0.0).min(1.0);
         let period_ns = PERIOD_NS * PERIOD_WHEN_BUSY.powf(busy);
@@ -244,6 +253,9 @@ impl Governor {
         let wants_feeding = |it: &Function| !is_short && wants_feeding(it);
         match self.schedule.purpose {
             _ if pids.len() > MOST_PROCESSES => Purpose::Measuring,
+            _ if is_short && self.is_awaited() && functions().any(wants_counting) => {
+                Purpose::Counting
+            }
             Purpose::Measuring if functions().any(wants_counting) => Purpose::Counting,
             Purpose::Measuring | Purpose::Counting if functions().any(wants_feeding) => {
                 Purpose::Feeding

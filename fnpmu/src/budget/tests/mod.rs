@@ -185,6 +185,24 @@ fn windows_go_on_through_quick_changes_of_mix_and_see_a_command_stop() {
 }
 
 #[test]
+fn counters_stop_with_the_load_even_if_no_window_can_be_paid_for() {
+    let costs = Costs {
+        exit: 15e3,
+        attach: 100e3,
+        ..Costs::X86
+    };
+    for run in runs(
+        &Scenario {
+            costs,
+            ..loads::PHASES
+        },
+        6,
+    ) {
+        assert!(run.whole(0).error() < 0.04, "{:?}", run.whole(0));
+    }
+}
+
+#[test]
 fn a_dispatcher_follows_the_sum_of_its_commands_through_each_change_of_mix() {
     assert_good(&loads::LIGHT_CHANGING_MIX, 0.01);
 }
