@@ -49,7 +49,6 @@ pub fn run(programs: &Programs, seconds: usize) -> Result<()> {
     let starts: [&dyn Fn() -> _; 3] = [&redis::start, &postgres::start, &workers];
     for start in starts {
         let server = start()?;
-        let exact = stat(programs, &*server, &["--max-overhead", "off"])?.0;
         for loops in [0, 2] {
             let spin = |_| Child::spawn(Command::new("sh").args(["-c", "while :; do :; done"]));
             let _loops = (0..loops).map(spin).collect::<Result<Vec<_>>>()?;
@@ -58,7 +57,7 @@ pub fn run(programs: &Programs, seconds: usize) -> Result<()> {
                 server.name()
             );
             judge_serve(programs, &*server, seconds)?;
-            judge_stat(programs, &*server, &exact)?;
+            judge_stat(programs, &*server)?;
         }
     }
     Ok(())
@@ -229,8 +228,10 @@ fn stat(programs: &Programs, server: &dyn Server, flags: &[&str]) -> Result<(Val
     Ok((report, truth.collect()))
 }
 
-fn judge_stat(programs: &Programs, server: &dyn Server, exact: &Value) -> Result<()> {
-    let (report, truth) = stat(programs, server, &[])?;
+fn judge_stat(programs: &Programs, server: &dyn Server) -> Result<()> {
+    // A server faults less as it warms up, so there is an exact run on either side.
+    let exact = || Ok::<_, anyhow::Error>(stat(programs, server, &["--max-overhead", "off"])?.0);
+    let (before, (report, truth), after) = (exact()?, stat(programs, server, &[])?, exact()?);
     let (mut worst_calls, mut worst_faults) = (0f64, 0f64);
     for (function, truth) in server.functions().iter().zip(truth) {
         let calls = number(&row(&report, function)["estimated_calls"]);
@@ -240,15 +241,13 @@ fn judge_stat(programs: &Programs, server: &dyn Server, exact: &Value) -> Result
             "  {function}: {calls} of {truth} calls, {}",
             level.as_str().unwrap_or("full")
         );
-        let [faults, exact] =
-            [&report, exact].map(|it| &row(it, function)["events"]["page-faults"]);
-        let per_call = |it: &Value| number(&it["total"]) / number(&it["calls"]).max(1.0);
-        let stderr = number(&faults["stderr"]).hypot(number(&exact["stderr"]));
-        let allowed = (0.05 * per_call(exact))
-            .max(3.0 * stderr)
-            .max(f64::MIN_POSITIVE);
+        let faults =
+            [&before, &report, &after].map(|it| &row(it, function)["events"]["page-faults"]);
+        let [before, found, after] = faults.map(|it| number(&it["per_call"]));
+        let (exact, stderr) = (before.midpoint(after), number(&faults[1]["stderr"]));
+        let allowed = (0.05 * exact).max(3.0 * stderr).max(f64::MIN_POSITIVE);
         if truth >= 1000.0 {
-            worst_faults = worst_faults.max((per_call(faults) - per_call(exact)).abs() / allowed);
+            worst_faults = worst_faults.max((found - exact).abs() / allowed);
         }
     }
     verdict(
