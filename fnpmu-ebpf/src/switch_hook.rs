@@ -61,6 +61,6 @@ pub fn pass_on(context: &RawTracePointContext, first_seat: u64) {
     let seat = (waiting & bits(maps::HOOK_FOLLOWERS.0.get(0))).trailing_zeros();
     if seat < Settings::HOOK_SEATS {
         // SAFETY: the context is this program's own, and every program in the map takes the same.
-        let _ = unsafe { maps::HOOK_PROGRAMS.tail_call(context, seat) };
+        unsafe { maps::HOOK_PROGRAMS.tail_call(context, seat) };
     }
 }

@@ -32,8 +32,6 @@ const MOST_PER_CPU: f64 = 3.0;
 const PREDICTED_PER_CPU: f64 = 1.3;
 /// A target that has used less CPU time than this in a period has slept through it.
 const ASLEEP_NS: f64 = 1e3;
-/// An estimate whose windows disagree by more than this would gain from seeing more calls.
-const CONTENT_SCATTER: f64 = 0.015;
 /// A correction changes the rate by at most this share, so that no graph shows a spike.
 const GENTLENESS: f64 = 0.5;
 
@@ -126,8 +124,7 @@ impl Estimate {
     }
 
     pub fn needs_more_calls(&self) -> bool {
-        let is_good =
-            matches!(self.outlook, Outlook::Predicted(fit) if fit.scatter <= CONTENT_SCATTER);
+        let is_good = matches!(self.outlook, Outlook::Predicted(fit) if fit.is_good());
         self.unsettled.is_some() && !is_good
     }
 
@@ -198,7 +195,8 @@ impl Estimate {
         };
         let (period, calls) = (now.since(&unsettled.start), window.calls(function));
         let predicted = self.predict(&period).calls;
-        (unsettled.seen, unsettled.windows) = (unsettled.seen + calls, unsettled.windows + 1);
+        unsettled.seen += window.seen_calls(function).unwrap_or(0.0);
+        unsettled.windows += 1;
         let is_ignored = matches!(self.outlook, Outlook::Predicted(fit) if fit.ignores(window));
         if !is_ignored && self.own(function, samples).len() > SETTLED_WINDOWS {
             self.look_for_new_mix(window, calls);

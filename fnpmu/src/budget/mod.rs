@@ -15,6 +15,7 @@ mod machine;
 mod predictor;
 #[cfg(test)]
 mod tests;
+mod ties;
 
 use std::collections::HashMap;
 

@@ -3,7 +3,7 @@
 //! All three are known for the whole time, and not only for the windows. So the windows need only
 //! give the function's calls for each unit of the predictor.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use fnpmu_common::FunctionId;
 
@@ -23,6 +23,9 @@ const SLOWDOWN_ERROR: f64 = 0.4;
 const ASSUMED_SPREAD: f64 = 0.1;
 /// A fit that is less certain than this gives no estimate.
 const WORST_ERROR: f64 = 0.4;
+/// The most `scatter` and `error` of a good fit.
+const GOOD_SCATTER: f64 = 0.015;
+const GOOD_ERROR: f64 = 0.05;
 /// The fewest windows with calls from which an estimate is made.
 const LEAST_WINDOWS: usize = 2;
 /// An excess is far longer than a window, and would outweigh more than this many later ones.
@@ -89,6 +92,8 @@ pub struct Sample {
     pub is_counting: bool,
     /// The calls of the counted and sampled functions that it speaks of.
     pub calls: HashMap<FunctionId, u64>,
+    /// Those of them that it has not counted, whose calls follow from [a tie](super::ties).
+    pub tied: HashSet<FunctionId>,
     /// The predictors in the window, and in those processes that were probed in it.
     pub exposure: Exposure,
     /// Its length, times the share of the processes that were probed.
@@ -104,6 +109,14 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// The calls that it has counted itself, if it has counted those of `function`.
+    pub fn seen_calls(&self, function: FunctionId) -> Option<f64> {
+        let calls = self.calls.get(&function);
+        calls
+            .filter(|_| !self.tied.contains(&function))
+            .map(|it| *it as f64)
+    }
+
     fn is_disturbed(&self) -> bool {
         !self.is_counting && self.taken > DISTURBING
     }
@@ -126,7 +139,7 @@ pub struct Fit {
     /// The variance that chance alone would give a window's calls under a steady mix, for each call.
     pub noise: f64,
     /// The standard error of `ratio` that the windows' disagreement shows, as a share.
-    pub scatter: f64,
+    scatter: f64,
     /// The standard error that does not shrink with more windows, as a share.
     pub bias: f64,
     /// The standard error of `ratio`, as a share.
@@ -136,6 +149,11 @@ pub struct Fit {
 }
 
 impl Fit {
+    /// Whether it would gain little from windows that see more calls, and disturb them less.
+    pub fn is_good(&self) -> bool {
+        self.scatter <= GOOD_SCATTER && self.error <= GOOD_ERROR
+    }
+
     /// The calls that a window should have seen.
     pub fn expected(&self, sample: &Sample) -> f64 {
         self.ratio * sample.exposure.get(self.predictor).unwrap_or(0.0)

@@ -118,7 +118,7 @@ impl Hook {
         let followers = self.followers & !(1 << seat) | u32::from(is_on) << seat;
         if followers != self.followers {
             let mut map: Array<_, u64> = Map::Array(self.map("HOOK_FOLLOWERS")?).try_into()?;
-            map.set(0, &u64::from(followers), 0)?;
+            map.set(0, u64::from(followers), 0)?;
             self.followers = followers;
         }
         if followers == 0 {

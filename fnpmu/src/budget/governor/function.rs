@@ -5,6 +5,7 @@ use super::tail_calls::TailCallees;
 use crate::budget::estimate::Estimate;
 use crate::budget::levels::Demand;
 use crate::budget::load::Load;
+use crate::budget::ties::Tie;
 use crate::budget::{FunctionMeter, Kind, SECOND_NS};
 use crate::model::Level;
 
@@ -94,6 +95,8 @@ pub struct Function {
     pub estimate: Option<Box<Estimate>>,
     /// Whether it was starved when the latest window was planned.
     pub is_starved: bool,
+    /// The function that stood for it then, in counting windows.
+    pub tie: Option<Tie>,
     /// How long it has been measured in windows that were not for all functions.
     pub fed_ns: u64,
     windowed_since: Option<WindowedSince>,
@@ -121,6 +124,7 @@ impl Function {
             unfinished_before: read.unfinished(),
             estimate: None,
             is_starved: false,
+            tie: None,
             fed_ns: 0,
             windowed_since: None,
             off_ns: None,
@@ -141,7 +145,9 @@ impl Function {
     pub fn level_in(&self, purpose: Purpose) -> Level {
         match (purpose, self.kind) {
             (Purpose::Measuring, _) => Level::Full,
-            (Purpose::Counting, Kind::Countable) => self.level.min(Level::Counted),
+            (Purpose::Counting, Kind::Countable) if self.tie.is_none() => {
+                self.level.min(Level::Counted)
+            }
             (Purpose::Feeding, Kind::Countable | Kind::Uncountable) if self.is_starved => {
                 Level::Full
             }

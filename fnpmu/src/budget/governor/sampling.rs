@@ -8,7 +8,8 @@ use itertools::Itertools;
 use super::Governor;
 use super::schedule::Purpose;
 use crate::budget::predictor::{Exposure, NEIGHBOURS, Predictor, Sample};
-use crate::budget::{FunctionMeter, Machine};
+use crate::budget::ties::{Tie, ties};
+use crate::budget::{FunctionMeter, Kind, Machine};
 use crate::model::Level;
 
 /// How many windows are kept for fitting.
@@ -154,6 +155,7 @@ impl Governor {
         share: f64,
         machine: &dyn Machine,
     ) -> f64 {
+        let is_excess = self.windows.attached().is_none();
         let open_ns = (end_ns - start.now_ns).max(1) as f64;
         let mut sample = Sample {
             number: self.sampling.next,
@@ -178,6 +180,17 @@ impl Governor {
             }
             if level != Level::Sampled {
                 seen.insert(neighbour, in_class);
+            }
+        }
+        for (id, function) in self
+            .functions
+            .iter()
+            .filter(|_| !is_excess && sample.is_counting)
+        {
+            let led = |tie: Tie| Some(tie.ratio * *sample.calls.get(&tie.leader)? as f64);
+            if let Some(calls) = function.tie.and_then(led) {
+                sample.calls.insert(*id, calls.round() as u64);
+                sample.tied.insert(*id);
             }
         }
         let cpu_ns = now.since(&start.exposure).get(Predictor::Cpu);
@@ -260,6 +273,22 @@ impl Governor {
             }
         }
         self.sampling.last_end = now;
+    }
+
+    /// Ties the sampled functions that can be counted to those of them that are cheapest to count.
+    pub(super) fn tie_functions(&mut self) {
+        let functions = self.functions.iter();
+        let sampled =
+            functions.filter(|(_, it)| it.level == Level::Sampled && it.kind == Kind::Countable);
+        let called = sampled.filter(|(_, it)| it.calls.cpus() > 0.0);
+        let by_cost = called.sorted_by(|a, b| a.1.entries.cpus().total_cmp(&b.1.entries.cpus()));
+        let ties = ties(
+            &by_cost.map(|(id, _)| *id).collect_vec(),
+            &self.sampling.samples,
+        );
+        for (id, function) in &mut self.functions {
+            function.tie = ties.get(id).copied();
+        }
     }
 
     /// Notes that the mix has changed, at a time when windows will be slow to show how.

@@ -77,6 +77,8 @@ pub struct Schedule {
     eagerness: f64,
     /// What attaching and detaching a window costs, by purpose.
     fixed_ns: [Option<f64>; 3],
+    /// What counting windows may still spend before the next measuring one: half of what the last cost.
+    counting_ns: f64,
     /// The share of the time in which windows have lately measured every function.
     coverage: Option<Load>,
     /// When that last took in a window.
@@ -93,6 +95,7 @@ impl Schedule {
             earliest_ns: 0,
             eagerness: 1.0,
             fixed_ns: [None; 3],
+            counting_ns: 0.0,
             coverage: None,
             covered_ns: 0,
         }
@@ -223,6 +226,15 @@ impl Governor {
         }
         self.schedule.learn_fixed_cost(machine.spent().attach_ns);
         self.schedule.purpose = purpose;
+        // A tie hides a change of mix until the next measuring window, so it must save a lot.
+        if purpose == Purpose::Counting && machine.processes() > MANY_PROCESSES {
+            self.tie_functions();
+        }
+        self.schedule.counting_ns = match purpose {
+            Purpose::Measuring => cost_ns / 2.0,
+            Purpose::Counting => self.schedule.counting_ns - cost_ns,
+            Purpose::Feeding => 0.0,
+        };
         for function in self.functions.values_mut() {
             function.is_starved = self.schedule.starves(function);
         }
@@ -248,6 +260,9 @@ impl Governor {
             (it.is_windowed() || !self.hooks.is_steady) && self.schedule.starves(it)
         };
         let functions = || self.functions.values();
+        let fixed_ns = self.schedule.fixed_ns[Purpose::Counting as usize].unwrap_or(0.0);
+        let has_turn = self.schedule.counting_ns
+            > (1.0 + WORTH) * fixed_ns.max(0.005 * self.accounts.cap_ns());
         // While a burst is in the ledgers, what is left goes to the counts first.
         let is_short = self.accounts.rate() < 0.7 * self.accounts.allowance();
         let wants_feeding = |it: &Function| !is_short && wants_feeding(it);
@@ -257,6 +272,7 @@ impl Governor {
                 Purpose::Counting
             }
             Purpose::Measuring if functions().any(wants_counting) => Purpose::Counting,
+            Purpose::Counting if has_turn && functions().any(wants_counting) => Purpose::Counting,
             Purpose::Measuring | Purpose::Counting if functions().any(wants_feeding) => {
                 Purpose::Feeding
             }

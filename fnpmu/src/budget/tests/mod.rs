@@ -265,8 +265,7 @@ fn a_crowd_of_300_workers_is_estimated_from_its_first_second() {
     let runs = runs(&loads::CROWD, 4);
     assert_within_budget(&runs);
     assert_errors_are_honest(&runs);
-    // Moving its probes is so dear that only two windows fit into ten seconds.
-    assert_accurate(&runs, 0.08);
+    assert_accurate(&runs, 0.05);
 }
 
 #[test]
