@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::following::watch;
+use crate::following::{life, watch};
 use crate::rig::{Measuring, Process, Program, compile, wait_until};
 
 /// How many BPF links fnpmu has that hold uprobes.
@@ -74,4 +74,18 @@ fn no_call_is_lost_or_added_while_strangers_come_and_go() {
         wait_until("few links", || (links(&measuring) < 10).then_some(()));
     }
     assert_exact(server, measuring);
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_stranger_that_becomes_a_daemon_at_once_is_noticed() {
+    let program = life();
+    let server = Process::ready(&program, &["pool", "10"]);
+    let mut measuring = watch(&[]).attach(&server);
+    let stranger = Process::ready(&program, &["daemon", "pause", "call", "50"]);
+    let notice = "debug: each process has links of its own";
+    measuring.process.stderr_line(notice);
+    stranger.finish().success();
+    server.finish().success();
+    assert_eq!(measuring.finish().report.function("work").calls(), 10);
 }

@@ -141,7 +141,10 @@ impl Target {
         let mut programs = self.world.crowds().map(|it| it.inode().number);
         let may_run_one = match event.kind {
             ProcessEventKind::MappedCode { inode, .. } => programs.any(|it| it == inode),
-            ProcessEventKind::Forked { parent } => self.members.knows(parent),
+            // A daemon's first process has ended by the time that it is looked at.
+            ProcessEventKind::Forked { parent } => {
+                self.members.knows(parent) || self.crowds.suspects.contains_key(&parent)
+            }
             _ => false,
         };
         drop(programs);
