@@ -91,6 +91,8 @@ shared! {
         pub uretprobe_ns: Word,
         /// What a hit costs more on a CPU that has had none for [`OverheadMeter::COLD_AFTER_NS`].
         pub cold_ns: Word,
+        /// The price of a context switch that the hook only has to pass over.
+        pub passed_switch_ns: Word,
         /// The price of a probed thread's context switch: without a call open, and with one.
         pub switch_ns: Word,
         pub switch_in_call_ns: Word,
@@ -115,6 +117,8 @@ shared! {
 impl Settings {
     /// The hook makes one tail call for each, and the kernel allows 33 (`MAX_TAIL_CALL_CNT`).
     pub const HOOK_SEATS: u32 = 32;
+    /// A seat is shown one in this many of the switches that the hook passes over.
+    pub const PASSED_PER_SAMPLE: u32 = 1024;
 }
 
 impl Control {

@@ -17,7 +17,7 @@ mod switch_hook;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
-use fnpmu_common::Hit;
+use fnpmu_common::{Hit, Kernel, Map};
 
 use bpf::Bpf;
 use meter::Charged;
@@ -125,6 +125,15 @@ fn fnpmu_hook(context: RawTracePointContext) -> i32 {
 fn fnpmu_switch(context: RawTracePointContext) -> i32 {
     meter::charge_switch(fnpmu_common::switch(Bpf, context.arg(1), context.arg(2)));
     switch_hook::pass_on(&context, maps::setting!(hook_seat) + 1);
+    0
+}
+
+/// Charges for a sample of the switches that the hook passes over, if the target has made it.
+#[raw_tracepoint(tracepoint = "sched_switch")]
+fn fnpmu_passed_switch(_context: RawTracePointContext) -> i32 {
+    if maps::PROCESSES.find(Bpf.ids().0).is_some() {
+        meter::charge_passed_switches();
+    }
     0
 }
 

@@ -68,8 +68,13 @@ pub static HOOK_FILTER: Shared<Array<Word>> = array(1 << HASH_BITS);
 /// A bit for each seat that follows switches now.
 #[map]
 pub static HOOK_FOLLOWERS: Shared<Array<Word>> = array(1);
+/// Each seat's `fnpmu_switch`, and after all of those each seat's `fnpmu_passed_switch`.
 #[map]
-pub static HOOK_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(Settings::HOOK_SEATS, 0);
+pub static HOOK_PROGRAMS: ProgramArray =
+    ProgramArray::with_max_entries(2 * Settings::HOOK_SEATS, 0);
+/// The PIDs of the target's processes.
+#[map]
+pub static PROCESSES: Pooled<u32, u8> = hash(1 << 14);
 #[map]
 pub static GOROUTINES: Pooled<GoroutineKey, Goroutine> = hash(1 << 16);
 #[map]

@@ -1,7 +1,7 @@
 //! Adds up what the target pays, and wakes the daemon when the budget runs low.
 
 use fnpmu_common::{
-    CpuMeter, FunctionId, FunctionState, Hit, Kernel, OverheadMeter, Probe, SwitchWork,
+    CpuMeter, FunctionId, FunctionState, Hit, Kernel, OverheadMeter, Probe, Settings, SwitchWork,
 };
 
 use crate::bpf::{Bpf, fetch_add};
@@ -66,6 +66,15 @@ pub fn charge_switch(work: SwitchWork) {
         SwitchWork::Read => meter.switch_in_call_ns.get(),
     };
     pay(meter, cpu, FunctionId::NONE, Charged::Entry, price_ns);
+}
+
+/// Charges the switches that one sample stands for.
+#[inline(always)]
+pub fn charge_passed_switches() {
+    if let Some((meter, cpu)) = meters() {
+        let price_ns = meter.passed_switch_ns.get() * u64::from(Settings::PASSED_PER_SAMPLE);
+        pay(meter, cpu, FunctionId::NONE, Charged::Entry, price_ns);
+    }
 }
 
 #[inline(always)]

@@ -1,5 +1,6 @@
 //! Hands each context switch to those targets, one after the other, whose threads take part in it.
 
+use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 use aya_ebpf::programs::RawTracePointContext;
 use fnpmu_common::{Settings, Word};
 
@@ -49,18 +50,26 @@ pub fn forget(task: u64) {
     }
 }
 
-/// Jumps to the program of the first seat from `first_seat` on that wants this switch, if any does.
+/// Jumps to the program of the first seat from `first_seat` on that wants this switch.
+///
+/// A target also pays for the switches of its threads that have never hit a probe. Looking up the
+/// process at every switch would raise their price, so at the end one seat may get a sample.
 #[inline(always)]
 pub fn pass_on(context: &RawTracePointContext, first_seat: u64) {
     let bits = |word: Option<&Word>| word.map_or(0, Word::get);
     let involved = bits(seats_of(context.arg(1))) | bits(seats_of(context.arg(2)));
-    let waiting = involved >> first_seat << first_seat;
-    if waiting == 0 {
-        return;
-    }
-    let seat = (waiting & bits(maps::HOOK_FOLLOWERS.0.get(0))).trailing_zeros();
-    if seat < Settings::HOOK_SEATS {
-        // SAFETY: the context is this program's own, and every program in the map takes the same.
-        unsafe { maps::HOOK_PROGRAMS.tail_call(context, seat) };
-    }
+    let followers = bits(maps::HOOK_FOLLOWERS.0.get(0));
+    let waiting = (involved & followers) >> first_seat << first_seat;
+    let program = if waiting != 0 {
+        waiting.trailing_zeros()
+    } else {
+        // SAFETY: the helper takes no arguments.
+        let seat = unsafe { bpf_get_prandom_u32() } % Settings::PASSED_PER_SAMPLE;
+        if seat >= Settings::HOOK_SEATS || ((followers & !involved) >> seat) & 1 == 0 {
+            return;
+        }
+        Settings::HOOK_SEATS + seat
+    };
+    // SAFETY: the context is this program's own, and every program in the map takes the same.
+    unsafe { maps::HOOK_PROGRAMS.tail_call(context, program) };
 }

@@ -1,6 +1,6 @@
 //! The maps of one loaded object, and the daemon's side of their protocols.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 
@@ -35,6 +35,7 @@ pub struct Maps {
     pairs: PooledMap<u32, u32>,
     pub unselected: PooledMap<u64, u8>,
     tail_calls: PooledMap<[u32; 2], u8>,
+    processes: PooledMap<u32, u8>,
     pub shared_state: Arc<SharedState>,
     /// The budget's thread takes this.
     pub alarm: Option<Alarm>,
@@ -63,6 +64,7 @@ impl Maps {
             pairs: take_pooled(ebpf, "PAIRS", owner)?,
             unselected: take_pooled(ebpf, "UNSELECTED", owner)?,
             tail_calls: take_pooled(ebpf, "TAIL_CALLS", owner)?,
+            processes: take_pooled(ebpf, "PROCESSES", owner)?,
             shared_state: Arc::new(SharedState::open(ebpf)?),
             alarm: Some(Alarm(take(ebpf, "ALARMS")?)),
             histograms: take_pooled(ebpf, "HISTOGRAMS", owner)?,
@@ -141,7 +143,19 @@ impl Maps {
         self.pairs.remove_those_of(&owners)?;
         self.unselected.remove_those_of(&owners)?;
         self.tail_calls.remove_those_of(&owners)?;
+        self.processes.remove_those_of(&owners)?;
         self.histograms.remove_those_of(&owners)
+    }
+
+    /// Tells the switch hook whose switches to charge to the target. A process that does not fit
+    /// into the map is charged only for its threads that hit a probe.
+    pub fn change_processes(&self, before: &BTreeSet<u32>, now: &BTreeSet<u32>) {
+        for pid in before.difference(now) {
+            let _ = self.processes.remove(*pid);
+        }
+        for pid in now.difference(before) {
+            let _ = self.processes.set(*pid, 1);
+        }
     }
 
     pub fn count_in_hook(&mut self, events: SchedulerEvents) -> Result<()> {

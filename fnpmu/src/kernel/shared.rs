@@ -174,6 +174,10 @@ impl SharedState {
             ),
             (offset_of!(OverheadMeter, cold_ns), prices.cold),
             (
+                offset_of!(OverheadMeter, passed_switch_ns),
+                prices.switch.stranger,
+            ),
+            (
                 offset_of!(OverheadMeter, switch_ns),
                 prices.switch.between_calls,
             ),

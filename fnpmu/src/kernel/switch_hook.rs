@@ -53,7 +53,7 @@ impl Seat {
         Self { index, hook }
     }
 
-    /// Has `ebpf` use the hook's maps, and puts its program in this seat. Call it before any other
+    /// Has `ebpf` use the hook's maps, and puts its programs in this seat. Call it before any other
     /// of its programs is loaded.
     pub fn load(&self, ebpf: &mut Ebpf) -> Result<()> {
         let shared = &mut *lock(&self.hook);
@@ -67,9 +67,20 @@ impl Seat {
             }
         }
         hook(ebpf, "fnpmu_hook")?.load()?;
-        let program = hook(ebpf, "fnpmu_switch")?;
-        program.load()?;
-        Ok(shared.programs()?.set(self.index, program.fd()?, 0)?)
+        for (name, index) in self.programs() {
+            let program = hook(ebpf, name)?;
+            program.load()?;
+            shared.programs()?.set(index, program.fd()?, 0)?;
+        }
+        Ok(())
+    }
+
+    /// The programs that the hook jumps to, with their places in `HOOK_PROGRAMS`.
+    fn programs(&self) -> [(&'static str, u32); 2] {
+        [
+            ("fnpmu_switch", self.index),
+            ("fnpmu_passed_switch", Settings::HOOK_SEATS + self.index),
+        ]
     }
 
     pub fn follow(&self, ebpf: &mut Ebpf, is_on: bool) -> Result<()> {
@@ -94,7 +105,9 @@ impl Drop for Seat {
     fn drop(&mut self) {
         let shared = &mut *lock(&self.hook);
         let _ = shared.set_follower(self.index, false);
-        let _ = shared.programs().map(|mut it| it.clear_index(&self.index));
+        for (_, index) in self.programs() {
+            let _ = shared.programs().map(|mut it| it.clear_index(&index));
+        }
         shared.taken &= !(1 << self.index);
     }
 }

@@ -186,6 +186,14 @@ fn the_switch_hook_is_charged_and_comes_off_while_calls_stay_exact() {
 }
 
 #[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn the_switches_of_threads_that_hit_no_probe_are_charged_too() {
+    let report = report_of("switches", 2, &["-f", "idle_10", OFF]);
+    assert_exact(report.function("idle_10"), 0);
+    assert!(paid_ns(&report) > 160_000 * 10, "{report}");
+}
+
+#[test]
 #[ignore = "needs root and go: run cargo xtask test"]
 fn gos_scheduler_is_charged_to_the_target_and_not_to_a_rare_function() {
     let program = compile("budget/messages.go", &["CGO_ENABLED=0"]);

@@ -27,6 +27,10 @@ const URGENT: f64 = 0.03;
 /// and it has at least `WORTH_FEEDING`.
 const STARVED: f64 = 13.0;
 const WORTH_FEEDING: f64 = 70.0;
+/// A function is fed only beside one that costs this many times as much.
+const BUSIER: f64 = 2.0;
+/// Chance moves a window by at most the time that it takes to earn this part of ten seconds' budget.
+const CHANCE: f64 = 0.1;
 /// Beyond this many processes with links of their own, a few at a time stand for the rest.
 const MOST_PROCESSES: usize = 16;
 
@@ -54,6 +58,22 @@ pub struct Plan {
     pub hits_ns: f64,
     /// By what factor they may cost more.
     pub overrun: f64,
+}
+
+/// What a window would cost now.
+struct Quote {
+    /// What attaching and detaching it costs, and what its hits should.
+    fixed_ns: f64,
+    hits_ns: f64,
+    /// What the ledgers can take at once.
+    room_ns: f64,
+    period_ns: f64,
+}
+
+impl Quote {
+    fn cost_ns(&self) -> f64 {
+        self.fixed_ns + self.hits_ns
+    }
 }
 
 /// What fnpmu has spent on the latest window.
@@ -146,11 +166,13 @@ impl Schedule {
         *fixed_ns = Some(fixed_ns.map_or(cost_ns, |it| 0.7 * it + 0.3 * cost_ns));
     }
 
-    fn starves(&self, function: &Function) -> bool {
+    /// `dearest` is what the costliest windowed function takes when it is measured.
+    fn starves(&self, function: &Function, dearest: f64) -> bool {
         let coverage = self.coverage.map_or(1.0, |it| it.cpus());
         let per_second = function.calls.cpus() * SECOND_NS as f64;
         matches!(function.kind, Kind::Countable | Kind::Uncountable)
             && (WORTH_FEEDING..STARVED / coverage).contains(&per_second)
+            && BUSIER * function.demand().full <= dearest
     }
 
     /// Chooses the processes of the next window, and returns their share. The classes take turns.
@@ -196,69 +218,94 @@ impl Governor {
             return Err(self.schedule.earliest_ns);
         }
         let pids = machine.linked_processes();
-        let purpose = self.next_purpose(&pids);
-        let fixed_ns = self.fixed_cost_ns(purpose, &pids, machine);
-        let (room_ns, cap_ns) = (
-            self.accounts.room_ns(self.review.steady_load),
-            self.accounts.cap_ns(),
-        );
-        // An estimate that waits may have part of the margin that is otherwise left unplanned.
-        let is_urgent = purpose == Purpose::Counting && self.is_awaited();
-        let room_ns = room_ns + if is_urgent { URGENT * cap_ns } else { 0.0 };
-        let gain = self.accounts.rate() - self.review.steady_load;
-        let busy = self.accounts.busy_cpus().unwrap_or(0.0).min(1.0);
-        let period_ns = PERIOD_NS * PERIOD_WHEN_BUSY.powf(busy);
-        let planned_ns = (WORTH * fixed_ns).max(gain * period_ns - fixed_ns);
-        let planned_ns = planned_ns.clamp(0.01 * cap_ns, MOST_HITS * cap_ns);
-        // Better a short window than none while a burst is in the ledgers.
-        let hits_ns = ((room_ns - fixed_ns) / OVERRUN).clamp(fixed_ns.min(planned_ns), planned_ns);
-        let cost_ns = fixed_ns + hits_ns;
-        self.accounts.credit_ns = self.accounts.credit_ns.min(2.5 * cost_ns);
-        let lack_ns = self.schedule.eagerness * cost_ns - self.accounts.credit_ns;
-        // A window that ten seconds cannot pay for comes when they have cost little else.
-        let has_room = room_ns >= cost_ns.min(0.6 * cap_ns) && hits_ns >= 0.002 * cap_ns;
-        // Levels are about to change again, and no estimate would go stale meanwhile.
-        let is_premature = self.review.is_unsettled() && !self.has_sampled_functions();
-        if lack_ns > 0.0 || !has_room || machine.is_congested() || is_premature {
-            let wait_ns = lack_ns / gain.max(self.accounts.reserve());
-            let wait_ns = wait_ns.clamp(0.2 * PERIOD_NS, 4.0 * PERIOD_NS);
+        self.choose_functions(machine);
+        let purpose = self.next_purpose(&pids, machine);
+        let quote = self.quote(purpose, self.fixed_cost_ns(purpose, &pids, machine));
+        self.accounts.credit_ns = self.accounts.credit_ns.min(2.5 * quote.cost_ns());
+        if let Some(wait_ns) = self.wait_ns(&quote, machine) {
             return Err(now_ns + (wait_ns * (1.0 + 0.2 * self.schedule.random.f64())) as u64);
         }
         self.schedule.learn_fixed_cost(machine.spent().attach_ns);
         self.schedule.purpose = purpose;
-        // A tie hides a change of mix until the next measuring window, so it must save a lot.
-        if purpose == Purpose::Counting && machine.processes() > MANY_PROCESSES {
-            self.tie_functions();
-        }
         self.schedule.counting_ns = match purpose {
-            Purpose::Measuring => cost_ns / 2.0,
-            Purpose::Counting => self.schedule.counting_ns - cost_ns,
+            Purpose::Measuring => quote.cost_ns() / 2.0,
+            Purpose::Counting => self.schedule.counting_ns - quote.cost_ns(),
             Purpose::Feeding => 0.0,
         };
-        for function in self.functions.values_mut() {
-            function.is_starved = self.schedule.starves(function);
-        }
         let share = self.schedule.choose_class(&pids);
-        let length_ns = hits_ns / (share * self.window_load()).min(self.accounts.cpus());
+        let length_ns = quote.hits_ns / (share * self.window_load()).min(self.accounts.cpus());
         Ok(Plan {
             class: self.schedule.class,
             share,
             length_ns: length_ns.clamp(LENGTH_NS[0], LENGTH_NS[1]),
-            period_ns,
-            hits_ns,
-            overrun: ((room_ns - fixed_ns) / hits_ns).clamp(1.0, OVERRUN),
+            period_ns: quote.period_ns,
+            hits_ns: quote.hits_ns,
+            overrun: ((quote.room_ns - quote.fixed_ns) / quote.hits_ns).clamp(1.0, OVERRUN),
         })
     }
 
+    /// Decides which functions the next window would feed, and which it would not need to count.
+    fn choose_functions(&mut self, machine: &dyn Machine) {
+        let windowed = self.functions.values().filter(|it| it.is_windowed());
+        let dearest = windowed.map(|it| it.demand().full).fold(0.0, f64::max);
+        for function in self.functions.values_mut() {
+            function.is_starved = self.schedule.starves(function, dearest);
+        }
+        // A tie hides a change of mix until the next measuring window, so it must save a lot.
+        if machine.processes() > MANY_PROCESSES {
+            self.tie_functions();
+        }
+    }
+
+    /// The rate at which windows earn credit.
+    fn gain(&self) -> f64 {
+        self.accounts.rate() - self.review.steady_load
+    }
+
+    /// Decides how much a window is to spend on hits, if moving its probes costs `fixed_ns`.
+    fn quote(&self, purpose: Purpose, fixed_ns: f64) -> Quote {
+        let cap_ns = self.accounts.cap_ns();
+        // An estimate that waits may have part of the margin that is otherwise left unplanned.
+        let is_urgent = purpose == Purpose::Counting && self.is_awaited();
+        let margin_ns = if is_urgent { URGENT * cap_ns } else { 0.0 };
+        let room_ns = self.accounts.room_ns(self.review.steady_load) + margin_ns;
+        let busy = self.accounts.busy_cpus().unwrap_or(0.0).min(1.0);
+        let period_ns = PERIOD_NS * PERIOD_WHEN_BUSY.powf(busy);
+        let planned_ns = (WORTH * fixed_ns).max(self.gain() * period_ns - fixed_ns);
+        let planned_ns = planned_ns.clamp(0.01 * cap_ns, MOST_HITS * cap_ns);
+        // Better a short window than none while a burst is in the ledgers.
+        let least_ns = fixed_ns.min(planned_ns);
+        Quote {
+            fixed_ns,
+            hits_ns: ((room_ns - fixed_ns) / OVERRUN).clamp(least_ns, planned_ns),
+            room_ns,
+            period_ns,
+        }
+    }
+
+    /// How long to wait before looking again, or `None` if the window may come now.
+    fn wait_ns(&self, quote: &Quote, machine: &dyn Machine) -> Option<f64> {
+        let (cost_ns, cap_ns) = (quote.cost_ns(), self.accounts.cap_ns());
+        let chance_ns = (self.schedule.eagerness - 1.0) * cost_ns.min(CHANCE * cap_ns);
+        let lack_ns = cost_ns + chance_ns - self.accounts.credit_ns;
+        // A window that ten seconds cannot pay for comes when they have cost little else.
+        let has_room =
+            quote.room_ns >= cost_ns.min(0.6 * cap_ns) && quote.hits_ns >= 0.002 * cap_ns;
+        // Levels are about to change again, and no estimate would go stale meanwhile.
+        let is_premature = self.review.is_unsettled() && !self.has_sampled_functions();
+        let earning_ns = lack_ns / self.gain().max(self.accounts.reserve());
+        (lack_ns > 0.0 || !has_room || machine.is_congested() || is_premature)
+            .then(|| earning_ns.clamp(0.2 * quote.period_ns, 4.0 * PERIOD_NS))
+    }
+
     /// The purposes that are of use take turns. Only measuring can be limited to a class.
-    fn next_purpose(&self, pids: &[u32]) -> Purpose {
+    fn next_purpose(&self, pids: &[u32], machine: &dyn Machine) -> Purpose {
         let wants_counting = |it: &Function| {
             it.kind == Kind::Countable
                 && it.estimate.as_ref().is_some_and(|it| it.needs_more_calls())
         };
-        let wants_feeding = |it: &Function| {
-            (it.is_windowed() || !self.hooks.is_steady) && self.schedule.starves(it)
-        };
+        let wants_feeding =
+            |it: &Function| (it.is_windowed() || !self.hooks.is_steady) && it.is_starved;
         let functions = || self.functions.values();
         let fixed_ns = self.schedule.fixed_ns[Purpose::Counting as usize].unwrap_or(0.0);
         let has_turn = self.schedule.counting_ns
@@ -266,9 +313,11 @@ impl Governor {
         // While a burst is in the ledgers, what is left goes to the counts first.
         let is_short = self.accounts.rate() < 0.7 * self.accounts.allowance();
         let wants_feeding = |it: &Function| !is_short && wants_feeding(it);
+        // Where the first measuring window takes seconds to earn, the counts cannot wait for it.
+        let is_first = self.schedule.latest.is_none() && machine.processes() > MANY_PROCESSES;
         match self.schedule.purpose {
             _ if pids.len() > MOST_PROCESSES => Purpose::Measuring,
-            _ if is_short && self.is_awaited() && functions().any(wants_counting) => {
+            _ if (is_short && self.is_awaited() || is_first) && functions().any(wants_counting) => {
                 Purpose::Counting
             }
             Purpose::Measuring if functions().any(wants_counting) => Purpose::Counting,
@@ -280,16 +329,26 @@ impl Governor {
         }
     }
 
-    /// What attaching and detaching the next window should cost. The first is guessed from the
-    /// probes that the target began with, which may have been only its entries.
+    /// What attaching and detaching the next window should cost. The first of its kind is guessed
+    /// from the probes that the target began with, which may have been only its entries.
     fn fixed_cost_ns(&self, purpose: Purpose, pids: &[u32], machine: &dyn Machine) -> f64 {
         let known = self.schedule.fixed_ns;
-        let like_ns = known[Purpose::Measuring as usize].map(|it| it / 2.0);
-        known[purpose as usize].or(like_ns).unwrap_or_else(|| {
+        known[purpose as usize].unwrap_or_else(|| {
+            let functions = self.functions.values();
+            let raised = functions
+                .filter(|it| it.level_in(purpose) != it.level)
+                .count();
+            let share = raised as f64 / self.windowed.max(1) as f64;
+            let of_measuring = if purpose == Purpose::Counting {
+                share / 2.0
+            } else {
+                share
+            };
             let classes = pids.len().div_ceil(MOST_PROCESSES).max(1);
-            let share = self.windowed as f64 / self.functions.len().max(1) as f64;
+            let windowed = self.windowed as f64 / self.functions.len().max(1) as f64;
             let begun_counted = machine.processes() > MANY_PROCESSES;
-            machine.detach_ns() * share * if begun_counted { 3.0 } else { 0.5 } / classes as f64
+            let guess_ns = machine.detach_ns() * windowed * if begun_counted { 3.0 } else { 0.5 };
+            of_measuring * known[Purpose::Measuring as usize].unwrap_or(guess_ns / classes as f64)
         })
     }
 

@@ -216,11 +216,13 @@ pub const CROWD: Scenario = Scenario {
     processes: 300,
     shares_links: true,
     request: |_, random| {
-        let all = (0..9).map(|function| calls(function, 1, 5e3));
-        arriving(all.collect(), poisson_gap_ns(3000.0, random))
+        let all = (0..9).map(|function| calls(function, 1, 2e3));
+        arriving(all.collect(), poisson_gap_ns(1000.0, random))
     },
     costs: Costs {
-        attach: 400e3,
+        entry: 5400.0,
+        exit: 5400.0,
+        attach: 480e3,
         ..Costs::X86
     },
     ..ONE_FUNCTION

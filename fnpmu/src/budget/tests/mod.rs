@@ -262,10 +262,13 @@ fn a_few_of_300_workers_stand_for_the_rest() {
 
 #[test]
 fn a_crowd_of_300_workers_is_estimated_from_its_first_second() {
-    let runs = runs(&loads::CROWD, 4);
+    // The nine functions err together, so it takes many runs to judge 19 stretches of 20.
+    let runs = runs(&loads::CROWD, 16);
     assert_within_budget(&runs);
     assert_errors_are_honest(&runs);
     assert_accurate(&runs, 0.05);
+    assert!(stretches(&runs).iter().all(|it| it.measured >= 100.0));
+    assert!(runs.iter().all(|it| it.between(0, 0, 9).measured >= 100.0));
 }
 
 #[test]

@@ -207,7 +207,13 @@ impl Machine for Attached<'_> {
     }
 
     fn usage(&mut self) -> Usage {
-        self.state.clocks.read()
+        // Like reading the maps, this costs the target nothing and is not charged.
+        let began_ns = thread_cpu_ns();
+        let usage = self.state.clocks.read();
+        if let Some(charged_from_ns) = &mut self.began_ns {
+            *charged_from_ns += thread_cpu_ns() - began_ns;
+        }
+        usage
     }
 
     fn host_switches_ns(&mut self) -> u64 {

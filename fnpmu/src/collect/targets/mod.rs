@@ -15,7 +15,7 @@ mod plans;
 mod reconcile;
 mod verify;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -79,7 +79,7 @@ pub(super) struct Target {
     /// The budget's status at the last drain.
     budget: BudgetStatus,
     /// The processes that the budget was last told of, and whether one has left since.
-    budgeted_pids: Vec<u32>,
+    budgeted_pids: BTreeSet<u32>,
     has_lost_process: bool,
     /// Whether changes of level go to the log. A report tells of them itself.
     logs_levels: bool,
@@ -119,7 +119,7 @@ impl Target {
             series: Series::new(spec.export.clone()),
             expiry: Expiry::default(),
             budget: BudgetStatus::default(),
-            budgeted_pids: Vec::new(),
+            budgeted_pids: BTreeSet::new(),
             has_lost_process: false,
             logs_levels: job.mode == Mode::Serve,
             probes: shared.executor.add_target(&mut instance, guards)?,

@@ -242,8 +242,10 @@ impl Target {
         let pids = || self.members.pids();
         let has_lost_any = std::mem::take(&mut self.has_lost_process);
         if has_lost_any || !pids().eq(self.budgeted_pids.iter().copied()) {
-            self.budgeted_pids = pids().collect();
-            let pids = self.budgeted_pids.clone();
+            let before = std::mem::replace(&mut self.budgeted_pids, pids().collect());
+            let maps = &self.instance.maps;
+            maps.change_processes(&before, &self.budgeted_pids);
+            let pids = pids().collect();
             self.probes
                 .send(move |it| it.follow_processes(pids, has_lost_any));
         }

@@ -247,6 +247,7 @@ fn judge_stat(programs: &Programs, server: &dyn Server) -> Result<()> {
         let (exact, stderr) = (before.midpoint(after), number(&faults[1]["stderr"]));
         let allowed = (0.05 * exact).max(3.0 * stderr).max(f64::MIN_POSITIVE);
         if truth >= 1000.0 {
+            println!("    faults per call: {found:.3} ± {stderr:.3}, exactly {before:.3} and {after:.3}");
             worst_faults = worst_faults.max((found - exact).abs() / allowed);
         }
     }

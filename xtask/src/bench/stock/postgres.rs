@@ -76,6 +76,9 @@ pub(super) fn start() -> Result<Box<dyn Server>> {
         .tool("pgbench")
         .args(["-i", "-q", "-s", "20"])
         .output()?;
+    // A cold server takes fewer faults in each run than in the last, so no two runs would compare.
+    let warm_up = ["-c4", "-T20"];
+    postgres.tool("pgbench").args(warm_up).output()?;
     postgres.tool("psql").args(["-Xc", "checkpoint"]).read()?;
     Ok(Box::new(postgres))
 }
