@@ -19,6 +19,8 @@ const LENGTH_NS: [f64; 2] = [0.5e6, 1.5e9];
 const WORTH: f64 = 3.0;
 /// The most of ten seconds' budget that a window's hits are planned to cost.
 const MOST_HITS: f64 = 0.2;
+/// By this share, moving a window's probes may cost more than was expected.
+const FIXED_ERROR: f64 = 0.25;
 /// A window ends early when its hits have cost this many times what was planned.
 const OVERRUN: f64 = 1.5;
 /// The part of ten seconds' budget that windows may take beyond the plan, for a first estimate.
@@ -289,8 +291,8 @@ impl Governor {
         let chance_ns = (self.schedule.eagerness - 1.0) * cost_ns.min(CHANCE * cap_ns);
         let lack_ns = cost_ns + chance_ns - self.accounts.credit_ns;
         // A window that ten seconds cannot pay for comes when they have cost little else.
-        let has_room =
-            quote.room_ns >= cost_ns.min(0.6 * cap_ns) && quote.hits_ns >= 0.002 * cap_ns;
+        let needed_ns = (cost_ns + FIXED_ERROR * quote.fixed_ns).min(0.6 * cap_ns);
+        let has_room = quote.room_ns >= needed_ns && quote.hits_ns >= 0.002 * cap_ns;
         // Levels are about to change again, and no estimate would go stale meanwhile.
         let is_premature = self.review.is_unsettled() && !self.has_sampled_functions();
         let earning_ns = lack_ns / self.gain().max(self.accounts.reserve());

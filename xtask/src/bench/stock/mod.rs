@@ -134,6 +134,12 @@ fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(0.0)
 }
 
+/// A report has `per_call` only where calls are weighed.
+fn per_call(quantity: &Value) -> f64 {
+    let mean = || number(&quantity["corrected"]) / number(&quantity["calls"]).max(1.0);
+    quantity["per_call"].as_f64().unwrap_or_else(mean)
+}
+
 fn snapshot(port: u16) -> Result<Value> {
     let mut daemon = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
     daemon.write_all(b"GET /api/v1/snapshot HTTP/1.0\r\n\r\n")?;
@@ -243,11 +249,13 @@ fn judge_stat(programs: &Programs, server: &dyn Server) -> Result<()> {
         );
         let faults =
             [&before, &report, &after].map(|it| &row(it, function)["events"]["page-faults"]);
-        let [before, found, after] = faults.map(|it| number(&it["per_call"]));
+        let [before, found, after] = faults.map(per_call);
         let (exact, stderr) = (before.midpoint(after), number(&faults[1]["stderr"]));
         let allowed = (0.05 * exact).max(3.0 * stderr).max(f64::MIN_POSITIVE);
         if truth >= 1000.0 {
-            println!("    faults per call: {found:.3} ± {stderr:.3}, exactly {before:.3} and {after:.3}");
+            println!(
+                "    faults per call: {found:.3} ± {stderr:.3}, exactly {before:.3} and {after:.3}"
+            );
             worst_faults = worst_faults.max((found - exact).abs() / allowed);
         }
     }
