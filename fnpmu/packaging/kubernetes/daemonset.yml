@@ -33,6 +33,9 @@ spec:
       automountServiceAccountToken: false
       nodeSelector:
         kubernetes.io/os: linux
+      # Every node is measured, whatever its taints.
+      tolerations:
+        - operator: Exists
       containers:
         - name: fnpmu
           # Build it from the Containerfile, and push it to your own registry.
@@ -40,6 +43,7 @@ spec:
           args:
             - serve
             - --config.file=/etc/fnpmu/fnpmu.yml
+            - --config.auto-reload
             - --web.listen-address=:10479
             - --log.format=json
           ports:
@@ -64,12 +68,16 @@ spec:
               drop: [ALL]
               # SYS_ADMIN can go if `fnpmu doctor` finds uprobe_multi on every node, and
               # kernel.perf_event_paranoid is 2 or less.
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, KILL, DAC_OVERRIDE, LEASE, SYS_ADMIN]
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, KILL, DAC_OVERRIDE, LEASE, SYS_NICE, IPC_LOCK, SYS_ADMIN]
             # The runtime's default profile hides processes that run under any other.
             appArmorProfile: {type: Unconfined}
             seccompProfile: {type: Unconfined}
           volumeMounts:
             - {name: config, mountPath: /etc/fnpmu, readOnly: true}
+            # Tracepoints are named here.
+            - {name: tracefs, mountPath: /sys/kernel/tracing, readOnly: true}
       volumes:
         - name: config
           configMap: {name: fnpmu}
+        - name: tracefs
+          hostPath: {path: /sys/kernel/tracing, type: Directory}

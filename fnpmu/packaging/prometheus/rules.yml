@@ -8,6 +8,10 @@ groups:
         expr: sum by (job, target, object, function) (rate(fnpmu_wall_seconds_total[5m]))
       - record: function:fnpmu_cpu_seconds:rate5m
         expr: sum by (job, target, object, function) (rate(fnpmu_cpu_seconds_total[5m]))
+      - record: function:fnpmu_self_wall_seconds:rate5m
+        expr: sum by (job, target, object, function) (rate(fnpmu_self_wall_seconds_total[5m]))
+      - record: function:fnpmu_self_cpu_seconds:rate5m
+        expr: sum by (job, target, object, function) (rate(fnpmu_self_cpu_seconds_total[5m]))
       - record: function_event:fnpmu_events:rate5m
         expr: sum by (job, target, object, function, event) (rate(fnpmu_events_total[5m]))
       - record: function:fnpmu_wall_seconds_per_call:ratio_rate5m
@@ -17,8 +21,56 @@ groups:
         expr: |
           function_event:fnpmu_events:rate5m
             / (sum by (job, target, object, function, event) (
-                 0 * fnpmu_events_total + ignoring (event) group_left () rate(fnpmu_calls_total[5m])
+                 0 * rate(fnpmu_events_total[5m]) + ignoring (event) group_left () rate(fnpmu_calls_total[5m])
                ) > 0)
+
+  # These compare two releases. A series has the build of its `build_id` label, which comes from
+  # `split_by`, or else the only build that its object has had on that host for five minutes.
+  - name: fnpmu-builds
+    rules:
+      - record: instance_object:fnpmu_only_build:info
+        expr: |
+          max by (job, instance, target, object, build_id) (max_over_time(fnpmu_object_info[5m]))
+            and on (job, instance, target, object)
+          count by (job, instance, target, object) (
+            count by (job, instance, target, object, build_id) (max_over_time(fnpmu_object_info[5m]))
+          ) == 1
+      - record: function_build:fnpmu_calls:rate5m
+        expr: |
+          sum by (job, target, object, function, build_id) (
+            sum without (build_id) (rate(fnpmu_calls_total[5m]))
+              * on (job, instance, target, object) group_left (build_id) instance_object:fnpmu_only_build:info
+              or ignoring (build_id) (rate(fnpmu_calls_total{build_id!=""}[5m]))
+          )
+      - record: function_build:fnpmu_wall_seconds:rate5m
+        expr: |
+          sum by (job, target, object, function, build_id) (
+            sum without (build_id) (rate(fnpmu_wall_seconds_total[5m]))
+              * on (job, instance, target, object) group_left (build_id) instance_object:fnpmu_only_build:info
+              or ignoring (build_id) (rate(fnpmu_wall_seconds_total{build_id!=""}[5m]))
+          )
+      - record: function_build_event:fnpmu_events:rate5m
+        expr: |
+          sum by (job, target, object, function, build_id, event) (
+            sum without (build_id) (rate(fnpmu_events_total[5m]))
+              * on (job, instance, target, object) group_left (build_id) instance_object:fnpmu_only_build:info
+              or ignoring (build_id) (rate(fnpmu_events_total{build_id!=""}[5m]))
+          )
+      - record: function_build_event:fnpmu_calls:rate5m
+        expr: |
+          sum by (job, target, object, function, build_id, event) (
+            sum without (build_id) (
+              0 * rate(fnpmu_events_total[5m]) + ignoring (event) group_left () rate(fnpmu_calls_total[5m])
+            )
+              * on (job, instance, target, object) group_left (build_id) instance_object:fnpmu_only_build:info
+              or ignoring (build_id) (
+              0 * rate(fnpmu_events_total{build_id!=""}[5m]) + ignoring (event) group_left () rate(fnpmu_calls_total[5m])
+            )
+          )
+      - record: function_build:fnpmu_wall_seconds_per_call:ratio_rate5m
+        expr: function_build:fnpmu_wall_seconds:rate5m / (function_build:fnpmu_calls:rate5m > 0)
+      - record: function_build_event:fnpmu_events_per_call:ratio_rate5m
+        expr: function_build_event:fnpmu_events:rate5m / (function_build_event:fnpmu_calls:rate5m > 0)
 
   - name: fnpmu-daemon
     rules:
@@ -80,7 +132,7 @@ groups:
         expr: |
           increase(fnpmu_dropped_calls_total{reason="map_full"}[15m]) > 0
             or (fnpmu_dropped_calls_total{reason="map_full"} > 0
-                  unless fnpmu_dropped_calls_total offset 15m)
+                  unless on (job, instance, target, object, function, reason) fnpmu_dropped_calls_total offset 15m)
         labels: {severity: warning}
         annotations:
           summary: "Calls of {{ $labels.function }} found no room in a BPF map. Select fewer functions."
@@ -88,13 +140,17 @@ groups:
       - alert: FnpmuCallsDropped
         expr: |
           rate(fnpmu_dropped_calls_total{reason!~"map_full|no_entry|detached"}[10m])
-            > ignoring (reason) group_left () 0.01 * rate(fnpmu_probed_calls_total[10m])
+            > on (job, instance, target, object, function) group_left ()
+          0.01 * sum by (job, instance, target, object, function) (rate(fnpmu_probed_calls_total[10m]))
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "Over 1% of the calls of {{ $labels.function }} are left out: {{ $labels.reason }}."
       - alert: FnpmuCallsCut
-        expr: rate(fnpmu_cut_calls_total[10m]) > 0.01 * rate(fnpmu_probed_calls_total[10m])
+        expr: |
+          rate(fnpmu_cut_calls_total[10m])
+            > on (job, instance, target, object, function) group_left ()
+          0.01 * sum by (job, instance, target, object, function) (rate(fnpmu_probed_calls_total[10m]))
         for: 15m
         labels: {severity: info}
         annotations:

@@ -1,6 +1,6 @@
 rule_files: [rules.yml]
 evaluation_interval: 1m
-group_eval_order: [fnpmu-recording, fnpmu-daemon, fnpmu-not-measured]
+group_eval_order: [fnpmu-recording, fnpmu-builds, fnpmu-daemon, fnpmu-not-measured]
 
 tests:
   - name: ratios are of sums, over the hosts that count the event
@@ -12,6 +12,8 @@ tests:
       - {series: 'fnpmu_wall_seconds_total{instance="a", function="f"}', values: 0+60x10}
       - {series: 'fnpmu_wall_seconds_total{instance="b", function="f"}', values: 0+60x10}
       - {series: 'fnpmu_cpu_seconds_total{instance="a", function="f"}', values: 0+15x10}
+      - {series: 'fnpmu_self_wall_seconds_total{instance="a", function="f"}', values: 0+30x10}
+      - {series: 'fnpmu_self_cpu_seconds_total{instance="a", function="f"}', values: 0+7.5x10}
       - {series: 'fnpmu_events_total{instance="a", function="f", event="e"}', values: 0+480x10}
       - {series: 'fnpmu_events_total{instance="a", function="idle", event="e"}', values: 9+0x10}
     promql_expr_test:
@@ -24,6 +26,12 @@ tests:
       - expr: sum(function:fnpmu_cpu_seconds:rate5m)
         eval_time: 10m
         exp_samples: [{value: 0.25}]
+      - expr: sum(function:fnpmu_self_wall_seconds:rate5m)
+        eval_time: 10m
+        exp_samples: [{value: 0.5}]
+      - expr: sum(function:fnpmu_self_cpu_seconds:rate5m)
+        eval_time: 10m
+        exp_samples: [{value: 0.125}]
       - expr: sum(function_event:fnpmu_events:rate5m)
         eval_time: 10m
         exp_samples: [{value: 8}]
@@ -33,6 +41,49 @@ tests:
       - expr: sum by (function, event) (function_event:fnpmu_events_per_call:ratio_rate5m)
         eval_time: 10m
         exp_samples: [{labels: '{function="f", event="e"}', value: 8}]
+
+  - name: builds are told apart by their label, or by their host
+    interval: 1m
+    input_series:
+      - {series: 'fnpmu_object_info{instance="old", build_id="1"}', values: 1+0x10}
+      - {series: 'fnpmu_calls_total{instance="old"}', values: 0+60x10}
+      - {series: 'fnpmu_wall_seconds_total{instance="old"}', values: 0+60x10}
+      - {series: 'fnpmu_events_total{instance="old", event="e"}', values: 0+600x10}
+
+      - {series: 'fnpmu_object_info{instance="both", build_id="1"}', values: 1+0x10}
+      - {series: 'fnpmu_object_info{instance="both", build_id="2"}', values: 1+0x10}
+      - {series: 'fnpmu_calls_total{instance="both", build_id="1"}', values: 0+60x10}
+      - {series: 'fnpmu_wall_seconds_total{instance="both", build_id="1"}', values: 0+60x10}
+      - {series: 'fnpmu_events_total{instance="both", build_id="1", event="e"}', values: 0+600x10}
+      - {series: 'fnpmu_calls_total{instance="both", build_id="2"}', values: 0+60x10}
+      - {series: 'fnpmu_wall_seconds_total{instance="both", build_id="2"}', values: 0+180x10}
+      - {series: 'fnpmu_events_total{instance="both", build_id="2", event="e"}', values: 0+1800x10}
+
+      - {series: 'fnpmu_object_info{instance="no event", build_id="2"}', values: 1+0x10}
+      - {series: 'fnpmu_calls_total{instance="no event"}', values: 0+60x10}
+      - {series: 'fnpmu_wall_seconds_total{instance="no event"}', values: 0+180x10}
+    promql_expr_test:
+      - expr: round(sum by (build_id) (instance_object:fnpmu_only_build:info))
+        eval_time: 10m
+        exp_samples: [{labels: '{build_id="1"}', value: 1}, {labels: '{build_id="2"}', value: 1}]
+      - expr: round(sum by (build_id) (function_build:fnpmu_calls:rate5m))
+        eval_time: 10m
+        exp_samples: [{labels: '{build_id="1"}', value: 2}, {labels: '{build_id="2"}', value: 2}]
+      - expr: round(sum by (build_id) (function_build:fnpmu_wall_seconds:rate5m))
+        eval_time: 10m
+        exp_samples: [{labels: '{build_id="1"}', value: 2}, {labels: '{build_id="2"}', value: 6}]
+      - expr: round(sum by (build_id) (function_build:fnpmu_wall_seconds_per_call:ratio_rate5m))
+        eval_time: 10m
+        exp_samples: [{labels: '{build_id="1"}', value: 1}, {labels: '{build_id="2"}', value: 3}]
+      - expr: round(sum by (build_id) (function_build_event:fnpmu_events:rate5m))
+        eval_time: 10m
+        exp_samples: [{labels: '{build_id="1"}', value: 20}, {labels: '{build_id="2"}', value: 30}]
+      - expr: round(sum by (build_id) (function_build_event:fnpmu_calls:rate5m))
+        eval_time: 10m
+        exp_samples: [{labels: '{build_id="1"}', value: 2}, {labels: '{build_id="2"}', value: 1}]
+      - expr: round(sum by (build_id) (function_build_event:fnpmu_events_per_call:ratio_rate5m))
+        eval_time: 10m
+        exp_samples: [{labels: '{build_id="1"}', value: 10}, {labels: '{build_id="2"}', value: 30}]
 
   - name: each alert fires for the host with its fault, and none for a healthy one
     interval: 1m

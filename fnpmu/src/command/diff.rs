@@ -16,6 +16,7 @@ use crate::output::print;
 use crate::render::{comparison, json};
 use crate::store::parse_report;
 use crate::store::recording::is_recording;
+use crate::text::parse;
 
 const CANNOT_TELL: u8 = 125;
 const MAX_REPORT_BYTES: u64 = 256 << 20;
@@ -36,7 +37,7 @@ pub struct Args {
     #[arg(short, long = "function", value_name = "NAME")]
     functions: Vec<String>,
     /// Exit with 1 if a cost per call rose by more than this, such as 5%
-    #[arg(long, value_name = "PERCENT", value_parser = share)]
+    #[arg(long, value_name = "PERCENT", value_parser = parse::percentage)]
     fail_above: Option<f64>,
     /// Print JSON instead of a table
     #[arg(long)]
@@ -105,17 +106,4 @@ fn read(path: &Path) -> Result<Side> {
         );
     }
     parse_report(&bytes).with_context(failure)
-}
-
-/// Parses a percentage into a share of 1.
-fn share(text: &str) -> Result<f64, String> {
-    let number = text.strip_suffix('%').unwrap_or(text).trim().parse::<f64>();
-    match number {
-        // Without the sign, 0.05 could mean 5% as well as 0.05%.
-        Ok(percent) if percent > 0.0 && percent < 1.0 && !text.ends_with('%') => {
-            Err("add the % sign, as in 5% or 0.5%".into())
-        }
-        Ok(percent @ 0.0..1e9) => Ok(percent / 100.0),
-        _ => Err("give a percentage of 0 or more, such as 5%".into()),
-    }
 }

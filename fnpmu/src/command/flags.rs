@@ -17,20 +17,14 @@ use crate::plan::{Region, Request};
 use crate::process::{CgroupRule, Selector};
 use crate::render::Format;
 use crate::session::{self, Mode, Options};
-use crate::text::time;
+use crate::text::{parse, time};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Processes")]
 pub struct TargetArgs {
-    /// These processes, and their children
-    #[arg(
-        short,
-        long,
-        group = "selector",
-        value_delimiter = ',',
-        value_name = "PID[,PID]"
-    )]
-    pub pid: Vec<u32>,
+    /// These processes, and their children. Commas or spaces go between PIDs
+    #[arg(short, long, group = "selector", value_name = "PID", num_args = 1.., value_parser = pids)]
+    pid: Vec<Box<[u32]>>,
     /// Every process that runs this program, from its first call
     #[arg(long, group = "selector", value_name = "PATH")]
     pub exe: Option<PathBuf>,
@@ -58,7 +52,7 @@ impl TargetArgs {
     /// Returns `None` if no flag selects processes.
     pub fn selector(&self) -> Result<Option<Selector>> {
         Ok(Some(if !self.pid.is_empty() {
-            let (pids, children) = (self.pid.clone(), !self.no_children);
+            let (pids, children) = (self.pid.concat(), !self.no_children);
             let selector = Selector::Pids { pids, children };
             session::require_pids(&selector)?;
             selector
@@ -129,6 +123,7 @@ impl FunctionArgs {
     }
 
     pub fn request(&self) -> Result<Request, Usage> {
+        require_folders("--debug-dir", &self.debug_dirs)?;
         let mut request = session::request(&self.functions)?;
         for region in &self.regions {
             Region::parse(region)?.add_to(&mut request.regions)?;
@@ -248,7 +243,23 @@ pub fn report_format(json: bool, csv: bool) -> Format {
 
 /// Parses the value of a flag that takes a duration.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    time::parse_duration(text)
-        .filter(|duration| (Duration::from_millis(1)..=time::TEN_YEARS).contains(duration))
-        .ok_or_else(|| "give a time from 1ms to 10 years, such as 10s, 500ms or 2m".into())
+    match time::parse_duration(text).map_err(|fault| fault.to_string())? {
+        duration if duration < Duration::from_millis(1) => Err("give 1ms or more".into()),
+        duration => Ok(duration),
+    }
+}
+
+/// clap would take a `Vec` for several occurrences of the flag.
+fn pids(text: &str) -> Result<Box<[u32]>, String> {
+    parse::pids(text).map(Into::into)
+}
+
+/// Fails unless each value of the flag `name` is a folder.
+pub fn require_folders(name: &str, folders: &[PathBuf]) -> Result<(), Usage> {
+    match folders.iter().find(|folder| !folder.is_dir()) {
+        Some(folder) => Err(Usage(format!(
+            "{name} {folder:?} is not a directory: correct the name, or create it"
+        ))),
+        None => Ok(()),
+    }
 }

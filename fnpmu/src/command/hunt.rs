@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::value_parser;
 
-use super::flags::{EventArgs, TargetArgs, duration};
+use super::flags::{EventArgs, TargetArgs, duration, require_folders};
 use crate::code::ExitChoice;
 use crate::config::Budget;
 use crate::hunt;
@@ -82,6 +82,7 @@ pub fn run(args: Args) -> Result<u8> {
     session.host_budget = args.probes.max_host_overhead;
     session.request.exit = args.probes.exit_probe;
     session.file_wide = args.probes.file_wide;
+    require_folders("--debug-dir", &args.probes.debug_dirs)?;
     session.debug_dirs = args.probes.debug_dirs;
     let options = hunt::Options {
         session,

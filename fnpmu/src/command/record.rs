@@ -9,6 +9,7 @@ use anyhow::Result;
 use super::flags::{MeasureArgs, duration};
 use crate::session::{Mode, record};
 use crate::store::recording::Rotation;
+use crate::text::parse;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -22,7 +23,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = duration)]
     duration: Option<Duration>,
     /// At this size, such as 100M, rename the file to FILE.000001 and so on, and begin a new one
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     max_size: Option<u64>,
     /// Remove all but the newest N of those numbered files [default: keep all]
     #[arg(long, value_name = "N", requires = "max_size")]
@@ -43,18 +44,4 @@ pub fn run(args: Args) -> Result<u8> {
         keep: args.keep.map(NonZeroUsize::get),
     });
     record::run(&options, &args.output, rotation, args.interval)
-}
-
-/// Parses `500k`, `100M`, `1.5GiB` or plain bytes. The units are powers of 1,024.
-fn size(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.to_lowercase();
-    let unit = unit.trim_end_matches('b').trim_end_matches('i');
-    let power = ["", "k", "m", "g", "t"].iter().position(|it| *it == unit);
-    let number = number.trim().parse::<f64>().ok();
-    number
-        .zip(power)
-        .map(|(number, power)| (number * 1024_f64.powi(power as i32)) as u64)
-        .filter(|bytes| *bytes >= 1024)
-        .ok_or_else(|| "give a size of at least 1k, such as 100M or 2G".into())
 }

@@ -14,7 +14,7 @@ use crate::model::{FORMAT, Report};
 use crate::output::{CANNOT_WRITE, Output, is_same_file};
 use crate::render::{Format, ReportWriter, html};
 use crate::store::recording::{Moment, Period, Recording};
-use crate::text::time;
+use crate::text::time::{self, BadDuration};
 
 const MAX_HUNT_BYTES: u64 = 64 << 20;
 
@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<()> {
             Some(writer) => writer,
             None => writer.insert(start_writer(&args, report)?),
         };
-        writer.write(report).context(CANNOT_WRITE)
+        writer.add(report).context(CANNOT_WRITE)
     };
     match args.interval {
         None => write(&period.report()?)?,
@@ -70,7 +70,8 @@ pub fn run(args: Args) -> Result<()> {
             write(&Report::of_interval(stretch.old, stretch.new))
         })?,
     }
-    Ok(())
+    let flushed = writer.as_mut().map_or(Ok(()), ReportWriter::flush);
+    flushed.context(CANNOT_WRITE)
 }
 
 /// Reads the report of `hunt --json`, or returns `None` for any other file.
@@ -120,15 +121,19 @@ fn output(args: &Args) -> Result<Output> {
 /// Parses the value of `--from` or `--to`.
 fn moment(text: &str) -> Result<Moment, String> {
     let ns = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
-    let offset = |text| time::parse_duration(text).filter(|it| *it <= time::TEN_YEARS);
+    let offset = |text| time::parse_duration(text).map(ns);
     let relative = match text.strip_prefix('-') {
-        Some(text) => offset(text).map(ns).map(Moment::BeforeEnd),
-        None => offset(text).map(ns).map(Moment::AfterStart),
+        Some(text) => offset(text).map(Moment::BeforeEnd),
+        None => offset(text).map(Moment::AfterStart),
     };
-    let absolute = || time::parse_timestamp(text).map(ns).map(Moment::Unix);
-    relative.or_else(absolute).ok_or_else(|| {
-        "give a time after the start (10m), before the end (-10m), or in UTC (2026-01-31T08:00:00Z)"
-            .into()
+    relative.or_else(|fault| match (time::parse_timestamp(text), fault) {
+        (Some(time), _) => Ok(Moment::Unix(ns(time))),
+        (None, BadDuration::Ambiguous) => Err(fault.to_string()),
+        (None, _) => Err(
+            "give a time after the start (10m), before the end (-10m), or with its \
+                          date (2026-01-31T08:00:00Z, or +01:00 for the Z)"
+                .into(),
+        ),
     })
 }
 

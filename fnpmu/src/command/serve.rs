@@ -1,22 +1,22 @@
 //! `fnpmu serve`: the daemon.
 
 use std::io::Write;
-use std::net::TcpListener;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tokio::io::AsyncReadExt;
 use tracing::Level;
 
-use super::flags::{MeasureArgs, WHAT_TO_MEASURE, duration};
+use super::flags::{MeasureArgs, WHAT_TO_MEASURE, duration, require_folders};
 use crate::collect::Threads;
 use crate::config::{self, Overrides};
-use crate::error::Usage;
+use crate::event::Machine;
 use crate::logging::{self, LogFormat};
-use crate::server::{Guard, check_telemetry_path};
+use crate::server::{Guard, check_telemetry_path, listen};
 use crate::session::{Daemon, Mode, Reloader, Session, history, signals, systemd};
 
 const LOG_LEVELS: [&str; 4] = ["debug", "info", "warn", "error"];
@@ -26,10 +26,13 @@ pub struct Args {
     /// Take targets, functions and events from this YAML file. SIGHUP reads it again
     #[arg(long = "config.file", value_name = "FILE", conflicts_with_all = WHAT_TO_MEASURE)]
     config_file: Option<PathBuf>,
-    /// Check the file, print how many series to expect, and leave. That needs no privileges
-    #[arg(long = "config.check", requires = "config_file")]
+    /// Read that file and the web configuration again whenever they change
+    #[arg(long = "config.auto-reload")]
+    auto_reload: bool,
+    /// Check the flags and files, print how many series to expect, and leave. That needs no privileges
+    #[arg(long = "config.check")]
     config_check: bool,
-    /// Where to serve. `:PORT` is every address
+    /// Where to serve. `:PORT` is every address, of IPv4 and IPv6
     #[arg(
         long = "web.listen-address",
         value_name = "HOST:PORT",
@@ -46,6 +49,9 @@ pub struct Args {
     /// TLS and passwords, in the format of Prometheus's exporters. SIGHUP reads it again
     #[arg(long = "web.config.file", value_name = "FILE")]
     web_config: Option<PathBuf>,
+    /// Tell the paths of measured files to clients that have not authenticated too
+    #[arg(long = "web.show-paths")]
+    show_paths: bool,
     /// How often the kernel's maps are drained
     #[arg(short = 'I', long, value_name = "TIME", value_parser = duration, default_value = "1s")]
     interval: Duration,
@@ -78,24 +84,20 @@ pub struct LogArgs {
 
 pub fn run(args: Args) -> Result<u8> {
     check_telemetry_path(&args.telemetry_path)?;
-    let guard = Guard::load(args.web_config.clone())?;
+    let guard = Guard::load(args.web_config.clone(), args.show_paths)?;
+    require_folders("--snapshot.dir", args.snapshot_dir.as_slice())?;
     let overrides = Overrides {
         budget: args.measure.max_overhead,
         host_budget: args.measure.max_host_overhead,
         threads: Threads::listed(Mode::Serve, args.per_thread),
     };
-    if let (Some(path), true) = (&args.config_file, args.config_check) {
-        let forecast = config::forecast(&config::load(path, &overrides)?)?;
-        write!(std::io::stdout(), "{} is valid\n{forecast}", path.display())?;
-        return Ok(0);
+    if args.config_check {
+        return check(&args, &overrides).map(|()| 0);
     }
-    if let Some(dir) = args.snapshot_dir.as_ref().filter(|dir| !dir.is_dir()) {
-        let why = format!("--snapshot.dir {dir:?} is not a directory: create it first");
-        return Err(Usage(why).into());
-    }
-    let listener = bind(&args.listen_address)?;
+    let listener = listen::bind(&args.listen_address)?;
     let address = listener.local_addr()?;
-    let reloader = Reloader::new(args.config_file.clone(), overrides, guard.clone())?;
+    let config_file = args.config_file.clone();
+    let reloader = Reloader::new(config_file, overrides, guard.clone(), args.auto_reload)?;
     let session = match &args.config_file {
         Some(path) => Session::of_config(&config::load(path, &overrides)?)?,
         None => {
@@ -133,19 +135,18 @@ pub fn run(args: Args) -> Result<u8> {
     served.map(|()| status)
 }
 
-fn bind(address: &str) -> Result<TcpListener> {
-    let default_host = if address.starts_with(':') {
-        "0.0.0.0"
-    } else {
-        ""
+/// Checks what [`run`] has not yet, as far as that can be done without privileges.
+fn check(args: &Args, overrides: &Overrides) -> Result<()> {
+    listen::check(&args.listen_address)?;
+    let Some(path) = &args.config_file else {
+        let options = args.measure.options(Mode::Serve, false)?;
+        config::merge_events(&[options.events], &Machine::discover())?;
+        return Ok(writeln!(std::io::stdout(), "the flags are valid")?);
     };
-    match TcpListener::bind(format!("{default_host}{address}")) {
-        Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => Err(Usage(format!(
-            "--web.listen-address {address:?} is not HOST:PORT, such as 127.0.0.1:10479"
-        ))
-        .into()),
-        bound => bound.with_context(|| {
-            format!("cannot listen on {address} (--web.listen-address chooses another)")
-        }),
-    }
+    let forecast = config::forecast(&config::load(path, overrides)?)?;
+    Ok(write!(
+        std::io::stdout(),
+        "{} is valid\n{forecast}",
+        path.display()
+    )?)
 }

@@ -40,6 +40,9 @@ pub struct Args {
     fleet: FleetArgs,
     #[command(flatten)]
     access: ClientArgs,
+    /// Wait this long for each answer [default: 5s, or 30s for a fleet]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Connection")]
+    timeout: Option<Duration>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -48,9 +51,9 @@ struct FleetArgs {
     /// Show the sum of all daemons that this Prometheus scrapes
     #[arg(long, value_name = "URL", group = "elsewhere", conflicts_with_all = local_flags())]
     prometheus: Option<String>,
-    /// The time that rates are taken over: four scrapes or more
-    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "1m", requires = "prometheus")]
-    window: Duration,
+    /// The time that rates are taken over [default: 1m, or four scrapes if those take longer]
+    #[arg(long, value_name = "TIME", value_parser = duration, requires = "prometheus")]
+    window: Option<Duration>,
     /// Only series with this label, such as job=fnpmu; repeatable
     #[arg(long = "label", value_name = "NAME=VALUE", value_parser = fleet::matcher, requires = "prometheus")]
     labels: Vec<Matcher>,
@@ -83,8 +86,10 @@ pub fn run(args: Args) -> Result<u8> {
 
 /// Returns the source of snapshots, unless `top` is to measure by itself.
 fn elsewhere(args: &Args) -> Result<Option<Source>> {
+    let client =
+        |seconds| (args.access).client(args.timeout.unwrap_or(Duration::from_secs(seconds)));
     Ok(Some(if let Some(address) = &args.connect {
-        Source::Remote(address.clone(), args.access.client()?)
+        Source::Remote(address.clone(), client(5)?)
     } else if let Some(path) = &args.replay {
         let recording = Recording::open(path)?;
         if let Some(damage) = recording.damage().filter(|_| !top::has_screen()) {
@@ -93,7 +98,7 @@ fn elsewhere(args: &Args) -> Result<Option<Source>> {
         Source::Recording(Box::new(recording))
     } else if let Some(address) = &args.fleet.prometheus {
         Source::Fleet(Fleet {
-            prometheus: Prometheus::new(address, args.access.client()?)?,
+            prometheus: Prometheus::new(address, client(30)?)?,
             matchers: args.fleet.labels.clone(),
             window: args.fleet.window,
         })

@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use crate::text::parse;
+
 /// A share of CPU time, where 0.01 is 1%. `None` is no limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Budget(pub Option<f64>);
@@ -18,8 +20,8 @@ impl FromStr for Budget {
         if text.eq_ignore_ascii_case("off") {
             return Ok(Self::OFF);
         }
-        match text.strip_suffix('%').unwrap_or(text).trim().parse::<f64>() {
-            Ok(percent) if (0.001..=100.0).contains(&percent) => Ok(Self(Some(percent / 100.0))),
+        match parse::percentage(text)? {
+            share @ 0.000_01..=1.0 => Ok(Self(Some(share))),
             _ => Err("give a share from 0.001% to 100%, such as 1% or 0.5%, or off".into()),
         }
     }

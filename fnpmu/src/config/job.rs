@@ -16,6 +16,7 @@ use crate::model::{OptIn, SplitBy};
 use crate::plan::{Region, Request};
 use crate::process::{CgroupRule, Selector};
 use crate::suggest::one_of;
+use crate::text::parse;
 use crate::yaml::{Position, Problem, Value, boolean};
 
 /// Targets are few because each has BPF programs and scheduler hooks of its own.
@@ -106,7 +107,12 @@ impl JobBuilder<'_> {
             job.host_budget = budget;
         }
         for item in top.debug_dirs.items() {
-            job.debug_dirs.push(self.folder.join(item.text()?));
+            let folder = self.folder.join(item.text()?);
+            if !folder.is_dir() {
+                let why = format!("there is no folder {folder:?} yet");
+                self.warnings.push(item.problem(why));
+            }
+            job.debug_dirs.push(folder);
         }
         Ok(job)
     }
@@ -138,7 +144,8 @@ impl JobBuilder<'_> {
     fn selector(&self, keys: &TargetKeys, position: Position) -> Result<Selector, Problem> {
         let mut found = Vec::new();
         if let Some(list) = keys.pid.given() {
-            let pids = words(list, |pid| Ok(number(pid, 1..=1 << 22)? as u32))?;
+            let lists = list.items().iter().map(|it| it.parse(parse::pids));
+            let pids = lists.collect::<Result<Vec<_>, _>>()?.concat();
             if pids.is_empty() {
                 return Err(list.problem("`pid` is empty"));
             }
@@ -204,7 +211,11 @@ impl JobBuilder<'_> {
             count(1..=60_000),
         )?;
         set(&mut target.slowest, keys.slowest, boolean)?;
-        set(&mut target.expire_after, keys.expire_after, expiry)?;
+        set(&mut target.expire_after, keys.expire_after, |text| {
+            expiry(text, |why| {
+                self.warnings.push(keys.expire_after.problem(why))
+            })
+        })?;
         set(
             &mut export.max_series,
             keys.max_series,

@@ -100,7 +100,7 @@ fn errors_give_the_place_the_cause_and_the_fix() {
         (
             "2%",
             "0.02",
-            "3:15: `0.02` could be a share or a percentage",
+            "3:15: `0.02` is not a budget: without the % sign this is ambiguous",
         ),
         ("2%", "200%", "3:15: `200%` is not a budget"),
         ("name: other", "name: cache", "13:11: the target on line"),
@@ -125,8 +125,8 @@ fn errors_give_the_place_the_cause_and_the_fix() {
         ("memcached", "null", "8:11: a value is missing"),
         (
             "labels: {site: a}",
-            "expire_after: 30",
-            "4:15: `30` is not a time",
+            "expire_after: 30ms",
+            "4:15: `30ms` is not a time",
         ),
         (
             "name: other",

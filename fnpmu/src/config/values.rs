@@ -9,7 +9,7 @@ use strum::VariantArray;
 use super::Budget;
 use crate::code::ExitChoice;
 use crate::model::SplitBy;
-use crate::text::time::{TEN_YEARS, parse_duration};
+use crate::text::time::{BadDuration, parse_duration};
 use crate::yaml::{Problem, Value, boolean};
 
 /// The labels that fnpmu's own series have, beside those of `split_by`.
@@ -45,25 +45,28 @@ pub fn number(text: &str, range: RangeInclusive<usize>) -> Result<usize, String>
     }
 }
 
-/// Parses a budget. A file, unlike a flag, must have the `%`: there 0.01 could as well mean 1%.
 pub fn budget(text: &str) -> Result<Budget, String> {
     // A program that rewrites the file as YAML 1.1 turns `off` into `false`.
     if text == "false" {
         return Ok(Budget::OFF);
     }
-    if text.parse::<f64>().is_ok() {
-        return Err(format!(
-            "`{text}` could be a share or a percentage: write it as in 1%, or off"
-        ));
-    }
     text.parse()
         .map_err(|why| format!("`{text}` is not a budget: {why}"))
 }
 
-/// Parses `expire_after`, where `None` is never. A file, unlike a flag, must name the unit.
-pub fn expiry(text: &str) -> Result<Option<Duration>, String> {
-    match parse_duration(text).filter(|_| text.trim().parse::<f64>().is_err()) {
-        Some(time) if (Duration::from_secs(1)..=TEN_YEARS).contains(&time) => Ok(Some(time)),
+/// Parses `expire_after`, where `None` is never.
+pub fn expiry(text: &str, warn: impl FnOnce(String)) -> Result<Option<Duration>, String> {
+    let mut parsed = parse_duration(text);
+    // Format 1 of the file has M for months.
+    if parsed == Err(BadDuration::Ambiguous) {
+        warn(format!(
+            "this is read as months, but {}",
+            BadDuration::Ambiguous
+        ));
+        parsed = parse_duration(&text.replace('M', "months"));
+    }
+    match parsed {
+        Ok(time) if time >= Duration::from_secs(1) => Ok(Some(time)),
         _ if boolean(text) == Ok(false) => Ok(None),
         _ => Err(format!(
             "`{text}` is not a time from 1s to 10 years, such as 30m or 2h, or off"

@@ -85,7 +85,10 @@ fn watch(daemon: &Daemon, duration: Option<Duration>) -> Result<()> {
     }
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let address = listener.local_addr()?.to_string();
-    let source = Source::Remote(address, ClientArgs::default().client()?);
+    let source = Source::Remote(
+        address,
+        ClientArgs::default().client(Duration::from_secs(5))?,
+    );
     daemon.listen(listener, "/metrics", Default::default())?;
     let mut options = top::Options::every(REFRESH);
     options.duration = duration;

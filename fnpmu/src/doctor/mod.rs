@@ -3,6 +3,7 @@
 mod check;
 mod counters;
 mod probing;
+mod sandbox;
 mod settings;
 
 use serde::Serialize;
@@ -25,6 +26,7 @@ impl Findings {
     pub fn gather() -> Self {
         let settings = Settings::read();
         let mut checks = settings.checks();
+        checks.extend(sandbox::checks());
         checks.extend(probing::checks(&settings));
         checks.extend(counters::checks(&settings));
         Self {

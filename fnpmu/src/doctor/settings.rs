@@ -76,6 +76,7 @@ impl Settings {
             self.capabilities(),
             self.other_users(),
             self.protections(),
+            self.resources(),
             self.perf_event_paranoid(),
             self.lockdown(),
             self.pid_namespace(),
@@ -141,6 +142,20 @@ impl Settings {
                 "Probes cannot be taken off another user's file before it is overwritten."
             }
             Some(_) => "Another user's process cannot be repaired when it copies its code.",
+        };
+        let missing = self.names(&wanted, false).join(", ");
+        check.limited(detail, format!("run it with sudo, or grant it {missing}"))
+    }
+
+    fn resources(&self) -> Check {
+        let wanted = [Capability::SysNice, Capability::IpcLock];
+        let check = self.held("resources", &wanted);
+        let detail = match wanted.iter().find(|it| !self.has(**it)) {
+            None => return check,
+            Some(Capability::SysNice) => {
+                "The budget's thread cannot raise its priority, so it acts late on a busy host."
+            }
+            Some(_) => "fnpmu may not start while this user's other perf tools hold locked memory.",
         };
         let missing = self.names(&wanted, false).join(", ");
         check.limited(detail, format!("run it with sudo, or grant it {missing}"))

@@ -82,11 +82,12 @@ impl Generic {
             config: row as u64,
             bias,
         };
-        if let Some(row) = HARDWARE.iter().position(|(names, _)| names.contains(&name)) {
+        let has_it = |names: &[&str]| names.iter().any(|it| it.eq_ignore_ascii_case(name));
+        if let Some(row) = HARDWARE.iter().position(|(names, _)| has_it(names)) {
             let (names, bias) = HARDWARE[row];
             return Some(listed(names, PERF_TYPE_HARDWARE, row, bias));
         }
-        let Some(row) = SOFTWARE.iter().position(|names| names.contains(&name)) else {
+        let Some(row) = SOFTWARE.iter().position(|names| has_it(names)) else {
             return Self::find_cache(name);
         };
         let names = SOFTWARE[row];
@@ -148,9 +149,10 @@ fn take_word<'a, const N: usize>(
     rows: [&[&str]; N],
 ) -> Option<(usize, Option<&'a str>)> {
     rows.iter().enumerate().find_map(|(row, words)| {
-        let after = |word| match text.strip_prefix(word)? {
-            "" => Some((row, None)),
-            rest => Some((row, Some(rest.strip_prefix('-')?))),
+        let after = |word: &&str| match text.split_at_checked(word.len())? {
+            (start, _) if !start.eq_ignore_ascii_case(word) => None,
+            (_, "") => Some((row, None)),
+            (_, rest) => Some((row, Some(rest.strip_prefix('-')?))),
         };
         words.iter().find_map(after)
     })

@@ -1,37 +1,43 @@
 //! The file of `--emit-config`: a configuration for `serve` that measures what a hunt has found.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use crate::code::ExitChoice;
 use crate::config::Budget;
 use crate::error::Usage;
-use crate::output::{Output, first_bytes, is_same_file};
+use crate::output::{Output, is_same_file};
 use crate::process::{CgroupRule, Selector};
 use crate::render::json;
 use crate::session::Options;
 
-const HEADING: &str = "# Written by `fnpmu hunt`.";
+use crate::text::read_small_file;
 
-pub struct ConfigFile(Output);
+const HEADING: &str = "# Written by `fnpmu hunt`.";
+const LAST_LINE: &str =
+    "# Another hunt replaces this file only if it is unedited. Its checksum is ";
+
+pub struct ConfigFile {
+    path: PathBuf,
+    output: Output,
+}
 
 impl ConfigFile {
     /// Opens the file, if one was named, unless it holds something that no hunt has written. The
     /// file of `-o` must have been opened before, so that two names of one file are recognised.
     pub fn open(options: &super::Options) -> Result<Option<Self>> {
-        let Some(path) = &options.emit_config else {
+        let Some(path) = options.emit_config.clone() else {
             return Ok(None);
         };
-        let refuse = |why| Err(Usage(format!("--emit-config: {path:?} {why}")).into());
         let report = options.output.as_ref();
         if report.is_some_and(|it| is_same_file(path.metadata(), it.metadata())) {
-            return refuse("is also the file of -o: give each its own");
+            return Err(refusal(&path, "is also the file of -o: give each its own"));
         }
-        let start = first_bytes(path).with_context(|| format!("cannot read {path:?}"))?;
-        if !start.is_empty() && !start.starts_with(HEADING.as_bytes()) {
-            return refuse("was not written by a hunt: remove it, or name another file");
-        }
-        Ok(Some(Self(Output::open(Some(path))?)))
+        require_replaceable(&path)?;
+        let output = Output::open(Some(&path))?;
+        Ok(Some(Self { path, output }))
     }
 
     /// Writes a configuration with one target, and the events and budgets of `options`.
@@ -57,9 +63,40 @@ impl ConfigFile {
             target.push(format!("  - {}", flow(pattern)?));
         }
         lines.extend(target.iter().map(|line| format!("    {line}")));
-        let written = self.0.write_text(&(lines.join("\n") + "\n"));
+        // It may have been edited during the hunt.
+        require_replaceable(&self.path)?;
+        let text = with_checksum(&(lines.join("\n") + "\n"));
+        let written = self.output.write_text(&text);
         written.context("cannot write the configuration")
     }
+}
+
+fn with_checksum(text: &str) -> String {
+    let checksum = crc32fast::hash(text.as_bytes());
+    format!("{text}{LAST_LINE}{checksum:08x}.\n")
+}
+
+fn require_replaceable(path: &Path) -> Result<()> {
+    if !path.is_file() {
+        return Ok(());
+    }
+    let bytes =
+        read_small_file(path).map_err(|error| Usage(format!("--emit-config: {error:#}")))?;
+    let text = String::from_utf8_lossy(&bytes);
+    let why = match text.rsplit_once(LAST_LINE) {
+        None if text.is_empty() => return Ok(()),
+        Some((rest, _)) if with_checksum(rest) == text => return Ok(()),
+        _ if text.contains(HEADING) => "may have been edited since a hunt wrote it",
+        _ => "was not written by a hunt",
+    };
+    Err(refusal(
+        path,
+        &format!("{why}: remove it, or name another file"),
+    ))
+}
+
+fn refusal(path: &Path, why: &str) -> anyhow::Error {
+    Usage(format!("--emit-config: {path:?} {why}")).into()
 }
 
 fn top_level_lines(options: &Options) -> Result<Vec<String>> {
@@ -114,7 +151,7 @@ pub fn selector_key(selector: &Selector) -> Option<(&'static str, String)> {
         Selector::Exe(path) => ("exe", path.to_string_lossy().into_owned()),
         Selector::Comm(name) => ("comm", name.clone()),
         Selector::Cgroup(rule @ CgroupRule::Path(_)) => ("cgroup", rule.to_string()),
-        Selector::Cgroup(CgroupRule::Unit(name)) => ("unit", name.clone()),
+        Selector::Cgroup(CgroupRule::Unit { name, .. }) => ("unit", name.clone()),
         Selector::Cgroup(CgroupRule::Container(id)) => ("container", id.clone()),
     })
 }

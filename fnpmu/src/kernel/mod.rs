@@ -38,7 +38,7 @@ pub use calibration::{
 pub use clock::{monotonic_ns, process_cpu_ns, thread_cpu_ns};
 pub use guard::{Detach, Guard, GuardReport, Guards, Place, before_fatal_signal, disarm_guards};
 pub use heap::release_freed_memory;
-pub use hold::{Release, Traced, is_followed};
+pub use hold::{Release, Traced, is_followed, is_ptrace_forbidden};
 pub use instance::Instance;
 pub use lease::{Lease, LeaseRefusal};
 pub use link::{Link, LinkCloser, Urgency};

@@ -14,10 +14,12 @@ pub enum Capability {
     Kill,
     DacOverride,
     Lease,
+    SysNice,
+    IpcLock,
 }
 
 impl Capability {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::Bpf,
         Self::Perfmon,
         Self::SysAdmin,
@@ -27,6 +29,8 @@ impl Capability {
         Self::Kill,
         Self::DacOverride,
         Self::Lease,
+        Self::SysNice,
+        Self::IpcLock,
     ];
 
     pub fn name(self) -> &'static str {
@@ -40,6 +44,8 @@ impl Capability {
             Self::Kill => "CAP_KILL",
             Self::DacOverride => "CAP_DAC_OVERRIDE",
             Self::Lease => "CAP_LEASE",
+            Self::SysNice => "CAP_SYS_NICE",
+            Self::IpcLock => "CAP_IPC_LOCK",
         }
     }
 
@@ -56,6 +62,8 @@ impl Capability {
             Self::Kill => Set::KILL,
             Self::DacOverride => Set::DAC_OVERRIDE,
             Self::Lease => Set::LEASE,
+            Self::SysNice => Set::SYS_NICE,
+            Self::IpcLock => Set::IPC_LOCK,
         };
         capabilities(None).is_ok_and(|sets| sets.effective.intersects(enough))
     }

@@ -90,6 +90,8 @@ pub struct RecentErrors {
     pub events: BTreeMap<String, f64>,
     /// The events whose sum of `self` has not kept up with the recent calls.
     pub without_self: BTreeSet<String>,
+    /// The same for wall time.
+    pub lacks_self_time: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -80,6 +80,7 @@ pub fn thread(tid: u32, name: &str, calls: u64, function: &Function) -> Thread {
 pub fn snapshot(seconds: u64, events: &[&str], functions: Vec<Function>) -> Snapshot {
     Snapshot {
         exposition: Default::default(),
+        warnings: Vec::new(),
         format: FORMAT,
         started_unix_ns: 1_767_225_600_000_000_000,
         elapsed_ns: seconds * 1_000_000_000,

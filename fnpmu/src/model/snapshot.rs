@@ -36,6 +36,9 @@ pub struct Snapshot {
     pub functions: Vec<Function>,
     #[serde(skip)]
     pub exposition: Exposition,
+    /// What is wrong with the sums of a fleet, as sentences.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
 }
 
 /// What follows a snapshot.

@@ -1,11 +1,13 @@
 //! Why a pattern has matched nothing, and what to try.
 
-use std::fmt::Write;
 use std::sync::Arc;
+
+use itertools::Itertools;
 
 use super::{inlined, inlining_note, suggest_region};
 use crate::binary::{Object, Pattern, nearest_names};
 use crate::model::{SkipKind, Skipped};
+use crate::text::printable;
 
 /// Explains why `pattern` matches nothing. `objects` are those that were searched, and `unusable`
 /// those that could not be.
@@ -14,7 +16,16 @@ pub fn no_match<'a>(
     objects: &[Arc<Object>],
     unusable: impl IntoIterator<Item = &'a Skipped>,
 ) -> String {
-    let mut text = format!("no function matches {:?}", pattern.to_string());
+    let lines = explanation(pattern, objects, unusable);
+    lines.iter().map(|line| printable(line)).join("\n  ")
+}
+
+fn explanation<'a>(
+    pattern: &Pattern,
+    objects: &[Arc<Object>],
+    unusable: impl IntoIterator<Item = &'a Skipped>,
+) -> Vec<String> {
+    let mut lines = vec![format!("no function matches {:?}", pattern.to_string())];
     let searched: Vec<_> = objects
         .iter()
         .filter(|object| pattern.applies_to(object))
@@ -29,11 +40,9 @@ pub fn no_match<'a>(
             .map(move |it| (object, it))
     });
     if let Some((object, gone)) = gone.next() {
-        let _ = write!(text, "\n  {}: {}", gone.label, inlining_note(&gone));
-        if let Some(suggestion) = suggest_region(object, &gone) {
-            let _ = write!(text, "\n  {}", suggestion.advice);
-        }
-        return text;
+        lines.push(format!("{}: {}", gone.label, inlining_note(&gone)));
+        lines.extend(suggest_region(object, &gone).map(|it| it.advice));
+        return lines;
     }
     let near = nearest_names(pattern, &searched);
     if searched.is_empty() && !objects.is_empty() {
@@ -42,19 +51,14 @@ pub fn no_match<'a>(
             .take(12)
             .map(|object| object.label())
             .collect();
-        let _ = write!(text, ": that object is not among {}", labels.join(", "));
+        lines[0] += &format!(": that object is not among {}", labels.join(", "));
     } else if !near.is_empty() {
-        let _ = write!(text, ": did you mean {}?", near.join(", "));
+        lines[0] += &format!(": did you mean {}?", near.join(", "));
     }
     // Nearly every library is stripped, so only the program gets the hint. It comes after wrappers.
     let program = searched.iter().rfind(|object| object.is_executable());
-    for hint in program
-        .or(searched.first())
-        .and_then(|object| object.missing_names_hint())
-        .iter()
-    {
-        let _ = write!(text, "\n  {hint}");
-    }
+    let program = program.or(searched.first());
+    lines.extend(program.and_then(|object| object.missing_names_hint()));
     for object in unusable
         .into_iter()
         .filter(|skipped| skipped.is_whole_file())
@@ -64,7 +68,7 @@ pub fn no_match<'a>(
         })
         .take(3)
     {
-        let _ = write!(text, "\n  {}", object.reason);
+        lines.push(object.reason.clone());
     }
-    text
+    lines
 }

@@ -41,7 +41,7 @@ impl Selector {
             Self::Exe(path) => format!("runs {path:?}"),
             Self::Comm(name) => format!("is named {name:?}"),
             Self::Cgroup(CgroupRule::Path(_)) => format!("is in the cgroup {:?}", self.name()),
-            Self::Cgroup(CgroupRule::Unit(name)) => format!("is in the unit {name:?}"),
+            Self::Cgroup(CgroupRule::Unit { name, .. }) => format!("is in the unit {name:?}"),
             Self::Cgroup(CgroupRule::Container(id)) => format!("is in the container {id}"),
             Self::All => "can be seen".into(),
         }

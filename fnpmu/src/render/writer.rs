@@ -51,6 +51,17 @@ impl ReportWriter {
 
     /// Writes one report whole, and flushes it.
     pub fn write(&mut self, report: &Report) -> io::Result<()> {
+        self.add(report)?;
+        self.flush()
+    }
+
+    /// Makes what has been added take the place of an earlier file.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+
+    /// Writes one report of several that are of use only together.
+    pub fn add(&mut self, report: &Report) -> io::Result<()> {
         let bytes = match self.format {
             Format::Table => {
                 self.recent.remember(report);
@@ -60,8 +71,7 @@ impl ReportWriter {
             Format::Csv => csv::render(report, self.first)?,
         };
         self.first = false;
-        self.out.write_all(&bytes)?;
-        self.out.flush()
+        self.out.write_all(&bytes)
     }
 }
 

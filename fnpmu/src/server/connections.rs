@@ -101,8 +101,9 @@ impl Connection {
     async fn run(self, mut stream: TcpStream) -> anyhow::Result<()> {
         stream.set_nodelay(true)?;
         let mut configs = self.guard.configs();
-        let Some(tls) = configs.borrow_and_update().tls.clone() else {
-            return self.serve_http(stream, configs).await;
+        let config = configs.borrow_and_update().clone();
+        let Some(tls) = config.tls.clone() else {
+            return self.serve_http(stream, config, configs).await;
         };
         let handshake = async {
             let mut first = [HANDSHAKE];
@@ -126,22 +127,28 @@ impl Connection {
             }
         };
         let stream = timeout(self.limits.request, handshake).await??;
-        self.serve_http(stream, configs).await
+        self.serve_http(stream, config, configs).await
     }
 
     async fn serve_http(
         self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
+        config: Arc<WebConfig>,
         mut configs: watch::Receiver<Arc<WebConfig>>,
     ) -> anyhow::Result<()> {
         let routes = TowerToHyperService::new(self.router);
         let service = service_fn(|request: Request<Incoming>| {
             self.activity.send_replace(Instant::now());
-            let (guard, routes) = (self.guard.clone(), routes.clone());
+            let (guard, routes, config) = (self.guard.clone(), routes.clone(), config.clone());
             async move {
-                let mut response = match guard.refusal(request.headers()).await {
-                    Some(refusal) => refusal,
-                    None => routes.call(request.map(|_| Body::empty())).await?,
+                let mut request = request.map(|_| Body::empty());
+                let headers = request.headers().clone();
+                let mut response = match guard.admit(&headers, &config).await {
+                    Ok(audience) => {
+                        request.extensions_mut().insert(audience);
+                        routes.call(request).await?
+                    }
+                    Err(refusal) => refusal,
                 };
                 let headers = guard.configs().borrow().headers.clone();
                 response.headers_mut().extend(headers);

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::http::header::{AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, StatusCode};
@@ -12,21 +13,30 @@ use super::passwords::{Passwords, Verdict};
 use super::web_config::WebConfig;
 use crate::error::Usage;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    Anyone,
+    Trusted,
+}
+
 /// The server's access control. The default allows everyone, without TLS. Clones share their state.
 #[derive(Clone, Default)]
 pub struct Guard {
     file: Option<PathBuf>,
     config: watch::Sender<Arc<WebConfig>>,
     passwords: Arc<Passwords>,
+    /// Whether strangers see all that authenticated clients do.
+    shows_paths: bool,
 }
 
 impl Guard {
-    pub fn load(file: Option<PathBuf>) -> Result<Self, Usage> {
+    pub fn load(file: Option<PathBuf>, shows_paths: bool) -> Result<Self, Usage> {
         let config = file.as_deref().map(WebConfig::read).transpose()?;
         Ok(Self {
             file,
             config: watch::Sender::new(Arc::new(config.unwrap_or_default())),
             passwords: Arc::default(),
+            shows_paths,
         })
     }
 
@@ -48,6 +58,20 @@ impl Guard {
         })
     }
 
+    /// Reads the certificates and the key again, and leaves all else as it is.
+    pub fn renew(&self) -> Result<(), Usage> {
+        if let Some(file) = &self.file {
+            let source = self.config.borrow().source.clone();
+            let renewed = WebConfig::of_source(source, file)?;
+            self.config.send_replace(Arc::new(renewed));
+        }
+        Ok(())
+    }
+
+    pub fn pem_files(&self) -> Vec<PathBuf> {
+        self.config.borrow().pem_files.clone()
+    }
+
     pub fn file(&self) -> Option<&Path> {
         self.file.as_deref()
     }
@@ -63,22 +87,34 @@ impl Guard {
         self.config.subscribe()
     }
 
-    /// Returns the response that refuses a request, or `None` if the request is allowed.
-    pub(super) async fn refusal(&self, request: &HeaderMap) -> Option<Response> {
+    /// Returns whom a request is from, or the response that refuses it. `began_with` is the
+    /// configuration under which its connection was made.
+    pub(super) async fn admit(
+        &self,
+        request: &HeaderMap,
+        began_with: &WebConfig,
+    ) -> Result<Audience, Response> {
         let config = self.config.borrow().clone();
+        if let Some(Err(wait)) = (config.rate_limit.as_ref()).map(|it| it.admit(Instant::now())) {
+            return Err(too_many("requests", wait));
+        }
+        let is_known = began_with.authenticates() && config.authenticates();
         let login = request.get(AUTHORIZATION).map(|value| value.as_bytes());
         match self.passwords.check(&config.users, login).await {
-            Verdict::Admitted => None,
+            Verdict::Admitted if is_known || self.shows_paths => Ok(Audience::Trusted),
+            Verdict::Admitted => Ok(Audience::Anyone),
             Verdict::Refused => {
                 let challenge = [(WWW_AUTHENTICATE, "Basic realm=\"fnpmu\"")];
                 let text = "A user and a password are needed.\n";
-                Some((StatusCode::UNAUTHORIZED, challenge, text).into_response())
+                Err((StatusCode::UNAUTHORIZED, challenge, text).into_response())
             }
-            Verdict::RetryAfter(wait) => {
-                let retry = [(RETRY_AFTER, (wait.as_secs() + 1).to_string())];
-                let text = "There have been too many wrong passwords.\n";
-                Some((StatusCode::TOO_MANY_REQUESTS, retry, text).into_response())
-            }
+            Verdict::RetryAfter(wait) => Err(too_many("wrong passwords", wait)),
         }
     }
+}
+
+fn too_many(what: &str, wait: Duration) -> Response {
+    let retry = [(RETRY_AFTER, (wait.as_secs() + 1).to_string())];
+    let text = format!("There have been too many {what}.\n");
+    (StatusCode::TOO_MANY_REQUESTS, retry, text).into_response()
 }

@@ -1,28 +1,36 @@
 //! The daemon's read-only HTTP routes.
 
+mod algorithms;
+mod answers;
 mod connections;
 mod guard;
 mod gzip;
 mod health;
+pub mod listen;
 mod passwords;
+mod privacy;
+mod rate_limit;
 #[cfg(test)]
 mod tests;
 mod tls;
 mod web_config;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use axum::Router;
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, VARY};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Mutex, watch};
 
+use self::answers::Answers;
 use self::connections::Limits;
+use self::guard::Audience;
 pub use self::guard::Guard;
 pub use self::health::{Health, STALE_AFTER_INTERVALS};
 use crate::error::Usage;
@@ -32,9 +40,6 @@ use crate::text::printable;
 
 const HEALTHY_PATH: &str = "/-/healthy";
 const READY_PATH: &str = "/-/ready";
-
-/// Bounds the threads and memory that a burst of requests can take from the host.
-const CONCURRENT_RENDERS: usize = 2;
 
 /// The answer to a request, or why the server has none.
 type Answer<T> = Result<T, Failure>;
@@ -96,12 +101,45 @@ fn router(
         );
         router = router.route("/", get(Html(page)));
     }
-    let renders = Arc::new(Semaphore::new(CONCURRENT_RENDERS));
     router.with_state(Shared {
         snapshots,
         health,
-        renders,
+        answers: Arc::new(Mutex::new(Answers::new())),
     })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Page {
+    Metrics,
+    Snapshot(Audience),
+}
+
+/// All that decides the bytes of an answer.
+struct Question {
+    page: Page,
+    use_gzip: bool,
+    snapshot: Weak<Snapshot>,
+}
+
+impl Page {
+    fn content_type(self) -> &'static str {
+        match self {
+            Self::Metrics => "text/plain; version=0.0.4; charset=utf-8",
+            Self::Snapshot(_) => "application/json",
+        }
+    }
+
+    fn encode(self, snapshot: Arc<Snapshot>, use_gzip: bool) -> anyhow::Result<Vec<u8>> {
+        let text = match self {
+            Self::Metrics => metrics::render(&snapshot)?,
+            Self::Snapshot(Audience::Trusted) => json(&snapshot, false)?,
+            Self::Snapshot(Audience::Anyone) => json(&privacy::for_strangers(snapshot), false)?,
+        };
+        Ok(match use_gzip {
+            true => gzip::compress(text.as_bytes())?,
+            false => text.into_bytes(),
+        })
+    }
 }
 
 /// The state that all request handlers share.
@@ -109,7 +147,9 @@ fn router(
 struct Shared {
     snapshots: watch::Receiver<Arc<Snapshot>>,
     health: Health,
-    renders: Arc<Semaphore>,
+    /// The lock also lets only one answer be encoded at a time, which bounds what a burst of
+    /// requests can take from the host.
+    answers: Arc<Mutex<Answers<Question>>>,
 }
 
 impl Shared {
@@ -129,42 +169,51 @@ impl Shared {
         })
     }
 
-    /// Builds a body on a blocking thread, since signals and other requests need the runtime's.
-    async fn render(
-        self,
-        request: &HeaderMap,
-        content_type: &'static str,
-        body: impl FnOnce() -> anyhow::Result<String> + Send + 'static,
-    ) -> Response {
+    /// Encodes a page on a blocking thread, since signals and other requests need the runtime's.
+    async fn answer(self, page: Page, request: &HeaderMap) -> Answer<Response> {
         let use_gzip = gzip::is_accepted(request);
-        let permit = self.renders.acquire_owned().await;
-        let rendered = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            let mut body = body()?.into_bytes();
-            if use_gzip {
-                body = gzip::compress(&body)?;
+        let mut answers = Arc::clone(&self.answers).lock_owned().await;
+        let latest = self.latest()?;
+        let find_or_encode = move || {
+            let snapshot = Arc::downgrade(&latest);
+            let is_same = |it: &Question| {
+                (it.page, it.use_gzip) == (page, use_gzip) && it.snapshot.ptr_eq(&snapshot)
+            };
+            if let Some(reader) = answers.find(is_same) {
+                return anyhow::Ok(reader);
             }
-            let headers = [(CONTENT_TYPE, content_type), (VARY, "Accept-Encoding")];
-            let encoding = use_gzip.then_some([(CONTENT_ENCODING, "gzip")]);
-            anyhow::Ok((headers, encoding, body))
-        });
-        let rendered = rendered.await.unwrap_or_else(|panic| Err(panic.into()));
-        let failure = |error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n"));
-        rendered.map_err(failure).into_response()
+            let question = Question {
+                page,
+                use_gzip,
+                snapshot,
+            };
+            Ok(answers.add(question, page.encode(latest, use_gzip)?))
+        };
+        let reader = tokio::task::spawn_blocking(find_or_encode).await;
+        let headers = [
+            (CONTENT_TYPE, page.content_type()),
+            (VARY, "Accept-Encoding"),
+        ];
+        let encoding = use_gzip.then_some([(CONTENT_ENCODING, "gzip")]);
+        Ok(match reader.unwrap_or_else(|panic| Err(panic.into())) {
+            Ok(reader) => (headers, encoding, Body::new(reader)).into_response(),
+            Err(error) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response()
+            }
+        })
     }
 }
 
 async fn get_metrics(State(shared): State<Shared>, request: HeaderMap) -> Answer<Response> {
-    let snapshot = shared.latest()?;
-    let body = move || Ok(metrics::render(&snapshot)?);
-    let content_type = "text/plain; version=0.0.4; charset=utf-8";
-    Ok(shared.render(&request, content_type, body).await)
+    shared.answer(Page::Metrics, &request).await
 }
 
-async fn get_snapshot(State(shared): State<Shared>, request: HeaderMap) -> Answer<Response> {
-    let snapshot = shared.latest()?;
-    let body = move || Ok(json(&snapshot, false)?);
-    Ok(shared.render(&request, "application/json", body).await)
+async fn get_snapshot(
+    State(shared): State<Shared>,
+    Extension(audience): Extension<Audience>,
+    request: HeaderMap,
+) -> Answer<Response> {
+    shared.answer(Page::Snapshot(audience), &request).await
 }
 
 async fn get_healthy(State(shared): State<Shared>) -> impl IntoResponse {

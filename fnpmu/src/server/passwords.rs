@@ -37,7 +37,8 @@ pub struct Passwords {
 impl Passwords {
     /// Checks the value of an `Authorization` header. Without users, every request is admitted.
     pub async fn check(self: &Arc<Self>, users: &Users, header: Option<&[u8]>) -> Verdict {
-        let Some(any_hash) = users.values().next() else {
+        // A hash begins with its cost.
+        let Some(any_hash) = users.values().min_by_key(|hash| hash.get(4..6)) else {
             return Verdict::Admitted;
         };
         let Some((user, password)) = header.and_then(credentials) else {
@@ -67,7 +68,7 @@ impl Passwords {
         }
         // The task keeps the lock, and its CPU time counts, even if the client has left.
         let this = Arc::clone(self);
-        let check = tokio::task::spawn_blocking(move || {
+        let check = move || {
             let before = cpu_time();
             if bcrypt::verify(password, &hash).unwrap_or(false) && is_user {
                 let mut cache = this.cache.lock().unwrap_or_else(PoisonError::into_inner);
@@ -77,8 +78,11 @@ impl Passwords {
             *refilled_at =
                 Some(now + until_refilled + cpu_time().saturating_sub(before) * CPU_DIVISOR);
             Verdict::Refused
-        });
-        check.await.unwrap_or(Verdict::Refused)
+        };
+        // The runtime would wait for a thread of its own when the daemon ends.
+        let (sender, verdict) = tokio::sync::oneshot::channel();
+        let _ = std::thread::Builder::new().spawn(move || sender.send(check()));
+        verdict.await.unwrap_or(Verdict::Refused)
     }
 }
 

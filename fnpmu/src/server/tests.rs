@@ -11,6 +11,8 @@ use super::*;
 use crate::model::sample;
 use crate::source::ClientArgs;
 
+const PATIENCE: Duration = Duration::from_secs(60);
+
 struct Server {
     address: String,
     collector: Option<watch::Sender<Arc<Snapshot>>>,
@@ -43,7 +45,7 @@ impl Server {
                 runtime.spawn(connections::accept(
                     listener,
                     routes,
-                    Guard::default(),
+                    Guard::load(None, true).unwrap(),
                     limits,
                 ));
                 runtime.block_on(stopped).unwrap_or_default()
@@ -74,7 +76,7 @@ impl Server {
     }
 
     fn fetch(&self, suffix: &str) -> anyhow::Result<Snapshot> {
-        let client = ClientArgs::default().client()?;
+        let client = ClientArgs::default().client(PATIENCE)?;
         client.fetch_snapshot(&format!("{}{suffix}", self.address))
     }
 }
@@ -154,7 +156,7 @@ fn the_client_says_why_it_has_no_snapshot() {
     let address = format!("http://me:secret@{}", server.address);
     server.stop.send(()).unwrap();
     server.thread.join().unwrap();
-    let client = ClientArgs::default().client().unwrap();
+    let client = ClientArgs::default().client(PATIENCE).unwrap();
     let error = client.fetch_snapshot(&address).unwrap_err().to_string();
     assert!(
         error.starts_with("cannot reach 127.0.0.1:") && !error.contains("secret"),
@@ -234,6 +236,24 @@ fn each_time_limit_ends_a_stalled_connection() {
 }
 
 #[test]
+fn a_rate_limit_admits_a_burst_and_then_one_request_in_each_interval() {
+    let source = b"rate_limit: {interval: 1m, burst: 2}".into();
+    let config = web_config::WebConfig::of_source(source, "web.yml".as_ref()).unwrap();
+    let (limit, start) = (config.rate_limit.unwrap(), Instant::now());
+    let admits = |seconds| limit.admit(start + Duration::from_secs(seconds)).is_ok();
+    let admitted = [0, 0, 0, 59, 61, 61].map(admits);
+    assert_eq!(admitted, [true, true, false, false, true, false]);
+}
+
+#[test]
+fn the_daemons_cpu_time_has_fractions_of_a_second() {
+    let page = Server::start("/metrics").get("/metrics").1;
+    let mut lines = page.lines();
+    let seconds = lines.find_map(|it| it.strip_prefix("process_cpu_seconds_total "));
+    assert!(seconds.unwrap().contains('.'), "{page}");
+}
+
+#[test]
 fn wrong_passwords_use_up_an_allowance_and_a_proven_one_still_passes() {
     let hash = |password| bcrypt::hash(password, 5).unwrap();
     let users = Users::from([("ann".into(), hash("a:1")), ("bob".into(), hash("b"))]);
@@ -262,27 +282,23 @@ fn a_web_configuration_is_taken_whole_or_refused_with_the_cause() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let load = |text: &str| {
         std::fs::write(&file, text).unwrap();
-        Guard::load(Some(file.path().into())).map_err(|error| error.0)
+        Guard::load(Some(file.path().into()), false).map_err(|error| error.0)
     };
     let hash = bcrypt::hash("secret", 4).unwrap();
     let users = format!("\u{feff}# ours\r\nbasic_auth_users:\r\n  ann: {hash}\r\n");
     let tls = |key| format!("tls_server_config:\n  {key}");
     for (text, cause) in [
         ("basic_auth_user: {}".into(), "basic_auth_users"),
-        ("rate_limit: {burst: 1}".into(), "rate_limit"),
+        ("rate_limit: {interval: 1s}".into(), "burst"),
         (
-            tls("client_allowed_sans: [a]"),
-            ":2:3: fnpmu does not implement",
+            tls("{cert: a, client_allowed_sans: [a]}"),
+            ":2:34: a client need not",
         ),
-        (
-            tls("client_auth_type: RequireAnyClientCert"),
-            "RequireAndVerifyClientCert",
-        ),
-        (tls("min_version: TLS10"), "TLS12"),
+        (tls("client_auth_type: Require"), "RequireClientCert"),
+        (tls("max_version: TLS11"), "TLS12"),
         (tls("key_file: a"), "cert_file"),
         (tls("cert_file: absent.pem"), "absent.pem"),
         (tls("cert: secret"), "no certificate"),
-        (tls(""), "cert_file"),
         (tls("cert: |\n    secret\n"), "no certificate"),
         (tls("cert_file: -----BEGIN secret"), "not a path"),
         (tls("min_version: TLS12\n    secret"), "one word"),
@@ -300,7 +316,6 @@ fn a_web_configuration_is_taken_whole_or_refused_with_the_cause() {
         ),
         (users.replace("$04$", "$31$"), "cost 31"),
         (format!("{users}  ann: {hash}"), "already set"),
-        ("http_server_config: {http2: true}".into(), "HTTP/1.1"),
         (
             "http_server_config: {headers: {Server: a}}".into(),
             "X-Frame-Options",

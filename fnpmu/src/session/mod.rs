@@ -1,6 +1,7 @@
 //! One run of measuring: a collector, the command that it may have launched, and the loops with
 //! which `stat`, `record`, `top` and `serve` drive it.
 
+mod changes;
 mod daemon;
 mod follow;
 pub mod history;

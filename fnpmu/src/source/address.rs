@@ -2,8 +2,6 @@
 
 use url::{Host, Url};
 
-use crate::text::printable;
-
 #[derive(Debug)]
 pub struct Address {
     /// The host, with any port that was given or added. Messages use it, since it has no password.
@@ -31,6 +29,10 @@ impl Address {
         let after_host = &typed[url::Position::BeforePath..];
         let url = Url::parse(&format!("{scheme}://{name}{after_host}")).ok()?;
         let authority = rest.split(['/', '?', '#']).next()?;
+        // A password with one of those characters would be taken for the port, and be shown.
+        if !authority.contains('@') && rest.contains('@') && authority.contains(':') {
+            return None;
+        }
         let userinfo = authority[..authority.rfind('@').map_or(0, |at| at + 1)].to_owned();
         matches!(url.scheme(), "http" | "https").then_some(Self {
             name,
@@ -55,21 +57,17 @@ impl Address {
 
     /// Returns the error for a response with `status` that did not come from the `expected` server.
     pub fn wrong_server(&self, status: ureq::http::StatusCode, expected: &str) -> anyhow::Error {
-        let (name, path) = (&self.name, self.url.path());
+        // A path can hold a token too.
+        let name = &self.name;
         let advice = match (self.url.scheme(), status.as_u16()) {
             // Servers answer plain HTTP on a TLS port with this status.
             ("http", 400) => format!(
                 "if it speaks TLS, use https://{name}, with --tls.ca-file for a private authority"
             ),
-            _ => format!("is it {expected}?"),
+            _ => format!("is it {expected}, and is the URL's path right?"),
         };
-        anyhow::anyhow!("{name} answered {status} for {path}; {advice}")
+        anyhow::anyhow!("{name} answered {status}; {advice}")
     }
-}
-
-/// Returns an address that could not be parsed, fit for a message: without any password.
-pub fn redacted(text: &str) -> String {
-    printable(text.rsplit('@').next().unwrap_or_default()).into_owned()
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod escape;
 mod file;
+pub mod parse;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -4,46 +4,36 @@ use std::time::{Duration, SystemTime};
 
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use jiff::{SignedDuration, Timestamp};
 
 /// The longest duration that a flag or the configuration file takes.
-pub const TEN_YEARS: Duration = Duration::from_hours(3653 * 24);
+const TEN_YEARS: Duration = Duration::from_hours(3653 * 24);
 
-/// Parses plain seconds (`10`, `0.5`) or a sum of terms (`500ms`, `1h30m`, `1.5 days`).
-///
-/// jiff is given one unit at a time. In a whole span it refuses a fraction of a day or a week, and
-/// units that are not in descending order.
-pub fn parse_duration(text: &str) -> Option<Duration> {
-    let mut rest = text.trim();
-    if let Ok(seconds) = rest.parse() {
-        return Duration::try_from_secs_f64(seconds).ok();
-    }
-    let mut sum = Duration::ZERO;
-    loop {
-        let (amount, tail) = rest.split_at(rest.find(char::is_alphabetic)?);
-        rest = tail.trim_start_matches(char::is_alphabetic);
-        let unit = unit_seconds(&tail[..tail.len() - rest.len()])?;
-        let seconds = amount.trim().parse::<f64>().ok()? * unit;
-        sum = sum.checked_add(Duration::try_from_secs_f64(seconds).ok()?)?;
-        if rest.is_empty() {
-            return Some(sum);
-        }
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadDuration {
+    #[error("M is ambiguous: write m for minutes, or months in full")]
+    Ambiguous,
+    #[error("a time can be 10 years at most")]
+    TooLong,
+    #[error("give a time such as 10s, 500ms, 1.5h or 1h30m")]
+    Malformed,
 }
 
-/// Returns the length of a unit such as `ms` or `weeks`. As in systemd, a year has 365.25 days, a
-/// month has 30.44, and `M` is a month.
-fn unit_seconds(unit: &str) -> Option<f64> {
-    let unit = if unit == "M" { "month" } else { unit };
-    let span: Span = format!("1{unit}").parse().ok()?;
-    Some(match (span.get_years(), span.get_months()) {
-        (1, _) => 31_557_600.0,
-        (_, 1) => 2_630_016.0,
-        _ => {
-            let length = span.to_duration(SpanRelativeTo::days_are_24_hours());
-            length.ok()?.as_secs_f64()
-        }
-    })
+/// Parses plain seconds (`10`, `0.5`) or a sum of terms (`500ms`, `1h30m`, `1.5 days`).
+pub fn parse_duration(text: &str) -> Result<Duration, BadDuration> {
+    let text = text.trim();
+    let duration = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        // humantime wants a digit before a point.
+        Err(_) if text.starts_with('.') => humantime::parse_duration(&format!("0{text}")).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    match duration {
+        None => Err(BadDuration::Malformed),
+        Some(_) if text.contains('M') => Err(BadDuration::Ambiguous),
+        Some(duration) if duration > TEN_YEARS => Err(BadDuration::TooLong),
+        Some(duration) => Ok(duration),
+    }
 }
 
 /// Parses an ISO 8601 date into the time since the Unix epoch. The time of day defaults to
@@ -79,34 +69,15 @@ mod tests {
     const DAY: u64 = 24 * HOUR;
 
     #[test]
-    fn every_name_of_a_unit_has_its_length() {
-        let units = [
-            ("ns nsec nanos", 1),
-            ("us µs usec", 1000),
-            ("ms msec millis", 1_000_000),
-            ("s sec secs second seconds", SECOND),
-            ("m min mins minute minutes", 60 * SECOND),
-            ("h hr hrs hour hours", HOUR),
-            ("d day days", DAY),
-            ("w wk wks week weeks", 7 * DAY),
-            ("M month months", DAY * 3044 / 100),
-            ("y yr yrs year years", DAY * 36525 / 100),
-        ];
-        for (names, ns) in units {
-            for name in names.split(' ') {
-                let parsed = parse_duration(&format!("7{name}"));
-                assert_eq!(parsed, Some(Duration::from_nanos(7 * ns)), "{name}");
-            }
-        }
-    }
-
-    #[test]
     fn durations_are_plain_seconds_or_sums_of_terms() {
         let cases = [
             ("0", 0),
             ("0s", 0),
             ("10", 10 * SECOND),
             ("0.1", SECOND / 10),
+            (".5s", SECOND / 2),
+            ("7µs", 7000),
+            ("2months", 2 * DAY * 3044 / 100),
             ("1e3", 1000 * SECOND),
             ("500ms", SECOND / 2),
             ("1.5s", 3 * SECOND / 2),
@@ -120,13 +91,15 @@ mod tests {
         ];
         for (text, ns) in cases {
             let duration = Duration::from_nanos(ns);
-            assert_eq!(parse_duration(text), Some(duration), "{text}");
-            assert_eq!(parse_duration(&format_duration(duration)), Some(duration));
+            assert_eq!(parse_duration(text), Ok(duration), "{text}");
+            assert_eq!(parse_duration(&format_duration(duration)), Ok(duration));
         }
         let wrong = "|s|-1|-1s|1h-5m|1h30|1x|1S|1m s|1,5s|1h ago|nan|inf|1e30|99999999999999y|1:30";
         for text in wrong.split('|') {
-            assert_eq!(parse_duration(text), None, "{text}");
+            assert_eq!(parse_duration(text), Err(BadDuration::Malformed), "{text}");
         }
+        assert_eq!(parse_duration("1h5M"), Err(BadDuration::Ambiguous));
+        assert_eq!(parse_duration("11y"), Err(BadDuration::TooLong));
     }
 
     #[test]

@@ -45,6 +45,9 @@ pub fn stream(
         match feed.poll() {
             // A collector's first snapshot comes before there is anything to tell.
             Some(Update::Snapshot(new)) if is_fleet || feed::spans(interval, new.elapsed_ns) => {
+                for warning in &new.warnings {
+                    writeln!(io::stderr(), "warning: {warning}")?;
+                }
                 write(old.as_deref(), &new)?;
                 old = Some(new);
             }

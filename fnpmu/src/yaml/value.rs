@@ -52,6 +52,12 @@ impl<M> Value<M> {
         (!matches!(self.content, Content::Absent)).then_some(self)
     }
 
+    /// Returns this value, unless it is absent, null, `""` or `[]`.
+    pub fn filled(&self) -> Option<&Self> {
+        let is_blank = matches!(&self.content, Content::Text(text) if text.is_empty());
+        (!is_blank && !self.items().is_empty()).then_some(self)
+    }
+
     pub fn problem(&self, message: impl Display) -> Problem {
         self.position.problem(message)
     }

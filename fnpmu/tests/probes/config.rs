@@ -42,7 +42,7 @@ fn a_check_counts_series_and_places_errors() {
         format!("events: page-faults\ntargets:\n- exe: {name}\n  functions: ['{name}:f*r*t*']\n");
     let report = check(&good).success().stdout;
     assert!(
-        report.contains("2 functions, 1 event, 47 series"),
+        report.contains("2 functions, 1 event, 51 series"),
         "{report}"
     );
     check(&good.replace("functions", "fuctions"))

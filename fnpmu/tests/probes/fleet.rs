@@ -202,6 +202,10 @@ fn the_view_agrees_with_the_workloads_of_unequally_probed_hosts() {
             &window,
         ])
     };
+    wait_until("the first scrape", || {
+        let found = get(port, "/api/v1/label/target/values", &[])?;
+        found.contains("web").then_some(())
+    });
     let screen = Screen::start(top().args(["--label", "job=fnpmu"]));
     let mut wait_for = |what: &str, agrees: &dyn Fn(&str, &[Workload]) -> Option<bool>| {
         let mut streak = 0;
@@ -248,18 +252,9 @@ fn the_view_agrees_with_the_workloads_of_unequally_probed_hosts() {
     screen.press(&["q"]);
     assert_eq!(screen.exit_status(), 0);
 
-    let piped = |flags: &[&str]| {
-        run(top().args(["--duration", "100ms"]).args(flags))
-            .success()
-            .stdout
-    };
-    let (builds, none) = (
-        piped(&["--by-build"]),
-        piped(&["--label", r#"job=fnpmu"} or {job!=""#]),
-    );
+    let piped = |flags: &[&str]| run(top().args(["--duration", "100ms"]).args(flags));
+    let builds = piped(&["--by-build"]).success().stdout;
     assert!(builds.contains("handle_request [ca7a2b00]"), "{builds}");
-    assert!(
-        none.contains("0 hosts") && !none.contains("handle_request"),
-        "{none}"
-    );
+    let hostile = piped(&["--label", r#"job=fnpmu"} or {job!=""#]);
+    hostile.exited_with(1).said("matches nothing");
 }

@@ -136,7 +136,7 @@ fn allowed_calls() -> String {
 #[test]
 #[ignore = "needs root and systemd-analyze: run cargo xtask test"]
 fn serve_measures_within_the_units_capabilities_and_system_calls() {
-    let (confine, program, port) = (Confine::new(), compile("ops/steady.c", &[]), free_port());
+    let (confine, program) = (Confine::new(), compile("ops/steady.c", &[]));
     let names = unit_setting("AmbientCapabilities");
     assert_eq!(names, unit_setting("CapabilityBoundingSet"));
     let held = names
@@ -147,32 +147,59 @@ fn serve_measures_within_the_units_capabilities_and_system_calls() {
     let sample = read("fnpmu.yml").replace("comm: my-server", &format!("pid: {}", target.pid()));
     fs::write(&config, sample).unwrap();
 
-    let mut command = confine.command(held.collect(), &allowed_calls(), fnpmu(&[]).get_program());
-    for word in &unit_setting("ExecStart")[1..] {
-        let word = word.replace("$ARGS", &format!("--web.listen-address=127.0.0.1:{port}"));
-        command.arg(word.replace("/etc/fnpmu/fnpmu.yml", &config));
+    let (held, calls) = (held.collect(), allowed_calls());
+    let start = || {
+        let (port, mut command) = (free_port(), Command::new("prlimit"));
+        let confined = confine.command(held, &calls, fnpmu(&[]).get_program());
+        command.arg("--memlock=65536").arg(confined.get_program());
+        command.args(confined.get_args());
+        for word in &unit_setting("ExecStart")[1..] {
+            let word = word.replace("$ARGS", &format!("--web.listen-address=127.0.0.1:{port}"));
+            command.arg(word.replace("/etc/fnpmu/fnpmu.yml", &config));
+        }
+        let mut serve = Process::spawn(&mut command);
+        while !serve
+            .stderr_line("time=")
+            .contains("level=info msg=\"serving")
+        {}
+        wait_until("a counted call", || {
+            let metrics = get(port, "/metrics", &[])?;
+            metrics.contains("\nfnpmu_events_total{").then_some(())
+        });
+        serve
+    };
+    // Two of them use up the locked memory that perf grants to one user.
+    for serve in [start(), start(), start()] {
+        serve.signal(Signal::TERM);
+        serve.finish().success();
     }
-    let serve = Process::spawn(&mut command);
-    wait_until("a counted call", || {
-        let metrics = get(port, "/metrics", &[])?;
-        metrics.contains("\nfnpmu_events_total{").then_some(())
-    });
-    serve.signal(Signal::TERM);
-    serve.finish().success().said("level=info msg=\"serving");
 }
 
 #[test]
 #[ignore = "needs prometheus: run cargo xtask test"]
 fn the_rules_pass_their_tests_and_each_has_one() {
-    let mut promtool = Command::new("promtool");
-    run(promtool
-        .args(["test", "rules"])
-        .arg(format!("{PACKAGING}/prometheus/rules_test.yml")))
-    .success();
     let (rules, tests) = (
         read("prometheus/rules.yml"),
         read("prometheus/rules_test.yml"),
     );
+    // `split_by` adds its labels to only some of a function's series.
+    let split = [
+        "calls",
+        "probed_calls",
+        "wall_seconds",
+        "cpu_seconds",
+        "events",
+    ];
+    let with_splits = split.iter().fold(tests.clone(), |text, name| {
+        let series = format!("fnpmu_{name}_total{{");
+        text.replace(&series, &format!("{series}thread_name=\"t\", "))
+    });
+    let folder = Scratch::new();
+    fs::write(folder.file("rules.yml"), &rules).unwrap();
+    for tests in [&tests, &with_splits] {
+        fs::write(folder.file("tests.yml"), tests).unwrap();
+        run(Command::new("promtool").args(["test", "rules", &folder.file("tests.yml")])).success();
+    }
     for line in rules.lines() {
         if let Some(("- alert" | "- record", name)) = line.trim().split_once(": ") {
             assert!(tests.contains(name), "{name} has no test");
@@ -192,6 +219,9 @@ fn the_daemon_set_has_the_units_capabilities_and_a_valid_command() {
     let added = words(&container["securityContext"]["capabilities"]["add"]);
     let added = Vec::from_iter(added.iter().map(|name| format!("CAP_{name}")));
     assert_eq!(added, unit_setting("AmbientCapabilities"));
+    let tolerations = &daemon_set["spec"]["template"]["spec"]["tolerations"];
+    assert_eq!(tolerations[0]["operator"], "Exists");
+    assert!(words(&container["args"]).contains(&"--config.auto-reload".into()));
 
     let folder = Scratch::new();
     let config = config_map["data"]["fnpmu.yml"].as_str().unwrap();

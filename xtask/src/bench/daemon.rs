@@ -75,9 +75,9 @@ int main(void) {
 pub fn run(fnpmu: &Path) -> Result<()> {
     println!("The daemon, with 4 events, drained and scraped every {DRAIN:?}:\n");
     println!(
-        "| Functions | Threads | Pairs | Series | CPU | Memory, of which maps | Scrape | Idle CPU |"
+        "| Functions | Threads | Pairs | Series | CPU | Memory, of which maps | Scrape | Idle CPU | 30 stalled clients |"
     );
-    println!("|---|---|---|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|---|---|---|");
     CASES.into_iter().try_for_each(|case| measure(fnpmu, case))
 }
 
@@ -118,6 +118,9 @@ fn measure(fnpmu: &Path, case: Case) -> Result<()> {
     })?;
     scrapes.sort();
     let Memory { resident, maps } = daemon.memory()?;
+    let stalled = daemon.stall(30)?;
+    let growth = daemon.memory()?.resident - resident;
+    drop(stalled);
     writeln!(workload.stdin.as_mut().context("no pipe")?)?;
     // The daemon goes on reading the BPF maps' rows until two drains in a row have found no change.
     sleep(3 * DRAIN);
@@ -126,7 +129,7 @@ fn measure(fnpmu: &Path, case: Case) -> Result<()> {
     workload.wait()?;
 
     println!(
-        "| {functions} | {threads} | {} | {series} | {:.2}% | {:.0} MiB, {maps:.0} | {:.0} ms | {:.3}% |",
+        "| {functions} | {threads} | {} | {series} | {:.2}% | {:.0} MiB, {maps:.0} | {:.0} ms | {:.3}% | {growth:+.0} MiB |",
         threads * each,
         busy * 100.0,
         resident + maps,
@@ -200,6 +203,17 @@ impl Daemon {
         let mut page = String::new();
         server.read_to_string(&mut page)?;
         Ok(page)
+    }
+
+    /// Connects clients, over two drains, that ask for a snapshot and never read it.
+    fn stall(&self, clients: u32) -> Result<Vec<TcpStream>> {
+        let stall = |_| {
+            let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))?;
+            server.write_all(b"GET /api/v1/snapshot HTTP/1.0\r\n\r\n")?;
+            sleep(2 * DRAIN / clients);
+            Ok(server)
+        };
+        (0..clients).map(stall).collect()
     }
 
     /// Returns the daemon's share of one CPU after a warm-up. `each` runs halfway between two

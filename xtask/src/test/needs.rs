@@ -29,6 +29,7 @@ pub enum Resource {
     Bolt,
     Chromium,
     Clang,
+    Curl,
     CurrentGo,
     Deb,
     Dwz,
@@ -55,7 +56,9 @@ pub enum Resource {
     Squashfuse,
     Strace,
     SystemdAnalyze,
+    SystemdGuest,
     Tmux,
+    VictoriaMetrics,
     Xz,
 }
 

@@ -12,7 +12,7 @@ use super::needs::{Need, Resource};
 use super::tally::Lack;
 use super::{install, libtest};
 use crate::builds::{Artifacts, Builds};
-use crate::guest::Arch;
+use crate::guest::{Arch, Kernel};
 use crate::servers::{self, Server};
 use crate::shell::{Variables, as_root};
 use crate::{debian, dist, setup};
@@ -95,6 +95,7 @@ impl<'a> Provisions<'a> {
             Resource::Bolt => self.install_bolt(),
             Resource::Chromium => setup::packages(&["chromium"]),
             Resource::Clang => setup::packages(&["clang-22", "lld-22"]),
+            Resource::Curl => setup::packages(&["curl"]),
             Resource::CurrentGo => self.fetch_current_go(),
             Resource::Deb => return Outcome::of_own_build(self.pack()),
             Resource::Dwz => setup::packages(&["dwz"]),
@@ -113,7 +114,7 @@ impl<'a> Provisions<'a> {
             Resource::Openssl => setup::packages(&["openssl"]),
             Resource::Perf => setup::packages(&["linux-perf"]),
             Resource::PerfEventParanoid => check_perf_event_paranoid(),
-            Resource::Prometheus => self.unpack_prometheus(),
+            Resource::Prometheus => self.unpack_server("prometheus"),
             Resource::RealPmu => match setup::packages(&["linux-perf"]) {
                 Ok(()) if !has_pmu() => {
                     return Outcome::Lacking(Lack::Hardware("this machine has no PMU".into()));
@@ -127,7 +128,9 @@ impl<'a> Provisions<'a> {
             Resource::Squashfuse => setup::packages(&["squashfuse", "squashfs-tools"]),
             Resource::Strace => setup::packages(&["strace"]),
             Resource::SystemdAnalyze => setup::packages(&["systemd"]),
+            Resource::SystemdGuest => self.fetch_systemd_guest(),
             Resource::Tmux => setup::packages(&["tmux"]),
+            Resource::VictoriaMetrics => self.unpack_server("victoria-metrics"),
             Resource::Xz => setup::packages(&["xz-utils"]),
         };
         match result {
@@ -163,9 +166,18 @@ impl<'a> Provisions<'a> {
     }
 
     /// Installing the package would start a server on every address.
-    fn unpack_prometheus(&mut self) -> Result<()> {
-        let folder = debian::unpacked("prometheus", &debian::own_arch()?)?;
+    fn unpack_server(&mut self, package: &str) -> Result<()> {
+        let folder = debian::unpacked(package, &debian::own_arch()?)?;
         self.path.push(folder.join("usr/bin"));
+        Ok(())
+    }
+
+    fn fetch_systemd_guest(&mut self) -> Result<()> {
+        setup::packages(&["systemd", "cpio", "qemu-system-x86"])?;
+        let busybox = debian::unpacked("busybox-static", "amd64")?.join("bin/busybox");
+        let kernel = debian::kernel(Kernel::V6_12.series(), "amd64")?;
+        self.variables.insert("FNPMU_TEST_BUSYBOX", busybox.into());
+        self.variables.insert("FNPMU_TEST_KERNEL", kernel.into());
         Ok(())
     }
 

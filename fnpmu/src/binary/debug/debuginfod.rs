@@ -10,9 +10,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tempfile::NamedTempFile;
+use url::{Position, Url};
 
 use super::{DebugSearch, files};
-use crate::binary::{Object, limits};
+use crate::binary::{Object, limits, open_regular};
+use crate::tls::{self, ClientTls};
 
 /// How long a server may be silent, since it may first have to unpack a package.
 const READ_TIMEOUT: Duration = Duration::from_secs(90);
@@ -40,7 +42,7 @@ impl Debuginfod {
         // The list may also hold policies, such as `ima:enforcing`.
         let urls = servers
             .split_whitespace()
-            .filter(|it| it.starts_with("http"));
+            .filter(|it| !it.starts_with("ima:"));
         Debuginfod {
             servers: urls.map(|url| url.trim_end_matches('/').into()).collect(),
             cache: dir("DEBUGINFOD_CACHE_PATH").or_else(|| Some(caches?.join("debuginfod_client"))),
@@ -58,7 +60,9 @@ impl Debuginfod {
         };
         let mut failure = None;
         for server in &self.servers {
-            match self.download(server, id, object) {
+            let scheme = if server.contains(":/") { "" } else { "http://" };
+            let url = format!("{scheme}{server}/buildid/{id}/debuginfo");
+            match self.download(&url, id, object) {
                 Ok(true) => {
                     let again = Object::parse(object.file.clone(), object.path(), search, self);
                     return Ok(Some(again.map_err(|flaw| flaw.of(object.path()))?));
@@ -66,6 +70,7 @@ impl Debuginfod {
                 Ok(false) => {}
                 Err(error) => {
                     let name = object.label().escape_debug();
+                    let server = server_name(&url);
                     let what = format!("cannot get the debug file of {name} from {server}");
                     failure = Some(error.context(what));
                 }
@@ -75,17 +80,14 @@ impl Debuginfod {
     }
 
     /// Downloads a debug file into the cache. Returns false if the server does not have it.
-    fn download(&self, server: &str, id: &str, object: &Object) -> Result<bool> {
+    fn download(&self, url: &str, id: &str, object: &Object) -> Result<bool> {
         let destination = self
             .cache_path(id)
             .context("there is no cache directory; set DEBUGINFOD_CACHE_PATH")?;
-        let url = format!("{server}/buildid/{id}/debuginfo");
-        let response = match agent(server).get(&url).call() {
-            Err(ureq::Error::StatusCode(404)) => return Ok(false),
-            response => response?,
+        let Some((body, length)) = open(url)? else {
+            return Ok(false);
         };
-        let bar = progress_bar(object.label(), response.body().content_length());
-        let body = response.into_body().into_reader();
+        let bar = progress_bar(object.label(), length);
         let mut body = bar.wrap_read(body).take(limits::FILE_BYTES + 1);
 
         // Only a whole file of the right build gets the name that readers look for.
@@ -108,19 +110,49 @@ fn temporary_file_in(dir: &Path) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().permissions(mode).tempfile_in(dir)
 }
 
-fn agent(server: &str) -> ureq::Agent {
-    let tls =
-        ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(crate::tls::provider());
+/// Names a server without the password or token that its URL may hold.
+fn server_name(url: &str) -> String {
+    match Url::parse(url) {
+        Ok(url) if url.has_host() => url[Position::BeforeHost..Position::AfterPort].to_owned(),
+        _ => "an entry of DEBUGINFOD_URLS".into(),
+    }
+}
+
+/// The bytes of a file, and their number if it is known.
+type Download = (Box<dyn Read>, Option<u64>);
+
+/// Returns `None` if there is no file at `text`.
+fn open(text: &str) -> Result<Option<Download>> {
+    let url = Url::parse(text).context("it is not a URL")?;
+    if let ("file", Ok(path)) = (url.scheme(), url.to_file_path()) {
+        return match open_regular(None, &path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            file => Ok(Some((Box::new(file?), None))),
+        };
+    }
+    match agent(&url).get(text).call() {
+        Err(ureq::Error::StatusCode(404)) => Ok(None),
+        // These errors would quote the URL.
+        Err(ureq::Error::BadUri(_) | ureq::Error::Http(_)) => {
+            anyhow::bail!("its URL must be one of http://, https:// or file:///")
+        }
+        response => {
+            let body = response?.into_body();
+            let length = body.content_length();
+            Ok(Some((Box::new(body.into_reader()), length)))
+        }
+    }
+}
+
+fn agent(url: &Url) -> ureq::Agent {
     let mut config = ureq::Agent::config_builder()
-        .tls_config(tls.build())
         .user_agent(concat!("fnpmu/", env!("CARGO_PKG_VERSION")))
         .timeout_connect(Some(Duration::from_secs(10)))
         .timeout_per_read(Some(READ_TIMEOUT));
-    let uri = server.parse::<ureq::http::Uri>().unwrap_or_default();
-    if matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+    if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
         config = config.proxy(None);
     }
-    config.build().new_agent()
+    tls::agent(config.build(), ClientTls::default())
 }
 
 /// Makes a bar that is drawn on standard error, and only if that is a terminal.

@@ -219,6 +219,7 @@ impl Collector {
             targets,
             functions,
             exposition,
+            warnings: Vec::new(),
         }
     }
 

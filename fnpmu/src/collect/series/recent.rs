@@ -21,6 +21,8 @@ struct Checkpoint {
     time_ns: u64,
     calls: u64,
     uncertainty: Uncertainty,
+    /// The calls that the sum of `self` in wall time is of.
+    self_time_calls: u64,
     events: Vec<(Quantity, EventTotals)>,
 }
 
@@ -96,6 +98,7 @@ impl Checkpoint {
             time_ns,
             calls: function.estimated_calls,
             uncertainty: function.known_uncertainty(),
+            self_time_calls: function.wall_ns.calls_covered(Scope::Own),
             events: events.collect(),
         }
     }
@@ -110,7 +113,10 @@ impl Checkpoint {
         let uncertainty =
             self.uncertainty
                 .since(&old.uncertainty, calls, self.time_ns - old.time_ns);
+        let has_fallen_behind =
+            |now: u64, old: u64| (now.saturating_sub(old) as f64) < calls as f64 * LEAST_SELF_SHARE;
         let mut errors = RecentErrors {
+            lacks_self_time: has_fallen_behind(self.self_time_calls, old.self_time_calls),
             calls: match uncertainty.quality() {
                 Quality::Exact => 0.0,
                 Quality::Estimate => share(uncertainty.stderr(), calls),
@@ -127,8 +133,7 @@ impl Checkpoint {
             if error > 0.0 {
                 errors.events.insert(name.clone(), error);
             }
-            let self_calls = now.self_calls.saturating_sub(old.self_calls);
-            if (self_calls as f64) < calls as f64 * LEAST_SELF_SHARE {
+            if has_fallen_behind(now.self_calls, old.self_calls) {
                 errors.without_self.insert(name.clone());
             }
         }
@@ -250,6 +255,6 @@ mod tests {
         });
         let last = all.pop().flatten().unwrap();
         assert_eq!((last.calls, last.events[FAULTS]), (0.0, f64::INFINITY));
-        assert!(last.without_self.contains(FAULTS));
+        assert!(last.without_self.contains(FAULTS) && last.lacks_self_time);
     }
 }

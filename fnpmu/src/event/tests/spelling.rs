@@ -162,7 +162,7 @@ fn a_refusal_says_what_is_wrong() {
     let machine = Fixture::new(AMD);
     for (list, expected) in [
         ("cyles", "Did you mean cycles?"),
-        ("dtlb-load-misses", "Did you mean dTLB-load-misses"),
+        ("dtlb-load-mises", "Did you mean dTLB-load-misses"),
         ("cyles:u", "Did you mean cycles?"),
         ("cpu/evnt=1/", "Did you mean event?"),
         ("cpo/event=1/", "Did you mean cpu?"),

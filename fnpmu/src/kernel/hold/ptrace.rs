@@ -121,6 +121,12 @@ impl Tracee {
     }
 }
 
+/// Whether a seccomp filter forbids ptrace. Otherwise a request about no process fails with ESRCH.
+pub fn is_forbidden() -> bool {
+    let refusal = Tracee(0).request(libc::PTRACE_CONT.into(), 0).err();
+    refusal.and_then(|error| error.raw_os_error()) != Some(libc::ESRCH)
+}
+
 fn check(result: libc::c_long) -> io::Result<()> {
     if result < 0 {
         Err(io::Error::last_os_error())

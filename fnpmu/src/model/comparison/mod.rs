@@ -215,7 +215,13 @@ fn quantities(old: &Side, new: &Side, asked: &[String]) -> Result<Vec<Quantity>,
     shared.extend([Quantity::WallNs, Quantity::CpuNs]);
     let names = shared.iter().join(", ");
     let find = |name: &str| {
-        let known = |spelling: String| shared.iter().find(|it| it.to_string() == spelling);
+        // Modifiers differ by their case, so the exact spelling comes first.
+        let known = |spelling: String| {
+            let alike = shared
+                .iter()
+                .filter(|it| it.to_string().eq_ignore_ascii_case(&spelling));
+            alike.min_by_key(|it| it.to_string() != spelling)
+        };
         // As when measuring, a hardware event with no modifier means `:u`.
         let spellings = ["", ":u", "u"].map(|end| format!("{name}{end}"));
         let found = spellings.into_iter().find_map(known).cloned();

@@ -10,6 +10,7 @@ use crate::binary::Object;
 use crate::model::Skipped;
 use crate::plan::no_match;
 use crate::suggest::nearest;
+use crate::text::printable;
 
 impl Region {
     /// Explains why the region matches nothing. `objects` are those that were searched, and
@@ -50,8 +51,12 @@ fn no_marker(pattern: &MarkerPattern, objects: &[Arc<Object>]) -> String {
     match (&near[..], all.len()) {
         (_, 0) => format!("there is no {pattern}, nor any other marker"),
         ([], _) => format!("there is no {pattern}: `fnpmu list --markers` shows what there is"),
-        (near, _) => format!("there is no {pattern}: did you mean {}?", near.join(", ")),
+        (near, _) => format!("there is no {pattern}: did you mean {}?", listed(near)),
     }
+}
+
+fn listed(names: &[&str]) -> String {
+    printable(&names.join(", ")).into_owned()
 }
 
 /// Explains why no code comes from a source file. `None` if some object has code from it.
@@ -74,6 +79,6 @@ fn no_file(path: &Path, objects: &[Arc<Object>]) -> Option<String> {
     let why = format!("no code comes from {}", path.display());
     Some(match &near[..] {
         [] => why,
-        near => format!("{why}: did you mean {}?", near.join(", ")),
+        near => format!("{why}: did you mean {}?", listed(near)),
     })
 }

@@ -46,6 +46,12 @@ pub static CATALOGUE: &[Metric] = {
         metric(Counter, "fnpmu_cpu_seconds_total",
             "Time on a CPU in the function and its callees, less the probes' share.",
             Per::Split(|split, out| time(split.cpu_ns, out))),
+        metric(Counter, "fnpmu_self_wall_seconds_total",
+            "Wall time in the function without its probed callees, less the probes' share.",
+            Per::Split(|split, out| self_time(split, split.wall_ns, out))),
+        metric(Counter, "fnpmu_self_cpu_seconds_total",
+            "Time on a CPU in the function without its probed callees, less the probes' share.",
+            Per::Split(|split, out| self_time(split, split.cpu_ns, out))),
         metric(Counter, "fnpmu_events_total",
             "Events in the function and its callees: the best estimate over all calls.",
             Per::Split(|split, out| each_event(split, |totals| totals.estimated, out))),
@@ -209,6 +215,12 @@ impl Metric {
 fn time(totals: &Totals, out: &mut Samples) {
     if totals.calls > 0 {
         out.add(seconds(totals.estimated));
+    }
+}
+
+fn self_time(split: &SplitTotals, totals: &Totals, out: &mut Samples) {
+    if totals.calls_in(Scope::Own) > 0 && !split.errors.lacks_self_time {
+        out.add(seconds(totals.estimate(Scope::Own)));
     }
 }
 

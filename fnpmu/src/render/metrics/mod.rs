@@ -6,11 +6,14 @@ mod family;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use itertools::Itertools;
 use prometheus::TextEncoder;
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
+use prometheus::proto::{Counter, MetricFamily};
+use rustix::time::{ClockId, clock_gettime};
 
 use self::catalogue::CATALOGUE;
 use crate::model::{
@@ -24,6 +27,7 @@ static EXACT: RecentErrors = RecentErrors {
     calls: 0.0,
     events: BTreeMap::new(),
     without_self: BTreeSet::new(),
+    lacks_self_time: false,
 };
 
 /// Renders the whole page.
@@ -34,8 +38,21 @@ pub fn render(snapshot: &Snapshot) -> prometheus::Result<String> {
     for metric in CATALOGUE.iter().sorted_by_key(|metric| metric.name) {
         family::encode(metric, &subjects, &mut text)?;
     }
-    TextEncoder.encode_utf8(&ProcessCollector::for_self().collect(), &mut text)?;
+    TextEncoder.encode_utf8(&own_process(), &mut text)?;
     Ok(text)
+}
+
+/// The `process_*` metrics. The library cuts the CPU time down to whole seconds.
+fn own_process() -> Vec<MetricFamily> {
+    let mut families = ProcessCollector::for_self().collect();
+    let cpu = (families.iter_mut()).filter(|it| it.name() == "process_cpu_seconds_total");
+    for series in cpu.flat_map(MetricFamily::mut_metric) {
+        let used = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
+        let mut counter = Counter::default();
+        counter.set_value(used.unwrap_or_default().as_secs_f64());
+        series.set_counter(counter);
+    }
+    families
 }
 
 /// Something that has series.

@@ -88,8 +88,8 @@ fn splits_that_are_spelled_alike_merge_and_a_function_over_the_cap_has_no_series
 
     let text = render(&snapshot).unwrap();
     assert!(!text.contains("capped"), "{text}");
-    // These splits have no CPU time.
-    assert_eq!(text.matches(r#"comm="b""#).count(), per_split - 1, "{text}");
+    // These splits have neither of the two CPU times.
+    assert_eq!(text.matches(r#"comm="b""#).count(), per_split - 2, "{text}");
     let labels = r#"{target="cache",object="memcached",function="f""#;
     for (name, rest) in [
         ("calls_in_flight", "} 0"),
@@ -214,6 +214,7 @@ fn an_allowance_is_exported_under_a_host_cap_alone() {
 #[test]
 fn errors_are_exported_and_a_self_that_is_unknown_or_stale_is_not() {
     let errors = |calls: f64, is_stale: bool| RecentErrors {
+        lacks_self_time: is_stale,
         calls,
         events: [("page-faults".into(), calls * 2.0)].into(),
         without_self: is_stale.then(|| "page-faults".into()).into_iter().collect(),
@@ -245,6 +246,7 @@ fn errors_are_exported_and_a_self_that_is_unknown_or_stale_is_not() {
         ["+Inf", "0", "0", "0.04"]
     );
     assert_eq!(values("fnpmu_self_events_total"), ["80000"; 2]);
+    assert_eq!(values("fnpmu_self_wall_seconds_total").len(), 2);
     assert_eq!(values("fnpmu_attach_seconds_total"), ["0.004"]);
     let unseen = text.matches(r#"function="unseen""#).count();
     assert_eq!(

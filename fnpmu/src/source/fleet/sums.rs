@@ -23,6 +23,10 @@ pub struct Sums {
     pub cut_calls: f64,
     pub wall_seconds: Option<f64>,
     pub cpu_seconds: Option<f64>,
+    /// The sums of `self`, and the calls of the hosts that know them.
+    pub self_wall_seconds: f64,
+    pub self_cpu_seconds: f64,
+    pub self_time_calls: f64,
     pub events: BTreeMap<String, EventSums>,
     pub dropped: BTreeMap<String, f64>,
 }
@@ -62,11 +66,13 @@ impl Sums {
                 ..Uncertainty::default()
             },
         };
-        let time = |seconds: f64| {
+        let time = |seconds: Option<f64>, self_seconds: f64| {
             let sums = EventSums {
-                calls: self.calls,
-                total: seconds * 1e9,
-                ..EventSums::default()
+                calls: seconds.map_or(0.0, |_| self.calls),
+                total: seconds.unwrap_or(0.0) * 1e9,
+                own: self_seconds * 1e9,
+                self_calls: self.self_time_calls,
+                error: 0.0,
             };
             sums.totals()
         };
@@ -83,8 +89,8 @@ impl Sums {
             probed_ns: if is_full { watched_ns } else { probed_ns },
             watched_ns,
             cut_calls: round_count(self.cut_calls),
-            wall_ns: self.wall_seconds.map(time).unwrap_or_default(),
-            cpu_ns: self.cpu_seconds.map(time).unwrap_or_default(),
+            wall_ns: time(self.wall_seconds, self.self_wall_seconds),
+            cpu_ns: time(self.cpu_seconds, self.self_cpu_seconds),
             events: self.events.into_iter().map(event).collect(),
             dropped: self.dropped.into_iter().map(dropped).collect(),
             ..named

@@ -12,7 +12,15 @@ fn a_name_cannot_end_its_string() {
         window: Duration::from_secs(60),
         by: "",
     };
-    assert_eq!(queries.state("m"), r#"m{function="a\"} or up{x=\"\\\n"}"#);
+    let query = queries.state("m");
+    assert!(
+        query.contains(r#"{function="a\"} or up{x=\"\\\n"}"#),
+        "{query}"
+    );
+    assert!(
+        query.contains(r#"m{function=~"a\"\\} or up\\{x=\"\\\\\n|"}"#),
+        "{query}"
+    );
     for bad in ["tier", "=x", "a b=c", "a\"}=c", "1a=c"] {
         assert!(matcher(bad).is_err(), "{bad}");
     }
@@ -92,9 +100,15 @@ fn the_error_metrics_give_the_quality_of_counts_and_of_means() {
 }
 
 #[test]
+fn the_default_window_holds_four_scrapes() {
+    let minutes = [0.0, 15.4, 30.0, 59.2, 121.0].map(|it| window_for(it).as_secs() / 60);
+    assert_eq!(minutes, [1, 1, 2, 4, 8]);
+}
+
+#[test]
 fn only_an_address_of_a_web_server_is_taken() {
-    let is_taken =
-        |address| Prometheus::new(address, ClientArgs::default().client().unwrap()).is_ok();
+    let client = ClientArgs::default().client(Duration::MAX).unwrap();
+    let is_taken = |address| Prometheus::new(address, client.clone()).is_ok();
     assert!(
         [
             "metrics",

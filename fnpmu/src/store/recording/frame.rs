@@ -14,6 +14,8 @@ pub const SIGNATURE: &[u8] = b"fnpmu recording 1\n";
 const NAME: &[u8] = b"fnpmu recording ";
 /// Starts each frame. No UTF-8 text has the byte 0xff, so no name in a payload can pose as a frame.
 const MARKER: [u8; 4] = *b"\xfffnp";
+/// The kind of frame that ends a rotated file. It holds no snapshot.
+const SEAL: u16 = 3;
 /// The bit of `Header::flags` that holds [`FrameTime::baseline`].
 const BASELINE: u16 = 1;
 
@@ -75,19 +77,27 @@ impl Header {
 
 impl Frame {
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut header = Header {
-            marker: MARKER,
-            kind: (self.kind as u16).into(),
-            flags: if self.stamp.baseline { BASELINE } else { 0 }.into(),
-            started_unix_ns: self.stamp.started_unix_ns.into(),
-            elapsed_ns: self.stamp.elapsed_ns.into(),
-            length: (self.payload.len() as u32).into(),
-            payload_crc: crc32fast::hash(&self.payload).into(),
-            header_crc: 0.into(),
-        };
-        header.header_crc = header.crc().into();
-        [header.as_bytes(), &self.payload].concat()
+        framed(self.kind as u16, self.stamp, &self.payload)
     }
+}
+
+pub fn seal(payload: &[u8]) -> Vec<u8> {
+    framed(SEAL, FrameTime::default(), payload)
+}
+
+fn framed(kind: u16, stamp: FrameTime, payload: &[u8]) -> Vec<u8> {
+    let mut header = Header {
+        marker: MARKER,
+        kind: kind.into(),
+        flags: if stamp.baseline { BASELINE } else { 0 }.into(),
+        started_unix_ns: stamp.started_unix_ns.into(),
+        elapsed_ns: stamp.elapsed_ns.into(),
+        length: (payload.len() as u32).into(),
+        payload_crc: crc32fast::hash(payload).into(),
+        header_crc: 0.into(),
+    };
+    header.header_crc = header.crc().into();
+    [header.as_bytes(), payload].concat()
 }
 
 /// Whether a file that starts with these bytes is a recording, of any format.
@@ -176,7 +186,7 @@ impl FrameScanner {
                     self.lost_bytes += offset - start;
                     continue;
                 }
-                // A later release may add kinds of frame.
+                // This is a seal, or a kind that a later release has added.
                 _ => continue,
             };
             let stamp = FrameTime {

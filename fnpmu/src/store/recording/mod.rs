@@ -8,6 +8,7 @@ mod frame;
 mod memory;
 mod period;
 mod reader;
+mod rotation;
 mod writer;
 
 #[cfg(test)]
@@ -17,4 +18,5 @@ pub use frame::{FrameTime, is_recording};
 pub use memory::RecentSnapshots;
 pub use period::{Moment, Period};
 pub use reader::Recording;
-pub use writer::{Recorder, Rotation};
+pub use rotation::Rotation;
+pub use writer::Recorder;

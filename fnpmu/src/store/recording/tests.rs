@@ -1,5 +1,7 @@
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use proptest::prelude::*;
@@ -180,6 +182,39 @@ fn rotated_files_stand_alone_and_only_recordings_are_removed() {
     for (file, first) in [(numbered(4), 2), (numbered(5), 3), (path, 4)] {
         assert_eq!(read(&file), series(first..=first + 1));
         assert!(Recording::open(&file).unwrap().stamp(0).unwrap().baseline);
+    }
+}
+
+#[test]
+fn rotation_removes_no_copy_and_keeps_the_mode_through_a_link_and_a_restart() {
+    let (folder, path) = scratch();
+    let named = |end: &str| folder.path().join(format!("run.fnpmu.{end}"));
+    let link = folder.path().join("link");
+    std::os::unix::fs::symlink(&path, &link).unwrap();
+    let run = |seconds| {
+        let (max_bytes, keep) = (1, Some(2));
+        let mut recorder = Recorder::open(&link, Some(Rotation { max_bytes, keep })).unwrap();
+        (series(seconds).iter()).for_each(|it| recorder.append(it).unwrap());
+    };
+    run(1..=3);
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
+    let copies = ["20251230", "20251231", "251231", "000003"];
+    for copy in copies {
+        fs::copy(named("000001"), named(copy)).unwrap();
+    }
+    // This copy has the name of its original.
+    fs::rename(named("000002"), named("saved")).unwrap();
+    fs::copy(named("saved"), named("000002")).unwrap();
+    run(4..=8);
+
+    let left = fs::read_dir(folder.path()).unwrap();
+    let left = BTreeSet::from_iter(left.map(|it| it.unwrap().path()));
+    let kept = ["saved", "000002", "000006", "000007"].into_iter();
+    let kept = kept.chain(copies).map(named).chain([path.clone(), link]);
+    assert_eq!(left, kept.collect());
+    for file in [path, named("000007")] {
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+        assert_eq!(Recording::open(&file).unwrap().damage(), None);
     }
 }
 

@@ -1,23 +1,16 @@
 //! Appends snapshots to a file, and rotates it. No byte that is already there is ever changed.
 
-use std::ffi::OsString;
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, OpenOptions, TryLockError};
 use std::io::Write;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::codec::Encoder;
 use super::frame::{Frame, Kind, SIGNATURE, check_signature};
+use super::rotation::{self, Rotation};
 use crate::model::Snapshot;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Rotation {
-    /// A file that has reached this size gets a number after its name, and a new one is begun.
-    pub max_bytes: u64,
-    /// How many numbered files are kept. `None` keeps all.
-    pub keep: Option<usize>,
-}
 
 pub struct Recorder {
     path: PathBuf,
@@ -31,9 +24,10 @@ pub struct Recorder {
 impl Recorder {
     /// Opens or creates a recording. Fails on any other file, and on one that another recorder holds.
     pub fn open(path: &Path, rotation: Option<Rotation>) -> Result<Self> {
+        let file = open_locked(path, File::options().create(true));
         Ok(Self {
             path: path.to_owned(),
-            file: open_locked(path).with_context(|| failure(path))?,
+            file: file.with_context(|| failure(path))?,
             rotation,
             encoder: Encoder::default(),
             baseline: None,
@@ -80,41 +74,16 @@ impl Recorder {
     }
 
     fn rotate(&mut self) -> Result<()> {
-        let mut older = self.numbered()?;
-        let number = older.last().map_or(1, |(last, _)| u64::from(*last) + 1);
-        let mut name = OsString::from(&self.path);
-        name.push(format!(".{number:06}"));
-        ensure!(!Path::new(&name).exists(), "{name:?} is in the way");
-        fs::rename(&self.path, &name).with_context(|| format!("cannot rename it to {name:?}"))?;
-        self.file = open_locked(&self.path)?;
-
-        let Some(keep) = self.rotation.and_then(|rotation| rotation.keep) else {
-            return Ok(());
-        };
-        older.retain(|(_, path)| is_removable(path));
-        let excess = (older.len() + 1).saturating_sub(keep);
-        for (_, path) in older.into_iter().take(excess) {
-            fs::remove_file(&path).with_context(|| format!("cannot remove {path:?}"))?;
+        // A symbolic link stays, and leads to the new file.
+        let (path, old) = (self.path.canonicalize()?, self.file.metadata()?);
+        rotation::retire(&mut self.file, &path)?;
+        self.file = open_locked(&path, File::options().create_new(true).mode(0o600))?;
+        // A file that cannot have the old one's owner and group stays closed to others.
+        if fchown(&self.file, Some(old.uid()), Some(old.gid())).is_ok() {
+            self.file.set_permissions(old.permissions())?;
         }
-        Ok(())
-    }
-
-    /// Lists the files named like those that rotation makes, oldest first.
-    fn numbered(&self) -> Result<Vec<(u32, PathBuf)>> {
-        let path = std::path::absolute(&self.path)?;
-        let mut found = Vec::new();
-        for entry in fs::read_dir(path.parent().unwrap_or(&path))? {
-            let other = entry?.path();
-            let digits = other.extension().and_then(|digits| digits.to_str());
-            let number = digits.filter(|digits| digits.len() >= 6);
-            if let Some(Ok(number)) = number.map(str::parse)
-                && other.file_stem() == path.file_name()
-            {
-                found.push((number, other));
-            }
-        }
-        found.sort();
-        Ok(found)
+        let keep = self.rotation.and_then(|rotation| rotation.keep);
+        keep.map_or(Ok(()), |keep| rotation::remove_old(&path, keep))
     }
 }
 
@@ -122,16 +91,8 @@ fn failure(path: &Path) -> String {
     format!("cannot record to {path:?}")
 }
 
-/// Whether `path` is a recording and no symbolic link. Rotation removes nothing else.
-fn is_removable(path: &Path) -> bool {
-    let metadata = path.symlink_metadata();
-    metadata.is_ok_and(|it| it.is_file() && it.len() > SIGNATURE.len() as u64)
-        && File::open(path).is_ok_and(|file| check_signature(&file).is_ok())
-}
-
-fn open_locked(path: &Path) -> Result<File> {
-    let mut options = File::options();
-    let file = options.read(true).append(true).create(true).open(path)?;
+fn open_locked(path: &Path, options: &mut OpenOptions) -> Result<File> {
+    let file = options.read(true).append(true).open(path)?;
     ensure!(
         file.metadata()?.is_file(),
         "a recording must be a regular file"

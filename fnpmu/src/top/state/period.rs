@@ -43,7 +43,8 @@ impl ShownPeriod {
             targets: snapshot.targets.clone(),
             ..Interval::default()
         });
-        let mut notes = run_notes(&since_start);
+        let mut notes = snapshot.warnings.clone();
+        notes.extend(run_notes(&since_start));
         notes.extend(budget_note(
             functions.iter().map(Function::lowest_level),
             &since_start,

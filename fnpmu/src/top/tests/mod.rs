@@ -301,7 +301,9 @@ fn a_remote_feed_outlives_a_restart_of_its_daemon() {
         Feed::open(
             Source::Remote(
                 address.to_string(),
-                crate::source::ClientArgs::default().client().unwrap(),
+                crate::source::ClientArgs::default()
+                    .client(Duration::from_secs(60))
+                    .unwrap(),
             ),
             TICK,
         )

@@ -1,12 +1,14 @@
 //! Where reports go: a file that the user has named, or standard output.
 
-use std::fs::{self, File, Metadata};
+mod file;
+
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::error::Usage;
 use crate::render::{DEFAULT_WIDTH, Format, ReportWriter};
@@ -33,7 +35,7 @@ impl Output {
         }
         let writer: Box<dyn Write + Send> = match standard_stream_at(path) {
             Some(stream) => Box::new(stream),
-            None => Box::new(OutputFile::open(path)?),
+            None => file::open(path)?,
         };
         let width = DEFAULT_WIDTH;
         Ok(Self { writer, width })
@@ -58,53 +60,8 @@ impl Output {
     }
 }
 
-/// A file that is opened at once, so that a bad path fails before the run, but emptied only by the
-/// first write. So a failed run leaves an earlier report as it was, and makes no empty one.
-struct OutputFile {
-    file: File,
-    has_old_contents: bool,
-    /// The file's path, if fnpmu has created it.
-    created: Option<PathBuf>,
-}
-
-impl OutputFile {
-    fn open(path: &Path) -> Result<Self> {
-        let is_new = path.symlink_metadata().is_err();
-        let mut options = File::options();
-        options.write(true).create(true).truncate(false);
-        let file = options.create_new(is_new).open(path);
-        Ok(Self {
-            file: file.with_context(|| format!("cannot write to {path:?}"))?,
-            has_old_contents: true,
-            created: is_new.then(|| path.to_owned()),
-        })
-    }
-}
-
-impl Write for OutputFile {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if std::mem::take(&mut self.has_old_contents) && self.file.metadata()?.is_file() {
-            self.file.set_len(0)?;
-        }
-        self.file.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
-    }
-}
-
-impl Drop for OutputFile {
-    fn drop(&mut self) {
-        let is_empty = || self.file.metadata().is_ok_and(|about| about.len() == 0);
-        if let Some(path) = self.created.as_ref().filter(|_| is_empty()) {
-            let _ = fs::remove_file(path);
-        }
-    }
-}
-
 /// Returns enough of a regular file to tell its kind, and nothing for any other path.
-pub fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
+fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
     if path.is_file() {
         File::open(path)?.take(32).read_to_end(&mut start)?;
