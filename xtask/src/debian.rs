@@ -11,6 +11,9 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{Run, cache_dir, cached, lock, say};
 
 const RELEASE: &str = "bookworm";
+/// Has the newest kernels.
+const BACKPORTS: &str = "trixie-backports";
+const TESTING: &str = "forky";
 /// How long package lists are used. Older ones may name packages that the archive has replaced.
 const LIST_LIFETIME: Duration = Duration::from_secs(3600);
 
@@ -18,28 +21,44 @@ const LIST_LIFETIME: Duration = Duration::from_secs(3600);
 /// for any architecture and starts no service.
 pub fn unpacked(package: &str, arch: &str) -> Result<PathBuf> {
     cached(&format!("{package}-{arch}"), |folder| {
-        Archive::open(arch)?.unpack(package, folder)
+        Archive::open(RELEASE, arch)?.unpack(package, folder)
     })
     .with_context(|| format!("apt cannot fetch Debian's {package} for {arch}"))
 }
 
-/// Returns the image of Debian's newest cloud kernel in a series such as 6.1.
-pub fn kernel(series: &str, arch: &str) -> Result<PathBuf> {
+/// Unpacks a package of Debian's next release. Go programs from there run on this one's libc.
+pub fn unpacked_from_testing(package: &str) -> Result<PathBuf> {
+    cached(&format!("{package}-{TESTING}"), |folder| {
+        Archive::open(TESTING, &own_arch()?)?.unpack(package, folder)
+    })
+    .with_context(|| format!("apt cannot fetch {package} from Debian {TESTING}"))
+}
+
+/// Returns the image of Debian's newest cloud kernel in a series such as 6.1, or of all series.
+pub fn kernel(series: Option<&str>, arch: &str) -> Result<PathBuf> {
+    let (suite, prefix, suffix) = match series {
+        Some(series) => (RELEASE, format!("linux-image-{series}."), "-unsigned"),
+        None => (BACKPORTS, "linux-binary-unsigned-".into(), ""),
+    };
+    let series = series.unwrap_or("newest");
     let folder = cached(&format!("linux-{series}-{arch}"), |folder| {
-        let archive = Archive::open(arch)?;
-        let prefix = format!("linux-image-{series}.");
+        let archive = Archive::open(suite, arch)?;
         let names = archive
             .apt("apt-cache")
             .args(["pkgnames", &prefix])
             .read()?;
         let newest = names
             .lines()
-            .filter(|name| name.ends_with(&format!("-cloud-{arch}-unsigned")))
+            .filter(|name| name.ends_with(&format!("-cloud-{arch}{suffix}")))
             .max_by_key(|name| numbers(name))
             .with_context(|| format!("apt's sources have no Linux {series} for {arch}"))?;
         let files = folder.join("package");
         archive.unpack(newest, &files)?;
-        let image = only_entry(&files.join("boot"), |name| name.starts_with("vmlinuz"))?;
+        let place = match suite {
+            RELEASE => files.join("boot"),
+            _ => only_entry(&files.join("usr/lib/modules"), |_| true)?,
+        };
+        let image = only_entry(&place, |name| name.starts_with("vmlinuz"))?;
         fs::rename(image, folder.join("vmlinuz"))?;
         Ok(fs::remove_dir_all(files)?)
     });
@@ -49,7 +68,7 @@ pub fn kernel(series: &str, arch: &str) -> Result<PathBuf> {
 
 /// Unpacks a source package, with Debian's patches, and returns its folder inside `folder`.
 pub fn source(package: &str, folder: &Path) -> Result<PathBuf> {
-    let archive = Archive::open(&own_arch()?)?;
+    let archive = Archive::open(RELEASE, &own_arch()?)?;
     let mut apt = archive.apt("apt-get");
     // Mirrors may lack the sources of security updates.
     let version = format!("{package}/{RELEASE}");
@@ -63,7 +82,7 @@ pub fn own_arch() -> Result<String> {
     Ok(arch.trim().to_owned())
 }
 
-/// A private apt state, for one architecture and for sources.
+/// A private apt state, for one suite and one architecture, and for sources.
 struct Archive {
     state: PathBuf,
     arch: String,
@@ -71,8 +90,8 @@ struct Archive {
 }
 
 impl Archive {
-    fn open(arch: &str) -> Result<Self> {
-        let state = cache_dir()?.join(format!("apt-{arch}"));
+    fn open(suite: &str, arch: &str) -> Result<Self> {
+        let state = cache_dir()?.join(format!("apt-{suite}-{arch}"));
         let archive = Self {
             _lock: lock(&state)?,
             arch: arch.to_owned(),
@@ -86,7 +105,7 @@ impl Archive {
                 fs::create_dir_all(archive.state.join(folder))?;
             }
             fs::write(archive.state.join("status"), "")?;
-            fs::write(archive.state.join("sources.list"), sources()?)?;
+            fs::write(archive.state.join("sources.list"), sources(suite)?)?;
             let mut apt = archive.apt("apt-get");
             apt.args(["update", "--error-on=any"]).run()?;
             fs::write(stamp, "updated")?;
@@ -127,7 +146,7 @@ impl Archive {
 
 /// Returns a `sources.list` for binaries and sources from the Debian mirrors that this machine
 /// uses.
-fn sources() -> Result<String> {
+fn sources(suite: &str) -> Result<String> {
     let configured = Command::new("apt-get")
         .args(["indextargets", "--no-release-info", "--format"])
         .arg("$(REPO_URI) $(RELEASE) $(COMPONENT)")
@@ -144,6 +163,12 @@ fn sources() -> Result<String> {
         !mirrors.is_empty(),
         "apt has no source for Debian {RELEASE}"
     );
+    if suite != RELEASE {
+        let addresses = mirrors.iter().filter_map(|it| it.strip_suffix(&suites[0]));
+        return Ok(addresses
+            .map(|it| format!("deb {it} {suite} main\n"))
+            .collect());
+    }
     let lines = mirrors.iter().map(|it| format!("deb {it}\ndeb-src {it}\n"));
     Ok(lines.collect())
 }

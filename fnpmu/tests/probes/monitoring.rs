@@ -10,7 +10,9 @@ use serde_json::Value;
 
 use crate::config_rig::Daemon;
 use crate::packaging::PACKAGING;
-use crate::rig::{Finished, Process, Scratch, compile, fnpmu, free_port, get, run, wait_until};
+use crate::rig::{
+    Finished, Process, Scratch, compile, fnpmu, free_port, get, provided, run, wait_until,
+};
 
 struct Server {
     port: u16,
@@ -28,11 +30,9 @@ impl Server {
              scrape_configs: [{{job_name: fnpmu, static_configs: [{{targets: {targets:?}}}]}}]"
         );
         fs::write(folder.file("prometheus.yml"), config).unwrap();
-        let flags = match program {
-            "prometheus" => {
-                "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address"
-            }
-            _ => {
+        let flags = match program.ends_with("prometheus") {
+            true => "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address",
+            false => {
                 "-promscrape.config=prometheus.yml -storageDataPath=data -search.latencyOffset=1s -httpListenAddr"
             }
         };
@@ -110,7 +110,12 @@ fn serves_a_mixed_fleet(program: &str) {
         );
     };
     row(&server.table(&[], &["handle_request", "page-faults", "major-faults"]));
-    let cache = server.table(&["--label=tier=cache"], &["handle_request", "page-faults"]);
+    let too_long = server.top(&["--window=1h"]).success();
+    too_long.said("2 hosts came after the window began");
+    let cache = server.table(
+        &["--label=tier=\"cache\""],
+        &["handle_request", "page-faults"],
+    );
     assert!(!cache.contains("major-faults"), "{cache}");
     server.table(
         &["--label=comm=steady"],
@@ -168,6 +173,12 @@ fn assert_queries_work(server: &Server) {
 #[ignore = "needs root and prometheus: run cargo xtask test"]
 fn prometheus_serves_a_mixed_fleet() {
     serves_a_mixed_fleet("prometheus");
+}
+
+#[test]
+#[ignore = "needs root and prometheus-3: run cargo xtask test"]
+fn prometheus_3_serves_a_mixed_fleet() {
+    serves_a_mixed_fleet(provided("FNPMU_TEST_PROMETHEUS_3").to_str().unwrap());
 }
 
 #[test]

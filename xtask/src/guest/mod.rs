@@ -10,7 +10,14 @@ use anyhow::Result;
 use crate::{debian, setup};
 pub use image::{Image, cross_build};
 
-pub const NAMES: [&str; 4] = ["x86-6.1", "x86-6.12", "arm64-6.1", "arm64-6.12"];
+pub const NAMES: [&str; 6] = [
+    "x86-6.1",
+    "x86-6.12",
+    "x86-newest",
+    "arm64-6.1",
+    "arm64-6.12",
+    "arm64-newest",
+];
 /// The limit on one boot, in real time. A test's own limit is in the guest's time, which may stand
 /// still.
 const TIME_LIMIT: &str = "20m";
@@ -39,6 +46,8 @@ pub enum Kernel {
     V6_1,
     /// Debian's build of it refuses `bpf_perf_event_read_value`.
     V6_12,
+    /// The newest that Debian offered when the cache was filled.
+    Newest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,12 +95,13 @@ impl Machine {
 }
 
 impl Kernel {
-    pub const ALL: [Self; 2] = [Self::V6_1, Self::V6_12];
+    pub const ALL: [Self; 3] = [Self::V6_1, Self::V6_12, Self::Newest];
 
     pub fn series(self) -> &'static str {
         match self {
             Self::V6_1 => "6.1",
             Self::V6_12 => "6.12",
+            Self::Newest => "newest",
         }
     }
 }
@@ -114,8 +124,9 @@ impl Guest {
         Ok(())
     }
 
-    fn kernel_image(self) -> Result<PathBuf> {
-        debian::kernel(self.kernel.series(), self.arch.debian_name())
+    pub fn kernel_image(self) -> Result<PathBuf> {
+        let series = (self.kernel != Kernel::Newest).then(|| self.kernel.series());
+        debian::kernel(series, self.arch.debian_name())
     }
 
     /// Returns a command that boots the guest with its console on standard output, and no network

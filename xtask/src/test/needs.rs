@@ -51,6 +51,8 @@ pub enum Resource {
     #[value(name = "perf_event_paranoid>0")]
     PerfEventParanoid,
     Prometheus,
+    #[value(name = "prometheus-3")]
+    Prometheus3,
     RealPmu,
     Script,
     Squashfuse,

@@ -75,19 +75,23 @@ fn guest_meets(guest: Guest, need: Need) -> bool {
 }
 
 impl Placement {
-    /// The guests that run the test in a whole run, which must be quick. A test that runs on the
-    /// host and fits all four guests gets two of them, which differ in architecture and in kernel.
-    /// A hash of its name picks the pair, so that adding a test moves no other.
+    /// The guests that run the test in a whole run, which must be quick. Each architecture runs
+    /// it on one of the three kernels if it also runs on the host and on the other architecture,
+    /// and else on 6.1 and one of the other two. A hash of its name picks the kernels, so that
+    /// adding a test moves no other.
     pub fn guests_in_a_whole_run(&self, name: &str) -> Vec<Guest> {
-        if !self.on_host || self.guests.len() < Guest::all().count() {
+        let is_everywhere = self.on_host && self.guests.len() == Guest::all().count();
+        let dealt = &Kernel::ALL[usize::from(!is_everywhere)..];
+        let has = |kernel: &Kernel| self.guests.iter().any(|it| it.kernel == *kernel);
+        if !dealt.iter().all(has) {
             return self.guests.clone();
         }
-        let x86_gets_older = crc32fast::hash(name.as_bytes()).is_multiple_of(2);
-        let is_dealt = |guest: &Guest| {
-            let gets_older = x86_gets_older == (guest.arch == Arch::X86_64);
-            gets_older == (guest.kernel == Kernel::V6_1)
+        let hash = crc32fast::hash(name.as_bytes()) as usize;
+        let runs_it = |guest: &Guest| {
+            let turn = hash + usize::from(guest.arch == Arch::Arm64);
+            guest.kernel == dealt[turn % dealt.len()] || !dealt.contains(&guest.kernel)
         };
-        Guest::all().filter(is_dealt).collect()
+        self.guests.iter().copied().filter(runs_it).collect()
     }
 }
 
@@ -111,19 +115,23 @@ mod tests {
         assert_eq!(names(&placement.guests), guests);
     }
 
-    const ALL: &str = "arm64-6.1 arm64-6.12 x86-6.1 x86-6.12";
+    const ALL: &str = "arm64-6.1 arm64-6.12 arm64-newest x86-6.1 x86-6.12 x86-newest";
 
     #[test]
     fn needs_select_the_host_and_the_guests() {
         assert_placed("root", true, "");
         assert_placed("root, x86 and tmux", true, "");
         assert_placed("root and all-platforms", true, ALL);
-        assert_placed("all-platforms and x86", true, "x86-6.1 x86-6.12");
-        assert_placed("all-platforms and arm64", false, "arm64-6.1 arm64-6.12");
+        assert_placed("all-platforms and x86", true, "x86-6.1 x86-6.12 x86-newest");
+        assert_placed(
+            "all-platforms and arm64",
+            false,
+            "arm64-6.1 arm64-6.12 arm64-newest",
+        );
         assert_placed("guest", false, ALL);
         assert_placed("linux-6.1", false, "arm64-6.1 x86-6.1");
         assert_placed("linux-6.12 and x86", false, "x86-6.12");
-        assert_placed("emulated-pmu", false, "arm64-6.1 arm64-6.12");
+        assert_placed("emulated-pmu", false, "arm64-6.1 arm64-6.12 arm64-newest");
     }
 
     #[test]
@@ -156,24 +164,30 @@ mod tests {
     }
 
     #[test]
-    fn a_whole_run_picks_both_architectures_and_both_kernels_by_the_name_alone() {
+    fn a_whole_run_picks_both_architectures_and_two_kernels_by_the_name_alone() {
         let placement = placed("all-platforms").unwrap();
-        // The CRC-32 of "abc" is 0x352441c2, and that of "a" is 0xe8b7be43.
+        // The CRC-32 of "abc" is 0x352441c2, and that of "b" is 0x71beeff9.
         assert_eq!(
             names(&placement.guests_in_a_whole_run("abc")),
             "arm64-6.12 x86-6.1"
         );
         assert_eq!(
-            names(&placement.guests_in_a_whole_run("a")),
-            "arm64-6.1 x86-6.12"
+            names(&placement.guests_in_a_whole_run("b")),
+            "arm64-6.1 x86-newest"
         );
     }
 
     #[test]
-    fn a_whole_run_gives_any_other_test_all_its_guests() {
-        for needs in ["guest", "all-platforms and x86", "emulated-pmu", "root"] {
-            let placement = placed(needs).unwrap();
-            assert_eq!(placement.guests_in_a_whole_run("a"), placement.guests);
+    fn a_whole_run_gives_any_other_test_the_oldest_kernel_and_another() {
+        for (needs, guests) in [
+            ("guest", "arm64-6.1 arm64-6.12 x86-6.1 x86-newest"),
+            ("all-platforms and x86", "x86-6.1 x86-newest"),
+            ("emulated-pmu", "arm64-6.1 arm64-6.12"),
+            ("linux-6.12", "arm64-6.12 x86-6.12"),
+            ("root", ""),
+        ] {
+            let dealt = placed(needs).unwrap().guests_in_a_whole_run("a");
+            assert_eq!(names(&dealt), guests);
         }
     }
 }

@@ -12,7 +12,7 @@ use super::needs::{Need, Resource};
 use super::tally::Lack;
 use super::{install, libtest};
 use crate::builds::{Artifacts, Builds};
-use crate::guest::{Arch, Kernel};
+use crate::guest::{Arch, Guest, Kernel};
 use crate::servers::{self, Server};
 use crate::shell::{Variables, as_root};
 use crate::{debian, dist, setup};
@@ -115,6 +115,7 @@ impl<'a> Provisions<'a> {
             Resource::Perf => setup::packages(&["linux-perf"]),
             Resource::PerfEventParanoid => check_perf_event_paranoid(),
             Resource::Prometheus => self.unpack_server("prometheus"),
+            Resource::Prometheus3 => self.fetch_prometheus_3(),
             Resource::RealPmu => match setup::packages(&["linux-perf"]) {
                 Ok(()) if !has_pmu() => {
                     return Outcome::Lacking(Lack::Hardware("this machine has no PMU".into()));
@@ -172,10 +173,21 @@ impl<'a> Provisions<'a> {
         Ok(())
     }
 
+    fn fetch_prometheus_3(&mut self) -> Result<()> {
+        let program = debian::unpacked_from_testing("prometheus")?.join("usr/bin/prometheus");
+        self.variables
+            .insert("FNPMU_TEST_PROMETHEUS_3", program.into());
+        Ok(())
+    }
+
     fn fetch_systemd_guest(&mut self) -> Result<()> {
         setup::packages(&["systemd", "cpio", "qemu-system-x86"])?;
         let busybox = debian::unpacked("busybox-static", "amd64")?.join("bin/busybox");
-        let kernel = debian::kernel(Kernel::V6_12.series(), "amd64")?;
+        let guest = Guest {
+            arch: Arch::X86_64,
+            kernel: Kernel::V6_12,
+        };
+        let kernel = guest.kernel_image()?;
         self.variables.insert("FNPMU_TEST_BUSYBOX", busybox.into());
         self.variables.insert("FNPMU_TEST_KERNEL", kernel.into());
         Ok(())
