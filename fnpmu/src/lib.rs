@@ -9,7 +9,7 @@ mod code;
 mod collect;
 mod command;
 mod config;
-mod demo;
+
 mod doctor;
 mod error;
 mod event;
@@ -19,7 +19,6 @@ mod list;
 mod logging;
 mod model;
 mod output;
-mod overhead;
 mod plan;
 mod process;
 mod render;
@@ -27,6 +26,7 @@ mod sampling;
 #[cfg(test)]
 #[path = "../../fnpmu-common/src/tests/seeded.rs"]
 mod seeded;
+mod selftest;
 mod server;
 mod session;
 mod source;

@@ -12,16 +12,28 @@ groups:
         expr: sum by (job, target, object, function) (rate(fnpmu_self_wall_seconds_total[5m]))
       - record: function:fnpmu_self_cpu_seconds:rate5m
         expr: sum by (job, target, object, function) (rate(fnpmu_self_cpu_seconds_total[5m]))
+      # A name such as cache-misses counts different things on different CPUs, so sums of events keep
+      # the label `meaning`. It is empty for an event that is the same everywhere.
+      - record: instance_event:fnpmu_meaning:info
+        expr: |
+          topk by (job, instance, event) (1, group by (job, instance, event, meaning) (last_over_time(fnpmu_event_info[5m])))
+            or on (job, instance, event)
+          group by (job, instance, event) (last_over_time(fnpmu_events_total[5m]))
       - record: function_event:fnpmu_events:rate5m
-        expr: sum by (job, target, object, function, event) (rate(fnpmu_events_total[5m]))
+        expr: |
+          sum by (job, target, object, function, event, meaning) (
+            rate(fnpmu_events_total[5m])
+              * on (job, instance, event) group_left (meaning) instance_event:fnpmu_meaning:info
+          )
       - record: function:fnpmu_wall_seconds_per_call:ratio_rate5m
         expr: function:fnpmu_wall_seconds:rate5m / (function:fnpmu_calls:rate5m > 0)
       # Calls on a host that does not count an event stay out of that event's divisor.
       - record: function_event:fnpmu_events_per_call:ratio_rate5m
         expr: |
           function_event:fnpmu_events:rate5m
-            / (sum by (job, target, object, function, event) (
-                 0 * rate(fnpmu_events_total[5m]) + ignoring (event) group_left () rate(fnpmu_calls_total[5m])
+            / (sum by (job, target, object, function, event, meaning) (
+                 (0 * rate(fnpmu_events_total[5m]) + ignoring (event) group_left () rate(fnpmu_calls_total[5m]))
+                   * on (job, instance, event) group_left (meaning) instance_event:fnpmu_meaning:info
                ) > 0)
 
   # These compare two releases. A series has the build of its `build_id` label, which comes from
@@ -51,21 +63,25 @@ groups:
           )
       - record: function_build_event:fnpmu_events:rate5m
         expr: |
-          sum by (job, target, object, function, build_id, event) (
-            sum without (build_id) (rate(fnpmu_events_total[5m]))
-              * on (job, instance, target, object) group_left (build_id) instance_object:fnpmu_only_build:info
-              or ignoring (build_id) (rate(fnpmu_events_total{build_id!=""}[5m]))
+          sum by (job, target, object, function, build_id, event, meaning) (
+            (
+              sum without (build_id) (rate(fnpmu_events_total[5m]))
+                * on (job, instance, target, object) group_left (build_id) instance_object:fnpmu_only_build:info
+                or ignoring (build_id) (rate(fnpmu_events_total{build_id!=""}[5m]))
+            ) * on (job, instance, event) group_left (meaning) instance_event:fnpmu_meaning:info
           )
       - record: function_build_event:fnpmu_calls:rate5m
         expr: |
-          sum by (job, target, object, function, build_id, event) (
-            sum without (build_id) (
-              0 * rate(fnpmu_events_total[5m]) + ignoring (event) group_left () rate(fnpmu_calls_total[5m])
-            )
-              * on (job, instance, target, object) group_left (build_id) instance_object:fnpmu_only_build:info
-              or ignoring (build_id) (
-              0 * rate(fnpmu_events_total{build_id!=""}[5m]) + ignoring (event) group_left () rate(fnpmu_calls_total[5m])
-            )
+          sum by (job, target, object, function, build_id, event, meaning) (
+            (
+              sum without (build_id) (
+                0 * rate(fnpmu_events_total[5m]) + ignoring (event) group_left () rate(fnpmu_calls_total[5m])
+              )
+                * on (job, instance, target, object) group_left (build_id) instance_object:fnpmu_only_build:info
+                or ignoring (build_id) (
+                0 * rate(fnpmu_events_total{build_id!=""}[5m]) + ignoring (event) group_left () rate(fnpmu_calls_total[5m])
+              )
+            ) * on (job, instance, event) group_left (meaning) instance_event:fnpmu_meaning:info
           )
       - record: function_build:fnpmu_wall_seconds_per_call:ratio_rate5m
         expr: function_build:fnpmu_wall_seconds:rate5m / (function_build:fnpmu_calls:rate5m > 0)
@@ -109,6 +125,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.event }} is {{ $labels.status }}. Run fnpmu doctor."
+      - alert: FnpmuEventUnverified
+        expr: fnpmu_event_unverified == 1
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.event }} has never moved, so its 0 may be false. Check its code for this CPU."
       - alert: FnpmuTargetAbsent
         expr: fnpmu_target_processes == 0
         for: 15m
@@ -170,12 +192,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The calls of {{ $labels.function }} are a lower bound, or uncertain by over 10%. Raise max_overhead, or select less."
-      # An event that no window sees is uncertain by all of itself, but is known to be rare.
+      # An event that windows see in under one call of twenty is uncertain by much of itself, but is
+      # known to be rare.
       - alert: FnpmuEventsUncertain
         expr: |
           (avg_over_time(fnpmu_events_relative_error[5m]) > 0.1
              unless on (job, instance, target, object, function, event)
-               sum by (job, instance, target, object, function, event) (rate(fnpmu_events_total[5m])) == 0)
+               sum by (job, instance, target, object, function, event) (rate(fnpmu_events_total[5m]))
+                 <= ignoring (event) group_left ()
+               0.05 * sum by (job, instance, target, object, function) (rate(fnpmu_calls_total[5m])))
             or avg_over_time(fnpmu_events_relative_error[5m]) == +Inf
         for: 10m
         labels: {severity: info}

@@ -168,6 +168,11 @@ tests:
       - {series: 'fnpmu_events_total{function="vague", event="e", comm="b"}', values: 5+0x15}
       - {series: 'fnpmu_events_relative_error{function="never", event="e"}', values: 1+0x15}
       - {series: 'fnpmu_events_total{function="never", event="e"}', values: 0+0x15}
+      - {series: 'fnpmu_calls_total{function="never"}', values: 0+0x15}
+      - {series: 'fnpmu_calls_total{function="vague"}', values: 0+60x15}
+      - {series: 'fnpmu_calls_total{function="rare"}', values: 0+6000x15}
+      - {series: 'fnpmu_events_total{function="rare", event="e"}', values: 0+9x15}
+      - {series: 'fnpmu_events_relative_error{function="rare", event="e"}', values: 1+0x15}
       - {series: 'fnpmu_events_relative_error{function="stale", event="e"}', values: Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf}
       - {series: 'fnpmu_events_total{function="stale", event="e"}', values: 7+0x15}
     promql_expr_test:
@@ -178,3 +183,35 @@ tests:
           - {labels: '{alertname="FnpmuCallsUncertain", function="bursts"}', value: 1}
           - {labels: '{alertname="FnpmuEventsUncertain", function="vague"}', value: 1}
           - {labels: '{alertname="FnpmuEventsUncertain", function="stale"}', value: 1}
+
+  - name: unlike events of one name are not added up
+    interval: 1m
+    input_series:
+      - {series: 'fnpmu_calls_total{instance="intel", function="f"}', values: 0+60x70}
+      - {series: 'fnpmu_calls_total{instance="zen", function="f"}', values: 0+60x70}
+      - {series: 'fnpmu_events_total{instance="intel", function="f", event="e"}', values: 0+120x70}
+      - {series: 'fnpmu_events_total{instance="zen", function="f", event="e"}', values: 0+480x70}
+      - {series: 'fnpmu_event_info{instance="intel", event="e", meaning="L3"}', values: 1x70}
+      - {series: 'fnpmu_event_info{instance="zen", event="e", meaning="L2"}', values: 1x70}
+      - {series: 'fnpmu_object_info{instance="intel", build_id="aa"}', values: 1x70}
+      - {series: 'fnpmu_object_info{instance="zen", build_id="aa"}', values: 1x70}
+      - {series: 'fnpmu_event_unverified{instance="zen", event="rfe"}', values: 1x70}
+    promql_expr_test:
+      - expr: count(instance_event:fnpmu_meaning:info)
+        eval_time: 10m
+        exp_samples: [{value: 2}]
+      - expr: max by (meaning) (function_event:fnpmu_events_per_call:ratio_rate5m)
+        eval_time: 10m
+        exp_samples: &by_meaning
+          - {labels: '{meaning="L3"}', value: 2}
+          - {labels: '{meaning="L2"}', value: 8}
+      - expr: max by (meaning) (function_build_event:fnpmu_events_per_call:ratio_rate5m)
+        eval_time: 10m
+        exp_samples: *by_meaning
+    alert_rule_test:
+      - alertname: FnpmuEventUnverified
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: zen, event: rfe}
+            exp_annotations:
+              summary: "rfe has never moved, so its 0 may be false. Check its code for this CPU."

@@ -29,11 +29,29 @@ pub struct ProbeCosts {
     pub moved: f64,
     /// What a hit on an emulated instruction adds when it completes no call.
     pub stray: f64,
-    /// Whether the costs are the same at every call, so that they may be subtracted.
-    pub repeatable: bool,
+    /// Whether the costs vary from call to call, so that these are only typical.
+    pub noisy: bool,
 }
 
 impl ProbeCosts {
+    /// The costs on a CPU with these two kinds of core. A call may run on either, or on both.
+    pub fn between(self, other: Self) -> Self {
+        let mut noisy = self.noisy || other.noisy;
+        let mut middle = |a: f64, b: f64| {
+            noisy |= (a - b).abs() > 0.1 * a.abs().max(b.abs()).max(1.0);
+            f64::midpoint(a, b)
+        };
+        Self {
+            inner: [URETPROBE, PLAIN].map(|exit| middle(self.inner[exit], other.inner[exit])),
+            outer: [URETPROBE, PLAIN].map(|exit| middle(self.outer[exit], other.outer[exit])),
+            stepped_entry: middle(self.stepped_entry, other.stepped_entry),
+            stepped_other: middle(self.stepped_other, other.stepped_other),
+            moved: middle(self.moved, other.moved),
+            stray: middle(self.stray, other.stray),
+            noisy,
+        }
+    }
+
     /// The probes' share of these calls' own readings, summed.
     fn inside(&self, sums: &Sums) -> f64 {
         let count = |kind: ProbeHitKind| sums.hits[kind as usize] as f64;
@@ -75,7 +93,7 @@ impl ProbeCosts {
     /// The `self` is the sum over the calls that have one.
     pub fn correct(&self, sums: &Sums, quantity: Quantity) -> [f64; 2] {
         let raw = [sums.total[quantity] as f64, sums.own[quantity] as f64];
-        if !self.repeatable || sums.calls == 0 {
+        if sums.calls == 0 {
             return raw;
         }
         let below = |kind: ProbeHitKind| sums.total[kind.quantity()] as f64;
@@ -108,11 +126,36 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_cost_on_which_two_kinds_of_core_differ_is_noisy() {
+        let of = |inner| ProbeCosts {
+            inner: [inner; 2],
+            ..ProbeCosts::default()
+        };
+        assert_eq!(of(2.0).between(of(2.0)), of(2.0));
+        let cycles = of(100.0).between(of(180.0));
+        assert_eq!((cycles.inner, cycles.noisy), ([140.0; 2], true));
+    }
+
+    #[test]
+    fn a_caller_loses_the_mispredictions_of_its_callees_probes() {
+        let costs = ProbeCosts {
+            inner: [1.0; 2],
+            outer: [1.0; 2],
+            noisy: true,
+            ..ProbeCosts::default()
+        };
+        let (mut sums, misses) = (Sums::default(), fnpmu_common::FIRST_EVENT);
+        (sums.calls, sums.hits[ProbeHitKind::Plain as usize]) = (1, 1);
+        sums.total[ProbeHitKind::Uretprobe.quantity()] = 10;
+        sums.total[misses] = 3 + 1 + 10 * 2;
+        assert_eq!(costs.correct(&sums, misses)[TOTAL], 3.0);
+    }
+
+    #[test]
     fn self_is_the_total_of_a_pass_that_outlasts_its_function() {
         let costs = ProbeCosts {
             inner: [300.0; 2],
             outer: [200.0; 2],
-            repeatable: true,
             ..ProbeCosts::default()
         };
         let mut sums = Sums {
@@ -132,7 +175,6 @@ mod tests {
         let costs = ProbeCosts {
             inner: [300.0; 2],
             outer: [200.0; 2],
-            repeatable: true,
             ..ProbeCosts::default()
         };
         let mut sums = Sums {

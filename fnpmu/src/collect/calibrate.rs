@@ -10,8 +10,8 @@ use fnpmu_common::{CPU, Epilogue, EventIndex, FunctionId, MEASURED, Probe, Quant
 use super::bias::ProbeCosts;
 use super::sums::Sums;
 use crate::binary::FileOffset;
-use crate::event::{Bias, Event};
-use crate::kernel::counter::Counters;
+use crate::event::{Bias, Event, Machine};
+use crate::kernel::counter::{Counters, on_one_of};
 use crate::kernel::{
     AttachPoint, CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSite, Instance, Link,
     LinkCloser, ProbeScope, Program, seccomp,
@@ -131,7 +131,24 @@ pub fn calibrate(
     let entries = entries.filter_map(|(function, id)| Some((function.entry(), probe(id?))));
     links.push(calibrator.place(instance, Program::Enter, &Vec::from_iter(entries))?);
 
-    let samples = run(instance, counters, experiments)?;
+    let mut measure = || Ok(costs_of(&run(instance, counters, experiments)?, events));
+    let on_kind = |cpus: &Vec<u32>| on_one_of(cpus, &mut measure);
+    let kinds = Machine::discover().core_kinds();
+    let of_kinds = kinds
+        .iter()
+        .filter_map(on_kind)
+        .collect::<Result<Vec<_>>>()?;
+    if of_kinds.is_empty() {
+        return measure();
+    }
+    let counted = |index: usize| of_kinds.iter().filter_map(move |costs| costs[index]);
+    Ok(from_fn(|index| counted(index).reduce(ProbeCosts::between)))
+}
+
+/// Solves for the costs, from the experiments in the order in which [`calibrate`] lists them.
+fn costs_of(samples: &[Experiment; 6], events: &[Event]) -> [Option<ProbeCosts>; MEASURED] {
+    let [by_uretprobe, plain, ..] = CALIBRATION_FUNCTIONS.emulated;
+    let stepped_entry = CALIBRATION_FUNCTIONS.stepped[0];
     let [
         of_unprobed,
         of_uretprobe,
@@ -139,8 +156,8 @@ pub fn calibrate(
         of_stepped_entry,
         of_stepped_exit,
         of_stray,
-    ] = &samples;
-    Ok(from_fn(|index| {
+    ] = samples;
+    from_fn(|index| {
         let quantity = Quantity(index);
         let bias = match quantity.event() {
             Some(event) => events.get(event.0)?.bias,
@@ -168,9 +185,9 @@ pub fn calibrate(
             stepped_other: in_caller(of_stepped_exit)? - in_caller(of_plain)?,
             moved: instruction,
             stray: in_caller(of_stray)?,
-            repeatable: bias != Bias::Noisy,
+            noisy: bias == Bias::Noisy,
         })
-    }))
+    })
 }
 
 /// Measures what a probe hit costs on this machine while it reads `events`.

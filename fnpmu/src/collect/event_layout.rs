@@ -47,8 +47,7 @@ impl EventLayout {
     }
 
     pub fn correct(&self, sums: &Sums, quantity: Quantity) -> [f64; 2] {
-        self.costs[quantity]
-            .unwrap_or_default()
-            .correct(sums, quantity)
+        let raw = [sums.total[quantity], sums.own[quantity]].map(|sum| sum as f64);
+        self.costs[quantity].map_or(raw, |costs| costs.correct(sums, quantity))
     }
 }

@@ -23,10 +23,9 @@ mod totals;
 mod watch_budget;
 mod world;
 
-pub use calibrate::{Calibrator, hit_costs};
+pub use calibrate::hit_costs;
 pub use collector::{Collector, Wake, wait};
 
 pub use host::describe as describe_host;
 pub use job::{Job, Mode, TargetSpec, Threads};
-pub use overhead::{Cost, probe_costs};
-pub use sums::Sums;
+pub use overhead::{Cost, probe_costs, read_cost_ns};

@@ -1,15 +1,15 @@
 //! Times probed calls of fnpmu's own calibration functions.
 
+use std::slice;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
 use fnpmu_common::{FunctionId, Probe};
 use serde::Serialize;
 
-use super::calibrate::Calibrator;
-
+use super::calibrate::{Calibrator, median};
 use crate::event::Event;
-use crate::kernel::counter::Counters;
+use crate::kernel::counter::{CounterListener, Counters};
 use crate::kernel::{
     CALIBRATION_FUNCTIONS, CalibrationFunction, Instance, Link, LinkCloser, Program,
 };
@@ -96,6 +96,25 @@ pub fn probe_costs(events: &[Event], counts: &[usize], rounds: usize) -> Result<
         }
     }
     Ok(costs)
+}
+
+/// What a probe takes to read `event` once. Rounds with and without it alternate, since a machine's
+/// speed drifts by more than that.
+pub fn read_cost_ns(event: &Event) -> Result<f64> {
+    let counters = Counters::open(slice::from_ref(event), None)?;
+    let mut instance = Instance::reading(&counters, 1, false)?;
+    let (function, id) = (CALIBRATION_FUNCTIONS.emulated[0], Some(FunctionId(1)));
+    let links = attach(&Calibrator::new()?, &instance, function, ExitSite::Ret, id)?;
+    let (mut maps, mut differences) = (vec![&mut instance.maps], Vec::new());
+    for _ in 0..51 {
+        let with_ns = time_ns(function);
+        maps.stop(counters.running())?;
+        differences.push(with_ns - time_ns(function));
+        maps.start(counters.running())?;
+    }
+    LinkCloser::default().close(links);
+    // A call reads it at its entry and at its exit.
+    Ok((median(&differences).unwrap_or(0.0) / 2.0).max(0.0).round())
 }
 
 /// Attaches an entry and an exit probe to `function`. Without an `id`, the programs are empty.

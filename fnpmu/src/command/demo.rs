@@ -5,21 +5,21 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::flags::duration;
-use crate::demo;
+use crate::selftest::{demo, workload};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Stop after this long [default: until q is pressed, or 2s without a terminal]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     duration: Option<Duration>,
-    /// Be the program that is measured
+    /// Be the program that a self-test measures
     #[arg(long, hide = true)]
-    workload: bool,
+    workload: Option<String>,
 }
 
 pub fn run(args: Args) -> Result<()> {
     match args.workload {
-        true => demo::workload::run(),
-        false => demo::run(args.duration),
+        Some(order) => workload::run(&order),
+        None => demo::run(args.duration),
     }
 }

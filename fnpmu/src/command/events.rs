@@ -26,6 +26,12 @@ struct JsonRow<'a> {
     exclude_user: bool,
     exclude_kernel: bool,
     status: EventStatus,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    meaning: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    unverified: bool,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -57,6 +63,9 @@ fn json(rows: &[Row]) -> serde_json::Result<String> {
         exclude_user: event.encodings[0].exclude_user,
         exclude_kernel: event.encodings[0].exclude_kernel,
         status: state.status,
+        reason: state.reason.as_deref(),
+        meaning: state.meaning.as_deref(),
+        unverified: state.unverified,
     });
     serde_json::to_string_pretty(&Vec::from_iter(rows))
 }
@@ -73,7 +82,8 @@ fn overview(rows: &[Row]) -> String {
                 Source::Hardware => "hardware",
                 _ => "software",
             };
-            let status = state.status.word();
+            let meaning = state.meaning.as_ref().map(|it| format!(": {it}"));
+            let status = status_of(state).to_owned() + &meaning.unwrap_or_default();
             lines.push(format!("{:width$}  {kind}  {status}", event.name));
         }
         if let Some(reason) = &state.reason {
@@ -103,12 +113,26 @@ fn overview(rows: &[Row]) -> String {
 fn details(rows: &[Row]) -> String {
     let mut lines = Vec::new();
     for (event, state) in rows {
-        lines.push(format!("{}  {}", event.name, state.status.word()));
-        let encodings = event.encodings.iter();
+        lines.push(format!("{}  {}", event.name, status_of(state)));
+        lines.extend(state.meaning.iter().map(|it| format!("  counts {it}")));
+        let encodings = event.encodings.iter().filter(|_| event.absence.is_none());
         lines.extend(encodings.map(|encoding| format!("  {}", fields(encoding))));
         lines.extend(state.reason.iter().map(|reason| format!("  {reason}")));
+        lines.extend(
+            state
+                .unverified
+                .then(|| format!("  {}", EventState::UNVERIFIED)),
+        );
     }
     lines.join("\n")
+}
+
+fn status_of(state: &EventState) -> &'static str {
+    if state.unverified {
+        "unverified"
+    } else {
+        state.status.word()
+    }
 }
 
 /// Lists the fields that are not zero, under their names in `perf_event_attr`.

@@ -144,7 +144,7 @@ pub struct EventArgs {
     #[arg(short = 'e', long = "event", value_name = "LIST")]
     pub events: Vec<String>,
     /// A ready-made set of events
-    #[arg(long = "preset", value_name = "NAME", value_delimiter = ',',
+    #[arg(long = "preset", value_name = "NAME", ignore_case = true, value_delimiter = ',',
           value_parser = PossibleValuesParser::new(event::preset_names()))]
     pub presets: Vec<String>,
 }

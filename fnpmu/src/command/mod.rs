@@ -14,6 +14,7 @@ mod report;
 mod serve;
 mod stat;
 mod top;
+mod validate;
 
 use std::process::ExitCode;
 
@@ -27,8 +28,8 @@ use crate::output;
 const EXAMPLES: &str = "\
 Examples:
   sudo fnpmu demo
-  sudo fnpmu hunt -p 1234 -e LLC-load-misses
-  sudo fnpmu stat -p 1234 -f assoc_find -e dTLB-load-misses --per-thread
+  sudo fnpmu hunt -p 1234 --preset memory
+  sudo fnpmu stat -p 1234 -f assoc_find --preset page-walks --per-thread
   sudo fnpmu stat -f 'parse_*' -f libc:malloc -- ./server --once
   sudo fnpmu serve --comm memcached -f 'do_item_*'
   fnpmu top --connect 127.0.0.1:10479";
@@ -70,6 +71,8 @@ enum Command {
     Events(events::Args),
     /// Check what works on this machine, and say how to fix what does not
     Doctor(doctor::Args),
+    /// Prove the counts on this machine, on built-in workloads with known answers
+    Validate(validate::Args),
     /// Measure what one probed call costs on this machine
     Overhead(overhead::Args),
     /// Measure a built-in workload, and compare with the known answers
@@ -100,6 +103,7 @@ pub fn run() -> ExitCode {
         Command::List(args) => list::run(args).map(|()| 0),
         Command::Events(args) => events::run(args).map(|()| 0),
         Command::Doctor(args) => doctor::run(args),
+        Command::Validate(args) => validate::run(args),
         Command::Overhead(args) => overhead::run(args).map(|()| 0),
         Command::Demo(args) => demo::run(args).map(|()| 0),
         Command::Completions(args) => manual::completions(args).map(|()| 0),

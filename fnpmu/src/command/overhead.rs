@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::flags::EventArgs;
 use crate::output::print;
-use crate::overhead::{CallCosts, attach_empty_programs};
 use crate::render::json;
+use crate::selftest::overhead::{CallCosts, attach_empty_programs};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

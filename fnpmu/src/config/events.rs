@@ -72,6 +72,7 @@ pub fn merge_events(requests: &[EventRequest], machine: &Machine) -> Result<Merg
         name,
         status: EventStatus::Unsupported,
         reason: Some(reason),
+        ..EventState::default()
     });
     Ok(MergedEvents {
         selection: Selection {

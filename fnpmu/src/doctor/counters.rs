@@ -5,7 +5,7 @@ use fnpmu_common::MAX_EVENTS;
 
 use super::check::Check;
 use super::settings::Settings;
-use crate::event::{self, Event, Machine};
+use crate::event::{self, Machine};
 use crate::kernel::counter::Counters;
 use crate::model::EventStatus;
 
@@ -60,11 +60,7 @@ fn free_counters() -> Result<Check> {
     if !matches!(status, EventStatus::Counting | EventStatus::Lost) {
         event = event::named("instructions")?;
     }
-    let copies = Vec::from_iter((0..MAX_EVENTS).map(|set| Event {
-        set,
-        ..event.clone()
-    }));
-    let free = Counters::open(&copies, None)?.running().count_ones() as usize;
+    let free = Counters::free_for(&event)?;
     let check = Check::ok("free_counters", free);
     Ok(match free {
         MAX_EVENTS => check.noting("That is as many as one run can use."),

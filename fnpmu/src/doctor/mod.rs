@@ -71,6 +71,9 @@ impl Findings {
         if !untested.is_empty() {
             verdict += &format!(" Not tested: {untested}.");
         }
+        if self.can_measure {
+            verdict += " `fnpmu validate` checks its counts against known answers.";
+        }
         wrap(&verdict, WIDTH).join("\n")
     }
 }

@@ -1,15 +1,14 @@
 //! The checks that try the kernel: they load the programs and probe fnpmu's own code.
 
 use anyhow::{Result, ensure};
-use fnpmu_common::{FIRST_EVENT, FunctionId, Probe};
 
 use super::check::Check;
 use super::settings::Settings;
-use crate::collect::{Calibrator, Sums};
-use crate::kernel::counter::Counters;
 use crate::kernel::privilege::Capability;
 use crate::kernel::sideband::SidebandEvents;
-use crate::kernel::{CALIBRATION_FUNCTIONS, Instance, Program, seccomp};
+use crate::kernel::{Instance, seccomp};
+use crate::selftest::Trial;
+use crate::selftest::workload::Workload;
 
 const CALLS: u64 = 100;
 
@@ -25,11 +24,11 @@ pub fn checks(settings: &Settings) -> Vec<Check> {
     } else {
         checks.push(perf_events(settings));
         match Instance::load(1, false, false) {
-            Ok(mut instance) => checks.extend([
+            Ok(instance) => checks.extend([
                 Check::ok("programs", "loaded"),
                 uprobe_multi(&instance),
                 counter_helper(&instance),
-                probe(&mut instance, settings),
+                probe(&instance, settings),
             ]),
             Err(error) => {
                 let fix = "boot Linux 6.1 or later with CONFIG_BPF_EVENTS, or look for an SELinux \
@@ -96,8 +95,8 @@ fn counter_helper(instance: &Instance) -> Check {
     }
 }
 
-fn probe(instance: &mut Instance, settings: &Settings) -> Check {
-    let Err(error) = count_own_calls(instance) else {
+fn probe(instance: &Instance, settings: &Settings) -> Check {
+    let Err(error) = count_own_calls() else {
         return Check::ok("probe", format!("counted {CALLS} of {CALLS} calls"));
     };
     // `perf_uprobe_event_init` in kernel/events/core.c requires the capability.
@@ -110,29 +109,15 @@ fn probe(instance: &mut Instance, settings: &Settings) -> Check {
     Check::ok("probe", "did not count").failed(kernel_error(&error), fix_for(&error, fix))
 }
 
-fn count_own_calls(instance: &mut Instance) -> Result<()> {
-    let counters = Counters::open(&[crate::event::named("cpu-clock")?], None)?;
-    for (event, cpu, counter) in counters.descriptors() {
-        instance.maps.install_counter(event, cpu, counter)?;
-    }
-    instance.maps.start_events(counters.running())?;
-
-    let (calibrator, function) = (Calibrator::new()?, CALIBRATION_FUNCTIONS.emulated[0]);
-    let probe = Probe::new(FunctionId(1));
-    let _links = [
-        calibrator.place(instance, Program::Exit, &[(function.ret(), probe)])?,
-        calibrator.place(instance, Program::Enter, &[(function.entry(), probe)])?,
-    ];
-    (0..CALLS).for_each(|_| function.call());
-    let mut sums = Sums::default();
-    instance.maps.rows.for_each(|_, row| {
-        sums = sums.plus(&Sums::of(row, &Sums::default()));
-        Ok(())
-    })?;
-    let calls = sums.calls;
-    ensure!(calls == CALLS, "It saw {calls} of {CALLS} calls");
+fn count_own_calls() -> Result<()> {
+    let outcome = Trial::run(Workload::Empty, 1, CALLS, &["cpu-clock"])?;
+    let function = Workload::Empty.functions()[0];
+    let calls = outcome.calls(function).measured.unwrap_or(0.0);
+    ensure!(calls == CALLS as f64, "It saw {calls} of {CALLS} calls");
     ensure!(
-        sums.total[FIRST_EVENT] > 0,
+        outcome
+            .totals(function, "cpu-clock")
+            .is_some_and(|it| it.total > 0),
         "It saw the calls, but could not read a counter"
     );
     Ok(())

@@ -49,7 +49,7 @@ pub enum Bias {
     Instructions,
     /// Each probe adds nearly the same count: cycles, clocks, branches and faults.
     Repeatable,
-    /// The count depends on the state of caches and predictors, so nothing may be subtracted.
+    /// The count depends on the state of caches and predictors, so only a typical share is known.
     Noisy,
 }
 
@@ -65,4 +65,8 @@ pub struct Event {
     pub set: usize,
     /// The user named the event, so failing to count it is an error.
     pub required: bool,
+    /// What the name counts on this CPU, if CPUs differ in that.
+    pub meaning: Option<String>,
+    /// Why this CPU has no such event, if that is known without trying. The encoding is then void.
+    pub absence: Option<String>,
 }

@@ -1,11 +1,13 @@
 //! This machine's PMUs and tracepoints, as sysfs and tracefs describe them.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::{fs, io};
 
 use perf_event_open_sys::bindings::PERF_TYPE_RAW;
 
 use super::Encoding;
+use super::design::{Design, Processor};
 use super::pmu::{Pmu, PmuKind, file_names};
 
 #[derive(Clone, Debug, Default)]
@@ -13,24 +15,29 @@ pub struct Machine {
     /// Sorted by name.
     pub(super) pmus: Vec<Pmu>,
     sysfs: PathBuf,
+    processor: Processor,
     /// The sysfs tree is this machine's own. libpfm4 is asked only then, as it detects the CPU.
     pub(super) is_local: bool,
 }
 
 impl Machine {
     pub fn discover() -> Self {
+        static CPUINFO: LazyLock<String> =
+            LazyLock::new(|| fs::read_to_string("/proc/cpuinfo").unwrap_or_default());
         Self {
             is_local: true,
-            ..Self::from_sysfs(Path::new("/sys"))
+            ..Self::described_by(Path::new("/sys"), &CPUINFO)
         }
     }
 
-    pub fn from_sysfs(root: &Path) -> Self {
+    /// The machine with this sysfs tree and this text in `/proc/cpuinfo`.
+    pub fn described_by(root: &Path, cpuinfo: &str) -> Self {
         let devices = root.join("bus/event_source/devices");
         let names = file_names(&devices).into_iter();
         Self {
             pmus: names.filter_map(|name| Pmu::read(&devices, name)).collect(),
             sysfs: root.to_owned(),
+            processor: Processor::parse(cpuinfo),
             is_local: false,
         }
     }
@@ -38,6 +45,21 @@ impl Machine {
     /// Returns whether the kernel drives any hardware counters of the cores.
     pub fn has_pmu(&self) -> bool {
         self.cores().next().is_some()
+    }
+
+    /// Whether the CPU says that a hypervisor runs it. An Arm CPU does not tell.
+    pub fn is_virtual(&self) -> bool {
+        self.processor.is_virtual
+    }
+
+    /// The CPUs of each kind of core, or nothing if all are alike.
+    pub fn core_kinds(&self) -> Vec<Vec<u32>> {
+        self.cores().filter_map(|pmu| self.cpus_of(pmu)).collect()
+    }
+
+    pub(super) fn design_of(&self, pmu: &Pmu) -> Design {
+        let driver = pmu.text("caps", "pmu_name").unwrap_or_default();
+        self.processor.design(&pmu.name, &driver)
     }
 
     /// Returns whether the core is known to lack a raw code, which opens anyway and never counts.

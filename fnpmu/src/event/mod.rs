@@ -1,9 +1,11 @@
 //! Turns perf's event syntax into `perf_event_attr` encodings. Nothing here needs privileges.
 
 mod cpu_list;
+mod design;
 mod encoding;
 mod generic;
 mod machine;
+mod meaning;
 mod modifiers;
 mod pmu;
 mod resolve;
@@ -15,9 +17,10 @@ mod watchpoint;
 pub use cpu_list::{format_cpus, parse_cpus};
 pub use encoding::{Bias, Encoding, Event, Source};
 pub use machine::Machine;
+pub use meaning::{DRAM_LOADS, PAGE_WALKS, counts_only_hits, substitutes};
 pub use selection::{
     Selection, catalogue, describe, describe_known, named, preset_names, select, software_fallback,
 };
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

@@ -277,7 +277,7 @@ impl Pmu {
         folder.map_or(Vec::new(), |folder| file_names(&folder.join(part)))
     }
 
-    fn text(&self, part: &str, name: &str) -> Option<String> {
+    pub fn text(&self, part: &str, name: &str) -> Option<String> {
         // Only a listed name is opened, so that a term cannot be a path.
         let name = self.list(part).into_iter().find(|listed| listed == name)?;
         let text = fs::read_to_string(self.folder.as_ref()?.join(part).join(name)).ok()?;

@@ -2,11 +2,13 @@
 
 use std::fs;
 
+use itertools::Itertools;
 use perf_event_open_sys::bindings::{
     PERF_PMU_TYPE_SHIFT, PERF_TYPE_MAX, PERF_TYPE_RAW, PERF_TYPE_TRACEPOINT,
 };
 
 use super::generic::Generic;
+use super::meaning::{Answer, DRAM_LOADS, PAGE_WALKS, answer, meaning};
 use super::modifiers::Modifiers;
 use super::pmu::{Pmu, PmuKind, file_names};
 use super::syntax::{Head, Spec, Term, raw_code};
@@ -26,6 +28,7 @@ pub fn resolve(spec: &Spec, machine: &Machine) -> Result<Event, String> {
             new_event(name, vec![watchpoint.encoding()], source, Bias::Repeatable)
         }
     };
+    event.meaning = meaning_of(&event, machine);
     // Hardware events default to `:u`.
     let modifiers = match event.source {
         Source::Hardware => spec.modifiers.or_user(),
@@ -42,6 +45,44 @@ pub fn resolve(spec: &Spec, machine: &Machine) -> Result<Event, String> {
         }
     }
     Ok(event)
+}
+
+/// What an event that has no modifiers yet counts on each kind of core that it is encoded for.
+fn meaning_of(event: &Event, machine: &Machine) -> Option<String> {
+    if event.source != Source::Hardware || event.absence.is_some() {
+        return None;
+    }
+    let is_raw = raw_code(&event.name).is_some() || event.name.contains('=');
+    let counts_it = |pmu: &&Pmu| (event.encodings.iter()).any(|it| it.cpus == machine.cpus_of(pmu));
+    let on_kind = |pmu| match machine.design_of(pmu) {
+        design if is_raw => Some(format!("what that code selects on {design}")),
+        design => meaning(&event.name, design).map(String::from),
+    };
+    let meanings = machine.cores().filter(counts_it).filter_map(on_kind);
+    Some(meanings.dedup().join(", or ")).filter(|text| !text.is_empty())
+}
+
+/// Encodes [`DRAM_LOADS`] or [`PAGE_WALKS`] for each kind of core that has such an event.
+fn by_meaning(name: &str, machine: &Machine) -> Event {
+    let encode = |pmu: &Pmu| {
+        let mut encoding = match answer(name, machine.design_of(pmu))? {
+            Answer::Code(code) => Encoding::new(pmu.r#type, code),
+            Answer::InSysfs(event) => pmu.encode(&[Term::bare(event)]).ok()?,
+            Answer::Generic(event) => {
+                let kinds = hybrid_pmus([pmu].into_iter(), machine);
+                generic(Generic::find(event)?, &kinds).encodings.pop()?
+            }
+        };
+        encoding.cpus = machine.cpus_of(pmu);
+        Some(encoding)
+    };
+    let encodings = machine.cores().filter_map(encode).collect();
+    let mut event = new_event(name.into(), encodings, Source::Hardware, Bias::Noisy);
+    if event.encodings.is_empty() {
+        event.encodings.push(Encoding::new(PERF_TYPE_RAW, 0));
+        event.absence = Some("fnpmu knows no event of this CPU that counts it".into());
+    }
+    event
 }
 
 /// Returns " Did you mean …?" with its leading space, or nothing if no name is near.
@@ -83,6 +124,8 @@ fn new_event(name: String, encodings: Vec<Encoding>, source: Source, bias: Bias)
         bias,
         set: 0,
         required: true,
+        meaning: None,
+        absence: None,
     }
 }
 
@@ -94,6 +137,9 @@ fn hybrid_pmus<'a>(pmus: impl Iterator<Item = &'a Pmu>, machine: &Machine) -> Ve
 fn by_name(name: &str, machine: &Machine) -> Result<Event, String> {
     if let Some(found) = Generic::find(name) {
         return Ok(generic(found, &hybrid_pmus(machine.cores(), machine)));
+    }
+    if let Some(question) = question(name) {
+        return Ok(by_meaning(question, machine));
     }
     if let Some(event) = in_sysfs(name, &[], machine) {
         return event;
@@ -108,7 +154,9 @@ fn by_name(name: &str, machine: &Machine) -> Result<Event, String> {
     }
     let pair = name.split_once(':').filter(|_| !name.contains("::"));
     if let Some((event, letters)) = pair
-        && (Generic::find(event).is_some() || raw_code(event).is_some())
+        && (Generic::find(event).is_some()
+            || question(event).is_some()
+            || raw_code(event).is_some())
         && !machine
             .tracepoints()
             .is_ok_and(|it| it.join(event).is_dir())
@@ -132,14 +180,24 @@ fn by_name(name: &str, machine: &Machine) -> Result<Event, String> {
         }
         Lookup::Invalid(why) => return Err(why),
         Lookup::NotInstalled => ", and vendors' names need libpfm4 to be installed",
-        Lookup::Found(_) | Lookup::Unknown => "",
+        Lookup::UnknownCpu if machine.has_pmu() => {
+            ". The installed libpfm4 is too old to know this CPU: give the event's code, as in \
+             r20d1, which `perf list --details` shows, or use --preset memory or page-walks"
+        }
+        Lookup::Found(_) | Lookup::Unknown | Lookup::UnknownCpu => "",
     };
     Err(tracepoint.unwrap_or_else(|| {
         let mut known = Generic::names();
+        known.extend([DRAM_LOADS, PAGE_WALKS].map(String::from));
         known.extend(machine.usable_pmus().flat_map(Pmu::event_names));
         let hint = did_you_mean(name, &known);
         format!("no such event.{hint} `fnpmu events` lists those of this machine{advice}")
     }))
+}
+
+fn question(name: &str) -> Option<&'static str> {
+    let mut questions = [DRAM_LOADS, PAGE_WALKS].into_iter();
+    questions.find(|it| it.eq_ignore_ascii_case(name))
 }
 
 fn with_terms(name: &str, terms: &[Term], machine: &Machine) -> Result<Event, String> {

@@ -6,14 +6,14 @@ use fnpmu_common::MAX_EVENTS;
 
 use super::generic::{Generic, denominator};
 use super::resolve::resolve;
-use super::{Event, Machine, syntax};
+use super::{DRAM_LOADS, Event, Machine, PAGE_WALKS, syntax};
 use crate::error::Usage;
 
 /// The default events, which are few enough that common PMUs count them all at once.
 const DEFAULT: &str = "cycles,instructions,cache-misses,branch-misses";
 const SOFTWARE: &str = "page-faults,context-switches,cpu-migrations";
 
-const PRESETS: [(&str, &str); 6] = [
+const PRESETS: [(&str, &str); 8] = [
     (
         "basic",
         "cycles,instructions,cache-references,cache-misses,branches,branch-misses",
@@ -26,6 +26,8 @@ const PRESETS: [(&str, &str); 6] = [
         "tlb",
         "dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
     ),
+    ("memory", DRAM_LOADS),
+    ("page-walks", PAGE_WALKS),
     ("branch", "branches,branch-misses"),
     (
         "stalls",
@@ -124,21 +126,38 @@ fn resolve_all(
         add_list(&mut events, list, true, machine, unknown.as_deref_mut()).map_err(Usage)?;
     }
     for preset in presets {
-        let Some((_, list)) = PRESETS.iter().find(|(name, _)| name == preset) else {
+        let Some((_, list)) = PRESETS
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(preset))
+        else {
             let names = preset_names().join(", ");
             return Err(Usage(format!(
                 "there is no preset {preset:?}: choose from {names}"
             )));
         };
-        add_list(&mut events, list, false, machine, unknown.as_deref_mut()).map_err(Usage)?;
+        let list = without_twins(list, machine).map_err(Usage)?;
+        add_list(&mut events, &list, false, machine, unknown.as_deref_mut()).map_err(Usage)?;
     }
     join_ratios(&mut events);
     Ok(events)
 }
 
+/// Drops each event of a preset that counts the same as a later one, which has the plainer name.
+fn without_twins(list: &str, machine: &Machine) -> Result<String, String> {
+    let mut events = Vec::new();
+    add_list(&mut events, list, false, machine, None)?;
+    let has_twin = |index: usize| {
+        let meaning = &events[index].meaning;
+        meaning.is_some() && events[index + 1..].iter().any(|it| it.meaning == *meaning)
+    };
+    let kept = (0..events.len()).filter(|&index| !has_twin(index));
+    Ok(Vec::from_iter(kept.map(|index| events[index].name.as_str())).join(","))
+}
+
 /// Lists the generic events, and those that sysfs names for PMUs that fnpmu can use.
 pub fn catalogue(machine: &Machine) -> Vec<Event> {
     let mut names = Generic::names();
+    names.extend([DRAM_LOADS, PAGE_WALKS].map(String::from));
     for pmu in &machine.pmus {
         let mut own = pmu.event_names();
         own.retain(|name| Generic::find(name).is_none());

@@ -13,6 +13,9 @@ const PFM_OS_PERF_EVENT: c_int = 1;
 /// `PFM_PLM0 | PFM_PLM3`.
 const KERNEL_AND_USER: c_int = 0x9;
 const PFM_ERR_NOTFOUND: c_int = -4;
+const PFM_PMU_TYPE_CORE: c_int = 1;
+/// More than any version's `PFM_PMU_MAX`.
+const PMU_IDS: c_int = 2048;
 
 /// The library, behind a lock because it does not promise to be thread-safe.
 static LIBPFM: LazyLock<Option<Mutex<Libpfm>>> = LazyLock::new(|| Libpfm::load().map(Mutex::new));
@@ -22,6 +25,8 @@ pub enum Lookup {
     /// The event exists, but not as it was written.
     Invalid(String),
     Unknown,
+    /// The library has no table for this CPU's own events.
+    UnknownCpu,
     NotInstalled,
 }
 
@@ -60,7 +65,22 @@ struct EncodeArgument {
     index_cpu_flags_padding: [c_int; 4],
 }
 
+/// libpfm4's `pfm_pmu_info_t`.
+#[repr(C)]
+#[derive(Default)]
+struct PmuInfo {
+    name: *const c_char,
+    description: *const c_char,
+    size: usize,
+    id: c_int,
+    kind: c_int,
+    counts: [c_int; 5],
+    /// The lowest bit says that the machine has this PMU.
+    flags: u32,
+}
+
 struct Libpfm {
+    describe_pmu: unsafe extern "C" fn(c_int, *mut PmuInfo) -> c_int,
     encode: unsafe extern "C" fn(*const c_char, c_int, c_int, *mut EncodeArgument) -> c_int,
     describe_error: unsafe extern "C" fn(c_int) -> *const c_char,
     _loaded: Library,
@@ -81,9 +101,23 @@ impl Libpfm {
             Some(Self {
                 encode: *library.get("pfm_get_os_event_encoding").ok()?,
                 describe_error: *library.get("pfm_strerror").ok()?,
+                describe_pmu: *library.get("pfm_get_pmu_info").ok()?,
                 _loaded: library,
             })
         }
+    }
+
+    /// For an Intel CPU that it does not know, the library has only `ix86arch`'s few events.
+    fn knows_the_cpu(&self) -> bool {
+        (0..PMU_IDS).any(|id| {
+            let mut pmu = PmuInfo::default();
+            // SAFETY: the library checks the id, and on success sets the name to a static string.
+            unsafe {
+                (self.describe_pmu)(id, &raw mut pmu) == 0
+                    && (pmu.kind, pmu.flags & 1) == (PFM_PMU_TYPE_CORE, 1)
+                    && CStr::from_ptr(pmu.name) != c"ix86arch"
+            }
+        })
     }
 
     fn encode(&self, name: &CStr) -> Lookup {
@@ -114,7 +148,8 @@ impl Libpfm {
                 config2: attr.config2,
                 ..Encoding::default()
             }),
-            PFM_ERR_NOTFOUND => Lookup::Unknown,
+            PFM_ERR_NOTFOUND if self.knows_the_cpu() => Lookup::Unknown,
+            PFM_ERR_NOTFOUND => Lookup::UnknownCpu,
             _ => {
                 // SAFETY: `pfm_strerror` returns a static string for any code.
                 let text = unsafe { CStr::from_ptr((self.describe_error)(status)) };

@@ -27,7 +27,12 @@ pub enum Next {
 }
 
 pub fn announce(profiler: &Profiler) {
-    if let Some(why) = &profiler.sampled.fallback {
+    for why in profiler
+        .sampled
+        .fallback
+        .iter()
+        .chain(&profiler.sampled.gap)
+    {
         tracing::info!("{why}");
     }
     let event = printable(&profiler.sampled.event.name);

@@ -123,7 +123,7 @@ macro_rules! code {
         calibration_function!($unique, 8, ["b . + 4", "mov x9, x9"])
     };
     (stepped $unique:literal) => {
-        calibration_function!($unique, 12, ["mov x9, x9", "b . + 4", "mov x9, x9"])
+        calibration_function!($unique, 12, ["mov x9, x9", "mov x9, x9", "mov x9, x9"])
     };
 }
 

@@ -28,10 +28,11 @@ pub mod signals;
 mod sites;
 mod switch_hook;
 mod witness;
+pub mod workload;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use breakpoint::Breakpoint;
+pub use breakpoint::{Breakpoint, emulates_arm64_nop};
 pub use calibration::{
     CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSite, within_calibration_call,
 };

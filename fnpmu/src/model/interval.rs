@@ -299,6 +299,7 @@ impl Totals {
             corrected: growth(self.corrected, old.corrected),
             corrected_self: growth(self.corrected_self, old.corrected_self),
             empty_call: self.empty_call,
+            noisy: self.noisy,
             estimated: self.estimated.saturating_sub(old.estimated),
             estimated_self: self.estimated_self.saturating_sub(old.estimated_self),
             scaled: self.scaled.since(&old.scaled),
@@ -330,6 +331,7 @@ impl Totals {
             corrected: known_sum(self.corrected, other.corrected),
             corrected_self: known_sum(self.corrected_self, other.corrected_self),
             empty_call: empty_calls.map(|(a, b)| a + (b - a) * weight),
+            noisy: self.noisy || other.noisy,
             ..estimates
         };
     }

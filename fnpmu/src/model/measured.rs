@@ -42,7 +42,7 @@ pub struct Measured {
     pub uncertain: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub self_uncertain: bool,
-    /// What an empty function reads per call, where that could not be subtracted.
+    /// What an empty function reads per call, where that varies or could not be subtracted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub noise_floor: Option<f64>,
     /// The standard error of the per-call mean.
@@ -84,6 +84,18 @@ impl Measured {
             Scope::Total => self.uncertain,
             Scope::Own => self.self_uncertain,
         }
+    }
+
+    /// Whether so much of the reading was the probes' that their effect on the caches, the
+    /// predictors and the pipeline, which no correction knows, may matter too.
+    pub(super) fn is_disturbed(&self, scope: Scope) -> bool {
+        let (raw, best) = match scope {
+            Scope::Total => (Some(self.total), self.best(scope)),
+            Scope::Own => (self.own, self.best(scope)),
+        };
+        let kept = best.unwrap_or(0) as f64;
+        let removed = raw.unwrap_or(0) as f64 - kept;
+        removed.max(self.noise_floor.unwrap_or(0.0) * self.calls as f64) > 0.1 * kept
     }
 
     /// Shifts the sums so that dividing them by `calls` gives the means over all calls. Otherwise
@@ -130,7 +142,9 @@ impl Totals {
             self_mean: self.weighted_mean(Scope::Own),
             uncertain: self.is_uncertain(Scope::Total),
             self_uncertain: self.is_uncertain(Scope::Own),
-            noise_floor: self.empty_call.filter(|_| self.corrected.is_none()),
+            noise_floor: self
+                .empty_call
+                .filter(|_| self.noisy || self.corrected.is_none()),
             stderr: self.stderr(Scope::Total),
             ..Measured::default()
         })

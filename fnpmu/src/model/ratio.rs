@@ -1,5 +1,17 @@
 //! Ratios that mean something, such as IPC, found from the names of the counted events.
 
+use super::{EventState, Measured, Scope};
+
+/// By how much the numbers of calls in which the two parts were counted may differ.
+const SAME_CALLS: f64 = 0.01;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RatioValue {
+    pub value: f64,
+    /// Whether the probes, or calls that were left out, may have changed it by over 10%.
+    pub is_uncertain: bool,
+}
+
 /// Two events with the same PMU and modifiers, one of which divides the other.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ratio {
@@ -15,8 +27,9 @@ pub struct Ratio {
 
 impl Ratio {
     /// Every ratio whose two parts are among `events`, in the order of their numerators.
-    pub fn among<'a>(events: impl IntoIterator<Item = &'a str>) -> Vec<Self> {
-        let events: Vec<&str> = events.into_iter().collect();
+    pub fn among(events: &[EventState]) -> Vec<Self> {
+        let whole = events.iter().filter(|event| !event.only_hits);
+        let events = Vec::from_iter(whole.map(|event| event.name.as_str()));
         let ratio = |numerator: &&str| Self::with_numerator(numerator, &events);
         events.iter().filter_map(ratio).collect()
     }
@@ -42,15 +55,28 @@ impl Ratio {
         })
     }
 
-    /// The names of the two events.
-    pub fn events(&self) -> [&str; 2] {
-        [&self.numerator, &self.denominator]
-    }
-
-    /// Divides per-call means. Sums would not do: the events may be counted in different calls.
-    pub fn value(&self, per_call: impl Fn(&str) -> Option<f64>) -> Option<f64> {
-        let divisor = per_call(&self.denominator).filter(|mean| *mean > 0.0)?;
-        Some(per_call(&self.numerator)? / divisor)
+    /// Divides the per-call means of the events that `event` finds. There is no ratio of two that
+    /// were counted in different calls, as when one kind of core lacks one of them.
+    pub fn value(
+        &self,
+        event: impl Fn(&str) -> Option<Measured>,
+        scope: Scope,
+    ) -> Option<RatioValue> {
+        let parts = [event(&self.numerator)?, event(&self.denominator)?];
+        let [part, whole] = parts;
+        if part.calls.abs_diff(whole.calls) as f64 > SAME_CALLS * whole.calls as f64 {
+            return None;
+        }
+        let value = part.per_call(scope)? / whole.per_call(scope).filter(|mean| *mean > 0.0)?;
+        let is_too_large = self.is_share && value > 1.0;
+        Some(RatioValue {
+            value: if is_too_large { 1.0 } else { value },
+            is_uncertain: is_too_large
+                || part.calls != whole.calls
+                || parts
+                    .iter()
+                    .any(|it| it.is_uncertain(scope) || it.is_disturbed(scope)),
+        })
     }
 }
 

@@ -118,6 +118,9 @@ pub struct Costs {
     pub events: BTreeMap<String, Measured>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     ratios: BTreeMap<String, f64>,
+    /// The names of those that a table marks with `~`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uncertain_ratios: Vec<String>,
 }
 
 impl Report {
@@ -128,7 +131,7 @@ impl Report {
 
     /// Reports `interval`, with its functions in the same order.
     pub fn of(interval: &Interval) -> Self {
-        let ratios = Ratio::among(interval.events.iter().map(|event| event.name.as_str()));
+        let ratios = Ratio::among(&interval.events);
         let rows = interval.functions.iter();
         let targets = || interval.targets.iter();
         let patterns = targets().flat_map(|target| &target.patterns);
@@ -259,9 +262,11 @@ impl Costs {
             )
         };
         let (wall, cpu) = (measured(&function.wall_ns), measured(&function.cpu_ns));
-        let per_call = |name: &str| events.get(name)?.per_call(Scope::Total);
+        let part = |name: &str| events.get(name)?.measured();
         let event = |(name, totals): (&String, _)| Some((name.clone(), measured(totals)?));
-        let ratio = |ratio: &Ratio| Some((ratio.name.clone(), ratio.value(per_call)?));
+        let ratio = |it: &Ratio| Some((it.name.clone(), it.value(part, Scope::Total)?));
+        let ratios = Vec::from_iter(ratios.iter().filter_map(ratio));
+        let uncertain = ratios.iter().filter(|(_, ratio)| ratio.is_uncertain);
         Self {
             wall_ns: wall.map(|wall| wall.total),
             cpu_ns: cpu.map(|cpu| cpu.total),
@@ -270,7 +275,11 @@ impl Costs {
             wall,
             cpu,
             events: events.iter().filter_map(event).collect(),
-            ratios: ratios.iter().filter_map(ratio).collect(),
+            uncertain_ratios: uncertain.map(|(name, _)| name.clone()).collect(),
+            ratios: ratios
+                .into_iter()
+                .map(|(name, it)| (name, it.value))
+                .collect(),
         }
     }
 }

@@ -95,6 +95,7 @@ pub fn snapshot(seconds: u64, events: &[&str], functions: Vec<Function>) -> Snap
                 name: (*name).to_owned(),
                 status: EventStatus::Counting,
                 reason: None,
+                ..EventState::default()
             })
             .collect(),
         targets: vec![Target {

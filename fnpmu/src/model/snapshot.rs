@@ -81,22 +81,49 @@ pub struct Host {
     pub kernel: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EventState {
     pub name: String,
     pub status: EventStatus,
     /// The cause and the fix, if the status is not `Counting`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// What the name counts on this CPU, if CPUs differ in that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub meaning: Option<String>,
+    /// Whether the event leaves out the misses that go with it, which are then no share of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub only_hits: bool,
+    /// Whether the event has never been seen to move, so that its 0 may be false.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unverified: bool,
+}
+
+impl EventState {
+    /// What to say about an event that is `unverified`.
+    pub const UNVERIFIED: &str = "it has not moved yet, and fnpmu cannot provoke it, so a 0 may \
+                                  mean that this CPU or its hypervisor does not count it";
 }
 
 /// The statuses of an event, from best to worst.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, VariantArray,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum EventStatus {
+    #[default]
     Counting,
     /// The event is multiplexed with others, so it is counted in only some calls.
     Rotating,
@@ -269,11 +296,14 @@ pub struct Totals {
     /// Calls, among `calls`, that have no `self`, because a callee's probes were off during them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub without_self: u64,
-    /// `total` less the probes' share, where that share is repeatable.
+    /// `total` less the probes' share, if that is known.
     pub corrected: Option<u64>,
     pub corrected_self: Option<u64>,
     /// What an empty function reads per call. A corrected value has had it subtracted.
     pub empty_call: Option<f64>,
+    /// Whether the probes' share varies with the state of the caches or with the kind of core.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub noisy: bool,
     /// The best estimate over all of `estimated_calls`: corrected where possible, and scaled up
     /// for calls in which this was not measured.
     pub estimated: u64,

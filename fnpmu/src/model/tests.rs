@@ -3,7 +3,7 @@ mod trust;
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::sample::{function, server, snapshot, totals};
+use super::sample::{function, server, snapshot};
 use super::spread::Spread;
 use super::*;
 
@@ -74,7 +74,7 @@ fn a_total_that_was_raw_at_one_end_is_not_corrected() {
 #[test]
 fn ratios_need_both_parts_with_equal_modifiers() {
     let names = |events: &str| -> Vec<String> {
-        let ratios = Ratio::among(events.split(' '));
+        let ratios = Ratio::among(&states(events));
         ratios.into_iter().map(|ratio| ratio.name).collect()
     };
     assert_eq!(names("cycles:u instructions:u instructions:k"), ["IPC:u"]);
@@ -97,21 +97,49 @@ fn ratios_need_both_parts_with_equal_modifiers() {
 }
 
 #[test]
-fn a_ratio_divides_means_and_never_by_zero() {
-    let ipc = &Ratio::among(["cycles:u", "instructions:u"])[0];
-    let value = |cycles: Totals| {
-        let parts = |name: &str| {
-            if name == "cycles:u" {
-                cycles
+fn a_ratio_is_of_the_same_calls_and_marked_where_the_probes_matter() {
+    let ratio = &Ratio::among(&states("branches:u branch-misses:u"))[0];
+    // The parts are the calls, and the corrected and the raw count of each.
+    let value = |misses: [u64; 3], branches: [u64; 3]| {
+        let part = |name: &str| {
+            let [calls, corrected, raw] = if name == "branches:u" {
+                branches
             } else {
-                totals(100, 30, 5)
-            }
+                misses
+            };
+            Some(Measured {
+                calls,
+                total: calls * raw,
+                corrected: Some(calls * corrected),
+                ..Measured::default()
+            })
         };
-        ipc.value(|name| parts(name).per_call(Scope::Total))
+        ratio
+            .value(part, Scope::Total)
+            .map(|it| (it.value, it.is_uncertain))
     };
-    assert_eq!(value(totals(7, 20, 5)), Some(1.5));
-    assert_eq!(value(totals(7, 0, 5)), None);
-    assert_eq!(value(Totals::default()), None);
+    assert_eq!(value([100, 50, 51], [100, 200, 202]), Some((0.25, false)));
+    assert_eq!(value([100, 0, 1], [100, 2, 4]), Some((0.0, true)));
+    assert_eq!(value([100, 300, 300], [100, 200, 200]), Some((1.0, true)));
+    assert_eq!(value([1000, 50, 50], [1001, 200, 200]), Some((0.25, true)));
+    assert_eq!(value([60, 50, 50], [100, 200, 200]), None);
+    assert_eq!(value([100, 50, 50], [100, 0, 2]), None);
+}
+
+#[test]
+fn misses_are_no_share_of_an_event_that_counts_only_hits() {
+    let mut events = states("iTLB-loads:u iTLB-load-misses:u");
+    assert_eq!(Ratio::among(&events).len(), 1);
+    events[0].only_hits = true;
+    assert_eq!(Ratio::among(&events), []);
+}
+
+fn states(names: &str) -> Vec<EventState> {
+    let state = |name: &str| EventState {
+        name: name.into(),
+        ..EventState::default()
+    };
+    names.split(' ').map(state).collect()
 }
 
 #[test]

@@ -23,10 +23,10 @@ pub struct Output {
 }
 
 impl Output {
-    /// Opens the file at `path`, or standard output for `None`. A recording is refused, since
+    /// Opens the file at `path`, or standard output for `None` and for `-`. A recording is refused, since
     /// `record` takes the same `-o` to add to one.
     pub fn open(path: Option<&Path>) -> Result<Self> {
-        let Some(path) = path else {
+        let Some(path) = path.filter(|path| *path != Path::new("-")) else {
             return Ok(Self::stdout());
         };
         if first_bytes(path).is_ok_and(|start| is_recording(&start)) {

@@ -1,8 +1,16 @@
-//! Reads what the safety of a probe depends on besides the code.
+//! Reads what the safety and the cost of a probe depend on besides the code.
 
-use crate::code::Conditions;
-use crate::kernel::{seccomp, shadow_stack};
+use crate::code::{Conditions, Execution, Site};
+use crate::kernel::{emulates_arm64_nop, seccomp, shadow_stack};
 use crate::process::Process;
+
+/// How the running kernel runs the instruction at `site`. The decoders know only the oldest.
+pub fn execution(site: &Site) -> Execution {
+    match site.instruction == "nop" && emulates_arm64_nop() {
+        true => Execution::Emulated,
+        false => site.execution,
+    }
+}
 
 /// The conditions in one running process.
 pub fn conditions_in(process: &Process) -> Conditions {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::execution;
 use super::{Plan, Planned, Request, Suggestion, inlined, inlining_note, suggest_region};
 use crate::binary::{Inlined, Object};
 use crate::code::{Execution, Exit, Probes, Site};
@@ -71,7 +72,7 @@ fn with_code(plan: &Plan, planned: &Planned, costs: HitCosts) -> ListedFunction 
         ListedSite {
             address: site.address.to_string(),
             instruction: site.instruction.clone(),
-            emulated: site.execution == Execution::Emulated,
+            emulated: execution(site) == Execution::Emulated,
             cut,
             object: other.map(|it| it.path().to_string_lossy().into_owned()),
             place: match (other, site.address.0.checked_sub(planned.address.0)) {
@@ -105,7 +106,7 @@ fn with_code(plan: &Plan, planned: &Planned, costs: HitCosts) -> ListedFunction 
 }
 
 pub fn hit_cost_ns(site: &Site, costs: HitCosts) -> u64 {
-    match site.execution {
+    match execution(site) {
         Execution::Emulated => costs.emulated,
         Execution::Stepped => costs.stepped,
     }

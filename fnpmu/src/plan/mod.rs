@@ -18,7 +18,7 @@ use crate::code::{
 };
 use crate::error::Usage;
 use crate::model::{SkipKind, Skipped, SkippedCode};
-pub use conditions::{conditions_anywhere, conditions_in};
+pub use conditions::{conditions_anywhere, conditions_in, execution};
 pub use ifunc::{Bindings, Choice};
 pub use inlining::{inlined, inlining_note};
 pub use listing::list_functions;

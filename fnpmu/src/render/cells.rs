@@ -74,16 +74,15 @@ pub fn mean_event(name: &str, measured: Option<&Measured>, scope: Scope) -> Opti
     ))
 }
 
-/// Formats a ratio of the means that `event` finds. It is uncertain if either of them is.
+/// Formats a ratio of the means that `event` finds.
 pub fn mean_ratio(
     ratio: &Ratio,
     event: impl Fn(&str) -> Option<Measured>,
     scope: Scope,
 ) -> Option<String> {
-    let value = ratio.value(|name| event(name)?.per_call(scope))?;
-    let mut parts = ratio.events().into_iter().filter_map(event);
-    let sign = mean_mark(parts.any(|it| it.is_uncertain(scope)));
-    Some(format!("{sign}{}", ratio_text(ratio, value)))
+    let found = ratio.value(event, scope)?;
+    let sign = mean_mark(found.is_uncertain);
+    Some(format!("{sign}{}", ratio_text(ratio, found.value)))
 }
 
 /// Formats the value of a ratio such as IPC or a miss rate.

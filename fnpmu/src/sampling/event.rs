@@ -11,17 +11,21 @@ pub struct SampledEvent {
     pub event: Event,
     /// Why `event` is the clock, if the user asked for something else.
     pub fallback: Option<String>,
+    /// Why some of the event's occurrences cannot be sampled.
+    pub gap: Option<String>,
 }
 
 impl SampledEvent {
     /// Chooses the first of `events` that counts, or else the clock. With `strict`, it is an error
     /// if an event that the user named does not count.
     pub fn choose(events: &[Event], is_default: bool, strict: bool) -> Result<Self> {
-        let mut first = None;
+        let (mut first, mut is_held) = (None, false);
         for event in events {
+            let mut gap = None;
             // A watchpoint on a symbol cannot be tried: it has no address until there is a process.
             if !matches!(event.source, Source::Watchpoint { symbol: Some(_) }) {
                 let state = Counters::assess(event)?;
+                is_held |= state.status == EventStatus::Lost;
                 if !matches!(state.status, EventStatus::Counting | EventStatus::Rotating) {
                     if event.required && strict {
                         let reason = state.reason.unwrap_or_default();
@@ -29,14 +33,19 @@ impl SampledEvent {
                     }
                     continue;
                 }
+                gap = state
+                    .reason
+                    .map(|reason| format!("{}: {reason}", event.name));
             }
-            first = first.or(Some(event));
+            first = first.or(Some((event, gap)));
         }
         match first {
-            Some(event) if !is_default || event.source == Source::Hardware => Ok(Self {
+            Some((event, gap)) if !is_default || event.source == Source::Hardware => Ok(Self {
                 event: event.clone(),
                 fallback: None,
+                gap,
             }),
+            _ if is_held => Self::clock("another tool holds the hardware counters", false),
             _ if is_default => Self::clock("this machine cannot count cycles", false),
             _ => Self::clock("none of the events counts on this machine", false),
         }
@@ -49,6 +58,7 @@ impl SampledEvent {
             fallback: Some(format!(
                 "{because}, so functions are ranked by CPU time ({name})"
             )),
+            gap: None,
         })
     }
 }

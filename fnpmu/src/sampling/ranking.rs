@@ -207,6 +207,7 @@ impl Ranking {
         remainder.sort_by(|a, b| b.share.total_cmp(&a.share));
         let hints = self.stripped.iter();
         let hints = hints.filter_map(|it| it.missing_names_hint().map(advice));
+        let hints = hints.chain(self.sampled.gap.clone());
         Sampling {
             event: self.sampled.event.name.clone(),
             fallback: self.sampled.fallback.clone(),

@@ -35,11 +35,10 @@ impl Column {
     /// Lists the columns. Events come early, so that a narrow terminal shows them without
     /// scrolling.
     pub fn all(events: &[EventState]) -> Vec<Self> {
-        let names = || events.iter().map(|event| event.name.as_str());
         [Self::Calls, Self::Time]
             .into_iter()
-            .chain(names().map(|name| Self::Event(name.to_owned())))
-            .chain(Ratio::among(names()).into_iter().map(Self::Ratio))
+            .chain(events.iter().map(|event| Self::Event(event.name.clone())))
+            .chain(Ratio::among(events).into_iter().map(Self::Ratio))
             .chain([Self::Median, Self::Tail, Self::OnCpu])
             .collect()
     }
@@ -88,7 +87,10 @@ impl Column {
             Self::CpuTime => mode.read(&function.cpu_ns, seconds),
             Self::Time => mode.read(&function.wall_ns, seconds),
             Self::Event(name) => mode.read(function.events.get(name)?, seconds),
-            Self::Ratio(ratio) => ratio.value(|name| per_call(function.events.get(name)?)),
+            Self::Ratio(ratio) => {
+                let part = |name: &str| function.events.get(name)?.measured();
+                Some(ratio.value(part, mode.scope)?.value)
+            }
             // The histogram's times include callees, so there are no quantiles of self time.
             Self::Median => function.wall_quantile_ns(0.5).filter(|_| whole_calls),
             Self::Tail => function.wall_quantile_ns(0.99).filter(|_| whole_calls),

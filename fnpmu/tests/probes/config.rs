@@ -259,17 +259,17 @@ fn splits_add_up_and_caps_count_their_overflow() {
     }
     metrics.expect("split_overflow_calls_total", "", 210.0);
 
-    daemon.reload(&config("max_series: 40"));
+    daemon.reload(&config("max_series: 44"));
     let metrics = daemon.metrics();
     let series = metrics
         .0
         .keys()
         .filter(|series| series.contains("function=\""));
-    assert_eq!(series.count(), 38, "{metrics}");
+    assert_eq!(series.count(), 42, "{metrics}");
     assert_eq!(metrics.all("calls_total", ""), [rounds + 130.0; 2]);
-    metrics.expect("dropped_series", "", 19.0);
+    metrics.expect("dropped_series", "", 21.0);
     let log = daemon.process.interrupt().success().stderr;
-    for warning in ["count as (other)", "max_series is 40"] {
+    for warning in ["count as (other)", "max_series is 44"] {
         assert_eq!(log.matches(warning).count(), 1, "{log}");
     }
 }

@@ -79,9 +79,9 @@ fn processes_that_end_while_they_are_inspected_leave_no_skip() {
     run(Command::new(&program).arg("300")).success();
     let metrics = daemon.fresh();
     metrics.expect("calls_total", "", 300.0);
-    assert_eq!(metrics.sum("skipped_functions", "").unwrap_or(0.0), 0.0);
     let log = daemon.process.interrupt().success().stderr;
     assert!(!log.contains("not measured"), "{log}");
+    assert_eq!(metrics.sum("skipped_functions", "").unwrap_or(0.0), 0.0);
 }
 
 #[test]

@@ -48,7 +48,8 @@ fn a_report_goes_wherever_its_name_leads() {
         mkfifo pipe; cat pipe > piped &
         for file in plain linked link point pipe /dev/null; do report -o $file; done; wait
         report -o /dev/fd/3 3> described; report -o /dev/stdout | cat > printed
-        for file in plain other target mounted piped described printed; do cmp expected $file; done
+        report -o - > dashed
+        for file in plain other target mounted piped described printed dashed; do cmp expected $file; done
         stat -c '%a %u %g' plain; ls -A | grep -c '^[.]' || true";
     assert_eq!(shell(&Scratch::new(), script).stdout, "640 1 2\n0\n");
 }

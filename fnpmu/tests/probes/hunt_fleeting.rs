@@ -90,23 +90,40 @@ fn samples_that_overflow_the_buffer_are_reported_as_lost() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn the_clock_sees_short_threads_and_the_one_that_starts_them() {
+    let report = hunt_short_threads("cpu-clock");
+    assert_eq!(leader(&report).text("function"), "brief", "{report}");
+    // The true shares are 0.7 and 0.3, less the time that it takes to start the threads.
+    let shares = ["brief", "steady"].map(|name| share(report.function(name).json));
+    assert!((0.3..0.72).contains(&shares[0]), "{report}");
+    assert!((0.17..0.35).contains(&shares[1]), "{report}");
+}
+
+/// Before Linux 6.2, hardware events have a context of their own. QEMU's samples come too late to
+/// show a function, but the starter's 30% of the events must have some.
+#[test]
+#[ignore = "needs root, emulated-pmu and linux-6.1: run cargo xtask test"]
+fn a_hardware_event_sees_the_thread_that_starts_short_ones() {
+    let report = hunt_short_threads("instructions");
+    let sampling = &report.json["sampling"];
+    assert_eq!(sampling["event"], "instructions:u", "{report}");
+    let remainder = sampling["remainder"].as_array().unwrap().iter();
+    let unsampled = remainder.filter(|part| part["kind"] == "unsampled");
+    assert!(unsampled.map(share).sum::<f64>() < 0.8, "{report}");
+}
+
+fn hunt_short_threads(event: &str) -> Report {
     let program = compile("hunt/fleeting.c", &[]);
     let mut target = Process::ready(&program, &["threads"]);
     let pid = target.pid();
     let mut hunting =
-        Process::spawn(hunt(&["-p", &pid.to_string()]).args(["-e", "cpu-clock", "-n", "2"]));
+        Process::spawn(hunt(&["-p", &pid.to_string()]).args(["-e", event, "-n", "2"]));
     hunting.stderr_line("sampling");
     target.go();
     let process = procfs::process::Process::new(pid as i32).unwrap();
     let has_worked =
         || (process.stat().unwrap().utime >= procfs::ticks_per_second() / 2).then_some(());
     wait_until("half a second of work", has_worked);
-    let report = Report::parse(&hunting.interrupt().success().stdout);
-    assert_eq!(leader(&report).text("function"), "brief", "{report}");
-    // The true shares are 0.7 and 0.3, less the time that it takes to start the threads.
-    let shares = ["brief", "steady"].map(|name| share(report.function(name).json));
-    assert!((0.3..0.72).contains(&shares[0]), "{report}");
-    assert!((0.17..0.35).contains(&shares[1]), "{report}");
+    Report::parse(&hunting.interrupt().success().stdout)
 }
 
 #[test]
@@ -128,9 +145,9 @@ fn a_hunt_that_finds_nothing_leaves_every_configuration_as_it_was() {
     hunt(&["-o", &file])
         .exited_with(2)
         .said("also the file of -o");
-    for (text, status) in [("targets: []\n", 2), ("# Written by `fnpmu hunt`.\n", 1)] {
+    for text in ["targets: []\n", "# Written by `fnpmu hunt`.\n"] {
         fs::write(&file, text).unwrap();
-        hunt(&[]).exited_with(status);
+        hunt(&[]).exited_with(2);
         assert_eq!(fs::read_to_string(&file).unwrap(), text);
     }
 }

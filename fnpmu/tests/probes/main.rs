@@ -55,3 +55,4 @@ mod systemd;
 mod tls;
 mod top;
 mod typing;
+mod validate;

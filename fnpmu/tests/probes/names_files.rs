@@ -148,6 +148,14 @@ fn names_are_downloaded_only_for_a_person_whose_pattern_has_no_match() {
     assert_eq!(requests.load(Ordering::SeqCst), 0);
 
     let local = ["list", program.text(), "-f", "local"];
+    let signed = format!("ima:enforcing {url} ima:ignore");
+    let refused = run(with_server(&local, "a").env("DEBUGINFOD_URLS", signed));
+    assert!(
+        refused.stderr.contains("debuginfod-find debuginfo"),
+        "{refused}"
+    );
+    assert_eq!(requests.load(Ordering::SeqCst), 0);
+
     let listed = run(&mut with_server(&local, "a")).success();
     assert!(listed.stdout.contains("shapes.c:10"), "{listed}");
     let stat = stat(&["local"]).env("DEBUGINFOD_URLS", &url);

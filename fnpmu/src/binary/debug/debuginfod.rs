@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tempfile::NamedTempFile;
 use url::{Position, Url};
@@ -22,6 +22,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(90);
 #[derive(Default)]
 pub struct Debuginfod {
     pub servers: Vec<String>,
+    /// The servers whose files must be signed, which fnpmu does not ask.
+    pub signed_servers: Vec<String>,
     pub cache: Option<PathBuf>,
 }
 
@@ -33,18 +35,29 @@ impl Object {
     }
 }
 
+/// Splits the servers of `DEBUGINFOD_URLS` into those whose files may be taken as they come, and
+/// those whose files must be signed. A policy applies to the servers after it.
+fn by_policy(list: &str) -> (Vec<String>, Vec<String>) {
+    let (mut servers, mut is_enforcing) = ([Vec::new(), Vec::new()], false);
+    for word in list.split_whitespace() {
+        match word.strip_prefix("ima:") {
+            Some(policy) => is_enforcing = policy == "enforcing",
+            None => servers[usize::from(is_enforcing)].push(word.trim_end_matches('/').into()),
+        }
+    }
+    servers.into()
+}
+
 impl Debuginfod {
     pub fn from_environment() -> Debuginfod {
         let dir = |name| Some(env::var_os(name).filter(|it| !it.is_empty())?.into());
         let home: Option<PathBuf> = dir("HOME");
         let caches = dir("XDG_CACHE_HOME").or_else(|| Some(home?.join(".cache")));
         let servers = env::var("DEBUGINFOD_URLS").unwrap_or_default();
-        // The list may also hold policies, such as `ima:enforcing`.
-        let urls = servers
-            .split_whitespace()
-            .filter(|it| !it.starts_with("ima:"));
+        let (servers, signed_servers) = by_policy(&servers);
         Debuginfod {
-            servers: urls.map(|url| url.trim_end_matches('/').into()).collect(),
+            servers,
+            signed_servers,
             cache: dir("DEBUGINFOD_CACHE_PATH").or_else(|| Some(caches?.join("debuginfod_client"))),
         }
     }
@@ -58,7 +71,13 @@ impl Debuginfod {
         let Some(id) = object.build_id().filter(|_| wanted) else {
             return Ok(None);
         };
-        let mut failure = None;
+        let mut failure = self.signed_servers.first().map(|url| {
+            anyhow!(
+                "{} is under ima:enforcing, and fnpmu cannot check signatures: run \
+                 `debuginfod-find debuginfo {id}`, which does, and whose cache fnpmu reads",
+                server_name(url)
+            )
+        });
         for server in &self.servers {
             let scheme = if server.contains(":/") { "" } else { "http://" };
             let url = format!("{scheme}{server}/buildid/{id}/debuginfo");

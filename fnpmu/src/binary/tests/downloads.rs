@@ -30,6 +30,7 @@ fn only_a_whole_download_of_the_right_build_is_used_and_cached() {
     let object = dir.open("program");
     let client = |servers| Debuginfod {
         servers,
+        signed_servers: Vec::new(),
         cache: Some(dir.path("cache")),
     };
     let forbidden = DebugSearch::default();

@@ -209,6 +209,10 @@ impl Collector {
             targets.push(target);
             functions.extend(more);
         }
+        self.counters.verify(|event| {
+            let mut totals = functions.iter().filter_map(|it| it.events.get(event));
+            totals.any(|totals| totals.total > 0)
+        });
         let started = self.started_at.duration_since(UNIX_EPOCH);
         Snapshot {
             format: FORMAT,
@@ -232,13 +236,14 @@ impl Collector {
         self.tightest_budget = budgets.reduce(f64::min);
     }
 
-    /// Keeps the watchpoints within their budget, and returns when to call again.
-    fn budget_watchpoints(&mut self) -> Result<Option<Instant>> {
+    /// Keeps watchpoints and rotation within their budget, and returns when to call again.
+    fn budget_counters(&mut self) -> Result<Option<Instant>> {
         // A watchpoint hit is charged as a single step, since both are debug exceptions.
         let cost_ns = self.layout.costs[CPU].unwrap_or_default().stepped_other as u64;
         let mut maps = all_maps(&mut self.targets);
         let (limit, budget) = (self.tightest_budget, &mut self.watch_budget);
         let (cost_ns, due) = budget.advance(limit, cost_ns, &mut self.counters, &mut maps)?;
+        let cost_ns = cost_ns + self.counters.settle(limit).as_nanos() as u64;
         if cost_ns > 0 {
             for target in &self.targets {
                 target.probes.send(move |probes| probes.charge(cost_ns));
@@ -309,9 +314,18 @@ fn open_counters(job: &Job, objects: &mut Objects) -> Result<(Vec<Event>, Counte
 
     let works = |status| matches!(status, EventStatus::Counting | EventStatus::Rotating);
     let mut notices = job.events.notices.clone();
-    if job.default_events && !counters.states().iter().any(|state| works(state.status)) {
+    // A counter that another tool holds may come free.
+    let may_work = |state: &EventState| state.status <= EventStatus::Lost;
+    if job.default_events && !counters.states().iter().any(may_work) {
         Selection { events, notices } = event::software_fallback();
         counters = Counters::open(&events, None)?;
+    }
+    if let names @ [_, ..] = &counters.crowded_out()?[..] {
+        notices.push(format!(
+            "fnpmu holds the last counters that can count {}, so another tool gets none: ask for \
+             fewer events to leave it one",
+            names.join(", ")
+        ));
     }
     notices.iter().for_each(|notice| tracing::info!("{notice}"));
     for (event, state) in events.iter().zip(counters.states()) {

@@ -101,7 +101,7 @@ impl Collector {
         }
         let mut maps = all_maps(&mut self.targets);
         let due = self.counters.maintain(Instant::now(), &mut maps)?;
-        let due = self.budget_watchpoints()?.map_or(due, |it| it.min(due));
+        let due = self.budget_counters()?.map_or(due, |it| it.min(due));
         if monotonic_ns() >= self.timers.scanned_ns + SCAN_EVERY_NS {
             self.scan()?;
         }

@@ -17,7 +17,7 @@ use crate::budget::Kind;
 use crate::code::{Execution, Exit, GoScheduler, ObjectIndex, Probes, Return, Site, Skip};
 use crate::kernel::{Maps, Program};
 use crate::model::{SkipKind, Skipped};
-use crate::plan::{Name, Plan, Planned, RegionBounds, Role};
+use crate::plan::{self, Name, Plan, Planned, RegionBounds, Role};
 
 /// An object, compared by identity. A file that is written to gets a new one, with the same inode.
 #[derive(Clone)]
@@ -92,7 +92,7 @@ impl Point {
             file: File(Arc::clone(&plan.objects[site.object.0])),
             offset: site.offset,
             semaphore: here.find_map(|region_site| region_site.semaphore),
-            probe: probe.with(Probe::STEPPED, site.execution == Execution::Stepped),
+            probe: probe.with(Probe::STEPPED, plan::execution(site) == Execution::Stepped),
             epilogue: Epilogue::default(),
         }
     }

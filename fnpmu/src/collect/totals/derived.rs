@@ -85,9 +85,7 @@ impl Derived {
     }
 
     pub fn totals(&self, sums: &Sums, quantity: Quantity, costs: Option<ProbeCosts>) -> Totals {
-        let corrected = costs
-            .filter(|costs| costs.repeatable)
-            .map(|_| self.corrected);
+        let corrected = costs.map(|_| self.corrected);
         Totals {
             calls: sums.counted(quantity),
             total: sums.total[quantity],
@@ -96,6 +94,7 @@ impl Derived {
             corrected: corrected.map(|sums| sums[TOTAL].shown),
             corrected_self: corrected.map(|sums| sums[SELF].shown),
             empty_call: costs.and_then(|costs| costs.empty_call(sums)),
+            noisy: costs.is_some_and(|costs| costs.noisy),
             estimated: self.estimated[TOTAL].sum(),
             estimated_self: self.estimated[SELF].sum(),
             scaled: self.estimated[TOTAL].scaled(),

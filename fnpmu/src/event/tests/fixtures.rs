@@ -31,6 +31,8 @@ pub const INTEL_HYBRID: &str = "
     cpu_atom/format event=config:0-7 umask=config:8-15 pc=config:19 ldlat=config1:0-15
     cpu_atom/events cpu-cycles=event=0x3c instructions=event=0xc0
     cpu_atom/events mem-loads=event=0xd0,umask=0x5,ldlat=3
+    cpu_core/caps pmu_name=alderlake_hybrid
+    cpu_atom/caps pmu_name=alderlake_hybrid
     intel_pt type=11
     power type=12 cpumask=0
     power/format event=config:0-7
@@ -63,6 +65,30 @@ pub const ARM_BIG_LITTLE: &str = "
     armv8_cortex_a72/format event=config:0-15
     armv8_cortex_a72/events inst_retired=event=0x0008 inst_spec=event=0x001b";
 
+pub const SKYLAKE: &str = "
+    cpu type=4
+    cpu/caps pmu_name=skylake
+    cpu/format event=config:0-7 umask=config:8-15 pc=config:19";
+
+pub const SAPPHIRE_RAPIDS: &str = "
+    cpu type=4
+    cpu/caps pmu_name=sapphire_rapids
+    cpu/format event=config:0-7 umask=config:8-15 pc=config:19
+    cpu/events slots=event=0x00,umask=0x4 topdown-be-bound=event=0x00,umask=0x83";
+
+pub const NEOVERSE: &str = "
+    armv8_neoverse_n1 type=8 cpus=0-3
+    armv8_neoverse_n1/format event=config:0-15
+    armv8_neoverse_n1/events inst_retired=event=0x0008 dtlb_walk=event=0x0034
+    armv8_neoverse_n1/events ll_cache_miss_rd=event=0x0037";
+
+// These stand for `/proc/cpuinfo`.
+
+pub const INTEL_CPU: &str = "vendor_id : GenuineIntel\nflags : fpu";
+pub const VIRTUAL_INTEL_CPU: &str = "vendor_id : GenuineIntel\nflags : fpu hypervisor";
+pub const ZEN_1: &str = "vendor_id : AuthenticAMD\ncpu family : 23\nmodel : 1";
+pub const ZEN_4: &str = "vendor_id : AuthenticAMD\ncpu family : 25\nmodel : 17\nmodel name : EPYC";
+
 pub struct Fixture {
     machine: Machine,
     root: TempDir,
@@ -70,12 +96,16 @@ pub struct Fixture {
 
 impl Fixture {
     pub fn new(pmus: &str) -> Self {
+        Self::of_cpu(pmus, "")
+    }
+
+    pub fn of_cpu(pmus: &str, cpuinfo: &str) -> Self {
         let root = TempDir::new().unwrap();
         for table in [COMMON, pmus] {
             write(&root.path().join("bus/event_source/devices"), table);
         }
         Self {
-            machine: Machine::from_sysfs(root.path()),
+            machine: Machine::described_by(root.path(), cpuinfo),
             root,
         }
     }

@@ -208,13 +208,7 @@ fn tracepoints_come_from_tracefs() {
 #[ignore = "needs libpfm4: run cargo xtask test"]
 fn vendor_names_come_from_libpfm() {
     if std::env::var_os("LIBPFM_FORCE_PMU").is_none() {
-        let output = std::process::Command::new(std::env::current_exe().unwrap())
-            .args(["--ignored", "vendor_names_come_from_libpfm"])
-            .env("LIBPFM_FORCE_PMU", "skl")
-            .output()
-            .unwrap();
-        let report = String::from_utf8_lossy(&output.stdout);
-        return assert!(report.contains("ok. 1 passed"), "{report}");
+        return run_again_as("skl", "vendor_names_come_from_libpfm");
     }
     let machine = Machine::discover();
     for (text, name, config) in [
@@ -242,4 +236,30 @@ fn vendor_names_come_from_libpfm() {
     }
     assert_refused("mem_load_retired.l9_miss", &machine, "libpfm4 says");
     assert_refused("uops_issued:any:k:c=2", &machine, "put u and k last");
+    let unknown = crate::event::vendor::look_up("no_such.event");
+    assert!(matches!(unknown, crate::event::vendor::Lookup::Unknown));
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs libpfm4: run cargo xtask test"]
+fn a_libpfm_that_does_not_know_the_cpu_is_too_old() {
+    if std::env::var_os("LIBPFM_FORCE_PMU").is_none() {
+        return run_again_as("ix86arch", "a_libpfm_that_does_not_know");
+    }
+    let mut machine = Fixture::new(super::fixtures::SAPPHIRE_RAPIDS).clone();
+    machine.is_local = true;
+    assert_refused("mem_load_retired.l3_miss", &machine, "libpfm4 is too old");
+}
+
+/// libpfm4 reads the variable once, so the test needs a process of its own.
+#[cfg(target_arch = "x86_64")]
+fn run_again_as(pmu: &str, test: &str) {
+    let output = std::process::Command::new(std::env::current_exe().unwrap())
+        .args(["--ignored", test])
+        .env("LIBPFM_FORCE_PMU", pmu)
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains("ok. 1 passed"), "{report}");
 }

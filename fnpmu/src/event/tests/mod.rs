@@ -1,6 +1,7 @@
 mod against_perf;
-mod fixtures;
+pub mod fixtures;
 mod machines;
+mod meanings;
 mod properties;
 mod spelling;
 

@@ -90,10 +90,12 @@ fn groups_and_the_parts_of_a_ratio_share_a_set() {
 #[test]
 fn presets_are_optional_and_pair_their_ratios() {
     let machine = Fixture::new(AMD);
-    let expected: [&[usize]; 6] = [
+    let expected: [&[usize]; 8] = [
         &[0, 0, 2, 2, 4, 4],
         &[0, 0, 2, 2, 4, 4],
         &[0, 0, 2, 2],
+        &[0],
+        &[0],
         &[0, 0],
         &[0, 0, 0, 0],
         &[0, 1, 2],

@@ -14,9 +14,21 @@ pub struct Reading {
     pub count: u64,
     /// How long the event has been on its PMU.
     pub running_ns: u64,
+    /// How long it has been enabled, and waiting for a counter.
+    pub idle_ns: u64,
 }
 
-/// One event on one CPU.
+impl Reading {
+    fn of([count, enabled_ns, running_ns]: [u64; 3]) -> Self {
+        Self {
+            count,
+            running_ns,
+            idle_ns: enabled_ns.saturating_sub(running_ns),
+        }
+    }
+}
+
+/// One event on one CPU, or in one thread.
 #[derive(Debug)]
 pub struct Counter(OwnedFd);
 
@@ -29,6 +41,25 @@ impl Counter {
         Self::open_with(attr, encoding, None, cpu)
     }
 
+    /// Opens a disabled, flexible counter of the calling thread, on one CPU or on all.
+    pub(super) fn of_this_thread(encoding: &Encoding, cpu: Option<u32>) -> Result<Self> {
+        Self::open_in(perf_event_attr::default(), encoding, Some(0), cpu, None)
+    }
+
+    /// Starts flexible counters of all threads on `cpu`, which run all together or not at all.
+    pub(super) fn start_group(encodings: &[&Encoding], cpu: u32) -> Result<Vec<Self>> {
+        let mut group = Vec::<Self>::new();
+        for encoding in encodings {
+            let (attr, leader) = (perf_event_attr::default(), group.first().map(Self::as_fd));
+            group.push(Self::open_in(attr, encoding, None, Some(cpu), leader)?);
+        }
+        group
+            .iter()
+            .take(1)
+            .try_for_each(|leader| leader.set_enabled(true))?;
+        Ok(group)
+    }
+
     /// Opens a disabled counter of one thread or all. `attr` gives every setting but the event.
     pub(super) fn open_with(
         attr: perf_event_attr,
@@ -36,12 +67,23 @@ impl Counter {
         thread: Option<u32>,
         cpu: u32,
     ) -> Result<Self> {
+        Self::open_in(attr, encoding, thread, Some(cpu), None)
+    }
+
+    fn open_in(
+        attr: perf_event_attr,
+        encoding: &Encoding,
+        thread: Option<u32>,
+        cpu: Option<u32>,
+        leader: Option<BorrowedFd>,
+    ) -> Result<Self> {
+        let times = sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING;
         let mut attr = perf_event_attr {
             type_: encoding.r#type,
             config: encoding.config,
             config3: encoding.config3,
             bp_type: encoding.bp_type,
-            read_format: attr.read_format | u64::from(sys::PERF_FORMAT_TOTAL_TIME_RUNNING),
+            read_format: attr.read_format | u64::from(times),
             ..attr
         };
         attr.config1 = encoding.config1;
@@ -52,12 +94,14 @@ impl Counter {
         attr.set_exclude_idle(encoding.exclude_idle.into());
         attr.set_exclude_host(encoding.exclude_host.into());
         attr.set_exclude_guest(encoding.exclude_guest.into());
-        match open_disabled(attr, thread, cpu, None) {
+        // The kernel leaves a disabled member out when it checks whether a group can fit.
+        attr.set_disabled(leader.is_none().into());
+        match perf::open(attr, thread, cpu, leader) {
             // PMUs such as `msr` refuse every filter, even this one, which perf's syntax sets by
             // default (`perf_try_init_event` in kernel/events/core.c).
             Err(Errno::INVAL) if encoding.exclude_guest => {
                 attr.set_exclude_guest(0);
-                open_disabled(attr, thread, cpu, None)
+                perf::open(attr, thread, cpu, leader)
             }
             result => result,
         }
@@ -92,18 +136,17 @@ impl Counter {
     /// Returns `None` if evicted. It interrupts the CPU (`perf_event_read` in
     /// kernel/events/core.c).
     pub fn read(&self) -> Result<Option<Reading>> {
-        let mut words = [[0; 8]; 2];
+        let mut words = [[0; 8]; 3];
         let length = read(&self.0, words.as_flattened_mut())?;
-        let [count, running_ns] = words.map(u64::from_ne_bytes);
-        Ok((length != 0).then_some(Reading { count, running_ns }))
+        Ok((length != 0).then_some(Reading::of(words.map(u64::from_ne_bytes))))
     }
 
     /// Reads an event with `PERF_FORMAT_LOST`, and also how many records found the ring full.
     pub(super) fn read_with_lost(&self) -> Result<(Reading, u64)> {
-        let mut words = [[0; 8]; 3];
+        let mut words = [[0; 8]; 4];
         read(&self.0, words.as_flattened_mut())?;
-        let [count, running_ns, lost] = words.map(u64::from_ne_bytes);
-        Ok((Reading { count, running_ns }, lost))
+        let [reading @ .., lost] = words.map(u64::from_ne_bytes);
+        Ok((Reading::of(reading), lost))
     }
 
     /// Whether the PMU had no room for the event. That lasts until the event is enabled again.
@@ -134,17 +177,18 @@ impl HotplugDetector {
     pub const DESCRIPTORS: usize = 2;
 
     pub fn open(cpu: u32) -> Result<Self> {
-        let member = perf_event_attr {
+        let mut member = perf_event_attr {
             type_: sys::PERF_TYPE_SOFTWARE,
             config: sys::PERF_COUNT_SW_DUMMY.into(),
             read_format: sys::PERF_FORMAT_GROUP.into(),
             ..perf_event_attr::default()
         };
+        member.set_disabled(1);
         let mut leader = member;
         leader.set_pinned(1);
-        let leader = open_disabled(leader, None, cpu, None)?;
+        let leader = perf::open(leader, None, Some(cpu), None)?;
         Ok(Self {
-            _member: open_disabled(member, None, cpu, Some(leader.as_fd()))?,
+            _member: perf::open(member, None, Some(cpu), Some(leader.as_fd()))?,
             leader,
         })
     }
@@ -160,14 +204,4 @@ impl HotplugDetector {
     pub fn unreadable(&self) -> BorrowedFd<'_> {
         self.leader.as_fd()
     }
-}
-
-fn open_disabled(
-    mut attr: perf_event_attr,
-    thread: Option<u32>,
-    cpu: u32,
-    leader: Option<BorrowedFd>,
-) -> Result<OwnedFd> {
-    attr.set_disabled(1);
-    perf::open(attr, thread, Some(cpu), leader)
 }

@@ -15,6 +15,9 @@ use crate::model::EventStatus;
 /// `PROC_USER_INIT_INO` in include/linux/proc_ns.h.
 const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
 
+pub const NO_PMU: &str = "this machine has no hardware counters (PMU), like most virtual machines: \
+                          turn on the hypervisor's virtual PMU, or use --preset software";
+
 /// Why an event will never count.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
@@ -69,11 +72,7 @@ impl PerfAccess {
         let encoding = &event.encodings[0];
         Fault::unsupported(match (&event.source, errno) {
             // This comes before the privileges, since gaining them would not help.
-            (Source::Hardware, _) if !self.has_pmu => {
-                "this machine has no hardware counters (PMU), like most virtual machines: turn on \
-                 the hypervisor's virtual PMU, or use --preset software"
-                    .into()
-            }
+            (Source::Hardware, _) if !self.has_pmu => NO_PMU.into(),
             (_, Errno::NOSYS) if self.paranoid.is_none() => {
                 "this kernel was built without CONFIG_PERF_EVENTS".into()
             }
@@ -93,6 +92,15 @@ impl PerfAccess {
                 if encoding.exclude_hv || encoding.exclude_kernel || encoding.exclude_user =>
             {
                 "its PMU cannot tell user mode from kernel mode: leave the modifiers out".into()
+            }
+            // `x86_pmu_extra_regs` in arch/x86/events/core.c.
+            (Source::Hardware, Errno::NXIO) => {
+                "it needs a register of the CPU (MSR) that the hypervisor hides".into()
+            }
+            (Source::Hardware, Errno::INVAL) if is_topdown_metric(encoding) => {
+                "the CPU keeps it only as a share of `slots`, which cannot be read for one call: use \
+                 `perf stat --topdown`, or count `slots` and r02a4, the slots bound by the back end"
+                    .into()
             }
             (_, Errno::NOENT) => {
                 "this CPU or kernel does not have it: `fnpmu events` lists those that count".into()
@@ -144,6 +152,12 @@ impl PerfAccess {
                 .into()
         }
     }
+}
+
+/// Intel's `topdown-*` since Ice Lake, which open only in a group that `slots` leads
+/// (`intel_pmu_hw_config` in arch/x86/events/intel/core.c).
+fn is_topdown_metric(encoding: &Encoding) -> bool {
+    encoding.r#type == sys::PERF_TYPE_RAW && encoding.config & !0x0700 == 0x8000
 }
 
 fn bad_watchpoint(encoding: &Encoding) -> String {

@@ -8,26 +8,29 @@ mod per_cpu;
 mod rotation;
 pub mod sampler;
 mod scheduler;
-mod self_test;
+mod trials;
+mod verdict;
 mod watch;
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::slice;
 use std::time::{Duration, Instant};
+use std::{mem, slice};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use fnpmu_common::{EventIndex, EventMask, MAX_EVENTS};
-use rustix::thread::sched_getcpu;
 
+use self::diagnosis::Fault;
 pub use self::diagnosis::PerfAccess;
-use self::diagnosis::{Fault, never_counts};
 pub use self::per_cpu::online_cpus;
-use self::per_cpu::{PerCpuCounters, covers};
+use self::per_cpu::{PerCpuCounters, encoding_on};
 use self::rotation::{EventSwitch, Rotation};
 pub use self::scheduler::SchedulerEvents;
+use self::trials::OnCpus;
+pub use self::trials::{ThreadCounter, on_one_of};
+use self::verdict::{Judge, Verdict};
 pub use self::watch::WatchTarget;
-use crate::event::{Event, Machine, Source, format_cpus};
+use crate::event::{self, Event, Machine, Source, format_cpus};
 use crate::model::{EventState, EventStatus};
 
 /// The bounds of the pause between two checks. Between them, a check is made when fnpmu is awake anyway.
@@ -50,6 +53,12 @@ pub struct Counters {
     events: Vec<Event>,
     /// The events that will never count, and why.
     faults: BTreeMap<EventIndex, Fault>,
+    /// The events that have never been seen to move.
+    unverified: EventMask,
+    /// How many checks have looked at them.
+    looks: usize,
+    /// How much of the time spent on switching counters is not owed by any target.
+    settled: Duration,
     per_cpu: PerCpuCounters,
     pub of_scheduler: SchedulerEvents,
     /// The events that compete for no hardware counter, and so stay enabled.
@@ -64,21 +73,60 @@ pub struct Counters {
 impl Counters {
     /// Opens, tests and starts the events. One that cannot count is no error: see [`Self::states`].
     pub fn open(events: &[Event], watch: Option<&WatchTarget>) -> Result<Self> {
-        Self::open_on(&online_cpus()?, events, watch)
+        let mut counters = Self::open_disabled(events, watch)?;
+        let mut sets = BTreeMap::<usize, EventMask>::new();
+        for (index, event) in EventIndex::all().zip(events) {
+            match event.source {
+                _ if counters.faults.contains_key(&index) => {}
+                Source::Hardware => *sets.entry(event.set).or_default() |= index.bit(),
+                // A watchpoint got its debug register when it was opened
+                // (`register_perf_hw_breakpoint` in kernel/events/hw_breakpoint.c).
+                Source::Software | Source::Watchpoint { .. } => {
+                    counters.unmultiplexed |= index.bit()
+                }
+            }
+        }
+        counters.per_cpu.set_enabled(counters.unmultiplexed, true)?;
+        counters.rotation = Rotation::start(sets.into_values().collect(), &counters.per_cpu)?;
+        counters.settled = counters.per_cpu.spent();
+        Ok(counters)
     }
 
-    /// Whether `event` would count on its own, from a brief trial on one core of each kind.
+    /// Whether `event` would count on its own. It takes no counter from another tool.
     pub fn assess(event: &Event) -> Result<EventState> {
-        let mut online = online_cpus()?;
-        // Prefer the current CPU: the self-test can run only where this process may.
-        let here = sched_getcpu();
-        online.sort_by_key(|&cpu| cpu as usize != here);
-        let first_of = |encoding| online.iter().copied().find(|&cpu| covers(encoding, cpu));
-        let cpus: Vec<u32> = event.encodings.iter().filter_map(first_of).collect();
-        Ok(Self::open_on(&cpus, slice::from_ref(event), None)?.state(EventIndex(0)))
+        let mut counters = Self::open_disabled(slice::from_ref(event), None)?;
+        let index = EventIndex(0);
+        if event.source == Source::Hardware && counters.faults.is_empty() {
+            counters.rotation = Rotation::planned(vec![index.bit()], &counters.per_cpu)?;
+        }
+        Ok(counters.state(index))
     }
 
-    fn open_on(cpus: &[u32], events: &[Event], watch: Option<&WatchTarget>) -> Result<Self> {
+    /// How many copies of `event` every CPU has room for, up to [`MAX_EVENTS`].
+    pub fn free_for(event: &Event) -> Result<usize> {
+        let cpus = online_cpus()?;
+        for count in 1..=MAX_EVENTS {
+            let copies = |&cpu| (cpu, Vec::from_iter(encoding_on(event, cpu)).repeat(count));
+            if !trials::have_room(cpus.iter().map(copies))? {
+                return Ok(count - 1);
+            }
+        }
+        Ok(MAX_EVENTS)
+    }
+
+    /// The running events for which no counter is left that another tool could use.
+    pub fn crowded_out(&self) -> Result<Vec<&str>> {
+        let mut names = Vec::new();
+        for index in EventIndex::in_mask(self.rotation.running()) {
+            if !self.per_cpu.have_room(index.bit())? {
+                names.push(self.events[index.0].name.as_str());
+            }
+        }
+        Ok(names)
+    }
+
+    fn open_disabled(events: &[Event], watch: Option<&WatchTarget>) -> Result<Self> {
+        let cpus = &online_cpus()?;
         ensure!(
             events.len() <= MAX_EVENTS,
             "at most {MAX_EVENTS} events can be counted"
@@ -87,38 +135,34 @@ impl Counters {
         let mut events = events.to_vec();
         let mut per_cpu = PerCpuCounters::new(cpus);
         let (mut faults, mut of_scheduler) = (BTreeMap::new(), SchedulerEvents::default());
+        let judge = Judge {
+            machine: &Machine::discover(),
+            access: PerfAccess::observe(),
+            trials: OnCpus(cpus),
+        };
+        let mut unverified = 0;
         for (index, event) in EventIndex::all().zip(&mut events) {
-            if let Err(fault) = open_event(&mut per_cpu, &mut of_scheduler, index, event, watch) {
-                faults.insert(index, fault);
+            let verdict = judge.verdict(event);
+            let opened = match verdict {
+                Verdict::Faulty(ref fault) => Err(fault.clone()),
+                _ => open_event(&mut per_cpu, &mut of_scheduler, index, event, watch),
+            };
+            match opened {
+                Err(fault) => drop(faults.insert(index, fault)),
+                Ok(()) if verdict == Verdict::Sound => {}
+                Ok(()) => unverified |= index.bit(),
             }
         }
-        let dead = self_test::dead_events(&per_cpu, &events).context("cannot test the counters")?;
-        for index in EventIndex::in_mask(dead) {
-            per_cpu.close_event(index);
-            let reason = "it opens, but stays at 0 under work that must move it. A hypervisor that \
-                          shows a PMU without backing it does that: turn on its virtual PMU, or use \
-                          --preset software";
-            faults.insert(index, Fault::dead(reason));
-        }
-
-        let (mut unmultiplexed, mut sets) = (0, BTreeMap::<usize, EventMask>::new());
-        let all = EventIndex::all().zip(&events);
-        for (index, event) in all.filter(|(index, _)| !faults.contains_key(index)) {
-            match event.source {
-                Source::Hardware => *sets.entry(event.set).or_default() |= index.bit(),
-                // A watchpoint got its debug register when it was opened
-                // (`register_perf_hw_breakpoint` in kernel/events/hw_breakpoint.c).
-                Source::Software | Source::Watchpoint { .. } => unmultiplexed |= index.bit(),
-            }
-        }
-        per_cpu.set_enabled(unmultiplexed, true)?;
-        let rotation = Rotation::start(sets.into_values().collect(), &per_cpu)?;
+        let rotation = Rotation::start(Vec::new(), &per_cpu)?;
         Ok(Self {
             events,
             faults,
+            unverified,
+            looks: 0,
+            settled: Duration::ZERO,
             per_cpu,
             of_scheduler,
-            unmultiplexed,
+            unmultiplexed: 0,
             paused: 0,
             ever_paused: 0,
             rotation,
@@ -193,6 +237,33 @@ impl Counters {
         EventIndex::mask(mask)
     }
 
+    /// Keeps rotation within its part of `budget`, which is in CPUs. Returns the CPU time that
+    /// switching counters has taken since the last call.
+    pub fn settle(&mut self, budget: Option<f64>) -> Duration {
+        self.rotation.budget = budget;
+        let spent = self.per_cpu.spent();
+        spent - mem::replace(&mut self.settled, spent)
+    }
+
+    /// Trusts the unverified events that `has_moved` names.
+    pub fn verify(&mut self, has_moved: impl Fn(&str) -> bool) {
+        let moved =
+            EventIndex::in_mask(self.unverified).filter(|it| has_moved(&self.events[it.0].name));
+        self.unverified &= !EventIndex::mask(moved);
+    }
+
+    /// Reads each unverified event on one more CPU, since a read interrupts that CPU.
+    fn look_for_movement(&mut self) {
+        self.looks += 1;
+        for index in EventIndex::in_mask(self.unverified) {
+            let count = self.per_cpu.counters(index.bit()).count().max(1);
+            let next = self.per_cpu.counters(index.bit()).nth(self.looks % count);
+            if next.is_some_and(|(.., it)| matches!(it.read(), Ok(Some(it)) if it.count > 0)) {
+                self.unverified &= !index.bit();
+            }
+        }
+    }
+
     /// Rotates events, recovers lost counters and follows CPU hotplug. Returns when to call again;
     /// an earlier call does nothing.
     pub fn maintain(
@@ -210,6 +281,7 @@ impl Counters {
                 self.per_cpu
                     .follow_hotplug(&self.events, usable, running, listener)?;
                 self.rotation.check(&self.per_cpu, listener)?;
+                self.look_for_movement();
             }
         }
         let due = self.rotation.advance(now, &self.per_cpu, listener)?;
@@ -237,13 +309,18 @@ impl Counters {
         } else {
             let cpus = format_cpus(&absent);
             let reason =
-                format!("CPUs {cpus} cannot count it, so it is left out of calls that run there");
+                format!("CPUs {cpus} cannot count it, so what runs there is left out of it");
             (EventStatus::Counting, Some(reason))
         };
+        let Event { name, meaning, .. } = self.events[index.0].clone();
+        let unverified = self.unverified & index.bit() != 0 && status != EventStatus::Lost;
         EventState {
-            name: self.events[index.0].name.clone(),
+            only_hits: meaning.as_deref().is_some_and(event::counts_only_hits),
+            name,
             status,
             reason,
+            meaning,
+            unverified,
         }
     }
 }
@@ -255,10 +332,7 @@ pub fn prepared(event: &Event, watch: Option<&WatchTarget>) -> Result<Event> {
     if event.source == Source::Hardware {
         let machine = Machine::discover();
         event.encodings.retain(|encoding| !machine.lacks(encoding));
-        ensure!(
-            !event.encodings.is_empty(),
-            "this CPU does not implement that code, so it would always read 0: `fnpmu events` lists those that count"
-        );
+        ensure!(!event.encodings.is_empty(), verdict::NOT_IMPLEMENTED);
     }
     watch::resolve_address(&mut event, watch)?;
     Ok(event)
@@ -271,9 +345,6 @@ fn open_event(
     event: &mut Event,
     watch: Option<&WatchTarget>,
 ) -> Result<(), Fault> {
-    if let Some(fault) = event.encodings.iter().find_map(never_counts) {
-        return Err(fault);
-    }
     *event = prepared(event, watch).map_err(|error| Fault::unsupported(format!("{error:#}")))?;
     of_scheduler.take_over(index, event);
     per_cpu

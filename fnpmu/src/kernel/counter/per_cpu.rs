@@ -1,7 +1,9 @@
 //! The counters of each online CPU.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fnpmu_common::{EventIndex, EventMask};
@@ -9,8 +11,9 @@ use rustix::io::Errno;
 
 use super::descriptor::{Counter, HotplugDetector};
 use super::rotation::EventSwitch;
-use super::{CounterListener, limit};
+use super::{CounterListener, limit, trials};
 use crate::event::{Encoding, Event, Source};
+use crate::kernel::thread_cpu_ns;
 
 pub fn online_cpus() -> Result<Vec<u32>> {
     aya::util::online_cpus().map_err(|(path, error)| {
@@ -35,7 +38,7 @@ pub fn is_unsupported(errno: Errno) -> bool {
 struct Cpu {
     /// It is opened before the counters, so that it sees every hotplug that they do.
     hotplug: HotplugDetector,
-    counters: BTreeMap<EventIndex, Counter>,
+    counters: BTreeMap<EventIndex, (Counter, Encoding)>,
     /// The events that are still to be opened on this CPU.
     pending: EventMask,
 }
@@ -45,6 +48,7 @@ pub struct PerCpuCounters {
     cpus: BTreeMap<u32, Cpu>,
     /// Why counters cannot be opened at all, if that is so.
     refusal: Option<Errno>,
+    spent_ns: Cell<u64>,
 }
 
 impl PerCpuCounters {
@@ -72,7 +76,7 @@ impl PerCpuCounters {
                 continue;
             };
             match Counter::open(encoding, cpu_id) {
-                Ok(counter) => opened.push((cpu, counter)),
+                Ok(counter) => opened.push((cpu, (counter, encoding.clone()))),
                 Err(errno) if is_unsupported(errno) || errno == Errno::NODEV => failure = errno,
                 Err(errno) => return Err(errno),
             }
@@ -86,18 +90,19 @@ impl PerCpuCounters {
         Ok(())
     }
 
-    pub fn close_event(&mut self, index: EventIndex) {
-        for cpu in self.cpus.values_mut() {
-            cpu.counters.remove(&index);
-        }
-    }
-
     /// The event, CPU and counter of each open counter in `mask`.
     pub fn counters(&self, mask: EventMask) -> impl Iterator<Item = (EventIndex, u32, &Counter)> {
         self.cpus.iter().flat_map(move |(&cpu_id, cpu)| {
             EventIndex::in_mask(mask)
-                .filter_map(move |index| Some((index, cpu_id, cpu.counters.get(&index)?)))
+                .filter_map(move |index| Some((index, cpu_id, &cpu.counters.get(&index)?.0)))
         })
+    }
+
+    /// The caller spins while another CPU serves its interrupt, so its time covers both.
+    fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (start_ns, result) = (thread_cpu_ns(), work());
+        self.spent_ns.update(|ns| ns + thread_cpu_ns() - start_ns);
+        result
     }
 
     pub fn cpus_without(&self, index: EventIndex) -> Vec<u32> {
@@ -148,7 +153,7 @@ impl PerCpuCounters {
             listener.stop(restarted)?;
         }
         for (index, cpu_id) in fresh {
-            let counter = &self.cpus[&cpu_id].counters[&index];
+            let (counter, _) = &self.cpus[&cpu_id].counters[&index];
             listener.install(index, cpu_id, counter.as_fd())?;
             if restarted & index.bit() != 0 {
                 counter
@@ -165,11 +170,26 @@ impl PerCpuCounters {
 
 impl EventSwitch for PerCpuCounters {
     fn set_enabled(&self, mask: EventMask, enabled: bool) -> Result<()> {
-        self.counters(mask).try_for_each(|(_, cpu, counter)| {
-            counter
-                .set_enabled(enabled)
-                .with_context(|| format!("cannot switch a counter on CPU {cpu}"))
+        self.timed(|| {
+            self.counters(mask).try_for_each(|(_, cpu, counter)| {
+                counter
+                    .set_enabled(enabled)
+                    .with_context(|| format!("cannot switch a counter on CPU {cpu}"))
+            })
         })
+    }
+
+    fn have_room(&self, mask: EventMask) -> Result<bool> {
+        let wanted = self.cpus.iter().map(|(&cpu_id, cpu)| {
+            let open = EventIndex::in_mask(mask).filter_map(|index| cpu.counters.get(&index));
+            (cpu_id, open.map(|(_, encoding)| encoding).collect())
+        });
+        let fits = self.timed(|| trials::have_room(wanted));
+        fits.context("cannot try which events fit on the PMU")
+    }
+
+    fn spent(&self) -> Duration {
+        Duration::from_nanos(self.spent_ns.get())
     }
 
     fn evicted(&self, mask: EventMask) -> EventMask {
@@ -195,7 +215,7 @@ impl Cpu {
             // Sysfs lists only online CPUs under a PMU (`intel_pmu_cpu_dead` in
             // arch/x86/events/intel/core.c), so this CPU's kind may be unknown. Try each encoding.
             let encodings = events[index.0].encodings.iter();
-            let mut attempts = encodings.map(|encoding| Counter::open(encoding, cpu_id));
+            let mut attempts = encodings.map(|it| Ok((Counter::open(it, cpu_id)?, it.clone())));
             match attempts.find(|attempt| !matches!(attempt, Err(errno) if is_unsupported(*errno)))
             {
                 Some(Ok(counter)) => {

@@ -16,11 +16,18 @@ const TURN: Duration = Duration::from_millis(100);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(64);
 
+/// Rotation's part of the tightest target's budget.
+const PART: f64 = 0.25;
+
 /// Enables and disables events on all CPUs at once.
 pub trait EventSwitch {
     fn set_enabled(&self, mask: EventMask, enabled: bool) -> Result<()>;
     /// Returns those of the enabled events in `mask` that have no counter on some CPU.
     fn evicted(&self, mask: EventMask) -> EventMask;
+    /// Whether these events would fit beside all that are enabled now. It evicts none.
+    fn have_room(&self, mask: EventMask) -> Result<bool>;
+    /// The CPU time that switching and trials have taken so far.
+    fn spent(&self) -> Duration;
 }
 
 #[derive(Debug)]
@@ -37,11 +44,23 @@ pub struct Rotation {
     packed_at: Option<Instant>,
     retry: Duration,
     jitter: RandomState,
+    /// The tightest target's budget, in CPUs.
+    pub budget: Option<f64>,
 }
 
 impl Rotation {
     /// Packs `sets`, whose events must be disabled, and enables the first turn.
     pub fn start(sets: Vec<EventMask>, counters: &impl EventSwitch) -> Result<Self> {
+        let mut rotation = Self::planned(sets, counters)?;
+        rotation.enable_turn(counters)?;
+        if rotation.lost != 0 {
+            rotation.retry = FIRST_RETRY;
+        }
+        Ok(rotation)
+    }
+
+    /// Packs `sets`, and enables nothing.
+    pub fn planned(sets: Vec<EventMask>, counters: &impl EventSwitch) -> Result<Self> {
         let mut rotation = Self {
             sets,
             turns: Vec::new(),
@@ -52,12 +71,9 @@ impl Rotation {
             packed_at: None,
             retry: LAST_RETRY,
             jitter: RandomState::new(),
+            budget: None,
         };
         rotation.pack(counters)?;
-        rotation.enable_turn(counters)?;
-        if rotation.lost != 0 {
-            rotation.retry = FIRST_RETRY;
-        }
         Ok(rotation)
     }
 
@@ -95,6 +111,7 @@ impl Rotation {
         listener: &mut dyn CounterListener,
     ) -> Result<Option<Instant>> {
         self.packed_at.get_or_insert(now);
+        let spent_before = counters.spent();
         let repack = self.next_packing().is_some_and(|due| now >= due);
         if repack {
             self.stop(self.running, counters, listener)?;
@@ -114,7 +131,8 @@ impl Rotation {
             self.check(counters, listener)?;
         }
         if self.turns.len() > 1 && self.turn_ends.is_none() {
-            self.turn_ends = Some(now + self.turn_length());
+            let switching = counters.spent() - spent_before;
+            self.turn_ends = Some(now + switching + self.turn_length(switching));
         }
         Ok(self.turn_ends.into_iter().chain(self.next_packing()).min())
     }
@@ -128,12 +146,7 @@ impl Rotation {
     }
 
     fn pack(&mut self, counters: &impl EventSwitch) -> Result<()> {
-        self.turns = pack(&self.sets, |mask| -> Result<bool> {
-            counters.set_enabled(mask, true)?;
-            let fits = counters.evicted(mask) == 0;
-            counters.set_enabled(mask, false)?;
-            Ok(fits)
-        })?;
+        self.turns = pack(&self.sets, |mask| counters.have_room(mask))?;
         self.lost = union(&self.sets) & !union(&self.turns);
         Ok(())
     }
@@ -146,6 +159,11 @@ impl Rotation {
     /// Enables the current turn, and returns the events that began to run.
     fn enable_turn(&mut self, counters: &impl EventSwitch) -> Result<EventMask> {
         let new = self.turn() & !self.running;
+        // Another tool may have come since the packing, and must not be pushed out.
+        if new != 0 && !counters.have_room(new)? {
+            self.lose(new);
+            return Ok(0);
+        }
         counters.set_enabled(new, true)?;
         let evicted = counters.evicted(new);
         counters.set_enabled(evicted, false)?;
@@ -176,9 +194,13 @@ impl Rotation {
     }
 
     /// The length of this turn. It varies by a quarter, so that no periodic workload keeps step.
-    fn turn_length(&self) -> Duration {
+    /// Once every event has had a turn, each is long enough to pay for its `switching`.
+    fn turn_length(&self, switching: Duration) -> Duration {
         let round = (self.elapsed_turns / self.turns.len()).min(16);
         let percent = 75 + (self.jitter.hash_one(self.elapsed_turns) % 51) as u32;
-        TURN.min(FIRST_TURN * (1 << round)) * percent / 100
+        let budget = self.budget.filter(|_| round > 0);
+        let repaid = budget.map(|budget| switching.as_secs_f64() / (PART * budget));
+        let repaid = Duration::from_secs_f64(repaid.unwrap_or(0.0).min(LAST_RETRY.as_secs_f64()));
+        TURN.min(FIRST_TURN * (1 << round)).max(repaid) * percent / 100
     }
 }

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::descriptor::Counter;
 use super::per_cpu::{encoding_on, is_unsupported, online_cpus};
 use crate::binary::RuntimeAddress;
-use crate::event::{Encoding, Event};
+use crate::event::{Encoding, Event, Source};
 use crate::kernel::ring::{Ring, field};
 
 /// `PERF_REG_ARM64_PC` or `PERF_REG_X86_IP`.
@@ -146,7 +146,7 @@ impl Sampler {
                 break;
             }
             for thread in threads {
-                self.prevent_context_swap(thread);
+                self.prevent_context_swap(event, thread);
                 self.open_counters(event, Some(thread))?;
             }
         }
@@ -180,10 +180,16 @@ impl Sampler {
 
     /// Opens an event that is not inherited. Otherwise a switch from a thread to its child swaps
     /// their events (`context_equiv` in kernel/events/core.c), and a short-lived child ends with
-    /// what its parent had counted towards a sample.
-    fn prevent_context_swap(&mut self, thread: u32) {
-        let opened = self.rings.first().and_then(|CpuRing { cpu, .. }| {
-            Counter::open_with(on_monotonic_clock(), &dummy_event(), Some(thread), *cpu).ok()
+    /// what its parent had counted towards a sample. Before Linux 6.2 a thread has one context for
+    /// hardware events and another for the rest. The event stays disabled, and takes no counter.
+    fn prevent_context_swap(&mut self, event: &Event, thread: u32) {
+        let dummy = dummy_event();
+        let opened = self.rings.iter().find_map(|CpuRing { cpu, .. }| {
+            let encoding = match event.source {
+                Source::Hardware => encoding_on(event, *cpu)?,
+                _ => &dummy,
+            };
+            Counter::open_with(on_monotonic_clock(), encoding, Some(thread), *cpu).ok()
         });
         self.swap_guards.extend(opened);
     }

@@ -158,6 +158,16 @@ pub static CATALOGUE: &[Metric] = {
             Per::Host(|snapshot, out| for event in &snapshot.events {
                 out.add_with(&[("event", &event.name), ("status", event.status.word())], 1.0);
             })),
+        metric(MaxGauge, "fnpmu_event_info", "1, with what the event's name counts on this CPU, if CPUs differ in that.",
+            Per::Host(|snapshot, out| for event in &snapshot.events {
+                if let Some(meaning) = &event.meaning {
+                    out.add_with(&[("event", &event.name), ("meaning", meaning)], 1.0);
+                }
+            })),
+        metric(MaxGauge, "fnpmu_event_unverified", "1 for an event that has never moved, so that its 0 may be false.",
+            Per::Host(|snapshot, out| for event in snapshot.events.iter().filter(|it| it.unverified) {
+                out.add_with(&[("event", &event.name)], 1.0);
+            })),
         metric(MaxGauge, "fnpmu_host_info", "1, with the host's CPU and kernel.",
             Per::Host(|Snapshot { host, .. }, out| {
                 out.add_with(&[("cpu_model", &host.cpu_model), ("kernel", &host.kernel)], 1.0);

@@ -18,6 +18,7 @@ pub fn daemon_series(events: usize) -> usize {
         name,
         status: EventStatus::Counting,
         reason: None,
+        ..EventState::default()
     };
     let snapshot = Snapshot {
         events: names(events).map(event).collect(),

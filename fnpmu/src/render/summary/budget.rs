@@ -34,6 +34,10 @@ pub fn budget_note(levels: impl Iterator<Item = Level> + Clone, report: &Report)
         Some(budget) => format!("{}% of a CPU", (budget * 1e8).round() / 1e6),
         None => "the overhead budget".to_owned(),
     };
+    if budget.is_none() && needed.is_none() {
+        let advice = "To measure more, raise the daemon's --max-overhead.";
+        return Some(format!("{what} to stay within {limit}. {advice}"));
+    }
     let flag = match needed {
         _ if is_host_short => "--max-host-overhead off".to_owned(),
         Some(needed) if needed <= 1.0 => format!("--max-overhead {}%", percent_above(needed)),
@@ -139,6 +143,7 @@ mod tests {
             (Some(0.01), Some(1.3), "--max-overhead off."),
             (Some(0.01), None, "--max-overhead off."),
             (Some(0.5), Some(0.2), "--max-host-overhead off."),
+            (None, None, "raise the daemon's --max-overhead."),
             (None, Some(0.2), "--max-host-overhead off."),
         ] {
             let note = note(&[Level::Sampled], budget, needed);

@@ -9,7 +9,8 @@ use itertools::Itertools;
 
 use super::NamedFunction;
 use crate::model::{
-    EventStatus, ExitProbe, FunctionReport, Level, Measured, Quality, Report, Scope, SkippedCode,
+    EventState, EventStatus, ExitProbe, FunctionReport, Level, Measured, Quality, Report, Scope,
+    SkippedCode,
 };
 use crate::text::shorten;
 use crate::text::units::{self, count, counted};
@@ -110,7 +111,22 @@ pub(super) fn about_collection(report: &Report) -> Vec<String> {
             let mut note = format!("Event {} is {}", event.name, event.status.word());
             note.extend(event.reason.iter().map(|reason| format!(": {reason}")));
             notes.push(sentence(note));
+        } else if let Some(reason) = &event.reason {
+            notes.push(sentence(format!("Event {}: {reason}", event.name)));
         }
+        if event.unverified {
+            let why = EventState::UNVERIFIED;
+            notes.push(format!("Event {} is unverified: {why}.", event.name));
+        }
+    }
+    let counted_events = report
+        .events
+        .iter()
+        .filter(|it| it.status <= EventStatus::Lost);
+    let meaning = |it: &EventState| Some(format!("{} counts {}", it.name, it.meaning.as_ref()?));
+    let meanings = counted_events.filter_map(meaning).join("; ");
+    if !meanings.is_empty() {
+        notes.push(format!("On this CPU, {meanings}."));
     }
     if let Some(delay_ns) = report.max_attach_delay_ns {
         notes.push(format!(
@@ -136,8 +152,16 @@ pub(super) fn about_functions(functions: &[NamedFunction]) -> Vec<String> {
     let mut notes = Vec::new();
     if !floors.is_empty() {
         notes.push(format!(
-            "Noise floor, not subtracted: an empty function reads {floors} per call."
+            "Noise floor: an empty function reads about {floors} per call."
         ));
+    }
+    if functions
+        .iter()
+        .any(|f| !f.function.costs.uncertain_ratios.is_empty())
+    {
+        let note =
+            "A ~ marks a ratio that the probes, or calls left out, may have changed by over 10%.";
+        notes.push(note.to_owned());
     }
     let carried = grouped(functions, |f| f.notes.iter());
     let lines = carried.into_iter().map(|(note, carriers)| {

@@ -24,11 +24,9 @@ pub struct Grid<'a> {
 
 impl<'a> Grid<'a> {
     pub(super) fn new(events: &'a [EventState], width: usize) -> Self {
-        let events: Vec<&str> = events.iter().map(|event| event.name.as_str()).collect();
-        let ratios = Ratio::among(events.iter().copied());
         Self {
-            events,
-            ratios,
+            events: events.iter().map(|event| event.name.as_str()).collect(),
+            ratios: Ratio::among(events),
             width,
         }
     }

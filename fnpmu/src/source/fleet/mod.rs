@@ -115,8 +115,18 @@ impl Fleet {
                  give a longer --window."
             ));
         }
+        let young = reading.number(&queries.young_hosts())? as u64;
+        if young > without_rates {
+            reading.warnings.insert(format!(
+                "{} came after the window began, and rates are means over all of it: give a \
+                 shorter --window.",
+                counted(young, "host")
+            ));
+        }
         let parts = functions(&queries, reading)?;
         let statuses = reading.query(&queries.event_statuses())?;
+        let meanings = reading.query(&queries.event_meanings())?;
+        reading.warnings.extend(unlike_events(&meanings));
         let (unix_ns, window_ns) = (reading.unix_ns, queries.window.as_nanos() as u64);
         Ok(Snapshot {
             format: FORMAT,
@@ -310,6 +320,16 @@ fn divide_among_builds(all: &mut BTreeMap<SumsKey, Sums>) {
     }
 }
 
+/// Returns a warning for each event that counts different things on different hosts.
+fn unlike_events(meanings: &[Sample]) -> impl Iterator<Item = String> {
+    let of_events = meanings.iter().into_group_map_by(|it| it.label("event"));
+    let unlike = of_events.into_iter().filter(|(_, all)| all.len() > 1);
+    unlike.map(|(event, all)| {
+        let all = all.iter().map(|it| it.label("meaning")).sorted().join("; ");
+        format!("{event} adds up unlike events ({all}): choose one kind of host with --label.")
+    })
+}
+
 /// Returns each event with its worst status. `counts` has the number of hosts in each status.
 fn events(counts: &[Sample]) -> Vec<EventState> {
     let mut worst = BTreeMap::<&str, (usize, u64)>::new();
@@ -323,6 +343,7 @@ fn events(counts: &[Sample]) -> Vec<EventState> {
         name: name.to_owned(),
         status: EventStatus::VARIANTS[rank],
         reason: (rank > 0).then(|| format!("on {}", counted(hosts, "host"))),
+        ..EventState::default()
     };
     worst.into_iter().map(state).collect()
 }

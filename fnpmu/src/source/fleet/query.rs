@@ -107,6 +107,12 @@ impl Queries<'_> {
         format!("count by (event, status) ({each})")
     }
 
+    /// Queries what each event counts on the hosts, where CPUs differ in that.
+    pub fn event_meanings(&self) -> String {
+        let each = self.selected(&self.of_targets("fnpmu_event_info"), HOST);
+        format!("count by (event, meaning) ({each})")
+    }
+
     pub fn hosts(&self) -> String {
         self.count_hosts(&self.of_targets(PROCESSES))
     }
@@ -117,6 +123,14 @@ impl Queries<'_> {
             "delta({}{})",
             self.of_targets(DRAINED),
             self.range()
+        ))
+    }
+
+    /// Queries how many hosts had no sample yet a tenth of the way into the window.
+    pub fn young_hosts(&self) -> String {
+        let (series, age) = (self.of_targets(DRAINED), self.window.as_millis() * 9 / 10);
+        self.count_hosts(&format!(
+            "({series} unless on ({HOST}) {series} offset {age}ms)"
         ))
     }
 
@@ -217,8 +231,10 @@ pub fn matcher(text: &str) -> Result<Matcher, String> {
         name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };
+    // PromQL, and fnpmu's own messages, put a value in quotes.
+    let unquoted = |value: &str| serde_json::from_str(value).unwrap_or(value.to_owned());
     text.split_once('=')
         .filter(|(name, _)| is_label(name))
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .map(|(name, value)| (name.to_owned(), unquoted(value)))
         .ok_or_else(|| "give a label's name and its exact value, such as tier=cache".into())
 }

@@ -126,6 +126,7 @@ impl EventSums {
             corrected: Some(total),
             corrected_self: Some(own.unwrap_or(0)),
             empty_call: None,
+            noisy: false,
             estimated: total,
             estimated_self: own.unwrap_or(0),
             scaled,

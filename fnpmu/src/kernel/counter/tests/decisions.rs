@@ -4,22 +4,9 @@ use anyhow::bail;
 use rustix::io::Errno;
 
 use super::events;
-use crate::kernel::counter::descriptor::Reading;
 use crate::kernel::counter::diagnosis::{PerfAccess, never_counts};
-use crate::kernel::counter::self_test::{Health, health_of};
 use crate::kernel::counter::watch::{WatchTarget, resolve_address};
 use crate::model::EventStatus::{Denied, Unsupported};
-
-#[test]
-fn only_a_counter_that_ran_and_stood_still_is_dead() {
-    let at = |count, running_ns| Some(Reading { count, running_ns });
-    assert_eq!(health_of(at(5, 10), at(6, 20)), Health::Live);
-    assert_eq!(health_of(at(0, 10), at(0, 20)), Health::Dead);
-    assert_eq!(health_of(at(5, 10), at(5, 20)), Health::Dead);
-    assert_eq!(health_of(at(5, 10), at(5, 10)), Health::Lost);
-    assert_eq!(health_of(at(5, 10), None), Health::Lost);
-    assert_eq!(health_of(None, None), Health::Lost);
-}
 
 #[test]
 fn events_that_could_only_read_zero_are_known() {

@@ -1,6 +1,7 @@
 mod decisions;
 mod kernel;
 mod sharing;
+mod simulated;
 
 use crate::event::{Event, Machine, describe};
 

@@ -75,6 +75,8 @@ struct Pmu {
     /// What BPF has been told.
     trusted: Cell<u8>,
     switches: Cell<u32>,
+    /// What it takes to switch one event on every CPU.
+    switch_time: Duration,
 }
 
 impl Pmu {
@@ -95,12 +97,21 @@ impl EventSwitch for Pmu {
         } else {
             active & !mask
         });
-        self.resize(self.counters.get());
+        let wanted = self.active.get().count_ones() as usize;
+        assert!(wanted <= self.counters.get(), "overfilled the PMU");
         Ok(())
     }
 
     fn evicted(&self, mask: u8) -> u8 {
         mask & !self.active.get()
+    }
+
+    fn have_room(&self, mask: u8) -> Result<bool> {
+        Ok((mask.count_ones() + self.active.get().count_ones()) as usize <= self.counters.get())
+    }
+
+    fn spent(&self) -> Duration {
+        self.switch_time * self.switches.get()
     }
 }
 
@@ -190,6 +201,23 @@ fn turns_start_short_then_level_off_with_jitter() {
             .all(|(mask, wait)| mask & 0b1111 == 0b1111 && (75..=125).contains(&wait.as_millis()))
     );
     assert!(steps.iter().any(|(_, wait)| *wait != steps[0].1));
+}
+
+/// As on 192 CPUs, where each switch interrupts every one of them.
+#[test]
+fn dear_turns_get_long_enough_for_the_budget() {
+    let mut run = Run::new(singles(6), 5);
+    (run.pmu.switch_time, run.rotation.budget) = (Duration::from_millis(1), Some(0.01));
+    let first = run.pass(20);
+    assert_eq!(first.iter().fold(0, |all, (mask, _)| all | mask), 0b11_1111);
+    assert!(
+        first[1].1 > Duration::from_millis(5),
+        "dated from before the switching"
+    );
+    let before = run.pmu.spent();
+    run.pass(60_000);
+    let share = (run.pmu.spent() - before).as_secs_f64() / 60.0;
+    assert!((0.001..0.003).contains(&share), "{share}");
 }
 
 #[test]
