@@ -99,6 +99,18 @@ pub fn calibrate(
     events: &[Event],
     links: &mut Vec<Link>,
 ) -> Result<[Option<ProbeCosts>; MEASURED]> {
+    let kinds = Machine::discover().core_kinds();
+    calibrate_on(&kinds, instance, counters, events, links)
+}
+
+/// `kinds` has the CPUs of each kind of core, or nothing if any will do.
+fn calibrate_on(
+    kinds: &[Vec<u32>],
+    instance: &mut Instance,
+    counters: &mut Counters,
+    events: &[Event],
+    links: &mut Vec<Link>,
+) -> Result<[Option<ProbeCosts>; MEASURED]> {
     let calibrator = Calibrator::new()?;
     let caller = CALIBRATION_FUNCTIONS.caller;
     let [by_uretprobe, plain, stepped_exit, stray, unprobed] = CALIBRATION_FUNCTIONS.emulated;
@@ -133,7 +145,6 @@ pub fn calibrate(
 
     let mut measure = || Ok(costs_of(&run(instance, counters, experiments)?, events));
     let on_kind = |cpus: &Vec<u32>| on_one_of(cpus, &mut measure);
-    let kinds = Machine::discover().core_kinds();
     let of_kinds = kinds
         .iter()
         .filter_map(on_kind)
@@ -253,4 +264,31 @@ pub(super) fn median(samples: &[f64]) -> Option<f64> {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
     sorted.get(sorted.len() / 2).copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernel::counter::online_cpus;
+
+    /// The first and the last CPU stand for two kinds of core, each with an event of its own.
+    #[test]
+    #[ignore = "needs root: run cargo xtask test"]
+    fn each_kind_of_core_is_calibrated() {
+        let cpus = online_cpus().unwrap();
+        let kinds = [cpus[0], cpus[cpus.len() - 1]].map(|cpu| vec![cpu]);
+        let events = kinds.clone().map(|kind| {
+            let mut event = crate::event::named("cpu-clock").unwrap();
+            event.encodings[0].cpus = Some(kind);
+            event
+        });
+        let mut counters = Counters::open(&events, None).unwrap();
+        let mut instance = Instance::reading(&counters, events.len(), false).unwrap();
+        let mut links = Vec::new();
+        let costs =
+            calibrate_on(&kinds, &mut instance, &mut counters, &events, &mut links).unwrap();
+        for index in [0, 1].map(EventIndex) {
+            assert!(costs[index.quantity()].unwrap().inner[1] > 0.0);
+        }
+    }
 }

@@ -68,7 +68,9 @@ impl Process {
 
     /// Returns a thread through which to inspect the process: the main one, unless it has ended.
     pub fn live_thread(&self) -> Option<u32> {
-        live_thread(self.pid)
+        // `/proc` denies access to a task that is reaped while it is looked up
+        // (`proc_fd_access_allowed` in fs/proc/base.c).
+        live_thread(self.pid).filter(|_| !self.has_ended())
     }
 
     pub fn threads(&self) -> impl Iterator<Item = u32> + use<> {

@@ -99,16 +99,17 @@ fn the_clock_sees_short_threads_and_the_one_that_starts_them() {
 }
 
 /// Before Linux 6.2, hardware events have a context of their own. QEMU's samples come too late to
-/// show a function, but the starter's 30% of the events must have some.
+/// show a function. But a short thread ends before its first sample, so only the starter's 30% of
+/// the events may have any.
 #[test]
 #[ignore = "needs root, emulated-pmu and linux-6.1: run cargo xtask test"]
-fn a_hardware_event_sees_the_thread_that_starts_short_ones() {
+fn short_threads_do_not_take_over_their_starters_hardware_event() {
     let report = hunt_short_threads("instructions");
     let sampling = &report.json["sampling"];
     assert_eq!(sampling["event"], "instructions:u", "{report}");
     let remainder = sampling["remainder"].as_array().unwrap().iter();
     let unsampled = remainder.filter(|part| part["kind"] == "unsampled");
-    assert!(unsampled.map(share).sum::<f64>() < 0.8, "{report}");
+    assert_near(unsampled.map(share).sum(), 0.7, 0.1, &report);
 }
 
 fn hunt_short_threads(event: &str) -> Report {

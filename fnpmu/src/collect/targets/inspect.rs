@@ -131,7 +131,7 @@ impl Target {
     fn load(&mut self, process: &Process, shared: &mut Shared) -> Result<Loaded, Option<Found>> {
         let mut loaded = match shared.objects.of_process(process) {
             Ok(loaded) => loaded,
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied && !process.has_ended() => {
                 let reason = "fnpmu may not read a process's memory map: run it as root, or with CAP_SYS_PTRACE";
                 let skipped = Skipped::whole_file("/proc", SkipKind::Denied, reason);
                 self.history.skip(skipped);
