@@ -23,7 +23,8 @@ pub fn never_returns(name: &str) -> bool {
 }
 
 /// Whether the object imports or defines a function that switches between user-space fibers. The
-/// C library defines `swapcontext` in every process, so it does not count.
+/// C library defines `swapcontext` in every process, so it does not count. Neither does OpenSSL's
+/// `setcontext`, which serves only engines that offload work. A switch that is seen is still noted.
 pub fn switches_fibers(object: &Object) -> bool {
     #[rustfmt::skip]
     const SWITCHES: &[&str] = &[
@@ -31,7 +32,8 @@ pub fn switches_fibers(object: &Object) -> bool {
         "bthread_jump_fcontext", "coctx_swap", "co_switch", "coro_transfer", "coroutine_transfer",
         "acosw", "_mco_switch", "qemu_coroutine_switch",
     ];
-    let mut imports = object.imports().iter();
+    let is_openssl = !object.symbols_named("ASYNC_start_job").is_empty();
+    let mut imports = (object.imports().iter()).filter(|name| !is_openssl || *name != "setcontext");
     !object.label().starts_with("libc.")
         && (imports.any(|name| SWITCHES.contains(&name.as_str()))
             || SWITCHES

@@ -40,6 +40,17 @@ impl Planner {
         self.reserved.insert(site.location());
     }
 
+    /// Refuses an address that the unwind data puts inside a function, as a profiler's often is.
+    pub fn check_start(&self, object: ObjectIndex, address: LinkAddress) -> Result<(), Skip> {
+        match self.program.image(object).bounds(address.0) {
+            Some(code) if code.start != address.0 => Err(SkipKind::NotAFunction.because(format!(
+                "it is inside the function at {}: give that address",
+                LinkAddress(code.start)
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// The probes for the function at `address`. With a `size` of 0, unwind data gives its bounds.
     pub fn probes(
         &mut self,

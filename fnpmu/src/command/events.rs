@@ -21,8 +21,9 @@ pub struct Args {
 #[derive(Serialize)]
 struct JsonRow<'a> {
     name: &'a str,
-    r#type: u32,
-    config: u64,
+    /// These two are null if fnpmu knows no code for the event on this CPU.
+    r#type: Option<u32>,
+    config: Option<u64>,
     exclude_user: bool,
     exclude_kernel: bool,
     status: EventStatus,
@@ -58,8 +59,8 @@ type Row<'a> = (&'a Event, &'a EventState);
 fn json(rows: &[Row]) -> serde_json::Result<String> {
     let rows = rows.iter().map(|(event, state)| JsonRow {
         name: &event.name,
-        r#type: event.encodings[0].r#type,
-        config: event.encodings[0].config,
+        r#type: event.absence.is_none().then_some(event.encodings[0].r#type),
+        config: event.absence.is_none().then_some(event.encodings[0].config),
         exclude_user: event.encodings[0].exclude_user,
         exclude_kernel: event.encodings[0].exclude_kernel,
         status: state.status,

@@ -61,8 +61,12 @@ impl Processor {
         }
         match (self.vendor.as_str(), pmu, driver) {
             ("GenuineIntel", "cpu_core", _) => Design::Skylake,
-            ("GenuineIntel", _, "alderlake_hybrid" | "gracemont") => Design::Gracemont,
-            ("GenuineIntel", _, "meteorlake_hybrid" | "crestmont") => Design::Crestmont,
+            ("GenuineIntel", "cpu_atom", "alderlake_hybrid") | (_, _, "gracemont") => {
+                Design::Gracemont
+            }
+            ("GenuineIntel", "cpu_atom", "meteorlake_hybrid") | (_, _, "crestmont") => {
+                Design::Crestmont
+            }
             ("GenuineIntel", ..) if LARGE.iter().any(|end| driver.ends_with(end)) => {
                 Design::Skylake
             }

@@ -23,7 +23,7 @@ const MEANINGS: [(&str, &[Design], &str); 33] = [
     ("cache-misses", ARM, L1_REFILLS),
     ("L1-dcache-loads", INTEL, "loads"),
     ("L1-dcache-loads", &[Zen1, Zen2, Arm], L1_ACCESSES),
-    ("L1-dcache-load-misses", &[Skylake], "lines brought into the L1 data cache"),
+    ("L1-dcache-load-misses", &[Skylake], "misses of the L1 data cache"),
     ("L1-dcache-load-misses", ZEN, "requests from the L1 data cache to the L2"),
     ("L1-dcache-load-misses", &[Arm], L1_REFILLS),
     ("LLC-loads", INTEL, "loads that miss the L2 cache"),
@@ -101,6 +101,10 @@ pub fn substitutes(name: &str) -> impl Iterator<Item = &'static str> {
         base.contains("miss") || base == DRAM_LOADS,
         is_cache.contains(&true),
     ) {
+        _ if base.starts_with("iTLB") || base.starts_with("L1-icache") => {
+            &["stalled-cycles-frontend"]
+        }
+        (true, _) if base.starts_with("L1-dcache") => &["L1-dcache-load-misses", "cache-misses"],
         _ if base.contains("TLB") || base == PAGE_WALKS => &[PAGE_WALKS, "dTLB-load-misses"],
         (true, true) => &[
             DRAM_LOADS,

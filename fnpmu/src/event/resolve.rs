@@ -184,6 +184,9 @@ fn by_name(name: &str, machine: &Machine) -> Result<Event, String> {
             ". The installed libpfm4 is too old to know this CPU: give the event's code, as in \
              r20d1, which `perf list --details` shows, or use --preset memory or page-walks"
         }
+        _ if name.contains('.') && !machine.has_pmu() => {
+            ", which has no hardware counters (PMU), and so none of a CPU vendor's events"
+        }
         Lookup::Found(_) | Lookup::Unknown | Lookup::UnknownCpu => "",
     };
     Err(tracepoint.unwrap_or_else(|| {

@@ -171,6 +171,10 @@ impl Plan {
                     bindings,
                     &mut choices,
                 ),
+                MatchKind::Nameless => {
+                    let starts = planner.check_start(object, found.address);
+                    starts.map(|()| vec![(found.address, found.size)])
+                }
                 MatchKind::Function | MatchKind::Part => Ok(vec![(found.address, found.size)]),
             };
             let planned = |address, probes| Planned {

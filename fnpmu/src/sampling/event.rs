@@ -27,9 +27,11 @@ impl SampledEvent {
                 let state = Counters::assess(event)?;
                 is_held |= state.status == EventStatus::Lost;
                 if !matches!(state.status, EventStatus::Counting | EventStatus::Rotating) {
+                    let reason = state.reason.unwrap_or_default();
                     if event.required && strict {
-                        let reason = state.reason.unwrap_or_default();
                         bail!("cannot count {}: {reason}", event.name);
+                    } else if first.is_none() && !is_default {
+                        tracing::warn!("cannot sample {}: {reason}", event.name);
                     }
                     continue;
                 }

@@ -257,16 +257,16 @@ pub fn table(checks: &[Check]) -> Table {
     let number =
         |value: Option<f64>| value.map_or(DASH.into(), |it| ((it * 1e3).round() / 1e3).to_string());
     for check in checks {
-        let sign = if check.least.is_some() && check.most.is_none() {
-            "≥"
-        } else {
-            ""
+        let expected = match (check.least, check.expected, check.most) {
+            (Some(_), _, None) => format!("≥{}", number(check.least)),
+            (_, Some(0.0), Some(0.1..)) => format!("≤{}", number(check.most)),
+            _ => number(check.expected),
         };
         table.row([
             &check.status.to_string(),
             check.event.unwrap_or(DASH),
             &check.name,
-            &format!("{sign}{}", number(check.expected)),
+            &expected,
             &number(check.measured),
         ]);
     }

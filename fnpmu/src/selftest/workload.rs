@@ -84,7 +84,8 @@ impl Workload {
     }
 }
 
-/// The first two CPUs that this thread may use, each as a set of its own.
+/// The first and the last CPU that this thread may use, each as a set of its own. On a hybrid CPU
+/// they are of different kinds.
 pub fn two_cpus() -> io::Result<Vec<CpuSet>> {
     let allowed = sched_getaffinity(None)?;
     let only = |cpu| {
@@ -92,8 +93,12 @@ pub fn two_cpus() -> io::Result<Vec<CpuSet>> {
         set.set(cpu);
         set
     };
-    let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
-    Ok(cpus.take(2).map(only).collect())
+    let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+    Ok([cpus.next(), cpus.next_back()]
+        .into_iter()
+        .flatten()
+        .map(only)
+        .collect())
 }
 
 #[unsafe(no_mangle)]
@@ -131,7 +136,7 @@ fn selftest_move_and_4_pages(pages: &Pages, to: &CpuSet) -> rustix::io::Result<(
 #[unsafe(no_mangle)]
 #[inline(never)]
 fn selftest_hit(pages: &Pages) {
-    (0..SCATTERED_PAGES).for_each(|step| pages.read(step % 4));
+    (0..SCATTERED_PAGES).for_each(|_| pages.read(0));
     branch(0, SCATTERED_PAGES);
 }
 
@@ -214,7 +219,11 @@ fn work(order: &Order) -> Result<Tally> {
     })?;
     match order.workload {
         Workload::Moves | Workload::Loops => sched_setaffinity(None, &cpus[0])?,
-        Workload::Misses => (0..SCATTERED_PAGES).for_each(|page| pages.read(page)),
+        Workload::Misses => {
+            // Another kind of core may lack the event.
+            sched_setaffinity(None, &cpus[0])?;
+            (0..SCATTERED_PAGES).for_each(|page| pages.read(page));
+        }
         Workload::Empty | Workload::Requests => {}
     }
     let events = order.plain_events.iter().map(|name| event::named(name));

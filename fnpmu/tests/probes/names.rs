@@ -163,7 +163,7 @@ fn a_stripped_file_is_probed_by_the_names_of_its_debug_file_or_by_address() {
     let start = u64::from_str_radix(&address.trim()[2..], 16).unwrap();
     let inside = stat(&[&format!("{bare}:{:#x}", start + 1)]).args(&["--", &bare]);
     let refused = inside.spawn().process.finish().exited_with(1);
-    refused.said("cannot be probed");
+    refused.said(&format!("it is inside the function at {start:#x}"));
 
     fs::copy(shapes(&["-O1"]), scratch.file("names")).unwrap();
     let other_build = stat(&["local"]).args(&["--", &scratch.file("linked")]);

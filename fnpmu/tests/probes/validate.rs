@@ -56,6 +56,7 @@ fn validate_passes_its_instruction_checks() {
 #[test]
 #[ignore = "needs root and emulated-pmu: run cargo xtask test"]
 fn a_code_that_never_moves_is_unverified_and_a_missing_event_has_a_substitute() {
+    let program = compile("pmu/caller.c", &["@/pmu/lengths.S"]);
     let events = ["events", "-e", "r7fe,r8,cache-misses", "--preset", "memory"];
     let output = run(&mut fnpmu(&events)).success();
     for text in [
@@ -66,8 +67,16 @@ fn a_code_that_never_moves_is_unverified_and_a_missing_event_has_a_substitute() 
     ] {
         assert!(output.stdout.contains(text), "{output}");
     }
-    let program = compile("pmu/caller.c", &["@/pmu/lengths.S"]);
     let target = Process::ready(&program, &["1", "5", "1"]);
+    let mut hunt = fnpmu(&[
+        "hunt",
+        "--preset",
+        "memory,software",
+        "--duration",
+        "1ms",
+        "-p",
+    ]);
+    run(hunt.arg(target.pid().to_string())).said("cannot sample dram-loads:u");
     let report = Stat::new(&["-f", "nesting", "-e", "r7fe,r8"]).until_exit(target);
     let marks = [0, 1].map(|index| report.json["events"][index]["unverified"] == true);
     assert_eq!(marks, [true, false], "{report}");

@@ -24,6 +24,8 @@ pub enum MatchKind {
     Function,
     /// A piece `f.part.N` that GCC split off. Entering it from `f` is not a second call.
     Part,
+    /// An address that no symbol covers. It may lie inside a function.
+    Nameless,
     /// An IFUNC. The address is its resolver's, which must not be probed in the function's place.
     Ifunc,
 }
@@ -122,7 +124,7 @@ fn at_address(object: &Object, address: LinkAddress) -> Option<Match> {
             label: address.to_string(),
             address,
             size: 0,
-            kind: MatchKind::Function,
+            kind: MatchKind::Nameless,
         });
     };
     let (_, fragment) = object.name_of(symbol).split();

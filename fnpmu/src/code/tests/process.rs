@@ -72,8 +72,10 @@ fn fibers_are_flagged_where_a_switch_cannot_be_ruled_out() {
     let mut plans = process("-DUSES=swapcontext", Conditions::default());
     assert!(plans.probes("calls_pointer").may_switch_fibers);
     assert!(!plans.probes("leaf").may_switch_fibers);
-    let mut plans = process("", Conditions::default());
-    assert!(!plans.probes("calls_pointer").may_switch_fibers);
+    for flags in ["", "-DUSES=setcontext -Duses=ASYNC_start_job"] {
+        let mut plans = process(flags, Conditions::default());
+        assert!(!plans.probes("calls_pointer").may_switch_fibers, "{flags}");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fnpmu_common::{EventIndex, EventMask};
@@ -49,6 +49,7 @@ pub struct PerCpuCounters {
     /// Why counters cannot be opened at all, if that is so.
     refusal: Option<Errno>,
     spent_ns: Cell<u64>,
+    lasted: Cell<Duration>,
 }
 
 impl PerCpuCounters {
@@ -100,7 +101,8 @@ impl PerCpuCounters {
 
     /// The caller spins while another CPU serves its interrupt, so its time covers both.
     fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
-        let (start_ns, result) = (thread_cpu_ns(), work());
+        let (start, start_ns, result) = (Instant::now(), thread_cpu_ns(), work());
+        self.lasted.update(|time| time + start.elapsed());
         self.spent_ns.update(|ns| ns + thread_cpu_ns() - start_ns);
         result
     }
@@ -186,6 +188,10 @@ impl EventSwitch for PerCpuCounters {
         });
         let fits = self.timed(|| trials::have_room(wanted));
         fits.context("cannot try which events fit on the PMU")
+    }
+
+    fn lasted(&self) -> Duration {
+        self.lasted.get()
     }
 
     fn spent(&self) -> Duration {

@@ -28,6 +28,8 @@ pub trait EventSwitch {
     fn have_room(&self, mask: EventMask) -> Result<bool>;
     /// The CPU time that switching and trials have taken so far.
     fn spent(&self) -> Duration;
+    /// The time that they have lasted, which includes the waits of trials.
+    fn lasted(&self) -> Duration;
 }
 
 #[derive(Debug)]
@@ -111,7 +113,7 @@ impl Rotation {
         listener: &mut dyn CounterListener,
     ) -> Result<Option<Instant>> {
         self.packed_at.get_or_insert(now);
-        let spent_before = counters.spent();
+        let (spent, lasted) = (counters.spent(), counters.lasted());
         let repack = self.next_packing().is_some_and(|due| now >= due);
         if repack {
             self.stop(self.running, counters, listener)?;
@@ -131,8 +133,8 @@ impl Rotation {
             self.check(counters, listener)?;
         }
         if self.turns.len() > 1 && self.turn_ends.is_none() {
-            let switching = counters.spent() - spent_before;
-            self.turn_ends = Some(now + switching + self.turn_length(switching));
+            let began = now + (counters.lasted() - lasted);
+            self.turn_ends = Some(began + self.turn_length(counters.spent() - spent));
         }
         Ok(self.turn_ends.into_iter().chain(self.next_packing()).min())
     }

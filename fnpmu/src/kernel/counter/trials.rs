@@ -17,8 +17,8 @@ use crate::kernel::workload::miss_everywhere;
 /// The pages that each try works on. The longer try confirms that a counter stands still.
 const PAGES: [usize; 2] = [16, 512];
 /// How long a trial waits for its turn among other tools' flexible events. The kernel rotates them
-/// at each tick.
-const PATIENCE: Duration = Duration::from_millis(25);
+/// by one at each tick, so this is enough behind 25 of them at 250 ticks a second.
+const PATIENCE: Duration = Duration::from_millis(100);
 
 /// Trials on these online CPUs.
 pub struct OnCpus<'a>(pub &'a [u32]);
@@ -86,7 +86,7 @@ pub fn have_room<'a>(wanted: impl Iterator<Item = (u32, Vec<&'a Encoding>)>) -> 
     }
     let deadline = Instant::now() + PATIENCE;
     while !waiting.is_empty() && Instant::now() < deadline {
-        thread::sleep(PATIENCE / 5);
+        thread::sleep(PATIENCE / 25);
         waiting.retain(|group| !has_run(group));
     }
     Ok(waiting.is_empty())

@@ -110,6 +110,10 @@ impl EventSwitch for Pmu {
         Ok((mask.count_ones() + self.active.get().count_ones()) as usize <= self.counters.get())
     }
 
+    fn lasted(&self) -> Duration {
+        self.spent()
+    }
+
     fn spent(&self) -> Duration {
         self.switch_time * self.switches.get()
     }
