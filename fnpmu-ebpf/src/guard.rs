@@ -5,6 +5,8 @@
 #![feature(asm_experimental_arch)]
 #![expect(unsafe_code, reason = "BPF helpers and map values are raw pointers")]
 
+mod stack;
+
 use core::arch::asm;
 use core::ffi::c_void;
 
@@ -127,6 +129,7 @@ fn fetch_add(word: *mut u64, mut value: u64) -> u64 {
 /// Stops a process that is about to put other memory in the place of guarded code.
 #[uprobe]
 fn fnpmu_guard(context: ProbeContext) -> u32 {
+    stack::keep_on_thread(context.as_ptr(), setting!(arm64) > 1);
     count_hit();
     stop_if_copying(context.as_ptr());
     0

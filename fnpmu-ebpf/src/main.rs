@@ -11,6 +11,7 @@ mod maps;
 mod meter;
 mod registers;
 mod signal;
+mod stack;
 mod subprogs;
 mod switch_hook;
 

@@ -129,6 +129,7 @@ impl ProbeHit {
     #[inline(always)]
     pub fn of(context: &ProbeContext) -> Option<Self> {
         let context = context.as_ptr();
+        crate::stack::keep_on_thread(context, setting!(arm64) > 1);
         // SAFETY: it is the program's context.
         let cookie = Cookie(unsafe { bpf_get_attach_cookie(context) });
         let site = maps::SITES.0.get(cookie.site_index())?;

@@ -350,9 +350,10 @@ fn each_kernel_makes_fnpmu_use_a_fallback() {
         check.and_then(|check| check["value"].as_str()).unwrap()
     });
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
-    let expected = match kernel.starts_with("6.1.") {
-        true => ["absent", "bpf_perf_event_read_value"],
-        false => ["available", "bpf_perf_event_read"],
+    let expected = match kernel.split('.').collect::<Vec<_>>()[..2] {
+        ["6", "1"] => ["absent", "bpf_perf_event_read_value"],
+        ["6", "12"] => ["available", "bpf_perf_event_read"],
+        _ => ["available", "bpf_perf_event_read_value"],
     };
     assert_eq!(found, expected, "{output}");
 }

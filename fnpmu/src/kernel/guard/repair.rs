@@ -15,28 +15,38 @@ use rustix::param::page_size;
 use super::breakpoints::{BREAKPOINT, ProbedFile};
 use super::placement::code_span;
 use crate::binary::{FileOffset, Object};
+use crate::kernel::hold::{as_tracer, is_ptrace_forbidden};
 use crate::kernel::memory_map;
 
 /// How many bytes around a breakpoint are compared with the file. Aligned, they lie in one page.
 const BLOCK: u64 = 64;
 
-/// Fails if the kernel lets nobody write to read-only memory through `/proc/PID/mem`.
-pub fn require_forced_writes() -> Result<()> {
+/// Whether at most a tracer may write to read-only memory through `/proc/PID/mem`, as in Debian's
+/// newer kernels (`proc_mem_foll_force` in fs/proc/base.c).
+static NEEDS_TRACER: LazyLock<bool> = LazyLock::new(|| {
     static READ_ONLY: u8 = 1;
-    static IS_REFUSED: LazyLock<bool> = LazyLock::new(|| {
-        let memory = File::options().write(true).open("/proc/self/mem");
-        let address = (&raw const READ_ONLY).addr() as u64;
-        memory.is_ok_and(|memory| memory.write_all_at(&[READ_ONLY], address).is_err())
-    });
+    let memory = File::options().write(true).open("/proc/self/mem");
+    let address = (&raw const READ_ONLY).addr() as u64;
+    memory.is_ok_and(|memory| memory.write_all_at(&[READ_ONLY], address).is_err())
+});
+
+/// Fails if fnpmu cannot write to read-only memory through `/proc/PID/mem`.
+pub fn require_forced_writes() -> Result<()> {
+    let is_never = || {
+        let options = fs::read_to_string("/proc/cmdline").unwrap_or_default();
+        options.contains("proc_mem.force_override=never")
+    };
     ensure!(
-        !*IS_REFUSED,
-        "the kernel allows no writes to code through /proc/PID/mem (proc_mem.force_override)"
+        !*NEEDS_TRACER || !(is_ptrace_forbidden() || is_never()),
+        "the kernel lets at most a tracer write to code: allow fnpmu the ptrace system call, or boot \
+         with proc_mem.force_override=always"
     );
     Ok(())
 }
 
 /// The address space of one process.
 pub struct Memory {
+    thread: u32,
     file: File,
     maps: Vec<MemoryMap>,
     /// How many breakpoints have been taken out.
@@ -56,6 +66,7 @@ impl Memory {
         let path = format!("/proc/{thread}/mem");
         let file = File::options().read(true).write(true).open(&path);
         Ok(Self {
+            thread,
             file: file.with_context(|| format!("cannot open {path}"))?,
             maps: memory_map(thread)?.0,
             restored: 0,
@@ -147,7 +158,11 @@ impl Memory {
             && copy.get(place.clone()) == Some(BREAKPOINT)
             && let Some(original) = file.original_of(&copy, FileOffset(offset.0 - before))
         {
-            let written = self.file.write_all_at(&original[place], address);
+            let write = || self.file.write_all_at(&original[place], address);
+            let written = match *NEEDS_TRACER {
+                true => as_tracer(self.thread, write),
+                false => write(),
+            };
             written.with_context(|| format!("cannot write to the copy at {address:#x}"))?;
             self.restored += 1;
         }

@@ -27,7 +27,7 @@ use std::time::Duration;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, set_dumpable_behavior, setrlimit};
 
 use self::ptrace::Tracee;
-pub use self::ptrace::is_forbidden as is_ptrace_forbidden;
+pub use self::ptrace::{as_tracer, is_forbidden as is_ptrace_forbidden};
 use self::tracer::Tracer;
 use super::signals;
 

@@ -121,6 +121,30 @@ impl Tracee {
     }
 }
 
+/// Runs `work` as the tracer of `thread`, which is not made to stop. The tracer is a thread of its
+/// own, whose end lets go of the tracee and leaves it any signal that has come meanwhile.
+pub fn as_tracer<T: Send>(
+    thread: u32,
+    work: impl FnOnce() -> io::Result<T> + Send,
+) -> io::Result<T> {
+    let trace = || {
+        let seize = || Tracee(thread).request(libc::PTRACE_SEIZE as _, 0);
+        // The last tracer lets go a moment after it has been joined.
+        let mut seized = seize();
+        for _ in 0..100 {
+            if seized.is_err() {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+                seized = seize();
+            }
+        }
+        seized.and_then(|()| work())
+    };
+    std::thread::scope(|scope| {
+        let tracer = std::thread::Builder::new().spawn_scoped(scope, trace)?;
+        tracer.join().unwrap_or(Err(io::ErrorKind::Other.into()))
+    })
+}
+
 /// Whether a seccomp filter forbids ptrace. Otherwise a request about no process fails with ESRCH.
 pub fn is_forbidden() -> bool {
     let refusal = Tracee(0).request(libc::PTRACE_CONT.into(), 0).err();
