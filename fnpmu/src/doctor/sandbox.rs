@@ -28,7 +28,8 @@ fn system_calls() -> Check {
         let fix = format!("{fix}, or raise fs.inotify.max_user_instances");
         check.limited("A probed file that is replaced goes unnoticed.", fix)
     } else if is_ptrace_forbidden() {
-        let detail = "A command cannot be launched. Running processes are measured without it.";
+        let detail = "A command cannot be launched. Running processes are measured, but on some \
+                      kernels one that copies its code cannot be protected.";
         forbidden("ptrace").0.noting(detail)
     } else {
         Check::ok("system_calls", "allowed")

@@ -31,7 +31,7 @@ fn the_service_starts_finds_a_debug_file_reloads_and_stops() {
     let lines = Vec::from_iter(lines);
     for line in [
         "ok resources CAP_SYS_NICE CAP_IPC_LOCK",
-        "ok system_calls ptrace fails",
+        "ok system_calls allowed",
         "ok files private /tmp",
         "niceness: -15",
         "stopped: success 0",
