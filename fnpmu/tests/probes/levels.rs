@@ -229,8 +229,10 @@ fn a_forking_servers_counters_follow_its_requests_and_stop_with_them() {
     server.go();
     server.stdout_line("served");
     let calls = || daemon.fresh().all("calls_total", "");
-    let last = wait_until("the counters to stop", || {
-        Some(calls()).filter(|it| *it == calls())
+    // A sampled function's counter stands still between windows, and catches up over some seconds.
+    let has_caught_up = |all: &Vec<f64>| all.iter().all(|calls| *calls >= 0.95 * 1500.0);
+    let last = wait_until("the counters to catch up and stop", || {
+        Some(calls()).filter(|it| has_caught_up(it) && *it == calls())
     });
     assert_eq!(last.len(), 10);
     for calls in last {
