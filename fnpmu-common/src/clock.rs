@@ -23,6 +23,8 @@ shared! {
         /// The `sequence` when any quantity last became invalid, and when a switch was last missed.
         invalid_at: Word,
         missed_at: Word,
+        /// The `sequence` when a probe last showed a switch of stacks that was not followed.
+        left_stack_at: Word,
         offsets: [Word; MEASURED],
         quantity_invalid_at: [Word; MEASURED],
     }
@@ -119,6 +121,30 @@ impl Clock {
         self.sequence.set(sequence);
         self.missed_at.set(sequence);
         self.invalid_at.set(sequence);
+    }
+
+    /// Leaves all but wall time out of the open calls, since another stack has run during them.
+    #[inline(always)]
+    pub(crate) fn leave_stack(&self) {
+        self.miss();
+        self.left_stack_at.set(self.missed_at.get());
+    }
+
+    #[inline(always)]
+    pub(crate) fn left_stack_since(&self, sequence: u64) -> bool {
+        self.left_stack_at.get() > sequence
+    }
+
+    /// Makes the clock, which has just read `now`, go on from `earlier`. The additions are atomic,
+    /// since the switch hook can come in between.
+    #[inline(always)]
+    pub(crate) fn set(&self, kernel: impl Kernel, now: &Reading, earlier: &[Word; MEASURED]) {
+        let set = |quantity: Quantity| {
+            let change = earlier[quantity].get().wrapping_sub(now.values[quantity]);
+            kernel.add(&self.offsets[quantity], change);
+        };
+        set(CPU);
+        for_events!(event < kernel.events() => { set(event.quantity()) });
     }
 
     /// Records a switch from `from` to `to`.

@@ -3,9 +3,9 @@
 use core::cell::Cell;
 
 use crate::{
-    Clock, Control, DeepKey, DropReason, EventIndex, ExitHit, Frame, FunctionId, FunctionState,
-    Goroutine, GoroutineKey, Probe, Reading, RegionKey, RegionStack, Row, RowKey, SlowKey, Slowest,
-    Stack, SuspendedKey, Thread, Window, Word, subprog,
+    Clock, Control, DeepKey, DropReason, EventIndex, ExitHit, Fiber, Frame, FunctionId,
+    FunctionState, Goroutine, GoroutineKey, Probe, Reading, RegionKey, RegionStack, Row, RowKey,
+    SlowKey, Slowest, Stack, SuspendedKey, Thread, Window, Word, subprog,
 };
 
 /// Defines methods that call the functions of the same names in [`subprog`].
@@ -70,13 +70,12 @@ pub trait Kernel: Copy + 'static {
     fn remove_thread(self, task: u64);
 
     fn goroutines(self) -> &'static impl Map<GoroutineKey, Goroutine>;
+    fn fibers(self) -> &'static impl Map<GoroutineKey, Fiber>;
     fn deep_frames(self) -> &'static impl Map<DeepKey, Frame>;
     fn suspended(self) -> &'static impl Map<SuspendedKey, Frame>;
     fn rows(self) -> &'static impl Map<RowKey, Row>;
     fn region_stacks(self) -> &'static impl Map<RegionKey, RegionStack>;
     fn slowest(self) -> &'static impl Map<SlowKey, Slowest>;
-    /// Stores a copy of `frame`, replacing any other. Returns false if the map is full.
-    fn suspend(self, key: SuspendedKey, frame: &Frame) -> bool;
     /// The id of a pair of markers, by [`Probe::pair_key`].
     fn pair(self, key: u32) -> Option<FunctionId>;
     /// Counts a call that could not even be counted as a drop, for lack of a row.
@@ -110,6 +109,14 @@ pub trait Kernel: Copy + 'static {
         fn keep_if_slow(thread: &Thread, clock: &Clock, frame: &Frame, exit: &ExitHit);
         fn end_pass(thread: &Thread, clock: &Clock, calls: &Stack, region: &RegionStack, exit: &ExitHit);
         fn drop_pass(thread: &Thread, calls: &Stack, stack: &Stack, top: &Frame);
+        fn tell_outer_pass(thread: &Thread, calls: &Stack, call: &Frame);
+        fn tell_outer_call(thread: &Thread, calls: &Stack, pass: &Frame);
+        fn suspend_top(thread: &Thread, fiber: &Fiber) -> bool;
+        fn resume_next(thread: &Thread, fiber: &Fiber) -> bool;
+    }
+
+    fn is_in_copy(self, calls: &Stack, function: FunctionId, sp: u64, outer_sp: u64) -> bool {
+        subprog::is_in_copy(self, calls, function, sp, outer_sp)
     }
 
     fn prepare_pass(

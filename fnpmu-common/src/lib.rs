@@ -20,6 +20,7 @@ macro_rules! shared {
 mod call;
 mod clock;
 mod control;
+mod fiber;
 pub mod guard;
 mod histogram;
 mod kernel;
@@ -36,13 +37,14 @@ mod tests;
 mod word;
 
 pub use call::{
-    ExitHit, Hit, RegionKey, RegionStack, SLOWEST, SlowCall, SlowKey, Slowest, enter, exit, fault,
-    pass,
+    ExitHit, Hit, RegionKey, RegionStack, SLOWEST, SlowCall, SlowKey, Slowest, count_start,
+    count_stray, enter, exit, fault, pass,
 };
 pub use clock::{Clock, Reading};
 pub use control::{
     Control, CpuMeter, FunctionState, OverheadMeter, PidNamespace, Settings, Window,
 };
+pub use fiber::{Fiber, switch_fiber};
 pub use histogram::{BUCKETS, COUNT_BUCKETS, bucket_floor_ns, count_bucket, count_bucket_floor};
 pub use kernel::{Kernel, Map};
 pub use owned_key::OwnedKey;
@@ -55,7 +57,7 @@ pub use row::{DropReason, GroupId, Row, RowKey, pair, unpair};
 pub use site::{Cookie, Epilogue, Site};
 pub use stack::{DeepKey, Frame, MAX_DEPTH, Stack, SuspendedKey};
 pub use task::{
-    Goroutine, GoroutineKey, SwitchWork, Thread, end_thread, pause_goroutine, resume_goroutine,
-    switch,
+    Goroutine, GoroutineKey, SwitchWork, Thread, end_thread, enter_signal_stack, pause_goroutine,
+    resume_goroutine, switch,
 };
 pub use word::Word;

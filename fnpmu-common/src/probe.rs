@@ -7,8 +7,8 @@ shared! {
 }
 
 impl FunctionId {
-    /// The id of no function. Its `FunctionState` holds what hits on Go's scheduler have cost, and
-    /// since when the functions that `--inside` names have been probed without a break.
+    /// The id of no function. Its `FunctionState` holds what hits on Go's scheduler and on switches
+    /// of fibers have cost, and since when the functions that `--inside` names have been probed without a break.
     pub const NONE: Self = Self(0);
     pub const BITS: u32 = 16;
     /// One more than the largest id.
@@ -62,6 +62,18 @@ impl Probe {
     pub const ENDS: u64 = Self::PART;
     /// The function is a set of markers, and a pass counts for the pair at its ends.
     pub(crate) const MARKER: u64 = Self::INSTANT;
+    /// The probe is in an inlined copy of its function.
+    pub const COPY: u64 = Self::TAIL_CALLS;
+    /// A copy's own code can lead to where it begins, so an open pass goes on.
+    pub const REENTERS: u64 = 1 << INDEX_SHIFT;
+
+    // So do the probes on switches of fibers. Without either flag, the first argument is the stack
+    // pointer of the next fiber, as in Boost.Context.
+    /// The second argument is the next fiber's `ucontext_t`, as in `swapcontext`.
+    pub const SWAPS: u64 = Self::LOOPS;
+    /// The first argument is, as in `setcontext`.
+    pub const ONE_WAY: u64 = Self::PART;
+
     /// How many markers a set can have.
     pub const MARKERS: usize = 32;
 
@@ -72,6 +84,12 @@ impl Probe {
     #[must_use]
     pub const fn with(self, flag: u64, on: bool) -> Self {
         Self(if on { self.0 | flag } else { self.0 })
+    }
+
+    /// Whether this is a copy's probe, and has `flag`, which means something else in other probes.
+    #[inline(always)]
+    pub(crate) const fn is_copy_with(self, flag: u64) -> bool {
+        self.0 & (Self::COPY | flag) == Self::COPY | flag
     }
 
     /// Notes how many of the function's instructions run before this entry, or after this exit.

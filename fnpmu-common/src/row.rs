@@ -24,10 +24,12 @@ pub enum DropReason {
     CounterRead,
     /// The call counts, but without events: its fiber ended on another thread.
     Migrated,
+    /// The call counts, but without events: its thread ran on another stack meanwhile.
+    OtherStack,
 }
 
 impl DropReason {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::NoEntry,
         Self::Unwound,
         Self::TooDeep,
@@ -36,6 +38,7 @@ impl DropReason {
         Self::MissedSwitch,
         Self::CounterRead,
         Self::Migrated,
+        Self::OtherStack,
     ];
 
     pub const fn name(self) -> &'static str {
@@ -48,6 +51,7 @@ impl DropReason {
             Self::MissedSwitch => "missed_switch",
             Self::CounterRead => "counter_read",
             Self::Migrated => "migrated",
+            Self::OtherStack => "other_stack",
         }
     }
 }
@@ -75,12 +79,15 @@ shared! {
         /// A [`pair`]: the calls inside another call of the same function, and those that were only
         /// counted at their entry. The latter are not among `calls`.
         pub recursive_and_counted: Word,
-        /// A [`pair`]: the calls that were ended at a tail call to unknown code, and those during
-        /// which the thread was seen to run on another stack.
-        pub cut_and_resumed: Word,
+        /// A [`pair`]: the calls that were ended at a tail call to unknown code, and those that were
+        /// passes through a region or a copy.
+        pub cut_and_passes: Word,
+        /// For a coroutine, the calls that were the first of a run.
+        pub starts: Word,
         /// The probe hits of these calls themselves, by kind.
         pub hits: [Word; ProbeHitKind::OWN],
-        pub dropped: [Word; DropReason::ALL.len()],
+        /// The drops for each reason, as [`pair`]s.
+        dropped: [Word; DropReason::ALL.len().div_ceil(2)],
         /// A [`pair`] for each quantity: the calls in which it was not measured, and the measured
         /// ones that add nothing to `own`, since some of their probed callees may not have been.
         pub left_out_and_without_self: [Word; MEASURED],
@@ -138,10 +145,21 @@ impl Row {
         self.checksum.add(amount);
     }
 
+    /// `reason` is a [`DropReason`].
     #[inline(always)]
-    pub(crate) fn count_drop(&self, kernel: impl Kernel, reason: DropReason) {
-        self.add(&self.dropped[reason as usize], 1);
-        kernel.log_drop(reason as u64);
+    pub(crate) fn count_drop(&self, kernel: impl Kernel, reason: u64) {
+        if let Some(word) = self.dropped.get(reason as usize / 2) {
+            self.add(word, pair(!reason & 1, reason & 1));
+        }
+        kernel.log_drop(reason);
+    }
+
+    /// Returns the drops for each reason, given what they were at the last reading.
+    pub fn dropped(&self, before: [u64; DropReason::ALL.len()]) -> [u64; DropReason::ALL.len()] {
+        core::array::from_fn(|reason| {
+            let before = [reason & !1, reason | 1].map(|it| before.get(it).copied().unwrap_or(0));
+            unpair(&self.dropped[reason / 2], before)[reason % 2]
+        })
     }
 
     /// Every word that `checksum` covers.
@@ -149,7 +167,8 @@ impl Row {
         [
             &self.calls,
             &self.recursive_and_counted,
-            &self.cut_and_resumed,
+            &self.cut_and_passes,
+            &self.starts,
         ]
         .into_iter()
         .chain(&self.hits)

@@ -65,6 +65,24 @@ impl Epilogue {
     /// The call does not end on this side of the jump.
     pub const GOES_ON: u8 = u8::MAX;
 
+    /// A probe on a coroutine's start has no epilogue, and keeps there where the state is: at
+    /// `offset` from the register that has the number `base` in instructions.
+    pub const fn state_at(base: u8, offset: i32) -> Self {
+        Self {
+            stack_bytes: offset as u32,
+            from_frame_pointer: 0,
+            condition: base,
+            if_holds: 1,
+            otherwise: 0,
+        }
+    }
+
+    /// The arguments of [`Self::state_at`], if that made it.
+    #[inline(always)]
+    pub fn state(&self) -> Option<(u8, i32)> {
+        (self.if_holds != 0).then_some((self.condition, self.stack_bytes as i32))
+    }
+
     /// Returns how many instructions the call has left, given x86-64's flags register, or `None` if
     /// it does not end here.
     #[inline(always)]

@@ -14,7 +14,7 @@ shared! {
     pub struct Span {
         /// The reading at the entry.
         pub start: Word,
-        /// The stack's `self_sum` at the entry.
+        /// The stack's `self_sum` at the entry. Once the call is complete, its own `self`.
         pub self_sum: Word,
         /// What recursive calls inside this one have already added to the function's total.
         pub in_total: Word,
@@ -35,8 +35,11 @@ shared! {
         pub(crate) functions: Word,
         /// The depth of the nearest call of the same function below, plus one, or 0.
         pub(crate) outer: Word,
-        /// Like `outer`, for the outermost call, this one included, that `--inside` names.
+        /// Like `outer`, for the outermost call, this one included, that `--inside` names. In a pass
+        /// through a copy: for the call of its function, if that is nearer than any pass.
         pub(crate) enclosing: Word,
+        /// While its fiber waits: the stack pointer of the frame above, or 0.
+        pub(crate) above: Word,
         /// Not 0 if this call is counted in `FunctionState::begun`, and so must be in `ended`.
         pub(crate) is_tallied: Word,
         pub(crate) epoch: Word,
@@ -52,6 +55,12 @@ shared! {
         pub(crate) depth: Word,
         /// How many passes through regions its thread or goroutine has open.
         pub(crate) passes: Word,
+        /// The [`crate::RegionKey::owner`] of those passes.
+        pub(crate) pass_owner: Word,
+        /// The stack pointer and start of the outermost copy that `--inside` names. The first is 0
+        /// while none is running.
+        pub(crate) enclosing_sp: Word,
+        pub(crate) enclosing_ns: Word,
         /// The stack pointer of the last exit, until the next entry. A return can fire many probes.
         pub(crate) last_exit: Word,
         /// The last probe that needed no frame, which shows a second link set's repeat.
@@ -102,6 +111,25 @@ impl Frame {
         self.spans[WALL].start.get()
     }
 
+    /// Linux 6.1 does not take a global function's argument as a map's value (`check_reg_type` in
+    /// kernel/bpf/verifier.c), so frames are copied word by word.
+    #[inline(always)]
+    pub(crate) fn copy_from(&self, kernel: impl Kernel, other: &Self) {
+        let copy = |to: &Word, from: &Word| to.set(kernel.opaque(from.get()));
+        macro_rules! fields {
+            ($($field:ident)*) => {
+                let Self { $($field,)* spans: _ } = other;
+                $(copy(&self.$field, $field);)*
+            };
+        }
+        fields!(probe sp return_address chain functions outer enclosing above is_tallied epoch sequence thread);
+        for (to, from) in self.spans.iter().zip(&other.spans) {
+            copy(&to.start, &from.start);
+            copy(&to.self_sum, &from.self_sum);
+            copy(&to.in_total, &from.in_total);
+        }
+    }
+
     /// The function whose call is open in this frame.
     pub fn open_function(&self) -> Option<FunctionId> {
         (self.probe.get() != 0).then(|| self.probe().function())
@@ -111,7 +139,13 @@ impl Frame {
 impl Stack {
     #[inline(always)]
     pub(crate) fn is_in_use(&self) -> bool {
-        self.depth.get() | self.passes.get() != 0
+        self.depth.get() | self.passes.get() | self.enclosing_sp.get() != 0
+    }
+
+    /// A fiber can find passes that one before it has left at the same address, and never counted.
+    #[inline(always)]
+    pub(crate) fn count_pass_end(&self) {
+        self.passes.set(self.passes.get().saturating_sub(1));
     }
 
     #[inline(always)]

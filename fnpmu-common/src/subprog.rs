@@ -6,10 +6,11 @@
 
 use crate::call::{self, Abandoned};
 pub use crate::call::{
-    complete, count_unmeasured, drop_pass, end_frame, end_pass, is_enclosed, keep_if_slow,
-    prepare_pass,
+    complete, count_unmeasured, drop_pass, end_frame, end_pass, is_enclosed, is_in_copy,
+    keep_if_slow, prepare_pass, tell_outer_call, tell_outer_pass,
 };
-use crate::{Clock, DropReason, Frame, FunctionId, Goroutine, Kernel, Reading, Stack, Thread};
+pub use crate::fiber::{resume_next, suspend_top};
+use crate::{Clock, Frame, FunctionId, Goroutine, Kernel, Reading, Stack, Thread};
 
 #[inline(always)]
 pub fn read_clock(kernel: impl Kernel, clock: &Clock, reading: &mut Reading) {
@@ -31,14 +32,18 @@ pub fn read_goroutine_clock(
 /// Abandons `top`, which `sp` has left behind. At its own stack pointer, `top` is unwound.
 #[inline(always)]
 pub fn abandon(kernel: impl Kernel, thread: &Thread, stack: &Stack, top: &Frame, sp: u64) {
-    call::abandon(kernel, thread, stack, top, Abandoned::of(top, sp));
+    let why = Abandoned::of(top, sp);
+    let is_far = sp.wrapping_sub(top.sp.get()) > call::LARGEST_STACK_BYTES;
+    if why == Abandoned::Unknown && (is_far || thread.has_other_stacks.get() != 0) {
+        thread.leave_stack(top);
+    }
+    call::abandon(kernel, thread, stack, top, why);
 }
 
-/// Counts a dropped call in its row. `reason` is a [`DropReason`].
+/// Counts a dropped call in its row. `reason` is a [`crate::DropReason`].
 #[inline(always)]
 pub fn count_drop(kernel: impl Kernel, thread: &Thread, function: FunctionId, reason: u64) {
     if let Some(row) = thread.row(kernel, function) {
-        row.add(&row.dropped[reason as usize % DropReason::ALL.len()], 1);
-        kernel.log_drop(reason);
+        row.count_drop(kernel, reason);
     }
 }

@@ -15,6 +15,12 @@ shared! {
         pub(crate) tid: Word,
         /// Set for good once it has open calls outside `stack`: suspended ones, or goroutines'.
         pub(crate) calls_elsewhere: Word,
+        /// When a probe last saw it switch fibers, or 0.
+        pub(crate) switched_fiber_ns: Word,
+        /// When it was last sent a signal whose handler has a stack of its own, or 0.
+        signal_stack_ns: Word,
+        /// Not 0 once a call of its has returned that was suspended, and so it has several stacks.
+        pub(crate) has_other_stacks: Word,
         /// The CPU that it has last been switched away from, plus one.
         left: Word,
         pub(crate) fault: Fault,
@@ -32,6 +38,7 @@ shared! {
         pub stack: Stack,
     }
 
+    /// Finds a goroutine by its `g`, or a fiber by the stack pointer at which it will go on.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct GoroutineKey {
         pub(crate) g: u64,
@@ -99,6 +106,40 @@ impl Thread {
         row.tid.set(self.tid.get() as u32);
         kernel.name(&row.name);
         Some(row)
+    }
+
+    /// Whether the thread has switched fibers since the probes on such switches last went on.
+    #[inline(always)]
+    pub(crate) fn knows_its_fiber(&self, kernel: impl Kernel) -> bool {
+        let switched_ns = self.switched_fiber_ns.get();
+        switched_ns != 0
+            && kernel
+                .window()
+                .is_some_and(|it| switched_ns > it.hooked_ns.get())
+    }
+
+    /// Whether a signal handler, which is a callee, explains a change of stacks during this call.
+    #[inline(always)]
+    pub(crate) fn was_on_signal_stack(&self, frame: &crate::Frame) -> bool {
+        let start_ns = frame.start_ns();
+        (self.signal_stack_ns.get() > start_ns) & (self.switched_fiber_ns.get() < start_ns)
+    }
+
+    /// Leaves the events out of the open calls, since a probe during `frame` was on another stack.
+    #[inline(always)]
+    pub(crate) fn leave_stack(&self, frame: &crate::Frame) {
+        if !self.was_on_signal_stack(frame) {
+            self.clock.leave_stack();
+        }
+    }
+
+    /// The owner of the passes that begin or end now: the running fiber if that is known.
+    #[inline(always)]
+    pub(crate) fn pass_owner(&self, kernel: impl Kernel) -> u64 {
+        match self.knows_its_fiber(kernel) {
+            true => self.stack.pass_owner.get(),
+            false => self.serial.get(),
+        }
     }
 
     #[inline(always)]
@@ -190,6 +231,14 @@ pub fn switch(kernel: impl Kernel, previous: u64, next: u64) -> SwitchWork {
         thread.clock.invalidate(kernel, failed);
     }
     SwitchWork::Read
+}
+
+/// Notes that the running thread is about to handle a signal on an alternate stack.
+#[inline(always)]
+pub fn enter_signal_stack(kernel: impl Kernel) {
+    if let Some(thread) = kernel.thread(kernel.task()) {
+        thread.signal_stack_ns.set(kernel.now_ns());
+    }
 }
 
 /// Handles the exit or exec of the running thread, whose open calls will not return. Returns

@@ -19,6 +19,11 @@ impl Word {
         self.0.set(value);
     }
 
+    #[inline(always)]
+    pub fn replace(&self, value: u64) -> u64 {
+        self.0.replace(value)
+    }
+
     /// The addition is not atomic: every word has one writer at a time.
     #[inline(always)]
     pub fn add(&self, amount: u64) {

@@ -10,9 +10,9 @@ use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, BPF_NOEXIST, bpf_perf_event_value, b
 use aya_ebpf::helpers::generated as bpf;
 use aya_ebpf::maps::Array;
 use fnpmu_common::{
-    Clock, Control, DeepKey, DropReason, EventIndex, ExitHit, Frame, FunctionId, FunctionState,
-    Goroutine, GoroutineKey, Kernel, Map, OwnedKey, Probe, Reading, RegionKey, RegionStack, Row,
-    RowKey, SlowKey, Slowest, Stack, SuspendedKey, Thread, Window, Word,
+    Clock, Control, DeepKey, DropReason, EventIndex, ExitHit, Fiber, Frame, FunctionId,
+    FunctionState, Goroutine, GoroutineKey, Kernel, Map, OwnedKey, Probe, Reading, RegionKey,
+    RegionStack, Row, RowKey, SlowKey, Slowest, Stack, SuspendedKey, Thread, Window, Word,
 };
 
 use crate::maps::{self, Pooled, Shared, setting};
@@ -251,6 +251,11 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
+    fn fibers(self) -> &'static impl Map<GoroutineKey, Fiber> {
+        &maps::FIBERS
+    }
+
+    #[inline(always)]
     fn deep_frames(self) -> &'static impl Map<DeepKey, Frame> {
         &maps::DEEP
     }
@@ -273,22 +278,6 @@ impl Kernel for Bpf {
     #[inline(always)]
     fn slowest(self) -> &'static impl Map<SlowKey, Slowest> {
         &maps::SLOWEST
-    }
-
-    #[inline(always)]
-    fn suspend(self, key: SuspendedKey, frame: &Frame) -> bool {
-        // The frame is copied by hand. Linux 6.1 does not take a global function's argument as a
-        // map's value (`check_reg_type` in kernel/bpf/verifier.c).
-        let Some(suspended) = maps::SUSPENDED.create(key) else {
-            return false;
-        };
-        let from = ptr::from_ref(frame).cast::<u64>();
-        let to = ptr::from_ref(suspended).cast::<u64>().cast_mut();
-        for word in 0..size_of::<Frame>() / size_of::<u64>() {
-            // SAFETY: a frame is nothing but words in cells.
-            unsafe { to.add(word).write_volatile(from.add(word).read_volatile()) };
-        }
-        true
     }
 
     #[inline(always)]
@@ -316,6 +305,15 @@ impl Kernel for Bpf {
         fn keep_if_slow(thread: &Thread, clock: &Clock, frame: &Frame, exit: &ExitHit);
         fn end_pass(thread: &Thread, clock: &Clock, calls: &Stack, region: &RegionStack, exit: &ExitHit);
         fn drop_pass(thread: &Thread, calls: &Stack, stack: &Stack, top: &Frame);
+        fn tell_outer_pass(thread: &Thread, calls: &Stack, call: &Frame);
+        fn tell_outer_call(thread: &Thread, calls: &Stack, pass: &Frame);
+        fn suspend_top(thread: &Thread, fiber: &Fiber) -> bool;
+        fn resume_next(thread: &Thread, fiber: &Fiber) -> bool;
+    }
+
+    #[inline(always)]
+    fn is_in_copy(self, calls: &Stack, function: FunctionId, sp: u64, outer_sp: u64) -> bool {
+        subprogs::is_in_copy(calls, function.0, sp, outer_sp)
     }
 
     #[inline(always)]

@@ -16,15 +16,18 @@ pub fn log_if_first(reason: u64) {
     if !is_new || LOGGED_DROPS.increment(index) != Some(0) {
         return;
     }
-    match DropReason::ALL[index as usize % DropReason::ALL.len()] {
-        NoEntry => debug!(&(), "first no_entry drop: an exit had no entry"),
-        Unwound => debug!(&(), "first unwound drop: a call never returned"),
-        TooDeep => debug!(&(), "first too_deep drop: too many calls were open"),
-        Detached => debug!(&(), "first detached drop: an open call lost its probes"),
-        MapFull => debug!(&(), "first map_full drop: a BPF map had no room"),
-        MissedSwitch => debug!(&(), "first missed_switch drop: a switch went unseen"),
-        CounterRead => debug!(&(), "first counter_read drop: a counter was unreadable"),
-        Migrated => debug!(&(), "first migrated drop: a fiber changed threads"),
+    let is = |known: DropReason| reason == known as u64;
+    match () {
+        () if is(NoEntry) => debug!(&(), "first no_entry drop: an exit had no entry"),
+        () if is(Unwound) => debug!(&(), "first unwound drop: a call never returned"),
+        () if is(TooDeep) => debug!(&(), "first too_deep drop: too many calls were open"),
+        () if is(Detached) => debug!(&(), "first detached drop: an open call lost its probes"),
+        () if is(MapFull) => debug!(&(), "first map_full drop: a BPF map had no room"),
+        () if is(MissedSwitch) => debug!(&(), "first missed_switch drop: a switch went unseen"),
+        () if is(CounterRead) => debug!(&(), "first counter_read drop: a counter was unreadable"),
+        () if is(Migrated) => debug!(&(), "first migrated drop: a fiber changed threads"),
+        () if is(OtherStack) => debug!(&(), "first other_stack drop: a thread changed stacks"),
+        () => {}
     }
 }
 

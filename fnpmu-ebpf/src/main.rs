@@ -18,7 +18,7 @@ mod switch_hook;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
-use fnpmu_common::{Hit, Kernel, Map};
+use fnpmu_common::{Hit, Kernel, Map, Probe};
 
 use bpf::Bpf;
 use meter::Charged;
@@ -64,7 +64,15 @@ fn fnpmu_pass(context: ProbeContext) -> u32 {
     let Some(hit) = ProbeHit::of(&context) else {
         return 0;
     };
-    meter::charge(hit.probe(), Charged::Other);
+    let is_entry = hit.probe().has(Probe::COPY) && hit.probe().has(Probe::BEGINS);
+    meter::charge(
+        hit.probe(),
+        if is_entry {
+            Charged::Entry
+        } else {
+            Charged::Other
+        },
+    );
     fnpmu_common::pass(Bpf, hit);
     meter::note_activity();
     0
@@ -90,6 +98,31 @@ fn fnpmu_go_resume(context: ProbeContext) -> u32 {
     if let Some(g) = hit.next_goroutine() {
         fnpmu_common::resume_goroutine(Bpf, hit.probe(), g);
     }
+    0
+}
+
+#[uprobe]
+fn fnpmu_start(context: ProbeContext) -> u32 {
+    let Some(hit) = ProbeHit::of(&context) else {
+        return 0;
+    };
+    meter::charge(hit.probe(), Charged::Other);
+    fnpmu_common::count_stray(Bpf, hit.probe());
+    if let Some(sp) = hit.starts_coroutine() {
+        fnpmu_common::count_start(Bpf, hit.probe(), sp);
+        meter::note_activity();
+    }
+    0
+}
+
+#[uprobe]
+fn fnpmu_fiber(context: ProbeContext) -> u32 {
+    let Some(hit) = ProbeHit::of(&context) else {
+        return 0;
+    };
+    meter::charge(hit.probe(), Charged::Other);
+    let (from, to) = hit.fiber_stacks();
+    fnpmu_common::switch_fiber(Bpf, hit.probe(), from, to);
     0
 }
 
@@ -147,9 +180,10 @@ fn fnpmu_end(_context: RawTracePointContext) -> i32 {
     0
 }
 
-/// Notes a memory fault, whose handler may restart a probed instruction.
+/// Notes a handler that may restart a probed instruction, or run on another stack.
 #[raw_tracepoint(tracepoint = "signal_deliver")]
 fn fnpmu_signal(context: RawTracePointContext) -> i32 {
+    signal::note_if_on_stack(context.arg(2));
     signal::note_if_fault(context.arg(0), context.arg(1));
     0
 }

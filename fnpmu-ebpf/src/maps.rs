@@ -5,7 +5,7 @@ use aya_ebpf::btf_maps::{self, ArrayOfMaps};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{Array, HashMap, PerfEventArray, ProgramArray, RingBuf};
 use fnpmu_common::{
-    COUNT_BUCKETS, Control, CpuMeter, DeepKey, DropReason, Frame, FunctionState, Goroutine,
+    COUNT_BUCKETS, Control, CpuMeter, DeepKey, DropReason, Fiber, Frame, FunctionState, Goroutine,
     GoroutineKey, OverheadMeter, OwnedKey, PidNamespace, RegionKey, RegionStack, Row, RowKey,
     Settings, Site, SlowKey, Slowest, SuspendedKey, Thread, Window, Word,
 };
@@ -77,6 +77,8 @@ pub static HOOK_PROGRAMS: ProgramArray =
 pub static PROCESSES: Pooled<u32, u8> = hash(1 << 14);
 #[map]
 pub static GOROUTINES: Pooled<GoroutineKey, Goroutine> = hash(1 << 16);
+#[map]
+pub static FIBERS: Pooled<GoroutineKey, Fiber> = hash(1 << 15);
 #[map]
 pub static DEEP: Pooled<DeepKey, Frame> = hash(1 << 16);
 #[map]

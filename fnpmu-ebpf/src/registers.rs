@@ -6,14 +6,17 @@ use core::ffi::c_void;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::{bpf_get_attach_cookie, bpf_probe_read_user};
 use aya_ebpf::programs::ProbeContext;
-use fnpmu_common::{Cookie, Epilogue, Hit, Probe};
+use fnpmu_common::{Cookie, Epilogue, Hit, Kernel, Probe};
 
+use crate::bpf::Bpf;
 use crate::maps::{self, setting};
 
 /// Positions in `struct pt_regs` (arch/x86/include/asm/ptrace.h), in words.
 mod x86_64 {
     pub const R14: usize = 1;
     pub const BP: usize = 4;
+    pub const SI: usize = 13;
+    pub const DI: usize = 14;
     pub const IP: usize = 16;
     pub const RFLAGS: usize = 18;
     pub const SP: usize = 19;
@@ -21,7 +24,10 @@ mod x86_64 {
 
 /// Positions in `struct user_pt_regs` (arch/arm64/include/uapi/asm/ptrace.h), in words.
 mod arm64 {
+    pub const X0: usize = 0;
+    pub const X1: usize = 1;
     pub const X28: usize = 28;
+    pub const FRAME: usize = 29;
     pub const LINK: usize = 30;
     pub const SP: usize = 31;
     pub const PC: usize = 32;
@@ -32,6 +38,12 @@ mod go {
     pub const G_STACK_HI: u64 = 8;
     pub const GOBUF_G: u64 = 16;
     pub const FIRST_STACK_ARGUMENT: u64 = 8;
+}
+
+/// The byte offset of the stack pointer in `ucontext_t`, which starts as the kernel's `ucontext` does.
+mod ucontext {
+    pub const X86_64_SP: u64 = 160;
+    pub const ARM64_SP: u64 = 432;
 }
 
 /// A thread's user-mode registers, as the kernel has saved them.
@@ -108,6 +120,24 @@ impl Registers {
         }
     }
 
+    /// The register that has this number in instructions. Each is read at a constant offset.
+    #[inline(always)]
+    fn numbered(self, number: u8) -> u64 {
+        macro_rules! pick {
+            ($($number:literal => $index:literal)*) => {{
+                let is = |other: u8| Bpf.opaque(u64::from(number == other));
+                0 $(| self.word::<$index>().wrapping_mul(is($number)))*
+            }};
+            ($($same:literal)*) => { pick!($($same => $same)*) };
+        }
+        if is_arm64() {
+            pick!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31)
+        } else {
+            pick!(0 => 10 1 => 11 2 => 12 3 => 5 4 => 19 5 => 4 6 => 13 7 => 14
+                8 => 9 9 => 8 10 => 7 11 => 6 12 => 3 13 => 2 14 => 1 15 => 0)
+        }
+    }
+
     /// A hash of the general-purpose registers, which come first on both architectures.
     #[inline(always)]
     pub fn hash(self) -> u64 {
@@ -143,12 +173,60 @@ impl ProbeHit {
     /// The stack pointer as it was at the function's first instruction.
     #[inline(always)]
     fn entry_sp(self) -> u64 {
-        // Only x86-64 has epilogues.
         let base = match self.epilogue.from_frame_pointer {
             0 => self.registers.sp(),
+            _ if is_arm64() => self.registers.word::<{ arm64::FRAME }>(),
             _ => self.registers.word::<{ x86_64::BP }>(),
         };
         base.wrapping_add(self.epilogue.stack_bytes.into())
+    }
+
+    /// Returns the stack pointer if a coroutine is about to run for the first time.
+    #[inline(always)]
+    pub fn starts_coroutine(self) -> Option<u64> {
+        if let Some((base, offset)) = self.epilogue.state() {
+            let address = self
+                .registers
+                .numbered(base)
+                .wrapping_add_signed(offset.into());
+            // The aligned word that holds the byte is in the same page.
+            if read_user(address & !7)? >> (8 * (address & 7)) & 0xff != 0 {
+                return None;
+            }
+        }
+        Some(self.registers.sp())
+    }
+
+    /// At the entry of a function that switches fibers: the stack pointer that it saves for the
+    /// fiber that leaves, and the one that it loads. The second is 0 if it cannot be read.
+    #[inline(always)]
+    pub fn fiber_stacks(self) -> (u64, u64) {
+        let (registers, sp) = (self.registers, self.registers.sp());
+        let (first, second, returned_sp, offset) = if is_arm64() {
+            let first = registers.word::<{ arm64::X0 }>();
+            (
+                first,
+                registers.word::<{ arm64::X1 }>(),
+                sp,
+                ucontext::ARM64_SP,
+            )
+        } else {
+            let first = registers.word::<{ x86_64::DI }>();
+            let second = registers.word::<{ x86_64::SI }>();
+            (first, second, sp.wrapping_add(8), ucontext::X86_64_SP)
+        };
+        if !self.probe.has(Probe::SWAPS | Probe::ONE_WAY) {
+            return (sp.wrapping_sub(self.epilogue.stack_bytes.into()), first);
+        }
+        let context = if self.probe.has(Probe::SWAPS) {
+            second
+        } else {
+            first
+        };
+        (
+            returned_sp,
+            read_user(context.wrapping_add(offset)).unwrap_or(0),
+        )
     }
 
     /// At the entry of `runtime.gogo`: the goroutine that it switches to.

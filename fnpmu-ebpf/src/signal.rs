@@ -1,4 +1,4 @@
-//! Tells a memory fault from other signals.
+//! Notes the signals that matter to open calls: memory faults, and those that have their own stack.
 
 use aya_ebpf::helpers::bpf_probe_read_kernel;
 use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs};
@@ -10,6 +10,22 @@ use crate::switch_hook::may_be_probed;
 
 const SIGBUS: u64 = 7;
 const SIGSEGV: u64 = 11;
+
+const SA_ONSTACK: u64 = 0x0800_0000;
+
+/// Notes a handler that may run on an alternate stack. `action` is a `struct k_sigaction`
+/// (include/linux/signal_types.h), whose flags follow the handler's address.
+#[inline(always)]
+pub fn note_if_on_stack(action: u64) {
+    if !may_be_probed(Bpf.task()) {
+        return;
+    }
+    // SAFETY: the helper checks the address, and any bytes are a valid value.
+    let read = unsafe { bpf_probe_read_kernel(action as *const [u64; 2]) };
+    if read.is_ok_and(|[_, flags]| flags & SA_ONSTACK != 0) {
+        fnpmu_common::enter_signal_stack(Bpf);
+    }
+}
 
 /// The start of `kernel_siginfo_t` (include/linux/signal_types.h), for a fault.
 #[repr(C)]

@@ -8,8 +8,8 @@
 use core::ptr::NonNull;
 
 use fnpmu_common::{
-    Clock, ExitHit, Frame, FunctionId, Goroutine, Kernel, Map, Probe, Reading, RegionStack, Stack,
-    Thread, count_bucket, subprog,
+    Clock, ExitHit, Fiber, Frame, FunctionId, Goroutine, Kernel, Map, Probe, Reading, RegionStack,
+    Stack, Thread, count_bucket, subprog,
 };
 
 use crate::bpf::{Bpf, fetch_add};
@@ -83,6 +83,32 @@ global! {
 
     fn drop_pass(thread: &[Thread], calls: &[Stack], stack: &[Stack], top: &[Frame]) {
         subprog::drop_pass(Bpf, thread, calls, stack, top);
+    }
+
+    fn is_in_copy(calls: &[Stack]; function: u32, sp: u64, outer_sp: u64) {
+        if subprog::is_in_copy(Bpf, calls, FunctionId(function), sp, outer_sp) {
+            return 1;
+        }
+    }
+
+    fn tell_outer_pass(thread: &[Thread], calls: &[Stack], call: &[Frame]) {
+        subprog::tell_outer_pass(Bpf, thread, calls, call);
+    }
+
+    fn tell_outer_call(thread: &[Thread], calls: &[Stack], pass: &[Frame]) {
+        subprog::tell_outer_call(Bpf, thread, calls, pass);
+    }
+
+    fn suspend_top(thread: &[Thread], fiber: &[Fiber]) {
+        if subprog::suspend_top(Bpf, thread, fiber) {
+            return 1;
+        }
+    }
+
+    fn resume_next(thread: &[Thread], fiber: &[Fiber]) {
+        if subprog::resume_next(Bpf, thread, fiber) {
+            return 1;
+        }
     }
 
     fn count_drop(thread: &[Thread]; function: u32, reason: u64) {

@@ -72,8 +72,7 @@ impl Listing {
     /// Returns each function once, sorted by object and name.
     pub fn functions(&self, costs: HitCosts) -> Vec<ListedFunction> {
         let plans = self.plans.iter();
-        let mut rows =
-            Vec::from_iter(plans.flat_map(|plan| list_functions(plan, &self.request, costs)));
+        let mut rows = Vec::from_iter(plans.flat_map(|plan| list_functions(plan, costs)));
         let mut seen = HashSet::new();
         rows.retain(|row| {
             let key = row.address.as_ref().unwrap_or(&row.function);

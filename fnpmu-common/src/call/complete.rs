@@ -27,7 +27,7 @@ pub struct ExitHit {
     pub(super) link: u64,
     /// How many calls the hit has ended so far.
     pub(super) ended: u32,
-    /// Not 0 if the frame that is being completed was a suspended one.
+    /// Not 0 if the frame that is being completed has waited while another fiber ran.
     pub(super) suspended: u32,
 }
 
@@ -87,14 +87,11 @@ impl Completion<'_> {
         };
         window::count_end(kernel, frame);
         if is_stale(kernel, frame) {
-            return row.count_drop(kernel, DropReason::Detached);
+            return row.count_drop(kernel, DropReason::Detached as u64);
         }
         // The checksum stays wrong until the call is in every sum, so a copy in between is seen.
         row.checksum.add(UNFINISHED);
         kernel.fence();
-        if suspended {
-            row.add(&row.cut_and_resumed, pair(0, 1));
-        }
         let invalid = self.invalid_quantities(kernel, frame, row, suspended);
         let left_out = kernel.opaque(invalid | idle_events(kernel, self.control, frame));
         let is_partial = u64::from(!window::has_all_callees(kernel, self.thread, frame));
@@ -141,17 +138,19 @@ impl Completion<'_> {
         row: &Row,
         suspended: bool,
     ) -> u64 {
-        if suspended && frame.thread.get() != self.thread.serial.get() {
-            row.count_drop(kernel, DropReason::Migrated);
-            return ALL_BUT_WALL;
-        }
-        let mask = self.clock.invalid_since(kernel, frame.sequence.get());
+        let since = frame.sequence.get();
+        let (mask, reason) = if has_migrated(self.thread, frame) {
+            (ALL_BUT_WALL, DropReason::Migrated)
+        } else if suspended || self.clock.left_stack_since(since) {
+            (ALL_BUT_WALL, DropReason::OtherStack)
+        } else if self.clock.missed_since(since) {
+            (ALL_BUT_WALL, DropReason::MissedSwitch)
+        } else {
+            let mask = self.clock.invalid_since(kernel, since);
+            (mask, DropReason::CounterRead)
+        };
         if mask != 0 && window::was_hooked(kernel, frame) {
-            if self.clock.missed_since(frame.sequence.get()) {
-                row.count_drop(kernel, DropReason::MissedSwitch);
-            } else {
-                row.count_drop(kernel, DropReason::CounterRead);
-            }
+            row.count_drop(kernel, reason as u64);
         }
         mask
     }
@@ -173,6 +172,7 @@ impl Completion<'_> {
             let own = at_least_zero(delta.wrapping_sub(callees)) & keep;
             let total = at_least_zero(delta.wrapping_sub(span.in_total.get())) & keep;
             stack.self_sum[quantity].add(own);
+            span.self_sum.set(own);
             let own = own & (kernel.opaque(left_out) >> WITHOUT_SELF).wrapping_sub(1);
             row.own[quantity].add(own);
             row.total[quantity].add(total);
@@ -199,6 +199,8 @@ impl Completion<'_> {
             for (kind, now) in hits() {
                 add(kind, now, u64::MAX);
             }
+        } else if frame.probe().has(Probe::COPY) {
+            hits().for_each(|(kind, _)| frame.spans[kind].self_sum.set(0));
         }
         if kernel.opaque(left_out) != 0 {
             let count = |quantity: Quantity| {
@@ -218,6 +220,12 @@ impl Completion<'_> {
     }
 }
 
+/// Whether the call began on another thread's clock. A goroutine has a clock of its own.
+#[inline(always)]
+pub(super) fn has_migrated(thread: &Thread, frame: &Frame) -> bool {
+    frame.thread.get() != thread.serial.get() && !frame.probe().has(Probe::GO)
+}
+
 /// Returns a bit for each quantity that was not followed for the whole call: an event that was off
 /// the PMU, or all but wall time if the budget had the hooks off.
 #[inline(always)]
@@ -235,10 +243,8 @@ pub(super) fn idle_events(kernel: impl Kernel, control: &Control, frame: &Frame)
 #[inline(always)]
 fn count_call(kernel: impl Kernel, row: &Row, exit: Probe, wall_ns: u64) {
     row.add(&row.calls, 1);
-    row.add(
-        &row.cut_and_resumed,
-        pair(kernel.opaque(u64::from(exit.has(Probe::CUT))), 0),
-    );
+    let bit = |flag| kernel.opaque(u64::from(exit.has(flag)));
+    row.add(&row.cut_and_passes, pair(bit(Probe::CUT), bit(Probe::ENDS)));
     let index = kernel.opaque(bucket(wall_ns) as u64) as usize;
     if index < BUCKETS {
         row.histogram[index].set(row.histogram[index].get().wrapping_add(1));
@@ -260,6 +266,7 @@ pub(super) fn instant(kernel: impl Kernel, thread: &Thread, probe: Probe) {
         kernel.add(&state.ended, 1);
     }
     if let Some(row) = thread.row(kernel, probe.function()) {
-        count_call(kernel, row, probe, 0);
+        let exit = Probe::new(probe.function()).with(Probe::CUT, probe.has(Probe::CUT));
+        count_call(kernel, row, exit, 0);
     }
 }

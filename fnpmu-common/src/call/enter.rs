@@ -1,6 +1,6 @@
 //! The entry probe. It does its map work first and reads the counters last.
 
-use super::{Hit, complete, is_restart, is_stale, window};
+use super::{Hit, LARGEST_STACK_BYTES, complete, is_restart, is_stale, window};
 use crate::quantity::for_events;
 use crate::{
     CPU, DropReason, Frame, FunctionId, FunctionState, Goroutine, Kernel, MAX_DEPTH, MEASURED, Map,
@@ -86,11 +86,21 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
         stack.count_stray_hit(kernel, probe);
         return Ok(());
     }
+    let in_copy = |outer_sp| {
+        stack.passes.get() != 0 && kernel.is_in_copy(stack, probe.function(), sp, outer_sp)
+    };
+    if probe.has(Probe::PART) && in_copy(u64::MAX) {
+        stack.count_stray_hit(kernel, probe);
+        return Ok(());
+    }
     let (mut chain, mut functions, mut enclosing) = (0, 0, 0);
     if let Some(top) = stack.top(kernel) {
         if continues(top, probe, sp) {
             stack.count_stray_hit(kernel, probe);
             return Ok(());
+        }
+        if top.sp.get().wrapping_sub(sp) > LARGEST_STACK_BYTES && !probe.has(Probe::GO) {
+            thread.leave_stack(top);
         }
         (functions, enclosing) = (top.functions.get(), top.enclosing.get());
         if top.sp.get() == sp {
@@ -116,6 +126,9 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
     frame.outer.set(0);
     if functions & bit != 0 {
         find_outer(kernel, stack, frame, probe.function());
+        if super::outer(kernel, stack, frame).is_some_and(|outer| in_copy(outer.sp.get())) {
+            frame.outer.set(0);
+        }
     }
     frame.return_address.set(0);
     let may_end_elsewhere = probe.has(Probe::BORROWED | Probe::TAIL_CALLS | Probe::ENCLOSES);
@@ -234,8 +247,9 @@ fn is_tail_call(kernel: impl Kernel, hit: impl Hit, top: &Frame) -> bool {
     }
 }
 
+/// Points `frame` at the nearest open call of `function`, if there is one.
 #[inline(always)]
-fn find_outer(kernel: impl Kernel, stack: &Stack, frame: &Frame, function: FunctionId) {
+pub(super) fn find_outer(kernel: impl Kernel, stack: &Stack, frame: &Frame, function: FunctionId) {
     kernel.repeat(stack.depth.get() as u32, move |step| {
         let above = stack.depth.get() - u64::from(step);
         let Some(below) = stack.frame(kernel, above - 1) else {

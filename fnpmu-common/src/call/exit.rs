@@ -93,6 +93,9 @@ pub fn end_frame(
             exit.suspended = 0;
             kernel.complete(thread, clock, stack, top, exit);
             check_slowest(kernel, thread, clock, top, exit);
+            if stack.passes.get() != 0 && top.outer.get() == 0 {
+                kernel.tell_outer_pass(thread, stack, top);
+            }
             exit.ended += 1;
             stack.pop(top);
             top.chain.get() != 0
@@ -106,7 +109,12 @@ pub fn end_frame(
             if !(has_only_own_exits && is_own(exit, frame) || returns_from(kernel, exit, frame)) {
                 return false;
             }
-            exit.suspended = 1;
+            frame.outer.set(0);
+            exit.suspended = u32::from(!thread.was_on_signal_stack(frame));
+            if exit.suspended != 0 {
+                thread.has_other_stacks.set(1);
+                thread.clock.leave_stack();
+            }
             kernel.complete(thread, clock, stack, frame, exit);
             check_slowest(kernel, thread, clock, frame, exit);
             exit.ended += 1;

@@ -4,6 +4,7 @@
 //! pointer than the ones below them, so a probe has only to look at the top.
 
 mod complete;
+mod copy;
 mod enter;
 mod exit;
 mod region;
@@ -12,6 +13,7 @@ mod slowest;
 mod window;
 
 pub use complete::{ExitHit, complete};
+pub use copy::{is_in_copy, tell_outer_call, tell_outer_pass};
 pub use enter::enter;
 pub use exit::{end_frame, exit};
 pub use region::{RegionKey, RegionStack, drop_pass, end_pass, pass, prepare_pass};
@@ -19,7 +21,7 @@ use restart::is_restart;
 pub use restart::{Fault, fault};
 use slowest::check_slowest;
 pub use slowest::{SLOWEST, SlowCall, SlowKey, Slowest, keep_if_slow};
-pub use window::count_unmeasured;
+pub use window::{count_start, count_stray, count_unmeasured};
 
 use crate::{
     DropReason, Epilogue, Frame, FunctionId, Kernel, Map, Probe, Quantity, Stack, SuspendedKey,
@@ -27,7 +29,9 @@ use crate::{
 };
 
 /// Two stack pointers this close are taken to be on one stack.
-const SAME_STACK_BYTES: u64 = 4096;
+pub(crate) const SAME_STACK_BYTES: u64 = 4096;
+/// Two that are further apart than Linux's default limit on a stack are taken to be on two.
+pub(crate) const LARGEST_STACK_BYTES: u64 = 8 << 20;
 
 /// The registers of a thread that has hit a probe.
 pub trait Hit: Copy {
@@ -82,9 +86,12 @@ fn is_inside(kernel: impl Kernel, probe: Probe, stack: &Stack, sp: u64) -> bool 
     !probe.has(Probe::INSIDE) || kernel.is_enclosed(stack, sp)
 }
 
-/// Whether the function that `--inside` names has a call open around `sp`.
+/// Whether the function that `--inside` names is running around `sp`.
 #[inline(always)]
 pub fn is_enclosed(kernel: impl Kernel, stack: &Stack, sp: u64) -> bool {
+    if copy::is_enclosed_by_copy(kernel, stack, sp) {
+        return true;
+    }
     let enclosing = || stack.frame(kernel, stack.top(kernel)?.enclosing.get().checked_sub(1)?);
     let (Some(call), Some(state)) = (enclosing(), kernel.function_state(FunctionId::NONE)) else {
         return false;
@@ -132,8 +139,9 @@ pub(crate) fn abandon(
             count_unwound(kernel, thread, earlier);
         }
         thread.calls_elsewhere.set(1);
-        if !kernel.suspend(key, top) {
-            kernel.count_drop(thread, top.probe().function(), DropReason::MapFull);
+        match kernel.suspended().find_or_create(key) {
+            Some(suspended) => suspended.copy_from(kernel, top),
+            None => kernel.count_drop(thread, top.probe().function(), DropReason::MapFull),
         }
     }
     stack.count_stray_hit(kernel, top.probe());
@@ -158,7 +166,7 @@ fn add_to_outer(outer: &Frame, inner: &Frame) {
 }
 
 #[inline(always)]
-fn suspended_key(thread: &Thread, sp: u64, chain: u64) -> SuspendedKey {
+pub(crate) fn suspended_key(thread: &Thread, sp: u64, chain: u64) -> SuspendedKey {
     SuspendedKey {
         sp,
         pid: thread.pid.get() as u32,

@@ -7,20 +7,22 @@
 use super::complete::ExitHit;
 use super::enter::{begin, goroutine_of};
 use super::exit::release_if_idle;
-use super::{Hit, is_inside, is_restart, is_stale, outer, window};
+use super::{Hit, copy, is_inside, is_restart, is_stale, outer, window};
 use crate::{
     Clock, DropReason, Frame, FunctionId, Kernel, MAX_DEPTH, Map, Probe, ProbeHitKind, QUANTITIES,
     Quantity, Stack, Thread, WALL, Word,
 };
 
 shared! {
-    /// The serial number of a thread or of a goroutine's stack, and a region.
+    /// An owner and a region. The owner is a fiber, or the serial number of a thread or of a
+    /// goroutine's stack.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct RegionKey(u64);
 
     /// One thread's or goroutine's open passes through one region. Only recursion opens several.
     #[derive(Clone, Debug, Default)]
     pub struct RegionStack {
+        pub pid: Word,
         /// The call stack's `self_sum` when it was last copied to `stack`.
         seen: [Word; QUANTITIES],
         pub stack: Stack,
@@ -28,6 +30,25 @@ shared! {
 }
 
 impl RegionKey {
+    /// The bit that tells a fiber from a serial number.
+    const FIBER: u64 = 1 << 47;
+
+    #[inline(always)]
+    pub(super) const fn new(owner: u64, region: FunctionId) -> Self {
+        Self(owner << FunctionId::BITS | region.0 as u64)
+    }
+
+    /// The owner for a fiber that has just been resumed at `sp`. Addresses are used again, so
+    /// fibers that are abandoned with a pass open leave few entries behind.
+    #[inline(always)]
+    pub(crate) const fn fiber(pid: u64, sp: u64) -> u64 {
+        (sp ^ pid << 42).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 17 | Self::FIBER
+    }
+
+    pub const fn is_fibers(self) -> bool {
+        self.owner() & Self::FIBER != 0
+    }
+
     pub const fn owner(self) -> u64 {
         self.0 >> FunctionId::BITS
     }
@@ -50,7 +71,10 @@ pub fn pass(kernel: impl Kernel, hit: impl Hit) {
 
 #[inline(always)]
 fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropReason> {
-    let probe = hit.probe();
+    let mut probe = hit.probe();
+    if hit.epilogue().remaining(hit.rflags()).is_none() {
+        probe.0 &= !Probe::ENDS;
+    }
     let mut exit = ExitHit::at(probe);
     if probe.has(Probe::ENDS) {
         kernel.read_clock(&thread.clock, &mut exit.reading);
@@ -65,11 +89,13 @@ fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), Drop
             let stack = &goroutine.stack;
             (&goroutine.clock, stack, stack.serial(kernel))
         }
-        None => (&thread.clock, &thread.stack, thread.serial.get()),
+        None => (&thread.clock, &thread.stack, thread.pass_owner(kernel)),
     };
-    let key = RegionKey(owner << FunctionId::BITS | u64::from(probe.function().0));
+    calls.pass_owner.set(owner);
+    let key = RegionKey::new(owner, probe.function());
     let region = kernel.region_stacks().find_or_create(key);
     let region = region.ok_or(DropReason::MapFull)?;
+    region.pid.set(thread.pid.get());
     if probe.duplicates(Probe(region.stack.last_instant.get())) {
         region.stack.last_instant.set(0);
     } else {
@@ -78,6 +104,9 @@ fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), Drop
             kernel.end_pass(thread, clock, calls, region, &exit);
         }
         calls.count_stray_hit(kernel, probe);
+        if probe.has(Probe::ENCLOSES) {
+            copy::enclose(kernel, calls, probe, exit.sp);
+        }
         if probe.has(Probe::BEGINS)
             && kernel.prepare_pass(thread, calls, region, probe, exit.sp)
             && let Some(frame) = region.stack.frame(kernel, region.stack.depth.get())
@@ -89,21 +118,24 @@ fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), Drop
             let stack = &region.stack;
             if !begin(kernel, thread, goroutine, stack, frame, probe, reading) {
                 stack.pop(frame);
-                calls.passes.sub(1);
+                calls.count_pass_end();
+                kernel.count_unmeasured(thread, probe);
             }
         }
     }
-    // No probe sees a goroutine end, so its state is freed as soon as it is not in use.
-    if goroutine.is_some() && region.stack.depth.get() == 0 {
+    // No probe sees a goroutine or a fiber end, so its state is freed as soon as it is not in use.
+    if (goroutine.is_some() || key.is_fibers()) && region.stack.depth.get() == 0 {
         region.stack.release(kernel);
         kernel.region_stacks().remove(key);
-        release_if_idle(kernel, thread.goroutine_key(hit.goroutine()), calls);
+        if goroutine.is_some() {
+            release_if_idle(kernel, thread.goroutine_key(hit.goroutine()), calls);
+        }
     }
     Ok(())
 }
 
 /// Sets up the frame above the top for a pass that begins at `sp`. Returns false if there is no
-/// room, or if the pass is outside the function that `--inside` names.
+/// room, if the pass is outside the function that `--inside` names, or if it has begun already.
 #[inline(always)]
 pub fn prepare_pass(
     kernel: impl Kernel,
@@ -114,6 +146,10 @@ pub fn prepare_pass(
     sp: u64,
 ) -> bool {
     let stack = &region.stack;
+    let goes_on = |top: &Frame| top.sp.get() == sp && !is_stale(kernel, top);
+    if probe.is_copy_with(Probe::REENTERS) && stack.top(kernel).is_some_and(goes_on) {
+        return false;
+    }
     // Remove unwound calls first, or the pass would seem to begin inside one of them.
     if calls.top(kernel).is_some_and(|top| top.sp.get() < sp) {
         kernel.repeat(MAX_DEPTH, move |_| {
@@ -150,6 +186,10 @@ pub fn prepare_pass(
     frame.sp.set(sp);
     frame.outer.set(depth);
     frame.chain.set(calls.depth.get());
+    frame.enclosing.set(0);
+    if probe.has(Probe::COPY) {
+        copy::find_outer_call(kernel, calls, stack, frame, probe.function());
+    }
     region.copy_from_calls(calls, u64::MAX);
     true
 }
@@ -167,8 +207,10 @@ pub fn end_pass(
     if stack.depth.get() > 1 {
         leave_inner_passes(kernel, thread, calls, stack, exit.sp);
     }
-    let Some(frame) = stack.top(kernel) else {
-        if !probe.has(Probe::MARKER | Probe::INSIDE)
+    // Paths that skip a copy can pass its end too.
+    let is_its_end = |frame: &&Frame| !probe.has(Probe::COPY) || frame.sp.get() == exit.sp;
+    let Some(frame) = stack.top(kernel).filter(is_its_end) else {
+        if !probe.has(Probe::MARKER | Probe::INSIDE | Probe::COPY)
             && !window::has_unmeasured_exits(kernel, probe.function())
         {
             kernel.count_drop(thread, probe.function(), DropReason::NoEntry);
@@ -209,8 +251,11 @@ pub fn end_pass(
         });
     }
     super::check_slowest(kernel, thread, clock, frame, exit);
+    if frame.enclosing.get() != 0 {
+        kernel.tell_outer_call(thread, calls, frame);
+    }
     stack.pop(frame);
-    calls.passes.sub(1);
+    calls.count_pass_end();
 }
 
 /// Loops over all quantities, for rare work. Unrolled, it would take more BPF stack than is left.
@@ -254,7 +299,7 @@ pub fn drop_pass(kernel: impl Kernel, thread: &Thread, calls: &Stack, stack: &St
     }
     super::count_unwound(kernel, thread, top);
     stack.pop(top);
-    calls.passes.sub(1);
+    calls.count_pass_end();
 }
 
 impl RegionStack {

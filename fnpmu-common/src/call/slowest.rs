@@ -5,7 +5,7 @@
 
 use core::cell::Cell;
 
-use super::complete::{ExitHit, idle_events};
+use super::complete::{ExitHit, has_migrated, idle_events};
 use super::is_stale;
 use crate::clock::ALL_BUT_WALL;
 use crate::{
@@ -138,7 +138,7 @@ pub fn keep_if_slow(
         return;
     };
     kernel.name(&slowest.name);
-    let invalid = match exit.suspended == 0 || frame.thread.get() == thread.serial.get() {
+    let invalid = match exit.suspended == 0 && !has_migrated(thread, frame) {
         true => clock.invalid_since(kernel, frame.sequence.get()),
         false => ALL_BUT_WALL,
     };

@@ -33,6 +33,33 @@ pub fn count_unmeasured(kernel: impl Kernel, thread: &Thread, probe: Probe) {
     }
 }
 
+/// Counts a coroutine's first call, which is under way at `sp`, if that call is measured.
+#[inline(always)]
+pub fn count_start(kernel: impl Kernel, probe: Probe, sp: u64) {
+    let Some(thread) = Thread::probed(kernel, probe) else {
+        return;
+    };
+    let stack = &thread.stack;
+    if probe.duplicates(Probe(stack.last_instant.replace(probe.0))) {
+        return stack.last_instant.set(0);
+    }
+    let state = kernel.function_state(probe.function());
+    if state.is_none_or(|state| is_measured(kernel, thread, state))
+        && super::is_inside(kernel, probe, stack, sp)
+        && let Some(row) = thread.row(kernel, probe.function())
+    {
+        row.add(&row.starts, 1);
+    }
+}
+
+/// Counts a hit that measures nothing, so that its cost is taken out of the calls around it.
+#[inline(always)]
+pub fn count_stray(kernel: impl Kernel, probe: Probe) {
+    if let Some(thread) = Thread::probed(kernel, probe) {
+        thread.stack.count_stray_hit(kernel, probe);
+    }
+}
+
 /// Whether another link set's probe has already counted this call.
 ///
 /// While one set replaces another, both fire in each trap, the newer one first (`consumer_add` in

@@ -30,6 +30,7 @@ pub struct Maps {
     pub functions: [FunctionState; IDS as usize],
     pub threads: Map<u64, Thread>,
     pub goroutines: Map<GoroutineKey, Goroutine>,
+    pub fibers: Map<GoroutineKey, crate::Fiber>,
     pub deep_frames: Map<DeepKey, Frame>,
     pub suspended: Map<SuspendedKey, Frame>,
     pub rows: Map<RowKey, Row>,
@@ -89,6 +90,7 @@ impl Maps {
             functions: Default::default(),
             threads: Map::new(room.threads),
             goroutines: Map::new(room.goroutines),
+            fibers: Map::new(usize::MAX),
             deep_frames: Map::new(room.deep_frames),
             suspended: Map::new(room.suspended),
             rows: Map::new(room.rows),
@@ -218,6 +220,10 @@ impl Kernel for &'static Machine {
         &self.maps.goroutines
     }
 
+    fn fibers(self) -> &'static impl crate::Map<GoroutineKey, crate::Fiber> {
+        &self.maps.fibers
+    }
+
     fn deep_frames(self) -> &'static impl crate::Map<DeepKey, Frame> {
         &self.maps.deep_frames
     }
@@ -236,10 +242,6 @@ impl Kernel for &'static Machine {
 
     fn slowest(self) -> &'static impl crate::Map<SlowKey, Slowest> {
         &self.maps.slowest
-    }
-
-    fn suspend(self, key: SuspendedKey, frame: &Frame) -> bool {
-        self.maps.suspended.store(key, frame.clone()).is_some()
     }
 
     fn pair(self, key: u32) -> Option<FunctionId> {

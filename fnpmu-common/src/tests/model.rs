@@ -208,13 +208,16 @@ impl Model {
         );
         for (reason, logged) in machine.maps.logged.iter().enumerate() {
             let rows = machine.maps.rows.values.borrow();
-            let dropped: u64 = rows.values().map(|row| row.dropped[reason].get()).sum();
+            let dropped: u64 = rows
+                .values()
+                .map(|row| row.dropped(Default::default())[reason])
+                .sum();
             assert_eq!(logged.get(), dropped, "{:?}", DropReason::ALL[reason]);
         }
         for (&(tid, region), drops) in &self.drops {
             let row = find_row(machine, tid, region);
             for reason in [DropReason::NoEntry, DropReason::Unwound] {
-                let dropped = row.map_or(0, |row| row.dropped[reason as usize].get());
+                let dropped = row.map_or(0, |row| row.dropped(Default::default())[reason as usize]);
                 assert_eq!(dropped, drops[reason as usize], "{reason:?} in {region}");
             }
         }

@@ -40,8 +40,8 @@ pub fn elf(bytes: &[u8]) -> bool {
         assert!(named.contains(&symbol));
     }
     assert!(object.relocations().is_sorted_by_key(|slot| slot.address));
-    for function in object.inlined_sites(&[&all]).iter().flatten().take(2) {
-        _ = object.declaration_of(function);
+    if let Ok(search) = super::InlinedSearch::new(&object, [&all].into_iter()) {
+        _ = search.copies(&Vec::from_iter(&search.find(&all, &matches)));
     }
     for marker in object.markers() {
         assert!(object.file_offset(marker.address).is_some());

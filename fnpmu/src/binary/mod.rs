@@ -21,13 +21,15 @@ mod unusable;
 
 pub use self::object::{Inode, Object};
 pub use address::{FileOffset, LinkAddress, RuntimeAddress};
-pub use debug::{DebugSearch, Instance, SourceFile, SourceRow};
+pub use debug::{DebugSearch, FunctionKind, InlinedCopies, InlinedCopy, Position};
+pub use debug::{Instance, SourceFile, SourceRow};
 pub use elf::Arch;
 pub use elf::relocations::RelocationTarget;
 pub use go::GoInfo;
 pub use limits::LIBRARIES as MAX_LIBRARIES;
 pub use markers::Marker;
-pub use names::{Glob, Inlined, Match, MatchKind, Pattern, Search, nearest_names};
+pub use names::{Glob, Match, MatchKind, Pattern, Search, nearest_names};
+pub use names::{Inlined, InlinedSearch, Relation};
 pub use open::open_regular;
 pub use symbols::{Symbol, SymbolKind};
 pub use unusable::Unusable;

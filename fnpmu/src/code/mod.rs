@@ -5,14 +5,17 @@
 //! [`Probes`].
 
 mod copiers;
+mod copies;
 mod critical;
 mod decode;
 mod entry;
+mod fibers;
 mod flow;
 mod go;
 mod guard_sites;
 mod image;
 mod known;
+mod outlined;
 mod planner;
 mod probes;
 mod program;
@@ -23,6 +26,8 @@ mod short_name;
 mod tests;
 mod unwind;
 
+pub use copies::{Begin, CopyProbes, CopyRequest, Crossing, Start};
+pub use fibers::{Fibers, Switch, imports_fiber_switch};
 pub use planner::Planner;
 pub use probes::*;
 pub use region::{Bounds, Caveat, Copies, EndLocation, Refusal, Side, Statement};

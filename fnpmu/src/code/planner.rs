@@ -1,6 +1,5 @@
 //! Plans the probes for functions of one process.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -8,8 +7,8 @@ use super::flow::Body;
 use super::program::{Function, Program};
 use super::returns::{self, Location, TailCallTree};
 use super::{
-    Conditions, Entry, Execution, Exit, ExitChoice, GoScheduler, ObjectIndex, Probes, Return, Site,
-    Skip, entry, go, known,
+    Conditions, Entry, Execution, Exit, ExitChoice, Fibers, GoScheduler, ObjectIndex, Probes,
+    Return, Site, Skip, entry, go,
 };
 use crate::binary::{LinkAddress, Object};
 use crate::model::SkipKind;
@@ -20,7 +19,6 @@ pub struct Planner {
     pub(super) program: Program,
     /// The sites of regions, which must be hit before the exit probe of the call that holds them.
     reserved: BTreeSet<Location>,
-    uses_fibers: OnceCell<bool>,
     schedulers: HashMap<ObjectIndex, Result<GoScheduler, Skip>>,
 }
 
@@ -30,7 +28,6 @@ impl Planner {
         Planner {
             program: Program::new(objects, conditions),
             reserved: BTreeSet::new(),
-            uses_fibers: OnceCell::new(),
             schedulers: HashMap::new(),
         }
     }
@@ -98,7 +95,6 @@ impl Planner {
                 .map(|(callee, _)| (callee.object, LinkAddress(callee.address)))
                 .collect(),
             go: is_go.then(|| self.scheduler(object)).transpose()?,
-            may_switch_fibers: !is_go && makes_calls && self.uses_fibers(),
             is_leaf: !makes_calls && tree.members.len() == 1,
         })
     }
@@ -174,7 +170,7 @@ impl Planner {
         choice: ExitChoice,
         follows_tail_calls: bool,
     ) -> Result<Vec<Return>, Skip> {
-        let found = returns::find(&mut self.program, function, body, follows_tail_calls)?;
+        let found = returns::find(&mut self.program, function, &body.exits, follows_tail_calls)?;
         let is_reserved = |at| at == entry.site.location() || self.reserved.contains(&at);
         Ok(match choice {
             ExitChoice::Ret => returns::on_returns(found),
@@ -200,11 +196,8 @@ impl Planner {
         }
     }
 
-    fn uses_fibers(&self) -> bool {
-        let mut images = self.program.images.iter();
-        *self
-            .uses_fibers
-            .get_or_init(|| images.any(|it| known::switches_fibers(&it.object)))
+    pub fn fibers(&self) -> Fibers {
+        Fibers::of(&self.program)
     }
 }
 

@@ -48,6 +48,20 @@ pub enum EntrySp {
     AboveFramePointer(u32),
 }
 
+impl EntrySp {
+    /// What tells the BPF program of it, and of the `condition` under which a call ends here.
+    pub fn epilogue(self, condition: Option<u8>) -> Epilogue {
+        let (Self::AboveSp(stack_bytes) | Self::AboveFramePointer(stack_bytes)) = self;
+        Epilogue {
+            stack_bytes,
+            from_frame_pointer: matches!(self, Self::AboveFramePointer(_)).into(),
+            condition: condition.unwrap_or(0),
+            if_holds: 0,
+            otherwise: condition.map_or(0, |_| Epilogue::GOES_ON),
+        }
+    }
+}
+
 /// A plain probe where a call ends: on a return, on a tail call, or before an epilogue.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Return {
@@ -69,17 +83,13 @@ pub struct Return {
 impl Return {
     /// What the BPF program must know to account for the rest of the call.
     pub fn epilogue(&self) -> Epilogue {
-        let (EntrySp::AboveSp(stack_bytes) | EntrySp::AboveFramePointer(stack_bytes)) =
-            self.entry_sp;
         Epilogue {
-            stack_bytes,
-            from_frame_pointer: matches!(self.entry_sp, EntrySp::AboveFramePointer(_)).into(),
-            condition: self.condition.unwrap_or(0),
             if_holds: self.remaining,
             otherwise: match self.condition {
                 Some(_) => self.remaining_otherwise.unwrap_or(Epilogue::GOES_ON),
                 None => self.remaining,
             },
+            ..self.entry_sp.epilogue(self.condition)
         }
     }
 }
@@ -132,8 +142,6 @@ pub struct Probes {
     pub tail_callees: Vec<(ObjectIndex, LinkAddress)>,
     /// Set for a Go function, whose calls belong to the goroutine in the g register.
     pub go: Option<GoScheduler>,
-    /// The function may switch to another user-space fiber before it returns.
-    pub may_switch_fibers: bool,
     /// The function calls nothing, so no other can be probed inside it.
     pub is_leaf: bool,
 }

@@ -128,6 +128,24 @@ impl Program {
             .ok_or_else(|| SkipKind::NotAFunction.because("no function is seen to lead to it"))
     }
 
+    /// The start of the function that runs `address`, which may lie in a part that was split off.
+    pub fn owner_of(&mut self, object: ObjectIndex, address: u64) -> Option<u64> {
+        let start = self.image(object).bounds(address)?.start;
+        if !self.image(object).is_cold_part(start) {
+            return Some(start);
+        }
+        self.reset_work_limit();
+        Some(
+            self.graph_around(object, address)
+                .map_or(start, |graph| graph.start()),
+        )
+    }
+
+    /// Frees the graphs, which take far more memory than summaries do.
+    pub fn forget_graphs(&mut self) {
+        self.graphs.clear();
+    }
+
     pub fn targets(&mut self, object: ObjectIndex, callee: &Callee) -> Targets {
         match *callee {
             Callee::Local(address) => Targets {

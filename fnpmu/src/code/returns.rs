@@ -87,12 +87,12 @@ pub struct Found {
     epilogue: Option<Epilogue>,
 }
 
-/// Finds every instruction at which a call of `root` can end. Unless it `follows_tail_calls`, a call
-/// ends at its tail call.
-pub fn find(
+/// Finds every instruction at which a call of `root` that leaves by `exits` can end. Unless it
+/// `follows_tail_calls`, a call ends at its tail call.
+pub fn find<'a>(
     program: &mut Program,
     root: Function,
-    body: &Body,
+    exits: impl IntoIterator<Item = &'a ExitPoint>,
     follows_tail_calls: bool,
 ) -> Result<Vec<Found>, Skip> {
     let mut search = ExitSearch {
@@ -102,7 +102,7 @@ pub fn find(
         visits: 0,
         found: Vec::new(),
     };
-    for exit in &body.exits {
+    for exit in exits {
         if search.cover_exit(root.object, exit, 0).is_none() {
             let (mnemonic, address) = (exit.point.mnemonic, exit.point.address);
             return Err(SkipKind::UnsafeExit.because(format!(

@@ -78,7 +78,7 @@ impl SlowCallBatch {
             };
             let calls = kept.calls.iter();
             for call in calls.filter(|call| !call.is_empty() && call.is_consistent()) {
-                let sums = sums_of(call, entry.is_region);
+                let sums = sums_of(call);
                 let value = |quantity: Quantity| {
                     let corrected = layout.correct(&sums, quantity)[TOTAL];
                     (sums.counted(quantity) > 0).then_some(corrected.round() as u64)
@@ -105,11 +105,11 @@ impl SlowCallBatch {
 }
 
 /// The sums of a row that holds only this call.
-fn sums_of(call: &fnpmu_common::SlowCall, is_region: bool) -> Sums {
+fn sums_of(call: &fnpmu_common::SlowCall) -> Sums {
     let (entry, exit) = (Probe(call.entry.get()), Probe(call.exit.get()));
     let mut sums = Sums {
         calls: 1,
-        passes: is_region.into(),
+        passes: exit.has(Probe::ENDS).into(),
         ..Sums::default()
     };
     let kind = match exit.has(Probe::RETURNED) {

@@ -12,11 +12,11 @@ pub struct Sums {
     pub calls: u64,
     /// Calls that were counted at their entry, and not measured. They are not among `calls`.
     pub only_counted: u64,
-    /// How many of the calls are passes through a region.
+    /// How many of the calls are passes through a region or an inlined copy.
     pub passes: u64,
     pub recursive: u64,
     pub cut: u64,
-    pub resumed: u64,
+    pub starts: u64,
     pub hits: [u64; ProbeHitKind::OWN],
     pub dropped: [u64; DropReason::ALL.len()],
     pub left_out: [u64; MEASURED],
@@ -36,7 +36,7 @@ impl Sums {
             &row.recursive_and_counted,
             [before.recursive, before.only_counted],
         );
-        let [cut, resumed] = unpair(&row.cut_and_resumed, [before.cut, before.resumed]);
+        let [cut, passes] = unpair(&row.cut_and_passes, [before.cut, before.passes]);
         let excluded: [_; MEASURED] = from_fn(|index| {
             let before = [before.left_out[index], before.without_self[index]];
             unpair(&row.left_out_and_without_self[index], before)
@@ -44,12 +44,12 @@ impl Sums {
         Self {
             calls: row.calls.get(),
             only_counted,
-            passes: 0,
+            passes,
             recursive,
             cut,
-            resumed,
+            starts: row.starts.get(),
             hits: words(&row.hits),
-            dropped: words(&row.dropped),
+            dropped: row.dropped(before.dropped),
             left_out: excluded.map(|[calls, _]| calls),
             without_self: excluded.map(|[_, calls]| calls),
             total: words(&row.total),
@@ -103,7 +103,7 @@ impl Sums {
             passes: with(self.passes, other.passes),
             recursive: with(self.recursive, other.recursive),
             cut: with(self.cut, other.cut),
-            resumed: with(self.resumed, other.resumed),
+            starts: with(self.starts, other.starts),
             hits: from_fn(|index| with(self.hits[index], other.hits[index])),
             dropped: from_fn(|index| with(self.dropped[index], other.dropped[index])),
             left_out: from_fn(|index| with(self.left_out[index], other.left_out[index])),

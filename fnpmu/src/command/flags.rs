@@ -109,6 +109,10 @@ pub struct FunctionArgs {
     /// How the end of a call is seen. A uretprobe can kill a program that throws or switches fibers
     #[arg(long, value_enum, default_value_t, value_name = "KIND")]
     pub exit_probe: ExitChoice,
+    /// Probe only a function's own code, and not its inlined copies. That is cheaper, and reads no
+    /// debug information
+    #[arg(long)]
+    pub no_inlined: bool,
     /// Refuse patterns that match more functions than this [default: 10000]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=60_000))]
     pub max_functions: Option<u32>,
@@ -130,6 +134,7 @@ impl FunctionArgs {
         }
         request.inside = self.inside.as_deref().map(Pattern::parse).transpose()?;
         request.exit = self.exit_probe;
+        request.inlined = !self.no_inlined;
         if let Some(limit) = self.max_functions {
             request.max_functions = limit as usize;
         }
@@ -164,7 +169,7 @@ impl EventArgs {
 }
 
 /// The flags that say what to measure. A configuration file takes their place.
-pub const WHAT_TO_MEASURE: [&str; 13] = [
+pub const WHAT_TO_MEASURE: [&str; 14] = [
     "selector",
     "no_children",
     "command",
@@ -174,6 +179,7 @@ pub const WHAT_TO_MEASURE: [&str; 13] = [
     "inside",
     "slowest",
     "exit_probe",
+    "no_inlined",
     "max_functions",
     "debug_dirs",
     "events",

@@ -1,6 +1,6 @@
 //! `fnpmu list`: the functions and regions that are selected, and how each would be probed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -70,7 +70,7 @@ pub fn run(mut args: Args) -> Result<()> {
         }));
         io::stdout().write_all(json(&rows, true)?.as_bytes())?;
     } else {
-        show_functions(&functions, cost_source, &errors)?;
+        show_functions(&functions, cost_source)?;
         show_regions(&regions, cost_source, !functions.is_empty())?;
         if !(functions.is_empty() && regions.is_empty()) {
             logging::say(match cost_source {
@@ -92,8 +92,10 @@ pub fn run(mut args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Prints the table, and any advice that is not already part of one of the `errors`.
-fn show_functions(rows: &[ListedFunction], costs: CostSource, errors: &[String]) -> Result<()> {
+/// The most notes on functions that follow a table.
+const MAX_NOTES: usize = 8;
+
+fn show_functions(rows: &[ListedFunction], costs: CostSource) -> Result<()> {
     if rows.is_empty() {
         return Ok(());
     }
@@ -106,18 +108,15 @@ fn show_functions(rows: &[ListedFunction], costs: CostSource, errors: &[String])
     {
         logging::say("(cut) is a tail call to unknown code, where the call's measurement ends");
     }
-    let advised = rows
+    let notes = rows
         .iter()
-        .filter_map(|it| Some((&it.function, it.advice.as_ref()?)));
-    let advised = BTreeSet::from_iter(advised);
-    for (function, advice) in &advised {
-        if !errors.iter().any(|error| error.contains(*advice)) {
-            say_about(function, advice);
-        }
+        .flat_map(|row| row.notes.iter().map(|note| (note, &row.function)));
+    let notes = BTreeMap::from_iter(notes);
+    for (note, function) in notes.iter().take(MAX_NOTES) {
+        say_about(function, note);
     }
-    let inlined = rows.iter().filter(|row| row.inlined_sites.is_some());
-    if advised.is_empty() && inlined.count() > 1 {
-        logging::say("name an inlined function with -f to get the --region that measures it");
+    if notes.len() > MAX_NOTES {
+        logging::say("--json has the notes on all functions");
     }
     Ok(())
 }
@@ -158,6 +157,7 @@ fn summary(rows: &[ListedFunction]) -> String {
         let kind = match &row.skipped {
             Some(kind) => format!("skipped ({kind})"),
             None if row.exit_kind() == ExitKind::None => "without a return".to_owned(),
+            None if row.exit_kind() == ExitKind::Inlined => "inlined everywhere".to_owned(),
             None => format!("with {} exits", row.exit_kind()),
         };
         *kinds.entry(kind).or_default() += 1;

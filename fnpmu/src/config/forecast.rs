@@ -72,9 +72,11 @@ fn find_functions(job: &Job, target: &TargetSpec, objects: &mut Objects) -> Resu
         }
         let probed = plan.functions.into_iter().filter(|it| it.probes.is_ok());
         names.extend(probed.map(|planned| planned.name));
-        for region in plan.regions {
+        for region in plan.regions.into_iter().chain(plan.copies) {
             match region.bounds {
-                Ok(RegionBounds::Between { .. }) => _ = names.insert(region.name),
+                Ok(RegionBounds::Between { .. } | RegionBounds::Copies(_)) => {
+                    _ = names.insert(region.name)
+                }
                 // A row is a pair of markers. This assumes one successor for each marker.
                 Ok(RegionBounds::Markers(labels)) => {
                     names.extend(labels.into_iter().map(|(function, _)| Name {

@@ -210,6 +210,7 @@ impl JobBuilder<'_> {
             keys.max_functions,
             count(1..=60_000),
         )?;
+        set(&mut target.request.inlined, keys.inlined, boolean)?;
         set(&mut target.slowest, keys.slowest, boolean)?;
         set(&mut target.expire_after, keys.expire_after, |text| {
             expiry(text, |why| {

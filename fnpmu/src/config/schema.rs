@@ -38,6 +38,7 @@ levels! {
         presets: Value,
         max_overhead: Value,
         exit_probe: Value,
+        inlined: Value,
         max_functions: Value,
         slowest: Value,
         labels: Value<Pairs>,

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use aya::Ebpf;
 use aya::maps::{Array, Map, MapData, MapError};
 use fnpmu_common::{
-    COUNT_BUCKETS, Control, DeepKey, EventIndex, EventMask, Frame, FunctionId, Goroutine,
+    COUNT_BUCKETS, Control, DeepKey, EventIndex, EventMask, Fiber, Frame, FunctionId, Goroutine,
     GoroutineKey, Probe, RegionKey, RegionStack, Row, RowKey, SlowKey, Slowest, SuspendedKey,
     Thread,
 };
@@ -26,6 +26,7 @@ pub struct Maps {
     pub rows: PooledMap<RowKey, Row>,
     pub threads: PooledMap<u64, Thread>,
     pub goroutines: PooledMap<GoroutineKey, Goroutine>,
+    pub fibers: PooledMap<GoroutineKey, Fiber>,
     pub deep: PooledMap<DeepKey, Frame>,
     pub suspended: PooledMap<SuspendedKey, Frame>,
     pub region_stacks: PooledMap<RegionKey, RegionStack>,
@@ -56,6 +57,7 @@ impl Maps {
             rows: take_pooled(ebpf, "ROWS", owner)?,
             threads: take_pooled(ebpf, "THREADS", owner)?,
             goroutines: take_pooled(ebpf, "GOROUTINES", owner)?,
+            fibers: take_pooled(ebpf, "FIBERS", owner)?,
             deep: take_pooled(ebpf, "DEEP", owner)?,
             suspended: take_pooled(ebpf, "SUSPENDED", owner)?,
             region_stacks: take_pooled(ebpf, "REGION_STACKS", owner)?,
@@ -136,6 +138,7 @@ impl Maps {
         self.rows.remove_those_of(&owners)?;
         self.threads.remove_those_of(&owners)?;
         self.goroutines.remove_those_of(&owners)?;
+        self.fibers.remove_those_of(&owners)?;
         self.deep.remove_those_of(&owners)?;
         self.suspended.remove_those_of(&owners)?;
         self.region_stacks.remove_those_of(&owners)?;

@@ -27,10 +27,15 @@ use crate::binary::FileOffset;
 pub enum Program {
     GoPause,
     GoResume,
+    Fiber,
     Exit,
+    /// The program of `Pass`, where an inlined copy only ends.
+    EndPass,
+    /// Counts the runs of a coroutine.
+    Start,
     Uretprobe,
     Enter,
-    /// Runs at either end of a region.
+    /// Runs at either end of a region, and where an inlined copy begins.
     Pass,
     /// Stands in for `Enter`, and only charges its hits.
     Survey,
@@ -49,7 +54,9 @@ impl Program {
             Self::Exit => "fnpmu_exit",
             Self::Uretprobe => "fnpmu_return",
             Self::Enter => "fnpmu_enter",
-            Self::Pass => "fnpmu_pass",
+            Self::Pass | Self::EndPass => "fnpmu_pass",
+            Self::Fiber => "fnpmu_fiber",
+            Self::Start => "fnpmu_start",
             Self::Survey => "fnpmu_survey",
             Self::Guard => "fnpmu_guard",
             Self::Empty => "fnpmu_empty",
@@ -264,6 +271,7 @@ pub(super) fn attach_uprobes(
         // A `uprobe_multi` program serves for uprobes and uretprobes alike, unlike aya's.
         let code = match program {
             Program::Uretprobe => Program::Exit,
+            Program::EndPass => Program::Pass,
             Program::EmptyUretprobe => Program::Empty,
             other => other,
         };

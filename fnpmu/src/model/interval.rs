@@ -136,6 +136,7 @@ impl Function {
             path: self.path.clone(),
             build_id: self.build_id.clone(),
             exit_probe: self.exit_probe,
+            code: self.code.clone(),
             level: self.level,
             ..Self::default()
         }
@@ -174,6 +175,7 @@ impl Function {
             watched_ns,
             probed_ns: self.probed_ns.saturating_sub(old.probed_ns),
             cut_calls: self.cut_calls.saturating_sub(old.cut_calls),
+            starts: self.starts.saturating_sub(old.starts),
             wall_ns: self.wall_ns.since(&old.wall_ns),
             cpu_ns: self.cpu_ns.since(&old.cpu_ns),
             events: events_since(&self.events, &old.events),
@@ -232,6 +234,8 @@ impl Function {
         self.in_flight = self.in_flight.saturating_add(run.in_flight);
         self.probed_ns = self.probed_ns.saturating_add(run.probed_ns);
         self.cut_calls = self.cut_calls.saturating_add(run.cut_calls);
+        self.starts = self.starts.saturating_add(run.starts);
+        self.code.merge(&run.code);
         self.wall_ns.add(&run.wall_ns);
         self.cpu_ns.add(&run.cpu_ns);
         for (name, totals) in run.events {

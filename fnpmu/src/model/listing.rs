@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{ExitProbe, SkipKind};
+use super::{Code, ExitProbe, SkipKind};
 
 /// Longer names are shortened in tables.
 pub const NAME_COLUMNS: usize = 60;
@@ -27,14 +27,13 @@ pub struct ListedFunction {
     pub skipped: Option<SkipKind>,
     /// Why the function has this kind of exit probe, or why it is skipped.
     pub reason: String,
-    /// How many call sites have the function inlined, where no probe sees it.
+    /// How many call sites have the function inlined.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inlined_sites: Option<u64>,
-    /// A value for `--region` that measures the inlined copies too.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub region: Option<String>,
-    #[serde(skip)]
-    pub advice: Option<String>,
+    #[serde(skip_serializing_if = "Code::is_plain")]
+    pub code: Code,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     #[serde(skip)]
     pub label: String,
 }
@@ -45,6 +44,7 @@ impl ListedFunction {
         match self.exit_probe {
             None => ExitKind::Skipped,
             Some(ExitProbe::Uretprobe) => ExitKind::Uretprobe,
+            Some(ExitProbe::Inlined) => ExitKind::Inlined,
             _ if self.returns.is_empty() => ExitKind::None,
             _ if emulated == self.returns.len() => ExitKind::Emulated,
             _ if emulated == 0 => ExitKind::Stepped,
@@ -62,6 +62,8 @@ pub enum ExitKind {
     /// Some of each.
     Mixed,
     Uretprobe,
+    /// The function has only inlined copies.
+    Inlined,
     /// The function never returns.
     None,
     Skipped,

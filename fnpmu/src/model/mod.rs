@@ -1,5 +1,6 @@
 //! Snapshots and what is derived from them. No I/O and no clock.
 
+mod code;
 pub mod comparison;
 mod costs;
 mod coverage;
@@ -26,6 +27,7 @@ pub mod sample;
 #[cfg(test)]
 mod tests;
 
+pub use code::{CallKind, Code};
 pub use costs::HitCosts;
 pub use coverage::GAP_NOTE;
 pub use exposition::*;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::snapshot::is_default;
 use super::{
-    EventState, ExitProbe, FORMAT, Function, Host, Interval, Level, Measured, Quality, Ratio,
+    Code, EventState, ExitProbe, FORMAT, Function, Host, Interval, Level, Measured, Quality, Ratio,
     Scope, Skipped, SlowCall, Snapshot, Target, Thread, Totals,
 };
 
@@ -61,6 +61,11 @@ pub struct FunctionReport {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
     pub exit_probe: ExitProbe,
+    #[serde(default, skip_serializing_if = "Code::is_plain")]
+    pub code: Code,
+    /// For a coroutine, how many runs its `estimated_calls` belong to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runs: Option<u64>,
     pub calls: u64,
     pub estimated_calls: u64,
     /// Reports of release 0.1.0 lack this and `level`, so read them through their methods.
@@ -179,6 +184,15 @@ impl FunctionReport {
         self.calls_quality.unwrap_or_else(of_range)
     }
 
+    /// That quality, leaving aside what the function's code makes uncertain.
+    pub fn coverage_quality(&self) -> Quality {
+        match self.estimated_calls_range {
+            None => Quality::Exact,
+            Some(_) if self.code.quality() == Quality::AtLeast => Quality::Estimate,
+            Some(_) => self.calls_quality(),
+        }
+    }
+
     /// The lowest level that the function had in the report's period.
     pub fn level(&self) -> Level {
         self.level.unwrap_or(match self.calls_quality() {
@@ -191,12 +205,13 @@ impl FunctionReport {
     pub fn is_partly_probed(&self) -> bool {
         self.coverage < 1.0
             || self.calls < self.estimated_calls
-            || self.calls_quality() != Quality::Exact
+            || self.coverage_quality() != Quality::Exact
     }
 
     /// Whether the function was called, or the budget has kept fnpmu from knowing.
     pub fn may_have_been_called(&self) -> bool {
-        let is_unknown = self.level() == Level::Sampled && self.calls_quality() == Quality::AtLeast;
+        let is_unknown =
+            self.level() == Level::Sampled && self.coverage_quality() == Quality::AtLeast;
         self.calls > 0 || self.estimated_calls > 0 || is_unknown
     }
 
@@ -212,9 +227,11 @@ impl FunctionReport {
             target: function.target.clone(),
             labels: function.labels.clone(),
             exit_probe: function.exit_probe,
+            code: function.code.clone(),
+            runs: function.estimated_runs(),
             calls: function.calls,
             estimated_calls: function.estimated_calls,
-            calls_quality: Some(quality),
+            calls_quality: Some(function.shown_quality()),
             level: Some(function.lowest_level()),
             estimated_calls_range: (quality != Quality::Exact).then_some(function.calls_range),
             coverage: function.coverage(),

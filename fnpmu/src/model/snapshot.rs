@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
-use super::{Exposition, Level, Scaled, Skipped, SlowCall, Uncertainty};
+use super::{Code, Exposition, Level, Scaled, Skipped, SlowCall, Uncertainty};
 
 /// The version of the snapshot and report formats.
 pub const FORMAT: u32 = 1;
@@ -212,6 +212,11 @@ pub struct Function {
     pub path: String,
     pub build_id: Option<String>,
     pub exit_probe: ExitProbe,
+    #[serde(default, skip_serializing_if = "Code::is_plain")]
+    pub code: Code,
+    /// For a coroutine, the calls among `calls` that were the first of a run, where that can be told.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub starts: u64,
     /// Completed calls that the probes saw, recursive ones included.
     pub calls: u64,
     /// How many calls the program made. Equal to `calls` if the probes were never removed.
@@ -275,7 +280,9 @@ pub enum ExitProbe {
     Ret,
     /// Uprobes at the end of a region.
     Region,
-    /// The function's clones or builds differ.
+    /// Uprobes where the inlined copies of a function end.
+    Inlined,
+    /// The function's clones, copies or builds differ.
     Mixed,
     /// The source does not say, as in the fleet view, or is a later fnpmu with a further kind.
     #[default]

@@ -118,7 +118,22 @@ impl Uncertainty {
 }
 
 impl Function {
-    /// The quality of `estimated_calls`.
+    /// The quality of `estimated_calls` as a count of the calls in the source.
+    pub fn shown_quality(&self) -> Quality {
+        self.calls_quality().max(self.code.quality())
+    }
+
+    /// How many runs of a coroutine the calls stand for, if its starts are counted.
+    pub fn estimated_runs(&self) -> Option<u64> {
+        let share = self.starts as f64 / self.calls as f64;
+        let runs = match self.calls == self.estimated_calls {
+            true => self.starts,
+            false => (share.min(1.0) * self.estimated_calls as f64).round() as u64,
+        };
+        Some(runs).filter(|runs| *runs > 0)
+    }
+
+    /// The quality of `estimated_calls` as a count of what the probes could have seen.
     pub fn calls_quality(&self) -> Quality {
         if let Some(uncertainty) = &self.uncertainty {
             return uncertainty.quality();

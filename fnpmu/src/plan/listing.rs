@@ -1,66 +1,57 @@
 //! Describes the functions of a plan for `fnpmu list`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashSet;
 
-use super::execution;
-use super::{Plan, Planned, Request, Suggestion, inlined, inlining_note, suggest_region};
-use crate::binary::{Inlined, Object};
+use super::{Plan, Planned, PlannedRegion, RegionBounds, execution};
 use crate::code::{Execution, Exit, Probes, Site};
 use crate::model::listing::{ListedFunction, ListedSite};
-use crate::model::{HitCosts, SkipKind};
+use crate::model::{ExitProbe, HitCosts};
 
-/// The most regions to suggest, since each suggestion loads the DWARF anew.
-const MAX_SUGGESTIONS: usize = 16;
-
-pub fn list_functions(plan: &Plan, request: &Request, costs: HitCosts) -> Vec<ListedFunction> {
-    let mut inlines = BTreeMap::new();
-    for (index, hits) in &plan.hits {
-        let found = inlined(&plan.objects[index.0], &request.patterns_at(hits));
-        inlines.extend(found.into_iter().map(|it| ((*index, it.label.clone()), it)));
-    }
-    let wanted = inlines.iter().filter(|_| inlines.len() <= MAX_SUGGESTIONS);
-    let suggestions: HashMap<_, _> = wanted
-        .filter_map(|(key, inline)| {
-            Some((key.clone(), suggest_region(&plan.objects[key.0.0], inline)?))
-        })
-        .collect();
-    let rows = plan.functions.iter().map(|planned| {
-        let key = (planned.object, planned.name.function.clone());
-        let row = ListedFunction {
-            inlined_sites: inlines.get(&key).map(|inline| inline.sites),
-            ..with_code(plan, planned, costs)
-        };
-        with_suggestion(row, suggestions.get(&key))
-    });
-    let mut rows: Vec<_> = rows.collect();
-    let gone = inlines
+pub fn list_functions(plan: &Plan, costs: HitCosts) -> Vec<ListedFunction> {
+    let own_code: HashSet<_> = plan.functions.iter().map(|it| &it.name).collect();
+    let gone = plan.copies.iter().filter(|it| !own_code.contains(&it.name));
+    let with_code = plan
+        .functions
         .iter()
-        .filter(|(_, inline)| inline.is_always_inlined);
-    rows.extend(gone.map(|(key, inline)| {
-        with_suggestion(
-            only_inlined(&plan.objects[key.0.0], inline),
-            suggestions.get(key),
-        )
-    }));
-    rows
+        .map(|it| (&it.name, with_code(plan, it, costs)));
+    let rows = with_code.chain(gone.map(|it| (&it.name, only_inlined(plan, it, costs))));
+    let rows = rows.map(|(name, listed)| {
+        let row = plan.rows.get(name);
+        let code = row.map(|it| it.code.clone()).unwrap_or_default();
+        let sites = code.inlined_copies + code.unprobed_copies;
+        ListedFunction {
+            inlined_sites: Some(sites).filter(|sites| *sites > 0),
+            notes: row.iter().flat_map(|it| it.notes.clone()).collect(),
+            code,
+            ..listed
+        }
+    });
+    rows.collect()
 }
 
-fn with_suggestion(row: ListedFunction, suggestion: Option<&Suggestion>) -> ListedFunction {
+fn only_inlined(plan: &Plan, copies: &PlannedRegion, costs: HitCosts) -> ListedFunction {
+    let skip = copies.bounds.as_ref().err();
+    let crossings = match &copies.bounds {
+        Ok(RegionBounds::Copies(crossings)) => &crossings[..],
+        _ => &[],
+    };
+    let dearest = |is_begin| {
+        let sites = crossings.iter().filter(|it| it.begin.is_some() == is_begin);
+        sites.map(|it| hit_cost_ns(&it.site, costs)).max()
+    };
     ListedFunction {
-        region: suggestion.and_then(|it| it.region.clone()),
-        advice: suggestion.map(|it| it.advice.clone()),
-        ..row
-    }
-}
-
-fn only_inlined(object: &Object, inline: &Inlined) -> ListedFunction {
-    ListedFunction {
-        function: inline.label.clone(),
-        object: object.path().to_string_lossy().into_owned(),
-        skipped: Some(SkipKind::Inlined),
-        reason: inlining_note(inline),
-        inlined_sites: Some(inline.sites),
-        label: object.label().to_owned(),
+        function: copies.name.function.clone(),
+        object: plan.objects[copies.object.0]
+            .path()
+            .to_string_lossy()
+            .into_owned(),
+        exit_probe: skip.is_none().then_some(ExitProbe::Inlined),
+        expected_cost_ns: dearest(true).map(|begin| begin + dearest(false).unwrap_or(0)),
+        skipped: skip.map(|skip| skip.kind.clone()),
+        reason: skip.map_or("it is inlined everywhere".into(), |skip| {
+            skip.reason.clone()
+        }),
+        label: copies.name.object.clone(),
         ..ListedFunction::default()
     }
 }
@@ -89,9 +80,6 @@ fn with_code(plan: &Plan, planned: &Planned, costs: HitCosts) -> ListedFunction 
         object: object.path().to_string_lossy().into_owned(),
         address: Some(planned.address.to_string()),
         source: object.source_location(planned.address),
-        inlined_sites: None,
-        region: None,
-        advice: None,
         entry: probes.map(|probes| site(&probes.entry.site, false)),
         exit_probe: probes.map(|probes| probes.exit.kind()),
         returns: returns.map(|exit| site(&exit.site, exit.cut)).collect(),
@@ -102,6 +90,7 @@ fn with_code(plan: &Plan, planned: &Planned, costs: HitCosts) -> ListedFunction 
             .as_ref()
             .map_or_else(|skip| skip.reason.clone(), |probes| probes.why.clone()),
         label: planned.name.object.clone(),
+        ..ListedFunction::default()
     }
 }
 

@@ -7,24 +7,27 @@ mod interposition;
 mod listing;
 mod query;
 mod region;
+mod row;
+mod selection;
 mod unmatched;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::binary::{LinkAddress, Match, MatchKind, Object, Pattern, Search};
+use crate::binary::{FileOffset, LinkAddress, MatchKind, Object, Pattern};
 use crate::code::{
-    Conditions, Exit, ExitChoice, ObjectIndex, Planner, Probes, Site, Skip, checks_own_code,
+    Conditions, Exit, ExitChoice, Fibers, ObjectIndex, Planner, Probes, Site, Skip, checks_own_code,
 };
 use crate::error::Usage;
 use crate::model::{SkipKind, Skipped, SkippedCode};
 pub use conditions::{conditions_anywhere, conditions_in, execution};
 pub use ifunc::{Bindings, Choice};
-pub use inlining::{inlined, inlining_note};
 pub use listing::list_functions;
 pub use query::Query;
 pub use region::{PlannedRegion, Region, RegionBounds, RegionSite};
-pub use region::{Suggestion, list_markers, list_regions, suggest_region};
+pub use region::{list_markers, list_regions};
+pub use row::Row;
+use selection::{Selected, Selection};
 pub use unmatched::no_match;
 
 pub const DEFAULT_MAX_FUNCTIONS: usize = 10_000;
@@ -38,6 +41,8 @@ pub struct Request {
     /// calls of its functions.
     pub inside: Option<Pattern>,
     pub exit: ExitChoice,
+    /// Whether a function's inlined copies are counted too.
+    pub inlined: bool,
     pub max_functions: usize,
 }
 
@@ -48,6 +53,7 @@ impl Default for Request {
             regions: Vec::new(),
             inside: None,
             exit: ExitChoice::default(),
+            inlined: true,
             max_functions: DEFAULT_MAX_FUNCTIONS,
         }
     }
@@ -63,10 +69,6 @@ impl Request {
                 .filter(|inside| !patterns.contains(inside)),
         );
         Self { patterns, ..self }
-    }
-
-    pub fn patterns_at(&self, indexes: &BTreeSet<usize>) -> Vec<&Pattern> {
-        indexes.iter().map(|index| &self.patterns[*index]).collect()
     }
 }
 
@@ -86,6 +88,15 @@ pub struct Name {
     pub object: String,
 }
 
+impl Name {
+    fn of(function: &str, object: &Object) -> Self {
+        Self {
+            function: function.to_owned(),
+            object: object.label().to_owned(),
+        }
+    }
+}
+
 /// One address that a pattern has selected.
 pub struct Planned {
     pub name: Name,
@@ -99,29 +110,23 @@ pub struct Planned {
     pub interposed_by: Option<String>,
 }
 
-impl Planned {
-    /// Says where the calls of names that have no row of their own are counted.
-    pub fn alias_note(&self) -> Option<String> {
-        let names: Vec<&str> = self.aliases.iter().map(String::as_str).collect();
-        (!names.is_empty()).then(|| {
-            let names = names.join(", ");
-            format!("It shares its code with {names}, whose calls are counted here too.")
-        })
-    }
-}
-
 pub struct Plan {
     pub objects: Vec<Arc<Object>>,
     pub functions: Vec<Planned>,
     pub regions: Vec<PlannedRegion>,
+    /// The inlined copies of each function, under its name.
+    pub copies: Vec<PlannedRegion>,
+    pub rows: HashMap<Name, Row>,
+    pub fibers: Fibers,
     /// What each of [`Request::queries`] has selected.
     pub matches: Vec<BTreeSet<Name>>,
-    /// The indexes of the patterns that have matched in each object.
-    pub hits: BTreeMap<ObjectIndex, BTreeSet<usize>>,
     /// The IFUNC implementations that are probed. The plan holds for processes that use the same.
     pub choices: Vec<Choice>,
     /// The pattern of `--inside`, and the rows that hold what it has selected.
     enclosing: Option<(String, BTreeSet<Name>)>,
+    /// The sites that may be hit in a call of one of those, before its entry probe.
+    openings: BTreeSet<(ObjectIndex, LinkAddress)>,
+    semaphores: HashMap<(ObjectIndex, FileOffset), FileOffset>,
 }
 
 impl Plan {
@@ -134,103 +139,204 @@ impl Plan {
         conditions: Conditions,
         bindings: Option<&Bindings>,
     ) -> Result<Self, Usage> {
-        let found = find(request, &objects, &wanted)?;
-        let mut matches = vec![BTreeSet::new(); request.queries().count()];
         let mut planner = Planner::new(objects.clone(), conditions);
-        let mut regions = Vec::new();
-        for (region, names) in request
-            .regions
-            .iter()
-            .zip(&mut matches[request.patterns.len()..])
-        {
+        let selection = Selection::of(request, &objects, &wanted, &mut planner)?;
+        let mut plan = Self {
+            objects: objects.clone(),
+            functions: Vec::new(),
+            regions: Vec::new(),
+            copies: Vec::new(),
+            rows: HashMap::new(),
+            fibers: planner.fibers(),
+            matches: vec![BTreeSet::new(); request.queries().count()],
+            choices: Vec::new(),
+            enclosing: None,
+            openings: BTreeSet::new(),
+            semaphores: HashMap::new(),
+        };
+        let region_matches = &mut plan.matches[request.patterns.len()..];
+        for (region, names) in request.regions.iter().zip(region_matches) {
             for (index, object) in objects.iter().enumerate().filter(|(_, it)| wanted(it)) {
                 let planned = region.plan(&mut planner, (ObjectIndex(index), object));
                 names.extend(planned.iter().map(|planned| planned.name.clone()));
-                regions.extend(planned);
+                plan.regions.extend(planned);
             }
         }
-        for region_site in regions.iter().flat_map(PlannedRegion::sites) {
-            planner.reserve(&region_site.site);
-        }
-        let mut functions: Vec<Planned> = Vec::new();
+        let code = plan.add_copies(request, &mut planner, selection);
+        // A copy that ends in a tail callee leaves that one's exit probes where they are cheapest.
+        let crossings = plan.copies.iter().flat_map(|it| &it.bounds);
+        let crossings = crossings.flat_map(RegionBounds::crossings);
+        let own = crossings.filter(|it| it.end.is_none_or(|end| !end.borrowed));
+        let sites = plan.regions.iter().flat_map(PlannedRegion::sites);
+        sites
+            .chain(own.map(|it| &it.site))
+            .for_each(|it| planner.reserve(it));
         let mut taken = HashMap::new();
-        let (mut hits, mut choices) = (BTreeMap::<_, BTreeSet<_>>::new(), Vec::new());
-        for (pattern, object, found) in found {
-            let name = Name {
-                function: found.label.clone(),
-                object: objects[object.0].label().to_owned(),
-            };
-            matches[pattern].insert(name.clone());
-            hits.entry(object).or_default().insert(pattern);
-            let addresses = match found.kind {
-                MatchKind::Ifunc => ifunc::implementations(
-                    &mut planner,
-                    &objects,
-                    object,
-                    &found,
-                    bindings,
-                    &mut choices,
-                ),
-                MatchKind::Nameless => {
-                    let starts = planner.check_start(object, found.address);
-                    starts.map(|()| vec![(found.address, found.size)])
-                }
-                MatchKind::Function | MatchKind::Part => Ok(vec![(found.address, found.size)]),
-            };
-            let planned = |address, probes| Planned {
-                name: name.clone(),
-                object,
-                address,
-                kind: found.kind,
-                probes,
-                aliases: BTreeSet::new(),
-                interposed_by: None,
-            };
-            match addresses {
-                Err(skip) => functions.push(planned(found.address, Err(skip))),
-                // Of two names for one address the first wins, so that a call counts once.
-                Ok(addresses) => {
-                    for (address, size) in addresses {
-                        let index = *taken.entry((object, address)).or_insert(functions.len());
-                        match functions.get_mut(index) {
-                            Some(first) if first.name == name => {}
-                            Some(first) => drop(first.aliases.insert(name.function.clone())),
-                            None => {
-                                let probes = planner.probes(object, address, size, request.exit);
-                                functions.push(planned(address, probes));
-                            }
-                        }
-                    }
-                }
-            }
+        for selected in &code {
+            plan.add_code(request, &mut planner, selected, bindings, &mut taken);
         }
         if let Some(bindings) = bindings {
-            interposition::mark(&mut functions, bindings);
+            interposition::mark(&mut plan.functions, bindings);
         }
-        let enclosing = request.inside.as_ref().map(|inside| {
-            let index = request.patterns.iter().position(|it| it == inside);
-            let mut names = index.map_or_else(BTreeSet::new, |index| matches[index].clone());
-            let labels: BTreeSet<_> = names.iter().map(|name| name.function.clone()).collect();
-            let hosts = functions
-                .iter()
-                .filter(|planned| !planned.aliases.is_disjoint(&labels));
-            names.extend(hosts.map(|planned| planned.name.clone()));
-            (inside.to_string(), names)
-        });
-        region::reconcile(&mut regions, |name| {
-            functions.iter().any(|it| it.name == *name)
-        });
-        Ok(Self {
-            objects,
-            functions,
-            regions,
-            matches,
-            hits,
-            choices,
-            enclosing,
+        region::reconcile(&mut plan.regions, |name| plan.rows.contains_key(name));
+        let ends = plan
+            .regions
+            .iter()
+            .flat_map(|it| &it.bounds)
+            .flat_map(RegionBounds::ends);
+        let semaphore = |it: &RegionSite| Some(((it.site.object, it.site.offset), it.semaphore?));
+        plan.semaphores = ends.filter_map(semaphore).collect();
+        plan.find_enclosing(request);
+        Ok(plan.skip_if_self_checking().skip_if_not_enclosed())
+    }
+
+    /// Plans the inlined copies in `selection`, and returns the rest of it.
+    fn add_copies(
+        &mut self,
+        request: &Request,
+        planner: &mut Planner,
+        selection: Selection,
+    ) -> Vec<Selected> {
+        let Selection { code, inlined } = selection;
+        let mut room = inlining::Room::new(request.max_functions.saturating_sub(code.len()));
+        for (index, selected) in inlined {
+            let object = &*self.objects[index.0];
+            let own_code = code.iter().filter(|it| it.object == index);
+            let own_code: HashSet<_> = own_code.map(|it| it.found.label.as_str()).collect();
+            let (all, gap) =
+                inlining::plan(planner, (index, object), selected, &own_code, &mut room);
+            let mut names = Vec::from_iter(own_code.iter().map(|label| Name::of(label, object)));
+            for copies in all {
+                for pattern in copies.patterns {
+                    self.matches[pattern].insert(copies.name.clone());
+                }
+                self.rows
+                    .entry(copies.name.clone())
+                    .or_default()
+                    .merge(copies.row);
+                self.copies.extend(copies.region);
+                names.push(copies.name);
+            }
+            if let Some(why) = gap {
+                for name in names {
+                    self.rows.entry(name).or_default().doubt_copies(&why);
+                }
+            }
         }
-        .skip_if_self_checking()
-        .skip_if_not_enclosed())
+        code
+    }
+
+    /// Plans one match. `taken` has the index in `functions` of each address so far.
+    fn add_code(
+        &mut self,
+        request: &Request,
+        planner: &mut Planner,
+        selected: &Selected,
+        bindings: Option<&Bindings>,
+        taken: &mut HashMap<(ObjectIndex, LinkAddress), usize>,
+    ) {
+        let (object, found) = (selected.object, &selected.found);
+        let name = Name::of(&found.label, &self.objects[object.0]);
+        self.matches[selected.pattern].insert(name.clone());
+        let addresses = match found.kind {
+            MatchKind::Ifunc => ifunc::implementations(
+                planner,
+                &self.objects,
+                object,
+                found,
+                bindings,
+                &mut self.choices,
+            ),
+            MatchKind::Nameless => {
+                let starts = planner.check_start(object, found.address);
+                starts.map(|()| vec![(found.address, found.size)])
+            }
+            MatchKind::Function | MatchKind::Part => Ok(vec![(found.address, found.size)]),
+        };
+        let planned = |address, probes| Planned {
+            name: name.clone(),
+            object,
+            address,
+            kind: found.kind,
+            probes,
+            aliases: BTreeSet::new(),
+            interposed_by: None,
+        };
+        let addresses =
+            addresses.map_err(|skip| self.functions.push(planned(found.address, Err(skip))));
+        // Of two names for one address the first wins, so that a call counts once.
+        for (address, size) in addresses.unwrap_or_default() {
+            let index = *taken
+                .entry((object, address))
+                .or_insert(self.functions.len());
+            let (name, row) = match self.functions.get_mut(index) {
+                Some(first) if first.name == name => continue,
+                Some(first) => {
+                    let mut row = Row::default();
+                    row.code.shared_with.push(name.function.clone());
+                    first.aliases.insert(name.function.clone());
+                    (first.name.clone(), row)
+                }
+                None => {
+                    let probes = planner.probes(object, address, size, request.exit);
+                    let mut row = Row::of_code(
+                        planner,
+                        &self.objects[object.0],
+                        selected,
+                        probes.as_ref().ok(),
+                    );
+                    let has_copies = self
+                        .rows
+                        .get(&name)
+                        .is_some_and(|it| it.code.inlined_copies > 0);
+                    row.code.lacks_calls = has_copies && probes.is_err();
+                    self.functions.push(planned(address, probes));
+                    (name.clone(), row)
+                }
+            };
+            self.rows.entry(name).or_default().merge(row);
+        }
+    }
+
+    fn find_enclosing(&mut self, request: &Request) {
+        let Some(inside) = &request.inside else {
+            return;
+        };
+        let index = request.patterns.iter().position(|it| it == inside);
+        let mut names = index.map_or_else(BTreeSet::new, |index| self.matches[index].clone());
+        let labels: BTreeSet<_> = names.iter().map(|name| name.function.clone()).collect();
+        let hosts = self
+            .functions
+            .iter()
+            .filter(|it| !it.aliases.is_disjoint(&labels));
+        names.extend(hosts.map(|planned| planned.name.clone()));
+        for planned in self.functions.iter().filter(|it| names.contains(&it.name)) {
+            let last = planned
+                .probes
+                .as_ref()
+                .map_or(0, |it| it.entry.site.address.0);
+            let addresses = (planned.address.0..=last).map(LinkAddress);
+            self.openings
+                .extend(addresses.map(|address| (planned.object, address)));
+        }
+        let copies = self.copies.iter().filter(|it| names.contains(&it.name));
+        let crossings = copies
+            .flat_map(|it| &it.bounds)
+            .flat_map(RegionBounds::crossings);
+        let begins = crossings.filter(|it| it.begin.is_some());
+        self.openings.extend(begins.map(|it| it.site.location()));
+        self.enclosing = Some((inside.to_string(), names));
+    }
+
+    /// The regions, and the inlined copies of functions.
+    pub fn passes(&self) -> impl Iterator<Item = &PlannedRegion> + Clone {
+        self.regions.iter().chain(&self.copies)
+    }
+
+    /// The semaphore of the marker at `site`. The kernel refuses two probes on one instruction unless
+    /// they have the same (`alloc_uprobe` in kernel/events/uprobes.c).
+    pub fn semaphore_at(&self, site: &Site) -> Option<FileOffset> {
+        self.semaphores.get(&(site.object, site.offset)).copied()
     }
 
     /// Skips the functions whose uretprobe would be on one of the `rival` plan's sites. A uretprobe
@@ -239,10 +345,8 @@ impl Plan {
     pub fn refuse_uretprobes_under(&mut self, rival: &Plan, rival_name: &str) {
         let functions = rival.functions.iter();
         let functions = functions.filter_map(|it| it.probes.as_ref().ok());
-        let regions = rival.regions.iter().flat_map(PlannedRegion::sites);
-        let sites = functions
-            .flat_map(Probes::sites)
-            .chain(regions.map(|it| &it.site));
+        let regions = rival.passes().flat_map(PlannedRegion::sites);
+        let sites = functions.flat_map(Probes::sites).chain(regions);
         let sites: HashSet<_> = sites.map(Site::location).collect();
         for planned in &mut self.functions {
             let is_shared = |it: &Probes| {
@@ -264,10 +368,8 @@ impl Plan {
             let functions = self.functions.iter_mut().map(|it| &mut it.probes);
             let functions =
                 functions.filter(|it| it.as_ref().is_ok_and(|it| it.sites().any(is_there)));
-            let regions = self
-                .regions
-                .iter_mut()
-                .filter(|it| it.sites().any(|it| is_there(&it.site)));
+            let regions = self.regions.iter_mut().chain(&mut self.copies);
+            let regions = regions.filter(|it| it.sites().any(is_there));
             let (functions, regions) = (Vec::from_iter(functions), Vec::from_iter(regions));
             let has_probes = !(functions.is_empty() && regions.is_empty());
             let Some(name) = has_probes.then(|| checks_own_code(object)).flatten() else {
@@ -303,14 +405,7 @@ impl Plan {
 
     /// Whether a site is in an enclosing function, but may be hit before that one's entry probe.
     pub fn opens_enclosing(&self, site: &Site) -> bool {
-        self.functions.iter().any(|planned| {
-            let opens = |probes: &Probes| {
-                (planned.address..=probes.entry.site.address).contains(&site.address)
-            };
-            planned.object == site.object
-                && planned.probes.as_ref().is_ok_and(opens)
-                && self.role(&planned.name) == Role::Encloses
-        })
+        self.openings.contains(&site.location())
     }
 
     /// Skips everything if the enclosing function cannot be probed, since nothing would seem to be
@@ -320,7 +415,11 @@ impl Plan {
             return self;
         };
         let enclosing = self.functions.iter().filter(|it| names.contains(&it.name));
-        let refusals: Option<Vec<_>> = enclosing.map(|it| it.probes.as_ref().err()).collect();
+        let copies = self.copies.iter().filter(|it| names.contains(&it.name));
+        let refusals = enclosing.map(|it| it.probes.as_ref().err());
+        let refusals: Option<Vec<_>> = refusals
+            .chain(copies.map(|it| it.bounds.as_ref().err()))
+            .collect();
         let Some(first) = refusals.and_then(|all| all.first().copied()) else {
             return self;
         };
@@ -331,7 +430,8 @@ impl Plan {
         for function in self.functions.iter_mut().filter(|it| it.probes.is_ok()) {
             function.probes = Err(skip.clone());
         }
-        for region in self.regions.iter_mut().filter(|it| it.bounds.is_ok()) {
+        let regions = self.regions.iter_mut().chain(&mut self.copies);
+        for region in regions.filter(|it| it.bounds.is_ok()) {
             region.bounds = Err(skip.clone());
         }
         self
@@ -359,41 +459,10 @@ impl Plan {
             .iter()
             .map(|it| (&it.name, it.object, it.probes.as_ref().err()));
         let regions = self
-            .regions
-            .iter()
+            .passes()
             .map(|it| (&it.name, it.object, it.bounds.as_ref().err()));
         functions
             .chain(regions)
             .filter_map(|(name, object, skip)| Some(self.skipping(name, object, skip?)))
     }
-}
-
-/// Finds each match, with the index of its pattern and of its object.
-fn find(
-    request: &Request,
-    objects: &[Arc<Object>],
-    wanted: impl Fn(&Arc<Object>) -> bool,
-) -> Result<Vec<(usize, ObjectIndex, Match)>, Usage> {
-    let mut found = Vec::new();
-    let mut searches = Vec::from_iter(objects.iter().map(|_| None));
-    for (number, pattern) in request.patterns.iter().enumerate() {
-        for (index, (object, search)) in objects.iter().zip(&mut searches).enumerate() {
-            if wanted(object) && pattern.applies_to(object) {
-                let rest = &request.patterns[number..];
-                let search = search.get_or_insert_with(|| Search::new(object, rest.iter()));
-                let matches = search.find(pattern).into_iter();
-                found.extend(matches.map(|one| (number, ObjectIndex(index), one)));
-            }
-        }
-        if found.len() > request.max_functions {
-            return Err(Usage(format!(
-                "{:?} brings the number of functions to {}, and the limit is {}: name an object \
-                 (OBJECT:PATTERN), narrow the pattern, or raise --max-functions",
-                pattern.to_string(),
-                found.len(),
-                request.max_functions
-            )));
-        }
-    }
-    Ok(found)
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::unmatched::only_inlined;
 use super::{Region, Request, no_match};
 use crate::binary::{Object, Pattern};
 use crate::model::Skipped;
@@ -43,10 +44,13 @@ impl<'a> Query<'a> {
         self.patterns().iter().any(|it| it.has_object())
     }
 
-    pub fn is_in(self, object: &Arc<Object>) -> bool {
+    /// Whether it selects anything in `object`. With `inlined`, inlined copies count.
+    pub fn is_in(self, object: &Arc<Object>, inlined: bool) -> bool {
         match self {
             Query::Function(pattern) => {
-                pattern.applies_to(object) && !pattern.find(object).is_empty()
+                pattern.applies_to(object)
+                    && (!pattern.find(object).is_empty()
+                        || inlined && only_inlined(pattern, object).is_ok_and(|it| it.is_some()))
             }
             Query::Region(region) => region.is_in(object),
         }

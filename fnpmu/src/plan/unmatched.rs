@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::{inlined, inlining_note, suggest_region};
-use crate::binary::{Object, Pattern, nearest_names};
+use super::selection::may_be_only_inlined;
+use crate::binary::{InlinedSearch, Object, Pattern, nearest_names};
 use crate::model::{SkipKind, Skipped};
 use crate::text::printable;
 
@@ -20,6 +20,18 @@ pub fn no_match<'a>(
     lines.iter().map(|line| printable(line)).join("\n  ")
 }
 
+/// Returns the label of an inlined function that `pattern` selects, or else why the DWARF cannot tell.
+pub(super) fn only_inlined(pattern: &Pattern, object: &Object) -> Result<Option<String>, String> {
+    if !may_be_only_inlined(pattern, object) {
+        return Ok(None);
+    }
+    let search = InlinedSearch::new(object, [pattern].into_iter()).map_err(|it| it.to_string())?;
+    match (search.find(pattern, &[]).pop(), search.gap()) {
+        (None, Some(gap)) => Err(format!("{} has {gap}", object.path().display())),
+        (found, _) => Ok(found.map(|it| it.label)),
+    }
+}
+
 fn explanation<'a>(
     pattern: &Pattern,
     objects: &[Arc<Object>],
@@ -31,18 +43,16 @@ fn explanation<'a>(
         .filter(|object| pattern.applies_to(object))
         .cloned()
         .collect();
-    // The separate debug files of libraries are slow to read, and seldom what was meant.
-    let own = searched.iter().enumerate();
-    let own = own.filter(|(index, object)| *index == 0 || object.section(".debug_info").is_some());
-    let mut gone = own.flat_map(|(_, object)| {
-        inlined(object, &[pattern])
-            .into_iter()
-            .map(move |it| (object, it))
-    });
-    if let Some((object, gone)) = gone.next() {
-        lines.push(format!("{}: {}", gone.label, inlining_note(&gone)));
-        lines.extend(suggest_region(object, &gone).map(|it| it.advice));
-        return lines;
+    for object in &searched {
+        match only_inlined(pattern, object) {
+            Ok(None) => {}
+            Ok(Some(label)) => {
+                let fix = "remove --no-inlined, or `inlined: false` from the configuration";
+                lines.push(format!("{label} is inlined everywhere: {fix}"));
+                return lines;
+            }
+            Err(why) => lines.push(format!("It may be inlined everywhere, but {why}")),
+        }
     }
     let near = nearest_names(pattern, &searched);
     if searched.is_empty() && !objects.is_empty() {

@@ -34,7 +34,7 @@ impl Row<'_> {
 /// Reads a row's field, which is empty for `None`.
 type Field = fn(&Row) -> Option<String>;
 
-const COLUMNS: [(&str, Field); 30] = [
+const COLUMNS: [(&str, Field); 37] = [
     ("started", |row| text(&row.report.started)),
     ("elapsed_seconds", |row| plain(row.report.elapsed_seconds)),
     ("duration_seconds", |row| plain(row.report.duration_seconds)),
@@ -72,6 +72,23 @@ const COLUMNS: [(&str, Field); 30] = [
     ("estimated_calls_high", |row| row.calls_bound(1)),
     ("calls_quality", |row| plain(row.whole()?.calls_quality())),
     ("self_calls", |row| plain(row.measured?.self_calls?)),
+    ("calls_are", |row| {
+        plain(<&str>::from(row.function.code.calls_are))
+    }),
+    ("runs", |row| plain(row.whole()?.runs?)),
+    ("inlined_copies", |row| {
+        plain(row.function.code.inlined_copies)
+    }),
+    ("unprobed_copies", |row| {
+        plain(row.function.code.unprobed_copies)
+    }),
+    ("approximate", |row| {
+        plain(row.function.code.is_approximate())
+    }),
+    ("shared_with", |row| {
+        text(&row.function.code.shared_with.join("; "))
+    }),
+    ("part_of", |row| text(row.function.code.part_of.as_ref()?)),
 ];
 
 pub fn render(report: &Report, with_header: bool) -> io::Result<Vec<u8>> {

@@ -3,7 +3,7 @@
 use super::cells::or_dash;
 use crate::model::file_name;
 use crate::model::listing::{CostSource, ListedFunction, ListedMarker, ListedRegion, NAME_COLUMNS};
-use crate::text::{Align, Table, shorten, units};
+use crate::text::{Align, Table, shorten};
 
 pub fn functions(rows: &[ListedFunction], source: CostSource) -> Table {
     let has_source = rows.iter().any(|row| row.source.is_some());
@@ -22,7 +22,7 @@ pub fn functions(rows: &[ListedFunction], source: CostSource) -> Table {
     let mut table = Table::new(columns);
     for row in rows {
         let mut cells = vec![
-            shorten(&row.function, NAME_COLUMNS),
+            shorten(&row.function, NAME_COLUMNS) + &super::code::tags(&row.code),
             row.label.clone(),
             or_dash(row.address.clone()),
         ];
@@ -35,13 +35,7 @@ pub fn functions(rows: &[ListedFunction], source: CostSource) -> Table {
         cells.push(or_dash(entry));
         cells.push(exit_text(row));
         cells.push(cost_cell(row.expected_cost_ns));
-        cells.push(match row.inlined_sites.filter(|_| row.address.is_some()) {
-            Some(sites) => {
-                let sites = units::counted(sites, "inlined call site");
-                format!("{}; misses {sites}", row.reason)
-            }
-            None => row.reason.clone(),
-        });
+        cells.push(row.reason.clone());
         table.row(cells);
     }
     table

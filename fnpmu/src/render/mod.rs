@@ -1,6 +1,7 @@
 //! Turns the model into output: tables, JSON, CSV, HTML and Prometheus metrics.
 
 pub mod cells;
+pub mod code;
 pub mod comparison;
 mod csv;
 pub mod html;

@@ -100,7 +100,7 @@ impl Column {
     }
 
     pub fn text(&self, function: &Function, mode: Mode, seconds: f64) -> Option<String> {
-        let (quality, scope) = (function.calls_quality(), mode.scope);
+        let (quality, scope) = (function.shown_quality(), mode.scope);
         let value = match self.value(function, mode, seconds) {
             None if *self == Self::Calls && quality == Quality::AtLeast => 0.0,
             value => value?,

@@ -78,6 +78,7 @@ pub fn rows(functions: Vec<Function>, grouping: Grouping) -> Vec<Row> {
     let labels = Vec::from_iter(names.map(|name| name.shortened(usize::MAX)));
     let mut rows = Vec::new();
     for (function, label) in functions.into_iter().zip(labels) {
+        let label = label + &crate::render::code::tags(&function.code);
         let (id, function_id) = (RowId::of(&function), RowId::unsplit(&function));
         if grouping == Grouping::Thread {
             rows.extend(function.threads.iter().map(|thread| Row {

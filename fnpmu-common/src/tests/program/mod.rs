@@ -420,7 +420,7 @@ impl Program {
         let maps = &self.machine.maps;
         let mut accounted = maps.suspended.values.borrow().len() as u64;
         for row in maps.rows.values.borrow().values() {
-            let dropped = |reason| row.dropped[reason as usize].get();
+            let dropped = |reason| row.dropped(Default::default())[reason as usize];
             accounted +=
                 row.calls.get() + dropped(DropReason::Unwound) + dropped(DropReason::Detached);
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::declared::Declarations;
 use super::dwarf;
 use super::entries::{Unit, u32_attribute};
 use crate::binary::unusable::Flaw;
@@ -20,7 +21,11 @@ impl Object {
     ) -> BTreeMap<LinkAddress, String> {
         let mut callers: Callers = addresses.into_iter().map(|at| (at, None)).collect();
         let read = dwarf::read(self, |pass| {
-            pass.for_each_unit(|unit| add_unit(unit, &mut callers))
+            let mut declarations = Declarations::new(pass)?;
+            pass.for_each_unit(|unit| match is_apart(unit, &callers)? {
+                true => Ok(()),
+                false => unit.with_entries(&mut declarations, |it, _| add_unit(it, &mut callers)),
+            })
         });
         if let Err(error) = read {
             tracing::warn!("no callers of inlined code: {error}");
@@ -30,17 +35,19 @@ impl Object {
     }
 }
 
+/// Whether the unit is known to have none of the queried addresses. It need not say where its code is.
+fn is_apart(unit: &Unit<'_>, callers: &Callers) -> Result<bool, Flaw> {
+    let mut entries = unit.parsed.entries();
+    let code = entries
+        .next_dfs()?
+        .map_or(Ok(Vec::new()), |root| unit.code_of(root))?;
+    let is_apart = |code| callers.range(addresses(code)).next().is_none();
+    Ok(!code.is_empty() && code.into_iter().all(is_apart))
+}
+
 fn add_unit(unit: &Unit<'_>, callers: &mut Callers) -> Result<(), Flaw> {
-    if let Some(root) = unit.parsed.entries().next_dfs()? {
-        let code = unit.code_of(root)?;
-        let is_apart = |code| callers.range(addresses(code)).next().is_none();
-        // A unit need not say where its code is.
-        if !code.is_empty() && code.into_iter().all(is_apart) {
-            return Ok(());
-        }
-    }
     // The context says whether an entry's children are in a function with a queried address.
-    unit.for_each_entry(|entry, ancestors| {
+    unit.for_each_function(|entry, ancestors| {
         let is_queried = ancestors.last() == Some(&true);
         let is_call = entry.tag() == gimli::DW_TAG_inlined_subroutine && is_queried;
         if !is_call && entry.tag() != gimli::DW_TAG_subprogram {

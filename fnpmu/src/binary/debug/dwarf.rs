@@ -1,20 +1,27 @@
 //! Loads DWARF for one pass over it. Only the results of the pass stay in memory.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
+use std::path::PathBuf;
 use std::time::Instant;
 
-use gimli::{Dwarf, DwarfSections, EndianSlice, LittleEndian, SectionId};
+use gimli::{Dwarf, DwarfPackage, DwarfSections, EndianSlice, LittleEndian, SectionId};
 
+use super::split;
 use crate::binary::elf::{Elf, compressed};
 use crate::binary::unusable::{Flaw, Unusable};
 use crate::binary::{LinkAddress, Object, limits};
 
 pub type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
-/// One pass over an object's DWARF, which fails if it takes too long.
+/// One pass over an object's DWARF, or over one split unit of it. It fails if it takes too long.
 pub struct Pass<'a> {
     pub dwarf: Dwarf<Slice<'a>>,
-    image: &'a Elf,
+    pub object: &'a Object,
+    pub package: Option<&'a DwarfPackage<Slice<'a>>>,
+    /// For a split unit, its skeleton.
+    pub skeleton: Option<&'a gimli::Unit<Slice<'a>>>,
+    /// The first file of split DWARF that was not found.
+    missing: OnceCell<PathBuf>,
     deadline: Instant,
     work: Cell<usize>,
 }
@@ -24,28 +31,55 @@ pub fn read<T>(
     object: &Object,
     pass: impl for<'a> FnOnce(&'a Pass<'a>) -> Result<T, Flaw>,
 ) -> Result<T, Unusable> {
-    let unusable = |flaw: Flaw| flaw.of(object.path());
-    let mut bytes_left = limits::TABLE_BYTES;
-    let mut load = |elf| load(elf, &mut bytes_left).map_err(unusable);
-    let own = load(object.debug.dwarf_file(&object.image))?;
-    let shared = object.debug.shared.as_ref().map(load).transpose()?;
-    let state = Pass {
-        dwarf: own.borrow_with_sup(shared.as_ref(), |bytes| Slice::new(bytes, LittleEndian)),
-        image: &object.image,
-        deadline: Instant::now() + limits::DWARF_TIME,
-        work: Cell::new(0),
+    let run = || {
+        let mut sections = Sections::new();
+        let mut load = |elf| DwarfSections::load(|id| sections.load(elf, id, id.name()));
+        let own = load(object.debug.dwarf_file(&object.image))?;
+        let shared = object.debug.shared.as_ref().map(load).transpose()?;
+        let package = match object.has_line_tables() {
+            true => split::load_package(object)?,
+            false => None,
+        };
+        let empty = Slice::new(&[], LittleEndian);
+        let package = (package.as_ref())
+            .map(|it| it.borrow(|bytes| Slice::new(bytes, LittleEndian), empty))
+            .transpose()?;
+        pass(&Pass {
+            dwarf: own.borrow_with_sup(shared.as_ref(), |bytes| Slice::new(bytes, LittleEndian)),
+            object,
+            package: package.as_ref(),
+            skeleton: None,
+            missing: OnceCell::new(),
+            deadline: Instant::now() + limits::DWARF_TIME,
+            work: Cell::new(0),
+        })
     };
-    pass(&state).map_err(unusable)
+    run().map_err(|flaw| flaw.of(object.path()))
 }
 
-fn load(elf: &Elf, bytes_left: &mut u64) -> Result<DwarfSections<Vec<u8>>, Flaw> {
-    use SectionId::*;
-    const WHAT: &str = "DWARF";
-    let sections = DwarfSections::load(|id| {
+/// Loads the sections that fnpmu uses, up to a limit on their sum.
+pub struct Sections {
+    bytes_left: u64,
+}
+
+impl Sections {
+    pub fn new() -> Self {
+        let bytes_left = limits::TABLE_BYTES;
+        Self { bytes_left }
+    }
+
+    pub fn load_split(&mut self, elf: &Elf, id: SectionId) -> Result<Vec<u8>, Flaw> {
+        (id.dwo_name()).map_or(Ok(Vec::new()), |name| self.load(elf, id, name))
+    }
+
+    fn load(&mut self, elf: &Elf, id: SectionId, name: &str) -> Result<Vec<u8>, Flaw> {
+        use SectionId::*;
+        const WHAT: &str = "DWARF";
         let needed = matches!(
             id,
             DebugAbbrev
                 | DebugAddr
+                | DebugCuIndex
                 | DebugInfo
                 | DebugLine
                 | DebugLineStr
@@ -54,14 +88,16 @@ fn load(elf: &Elf, bytes_left: &mut u64) -> Result<DwarfSections<Vec<u8>>, Flaw>
                 | DebugStr
                 | DebugStrOffsets
         );
-        let old_name = id.name().replace(".debug", ".zdebug");
-        let bytes = match (elf.section(id.name()), elf.section(&old_name)) {
-            (Some(section), _) if needed => elf.data(WHAT, section, *bytes_left),
+        // A package's index points into these too.
+        let is_indexed = name.ends_with(".dwo");
+        let old_name = name.replace(".debug", ".zdebug");
+        let bytes = match (elf.section(name), elf.section(&old_name)) {
+            (Some(section), _) if needed || is_indexed => elf.data(WHAT, section, self.bytes_left),
             (_, Some(old)) if needed => {
                 let packed = elf.data(WHAT, old, limits::TABLE_BYTES)?;
-                compressed::zdebug(WHAT, &packed, *bytes_left)
+                compressed::zdebug(WHAT, &packed, self.bytes_left)
             }
-            _ => Ok(Vec::new()),
+            _ => return Ok(Vec::new()),
         };
         let bytes = bytes.map_err(|flaw| match flaw {
             Flaw::TooLarge { what, .. } => Flaw::TooLarge {
@@ -70,14 +106,37 @@ fn load(elf: &Elf, bytes_left: &mut u64) -> Result<DwarfSections<Vec<u8>>, Flaw>
             },
             other => other,
         })?;
-        *bytes_left -= bytes.len() as u64;
-        Ok::<_, Flaw>(bytes)
-    })?;
-    elf.contents.check_unchanged()?;
-    Ok(sections)
+        self.bytes_left -= bytes.len() as u64;
+        elf.contents.check_unchanged()?;
+        Ok(bytes)
+    }
 }
 
 impl Pass<'_> {
+    pub fn of_split<'b>(
+        &'b self,
+        dwarf: Dwarf<Slice<'b>>,
+        skeleton: &'b gimli::Unit<Slice<'b>>,
+    ) -> Pass<'b> {
+        Pass {
+            dwarf,
+            object: self.object,
+            package: None,
+            skeleton: Some(skeleton),
+            missing: OnceCell::new(),
+            deadline: self.deadline,
+            work: Cell::new(0),
+        }
+    }
+
+    pub fn note_missing(&self, path: PathBuf) {
+        self.missing.get_or_init(|| path);
+    }
+
+    pub fn missing(&self) -> Option<PathBuf> {
+        self.missing.get().cloned()
+    }
+
     /// Counts small steps of work, and reads the clock only after many of them.
     pub fn tick(&self, steps: usize) -> Result<(), Flaw> {
         self.work.update(|work| work + steps);
@@ -99,6 +158,6 @@ impl Pass<'_> {
     /// Returns whether the linker kept the code at `address`. Code that it discarded keeps its
     /// entries and rows, counted from address 0.
     pub fn is_live(&self, address: u64) -> bool {
-        address != 0 && self.image.is_code(LinkAddress(address))
+        address != 0 && self.object.image.is_code(LinkAddress(address))
     }
 }

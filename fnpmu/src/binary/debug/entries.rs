@@ -1,11 +1,12 @@
 //! Walks DWARF's units and entries (DIEs), and reads their attributes.
 
+use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use gimli::{AttributeValue, DwAt, UnitHeader, UnitOffset};
+use gimli::{AttributeValue, DwAt, DwLang, DwTag, UnitHeader, UnitOffset};
 
 use super::dwarf::{Pass, Slice};
 use super::lines::normalize;
@@ -41,11 +42,18 @@ impl<'a> Pass<'a> {
     pub fn unit(&'a self, header: UnitHeader<Slice<'a>>, shared: bool) -> Result<Unit<'a>, Flaw> {
         self.check_deadline()?;
         let file = self.dwarf.sup().filter(|_| shared).unwrap_or(&self.dwarf);
+        let mut parsed = file.unit(header)?;
+        if let Some(skeleton) = self.skeleton {
+            parsed.copy_relocated_attributes(skeleton);
+            parsed.line_program.clone_from(&skeleton.line_program);
+            parsed.comp_dir = skeleton.comp_dir;
+        }
         Ok(Unit {
             pass: self,
             file,
-            parsed: file.unit(header)?,
+            parsed,
             shared,
+            scopes: OnceCell::new(),
         })
     }
 
@@ -54,12 +62,26 @@ impl<'a> Pass<'a> {
         &'a self,
         mut visit: impl FnMut(&Unit<'a>) -> Result<(), Flaw>,
     ) -> Result<(), Flaw> {
-        for header in self.dwarf.units() {
+        self.for_units(|_| true, |_, unit| visit(unit))
+    }
+
+    /// Visits those of them whose number `is_wanted`.
+    pub fn for_units(
+        &'a self,
+        is_wanted: impl Fn(u32) -> bool,
+        mut visit: impl FnMut(u32, &Unit<'a>) -> Result<(), Flaw>,
+    ) -> Result<(), Flaw> {
+        for (header, number) in self.dwarf.units().zip(0..) {
+            let header = header?;
+            self.tick(1)?;
+            if !is_wanted(number) {
+                continue;
+            }
             // `dwz` and `-fdebug-types-section` make units that only borrow another's line table.
-            let unit = self.unit(header?, false)?;
+            let unit = self.unit(header, false)?;
             let tag = unit.parsed.entries().next_dfs()?.map(|root| root.tag());
             if let Some(gimli::DW_TAG_compile_unit | gimli::DW_TAG_skeleton_unit) = tag {
-                visit(&unit)?;
+                visit(number, &unit)?;
             }
         }
         Ok(())
@@ -72,9 +94,48 @@ pub struct Unit<'a> {
     pub file: &'a gimli::Dwarf<Slice<'a>>,
     pub parsed: gimli::Unit<Slice<'a>>,
     shared: bool,
+    /// Each function, namespace or class that lies in another, with that one. It is sorted.
+    scopes: OnceCell<Vec<[EntryKey; 2]>>,
 }
 
 impl<'a> Unit<'a> {
+    pub fn language(&self) -> Result<Option<DwLang>, Flaw> {
+        let mut entries = self.parsed.entries();
+        let root = entries.next_dfs()?;
+        Ok(
+            match root.and_then(|it| it.attr_value(gimli::DW_AT_language)) {
+                Some(AttributeValue::Language(language)) => Some(language),
+                _ => None,
+            },
+        )
+    }
+
+    /// Returns the function, namespace or class that holds another.
+    pub fn scope_of(&self, key: EntryKey) -> Result<Option<EntryKey>, Flaw> {
+        use gimli::{
+            DW_TAG_class_type, DW_TAG_namespace, DW_TAG_structure_type, DW_TAG_subprogram,
+        };
+        if self.scopes.get().is_none() {
+            let tags = [
+                DW_TAG_subprogram,
+                DW_TAG_namespace,
+                DW_TAG_class_type,
+                DW_TAG_structure_type,
+            ];
+            let mut scopes = Vec::new();
+            self.for_each_entry(&tags, |entry, ancestors| {
+                let key = self.key(entry.offset());
+                scopes.extend(ancestors.last().map(|scope| [key, *scope]));
+                Flaw::check_count("DWARF", scopes.len(), limits::ENTRIES)?;
+                Ok(key)
+            })?;
+            self.scopes.get_or_init(|| scopes);
+        }
+        let scopes = self.scopes.get().map_or(&[][..], Vec::as_slice);
+        let found = scopes.binary_search_by_key(&key, |[inner, _]| *inner);
+        Ok(found.ok().map(|at| scopes[at][1]))
+    }
+
     pub fn key(&self, offset: UnitOffset) -> EntryKey {
         EntryKey {
             shared: self.shared,
@@ -82,22 +143,49 @@ impl<'a> Unit<'a> {
         }
     }
 
-    /// Visits the entries depth first. `visit` is given what it returned for each ancestor.
-    pub fn for_each_entry<C>(
+    /// Visits the entries of functions and of inlined calls.
+    pub fn for_each_function<C>(
         &self,
+        visit: impl FnMut(&Entry<'a>, &[C]) -> Result<C, Flaw>,
+    ) -> Result<(), Flaw> {
+        let tags = [gimli::DW_TAG_subprogram, gimli::DW_TAG_inlined_subroutine];
+        self.for_each_entry(&tags, visit)
+    }
+
+    /// Visits the entries that have one of `tags`, depth first. `visit` is given what it returned for
+    /// each ancestor.
+    fn for_each_entry<C>(
+        &self,
+        tags: &[DwTag],
         mut visit: impl FnMut(&Entry<'a>, &[C]) -> Result<C, Flaw>,
     ) -> Result<(), Flaw> {
         let (mut entries, mut entry) = (self.parsed.entries_raw(None)?, Entry::null());
-        let mut ancestors = Vec::new();
+        let (mut ancestors, mut depths) = (Vec::new(), Vec::new());
         while !entries.is_empty() {
-            self.pass.tick(1 + entry.attrs().len())?;
-            if !entries.read_entry(&mut entry)? {
-                ancestors.pop();
-                continue;
+            (entry.depth, entry.offset) = (entries.next_depth(), entries.next_offset());
+            let abbreviation = entries.read_abbreviation()?;
+            self.pass
+                .tick(1 + abbreviation.map_or(0, |it| it.attributes().len()))?;
+            match abbreviation {
+                None if depths.last() == Some(&entries.next_depth()) => {
+                    depths.pop();
+                    ancestors.pop();
+                }
+                None => {}
+                Some(other) if !tags.contains(&other.tag()) => {
+                    entries.skip_attributes(other.attributes())?;
+                }
+                Some(wanted) => {
+                    (entry.tag, entry.has_children) = (wanted.tag(), wanted.has_children());
+                    entries.read_attributes(wanted.attributes(), &mut entry.attrs)?;
+                    let context = visit(&entry, &ancestors)?;
+                    if entry.has_children {
+                        depths.push(entry.depth);
+                        ancestors.push(context);
+                        Flaw::check_count("DWARF", ancestors.len(), limits::ENTRIES)?;
+                    }
+                }
             }
-            let context = visit(&entry, &ancestors)?;
-            ancestors.extend(entry.has_children().then_some(context));
-            Flaw::check_count("DWARF", ancestors.len(), limits::ENTRIES)?;
         }
         Ok(())
     }
@@ -150,6 +238,16 @@ impl<'a> Unit<'a> {
             }
             _ => Ok(None),
         }
+    }
+
+    /// Returns the base name of the file at `index` in the unit's line table.
+    pub fn file_name(&self, index: u64) -> Result<Option<&'a [u8]>, Flaw> {
+        let program = self.parsed.line_program.as_ref();
+        let Some(file) = program.and_then(|it| it.header().file(index)) else {
+            return Ok(None);
+        };
+        let path = self.text(file.path_name())?;
+        Ok(path.and_then(|path| path.rsplit(|byte| *byte == b'/').next()))
     }
 
     /// Returns the path of the file at `index` in a line table.

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::inlines::InlinedFunction;
+use super::inlines::InlineIndex;
 use super::lines::Lines;
 use super::search::Candidate;
 use super::source::Searches;
@@ -24,11 +24,15 @@ pub struct DebugFiles {
     pub(super) separate: Option<(PathBuf, Elf)>,
     /// The DWARF that `dwz` moved out of several debug files.
     pub(super) shared: Option<Elf>,
+    /// Where that file should be, if it was not found.
+    pub(super) missing_shared: Option<PathBuf>,
+    /// Where to look for split DWARF, which is opened only when it is read.
+    pub(super) search: DebugSearch,
     /// Debug files that were found but cannot be used, for the hint about stripped files.
     pub(super) rejected: Vec<Unusable>,
     pub(super) sources: Mutex<Searches>,
     pub(super) lines: OnceLock<Option<Lines>>,
-    pub(super) inlined: OnceLock<Result<Vec<InlinedFunction>, Unusable>>,
+    pub(super) inlined: OnceLock<Result<InlineIndex, Unusable>>,
 }
 
 /// The contents of `.gnu_debuglink`: the name and checksum of the separate debug file.
@@ -68,9 +72,15 @@ impl DebugFiles {
         if let Some((id, link)) = shared_link(files.dwarf_file(image)) {
             let referrer = files.separate.as_ref().map_or(path, |(path, _)| path);
             let mut candidates = search.by_build_id(&id, debuginfod);
-            candidates.push(Candidate::Target(referrer.with_file_name("").join(link)));
-            let same = |debug_file: &Elf| Ok(debug_file.build_id().as_ref() == Some(&id));
+            candidates.extend(search.shared(referrer, &link));
+            let same = |file: &Elf| {
+                Ok(file.build_id().or(sup_link(file).map(|it| it.0)) == Some(id.clone()))
+            };
             files.shared = files.first_of(candidates, search, same).map(|(_, elf)| elf);
+            files.missing_shared = files.shared.is_none().then_some(link);
+        }
+        if files.dwarf_file(image).has_dwarf() {
+            files.search = search.clone();
         }
         files
     }
@@ -179,9 +189,21 @@ fn link_section(file: &Elf, name: &str) -> Option<Vec<u8>> {
     file.data("debug link", file.section(name)?, limit).ok()
 }
 
-/// Returns the build-id and path of the file that `dwz` shares, from `.gnu_debugaltlink`.
+/// Returns the checksum and the path in `.debug_sup`, which is DWARF 5's link to a shared file. That
+/// file has the section too, with the same checksum and no path.
+fn sup_link(file: &Elf) -> Option<(String, PathBuf)> {
+    // A version and a flag come first, and the checksum follows its length.
+    let bytes = link_section(file, ".debug_sup")?;
+    let path = name_at(&bytes, 3)?;
+    let id = build_id_text(bytes.get(path.len() + 5..)?)?;
+    Some((id, OsStr::from_bytes(path).into()))
+}
+
+/// Returns the id and the path of the file that `dwz` shares.
 fn shared_link(file: &Elf) -> Option<(String, PathBuf)> {
-    let bytes = link_section(file, ".gnu_debugaltlink")?;
+    let Some(bytes) = link_section(file, ".gnu_debugaltlink") else {
+        return sup_link(file);
+    };
     let path = name_at(&bytes, 0)?;
     let id = build_id_text(&bytes[path.len() + 1..])?;
     Some((id, OsStr::from_bytes(path).into()))

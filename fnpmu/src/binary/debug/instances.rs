@@ -55,10 +55,10 @@ pub fn read<'a>(
 ) -> Result<(), Flaw> {
     let (mut found, mut paths) = (Vec::<Instance>::new(), Vec::new());
     let mut known = HashMap::new();
-    unit.for_each_entry(|entry, ancestors| {
+    unit.for_each_function(|entry, ancestors| {
         let outer: Enclosing = ancestors.last().copied().unwrap_or_default();
         let is_inlined = entry.tag() == gimli::DW_TAG_inlined_subroutine;
-        if !(entry.tag() == gimli::DW_TAG_subprogram || is_inlined && outer.is_live) {
+        if is_inlined && !outer.is_live {
             return Ok(outer);
         }
         if let Some(caller) = outer.instance.filter(|_| is_inlined) {

@@ -1,6 +1,7 @@
 //! Debug information: finding it, and reading source lines and inlining from it.
 
 mod callers;
+mod copies;
 mod debuginfod;
 mod declared;
 mod dwarf;
@@ -12,11 +13,12 @@ mod instances;
 mod lines;
 mod search;
 mod source;
+mod split;
 
+pub use copies::{InlinedCopies, InlinedCopy, Position};
 pub use debuginfod::Debuginfod;
-pub use entries::EntryKey;
 pub use files::DebugFiles;
-pub use inlines::InlinedFunction;
+pub use inlines::{FunctionKind, InlineIndex, InlinedFunction};
 pub use instances::Instance;
 pub use search::DebugSearch;
 pub use source::{SourceFile, SourceRow};

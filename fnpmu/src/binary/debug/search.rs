@@ -58,6 +58,23 @@ impl DebugSearch {
             .collect()
     }
 
+    /// Lists the candidates for the file that `dwz` shares, to which `referrer` has `link`.
+    pub(super) fn shared(&self, referrer: &Path, link: &Path) -> Vec<Candidate> {
+        let linked = referrer.with_file_name("").join(link);
+        // A debug package that is unpacked elsewhere still links to where it would be installed.
+        let names = [
+            link.strip_prefix(SYSTEM_DIR).ok(),
+            link.file_name().map(Path::new),
+        ];
+        let mut candidates = vec![Candidate::Target(linked.clone())];
+        for dir in &self.debug_dirs {
+            let beside = referrer.starts_with(dir).then(|| linked.clone());
+            let paths = names.iter().flatten().map(|name| dir.join(name));
+            candidates.extend(beside.into_iter().chain(paths).map(Candidate::Own));
+        }
+        candidates
+    }
+
     /// Lists the candidates that go by name. `link` is the file name in `.gnu_debuglink`.
     pub(super) fn by_name(&self, object: &Path, link: Option<&OsStr>) -> Vec<Candidate> {
         let dir = object.parent().unwrap_or(Path::new(""));

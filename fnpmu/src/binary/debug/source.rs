@@ -110,7 +110,9 @@ fn search<'a>(pass: &'a Pass<'a>, typed: &Path) -> Result<SourceSearch, Flaw> {
                 None => files.entry(own[&index].clone()).or_default().rows.push(row),
             }
         }
-        instances::read(unit, &mut declarations, &mut files, &mut size)
+        unit.with_entries(&mut declarations, |unit, declarations| {
+            instances::read(unit, declarations, &mut files, &mut size)
+        })
     })?;
     names.retain(|_| files.is_empty());
     let files = files.into_iter().map(|(path, mut file)| {
@@ -127,7 +129,11 @@ fn search<'a>(pass: &'a Pass<'a>, typed: &Path) -> Result<SourceSearch, Flaw> {
 /// Adds `bytes` to the memory that a search has used, and fails past the limit.
 pub fn charge(size: &mut u64, bytes: usize) -> Result<(), Flaw> {
     *size += bytes as u64;
-    Flaw::check_size("description of a source file", *size, limits::SOURCE_BYTES)
+    Flaw::check_size(
+        "description of the selected code",
+        *size,
+        limits::SOURCE_BYTES,
+    )
 }
 
 /// Returns the unit's rows for the file indexes in `own`, each with its index.

@@ -32,8 +32,8 @@ pub enum MatchKind {
 
 /// A search of one object for many patterns, which goes through its names only once.
 pub struct Search<'a> {
-    object: &'a Object,
-    symbols: Shortlist<'a>,
+    pub(super) object: &'a Object,
+    pub(super) symbols: Shortlist<'a>,
 }
 
 impl<'a> Search<'a> {

@@ -137,8 +137,7 @@ fn debians_libc_has_local_names_lines_and_inlining() {
         1
     );
     assert_eq!(only(&libc, "strlen").kind, crate::binary::MatchKind::Ifunc);
-    let inlined = libc.inlined_sites(&[&Pattern::parse("tcache_get").unwrap()]);
-    assert!(inlined.unwrap()[0].is_always_inlined);
+    assert!(super::dwarf::inlined(&libc, "tcache_get")[0].2);
 
     let bare = dir.open_as("libc", &dir.path("libc"), &inside(&dir, "empty"));
     assert!(

@@ -1,12 +1,15 @@
 use super::*;
 
-fn inlined(object: &Object, pattern: &str) -> Vec<(String, u64, bool)> {
-    let found = object
-        .inlined_sites(&[&Pattern::parse(pattern).unwrap()])
-        .unwrap();
+/// The label and call sites of each inlined function, and whether it has no code of its own.
+pub fn inlined(object: &Object, pattern: &str) -> Vec<(String, u64, bool)> {
+    let pattern = Pattern::parse(pattern).unwrap();
+    let search = crate::binary::InlinedSearch::new(object, [&pattern].into_iter()).unwrap();
+    assert_eq!(search.gap(), None);
+    let matches = pattern.find(object);
+    let found = search.find(&pattern, &matches).into_iter();
+    let is_gone = |label: &String| matches.iter().all(|it| it.label != *label);
     found
-        .into_iter()
-        .map(|f| (f.label, f.sites, f.is_always_inlined))
+        .map(|it| (it.label.clone(), it.sites, is_gone(&it.label)))
         .collect()
 }
 

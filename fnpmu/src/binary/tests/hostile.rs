@@ -49,7 +49,7 @@ fn a_deleted_file_stays_readable_and_a_rewritten_one_does_not() {
                 .to_string()
                 .contains("changed")
         );
-        let inlined = object.inlined_sites(&[&Pattern::parse("*").unwrap()]);
+        let inlined = object.inline_index().map(drop);
         assert_eq!(inlined.unwrap_err().kind().as_ref(), "changed");
     }
 }

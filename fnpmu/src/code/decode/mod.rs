@@ -161,7 +161,7 @@ pub enum Effect {
     Compare(Register, u64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Mnemonic {
     X86(iced_x86::Mnemonic),
     Arm64(&'static str),

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use fixedbitset::FixedBitSet;
+
 use super::walk::Walk;
 use crate::code::decode::{Flow, Instruction};
 use crate::code::image::{Image, too_large};
-use crate::code::{Skip, critical};
+use crate::code::{EntrySp, Skip, critical};
 
 /// An instruction's position in a [`Graph`].
 pub type Node = usize;
@@ -17,6 +19,11 @@ pub struct Graph {
     pub instructions: Vec<Instruction>,
     pub next: Vec<Vec<Node>>,
     pub previous: Vec<Vec<Node>>,
+    /// How to find, at each node, the stack pointer that the function was entered with.
+    pub entry_sps: Vec<Option<EntrySp>>,
+    /// See [`Graph::rank`].
+    ranks: Vec<usize>,
+    roots: Vec<Node>,
     pub entry: Node,
     /// Returns and tail calls.
     pub exits: BTreeSet<Node>,
@@ -47,6 +54,9 @@ impl Graph {
             instructions: order.iter().map(|&at| all[at]).collect(),
             next: vec![Vec::new(); order.len()],
             previous: vec![Vec::new(); order.len()],
+            entry_sps: order.iter().map(|&at| walk.entry_sps[at]).collect(),
+            ranks: Vec::new(),
+            roots: Vec::new(),
             entry: nodes.first().copied().flatten().ok_or_else(too_large)?,
             exits: walk
                 .possible_exits
@@ -61,6 +71,9 @@ impl Graph {
                 graph.previous[to].push(from);
             }
         }
+        let is_root = |node: &Node| *node == graph.entry || graph.previous[*node].is_empty();
+        graph.roots = (0..order.len()).filter(is_root).collect();
+        graph.ranks = graph.reverse_postorder();
         for node in critical::exclusive(walk.image, &graph) {
             graph.instructions[node].probe = None;
         }
@@ -80,46 +93,74 @@ impl Graph {
     /// The nodes at which the function can be entered: by a call, or by the unwinder or a jump that
     /// is not known.
     pub fn roots(&self) -> Vec<Node> {
-        let nodes = 0..self.instructions.len();
-        nodes
-            .filter(|&node| node == self.entry || self.previous[node].is_empty())
-            .collect()
+        self.roots.clone()
     }
 
-    /// The nodes that can run from `starts` on. A node that `stops` is the last of its path.
-    pub fn forward(&self, starts: &[Node], stops: impl Fn(Node) -> bool) -> BTreeSet<Node> {
-        reachable(&self.next, starts, stops)
+    /// A number that falls along an edge only if that goes round a loop.
+    pub fn rank(&self, node: Node) -> usize {
+        self.ranks[node]
     }
 
-    /// The nodes that can lead to `starts`. A node that `stops` is the first of its path.
-    pub fn backward(&self, starts: &[Node], stops: impl Fn(Node) -> bool) -> BTreeSet<Node> {
-        reachable(&self.previous, starts, stops)
-    }
-
-    /// The nodes that can run after one of `starts` without going round a loop.
-    pub fn downstream(&self, starts: &[Node]) -> BTreeSet<Node> {
-        // In a depth-first search only a loop's back edge leads to a node that finishes later.
-        let (mut finished, mut count) = (vec![None; self.next.len()], 0);
-        let mut pending: Vec<_> = self.roots().into_iter().map(|root| (root, false)).collect();
+    fn reverse_postorder(&self) -> Vec<usize> {
+        let (mut ranks, mut seen) = (vec![0; self.next.len()], self.no_nodes());
+        let mut pending: Vec<_> = self.roots.iter().map(|root| (*root, false)).collect();
+        let mut rank = ranks.len();
         while let Some((node, is_done)) = pending.pop() {
             if is_done {
-                count += 1;
-                finished[node] = Some(count);
-            } else if finished[node].is_none() {
-                finished[node] = Some(0);
+                rank -= 1;
+                ranks[node] = rank;
+            } else if !seen.put(node) {
                 pending.push((node, true));
                 pending.extend(self.next[node].iter().map(|&next| (next, false)));
             }
         }
-        let mut edges = self.next.clone();
-        for (node, next) in edges.iter_mut().enumerate() {
-            next.retain(|&next| finished[next] < finished[node]);
-        }
-        let firsts: Vec<Node> = starts
-            .iter()
-            .flat_map(|&node| edges[node].clone())
-            .collect();
-        reachable(&edges, &firsts, |_| false)
+        ranks
+    }
+
+    pub fn no_nodes(&self) -> FixedBitSet {
+        FixedBitSet::with_capacity(self.instructions.len())
+    }
+
+    /// `starts`, and the nodes that can run after them on a path that is all `allowed`.
+    pub fn reach(
+        &self,
+        starts: impl IntoIterator<Item = Node>,
+        allowed: impl Fn(Node) -> bool,
+    ) -> FixedBitSet {
+        reachable(&self.next, starts, |_, to| allowed(to))
+    }
+
+    /// `starts`, and the nodes that can lead to them on a path that is all `allowed`.
+    pub fn reach_back(
+        &self,
+        starts: impl IntoIterator<Item = Node>,
+        allowed: impl Fn(Node) -> bool,
+    ) -> FixedBitSet {
+        reachable(&self.previous, starts, |_, to| allowed(to))
+    }
+
+    /// The nodes that can run from `starts` on. A node that `stops` is the last of its path.
+    pub fn forward(&self, starts: &[Node], stops: impl Fn(Node) -> bool) -> BTreeSet<Node> {
+        let reached = reachable(&self.next, starts.iter().copied(), |from, _| !stops(from));
+        reached.ones().collect()
+    }
+
+    /// The nodes that can lead to `starts`. A node that `stops` is the first of its path.
+    pub fn backward(&self, starts: &[Node], stops: impl Fn(Node) -> bool) -> BTreeSet<Node> {
+        let reached = reachable(&self.previous, starts.iter().copied(), |from, _| {
+            !stops(from)
+        });
+        reached.ones().collect()
+    }
+
+    /// The nodes that can run after one of `starts` without going round a loop.
+    pub fn downstream(&self, starts: &[Node]) -> BTreeSet<Node> {
+        let is_onward = |from: Node, to: Node| self.ranks[to] > self.ranks[from];
+        let firsts = starts.iter().flat_map(|&start| {
+            let next = self.next[start].iter().copied();
+            next.filter(move |next| is_onward(start, *next))
+        });
+        reachable(&self.next, firsts, is_onward).ones().collect()
     }
 
     /// The instruction that runs after `node` whenever that does, and never otherwise.
@@ -137,11 +178,18 @@ impl Graph {
     }
 }
 
-fn reachable(edges: &[Vec<Node>], starts: &[Node], stops: impl Fn(Node) -> bool) -> BTreeSet<Node> {
-    let (mut seen, mut pending) = (BTreeSet::new(), starts.to_vec());
+/// `starts`, and what the edges that it `follows` lead to from them.
+fn reachable(
+    edges: &[Vec<Node>],
+    starts: impl IntoIterator<Item = Node>,
+    follows: impl Fn(Node, Node) -> bool,
+) -> FixedBitSet {
+    let mut seen = FixedBitSet::with_capacity(edges.len());
+    let mut pending = Vec::from_iter(starts);
     while let Some(node) = pending.pop() {
-        if seen.insert(node) && !stops(node) {
-            pending.extend(&edges[node]);
+        if !seen.put(node) {
+            let next = edges[node].iter().copied();
+            pending.extend(next.filter(|next| !seen[*next] && follows(node, *next)));
         }
     }
     seen

@@ -1,5 +1,6 @@
 //! What is known about each register at one point of a function.
 
+use crate::code::EntrySp;
 use crate::code::decode::{
     Access, Convention, Effect, Instruction, Register, Registers, Sum, UnsignedTest,
 };
@@ -126,6 +127,15 @@ impl State {
 
     pub fn stack(&self) -> Value {
         self.get(self.convention.stack)
+    }
+
+    pub fn entry_sp(&self) -> Option<EntrySp> {
+        let above = |offset: i64| u32::try_from(offset.checked_neg()?).ok();
+        match (self.stack(), self.get(self.convention.frame)) {
+            (Value::Stack(offset), _) => above(offset).map(EntrySp::AboveSp),
+            (_, Value::Stack(offset)) => above(offset).map(EntrySp::AboveFramePointer),
+            _ => None,
+        }
     }
 
     pub fn forget(&mut self, mut registers: Registers) {

@@ -9,7 +9,7 @@ use super::parts::{InstructionIndex, Parts};
 use super::values::{State, Value};
 use crate::code::decode::{Flow, Instruction, Operand};
 use crate::code::image::{Callee, Image, too_large};
-use crate::code::{Skip, go, known};
+use crate::code::{EntrySp, Skip, go, known};
 use crate::model::SkipKind;
 
 /// The most join points in one function. Each keeps about a kilobyte of state.
@@ -30,6 +30,8 @@ pub struct Walk<'a> {
     pub image: &'a Image,
     pub parts: Parts,
     pub reached: Vec<bool>,
+    /// How to find, before each instruction, the stack pointer that the function was entered with.
+    pub entry_sps: Vec<Option<EntrySp>>,
     /// The join points, where paths may meet. A state is kept only for these.
     joins: BTreeSet<InstructionIndex>,
     states: HashMap<InstructionIndex, State>,
@@ -72,6 +74,7 @@ impl<'a> Walk<'a> {
             image,
             parts: Parts::default(),
             reached: Vec::new(),
+            entry_sps: Vec::new(),
             joins: BTreeSet::new(),
             states: HashMap::new(),
             pending: BTreeSet::new(),
@@ -128,6 +131,7 @@ impl<'a> Walk<'a> {
         self.parts.add(self.image, code, borrowed)?;
         self.spend(self.parts.instructions.len() - first)?;
         self.reached.resize(self.parts.instructions.len(), false);
+        self.entry_sps.resize(self.reached.len(), None);
         let targets = self.parts.instructions[first..]
             .iter()
             .filter_map(Instruction::jump_target);
@@ -245,6 +249,7 @@ impl<'a> Walk<'a> {
         if let Some(base) = self.parts.frame_base(position) {
             state.refine(base);
         }
+        self.entry_sps[position] = state.entry_sp();
         state.step(instruction);
         let written = instruction.writes();
         match (written != 0 && !instruction.finds_page())

@@ -20,6 +20,7 @@ use super::{ObjectIndex, Site, Skip};
 use crate::model::SkipKind;
 
 pub use inlined::Copies;
+pub(super) use sites::{first_allowed, is_transparent, uses_data};
 
 /// The limit on statements times instructions, since each statement can cost a search of its
 /// function.

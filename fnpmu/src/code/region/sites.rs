@@ -230,7 +230,8 @@ pub fn is_transparent(image: &Image, instruction: &Instruction) -> bool {
     only_computes(image, instruction) || matches!(instruction.flow, Flow::Jump(Operand::Direct(_)))
 }
 
-fn uses_data(image: &Image, instruction: &Instruction) -> bool {
+/// Whether the instruction uses memory other than the stack.
+pub fn uses_data(image: &Image, instruction: &Instruction) -> bool {
     instruction.effects().any(|effect| match effect {
         Effect::Load(_, access) | Effect::Store(_, access) | Effect::Touch(access) => {
             access.at.base != Some(image.convention.stack)

@@ -68,13 +68,14 @@ fn a_uretprobe_is_refused_where_seccomp_would_kill_the_process() {
 }
 
 #[test]
-fn fibers_are_flagged_where_a_switch_cannot_be_ruled_out() {
-    let mut plans = process("-DUSES=swapcontext", Conditions::default());
-    assert!(plans.probes("calls_pointer").may_switch_fibers);
-    assert!(!plans.probes("leaf").may_switch_fibers);
+fn switches_of_fibers_are_probed_only_in_a_process_that_makes_them() {
+    let fibers = process("-DUSES=swapcontext", Conditions::default())
+        .planner
+        .fibers();
+    assert_eq!((fibers.switches.len(), fibers.has_unfollowed), (2, false));
     for flags in ["", "-DUSES=setcontext -Duses=ASYNC_start_job"] {
-        let mut plans = process(flags, Conditions::default());
-        assert!(!plans.probes("calls_pointer").may_switch_fibers, "{flags}");
+        let fibers = process(flags, Conditions::default()).planner.fibers();
+        assert_eq!(fibers, Default::default(), "{flags}");
     }
 }
 

@@ -52,6 +52,7 @@ impl MapDump {
 #[derive(Clone, Copy)]
 pub struct Contexts {
     pub goroutines: bool,
+    pub fibers: bool,
     pub regions: bool,
 }
 
@@ -126,7 +127,7 @@ impl Drain {
         if contexts.regions {
             maps.region_stacks.for_each(|key, region| {
                 let passes: Vec<_> = region.stack.frames.iter().filter_map(call).collect();
-                region_stacks.push((*key, passes));
+                region_stacks.push((*key, region.pid.get() as u32, passes));
                 Ok(())
             })?;
         }
@@ -134,6 +135,13 @@ impl Drain {
             maps.goroutines.for_each(|key, goroutine| {
                 let calls: Vec<_> = goroutine.stack.frames.iter().filter_map(call).collect();
                 goroutines.push((*key, goroutine.stack.serial.get(), calls));
+                Ok(())
+            })?;
+        }
+        let mut fibers = Vec::new();
+        if contexts.fibers {
+            maps.fibers.for_each(|key, _| {
+                fibers.push(*key);
                 Ok(())
             })?;
         }
@@ -155,6 +163,10 @@ impl Drain {
             }
         }
         let pids: HashSet<u32> = threads.values().map(|thread| thread.pid).collect();
+        fibers.retain(|key| !pids.contains(&(key.pid as u32)));
+        fibers
+            .into_iter()
+            .try_for_each(|key| maps.fibers.remove(key))?;
         let mut ended_stacks = HashSet::new();
         let mut end = |stack: &Stack| {
             unwound.extend(stack.frames.iter().filter_map(Frame::open_function));
@@ -169,8 +181,13 @@ impl Drain {
                 end(&goroutine.stack);
             }
         }
-        for (key, passes) in region_stacks {
-            if threads.contains_key(&key.owner()) || live_stacks.contains(&key.owner()) {
+        for (key, pid, passes) in region_stacks {
+            // One without a process is still being written.
+            let is_live_fibers = key.is_fibers() && (pid == 0 || pids.contains(&pid));
+            if is_live_fibers
+                || threads.contains_key(&key.owner())
+                || live_stacks.contains(&key.owner())
+            {
                 open.extend(passes);
             } else if let Some(region) = maps.region_stacks.take(key)? {
                 end(&region.stack);

@@ -25,7 +25,6 @@ struct ThreadRow {
     tid: u32,
     name: [u8; 16],
     selected: bool,
-    is_region: bool,
     is_leaf: bool,
     sums: Sums,
     /// What to subtract from `sums`: calls from before the function's totals started over, and
@@ -39,8 +38,7 @@ impl ThreadRow {
     }
 
     fn since(&self, earlier: &Sums) -> Sums {
-        let mut sums = self.sums.since(earlier);
-        sums.passes = if self.is_region { sums.calls } else { 0 };
+        let sums = self.sums.since(earlier);
         if self.is_leaf { sums.of_leaf() } else { sums }
     }
 
@@ -190,7 +188,6 @@ impl Drain {
                 tid,
                 name,
                 selected,
-                is_region: false,
                 is_leaf: false,
                 sums: Sums::default(),
                 excess: None,
@@ -205,7 +202,7 @@ impl Drain {
         let now = Sums::of(row, &seen.sums);
         let before = std::mem::replace(&mut seen.sums, now);
         match totals.get_mut(key.function) {
-            Some(entry) => (seen.is_region, seen.is_leaf) = (entry.is_region, entry.is_leaf()),
+            Some(entry) => seen.is_leaf = entry.is_leaf(),
             // The probes of a closed function fire until they are detached.
             None => seen.start_over(),
         }

@@ -8,7 +8,7 @@
 //! 3. No probe goes into an inode that still has probes for its old contents. It would share their
 //!    copy of the old instruction (`prepare_uprobe` in kernel/events/uprobes.c).
 //!
-//! Guards and Go's scheduler hooks go on before the probes that need them, and come off after.
+//! Guards, and the hooks for goroutines and fibers, go on before the probes that need them, and come off after.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -42,7 +42,7 @@ pub enum Step {
 pub struct Goal<'a> {
     pub reach: Reach,
     pub placements: &'a ByFunction,
-    /// The scheduler hooks of each Go program among `placements`.
+    /// The hooks for the goroutines or fibers of each program among `placements`.
     pub hooks: &'a [Vec<Point>],
     pub guards: &'a [Guard],
     /// How many placements a new set may have. `None` is no limit.
@@ -110,7 +110,7 @@ impl Goal<'_> {
             self.probing.has_window_hooks || self.probing.has_steady_hooks && is_full
         };
         let mut placements = self.placements.keys().flat_map(|id| self.of(*id));
-        !self.hooks.is_empty() && placements.any(|it| it.is_go() && is_measured(it.function))
+        !self.hooks.is_empty() && placements.any(|it| it.has_hooks() && is_measured(it.function))
     }
 
     fn keeps(&self, member: &Arc<Placement>) -> bool {
@@ -195,8 +195,21 @@ impl Goal<'_> {
         let functions = members.iter().map(|member| member.function);
         let after_gap: Vec<_> = functions.filter(|id| (self.has_gap)(*id)).collect();
         let forget = (!after_gap.is_empty()).then_some(Step::ForgetOpenCalls(after_gap));
-        let sets = members.chunks(self.set_size.unwrap_or(usize::MAX));
-        let sets = sets.map(|set| attach(Probes::Steady(set.to_vec()), other_tags.to_vec()));
+        // A function stays in one set: hits with two tags in turn would seem to be repeats.
+        let mut sets: Vec<Vec<_>> = Vec::new();
+        for function in members.chunk_by(|a, b| a.function == b.function) {
+            let fits = |set: &&mut Vec<_>| {
+                self.set_size
+                    .is_none_or(|size| set.len() + function.len() <= size)
+            };
+            match sets.last_mut().filter(fits) {
+                Some(set) => set.extend_from_slice(function),
+                None => sets.push(function.to_vec()),
+            }
+        }
+        let sets = sets
+            .into_iter()
+            .map(|set| attach(Probes::Steady(set), other_tags.to_vec()));
         forget.into_iter().chain(sets).collect()
     }
 

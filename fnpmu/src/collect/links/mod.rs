@@ -164,7 +164,7 @@ impl<L> Links<L> {
             sets: Vec::new(),
             progress: Progress::Due,
         });
-        let go = wanted.placements.iter().filter(|it| it.is_go());
+        let hooked = wanted.placements.iter().filter(|it| it.has_hooks());
         let hooks = |it: &Arc<Placement>| {
             it.points
                 .iter()
@@ -172,7 +172,7 @@ impl<L> Links<L> {
                 .cloned()
                 .collect()
         };
-        let programs = go.unique_by(|placement| &placement.object);
+        let programs = hooked.unique_by(|placement| &placement.object);
         state.hooks = programs.map(hooks).unique().collect();
         state.wanted.clear();
         for placement in wanted.placements {

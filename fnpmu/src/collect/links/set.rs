@@ -24,7 +24,7 @@ pub enum Probes {
     Steady(Vec<Arc<Placement>>),
     /// The probes that counted and sampled functions lack, for one window of the budget.
     Window(Vec<Arc<Placement>>),
-    /// The probes on Go's scheduler, which all Go functions share.
+    /// The probes on Go's scheduler or on switches of fibers, which the functions share.
     Hooks(Vec<Point>),
     Guard(Guard),
 }

@@ -125,7 +125,7 @@ impl<L> Links<L> {
                     .guards
                     .retain(|it| Probes::Guard(it.clone()) != probes);
             }
-            (Err(error), []) => tracing::warn!("cannot follow goroutine switches: {error:#}"),
+            (Err(error), []) => tracing::warn!("cannot follow goroutines or fibers: {error:#}"),
             (Err(error), [refused]) => outcome.refused.push((refused.clone(), error)),
             (Err(_), members) => {
                 let (first, second) = members.split_at(members.len() / 2);

@@ -1,9 +1,10 @@
 //! Turns a plan into what the kernel takes: programs, offsets, and what each probe is for.
 
+mod copies;
 mod regions;
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -14,10 +15,10 @@ use itertools::Itertools;
 use super::totals::{FIBERS_NOTE, FunctionTotals, TargetTotals};
 use crate::binary::{FileOffset, Inode, MatchKind, Object};
 use crate::budget::Kind;
-use crate::code::{Execution, Exit, GoScheduler, ObjectIndex, Probes, Return, Site, Skip};
+use crate::code::{Execution, Exit, GoScheduler, ObjectIndex, Probes, Return, Site, Skip, Switch};
 use crate::kernel::{Maps, Program};
 use crate::model::{SkipKind, Skipped};
-use crate::plan::{self, Name, Plan, Planned, RegionBounds, Role};
+use crate::plan::{self, Name, Plan, Planned, Role};
 
 /// An object, compared by identity. A file that is written to gets a new one, with the same inode.
 #[derive(Clone)]
@@ -67,7 +68,7 @@ pub struct Point {
     pub epilogue: Epilogue,
 }
 
-/// The probes of one function at one address, or of one region. They are attached as a whole.
+/// The probes of one function at one address, of its copies, or of one region. They are attached as a whole.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Placement {
     pub function: FunctionId,
@@ -82,24 +83,29 @@ pub struct Placement {
 
 impl Point {
     fn at(plan: &Plan, program: Program, site: &Site, probe: Probe) -> Self {
-        // Probes on one site need one semaphore (`alloc_uprobe` in kernel/events/uprobes.c).
-        let bounds = plan.regions.iter().filter(|_| site.instruction == "nop");
-        let sites = bounds.flat_map(|region| region.bounds.iter().flat_map(RegionBounds::sites));
-        let mut here =
-            sites.filter(|it| (it.site.object, it.site.offset) == (site.object, site.offset));
         Self {
             program,
             file: File(Arc::clone(&plan.objects[site.object.0])),
             offset: site.offset,
-            semaphore: here.find_map(|region_site| region_site.semaphore),
+            semaphore: plan.semaphore_at(site),
             probe: probe.with(Probe::STEPPED, plan::execution(site) == Execution::Stepped),
             epilogue: Epilogue::default(),
         }
     }
 
-    /// Whether the probe is on Go's scheduler, and so shared by all Go functions of its process.
+    /// Whether the probe is on Go's scheduler or on a switch of fibers, and so shared by the
+    /// functions of its process.
     pub fn is_hook(&self) -> bool {
-        matches!(self.program, Program::GoPause | Program::GoResume)
+        matches!(
+            self.program,
+            Program::GoPause | Program::GoResume | Program::Fiber
+        )
+    }
+
+    /// Whether a call of its function begins at the probe.
+    fn is_entry(&self) -> bool {
+        self.program == Program::Enter
+            || self.program == Program::Pass && self.probe.has(Probe::COPY)
     }
 
     /// The semaphore, unless the kernel could raise the wrong word for it. The kernel takes the
@@ -117,7 +123,7 @@ impl Point {
 }
 
 impl Placement {
-    pub fn is_go(&self) -> bool {
+    pub fn has_hooks(&self) -> bool {
         self.points.iter().any(Point::is_hook)
     }
 
@@ -133,7 +139,8 @@ impl Placement {
     pub fn kind(&self) -> Kind {
         let passes_once = |point: &Point| match point.program {
             Program::Enter => !point.probe.has(Probe::LOOPS | Probe::PART),
-            program => program != Program::Pass,
+            Program::Pass => point.is_entry() && !point.probe.has(Probe::REENTERS),
+            _ => true,
         };
         match self.role {
             Role::Encloses => Kind::Encloses,
@@ -152,15 +159,15 @@ impl Placement {
         }
     }
 
-    /// Returns only its entry probe, which counts calls, or else only the probes besides that.
+    /// Returns only its entry probes, which count calls, or else only the probes besides those.
     pub fn part(&self, is_entry: bool) -> Arc<Self> {
         let points = self.points.iter();
-        self.with_points(points.filter(|point| (point.program == Program::Enter) == is_entry))
+        self.with_points(points.filter(|point| point.is_entry() == is_entry))
     }
 
     /// Returns its entry probe with the program of a survey.
     pub fn for_survey(&self) -> Arc<Self> {
-        let entries = self.points.iter().filter(|it| it.program == Program::Enter);
+        let entries = self.points.iter().filter(|it| it.is_entry());
         let program = Program::Survey;
         let points = Vec::from_iter(entries.map(|it| Point {
             program,
@@ -194,6 +201,13 @@ pub fn place(
 ) -> Vec<Arc<Placement>> {
     let mut placements = Vec::new();
     let mut entries = HashMap::new();
+    // A row's starts go with the first of its placements.
+    let mut has_starts = HashSet::new();
+    let mut starts = |name: &Name, function| {
+        let row = plan.rows.get(name).filter(|_| has_starts.insert(function));
+        let starts = row.into_iter().flat_map(|row| row.starts());
+        Vec::from_iter(starts.map(|it| copies::start(plan, function, plan.role(name), it)))
+    };
     let mut variants = HashMap::<FunctionId, usize>::new();
     let probed = plan
         .functions
@@ -209,12 +223,14 @@ pub fn place(
         };
         entry.exit_probes.insert(probes.exit.kind());
         entry.makes_calls |= !probes.is_leaf;
-        let fibers_note = probes.may_switch_fibers.then(|| FIBERS_NOTE.to_owned());
-        entry.notes.extend(fibers_note);
-        entry.notes.extend(planned.alias_note());
+        let may_switch = plan.fibers.has_unfollowed && !probes.is_leaf && probes.go.is_none();
+        entry
+            .notes
+            .extend(may_switch.then(|| FIBERS_NOTE.to_owned()));
         entry.notes.extend(planned.interposition_note());
         let variant = variants.entry(function).or_default();
-        let (entry, points, own_exits) = points(plan, planned, probes, function, *variant);
+        let (entry, mut points, own_exits) = points(plan, planned, probes, function, *variant);
+        points.extend(starts(&planned.name, function));
         *variant += 1;
         entries.insert((planned.object, planned.address), entry);
         placements.push(Arc::new(Placement {
@@ -236,10 +252,15 @@ pub fn place(
             skipped.push(plan.skipping(&planned.name, planned.object, &no_room(&error)));
         }
     }
-    for region in &plan.regions {
+    for region in plan.passes() {
         let Ok(bounds) = &region.bounds else { continue };
         match regions::place(plan, region, bounds, totals, maps) {
-            Ok(placement) => placements.push(Arc::new(placement)),
+            Ok(mut placement) => {
+                placement
+                    .points
+                    .extend(starts(&region.name, placement.function));
+                placements.push(Arc::new(placement));
+            }
             Err(skip) => skipped.push(plan.skipping(&region.name, region.object, &skip)),
         }
     }
@@ -265,6 +286,10 @@ fn open<'a>(
         ),
     })?;
     entry.notes.extend(plan.inside_note(name));
+    if let Some(row) = plan.rows.get(name) {
+        entry.code.merge(&row.code);
+        entry.notes.extend(row.notes.iter().cloned());
+    }
     Ok((id, entry))
 }
 
@@ -335,5 +360,22 @@ fn hooks(plan: &Plan, scheduler: Option<&GoScheduler>) -> impl Iterator<Item = P
         let pauses = scheduler.pause.iter().map(|site| (Program::GoPause, site));
         pauses.chain([(Program::GoResume, &scheduler.resume)])
     });
-    sites.map(|(program, site)| Point::at(plan, program, site, Probe::new(FunctionId::NONE)))
+    let base = Probe::new(FunctionId::NONE);
+    let fibers = plan.fibers.switches.iter().map(move |(site, switch)| {
+        let (flag, stack_bytes) = match *switch {
+            Switch::SwapContext => (Probe::SWAPS, 0),
+            Switch::SetContext => (Probe::ONE_WAY, 0),
+            Switch::Fcontext(pushed) => (0, pushed),
+        };
+        Point {
+            epilogue: Epilogue {
+                stack_bytes,
+                ..Epilogue::default()
+            },
+            ..Point::at(plan, Program::Fiber, site, base.with(flag, true))
+        }
+    });
+    sites
+        .map(move |(program, site)| Point::at(plan, program, site, base))
+        .chain(fibers)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use fnpmu_common::{FunctionId, Probe};
 
-use super::{File, Placement, Point, hooks, no_room, open};
+use super::{File, Placement, Point, copies, hooks, no_room, open};
 use crate::binary::FileOffset;
 use crate::code::{ObjectIndex, Skip};
 use crate::collect::totals::{Pair, TargetTotals};
@@ -35,6 +35,7 @@ pub(super) fn place(
     totals.has_regions = true;
     let base = Probe::new(function).with(Probe::GO, region.go.is_some());
     let (probes, marker_pairs) = match bounds {
+        RegionBounds::Copies(_) => Default::default(),
         RegionBounds::Between { from, to } => (between(base, from, to), Vec::new()),
         RegionBounds::Markers(markers) => in_pairs(plan, region, base, markers, totals)?,
     };
@@ -54,6 +55,8 @@ pub(super) fn place(
         let probe = probe.with(Probe::INSIDE, is_guarded);
         Point::at(plan, Program::Pass, &region_site.site, probe)
     });
+    let crossings = bounds.crossings().iter();
+    let points = points.chain(crossings.map(|it| copies::point(plan, base, role, it)));
     Ok(Placement {
         own_exits: Vec::new(),
         function,
@@ -72,8 +75,11 @@ fn open_totals(
     totals: &mut TargetTotals,
 ) -> Result<FunctionId, Skip> {
     let (id, entry) = open(plan, name, region.object, totals)?;
-    entry.is_region = true;
-    entry.exit_probes.insert(ExitProbe::Region);
+    entry.makes_calls = true;
+    entry.exit_probes.insert(match region.bounds {
+        Ok(RegionBounds::Copies(_)) => ExitProbe::Inlined,
+        _ => ExitProbe::Region,
+    });
     entry.notes.extend(region.notes.iter().cloned());
     if *name != region.name {
         entry.pair.get_or_insert_with(|| Pair::of(&region.name));

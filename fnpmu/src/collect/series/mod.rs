@@ -148,7 +148,8 @@ impl Series {
         let per_old_split = if relabelled { 0 } else { per_split };
         let mut room = self.keep_what_fits(functions, per_function, per_old_split);
         for (id, function) in functions.iter().filter(|(_, it)| it.was_called()) {
-            if !self.exported.contains_key(id) && take(&mut room, per_function) {
+            let wanted = || per_function + count::code_series(function);
+            if !self.exported.contains_key(id) && take(&mut room, wanted()) {
                 self.admitted += 1;
                 // A function that has waited for room has totals that no split has seen.
                 let splits = if pending_calls.get(id) == Some(&function.calls) {
@@ -183,7 +184,7 @@ impl Series {
                 Some(_) => continue,
                 None => {
                     let wanted = match function.was_called() {
-                        true => per_function,
+                        true => per_function + count::code_series(function),
                         false => count::uncalled_series(function),
                     };
                     // A function that was never called exports its few series, if room is left.
@@ -233,20 +234,21 @@ impl Series {
             .iter()
             .filter(|(_, function)| function.was_called());
         let mut exported: Vec<_> = called
-            .filter_map(|(id, _)| self.exported.remove_entry(id))
+            .filter_map(|(id, function)| Some((self.exported.remove_entry(id)?, function)))
             .collect();
-        exported.sort_by_key(|(_, exported)| exported.order);
+        exported.sort_by_key(|((_, exported), _)| exported.order);
         let mut room = self.export.max_series;
         // A function's own share holds its overflow split, so that there is always room for that.
-        exported.retain(|(_, exported)| {
+        exported.retain(|((_, exported), function)| {
             let named = exported
                 .splits
                 .values()
                 .filter(|values| !is_overflow(values));
-            take(&mut room, per_function + named.count() * per_split)
+            let own = per_function + count::code_series(function);
+            take(&mut room, own + named.count() * per_split)
         });
         self.exported.clear();
-        self.exported.extend(exported);
+        self.exported.extend(exported.into_iter().map(|(it, _)| it));
         room
     }
 

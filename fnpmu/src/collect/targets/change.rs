@@ -104,5 +104,6 @@ impl Target {
 }
 
 fn is_same(a: &Request, b: &Request) -> bool {
-    a.queries().eq(b.queries()) && (a.exit, a.max_functions) == (b.exit, b.max_functions)
+    a.queries().eq(b.queries())
+        && (a.exit, a.inlined, a.max_functions) == (b.exit, b.inlined, b.max_functions)
 }

@@ -58,7 +58,7 @@ fn shareable(set: &ObjectSet, program: &File) -> ObjectSet {
         it.file == *program
             && it.semaphore.is_none()
             && it.program != Program::Uretprobe
-            && !it.is_hook()
+            && (!it.is_hook() || it.program == Program::Fiber)
     };
     let in_program = set.placements.iter().filter(|it| it.object == *program);
     let fits = |it: &&Arc<Placement>| it.points.iter().chain(&it.own_exits).all(is_plain);

@@ -117,6 +117,9 @@ impl Target {
         if points.any(|point| point.own_semaphore().is_some()) {
             return Err("its linker has put a semaphore where the kernel cannot raise it".into());
         }
+        if crate::code::imports_fiber_switch(&file.0) {
+            return Err("it switches fibers by way of a library".into());
+        }
         if self.history.may_have_killed {
             return Err("a probe may have killed a process".into());
         }

@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::binary::{Object, Pattern};
-use crate::collect::totals::TargetTotals;
-use crate::model::{self, ObjectBuild, PatternState, SkipKind, Skipped, SkippedCode};
-use crate::plan::{Name, Plan, Request, inlined, inlining_note};
+use crate::model::{self, ObjectBuild, PatternState, SkipKind, Skipped};
+use crate::plan::{Name, Plan, Request};
 
 /// How many objects are kept for suggesting names, while a pattern has no match.
 const MAX_SEARCHED: usize = 64;
@@ -21,6 +20,7 @@ pub struct History {
     pub searched: Vec<Arc<Object>>,
     pub processes_seen: u64,
     pub has_go: bool,
+    pub has_fibers: bool,
     /// The first thing found that makes the request itself wrong.
     pub refusal: Option<anyhow::Error>,
     pub builds: BTreeSet<ObjectBuild>,
@@ -34,8 +34,6 @@ pub struct History {
     /// For each pattern, by index, one of `transient_files` in which it matches.
     pub missed_in: HashMap<usize, PathBuf>,
     pub unusable: BTreeSet<Skipped>,
-    /// Patterns, and objects in which they have matched, whose inlining is still to be read.
-    inlining_unread: Vec<(BTreeSet<usize>, Arc<Object>)>,
     late_attaches: u64,
     max_attach_delay_ns: u64,
     /// Whether a process has died at a file-wide probe, after which no file is probed in that way.
@@ -73,7 +71,6 @@ impl History {
         self.skipped.clear();
         self.transient_files.clear();
         self.missed_in.clear();
-        self.inlining_unread.clear();
         self.refusal = None;
     }
 
@@ -81,10 +78,7 @@ impl History {
         for (all, more) in self.matches.iter_mut().zip(&plan.matches) {
             all.extend(more.iter().cloned());
         }
-        for (index, patterns) in &plan.hits {
-            let object = Arc::clone(&plan.objects[index.0]);
-            self.inlining_unread.push((patterns.clone(), object));
-        }
+        self.has_fibers |= !plan.fibers.switches.is_empty();
         if let Some(refusal) = plan.uretprobe_refusal() {
             self.refuse(refusal.into());
         }
@@ -93,7 +87,7 @@ impl History {
         }
         let functions = plan.functions.iter();
         let functions = functions.filter_map(|it| Some((it.object, &it.probes.as_ref().ok()?.go)));
-        let regions = plan.regions.iter().filter(|it| it.bounds.is_ok());
+        let regions = plan.passes().filter(|it| it.bounds.is_ok());
         for (index, go) in functions.chain(regions.map(|it| (it.object, &it.go))) {
             let object = &plan.objects[index.0];
             self.has_go |= go.is_some();
@@ -147,35 +141,6 @@ impl History {
         let queries = request.queries().zip(&self.matches);
         let waiting = queries.filter(|(_, names)| names.is_empty());
         waiting.flat_map(|(query, _)| query.patterns())
-    }
-
-    /// Notes where functions are inlined. DWARF is slow to read, so this follows attaching.
-    pub fn note_inlining(&mut self, request: &Request, totals: &mut TargetTotals) {
-        let mut notes = HashMap::new();
-        for (patterns, object) in std::mem::take(&mut self.inlining_unread) {
-            for function in inlined(&object, &request.patterns_at(&patterns)) {
-                let note = inlining_note(&function);
-                if function.is_always_inlined {
-                    self.skip(Skipped {
-                        function: SkippedCode::Named(function.label),
-                        object: object.path().to_string_lossy().into_owned(),
-                        kind: SkipKind::Inlined,
-                        reason: note,
-                    });
-                } else {
-                    let name = Name {
-                        function: function.label,
-                        object: object.label().to_owned(),
-                    };
-                    notes.insert(name, note);
-                }
-            }
-        }
-        if !notes.is_empty() {
-            for (_, entry) in totals.iter_mut() {
-                entry.notes.extend(notes.remove(&entry.name));
-            }
-        }
     }
 
     /// The unusable files that may hold what a pattern is after.

@@ -75,7 +75,7 @@ impl Target {
         } else if let Ok(object) = shared.objects.at_path(path) {
             let mut held = false;
             for (index, query) in queries.iter().enumerate() {
-                if query.is_in(&object) {
+                if query.is_in(&object, self.spec.request.inlined) {
                     self.history.missed_in.insert(index, path.clone());
                     held = true;
                 }

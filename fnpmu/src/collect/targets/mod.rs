@@ -233,6 +233,7 @@ impl Target {
         let needs_sideband = self.may_see_strangers() || may_stray;
         let contexts = Contexts {
             goroutines: self.history.has_go,
+            fibers: self.history.has_fibers,
             regions: self.totals.has_regions,
         };
         let totals = (!needs_sideband).then_some(&mut self.totals);

@@ -233,8 +233,6 @@ impl Target {
         for pid in unverified {
             self.verify_process(pid, shared)?;
         }
-        let request = &self.spec.request;
-        self.history.note_inlining(request, &mut self.totals);
         Ok(())
     }
 

@@ -18,7 +18,7 @@ use super::sums::{Remapping, Sums};
 use crate::binary::Object;
 use crate::budget::UnseenCalls;
 use crate::kernel::monotonic_ns;
-use crate::model::{Bucket, ExitProbe, Function, GAP_NOTE, SlowCall};
+use crate::model::{Bucket, Code, ExitProbe, Function, GAP_NOTE, SlowCall};
 use crate::plan::Name;
 pub use derived::Derived;
 use gaps::Gaps;
@@ -28,8 +28,8 @@ use unmeasured::Unmeasured;
 /// The first id for a probed function. Calibration uses the ones below.
 const FIRST_FREE_ID: u32 = 8;
 
-pub const FIBERS_NOTE: &str = "It can switch to other user-space fibers. Its numbers are the thread's \
-     from entry to exit, and include the fibers that ran in between.";
+pub const FIBERS_NOTE: &str = "Its process has a way to switch fibers that fnpmu cannot follow. Where no \
+     probe shows such a switch, a call includes the fibers that ran during it.";
 
 const RECURSION_NOTE: &str = "It is recursive, and a window can end inside a call. Its totals then include \
      inner calls that were not counted, so they can be too high: use --max-overhead off.";
@@ -40,6 +40,7 @@ pub struct FunctionTotals {
     path: String,
     build_id: Option<String>,
     pub exit_probes: BTreeSet<ExitProbe>,
+    pub code: Code,
     pub notes: BTreeSet<String>,
     /// When the function's first probe was attached. It has no row in a snapshot until then.
     pub attached_ns: Option<u64>,
@@ -55,8 +56,7 @@ pub struct FunctionTotals {
     /// A copy of the kernel's histogram of each event.
     pub event_histograms: BTreeMap<EventIndex, Box<[u64; COUNT_BUCKETS]>>,
     pub slowest: Vec<SlowCall>,
-    pub is_region: bool,
-    /// Whether the code of any of its clones calls another function.
+    /// Whether it is a region, or has a copy or a clone that may call another function.
     pub makes_calls: bool,
     /// For a set of markers, their labels by index. `pairs` share the set's probes and windows.
     pub markers: Vec<String>,
@@ -107,6 +107,7 @@ impl TargetTotals {
             path: String::new(),
             build_id: None,
             exit_probes: BTreeSet::new(),
+            code: Code::default(),
             notes: BTreeSet::new(),
             attached_ns: None,
             placed_ns: 0,
@@ -117,7 +118,6 @@ impl TargetTotals {
             histogram: Box::new([0; BUCKETS]),
             event_histograms: BTreeMap::new(),
             slowest: Vec::new(),
-            is_region: false,
             makes_calls: false,
             markers: Vec::new(),
             pairs: Vec::new(),
@@ -240,9 +240,6 @@ impl TargetTotals {
             totals.sums = totals.sums.plus(&delta);
             let more = totals.unmeasured.add_counted(&delta, &totals.sums);
             totals.add_unmeasured(layout, more);
-            if delta.resumed > 0 {
-                totals.notes.insert(FIBERS_NOTE.into());
-            }
         }
     }
 
@@ -305,7 +302,7 @@ impl FunctionTotals {
 
     /// Whether its `self` is always its total.
     pub fn is_leaf(&self) -> bool {
-        !self.makes_calls && !self.is_region
+        !self.makes_calls
     }
 
     fn set_unseen(&mut self, layout: &EventLayout, unseen: UnseenCalls) {
@@ -345,6 +342,8 @@ impl FunctionTotals {
                 Some(only) if self.exit_probes.len() == 1 => *only,
                 _ => ExitProbe::Mixed,
             },
+            code: self.code.clone(),
+            starts: self.sums.starts,
             calls: self.sums.calls,
             estimated_calls: with_measured(self.unmeasured.calls()),
             calls_range: self.unmeasured.range().map(with_measured),

@@ -21,7 +21,7 @@ pub fn list_regions(plan: &Plan, hit_costs: HitCosts) -> impl Iterator<Item = Li
                 labels.iter().map(|(name, it)| (&**name, &**it)).collect(),
                 1,
             ),
-            Err(_) => (Vec::new(), 0),
+            Ok(RegionBounds::Copies(_)) | Err(_) => (Vec::new(), 0),
         };
         let cost = |it: &RegionSite| hit_cost_ns(&it.site, hit_costs);
         let dearest = |sites: &[RegionSite]| sites.iter().map(cost).max();

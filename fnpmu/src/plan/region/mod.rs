@@ -5,26 +5,23 @@ mod lines;
 mod listing;
 mod markers;
 mod messages;
-mod suggestion;
 mod syntax;
 #[cfg(test)]
 mod tests;
 mod unmatched;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use self::ends::EndFinder;
 use self::syntax::Span;
 use super::Name;
 use crate::binary::{FileOffset, Object};
-use crate::code::{Conditions, GoScheduler, ObjectIndex, Planner, Site, Skip};
+use crate::code::{Conditions, Crossing, GoScheduler, ObjectIndex, Planner, Site, Skip};
 use crate::model::SkipKind;
 pub use listing::{list_markers, list_regions};
-pub use suggestion::{Suggestion, suggest_region};
 pub use syntax::Region;
 
-/// A region in one object that has both its ends.
+/// A region in one object that has both its ends, or the inlined copies of a function.
 pub struct PlannedRegion {
     pub name: Name,
     pub object: ObjectIndex,
@@ -43,6 +40,7 @@ pub enum RegionBounds {
     },
     /// At most 32 labels. A pass leads from any of them to whichever comes next.
     Markers(Vec<(String, Vec<RegionSite>)>),
+    Copies(Vec<Crossing>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,18 +50,30 @@ pub struct RegionSite {
 }
 
 impl RegionBounds {
-    pub fn sites(&self) -> Vec<&RegionSite> {
+    /// Those of its sites that can be markers.
+    pub(super) fn ends(&self) -> Vec<&RegionSite> {
         match self {
             RegionBounds::Between { from, to } => from.iter().chain(to).collect(),
             RegionBounds::Markers(labels) => labels.iter().flat_map(|(_, places)| places).collect(),
+            RegionBounds::Copies(_) => Vec::new(),
+        }
+    }
+
+    pub fn crossings(&self) -> &[Crossing] {
+        match self {
+            RegionBounds::Copies(crossings) => crossings,
+            _ => &[],
         }
     }
 }
 
 impl PlannedRegion {
     /// Its sites. A region that is skipped has none.
-    pub fn sites(&self) -> impl Iterator<Item = &RegionSite> {
-        self.bounds.iter().flat_map(RegionBounds::sites)
+    pub fn sites(&self) -> impl Iterator<Item = &Site> {
+        self.bounds.iter().flat_map(|bounds| {
+            let ends = bounds.ends().into_iter().map(|it| &it.site);
+            ends.chain(bounds.crossings().iter().map(|it| &it.site))
+        })
     }
 }
 
@@ -145,7 +155,7 @@ impl Region {
 }
 
 fn is_go(bounds: &RegionBounds, object: &Object) -> Result<bool, Skip> {
-    let sites = bounds.sites();
+    let sites = bounds.ends();
     let in_go = |it: &&&RegionSite| object.go().is_some_and(|go| go.contains(it.site.address));
     match sites.iter().filter(in_go).count() {
         0 => Ok(false),
@@ -154,28 +164,12 @@ fn is_go(bounds: &RegionBounds, object: &Object) -> Result<bool, Skip> {
     }
 }
 
-/// Resolves clashes between the regions of one plan, and between a region and a function.
+/// Refuses the regions that have the name of a selected function.
 pub(super) fn reconcile(regions: &mut [PlannedRegion], is_function: impl Fn(&Name) -> bool) {
-    let bounds = regions
-        .iter()
-        .filter_map(|region| region.bounds.as_ref().ok());
-    let semaphores: HashMap<_, _> = bounds
-        .flat_map(RegionBounds::sites)
-        .filter_map(|it| Some(((it.site.object, it.site.address), it.semaphore?)))
-        .collect();
     for region in regions {
         if is_function(&region.name) {
             region.bounds = Err(SkipKind::Ambiguous
                 .because("the region has the name of a selected function: give it another"));
-        }
-        // The kernel refuses two probes on one instruction unless they have the same semaphore
-        // (`alloc_uprobe` in kernel/events/uprobes.c).
-        if let Ok(RegionBounds::Between { from, to }) = &mut region.bounds {
-            for region_site in from.iter_mut().chain(to) {
-                region_site.semaphore = semaphores
-                    .get(&(region_site.site.object, region_site.site.address))
-                    .copied();
-            }
         }
     }
 }

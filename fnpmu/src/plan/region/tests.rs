@@ -5,8 +5,8 @@ use std::sync::Arc;
 use proptest::prelude::Rng;
 use proptest::test_runner::TestRunner;
 
+use super::Region;
 use super::syntax::Span;
-use super::{Region, suggest_region};
 use crate::binary::{Object, Pattern};
 
 #[test]
@@ -117,11 +117,10 @@ fn damaged_code_dwarf_and_notes_give_a_plan_or_a_reason() {
                     _ => missed += 1,
                 }
             }
-            let inlined = object.inlined_sites(&[&Pattern::parse("touch_pages").unwrap()]);
-            inlined
-                .iter()
-                .flatten()
-                .for_each(|it| _ = suggest_region(&object, it));
+            let request = crate::plan::Request::default();
+            let request = request.with_patterns(vec![Pattern::parse("touch_pages").unwrap()]);
+            crate::plan::Plan::new(&request, vec![object], |_| true, Default::default(), None)
+                .unwrap();
         }
         assert!(planned > 50 && missed > 0, "{planned} {missed}");
     }

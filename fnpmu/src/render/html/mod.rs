@@ -123,7 +123,11 @@ fn table(page: &mut String, report: &Report, functions: &[&FunctionReport]) -> f
             write!(page, "\n<tr><td>{name}")?;
         }
         let object = file_name(&function.object);
-        let object = &format!("{object}{}", labels(function));
+        let object = &format!(
+            "{object}{}{}",
+            labels(function),
+            super::code::tags(&function.code)
+        );
         write!(page, " <span class=\"dim\">{}</span>", Escaped(object))?;
         let (calls, quality) = (function.estimated_calls, function.calls_quality());
         let wall = function.costs.wall.as_ref();

@@ -7,7 +7,7 @@ use strum::VariantArray;
 use super::family::{Bound, Kind, Samples};
 use super::{SplitTotals, Subject};
 use crate::model::{
-    Export, Function, OptIn, RecentErrors, Scope, Snapshot, Target, TargetSeries, Totals,
+    CallKind, Export, Function, OptIn, RecentErrors, Scope, Snapshot, Target, TargetSeries, Totals,
 };
 
 pub struct Metric {
@@ -65,7 +65,9 @@ pub static CATALOGUE: &[Metric] = {
             })),
         metric(MaxGauge, "fnpmu_calls_relative_error",
             "Standard error of the recent rate of calls, as a share: 0 if exact, +Inf for a lower bound.",
-            Per::Watched(|_, errors, out| out.add(errors.calls))),
+            Per::Watched(|function, errors, out| {
+                out.add(if function.code.lacks_calls { f64::INFINITY } else { errors.calls });
+            })),
         metric(MaxGauge, "fnpmu_events_relative_error",
             "Standard error of the recent rate of events, as a share: 0 if exact, +Inf for a lower bound or a stale value.",
             Per::Watched(|function, errors, out| for event in function.events.keys() {
@@ -86,6 +88,30 @@ pub static CATALOGUE: &[Metric] = {
         metric(Counter, "fnpmu_cut_calls_total",
             "Calls whose measurement ended at a tail call to unknown code.",
             Per::Function(|function, out| out.add(function.cut_calls as f64))),
+        metric(Counter, "fnpmu_probed_runs_total",
+            "Runs of a coroutine whose first call the probes saw.",
+            Per::Function(|function, out| if function.code.calls_are != CallKind::Calls {
+                out.add(function.starts as f64);
+            })),
+        metric(MaxGauge, "fnpmu_function_info",
+            "1, with what the code is, for a function that is inlined, a coroutine or an OpenMP body.",
+            Per::Function(|Function { code, .. }, out| {
+                let copies = code.inlined_copies + code.unprobed_copies;
+                if copies > 0 || code.calls_are != CallKind::Calls || code.part_of.is_some() {
+                    out.add_with(&[
+                        ("calls_are", code.calls_are.into()),
+                        ("inlined_copies", &code.inlined_copies.to_string()),
+                        ("unprobed_copies", &code.unprobed_copies.to_string()),
+                        ("approximate", &code.is_approximate().to_string()),
+                        ("part_of", code.part_of.as_deref().unwrap_or_default()),
+                    ], 1.0);
+                }
+            })),
+        metric(MaxGauge, "fnpmu_shared_code_info",
+            "1 for each other function that has this function's code, and is counted with it.",
+            Per::Function(|function, out| for other in &function.code.shared_with {
+                out.add_with(&[("shared_with", other)], 1.0);
+            })),
 
         metric(Counter, OptIn::ProbedEvents.into_str(),
             "Events as the probes read them: neither corrected nor scaled.",

@@ -54,6 +54,21 @@ pub fn function_series(export: &Export, events: usize) -> usize {
         + split_series(export, events)
 }
 
+/// The series that a called function has beyond those, for what its code is.
+pub fn code_series(function: &Function) -> usize {
+    if function.code.is_plain() {
+        return 0;
+    }
+    let with = |code| {
+        let function = Function {
+            code,
+            ..Function::default()
+        };
+        series(Subject::Function(&function, &EXACT, &Export::default()))
+    };
+    with(function.code.clone()) - with(Default::default())
+}
+
 /// The series of a function in which no call has been measured.
 pub fn uncalled_series(function: &Function) -> usize {
     // Thousands of functions can be waiting for a first call, so their case is not read each time.

@@ -62,7 +62,7 @@ pub(super) fn about_coverage(report: &Report, functions: &[NamedFunction]) -> Ve
     let having = |quality| {
         functions
             .iter()
-            .filter(move |f| f.function.calls_quality() == quality)
+            .filter(move |f| f.function.coverage_quality() == quality)
     };
     let ranges =
         having(Quality::Estimate).filter_map(|NamedFunction { name, function, .. }| {
@@ -90,7 +90,7 @@ pub(super) fn about_coverage(report: &Report, functions: &[NamedFunction]) -> Ve
 
     let unmeasured = functions.iter().filter(|f| {
         let is_idle =
-            f.function.estimated_calls == 0 && f.function.calls_quality() == Quality::Exact;
+            f.function.estimated_calls == 0 && f.function.coverage_quality() == Quality::Exact;
         f.seen.calls == 0 && !is_idle
     });
     let lead = "No call was measured while the probes were in place";

@@ -39,6 +39,10 @@ fn drop_meaning(reason: &str, of_region: bool) -> (&'static str, &'static str) {
         DropReason::MissedSwitch => (EVENTLESS, "spanned a context switch that went unseen"),
         DropReason::CounterRead => (EVENTLESS, "had a counter that could not be read"),
         DropReason::Migrated => (EVENTLESS, "ended on another thread"),
+        DropReason::OtherStack => (
+            EVENTLESS,
+            "spanned a switch to another stack, such as a fiber's",
+        ),
     }
 }
 
@@ -83,14 +87,14 @@ pub(super) fn about_calls(functions: &[NamedFunction]) -> Vec<String> {
 
 /// A note on events that were counted in fewer calls than the drops explain.
 fn partial_events(functions: &[NamedFunction]) -> Option<String> {
-    use DropReason::{CounterRead, Migrated, MissedSwitch};
+    use DropReason::{CounterRead, Migrated, MissedSwitch, OtherStack};
     let mut shares = Vec::new();
     for (event, counted_in) in grouped(functions, |f| f.costs.events.keys()) {
         let (mut measured, mut calls, mut explained) = (0.0, 0.0, 0.0);
         for NamedFunction { function, .. } in counted_in {
             measured += function.costs.events[event].calls as f64;
             calls += function.calls as f64;
-            for reason in [MissedSwitch, CounterRead, Migrated] {
+            for reason in [MissedSwitch, CounterRead, Migrated, OtherStack] {
                 explained += function.dropped.get(reason.name()).copied().unwrap_or(0) as f64;
             }
         }
@@ -163,6 +167,7 @@ pub(super) fn about_functions(functions: &[NamedFunction]) -> Vec<String> {
             "A ~ marks a ratio that the probes, or calls left out, may have changed by over 10%.";
         notes.push(note.to_owned());
     }
+    notes.extend(super::code::about_code(functions));
     let carried = grouped(functions, |f| f.notes.iter());
     let lines = carried.into_iter().map(|(note, carriers)| {
         let names = list(carriers.iter().map(|f| f.name.clone()));
@@ -214,7 +219,7 @@ pub(super) fn about_selection(report: &Report) -> Vec<String> {
 /// every process, for the whole run.
 pub(super) fn never_called(report: &Report, functions: &[NamedFunction]) -> Vec<String> {
     let idle = |f: &FunctionReport| {
-        let has_no_call = f.estimated_calls == 0 && f.calls_quality() == Quality::Exact;
+        let has_no_call = f.estimated_calls == 0 && f.coverage_quality() == Quality::Exact;
         has_no_call && f.in_flight == 0 && f.dropped.values().all(|n| *n == 0)
     };
     let skipped: BTreeSet<_> = report.skipped.iter().map(|it| &it.function).collect();
@@ -224,9 +229,16 @@ pub(super) fn never_called(report: &Report, functions: &[NamedFunction]) -> Vec<
             && !skipped.contains(&SkippedCode::Named(f.function.function.clone()))
     };
     let idle = functions.iter().filter(|f| idle(f.function));
-    let (certain, doubtful): (Vec<_>, Vec<_>) = idle.partition(is_certain);
+    let (whole, partial): (Vec<_>, Vec<_>) = idle.partition(|f| !f.function.code.lacks_calls);
+    let (certain, doubtful): (Vec<_>, Vec<_>) = whole.into_iter().partition(is_certain);
+    let inlined = "No call was seen, but some inlined calls may have no probe";
     let doubt = "No call was seen, but not every process had the probes all the time";
-    let notes = [("Never called", certain), (doubt, doubtful)].into_iter();
+    let notes = [
+        ("Never called", certain),
+        (doubt, doubtful),
+        (inlined, partial),
+    ]
+    .into_iter();
     let notes = notes.filter_map(|(lead, functions)| naming(lead, functions.into_iter()));
     notes.collect()
 }

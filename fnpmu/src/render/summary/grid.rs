@@ -60,10 +60,20 @@ impl<'a> Grid<'a> {
                 units::count,
             );
             let coverage = units::percent(function.coverage);
-            let first = lead(&named.name, calls, coverage);
+            let first = lead(&named.label(), calls, coverage);
             table.row(first.chain(means(&seen.costs, Scope::Total, quantiles)));
             if with_spread {
                 table.row(lead("  std. error", blank(), blank()).chain(self.spread(&seen.costs)));
+            }
+            if let (Some(runs), Some(costs)) = (function.runs, per_run(seen)) {
+                let is_scaled = function.calls < function.estimated_calls;
+                let quality = sum_quality(function.calls_quality(), is_scaled);
+                let first = lead(
+                    "  per run",
+                    calls_cell(quality, runs, units::count),
+                    blank(),
+                );
+                table.row(first.chain(means(&costs, Scope::Total, Default::default())));
             }
             if has_probed_callees(&seen.costs) {
                 let own = means(&seen.costs, Scope::Own, Default::default());
@@ -163,6 +173,17 @@ fn sum_cell(measured: &Measured, quality: Quality, calls: u64, is_time: bool) ->
         true => time_text(sign, sum as f64),
         false => format!("{sign}{}", units::count(sum)),
     })
+}
+
+/// The costs of a coroutine, with the means of a whole run in place of those of a call.
+fn per_run(function: &FunctionReport) -> Option<Costs> {
+    let calls_per_run = function.estimated_calls as f64 / function.runs? as f64;
+    let mut costs = function.costs.clone();
+    let times = costs.wall.iter_mut().chain(&mut costs.cpu);
+    for measured in times.chain(costs.events.values_mut()) {
+        measured.mean = measured.per_call(Scope::Total).map(|it| it * calls_per_run);
+    }
+    Some(costs)
 }
 
 fn has_probed_callees(costs: &Costs) -> bool {

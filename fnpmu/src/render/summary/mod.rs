@@ -1,12 +1,14 @@
 //! A report as tables for people.
 
 mod budget;
+mod code;
 mod footnotes;
 mod grid;
 mod recent;
 mod still_running;
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::iter::zip;
 
 use itertools::Itertools;
@@ -152,5 +154,31 @@ fn named<'a>(report: &'a Report, recent: &'a Recent, width: usize) -> Vec<NamedF
         let time = wall.and_then(|wall| wall.estimated.or(wall.best(Scope::Total)));
         (Reverse((time, seen.estimated_calls)), &seen.function)
     };
-    functions.sorted_by_key(by_time).collect()
+    under_their_functions(functions.sorted_by_key(by_time).collect())
+}
+
+/// Moves the rows of outlined code to just after their functions.
+fn under_their_functions(mut functions: Vec<NamedFunction>) -> Vec<NamedFunction> {
+    let rows = Vec::from_iter(functions.iter().map(|it| it.function));
+    let key = |it: &'_ FunctionReport, name: &'_ str| {
+        (it.target.clone(), it.object.clone(), name.to_owned())
+    };
+    if rows.iter().any(|it| it.code.part_of.is_some()) {
+        let places: HashMap<_, _> = zip(rows.iter().map(|it| key(it, &it.function)), 0..).collect();
+        functions.sort_by_cached_key(|NamedFunction { function, .. }| {
+            let mut names = function.code.part_of.iter().chain([&function.function]);
+            let place: Option<&usize> = names.find_map(|name| places.get(&key(function, name)));
+            (place, function.code.part_of.is_some())
+        });
+    }
+    functions
+}
+
+impl NamedFunction<'_> {
+    /// The name in a table, which also says what the row's code is.
+    fn label(&self) -> String {
+        let code = &self.function.code;
+        let indent = if code.part_of.is_some() { "  " } else { "" };
+        format!("{indent}{}{}", self.name, super::code::tags(code))
+    }
 }

@@ -173,10 +173,9 @@ impl Body<'_> {
         let probes = match function.exit_probe {
             ExitProbe::Uretprobe => Some("A uprobe sees its entry, and a uretprobe its return."),
             ExitProbe::Ret => Some("Uprobes see its entry and each of its returns."),
+            ExitProbe::Inlined => Some("Uprobes see where each inlined copy begins and ends."),
             ExitProbe::Region => Some("Uprobes see where it begins and where it ends."),
-            ExitProbe::Mixed => {
-                Some("Some of its copies have a uretprobe, others uprobes on their returns.")
-            }
+            ExitProbe::Mixed => Some("Its copies differ in the kind of probe that sees them end."),
             ExitProbe::Unknown => None,
         };
         let mut facts = Vec::from_iter(probes.map(String::from));
@@ -214,7 +213,7 @@ fn facts(function: &Function) -> String {
 fn coverage(function: &Function, seconds: f64) -> String {
     let (share, quality) = (
         units::percent(function.coverage()),
-        function.calls_quality(),
+        function.shown_quality(),
     );
     let mut text = match (function.lowest_level(), quality) {
         (Level::Full, Quality::Exact) => {

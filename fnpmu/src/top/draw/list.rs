@@ -98,6 +98,7 @@ impl Body<'_> {
 
         let has_caveat = function.cut_calls > 0
             || !function.notes.is_empty()
+            || !function.code.is_plain()
             || function.dropped.values().any(|calls| *calls > 0);
         let mut line = Line::from(vec![
             Span::styled(if has_caveat { "!" } else { " " }, tint(theme.warning)),

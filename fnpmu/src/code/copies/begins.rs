@@ -1,0 +1,240 @@
+//! Where the calls of an inlined function begin.
+//!
+//! GCC marks each. Other compilers describe only which instructions are a copy's, and give one
+//! description to all that unrolling, peeling and jump threading have made of it. There a call
+//! begins at the first of those instructions, and again wherever the caller repeats them.
+
+use std::collections::{BTreeSet, HashMap};
+use std::iter::successors;
+
+use fixedbitset::FixedBitSet;
+use itertools::Itertools;
+
+use super::Hosted;
+use super::extent::Copy;
+use crate::binary::Position;
+use crate::code::decode::{Effect, Flow, Mnemonic};
+use crate::code::flow::{Graph, Node};
+
+/// The most instructions between a mark and the first one of its copy.
+const MAX_LEAD: usize = 64;
+/// The most places at which one copy is found to begin again.
+const MAX_REPEATS: usize = 32;
+
+/// The copies of one function in one graph, each with its first instructions.
+pub struct Begins<'a> {
+    pub copies: Vec<Copy<'a>>,
+    /// How many calls have no instruction at which only they begin.
+    pub lost: u64,
+    pub is_inferred: bool,
+}
+
+/// What the repeats of one instruction have in common.
+type Likeness = (Position, Mnemonic, bool);
+
+impl<'a> Begins<'a> {
+    pub fn of(graph: &'a Graph, hosted: &Hosted<'a>) -> Self {
+        let copies = hosted.copies.iter().map(|it| Copy::new(graph, Some(it)));
+        let mut found = Self {
+            copies: copies.collect(),
+            lost: 0,
+            is_inferred: false,
+        };
+        let mut taken = graph.no_nodes();
+        let marks = hosted.marks.iter().filter_map(|mark| graph.node_at(*mark));
+        marks.for_each(|mark| found.add_mark(graph, mark, &mut taken));
+        for copy in found.copies.iter_mut().filter(|it| it.begins.is_empty()) {
+            let entry = copy.described.and_then(|it| graph.node_at(it.entry?));
+            match entry {
+                // The mark of a call that shares its start has been counted as lost.
+                Some(entry) if taken.put(entry) => found.lost += u64::from(hosted.marks.is_empty()),
+                Some(entry) => copy.begins.push(entry),
+                None if copy.own.is_clear() => found.lost += 1,
+                None => found.is_inferred |= copy.infer_begins(),
+            }
+        }
+        found.copies.retain(|copy| copy.firsts().next().is_some());
+        found
+    }
+
+    fn add_mark(&mut self, graph: &'a Graph, mark: Node, taken: &mut FixedBitSet) {
+        if taken.put(mark) {
+            self.lost += 1;
+            return;
+        }
+        let address = graph.instructions[mark].address;
+        let begins_here = |it: &Copy| it.described.is_some_and(|it| it.entry == Some(address));
+        let lead = successors(Some(mark), |node| graph.sole_successor(*node)).take(MAX_LEAD);
+        let holder = { lead }.find_map(|node| self.copies.iter().position(|it| it.own[node]));
+        // A mark at the end of a block has the address of the next, which other paths may lead to.
+        self.is_inferred |= holder.is_none() && graph.previous[mark].len() > 1;
+        let owner = self.copies.iter().position(begins_here).or(holder);
+        let owner = owner.unwrap_or_else(|| {
+            self.copies.push(Copy::new(graph, None));
+            self.copies.len() - 1
+        });
+        self.copies[owner].begins.push(mark);
+    }
+}
+
+impl Copy<'_> {
+    /// Finds the first instructions of a copy without marks. Returns whether that took a guess.
+    fn infer_begins(&mut self) -> bool {
+        let graph = self.graph;
+        let roots = graph.roots();
+        let before = graph.reach(roots.iter().copied().filter(|it| !self.own[*it]), |it| {
+            !self.own[it]
+        });
+        let is_entry = |node: &Node| {
+            roots.contains(node) || graph.previous[*node].iter().any(|it| before[*it])
+        };
+        self.entries = self.own.ones().filter(is_entry).collect();
+        let mut is_guess = false;
+        for _ in 0..MAX_REPEATS {
+            let Some(again) = self.next_repeat() else {
+                break;
+            };
+            self.begins.push(again);
+            self.drop_hoisted_entries(again);
+            is_guess = true;
+        }
+        for first in Vec::from_iter(self.firsts()) {
+            is_guess |= self.split_unrolled(first);
+        }
+        is_guess
+    }
+
+    fn first_nodes(&self) -> FixedBitSet {
+        let mut firsts = self.graph.no_nodes();
+        firsts.extend(self.firsts());
+        firsts
+    }
+
+    fn likeness(&self, node: Node) -> Likeness {
+        let instruction = &self.graph.instructions[node];
+        let stores = instruction
+            .effects()
+            .any(|it| matches!(it, Effect::Store(..)));
+        (self.position(node), instruction.mnemonic, stores)
+    }
+
+    /// The own instructions that run from `node` on, until the caller takes control.
+    fn piece(&self, node: Node, firsts: &FixedBitSet) -> Vec<Node> {
+        let goes_on = |it| !firsts[it] && !self.is_foreign_control(it);
+        let reached = self.graph.reach([node], goes_on);
+        reached.intersection(&self.own).collect()
+    }
+
+    fn positions(&self, nodes: &[Node]) -> BTreeSet<Position> {
+        let all = nodes.iter().map(|node| self.position(*node));
+        all.filter(|[line, _]| *line != 0).collect()
+    }
+
+    /// Finds a piece of the copy that the caller's control leads to, and that is no part of the call
+    /// before it: it is in a loop of the caller, or it repeats what a call begins with.
+    fn next_repeat(&self) -> Option<Node> {
+        let (graph, firsts) = (self.graph, self.first_nodes());
+        let is_foreign = |node| !self.own[node];
+        let unbroken = graph.reach(self.firsts(), |it| !self.is_foreign_control(it));
+        if self.own.is_subset(&unbroken)
+            && unbroken
+                .ones()
+                .all(|it| self.follows_only(it, &unbroken, &firsts))
+        {
+            return None;
+        }
+        let later = graph.reach(self.firsts(), |_| true);
+        let controls = later.ones().filter(|it| self.is_foreign_control(*it));
+        let led_to = graph.reach(controls, is_foreign);
+        let is_led_to = |node: &Node| graph.previous[*node].iter().any(|it| led_to[*it]);
+        let heads = self.own.ones().filter(|it| !firsts[*it]).filter(is_led_to);
+        let mut heads = heads.sorted_by_key(|node| graph.rank(*node));
+        heads.find(|&head| {
+            let onward = graph.reach([head], |node| !firsts[node]);
+            let controls = onward.ones().filter(|it| self.is_foreign_control(*it));
+            let comes_round = graph.reach(controls, is_foreign);
+            let positions = self.positions(&self.piece(head, &firsts));
+            let repeats = |first| {
+                let known = self.positions(&self.piece(first, &firsts));
+                known.len() > 1 && 2 * known.intersection(&positions).count() > known.len()
+                    || self.likeness(first) == self.likeness(head) && known == positions
+            };
+            graph.previous[head].iter().any(|it| comes_round[*it]) || self.firsts().any(repeats)
+        })
+    }
+
+    /// Whether an own instruction is reached only from within `part`, unless it begins a call.
+    fn follows_only(&self, node: Node, part: &FixedBitSet, firsts: &FixedBitSet) -> bool {
+        firsts[node] || self.graph.previous[node].iter().all(|it| part[*it])
+    }
+
+    /// Drops the entries that only hold what the compiler has hoisted out of the call at `again`.
+    fn drop_hoisted_entries(&mut self, again: Node) {
+        let firsts = self.first_nodes();
+        let call = self.piece(again, &firsts);
+        let is_hoisted = |entry: &Node| {
+            let onward = self
+                .graph
+                .reach([*entry], |node| !firsts[node] || node == again);
+            let piece = self.piece(*entry, &firsts);
+            let is_plain = |it: &Node| self.graph.instructions[*it].flow == Flow::Next;
+            onward[again] && 2 * piece.len() < call.len() && piece.iter().all(is_plain)
+        };
+        self.entries = self
+            .entries
+            .iter()
+            .copied()
+            .filter(|it| !is_hoisted(it))
+            .collect();
+    }
+
+    /// Adds a begin for each further turn, if the code from `first` on is a call that the caller's
+    /// unrolled loop repeats. Returns whether it may be.
+    fn split_unrolled(&mut self, first: Node) -> bool {
+        let graph = self.graph;
+        let mut piece = self.piece(first, &self.first_nodes());
+        piece.retain(|it| !graph.instructions[*it].registers_only && self.position(*it)[0] != 0);
+        piece.retain(|it| !matches!(graph.instructions[*it].flow, Flow::Jump(_)));
+        piece.sort_by_key(|node| graph.rank(*node));
+        let alike = piece
+            .iter()
+            .map(|it| (self.likeness(*it), *it))
+            .into_group_map();
+        let mut by_position = HashMap::<Position, usize>::new();
+        for ((position, ..), nodes) in &alike {
+            let most = by_position.entry(*position).or_default();
+            *most = nodes.len().max(*most);
+        }
+        let repeated = by_position.values().filter(|count| **count > 1).count();
+        let Some(turns) = by_position.values().copied().min().filter(|_| repeated > 0) else {
+            return false;
+        };
+        let mut candidates = piece.iter().map(|node| &alike[&self.likeness(*node)]);
+        let leads_on = |pair: &[Node]| {
+            graph.reach([pair[0]], |it| {
+                graph.rank(it) > graph.rank(pair[0]) && !self.is_foreign_control(it)
+            })[pair[1]]
+        };
+        let repeats = candidates.find(|nodes| nodes.len() == turns.max(2));
+        let Some(repeats) = repeats.filter(|nodes| nodes.windows(2).all(leads_on)) else {
+            return false;
+        };
+        let is_call = matches!(graph.instructions[repeats[0]].flow, Flow::Call(_));
+        // The same statement has several instructions in any code, but not with others in between.
+        let changes = piece
+            .iter()
+            .map(|node| self.position(*node))
+            .dedup()
+            .count();
+        if turns > 1
+            && (is_call || by_position.len() > 1)
+            && (by_position.len() == 1 || changes > by_position.len())
+        {
+            self.begins.extend(&repeats[1..]);
+            return true;
+        }
+        let comes_round =
+            graph.reach(graph.next[first].clone(), |it| !self.is_foreign_call(it))[first];
+        2 * repeated > by_position.len() && (comes_round || turns > 2)
+    }
+}

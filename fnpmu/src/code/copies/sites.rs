@@ -1,0 +1,287 @@
+//! Puts probes on the edges into and out of the copies that one function of the file holds.
+
+use std::collections::BTreeMap;
+use std::iter::successors;
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+
+use super::begins::Begins;
+use super::extent::Copy;
+use super::{Begin, CopyProbes, Crossing, End, Hosted, no_code};
+use crate::code::decode::{Flow, Operand};
+use crate::code::flow::{Graph, Node};
+use crate::code::program::{Function, Program};
+use crate::code::region::{first_allowed, is_transparent, uses_data};
+use crate::code::returns::{self, Location};
+use crate::code::{ObjectIndex, Skip, entry};
+use crate::model::SkipKind;
+
+/// The most instructions that a probe is moved past.
+const MAX_SHIFT: usize = 16;
+
+/// A function that holds copies.
+pub struct Host {
+    object: ObjectIndex,
+    graph: Arc<Graph>,
+    /// The addresses of Go's stack check, which can run twice.
+    stack_check: std::ops::Range<u64>,
+}
+
+/// The calls of one function in a host, as they will be measured.
+struct Calls {
+    inside: FixedBitSet,
+    /// The node of each probe that begins a call, and whether it first ends an open one.
+    begins: BTreeMap<Node, (Begin, bool)>,
+}
+
+impl Host {
+    pub fn of(program: &mut Program, object: ObjectIndex, address: u64) -> Result<Self, Skip> {
+        let graph = program.graph_around(object, address)?;
+        let stack_check = graph.start()..first_allowed(program, object, &graph)?;
+        Ok(Self {
+            object,
+            graph,
+            stack_check,
+        })
+    }
+
+    /// Adds the probes for `hosted`. On an error it adds nothing.
+    pub fn add(
+        &self,
+        program: &mut Program,
+        hosted: &Hosted,
+        is_polled: bool,
+        probes: &mut CopyProbes,
+    ) -> Result<(), Skip> {
+        let graph = &*self.graph;
+        let mut found = Begins::of(graph, hosted);
+        let (mut firsts, mut own, mut inside) =
+            (graph.no_nodes(), graph.no_nodes(), graph.no_nodes());
+        for copy in &found.copies {
+            firsts.extend(copy.firsts());
+            own.union_with(&copy.own);
+        }
+        let extents = Vec::from_iter(found.copies.iter().map(|it| it.extent(&firsts)));
+        extents.iter().for_each(|it| inside.union_with(it));
+        let mut calls = Calls {
+            inside: inside.clone(),
+            begins: BTreeMap::new(),
+        };
+        let (mut starts, mut lost) = (Vec::new(), None);
+        for (copy, extent) in found.copies.iter().zip(&extents) {
+            for first in copy.firsts() {
+                let edges = copy.edges_into(first, [extent, &inside], &firsts);
+                let goes_on = edges.loops || edges.enters_midway;
+                found.is_inferred |= edges.loops && !is_polled || goes_on && edges.ends_call;
+                let begin = match goes_on {
+                    true => (Begin::UnlessOpen, false),
+                    false => (Begin::Always, edges.ends_call),
+                };
+                match self.move_begin(program, first, &firsts, &mut calls) {
+                    Ok(node) => {
+                        calls.begins.insert(node, begin);
+                        starts.extend(
+                            is_polled.then(|| copy.start(program, self.object, first, node)),
+                        );
+                    }
+                    Err(skip) => {
+                        found.lost += 1;
+                        lost = Some(skip);
+                    }
+                }
+            }
+        }
+        let crossings = self.crossings(program, &mut calls, &own)?;
+        let jumps_anywhere = |node: Node| match graph.instructions[node].flow {
+            Flow::Jump(operand) => graph.is_partial && !matches!(operand, Operand::Direct(_)),
+            _ => false,
+        };
+        probes.is_inferred |= found.is_inferred || calls.inside.ones().any(jumps_anywhere);
+        probes.is_mixed |= self.is_mixed(program, &found.copies, &own, &calls.inside);
+        probes.probed += found.copies.len() as u64;
+        probes.miss(found.lost, || lost.unwrap_or_else(no_code));
+        probes.lacks_start |= starts.contains(&None);
+        probes.starts.extend(starts.into_iter().flatten());
+        for (location, new) in crossings {
+            let known = probes.crossings.entry(location).or_insert(new.clone());
+            (known.begin, known.end) = (known.begin.or(new.begin), known.end.or(new.end));
+        }
+        Ok(())
+    }
+
+    fn crossing(&self, program: &Program, node: Node) -> Option<Crossing> {
+        let instruction = &self.graph.instructions[node];
+        let site = program.site(self.object, instruction.into());
+        Some(Crossing {
+            site: site.filter(|_| !self.stack_check.contains(&instruction.address))?,
+            entry_sp: self.graph.entry_sps[node]?,
+            begin: None,
+            end: None,
+        })
+    }
+
+    fn unsafe_site(&self, node: Node) -> Skip {
+        let instruction = &self.graph.instructions[node];
+        let why = entry::unsafe_instruction(instruction);
+        SkipKind::UnsafeSite.because(format!(
+            "at {:#x} the instruction is {why}",
+            instruction.address
+        ))
+    }
+
+    /// Finds a safe site that runs just as often as `first`, and makes the call begin there.
+    fn move_begin(
+        &self,
+        program: &Program,
+        first: Node,
+        firsts: &FixedBitSet,
+        calls: &mut Calls,
+    ) -> Result<Node, Skip> {
+        let graph = &*self.graph;
+        let is_safe = |node: &Node| self.crossing(program, *node).is_some();
+        let earlier = successors(Some(first), |node| {
+            graph
+                .sole_predecessor(*node)
+                .filter(|it| !calls.inside[*it])
+        });
+        let later = successors(Some(first), |node| {
+            let next = graph.sole_successor(*node);
+            next.filter(|it| calls.inside[*it] && !firsts[*it])
+        });
+        let [earlier, later] = [
+            Vec::from_iter(earlier.take(MAX_SHIFT)),
+            later.take(MAX_SHIFT).collect(),
+        ];
+        if let Some(moved) = earlier.iter().position(is_safe) {
+            calls.inside.extend(earlier[..=moved].iter().copied());
+            return Ok(earlier[moved]);
+        }
+        let moved = later.iter().position(is_safe);
+        let moved = moved.ok_or_else(|| self.unsafe_site(first))?;
+        later[..moved]
+            .iter()
+            .for_each(|it| calls.inside.remove(*it));
+        Ok(later[moved])
+    }
+
+    fn crossings(
+        &self,
+        program: &mut Program,
+        calls: &mut Calls,
+        own: &FixedBitSet,
+    ) -> Result<BTreeMap<Location, Crossing>, Skip> {
+        let graph = &*self.graph;
+        let (mut ends, mut crossings) = (graph.no_nodes(), BTreeMap::new());
+        let mut pending = Vec::from_iter(calls.inside.ones().map(|node| (node, 0)));
+        while let Some((node, shift)) = pending.pop() {
+            if graph.exits.contains(&node) {
+                crossings.extend(self.exits(program, node, own[node])?);
+            }
+            for &next in &graph.next[node] {
+                if let Some((Begin::Always, ends_call)) = calls.begins.get_mut(&next) {
+                    *ends_call = true;
+                }
+                if calls.inside[next] {
+                    continue;
+                }
+                // Where other paths meet this one, they would hit the probe too.
+                let is_shared = graph.previous[next].iter().any(|it| !calls.inside[*it]);
+                let can_stay =
+                    is_transparent(program.image(self.object), &graph.instructions[node])
+                        && !calls.begins.contains_key(&node);
+                let sites = [
+                    (node, can_stay && is_shared),
+                    (next, true),
+                    (node, can_stay),
+                ];
+                let is_usable =
+                    |(node, may): &(Node, bool)| *may && self.crossing(program, *node).is_some();
+                match sites.into_iter().find(is_usable) {
+                    Some((end, _)) => ends.insert(end),
+                    None if shift < MAX_SHIFT => {
+                        calls.inside.insert(next);
+                        pending.push((next, shift + 1));
+                    }
+                    None => return Err(self.unsafe_site(next)),
+                }
+            }
+        }
+        for node in ends.ones().chain(calls.begins.keys().copied()) {
+            let mut crossing = self.crossing(program, node).ok_or_else(no_code)?;
+            let begin = calls.begins.get(&node);
+            crossing.begin = begin.map(|(begin, _)| *begin);
+            crossing.end = (ends[node] || begin.is_some_and(|it| it.1)).then(End::default);
+            // A probe ends a call before it begins one, so it cannot do both for the same call.
+            if crossings
+                .insert(crossing.site.location(), crossing)
+                .is_some()
+                && begin.is_some()
+            {
+                return Err(no_code());
+            }
+        }
+        Ok(crossings)
+    }
+
+    /// The probes for a return or a tail call within a copy. The copy's own tail call is followed.
+    fn exits(
+        &self,
+        program: &mut Program,
+        node: Node,
+        is_own: bool,
+    ) -> Result<Vec<(Location, Crossing)>, Skip> {
+        let host = Function {
+            object: self.object,
+            address: self.graph.start(),
+        };
+        let (body, address) = (program.body(host)?, self.graph.instructions[node].address);
+        let exits = body.exits.iter().filter(|it| it.point.address == address);
+        let found = returns::on_returns(returns::find(program, host, exits, is_own)?);
+        let crossing = |exit: crate::code::Return| Crossing {
+            entry_sp: exit.entry_sp,
+            begin: None,
+            end: Some(End {
+                condition: exit.condition,
+                cut: exit.cut && is_own,
+                borrowed: exit.borrowed,
+            }),
+            site: exit.site,
+        };
+        Ok(found
+            .into_iter()
+            .map(|it| (it.site.location(), crossing(it)))
+            .collect())
+    }
+
+    /// Whether what is measured differs from the copies by an instruction that uses memory or calls,
+    /// or by over a tenth of their instructions.
+    fn is_mixed(
+        &self,
+        program: &Program,
+        copies: &[Copy],
+        own: &FixedBitSet,
+        inside: &FixedBitSet,
+    ) -> bool {
+        let (graph, image) = (&*self.graph, program.image(self.object));
+        let is_heavy = |node: Node| {
+            let instruction = &graph.instructions[node];
+            uses_data(image, instruction) || matches!(instruction.flow, Flow::Call(_))
+        };
+        let may_own = |node: Node| copies.iter().any(|copy| copy.may_own(node));
+        let is_work = |node: &Node| {
+            let instruction = &graph.instructions[*node];
+            !instruction.padding && !matches!(instruction.flow, Flow::Jump(_))
+        };
+        let wrong = own.symmetric_difference(inside).filter(is_work);
+        let wrong = Vec::from_iter(wrong.filter(|it| own[*it] || !may_own(*it)));
+        // The compiler gives no line to the last instructions of a copy if it shares them.
+        let following = graph.reach(inside.ones(), |node| !inside[node] && may_own(node));
+        wrong
+            .iter()
+            .copied()
+            .chain(following.difference(inside))
+            .any(is_heavy)
+            || 10 * wrong.len() > own.count_ones(..)
+    }
+}
