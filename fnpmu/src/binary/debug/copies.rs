@@ -52,7 +52,9 @@ impl InlinedCopy {
     /// The first position on the line of its name that it has code for.
     pub fn first_position(&self) -> Option<Position> {
         let positions = self.positions.iter().map(|it| it.1);
-        positions.filter(|[line, _]| *line == self.declared_line).min()
+        positions
+            .filter(|[line, _]| *line == self.declared_line)
+            .min()
     }
 
     pub fn may_belong_anywhere(&self, address: u64) -> bool {

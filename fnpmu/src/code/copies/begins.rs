@@ -54,6 +54,11 @@ impl<'a> Begins<'a> {
             }
         }
         found.copies.retain(|copy| copy.firsts().next().is_some());
+        for copy in found.copies.iter_mut() {
+            copy.is_marked =
+                copy.begins.iter().any(|begin| taken[*begin]) && copy.entries.is_empty();
+            found.is_inferred |= copy.is_marked && copy.add_unmarked_entries(&taken);
+        }
         found
     }
 
@@ -81,14 +86,7 @@ impl Copy<'_> {
     /// Finds the first instructions of a copy without marks. Returns whether that took a guess.
     fn infer_begins(&mut self) -> bool {
         let graph = self.graph;
-        let roots = graph.roots();
-        let before = graph.reach(roots.iter().copied().filter(|it| !self.own[*it]), |it| {
-            !self.own[it]
-        });
-        let is_entry = |node: &Node| {
-            roots.contains(node) || graph.previous[*node].iter().any(|it| before[*it])
-        };
-        self.entries = self.own.ones().filter(is_entry).collect();
+        self.entries = self.first_reached(&self.before(&self.own));
         let mut is_guess = false;
         for _ in 0..MAX_REPEATS {
             let Some(again) = self.next_repeat() else {
@@ -102,6 +100,33 @@ impl Copy<'_> {
             is_guess |= self.split_unrolled(first);
         }
         is_guess
+    }
+
+    /// Its instructions that come right after one of `before`.
+    fn first_reached(&self, before: &FixedBitSet) -> Vec<Node> {
+        let follows = |node: Node| self.graph.previous[node].iter().any(|it| before[*it]);
+        let is_first = |node: &Node| self.graph.is_root(*node) || follows(*node);
+        self.own.ones().filter(is_first).collect()
+    }
+
+    /// Adds the ways into a marked copy that pass none of the `marks`. Jump threading can lose a
+    /// mark. Code that was only hoisted above one neither branches nor calls. Returns whether there
+    /// is such a way.
+    fn add_unmarked_entries(&mut self, marks: &FixedBitSet) -> bool {
+        let mut stops = marks.clone();
+        stops.union_with(&self.own);
+        let is_control = |node: &Node| self.graph.instructions[*node].flow != Flow::Next;
+        let mut entries = self.first_reached(&self.before(&stops));
+        entries.retain(|it| !marks[*it] && self.piece(*it, marks).iter().any(is_control));
+        let is_any = !entries.is_empty();
+        entries.retain(|it| {
+            self.graph
+                .reach([*it], |node| !self.is_foreign_control(node))
+                .is_disjoint(marks)
+        });
+        self.is_marked = entries.is_empty();
+        self.entries = entries;
+        is_any
     }
 
     fn first_nodes(&self) -> FixedBitSet {

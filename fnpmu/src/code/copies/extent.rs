@@ -3,11 +3,14 @@
 use fixedbitset::FixedBitSet;
 
 use crate::binary::{InlinedCopy, Position};
-use crate::code::decode::{Flow, Operand};
+use crate::code::decode::{Flow, Instruction, Operand};
 use crate::code::flow::{Graph, Node};
 
-/// The most instructions of the caller between two ways into one copy.
-const MAX_GAP: usize = 16;
+/// Whether the instruction does more than lead to the next. Compilers give fillers and jumps within
+/// a function to whatever code lies nearest.
+pub fn is_work(instruction: &Instruction) -> bool {
+    !instruction.padding && !matches!(instruction.flow, Flow::Jump(Operand::Direct(_)))
+}
 
 /// One copy in the graph of the function that holds it.
 pub struct Copy<'a> {
@@ -15,9 +18,11 @@ pub struct Copy<'a> {
     /// `None` for a call of which only GCC's mark is left.
     pub described: Option<&'a InlinedCopy>,
     pub own: FixedBitSet,
+    /// Whether the compiler says where it begins.
+    pub is_marked: bool,
     /// Where calls certainly begin: at a mark, or at a repeat of the copy's first instruction.
     pub begins: Vec<Node>,
-    /// Where its first instructions are. One of these can lead to another within a call.
+    /// Where its first instructions are. A call that is under way can lead to one too.
     pub entries: Vec<Node>,
 }
 
@@ -26,12 +31,16 @@ impl<'a> Copy<'a> {
         let (all, mut own) = (&graph.instructions, graph.no_nodes());
         let at = |address| all.partition_point(|it| it.address < address);
         for code in described.iter().flat_map(|it| &it.code) {
-            own.extend((at(code.start)..at(code.end)).filter(|node| !all[*node].padding));
+            own.extend(
+                (at(code.start)..at(code.end))
+                    .filter(|node| is_work(&all[*node]) || graph.exits.contains(node)),
+            );
         }
         Self {
             graph,
             described,
             own,
+            is_marked: false,
             begins: Vec::new(),
             entries: Vec::new(),
         }
@@ -74,78 +83,70 @@ impl<'a> Copy<'a> {
         let mut own = self.own.clone();
         own.intersect_with(&after);
         // Instructions that were hoisted above the start can come round again in the caller's loop.
-        if self.entries.is_empty() {
-            let roots = graph.roots().into_iter().filter(|it| !all_firsts[*it]);
-            own.difference_with(&graph.reach(roots, |node| !all_firsts[node]));
+        if self.is_marked {
+            own.difference_with(&self.before(all_firsts));
         }
         let later = own.ones().filter(|node| !all_firsts[*node]);
         let mut inside = graph.reach_back(later, |node| after[node] && !all_firsts[node]);
         inside.extend(self.firsts());
-        for entry in &self.entries {
-            inside.extend(self.gaps_before(*entry, &inside));
-        }
         inside
     }
 
-    /// The caller's instructions that lie straight between an earlier part of the copy and `entry`.
-    fn gaps_before(&self, entry: Node, inside: &FixedBitSet) -> Vec<Node> {
-        let (graph, mut gaps) = (self.graph, Vec::new());
-        if self.entries.len() < 2 {
-            return gaps;
-        }
-        let later = graph.reach([entry], |node| inside[node]);
-        for last in &graph.previous[entry] {
-            let before = |node: &Node| match graph.previous[*node][..] {
-                [only] if !inside[*node] && !self.is_foreign_control(*node) => Some(only),
-                _ => None,
-            };
-            let run = Vec::from_iter(std::iter::successors(Some(*last), before).take(MAX_GAP));
-            if run
-                .last()
-                .is_some_and(|first| inside[*first] && !later[*first])
-            {
-                gaps.extend(run);
-            }
-        }
-        gaps
+    /// The nodes that can run before any of `stops` has.
+    pub fn before(&self, stops: &FixedBitSet) -> FixedBitSet {
+        let roots = self.graph.roots().into_iter().filter(|it| !stops[*it]);
+        self.graph.reach(roots, |node| !stops[node])
     }
 
-    /// Splits the edges from `inside` to `first` into those that stay within a call, and those that
-    /// lead from one call to the next.
+    /// The nodes by which a call that is under way comes straight to `entry`, from an earlier line
+    /// of the function. It may have begun in another of `copies`, since copies can share their ends.
+    pub fn ways_on_to(&self, entry: Node, copies: &[Copy], own: &FixedBitSet) -> FixedBitSet {
+        let graph = self.graph;
+        let is_gap = |node| !own[node] && !self.is_foreign_control(node);
+        let gaps = graph.reach_back([entry], is_gap);
+        let is_earlier = |node: &Node| {
+            let (here, there) = (self.position(entry), self.position(*node));
+            let in_other =
+                |it: &Copy| it.own[*node] && (1..here[0]).contains(&it.position(*node)[0]);
+            self.own[*node] && there <= here || copies.iter().any(in_other)
+        };
+        let sources = gaps.ones().flat_map(|node| &graph.previous[node]).copied();
+        graph.reach(sources.filter(is_earlier), |node| {
+            gaps[node] && node != entry
+        })
+    }
+
+    /// Tells apart the edges that lead from `inside` to `first`.
     pub fn edges_into(
         &self,
         first: Node,
-        extents: [&FixedBitSet; 2],
+        ways_on: &FixedBitSet,
+        inside: &FixedBitSet,
         all_firsts: &FixedBitSet,
     ) -> Edges {
-        let (graph, [own_extent, inside]) = (self.graph, extents);
-        let mut edges = Edges::default();
-        let sources = Vec::from_iter(graph.previous[first].iter().filter(|it| inside[**it]));
-        if sources.is_empty() {
-            return edges;
-        }
-        let is_later = |node| inside[node] && !all_firsts[node];
-        let later = graph.reach([first], is_later);
-        let unbroken = graph.reach([first], |it| is_later(it) && !self.is_foreign_control(it));
-        for source in sources {
-            if unbroken[*source] {
-                edges.loops = true;
-            } else if self.entries.contains(&first) && own_extent[*source] && !later[*source] {
-                edges.enters_midway = true;
-            } else {
-                edges.ends_call = true;
-            }
+        let (graph, mut edges) = (self.graph, Edges::default());
+        let is_own_path = |it| inside[it] && !all_firsts[it] && !self.is_foreign_control(it);
+        let unbroken = graph.reach([first], is_own_path);
+        edges.comes_from_outside = graph.is_root(first);
+        for &source in &graph.previous[first] {
+            *match source {
+                _ if !inside[source] => &mut edges.comes_from_outside,
+                _ if unbroken[source] => &mut edges.loops,
+                _ if ways_on[source] => &mut edges.goes_on,
+                _ => &mut edges.ends_call,
+            } = true;
         }
         edges
     }
 }
 
-/// The kinds of edge that lead from a running call to the first instruction of a copy.
+/// The kinds of edge that lead to a first instruction of a copy.
 #[derive(Default)]
 pub struct Edges {
     /// The copy begins with a loop, or else its caller's loop has no instruction of its own.
     pub loops: bool,
-    /// It comes from another of the copy's entries.
-    pub enters_midway: bool,
+    /// A call is under way, and this is its middle.
+    pub goes_on: bool,
+    pub comes_from_outside: bool,
     pub ends_call: bool,
 }

@@ -5,11 +5,12 @@ use std::iter::successors;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
+use itertools::Itertools;
 
 use super::begins::Begins;
-use super::extent::Copy;
+use super::extent::{Copy, is_work};
 use super::{Begin, CopyProbes, Crossing, End, Hosted, no_code};
-use crate::code::decode::{Flow, Operand};
+use crate::code::decode::{Effect, Flow, Instruction, Operand};
 use crate::code::flow::{Graph, Node};
 use crate::code::program::{Function, Program};
 use crate::code::region::{first_allowed, is_transparent, uses_data};
@@ -31,8 +32,16 @@ pub struct Host {
 /// The calls of one function in a host, as they will be measured.
 struct Calls {
     inside: FixedBitSet,
-    /// The node of each probe that begins a call, and whether it first ends an open one.
-    begins: BTreeMap<Node, (Begin, bool)>,
+    begins: BTreeMap<Node, Begin>,
+}
+
+/// Whether the instruction calls something or may write to memory.
+fn has_effect(instruction: &Instruction) -> bool {
+    let writes = |effect| matches!(effect, Effect::Store(..) | Effect::Touch(_));
+    matches!(
+        instruction.flow,
+        Flow::Call(_) | Flow::Jump(_) | Flow::Syscall
+    ) || instruction.effects().any(writes)
 }
 
 impl Host {
@@ -62,34 +71,43 @@ impl Host {
             firsts.extend(copy.firsts());
             own.union_with(&copy.own);
         }
-        let extents = Vec::from_iter(found.copies.iter().map(|it| it.extent(&firsts)));
-        extents.iter().for_each(|it| inside.union_with(it));
+        let ways_on = |copy: &Copy, first| match copy.entries.contains(&first) {
+            true => copy.ways_on_to(first, &found.copies, &own),
+            false => graph.no_nodes(),
+        };
+        let mut all_firsts = Vec::new();
+        for copy in &found.copies {
+            inside.union_with(&copy.extent(&firsts));
+            for first in copy.firsts() {
+                let ways_on = ways_on(copy, first);
+                inside.union_with(&ways_on);
+                all_firsts.push((copy, first, ways_on));
+            }
+        }
         let mut calls = Calls {
             inside: inside.clone(),
             begins: BTreeMap::new(),
         };
-        let (mut starts, mut lost) = (Vec::new(), None);
-        for (copy, extent) in found.copies.iter().zip(&extents) {
-            for first in copy.firsts() {
-                let edges = copy.edges_into(first, [extent, &inside], &firsts);
-                let goes_on = edges.loops || edges.enters_midway;
-                found.is_inferred |= edges.loops && !is_polled || goes_on && edges.ends_call;
-                let begin = match goes_on {
-                    true => (Begin::UnlessOpen, false),
-                    false => (Begin::Always, edges.ends_call),
-                };
-                match self.move_begin(program, first, &firsts, &mut calls) {
-                    Ok(node) => {
-                        calls.begins.insert(node, begin);
-                        starts.extend(
-                            is_polled.then(|| copy.start(program, self.object, first, node)),
-                        );
-                    }
-                    Err(skip) => {
-                        found.lost += 1;
-                        lost = Some(skip);
-                    }
+        let (mut starts, mut why_lost) = (Vec::new(), None);
+        for (copy, first, ways_on) in all_firsts {
+            let edges = copy.edges_into(first, &ways_on, &inside, &firsts);
+            let is_reentered = edges.loops || edges.goes_on;
+            if is_reentered && !edges.comes_from_outside && !edges.ends_call {
+                continue;
+            }
+            // A future is entered in its middle by design.
+            found.is_inferred |= is_reentered && (!is_polled || edges.ends_call);
+            match self.move_begin(program, first, &firsts, &mut calls) {
+                Ok(node) => {
+                    let begin = if is_reentered {
+                        Begin::UnlessOpen
+                    } else {
+                        Begin::Always
+                    };
+                    calls.begins.insert(node, begin);
+                    starts.extend(is_polled.then(|| copy.start(program, self.object, first, node)));
                 }
+                Err(skip) => (found.lost, why_lost) = (found.lost + 1, Some(skip)),
             }
         }
         let crossings = self.crossings(program, &mut calls, &own)?;
@@ -98,9 +116,16 @@ impl Host {
             _ => false,
         };
         probes.is_inferred |= found.is_inferred || calls.inside.ones().any(jumps_anywhere);
+        // The compiler can merge, hoist or drop the calls of code that has no effect.
+        let has_effect = |node| has_effect(&graph.instructions[node]);
+        probes.is_inferred |= !is_polled
+            && found
+                .copies
+                .iter()
+                .any(|it| !it.is_marked && !it.own.ones().any(has_effect));
         probes.is_mixed |= self.is_mixed(program, &found.copies, &own, &calls.inside);
         probes.probed += found.copies.len() as u64;
-        probes.miss(found.lost, || lost.unwrap_or_else(no_code));
+        probes.miss(found.lost, || why_lost.unwrap_or_else(no_code));
         probes.lacks_start |= starts.contains(&None);
         probes.starts.extend(starts.into_iter().flatten());
         for (location, new) in crossings {
@@ -179,8 +204,8 @@ impl Host {
                 crossings.extend(self.exits(program, node, own[node])?);
             }
             for &next in &graph.next[node] {
-                if let Some((Begin::Always, ends_call)) = calls.begins.get_mut(&next) {
-                    *ends_call = true;
+                if calls.begins.get(&next) == Some(&Begin::Always) {
+                    ends.insert(next);
                 }
                 if calls.inside[next] {
                     continue;
@@ -207,11 +232,11 @@ impl Host {
                 }
             }
         }
-        for node in ends.ones().chain(calls.begins.keys().copied()) {
+        for node in ends.ones().chain(calls.begins.keys().copied()).unique() {
             let mut crossing = self.crossing(program, node).ok_or_else(no_code)?;
             let begin = calls.begins.get(&node);
-            crossing.begin = begin.map(|(begin, _)| *begin);
-            crossing.end = (ends[node] || begin.is_some_and(|it| it.1)).then(End::default);
+            crossing.begin = begin.copied();
+            crossing.end = ends[node].then(End::default);
             // A probe ends a call before it begins one, so it cannot do both for the same call.
             if crossings
                 .insert(crossing.site.location(), crossing)
@@ -269,10 +294,7 @@ impl Host {
             uses_data(image, instruction) || matches!(instruction.flow, Flow::Call(_))
         };
         let may_own = |node: Node| copies.iter().any(|copy| copy.may_own(node));
-        let is_work = |node: &Node| {
-            let instruction = &graph.instructions[*node];
-            !instruction.padding && !matches!(instruction.flow, Flow::Jump(_))
-        };
+        let is_work = |node: &Node| is_work(&graph.instructions[*node]);
         let wrong = own.symmetric_difference(inside).filter(is_work);
         let wrong = Vec::from_iter(wrong.filter(|it| own[*it] || !may_own(*it)));
         // The compiler gives no line to the last instructions of a copy if it shares them.

@@ -71,8 +71,7 @@ impl Graph {
                 graph.previous[to].push(from);
             }
         }
-        let is_root = |node: &Node| *node == graph.entry || graph.previous[*node].is_empty();
-        graph.roots = (0..order.len()).filter(is_root).collect();
+        graph.roots = (0..order.len()).filter(|it| graph.is_root(*it)).collect();
         graph.ranks = graph.reverse_postorder();
         for node in critical::exclusive(walk.image, &graph) {
             graph.instructions[node].probe = None;
@@ -94,6 +93,10 @@ impl Graph {
     /// is not known.
     pub fn roots(&self) -> Vec<Node> {
         self.roots.clone()
+    }
+
+    pub fn is_root(&self, node: Node) -> bool {
+        node == self.entry || self.previous[node].is_empty()
     }
 
     /// A number that falls along an edge only if that goes round a loop.
