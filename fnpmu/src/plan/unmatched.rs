@@ -20,17 +20,35 @@ pub fn no_match<'a>(
     lines.iter().map(|line| printable(line)).join("\n  ")
 }
 
+/// Lists the functions of several Go packages that `pattern` is short for.
+fn ambiguity(pattern: &Pattern, mut names: Vec<String>) -> Vec<String> {
+    const SHOWN: usize = 20;
+    let heading = format!(
+        "{:?} matches in {} Go packages: give more of the import path, as in",
+        pattern.to_string(),
+        names.len()
+    );
+    let more = names.split_off(names.len().min(SHOWN)).len();
+    names.extend((more > 0).then(|| format!("and {more} more")));
+    names.insert(0, heading);
+    names
+}
+
 fn explanation<'a>(
     pattern: &Pattern,
     objects: &[Arc<Object>],
     unusable: impl IntoIterator<Item = &'a Skipped>,
 ) -> Vec<String> {
-    let mut lines = vec![format!("no function matches {:?}", pattern.to_string())];
     let searched: Vec<_> = objects
         .iter()
         .filter(|object| pattern.applies_to(object))
         .cloned()
         .collect();
+    let completions = Vec::from_iter(searched.iter().flat_map(|it| pattern.go_completions(it)));
+    if !completions.is_empty() {
+        return ambiguity(pattern, completions);
+    }
+    let mut lines = vec![format!("no function matches {:?}", pattern.to_string())];
     // The separate debug files of libraries are slow to read, and seldom what was meant.
     let own = searched.iter().enumerate();
     let own = own.filter(|(index, object)| *index == 0 || object.section(".debug_info").is_some());

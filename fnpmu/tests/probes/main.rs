@@ -50,6 +50,7 @@ mod released;
 mod safety;
 mod slowest;
 mod soak;
+mod spellings;
 mod sweep;
 mod systemd;
 mod tls;

@@ -3,10 +3,8 @@
 use std::fmt::{self, Write};
 use std::time::{Duration, Instant};
 
-use cpp_demangle::{BorrowedSymbol, DemangleOptions};
-
-use super::nesting;
-use super::spelling::{DELETING, without_inherent_brackets};
+use super::cpp;
+use super::spelling::without_inherent_brackets;
 use crate::binary::limits;
 
 /// Demangles the names of one search, within one budget.
@@ -17,6 +15,10 @@ pub struct Demangler {
 
 pub fn is_mangled(raw: &str) -> bool {
     raw.starts_with("_Z") || raw.starts_with("_R")
+}
+
+pub fn is_rust(raw: &str) -> bool {
+    raw.starts_with("_R") || has_rust_hash(raw)
 }
 
 impl Demangler {
@@ -34,10 +36,10 @@ impl Demangler {
             return None;
         }
         let started = Instant::now();
-        let name = if raw.starts_with("_R") || has_rust_hash(raw) {
+        let name = if is_rust(raw) {
             rust(raw)
         } else {
-            cpp(raw)
+            cpp::demangle(raw)
         };
         self.time_left = self.time_left.saturating_sub(started.elapsed());
         let bytes = name.as_ref().map_or(0, String::len);
@@ -59,17 +61,6 @@ fn rust(raw: &str) -> Option<String> {
     Some(without_inherent_brackets(&out.0).into_owned())
 }
 
-fn cpp(raw: &str) -> Option<String> {
-    let symbol = nesting::is_cheap_to_demangle(raw).then(|| BorrowedSymbol::new(raw.as_bytes()))?;
-    let mut out = Bounded(String::with_capacity(2 * raw.len()));
-    let options = DemangleOptions::new().no_return_type();
-    symbol.ok()?.structured_demangle(&mut out, &options).ok()?;
-    if raw.ends_with("D0Ev") && out.0.contains('~') {
-        out.0.push_str(DELETING);
-    }
-    Some(out.0)
-}
-
 /// Rust's legacy mangling is C++'s, with `17h` and 16 hexadecimal digits as the last name.
 fn has_rust_hash(raw: &str) -> bool {
     let last = raw.as_bytes().last_chunk::<20>();
@@ -77,7 +68,7 @@ fn has_rust_hash(raw: &str) -> bool {
 }
 
 /// A string that refuses to grow past the limit, since 200 mangled bytes can stand for terabytes.
-struct Bounded(String);
+pub struct Bounded(pub String);
 
 impl Write for Bounded {
     fn write_str(&mut self, text: &str) -> fmt::Result {

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::demangle::Demangler;
+use super::import_path::Completions;
 use super::matcher::{NameMatcher, RawName};
 use super::pattern::{Criterion, Pattern};
 use super::shortlist::Shortlist;
@@ -49,8 +50,12 @@ impl<'a> Search<'a> {
         match &pattern.criterion {
             Criterion::Address(address) => at_address(object, *address).into_iter().collect(),
             Criterion::Name(matcher) => {
-                let symbols = self.symbols.of(matcher).map(|at| &object.symbols()[at]);
-                by_name(object, matcher, symbols.map(|it| it.address).dedup())
+                let symbols = || self.symbols.of(matcher).map(|at| &object.symbols()[at]);
+                let found = by_name(object, matcher, symbols().map(|it| it.address).dedup());
+                match found.is_empty() {
+                    true => Completions::among(object, matcher, symbols()).unambiguous(),
+                    false => found,
+                }
             }
         }
     }
@@ -132,7 +137,7 @@ fn at_address(object: &Object, address: LinkAddress) -> Option<Match> {
         .then(|| matched(symbol, object.display_name(symbol), fragment))
 }
 
-fn matched(symbol: &Symbol, label: String, fragment: Fragment) -> Match {
+pub(super) fn matched(symbol: &Symbol, label: String, fragment: Fragment) -> Match {
     Match {
         label,
         address: symbol.address,

@@ -2,8 +2,9 @@
 
 use memchr::memmem::Finder;
 
-use super::demangle::{Demangler, is_mangled};
+use super::demangle::{Demangler, is_mangled, is_rust};
 use super::glob::Glob;
+use super::rust::RustPattern;
 use super::spelling::{self, Detail, reduce, without_type_arguments};
 use super::suffix::{self, Fragment};
 
@@ -18,6 +19,7 @@ pub struct NameMatcher {
     /// The glob for demangled names, once they are reduced to `detail`.
     reduced: Glob,
     detail: Detail,
+    rust: Option<RustPattern>,
     /// Words that a matching name holds even while it is mangled. Most names lack one, which
     /// saves demangling them.
     words: Vec<Finder<'static>>,
@@ -64,7 +66,8 @@ impl NameMatcher {
     pub fn new(name: &str, version: Option<&str>) -> NameMatcher {
         let usual = spelling::with_trailing_const(name.strip_prefix("::").unwrap_or(name));
         let usual = spelling::without_inherent_brackets(&usual);
-        let words = name
+        let rust = RustPattern::new(&usual);
+        let words = (rust.as_ref().map_or(name, |rust| &rust.text))
             .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
             .filter(|word| word.len() >= 3 && !word.starts_with(|c: char| c.is_ascii_digit()))
             .filter(|word| !ABBREVIATED.contains(word));
@@ -75,6 +78,7 @@ impl NameMatcher {
             reduced: Glob::parse(&reduce(&usual, Detail::ALL)),
             detail: Detail::of(&usual),
             words: words.take(4).map(|w| Finder::new(w).into_owned()).collect(),
+            rust,
         }
     }
 
@@ -109,10 +113,11 @@ impl NameMatcher {
         let demangled = demangler.demangle(base);
         // `*find*` must not select `_Z1f6finder`, which is `f(finder)`.
         if demangled.is_none() || is_mangled(&self.text) {
-            let generic = matches!(name, RawName::Go(_)) && raw.contains('[');
-            if self.verbatim.matches(base)
-                || (generic && self.verbatim.matches(&without_type_arguments(raw)))
-            {
+            let is_match = match name {
+                RawName::Go(_) => self.matches_go(raw),
+                RawName::Other(_) => self.verbatim.matches(base),
+            };
+            if is_match {
                 return hit(demangled.unwrap_or_else(|| base.to_owned()), false);
             }
             // The pattern may spell out a suffix such as `.isra.0`.
@@ -122,12 +127,19 @@ impl NameMatcher {
             }
         }
         let label = demangled?;
-        if self.matches_demangled(&label) {
+        let rust = self.rust.as_ref().filter(|_| is_rust(base));
+        if self.matches_demangled(&label) || rust.is_some_and(|it| it.matches(base, &label)) {
             return hit(label, false);
         }
         let unqualified = &label[..=label.rfind(')').filter(|_| self.detail.parameters)?];
         let is_match = self.matches_demangled(unqualified);
         hit(label, true).filter(|_| is_match)
+    }
+
+    /// Matches a Go name, with or without its type arguments.
+    pub fn matches_go(&self, name: &str) -> bool {
+        self.verbatim.matches(name)
+            || (name.contains('[') && self.verbatim.matches(&without_type_arguments(name)))
     }
 
     /// Matches a C++ or Rust name as it is written in source.

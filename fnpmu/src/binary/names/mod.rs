@@ -1,13 +1,15 @@
 //! Resolves the patterns that a user types to addresses, and turns symbols into labels.
 
+mod cpp;
 mod demangle;
 mod find;
 mod glob;
+mod import_path;
 mod inlined;
 mod matcher;
 mod nearest;
-mod nesting;
 mod pattern;
+mod rust;
 mod shortlist;
 mod spelling;
 mod suffix;

@@ -171,13 +171,13 @@ pub fn with_trailing_const(name: &str) -> String {
 }
 
 /// A Rust path that starts `<Type as Trait>` or `<Type>`, taken apart.
-struct QualifiedPath<'a> {
-    self_type: &'a str,
-    has_trait: bool,
-    rest: &'a str,
+pub struct QualifiedPath<'a> {
+    pub self_type: &'a str,
+    pub of_trait: Option<&'a str>,
+    pub rest: &'a str,
 }
 
-fn qualified_path(name: &str) -> Option<QualifiedPath<'_>> {
+pub fn qualified_path(name: &str) -> Option<QualifiedPath<'_>> {
     let inner = name.strip_prefix('<')?;
     let (mut depth, mut trait_at) = (0usize, None);
     for (at, c) in inner.char_indices() {
@@ -188,7 +188,7 @@ fn qualified_path(name: &str) -> Option<QualifiedPath<'_>> {
             '>' => {
                 return Some(QualifiedPath {
                     self_type: &inner[..trait_at.unwrap_or(at)],
-                    has_trait: trait_at.is_some(),
+                    of_trait: trait_at.and_then(|start| inner.get(start + AS.len()..at)),
                     rest: &inner[at + 1..],
                 });
             }
@@ -202,7 +202,7 @@ fn qualified_path(name: &str) -> Option<QualifiedPath<'_>> {
 /// Turns `<Type>::method` into `Type::method`, so that both Rust manglings give one label.
 pub fn without_inherent_brackets(name: &str) -> Cow<'_, str> {
     match qualified_path(name) {
-        Some(path) if !path.has_trait && path.self_type.starts_with(is_word) => {
+        Some(path) if path.of_trait.is_none() && path.self_type.starts_with(is_word) => {
             [path.self_type, path.rest].concat().into()
         }
         _ => name.into(),

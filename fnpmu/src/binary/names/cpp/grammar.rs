@@ -1,26 +1,65 @@
-//! Screens a mangled C++ name before the demangler parses it.
+//! Screens and outlines a mangled C++ name before the demangler parses it.
 //!
 //! The demangler backtracks and cannot be interrupted: each nested expression, literal or
 //! conversion multiplies its work, so that 100 crafted bytes keep it busy for years. This walks
 //! the Itanium C++ ABI's grammar once, without backtracking, and adds up such nesting.
+
+use std::ops::Range;
 
 /// The most times that one name's nesting may double the demangler's work.
 const MAX_DOUBLINGS: u32 = 14;
 /// The deepest recursion of this walk. The demangler's own limit is lower.
 const MAX_DEPTH: u32 = 128;
 
-/// Returns whether `raw` is well-formed, and shallow enough to demangle.
-pub fn is_cheap_to_demangle(raw: &str) -> bool {
+/// Where a name has the parts that the demangler needs help with, as offsets into the name.
+#[derive(Default)]
+pub struct Outline {
+    /// The start of the parameters of each constructor that is a template.
+    pub template_constructors: Vec<usize>,
+    pub variadic: Option<Variadic>,
+}
+
+/// A function whose template arguments end in a pack, which its last parameter may expand.
+pub struct Variadic {
+    pub pack: Pack,
+    pub last_parameter: Range<usize>,
+    pub is_only_parameter: bool,
+}
+
+pub struct Pack {
+    /// The pack, with the letters that open and close it.
+    pub arguments: Range<usize>,
+    /// How many template arguments come before the pack, and how many it holds.
+    pub index: usize,
+    pub len: usize,
+}
+
+/// How a function's name ends.
+#[derive(Default)]
+struct NameEnd {
+    is_constructor: bool,
+    is_template: bool,
+    pack: Option<Pack>,
+}
+
+/// Returns `None` unless `raw` is well-formed, and shallow enough to demangle.
+pub fn outline(raw: &str) -> Option<Outline> {
     let mut walk = Walk {
+        len: raw.len(),
         rest: raw.as_bytes(),
+        outline: Outline::default(),
         doublings: 0,
         depth: 0,
     };
-    walk.eat("_Z") && walk.encoding().is_some() && matches!(walk.peek(), 0 | b'.')
+    walk.expect("_Z")?;
+    walk.encoding()?;
+    matches!(walk.peek(), 0 | b'.').then_some(walk.outline)
 }
 
 struct Walk<'a> {
+    len: usize,
     rest: &'a [u8],
+    outline: Outline,
     doublings: u32,
     depth: u32,
 }
@@ -29,6 +68,10 @@ struct Walk<'a> {
 type Step = Option<()>;
 
 impl Walk<'_> {
+    fn offset(&self) -> usize {
+        self.len - self.rest.len()
+    }
+
     fn peek(&self) -> u8 {
         self.rest.first().copied().unwrap_or(0)
     }
@@ -57,12 +100,16 @@ impl Walk<'_> {
         self.expect("_")
     }
 
-    fn nested(&mut self, doublings: u32, rule: impl FnOnce(&mut Self) -> Step) -> Step {
+    fn nested<T>(
+        &mut self,
+        doublings: u32,
+        rule: impl FnOnce(&mut Self) -> Option<T>,
+    ) -> Option<T> {
         (self.doublings, self.depth) = (self.doublings + doublings, self.depth + 1);
         let is_within = self.doublings <= MAX_DOUBLINGS && self.depth <= MAX_DEPTH;
-        is_within.then(|| rule(self))??;
+        let found = is_within.then(|| rule(self))??;
         (self.doublings, self.depth) = (self.doublings - doublings, self.depth - 1);
-        Some(())
+        Some(found)
     }
 
     fn until(&mut self, end: &str, rule: fn(&mut Self) -> Step) -> Step {
@@ -78,7 +125,7 @@ impl Walk<'_> {
         shape.bytes().try_for_each(|operand| match operand {
             b't' => self.ty(),
             b'e' => self.expression(),
-            b'n' => self.name(),
+            b'n' => self.name().map(drop),
             b'i' => self.index(),
             b'T' => self.until("E", Self::ty),
             b'E' => self.until("E", Self::expression),
@@ -99,25 +146,60 @@ impl Walk<'_> {
                     return walk.encoding();
                 }
                 [b'G', b'T', ..] => return walk.skip(3).and_then(|()| walk.encoding()),
-                [b'T', b'H' | b'W', ..] => walk.operands(2, "n")?,
-                _ => walk.name()?,
+                [b'T', b'H' | b'W', ..] => walk.skip(2)?,
+                _ => {}
             }
-            while !matches!(walk.peek(), 0 | b'E' | b'.') {
-                walk.ty()?;
-            }
-            Some(())
+            let name = walk.name()?;
+            walk.signature(name)
         })
     }
 
-    fn name(&mut self) -> Step {
+    /// Skips a function's parameters, which in a template follow its return type.
+    fn signature(&mut self, name: NameEnd) -> Step {
+        let start = self.offset();
+        let (mut types, mut last) = (0, start);
+        while !matches!(self.peek(), 0 | b'E' | b'.') {
+            (types, last) = (types + 1, self.offset());
+            self.ty()?;
+        }
+        if name.is_constructor && name.is_template && types > 0 {
+            self.outline.template_constructors.push(start);
+        }
+        let first_parameter = if name.is_constructor { 1 } else { 2 };
+        // An `E` follows a function that is only the scope of another name.
+        if self.peek() != b'E' && types >= first_parameter {
+            self.outline.variadic = name.pack.map(|pack| Variadic {
+                last_parameter: last..self.offset(),
+                is_only_parameter: types == first_parameter,
+                pack,
+            });
+        }
+        Some(())
+    }
+
+    fn name(&mut self) -> Option<NameEnd> {
         if self.eat("N") {
             self.skip_while(|b| b"rVKROH".contains(&b));
-            return self.until("E", |walk| match walk.rest {
-                [b'M', ..] => walk.skip(1),
-                [b'I', ..] => walk.arguments(),
-                [b'T', ..] | [b'D', b't' | b'T', ..] => walk.ty(),
-                _ => walk.component(),
-            });
+            let mut end = NameEnd::default();
+            while !self.eat("E") {
+                if self.peek() == b'I' {
+                    end = NameEnd {
+                        is_constructor: end.is_constructor,
+                        ..self.arguments()?
+                    };
+                    continue;
+                }
+                end = NameEnd {
+                    is_constructor: self.peek() == b'C',
+                    ..NameEnd::default()
+                };
+                match self.rest {
+                    [b'M', ..] => self.skip(1),
+                    [b'T', ..] | [b'D', b't' | b'T', ..] => self.ty(),
+                    _ => self.component(),
+                }?;
+            }
+            return Some(end);
         }
         if self.eat("Z") {
             return self.nested(1, Self::local_name);
@@ -127,16 +209,17 @@ impl Walk<'_> {
         self.arguments()
     }
 
-    fn local_name(&mut self) -> Step {
+    fn local_name(&mut self) -> Option<NameEnd> {
         self.encoding()?;
         self.expect("E")?;
         if self.eat("d") {
             self.index()?;
         }
-        if !self.eat("s") {
-            self.name()?;
-        }
-        self.discriminator()
+        let end = match self.eat("s") {
+            true => NameEnd::default(),
+            false => self.name()?,
+        };
+        self.discriminator().map(|()| end)
     }
 
     fn discriminator(&mut self) -> Step {
@@ -178,18 +261,43 @@ impl Walk<'_> {
     }
 
     /// Skips template arguments, if any follow.
-    fn arguments(&mut self) -> Step {
-        match self.eat("I") {
-            true => self.until("E", Self::argument),
-            false => Some(()),
+    fn arguments(&mut self) -> Option<NameEnd> {
+        let mut end = NameEnd {
+            is_template: self.eat("I"),
+            ..NameEnd::default()
+        };
+        let mut index = 0;
+        while end.is_template && !self.eat("E") {
+            let start = self.offset();
+            end.pack = match self.peek() {
+                b'J' => Some(Pack {
+                    len: self.nested(0, Self::pack)?,
+                    arguments: start..self.offset(),
+                    index,
+                }),
+                _ => self.argument().map(|()| None)?,
+            };
+            index += 1;
         }
+        Some(end)
+    }
+
+    /// Skips a pack of template arguments, and returns how many it holds.
+    fn pack(&mut self) -> Option<usize> {
+        self.skip(1)?;
+        let mut len = 0;
+        while !self.eat("E") {
+            self.argument()?;
+            len += 1;
+        }
+        Some(len)
     }
 
     fn argument(&mut self) -> Step {
         self.nested(0, |walk| match walk.peek() {
             b'X' => walk.operands(1, "E"),
             b'L' => walk.literal(),
-            b'J' | b'I' => walk.skip(1).and_then(|()| walk.until("E", Self::argument)),
+            b'J' | b'I' => walk.pack().map(drop),
             _ => walk.ty(),
         })
     }
@@ -232,7 +340,7 @@ impl Walk<'_> {
             [b'T', b'y', ..] => walk.skip(2),
             [b'T', ..] => walk
                 .operands(1, "i")
-                .and_then(|()| walk.nested(2, Self::arguments)),
+                .and_then(|()| walk.nested(2, Self::arguments).map(drop)),
             [b'D', b'p' | b'o' | b'x', ..] => walk.operands(2, "t"),
             [b'D', b't' | b'T', ..] => walk.operands(2, "E"),
             [b'D', b'O', ..] => walk.operands(2, "Et"),
@@ -243,7 +351,7 @@ impl Walk<'_> {
                 walk.skip(1)
             }
             [b'D', b'a'..=b'z', ..] => walk.skip(2),
-            _ => walk.name(),
+            _ => walk.name().map(drop),
         })
     }
 
@@ -255,7 +363,7 @@ impl Walk<'_> {
             match code {
                 [b'L', _] => walk.literal(),
                 [b'T', _] => walk.operands(1, "i"),
-                [b'0'..=b'9', _] => walk.name(),
+                [b'0'..=b'9', _] => walk.name().map(drop),
                 b"fp" => walk.operands(2, "i"),
                 b"fL" => {
                     walk.skip(2)?;
