@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::binary::Object;
+use crate::binary::{Object, Search};
 use crate::code::Conditions;
 use crate::collect;
 use crate::error::Usage;
@@ -25,6 +25,8 @@ pub struct Listing {
     only_program: bool,
     plans: Vec<Plan>,
     unusable: Vec<Skipped>,
+    /// What the listing leaves out, as sentences.
+    pub notes: Vec<String>,
 }
 
 impl Listing {
@@ -35,6 +37,7 @@ impl Listing {
             only_program,
             plans: Vec::new(),
             unusable: Vec::new(),
+            notes: Vec::new(),
         }
     }
 
@@ -103,6 +106,9 @@ impl Listing {
             .download_names(&mut objects[..searched], &self.request.patterns);
         let file = Arc::clone(&objects[0]);
         let is_file = |object: &Arc<Object>| Arc::ptr_eq(object, &file);
+        if !(file_wide || self.only_program) {
+            self.prefer_file(&file, &objects[1..]);
+        }
         if file_wide {
             let conditions = conditions_anywhere();
             let alone = vec![Arc::clone(&file)];
@@ -116,6 +122,31 @@ impl Listing {
         let plan = Plan::new(&self.request, objects, wanted, Conditions::default(), None)?;
         self.plans.push(plan);
         Ok(())
+    }
+
+    /// Keeps each pattern that matches in `file` out of its libraries.
+    fn prefer_file(&mut self, file: &Object, libraries: &[Arc<Object>]) {
+        let patterns = self.request.patterns.clone();
+        let search = |object| (object, Search::new(object, patterns.iter()));
+        let (_, in_file) = search(file);
+        let in_libraries = Vec::from_iter(libraries.iter().map(|it| search(it)));
+        for pattern in &mut self.request.patterns {
+            if pattern.has_object() || in_file.find(pattern).is_empty() {
+                continue;
+            }
+            let mut matching = in_libraries
+                .iter()
+                .filter(|(_, it)| !it.find(pattern).is_empty());
+            self.notes.extend(matching.next().map(|(library, _)| {
+                let (name, typed) = (library.label(), pattern.to_string());
+                format!(
+                    "{typed:?} also matches in libraries, which `stat` would measure too: \
+                     to list one, name it as in {:?}",
+                    format!("{name}:{typed}")
+                )
+            }));
+            *pattern = pattern.only_in(file);
+        }
     }
 
     fn add_processes(&mut self, selector: Selector) -> Result<()> {

@@ -40,15 +40,24 @@ impl Planner {
         self.reserved.insert(site.location());
     }
 
-    /// Refuses an address that the unwind data puts inside a function, as a profiler's often is.
-    pub fn check_start(&self, object: ObjectIndex, address: LinkAddress) -> Result<(), Skip> {
-        match self.program.image(object).bounds(address.0) {
-            Some(code) if code.start != address.0 => Err(SkipKind::NotAFunction.because(format!(
-                "it is inside the function at {}: give that address",
-                LinkAddress(code.start)
-            ))),
-            _ => Ok(()),
-        }
+    /// Refuses an address that lies inside a function, as a profiler's often does.
+    pub fn check_start(&mut self, object: ObjectIndex, address: LinkAddress) -> Result<(), Skip> {
+        let image = self.program.image(object);
+        let start = match image.bounds(address.0) {
+            Some(code) if image.is_cold_part(code.start) => {
+                self.program.reset_work_limit();
+                let owner = self.program.graph_around(object, address.0)?;
+                owner.instructions[owner.entry].address
+            }
+            Some(code) if code.start != address.0 => code.start,
+            _ => return Ok(()),
+        };
+        let (file, start) = (&self.program.image(object).object, LinkAddress(start));
+        let name = file.symbol_at(start).map(|it| file.display_name(it));
+        let name = name.map_or(String::new(), |name| format!(" ({name})"));
+        Err(SkipKind::NotAFunction.because(format!(
+            "it is inside the function at {start}{name}: give that address"
+        )))
     }
 
     /// The probes for the function at `address`. With a `size` of 0, unwind data gives its bounds.

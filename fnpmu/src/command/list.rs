@@ -83,6 +83,9 @@ pub fn run(mut args: Args) -> Result<()> {
             });
         }
     }
+    for note in &listing.notes {
+        logging::say(note);
+    }
     for region in &regions {
         if let Some(why) = &region.reason {
             errors.push(format!("{} cannot be probed: {why}", region.function));

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use crate::names::shell;
+use crate::names::{shapes, shell};
 use crate::rig::{Finished, Scratch, compile, fnpmu, run};
 
 pub fn list(file: &str, patterns: &[&str]) -> Finished {
@@ -135,5 +135,48 @@ fn a_go_name_may_leave_out_the_start_of_its_import_path() {
     for pattern in ["and.Perm", "rand*Perm"] {
         let refused = list(program.text(), &[pattern]).exited_with(1);
         refused.said("no function matches");
+    }
+}
+
+#[test]
+fn a_pattern_that_matches_in_the_listed_file_stays_out_of_its_libraries() {
+    let program = shapes(&[]);
+    let mut few = fnpmu(&["list", "--json", "--max-functions", "100", "-f", "*"]);
+    let listed = run(few.arg(&program))
+        .success()
+        .said("also matches in libraries");
+    let whole = list(program.text(), &[]);
+    assert_eq!(column(&listed, "function"), column(&whole, "function"));
+
+    let listed = list(program.text(), &["local", "malloc", "libc:free"]).success();
+    let functions = BTreeSet::from_iter(column(&listed, "function"));
+    assert_eq!(Vec::from_iter(functions), ["free", "local", "malloc"]);
+    assert!(!listed.stderr.contains("also matches"), "{listed}");
+}
+
+#[test]
+fn an_address_inside_a_named_function_is_refused_with_its_start() {
+    let program = shapes(&[]);
+    let symbols = shell(&program.scratch, "nm shapes");
+    let address_of = |name: &str| {
+        let line = symbols.lines().find(|line| line[19..] == *name).unwrap();
+        u64::from_str_radix(&line[..16], 16).unwrap()
+    };
+    let cold = symbols
+        .lines()
+        .find_map(|it| it[19..].strip_suffix(".cold"));
+    let cold = cold.unwrap();
+    for (address, name) in [
+        (address_of("local") + 1, "local"),
+        (address_of(&format!("{cold}.cold")), cold),
+    ] {
+        let listed = list(program.text(), &[&format!("shapes:{address:#x}")]);
+        let start = address_of(name);
+        assert_eq!(
+            column(&listed, "reason"),
+            [format!(
+                "it is inside the function at {start:#x} ({name}): give that address"
+            )]
+        );
     }
 }

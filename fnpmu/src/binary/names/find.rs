@@ -25,7 +25,7 @@ pub enum MatchKind {
     Function,
     /// A piece `f.part.N` that GCC split off. Entering it from `f` is not a second call.
     Part,
-    /// An address that no symbol covers. It may lie inside a function.
+    /// An address at which no named function starts. It may lie inside a function.
     Nameless,
     /// An IFUNC. The address is its resolver's, which must not be probed in the function's place.
     Ifunc,
@@ -122,9 +122,11 @@ fn by_name(
     if exact.is_empty() { loose } else { exact }
 }
 
-/// Matches an address, unless it lies inside a known function, where a probe would not see calls.
+/// Matches an address in code. The planner refuses a nameless one that starts no function.
 fn at_address(object: &Object, address: LinkAddress) -> Option<Match> {
-    let Some(symbol) = object.symbol_at(address) else {
+    let fragment = |symbol: &Symbol| object.name_of(symbol).split().1;
+    let starts_function = |it: &&Symbol| it.address == address && fragment(it) != Fragment::Cold;
+    let Some(symbol) = object.symbol_at(address).filter(starts_function) else {
         return object.image.is_code(address).then(|| Match {
             label: address.to_string(),
             address,
@@ -132,9 +134,11 @@ fn at_address(object: &Object, address: LinkAddress) -> Option<Match> {
             kind: MatchKind::Nameless,
         });
     };
-    let (_, fragment) = object.name_of(symbol).split();
-    (symbol.address == address && fragment != Fragment::Cold)
-        .then(|| matched(symbol, object.display_name(symbol), fragment))
+    Some(matched(
+        symbol,
+        object.display_name(symbol),
+        fragment(symbol),
+    ))
 }
 
 pub(super) fn matched(symbol: &Symbol, label: String, fragment: Fragment) -> Match {

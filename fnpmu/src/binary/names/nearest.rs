@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::demangle::Demangler;
 use super::matcher::RawName;
-use super::pattern::{Criterion, Pattern};
+use super::pattern::Pattern;
 use super::spelling::{self, Detail, reduce, without_trait};
 use crate::binary::{Object, Symbol};
 use crate::suggest::nearest;
@@ -18,13 +18,10 @@ const SHOWN: usize = 3;
 pub fn nearest_names(pattern: &Pattern, objects: &[Arc<Object>]) -> Vec<String> {
     let objects = objects.iter().map(Arc::as_ref);
     let (searched, others): (Vec<_>, Vec<_>) = objects.partition(|it| pattern.applies_to(it));
-    let (text, versioned) = match &pattern.criterion {
-        Criterion::Name(matcher) => (&matcher.text, matcher.version.is_some()),
-        Criterion::Address(address) => {
-            let around = |object: &&Object| Some(object.display_name(object.symbol_at(*address)?));
-            return searched.iter().filter_map(around).collect();
-        }
+    let Some(matcher) = pattern.matcher() else {
+        return Vec::new();
     };
+    let (text, versioned) = (&matcher.text, matcher.version.is_some());
     let mut elsewhere = BTreeSet::new();
     for object in others {
         let found = pattern.find(object).into_iter().take(SHOWN);

@@ -64,6 +64,16 @@ impl Pattern {
         }
     }
 
+    /// Returns the pattern as if `file` were its OBJECT. It still reads as it was typed.
+    #[must_use]
+    pub fn only_in(&self, file: &Object) -> Pattern {
+        Pattern {
+            object: Some(file.path().to_string_lossy().into_owned()),
+            paths: vec![file.path().to_owned()],
+            ..self.clone()
+        }
+    }
+
     pub(super) fn matcher(&self) -> Option<&NameMatcher> {
         match &self.criterion {
             Criterion::Name(matcher) => Some(matcher),

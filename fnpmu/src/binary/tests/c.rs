@@ -157,7 +157,7 @@ fn an_object_goes_by_its_path_or_a_short_name() {
 }
 
 #[test]
-fn an_address_must_be_code_and_not_the_middle_of_a_function() {
+fn an_address_must_be_code_and_has_a_name_only_at_the_start_of_a_function() {
     let dir = BuildDir::new(&format!("{SHAPES} -o shapes; strip shapes -o stripped"));
     let (named, stripped) = (Arc::new(dir.open("shapes")), dir.open("stripped"));
     let address = only(&named, "local").address;
@@ -166,8 +166,10 @@ fn an_address_must_be_code_and_not_the_middle_of_a_function() {
     assert_eq!(only(&stripped, &pattern).label, address.to_string());
 
     let middle = format!("shapes:{:#x}", address.0 + 1);
-    assert!(find(&named, &middle).is_empty());
-    assert_eq!(nearest(&named, &middle), ["local"]);
+    assert_eq!(
+        only(&named, &middle).kind,
+        crate::binary::MatchKind::Nameless
+    );
     let data = named.variable("indirect").unwrap().0;
     assert!(find(&stripped, &format!("stripped:{data}")).is_empty());
 
