@@ -5,16 +5,16 @@ use super::flow::Body;
 use super::image::{Callee, Image};
 use super::program::Program;
 use super::{GoScheduler, ObjectIndex, Site, Skip};
-use crate::binary::{Arch, LinkAddress};
+use crate::binary::{Arch, LinkAddress, Object};
 use crate::model::SkipKind;
 
 /// Runtime functions that change the current goroutine, or that can run without one.
 #[rustfmt::skip]
 const SCHEDULER: &[&str] = &[
     "schedule", "execute", "park_m", "goexit0", "goexit1", "gosched_m", "goschedImpl",
-    "goschedguarded_m", "gopreempt_m", "goyield_m", "preemptPark", "exitsyscall0", "coroswitch_m",
-    "newstack", "recovery", "mstart0", "mstart1", "mexit", "needm", "needAndBindM", "dropm",
-    "sigtrampgo", "sigfwdgo", "sigFetchG", "badsignal", "sigprofNonGo", "sigprofNonGoPC",
+    "goschedguarded_m", "gopreempt_m", "goyield_m", "preemptPark", "exitsyscall0", "exitsyscallNoP",
+    "coroswitch_m", "newstack", "recovery", "mstart0", "mstart1", "mexit", "needm", "needAndBindM",
+    "dropm", "sigtrampgo", "sigfwdgo", "sigFetchG", "badsignal", "sigprofNonGo", "sigprofNonGoPC",
     "libpreinit",
 ];
 
@@ -154,9 +154,19 @@ pub fn after_stack_check(
     Ok(start)
 }
 
+/// Whether `object` is a Go plugin, or a program that can load one. Each of these has a copy of the
+/// runtime's code, but the loader binds them all to the program's data.
+pub fn shares_go_runtime(object: &Object) -> bool {
+    object.go().is_some() && !object.exported("runtime.mcall").is_empty()
+}
+
+/// Finds the sites of every copy of the scheduler that can switch the goroutines of `object`.
 pub fn scheduler(program: &Program, object: ObjectIndex) -> Result<GoScheduler, Skip> {
-    let image = program.image(object);
-    let site = |name: &str| -> Result<Site, Skip> {
+    let is_shared = |object| shares_go_runtime(&program.image(object).object);
+    let all = (0..program.images.len()).map(ObjectIndex);
+    let copies = all.filter(|&it| it == object || is_shared(object) && is_shared(it));
+    let site = |object, name: &str| -> Result<Site, Skip> {
+        let image = program.image(object);
         let mut symbols = image.object.symbols_named(&format!("{name}.abi0"));
         symbols.extend(image.object.symbols_named(name));
         // The compiler's wrapper has the same name as the assembly.
@@ -172,8 +182,13 @@ pub fn scheduler(program: &Program, object: ObjectIndex) -> Result<GoScheduler, 
                 ))
             })
     };
-    Ok(GoScheduler {
-        pause: vec![site("runtime.mcall")?, site("runtime.morestack")?],
-        resume: site("runtime.gogo")?,
-    })
+    let (mut pause, mut resume) = (Vec::new(), Vec::new());
+    for copy in copies {
+        pause.extend([
+            site(copy, "runtime.mcall")?,
+            site(copy, "runtime.morestack")?,
+        ]);
+        resume.push(site(copy, "runtime.gogo")?);
+    }
+    Ok(GoScheduler { pause, resume })
 }

@@ -23,6 +23,7 @@ mod short_name;
 mod tests;
 mod unwind;
 
+pub use go::shares_go_runtime;
 pub use planner::Planner;
 pub use probes::*;
 pub use region::{Bounds, Caveat, Copies, EndLocation, Refusal, Side, Statement};

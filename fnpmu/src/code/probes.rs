@@ -109,13 +109,13 @@ impl Exit {
     }
 }
 
-/// The probes that follow a Go process's goroutine switches.
+/// The probes that follow a Go process's goroutine switches, in each copy of its scheduler.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GoScheduler {
     /// `runtime.mcall` and `runtime.morestack`: the g register holds a goroutine that stops running.
     pub pause: Vec<Site>,
     /// `runtime.gogo`: 8 bytes above the stack pointer is the `*gobuf` of the goroutine that runs next.
-    pub resume: Site,
+    pub resume: Vec<Site>,
 }
 
 /// Everything needed to measure one function.

@@ -27,6 +27,7 @@ mod files;
 mod fleet;
 mod following;
 mod go;
+mod go_plugins;
 mod guide;
 mod harm_soak;
 mod httpd;

@@ -42,8 +42,11 @@ impl GoInfo {
     /// those of the function table, so that stripping a program does not change its labels.
     pub(super) fn read(image: &Elf, symbols: &mut SymbolTable) -> Option<GoInfo> {
         let locator = Locator::of(image)?;
+        let mut minor_version = locator.minor_version();
         let code = locator.function_table().and_then(|(bytes, text)| {
-            let functions = Table::parse(&bytes)?.functions(text.clone())?;
+            let table = Table::parse(&bytes)?;
+            minor_version.get_or_insert(table.oldest_minor_version());
+            let functions = table.functions(text.clone())?;
             add_symbols(symbols, &functions)?;
             Ok(Code {
                 text,
@@ -52,12 +55,13 @@ impl GoInfo {
             })
         });
         Some(GoInfo {
-            minor_version: locator.minor_version(),
+            minor_version,
             code,
         })
     }
 
-    /// Returns the minor version, such as 22 for Go 1.22.
+    /// Returns the minor version, such as 22 for Go 1.22. For a file that states none, as the
+    /// plugins of older releases do, it is the oldest that fits the function table.
     pub fn minor_version(&self) -> Option<u32> {
         self.minor_version
     }

@@ -55,6 +55,11 @@ pub struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
+    /// Returns the minor version of the first Go that wrote tables of this layout.
+    pub fn oldest_minor_version(&self) -> u32 {
+        if self.entry_bytes == 8 { 16 } else { 18 }
+    }
+
     /// Reads only the header.
     pub fn parse(bytes: &'a [u8]) -> Result<Table<'a>, &'static str> {
         // The header starts with a magic number, padding, the quantum and the pointer size.

@@ -45,7 +45,7 @@ fn check_go(plans: &mut Plans) {
         assert!(!checks_stack || probes.entry.moved_past >= 2, "{probes:?}");
         assert!(!probes.entry.loops);
         let scheduler = probes.go.unwrap();
-        let sites = scheduler.pause.iter().chain([&scheduler.resume]);
+        let sites = scheduler.pause.iter().chain(&scheduler.resume);
         let owners = sites.map(|site| plans.object.symbol_at(site.address).unwrap());
         let names = owners.map(|owner| plans.object.raw_name(owner).trim_end_matches(".abi0"));
         assert_eq!(

@@ -42,7 +42,7 @@ pub enum Step {
 pub struct Goal<'a> {
     pub reach: Reach,
     pub placements: &'a ByFunction,
-    /// The scheduler hooks of each Go program among `placements`.
+    /// The scheduler hooks that `placements` need, for each file that has some.
     pub hooks: &'a [Vec<Point>],
     pub guards: &'a [Guard],
     /// How many placements a new set may have. `None` is no limit.

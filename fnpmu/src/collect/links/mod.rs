@@ -165,15 +165,14 @@ impl<L> Links<L> {
             progress: Progress::Due,
         });
         let go = wanted.placements.iter().filter(|it| it.is_go());
-        let hooks = |it: &Arc<Placement>| {
-            it.points
-                .iter()
-                .filter(|it| it.is_hook())
-                .cloned()
-                .collect()
-        };
         let programs = go.unique_by(|placement| &placement.object);
-        state.hooks = programs.map(hooks).unique().collect();
+        let points = programs.flat_map(|placement| &placement.points);
+        // Each file's hooks are a set of their own, so that loading a plugin replaces none.
+        let mut hooks = BTreeMap::<_, Vec<_>>::new();
+        for point in points.filter(|it| it.is_hook()).unique() {
+            hooks.entry(&point.file).or_default().push(point.clone());
+        }
+        state.hooks = hooks.into_values().collect();
         state.wanted.clear();
         for placement in wanted.placements {
             let all = state.wanted.entry(placement.function).or_default();

@@ -333,7 +333,7 @@ fn points(
 fn hooks(plan: &Plan, scheduler: Option<&GoScheduler>) -> impl Iterator<Item = Point> {
     let sites = scheduler.into_iter().flat_map(|scheduler| {
         let pauses = scheduler.pause.iter().map(|site| (Program::GoPause, site));
-        pauses.chain([(Program::GoResume, &scheduler.resume)])
+        pauses.chain(scheduler.resume.iter().map(|it| (Program::GoResume, it)))
     });
     sites.map(|(program, site)| Point::at(plan, program, site, Probe::new(FunctionId::NONE)))
 }

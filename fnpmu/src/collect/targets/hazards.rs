@@ -8,7 +8,7 @@ use signal_hook::low_level::signal_name;
 use super::obstacles::LoadedFiles;
 use super::{Shared, Target};
 use crate::binary::{Object, RuntimeAddress};
-use crate::code::{GuardSite, guard_sites, known_copier};
+use crate::code::{GuardSite, guard_sites, known_copier, shares_go_runtime};
 use crate::collect::placement::File;
 use crate::collect::world::{Event, ObjectSet, WholeFile};
 use crate::kernel::{Guard, GuardReport, Place, ProbeScope};
@@ -116,6 +116,9 @@ impl Target {
         let mut points = set.placements.iter().flat_map(|it| &it.points);
         if points.any(|point| point.own_semaphore().is_some()) {
             return Err("its linker has put a semaphore where the kernel cannot raise it".into());
+        }
+        if shares_go_runtime(&file.0) && set.placements.iter().any(|it| it.is_go()) {
+            return Err("Go's plugins share a scheduler, and each process loads its own".into());
         }
         if self.history.may_have_killed {
             return Err("a probe may have killed a process".into());
