@@ -1,4 +1,4 @@
-//! Forks, execs, new code and thread exits, from perf's side-band records.
+//! Forks, execs, new code, and the names and exits of threads, from perf's side-band records.
 //!
 //! PIDs are those of this process's namespace (`perf_event_pid_type` in kernel/events/core.c), and
 //! times are on the clock that BPF reads.
@@ -43,6 +43,11 @@ pub enum ProcessEventKind {
     Named {
         name: Vec<u8>,
         exec: bool,
+    },
+    /// The name of a thread other than the main one changed.
+    ThreadNamed {
+        tid: u32,
+        name: Vec<u8>,
     },
     MappedCode {
         range: Range<RuntimeAddress>,
@@ -185,6 +190,10 @@ fn parse(record: &[u8]) -> Option<ProcessEvent> {
                 exec: misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0,
             }
         }
+        sys::PERF_RECORD_COMM => ProcessEventKind::ThreadNamed {
+            tid: u32_at(12)?,
+            name: text(16)?.to_vec(),
+        },
         sys::PERF_RECORD_MMAP2 => {
             let end = u64_at(16)?.checked_add(u64_at(24)?)?;
             let range = RuntimeAddress(u64_at(16)?)..RuntimeAddress(end);

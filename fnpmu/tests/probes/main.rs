@@ -49,6 +49,7 @@ mod recording;
 mod regions;
 mod released;
 mod safety;
+mod shown_names;
 mod slowest;
 mod soak;
 mod spellings;

@@ -1,6 +1,7 @@
 //! Adds what the maps have gained to the totals, and keeps each thread's rows as last read.
 
 mod dump;
+mod renames;
 
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
@@ -15,6 +16,8 @@ use super::totals::{Derived, TargetTotals};
 use crate::kernel::Maps;
 use crate::model::Thread;
 pub use dump::{Contexts, MapDump, REREADS};
+pub use renames::ThreadId;
+use renames::{Comm, Renames};
 
 /// How many rows of ended threads `--per-thread` lists. The functions' totals include the rest.
 const MAX_ENDED: usize = 1 << 18;
@@ -23,7 +26,9 @@ const MAX_ENDED: usize = 1 << 18;
 struct ThreadRow {
     pid: u32,
     tid: u32,
-    name: [u8; 16],
+    /// When the thread first hit a probe.
+    born_ns: u64,
+    name: Comm,
     selected: bool,
     is_region: bool,
     is_leaf: bool,
@@ -42,6 +47,13 @@ impl ThreadRow {
         let mut sums = self.sums.since(earlier);
         sums.passes = if self.is_region { sums.calls } else { 0 };
         if self.is_leaf { sums.of_leaf() } else { sums }
+    }
+
+    /// Takes the thread's new name, and returns whether it has one.
+    fn rename(&mut self, renames: &Renames) -> bool {
+        let (pid, tid) = (self.pid, self.tid);
+        let name = renames.new_name(ThreadId { pid, tid }, self.born_ns);
+        name.is_some_and(|name| std::mem::replace(&mut self.name, name) != name)
     }
 
     fn start_over(&mut self) {
@@ -68,6 +80,8 @@ type SparseHistogram = Box<[(u8, u32)]>;
 /// The row of a live thread, with what is needed to tell how the row has changed.
 struct LiveRow {
     checksum: u64,
+    /// The name in the row, which the programs renew only after many calls.
+    stored_name: Comm,
     seen: ThreadRow,
     histogram: SparseHistogram,
 }
@@ -83,6 +97,9 @@ pub struct Drain {
     quiet_drains: u32,
     /// What each row has gained in this drain. It is collected only while this is `Some`.
     pub deltas: Option<Vec<RowDelta>>,
+    pub renames: Renames,
+    /// Whether the last drain has renamed a row that did not change otherwise.
+    pub has_renamed: bool,
 }
 
 impl Drain {
@@ -96,6 +113,8 @@ impl Drain {
             quiet: MapDump::default(),
             quiet_drains: 0,
             deltas: None,
+            renames: Renames::default(),
+            has_renamed: false,
         }
     }
 
@@ -110,6 +129,12 @@ impl Drain {
         for (key, row) in &dump.rows {
             let selected = is_selected(row.pid.get(), row.born_ns.get());
             self.accumulate_row(*key, row, selected, totals);
+        }
+        self.has_renamed = false;
+        if !self.renames.is_empty() {
+            for live in self.live.values_mut() {
+                self.has_renamed |= live.seen.rename(&self.renames);
+            }
         }
         for key in dump.ended {
             let seen = self.live.remove(&key).map(|live| live.seen);
@@ -188,6 +213,7 @@ impl Drain {
             let seen = ThreadRow {
                 pid,
                 tid,
+                born_ns: row.born_ns.get(),
                 name,
                 selected,
                 is_region: false,
@@ -197,6 +223,7 @@ impl Drain {
             };
             Box::new(LiveRow {
                 checksum: 0,
+                stored_name: name,
                 seen,
                 histogram: SparseHistogram::default(),
             })
@@ -216,7 +243,11 @@ impl Drain {
             let count = &mut gained[usize::from(bucket)];
             *count = count.wrapping_sub(last);
         }
-        (live.checksum, seen.name, seen.selected) = (row.checksum.get(), name, selected);
+        (live.checksum, seen.selected) = (row.checksum.get(), selected);
+        if std::mem::replace(&mut live.stored_name, name) != name {
+            seen.name = name;
+        }
+        seen.rename(&self.renames);
 
         let Some(entry) = totals.get_mut(key.function).filter(|_| selected) else {
             return;
@@ -313,7 +344,7 @@ impl Drain {
     }
 }
 
-pub fn thread_name(name: [u8; 16]) -> String {
+pub fn thread_name(name: Comm) -> String {
     let name = name.split(|byte| *byte == 0).next();
     String::from_utf8_lossy(name.unwrap_or_default()).into_owned()
 }

@@ -284,6 +284,7 @@ impl Target {
             })?;
         }
         self.members.forget_before(read_ns);
+        self.drain.renames.forget_before(read_ns);
         let deltas = self.drain.deltas.take().into_iter().flatten();
         let deltas = deltas.filter_map(|delta| {
             let object = &self.totals.get_mut(delta.function)?.name.object;
@@ -297,7 +298,7 @@ impl Target {
 
     /// Whether the rows of the last [`Self::describe`] still hold, but for the time that has passed.
     pub fn is_idle(&self) -> bool {
-        !self.totals.has_changed() && !self.series.is_split()
+        !self.totals.has_changed() && !self.series.is_split() && !self.drain.has_renamed
     }
 
     /// Describes an idle target, whose rows are used again with `passed_ns` more time.

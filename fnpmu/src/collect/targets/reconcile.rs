@@ -11,6 +11,7 @@ use super::inspect::Followed;
 use super::lateness::Inspection;
 use super::{Shared, Target};
 use crate::binary::Inode;
+use crate::collect::drain::ThreadId;
 use crate::collect::links::{Outcome, Scope};
 use crate::collect::world::{self, Cause, Event, Mapped, Task};
 use crate::kernel::sideband::{ProcessEvent, ProcessEventKind};
@@ -50,7 +51,9 @@ impl Target {
         use ProcessEventKind::{Forked, MappedAnonymousCode, MappedCode, Named, ThreadEnded};
         for event in events {
             let &ProcessEvent { pid, time_ns, .. } = event;
+            self.follow_names(event);
             let cause = match &event.kind {
+                ProcessEventKind::ThreadNamed { .. } => continue,
                 &ThreadEnded { tid } => {
                     self.apply(Event::ThreadEnded { pid, tid });
                     continue;
@@ -85,6 +88,22 @@ impl Target {
             }
             let joined = change.filter(|change| *change == Change::Inspect);
             self.follow(pid, joined, Some(time_ns), cause);
+        }
+    }
+
+    fn follow_names(&mut self, event: &ProcessEvent) {
+        let &ProcessEvent { pid, time_ns, .. } = event;
+        if !(self.members.contains(pid) || self.members.covers(pid, time_ns)) {
+            return;
+        }
+        let (renames, thread) = (&mut self.drain.renames, |tid| ThreadId { pid, tid });
+        match &event.kind {
+            ProcessEventKind::Named { name, .. } => renames.named(thread(pid), time_ns, name),
+            ProcessEventKind::ThreadNamed { tid, name } => {
+                renames.named(thread(*tid), time_ns, name)
+            }
+            ProcessEventKind::ThreadEnded { tid } => renames.ended(thread(*tid), time_ns),
+            _ => {}
         }
     }
 
@@ -129,6 +148,7 @@ impl Target {
 
     pub fn handle_lost_events(&mut self, since_ns: u64) {
         self.apply(Event::Lost(since_ns));
+        self.drain.renames.lose_records();
         self.next_look_ns = 0;
         self.suspect_all();
         if self.history.has_own_probes || self.spec.fires_in_other_processes() {
