@@ -11,12 +11,15 @@ use crate::code::Conditions;
 use crate::collect;
 use crate::error::Usage;
 use crate::event::{self, Machine};
-use crate::model::listing::{CostSource, ListedFunction, ListedRegion};
+use crate::model::listing::{CostSource, ListedFunction, ListedMarker, ListedRegion};
 use crate::model::{HitCosts, Skipped};
 use crate::plan::{
-    Bindings, Plan, Request, conditions_anywhere, conditions_in, list_functions, list_regions,
+    Bindings, Plan, Request, conditions_anywhere, conditions_in, list_functions, list_markers,
+    list_regions,
 };
-use crate::process::{Objects, Process, Selector, libraries_of, selected_processes};
+use crate::process::{
+    Objects, Process, Selector, StartedNames, libraries_of, selected_processes, typed_name,
+};
 
 pub struct Listing {
     objects: Objects,
@@ -25,6 +28,8 @@ pub struct Listing {
     only_program: bool,
     plans: Vec<Plan>,
     unusable: Vec<Skipped>,
+    /// The names by which programs were started or given, by path.
+    started: StartedNames,
     /// What the listing leaves out, as sentences.
     pub notes: Vec<String>,
 }
@@ -37,6 +42,7 @@ impl Listing {
             only_program,
             plans: Vec::new(),
             unusable: Vec::new(),
+            started: StartedNames::default(),
             notes: Vec::new(),
         }
     }
@@ -59,7 +65,7 @@ impl Listing {
         }
     }
 
-    pub fn searched_objects(&self) -> Vec<Arc<Object>> {
+    fn searched_objects(&self) -> Vec<Arc<Object>> {
         let objects = self.plans.iter().flat_map(|plan| &plan.objects);
         objects.cloned().collect()
     }
@@ -82,6 +88,8 @@ impl Listing {
             let key = row.address.as_ref().unwrap_or(&row.function);
             seen.insert((row.object.clone(), key.clone()))
         });
+        rows.iter_mut()
+            .for_each(|row| self.rename(&row.object, &mut row.label));
         rows.sort_by(|a, b| (&a.object, &a.function).cmp(&(&b.object, &b.function)));
         rows
     }
@@ -90,13 +98,34 @@ impl Listing {
         let mut seen = HashSet::new();
         let mut rows = Vec::from_iter(self.plans.iter().flat_map(|plan| list_regions(plan, costs)));
         rows.retain(|row| seen.insert((row.object.clone(), row.function.clone())));
+        rows.iter_mut()
+            .for_each(|row| self.rename(&row.object, &mut row.label));
         rows
+    }
+
+    pub fn markers(&self) -> Vec<ListedMarker> {
+        let mut rows = list_markers(&self.searched_objects());
+        rows.iter_mut()
+            .for_each(|row| self.rename(&row.object, &mut row.label));
+        rows
+    }
+
+    /// Changes the label of the file at `path` to the name by which it was started.
+    fn rename(&self, path: &str, label: &mut String) {
+        if let Some(name) = self.started.other_name(path) {
+            *label = name;
+        }
     }
 
     /// Plans for a file as a launched command would have it, or with `file_wide` as `--exe` would.
     fn add_file(&mut self, path: &Path, file_wide: bool) -> Result<()> {
         let opened = self.objects.at_path(path);
         let file = opened.map_err(|skipped| anyhow!(skipped.reason))?;
+        if let Some(name) = typed_name(path, &file) {
+            self.started.note(&file.path().to_string_lossy(), name);
+            let patterns = self.request.patterns.iter_mut();
+            patterns.for_each(|pattern| pattern.add_link(path, &file));
+        }
         let mut objects = vec![Arc::clone(&file)];
         if file.is_executable() {
             objects.extend(libraries_of(&file, &mut self.objects));
@@ -163,6 +192,10 @@ impl Listing {
             Err(_) if process.has_ended() => return Ok(()),
             loaded => loaded.with_context(failure)?,
         };
+        if let Some(name) = &loaded.started_as {
+            self.started
+                .note(&loaded.objects[0].path().to_string_lossy(), name);
+        }
         loaded.resolve_pattern_paths(process, &mut self.request.patterns);
         let patterns = self.request.patterns.iter().enumerate();
         let unmatched = patterns.filter(|(index, _)| !has_matched(&self.plans, *index));

@@ -10,7 +10,6 @@ use super::flags::{FunctionArgs, TargetArgs};
 use crate::list::{Listing, hit_costs};
 use crate::logging;
 use crate::model::listing::{CostSource, ExitKind, ListedFunction, ListedMarker, ListedRegion};
-use crate::plan::list_markers;
 use crate::render::{json, listing};
 use crate::text::printable;
 use crate::text::units::counted;
@@ -56,7 +55,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let mut listing = Listing::new(request, only_program, args.functions.debug_dirs);
     listing.search(args.file.as_deref(), args.target.selector()?)?;
     if args.markers {
-        return show_markers(&list_markers(&listing.searched_objects()), args.json);
+        return show_markers(&listing.markers(), args.json);
     }
     let mut errors = listing.unmatched();
     let (costs, cost_source) = hit_costs();

@@ -63,9 +63,11 @@ struct Matches {
 }
 
 fn find_functions(job: &Job, target: &TargetSpec, objects: &mut Objects) -> Result<Matches> {
+    let target = &mut target.clone();
+    let programs = programs(target, objects);
     let patterns: Vec<_> = target.request.queries().collect();
     let (mut names, mut matched) = (BTreeSet::new(), vec![false; patterns.len()]);
-    for program in programs(target, objects) {
+    for program in programs {
         let plan = job.check(target, program)?;
         for (matched, names) in matched.iter_mut().zip(&plan.matches) {
             *matched |= !names.is_empty();
@@ -93,12 +95,15 @@ fn find_functions(job: &Job, target: &TargetSpec, objects: &mut Objects) -> Resu
     })
 }
 
-/// Finds the programs that `target` names or runs now, each with its libraries.
-fn programs(target: &TargetSpec, objects: &mut Objects) -> Vec<Vec<Arc<Object>>> {
+/// Finds the programs that `target` names or runs now, each with its libraries. It tells the
+/// patterns which files their objects mean.
+fn programs(target: &mut TargetSpec, objects: &mut Objects) -> Vec<Vec<Arc<Object>>> {
     let mut programs = Vec::new();
     if let Selector::Exe(path) = &target.selector
         && let Ok(program) = objects.at_path(path)
     {
+        let patterns = target.request.patterns.iter_mut();
+        patterns.for_each(|pattern| pattern.add_link(path, &program));
         let libraries = libraries_of(&program, objects);
         programs.push([vec![program], libraries].concat());
     }
@@ -108,7 +113,11 @@ fn programs(target: &TargetSpec, objects: &mut Objects) -> Vec<Vec<Arc<Object>>>
     }
 
     let running = selected_processes(&target.selector)
-        .filter_map(|process| Some(objects.of_process(&process).ok()?.objects))
+        .filter_map(|process| {
+            let loaded = objects.of_process(&process).ok()?;
+            loaded.resolve_pattern_paths(&process, &mut target.request.patterns);
+            Some(loaded.objects)
+        })
         .filter(|loaded| !loaded.is_empty())
         .unique_by(|loaded| Arc::as_ptr(&loaded[0]));
     programs.extend(running.take(MAX_PROGRAMS));

@@ -1,8 +1,10 @@
 //! The report that `hunt` prints: `stat`'s report, with what sampling found beside each count.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::{FunctionReport, Report};
+use super::{FunctionReport, Report, file_name};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hunt {
@@ -69,6 +71,18 @@ pub struct Sampling {
     /// The shares of no ranked function. With those of the functions they add up to 1.
     pub remainder: Vec<Remainder>,
     pub notes: Vec<String>,
+    /// The names by which programs were started, by path, where a link gives them another.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub started_as: BTreeMap<String, String>,
+}
+
+impl Sampling {
+    /// The name that tables give to the file at `path`.
+    pub fn shown_object<'a>(&'a self, path: &'a str) -> &'a str {
+        self.started_as
+            .get(path)
+            .map_or(file_name(path), String::as_str)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

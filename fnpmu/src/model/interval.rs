@@ -132,6 +132,7 @@ impl Function {
             target: self.target.clone(),
             function: self.function.clone(),
             object: self.object.clone(),
+            started_as: self.started_as.clone(),
             labels: self.labels.clone(),
             path: self.path.clone(),
             build_id: self.build_id.clone(),
@@ -224,6 +225,7 @@ impl Function {
             self.exit_probe = ExitProbe::Mixed;
         }
         self.path = run.path;
+        self.started_as = run.started_as;
         self.build_id = run.build_id;
         self.calls = self.calls.saturating_add(run.calls);
         self.estimated_calls = self.estimated_calls.saturating_add(run.estimated_calls);

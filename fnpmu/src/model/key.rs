@@ -26,6 +26,16 @@ impl FunctionKey<'_> {
 }
 
 impl Function {
+    /// The object's name in tables.
+    pub fn shown_object(&self) -> &str {
+        self.started_as.as_deref().unwrap_or(&self.object)
+    }
+
+    /// The object's path, after the name by which it was started if that is another.
+    pub fn shown_path(&self) -> String {
+        shown_path(&self.path, self.started_as.as_deref())
+    }
+
     pub fn key(&self) -> FunctionKey<'_> {
         FunctionKey {
             target: &self.target,
@@ -37,6 +47,18 @@ impl Function {
 }
 
 impl FunctionReport {
+    /// The object's name in tables.
+    pub fn shown_object(&self) -> &str {
+        self.started_as
+            .as_deref()
+            .unwrap_or(file_name(&self.object))
+    }
+
+    /// The object's path, after the name by which it was started if that is another.
+    pub fn shown_path(&self) -> String {
+        shown_path(&self.object, self.started_as.as_deref())
+    }
+
     pub fn key(&self) -> FunctionKey<'_> {
         FunctionKey {
             target: &self.target,
@@ -45,6 +67,10 @@ impl FunctionReport {
             labels: &self.labels,
         }
     }
+}
+
+fn shown_path(path: &str, started_as: Option<&str>) -> String {
+    started_as.map_or_else(|| path.to_owned(), |name| format!("{name} ({path})"))
 }
 
 /// Appends `more` to `items`, except that an item whose key is already there is merged into that.

@@ -55,6 +55,9 @@ pub struct FunctionReport {
     pub function: String,
     /// The path of the function's file.
     pub object: String,
+    /// The name by which the program was started, where a link gives it another than its file's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_as: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub build_id: Option<String>,
     pub target: String,
@@ -208,6 +211,7 @@ impl FunctionReport {
         Self {
             function: function.function.clone(),
             object: function.path.clone(),
+            started_as: function.started_as.clone(),
             build_id: function.build_id.clone(),
             target: function.target.clone(),
             labels: function.labels.clone(),

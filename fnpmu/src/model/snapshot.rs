@@ -205,6 +205,9 @@ pub struct Function {
     pub function: String,
     /// The SONAME, else the file's base name.
     pub object: String,
+    /// The name by which the program was started, where a link gives it another than its file's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_as: Option<String>,
     /// Labels that tell apart several rows of one function, such as `build_id` in a fleet.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,

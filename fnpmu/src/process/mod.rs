@@ -14,6 +14,7 @@ mod objects;
 mod program;
 mod selector;
 mod settled;
+mod started;
 
 pub use address_space::{AddressSpace, CodeAt, Mapping};
 pub use cgroup::CgroupRule;
@@ -27,3 +28,4 @@ pub use namespace::{require_own_proc, sees_all_processes};
 pub use objects::{Loaded, Objects};
 pub use program::{Program, PtraceUse, PtraceUses};
 pub use selector::Selector;
+pub use started::{StartedNames, typed_name};

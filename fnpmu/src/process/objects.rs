@@ -38,6 +38,8 @@ pub struct Loaded {
     mappings: Vec<Mapping>,
     pub unusable: Vec<Skipped>,
     pub space: AddressSpace,
+    /// The name by which the executable was started.
+    pub started_as: Option<String>,
 }
 
 impl Loaded {
@@ -72,9 +74,18 @@ impl Loaded {
         self.mappings[index].inode
     }
 
-    /// Adds to each pattern the file that its absolute path means in the process's root.
+    /// Adds to each pattern the file that its absolute path means in the process's root, or the
+    /// executable if the pattern has another name for that.
     pub fn resolve_pattern_paths(&self, process: &Process, patterns: &mut [Pattern]) {
         for pattern in patterns {
+            if let (Some(name), Some(program)) = (pattern.object_name(), self.objects.first())
+                && !self.objects.iter().any(|it| pattern.applies_to(it))
+                && (self.started_as.as_deref() == Some(name)
+                    || process
+                        .finds_at(&self.mappings[0].path.with_file_name(name), program.file()))
+            {
+                pattern.add_path(program.path());
+            }
             let Some(path) = pattern.object_path().filter(|path| path.is_absolute()) else {
                 continue;
             };
@@ -142,6 +153,9 @@ impl Objects {
                 }
                 Err(skipped) => loaded.unusable.push(skipped),
             }
+        }
+        if let (Some(program), Some(mapping)) = (loaded.objects.first(), loaded.mappings.first()) {
+            loaded.started_as = process.started_as(program.file(), &mapping.path);
         }
         Ok(loaded)
     }

@@ -35,7 +35,11 @@ pub fn render(hunt: &Hunt, width: usize) -> String {
         let (function, object) = leader.row.name();
         FunctionKey {
             target: "",
-            object,
+            object: hunt
+                .sampling
+                .started_as
+                .get(object)
+                .map_or(object, String::as_str),
             function,
             labels: &no_labels,
         }
@@ -51,7 +55,7 @@ pub fn render(hunt: &Hunt, width: usize) -> String {
         blocks.extend(ranking(hunt, &leaders, width));
     }
     if !leaders.is_empty() {
-        blocks.push(locations(&leaders, width).to_string());
+        blocks.push(locations(&leaders, &hunt.sampling, width).to_string());
     }
     let notes = notes(hunt, &leaders).into_iter();
     blocks.push(notes.map(|note| paragraph(&note, width, "  ")).collect());
@@ -102,7 +106,10 @@ fn ranking(hunt: &Hunt, leaders: &[Ranked], width: usize) -> Vec<String> {
     let remainder = &hunt.sampling.remainder;
     let (shown, small) = remainder.split_at(remainder.len().min(MAX_REMAINDERS));
     for part in shown {
-        table.row([format!("({})", label(part)), percent(part.share)]);
+        table.row([
+            format!("({})", label(part, &hunt.sampling)),
+            percent(part.share),
+        ]);
     }
     if !small.is_empty() {
         let share = small.iter().map(|part| part.share).sum();
@@ -153,11 +160,11 @@ fn counts(row: &FunctionReport, events: &[&str]) -> Vec<String> {
     cells.into_iter().map(or_dash).collect()
 }
 
-fn label(part: &Remainder) -> String {
+fn label(part: &Remainder, sampling: &Sampling) -> String {
     match part.kind {
         RemainderKind::OtherFunctions => counted(part.functions.unwrap_or(0), "other function"),
         RemainderKind::Nameless => {
-            let file = file_name(part.object.as_deref().unwrap_or_default());
+            let file = sampling.shown_object(part.object.as_deref().unwrap_or_default());
             format!("no symbol, in {}", shorten(file, 24))
         }
         RemainderKind::NoFile => "in no file: JIT code, vDSO".into(),
@@ -167,10 +174,10 @@ fn label(part: &Remainder) -> String {
     }
 }
 
-fn locations(leaders: &[Ranked], width: usize) -> Table {
+fn locations(leaders: &[Ranked], sampling: &Sampling, width: usize) -> Table {
     let object = |leader: &SampledFunction| {
         let (_, path) = leader.row.name();
-        shorten(file_name(path), width / 5)
+        shorten(sampling.shown_object(path), width / 5)
     };
     let widest = |width_of: &dyn Fn(&Ranked) -> usize, least| {
         leaders.iter().map(width_of).fold(least, usize::max)
@@ -302,6 +309,7 @@ mod tests {
         Hunt {
             report: report.with_functions(leaders),
             sampling: Sampling {
+                started_as: BTreeMap::new(),
                 event: snapshot.events[0].name.clone(),
                 fallback: None,
                 duration_seconds: 1.0,

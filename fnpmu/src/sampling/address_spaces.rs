@@ -22,6 +22,8 @@ pub struct MappedFile {
     pub path: PathBuf,
     pub file: io::Result<File>,
     pub search: DebugSearch,
+    /// The name by which the process of the first sample was started, if this is its program.
+    pub started_as: Option<String>,
 }
 
 /// An index into [`AddressSpaces::files`].
@@ -229,7 +231,9 @@ impl MappedFile {
             roots.find_map(|root| by_name(Some(root)).ok()).ok_or(error)
         });
         let root = found.as_mut().ok().and_then(|(_, root)| root.take());
+        let opened = found.as_ref().ok().zip(process);
         Self {
+            started_as: opened.and_then(|((file, _), it)| it.started_as(file, &mapping.path)),
             path: mapping.path.clone(),
             file: found.map(|(file, _)| file),
             search: DebugSearch {

@@ -100,6 +100,7 @@ pub struct Ranking {
     rest: BTreeMap<(RemainderKind, Option<String>), u64>,
     /// The files in which much of the sampled code has no symbol.
     stripped: Vec<Arc<Object>>,
+    started_as: BTreeMap<String, String>,
 }
 
 impl Ranking {
@@ -110,7 +111,16 @@ impl Ranking {
         files: Vec<MappedFile>,
     ) -> Self {
         let (mut notes, mut symbolizers) = (Vec::new(), Vec::new());
-        for MappedFile { path, file, search } in files {
+        let mut started_as = BTreeMap::new();
+        for MappedFile {
+            path,
+            file,
+            search,
+            started_as: name,
+        } in files
+        {
+            let name = name.filter(|name| !path.ends_with(name));
+            started_as.extend(name.map(|name| (path.to_string_lossy().into_owned(), name)));
             let object = file
                 .map_err(|error| format!("cannot open {}: {error}", path.display()))
                 .and_then(|file| Object::open(file, &path, &search).map_err(|it| it.to_string()));
@@ -185,6 +195,7 @@ impl Ranking {
             events,
             rest,
             stripped,
+            started_as,
         }
     }
 
@@ -216,6 +227,7 @@ impl Ranking {
             total: self.events,
             remainder,
             notes: self.notes.iter().cloned().chain(hints).collect(),
+            started_as: self.started_as.clone(),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! What a client that has not authenticated may see of a snapshot.
 //!
 //! `/proc` shows a process's files only to its owner, and the metrics name only those objects that
-//! are measured, without their folders. A snapshot for strangers tells no more than that.
+//! are measured, without their folders. A snapshot for strangers tells no more than that, and the
+//! name by which a measured program was started.
 
 use std::sync::Arc;
 

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use super::daemon::DaemonHandle;
 use crate::binary::Pattern;
 use crate::collect::Job;
-use crate::process::{Objects, Selector, selected_processes};
+use crate::process::{Objects, Selector, StartedNames, selected_processes};
 use crate::sampling::{Profiler, SampledEvent, TargetState};
 use crate::top::{Candidate, Probing, Shares};
 
@@ -52,7 +52,13 @@ impl Probing for LocalTarget {
         let selector = &self.job.targets[0].selector;
         let processes = selected_processes(selector);
         let loaded = processes.filter_map(|process| self.objects.of_process(&process).ok());
-        let mut objects = Vec::from_iter(loaded.take(MAX_PROCESSES).flat_map(|it| it.objects));
+        let (mut objects, mut started) = (Vec::new(), StartedNames::default());
+        for loaded in loaded.take(MAX_PROCESSES) {
+            if let Some(name) = &loaded.started_as {
+                started.note(loaded.objects[0].label(), name);
+            }
+            objects.extend(loaded.objects);
+        }
         if let Selector::Exe(path) = selector {
             objects.extend(self.objects.at_path(path).ok());
         }
@@ -75,8 +81,9 @@ impl Probing for LocalTarget {
                 ));
             }
         }
-        let candidate = |(in_library, _, function, object)| Candidate {
+        let candidate = |(in_library, _, function, object): (_, _, _, String)| Candidate {
             function,
+            started_as: started.other_name(&object),
             object,
             in_library,
         };

@@ -28,11 +28,17 @@ pub trait Probing: Send {
 pub struct Candidate {
     pub function: String,
     pub object: String,
+    /// The name by which the program was started, if that is another than `object`.
+    pub started_as: Option<String>,
     /// Of two names that match alike, the program's own comes first.
     pub in_library: bool,
 }
 
 impl Candidate {
+    pub fn shown_object(&self) -> &str {
+        self.started_as.as_deref().unwrap_or(&self.object)
+    }
+
     fn pattern(&self) -> String {
         format!("{}:{}", self.object, self.function)
     }
@@ -238,7 +244,8 @@ impl Picker {
         }
         let names_object = query.contains(':');
         for (index, one) in self.candidates.iter().enumerate() {
-            let with_object = || names_object.then(|| distance(&letters, &one.pattern()))?;
+            let shown = || format!("{}:{}", one.shown_object(), one.function);
+            let with_object = || names_object.then(|| distance(&letters, &shown()))?;
             let penalty = usize::from(one.in_library) * LIBRARY_PENALTY;
             let far = distance(&letters, &one.function).or_else(with_object);
             found.extend(far.map(|far| (far + penalty, Choice::Function(index))));
@@ -261,7 +268,11 @@ impl Picker {
 fn is_pattern_of(pattern: &str, candidate: &Candidate) -> bool {
     let object = pattern.strip_suffix(&candidate.function);
     object.is_some_and(|object| {
-        object.is_empty() || object.strip_suffix(':') == Some(&candidate.object)
+        let names = [&candidate.object, candidate.shown_object()];
+        object.is_empty()
+            || object
+                .strip_suffix(':')
+                .is_some_and(|it| names.contains(&it))
     })
 }
 

@@ -70,11 +70,15 @@ pub fn merged(mut functions: Vec<Function>) -> Vec<Function> {
 }
 
 pub fn rows(functions: Vec<Function>, grouping: Grouping) -> Vec<Row> {
-    let key = |function| match (grouping, Function::key(function)) {
-        (Grouping::Target, key) => FunctionKey { target: "", ..key },
-        (_, key) => key,
-    };
-    let names = distinct_names(functions.iter().map(key)).into_iter();
+    let keys = functions.iter().map(|function| FunctionKey {
+        target: match grouping {
+            Grouping::Target => "",
+            _ => &function.target,
+        },
+        object: function.shown_object(),
+        ..function.key()
+    });
+    let names = distinct_names(keys).into_iter();
     let labels = Vec::from_iter(names.map(|name| name.shortened(usize::MAX)));
     let mut rows = Vec::new();
     for (function, label) in functions.into_iter().zip(labels) {

@@ -56,6 +56,18 @@ impl Pattern {
         object.contains('/').then(|| Path::new(object))
     }
 
+    /// Returns OBJECT if it is not a path.
+    pub fn object_name(&self) -> Option<&str> {
+        self.object.as_deref().filter(|it| !it.contains('/'))
+    }
+
+    /// Makes OBJECT also name `program`, if OBJECT is the last part of `link`, a path that leads there.
+    pub fn add_link(&mut self, link: &Path, program: &Object) {
+        if self.object_name().is_some_and(|name| link.ends_with(name)) {
+            self.add_path(program.path());
+        }
+    }
+
     /// Makes OBJECT also name the file at `path`.
     pub fn add_path(&mut self, path: &Path) {
         const MOST: usize = 256;
@@ -112,7 +124,9 @@ impl Pattern {
                 || object.is_at(path);
         }
         let base_name = object.path().file_name().unwrap_or_default();
-        is_short_for(name, object.label()) || is_short_for(name, &base_name.to_string_lossy())
+        self.paths.iter().any(|known| known == object.path())
+            || is_short_for(name, object.label())
+            || is_short_for(name, &base_name.to_string_lossy())
     }
 }
 

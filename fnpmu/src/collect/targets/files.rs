@@ -11,7 +11,7 @@ use crate::binary::{Inode, Object};
 use crate::collect::placement::File;
 use crate::collect::world::{Event, FileProbes};
 use crate::plan::conditions_anywhere;
-use crate::process::{CgroupRule, Selector, libraries_of};
+use crate::process::{CgroupRule, Selector, libraries_of, typed_name};
 
 /// An inode, and the time of its last change of any kind.
 type Stamp = Option<(Inode, i64, i64)>;
@@ -66,6 +66,11 @@ impl Target {
                 }
             };
             self.history.forget_unusable(objects[0].path());
+            if let Some(name) = typed_name(path, &objects[0]).filter(|_| *is_executable) {
+                self.history.typed.note(objects[0].label(), name);
+                let patterns = self.spec.request.patterns.iter_mut();
+                patterns.for_each(|pattern| pattern.add_link(path, &objects[0]));
+            }
             if *is_executable && self.spec.file_wide {
                 self.named.program = Some(Arc::clone(&objects[0]));
                 objects.extend(libraries_of(&objects[0], &mut shared.objects));

@@ -8,6 +8,7 @@ use crate::binary::{Object, Pattern};
 use crate::collect::totals::TargetTotals;
 use crate::model::{self, ObjectBuild, PatternState, SkipKind, Skipped, SkippedCode};
 use crate::plan::{Name, Plan, Request, inlined, inlining_note};
+use crate::process::StartedNames;
 
 /// How many objects are kept for suggesting names, while a pattern has no match.
 const MAX_SEARCHED: usize = 64;
@@ -24,6 +25,9 @@ pub struct History {
     /// The first thing found that makes the request itself wrong.
     pub refusal: Option<anyhow::Error>,
     pub builds: BTreeSet<ObjectBuild>,
+    /// The names by which measured programs were started, and the one in `--exe`, by label.
+    pub started: StartedNames,
+    pub typed: StartedNames,
     /// Whether the first probes are attached, so that the collector must not wait for downloads.
     pub is_measuring: bool,
     /// Whether any probe has been for one process alone, so that a new process starts without it.
@@ -111,6 +115,21 @@ impl History {
         }
         if self.matches.iter().all(|names| !names.is_empty()) {
             self.searched.clear();
+        }
+    }
+
+    /// Notes the name by which a process was started, if its program has measured functions.
+    pub fn note_start(&mut self, program: &Object, name: &str) {
+        if self.builds.iter().any(|it| it.object == program.label()) {
+            self.started.note(program.label(), name);
+        }
+    }
+
+    /// The name by which the program with this label is started, if that is another.
+    pub fn started_as(&self, label: &str) -> Option<String> {
+        match self.started.knows(label) {
+            true => self.started.other_name(label),
+            false => self.typed.other_name(label),
         }
     }
 

@@ -184,6 +184,9 @@ impl Target {
         let set = self.plan_process(&bindings, conditions_in(process), shared);
         self.history.has_own_probes |= !set.placements.is_empty();
         self.check_pid_namespace(process, &set);
+        if let Some(name) = &loaded.started_as {
+            self.history.note_start(&loaded.objects[0], name);
+        }
 
         let wholes = set.files.iter().filter_map(|file| self.world.whole(file));
         let file_wide = wholes.map(|whole| Arc::clone(&whole.set));

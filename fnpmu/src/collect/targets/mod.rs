@@ -320,6 +320,7 @@ impl Target {
         let functions = self.totals.functions(&self.spec.name, &self.layout, now_ns);
         let series = self.series.describe(&functions, &self.layout, now_ns);
         let functions = functions.into_iter().map(|(id, function)| model::Function {
+            started_as: self.history.started_as(&function.object),
             threads: threads.remove(&id).unwrap_or_default(),
             ..function
         });

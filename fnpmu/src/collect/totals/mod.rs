@@ -338,6 +338,7 @@ impl FunctionTotals {
             target: target.to_owned(),
             function: self.name.function.clone(),
             object: self.name.object.clone(),
+            started_as: None,
             labels: BTreeMap::new(),
             path: self.path.clone(),
             build_id: self.build_id.clone(),

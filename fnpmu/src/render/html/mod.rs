@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::cells::{mark, mean_event, mean_time, per_call, sum_quality, time_text};
 use super::{coverage_notes, function_notes, run_notes};
-use crate::model::{FunctionReport, Interval, Quality, Report, RunTotals, Scope, file_name};
+use crate::model::{FunctionReport, Interval, Quality, Report, RunTotals, Scope};
 use crate::store::recording::Period;
 use crate::text::printable;
 use crate::text::units::{self, DASH};
@@ -122,7 +122,7 @@ fn table(page: &mut String, report: &Report, functions: &[&FunctionReport]) -> f
         } else {
             write!(page, "\n<tr><td>{name}")?;
         }
-        let object = file_name(&function.object);
+        let object = function.shown_object();
         let object = &format!("{object}{}", labels(function));
         write!(page, " <span class=\"dim\">{}</span>", Escaped(object))?;
         let (calls, quality) = (function.estimated_calls, function.calls_quality());
@@ -164,7 +164,7 @@ fn section(
         "<section id=\"f{index}\"><h2>{}</h2>\n<p class=\"dim\">{} · {} · build-id {} · probed {} of the time</p>",
         Escaped(&function.function),
         Escaped(&format!("{}{}", function.target, labels(function))),
-        Escaped(&function.object),
+        Escaped(&function.shown_path()),
         Escaped(function.build_id.as_deref().unwrap_or("unknown")),
         units::percent(function.coverage),
     )?;

@@ -14,7 +14,7 @@ use itertools::Itertools;
 pub use self::budget::{UNCERTAIN_NOTE, budget_note};
 pub use self::still_running::still_running_note;
 use super::{ReportWriter, distinct_names, slowest};
-use crate::model::{FunctionReport, Report, Scope};
+use crate::model::{FunctionKey, FunctionReport, Report, Scope};
 use crate::text::{paragraph, shorten, units};
 use footnotes::{about_calls, about_collection, about_functions, about_selection};
 use grid::Grid;
@@ -141,7 +141,10 @@ fn heading(report: &Report, writer: &ReportWriter) -> String {
 
 /// Names the report's functions, and sorts them so that those that took most time come first.
 fn named<'a>(report: &'a Report, recent: &'a Recent, width: usize) -> Vec<NamedFunction<'a>> {
-    let names = distinct_names(report.functions.iter().map(FunctionReport::key));
+    let names = distinct_names(report.functions.iter().map(|row| FunctionKey {
+        object: row.started_as.as_ref().unwrap_or(&row.object),
+        ..row.key()
+    }));
     let functions = zip(&report.functions, names).map(|(function, name)| NamedFunction {
         name: name.shortened(width),
         function,

@@ -164,7 +164,10 @@ pub fn message(state: &State, lines_below: usize, width: usize, theme: &Theme) -
         _ => match state.row(state.cursor) {
             Some(row) => {
                 let name = shorten(&row.function.function, width * 2 / 3);
-                (format!("{name} in {}", row.function.path), theme.dim)
+                (
+                    format!("{name} in {}", row.function.shown_path()),
+                    theme.dim,
+                )
             }
             None => return Line::default(),
         },

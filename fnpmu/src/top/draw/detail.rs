@@ -53,7 +53,7 @@ impl Body<'_> {
 
     fn name(&mut self, row: &Row) {
         let function = &row.function;
-        let mut origin = format!("{} in {}", function.path, function.target);
+        let mut origin = format!("{} in {}", function.shown_path(), function.target);
         for (name, value) in &function.labels {
             origin += &format!(", {name} {value}");
         }

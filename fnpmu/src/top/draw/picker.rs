@@ -54,10 +54,11 @@ impl Body<'_> {
                 Choice::Pattern(text) => (text, "(a pattern)"),
                 Choice::Function(index) => {
                     let candidate = &picker.candidates[*index];
-                    (&candidate.function, &*candidate.object)
+                    (&candidate.function, candidate.shown_object())
                 }
             };
-            let is_it = |row: &Row| row.function.function == *name && row.function.object == object;
+            let is_it =
+                |row: &Row| row.function.function == *name && row.function.shown_object() == object;
             let mark = match picker.chosen(choice) {
                 Some(_) => "[x]",
                 None if !picker.is_busy() && rows().any(is_it) => "[*]",

@@ -15,6 +15,7 @@ impl State {
             let function = &row.function;
             let mut names = [&function.function, &function.object, &function.target]
                 .into_iter()
+                .chain(&function.started_as)
                 .chain(function.labels.values())
                 .chain(row.group.as_ref().map(|group| &group.title));
             filter.is_empty() || names.any(|name| name.to_lowercase().contains(&filter))

@@ -24,6 +24,7 @@ fn picking(patterns: &[&str]) -> State {
     let candidates = names.map(|name| Candidate {
         function: name.into(),
         object: "memcached".into(),
+        started_as: None,
         in_library: name == "itemGet",
     });
     let picker = state.picker.as_mut().unwrap();
