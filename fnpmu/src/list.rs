@@ -6,17 +6,20 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::binary::Object;
+use crate::binary::{Object, Search};
 use crate::code::Conditions;
 use crate::collect;
 use crate::error::Usage;
 use crate::event::{self, Machine};
-use crate::model::listing::{CostSource, ListedFunction, ListedRegion};
+use crate::model::listing::{CostSource, ListedFunction, ListedMarker, ListedRegion};
 use crate::model::{HitCosts, Skipped};
 use crate::plan::{
-    Bindings, Plan, Request, conditions_anywhere, conditions_in, list_functions, list_regions,
+    Bindings, Plan, Request, conditions_anywhere, conditions_in, list_functions, list_markers,
+    list_regions,
 };
-use crate::process::{Objects, Process, Selector, libraries_of, selected_processes};
+use crate::process::{
+    Objects, Process, Selector, StartedNames, libraries_of, selected_processes, typed_name,
+};
 
 pub struct Listing {
     objects: Objects,
@@ -25,6 +28,10 @@ pub struct Listing {
     only_program: bool,
     plans: Vec<Plan>,
     unusable: Vec<Skipped>,
+    /// The names by which programs were started or given, by path.
+    started: StartedNames,
+    /// What the listing leaves out, as sentences.
+    pub notes: Vec<String>,
 }
 
 impl Listing {
@@ -35,6 +42,8 @@ impl Listing {
             only_program,
             plans: Vec::new(),
             unusable: Vec::new(),
+            started: StartedNames::default(),
+            notes: Vec::new(),
         }
     }
 
@@ -56,7 +65,7 @@ impl Listing {
         }
     }
 
-    pub fn searched_objects(&self) -> Vec<Arc<Object>> {
+    fn searched_objects(&self) -> Vec<Arc<Object>> {
         let objects = self.plans.iter().flat_map(|plan| &plan.objects);
         objects.cloned().collect()
     }
@@ -78,6 +87,8 @@ impl Listing {
             let key = row.address.as_ref().unwrap_or(&row.function);
             seen.insert((row.object.clone(), key.clone()))
         });
+        rows.iter_mut()
+            .for_each(|row| self.rename(&row.object, &mut row.label));
         rows.sort_by(|a, b| (&a.object, &a.function).cmp(&(&b.object, &b.function)));
         rows
     }
@@ -86,13 +97,34 @@ impl Listing {
         let mut seen = HashSet::new();
         let mut rows = Vec::from_iter(self.plans.iter().flat_map(|plan| list_regions(plan, costs)));
         rows.retain(|row| seen.insert((row.object.clone(), row.function.clone())));
+        rows.iter_mut()
+            .for_each(|row| self.rename(&row.object, &mut row.label));
         rows
+    }
+
+    pub fn markers(&self) -> Vec<ListedMarker> {
+        let mut rows = list_markers(&self.searched_objects());
+        rows.iter_mut()
+            .for_each(|row| self.rename(&row.object, &mut row.label));
+        rows
+    }
+
+    /// Changes the label of the file at `path` to the name by which it was started.
+    fn rename(&self, path: &str, label: &mut String) {
+        if let Some(name) = self.started.other_name(path) {
+            *label = name;
+        }
     }
 
     /// Plans for a file as a launched command would have it, or with `file_wide` as `--exe` would.
     fn add_file(&mut self, path: &Path, file_wide: bool) -> Result<()> {
         let opened = self.objects.at_path(path);
         let file = opened.map_err(|skipped| anyhow!(skipped.reason))?;
+        if let Some(name) = typed_name(path, &file) {
+            self.started.note(&file.path().to_string_lossy(), name);
+            let patterns = self.request.patterns.iter_mut();
+            patterns.for_each(|pattern| pattern.add_link(path, &file));
+        }
         let mut objects = vec![Arc::clone(&file)];
         if file.is_executable() {
             objects.extend(libraries_of(&file, &mut self.objects));
@@ -102,6 +134,9 @@ impl Listing {
             .download_names(&mut objects[..searched], &self.request.patterns);
         let file = Arc::clone(&objects[0]);
         let is_file = |object: &Arc<Object>| Arc::ptr_eq(object, &file);
+        if !(file_wide || self.only_program) {
+            self.prefer_file(&file, &objects[1..]);
+        }
         if file_wide {
             let conditions = conditions_anywhere();
             let alone = vec![Arc::clone(&file)];
@@ -115,6 +150,31 @@ impl Listing {
         let plan = Plan::new(&self.request, objects, wanted, Conditions::default(), None)?;
         self.plans.push(plan);
         Ok(())
+    }
+
+    /// Keeps each pattern that matches in `file` out of its libraries.
+    fn prefer_file(&mut self, file: &Object, libraries: &[Arc<Object>]) {
+        let patterns = self.request.patterns.clone();
+        let search = |object| (object, Search::new(object, patterns.iter()));
+        let (_, in_file) = search(file);
+        let in_libraries = Vec::from_iter(libraries.iter().map(|it| search(it)));
+        for pattern in &mut self.request.patterns {
+            if pattern.has_object() || in_file.find(pattern).is_empty() {
+                continue;
+            }
+            let mut matching = in_libraries
+                .iter()
+                .filter(|(_, it)| !it.find(pattern).is_empty());
+            self.notes.extend(matching.next().map(|(library, _)| {
+                let (name, typed) = (library.label(), pattern.to_string());
+                format!(
+                    "{typed:?} also matches in libraries, which `stat` would measure too: \
+                     to list one, name it as in {:?}",
+                    format!("{name}:{typed}")
+                )
+            }));
+            *pattern = pattern.only_in(file);
+        }
     }
 
     fn add_processes(&mut self, selector: Selector) -> Result<()> {
@@ -131,6 +191,10 @@ impl Listing {
             Err(_) if process.has_ended() => return Ok(()),
             loaded => loaded.with_context(failure)?,
         };
+        if let Some(name) = &loaded.started_as {
+            self.started
+                .note(&loaded.objects[0].path().to_string_lossy(), name);
+        }
         loaded.resolve_pattern_paths(process, &mut self.request.patterns);
         let patterns = self.request.patterns.iter().enumerate();
         let unmatched = patterns.filter(|(index, _)| !has_matched(&self.plans, *index));

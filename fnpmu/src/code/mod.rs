@@ -28,6 +28,7 @@ mod unwind;
 
 pub use copies::{Begin, CopyProbes, CopyRequest, Crossing, Start};
 pub use fibers::{Fibers, Switch, imports_fiber_switch};
+pub use go::shares_go_runtime;
 pub use planner::Planner;
 pub use probes::*;
 pub use region::{Bounds, Caveat, Copies, EndLocation, Refusal, Side, Statement};

@@ -30,6 +30,9 @@ pub struct ListedFunction {
     /// How many call sites have the function inlined.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inlined_sites: Option<u64>,
+    /// Where its inlined copies begin and end.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sites: Vec<ListedEnd>,
     #[serde(skip_serializing_if = "Code::is_plain")]
     pub code: Code,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -1,10 +1,11 @@
 //! Describes the functions of a plan for `fnpmu list`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use super::region::listed_end;
 use super::{Plan, Planned, PlannedRegion, RegionBounds, execution};
 use crate::code::{Execution, Exit, Probes, Site};
-use crate::model::listing::{ListedFunction, ListedSite};
+use crate::model::listing::{ListedEnd, ListedFunction, ListedSite};
 use crate::model::{ExitProbe, HitCosts};
 
 pub fn list_functions(plan: &Plan, costs: HitCosts) -> Vec<ListedFunction> {
@@ -15,6 +16,7 @@ pub fn list_functions(plan: &Plan, costs: HitCosts) -> Vec<ListedFunction> {
         .iter()
         .map(|it| (&it.name, with_code(plan, it, costs)));
     let rows = with_code.chain(gone.map(|it| (&it.name, only_inlined(plan, it, costs))));
+    let mut copies: HashMap<_, _> = plan.copies.iter().map(|it| (&it.name, it)).collect();
     let rows = rows.map(|(name, listed)| {
         let row = plan.rows.get(name);
         let code = row.map(|it| it.code.clone()).unwrap_or_default();
@@ -22,6 +24,9 @@ pub fn list_functions(plan: &Plan, costs: HitCosts) -> Vec<ListedFunction> {
         ListedFunction {
             inlined_sites: Some(sites).filter(|sites| *sites > 0),
             notes: row.iter().flat_map(|it| it.notes.clone()).collect(),
+            sites: copies
+                .remove(name)
+                .map_or(Vec::new(), |it| copy_ends(plan, it)),
             code,
             ..listed
         }
@@ -29,12 +34,25 @@ pub fn list_functions(plan: &Plan, costs: HitCosts) -> Vec<ListedFunction> {
     rows.collect()
 }
 
+fn copy_ends(plan: &Plan, copies: &PlannedRegion) -> Vec<ListedEnd> {
+    let crossings = copies.bounds.iter().flat_map(RegionBounds::crossings);
+    let ends = crossings.flat_map(|it| {
+        let ends = it
+            .end
+            .map(|_| "to")
+            .into_iter()
+            .chain(it.begin.map(|_| "from"));
+        ends.map(|end| listed_end(plan, end, &it.site, false))
+    });
+    ends.collect()
+}
+
 fn only_inlined(plan: &Plan, copies: &PlannedRegion, costs: HitCosts) -> ListedFunction {
     let skip = copies.bounds.as_ref().err();
-    let crossings = match &copies.bounds {
-        Ok(RegionBounds::Copies(crossings)) => &crossings[..],
-        _ => &[],
-    };
+    let crossings = copies
+        .bounds
+        .as_ref()
+        .map_or(&[][..], RegionBounds::crossings);
     let dearest = |is_begin| {
         let sites = crossings.iter().filter(|it| it.begin.is_some() == is_begin);
         sites.map(|it| hit_cost_ns(&it.site, costs)).max()

@@ -35,6 +35,8 @@ pub struct InlinedCopy {
     pub code: Vec<Range<u64>>,
     /// Where it begins, if the compiler says.
     pub entry: Option<u64>,
+    /// It is no call, but code that the compiler has merged from several copies.
+    pub is_shared: bool,
     /// From each address on, the position in the function itself. The code of an inlined callee has
     /// that of its call.
     positions: Vec<(u64, Position)>,
@@ -163,6 +165,7 @@ struct Instance {
     code: Vec<Range<u64>>,
     entry: Option<u64>,
     role: Role,
+    call: Position,
     /// The calls that were inlined directly into it.
     callees: Vec<(Range<u64>, Position)>,
 }
@@ -229,6 +232,7 @@ impl<'a, 'w> Instances<'a, 'w> {
                 code,
                 entry: start.and_then(|start| unit.address(start)),
                 role,
+                call,
                 callees: Vec::new(),
             });
             Ok((true, Some(all.len() - 1)))
@@ -248,6 +252,8 @@ impl<'a, 'w> Instances<'a, 'w> {
         size: &mut u64,
     ) -> Result<(), Flaw> {
         let mut marks = self.marks(unit, lines)?;
+        // LLVM leaves out what the positions of merged calls differ in.
+        let has_columns = self.all.iter().any(|it| it.call[1] != 0);
         for instance in std::mem::take(&mut self.all) {
             let function = &mut found[self.wanted[&instance.origin]];
             let own_marks = marks.entry(instance.origin).or_default();
@@ -276,6 +282,7 @@ impl<'a, 'w> Instances<'a, 'w> {
             function.copies.push(InlinedCopy {
                 code: instance.code,
                 entry: instance.entry,
+                is_shared: instance.call[0] == 0 || has_columns && instance.call[1] == 0,
                 positions,
                 declared_line: declared[0],
                 merged: Arc::clone(&lines.merged),

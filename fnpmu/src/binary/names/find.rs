@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::demangle::Demangler;
+use super::import_path::Completions;
 use super::matcher::{NameMatcher, RawName};
 use super::pattern::{Criterion, Pattern};
 use super::shortlist::Shortlist;
@@ -24,7 +25,7 @@ pub enum MatchKind {
     Function,
     /// A piece `f.part.N` that GCC split off. Entering it from `f` is not a second call.
     Part,
-    /// An address that no symbol covers. It may lie inside a function.
+    /// An address at which no named function starts. It may lie inside a function.
     Nameless,
     /// An IFUNC. The address is its resolver's, which must not be probed in the function's place.
     Ifunc,
@@ -49,8 +50,12 @@ impl<'a> Search<'a> {
         match &pattern.criterion {
             Criterion::Address(address) => at_address(object, *address).into_iter().collect(),
             Criterion::Name(matcher) => {
-                let symbols = self.symbols.of(matcher).map(|at| &object.symbols()[at]);
-                by_name(object, matcher, symbols.map(|it| it.address).dedup())
+                let symbols = || self.symbols.of(matcher).map(|at| &object.symbols()[at]);
+                let found = by_name(object, matcher, symbols().map(|it| it.address).dedup());
+                match found.is_empty() {
+                    true => Completions::among(object, matcher, symbols()).unambiguous(),
+                    false => found,
+                }
             }
         }
     }
@@ -117,9 +122,11 @@ fn by_name(
     if exact.is_empty() { loose } else { exact }
 }
 
-/// Matches an address, unless it lies inside a known function, where a probe would not see calls.
+/// Matches an address in code. The planner refuses a nameless one that starts no function.
 fn at_address(object: &Object, address: LinkAddress) -> Option<Match> {
-    let Some(symbol) = object.symbol_at(address) else {
+    let fragment = |symbol: &Symbol| object.name_of(symbol).split().1;
+    let starts_function = |it: &&Symbol| it.address == address && fragment(it) != Fragment::Cold;
+    let Some(symbol) = object.symbol_at(address).filter(starts_function) else {
         return object.image.is_code(address).then(|| Match {
             label: address.to_string(),
             address,
@@ -127,12 +134,14 @@ fn at_address(object: &Object, address: LinkAddress) -> Option<Match> {
             kind: MatchKind::Nameless,
         });
     };
-    let (_, fragment) = object.name_of(symbol).split();
-    (symbol.address == address && fragment != Fragment::Cold)
-        .then(|| matched(symbol, object.display_name(symbol), fragment))
+    Some(matched(
+        symbol,
+        object.display_name(symbol),
+        fragment(symbol),
+    ))
 }
 
-fn matched(symbol: &Symbol, label: String, fragment: Fragment) -> Match {
+pub(super) fn matched(symbol: &Symbol, label: String, fragment: Fragment) -> Match {
     Match {
         label,
         address: symbol.address,

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::Hosted;
 use super::extent::Copy;
 use crate::binary::Position;
-use crate::code::decode::{Effect, Flow, Mnemonic};
+use crate::code::decode::{Flow, Mnemonic};
 use crate::code::flow::{Graph, Node};
 
 /// The most instructions between a mark and the first one of its copy.
@@ -49,7 +49,7 @@ impl<'a> Begins<'a> {
                 // The mark of a call that shares its start has been counted as lost.
                 Some(entry) if taken.put(entry) => found.lost += u64::from(hosted.marks.is_empty()),
                 Some(entry) => copy.begins.push(entry),
-                None if copy.own.is_clear() => found.lost += 1,
+                None if copy.own.is_clear() => found.lost += u64::from(!copy.is_shared()),
                 None => found.is_inferred |= copy.infer_begins(),
             }
         }
@@ -58,6 +58,16 @@ impl<'a> Begins<'a> {
             copy.is_marked =
                 copy.begins.iter().any(|begin| taken[*begin]) && copy.entries.is_empty();
             found.is_inferred |= copy.is_marked && copy.add_unmarked_entries(&taken);
+            copy.begins = copy
+                .begins
+                .iter()
+                .map(|it| copy.after_hoisted(*it))
+                .collect();
+            copy.entries = copy
+                .entries
+                .iter()
+                .map(|it| copy.after_hoisted(*it))
+                .collect();
         }
         found
     }
@@ -85,7 +95,6 @@ impl<'a> Begins<'a> {
 impl Copy<'_> {
     /// Finds the first instructions of a copy without marks. Returns whether that took a guess.
     fn infer_begins(&mut self) -> bool {
-        let graph = self.graph;
         self.entries = self.first_reached(&self.before(&self.own));
         let mut is_guess = false;
         for _ in 0..MAX_REPEATS {
@@ -102,6 +111,27 @@ impl Copy<'_> {
         is_guess
     }
 
+    /// Where a call really begins if the compiler has moved its first instruction, which uses no
+    /// memory, above a call that its caller makes.
+    fn after_hoisted(&self, first: Node) -> Node {
+        let (graph, mut begin) = (self.graph, first);
+        let next = |node: &Node| graph.node_at(graph.instructions[*node].end());
+        for node in successors(Some(first), next).take(MAX_LEAD) {
+            let instruction = &graph.instructions[node];
+            let is_joined = node != first && graph.previous[node].len() > 1;
+            if self.own[node] && !instruction.registers_only && (!is_joined || node == begin) {
+                return begin;
+            } else if is_joined {
+                break;
+            } else if self.is_foreign_call(node) {
+                begin = next(&node).unwrap_or(first);
+            } else if instruction.flow != Flow::Next {
+                break;
+            }
+        }
+        first
+    }
+
     /// Its instructions that come right after one of `before`.
     fn first_reached(&self, before: &FixedBitSet) -> Vec<Node> {
         let follows = |node: Node| self.graph.previous[node].iter().any(|it| before[*it]);
@@ -110,14 +140,20 @@ impl Copy<'_> {
     }
 
     /// Adds the ways into a marked copy that pass none of the `marks`. Jump threading can lose a
-    /// mark. Code that was only hoisted above one neither branches nor calls. Returns whether there
-    /// is such a way.
+    /// mark. Code that was only hoisted above one neither branches nor calls, and an end that the
+    /// copy shares with its caller is on a later line. Returns whether there is such a way.
     fn add_unmarked_entries(&mut self, marks: &FixedBitSet) -> bool {
         let mut stops = marks.clone();
         stops.union_with(&self.own);
         let is_control = |node: &Node| self.graph.instructions[*node].flow != Flow::Next;
         let mut entries = self.first_reached(&self.before(&stops));
         entries.retain(|it| !marks[*it] && self.piece(*it, marks).iter().any(is_control));
+        let marked = self.begins.iter().flat_map(|it| self.piece(*it, marks));
+        let opening = marked
+            .filter(is_control)
+            .map(|it| self.position(it)[0])
+            .min();
+        entries.retain(|it| Some(self.position(*it)[0]) <= opening);
         let is_any = !entries.is_empty();
         entries.retain(|it| {
             self.graph
@@ -137,10 +173,11 @@ impl Copy<'_> {
 
     fn likeness(&self, node: Node) -> Likeness {
         let instruction = &self.graph.instructions[node];
-        let stores = instruction
-            .effects()
-            .any(|it| matches!(it, Effect::Store(..)));
-        (self.position(node), instruction.mnemonic, stores)
+        (
+            self.position(node),
+            instruction.mnemonic,
+            instruction.writes_memory,
+        )
     }
 
     /// The own instructions that run from `node` on, until the caller takes control.

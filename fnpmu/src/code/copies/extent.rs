@@ -36,6 +36,15 @@ impl<'a> Copy<'a> {
                     .filter(|node| is_work(&all[*node]) || graph.exits.contains(node)),
             );
         }
+        // A jump back to the head of the copy's own loop is its own.
+        for code in described.iter().flat_map(|it| &it.code) {
+            let nodes = at(code.start)..at(code.end);
+            let closes_loop = |node: &Node| {
+                let is_own_edge = |edges: &[Node]| edges.iter().any(|it| own[*it]);
+                is_own_edge(&graph.previous[*node]) && is_own_edge(&graph.next[*node])
+            };
+            own.extend(Vec::from_iter(nodes.filter(closes_loop)));
+        }
         Self {
             graph,
             described,
@@ -48,6 +57,10 @@ impl<'a> Copy<'a> {
 
     pub fn firsts(&self) -> impl Iterator<Item = Node> {
         self.begins.iter().chain(&self.entries).copied()
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.described.is_some_and(|it| it.is_shared)
     }
 
     pub fn position(&self, node: Node) -> Position {
@@ -106,8 +119,13 @@ impl<'a> Copy<'a> {
         let gaps = graph.reach_back([entry], is_gap);
         let is_earlier = |node: &Node| {
             let (here, there) = (self.position(entry), self.position(*node));
-            let in_other =
-                |it: &Copy| it.own[*node] && (1..here[0]).contains(&it.position(*node)[0]);
+            let in_other = |it: &Copy| {
+                let [line, _] = it.position(*node);
+                let is_shared = it.is_shared() || self.is_shared();
+                it.own[*node]
+                    && ((1..here[0]).contains(&line)
+                        || is_shared && (line <= here[0] || here[0] == 0))
+            };
             self.own[*node] && there <= here || copies.iter().any(in_other)
         };
         let sources = gaps.ones().flat_map(|node| &graph.previous[node]).copied();

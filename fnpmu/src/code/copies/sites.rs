@@ -10,8 +10,9 @@ use itertools::Itertools;
 use super::begins::Begins;
 use super::extent::{Copy, is_work};
 use super::{Begin, CopyProbes, Crossing, End, Hosted, no_code};
-use crate::code::decode::{Effect, Flow, Instruction, Operand};
+use crate::code::decode::{Flow, Operand};
 use crate::code::flow::{Graph, Node};
+use crate::code::image::Image;
 use crate::code::program::{Function, Program};
 use crate::code::region::{first_allowed, is_transparent, uses_data};
 use crate::code::returns::{self, Location};
@@ -35,13 +36,17 @@ struct Calls {
     begins: BTreeMap<Node, Begin>,
 }
 
-/// Whether the instruction calls something or may write to memory.
-fn has_effect(instruction: &Instruction) -> bool {
-    let writes = |effect| matches!(effect, Effect::Store(..) | Effect::Touch(_));
-    matches!(
-        instruction.flow,
-        Flow::Call(_) | Flow::Jump(_) | Flow::Syscall
-    ) || instruction.effects().any(writes)
+/// Whether the copy only computes a value, without a loop. The compiler can then merge its calls,
+/// hoist them or drop them, and leave no trace.
+fn only_computes(image: &Image, copy: &Copy) -> bool {
+    let graph = copy.graph;
+    copy.own.ones().all(|node| {
+        let instruction = &graph.instructions[node];
+        let loops = |next: &Node| copy.own[*next] && graph.rank(*next) <= graph.rank(node);
+        matches!(instruction.flow, Flow::Next | Flow::Branch { .. })
+            && !(instruction.writes_memory && uses_data(image, instruction))
+            && !graph.next[node].iter().any(loops)
+    })
 }
 
 impl Host {
@@ -116,15 +121,14 @@ impl Host {
             _ => false,
         };
         probes.is_inferred |= found.is_inferred || calls.inside.ones().any(jumps_anywhere);
-        // The compiler can merge, hoist or drop the calls of code that has no effect.
-        let has_effect = |node| has_effect(&graph.instructions[node]);
+        let image = program.image(self.object);
         probes.is_inferred |= !is_polled
             && found
                 .copies
                 .iter()
-                .any(|it| !it.is_marked && !it.own.ones().any(has_effect));
+                .any(|it| !it.is_shared() && only_computes(image, it));
         probes.is_mixed |= self.is_mixed(program, &found.copies, &own, &calls.inside);
-        probes.probed += found.copies.len() as u64;
+        probes.probed += found.copies.iter().filter(|it| !it.is_shared()).count() as u64;
         probes.miss(found.lost, || why_lost.unwrap_or_else(no_code));
         probes.lacks_start |= starts.contains(&None);
         probes.starts.extend(starts.into_iter().flatten());

@@ -51,6 +51,7 @@ fn plain(at: Sum, size: u8) -> Access {
 }
 
 fn transfer(lifted: &mut Instruction, register: Option<Register>, loads: bool, access: Access) {
+    lifted.writes_memory |= !loads;
     lifted.does(match register {
         Some(to) if loads => Effect::Load(to, access),
         Some(from) => Effect::Store(from, access),

@@ -193,6 +193,7 @@ pub struct Instruction {
     /// An x86-64 `notrack` jump, which compilers use only within a function.
     pub local_jump: bool,
     pub sets_flags: bool,
+    pub writes_memory: bool,
     /// Registers whose value it uses, other than by storing it.
     pub reads: Registers,
     /// Registers that it changes in a way that `effects` does not describe.
@@ -213,6 +214,7 @@ impl Instruction {
             locked: false,
             local_jump: false,
             sets_flags: false,
+            writes_memory: false,
             reads: 0,
             clobbers: 0,
             effects: [None; 3],

@@ -78,6 +78,13 @@ fn lift(
         }
     }
     let uses_memory = !info.used_memory().is_empty();
+    let is_read = |access| {
+        matches!(
+            access,
+            OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
+        )
+    };
+    lifted.writes_memory = info.used_memory().iter().any(|it| !is_read(it.access()));
     lifted.registers_only = lifted.flow == Flow::Next
         && !uses_memory
         && lifted.clobbers & 1 << RSP == 0

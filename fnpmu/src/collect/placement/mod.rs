@@ -358,7 +358,7 @@ fn points(
 fn hooks(plan: &Plan, scheduler: Option<&GoScheduler>) -> impl Iterator<Item = Point> {
     let sites = scheduler.into_iter().flat_map(|scheduler| {
         let pauses = scheduler.pause.iter().map(|site| (Program::GoPause, site));
-        pauses.chain([(Program::GoResume, &scheduler.resume)])
+        pauses.chain(scheduler.resume.iter().map(|it| (Program::GoResume, it)))
     });
     let base = Probe::new(FunctionId::NONE);
     let fibers = plan.fibers.switches.iter().map(move |(site, switch)| {

@@ -8,7 +8,7 @@ use signal_hook::low_level::signal_name;
 use super::obstacles::LoadedFiles;
 use super::{Shared, Target};
 use crate::binary::{Object, RuntimeAddress};
-use crate::code::{GuardSite, guard_sites, known_copier};
+use crate::code::{GuardSite, guard_sites, known_copier, shares_go_runtime};
 use crate::collect::placement::File;
 use crate::collect::world::{Event, ObjectSet, WholeFile};
 use crate::kernel::{Guard, GuardReport, Place, ProbeScope};
@@ -119,6 +119,9 @@ impl Target {
         }
         if crate::code::imports_fiber_switch(&file.0) {
             return Err("it switches fibers by way of a library".into());
+        }
+        if shares_go_runtime(&file.0) && set.placements.iter().any(|it| it.has_hooks()) {
+            return Err("Go's plugins share a scheduler, and each process loads its own".into());
         }
         if self.history.may_have_killed {
             return Err("a probe may have killed a process".into());

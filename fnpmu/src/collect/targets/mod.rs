@@ -285,6 +285,7 @@ impl Target {
             })?;
         }
         self.members.forget_before(read_ns);
+        self.drain.renames.forget_before(read_ns);
         let deltas = self.drain.deltas.take().into_iter().flatten();
         let deltas = deltas.filter_map(|delta| {
             let object = &self.totals.get_mut(delta.function)?.name.object;
@@ -298,7 +299,7 @@ impl Target {
 
     /// Whether the rows of the last [`Self::describe`] still hold, but for the time that has passed.
     pub fn is_idle(&self) -> bool {
-        !self.totals.has_changed() && !self.series.is_split()
+        !self.totals.has_changed() && !self.series.is_split() && !self.drain.has_renamed
     }
 
     /// Describes an idle target, whose rows are used again with `passed_ns` more time.
@@ -320,6 +321,7 @@ impl Target {
         let functions = self.totals.functions(&self.spec.name, &self.layout, now_ns);
         let series = self.series.describe(&functions, &self.layout, now_ns);
         let functions = functions.into_iter().map(|(id, function)| model::Function {
+            started_as: self.history.started_as(&function.object),
             threads: threads.remove(&id).unwrap_or_default(),
             ..function
         });

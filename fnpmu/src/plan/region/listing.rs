@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{RegionBounds, RegionSite, markers};
 use crate::binary::{LinkAddress, Object};
-use crate::code::{Conditions, ObjectIndex, Planner};
+use crate::code::{Conditions, ObjectIndex, Planner, Site};
 use crate::model::HitCosts;
 use crate::model::listing::{ListedEnd, ListedMarker, ListedRegion, NAME_COLUMNS};
 use crate::plan::Plan;
@@ -28,13 +28,7 @@ pub fn list_regions(plan: &Plan, hit_costs: HitCosts) -> impl Iterator<Item = Li
         let mut costs: Vec<_> = ends.iter().filter_map(|(_, it)| dearest(it)).collect();
         costs.sort_unstable();
         let sites = ends.iter().flat_map(|(end, sites)| {
-            sites.iter().map(|it| ListedEnd {
-                end: (*end).to_owned(),
-                address: it.site.address.to_string(),
-                place: place(object, it.site.address),
-                instruction: it.site.instruction.clone(),
-                semaphore: it.semaphore.is_some(),
-            })
+            (sites.iter()).map(|it| listed_end(plan, end, &it.site, it.semaphore.is_some()))
         });
         let skip = region.bounds.as_ref().err();
         ListedRegion {
@@ -48,6 +42,16 @@ pub fn list_regions(plan: &Plan, hit_costs: HitCosts) -> impl Iterator<Item = Li
             label: region.name.object.clone(),
         }
     })
+}
+
+pub fn listed_end(plan: &Plan, end: &str, site: &Site, semaphore: bool) -> ListedEnd {
+    ListedEnd {
+        end: end.to_owned(),
+        address: site.address.to_string(),
+        place: place(&plan.objects[site.object.0], site.address),
+        instruction: site.instruction.clone(),
+        semaphore,
+    }
 }
 
 /// Gives one row for each site of each marker.

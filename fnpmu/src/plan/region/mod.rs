@@ -18,6 +18,7 @@ use super::Name;
 use crate::binary::{FileOffset, Object};
 use crate::code::{Conditions, Crossing, GoScheduler, ObjectIndex, Planner, Site, Skip};
 use crate::model::SkipKind;
+pub(super) use listing::listed_end;
 pub use listing::{list_markers, list_regions};
 pub use syntax::Region;
 
