@@ -84,7 +84,7 @@ shared! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct SuspendedKey {
         pub(crate) sp: u64,
-        pub(crate) pid: u32,
+        pub pid: u32,
         pub(crate) chain: u32,
     }
 }

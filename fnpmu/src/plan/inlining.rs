@@ -1,11 +1,11 @@
 //! Plans the inlined copies of the selected functions. Those of one function are a region that has
 //! the function's name, and so its row.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use super::selection::SelectedInlines;
 use super::{Name, PlannedRegion, RegionBounds, Row};
-use crate::binary::{Inlined, InlinedCopies, Object};
+use crate::binary::{Inlined, InlinedCopies, LinkAddress, Object};
 use crate::code::{CopyProbes, CopyRequest, ObjectIndex, Planner, Skip};
 use crate::model::{CallKind, SkipKind};
 use crate::text::units::{count, counted};
@@ -60,20 +60,20 @@ pub struct PlannedCopies {
     pub region: Option<PlannedRegion>,
 }
 
-/// Plans the copies in one object. `own_code` has the labels of its functions that are not only
-/// inlined. Also returns why some copies may be unknown.
+/// Plans the copies in one object. `own_code` has the out-of-line code of its functions, by
+/// label. Also returns why some copies may be unknown.
 pub fn plan(
     planner: &mut Planner,
     (index, object): (ObjectIndex, &Object),
     selected: SelectedInlines,
-    own_code: &HashSet<&str>,
+    own_code: &HashMap<&str, Vec<LinkAddress>>,
     room: &mut Room,
 ) -> (Vec<PlannedCopies>, Option<String>) {
     let search = match selected.search {
         Ok(search) => search,
         Err(why) => return (Vec::new(), Some(why)),
     };
-    let has_own_code = |function: &Inlined| own_code.contains(function.label.as_str());
+    let has_own_code = |function: &Inlined| own_code.contains_key(function.label.as_str());
     let mut functions = Vec::from_iter(selected.functions.into_values());
     functions.sort_by_key(|(it, _)| (!has_own_code(it), it.sites));
     let admitted = Vec::from_iter(
@@ -92,6 +92,7 @@ pub fn plan(
         .zip(&copies)
         .map(|(function, copies)| CopyRequest {
             copies,
+            own_code: own_code.get(&*function.label).map_or(&[], Vec::as_slice),
             is_polled: function.is_polled,
         });
     let mut planned = planner.copies(index, &Vec::from_iter(requests)).into_iter();
@@ -133,7 +134,7 @@ fn row_of(function: &Inlined, probes: &CopyProbes) -> Row {
     (code.mixed, code.inferred_calls) = (probes.is_mixed, probes.is_inferred);
     code.lacks_calls = probes.missing > 0;
     row.starts.clone_from(&probes.starts);
-    row.lacks_start = probes.lacks_start || !function.is_polled;
+    row.lacks_start = probes.lacks_start || !function.is_polled && probes.probed > 0;
     row.notes.extend(
         probes
             .why_missing

@@ -14,6 +14,8 @@ mod unmatched;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use crate::binary::{FileOffset, LinkAddress, MatchKind, Object, Pattern};
 use crate::code::{
     Conditions, Exit, ExitChoice, Fibers, ObjectIndex, Planner, Probes, Site, Skip, checks_own_code,
@@ -202,10 +204,12 @@ impl Plan {
         for (index, selected) in inlined {
             let object = &*self.objects[index.0];
             let own_code = code.iter().filter(|it| it.object == index);
-            let own_code: HashSet<_> = own_code.map(|it| it.found.label.as_str()).collect();
+            let own_code = own_code
+                .map(|it| (&*it.found.label, it.found.address))
+                .into_group_map();
             let (all, gap) =
                 inlining::plan(planner, (index, object), selected, &own_code, &mut room);
-            let mut names = Vec::from_iter(own_code.iter().map(|label| Name::of(label, object)));
+            let mut names = Vec::from_iter(own_code.keys().map(|label| Name::of(label, object)));
             for copies in all {
                 for pattern in copies.patterns {
                     self.matches[pattern].insert(copies.name.clone());

@@ -12,7 +12,7 @@ use crate::rig::{
 
 pub const OFF: &str = "--max-overhead=off";
 
-fn measure(target: Process, flags: &[&str], adjust: impl FnOnce(&mut Command)) -> Report {
+pub fn measure(target: Process, flags: &[&str], adjust: impl FnOnce(&mut Command)) -> Report {
     let mut stat = fnpmu(&["stat", "--json", "-e", "page-faults", "-p"]);
     adjust(stat.arg(target.pid().to_string()).args(flags));
     let mut stat = Process::spawn(&mut stat);

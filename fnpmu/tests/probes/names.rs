@@ -68,18 +68,6 @@ fn parts_that_were_split_off_are_no_second_call() {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn a_report_says_how_many_call_sites_were_inlined() {
-    let program = shapes(&["-g"]);
-    let report = stat(&["*_inlined"]).launch(&program, &["7"]).report;
-    assert_calls(&report, &[("sometimes_inlined", 7)]);
-    let notes = report.function("sometimes_inlined").json["notes"].to_string();
-    assert!(notes.contains("inlined at 2 call sites"), "{report}");
-    let reason = report.skipped("always_inlined");
-    assert!(reason.contains("everywhere (3 call sites)"), "{report}");
-}
-
-#[test]
-#[ignore = "needs root: run cargo xtask test"]
 fn an_import_is_probed_in_the_library_that_is_mapped_and_by_version() {
     let scratch = Scratch::new();
     let script = concat!(

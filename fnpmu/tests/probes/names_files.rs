@@ -30,13 +30,12 @@ fn list_shows_lines_and_inlined_call_sites() {
     assert!(source.ends_with("/names/shapes.c:10"), "{json}");
     assert_eq!(sometimes["inlined_sites"], 2, "{json}");
     assert_eq!(always["inlined_sites"], 3, "{json}");
-    assert_eq!(always["skipped"], "inlined", "{json}");
+    assert_eq!(always["exit_probe"], "inlined", "{json}");
 
     let table = list(&args).success().stdout;
     assert!(table.contains("shapes.c:10"), "{table}");
-    assert!(table.contains("misses 2 inlined call sites"), "{table}");
-    let alone = list(&[program.text(), "-f", "always_inlined"]).exited_with(1);
-    alone.said("inlined everywhere (3 call sites)");
+    assert!(table.contains("sometimes_inlined (2 inlined"), "{table}");
+    list(&[program.text(), "-f", "always_inlined"]).success();
 }
 
 #[test]

@@ -37,16 +37,6 @@ fn listed(program: &Program, args: &[&str]) -> Value {
     serde_json::from_str(&output.stdout).unwrap()
 }
 
-/// The region that `list` suggests for a function that is inlined everywhere.
-fn suggested(program: &Program, function: &str) -> String {
-    let said = list(program, &["-f", function]).stderr;
-    let advice = said
-        .split_once("--region ")
-        .unwrap_or_else(|| panic!("{said}"))
-        .1;
-    format!("--region={}", advice.lines().next().unwrap())
-}
-
 /// `faults` are those of all passes together.
 #[track_caller]
 fn assert_passes(report: &Report, name: &str, passes: u64, faults: u64) {
@@ -79,7 +69,7 @@ fn lines_count_once_in_loops_copies_and_inlined_code() {
             lines("loop", "for", "looped"),
             lines("body", "body", "second"),
             lines("copies", "copied", "copied too"),
-            suggested(&program, "lookup"),
+            format!("--region=lookup=lines.c:{}..end", line_in(LINES, "lookup")),
         ];
         let report = stat(&regions)
             .args(&["--per-thread", "-f", "straight"])
@@ -203,9 +193,9 @@ fn lines_of_go_follow_the_goroutine() {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn the_suggestion_for_an_inlined_rust_function_measures_it() {
+fn an_inlined_rust_function_is_measured() {
     let program = compile("regions/inlined.rs", &["-g"]);
-    let report = stat(&[suggested(&program, "inlined::lookup")])
+    let report = stat(&["--function=inlined::lookup"])
         .launch(&program, &[])
         .report;
     assert_passes(&report, "inlined::lookup", 200, 400);

@@ -27,11 +27,14 @@ pub enum Need {
 pub enum Resource {
     Arm64Gcc,
     Bolt,
+    BoostContext,
     Chromium,
     Clang,
     Curl,
     CurrentGo,
     Deb,
+    /// The distribution's default, with its OpenMP runtime. It is older than `Clang`.
+    DebianClang,
     Dwz,
     Gdb,
     Git,

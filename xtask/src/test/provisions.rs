@@ -93,11 +93,13 @@ impl<'a> Provisions<'a> {
         let result = match resource {
             Resource::Arm64Gcc => setup::packages(&["g++-aarch64-linux-gnu"]),
             Resource::Bolt => self.install_bolt(),
+            Resource::BoostContext => setup::packages(&["g++", "libboost-context-dev"]),
             Resource::Chromium => setup::packages(&["chromium"]),
             Resource::Clang => setup::packages(&["clang-22", "lld-22"]),
             Resource::Curl => setup::packages(&["curl"]),
             Resource::CurrentGo => self.fetch_current_go(),
             Resource::Deb => return Outcome::of_own_build(self.pack()),
+            Resource::DebianClang => setup::packages(&["clang", "libomp5"]),
             Resource::Dwz => setup::packages(&["dwz"]),
             Resource::Gdb => setup::packages(&["gdb"]),
             Resource::Git => setup::packages(&["git"]),

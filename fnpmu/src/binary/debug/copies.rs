@@ -1,8 +1,11 @@
 //! Reads where the inlined copies of chosen functions are.
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::sync::Arc;
+
+use itertools::Itertools;
 
 use super::declared::{Declarations, Description};
 use super::dwarf;
@@ -37,26 +40,37 @@ pub struct InlinedCopy {
     pub entry: Option<u64>,
     /// It is no call, but code that the compiler has merged from several copies.
     pub is_shared: bool,
-    /// From each address on, the position in the function itself. The code of an inlined callee has
-    /// that of its call.
-    positions: Vec<(u64, Position)>,
-    declared_line: u32,
+    /// Sorted by address.
+    stretches: Vec<Stretch>,
+    /// The line of the function's name.
+    pub declared_line: u32,
     /// The sorted code of its unit that has line 0, and so may belong to any function.
     merged: Arc<[Range<u64>]>,
 }
 
+/// Where the instructions of a copy from some address on come from.
+#[derive(Clone, Copy, Default)]
+struct Stretch {
+    address: u64,
+    /// The position in the function itself. The code of an inlined callee has that of its call.
+    position: Position,
+    origin: u64,
+}
+
 impl InlinedCopy {
-    pub fn position(&self, address: u64) -> Position {
-        let after = self.positions.partition_point(|it| it.0 <= address);
-        self.positions[..after].last().map_or([0; 2], |it| it.1)
+    fn stretch(&self, address: u64) -> Stretch {
+        let after = self.stretches.partition_point(|it| it.address <= address);
+        self.stretches[..after].last().copied().unwrap_or_default()
     }
 
-    /// The first position on the line of its name that it has code for.
-    pub fn first_position(&self) -> Option<Position> {
-        let positions = self.positions.iter().map(|it| it.1);
-        positions
-            .filter(|[line, _]| *line == self.declared_line)
-            .min()
+    pub fn position(&self, address: u64) -> Position {
+        self.stretch(address).position
+    }
+
+    /// A number that two instructions share if they come from one expression, by way of the same
+    /// inlined calls.
+    pub fn origin(&self, address: u64) -> u64 {
+        self.stretch(address).origin
     }
 
     pub fn may_belong_anywhere(&self, address: u64) -> bool {
@@ -166,8 +180,15 @@ struct Instance {
     entry: Option<u64>,
     role: Role,
     call: Position,
-    /// The calls that were inlined directly into it.
-    callees: Vec<(Range<u64>, Position)>,
+    /// The calls that were inlined into it at any depth, outermost first.
+    callees: Vec<Callee>,
+}
+
+struct Callee {
+    code: Range<u64>,
+    entry: EntryKey,
+    /// The position of the call, if the instance makes it itself.
+    call: Option<Position>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -199,10 +220,12 @@ impl<'a, 'w> Instances<'a, 'w> {
         // The context says whether a function is live, and which instance it is.
         unit.for_each_function(|entry, ancestors: &[(bool, Option<usize>)]| {
             let is_call = entry.tag() == gimli::DW_TAG_inlined_subroutine;
-            let (is_live, caller) = ancestors.last().copied().unwrap_or_default();
+            let (is_live, _) = ancestors.last().copied().unwrap_or_default();
+            let around = ancestors.iter().rev().take(MAX_NESTING).map(|(_, it)| *it);
+            let is_inside = around.clone().any(|it| it.is_some());
             let origin = unit.reference(entry, gimli::DW_AT_abstract_origin);
             let origin = origin.filter(|it| wanted.contains_key(it));
-            if is_call && !(is_live && (origin.is_some() || caller.is_some())) {
+            if is_call && !(is_live && (origin.is_some() || is_inside)) {
                 return Ok((is_live, None));
             }
             let (code, call) = (unit.code_of(entry)?, call_of(entry));
@@ -210,16 +233,22 @@ impl<'a, 'w> Instances<'a, 'w> {
                 &mut size,
                 size_of::<Instance>() + 2 * size_of_val(&code[..]),
             )?;
-            if let Some(caller) = caller.filter(|_| is_call) {
-                let callees = code.iter().map(|code| (code.clone(), call));
-                all[caller].callees.extend(callees);
+            for (depth, outer) in around.clone().enumerate().filter(|_| is_call) {
+                let Some(outer) = outer.filter(|it| all[*it].role == Role::Copy) else {
+                    continue;
+                };
+                charge(&mut size, code.len() * size_of::<Callee>())?;
+                all[outer].callees.extend(code.iter().map(|code| Callee {
+                    code: code.clone(),
+                    entry: unit.key(entry.offset()),
+                    call: (depth == 0).then_some(call),
+                }));
             }
             let is_live = is_call || !code.is_empty();
             let Some(origin) = origin.filter(|_| is_live) else {
                 return Ok((is_live, None));
             };
-            let around = ancestors.iter().rev().take(MAX_NESTING);
-            let mut around = around.filter_map(|(_, it)| Some(all[(*it)?].origin));
+            let mut around = around.filter_map(|it| Some(all[it?].origin));
             let role = match around.find(|it| wanted[it] == wanted[&origin]) {
                 _ if !is_call || descriptions[&origin].is_rejoined(call) => Role::OwnCode,
                 Some(outer) if outer == origin => Role::Recursive,
@@ -267,23 +296,23 @@ impl<'a, 'w> Instances<'a, 'w> {
                 }
                 continue;
             }
-            let positions = positions(&instance, lines);
-            unit.pass.tick(positions.len())?;
+            let stretches = stretches(&instance, lines);
+            unit.pass.tick(stretches.len())?;
             charge(
                 size,
                 size_of::<InlinedCopy>() + size_of_val(&instance.code[..]),
             )?;
-            charge(size, size_of_val(&positions[..]))?;
+            charge(size, size_of_val(&stretches[..]))?;
             // In a function that a macro defines, every statement looks like a mark.
             let declared = self.descriptions[&instance.origin].position;
-            if !positions.is_empty() && positions.iter().all(|it| it.1 == declared) {
+            if !stretches.is_empty() && stretches.iter().all(|it| it.position == declared) {
                 own_marks.clear();
             }
             function.copies.push(InlinedCopy {
                 code: instance.code,
                 entry: instance.entry,
                 is_shared: instance.call[0] == 0 || has_columns && instance.call[1] == 0,
-                positions,
+                stretches,
                 declared_line: declared[0],
                 merged: Arc::clone(&lines.merged),
             });
@@ -333,15 +362,36 @@ impl<'a, 'w> Instances<'a, 'w> {
     }
 }
 
-fn positions(instance: &Instance, lines: &UnitLines) -> Vec<(u64, Position)> {
-    let mut positions = BTreeMap::new();
-    let mut callees = Vec::from_iter(instance.callees.iter().map(|(code, _)| code.clone()));
-    callees.sort_unstable_by_key(|code| code.start);
-    for code in &instance.code {
-        let rows = lines.of(code).iter();
-        let rows = rows.map(|row| (row.address.max(code.start), row.position));
-        positions.extend(rows.filter(|(address, _)| !holds(&callees, *address)));
+fn stretches(instance: &Instance, lines: &UnitLines) -> Vec<Stretch> {
+    // From each address on: the innermost callee, and the instance's own call that leads to it.
+    let mut callees = BTreeMap::<u64, (Option<EntryKey>, Option<Position>)>::new();
+    let at = |all: &BTreeMap<u64, _>, address| {
+        let last = all.range(..=address).next_back();
+        last.map_or((None, None), |(_, found)| *found)
+    };
+    for Callee { code, entry, call } in &instance.callees {
+        let ((_, outer_call), beyond) = (at(&callees, code.start), at(&callees, code.end));
+        callees.extract_if(code.clone(), |_, _| true).for_each(drop);
+        callees.insert(code.start, (Some(*entry), call.or(outer_call)));
+        callees.insert(code.end, beyond);
     }
-    positions.extend((instance.callees.iter()).map(|(code, call)| (code.start, *call)));
-    positions.into_iter().collect()
+    let mut stretches = Vec::new();
+    for code in &instance.code {
+        let rows = lines.of(code);
+        let starts = rows.iter().map(|row| row.address.max(code.start));
+        for address in starts
+            .merge(callees.range(code.clone()).map(|(at, _)| *at))
+            .dedup()
+        {
+            let row = rows[..rows.partition_point(|row| row.address <= address)].last();
+            let (callee, call) = at(&callees, address);
+            let source = (callee, row.map(|row| (row.file, row.position)));
+            stretches.push(Stretch {
+                address,
+                position: call.or(row.map(|row| row.position)).unwrap_or_default(),
+                origin: BuildHasherDefault::<DefaultHasher>::default().hash_one(source),
+            });
+        }
+    }
+    stretches
 }

@@ -4,7 +4,7 @@
 //! description to all that unrolling, peeling and jump threading have made of it. There a call
 //! begins at the first of those instructions, and again wherever the caller repeats them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::iter::successors;
 
 use fixedbitset::FixedBitSet;
@@ -30,7 +30,7 @@ pub struct Begins<'a> {
 }
 
 /// What the repeats of one instruction have in common.
-type Likeness = (Position, Mnemonic, bool);
+type Likeness = (Option<u64>, Mnemonic, bool);
 
 impl<'a> Begins<'a> {
     pub fn of(graph: &'a Graph, hosted: &Hosted<'a>) -> Self {
@@ -70,6 +70,23 @@ impl<'a> Begins<'a> {
                 .collect();
         }
         found
+    }
+
+    /// Whether the calls without marks do not all begin on one line. The compiler has then decided
+    /// their first branches in the caller, and some calls may have no instruction at all.
+    pub fn are_threaded(&self) -> bool {
+        let unmarked = self
+            .copies
+            .iter()
+            .filter(|it| !it.is_marked && !it.is_shared());
+        let openings = unmarked.flat_map(|copy| {
+            let firsts = copy.first_nodes();
+            copy.entries.iter().filter_map(move |entry| {
+                let positions = copy.positions(&copy.piece(*entry, &firsts));
+                positions.first().map(|[line, _]| *line)
+            })
+        });
+        !{ openings }.all_equal()
     }
 
     fn add_mark(&mut self, graph: &'a Graph, mark: Node, taken: &mut FixedBitSet) {
@@ -174,7 +191,7 @@ impl Copy<'_> {
     fn likeness(&self, node: Node) -> Likeness {
         let instruction = &self.graph.instructions[node];
         (
-            self.position(node),
+            self.described.map(|it| it.origin(instruction.address)),
             instruction.mnemonic,
             instruction.writes_memory,
         )
@@ -254,49 +271,52 @@ impl Copy<'_> {
     /// unrolled loop repeats. Returns whether it may be.
     fn split_unrolled(&mut self, first: Node) -> bool {
         let graph = self.graph;
+        let flow = |node: &Node| graph.instructions[*node].flow;
         let mut piece = self.piece(first, &self.first_nodes());
         piece.retain(|it| !graph.instructions[*it].registers_only && self.position(*it)[0] != 0);
-        piece.retain(|it| !matches!(graph.instructions[*it].flow, Flow::Jump(_)));
         piece.sort_by_key(|node| graph.rank(*node));
         let alike = piece
             .iter()
             .map(|it| (self.likeness(*it), *it))
             .into_group_map();
-        let mut by_position = HashMap::<Position, usize>::new();
-        for ((position, ..), nodes) in &alike {
-            let most = by_position.entry(*position).or_default();
-            *most = nodes.len().max(*most);
-        }
-        let repeated = by_position.values().filter(|count| **count > 1).count();
-        let Some(turns) = by_position.values().copied().min().filter(|_| repeated > 0) else {
-            return false;
+        let repeats_of = |node: &Node| &alike[&self.likeness(*node)][..];
+        let later =
+            |node: Node| graph.reach(graph.next[node].clone(), |it| !self.is_foreign_control(it));
+        // A loop of the function's own has its first test copied to before it.
+        let is_unrolled = |nodes: &[Node]| {
+            nodes.len() > 1 && later(nodes[0])[nodes[1]] && nodes.iter().all(|it| !later(*it)[*it])
         };
-        let mut candidates = piece.iter().map(|node| &alike[&self.likeness(*node)]);
-        let leads_on = |pair: &[Node]| {
-            graph.reach([pair[0]], |it| {
-                graph.rank(it) > graph.rank(pair[0]) && !self.is_foreign_control(it)
-            })[pair[1]]
-        };
-        let repeats = candidates.find(|nodes| nodes.len() == turns.max(2));
-        let Some(repeats) = repeats.filter(|nodes| nodes.windows(2).all(leads_on)) else {
-            return false;
-        };
-        let is_call = matches!(graph.instructions[repeats[0]].flow, Flow::Call(_));
-        // The same statement has several instructions in any code, but not with others in between.
-        let changes = piece
+        let opening = piece
             .iter()
-            .map(|node| self.position(*node))
-            .dedup()
-            .count();
-        if turns > 1
-            && (is_call || by_position.len() > 1)
-            && (by_position.len() == 1 || changes > by_position.len())
-        {
+            .find(|it| !matches!(flow(it), Flow::Next | Flow::Jump(_)));
+        if let Some(call) = opening.filter(|it| matches!(flow(it), Flow::Call(_))) {
+            // One expression makes one call, so a second comes from a second turn.
+            let repeats = Some(repeats_of(call)).filter(|it| is_unrolled(it));
+            self.begins.extend(repeats.iter().flat_map(|it| &it[1..]));
+            return repeats.is_some();
+        }
+        // Without a call, a turn shows in that all statements come again, one after the other.
+        piece.retain(|it| !matches!(flow(it), Flow::Jump(_)));
+        let counts = piece
+            .iter()
+            .map(|it| (self.position(*it), repeats_of(it).len()));
+        let counts = counts.into_grouping_map().max();
+        let turns = counts.values().copied().min().unwrap_or(0);
+        let repeats = piece
+            .iter()
+            .map(repeats_of)
+            .find(|it| it.len() == turns.max(2));
+        let Some(repeats) = repeats.filter(|it| is_unrolled(it)) else {
+            return false;
+        };
+        let changes = piece.iter().map(|it| self.position(*it)).dedup().count();
+        if turns > 1 && changes > counts.len() {
             self.begins.extend(&repeats[1..]);
             return true;
         }
         let comes_round =
             graph.reach(graph.next[first].clone(), |it| !self.is_foreign_call(it))[first];
-        2 * repeated > by_position.len() && (comes_round || turns > 2)
+        let repeated = counts.values().filter(|count| **count > 1).count();
+        2 * repeated > counts.len() && (comes_round || turns > 2)
     }
 }

@@ -63,10 +63,21 @@ impl Copy<'_> {
         first: Node,
         probed: Node,
     ) -> Option<Start> {
-        let opening = self.described?.first_position();
-        let read = state_read(self.graph, first);
-        let read =
-            read.filter(|(node, _)| self.own[*node] && Some(self.position(*node)) == opening);
+        let (graph, line) = (self.graph, self.described?.declared_line);
+        // The state is read and acted on where the body opens.
+        let is_dispatch = |(node, _): &(Node, StateRead)| {
+            let mut later = successors(Some(*node), |it| {
+                graph.node_at(graph.instructions[*it].end())
+            })
+            .take(MAX_PROLOGUE);
+            let decision = later.find(|it| graph.instructions[*it].flow != Flow::Next);
+            let decides = |it: Node| {
+                self.position(it)[0] == line
+                    && !matches!(graph.instructions[it].flow, Flow::Call(_))
+            };
+            self.own[*node] && self.position(*node)[0] == line && decision.is_some_and(decides)
+        };
+        let read = state_read(graph, first).filter(is_dispatch);
         let node = read.map_or(probed, |(node, _)| node);
         Some(Start {
             site: program.site(object, (&self.graph.instructions[node]).into())?,

@@ -2,18 +2,20 @@
 //!
 //! A copy has no call and no return, only instructions that the DWARF gives to it. In the graph of
 //! the function that holds it, [`begins`] decides where a call of it begins, [`extent`] how far that
-//! call lasts, and [`sites`] finds safe sites on the edges into and out of that extent.
+//! call lasts, and [`sites`] finds safe sites on the edges into and out of that extent. [`trust`]
+//! says where the result is only approximate.
 
 mod begins;
 mod extent;
 mod futures;
 mod sites;
+mod trust;
 
 use std::collections::BTreeMap;
 
 use super::returns::Location;
 use super::{EntrySp, ObjectIndex, Planner, Site, Skip};
-use crate::binary::{InlinedCopies, InlinedCopy};
+use crate::binary::{InlinedCopies, InlinedCopy, LinkAddress};
 use crate::model::SkipKind;
 pub use futures::Start;
 
@@ -58,7 +60,7 @@ pub struct CopyProbes {
     pub why_missing: Option<Skip>,
     /// Some copy holds instructions of its caller, or has left some of its own outside.
     pub is_mixed: bool,
-    /// In some copy, where a call begins is inferred from the shape of the code.
+    /// Some copy may be counted more or less often than the source calls it.
     pub is_inferred: bool,
 }
 
@@ -74,6 +76,8 @@ impl CopyProbes {
 /// The copies of one function that are to be probed.
 pub struct CopyRequest<'a> {
     pub copies: &'a InlinedCopies,
+    /// The function's out-of-line code. What was inlined there from its other pieces is no new call.
+    pub own_code: &'a [LinkAddress],
     /// They are the body of a Rust future.
     pub is_polled: bool,
 }
@@ -124,8 +128,10 @@ impl Planner {
         }
         for (host, functions) in hosts {
             self.program.reset_work_limit();
+            let is_elsewhere =
+                |(index, _): &(usize, _)| !requests[*index].own_code.contains(&LinkAddress(host));
             let host = sites::Host::of(&mut self.program, object, host);
-            for (index, hosted) in functions {
+            for (index, hosted) in functions.into_iter().filter(is_elsewhere) {
                 let (probes, is_polled) = (&mut all[index], requests[index].is_polled);
                 let added = host.as_ref().map_err(Skip::clone);
                 let added =

@@ -8,13 +8,12 @@ use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 
 use super::begins::Begins;
-use super::extent::{Copy, is_work};
+use super::extent::Copy;
+use super::trust::Measured;
 use super::{Begin, CopyProbes, Crossing, End, Hosted, no_code};
-use crate::code::decode::{Flow, Operand};
 use crate::code::flow::{Graph, Node};
-use crate::code::image::Image;
 use crate::code::program::{Function, Program};
-use crate::code::region::{first_allowed, is_transparent, uses_data};
+use crate::code::region::{first_allowed, is_transparent};
 use crate::code::returns::{self, Location};
 use crate::code::{ObjectIndex, Skip, entry};
 use crate::model::SkipKind;
@@ -34,19 +33,6 @@ pub struct Host {
 struct Calls {
     inside: FixedBitSet,
     begins: BTreeMap<Node, Begin>,
-}
-
-/// Whether the copy only computes a value, without a loop. The compiler can then merge its calls,
-/// hoist them or drop them, and leave no trace.
-fn only_computes(image: &Image, copy: &Copy) -> bool {
-    let graph = copy.graph;
-    copy.own.ones().all(|node| {
-        let instruction = &graph.instructions[node];
-        let loops = |next: &Node| copy.own[*next] && graph.rank(*next) <= graph.rank(node);
-        matches!(instruction.flow, Flow::Next | Flow::Branch { .. })
-            && !(instruction.writes_memory && uses_data(image, instruction))
-            && !graph.next[node].iter().any(loops)
-    })
 }
 
 impl Host {
@@ -116,18 +102,15 @@ impl Host {
             }
         }
         let crossings = self.crossings(program, &mut calls, &own)?;
-        let jumps_anywhere = |node: Node| match graph.instructions[node].flow {
-            Flow::Jump(operand) => graph.is_partial && !matches!(operand, Operand::Direct(_)),
-            _ => false,
+        let measured = Measured {
+            image: program.image(self.object),
+            graph,
+            found: &found,
+            own: &own,
+            inside: &calls.inside,
         };
-        probes.is_inferred |= found.is_inferred || calls.inside.ones().any(jumps_anywhere);
-        let image = program.image(self.object);
-        probes.is_inferred |= !is_polled
-            && found
-                .copies
-                .iter()
-                .any(|it| !it.is_shared() && only_computes(image, it));
-        probes.is_mixed |= self.is_mixed(program, &found.copies, &own, &calls.inside);
+        probes.is_inferred |= measured.may_miscount(calls.begins.keys().copied(), is_polled);
+        probes.is_mixed |= measured.is_mixed();
         probes.probed += found.copies.iter().filter(|it| !it.is_shared()).count() as u64;
         probes.miss(found.lost, || why_lost.unwrap_or_else(no_code));
         probes.lacks_start |= starts.contains(&None);
@@ -281,33 +264,5 @@ impl Host {
             .into_iter()
             .map(|it| (it.site.location(), crossing(it)))
             .collect())
-    }
-
-    /// Whether what is measured differs from the copies by an instruction that uses memory or calls,
-    /// or by over a tenth of their instructions.
-    fn is_mixed(
-        &self,
-        program: &Program,
-        copies: &[Copy],
-        own: &FixedBitSet,
-        inside: &FixedBitSet,
-    ) -> bool {
-        let (graph, image) = (&*self.graph, program.image(self.object));
-        let is_heavy = |node: Node| {
-            let instruction = &graph.instructions[node];
-            uses_data(image, instruction) || matches!(instruction.flow, Flow::Call(_))
-        };
-        let may_own = |node: Node| copies.iter().any(|copy| copy.may_own(node));
-        let is_work = |node: &Node| is_work(&graph.instructions[*node]);
-        let wrong = own.symmetric_difference(inside).filter(is_work);
-        let wrong = Vec::from_iter(wrong.filter(|it| own[*it] || !may_own(*it)));
-        // The compiler gives no line to the last instructions of a copy if it shares them.
-        let following = graph.reach(inside.ones(), |node| !inside[node] && may_own(node));
-        wrong
-            .iter()
-            .copied()
-            .chain(following.difference(inside))
-            .any(is_heavy)
-            || 10 * wrong.len() > own.count_ones(..)
     }
 }

@@ -49,6 +49,7 @@ impl Graph {
                 && at + 1 < walk.parts.of(at).positions.end
         });
         let mut steps = walk.edges.clone();
+        steps.retain(|(from, to)| !walk.is_beyond_table(*from, *to));
         steps.extend(runs_on.map(|&at| (at, at + 1)));
         let mut graph = Graph {
             instructions: order.iter().map(|&at| all[at]).collect(),

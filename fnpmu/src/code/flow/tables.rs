@@ -35,7 +35,7 @@ impl Walk<'_> {
         let count = length.unwrap_or(MAX_UNCHECKED) as usize;
         let bytes = self.image.read_some(table.address, size * count);
         self.spend(bytes.len() / 64)?;
-        let mut is_label_at = BTreeMap::new();
+        let (mut is_label_at, mut slots) = (BTreeMap::new(), BTreeMap::new());
         let (mut read, mut may_go_on) = (0, length.is_some());
         for element in bytes.chunks_exact(size) {
             let slot = table.address.wrapping_add((read * size) as u64);
@@ -60,6 +60,7 @@ impl Walk<'_> {
                 may_go_on |= pointer || self.may_be_own_cold_part(target);
                 break;
             }
+            slots.entry(target).or_insert(slot);
             read += 1;
         }
         self.spend(read)?;
@@ -75,6 +76,13 @@ impl Walk<'_> {
             return Ok(false);
         }
         self.switches.insert(from);
+        if length.is_none() {
+            let (_, known) = self
+                .open_tables
+                .entry(from)
+                .or_insert((table.address, slots.clone()));
+            known.extend(slots);
+        }
         if length.is_none() || read < count {
             self.open_jump = Some(state.clone());
         }
@@ -85,6 +93,16 @@ impl Walk<'_> {
             self.enter(label, state)?;
         }
         Ok(true)
+    }
+
+    /// Whether an edge comes only from reading a table on into the next, which was found later.
+    pub fn is_beyond_table(&self, from: InstructionIndex, to: InstructionIndex) -> bool {
+        self.open_tables.get(&from).is_some_and(|(start, slots)| {
+            let slot = slots.get(&self.parts.instructions[to].address);
+            slot.is_some_and(|slot| {
+                start < slot && self.table_starts.range(start + 1..=*slot).next().is_some()
+            })
+        })
     }
 
     fn target(&self, table: Table, slot: u64, element: &[u8]) -> u64 {

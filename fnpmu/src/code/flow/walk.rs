@@ -52,6 +52,8 @@ pub struct Walk<'a> {
     /// Jumps that have been seen to go through a table.
     pub switches: BTreeSet<InstructionIndex>,
     pub table_starts: BTreeSet<u64>,
+    /// For each jump through a table of unknown length: the table, and the first slot with each label.
+    pub open_tables: BTreeMap<InstructionIndex, (u64, BTreeMap<u64, u64>)>,
     /// The state at a jump within the function whose targets may not all be known.
     pub open_jump: Option<State>,
     /// The function has been checked for data among its code.
@@ -89,6 +91,7 @@ impl<'a> Walk<'a> {
             has_unknown_jump: false,
             switches: BTreeSet::new(),
             table_starts: BTreeSet::new(),
+            open_tables: BTreeMap::new(),
             open_jump: None,
             is_all_code: false,
             first_call: None,

@@ -154,15 +154,16 @@ impl Drain {
         })?;
 
         let mut unwound = Vec::new();
+        let pids: HashSet<u32> = threads.values().map(|thread| thread.pid).collect();
         for (key, thread, call) in suspended {
-            // A frame without a thread is still being written.
-            if thread == 0 || threads.contains_key(&thread) {
+            // A frame without a thread is still being written, and a fiber can outlive its thread.
+            let may_wait = contexts.fibers && pids.contains(&key.pid);
+            if thread == 0 || may_wait || threads.contains_key(&thread) {
                 open.extend(call);
             } else if let Some(frame) = maps.suspended.take(key)? {
                 unwound.extend(frame.open_function());
             }
         }
-        let pids: HashSet<u32> = threads.values().map(|thread| thread.pid).collect();
         fibers.retain(|key| !pids.contains(&(key.pid as u32)));
         fibers
             .into_iter()

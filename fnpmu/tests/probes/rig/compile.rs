@@ -67,7 +67,8 @@ impl Scratch {
     /// Compiles a source into the file `name`. The source's extension picks the compiler, which
     /// optimises unless `flags` say otherwise. It runs in this folder, so `-L. -lname
     /// -Wl,-rpath,$ORIGIN` finds an earlier library. A flag such as `@/pmu/lengths.S` names a
-    /// further source. For Go, a flag such as `CGO_ENABLED=0` sets an environment variable.
+    /// further source. For Go, a flag such as `CGO_ENABLED=0` sets an environment variable. For
+    /// C and C++, `CC=clang` chooses another compiler.
     pub fn compile_as(&self, name: &str, source: &str, flags: &[&str]) -> Program {
         let path = self.path().join(name);
         let key = {
@@ -138,7 +139,9 @@ fn compiler(output: &Path, source: &Path, flags: &[&str]) -> Command {
                 Arch::Arm64 => "aarch64",
             };
             let driver = if cpp { "g++" } else { "gcc" };
-            command = Command::new(format!("{machine}-linux-gnu-{driver}"));
+            let (chosen, flags): (Vec<_>, Vec<_>) = flags.partition(|it| it.starts_with("CC="));
+            let gnu = format!("{machine}-linux-gnu-{driver}");
+            command = Command::new(chosen.first().map_or(&*gnu, |it| &it[3..]));
             command.args(["-O2", "-pthread", "-D_GNU_SOURCE", "-I", SOURCES, "-o"]);
             command.args([output, source]).args(flags);
         }

@@ -14,4 +14,4 @@ pub use place::{free_port, in_guest, provided, require_guest, scale};
 pub use process::{Finished, Process, run, wait_until};
 pub use report::{Report, Row, assert_near};
 pub use screen::Screen;
-pub use stat::{Measuring, Stat, fnpmu};
+pub use stat::{Measuring, Outcome, Stat, fnpmu};

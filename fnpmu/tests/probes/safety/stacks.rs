@@ -5,14 +5,14 @@ use crate::rig::compile;
 
 #[test]
 #[ignore = "needs root and all-platforms: run cargo xtask test"]
-fn fibers_are_counted_and_marked() {
+fn fibers_that_end_out_of_order_are_counted() {
     let hazard = Hazard::new(&compile("safety/fibers.c", &[]), &[]);
     let report = hazard.measure("auto", &["work", "leaf"]);
     let (work, leaf) = (report.function("work"), report.function("leaf"));
     assert_calls(work, 3 * ROUNDS, 0);
     assert_calls(leaf, 3 * ROUNDS, 0);
-    assert!(work.json["notes"].to_string().contains("fiber"), "{work}");
-    assert!(leaf.json["notes"].is_null(), "{leaf}");
+    assert_eq!(work.dropped("other_stack"), 0, "{work}");
+    assert!(work.json["notes"].is_null(), "{work}");
     hazard.assert_uretprobe_misleads("work");
 }
 

@@ -41,7 +41,7 @@ PROBED static void unrolled(char *pages)
 }
 
 /* Causes 1 fault if it returns early, and else 3. */
-INLINED int lookup(char *pages, int early)
+INLINED int lookup(char *pages, int early) /* [lookup] */
 {
     fault(pages, 1);
     if (early)
