@@ -60,4 +60,4 @@ pub use task::{
     Goroutine, GoroutineKey, SwitchWork, Thread, end_thread, enter_signal_stack, pause_goroutine,
     resume_goroutine, switch,
 };
-pub use word::Word;
+pub use word::{Short, Word};

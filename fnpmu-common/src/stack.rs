@@ -1,6 +1,6 @@
 //! The open calls of one execution context: a thread, or a goroutine.
 
-use crate::{FunctionId, Kernel, Map, Probe, ProbeHitKind, QUANTITIES, WALL, Word};
+use crate::{FunctionId, Kernel, Map, Probe, ProbeHitKind, QUANTITIES, Short, WALL, Word};
 
 /// Calls that can be open at once in one context.
 pub const MAX_DEPTH: u32 = 1024;
@@ -28,20 +28,20 @@ shared! {
         pub(crate) sp: Word,
         /// It is 0 for a call that only its own exit probes can end, or a uretprobe.
         pub(crate) return_address: Word,
-        /// How many frames below share this stack pointer, because they made tail calls. In a pass
-        /// through a region: how many calls were open when the pass began.
-        pub(crate) chain: Word,
         /// A bit for this function and for each one below, to find recursion without a search.
         pub(crate) functions: Word,
-        /// The depth of the nearest call of the same function below, plus one, or 0.
-        pub(crate) outer: Word,
-        /// Like `outer`, for the outermost call, this one included, that `--inside` names. In a pass
-        /// through a copy: for the call of its function, if that is nearer than any pass.
-        pub(crate) enclosing: Word,
         /// While its fiber waits: the stack pointer of the frame above, or 0.
         pub(crate) above: Word,
+        /// How many frames below share this stack pointer, because they made tail calls. In a pass
+        /// through a region: how many calls were open when the pass began.
+        pub(crate) chain: Short,
+        /// The depth of the nearest call of the same function below, plus one, or 0.
+        pub(crate) outer: Short,
+        /// Like `outer`, for the outermost call, this one included, that `--inside` names. In a pass
+        /// through a copy: for the call of its function, if that is nearer than any pass.
+        pub(crate) enclosing: Short,
         /// Not 0 if this call is counted in `FunctionState::begun`, and so must be in `ended`.
-        pub(crate) is_tallied: Word,
+        pub(crate) is_tallied: Short,
         pub(crate) epoch: Word,
         pub(crate) sequence: Word,
         /// The serial number of the thread in which the call began.
@@ -119,7 +119,7 @@ impl Frame {
         macro_rules! fields {
             ($($field:ident)*) => {
                 let Self { $($field,)* spans: _ } = other;
-                $(copy(&self.$field, $field);)*
+                $(self.$field.set(kernel.opaque($field.get()));)*
             };
         }
         fields!(probe sp return_address chain functions outer enclosing above is_tallied epoch sequence thread);

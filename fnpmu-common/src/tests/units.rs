@@ -88,9 +88,10 @@ fn a_cookie_and_its_site_give_back_the_probe() {
 }
 
 #[test]
-fn a_row_fits_an_allocation_of_one_kibibyte() {
+fn a_row_fits_an_allocation_of_one_kibibyte_and_a_thread_one_of_two() {
     // The kernel adds an `htab_elem` and the allocator's list node (kernel/bpf/memalloc.c).
     assert!(size_of::<crate::RowKey>() + size_of::<Row>() + 48 + 8 <= 1024);
+    assert!(size_of::<crate::Thread>() + 16 + 48 + 8 <= 2048);
 }
 
 #[test]

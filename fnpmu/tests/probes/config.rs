@@ -42,7 +42,7 @@ fn a_check_counts_series_and_places_errors() {
         format!("events: page-faults\ntargets:\n- exe: {name}\n  functions: ['{name}:f*r*t*']\n");
     let report = check(&good).success().stdout;
     assert!(
-        report.contains("2 functions, 1 event, 51 series"),
+        report.contains("2 functions, 1 event, 53 series"),
         "{report}"
     );
     check(&good.replace("functions", "fuctions"))
@@ -259,17 +259,17 @@ fn splits_add_up_and_caps_count_their_overflow() {
     }
     metrics.expect("split_overflow_calls_total", "", 210.0);
 
-    daemon.reload(&config("max_series: 44"));
+    daemon.reload(&config("max_series: 46"));
     let metrics = daemon.metrics();
     let series = metrics
         .0
         .keys()
         .filter(|series| series.contains("function=\""));
-    assert_eq!(series.count(), 42, "{metrics}");
+    assert_eq!(series.count(), 44, "{metrics}");
     assert_eq!(metrics.all("calls_total", ""), [rounds + 130.0; 2]);
-    metrics.expect("dropped_series", "", 21.0);
+    metrics.expect("dropped_series", "", 22.0);
     let log = daemon.process.interrupt().success().stderr;
-    for warning in ["count as (other)", "max_series is 44"] {
+    for warning in ["count as (other)", "max_series is 46"] {
         assert_eq!(log.matches(warning).count(), 1, "{log}");
     }
 }

@@ -189,7 +189,7 @@ fn a_copy_that_is_mixed_with_its_caller_is_marked() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn the_budget_counts_every_call_of_hot_copies() {
-    let program = compile("names/mixed.c", &["-g"]);
+    let program = compile("names/mixed.c", &["-g", "-fno-omit-frame-pointer"]);
     let listed = listed(&program, "tick", &["--exit-probe", "ret"]);
     // A fifth of ten seconds of this budget pays for about 20,000 calls in full.
     let budget = listed["expected_cost_ns"].as_f64().unwrap() * 20_000.0 / 2e9;

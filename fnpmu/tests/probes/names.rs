@@ -51,8 +51,8 @@ fn every_shape_counts_once_however_it_is_linked() {
         let stat = stat(&names).args(&["-f", "__renamed"]);
         let report = stat.launch(shapes(flags), &["7"]).report;
         assert_calls(&report, &expected);
-        let notes = report.function("renamed").json["notes"].to_string();
-        assert!(notes.contains("shares its code with __renamed"), "{report}");
+        let sharers = &report.function("renamed").json["code"]["shared_with"];
+        assert_eq!(*sharers, serde_json::json!(["__renamed"]), "{report}");
     }
 }
 

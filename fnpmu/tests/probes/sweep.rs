@@ -7,8 +7,13 @@ use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
-use crate::rig::{Process, Program, Report, Stat, compile, free_port, provided, wait_until};
+use crate::rig::{Process, Program, Report, Row, Stat, compile, free_port, provided, wait_until};
 use crate::safety::hazard::Hazard;
+
+fn copies(report: &Report) -> u64 {
+    let of = |row: Row| row.json["code"]["inlined_copies"].as_u64();
+    report.functions().into_iter().filter_map(of).sum()
+}
 
 /// Asserts that under 2% of the functions were skipped, and that the workload reached `called`.
 #[track_caller]
@@ -23,8 +28,9 @@ fn assert_swept(report: &Report, called: usize) {
     let reached = rows.iter().filter(|row| row.calls() > 0).count();
     let probed = rows.len();
     println!("{probed} probed, {reached} called; skipped: {skipped:?}");
-    // These were inlined at every call, so the file has no such function to probe.
+    // The compiler has left no instruction of these that is only theirs.
     skipped.remove("inlined");
+    println!("{} inlined copies", copies(report));
     assert!(skipped.values().sum::<usize>() * 50 < probed, "{skipped:?}");
     assert!(reached >= called, "only {reached} functions were called");
 }
@@ -80,7 +86,7 @@ fn every_function_of_the_cpp_library() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn every_function_of_a_rust_program() {
-    let program = compile("safety/rust_tour.rs", &["-Copt-level=3"]);
+    let program = compile("safety/rust_tour.rs", &["-Copt-level=3", "-g"]);
     sweep(&program, "rust_tour:*");
 }
 
@@ -153,7 +159,9 @@ fn sweep_memcached(options: &str, exit_probe: &str, clients: u64) -> Report {
 #[test]
 #[ignore = "needs root and memcached: run cargo xtask test"]
 fn every_function_of_memcached() {
-    assert_swept(&sweep_memcached("-t 4", "auto", 4), 80);
+    let report = sweep_memcached("-t 4", "auto", 4);
+    assert_swept(&report, 80);
+    assert!(copies(&report) > 300, "{} copies", copies(&report));
 }
 
 #[test]

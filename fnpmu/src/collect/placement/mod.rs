@@ -287,6 +287,8 @@ fn open<'a>(
     })?;
     entry.notes.extend(plan.inside_note(name));
     if let Some(row) = plan.rows.get(name) {
+        // What is uncertain stays so, since the totals go on. The copies are those of the last plan.
+        (entry.code.inlined_copies, entry.code.unprobed_copies) = (0, 0);
         entry.code.merge(&row.code);
         entry.notes.extend(row.notes.iter().cloned());
     }
