@@ -1,6 +1,6 @@
 //! The map values through which the daemon steers the programs.
 
-use crate::{MAX_EVENTS, Word};
+use crate::{KeySettings, MAX_EVENTS, Word};
 
 shared! {
     /// Constants that are fixed at load time, so that the verifier removes the code they rule out.
@@ -19,6 +19,7 @@ shared! {
         pub hook_seat: u64,
         /// The daemon's PID namespace, or zeros if that is the initial one.
         pub pid_namespace: PidNamespace,
+        pub keys: KeySettings,
     }
 
     #[derive(Clone, Copy, Debug, Default)]
@@ -41,6 +42,8 @@ shared! {
         pub event_histograms: Word,
         /// The interval whose slowest calls are being kept, from 1. At 0, none are kept.
         pub slow_interval: Word,
+        /// The generation of the groups' rows that calls go to, within [`crate::GroupId::LOW_BITS`].
+        pub row_generation: Word,
     }
 
     /// Says which calls of one function are measured, and what they cost. The daemon maps it.
@@ -67,6 +70,9 @@ shared! {
         /// Calls for which there was no room even to count a drop. For [`crate::FunctionId::NONE`]
         /// it is the sum over all functions.
         pub lost: Word,
+        /// How many values its groups have in their map. For [`crate::FunctionId::NONE`], how many
+        /// rows all groups have. The daemon subtracts what it deletes.
+        pub groups: Word,
     }
 
     /// The window that all of a target's functions share. The daemon maps it. All zeros is a window

@@ -98,6 +98,22 @@ pub trait Kernel: Copy + 'static {
     /// the verifier needs, or keeps arithmetic from being turned into branches.
     fn opaque(self, value: u64) -> u64;
 
+    // The keys of `--by` and `--show`. The accounting only tells where they are taken.
+    fn has_keys(self) -> bool {
+        false
+    }
+    /// Reads the values that this probe leaves for the thread's later calls.
+    fn read_sources(self, _thread: &Thread) {}
+    /// Reads the result of the calls that end at this probe.
+    fn read_result(self, _thread: &Thread, _calls: &Stack) {}
+    /// Sets the group of a call that is about to begin, by the keys that it has there.
+    fn begin_group(self, _thread: &Thread, _calls: &Stack, _frame: &Frame) {}
+    /// Narrows the group of a call that ends, by the rest of its keys.
+    fn end_group(self, _thread: &Thread, _calls: &Stack, _frame: &Frame) {}
+    fn create_group_row(self, _thread: &Thread, _function: FunctionId, _group: u64) {}
+    /// Keeps the shown keys of a call that has taken `slot` in a list of slowest calls.
+    fn keep_shown(self, _thread: &Thread, _frame: &Frame, _list: SlowKey, _slot: usize) {}
+
     // The methods from here on are the steps of [`subprog`]. BPF overrides them with real calls.
     call_directly! {
         fn read_clock(clock: &Clock, reading: &mut Reading);

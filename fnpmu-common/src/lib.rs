@@ -24,6 +24,7 @@ mod fiber;
 pub mod guard;
 mod histogram;
 mod kernel;
+mod key;
 mod owned_key;
 mod probe;
 mod quantity;
@@ -34,6 +35,7 @@ pub mod subprog;
 mod task;
 #[cfg(test)]
 mod tests;
+mod unwind;
 mod word;
 
 pub use call::{
@@ -47,17 +49,24 @@ pub use control::{
 pub use fiber::{Fiber, switch_fiber};
 pub use histogram::{BUCKETS, COUNT_BUCKETS, bucket_floor_ns, count_bucket, count_bucket_floor};
 pub use kernel::{Kernel, Map};
+pub use key::{
+    Form, GROUP_KEYS, GroupId, KEYS, KeySettings, MAX_FRAMES, MAX_GROUP_ROWS, MAX_TEXT_BYTES,
+    Operand, Operands, OperandsIndex, Outcome, Place, Value, ValueKey, bucket_of, mix,
+};
 pub use owned_key::OwnedKey;
 pub use probe::{FunctionId, Probe};
 pub use quantity::{
     CPU, EventIndex, EventMask, FIRST_EVENT, MAX_EVENTS, MEASURED, ProbeHitKind, QUANTITIES,
     Quantity, WALL,
 };
-pub use row::{DropReason, GroupId, Row, RowKey, pair, unpair};
+pub use row::{DropReason, Row, RowKey, pair, unpair};
 pub use site::{Cookie, Epilogue, Site};
 pub use stack::{DeepKey, Frame, MAX_DEPTH, Stack, SuspendedKey};
 pub use task::{
     Goroutine, GoroutineKey, SwitchWork, Thread, end_thread, enter_signal_stack, pause_goroutine,
     resume_goroutine, switch,
+};
+pub use unwind::{
+    CACHED_FRAMES, CachedFrame, Chunk, ChunkKey, FrameWord, ROWS_PER_CHUNK, Rule, TableId,
 };
 pub use word::{Short, Word};

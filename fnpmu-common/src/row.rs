@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 
-use crate::{BUCKETS, FunctionId, Kernel, MEASURED, ProbeHitKind, QUANTITIES, Word};
+use crate::{BUCKETS, FunctionId, GroupId, Kernel, MEASURED, ProbeHitKind, QUANTITIES, Word};
 
 /// Why a call, or its events, were left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,17 +57,12 @@ impl DropReason {
 }
 
 shared! {
-    /// Lets the kernel keep a function's calls in several rows. Every call is in [`Self::WHOLE`],
-    /// since `split_by` is applied by the daemon.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-    pub struct GroupId(pub u32);
-
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct RowKey {
-        /// The thread's serial number.
-        pub thread: u64,
-        pub function: FunctionId,
-        pub group: GroupId,
+        /// The thread's serial number, and the function in the low bits.
+        owner: u64,
+        /// A [`GroupId`] with the row's generation.
+        group: u64,
     }
 
     #[derive(Clone, Debug)]
@@ -122,19 +117,35 @@ pub fn unpair(word: &Word, before: [u64; 2]) -> [u64; 2] {
     ]
 }
 
-impl GroupId {
-    /// All calls of a function.
-    pub const WHOLE: Self = Self(0);
-}
-
 impl RowKey {
+    /// The row of the calls that are in no group.
     #[inline(always)]
     pub const fn new(thread: u64, function: FunctionId) -> Self {
-        Self {
-            thread,
-            function,
-            group: GroupId::WHOLE,
-        }
+        Self::of_group(thread, function, 0)
+    }
+
+    #[inline(always)]
+    pub const fn of_group(thread: u64, function: FunctionId, group: u64) -> Self {
+        let owner = thread << FunctionId::BITS | function.0 as u64;
+        Self { owner, group }
+    }
+
+    /// The thread's serial number.
+    pub const fn thread(self) -> u64 {
+        self.owner >> FunctionId::BITS
+    }
+
+    pub const fn function(self) -> FunctionId {
+        FunctionId(self.owner as u32 & (FunctionId::LIMIT - 1))
+    }
+
+    pub const fn group(self) -> GroupId {
+        GroupId::of(self.group)
+    }
+
+    /// The generation of a group's row.
+    pub fn generation(self) -> Option<u64> {
+        (self.group != 0).then_some(self.group & GroupId::LOW_BITS)
     }
 }
 

@@ -3,7 +3,7 @@
 //! The kernel gives a program 64 bits about its probe, which is too little. So the cookie says only
 //! whose probe it is, and the rest is in a table. Sites that are alike share one entry.
 
-use crate::{FunctionId, Probe};
+use crate::{FunctionId, OperandsIndex, Probe};
 
 /// The 64 bits that the daemon attaches to a uprobe: a [`Probe`], with the index of its [`Site`] in
 /// place of its traits.
@@ -14,6 +14,7 @@ shared! {
     /// How a program treats the hits of one kind of site.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct Site {
+        /// The bits of its probe, and an [`OperandsIndex`] in place of the function.
         traits: u64,
         pub epilogue: Epilogue,
     }
@@ -42,6 +43,17 @@ impl Site {
         let traits = probe.0 & Probe::TRAITS;
         Self { traits, epilogue }
     }
+
+    #[must_use]
+    pub const fn reading(self, operands: OperandsIndex) -> Self {
+        let traits = self.traits | operands.0 as u64;
+        Self { traits, ..self }
+    }
+
+    #[inline(always)]
+    pub const fn operands(&self) -> OperandsIndex {
+        OperandsIndex(self.traits as u16)
+    }
 }
 
 impl Cookie {
@@ -57,7 +69,7 @@ impl Cookie {
     /// The probe that this cookie was made from, given the site at its index.
     #[inline(always)]
     pub const fn probe(self, site: &Site) -> Probe {
-        Probe(self.0 & !Probe::TRAITS | site.traits)
+        Probe(self.0 & !Probe::TRAITS | site.traits & Probe::TRAITS)
     }
 }
 

@@ -25,7 +25,7 @@ shared! {
     pub struct Frame {
         /// The entry probe, or 0 once the call is over.
         pub(crate) probe: Word,
-        pub(crate) sp: Word,
+        pub sp: Word,
         /// It is 0 for a call that only its own exit probes can end, or a uretprobe.
         pub(crate) return_address: Word,
         /// A bit for this function and for each one below, to find recursion without a search.
@@ -36,7 +36,7 @@ shared! {
         /// through a region: how many calls were open when the pass began.
         pub(crate) chain: Short,
         /// The depth of the nearest call of the same function below, plus one, or 0.
-        pub(crate) outer: Short,
+        pub outer: Short,
         /// Like `outer`, for the outermost call, this one included, that `--inside` names. In a pass
         /// through a copy: for the call of its function, if that is nearer than any pass.
         pub(crate) enclosing: Short,
@@ -46,6 +46,10 @@ shared! {
         pub(crate) sequence: Word,
         /// The serial number of the thread in which the call began.
         pub thread: Word,
+        /// A [`crate::GroupId`], with a bit for each key that is taken when the call ends.
+        pub group: Word,
+        /// The stack's `key_ns` at the entry. Once the call has ended, how much that has grown.
+        pub key_ns: Word,
         pub(crate) spans: [Span; QUANTITIES],
     }
 
@@ -73,6 +77,8 @@ shared! {
         /// The sum of `self` over all completed calls. Its growth during a call is what that
         /// call's probed callees used, even if some between them never returned.
         pub(crate) self_sum: [Word; QUANTITIES],
+        /// The time that probes have spent on reading keys, which is no call's.
+        pub key_ns: Word,
         pub frames: [Frame; INLINE],
     }
 
@@ -102,7 +108,7 @@ impl DeepKey {
 
 impl Frame {
     #[inline(always)]
-    pub(crate) fn probe(&self) -> Probe {
+    pub fn probe(&self) -> Probe {
         Probe(self.probe.get())
     }
 
@@ -122,7 +128,7 @@ impl Frame {
                 $(self.$field.set(kernel.opaque($field.get()));)*
             };
         }
-        fields!(probe sp return_address chain functions outer enclosing above is_tallied epoch sequence thread);
+        fields!(probe sp return_address chain functions outer enclosing above is_tallied epoch sequence thread group key_ns);
         for (to, from) in self.spans.iter().zip(&other.spans) {
             copy(&to.start, &from.start);
             copy(&to.self_sum, &from.self_sum);

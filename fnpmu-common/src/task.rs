@@ -16,7 +16,7 @@ shared! {
         /// Set for good once it has open calls outside `stack`: suspended ones, or goroutines'.
         pub(crate) calls_elsewhere: Word,
         /// When a probe last saw it switch fibers, or 0.
-        pub(crate) switched_fiber_ns: Word,
+        pub switched_fiber_ns: Word,
         /// When it was last sent a signal whose handler has a stack of its own, or 0.
         signal_stack_ns: Word,
         /// Not 0 once a call of its has returned that was suspended, and so it has several stacks.
@@ -97,10 +97,39 @@ impl Thread {
         if let Some(row) = kernel.rows().find(key) {
             return Some(row);
         }
-        let Some(row) = kernel.rows().create(key) else {
+        let row = self.create_row(kernel, key);
+        if row.is_none() {
             kernel.count_lost(function);
-            return None;
-        };
+        }
+        row
+    }
+
+    /// The row for the call of `frame`: that of its group if there is room for one.
+    #[inline(always)]
+    pub(crate) fn row_of(
+        &self,
+        kernel: impl Kernel,
+        function: FunctionId,
+        frame: &crate::Frame,
+    ) -> Option<&'static Row> {
+        let group = crate::GroupId::of(frame.group.get());
+        if kernel.has_keys() && group != crate::GroupId::NONE {
+            let group = group.0 | kernel.control()?.row_generation.get();
+            let key = || RowKey::of_group(self.serial.get(), function, group);
+            let found = kernel.rows().find(key()).or_else(|| {
+                kernel.create_group_row(self, function, group);
+                kernel.rows().find(key())
+            });
+            if found.is_some() {
+                return found;
+            }
+        }
+        self.row(kernel, function)
+    }
+
+    #[inline(always)]
+    pub fn create_row(&self, kernel: impl Kernel, key: RowKey) -> Option<&'static Row> {
+        let row = kernel.rows().create(key)?;
         row.born_ns.set(self.born_ns.get());
         row.pid.set(self.pid.get() as u32);
         row.tid.set(self.tid.get() as u32);

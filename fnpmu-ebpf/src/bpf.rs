@@ -16,17 +16,17 @@ use fnpmu_common::{
 };
 
 use crate::maps::{self, Pooled, Shared, setting};
-use crate::{registers, subprogs};
+use crate::{keys, registers, subprogs};
 
 #[derive(Clone, Copy)]
 pub struct Bpf;
 
 /// An [`OwnedKey`] that can be written in whole words.
 #[repr(C, align(8))]
-struct Aligned<K>(OwnedKey<K>);
+pub struct Aligned<K>(pub OwnedKey<K>);
 
 #[inline(always)]
-fn owned<K>(key: K) -> Aligned<K> {
+pub fn owned<K>(key: K) -> Aligned<K> {
     let owner = setting!(owner) as u32;
     Aligned(OwnedKey { key, owner })
 }
@@ -242,6 +242,9 @@ impl Kernel for Bpf {
     #[inline(always)]
     fn remove_thread(self, task: u64) {
         maps::THREADS.remove(task);
+        if keys::are_used() {
+            maps::KEY_STATES.remove(task);
+        }
         crate::switch_hook::forget(task);
     }
 
@@ -293,6 +296,53 @@ impl Kernel for Bpf {
     #[inline(always)]
     fn log_drop(self, reason: u64) {
         subprogs::log_drop(reason);
+    }
+
+    #[inline(always)]
+    fn has_keys(self) -> bool {
+        keys::are_used()
+    }
+
+    #[inline(always)]
+    fn read_sources(self, thread: &Thread) {
+        if setting!(keys.has_sources) != 0 {
+            keys::read_for_later(thread, &thread.stack, 1);
+        }
+    }
+
+    #[inline(always)]
+    fn read_result(self, thread: &Thread, calls: &Stack) {
+        if setting!(keys.has_results) != 0 {
+            keys::read_for_later(thread, calls, 0);
+        }
+    }
+
+    #[inline(always)]
+    fn begin_group(self, thread: &Thread, calls: &Stack, frame: &Frame) {
+        if keys::are_used() {
+            keys::begin_group(thread, calls, frame);
+        }
+    }
+
+    #[inline(always)]
+    fn end_group(self, thread: &Thread, calls: &Stack, frame: &Frame) {
+        if keys::are_used() {
+            keys::end_group(thread, calls, frame);
+        }
+    }
+
+    #[inline(always)]
+    fn create_group_row(self, thread: &Thread, function: FunctionId, group: u64) {
+        keys::create_group_row(thread, function.0, group);
+    }
+
+    #[inline(always)]
+    fn keep_shown(self, thread: &Thread, frame: &Frame, list: SlowKey, slot: usize) {
+        for key in fnpmu_common::GROUP_KEYS..fnpmu_common::KEYS {
+            if ((key - fnpmu_common::GROUP_KEYS) as u64) < setting!(keys.shown) {
+                keys::keep_shown(thread, frame, list.0, slot as u32, key as u32);
+            }
+        }
     }
 
     call_subprogs! {

@@ -7,6 +7,7 @@
 
 mod bpf;
 mod drop_log;
+mod keys;
 mod maps;
 mod meter;
 mod registers;
@@ -14,6 +15,7 @@ mod signal;
 mod stack;
 mod subprogs;
 mod switch_hook;
+mod unwind;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};
@@ -101,6 +103,21 @@ fn fnpmu_go_resume(context: ProbeContext) -> u32 {
     0
 }
 
+/// Runs when a goroutine ends, in a program where a key comes from another function.
+#[uprobe]
+fn fnpmu_go_exit(context: ProbeContext) -> u32 {
+    let Some(hit) = ProbeHit::of(&context) else {
+        return 0;
+    };
+    meter::charge(hit.probe(), Charged::Other);
+    let pid = match Bpf.ids().0 {
+        0 => hit.probe().pid() as u32,
+        pid => pid,
+    };
+    keys::forget_goroutine(hit.goroutine(), pid);
+    0
+}
+
 #[uprobe]
 fn fnpmu_start(context: ProbeContext) -> u32 {
     let Some(hit) = ProbeHit::of(&context) else {
@@ -174,9 +191,25 @@ fn fnpmu_passed_switch(_context: RawTracePointContext) -> i32 {
 /// Ends a thread's state. It is attached to `sched_process_exit` and `sched_process_exec`.
 #[raw_tracepoint(tracepoint = "sched_process_exit")]
 fn fnpmu_end(_context: RawTracePointContext) -> i32 {
+    if keys::are_used() {
+        maps::KEY_SPACES.remove(Bpf.task());
+    }
     if fnpmu_common::end_thread(Bpf) {
         meter::note_activity();
     }
+    0
+}
+
+/// This and the next keep each process's mappings known, for keys that name frames.
+#[raw_tracepoint(tracepoint = "sched_process_fork")]
+fn fnpmu_fork(context: RawTracePointContext) -> i32 {
+    unwind::inherit(context.arg(1));
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+fn fnpmu_exec(_context: RawTracePointContext) -> i32 {
+    maps::KEY_SPACES.remove(Bpf.ids().0.into());
     0
 }
 

@@ -5,10 +5,13 @@ use aya_ebpf::btf_maps::{self, ArrayOfMaps};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{Array, HashMap, PerfEventArray, ProgramArray, RingBuf};
 use fnpmu_common::{
-    COUNT_BUCKETS, Control, CpuMeter, DeepKey, DropReason, Fiber, Frame, FunctionState, Goroutine,
-    GoroutineKey, OverheadMeter, OwnedKey, PidNamespace, RegionKey, RegionStack, Row, RowKey,
-    Settings, Site, SlowKey, Slowest, SuspendedKey, Thread, Window, Word,
+    COUNT_BUCKETS, CachedFrame, Chunk, ChunkKey, Control, CpuMeter, DeepKey, DropReason, Fiber,
+    Frame, FunctionState, Goroutine, GoroutineKey, GroupId, KeySettings, Operands, OverheadMeter,
+    OwnedKey, PidNamespace, RegionKey, RegionStack, Row, RowKey, Settings, Site, SlowKey, Slowest,
+    SuspendedKey, TableId, Thread, Value, ValueKey, Window, Word,
 };
+
+use crate::keys::KeyState;
 
 /// The loader writes these. Read them with [`setting!`], or the compiler assumes the zeros.
 #[unsafe(no_mangle)]
@@ -22,6 +25,13 @@ pub static SETTINGS: Settings = Settings {
     pid_namespace: PidNamespace {
         device: 0,
         inode: 0,
+    },
+    keys: KeySettings {
+        max_groups: 0,
+        shown: 0,
+        has_sources: 0,
+        has_results: 0,
+        seed: 0,
     },
 };
 
@@ -98,6 +108,23 @@ pub static UNSELECTED: Pooled<u64, u8> = hash(1 << 16);
 /// The tail calls that can happen: the `Probe::entry` of the caller and of the callee.
 #[map]
 pub static TAIL_CALLS: Pooled<[u32; 2], u8> = hash(1 << 16);
+
+// The maps whose names begin with `KEY_` are in no pool. The loader sizes them for a target's keys.
+#[map]
+pub static KEY_STATES: Pooled<u64, KeyState> = hash(1);
+#[map]
+pub static KEY_VALUES: Pooled<ValueKey, Value> = hash(1);
+#[map]
+pub static KEY_GROUPS: Pooled<GroupId, Value> = hash(1);
+/// The table of mappings of each PID, and of each task that has inherited one.
+#[map]
+pub static KEY_SPACES: Pooled<u64, TableId> = hash(1);
+#[map]
+pub static KEY_TABLES: Pooled<ChunkKey, Chunk> = hash(1);
+#[map]
+pub static KEY_FRAMES: Shared<Array<CachedFrame>> = array(1);
+#[map]
+pub static KEY_OPERANDS: Shared<Array<Operands>> = array(1);
 
 /// The sites that cookies refer to. An entry is written once, before any probe has its index.
 #[map]

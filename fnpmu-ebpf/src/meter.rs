@@ -35,6 +35,14 @@ pub fn charge(probe: Probe, hit: Charged) {
     pay(meter, cpu, probe.function(), hit, price_ns);
 }
 
+/// Charges work that has been timed.
+#[inline(always)]
+pub fn charge_time(function: FunctionId, hit: Charged, spent_ns: u64) {
+    if let Some((meter, cpu)) = meters() {
+        pay(meter, cpu, function, hit, spent_ns);
+    }
+}
+
 /// Notes what tells the budget whether to probe the returns of a function's tail callees.
 #[inline(always)]
 pub fn note_tail_exit(hit: impl Hit) {

@@ -6,7 +6,7 @@ use core::ffi::c_void;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::{bpf_get_attach_cookie, bpf_probe_read_user};
 use aya_ebpf::programs::ProbeContext;
-use fnpmu_common::{Cookie, Epilogue, Hit, Kernel, Probe};
+use fnpmu_common::{Cookie, Epilogue, Hit, Kernel, Map, Probe, Site, Thread};
 
 use crate::bpf::Bpf;
 use crate::maps::{self, setting};
@@ -55,16 +55,16 @@ pub struct Registers(pub *mut c_void);
 pub struct ProbeHit {
     registers: Registers,
     probe: Probe,
-    epilogue: &'static Epilogue,
+    site: &'static Site,
 }
 
 #[inline(always)]
-fn is_arm64() -> bool {
+pub fn is_arm64() -> bool {
     setting!(arm64) != 0
 }
 
 #[inline(always)]
-fn read_user(address: u64) -> Option<u64> {
+pub fn read_user(address: u64) -> Option<u64> {
     let mut word = 0u64;
     // SAFETY: the helper checks the address, and `word` has that size.
     let result = unsafe { bpf_probe_read_user((&raw mut word).cast(), 8, address as *const _) };
@@ -83,6 +83,19 @@ pub fn return_address(link: u64) -> u64 {
     } else {
         read_user(link).unwrap_or(0)
     }
+}
+
+/// Calls `$with!` with each register's number in instructions, and its position in the registers.
+macro_rules! numbered_registers {
+    ($with:ident) => {
+        if is_arm64() {
+            numbered_registers!($with: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31)
+        } else {
+            $with!(0 => 10 1 => 11 2 => 12 3 => 5 4 => 19 5 => 4 6 => 13 7 => 14
+                8 => 9 9 => 8 10 => 7 11 => 6 12 => 3 13 => 2 14 => 1 15 => 0)
+        }
+    };
+    ($with:ident: $($same:literal)*) => { $with!($($same => $same)*) };
 }
 
 impl Registers {
@@ -128,14 +141,8 @@ impl Registers {
                 let is = |other: u8| Bpf.opaque(u64::from(number == other));
                 0 $(| self.word::<$index>().wrapping_mul(is($number)))*
             }};
-            ($($same:literal)*) => { pick!($($same => $same)*) };
         }
-        if is_arm64() {
-            pick!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31)
-        } else {
-            pick!(0 => 10 1 => 11 2 => 12 3 => 5 4 => 19 5 => 4 6 => 13 7 => 14
-                8 => 9 9 => 8 10 => 7 11 => 6 12 => 3 13 => 2 14 => 1 15 => 0)
-        }
+        numbered_registers!(pick)
     }
 
     /// A hash of the general-purpose registers, which come first on both architectures.
@@ -166,25 +173,25 @@ impl ProbeHit {
         Some(Self {
             registers: Registers(context),
             probe: cookie.probe(site),
-            epilogue: &site.epilogue,
+            site,
         })
     }
 
     /// The stack pointer as it was at the function's first instruction.
     #[inline(always)]
     fn entry_sp(self) -> u64 {
-        let base = match self.epilogue.from_frame_pointer {
+        let base = match self.site.epilogue.from_frame_pointer {
             0 => self.registers.sp(),
             _ if is_arm64() => self.registers.word::<{ arm64::FRAME }>(),
             _ => self.registers.word::<{ x86_64::BP }>(),
         };
-        base.wrapping_add(self.epilogue.stack_bytes.into())
+        base.wrapping_add(self.site.epilogue.stack_bytes.into())
     }
 
     /// Returns the stack pointer if a coroutine is about to run for the first time.
     #[inline(always)]
     pub fn starts_coroutine(self) -> Option<u64> {
-        if let Some((base, offset)) = self.epilogue.state() {
+        if let Some((base, offset)) = self.site.epilogue.state() {
             let address = self
                 .registers
                 .numbered(base)
@@ -216,7 +223,10 @@ impl ProbeHit {
             (first, second, sp.wrapping_add(8), ucontext::X86_64_SP)
         };
         if !self.probe.has(Probe::SWAPS | Probe::ONE_WAY) {
-            return (sp.wrapping_sub(self.epilogue.stack_bytes.into()), first);
+            return (
+                sp.wrapping_sub(self.site.epilogue.stack_bytes.into()),
+                first,
+            );
         }
         let context = if self.probe.has(Probe::SWAPS) {
             second
@@ -245,7 +255,33 @@ impl Hit for ProbeHit {
 
     #[inline(always)]
     fn epilogue(self) -> &'static Epilogue {
-        self.epilogue
+        &self.site.epilogue
+    }
+
+    #[inline(always)]
+    fn save_for_keys(self, thread: &Thread) {
+        let operands = self.site.operands();
+        if !crate::keys::are_used() {
+            return;
+        }
+        let Some(state) = maps::KEY_STATES.find_or_create(Bpf.task()) else {
+            return;
+        };
+        state.operands.set(operands.0.into());
+        state.probe.set(self.probe.0);
+        state.pid.set(thread.pid.get());
+        let is_go = Bpf.opaque(self.probe.has(Probe::GO).into());
+        state.goroutine.set(self.goroutine() * is_go);
+        if operands.0 == 0 {
+            return;
+        }
+        state.address.set(self.address());
+        macro_rules! save {
+            ($($number:literal => $index:literal)*) => {{
+                $(state.registers[$number].set(self.registers.word::<$index>()); Bpf.barrier();)*
+            }};
+        }
+        numbered_registers!(save);
     }
 
     #[inline(always)]

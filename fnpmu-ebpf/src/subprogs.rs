@@ -5,8 +5,6 @@
 //! kernel/bpf/verifier.c). On Linux 6.1 the chain from the exit program to `log_drop` or
 //! `count_lost` uses all of them.
 
-use core::ptr::NonNull;
-
 use fnpmu_common::{
     Clock, ExitHit, Fiber, Frame, FunctionId, Goroutine, Kernel, Map, Probe, Reading, RegionStack,
     Stack, Thread, count_bucket, subprog,
@@ -17,8 +15,10 @@ use crate::{drop_log, maps};
 
 /// Defines global functions, each with a typed wrapper that is true if the body returns non-zero.
 macro_rules! global {
-    ($(fn $name:ident($($pointer:ident: &$($unique:ident)? [$kind:ty]),* $(; $($number:ident: $width:ty),*)?) $body:block)*) => {$(
+    ($($(#[$doc:meta])* fn $name:ident($($pointer:ident: &$($unique:ident)? [$kind:ty]),* $(; $($number:ident: $width:ty),*)?) $body:block)*) => {$(
+        $(#[$doc])*
         #[inline(always)]
+        #[allow(unreachable_code, reason = "a body may end in `return`")]
         pub fn $name($($pointer: &$($unique)? $kind,)* $($($number: $width),*)?) -> bool {
             #[unsafe(no_mangle)]
             #[inline(never)]
@@ -33,10 +33,12 @@ macro_rules! global {
                 $body
                 0
             }
-            $name($(NonNull::from($pointer).as_ptr(),)* $($($number),*)?) != 0
+            $name($(core::ptr::NonNull::from($pointer).as_ptr(),)* $($($number),*)?) != 0
         }
     )*};
 }
+
+pub(crate) use global;
 
 global! {
     fn read_clock(clock: &[Clock], reading: &mut [Reading]) {

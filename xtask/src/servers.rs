@@ -70,3 +70,14 @@ impl Server {
         Ok(prefix.join(self.program))
     }
 }
+
+/// Unpacks Debian's PostgreSQL and its clients, and returns the two packages' folders. Installing
+/// them would start a server.
+pub fn postgres() -> Result<[PathBuf; 2]> {
+    crate::setup::packages(&["libpq5", "libllvm14", "libxslt1.1"])?;
+    let unpacked = |package| crate::debian::unpacked(package, &crate::debian::own_arch()?);
+    Ok([
+        unpacked("postgresql-15")?,
+        unpacked("postgresql-client-15")?,
+    ])
+}

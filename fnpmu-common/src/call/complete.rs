@@ -82,7 +82,7 @@ impl Completion<'_> {
     #[inline(always)]
     fn run(&self, kernel: impl Kernel, frame: &Frame, suspended: bool) {
         let entry = frame.probe();
-        let Some(row) = self.thread.row(kernel, entry.function()) else {
+        let Some(row) = self.thread.row_of(kernel, entry.function(), frame) else {
             return;
         };
         window::count_end(kernel, frame);
@@ -181,13 +181,16 @@ impl Completion<'_> {
             // Left to itself, the compiler adds these up last, and keeps each on the BPF stack.
             checksum = kernel.opaque(checksum.wrapping_add(own).wrapping_add(total));
         };
-        add(WALL, self.reading.values[WALL], u64::MAX);
-        let mut add_clock = |quantity: Quantity| {
+        let less_keys = |time: Quantity| self.reading.values[time].wrapping_sub(frame.key_ns.get());
+        add(WALL, less_keys(WALL), u64::MAX);
+        let mut add_clock = |quantity: Quantity, now: u64| {
             let out = kernel.opaque(left_out >> quantity.0 & 1);
-            add(quantity, self.reading.values[quantity], out.wrapping_sub(1));
+            add(quantity, now, out.wrapping_sub(1));
         };
-        add_clock(CPU);
-        for_events!(event < kernel.events() => { add_clock(event.quantity()) });
+        add_clock(CPU, less_keys(CPU));
+        for_events!(event < kernel.events() => {
+            add_clock(event.quantity(), self.reading.values[event.quantity()]);
+        });
         // Most calls have no probe inside them, and so nothing to add for any kind of hit.
         let hits = || {
             (0..ProbeHitKind::COUNT).map(|kind| (Quantity(MEASURED + kind), stack.hits[kind].get()))
@@ -265,7 +268,19 @@ pub(super) fn instant(kernel: impl Kernel, thread: &Thread, probe: Probe) {
         kernel.add(&state.begun, 1);
         kernel.add(&state.ended, 1);
     }
-    if let Some(row) = thread.row(kernel, probe.function()) {
+    let row = match kernel
+        .has_keys()
+        .then(|| thread.stack.vacant(kernel))
+        .flatten()
+    {
+        Some(spare) => {
+            spare.sp.set(0);
+            kernel.begin_group(thread, &thread.stack, spare);
+            thread.row_of(kernel, probe.function(), spare)
+        }
+        None => thread.row(kernel, probe.function()),
+    };
+    if let Some(row) = row {
         let exit = Probe::new(probe.function()).with(Probe::CUT, probe.has(Probe::CUT));
         count_call(kernel, row, exit, 0);
     }

@@ -16,6 +16,13 @@ pub fn enter(kernel: impl Kernel, hit: impl Hit) {
     if is_restart(kernel, hit, thread) {
         return;
     }
+    hit.save_for_keys(thread);
+    let goes_on = |top: &Frame| continues(top, probe, 0);
+    if kernel.has_keys()
+        && !(probe.has(Probe::PART) && thread.stack.top(kernel).is_some_and(goes_on))
+    {
+        kernel.read_sources(thread);
+    }
     let state = kernel.function_state(probe.function());
     let is_only_counted = |it: &FunctionState| {
         it.has(FunctionState::COUNTED) && !window::is_measured(kernel, thread, it)
@@ -136,6 +143,7 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
         frame.return_address.set(kernel.return_address(hit.link()));
     }
     stack.last_exit.set(0);
+    kernel.begin_group(thread, stack, frame);
     let reading = &mut Reading::new();
     if begin(kernel, thread, goroutine, stack, frame, probe, reading) {
         return Ok(());

@@ -40,6 +40,8 @@ fn close(kernel: impl Kernel, hit: impl Hit, thread: &Thread, probe: Probe) -> O
         (&thread.clock, &thread.stack)
     };
 
+    hit.save_for_keys(thread);
+    kernel.read_result(thread, stack);
     let mut step = || kernel.end_frame(thread, clock, stack, &mut exit);
     // The first step is nearly always the only one, and is quicker outside the loop.
     if step() {
@@ -91,6 +93,7 @@ pub fn end_frame(
                 return false;
             }
             exit.suspended = 0;
+            kernel.end_group(thread, stack, top);
             kernel.complete(thread, clock, stack, top, exit);
             check_slowest(kernel, thread, clock, top, exit);
             if stack.passes.get() != 0 && top.outer.get() == 0 {
@@ -115,6 +118,7 @@ pub fn end_frame(
                 thread.has_other_stacks.set(1);
                 thread.clock.leave_stack();
             }
+            kernel.end_group(thread, stack, frame);
             kernel.complete(thread, clock, stack, frame, exit);
             check_slowest(kernel, thread, clock, frame, exit);
             exit.ended += 1;

@@ -51,6 +51,8 @@ pub trait Hit: Copy {
     fn goroutine(self) -> u64;
     /// The flags register. It is valid only on x86-64.
     fn rflags(self) -> u64;
+    /// Saves the registers that keys are read from.
+    fn save_for_keys(self, _thread: &Thread) {}
 }
 
 /// Why the stack pointer has left an open call behind.

@@ -80,6 +80,7 @@ fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), Drop
         kernel.read_clock(&thread.clock, &mut exit.reading);
     }
     exit.sp = hit.sp().ok_or(DropReason::NoEntry)?;
+    hit.save_for_keys(thread);
     let goroutine = goroutine_of(kernel, hit, thread)?;
     let (clock, calls, owner) = match goroutine {
         Some(goroutine) => {
@@ -104,6 +105,7 @@ fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), Drop
             kernel.end_pass(thread, clock, calls, region, &exit);
         }
         calls.count_stray_hit(kernel, probe);
+        kernel.read_sources(thread);
         if probe.has(Probe::ENCLOSES) {
             copy::enclose(kernel, calls, probe, exit.sp);
         }
@@ -113,6 +115,7 @@ fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), Drop
         {
             // Count the pass before its reading, so that the switch hook follows the thread.
             calls.passes.add(1);
+            kernel.begin_group(thread, calls, frame);
             // The BPF stack has no room for a second reading.
             let reading = &mut exit.reading;
             let stack = &region.stack;
@@ -236,6 +239,7 @@ pub fn end_pass(
     if frame.spans[WALL].in_total.get() != 0 {
         region.leave_out_inner_passes(kernel, frame);
     }
+    kernel.end_group(thread, calls, frame);
     // An inner pass inside a probed callee must not leave the outer pass's `self` twice.
     let is_in_callee =
         || outer(kernel, stack, frame).is_some_and(|it| it.chain.get() < frame.chain.get());

@@ -22,7 +22,7 @@ const TIME_BITS: u32 = 48;
 shared! {
     /// A thread, a function and an interval's parity. The daemon reads one while threads fill the other.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-    pub struct SlowKey(u64);
+    pub struct SlowKey(pub u64);
 
     #[derive(Clone, Debug, Default)]
     pub struct SlowCall {
@@ -160,6 +160,7 @@ pub fn keep_if_slow(
         call.hits[kind].set(frame.spans[Quantity(MEASURED + kind)].in_total.get());
     }
     call.checksum.set(call.sum());
+    kernel.keep_shown(thread, frame, key, slot);
     let (_, to_beat) = slowest.quickest(kernel);
     // A file-wide probe sets no time to beat: the daemon may discard its process's calls.
     if to_beat != 0 && frame.probe().pid() != 0 {

@@ -35,7 +35,7 @@ fn row(function: u32, inside: bool, actions: &[Action]) -> [u64; 3] {
         steps: steps.collect(),
     });
     let rows = machine.maps.rows.values.borrow();
-    let row = rows.iter().find(|(key, _)| key.function.0 == function);
+    let row = rows.iter().find(|(key, _)| key.function().0 == function);
     row.map_or([0; 3], |(_, row)| {
         [
             row.calls.get(),

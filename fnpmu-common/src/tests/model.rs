@@ -93,14 +93,16 @@ fn inside(calls: &[Completed], function: u32, quantity: usize) -> u64 {
 fn reported(machine: &Machine) -> BTreeMap<(u32, u32), Sums> {
     let rows = machine.maps.rows.values.borrow();
     let rows = rows.iter().filter(|(_, row)| row.calls.get() > 0);
-    rows.map(|(key, row)| ((row.tid.get(), key.function.0), Sums::of(row)))
+    rows.map(|(key, row)| ((row.tid.get(), key.function().0), Sums::of(row)))
         .collect()
 }
 
 fn find_row(machine: &Machine, tid: u32, function: u32) -> Option<&'static Row> {
     let rows = machine.maps.rows.values.borrow();
     let mut rows = rows.iter();
-    rows.find_map(|(key, &row)| (row.tid.get() == tid && key.function.0 == function).then_some(row))
+    rows.find_map(|(key, &row)| {
+        (row.tid.get() == tid && key.function().0 == function).then_some(row)
+    })
 }
 
 impl Model {

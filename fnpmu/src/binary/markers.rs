@@ -19,6 +19,8 @@ pub struct Marker {
     pub address: LinkAddress,
     /// A counter that lets the program skip the marker while no probe is attached.
     pub semaphore: Option<LinkAddress>,
+    /// Where its arguments are, as operands in assembly.
+    pub arguments: String,
 }
 
 impl fmt::Display for Marker {
@@ -101,5 +103,6 @@ fn parse(note: &[u8], base: Option<u64>) -> Option<Marker> {
         name: texts.next()??,
         address: address(word(0)).unwrap_or(LinkAddress(0)),
         semaphore: address(word(2)),
+        arguments: texts.next().flatten().unwrap_or_default(),
     })
 }

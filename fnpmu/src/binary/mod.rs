@@ -25,7 +25,7 @@ pub use debug::{DebugSearch, FunctionKind, InlinedCopies, InlinedCopy, Position}
 pub use debug::{Instance, SourceFile, SourceRow};
 pub use elf::Arch;
 pub use elf::relocations::RelocationTarget;
-pub use go::GoInfo;
+pub use go::{GoFrame, GoInfo};
 pub use limits::LIBRARIES as MAX_LIBRARIES;
 pub use markers::Marker;
 pub use names::{Glob, Match, MatchKind, Pattern, Search, nearest_names};

@@ -28,7 +28,7 @@ pub fn prologue(image: &Image, address: u64) -> Vec<Instruction> {
 }
 
 /// Chooses the entry probe, at `prologue[earliest]` or later. It is moved forward to an emulated
-/// instruction if only register arithmetic lies before that.
+/// instruction if only register arithmetic lies before that, which leaves the `kept` registers alone.
 pub fn choose(
     program: &Program,
     function: Function,
@@ -36,6 +36,7 @@ pub fn choose(
     tree: &TailCallTree,
     prologue: &[Instruction],
     earliest: usize,
+    kept: decode::Registers,
 ) -> Result<Entry, Skip> {
     let image = program.image(function.object);
     let Some(first) = prologue.get(earliest) else {
@@ -50,7 +51,9 @@ pub fn choose(
     let is_entered = |i: &Instruction| tree.jumps_to(i.address) || image.name(i.address).is_some();
     let reachable: Vec<usize> = (earliest + 1..prologue.len())
         .take_while(|&n| {
-            !body.has_unknown_jump && prologue[n - 1].registers_only && !is_entered(&prologue[n])
+            let is_harmless =
+                prologue[n - 1].registers_only && prologue[n - 1].writes() & kept == 0;
+            !body.has_unknown_jump && is_harmless && !is_entered(&prologue[n])
         })
         .collect();
     let site = |n: usize| program.site(function.object, (&prologue[n]).into());

@@ -182,13 +182,18 @@ pub fn scheduler(program: &Program, object: ObjectIndex) -> Result<GoScheduler, 
                 ))
             })
     };
-    let (mut pause, mut resume) = (Vec::new(), Vec::new());
+    let (mut pause, mut resume, mut end) = (Vec::new(), Vec::new(), Vec::new());
     for copy in copies {
         pause.extend([
             site(copy, "runtime.mcall")?,
             site(copy, "runtime.morestack")?,
         ]);
         resume.push(site(copy, "runtime.gogo")?);
+        let image = program.image(copy);
+        let symbols = image.object.symbols_named("runtime.goexit1").into_iter();
+        end.extend(
+            symbols.filter_map(|it| program.site(copy, image.peek(it.address.0).first()?.into())),
+        );
     }
-    Ok(GoScheduler { pause, resume })
+    Ok(GoScheduler { pause, resume, end })
 }

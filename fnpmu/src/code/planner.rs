@@ -20,6 +20,8 @@ pub struct Planner {
     /// The sites of regions, which must be hit before the exit probe of the call that holds them.
     reserved: BTreeSet<Location>,
     schedulers: HashMap<ObjectIndex, Result<GoScheduler, Skip>>,
+    /// A bit for each argument that must still be in its register at an entry probe.
+    pub kept_arguments: u8,
 }
 
 impl Planner {
@@ -29,6 +31,7 @@ impl Planner {
             program: Program::new(objects, conditions),
             reserved: BTreeSet::new(),
             schedulers: HashMap::new(),
+            kept_arguments: 0,
         }
     }
 
@@ -146,7 +149,17 @@ impl Planner {
             true => go::after_stack_check(image, function.address, body, &prologue)?,
             false => 0,
         };
-        entry::choose(&self.program, function, body, tree, &prologue, earliest)
+        let kept = super::Abi::of(&image.object, LinkAddress(function.address))
+            .registers(self.kept_arguments);
+        entry::choose(
+            &self.program,
+            function,
+            body,
+            tree,
+            &prologue,
+            earliest,
+            kept,
+        )
     }
 
     /// Chooses the exit probes, and says why.

@@ -126,6 +126,8 @@ pub struct GoScheduler {
     pub pause: Vec<Site>,
     /// `runtime.gogo`: 8 bytes above the stack pointer is the `*gobuf` of the goroutine that runs next.
     pub resume: Vec<Site>,
+    /// `runtime.goexit1`: the goroutine in the g register ends.
+    pub end: Vec<Site>,
 }
 
 /// Everything needed to measure one function.

@@ -14,7 +14,7 @@ use crate::event::{Bias, Event, Machine};
 use crate::kernel::counter::{Counters, on_one_of};
 use crate::kernel::{
     AttachPoint, CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSite, Instance, Link,
-    LinkCloser, ProbeScope, Program, seccomp,
+    LinkCloser, Needs, ProbeScope, Program, seccomp,
 };
 use crate::model::{EventStatus, HitCosts};
 use crate::process::{Mapping, Process};
@@ -204,7 +204,7 @@ fn costs_of(samples: &[Experiment; 6], events: &[Event]) -> [Option<ProbeCosts>;
 /// Measures what a probe hit costs on this machine while it reads `events`.
 pub fn hit_costs(events: &[Event]) -> Result<HitCosts> {
     let mut counters = Counters::open(events, None)?;
-    let mut instance = Instance::reading(&counters, events.len(), false)?;
+    let mut instance = Instance::reading(&counters, events.len(), Needs::default())?;
     let mut links = Vec::new();
     let costs = calibrate(&mut instance, &mut counters, events, &mut links);
     LinkCloser::default().close(links);
@@ -221,7 +221,7 @@ fn run<const N: usize>(
     experiments[0].0.call_nested();
     let mut thread = None;
     instance.maps.rows.for_each(|key, _| {
-        thread = thread.or((key.function == CALLER).then_some(key.thread));
+        thread = thread.or((key.function() == CALLER).then_some(key.thread()));
         Ok(())
     })?;
     let thread = thread.context("a probe on fnpmu's own code did not fire")?;
@@ -283,7 +283,7 @@ mod tests {
             event
         });
         let mut counters = Counters::open(&events, None).unwrap();
-        let mut instance = Instance::reading(&counters, events.len(), false).unwrap();
+        let mut instance = Instance::reading(&counters, events.len(), Needs::default()).unwrap();
         let mut links = Vec::new();
         let costs =
             calibrate_on(&kinds, &mut instance, &mut counters, &events, &mut links).unwrap();

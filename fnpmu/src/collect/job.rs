@@ -19,6 +19,10 @@ const DEFAULT_HOST_BUDGET: f64 = 0.01;
 /// How long a daemon keeps the series of code that no process runs.
 const DEFAULT_EXPIRY: Duration = Duration::from_hours(1);
 
+/// The most groups of one function by default. A daemon's groups are series, so it has fewer.
+const DEFAULT_GROUPS: usize = 10_000;
+const DEFAULT_SERVED_GROUPS: usize = 1000;
+
 /// The subcommand that measures. `serve` goes on with what it can measure and waits for the rest.
 /// Someone is waiting for each of the others, so what they cannot measure is an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +79,8 @@ pub struct TargetSpec {
     pub event_histograms: bool,
     /// Whether to keep each function's slowest calls.
     pub slowest: bool,
+    /// The most groups that each function has under the keys of `--by`.
+    pub max_groups: usize,
     pub export: Export,
     /// A function that no process has had for this long is forgotten, totals and all.
     pub expire_after: Option<Duration>,
@@ -110,7 +116,7 @@ impl Job {
         others.filter(|_| has_uretprobes).cloned().collect()
     }
 
-    /// Plans `target` for `objects` without a process. Fails if its uretprobes would be refused.
+    /// Plans `target` for `objects` without a process. Fails if its keys or uretprobes would be refused.
     pub fn check(&self, target: &TargetSpec, objects: Vec<Arc<Object>>) -> Result<Plan> {
         let mut plan = Plan::new(
             &target.request,
@@ -120,7 +126,7 @@ impl Job {
             None,
         )?;
         refuse_shared_uretprobes(&mut plan, &self.rivals_of(target));
-        match plan.uretprobe_refusal() {
+        match plan.refusal() {
             Some(refusal) => Err(refusal.into()),
             None => Ok(plan),
         }
@@ -129,6 +135,7 @@ impl Job {
 
 impl TargetSpec {
     pub const DEFAULT_BUDGET: f64 = 0.01;
+    pub const MOST_GROUPS: usize = 50_000;
 
     pub fn new(mode: Mode, name: String, selector: Selector, request: Request) -> Self {
         Self {
@@ -140,7 +147,18 @@ impl TargetSpec {
             budget: Some(Self::DEFAULT_BUDGET),
             event_histograms: mode == Mode::Top,
             slowest: mode == Mode::Top,
-            export: Export::default(),
+            max_groups: if mode == Mode::Serve {
+                DEFAULT_SERVED_GROUPS
+            } else {
+                DEFAULT_GROUPS
+            },
+            export: match mode {
+                Mode::Serve => Export::default(),
+                _ => Export {
+                    max_series: usize::MAX,
+                    ..Export::default()
+                },
+            },
             expire_after: (mode == Mode::Serve).then_some(DEFAULT_EXPIRY),
             _made: MadeByNew,
         }

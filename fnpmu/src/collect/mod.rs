@@ -8,6 +8,7 @@ mod event_layout;
 mod executor;
 mod host;
 mod job;
+mod keys;
 mod links;
 mod overhead;
 mod placement;

@@ -11,7 +11,7 @@ use super::calibrate::{Calibrator, median};
 use crate::event::Event;
 use crate::kernel::counter::{CounterListener, Counters};
 use crate::kernel::{
-    CALIBRATION_FUNCTIONS, CalibrationFunction, Instance, Link, LinkCloser, Program,
+    CALIBRATION_FUNCTIONS, CalibrationFunction, Instance, Link, LinkCloser, Needs, Program,
 };
 use crate::model::EventStatus;
 
@@ -68,7 +68,7 @@ pub fn probe_costs(events: &[Event], counts: &[usize], rounds: usize) -> Result<
             let reason = state.reason.as_deref().unwrap_or_default();
             bail!("cannot count {} all the time: {reason}", state.name);
         }
-        let instance = Instance::reading(&counters, count.unwrap_or(0), false)?;
+        let instance = Instance::reading(&counters, count.unwrap_or(0), Needs::default())?;
         let mut links = Vec::new();
         for (id, (function, _, exit)) in (1..).zip(&kinds) {
             let id = count.map(|_| FunctionId(id));
@@ -102,7 +102,7 @@ pub fn probe_costs(events: &[Event], counts: &[usize], rounds: usize) -> Result<
 /// speed drifts by more than that.
 pub fn read_cost_ns(event: &Event) -> Result<f64> {
     let counters = Counters::open(slice::from_ref(event), None)?;
-    let mut instance = Instance::reading(&counters, 1, false)?;
+    let mut instance = Instance::reading(&counters, 1, Needs::default())?;
     let (function, id) = (CALIBRATION_FUNCTIONS.emulated[0], Some(FunctionId(1)));
     let links = attach(&Calibrator::new()?, &instance, function, ExitSite::Ret, id)?;
     let (mut maps, mut differences) = (vec![&mut instance.maps], Vec::new());

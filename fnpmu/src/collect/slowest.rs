@@ -3,14 +3,18 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use fnpmu_common::{CPU, FunctionId, Probe, ProbeHitKind, Quantity, SlowKey, Slowest, WALL};
+use fnpmu_common::{
+    CPU, FunctionId, Probe, ProbeHitKind, Quantity, SlowKey, Slowest, Value, ValueKey, WALL,
+};
+use itertools::Itertools;
 
 use super::bias::TOTAL;
 use super::drain::{IsSelected, REREADS, thread_name};
 use super::event_layout::EventLayout;
+use super::keys::KeyReader;
 use super::sums::Sums;
 use super::totals::TargetTotals;
-use crate::kernel::{Maps, monotonic_ns};
+use crate::kernel::{KeyMaps, Maps, monotonic_ns};
 use crate::model::SlowCall;
 use crate::text::time::format_timestamp;
 
@@ -18,14 +22,15 @@ use crate::text::time::format_timestamp;
 #[derive(Default)]
 pub struct SlowCallBatch {
     interval: u64,
-    kept: Vec<(FunctionId, Slowest)>,
+    /// Each list, with the values of the shown keys in any of its calls.
+    kept: Vec<(FunctionId, Slowest, Vec<Value>)>,
     /// The keys of the lists that no thread was filling.
     idle: Vec<SlowKey>,
 }
 
 impl SlowCallBatch {
     /// Ends the interval and reads its lists. Threads fill their other list from now on.
-    pub fn take(maps: &mut Maps) -> Result<Self> {
+    pub fn take(maps: &mut Maps, keys: &KeyReader) -> Result<Self> {
         let Some(interval) = maps.next_slow_interval()? else {
             return Ok(Self::default());
         };
@@ -42,7 +47,15 @@ impl SlowCallBatch {
                 }
                 slowest = maps.slowest.get(*key)?.unwrap_or(slowest);
             }
-            kept.push((key.function(), slowest));
+            let mut values = Vec::new();
+            for (slot, shown) in (0..slowest.calls.len()).cartesian_product(keys.shown_keys()) {
+                values.extend(
+                    maps.keys
+                        .values
+                        .take(ValueKey::of_slow_call(*key, slot, shown))?,
+                );
+            }
+            kept.push((key.function(), slowest, values));
             Ok(())
         })?;
         Ok(Self {
@@ -69,9 +82,10 @@ impl SlowCallBatch {
         totals: &mut TargetTotals,
         layout: &EventLayout,
         is_selected: IsSelected,
-    ) {
+        (keys, maps): (&mut KeyReader, &KeyMaps),
+    ) -> Result<()> {
         let boot = SystemTime::now() - Duration::from_nanos(monotonic_ns());
-        for (function, kept) in &self.kept {
+        for (function, kept, values) in &self.kept {
             let selected = is_selected(kept.pid.get(), kept.born_ns.get());
             let Some(entry) = totals.get_mut(*function).filter(|_| selected) else {
                 continue;
@@ -85,7 +99,9 @@ impl SlowCallBatch {
                 };
                 let events = layout.events.iter();
                 let started = boot + Duration::from_nanos(call.start_ns.get());
+                let own = values.iter().filter(|it| it.call == call.start_ns);
                 entry.slowest.push(SlowCall {
+                    keys: keys.shown(own, &entry.name.function, maps)?,
                     interval: self.interval,
                     started: format_timestamp(started, 6),
                     pid: kept.pid.get(),
@@ -101,6 +117,7 @@ impl SlowCallBatch {
             }
             SlowCall::prune(&mut entry.slowest);
         }
+        Ok(())
     }
 }
 

@@ -1,7 +1,8 @@
 //! The flags that say what to measure, shared by the commands that measure.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -10,10 +11,11 @@ use clap::value_parser;
 
 use crate::binary::Pattern;
 use crate::code::ExitChoice;
+use crate::collect::TargetSpec;
 use crate::config::{Budget, EventRequest};
 use crate::error::Usage;
 use crate::event;
-use crate::plan::{Region, Request};
+use crate::plan::{Keys, Region, Request};
 use crate::process::{CgroupRule, Selector};
 use crate::render::Format;
 use crate::session::{self, Mode, Options};
@@ -169,7 +171,7 @@ impl EventArgs {
 }
 
 /// The flags that say what to measure. A configuration file takes their place.
-pub const WHAT_TO_MEASURE: [&str; 14] = [
+pub const WHAT_TO_MEASURE: [&str; 17] = [
     "selector",
     "no_children",
     "command",
@@ -178,6 +180,9 @@ pub const WHAT_TO_MEASURE: [&str; 14] = [
     "regions",
     "inside",
     "slowest",
+    "by",
+    "show",
+    "max_groups",
     "exit_probe",
     "no_inlined",
     "max_functions",
@@ -202,6 +207,17 @@ pub struct MeasureArgs {
     /// Keep each function's five slowest calls, with what happened in them. top always does
     #[arg(long, help_heading = "Functions")]
     pub slowest: bool,
+    /// Split each function by caller, site, stack, arg0 to arg5, ret, log2(arg0) or str(arg0,LENGTH).
+    /// FUNCTION.arg0 and usdt:PROVIDER:NAME.arg0 are the thread's latest value there. At most twice
+    #[arg(long, value_name = "KEY", help_heading = "Groups")]
+    pub by: Vec<String>,
+    /// Show this key with each of the slowest calls. At most twice
+    #[arg(long, value_name = "KEY", help_heading = "Groups")]
+    pub show: Vec<String>,
+    /// The most groups of one function. The rest go to (other) [default: 10000, and 1000 in serve]
+    #[arg(long, value_name = "N", help_heading = "Groups",
+          value_parser = value_parser!(u32).range(1..=TargetSpec::MOST_GROUPS as i64))]
+    pub max_groups: Option<u32>,
     /// The most that probes may cost the target, of one CPU or of its CPU time. Hot functions are
     /// then measured in windows [default: 1%, and off for a command that stat launches]
     #[arg(long, value_name = "PERCENT|off")]
@@ -224,9 +240,16 @@ impl MeasureArgs {
             let fix = "-f PATTERN, or a --region; `fnpmu list` shows what there is";
             return Err(Usage(format!("name a function with {fix}")).into());
         }
+        let keys = Keys {
+            by: Keys::list("--by", self.by.iter().map(String::as_str))?,
+            show: Keys::list("--show", self.show.iter().map(String::as_str))?,
+        };
+        let request = self.functions.request()?.with_keys(keys);
+        request.check()?;
         Ok(Options {
             wait: self.wait,
-            request: self.functions.request()?,
+            request,
+            max_groups: self.max_groups.map(|it| it as usize),
             events: self.events.request(),
             file_wide: self.file_wide,
             slowest: self.slowest,
@@ -238,12 +261,42 @@ impl MeasureArgs {
     }
 }
 
-/// Returns the format that `--json` and `--csv` choose.
-pub fn report_format(json: bool, csv: bool) -> Format {
-    match (json, csv) {
-        (true, _) => Format::Json,
-        (_, true) => Format::Csv,
-        _ => Format::Table,
+/// The forms that a report can take beside a table.
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct FormatArgs {
+    /// Print JSON instead of a table
+    #[arg(long, group = "form")]
+    pub json: bool,
+    /// Print CSV instead of a table
+    #[arg(long, group = "form")]
+    csv: bool,
+    /// Print a flame graph of the first event, as SVG. It is meant for --by stack
+    #[arg(long, group = "form", conflicts_with = "interval")]
+    flamegraph: bool,
+    /// Print folded stacks with the first event, as other flame graph tools take them
+    #[arg(long, group = "form", conflicts_with = "interval")]
+    folded: bool,
+    /// Write a profile for `go tool pprof`, with all events
+    #[arg(long, group = "form", conflicts_with = "interval")]
+    pprof: bool,
+}
+
+impl FormatArgs {
+    /// `output` is the value of `-o`.
+    pub fn format(&self, output: Option<&Path>) -> Result<Format, Usage> {
+        if self.pprof && output.is_none() && std::io::stdout().is_terminal() {
+            return Err(Usage("--pprof writes binary data: add -o FILE".into()));
+        }
+        let flags = [
+            (self.json, Format::Json),
+            (self.csv, Format::Csv),
+            (self.flamegraph, Format::FlameGraph),
+            (self.folded, Format::Folded),
+            (self.pprof, Format::Pprof),
+        ];
+        let given = flags.into_iter().find(|(is_given, _)| *is_given);
+        Ok(given.map_or(Format::Table, |(_, format)| format))
     }
 }
 

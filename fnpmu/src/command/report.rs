@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::flags::{duration, report_format};
+use super::flags::{FormatArgs, duration};
 use crate::error::Usage;
 use crate::model::hunt::Hunt;
 use crate::model::{FORMAT, Report};
 use crate::output::{CANNOT_WRITE, Output, is_same_file};
 use crate::render::{Format, ReportWriter, html};
+use crate::store::Readers;
 use crate::store::recording::{Moment, Period, Recording};
 use crate::text::time::{self, BadDuration};
 
@@ -32,12 +33,8 @@ pub struct Args {
     /// Print a report for each stretch of this length, such as 1m, instead of one for all
     #[arg(short = 'I', long, value_name = "TIME", value_parser = duration, conflicts_with = "html")]
     interval: Option<Duration>,
-    /// Print JSON instead of a table
-    #[arg(long, group = "form")]
-    json: bool,
-    /// Print CSV instead of a table
-    #[arg(long, group = "form")]
-    csv: bool,
+    #[command(flatten)]
+    form: FormatArgs,
     /// Print one self-contained HTML page with charts
     #[arg(long, group = "form")]
     html: bool,
@@ -47,25 +44,30 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let format = args.form.format(args.output.as_deref())?;
     if let Some(hunt) = saved_hunt(&args.file) {
-        return print_hunt(&args, &hunt);
+        return print_hunt(&args, format, &hunt);
     }
     let mut period = open(&args.file, args.from, args.to)?;
+    let whole = period.report()?;
+    let readers = Readers::of(whole.functions.iter().any(|it| it.has_strings()));
     if args.html {
         let page = html::render(&mut period)?;
-        return output(&args)?.write_text(&page).context(CANNOT_WRITE);
+        return output(&args, readers)?
+            .write_text(&page)
+            .context(CANNOT_WRITE);
     }
     // The output is opened once there is a report, so that a failure leaves an old file as it was.
     let mut writer = None;
     let mut write = |report: &Report| {
         let writer = match &mut writer {
             Some(writer) => writer,
-            None => writer.insert(start_writer(&args, report)?),
+            None => writer.insert(start_writer(&args, format, readers, report)?),
         };
         writer.add(report).context(CANNOT_WRITE)
     };
     match args.interval {
-        None => write(&period.report()?)?,
+        None => write(&whole)?,
         Some(length) => period.walk(length.as_nanos() as u64, |stretch| {
             write(&Report::of_interval(stretch.old, stretch.new))
         })?,
@@ -81,12 +83,16 @@ fn saved_hunt(path: &Path) -> Option<Hunt> {
     (hunt.report.format <= FORMAT).then_some(hunt)
 }
 
-fn print_hunt(args: &Args, hunt: &Hunt) -> Result<()> {
-    if args.csv || args.html || args.interval.is_some() || args.from.or(args.to).is_some() {
+fn print_hunt(args: &Args, format: Format, hunt: &Hunt) -> Result<()> {
+    if !matches!(format, Format::Table | Format::Json)
+        || args.html
+        || args.interval.is_some()
+        || args.from.or(args.to).is_some()
+    {
         let why = "a hunt's report has no intervals, and prints only as a table or with --json";
         return Err(Usage(why.into()).into());
     }
-    crate::hunt::write(hunt, args.json, output(args)?)
+    crate::hunt::write(hunt, args.form.json, output(args, Readers::Anyone)?)
 }
 
 /// Opens a time range of a recording, and warns of a part that is cut off or damaged.
@@ -98,17 +104,21 @@ pub fn open(path: &Path, from: Option<Moment>, to: Option<Moment>) -> Result<Per
     Period::select(recording, from, to).with_context(|| format!("nothing to report in {path:?}"))
 }
 
-fn start_writer(args: &Args, first: &Report) -> Result<ReportWriter> {
-    let mut output = output(args)?;
-    let format = report_format(args.json, args.csv);
+fn start_writer(
+    args: &Args,
+    format: Format,
+    readers: Readers,
+    first: &Report,
+) -> Result<ReportWriter> {
+    let mut output = output(args, readers)?;
     if format == Format::Table {
         writeln!(output.writer, "Recorded from {}", first.started).context(CANNOT_WRITE)?;
     }
     Ok(output.for_reports(format, args.interval.is_some()))
 }
 
-fn output(args: &Args) -> Result<Output> {
-    let output = Output::open(args.output.as_deref())?;
+fn output(args: &Args, readers: Readers) -> Result<Output> {
+    let output = Output::open(args.output.as_deref(), readers)?;
     if let Some(path) = &args.output
         && is_same_file(path.metadata(), args.file.metadata())
     {

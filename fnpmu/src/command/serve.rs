@@ -16,7 +16,7 @@ use crate::collect::Threads;
 use crate::config::{self, Overrides};
 use crate::event::Machine;
 use crate::logging::{self, LogFormat};
-use crate::server::{Guard, check_telemetry_path, listen};
+use crate::server::{Audience, Guard, check_telemetry_path, listen};
 use crate::session::{Daemon, Mode, Reloader, Session, history, signals, systemd};
 
 const LOG_LEVELS: [&str; 4] = ["debug", "info", "warn", "error"];
@@ -52,6 +52,9 @@ pub struct Args {
     /// Tell the paths of measured files to clients that have not authenticated too
     #[arg(long = "web.show-paths")]
     show_paths: bool,
+    /// Tell the strings that keys read from targets to clients that have not authenticated too
+    #[arg(long = "web.show-strings")]
+    show_strings: bool,
     /// How often the kernel's maps are drained
     #[arg(short = 'I', long, value_name = "TIME", value_parser = duration, default_value = "1s")]
     interval: Duration,
@@ -84,7 +87,11 @@ pub struct LogArgs {
 
 pub fn run(args: Args) -> Result<u8> {
     check_telemetry_path(&args.telemetry_path)?;
-    let guard = Guard::load(args.web_config.clone(), args.show_paths)?;
+    let strangers = Audience {
+        sees_paths: args.show_paths,
+        sees_strings: args.show_strings,
+    };
+    let guard = Guard::load(args.web_config.clone(), strangers)?;
     require_folders("--snapshot.dir", args.snapshot_dir.as_slice())?;
     let overrides = Overrides {
         budget: args.measure.max_overhead,

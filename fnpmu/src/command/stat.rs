@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::flags::{MeasureArgs, duration, report_format};
+use super::flags::{FormatArgs, MeasureArgs, duration};
 use crate::error::Usage;
 use crate::output::Output;
 use crate::session::Mode;
@@ -25,12 +25,8 @@ pub struct Args {
     /// Also show each thread's share
     #[arg(long)]
     per_thread: bool,
-    /// Print JSON instead of a table
-    #[arg(long, conflicts_with = "csv")]
-    json: bool,
-    /// Print CSV instead of a table
-    #[arg(long)]
-    csv: bool,
+    #[command(flatten)]
+    form: FormatArgs,
     /// Write the report to this file instead of standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -43,15 +39,16 @@ pub fn run(args: Args) -> Result<u8> {
         let why = "--repeat needs a command after --, or --duration for the length of a run";
         return Err(Usage(why.into()).into());
     }
-    let output = Output::open(args.output.as_deref())?;
+    let format = args.form.format(args.output.as_deref())?;
     let mut options = args.measure.options(Mode::Stat, false)?;
+    let output = Output::open(args.output.as_deref(), options.readers())?;
     options.per_thread = args.per_thread;
     options.duration = args.duration;
     let stat = Stat {
         options,
         interval: args.interval,
         runs: args.repeat,
-        writer: output.for_reports(report_format(args.json, args.csv), args.interval.is_some()),
+        writer: output.for_reports(format, args.interval.is_some()),
     };
     stat.run()
 }

@@ -45,8 +45,12 @@ pub fn forecast(job: &Job) -> Result<String> {
         if wanted > export.max_series {
             let excess = wanted - export.max_series;
             text += &format!("  max_series leaves out {excess} more\n");
+        } else if !target.request.keys.by.is_empty() {
+            let more = count::group_series(export, events);
+            let most = (more * functions * target.max_groups).min(export.max_series - wanted);
+            text += &format!("  each further group of a function adds {more}, up to {most} more\n");
         } else if !export.split_by.is_empty() {
-            let more = functions * count::split_series(export, events);
+            let more = functions * count::group_series(export, events);
             let most = (more * export.max_splits).min(export.max_series - wanted);
             text += &format!("  each further value of split_by adds {more}, up to {most} more\n");
         }

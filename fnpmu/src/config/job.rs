@@ -12,8 +12,8 @@ use super::{Budget, Overrides};
 use crate::binary::Pattern;
 use crate::collect::{Job, Mode, TargetSpec};
 use crate::event::{self, Machine};
-use crate::model::{OptIn, SplitBy};
-use crate::plan::{Region, Request};
+use crate::model::{self, OptIn, SplitBy};
+use crate::plan::{Key, Keys, Region, Request};
 use crate::process::{CgroupRule, Selector};
 use crate::suggest::one_of;
 use crate::text::parse;
@@ -135,7 +135,27 @@ impl JobBuilder<'_> {
         (target.name, target.selector) = (name, selector);
         target.request.inside = keys.inside.optional(Pattern::parse)?;
         target.request.regions = keys.regions.given().map_or(Ok(Vec::new()), regions)?;
+        target.request.keys = Keys {
+            by: key_list("`by`", &keys.by)?,
+            show: key_list("`show`", &keys.show)?,
+        };
         target.request = target.request.with_patterns(patterns(keys, position)?);
+        target
+            .request
+            .check()
+            .map_err(|why| position.problem(why))?;
+        target.slowest |= !target.request.keys.show.is_empty();
+        let mut labels = target
+            .request
+            .keys
+            .by
+            .iter()
+            .map(|key| model::label_name(&key.typed));
+        if let Some(label) = labels.find(|it| target.export.labels.contains_key(it)) {
+            return Err(keys
+                .by
+                .problem(format!("`{label}` is in `labels` too: rename it there")));
+        }
         set(&mut target.file_wide, &keys.file_wide, boolean)?;
         target.event_histograms = target.export.metrics.contains(&OptIn::CallEvents);
         Ok(target)
@@ -223,6 +243,11 @@ impl JobBuilder<'_> {
             count(1..=10_000_000),
         )?;
         set(&mut export.max_splits, keys.max_splits, count(1..=10_000))?;
+        set(
+            &mut target.max_groups,
+            keys.max_groups,
+            count(1..=TargetSpec::MOST_GROUPS),
+        )?;
         for (name, value) in keys.labels.mapping()?.into_iter().flatten() {
             let name = name.parse(label_name)?;
             export.labels.insert(name, value.text()?.into());
@@ -297,6 +322,24 @@ fn patterns(keys: &TargetKeys, target: Position) -> Result<Vec<Pattern>, Problem
         }
     }
     Ok(patterns)
+}
+
+fn key_list(name: &str, list: &Value) -> Result<Vec<Key>, Problem> {
+    let texts = list.items().iter().map(|item| {
+        item.parse(|text| {
+            // YAML splits `[str(arg0,24)]` at the comma.
+            let is_half = text.matches('(').count() > text.matches(')').count();
+            let hint = if is_half {
+                " (in [ ], put quotes around a key with a comma)"
+            } else {
+                ""
+            };
+            Key::parse(text).map_err(|why| format!("{why}{hint}"))
+        })?;
+        item.text()
+    });
+    let texts = texts.collect::<Result<Vec<_>, _>>()?;
+    Keys::list(name, texts).map_err(|why| list.problem(why))
 }
 
 fn regions(list: &Value) -> Result<Vec<Region>, Problem> {

@@ -46,6 +46,7 @@ levels! {
         metrics: Value,
         max_series: Value,
         max_splits: Value,
+        max_groups: Value,
         expire_after: Value,
     }
     struct TopKeys {
@@ -58,6 +59,8 @@ levels! {
         functions: Value,
         regions: Value,
         inside: Value,
+        by: Value,
+        show: Value,
         children: Value,
         file_wide: Value,
         pid: Value,

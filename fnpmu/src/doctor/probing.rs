@@ -6,7 +6,7 @@ use super::check::Check;
 use super::settings::Settings;
 use crate::kernel::privilege::Capability;
 use crate::kernel::sideband::SidebandEvents;
-use crate::kernel::{Instance, seccomp};
+use crate::kernel::{Instance, Needs, seccomp};
 use crate::selftest::Trial;
 use crate::selftest::workload::Workload;
 
@@ -23,7 +23,7 @@ pub fn checks(settings: &Settings) -> Vec<Check> {
         checks.extend(untested(&dependent, "needs privileges"));
     } else {
         checks.push(perf_events(settings));
-        match Instance::load(1, false, false) {
+        match Instance::load(1, false, Needs::default()) {
             Ok(instance) => checks.extend([
                 Check::ok("programs", "loaded"),
                 uprobe_multi(&instance),

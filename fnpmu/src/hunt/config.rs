@@ -36,7 +36,7 @@ impl ConfigFile {
             return Err(refusal(&path, "is also the file of -o: give each its own"));
         }
         require_replaceable(&path)?;
-        let output = Output::open(Some(&path))?;
+        let output = Output::open(Some(&path), crate::store::Readers::Anyone)?;
         Ok(Some(Self { path, output }))
     }
 

@@ -52,7 +52,7 @@ pub fn run(options: &Options) -> Result<u8> {
     let events = event::select(&wanted.lists, &wanted.presets, &Machine::discover())?;
     privilege::require()?;
     let sampled = SampledEvent::choose(&events.events, session.has_default_events(), true)?;
-    let output = Output::open(options.output.as_deref())?;
+    let output = Output::open(options.output.as_deref(), crate::store::Readers::Anyone)?;
     let config_file = ConfigFile::open(options)?;
 
     let held = HeldCommand::launch(session)?;

@@ -13,6 +13,7 @@ use zerocopy::IntoBytes;
 
 use super::aya_gaps::UprobeMulti;
 use super::counter::Counters;
+use super::keys::Needs;
 use super::lock;
 use super::maps::{Maps, take};
 use super::pool::Membership;
@@ -37,34 +38,39 @@ pub struct Instance {
 }
 
 impl Instance {
-    /// Loads the programs with room for `events`, and attaches the scheduler hooks. With
-    /// `filtered`, file-wide probes skip the threads in the `unselected` map.
+    /// Loads the programs with room for `events`, and attaches the scheduler hooks.
     ///
     /// With `only_software`, counters are read with `bpf_perf_event_read`. That helper skips the
     /// time on the PMU, which software events never leave (`perf_event_read_local` in
     /// kernel/events/core.c).
-    pub fn load(events: usize, only_software: bool, filtered: bool) -> Result<Self> {
+    pub fn load(events: usize, only_software: bool, needs: Needs) -> Result<Self> {
         privilege::require()?;
         let (membership, seat) = (Arc::new(Membership::new()), Seat::new());
         let mut settings = Settings {
             events: events as u64,
             arm64: cfg!(target_arch = "aarch64").into(),
             old_read_helper: only_software.into(),
-            filtered: filtered.into(),
+            filtered: needs.filtered.into(),
+            keys: needs.keys,
             owner: membership.owner.into(),
             hook_seat: seat.index.into(),
             pid_namespace: pid_namespace()?,
         };
         // Some distributions' kernels withhold `bpf_perf_event_read_value`.
-        let ebpf = load_hooks(settings, &membership, &seat).or_else(|error| {
+        let ebpf = load_hooks(settings, needs, &membership, &seat).or_else(|error| {
             tracing::debug!("trying the older helper for counters: {error:#}");
             settings.old_read_helper = 1;
-            load_hooks(settings, &membership, &seat)
+            load_hooks(settings, needs, &membership, &seat)
         });
         let mut ebpf = ebpf.context(
             "the kernel refused fnpmu's BPF programs (they need Linux 6.1; `fnpmu doctor` says more)",
         )?;
         let multi = UprobeMulti::new(&ebpf, OBJECT)?;
+        for (program, tracepoint) in MAPPING_HOOKS.into_iter().filter(|_| needs.names_frames) {
+            let program = hook(&mut ebpf, program)?;
+            program.load()?;
+            program.attach(tracepoint)?;
+        }
         for (program, tracepoint) in HOOKS {
             hook(&mut ebpf, program)?
                 .attach(tracepoint)
@@ -88,9 +94,9 @@ impl Instance {
     }
 
     /// Loads the programs with room for `slots` events, and has them read `counters`.
-    pub fn reading(counters: &Counters, slots: usize, filtered: bool) -> Result<Self> {
+    pub fn reading(counters: &Counters, slots: usize, needs: Needs) -> Result<Self> {
         let only_software = counters.are_software() && slots == counters.states().len();
-        let mut instance = Self::load(slots, only_software, filtered)?;
+        let mut instance = Self::load(slots, only_software, needs)?;
         for (event, cpu, counter) in counters.descriptors() {
             instance.maps.install_counter(event, cpu, counter)?;
         }
@@ -116,6 +122,11 @@ impl Instance {
 const HOOKS: [(&str, &str); 2] = [
     ("fnpmu_end", "sched_process_exit"),
     ("fnpmu_end", "sched_process_exec"),
+];
+
+const MAPPING_HOOKS: [(&str, &str); 2] = [
+    ("fnpmu_fork", "sched_process_fork"),
+    ("fnpmu_exec", "sched_process_exec"),
 ];
 
 pub(super) fn hook<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
@@ -150,7 +161,12 @@ pub(super) fn loader() -> MutexGuard<'static, EbpfLoader<'static>> {
     lock(&LOADER)
 }
 
-fn load_hooks(settings: Settings, membership: &Membership, seat: &Seat) -> Result<Ebpf> {
+fn load_hooks(
+    settings: Settings,
+    needs: Needs,
+    membership: &Membership,
+    seat: &Seat,
+) -> Result<Ebpf> {
     // The verifier removes the code of the messages below this level.
     let level = match tracing::enabled!(tracing::Level::DEBUG) {
         true => &(Level::Debug as u8),
@@ -158,10 +174,13 @@ fn load_hooks(settings: Settings, membership: &Membership, seat: &Seat) -> Resul
     };
     // The loader borrows these few words for good. It also loads the guards, which have no log.
     let settings = Box::leak(Box::new(settings));
-    let mut ebpf = loader()
+    let mut loader = loader();
+    needs.size_maps(&mut loader);
+    let mut ebpf = loader
         .override_global("SETTINGS", &*settings.as_mut_bytes(), true)
         .override_global(aya_log::LEVEL, level, false)
         .load(OBJECT)?;
+    drop(loader);
     membership.share_maps(&mut ebpf)?;
     seat.load(&mut ebpf)?;
     hook(&mut ebpf, "fnpmu_end")?.load()?;

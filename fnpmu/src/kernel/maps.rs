@@ -16,6 +16,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::aya_gaps::RawMap;
 use super::counter::{CounterListener, SchedulerEvents};
+use super::keys::KeyMaps;
 use super::pool::{Membership, PooledMap};
 use super::shared::{Alarm, SharedState};
 
@@ -37,6 +38,7 @@ pub struct Maps {
     pub unselected: PooledMap<u64, u8>,
     tail_calls: PooledMap<[u32; 2], u8>,
     processes: PooledMap<u32, u8>,
+    pub keys: KeyMaps,
     pub shared_state: Arc<SharedState>,
     /// The budget's thread takes this.
     pub alarm: Option<Alarm>,
@@ -67,6 +69,7 @@ impl Maps {
             unselected: take_pooled(ebpf, "UNSELECTED", owner)?,
             tail_calls: take_pooled(ebpf, "TAIL_CALLS", owner)?,
             processes: take_pooled(ebpf, "PROCESSES", owner)?,
+            keys: KeyMaps::open(ebpf, owner)?,
             shared_state: Arc::new(SharedState::open(ebpf)?),
             alarm: Some(Alarm(take(ebpf, "ALARMS")?)),
             histograms: take_pooled(ebpf, "HISTOGRAMS", owner)?,
@@ -188,6 +191,18 @@ impl Maps {
         Ok(Some(self.slow_interval - 1))
     }
 
+    /// The generation of groups' rows that the programs write.
+    pub fn row_generation(&self) -> u64 {
+        self.control.row_generation.get()
+    }
+
+    /// Has the programs write new rows for groups, so that the present ones can be deleted.
+    pub fn next_row_generation(&mut self) -> Result<()> {
+        let next = (self.row_generation() + 1) & fnpmu_common::GroupId::LOW_BITS;
+        self.control.row_generation.set(next);
+        self.write_control()
+    }
+
     /// Counts the passes from one marker of a set to another under the id `pair`.
     pub fn name_pair(&mut self, from: Probe, to: Probe, pair: FunctionId) -> Result<()> {
         self.shared_state.functions.make_room(pair)?;
@@ -251,7 +266,7 @@ pub(super) fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &st
     })
 }
 
-fn take_pooled<K, V>(ebpf: &mut Ebpf, name: &str, owner: u32) -> Result<PooledMap<K, V>>
+pub(super) fn take_pooled<K, V>(ebpf: &mut Ebpf, name: &str, owner: u32) -> Result<PooledMap<K, V>>
 where
     K: FromBytes + IntoBytes + Copy,
     V: FromBytes + IntoBytes,

@@ -10,6 +10,7 @@ mod guard;
 mod heap;
 mod hold;
 mod instance;
+mod keys;
 mod lease;
 mod link;
 mod maps;
@@ -41,6 +42,7 @@ pub use guard::{Detach, Guard, GuardReport, Guards, Place, before_fatal_signal, 
 pub use heap::release_freed_memory;
 pub use hold::{Release, Traced, is_followed, is_ptrace_forbidden};
 pub use instance::Instance;
+pub use keys::{KeyMaps, MAX_TABLE_ROWS, Needs};
 pub use lease::{Lease, LeaseRefusal};
 pub use link::{Link, LinkCloser, Urgency};
 pub use maps::Maps;

@@ -71,7 +71,10 @@ impl Membership {
     /// programs is loaded.
     pub fn share_maps(&self, ebpf: &mut Ebpf) -> Result<()> {
         let mut pool = lock(&self.pool);
-        for (name, map) in ebpf.maps_mut() {
+        for (name, map) in ebpf
+            .maps_mut()
+            .filter(|(name, _)| !name.starts_with(super::keys::PREFIX))
+        {
             let Map::HashMap(map) = map else { continue };
             match pool.maps.entry(name.to_owned()) {
                 Entry::Occupied(pooled) => reuse_map(map, pooled.get().as_fd())?,

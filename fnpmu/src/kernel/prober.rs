@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
-use fnpmu_common::{Cookie, Epilogue, Probe};
+use fnpmu_common::{Cookie, Epilogue, OperandsIndex, Probe, Site};
 
 use super::aya_gaps::{UprobeMulti, attach_with_semaphore};
 use super::link::{Handle, Link};
@@ -27,6 +27,8 @@ use crate::binary::FileOffset;
 pub enum Program {
     GoPause,
     GoResume,
+    /// Forgets the keys of a goroutine that ends.
+    GoExit,
     Fiber,
     Exit,
     /// The program of `Pass`, where an inlined copy only ends.
@@ -51,6 +53,7 @@ impl Program {
         match self {
             Self::GoPause => "fnpmu_go_pause",
             Self::GoResume => "fnpmu_go_resume",
+            Self::GoExit => "fnpmu_go_exit",
             Self::Exit => "fnpmu_exit",
             Self::Uretprobe => "fnpmu_return",
             Self::Enter => "fnpmu_enter",
@@ -108,6 +111,7 @@ pub struct AttachPoint {
     pub semaphore: Option<FileOffset>,
     pub probe: Probe,
     pub epilogue: Epilogue,
+    pub operands: OperandsIndex,
 }
 
 impl AttachPoint {
@@ -117,6 +121,7 @@ impl AttachPoint {
             semaphore: None,
             probe,
             epilogue: Epilogue::default(),
+            operands: OperandsIndex::default(),
         }
     }
 }
@@ -229,10 +234,11 @@ impl Prober {
             self.shared_state
                 .functions
                 .make_room(point.probe.function())?;
+            let site = Site::new(point.probe, point.epilogue).reading(point.operands);
             Ok(Uprobe {
                 offset: point.offset,
                 semaphore: point.semaphore,
-                cookie: sites.cookie(point.probe.for_process(pid), point.epilogue)?,
+                cookie: sites.cookie(point.probe.for_process(pid), site)?,
             })
         });
         let points = uprobes.collect::<Result<Vec<_>>>()?;

@@ -137,6 +137,18 @@ impl SharedState {
         self.load(id, offset_of!(FunctionState, lost))
     }
 
+    /// See [`FunctionState::groups`].
+    pub fn groups(&self, id: FunctionId) -> u64 {
+        self.load(id, offset_of!(FunctionState, groups))
+    }
+
+    /// Gives back the room of values or rows of groups that have been deleted.
+    pub fn release_groups(&self, id: FunctionId, count: u64) {
+        if let Some(word) = self.functions.word(id, offset_of!(FunctionState, groups)) {
+            word.fetch_sub(count, SeqCst);
+        }
+    }
+
     /// What the target has paid for hits and context switches, with or without a budget.
     pub fn paid_ns(&self) -> u64 {
         let spent = |cpu| self.cpu_meters.word(cpu, offset_of!(CpuMeter, spent_ns));

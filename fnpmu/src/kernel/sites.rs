@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, MapData};
-use fnpmu_common::{Cookie, Epilogue, Probe, Site};
+use fnpmu_common::{Cookie, Probe, Site};
 
 /// A [`Site`] in a form that aya can write.
 pub type SiteWords = [u64; size_of::<Site>() / size_of::<u64>()];
@@ -22,8 +22,7 @@ impl SiteTable {
     }
 
     /// Returns the cookie of a probe, and enters its site in the table unless it is there already.
-    pub fn cookie(&mut self, probe: Probe, epilogue: Epilogue) -> Result<Cookie> {
-        let site = Site::new(probe, epilogue);
+    pub fn cookie(&mut self, probe: Probe, site: Site) -> Result<Cookie> {
         if let Some(index) = self.indexes.get(&site) {
             return Ok(Cookie::new(probe, *index));
         }

@@ -70,23 +70,29 @@ impl Function {
         let share = thread.calls as f64 / self.calls.max(1) as f64;
         // The share comes from a sample, so it has an error even where the whole count is exact.
         let unseen = self.estimated_calls.saturating_sub(self.calls) as f64;
-        let of_share = Uncertainty {
-            variance: unseen * self.estimated_calls as f64 * share * (1.0 - share).max(0.0)
-                / self.calls.max(1) as f64,
-            estimated_ns: u64::from(unseen > 0.0),
-            ..Uncertainty::default()
-        };
-        let mut part = Self {
+        let variance = unseen * self.estimated_calls as f64 * share * (1.0 - share).max(0.0)
+            / self.calls.max(1) as f64;
+        let measured = Self {
             calls: thread.calls,
             estimated_calls: scaled(self.estimated_calls, share),
-            calls_range: self.calls_range.map(|bound| scaled(bound, share)),
-            probed_ns: self.probed_ns,
-            watched_ns: self.watched_ns,
             wall_ns: thread.wall_ns,
             cpu_ns: thread.cpu_ns,
             events: thread.events.clone(),
             ..self.without_totals()
         };
+        self.with_marks(measured, variance)
+    }
+
+    /// Gives some of its calls its own coverage and errors. Their share adds `variance`.
+    pub(super) fn with_marks(&self, mut part: Self, variance: f64) -> Self {
+        let share = part.estimated_calls as f64 / self.estimated_calls.max(1) as f64;
+        let of_share = Uncertainty {
+            variance,
+            estimated_ns: u64::from(self.estimated_calls > self.calls),
+            ..Uncertainty::default()
+        };
+        part.calls_range = self.calls_range.map(|bound| scaled(bound, share));
+        (part.probed_ns, part.watched_ns) = (self.probed_ns, self.watched_ns);
         if self.uncertainty.is_some() || self.calls_quality() == Quality::AtLeast {
             part.uncertainty = Some(self.known_uncertainty().times(share).plus(&of_share));
         }

@@ -4,11 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use strum::{IntoStaticStr, VariantArray};
 
-use super::{Bucket, Totals};
-
-/// The value of every split label in the series that takes the calls beyond a cap.
-pub const OVERFLOW: &str = "(other)";
-
 /// The metrics of relative errors are about this much of the latest time.
 pub const RECENT_NS: u64 = 15_000_000_000;
 
@@ -45,6 +40,13 @@ pub struct Export {
     pub max_series: usize,
     /// The most combinations of the values of `split_by`.
     pub max_splits: usize,
+}
+
+impl Export {
+    /// Whether each group has a histogram of its calls' times.
+    pub fn has_histograms(&self) -> bool {
+        self.metrics.contains(&OptIn::CallDuration)
+    }
 }
 
 impl Default for Export {
@@ -99,28 +101,12 @@ pub struct TargetSeries {
     pub export: Export,
     /// Series that `max_series` has no room for.
     pub left_out: u64,
-    /// Probed calls that have gone to the [`OVERFLOW`] split.
+    /// Whether the groups of each function have series in its place.
+    pub is_grouped: bool,
+    /// Probed calls that have gone to the group `(other)`.
     pub overflow_calls: u64,
-    /// Functions that are split or over the cap, by object and name. Others have plain series.
-    pub functions: BTreeMap<(String, String), FunctionSeries>,
+    /// Functions that are over the cap, by object and name.
+    pub without_room: BTreeSet<(String, String)>,
     /// Functions whose recent rates are not all exact, by object and name.
     pub errors: BTreeMap<(String, String), RecentErrors>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum FunctionSeries {
-    LeftOut,
-    Split(Vec<Split>),
-}
-
-/// The part of a function's totals that has one value for each label of `split_by`.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Split {
-    pub values: Vec<String>,
-    pub calls: u64,
-    pub estimated_calls: u64,
-    pub wall_ns: Totals,
-    pub cpu_ns: Totals,
-    pub events: BTreeMap<String, Totals>,
-    pub wall_histogram: Vec<Bucket>,
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{
-    EventState, EventStatus, ExitProbe, Function, Host, PatternState, Scaled, SlowCall, Snapshot,
-    Target, Thread, Totals, histogram, merge_by_key,
+    EventState, EventStatus, ExitProbe, Function, Group, Host, PatternState, Scaled, SlowCall,
+    Snapshot, Target, Thread, Totals, histogram, merge_by_key,
 };
 
 /// The time between two snapshots. Every total is the growth in that time. States, such as
@@ -186,6 +186,7 @@ impl Function {
             notes: self.notes.clone(),
             slowest: SlowCall::since(&self.slowest, &old.slowest),
             threads: self.threads.iter().filter_map(thread_since).collect(),
+            groups: Group::all_since(&self.groups, &old.groups),
             ..self.without_totals()
         };
         growth.reconcile();
@@ -240,9 +241,7 @@ impl Function {
         self.code.merge(&run.code);
         self.wall_ns.add(&run.wall_ns);
         self.cpu_ns.add(&run.cpu_ns);
-        for (name, totals) in run.events {
-            self.events.entry(name).or_default().add(&totals);
-        }
+        add_events(&mut self.events, &run.events);
         for (reason, count) in run.dropped {
             let sum = self.dropped.entry(reason).or_default();
             *sum = sum.saturating_add(count);
@@ -256,6 +255,7 @@ impl Function {
         merge_by_key(&mut self.notes, run.notes, String::clone, |_, _| ());
         self.slowest = SlowCall::slowest([std::mem::take(&mut self.slowest), run.slowest].concat());
         self.threads.extend(run.threads);
+        Group::add_all(&mut self.groups, run.groups);
         self.reconcile();
     }
 }
@@ -280,7 +280,13 @@ impl Thread {
     }
 }
 
-fn events_since(
+pub(super) fn add_events(sums: &mut BTreeMap<String, Totals>, more: &BTreeMap<String, Totals>) {
+    for (name, totals) in more {
+        sums.entry(name.clone()).or_default().add(totals);
+    }
+}
+
+pub(super) fn events_since(
     new: &BTreeMap<String, Totals>,
     old: &BTreeMap<String, Totals>,
 ) -> BTreeMap<String, Totals> {
@@ -292,7 +298,7 @@ fn events_since(
 }
 
 impl Totals {
-    fn since(&self, old: &Self) -> Self {
+    pub(super) fn since(&self, old: &Self) -> Self {
         if old.calls == 0 {
             return *self;
         }
@@ -313,7 +319,7 @@ impl Totals {
         }
     }
 
-    fn add(&mut self, other: &Self) {
+    pub(super) fn add(&mut self, other: &Self) {
         let estimates = Self {
             estimated: self.estimated.saturating_add(other.estimated),
             estimated_self: self.estimated_self.saturating_add(other.estimated_self),

@@ -5,6 +5,7 @@ pub mod comparison;
 mod costs;
 mod coverage;
 mod exposition;
+mod groups;
 pub mod histogram;
 pub mod hunt;
 mod interval;
@@ -31,11 +32,14 @@ pub use code::{CallKind, Code};
 pub use costs::HitCosts;
 pub use coverage::GAP_NOTE;
 pub use exposition::*;
+pub use groups::{CUT, Group, GroupKey, KeyValue, OTHER, UNKNOWN, UNREADABLE, label_name};
 pub use interval::Interval;
 pub use key::{FunctionKey, OwnedKey, file_name, merge_by_key};
 pub use measured::{Measured, Scope, on_cpu_share};
 pub use ratio::Ratio;
-pub use report::{Costs, FunctionReport, Report, RunningProcess, ThreadReport, rfc3339};
+pub use report::{
+    Costs, FunctionReport, GroupReport, Report, RunningProcess, ThreadReport, rfc3339,
+};
 pub use run_totals::RunTotals;
 pub use scaled::{Scaled, assumed_variance, sum_variance};
 pub use skipped::{SkipKind, Skipped, SkippedCode};

@@ -1,14 +1,16 @@
 //! The report that `stat` prints. Its JSON form is a stable interface.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::snapshot::is_default;
 use super::{
-    Code, EventState, ExitProbe, FORMAT, Function, Host, Interval, Level, Measured, Quality, Ratio,
-    Scope, Skipped, SlowCall, Snapshot, Target, Thread, Totals,
+    Code, EventState, ExitProbe, FORMAT, Function, GroupKey, Host, Interval, Level, Measured,
+    Quality, Ratio, Scope, Skipped, SlowCall, Snapshot, Target, Thread, Totals,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +98,21 @@ pub struct FunctionReport {
     pub threads: Vec<ThreadReport>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slowest: Vec<SlowCall>,
+    /// They add up to the function. In a report, the largest comes first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<GroupReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupReport {
+    pub key: Arc<GroupKey>,
+    pub calls: u64,
+    pub estimated_calls: u64,
+    pub calls_quality: Quality,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimated_calls_range: Option<[u64; 2]>,
+    #[serde(flatten)]
+    pub costs: Costs,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -141,6 +158,9 @@ impl Report {
     pub fn of(interval: &Interval) -> Self {
         let ratios = Ratio::among(&interval.events);
         let rows = interval.functions.iter();
+        let row = |function| {
+            FunctionReport::of(function, &ratios).with_groups(function, &ratios, &interval.events)
+        };
         let targets = || interval.targets.iter();
         let patterns = targets().flat_map(|target| &target.patterns);
         let unmatched = patterns.filter(|state| state.matches == 0);
@@ -160,7 +180,7 @@ impl Report {
             runs: 1,
             host: interval.host.clone(),
             events: interval.events.clone(),
-            functions: rows.map(|it| FunctionReport::of(it, &ratios)).collect(),
+            functions: rows.map(row).collect(),
             skipped: targets().flat_map(|t| t.skipped.clone()).collect(),
             unmatched_patterns: unmatched.map(|state| state.pattern.clone()).collect(),
             late_attaches: late().fold(0, |sum, it| it.late_attaches.saturating_add(sum)),
@@ -251,7 +271,57 @@ impl FunctionReport {
             threads: threads
                 .map(|it| ThreadReport::of(it, function, ratios))
                 .collect(),
+            groups: Vec::new(),
         }
+    }
+
+    /// Adds the groups of `function`, whose row this is.
+    #[must_use]
+    pub fn with_groups(
+        mut self,
+        function: &Function,
+        ratios: &[Ratio],
+        events: &[EventState],
+    ) -> Self {
+        let group = |(key, row): (Arc<GroupKey>, Function)| GroupReport {
+            key,
+            calls: row.calls,
+            estimated_calls: row.estimated_calls,
+            calls_quality: row.shown_quality(),
+            estimated_calls_range: (row.calls_quality() != Quality::Exact)
+                .then_some(row.calls_range),
+            costs: Costs::of(&row, ratios),
+        };
+        let mut groups = Vec::from_iter(
+            function
+                .with_safe_bound()
+                .group_rows()
+                .into_iter()
+                .map(group),
+        );
+        let leading = self.leading_event(events);
+        groups.sort_by_cached_key(|it| {
+            let size = (
+                it.costs.sum_of(leading),
+                it.costs.sum_of(None),
+                it.estimated_calls,
+            );
+            (Reverse(size), Arc::clone(&it.key))
+        });
+        self.groups = groups;
+        self
+    }
+
+    /// The event by which its groups are ranked: the first that it has had. `None` is wall time.
+    pub fn leading_event<'a>(&self, events: &'a [EventState]) -> Option<&'a str> {
+        let mut names = events.iter().map(|event| event.name.as_str());
+        names.find(|name| self.costs.sum_of(Some(name)) > 0)
+    }
+
+    /// Whether it holds strings that were read from a target.
+    pub fn has_strings(&self) -> bool {
+        self.groups.iter().any(|it| it.key.has_strings())
+            || self.slowest.iter().any(|it| it.keys.has_strings())
     }
 }
 
@@ -268,6 +338,18 @@ impl ThreadReport {
 }
 
 impl Costs {
+    /// What was measured of an event, or with `None` of wall time.
+    pub fn of_event(&self, event: Option<&str>) -> Option<&Measured> {
+        event.map_or(self.wall.as_ref(), |name| self.events.get(name))
+    }
+
+    /// The best sum of that over all calls.
+    pub fn sum_of(&self, event: Option<&str>) -> u64 {
+        let measured = self.of_event(event);
+        let sum = measured.and_then(|it| it.estimated.or(it.best(Scope::Total)));
+        sum.unwrap_or(0)
+    }
+
     fn of(function: &Function, ratios: &[Ratio]) -> Self {
         let (all_calls, events) = (function.estimated_calls, &function.events);
         let measured = |totals: &Totals| {

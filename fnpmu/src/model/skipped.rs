@@ -74,9 +74,10 @@ pub enum SkipKind {
     UretprobeUnderSeccomp,
     Vdso,
 
-    // A region or `--inside` cannot be measured as it was written.
+    // A region, a key or `--inside` cannot be measured as it was written.
     Ambiguous,
     EmptyRegion,
+    NoArgument,
     NotEnclosed,
     Semaphore,
     UnreachableEnd,

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use fnpmu_common::SLOWEST;
 use serde::{Deserialize, Serialize};
 
+use super::GroupKey;
+
 /// A function keeps no more calls than this, whatever their times.
 const MAX_KEPT: usize = 8 * SLOWEST;
 
@@ -26,6 +28,9 @@ pub struct SlowCall {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_switches: Option<u64>,
     pub events: BTreeMap<String, u64>,
+    /// The values of `--show`.
+    #[serde(default, skip_serializing_if = "GroupKey::is_empty")]
+    pub keys: GroupKey,
 }
 
 impl SlowCall {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
-use super::{Code, Exposition, Level, Scaled, Skipped, SlowCall, Uncertainty};
+use super::{Code, Exposition, Group, Level, Scaled, Skipped, SlowCall, Uncertainty};
 
 /// The version of the snapshot and report formats.
 pub const FORMAT: u32 = 1;
@@ -259,6 +259,9 @@ pub struct Function {
     pub slowest: Vec<SlowCall>,
     /// Each thread's totals, if threads were asked for.
     pub threads: Vec<Thread>,
+    /// Its totals by the values of `--by` and `split_by`. See [`Function::group_rows`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<Group>,
 }
 
 /// How the end of a call is seen.

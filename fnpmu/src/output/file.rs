@@ -10,6 +10,8 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
+use crate::store::Readers;
+
 /// A regular file that is opened at once, so that a bad path fails before the run. What is written
 /// replaces its contents at the first flush, and is added to them after that.
 pub struct ReplacedFile {
@@ -24,15 +26,17 @@ pub struct ReplacedFile {
 }
 
 /// Opens `path` for a report. A pipe or a device has nothing to lose, and is simply written to.
-pub fn open(path: &Path) -> Result<Box<dyn Write + Send>> {
+pub fn open(path: &Path, readers: Readers) -> Result<Box<dyn Write + Send>> {
     let is_new = path.symlink_metadata().is_err();
     let mut options = File::options();
     options.write(true).create(true).truncate(false);
-    let file = options.create_new(is_new).open(path);
+    let file = readers.open(options.create_new(is_new), path);
     let file = file.with_context(|| format!("cannot write to {path:?}"))?;
     if !file.metadata()?.is_file() {
         return Ok(Box::new(file));
     }
+    (readers.restrict(&file))
+        .with_context(|| format!("cannot keep others from reading {path:?}"))?;
     Ok(Box::new(ReplacedFile {
         file,
         path: path.to_owned(),

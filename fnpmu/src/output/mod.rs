@@ -12,6 +12,7 @@ use anyhow::Result;
 
 use crate::error::Usage;
 use crate::render::{DEFAULT_WIDTH, Format, ReportWriter};
+use crate::store::Readers;
 use crate::store::recording::is_recording;
 
 pub const CANNOT_WRITE: &str = "cannot write the report";
@@ -25,7 +26,7 @@ pub struct Output {
 impl Output {
     /// Opens the file at `path`, or standard output for `None` and for `-`. A recording is refused, since
     /// `record` takes the same `-o` to add to one.
-    pub fn open(path: Option<&Path>) -> Result<Self> {
+    pub fn open(path: Option<&Path>, readers: Readers) -> Result<Self> {
         let Some(path) = path.filter(|path| *path != Path::new("-")) else {
             return Ok(Self::stdout());
         };
@@ -35,7 +36,7 @@ impl Output {
         }
         let writer: Box<dyn Write + Send> = match standard_stream_at(path) {
             Some(stream) => Box::new(stream),
-            None => file::open(path)?,
+            None => file::open(path, readers)?,
         };
         let width = DEFAULT_WIDTH;
         Ok(Self { writer, width })

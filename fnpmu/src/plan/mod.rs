@@ -4,9 +4,11 @@ mod conditions;
 mod ifunc;
 mod inlining;
 mod interposition;
+mod keys;
 mod listing;
 mod query;
 mod region;
+mod request;
 mod row;
 mod selection;
 mod unmatched;
@@ -16,63 +18,23 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::binary::{FileOffset, LinkAddress, MatchKind, Object, Pattern};
+use crate::binary::{FileOffset, LinkAddress, MatchKind, Object};
 use crate::code::{
-    Conditions, Exit, ExitChoice, Fibers, ObjectIndex, Planner, Probes, Site, Skip, checks_own_code,
+    Abi, Conditions, Exit, Fibers, ObjectIndex, Planner, Probes, Site, Skip, checks_own_code,
 };
 use crate::error::Usage;
 use crate::model::{SkipKind, Skipped, SkippedCode};
 pub use conditions::{conditions_anywhere, conditions_in, execution};
 pub use ifunc::{Bindings, Choice};
+pub use keys::{Key, KeyKind, Keys, Origin, Shape};
 pub use listing::list_functions;
 pub use query::Query;
 pub use region::{PlannedRegion, Region, RegionBounds, RegionSite};
 pub use region::{list_markers, list_regions};
+pub use request::Request;
 pub use row::Row;
 use selection::{Selected, Selection};
 pub use unmatched::no_match;
-
-pub const DEFAULT_MAX_FUNCTIONS: usize = 10_000;
-
-/// Which functions the user wants, and how.
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub patterns: Vec<Pattern>,
-    pub regions: Vec<Region>,
-    /// The pattern of `--inside`, which is also in `patterns`. Everything else counts only inside
-    /// calls of its functions.
-    pub inside: Option<Pattern>,
-    pub exit: ExitChoice,
-    /// Whether a function's inlined copies are counted too.
-    pub inlined: bool,
-    pub max_functions: usize,
-}
-
-impl Default for Request {
-    fn default() -> Self {
-        Self {
-            patterns: Vec::new(),
-            regions: Vec::new(),
-            inside: None,
-            exit: ExitChoice::default(),
-            inlined: true,
-            max_functions: DEFAULT_MAX_FUNCTIONS,
-        }
-    }
-}
-
-impl Request {
-    /// Replaces the patterns. The function of `--inside` stays selected in any case.
-    #[must_use]
-    pub fn with_patterns(self, mut patterns: Vec<Pattern>) -> Self {
-        patterns.extend(
-            self.inside
-                .clone()
-                .filter(|inside| !patterns.contains(inside)),
-        );
-        Self { patterns, ..self }
-    }
-}
 
 /// What `--inside` makes of a function or region.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -106,6 +68,8 @@ pub struct Planned {
     pub address: LinkAddress,
     pub kind: MatchKind,
     pub probes: Result<Probes, Skip>,
+    /// Where its arguments are, or why they are not where its declaration says.
+    abi: Result<Abi, String>,
     /// Other selected names for the same code.
     pub aliases: BTreeSet<String>,
     /// The label of the object whose function of the same name the process calls instead.
@@ -124,6 +88,7 @@ pub struct Plan {
     pub matches: Vec<BTreeSet<Name>>,
     /// The IFUNC implementations that are probed. The plan holds for processes that use the same.
     pub choices: Vec<Choice>,
+    keys: keys::KeyPlan,
     /// The pattern of `--inside`, and the rows that hold what it has selected.
     enclosing: Option<(String, BTreeSet<Name>)>,
     /// The sites that may be hit in a call of one of those, before its entry probe.
@@ -142,6 +107,7 @@ impl Plan {
         bindings: Option<&Bindings>,
     ) -> Result<Self, Usage> {
         let mut planner = Planner::new(objects.clone(), conditions);
+        planner.kept_arguments = request.keys.arguments();
         let selection = Selection::of(request, &objects, &wanted, &mut planner)?;
         let mut plan = Self {
             objects: objects.clone(),
@@ -152,6 +118,7 @@ impl Plan {
             fibers: planner.fibers(),
             matches: vec![BTreeSet::new(); request.queries().count()],
             choices: Vec::new(),
+            keys: keys::KeyPlan::default(),
             enclosing: None,
             openings: BTreeSet::new(),
             semaphores: HashMap::new(),
@@ -189,7 +156,9 @@ impl Plan {
         let semaphore = |it: &RegionSite| Some(((it.site.object, it.site.offset), it.semaphore?));
         plan.semaphores = ends.filter_map(semaphore).collect();
         plan.find_enclosing(request);
-        Ok(plan.skip_if_self_checking().skip_if_not_enclosed())
+        let mut plan = plan.skip_if_self_checking().skip_if_not_enclosed();
+        plan.apply_keys(request);
+        Ok(plan)
     }
 
     /// Plans the inlined copies in `selection`, and returns the rest of it.
@@ -257,7 +226,9 @@ impl Plan {
             }
             MatchKind::Function | MatchKind::Part => Ok(vec![(found.address, found.size)]),
         };
+        let file = Arc::clone(&self.objects[object.0]);
         let planned = |address, probes| Planned {
+            abi: keys::abi(request, &file, address, &selected.piece),
             name: name.clone(),
             object,
             address,
@@ -282,7 +253,7 @@ impl Plan {
                     (first.name.clone(), row)
                 }
                 None => {
-                    let probes = planner.probes(object, address, size, request.exit);
+                    let probes = planner.probes(object, address, size, request.exit_choice());
                     let mut row = Row::of_code(
                         planner,
                         &self.objects[object.0],
@@ -390,8 +361,11 @@ impl Plan {
         self
     }
 
-    /// The error for a request whose uretprobes are not allowed here.
-    pub fn uretprobe_refusal(&self) -> Option<Usage> {
+    /// The error for a request whose keys cannot be read here, or whose uretprobes are not allowed.
+    pub fn refusal(&self) -> Option<Usage> {
+        if let Some(why) = &self.keys.refusal {
+            return Some(Usage(why.0.clone()));
+        }
         let skipped = self.skipped().find(|it| it.kind.refuses_uretprobe())?;
         Some(Usage(format!(
             "{}: remove --exit-probe uretprobe, or `exit_probe: uretprobe` from the configuration",

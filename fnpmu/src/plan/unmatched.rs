@@ -32,6 +32,16 @@ pub(super) fn only_inlined(pattern: &Pattern, object: &Object) -> Result<Option<
     }
 }
 
+fn no_dwarf(object: &Object) -> Option<String> {
+    (!object.has_line_tables() && object.go().is_none()).then(|| {
+        format!(
+            "If it is inlined everywhere, only DWARF shows it, and {} has none: build with -g, or \
+             with `debug = true` in Cargo",
+            object.label()
+        )
+    })
+}
+
 /// Lists the functions of several Go packages that `pattern` is short for.
 fn ambiguity(pattern: &Pattern, mut names: Vec<String>) -> Vec<String> {
     const SHOWN: usize = 20;
@@ -86,7 +96,9 @@ fn explanation<'a>(
     // Nearly every library is stripped, so only the program gets the hint. It comes after wrappers.
     let program = searched.iter().rfind(|object| object.is_executable());
     let program = program.or(searched.first());
-    lines.extend(program.and_then(|object| object.missing_names_hint()));
+    lines.extend(
+        program.and_then(|object| object.missing_names_hint().or_else(|| no_dwarf(object))),
+    );
     for object in unusable
         .into_iter()
         .filter(|skipped| skipped.is_whole_file())

@@ -44,6 +44,34 @@ pub fn sum_quality(quality: Quality, is_scaled: bool) -> Quality {
     }
 }
 
+/// Formats a count of calls. An estimate of 0 is a dash: it says only that no call was seen.
+pub fn calls_cell(quality: Quality, calls: u64, show: impl Fn(u64) -> String) -> String {
+    match (quality, calls) {
+        (Quality::Estimate, 0) => DASH.to_owned(),
+        _ => format!("{}{}", mark(quality), show(calls)),
+    }
+}
+
+/// Formats a sum over `calls` calls, scaled up and marked if only some of them were measured.
+pub fn sum_cell(
+    measured: &Measured,
+    quality: Quality,
+    calls: u64,
+    is_time: bool,
+) -> Option<String> {
+    let mut sum = measured.best(Scope::Total)?;
+    let is_scaled = measured.calls < calls;
+    if is_scaled {
+        let scaled = measured.per_call(Scope::Total)? * calls as f64;
+        sum = measured.estimated.unwrap_or(scaled.round() as u64);
+    }
+    let sign = mark(sum_quality(quality, is_scaled));
+    Some(match is_time {
+        true => time_text(sign, sum as f64),
+        false => format!("{sign}{}", units::count(sum)),
+    })
+}
+
 /// Formats a time after `sign`. One of which the correction has left nothing is only a `*`.
 pub fn time_text(sign: &str, ns: f64) -> String {
     match ns < 0.5 {

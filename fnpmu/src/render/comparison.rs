@@ -1,11 +1,13 @@
 //! A comparison as a table and as JSON.
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::cells::{mean_mark, or_dash, time_text};
+use super::groups::key_lines;
 use super::summary::UNCERTAIN_NOTE;
 use crate::model::FORMAT;
-use crate::model::comparison::{Comparison, Line, Quantity, Verdict};
+use crate::model::comparison::{Comparison, GroupChange, Line, Quantity, Verdict};
 use crate::text::units::{self, counted};
 use crate::text::{Align, Table, printable, shorten};
 
@@ -18,12 +20,7 @@ pub fn table(comparison: &Comparison) -> String {
     let mut table = Table::new(columns.chain([left("")]));
     let mut above = None;
     for line in &comparison.lines {
-        let amount = |value, is_uncertain| match (&line.quantity, mean_mark(is_uncertain)) {
-            (Quantity::Event(name), sign) if !units::is_clock(name) => {
-                format!("{sign}{}", units::amount(value))
-            }
-            (_, sign) => time_text(sign, value),
-        };
+        let amount = |value, is_uncertain| amount(&line.quantity, mean_mark(is_uncertain), value);
         let bounds = line.change.and_then(|change| change.bounds);
         let numbers = [
             line.change
@@ -60,7 +57,60 @@ pub fn table(comparison: &Comparison) -> String {
         false => table.to_string(),
     };
     let gap = if notes.is_empty() { "" } else { "\n" };
-    format!("{table}{gap}{}", notes.concat())
+    format!(
+        "{table}{}{gap}{}",
+        groups(&comparison.groups),
+        notes.concat()
+    )
+}
+
+fn amount(quantity: &Quantity, sign: &str, value: f64) -> String {
+    match quantity {
+        Quantity::Event(name) if !units::is_clock(name) => {
+            format!("{sign}{}", units::amount(value))
+        }
+        _ => time_text(sign, value),
+    }
+}
+
+/// Draws a table for each function and quantity whose groups have moved.
+fn groups(changes: &[GroupChange]) -> String {
+    let alike = changes.chunk_by(|a, b| (&a.function, &a.quantity) == (&b.function, &b.quantity));
+    let table = |changes: &[GroupChange]| {
+        let GroupChange {
+            function,
+            quantity,
+            key,
+            ..
+        } = &changes[0];
+        let numbers = ["effect", "old", "new", "old calls", "new calls"]
+            .map(|it| (it.to_owned(), Align::Right));
+        let keys = shorten(&key.0.keys().join(", "), NAME_WIDTH);
+        let mut table = Table::new(numbers.into_iter().chain([(keys, Align::Left)]));
+        for change in changes {
+            let sign = if change.effect < 0.0 { "-" } else { "+" };
+            let [old, new] = change
+                .per_call
+                .map(|it| or_dash(it.map(|it| amount(quantity, "", it))));
+            let [old_calls, new_calls] = change.share_of_calls.map(units::percent);
+            let mut cells = [
+                amount(quantity, sign, change.effect.abs()),
+                old,
+                new,
+                old_calls,
+                new_calls,
+            ];
+            for line in key_lines(&change.key, NAME_WIDTH) {
+                table.row(std::mem::take(&mut cells).into_iter().chain([line]));
+            }
+        }
+        let (function, quantity) = (shorten(function, NAME_WIDTH), quantity.to_string());
+        format!(
+            "\nWhat moved {} per call in {function}\n{table}",
+            printable(&quantity)
+        )
+    };
+    alike.map(table).collect()
 }
 
 fn signed(share: f64) -> String {
@@ -116,8 +166,20 @@ pub fn to_json(comparison: &Comparison) -> Value {
             "verdict": line.verdict,
         })
     });
+    let groups = comparison.groups.iter().map(|group| {
+        json!({
+            "function": group.function,
+            "key": group.key,
+            "event": group.quantity.to_string(),
+            "old": group.per_call[0],
+            "new": group.per_call[1],
+            "share_of_calls": group.share_of_calls,
+            "effect": group.effect,
+        })
+    });
     json!({
         "format": FORMAT,
+        "groups": groups.collect::<Vec<_>>(),
         "fail_above": comparison.limit,
         "verdict": comparison.verdict(),
         "changes": changes.collect::<Vec<_>>(),

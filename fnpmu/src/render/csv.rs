@@ -1,25 +1,26 @@
-//! A report as CSV: a row for each quantity of each function and thread, so that the columns are
-//! the same whatever is measured.
+//! A report as CSV: a row for each quantity of each function, thread and group, so that the
+//! columns are the same whatever is measured.
 
 use std::io;
 use std::iter::chain;
 
-use crate::model::{FunctionReport, Measured, Report, Scope, ThreadReport};
+use crate::model::{FunctionReport, GroupReport, Measured, Report, Scope, ThreadReport};
 use crate::text::printable_lines;
 
-/// One quantity of a whole function, or of one of its threads.
+/// One quantity of a whole function, or of one of its threads or groups.
 struct Row<'a> {
     report: &'a Report,
     function: &'a FunctionReport,
     thread: Option<&'a ThreadReport>,
+    group: Option<&'a GroupReport>,
     event: &'a str,
     measured: Option<Measured>,
 }
 
 impl Row<'_> {
-    /// The function, unless this is a thread's row.
+    /// The function, unless this is a thread's or a group's row.
     fn whole(&self) -> Option<&FunctionReport> {
-        self.thread.is_none().then_some(self.function)
+        (self.thread.is_none() && self.group.is_none()).then_some(self.function)
     }
 
     fn per_call(&self, scope: Scope) -> Option<String> {
@@ -27,14 +28,15 @@ impl Row<'_> {
     }
 
     fn calls_bound(&self, end: usize) -> Option<String> {
-        plain(self.whole()?.estimated_calls_range?[end])
+        let of_group = self.group.map(|it| it.estimated_calls_range);
+        plain(of_group.or_else(|| Some(self.whole()?.estimated_calls_range))??[end])
     }
 }
 
 /// Reads a row's field, which is empty for `None`.
 type Field = fn(&Row) -> Option<String>;
 
-const COLUMNS: [(&str, Field); 37] = [
+const COLUMNS: [(&str, Field); 38] = [
     ("started", |row| text(&row.report.started)),
     ("elapsed_seconds", |row| plain(row.report.elapsed_seconds)),
     ("duration_seconds", |row| plain(row.report.duration_seconds)),
@@ -45,9 +47,16 @@ const COLUMNS: [(&str, Field); 37] = [
     ("tid", |row| plain(row.thread?.tid)),
     ("thread", |row| text(&row.thread?.name)),
     ("calls", |row| {
-        plain(row.thread.map_or(row.function.calls, |it| it.calls))
+        let of_part = row
+            .thread
+            .map(|it| it.calls)
+            .or(row.group.map(|it| it.calls));
+        plain(of_part.unwrap_or(row.function.calls))
     }),
-    ("estimated_calls", |row| plain(row.whole()?.estimated_calls)),
+    ("estimated_calls", |row| {
+        let of_group = row.group.map(|it| it.estimated_calls);
+        plain(of_group.or_else(|| Some(row.whole()?.estimated_calls))?)
+    }),
     ("dropped_calls", |row| {
         let dropped = row.whole()?.dropped.values().copied();
         plain(dropped.fold(0, u64::saturating_add))
@@ -70,7 +79,10 @@ const COLUMNS: [(&str, Field); 37] = [
     ("coverage", |row| plain(row.function.coverage)),
     ("estimated_calls_low", |row| row.calls_bound(0)),
     ("estimated_calls_high", |row| row.calls_bound(1)),
-    ("calls_quality", |row| plain(row.whole()?.calls_quality())),
+    ("calls_quality", |row| {
+        let of_group = row.group.map(|it| it.calls_quality);
+        plain(of_group.or_else(|| Some(row.whole()?.calls_quality()))?)
+    }),
     ("self_calls", |row| plain(row.measured?.self_calls?)),
     ("calls_are", |row| {
         plain(<&str>::from(row.function.code.calls_are))
@@ -89,6 +101,9 @@ const COLUMNS: [(&str, Field); 37] = [
         text(&row.function.code.shared_with.join("; "))
     }),
     ("part_of", |row| text(row.function.code.part_of.as_ref()?)),
+    ("group", |row| {
+        text(&serde_json::to_string(&row.group?.key).ok()?)
+    }),
 ];
 
 pub fn render(report: &Report, with_header: bool) -> io::Result<Vec<u8>> {
@@ -97,8 +112,13 @@ pub fn render(report: &Report, with_header: bool) -> io::Result<Vec<u8>> {
         out.write_record(COLUMNS.map(|(name, _)| name))?;
     }
     for function in &report.functions {
-        for thread in chain([None], function.threads.iter().map(Some)) {
-            let costs = thread.map_or(&function.costs, |thread| &thread.costs);
+        let threads = function
+            .threads
+            .iter()
+            .map(|it| (Some(it), None, &it.costs));
+        let groups = function.groups.iter().map(|it| (None, Some(it), &it.costs));
+        for (thread, group, costs) in chain([(None, None, &function.costs)], threads).chain(groups)
+        {
             let times = [("wall_ns", costs.wall), ("cpu_ns", costs.cpu)];
             let events = report.events.iter().map(|event| event.name.as_str());
             let events = events.map(|name| (name, costs.events.get(name).copied()));
@@ -107,6 +127,7 @@ pub fn render(report: &Report, with_header: bool) -> io::Result<Vec<u8>> {
                     report,
                     function,
                     thread,
+                    group,
                     event,
                     measured,
                 };

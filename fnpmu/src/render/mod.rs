@@ -1,14 +1,16 @@
-//! Turns the model into output: tables, JSON, CSV, HTML and Prometheus metrics.
+//! Turns the model into output: tables, JSON, CSV, HTML, profiles and Prometheus metrics.
 
 pub mod cells;
 pub mod code;
 pub mod comparison;
 mod csv;
+pub mod groups;
 pub mod html;
 pub mod hunt;
 pub mod listing;
 pub mod metrics;
 mod names;
+pub mod profile;
 pub mod slowest;
 mod summary;
 mod writer;

@@ -1,8 +1,10 @@
 //! A function's slowest calls as a table, under its mean call.
 
+use itertools::Itertools;
+
 use super::cells::{mean_event, mean_time, number_table, or_dash, per_call, time_text};
 use crate::model::{EventState, FunctionReport, Scope};
-use crate::text::{Table, shorten, units};
+use crate::text::{Align, Table, shorten, units};
 
 /// The columns before the events.
 const TIMES: [&str; 5] = ["began, UTC", "time", "on CPU", "off CPU", "switches"];
@@ -60,5 +62,23 @@ pub fn tables(
             counts.chain(events.iter().map(event)).collect(),
         );
     }
-    table.fold(width, 1 + TIMES.len())
+    let mut tables = table.fold(width, 1 + TIMES.len());
+    tables.extend(keys(function, width));
+    tables
+}
+
+/// Lists the values of `--show`, after the time of each call.
+fn keys(function: &FunctionReport, width: usize) -> Option<Table> {
+    const TIME_WIDTH: usize = 12;
+    let room = width.saturating_sub(TIME_WIDTH);
+    let first = function.slowest.first().filter(|it| !it.keys.is_empty())?;
+    let names = shorten(&first.keys.0.keys().join(", "), room);
+    let mut table = Table::new([("time", Align::Right), (&names, Align::Left)]);
+    for call in &function.slowest {
+        let mut time = time_text("", call.wall_ns as f64);
+        for line in super::groups::key_lines(&call.keys, room) {
+            table.row([std::mem::take(&mut time), line]);
+        }
+    }
+    Some(table)
 }

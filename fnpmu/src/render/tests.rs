@@ -239,7 +239,7 @@ fn a_recording_keeps_the_qualities_and_its_page_shows_them() {
     use crate::store::recording::{Period, Recorder, Recording};
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("levels.rec");
-    let mut recorder = Recorder::open(&path, None).unwrap();
+    let mut recorder = Recorder::open(&path, None, crate::store::Readers::Anyone).unwrap();
     (1..=4).for_each(|second| recorder.append(&sample::levels(second)).unwrap());
     recorder.finish().unwrap();
     let mut recording = Recording::open(&path).unwrap();

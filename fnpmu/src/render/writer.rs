@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use super::profile::{FlameGraph, Profile};
 use super::{csv, summary};
 use crate::model::Report;
 use crate::text;
@@ -13,6 +14,9 @@ pub enum Format {
     Table,
     Json,
     Csv,
+    FlameGraph,
+    Folded,
+    Pprof,
 }
 
 pub struct ReportWriter {
@@ -44,9 +48,9 @@ impl ReportWriter {
         Self { width, ..self }
     }
 
-    /// Whether the format has room for what concerns the whole run. CSV has only rows of functions.
+    /// Whether the format has room for what concerns the whole run.
     pub fn has_notes(&self) -> bool {
-        self.format != Format::Csv
+        matches!(self.format, Format::Table | Format::Json)
     }
 
     /// Writes one report whole, and flushes it.
@@ -69,6 +73,9 @@ impl ReportWriter {
             }
             Format::Json => json(report, !self.streaming)?.into_bytes(),
             Format::Csv => csv::render(report, self.first)?,
+            Format::FlameGraph => Profile::of(report).flame_graph(FlameGraph::Interactive)?,
+            Format::Folded => Profile::of(report).folded().into_bytes(),
+            Format::Pprof => Profile::of(report).pprof()?,
         };
         self.first = false;
         self.out.write_all(&bytes)

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use super::address_spaces::{AddressSpaces, FileIndex, MappedFile};
 use super::event::SampledEvent;
-use super::symbolizer::{self, Symbolizer};
+use super::pattern::pattern;
 use crate::binary::{FileOffset, LinkAddress, Object, Symbol};
+use crate::code::Symbolizer;
 use crate::kernel::counter::sampler::Sample;
 use crate::model::hunt::{Line, Remainder, RemainderKind, Sampled, Sampling};
 use crate::plan::Name;
@@ -126,7 +127,7 @@ impl Ranking {
                 .and_then(|file| Object::open(file, &path, &search).map_err(|it| it.to_string()));
             let object = object.map_err(|why| notes.push(format!("No names: {why}.")));
             let path = path.to_string_lossy().into_owned();
-            symbolizers.push((path, object.ok().map(Symbolizer::new)));
+            symbolizers.push((path, object.ok().map(Arc::new).map(Symbolizer::new)));
         }
 
         let mut functions = BTreeMap::<Name, RankedFunction>::new();
@@ -243,7 +244,7 @@ fn advice(hint: String) -> String {
 impl RankedFunction {
     /// Returns a pattern that selects this function and no other, if there is one.
     pub fn pattern(&self) -> Option<String> {
-        symbolizer::pattern(&self.object, &self.name.function, &self.symbol)
+        pattern(&self.object, &self.name.function, &self.symbol)
     }
 
     /// Returns where each function's samples fell. This reads DWARF, which can take seconds.

@@ -33,7 +33,7 @@ pub fn run(duration: Option<Duration>) -> Result<()> {
     watch(&trial.daemon, duration)?;
 
     let outcome = trial.stop()?;
-    let mut writer = Output::open(None)?.for_reports(Format::Table, false);
+    let mut writer = Output::stdout().for_reports(Format::Table, false);
     writer.write(&Report::of_interval(None, &outcome.snapshot))?;
     let checks = outcome.of_requests();
     let heading =

@@ -11,7 +11,7 @@ use crate::code::{Conditions, Exit};
 use crate::collect::{Cost, describe_host, probe_costs};
 use crate::config::EventRequest;
 use crate::event::{self, Machine};
-use crate::kernel::{AttachPoint, Instance, ProbeScope, Program, privilege};
+use crate::kernel::{AttachPoint, Instance, Needs, ProbeScope, Program, privilege};
 use crate::model::{FORMAT, Host};
 use crate::plan::Plan;
 use crate::process::{Objects, Process};
@@ -89,7 +89,7 @@ pub fn attach_empty_programs(pid: u32, pattern: &str) -> Result<()> {
     let loaded = Objects::new(Vec::new(), false).of_process(&Process::open(pid)?)?;
     let conditions = Conditions::default();
     let plan = Plan::new(&request, loaded.objects, |_| true, conditions, None)?;
-    let instance = Instance::load(0, true, false)?;
+    let instance = Instance::load(0, true, Needs::default())?;
     let mut links = Vec::new();
     for function in &plan.functions {
         let probes = function.probes.as_ref().ok();

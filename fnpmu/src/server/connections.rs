@@ -45,6 +45,16 @@ impl Default for Limits {
     }
 }
 
+/// Lets a request that waits on purpose keep its connection.
+#[derive(Clone)]
+pub struct Activity(watch::Sender<Instant>);
+
+impl Activity {
+    pub fn last_until(&self, end: Instant) {
+        self.0.send_replace(end);
+    }
+}
+
 /// The task of an open connection.
 struct ConnectionHandle {
     task: AbortHandle,
@@ -140,8 +150,10 @@ impl Connection {
         let service = service_fn(|request: Request<Incoming>| {
             self.activity.send_replace(Instant::now());
             let (guard, routes, config) = (self.guard.clone(), routes.clone(), config.clone());
+            let activity = Activity(self.activity.clone());
             async move {
                 let mut request = request.map(|_| Body::empty());
+                request.extensions_mut().insert(activity);
                 let headers = request.headers().clone();
                 let mut response = match guard.admit(&headers, &config).await {
                     Ok(audience) => {

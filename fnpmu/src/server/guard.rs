@@ -13,10 +13,19 @@ use super::passwords::{Passwords, Verdict};
 use super::web_config::WebConfig;
 use crate::error::Usage;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Audience {
-    Anyone,
-    Trusted,
+/// What a client may be told.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Audience {
+    pub sees_paths: bool,
+    /// The strings that keys have read from targets.
+    pub sees_strings: bool,
+}
+
+impl Audience {
+    pub const TRUSTED: Self = Self {
+        sees_paths: true,
+        sees_strings: true,
+    };
 }
 
 /// The server's access control. The default allows everyone, without TLS. Clones share their state.
@@ -25,18 +34,18 @@ pub struct Guard {
     file: Option<PathBuf>,
     config: watch::Sender<Arc<WebConfig>>,
     passwords: Arc<Passwords>,
-    /// Whether strangers see all that authenticated clients do.
-    shows_paths: bool,
+    /// What clients see that have not authenticated.
+    strangers: Audience,
 }
 
 impl Guard {
-    pub fn load(file: Option<PathBuf>, shows_paths: bool) -> Result<Self, Usage> {
+    pub fn load(file: Option<PathBuf>, strangers: Audience) -> Result<Self, Usage> {
         let config = file.as_deref().map(WebConfig::read).transpose()?;
         Ok(Self {
             file,
             config: watch::Sender::new(Arc::new(config.unwrap_or_default())),
             passwords: Arc::default(),
-            shows_paths,
+            strangers,
         })
     }
 
@@ -101,8 +110,8 @@ impl Guard {
         let is_known = began_with.authenticates() && config.authenticates();
         let login = request.get(AUTHORIZATION).map(|value| value.as_bytes());
         match self.passwords.check(&config.users, login).await {
-            Verdict::Admitted if is_known || self.shows_paths => Ok(Audience::Trusted),
-            Verdict::Admitted => Ok(Audience::Anyone),
+            Verdict::Admitted if is_known => Ok(Audience::TRUSTED),
+            Verdict::Admitted => Ok(self.strangers),
             Verdict::Refused => {
                 let challenge = [(WWW_AUTHENTICATE, "Basic realm=\"fnpmu\"")];
                 let text = "A user and a password are needed.\n";

@@ -9,6 +9,7 @@ mod health;
 pub mod listen;
 mod passwords;
 mod privacy;
+mod profile;
 mod rate_limit;
 #[cfg(test)]
 mod tests;
@@ -26,13 +27,13 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
 use tokio::net::TcpListener;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Semaphore, watch};
 
 use self::answers::Answers;
 use self::connections::Limits;
-use self::guard::Audience;
-pub use self::guard::Guard;
+pub use self::guard::{Audience, Guard};
 pub use self::health::{Health, STALE_AFTER_INTERVALS};
+use self::profile::{PROFILE_PATH, get_profile};
 use crate::error::Usage;
 use crate::model::{SNAPSHOT_PATH, Snapshot};
 use crate::render::{json, metrics};
@@ -58,7 +59,7 @@ pub fn check_telemetry_path(path: &str) -> Result<(), Usage> {
         "may hold only letters, digits and / - . _ ~"
     } else if path.contains("//") || path.split('/').any(|part| matches!(part, "." | "..")) {
         "must not have an empty, . or .. part"
-    } else if [SNAPSHOT_PATH, HEALTHY_PATH, READY_PATH].contains(&path) {
+    } else if [SNAPSHOT_PATH, PROFILE_PATH, HEALTHY_PATH, READY_PATH].contains(&path) {
         "is taken by another route"
     } else {
         return Ok(());
@@ -90,6 +91,7 @@ fn router(
     let mut router = Router::new()
         .route(telemetry_path, get(get_metrics))
         .route(SNAPSHOT_PATH, get(get_snapshot))
+        .route(PROFILE_PATH, get(get_profile))
         .route(HEALTHY_PATH, get(get_healthy))
         .route(READY_PATH, get(get_ready));
     if telemetry_path != "/" {
@@ -104,13 +106,14 @@ fn router(
     router.with_state(Shared {
         snapshots,
         health,
+        profiles: Arc::new(Semaphore::new(profile::MOST_AT_ONCE)),
         answers: Arc::new(Mutex::new(Answers::new())),
     })
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Page {
-    Metrics,
+    Metrics { sees_strings: bool },
     Snapshot(Audience),
 }
 
@@ -124,16 +127,22 @@ struct Question {
 impl Page {
     fn content_type(self) -> &'static str {
         match self {
-            Self::Metrics => "text/plain; version=0.0.4; charset=utf-8",
+            Self::Metrics { .. } => "text/plain; version=0.0.4; charset=utf-8",
             Self::Snapshot(_) => "application/json",
         }
     }
 
     fn encode(self, snapshot: Arc<Snapshot>, use_gzip: bool) -> anyhow::Result<Vec<u8>> {
         let text = match self {
-            Self::Metrics => metrics::render(&snapshot)?,
-            Self::Snapshot(Audience::Trusted) => json(&snapshot, false)?,
-            Self::Snapshot(Audience::Anyone) => json(&privacy::for_strangers(snapshot), false)?,
+            Self::Metrics { sees_strings } => {
+                // The metrics have no path that would need hiding.
+                let audience = Audience {
+                    sees_strings,
+                    ..Audience::TRUSTED
+                };
+                metrics::render(&privacy::for_audience(snapshot, audience))?
+            }
+            Self::Snapshot(audience) => json(&privacy::for_audience(snapshot, audience), false)?,
         };
         Ok(match use_gzip {
             true => gzip::compress(text.as_bytes())?,
@@ -150,6 +159,7 @@ struct Shared {
     /// The lock also lets only one answer be encoded at a time, which bounds what a burst of
     /// requests can take from the host.
     answers: Arc<Mutex<Answers<Question>>>,
+    profiles: Arc<Semaphore>,
 }
 
 impl Shared {
@@ -204,8 +214,14 @@ impl Shared {
     }
 }
 
-async fn get_metrics(State(shared): State<Shared>, request: HeaderMap) -> Answer<Response> {
-    shared.answer(Page::Metrics, &request).await
+async fn get_metrics(
+    State(shared): State<Shared>,
+    Extension(Audience { sees_strings, .. }): Extension<Audience>,
+    request: HeaderMap,
+) -> Answer<Response> {
+    shared
+        .answer(Page::Metrics { sees_strings }, &request)
+        .await
 }
 
 async fn get_snapshot(

@@ -2,22 +2,40 @@
 //!
 //! `/proc` shows a process's files only to its owner, and the metrics name only those objects that
 //! are measured, without their folders. A snapshot for strangers tells no more than that, and the
-//! name by which a measured program was started.
+//! name by which a measured program was started. Strings from a target are its users' data.
 
 use std::sync::Arc;
 
+use super::Audience;
 use crate::model::{Function, Snapshot, Target};
 
 const WITHHELD: &str = "the daemon's log has the details, as does this snapshot with a password, \
     a client certificate or --web.show-paths";
 
-pub fn for_strangers(snapshot: Arc<Snapshot>) -> Snapshot {
-    let mut snapshot = Arc::unwrap_or_clone(snapshot);
+/// Returns what `audience` may see of `snapshot`. It is copied only if something is hidden.
+pub fn for_audience(mut snapshot: Arc<Snapshot>, audience: Audience) -> Arc<Snapshot> {
+    if !audience.sees_paths {
+        hide_paths(Arc::make_mut(&mut snapshot));
+    }
+    if !audience.sees_strings && snapshot.functions.iter().any(Function::has_strings) {
+        (Arc::make_mut(&mut snapshot).functions.iter_mut()).for_each(hide_strings);
+    }
+    snapshot
+}
+
+/// A group's serial number keeps its series apart, and says nothing about its strings.
+fn hide_strings(function: &mut Function) {
+    for group in &mut function.groups {
+        Arc::make_mut(&mut group.key).hide_strings(&format!("(hidden {})", group.serial));
+    }
+    (function.slowest.iter_mut()).for_each(|call| call.keys.hide_strings("(hidden)"));
+}
+
+fn hide_paths(snapshot: &mut Snapshot) {
     let reasons = snapshot.events.iter_mut().flat_map(|it| &mut it.reason);
     reasons.for_each(withhold_if_it_has_a_path);
     snapshot.targets.iter_mut().for_each(hide_skipped_files);
     snapshot.functions.iter_mut().for_each(hide_files);
-    snapshot
 }
 
 fn hide_files(function: &mut Function) {
@@ -63,7 +81,8 @@ mod tests {
         function.notes = vec!["See \"/root/a secret/x.c\".".into(), "It is in a/b.".into()];
         let skipped = Skipped::whole_file("/opt/secret.so", SkipKind::NotElf, "secret.so is text");
         snapshot.targets[0].skipped.push(skipped);
-        let shown = serde_json::to_string(&for_strangers(snapshot.into())).unwrap();
+        let shown =
+            serde_json::to_string(&for_audience(snapshot.into(), Audience::default())).unwrap();
         assert!(!shown.contains("secret"), "{shown}");
         assert!(
             shown.contains("It is in a/b.") && shown.contains("not_elf"),

@@ -45,7 +45,7 @@ impl Server {
                 runtime.spawn(connections::accept(
                     listener,
                     routes,
-                    Guard::load(None, true).unwrap(),
+                    Guard::load(None, Audience::TRUSTED).unwrap(),
                     limits,
                 ));
                 runtime.block_on(stopped).unwrap_or_default()
@@ -282,7 +282,7 @@ fn a_web_configuration_is_taken_whole_or_refused_with_the_cause() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let load = |text: &str| {
         std::fs::write(&file, text).unwrap();
-        Guard::load(Some(file.path().into()), false).map_err(|error| error.0)
+        Guard::load(Some(file.path().into()), Audience::default()).map_err(|error| error.0)
     };
     let hash = bcrypt::hash("secret", 4).unwrap();
     let users = format!("\u{feff}# ours\r\nbasic_auth_users:\r\n  ann: {hash}\r\n");

@@ -14,6 +14,7 @@ use tokio::task::block_in_place;
 use super::daemon::{Daemon, Snapshots};
 use super::signals;
 use crate::kernel::thread_cpu_ns;
+use crate::store::Readers;
 use crate::store::recording::RecentSnapshots;
 use crate::text::time::format_timestamp;
 
@@ -79,7 +80,9 @@ fn save(recent: &RecentSnapshots, dir: &Path) -> Result<PathBuf> {
     let stem = format!("fnpmu-{}", now.replace(['-', ':'], ""));
     let (mut path, mut tries) = (dir.join(format!("{stem}.rec")), 1);
     let created = loop {
-        match File::create_new(&path) {
+        match Readers::of(recent.has_strings)
+            .open(File::options().write(true).create_new(true), &path)
+        {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => tries += 1,
             created => break created,
         }

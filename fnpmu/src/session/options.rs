@@ -13,6 +13,7 @@ use crate::error::Usage;
 use crate::event::Selection;
 use crate::plan::Request;
 use crate::process::Selector;
+use crate::store::Readers;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -31,6 +32,8 @@ pub struct Options {
     pub file_wide: bool,
     pub slowest: bool,
     pub per_thread: bool,
+    /// `None` is the mode's default.
+    pub max_groups: Option<usize>,
     /// `None` is the mode's default, as for `host_budget`.
     pub budget: Option<Budget>,
     pub host_budget: Option<Budget>,
@@ -52,6 +55,7 @@ impl Options {
             file_wide: false,
             slowest: false,
             per_thread: false,
+            max_groups: None,
             budget: None,
             host_budget: None,
             debug_dirs: Vec::new(),
@@ -61,6 +65,11 @@ impl Options {
     /// Whether a program or function that does not exist yet is waited for.
     pub fn waits(&self) -> bool {
         self.wait || self.mode == Mode::Serve
+    }
+
+    /// Who may read the files that hold the results.
+    pub fn readers(&self) -> Readers {
+        Readers::of(self.request.keys.has_strings())
     }
 
     pub fn has_default_events(&self) -> bool {
@@ -87,7 +96,8 @@ impl Options {
     pub fn job(&self, name: String, selector: Selector, events: Selection) -> Job {
         let mut target = TargetSpec::new(self.mode, name, selector, self.request.clone());
         target.file_wide = self.file_wide;
-        target.slowest |= self.slowest;
+        target.slowest |= self.slowest || !self.request.keys.show.is_empty();
+        target.max_groups = self.max_groups.unwrap_or(target.max_groups);
         target.budget = self.budget().0;
 
         let mut job = Job::new(self.mode, events, vec![target]);

@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use super::daemon::DaemonHandle;
 use crate::binary::Pattern;
 use crate::collect::Job;
+use crate::plan::Key;
 use crate::process::{Objects, Selector, StartedNames, selected_processes};
 use crate::sampling::{Profiler, SampledEvent, TargetState};
 use crate::top::{Candidate, Probing, Shares};
@@ -22,7 +23,7 @@ const MAX_CANDIDATES: usize = 1_000_000;
 const SAMPLING_TIME: Duration = Duration::from_secs(1);
 
 pub struct LocalTarget {
-    /// The job as it was at the start. It has one target.
+    /// The job, with the patterns that it had at the start. It has one target.
     job: Job,
     /// The patterns that are in use now.
     patterns: Vec<String>,
@@ -115,6 +116,20 @@ impl Probing for LocalTarget {
             objects.insert(ranked.name.object, ranked.share);
         }
         Ok(shares)
+    }
+
+    fn split_by_caller(&mut self) -> Result<()> {
+        let keys = &mut self.job.targets[0].request.keys;
+        if keys.by.is_empty() {
+            let by = vec![Key::parse("caller")?];
+            let wanted = by.clone();
+            self.daemon.edit(move |job| {
+                job.targets[0].request.keys.by = wanted;
+                Ok(())
+            })?;
+            keys.by = by;
+        }
+        Ok(())
     }
 
     fn select(&mut self, patterns: Vec<String>) -> Result<()> {

@@ -20,7 +20,7 @@ pub fn run(
 ) -> Result<u8> {
     let is_new = path.symlink_metadata().is_err();
     // The file is opened first, so that a bad path fails before the command runs.
-    let mut recorder = Recorder::open(path, rotation)?;
+    let mut recorder = Recorder::open(path, rotation, options.readers())?;
     let mut session = Session::start(options).inspect_err(|_| {
         if is_new {
             let _ = std::fs::remove_file(path);

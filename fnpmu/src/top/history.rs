@@ -72,7 +72,9 @@ impl History {
         trim(&mut self.points, MAX_POINTS, |points| points.values.len());
         trim(&mut self.snapshots, MAX_SNAPSHOT_ROWS, |moment| {
             let functions = moment.snapshot.functions.iter();
-            functions.map(|function| 1 + function.threads.len()).sum()
+            functions
+                .map(|function| 1 + function.threads.len() + function.groups.len())
+                .sum()
         });
     }
 

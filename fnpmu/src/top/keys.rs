@@ -38,6 +38,7 @@ pub enum Action {
     Split,
     Pick,
     Open,
+    Callers,
     Back,
     Notes,
     Help,
@@ -60,6 +61,7 @@ pub const BINDINGS: &[Binding] = {
     use Key::{Char, Ctrl};
     &[
         bind(&[Key::Enter],               Action::Open,        "Open or close the selected function"),
+        bind(&[Char('u')],                Action::Callers,     "Its callers, or its groups under --by"),
         bind(&[Char('/')],                Action::Filter,      "Filter by function, object, target or group"),
         bind(&[Key::Esc],                 Action::Back,        "Go back, or clear the filter"),
         bind(&[Char('>'), Char('.')],     Action::Sort(1),     "Sort by the next column"),

@@ -22,6 +22,8 @@ pub trait Probing: Send {
     fn rank(&mut self) -> anyhow::Result<Shares>;
     /// Measures what these patterns select. After an error, the old ones still hold.
     fn select(&mut self, patterns: Vec<String>) -> anyhow::Result<()>;
+    /// Splits the functions by caller from now on, unless they have keys already.
+    fn split_by_caller(&mut self) -> anyhow::Result<()>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +61,7 @@ pub enum Request {
     List,
     Rank,
     Select(Vec<String>),
+    Callers,
 }
 
 #[derive(Debug)]
@@ -84,6 +87,7 @@ pub fn spawn(mut probing: Box<dyn Probing>) -> std::io::Result<PickerThread> {
                 Request::List => probing.candidates().map(Reply::Listed).map(Some),
                 Request::Rank => probing.rank().map(Reply::Ranked).map(Some),
                 Request::Select(patterns) => probing.select(patterns).map(|()| None),
+                Request::Callers => probing.split_by_caller().map(|()| None),
             };
             let reply = reply.unwrap_or_else(|error| Some(Reply::Failed(format!("{error:#}"))));
             for reply in reply.into_iter().chain([Reply::InUse(probing.patterns())]) {
@@ -139,6 +143,11 @@ impl Picker {
             self.ask(Request::Rank);
         }
         self.search();
+    }
+
+    pub fn ask_for_callers(&mut self) {
+        self.error = None;
+        self.ask(Request::Callers);
     }
 
     pub fn is_busy(&self) -> bool {

@@ -137,7 +137,14 @@ fn missing_or_damaged_dwarf_leaves_a_lower_bound_and_says_why() {
     let damaged = compile("names/copies.c", &["-g"]);
     fs::write(damaged.scratch.file("junk"), [0x7f; 400]).unwrap();
     shell(&damaged, "objcopy --update-section .debug_info=junk copies");
+    let nameless = compile("names/copies.c", &["-g"]);
+    shell(
+        &nameless,
+        "objcopy --dump-section .debug_str=names copies && tr '\\0' x < names > junk && \
+         objcopy --update-section .debug_str=junk copies",
+    );
     for (program, why) in [
+        (nameless, "damaged names"),
         (split, ".dwo, which is missing"),
         (damaged, "DWARF that cannot be used"),
     ] {
@@ -147,6 +154,14 @@ fn missing_or_damaged_dwarf_leaves_a_lower_bound_and_says_why() {
         assert_eq!(row.text("calls_quality"), "at_least", "{row}");
         assert!(row.json["notes"].to_string().contains(why), "{row}");
     }
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn without_dwarf_a_name_that_is_not_found_may_be_inlined() {
+    let program = compile("names/copies.c", &[]);
+    let listed = run(&mut fnpmu(&["list", program.text(), "-f", "wrapper"]));
+    listed.exited_with(1).said("build with -g");
 }
 
 #[test]
@@ -191,8 +206,8 @@ fn a_copy_that_is_mixed_with_its_caller_is_marked() {
 fn the_budget_counts_every_call_of_hot_copies() {
     let program = compile("names/mixed.c", &["-g", "-fno-omit-frame-pointer"]);
     let listed = listed(&program, "tick", &["--exit-probe", "ret"]);
-    // A fifth of ten seconds of this budget pays for about 20,000 calls in full.
-    let budget = listed["expected_cost_ns"].as_f64().unwrap() * 20_000.0 / 2e9;
+    // It pays for the entries of 15,000 calls a second, and not for their exits.
+    let budget = listed["expected_cost_ns"].as_f64().unwrap() * 15_000.0 * 0.5 / 1e9;
     let budget = format!("--max-overhead={}%", budget * 100.0);
     let flags = [
         "-f",

@@ -30,6 +30,7 @@ mod fleet;
 mod following;
 mod go;
 mod go_plugins;
+mod groups;
 mod guide;
 mod harm_soak;
 mod httpd;

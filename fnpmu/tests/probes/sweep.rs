@@ -162,6 +162,8 @@ fn every_function_of_memcached() {
     let report = sweep_memcached("-t 4", "auto", 4);
     assert_swept(&report, 80);
     assert!(copies(&report) > 300, "{} copies", copies(&report));
+    // No connection has closed. GCC marks one of these calls at a block that every request passes.
+    assert_eq!(report.function("conn_cleanup").calls(), 0);
 }
 
 #[test]

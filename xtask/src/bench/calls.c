@@ -3,6 +3,7 @@
  * It reads commands from standard input, and answers each with one line:
  *
  *   rounds N THREADS F...   the median nanoseconds per call of each F, over N interleaved rounds
+ *   deep DEPTH N THREADS F...  the same from under DEPTH more frames, which have frame pointers
  *   loss SECONDS A B        the share of this thread's time that A took more than its twin B,
  *                           and the calls per second of A
  *   switches                the nanoseconds per context switch between two threads on one CPU
@@ -34,6 +35,8 @@
 #define FUNCTION(name, first) SHAPE(name, first, GUARD)
 #define KINDS(tool) FUNCTION(tool "_push", "") FUNCTION(tool "_endbr", "endbr64\n") SHAPE(tool "_ret", "", "")
 KINDS("none") KINDS("floor") KINDS("fnpmu") KINDS("bpftrace") KINDS("budget")
+FUNCTION("keyed_caller", "") FUNCTION("keyed_number", "") FUNCTION("keyed_stack", "")
+FUNCTION("keyed_text", "") FUNCTION("keyed_ustack", "")
 #define TEN(p) FUNCTION(p "0", "") FUNCTION(p "1", "") FUNCTION(p "2", "") FUNCTION(p "3", "")     \
     FUNCTION(p "4", "") FUNCTION(p "5", "") FUNCTION(p "6", "") FUNCTION(p "7", "")                \
     FUNCTION(p "8", "") FUNCTION(p "9", "")
@@ -73,7 +76,9 @@ static void *shadow(void *unused) {
     return unused;
 }
 
-static void rounds(void) {
+#define FRAMED __attribute__((noipa, optimize("no-omit-frame-pointer")))
+
+FRAMED static void rounds(void) {
     static double times[MOST_FUNCTIONS][MOST_ROUNDS];
     int count = atoi(word()), threads = atoi(word()), functions = 0;
     function all[MOST_FUNCTIONS];
@@ -88,7 +93,7 @@ static void rounds(void) {
             shadowed = all[f];
             double start = now(CLOCK_MONOTONIC);
             for (int call = 0; call < CALLS; call++)
-                all[f]();
+                ((void (*)(const char *))all[f])("SELECT abalance FROM pgbench_accounts");
             times[f][round] = (now(CLOCK_MONOTONIC) - start) / CALLS;
         }
     shadowed = 0;
@@ -96,6 +101,11 @@ static void rounds(void) {
         pthread_join(second, 0);
     for (int f = 0; f < functions; f++)
         printf("%f ", quantile(times[f], count, 0.5));
+}
+
+FRAMED static void deep(int depth) {
+    depth > 0 ? deep(depth - 1) : rounds();
+    __asm__ volatile("");
 }
 
 /* The thread's CPU clock leaves out what other processes take. */
@@ -249,6 +259,8 @@ int main(void) {
         const char *command = strtok(line, " \n");
         if (!strcmp(command, "rounds"))
             rounds();
+        else if (!strcmp(command, "deep"))
+            deep(atoi(word()));
         else if (!strcmp(command, "loss"))
             loss();
         else if (!strcmp(command, "switches"))

@@ -43,15 +43,18 @@ pub fn bpftrace(programs: &Programs, target: &mut Child) -> Result<Child> {
          uretprobe:{file}:bpftrace_* /@start[tid]/ {{ @ns = hist(nsecs - @start[tid]); delete(@start[tid]); }}"
     );
     let child = Child::spawn(Command::new("bpftrace").args(["-p", &target.pid(), "-e", &script]))?;
+    wait_for_probes(target, "bpftrace_push bpftrace_endbr bpftrace_ret")?;
+    Ok(child)
+}
+
+/// Waits until each of `functions` is as slow as a probe makes it.
+pub fn wait_for_probes(target: &mut Child, functions: &str) -> Result<()> {
     for _ in 0..300 {
         std::thread::sleep(Duration::from_millis(200));
-        if target
-            .ask("rounds 3 1 bpftrace_push bpftrace_endbr bpftrace_ret")?
-            .iter()
-            .all(|ns| *ns > 100.0)
-        {
+        let times = target.ask(&format!("rounds 3 1 {functions}"))?;
+        if times.iter().all(|ns| *ns > 100.0) {
             std::thread::sleep(Duration::from_secs(1));
-            return Ok(child);
+            return Ok(());
         }
     }
     bail!("bpftrace did not attach")

@@ -4,6 +4,7 @@ mod budget;
 mod child;
 mod cost;
 mod daemon;
+mod keys;
 mod paying;
 mod scale;
 mod stock;
@@ -22,6 +23,8 @@ use crate::{servers, setup};
 enum Part {
     /// A probed call, against empty programs and bpftrace
     Cost,
+    /// What the keys of --by add to a probed call
+    Keys,
     /// What a hot function loses under the budget
     Loss,
     /// memcached under load, with every function selected
@@ -118,6 +121,9 @@ pub fn run(args: &Args) -> Result<()> {
     let wanted = |part| args.only.is_empty() || args.only.contains(&part);
     if wanted(Part::Cost) {
         cost::run(&programs)?;
+    }
+    if wanted(Part::Keys) {
+        keys::run(&programs)?;
     }
     if wanted(Part::Loss) {
         budget::loss(&programs)?;

@@ -53,6 +53,7 @@ pub enum Resource {
     Perf,
     #[value(name = "perf_event_paranoid>0")]
     PerfEventParanoid,
+    Postgres,
     Prometheus,
     #[value(name = "prometheus-3")]
     Prometheus3,

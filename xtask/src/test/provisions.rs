@@ -116,6 +116,7 @@ impl<'a> Provisions<'a> {
             Resource::Openssl => setup::packages(&["openssl"]),
             Resource::Perf => setup::packages(&["linux-perf"]),
             Resource::PerfEventParanoid => check_perf_event_paranoid(),
+            Resource::Postgres => self.unpack_postgres(),
             Resource::Prometheus => self.unpack_server("prometheus"),
             Resource::Prometheus3 => self.fetch_prometheus_3(),
             Resource::RealPmu => match setup::packages(&["linux-perf"]) {
@@ -165,6 +166,13 @@ impl<'a> Provisions<'a> {
     fn build_server(&mut self, server: &Server) -> Result<()> {
         let program = server.built()?;
         self.variables.insert(server.variable, program.into());
+        Ok(())
+    }
+
+    fn unpack_postgres(&mut self) -> Result<()> {
+        let [server, client] = servers::postgres()?;
+        self.variables.insert("FNPMU_TEST_POSTGRES", server.into());
+        (self.variables).insert("FNPMU_TEST_POSTGRES_CLIENT", client.into());
         Ok(())
     }
 

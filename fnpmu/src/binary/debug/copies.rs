@@ -233,7 +233,15 @@ impl<'a, 'w> Instances<'a, 'w> {
                 &mut size,
                 size_of::<Instance>() + 2 * size_of_val(&code[..]),
             )?;
-            for (depth, outer) in around.clone().enumerate().filter(|_| is_call) {
+            // A piece that GCC has split off and put back is no callee, and its lines are the copy's.
+            let is_callee = is_call && origin.is_none_or(|it| !descriptions[&it].is_rejoined(call));
+            let callers = around
+                .clone()
+                .filter(|it| it.is_none_or(|it| all[it].role != Role::OwnCode));
+            for (depth, outer) in Vec::from_iter(callers.filter(|_| is_callee))
+                .into_iter()
+                .enumerate()
+            {
                 let Some(outer) = outer.filter(|it| all[*it].role == Role::Copy) else {
                     continue;
                 };

@@ -22,6 +22,8 @@ pub struct Pass<'a> {
     pub skeleton: Option<&'a gimli::Unit<Slice<'a>>>,
     /// The first file of split DWARF that was not found.
     missing: OnceCell<PathBuf>,
+    /// Whether a name could not be read.
+    pub has_bad_text: Cell<bool>,
     deadline: Instant,
     work: Cell<usize>,
 }
@@ -50,6 +52,7 @@ pub fn read<T>(
             package: package.as_ref(),
             skeleton: None,
             missing: OnceCell::new(),
+            has_bad_text: Cell::new(false),
             deadline: Instant::now() + limits::DWARF_TIME,
             work: Cell::new(0),
         })
@@ -124,6 +127,7 @@ impl Pass<'_> {
             package: None,
             skeleton: Some(skeleton),
             missing: OnceCell::new(),
+            has_bad_text: Cell::new(false),
             deadline: self.deadline,
             work: Cell::new(0),
         }

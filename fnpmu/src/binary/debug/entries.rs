@@ -19,6 +19,9 @@ type LineHeader<'a> = gimli::LineProgramHeader<Slice<'a>>;
 /// The most references or scopes that are followed from one entry, since they may form a loop.
 pub const LONGEST_CHAIN: usize = 32;
 
+/// The most zeros that a linker puts after a unit's last entry.
+const MOST_PADDING: isize = 32;
+
 /// Identifies an entry by its offset in `.debug_info`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EntryKey {
@@ -171,6 +174,9 @@ impl<'a> Unit<'a> {
                     depths.pop();
                     ancestors.pop();
                 }
+                None if entries.next_depth() < -MOST_PADDING => {
+                    return Err(Flaw::Dwarf("a unit ends in a run of zeros".into()));
+                }
                 None => {}
                 Some(other) if !tags.contains(&other.tag()) => {
                     entries.skip_attributes(other.attributes())?;
@@ -224,6 +230,7 @@ impl<'a> Unit<'a> {
     pub fn text(&self, value: AttributeValue<Slice<'a>>) -> Result<Option<&'a [u8]>, Flaw> {
         let Ok(text) = self.file.attr_string(&self.parsed, value) else {
             // The search for the string's end may have covered a whole section.
+            self.pass.has_bad_text.set(true);
             return self.pass.check_deadline().map(|()| None);
         };
         self.pass.tick(text.len() / 16)?;

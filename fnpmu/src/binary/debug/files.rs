@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::frames::InlinedCalls;
 use super::inlines::InlineIndex;
 use super::lines::Lines;
 use super::search::Candidate;
@@ -32,6 +33,7 @@ pub struct DebugFiles {
     pub(super) rejected: Vec<Unusable>,
     pub(super) sources: Mutex<Searches>,
     pub(super) lines: OnceLock<Option<Lines>>,
+    pub(super) calls: OnceLock<InlinedCalls>,
     pub(super) inlined: OnceLock<Result<InlineIndex, Unusable>>,
 }
 

@@ -1,6 +1,8 @@
 //! Lists, in one pass over the DWARF, the functions that were inlined, and the units that did so.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+
+use gimli::AttributeValue;
 
 use super::declared::Declarations;
 use super::dwarf;
@@ -14,6 +16,8 @@ pub struct InlineIndex {
     pub functions: Vec<InlinedFunction>,
     /// Why some may be missing, worded to follow "the file has".
     pub gap: Option<String>,
+    /// The functions from which LLVM has removed arguments or the result, without renaming them.
+    changed_signatures: HashSet<LinkAddress>,
 }
 
 pub struct InlinedFunction {
@@ -47,6 +51,11 @@ impl FunctionKind {
 }
 
 impl Object {
+    /// Whether the DWARF says that the function at `address` is not called as it is declared.
+    pub fn has_changed_signature(&self, address: LinkAddress) -> bool {
+        (self.inline_index()).is_ok_and(|it| it.changed_signatures.contains(&address))
+    }
+
     pub(in crate::binary) fn inline_index(&self) -> Result<&InlineIndex, Unusable> {
         let found = self.debug.inlined.get_or_init(|| {
             dwarf::read(self, |pass| {
@@ -61,15 +70,18 @@ impl Object {
                     },
                 )?;
                 let missing = pass.missing().or(self.debug.missing_shared.clone());
+                let gap = missing.map(|path| {
+                    format!(
+                        "part of its DWARF in {}, which is missing or of another build: \
+                         put that file back, or in a --debug-dir",
+                        path.display()
+                    )
+                });
+                let damage = || "damaged names in its DWARF".to_owned();
                 Ok(InlineIndex {
+                    changed_signatures: std::mem::take(&mut scan.changed_signatures),
                     functions: scan.finish(),
-                    gap: missing.map(|path| {
-                        format!(
-                            "part of its DWARF in {}, which is missing or of another build: \
-                             put that file back, or in a --debug-dir",
-                            path.display()
-                        )
-                    }),
+                    gap: gap.or(pass.has_bad_text.get().then(damage)),
                 })
             })
         });
@@ -90,6 +102,7 @@ struct InlineScan {
     /// A function from a header is described again in every unit that uses it. Namesakes that have
     /// code of their own are told apart by that.
     functions: HashMap<(Box<str>, Box<[LinkAddress]>), InlinedFunction>,
+    changed_signatures: HashSet<LinkAddress>,
     bytes: u64,
 }
 
@@ -103,11 +116,17 @@ impl InlineScan {
         let language = unit.language()?;
         let has_futures = language == Some(gimli::DW_LANG_Rust);
         let mut uses = HashMap::<EntryKey, Uses>::new();
+        let mut uncallable = Vec::new();
         // The context says whether the linker has kept the function around an entry's children.
         unit.for_each_function(|entry, ancestors| {
             let origin = unit.reference(entry, gimli::DW_AT_abstract_origin);
             if entry.tag() == gimli::DW_TAG_subprogram {
                 let start = start_of(unit, entry).filter(|at| unit.pass.is_live(at.0));
+                let no_call = AttributeValue::CallingConvention(gimli::DW_CC_nocall);
+                if entry.attr_value(gimli::DW_AT_calling_convention) == Some(no_call) {
+                    uncallable.push(unit.key(entry.offset()));
+                    self.changed_signatures.extend(start);
+                }
                 let key = origin.or(has_futures.then(|| unit.key(entry.offset())));
                 if let Some((key, start)) = key.zip(start) {
                     uses.entry(key).or_default().bodies.push(start);
@@ -121,6 +140,8 @@ impl InlineScan {
             Flaw::check_count("DWARF", uses.len(), limits::ENTRIES)?;
             Ok(is_live)
         })?;
+        let changed = uncallable.iter().filter_map(|key| uses.get(key));
+        (self.changed_signatures).extend(changed.flat_map(|it| &it.bodies));
         for (origin, Uses { calls, bodies }) in uses {
             if calls.is_empty() && !has_futures {
                 continue;

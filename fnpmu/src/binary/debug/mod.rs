@@ -7,6 +7,7 @@ mod declared;
 mod dwarf;
 mod entries;
 mod files;
+mod frames;
 mod hint;
 mod inlines;
 mod instances;

@@ -9,9 +9,27 @@ use std::sync::Arc;
 
 use self::locator::Locator;
 use self::pclntab::{Function, Table};
-use super::LinkAddress;
 use super::elf::Elf;
 use super::symbols::{NameRef, Symbol, SymbolKind, SymbolTable, Visibility};
+use super::{LinkAddress, Object};
+
+pub use pclntab::GoFrame;
+
+impl Object {
+    /// Returns the frame of each stretch of Go code, or `None` if there are more than `limit`.
+    pub fn go_frames(&self, limit: usize) -> Option<Vec<(Range<u64>, GoFrame)>> {
+        let read = || {
+            let (bytes, text) = Locator::of(&self.image)?.function_table().ok()?;
+            let table = Table::parse(&bytes).ok()?;
+            let functions = table.functions(text).ok()?;
+            let in_go = functions.iter().filter(|it| !it.file.is_empty());
+            Some(Vec::from_iter(
+                in_go.flat_map(|it| table.frames(it)).take(limit + 1),
+            ))
+        };
+        Some(self.go().and_then(|_| read()).unwrap_or_default()).filter(|it| it.len() <= limit)
+    }
+}
 
 /// What the Go runtime's tables say about a file that holds Go code.
 #[derive(Debug)]

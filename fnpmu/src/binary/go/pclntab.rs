@@ -20,7 +20,23 @@ pub struct Function<'a> {
     /// The source file. Empty for a C function.
     pub file: &'a [u8],
     pub line: u32,
+    /// Where the table of its frame's sizes is, and its `FuncFlag`s.
+    stack: usize,
+    flags: u8,
 }
+
+/// What a stack walk has to know of one stretch of a Go function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GoFrame {
+    /// How far the function has lowered the stack pointer.
+    Bytes(u64),
+    Outermost,
+    /// It switches stacks, or the runtime has made it look as if it had been called.
+    Unknown,
+}
+
+const TOP_FRAME: u8 = 1;
+const WRITES_SP: u8 = 2;
 
 impl Function<'_> {
     /// Returns whether the compiler generated this function as a wrapper.
@@ -45,6 +61,8 @@ pub struct Table<'a> {
     entry_bytes: usize,
     /// The unit of steps in the program counter.
     quantum: u64,
+    /// The offset of the flags in a function's record, after its entry. Go 1.20 has added a field.
+    flags: usize,
     count: usize,
     /// This and the following fields are the offsets of sub-tables in `bytes`.
     names: usize,
@@ -77,6 +95,7 @@ impl<'a> Table<'a> {
             bytes,
             entry_bytes,
             quantum: bytes[6].into(),
+            flags: if bytes[0] == 0xf1 { 37 } else { 33 },
             count: word(1, limits::ENTRIES)?,
             names: offset(0)?,
             units: offset(1)?,
@@ -149,7 +168,36 @@ impl<'a> Table<'a> {
             size,
             file: file.unwrap_or_default(),
             line: first_value(line).unwrap_or(0),
+            stack,
+            flags: record
+                .get(self.entry_bytes + self.flags)
+                .copied()
+                .unwrap_or(0),
         })
+    }
+
+    /// The frame that `function` has in each stretch of its code.
+    pub fn frames(&self, function: &Function) -> impl Iterator<Item = (Range<u64>, GoFrame)> {
+        let injected: [&[u8]; 3] = [
+            b"runtime.sigpanic",
+            b"runtime.asyncPreempt",
+            b"runtime.debugCallV2",
+        ];
+        let special = match function.flags {
+            flags if flags & TOP_FRAME != 0 => Some(GoFrame::Outermost),
+            flags if flags & WRITES_SP != 0 || injected.contains(&function.name) => {
+                Some(GoFrame::Unknown)
+            }
+            _ => None,
+        };
+        let end = function.entry.0 + function.size;
+        self.steps(function.stack)
+            .scan(function.entry.0, move |start, (bytes, length)| {
+                let code = *start..end.min(*start + length);
+                *start = code.end;
+                let frame = u64::try_from(bytes).map_or(GoFrame::Unknown, GoFrame::Bytes);
+                (!code.is_empty()).then_some((code, special.unwrap_or(frame)))
+            })
     }
 
     /// Decodes a `pcvalue` table into pairs of a value and the bytes of code that it applies to.

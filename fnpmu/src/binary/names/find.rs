@@ -80,9 +80,26 @@ impl Object {
     /// Returns the symbol's name as a user reads it: demangled, and without clone suffixes.
     pub fn display_name(&self, symbol: &Symbol) -> String {
         let (base, _) = self.name_of(symbol).split();
-        let demangled = Demangler::new().demangle(base);
-        demangled.unwrap_or_else(|| base.to_owned())
+        readable(base)
     }
+
+    pub fn is_rust_function(&self, address: LinkAddress) -> bool {
+        let symbol = self.symbol_at(address);
+        symbol.is_some_and(|it| super::demangle::is_rust(self.name_of(it).split().0))
+    }
+
+    /// The name of the code at `address`, if that is a clone which may take other parameters.
+    pub fn clone_with_other_parameters(&self, address: LinkAddress) -> Option<&str> {
+        let symbol = self.symbol_at(address)?;
+        let (raw, (base, _)) = (self.raw_name(symbol), self.name_of(symbol).split());
+        super::suffix::changes_parameters(raw.get(base.len()..)?).then_some(raw)
+    }
+}
+
+/// Demangles `name`, if it is mangled.
+pub fn readable(name: &str) -> String {
+    let demangled = Demangler::new().demangle(name);
+    demangled.unwrap_or_else(|| name.to_owned())
 }
 
 fn by_name(

@@ -11,6 +11,12 @@ pub enum Fragment {
     Cold,
 }
 
+/// Whether a clone with these suffixes may have lost parameters, or gained others.
+pub fn changes_parameters(suffixes: &str) -> bool {
+    let words = ["isra", "constprop", "clone", "part", "argprom", "argelim"];
+    suffixes.split('.').any(|word| words.contains(&word))
+}
+
 /// Returns the name without compiler suffixes, and the fragment that they indicate.
 pub fn split(raw: &str) -> (&str, Fragment) {
     let (mut base, mut fragment) = (raw, Fragment::Whole);

@@ -98,8 +98,12 @@ impl<'a> Begins<'a> {
         let begins_here = |it: &Copy| it.described.is_some_and(|it| it.entry == Some(address));
         let lead = successors(Some(mark), |node| graph.sole_successor(*node)).take(MAX_LEAD);
         let holder = { lead }.find_map(|node| self.copies.iter().position(|it| it.own[node]));
-        // A mark at the end of a block has the address of the next, which other paths may lead to.
-        self.is_inferred |= holder.is_none() && graph.previous[mark].len() > 1;
+        // A mark at the end of a block has the address of the next. If other paths lead there too,
+        // a probe would count all of them.
+        if holder.is_none() && graph.previous[mark].len() > 1 {
+            self.lost += 1;
+            return;
+        }
         let owner = self.copies.iter().position(begins_here).or(holder);
         let owner = owner.unwrap_or_else(|| {
             self.copies.push(Copy::new(graph, None));

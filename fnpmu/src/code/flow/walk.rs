@@ -329,8 +329,11 @@ impl<'a> Walk<'a> {
             || self.image.name(to).is_some() && self.image.bounds(to).is_none()
         {
             self.add_exit(from, when, Some(target), state);
-        } else if self.image.bounds(to).is_some() || to != self.parts.of(from).code.end {
-            // Otherwise it is the label that compilers put at the end for code that cannot be reached.
+        } else if self.image.bounds(to).is_some()
+            || self.parts.list.iter().all(|it| it.code.end != to)
+        {
+            // Otherwise it is the label that compilers put at the end for code that cannot be
+            // reached. A cold part may jump to the one of its function.
             self.enter(to, state)?;
         }
         Ok(())

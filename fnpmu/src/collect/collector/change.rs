@@ -7,7 +7,7 @@ use crate::collect::targets::Target;
 use crate::collect::{Job, TargetSpec};
 use crate::error::Usage;
 use crate::kernel::counter::{CounterListener, Counters};
-use crate::kernel::{Instance, Link};
+use crate::kernel::{Instance, Link, Needs};
 
 impl Collector {
     pub fn job(&self) -> &Job {
@@ -82,11 +82,7 @@ impl Collector {
     }
 
     fn add_target(&mut self, spec: &TargetSpec, job: &Job) -> Result<()> {
-        let instance = Instance::reading(
-            &self.counters,
-            self.event_slots,
-            spec.fires_in_other_processes(),
-        )?;
+        let instance = Instance::reading(&self.counters, self.event_slots, spec.needs())?;
         let mut target = Target::new(spec.clone(), instance, job, &mut self.shared)?;
         target.keep_budget(&self.layout, host_part(job));
         target.count_events(&self.layout, self.counters.running())?;
@@ -110,7 +106,7 @@ impl Collector {
         // The other targets may keep the hook on, so its own price cannot be measured again.
         let hook_ns = Some(self.layout.prices.switch.stranger);
         let (events, mut counters) = open_counters(job, &mut self.shared.objects)?;
-        let mut scratch = Instance::reading(&counters, self.event_slots, false)?;
+        let mut scratch = Instance::reading(&counters, self.event_slots, Needs::default())?;
         let mut links = Vec::new();
         self.layout = measure_costs(&mut scratch, &mut counters, &events, hook_ns, &mut links)?;
         // The programs' scheduler hooks are links too, and as slow to close.

@@ -99,8 +99,7 @@ impl Collector {
         };
         let mut layout = None;
         for spec in &job.targets {
-            let instance =
-                Instance::reading(&counters, event_slots, spec.fires_in_other_processes())?;
+            let instance = Instance::reading(&counters, event_slots, spec.needs())?;
             let mut target = Target::new(spec.clone(), instance, job, &mut shared)?;
             if layout.is_none() {
                 let mut links = Vec::new();

@@ -3,16 +3,21 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use fnpmu_common::{Frame, FunctionId, Row, RowKey, Stack};
+use fnpmu_common::{Frame, FunctionId, GroupId, Row, RowKey, Stack};
 
 use super::Drain;
 use crate::collect::totals::TargetTotals;
-use crate::kernel::Maps;
+use crate::kernel::{Maps, monotonic_ns};
 
 /// How many times a torn row is read again, before it is left for the next drain.
 pub const REREADS: usize = 64;
 /// While no probe is hit, the maps are read only at every so many drains.
 const QUIET_DRAINS: u32 = 64;
+
+/// A program that has read the old generation of rows has finished after this long.
+const GENERATION_GRACE_NS: u64 = 1_000_000_000;
+/// Groups get new rows once the idle ones outnumber the others by this many.
+const IDLE_ROWS: usize = 1024;
 
 /// What one read of the maps has found, before it is known which processes are selected.
 #[derive(Clone, Default)]
@@ -20,7 +25,7 @@ pub struct MapDump {
     /// Whether the maps were not read, since nothing has happened. The threads are as they were.
     pub is_quiet: bool,
     pub(super) rows: Vec<(RowKey, Box<Row>)>,
-    /// Rows whose thread has ended, now deleted from the map.
+    /// Rows whose thread or generation has ended, now deleted from the map.
     pub(super) ended: Vec<RowKey>,
     /// The live threads, by serial number.
     pub(super) threads: HashMap<u64, LiveThread>,
@@ -39,9 +44,20 @@ pub(super) struct OpenCall {
     pub function: FunctionId,
     /// The serial number of the thread in which the call began.
     pub thread: u64,
+    pub group: GroupId,
 }
 
 impl MapDump {
+    /// The processes that have a live thread.
+    pub fn processes(&self) -> HashSet<u32> {
+        self.threads.values().map(|thread| thread.pid).collect()
+    }
+
+    /// The groups that have a call open.
+    pub fn open_groups(&self) -> HashSet<GroupId> {
+        self.open.iter().map(|call| call.group).collect()
+    }
+
     /// Whether the thread with this serial number was alive.
     pub fn has_thread(&self, thread: u64) -> bool {
         self.threads.contains_key(&thread)
@@ -60,7 +76,7 @@ impl Drain {
     /// Reads the maps. Pass `totals` if every thread is selected: rows then go straight into it.
     pub fn read(
         &mut self,
-        maps: &Maps,
+        maps: &mut Maps,
         contexts: Contexts,
         totals: Option<&mut TargetTotals>,
     ) -> Result<MapDump> {
@@ -86,7 +102,7 @@ impl Drain {
     /// existed then, so if that thread is missing afterwards it has ended, and writes no more.
     fn read_all(
         &mut self,
-        maps: &Maps,
+        maps: &mut Maps,
         contexts: Contexts,
         mut totals: Option<&mut TargetTotals>,
     ) -> Result<MapDump> {
@@ -95,12 +111,14 @@ impl Drain {
             Some(totals) => drain.accumulate_row(key, row, true, totals),
             None => drop(rows.insert(key, Box::new(row.clone()))),
         };
+        let mut active_groups = 0;
         maps.rows.for_each(|key, row| {
             keys.push(*key);
             let checksum = self.live.get(key).map_or(0, |live| live.checksum);
             if checksum == row.checksum.get() {
                 return Ok(());
             }
+            active_groups += usize::from(key.generation().is_some());
             if row.is_consistent() {
                 keep(self, *key, row);
             } else if let Some(row) = consistent_copy(maps, *key, row)? {
@@ -112,7 +130,12 @@ impl Drain {
             let function = frame.open_function()?;
             let is_open = !maps.shared_state.is_stale(function, frame.start_ns());
             let thread = frame.thread.get();
-            is_open.then_some(OpenCall { function, thread })
+            let group = GroupId::of(frame.group.get());
+            is_open.then_some(OpenCall {
+                function,
+                thread,
+                group,
+            })
         };
         let (mut suspended, mut deep, mut goroutines) = (Vec::new(), Vec::new(), Vec::new());
         maps.suspended.for_each(|key, frame| {
@@ -201,9 +224,11 @@ impl Drain {
                 unwound.extend(frame.open_function());
             }
         }
-        keys.retain(|key| !threads.contains_key(&key.thread));
+        self.keep_final_rows(&mut keys, &threads, active_groups, maps)?;
         for key in &keys {
             if let Some(row) = maps.rows.take(*key)? {
+                (maps.shared_state)
+                    .release_groups(FunctionId::NONE, key.generation().is_some().into());
                 keep(self, *key, &row);
             }
         }
@@ -215,6 +240,27 @@ impl Drain {
             open,
             unwound,
         })
+    }
+
+    /// Keeps those of `keys` whose rows no program writes any more. A live thread's row can be
+    /// deleted only after the programs have moved on to a new generation of rows.
+    fn keep_final_rows(
+        &mut self,
+        keys: &mut Vec<RowKey>,
+        threads: &HashMap<u64, LiveThread>,
+        active_groups: usize,
+        maps: &mut Maps,
+    ) -> Result<()> {
+        let (generation, now_ns) = (maps.row_generation(), monotonic_ns());
+        let is_old = |key: &RowKey| key.generation().is_some_and(|it| it != generation);
+        let groups = keys.iter().filter(|key| key.generation().is_some()).count();
+        let is_over = now_ns > self.generation_began_ns + GENERATION_GRACE_NS;
+        if groups > 2 * active_groups + IDLE_ROWS && !keys.iter().any(is_old) {
+            maps.next_row_generation()?;
+            self.generation_began_ns = monotonic_ns();
+        }
+        keys.retain(|key| !threads.contains_key(&key.thread()) || is_over && is_old(key));
+        Ok(())
     }
 }
 

@@ -4,10 +4,11 @@ mod dump;
 mod renames;
 
 use std::cell::Cell;
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use fnpmu_common::{BUCKETS, DropReason, FunctionId, Row, RowKey};
+use fnpmu_common::{BUCKETS, DropReason, FunctionId, GroupId, Row, RowKey};
 
 use super::event_layout::EventLayout;
 use super::job::Threads;
@@ -23,6 +24,7 @@ use renames::{Comm, Renames};
 const MAX_ENDED: usize = 1 << 18;
 
 /// A thread's row as it was last read.
+#[derive(Clone)]
 struct ThreadRow {
     pid: u32,
     tid: u32,
@@ -54,6 +56,12 @@ impl ThreadRow {
         name.is_some_and(|name| std::mem::replace(&mut self.name, name) != name)
     }
 
+    /// Takes in another row of the same thread and function.
+    fn add(&mut self, other: &Self) {
+        (self.sums, self.excess) = (self.totals().plus(&other.totals()), None);
+        self.name = other.name;
+    }
+
     fn start_over(&mut self) {
         self.excess = Some(Box::new(self.sums.clone()));
     }
@@ -62,6 +70,7 @@ impl ThreadRow {
 /// What one row has gained since it was last read.
 pub struct RowDelta {
     pub function: FunctionId,
+    pub group: GroupId,
     pub pid: u32,
     pub tid: u32,
     pub thread_name: String,
@@ -87,7 +96,9 @@ struct LiveRow {
 pub struct Drain {
     keep: Threads,
     live: HashMap<RowKey, Box<LiveRow>>,
-    ended: Vec<(RowKey, ThreadRow)>,
+    /// What the deleted rows of each thread and function have held, while that is to be listed.
+    ended: HashMap<RowKey, ThreadRow>,
+    generation_began_ns: u64,
     unselected: HashSet<u64>,
     lost: HashMap<FunctionId, u64>,
     /// What the maps hold while no probe is hit, as none has been for `quiet_drains` drains.
@@ -105,7 +116,8 @@ impl Drain {
         Self {
             keep,
             live: HashMap::new(),
-            ended: Vec::new(),
+            ended: HashMap::new(),
+            generation_began_ns: 0,
             unselected: HashSet::new(),
             lost: HashMap::new(),
             quiet: MapDump::default(),
@@ -134,16 +146,25 @@ impl Drain {
                 self.has_renamed |= live.seen.rename(&self.renames);
             }
         }
-        for key in dump.ended {
-            let seen = self.live.remove(&key).map(|live| live.seen);
-            let seen = seen.filter(|seen| seen.selected && seen.totals().calls > 0);
-            if self.keep == Threads::All && self.ended.len() < MAX_ENDED {
-                self.ended.extend(seen.map(|seen| (key, seen)));
-            } else if let (Threads::All, Some(entry)) = (self.keep, totals.get_mut(key.function)) {
-                entry.notes.insert(format!(
-                    "Only the first {MAX_ENDED} ended threads are listed."
-                ));
+        for key in &dump.ended {
+            let seen = self.live.remove(key).map(|live| live.seen);
+            let seen = seen
+                .filter(|it| self.keep != Threads::None && it.selected && it.totals().calls > 0);
+            let has_room = self.ended.len() < MAX_ENDED;
+            match (seen, self.ended.entry(whole(*key))) {
+                (None, _) => {}
+                (Some(seen), Entry::Occupied(known)) => known.into_mut().add(&seen),
+                (Some(seen), Entry::Vacant(place)) if has_room => _ = place.insert(seen),
+                _ => {
+                    let note = format!("Only the first {MAX_ENDED} ended threads are listed.");
+                    totals
+                        .get_mut(key.function())
+                        .map(|it| it.notes.insert(note));
+                }
             }
+        }
+        if self.keep == Threads::Live {
+            self.ended.retain(|key, _| dump.has_thread(key.thread()));
         }
         let threads = dump.threads.iter();
         let unselected = threads.filter(|(_, thread)| !is_selected(thread.pid, thread.born_ns));
@@ -190,9 +211,9 @@ impl Drain {
         }
         let closed = HashSet::<_>::from_iter(closed);
         self.ended
-            .retain(|(key, _)| !closed.contains(&key.function));
+            .retain(|key, _| !closed.contains(&key.function()));
         for (key, live) in &mut self.live {
-            if closed.contains(&key.function) {
+            if closed.contains(&key.function()) {
                 live.seen.start_over();
             }
         }
@@ -228,7 +249,7 @@ impl Drain {
         let seen = &mut live.seen;
         let now = Sums::of(row, &seen.sums);
         let before = std::mem::replace(&mut seen.sums, now);
-        match totals.get_mut(key.function) {
+        match totals.get_mut(key.function()) {
             Some(entry) => seen.is_leaf = entry.is_leaf(),
             // The probes of a closed function fire until they are detached.
             None => seen.start_over(),
@@ -246,7 +267,7 @@ impl Drain {
         }
         seen.rename(&self.renames);
 
-        let Some(entry) = totals.get_mut(key.function).filter(|_| selected) else {
+        let Some(entry) = totals.get_mut(key.function()).filter(|_| selected) else {
             return;
         };
         entry.fresh = entry.fresh.plus(&sums);
@@ -255,7 +276,8 @@ impl Drain {
         }
         if let Some(deltas) = self.deltas.as_mut().filter(|_| sums.calls > 0) {
             deltas.push(RowDelta {
-                function: key.function,
+                function: key.function(),
+                group: key.group(),
                 pid,
                 tid,
                 thread_name: thread_name(seen.name),
@@ -267,10 +289,13 @@ impl Drain {
 
     /// Deletes the rows of functions whose probes are long gone.
     pub fn forget(&mut self, functions: &HashSet<FunctionId>, maps: &Maps) -> Result<()> {
-        let is_theirs = |key: &RowKey| functions.contains(&key.function);
-        self.ended.retain(|(key, _)| !is_theirs(key));
-        let mut removed = self.live.extract_if(|key, _| is_theirs(key));
-        removed.try_for_each(|(key, _)| maps.rows.remove(key))
+        let is_theirs = |key: &RowKey| functions.contains(&key.function());
+        self.ended.retain(|key, _| !is_theirs(key));
+        for (key, _) in self.live.extract_if(|key, _| is_theirs(key)) {
+            maps.rows.remove(key)?;
+            (maps.shared_state).release_groups(FunctionId::NONE, key.generation().is_some().into());
+        }
+        Ok(())
     }
 
     /// Moves the sums to the events' new indexes. Call it right after a drain.
@@ -279,7 +304,7 @@ impl Drain {
             return;
         }
         let live = self.live.values_mut().map(|last| &mut last.seen);
-        for seen in live.chain(self.ended.iter_mut().map(|(_, seen)| seen)) {
+        for seen in live.chain(self.ended.values_mut()) {
             seen.excess = Some(Box::new(seen.sums.since(&seen.totals().moved(remapping))));
         }
     }
@@ -310,10 +335,13 @@ impl Drain {
 
     /// Each function's threads, oldest first.
     pub fn threads(&self, layout: &EventLayout) -> HashMap<FunctionId, Vec<Thread>> {
-        let live = self.live.iter().map(|(key, last)| (key, &last.seen));
-        let ended = self.ended.iter().map(|(key, seen)| (key, seen));
+        let mut rows = self.ended.clone();
+        for (key, live) in self.live.iter().filter(|(_, it)| it.seen.selected) {
+            let row = rows.entry(whole(*key)).and_modify(|it| it.add(&live.seen));
+            row.or_insert_with(|| live.seen.clone());
+        }
         let mut threads = HashMap::<_, Vec<_>>::new();
-        for (key, seen) in live.chain(ended).filter(|(_, seen)| seen.selected) {
+        for (key, seen) in rows {
             let sums = seen.totals();
             if sums.calls == 0 {
                 continue;
@@ -323,8 +351,8 @@ impl Drain {
                 derived.add(layout, &sums, quantity);
                 derived
             });
-            threads.entry(key.function).or_default().push(Thread {
-                serial: key.thread,
+            threads.entry(key.function()).or_default().push(Thread {
+                serial: key.thread(),
                 pid: seen.pid,
                 tid: seen.tid,
                 name: thread_name(seen.name),
@@ -339,6 +367,11 @@ impl Drain {
             .for_each(|threads| threads.sort_by_key(|thread| thread.serial));
         threads
     }
+}
+
+/// The key of a thread's row for all of a function's groups.
+fn whole(key: RowKey) -> RowKey {
+    RowKey::new(key.thread(), key.function())
 }
 
 pub fn thread_name(name: Comm) -> String {

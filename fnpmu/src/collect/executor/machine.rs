@@ -57,6 +57,7 @@ impl Kernel for Attacher<'_> {
                     semaphore: point.kernel_semaphore(),
                     probe: point.probe.tagged(tag),
                     epilogue: point.epilogue,
+                    operands: point.operands,
                 });
                 prober.attach(*program, file.0.file(), &Vec::from_iter(points), scope)
             }

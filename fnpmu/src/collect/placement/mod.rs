@@ -9,7 +9,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use anyhow::Result;
-use fnpmu_common::{Epilogue, FunctionId, Probe};
+use fnpmu_common::{Epilogue, FunctionId, Operands, OperandsIndex, Probe};
 use itertools::Itertools;
 
 use super::totals::{FIBERS_NOTE, FunctionTotals, TargetTotals};
@@ -66,6 +66,7 @@ pub struct Point {
     pub semaphore: Option<FileOffset>,
     pub probe: Probe,
     pub epilogue: Epilogue,
+    pub operands: OperandsIndex,
 }
 
 /// The probes of one function at one address, of its copies, or of one region. They are attached as a whole.
@@ -74,6 +75,7 @@ pub struct Placement {
     pub function: FunctionId,
     /// For a set of markers, the ids of the pairs whose rows its passes go to.
     pub pairs: Vec<FunctionId>,
+    /// See [`Plan::budget_role`].
     pub role: Role,
     pub object: File,
     pub points: Vec<Point>,
@@ -90,7 +92,14 @@ impl Point {
             semaphore: plan.semaphore_at(site),
             probe: probe.with(Probe::STEPPED, plan::execution(site) == Execution::Stepped),
             epilogue: Epilogue::default(),
+            operands: OperandsIndex::default(),
         }
+    }
+
+    /// The same probe, which finds the keys at `operands`.
+    fn reading(self, operands: Operands, maps: &mut Maps) -> Result<Self, Skip> {
+        let operands = maps.keys.index_of(operands).map_err(|it| no_room(&it))?;
+        Ok(Self { operands, ..self })
     }
 
     /// Whether the probe is on Go's scheduler or on a switch of fibers, and so shared by the
@@ -229,14 +238,21 @@ pub fn place(
             .extend(may_switch.then(|| FIBERS_NOTE.to_owned()));
         entry.notes.extend(planned.interposition_note());
         let variant = variants.entry(function).or_default();
-        let (entry, mut points, own_exits) = points(plan, planned, probes, function, *variant);
+        let (entry, mut points, own_exits) =
+            match points(plan, planned, probes, function, *variant, maps) {
+                Ok(found) => found,
+                Err(skip) => {
+                    skipped.push(plan.skipping(&planned.name, planned.object, &skip));
+                    continue;
+                }
+            };
         points.extend(starts(&planned.name, function));
         *variant += 1;
         entries.insert((planned.object, planned.address), entry);
         placements.push(Arc::new(Placement {
             function,
             pairs: Vec::new(),
-            role: plan.role(&planned.name),
+            role: plan.budget_role(&planned.name),
             object: File(Arc::clone(&plan.objects[planned.object.0])),
             points,
             own_exits,
@@ -302,7 +318,8 @@ fn points(
     probes: &Probes,
     function: FunctionId,
     variant: usize,
-) -> (Probe, Vec<Point>, Vec<Point>) {
+    maps: &mut Maps,
+) -> Result<(Probe, Vec<Point>, Vec<Point>), Skip> {
     let point = |program, site: &Site, probe| Point::at(plan, program, site, probe);
     let role = plan.role(&planned.name);
     let is_part = planned.kind == MatchKind::Part;
@@ -336,7 +353,8 @@ fn points(
             let probe = base
                 .with(Probe::RETURNED, true)
                 .with(Probe::BORROWED, shares_exits);
-            points.push(point(Program::Uretprobe, site, probe));
+            let operands = plan.exit_operands(planned, None);
+            points.push(point(Program::Uretprobe, site, probe).reading(operands, maps)?);
         }
         Exit::Returns(returns) => {
             for exit in returns {
@@ -347,14 +365,39 @@ fn points(
                     continue;
                 }
                 entry = entry.with(Probe::BORROWED, exit.borrowed || shares_exits);
-                points.push(exit_point(exit));
+                points
+                    .push(exit_point(exit).reading(plan.exit_operands(planned, Some(exit)), maps)?);
             }
         }
     }
-    points.push(point(Program::Enter, site, entry));
+    points.push(point(Program::Enter, site, entry).reading(plan.entry_operands(planned), maps)?);
     points.extend(hooks(plan, probes.go.as_ref()));
-    let own_exits = probes.own_exits.iter().flatten().filter(|_| !shares_exits);
-    (entry, points, own_exits.map(exit_point).collect())
+    points.extend(goroutine_ends(
+        plan,
+        &planned.name,
+        base,
+        probes.go.as_ref(),
+    ));
+    // A call that ends at its tail call has no result.
+    let may_spare = !shares_exits && !plan.reads_results();
+    let own_exits = probes.own_exits.iter().flatten().filter(|_| may_spare);
+    Ok((entry, points, own_exits.map(exit_point).collect()))
+}
+
+/// The probes that keep a key from this row from passing on to the next goroutine with the same `g`.
+fn goroutine_ends(
+    plan: &Plan,
+    name: &Name,
+    base: Probe,
+    scheduler: Option<&GoScheduler>,
+) -> Vec<Point> {
+    let sites = scheduler
+        .filter(|_| plan.is_source(name))
+        .into_iter()
+        .flat_map(|it| &it.end);
+    sites
+        .map(|site| Point::at(plan, Program::GoExit, site, base))
+        .collect()
 }
 
 fn hooks(plan: &Plan, scheduler: Option<&GoScheduler>) -> impl Iterator<Item = Point> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use fnpmu_common::{FunctionId, Probe};
 
-use super::{File, Placement, Point, copies, hooks, no_room, open};
+use super::{File, Placement, Point, copies, goroutine_ends, hooks, no_room, open};
 use crate::binary::FileOffset;
 use crate::code::{ObjectIndex, Skip};
 use crate::collect::totals::{Pair, TargetTotals};
@@ -53,17 +53,27 @@ pub(super) fn place(
     let points = probes.into_values().map(|(region_site, probe)| {
         let is_guarded = role == Role::Inside && !plan.opens_enclosing(&region_site.site);
         let probe = probe.with(Probe::INSIDE, is_guarded);
-        Point::at(plan, Program::Pass, &region_site.site, probe)
+        (
+            &region_site.site,
+            Point::at(plan, Program::Pass, &region_site.site, probe),
+        )
     });
     let crossings = bounds.crossings().iter();
-    let points = points.chain(crossings.map(|it| copies::point(plan, base, role, it)));
+    let points = points.chain(crossings.map(|it| (&it.site, copies::point(plan, base, role, it))));
+    let points = points.map(|(site, point)| match point.probe.has(Probe::BEGINS) {
+        true => point.reading(plan.begin_operands(region, site), maps),
+        false => Ok(point),
+    });
+    let mut points = points.collect::<Result<Vec<_>, _>>()?;
+    points.extend(hooks(plan, region.go.as_ref()));
+    points.extend(goroutine_ends(plan, &region.name, base, region.go.as_ref()));
     Ok(Placement {
         own_exits: Vec::new(),
         function,
         pairs,
-        role,
+        role: plan.budget_role(&region.name),
         object: File(Arc::clone(&plan.objects[region.object.0])),
-        points: points.chain(hooks(plan, region.go.as_ref())).collect(),
+        points,
     })
 }
 

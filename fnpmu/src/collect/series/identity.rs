@@ -8,8 +8,6 @@ use procfs::process::{Stat, StatFlags};
 
 use crate::binary::Object;
 
-/// The label of a process that had ended before its values could be read.
-pub const UNKNOWN: &str = "(unknown)";
 const NONE: &str = "(none)";
 
 #[derive(Default)]

@@ -12,7 +12,7 @@ use super::plans::Plans;
 use super::{Shared, Target, linger_ns};
 use crate::budget::Limits;
 use crate::collect::event_layout::EventLayout;
-use crate::collect::totals::FunctionTotals;
+use crate::collect::totals::{FunctionTotals, Groups};
 use crate::collect::world::Event;
 use crate::collect::{Job, TargetSpec};
 use crate::kernel::monotonic_ns;
@@ -24,6 +24,8 @@ impl Target {
         (&self.spec.name, &self.spec.selector, self.spec.file_wide)
             == (&spec.name, &spec.selector, spec.file_wide)
             && self.spec.request.inside == spec.request.inside
+            && self.spec.request.keys == spec.request.keys
+            && (spec.request.keys.is_empty() || self.spec.keys_depend_on() == spec.keys_depend_on())
     }
 
     /// Fails if `spec` would be refused for the code that runs now. It touches no probe.
@@ -43,7 +45,9 @@ impl Target {
         self.plans.rivals = job.rivals_of(&spec);
         self.world.linger_ns = linger_ns(&spec);
         let old = std::mem::replace(&mut self.spec, spec);
-        self.series.change(&self.spec.export);
+        if self.series.change(&self.spec.export) {
+            (self.totals.iter_mut()).for_each(|(_, it)| it.groups = Groups::default());
+        }
         if is_same(&old.request, &self.spec.request) {
             // A new budget needs smaller link sets.
             return self.advance().map(drop);

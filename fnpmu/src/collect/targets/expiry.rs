@@ -66,7 +66,9 @@ impl Target {
         let Some(cutoff_ns) = expire_after.map(ago) else {
             return Ok(());
         };
-        self.series.forget_idle_splits(cutoff_ns);
+        for (_, entry) in self.totals.iter_mut() {
+            entry.groups.retire_all(cutoff_ns);
+        }
         self.apply(Event::Tidy);
 
         let (mut functions, mut builds) = (HashSet::new(), BTreeSet::new());

@@ -83,7 +83,7 @@ impl History {
             all.extend(more.iter().cloned());
         }
         self.has_fibers |= !plan.fibers.switches.is_empty();
-        if let Some(refusal) = plan.uretprobe_refusal() {
+        if let Some(refusal) = plan.refusal() {
             self.refuse(refusal.into());
         }
         for skipped in plan.skipped() {

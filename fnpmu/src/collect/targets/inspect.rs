@@ -151,6 +151,10 @@ impl Target {
             shared.objects.download_names(&mut loaded.objects, waiting);
         }
         self.series.note_process(process.pid, &loaded.objects);
+        let noted = self
+            .keys
+            .note_process(process.pid, &loaded, &self.instance.maps.keys);
+        self.survive(noted);
         Ok(loaded)
     }
 

@@ -4,6 +4,7 @@ mod change;
 mod crowds;
 mod expiry;
 mod files;
+mod groups;
 mod hazards;
 mod heirs;
 mod history;
@@ -25,6 +26,7 @@ use fnpmu_common::{EventIndex, FunctionId};
 use self::crowds::Crowds;
 use self::expiry::Expiry;
 use self::files::NamedFiles;
+use self::groups::Grouping;
 use self::heirs::Heirs;
 use self::history::History;
 use self::inspect::Followed;
@@ -33,10 +35,11 @@ use super::drain::{Contexts, Drain, IsSelected, MapDump};
 use super::event_layout::EventLayout;
 use super::executor::{Executor, TargetHandle};
 use super::job::{Job, Mode, TargetSpec};
+use super::keys::KeyReader;
 use super::rewrites::Rewrites;
 use super::series::Series;
 use super::slowest::SlowCallBatch;
-use super::totals::TargetTotals;
+use super::totals::{Groups, TargetTotals};
 use super::world::World;
 use crate::budget::BudgetStatus;
 use crate::kernel::{Guards, Instance};
@@ -75,6 +78,8 @@ pub(super) struct Target {
     /// When the last drain began.
     read_ns: u64,
     series: Series,
+    keys: KeyReader,
+    grouping: Grouping,
     expiry: Expiry,
     /// The budget's status at the last drain.
     budget: BudgetStatus,
@@ -117,6 +122,8 @@ impl Target {
             drain: Drain::new(job.threads),
             read_ns: 0,
             series: Series::new(spec.export.clone()),
+            keys: KeyReader::new(&spec),
+            grouping: Grouping::new(!matches!(job.mode, Mode::Stat | Mode::Hunt)),
             expiry: Expiry::default(),
             budget: BudgetStatus::default(),
             budgeted_pids: BTreeSet::new(),
@@ -226,7 +233,7 @@ impl Target {
     /// Reads the maps, as the first half of a drain. Handle side-band events before `accumulate`.
     pub fn read_maps(&mut self) -> Result<(MapDump, SlowCallBatch)> {
         self.instance.flush_log();
-        self.drain.deltas = self.series.is_split().then(Vec::new);
+        self.drain.deltas = self.is_grouped().then(Vec::new);
         // A process keeps its own probes through an exec, which may end its selection.
         let may_stray =
             self.history.has_own_probes && !matches!(self.spec.selector, Selector::Pids { .. });
@@ -238,9 +245,11 @@ impl Target {
         };
         let totals = (!needs_sideband).then_some(&mut self.totals);
         let maps = &mut self.instance.maps;
-        let slowest = SlowCallBatch::take(maps)?;
+        let slowest = SlowCallBatch::take(maps, &self.keys)?;
+        let values = self.keys.kept_values(&maps.keys)?;
         let dump = self.drain.read(maps, contexts, totals)?;
         slowest.delete_ended(maps, |thread| dump.has_thread(thread))?;
+        self.delete_values(values, &dump)?;
         Ok((dump, slowest))
     }
 
@@ -263,10 +272,17 @@ impl Target {
             self.history.was_late(read_ns - before_ns);
         }
         let (maps, is_quiet) = (&mut self.instance.maps, dump.is_quiet);
+        let open_groups = dump.open_groups();
         self.drain
             .accumulate(dump, maps, &mut self.totals, is_selected)?;
+        slowest.accumulate(
+            &mut self.totals,
+            &self.layout,
+            is_selected,
+            (&mut self.keys, &maps.keys),
+        )?;
+        self.add_to_groups(read_ns)?;
         self.totals.accumulate(&self.layout);
-        slowest.accumulate(&mut self.totals, &self.layout, is_selected);
         let before = std::mem::replace(&mut self.budget, budget);
         if self.logs_levels {
             self.log_levels(&before);
@@ -286,20 +302,13 @@ impl Target {
         }
         self.members.forget_before(read_ns);
         self.drain.renames.forget_before(read_ns);
-        let deltas = self.drain.deltas.take().into_iter().flatten();
-        let deltas = deltas.filter_map(|delta| {
-            let object = &self.totals.get_mut(delta.function)?.name.object;
-            Some((object.clone(), delta))
-        });
-        let is_live = |pid| self.world.handle(pid).is_some();
-        self.series
-            .accumulate(deltas.collect(), &self.history.builds, is_live);
+        self.tidy_keys(&open_groups, read_ns)?;
         self.expire(read_ns)
     }
 
     /// Whether the rows of the last [`Self::describe`] still hold, but for the time that has passed.
     pub fn is_idle(&self) -> bool {
-        !self.totals.has_changed() && !self.series.is_split() && !self.drain.has_renamed
+        !self.totals.has_changed() && !self.drain.has_renamed
     }
 
     /// Describes an idle target, whose rows are used again with `passed_ns` more time.
@@ -319,7 +328,19 @@ impl Target {
             HashMap::new()
         };
         let functions = self.totals.functions(&self.spec.name, &self.layout, now_ns);
-        let series = self.series.describe(&functions, &self.layout, now_ns);
+        let series = model::TargetSeries {
+            is_grouped: self.is_grouped(),
+            ..self.series.describe(&functions, &self.layout, now_ns)
+        };
+        // A function that has lost its series starts over when there is room again.
+        for (id, function) in &functions {
+            if !function.groups.is_empty() && !self.series.is_exported(*id) {
+                self.totals
+                    .get_mut(*id)
+                    .into_iter()
+                    .for_each(|it| it.groups = Groups::default());
+            }
+        }
         let functions = functions.into_iter().map(|(id, function)| model::Function {
             started_as: self.history.started_as(&function.object),
             threads: threads.remove(&id).unwrap_or_default(),

@@ -331,6 +331,7 @@ impl Simulation {
         for &index in files.iter().filter(|index| is_wanted(**index)) {
             for function in functions_of(index).filter(|id| self.is_asked_for(*id)) {
                 let point = |(program, offset): (Program, u64)| Point {
+                    operands: Default::default(),
                     program,
                     file: self.file(index),
                     offset: FileOffset(u64::from(function.0) * 16 + offset),

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use fnpmu_common::{CPU, Quantity, WALL};
 
-use self::estimator::Estimator;
+pub(super) use self::estimator::Estimator;
 use crate::collect::bias::{ProbeCosts, SELF, TOTAL};
 use crate::collect::event_layout::EventLayout;
 use crate::collect::sums::Sums;
@@ -43,6 +43,14 @@ pub struct Derived {
 }
 
 impl Derived {
+    /// For calls that are first seen in a window.
+    pub(super) fn in_windows() -> Self {
+        Self {
+            estimated: [Estimator::in_windows(); 2],
+            ..Self::default()
+        }
+    }
+
     /// Adds the calls that the probes saw in one drain.
     pub fn add(&mut self, layout: &EventLayout, delta: &Sums, quantity: Quantity) {
         let (counted, with_self) = (delta.counted(quantity), delta.counted_for_self(quantity));

@@ -2,6 +2,7 @@
 
 mod derived;
 mod gaps;
+mod groups;
 mod pairs;
 mod unmeasured;
 
@@ -22,6 +23,7 @@ use crate::model::{Bucket, Code, ExitProbe, Function, GAP_NOTE, SlowCall};
 use crate::plan::Name;
 pub use derived::Derived;
 use gaps::Gaps;
+pub use groups::Groups;
 pub use pairs::Pair;
 use unmeasured::Unmeasured;
 
@@ -56,6 +58,7 @@ pub struct FunctionTotals {
     /// A copy of the kernel's histogram of each event.
     pub event_histograms: BTreeMap<EventIndex, Box<[u64; COUNT_BUCKETS]>>,
     pub slowest: Vec<SlowCall>,
+    pub groups: Groups,
     /// Whether it is a region, or has a copy or a clone that may call another function.
     pub makes_calls: bool,
     /// For a set of markers, their labels by index. `pairs` share the set's probes and windows.
@@ -118,6 +121,7 @@ impl TargetTotals {
             histogram: Box::new([0; BUCKETS]),
             event_histograms: BTreeMap::new(),
             slowest: Vec::new(),
+            groups: Groups::default(),
             makes_calls: false,
             markers: Vec::new(),
             pairs: Vec::new(),
@@ -201,6 +205,7 @@ impl TargetTotals {
         for totals in self.slots_mut().iter_mut().flatten() {
             totals.sums = totals.sums.moved(remapping);
             totals.event_histograms.clear();
+            totals.groups.remap(remapping);
             totals.derived = remapping.map(|from| {
                 from.map(|quantity| totals.derived[quantity])
                     .unwrap_or_default()
@@ -238,6 +243,7 @@ impl TargetTotals {
                 totals.derived[quantity].add(layout, &delta, quantity);
             }
             totals.sums = totals.sums.plus(&delta);
+            totals.groups.accumulate(layout, delta.calls);
             let more = totals.unmeasured.add_counted(&delta, &totals.sums);
             totals.add_unmeasured(layout, more);
         }
@@ -314,8 +320,11 @@ impl FunctionTotals {
     }
 
     fn add_unmeasured(&mut self, layout: &EventLayout, calls: f64) {
-        for quantity in layout.quantities().filter(|_| calls > 0.0) {
-            self.derived[quantity].add_unprobed(calls);
+        if calls > 0.0 {
+            layout
+                .quantities()
+                .for_each(|it| self.derived[it].add_unprobed(calls));
+            self.groups.add_unmeasured(calls);
         }
     }
 
@@ -363,6 +372,7 @@ impl FunctionTotals {
             notes: self.notes.iter().cloned().collect(),
             slowest: self.slowest.clone(),
             threads: Vec::new(),
+            groups: self.groups.describe(layout),
         })
     }
 }

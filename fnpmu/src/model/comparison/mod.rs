@@ -1,6 +1,7 @@
 //! Compares two reports per call, and decides whether the newer is a regression.
 
 mod estimate;
+mod groups;
 mod pairing;
 
 #[cfg(test)]
@@ -12,6 +13,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use estimate::Change;
+pub use groups::GroupChange;
 
 /// What is compared. It displays as its name in `-e` and in the output.
 #[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
@@ -59,6 +61,15 @@ struct Row {
     target: String,
     #[serde(default)]
     labels: BTreeMap<String, String>,
+    #[serde(flatten)]
+    readings: Readings,
+    #[serde(default)]
+    groups: Vec<groups::GroupRow>,
+}
+
+/// What a function or a group has measured.
+#[derive(Clone, Debug, Deserialize)]
+struct Readings {
     /// The field is absent for a function that `hunt` only sampled.
     #[serde(default)]
     calls: u64,
@@ -82,8 +93,12 @@ pub struct Reading {
     samples: Option<u64>,
 }
 
-impl Row {
-    fn reading(&self, quantity: &Quantity) -> Option<&Reading> {
+impl Readings {
+    fn all_calls(&self) -> u64 {
+        self.calls.max(self.estimated_calls)
+    }
+
+    fn of(&self, quantity: &Quantity) -> Option<&Reading> {
         let reading = match quantity {
             Quantity::WallNs => self.wall.as_ref(),
             Quantity::CpuNs => self.cpu.as_ref(),
@@ -101,7 +116,7 @@ impl Side {
     fn called(&self, wanted: &[String]) -> Vec<&Row> {
         self.functions
             .iter()
-            .filter(|row| row.calls > 0 || row.estimated_calls > 0)
+            .filter(|row| row.readings.all_calls() > 0)
             .filter(|row| wanted.is_empty() || wanted.contains(&row.function))
             .collect()
     }
@@ -139,6 +154,8 @@ pub struct Line {
 pub struct Comparison {
     pub limit: Option<f64>,
     pub lines: Vec<Line>,
+    /// The groups that account for most of each change. They have no part in the verdict.
+    pub groups: Vec<GroupChange>,
     pub appeared: Vec<String>,
     /// Functions that were called in the old report, and not in the new.
     pub vanished: Vec<String>,
@@ -159,9 +176,17 @@ impl Comparison {
         }
         let pairing = pairing::pair(&before, &after);
         let (mut lines, runs) = (Vec::new(), [old.runs, new.runs]);
+        let mut groups = Vec::new();
         for pair in pairing.pairs {
+            for quantity in &judged {
+                groups.extend(groups::changes(&pair.name, [pair.old, pair.new], quantity));
+            }
             for quantity in judged.iter().chain(shown) {
-                let readings = pair.old.reading(quantity).zip(pair.new.reading(quantity));
+                let readings = pair
+                    .old
+                    .readings
+                    .of(quantity)
+                    .zip(pair.new.readings.of(quantity));
                 let change = readings.map(|(was, is)| Change::between(quantity, [was, is], runs));
                 let limit = criteria.limit.filter(|_| judged.contains(quantity));
                 if change.is_some() || judged.contains(quantity) {
@@ -177,6 +202,7 @@ impl Comparison {
         Ok(Self {
             limit: criteria.limit,
             lines,
+            groups,
             appeared: pairing.appeared,
             vanished: pairing.vanished,
             warnings: warnings(old, new),

@@ -69,6 +69,23 @@ impl RegionBounds {
 }
 
 impl PlannedRegion {
+    pub(super) fn is_copies(&self) -> bool {
+        matches!(self.bounds, Ok(RegionBounds::Copies(_)))
+    }
+
+    /// The sites at which its passes begin.
+    pub(super) fn begins(&self) -> Vec<&Site> {
+        match &self.bounds {
+            Ok(RegionBounds::Between { from, .. }) => from.iter().map(|it| &it.site).collect(),
+            Ok(RegionBounds::Copies(all)) => all
+                .iter()
+                .filter(|it| it.begin.is_some())
+                .map(|it| &it.site)
+                .collect(),
+            _ => self.sites().collect(),
+        }
+    }
+
     /// Its sites. A region that is skipped has none.
     pub fn sites(&self) -> impl Iterator<Item = &Site> {
         self.bounds.iter().flat_map(|bounds| {

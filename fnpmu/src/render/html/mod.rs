@@ -9,7 +9,8 @@ use std::fmt::{self, Display, Write};
 use anyhow::Result;
 
 use super::cells::{mark, mean_event, mean_time, per_call, sum_quality, time_text};
-use super::{coverage_notes, function_notes, run_notes};
+use super::profile::{FlameGraph, Profile};
+use super::{coverage_notes, function_notes, groups, run_notes};
 use crate::model::{FunctionReport, Interval, Quality, Report, RunTotals, Scope};
 use crate::store::recording::Period;
 use crate::text::printable;
@@ -19,6 +20,9 @@ use timeline::Timeline;
 /// A chart has about this many points, however long the period is.
 const POINTS: u64 = 120;
 const MAX_CHARTED: usize = 50;
+const MAX_GROUPS: usize = 25;
+const GROUPS_WIDTH: usize = 140;
+const FLAME_GRAPH_WIDTH: usize = 1200;
 const LEGEND: &str = "~ is an estimate, ≥ is a lower bound, * is too short to time, and - was not \
                       measured. Point at a chart for its values.";
 
@@ -76,11 +80,38 @@ pub fn render(period: &mut Period) -> Result<String> {
             "The {MAX_CHARTED} functions that took most time have charts."
         ));
     }
+    notes.extend(groups::notes(report.functions.iter()));
     paragraphs(&mut page, &notes)?;
+    if functions.iter().any(|it| !it.groups.is_empty()) {
+        flame_graph(&mut page, &report)?;
+    }
     for (index, function) in functions.iter().take(MAX_CHARTED).enumerate() {
         section(&mut page, index, function, &report, &timeline)?;
     }
     Ok(page + "</html>\n")
+}
+
+/// Adds the flame graph in a frame, which keeps its styles from the page's.
+fn flame_graph(page: &mut String, report: &Report) -> Result<()> {
+    let svg =
+        String::from_utf8(Profile::of(report).flame_graph(FlameGraph::Still(FLAME_GRAPH_WIDTH))?)?;
+    let height = svg
+        .split_once(" height=\"")
+        .and_then(|(_, rest)| rest.split_once('"'));
+    let height = height.map_or("600", |(height, _)| height);
+    let document = svg
+        .find("<svg")
+        .map_or("", |start| &svg[start..])
+        .replace('\n', " ");
+    writeln!(
+        page,
+        "<section><h2>Flame graph</h2>\n<p class=\"dim\">Point at a frame for its value. \
+         To zoom and search, use fnpmu report --flamegraph.</p>\n<div class=\"wide\"><iframe sandbox \
+         title=\"Flame graph\" width=\"{FLAME_GRAPH_WIDTH}\" height=\"{height}\" \
+         srcdoc=\"&lt;body style=margin:0;overflow:hidden&gt;{}\"></iframe></div></section>",
+        Escaped(&document)
+    )?;
+    Ok(())
 }
 
 fn total_ns(function: &FunctionReport) -> f64 {
@@ -193,6 +224,14 @@ fn section(
     }
     chart::histogram(page, &history.wall_histogram)?;
     page.push_str("</div>\n");
+    if !function.groups.is_empty() {
+        let table = groups::table(function, &report.events, GROUPS_WIDTH, MAX_GROUPS).to_string();
+        page.push_str("<pre class=\"wide\">");
+        table
+            .lines()
+            .try_for_each(|line| writeln!(page, "{}", Escaped(line)))?;
+        page.push_str("</pre>\n");
+    }
     paragraphs(page, &function_notes(function))?;
     page.write_str("</section>\n")
 }

@@ -5,7 +5,7 @@
 use strum::VariantArray;
 
 use super::family::{Bound, Kind, Samples};
-use super::{SplitTotals, Subject};
+use super::{GroupTotals, Subject};
 use crate::model::{
     CallKind, Export, Function, OptIn, RecentErrors, Scope, Snapshot, Target, TargetSeries, Totals,
 };
@@ -18,18 +18,18 @@ pub struct Metric {
 }
 
 /// What a metric has series for, with the function that reads their values. The labels of the
-/// target, function and split are added to every series by `family::encode`.
+/// target, function and group are added to every series by `family::encode`.
 #[derive(Clone, Copy)]
 enum Per {
     Host(fn(&Snapshot, &mut Samples)),
     Target(fn(&Target, &TargetSeries, &mut Samples)),
-    /// Each function that has been called, whatever `split_by` says.
+    /// Each function that has been called, whatever its keys.
     Function(fn(&Function, &mut Samples)),
     /// The same, and each function without a measured call whose probes have not always been on.
     Watched(fn(&Function, &RecentErrors, &mut Samples)),
-    /// Each split of a called function. Without `split_by`, the whole function is its only split.
-    Split(fn(&SplitTotals, &mut Samples)),
-    /// The estimated calls of each split, and of each function that has not been called yet.
+    /// Each group of a called function. Without keys, the whole function is its only group.
+    Group(fn(&GroupTotals, &mut Samples)),
+    /// The estimated calls of each group, and of each function that has not been called yet.
     Calls,
 }
 
@@ -42,24 +42,24 @@ pub static CATALOGUE: &[Metric] = {
             Per::Calls),
         metric(Counter, "fnpmu_wall_seconds_total",
             "Wall time in the function and its callees, less the probes' share.",
-            Per::Split(|split, out| time(split.wall_ns, out))),
+            Per::Group(|group, out| time(group.wall_ns, out))),
         metric(Counter, "fnpmu_cpu_seconds_total",
             "Time on a CPU in the function and its callees, less the probes' share.",
-            Per::Split(|split, out| time(split.cpu_ns, out))),
+            Per::Group(|group, out| time(group.cpu_ns, out))),
         metric(Counter, "fnpmu_self_wall_seconds_total",
             "Wall time in the function without its probed callees, less the probes' share.",
-            Per::Split(|split, out| self_time(split, split.wall_ns, out))),
+            Per::Group(|group, out| self_time(group, group.wall_ns, out))),
         metric(Counter, "fnpmu_self_cpu_seconds_total",
             "Time on a CPU in the function without its probed callees, less the probes' share.",
-            Per::Split(|split, out| self_time(split, split.cpu_ns, out))),
+            Per::Group(|group, out| self_time(group, group.cpu_ns, out))),
         metric(Counter, "fnpmu_events_total",
             "Events in the function and its callees: the best estimate over all calls.",
-            Per::Split(|split, out| each_event(split, |totals| totals.estimated, out))),
+            Per::Group(|group, out| each_event(group, |totals| totals.estimated, out))),
         metric(Counter, "fnpmu_self_events_total",
             "Events in the function without its probed callees: the best estimate over all calls.",
-            Per::Split(|split, out| for (event, totals) in split.events {
+            Per::Group(|group, out| for (event, totals) in group.events {
                 // A counter that stood still would read as a `self` of 0.
-                if totals.calls_in(Scope::Own) > 0 && !split.errors.without_self.contains(event) {
+                if totals.calls_in(Scope::Own) > 0 && !group.errors.without_self.contains(event) {
                     out.add_with(&[("event", event)], totals.estimate(Scope::Own) as f64);
                 }
             })),
@@ -74,7 +74,7 @@ pub static CATALOGUE: &[Metric] = {
                 out.add_with(&[("event", event)], errors.events.get(event).copied().unwrap_or(0.0));
             })),
         metric(Counter, "fnpmu_probed_calls_total", "Completed calls that the probes saw.",
-            Per::Split(|split, out| out.add(split.calls as f64))),
+            Per::Group(|group, out| out.add(group.calls as f64))),
         metric(Counter, "fnpmu_probed_seconds_total",
             "Time for which the function's probes have been in place.",
             Per::Watched(|function, _, out| out.add(seconds(function.probed_ns)))),
@@ -115,7 +115,7 @@ pub static CATALOGUE: &[Metric] = {
 
         metric(Counter, OptIn::ProbedEvents.into_str(),
             "Events as the probes read them: neither corrected nor scaled.",
-            Per::Split(|split, out| each_event(split, |totals| totals.total, out))),
+            Per::Group(|group, out| each_event(group, |totals| totals.total, out))),
         metric(MaxGauge, OptIn::EventBias.into_str(), "What an empty function reads for each call.",
             Per::Function(|function, out| for (event, totals) in &function.events {
                 if let Some(bias) = totals.empty_call {
@@ -130,8 +130,8 @@ pub static CATALOGUE: &[Metric] = {
             })),
         metric(Histogram(duration_bounds), OptIn::CallDuration.into_str(),
             "Raw wall time of each probed call.",
-            Per::Split(|split, out| {
-                out.add_histogram(&[], seconds(split.wall_ns.total), split.wall_histogram);
+            Per::Group(|group, out| {
+                out.add_histogram(&[], seconds(group.wall_ns.total), group.wall_histogram);
             })),
 
         metric(Gauge, "fnpmu_target_processes", "Live processes that the target selects.",
@@ -176,7 +176,7 @@ pub static CATALOGUE: &[Metric] = {
             Per::Target(|_, series, out| out.add(series.left_out as f64))),
         metric(Counter, "fnpmu_split_overflow_calls_total",
             "Probed calls that were counted under (other), for lack of room for their own labels.",
-            Per::Target(|_, series, out| if !series.export.split_by.is_empty() {
+            Per::Target(|_, series, out| if series.is_grouped {
                 out.add(series.overflow_calls as f64);
             })),
 
@@ -237,8 +237,8 @@ impl Metric {
             (Per::Watched(read), Subject::Uncalled(it, errors)) if it.is_partly_probed() => {
                 read(it, errors, out)
             }
-            (Per::Split(read), Subject::Split(split, export)) if is_on(export) => read(split, out),
-            (Per::Calls, Subject::Split(split, _)) => out.add(split.estimated_calls as f64),
+            (Per::Group(read), Subject::Group(group, export)) if is_on(export) => read(group, out),
+            (Per::Calls, Subject::Group(group, _)) => out.add(group.estimated_calls as f64),
             (Per::Calls, Subject::Uncalled(function, _)) => {
                 out.add(function.estimated_calls as f64)
             }
@@ -254,15 +254,15 @@ fn time(totals: &Totals, out: &mut Samples) {
     }
 }
 
-fn self_time(split: &SplitTotals, totals: &Totals, out: &mut Samples) {
-    if totals.calls_in(Scope::Own) > 0 && !split.errors.lacks_self_time {
+fn self_time(group: &GroupTotals, totals: &Totals, out: &mut Samples) {
+    if totals.calls_in(Scope::Own) > 0 && !group.errors.lacks_self_time {
         out.add(seconds(totals.estimate(Scope::Own)));
     }
 }
 
 /// Adds one of the sums of each event that has been counted in any call.
-fn each_event(split: &SplitTotals, sum: fn(&Totals) -> u64, out: &mut Samples) {
-    for (event, totals) in split.events.iter().filter(|(_, totals)| totals.calls > 0) {
+fn each_event(group: &GroupTotals, sum: fn(&Totals) -> u64, out: &mut Samples) {
+    for (event, totals) in group.events.iter().filter(|(_, totals)| totals.calls > 0) {
         out.add_with(&[("event", event)], sum(totals) as f64);
     }
 }

@@ -6,9 +6,9 @@ use prometheus::process_collector::ProcessCollector;
 
 use super::catalogue::CATALOGUE;
 use super::family::Samples;
-use super::{EXACT, SplitTotals, Subject};
+use super::{EXACT, GroupTotals, Subject};
 use crate::model::{
-    EventState, EventStatus, Export, Function, ObjectBuild, PatternState, Snapshot, Target,
+    Code, EventState, EventStatus, Export, Function, ObjectBuild, PatternState, Snapshot, Target,
     TargetSeries, Totals,
 };
 
@@ -51,12 +51,12 @@ pub fn target_series(export: &Export, budget: Option<f64>, patterns: usize) -> u
 /// The series of a function that has been called, with one split if it has any.
 pub fn function_series(export: &Export, events: usize) -> usize {
     series(Subject::Function(&called_function(events), &EXACT, export))
-        + split_series(export, events)
+        + group_series(export, events)
 }
 
 /// The series that a called function has beyond those, for what its code is.
-pub fn code_series(function: &Function) -> usize {
-    if function.code.is_plain() {
+pub fn code_series(code: &Code) -> usize {
+    if code.is_plain() {
         return 0;
     }
     let with = |code| {
@@ -66,7 +66,7 @@ pub fn code_series(function: &Function) -> usize {
         };
         series(Subject::Function(&function, &EXACT, &Export::default()))
     };
-    with(function.code.clone()) - with(Default::default())
+    with(code.clone()) - with(Default::default())
 }
 
 /// The series of a function in which no call has been measured.
@@ -79,10 +79,10 @@ pub fn uncalled_series(function: &Function) -> usize {
 }
 
 /// The series that each further split of a function adds.
-pub fn split_series(export: &Export, events: usize) -> usize {
+pub fn group_series(export: &Export, events: usize) -> usize {
     let function = called_function(events);
-    series(Subject::Split(
-        SplitTotals::of_function(&function, &EXACT),
+    series(Subject::Group(
+        GroupTotals::of_function(&function, &EXACT),
         export,
     ))
 }

@@ -39,7 +39,7 @@ impl Bound {
     }
 }
 
-/// One metric's values for one target, function or split, by the metric's own labels.
+/// One metric's values for one target, function or group, by the metric's own labels.
 pub struct Samples {
     kind: Kind,
     by_labels: HashMap<Vec<(&'static str, String)>, Sample>,
@@ -122,7 +122,9 @@ pub(super) fn encode(
         slots.resize_with(BATCH, proto::Metric::default);
         let mut filled = 0;
         for (slot, (shared_labels, (own_labels, sample))) in slots.iter_mut().zip(&mut series) {
-            let shared = shared_labels.iter().map(|(name, value)| (*name, &**value));
+            let shared = shared_labels
+                .iter()
+                .map(|(name, value)| (&**name, &**value));
             let own = own_labels.iter().map(|(name, value)| (*name, &**value));
             set_labels(slot, shared.chain(own));
             sample.set_value(slot, metric.kind);

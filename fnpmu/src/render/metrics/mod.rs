@@ -6,6 +6,7 @@ mod family;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -17,8 +18,8 @@ use rustix::time::{ClockId, clock_gettime};
 
 use self::catalogue::CATALOGUE;
 use crate::model::{
-    Bucket, Export, Function, FunctionSeries, RecentErrors, Snapshot, Split, Target, TargetSeries,
-    Totals,
+    Bucket, Export, Function, Group, KeyValue, RecentErrors, Snapshot, Target, TargetSeries,
+    Totals, label_name,
 };
 use crate::text::printable_lines;
 
@@ -61,11 +62,11 @@ enum Subject<'a> {
     Target(&'a Target, &'a TargetSeries),
     Uncalled(&'a Function, &'a RecentErrors),
     Function(&'a Function, &'a RecentErrors, &'a Export),
-    Split(SplitTotals<'a>, &'a Export),
+    Group(GroupTotals<'a>, &'a Export),
 }
 
-/// The totals that `split_by` divides: one split's, or else a whole function's.
-struct SplitTotals<'a> {
+/// The totals that keys divide: one group's, or else a whole function's.
+struct GroupTotals<'a> {
     calls: u64,
     estimated_calls: u64,
     wall_ns: &'a Totals,
@@ -76,7 +77,7 @@ struct SplitTotals<'a> {
     errors: &'a RecentErrors,
 }
 
-impl<'a> SplitTotals<'a> {
+impl<'a> GroupTotals<'a> {
     fn of_function(function: &'a Function, errors: &'a RecentErrors) -> Self {
         Self {
             errors,
@@ -89,7 +90,7 @@ impl<'a> SplitTotals<'a> {
         }
     }
 
-    fn of_split(split: &'a Split, errors: &'a RecentErrors) -> Self {
+    fn of_group(split: &'a Group, errors: &'a RecentErrors) -> Self {
         Self {
             errors,
             calls: split.calls,
@@ -103,7 +104,7 @@ impl<'a> SplitTotals<'a> {
 }
 
 /// The names of labels, each with its printable value.
-type Labels<'a> = Vec<(&'a str, Cow<'a, str>)>;
+type Labels<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
 
 /// Subjects, by the labels that all of their series have.
 type Subjects<'a> = BTreeMap<Labels<'a>, Vec<Subject<'a>>>;
@@ -130,24 +131,30 @@ fn subjects<'a>(snapshot: &'a Snapshot, plain: &'a TargetSeries) -> Subjects<'a>
         let labels = extended(target_labels(&function.target), names);
         let key = (object.clone(), name.clone());
         let errors = series.errors.get(&key).unwrap_or(&EXACT);
-        match series.functions.get(&key) {
-            Some(FunctionSeries::LeftOut) => {}
-            _ if !function.was_called() => add(labels, Subject::Uncalled(function, errors)),
-            Some(FunctionSeries::Split(splits)) => {
-                for split in splits {
-                    let values = export.split_by.iter().zip(&split.values);
-                    let values = values.map(|(by, value)| (by.into_str(), &**value));
-                    let subject = Subject::Split(SplitTotals::of_split(split, errors), export);
-                    add(extended(labels.clone(), values), subject);
-                }
-                add(labels, Subject::Function(function, errors, export));
-            }
-            None => {
-                let whole = SplitTotals::of_function(function, errors);
-                add(labels.clone(), Subject::Split(whole, export));
-                add(labels, Subject::Function(function, errors, export));
-            }
+        if series.without_room.contains(&key) {
+            continue;
+        } else if !function.was_called() {
+            add(labels, Subject::Uncalled(function, errors));
+            continue;
         }
+        for group in &function.groups {
+            let pair = |(key, value): (&Arc<str>, &KeyValue)| {
+                (
+                    label_name(key).into(),
+                    printable_lines(&value.to_string()).into_owned().into(),
+                )
+            };
+            let own = labels.iter().cloned().chain(group.key.0.iter().map(pair));
+            add(
+                own.collect(),
+                Subject::Group(GroupTotals::of_group(group, errors), export),
+            );
+        }
+        if !series.is_grouped {
+            let whole = GroupTotals::of_function(function, errors);
+            add(labels.clone(), Subject::Group(whole, export));
+        }
+        add(labels, Subject::Function(function, errors, export));
     }
     subjects
 }
@@ -156,7 +163,7 @@ fn extended<'a>(
     mut labels: Labels<'a>,
     more: impl IntoIterator<Item = (&'a str, &'a str)>,
 ) -> Labels<'a> {
-    let printable = |(name, value)| (name, printable_lines(value));
+    let printable = |(name, value)| (Cow::Borrowed(name), printable_lines(value));
     labels.extend(more.into_iter().map(printable));
     labels
 }

@@ -4,8 +4,8 @@ use std::process::{Command, Stdio};
 use super::catalogue::CATALOGUE;
 use super::{count, render};
 use crate::model::{
-    Bucket, Export, FunctionSeries, OptIn, RecentErrors, Snapshot, Split, SplitBy, TargetSeries,
-    sample,
+    Bucket, Export, Group, GroupKey, KeyValue, OptIn, RecentErrors, Snapshot, SplitBy,
+    TargetSeries, sample,
 };
 
 fn lines_of<'a>(text: &'a str, start: &str) -> Vec<&'a str> {
@@ -50,8 +50,8 @@ fn a_family_of_many_batches_has_one_header_and_every_series() {
 
 #[test]
 fn splits_that_are_spelled_alike_merge_and_a_function_over_the_cap_has_no_series() {
-    let split = |value: &str, calls, to| Split {
-        values: vec![value.into()],
+    let split = |value: &str, calls, to| Group {
+        key: GroupKey([("comm".into(), KeyValue::text(value))].into()).into(),
         calls,
         estimated_calls: calls,
         wall_ns: sample::totals(calls, 250_000_000, 0),
@@ -60,29 +60,26 @@ fn splits_that_are_spelled_alike_merge_and_a_function_over_the_cap_has_no_series
             to,
             count: calls,
         }],
-        ..Split::default()
+        ..Group::default()
     };
     let splits = vec![
         split("\u{1b}", 2, 512),
         split("b", 1, 256),
         split("\\u{1b}", 4, 256),
     ];
-    let key = |name: &str| ("memcached".into(), name.into());
     let series = TargetSeries {
         export: Export {
             split_by: vec![SplitBy::Comm],
             metrics: [OptIn::CallDuration].into(),
             ..Export::default()
         },
-        functions: [
-            (key("f"), FunctionSeries::Split(splits)),
-            (key("capped"), FunctionSeries::LeftOut),
-        ]
-        .into(),
+        is_grouped: true,
+        without_room: [("memcached".into(), "capped".into())].into(),
         ..TargetSeries::default()
     };
-    let per_split = count::split_series(&series.export, 0);
-    let functions = ["f", "capped"].map(|name| sample::function(name, 7, 900, &[]));
+    let per_split = count::group_series(&series.export, 0);
+    let mut functions = ["f", "capped"].map(|name| sample::function(name, 7, 900, &[]));
+    functions[0].groups = splits;
     let mut snapshot = sample::snapshot(1, &[], functions.into());
     snapshot.exposition.targets.insert("cache".into(), series);
 

@@ -5,10 +5,10 @@ use crate::model::{
     Costs, EventState, FunctionReport, Measured, Quality, Ratio, Scope, on_cpu_share,
 };
 use crate::render::cells::{
-    busiest, mark, mean_event, mean_ratio, mean_time, number_table, or_dash, per_call, sum_quality,
-    time_text,
+    busiest, calls_cell, mean_event, mean_ratio, mean_time, number_table, or_dash, per_call,
+    sum_cell, sum_quality,
 };
-use crate::text::units::{self, DASH};
+use crate::text::units;
 use crate::text::{Table, shorten};
 
 /// The most threads shown for a function. JSON and CSV have them all.
@@ -65,6 +65,10 @@ impl<'a> Grid<'a> {
             if with_spread {
                 table.row(lead("  std. error", blank(), blank()).chain(self.spread(&seen.costs)));
             }
+            if has_probed_callees(&seen.costs) {
+                let own = means(&seen.costs, Scope::Own, Default::default());
+                table.row(lead("  self", blank(), blank()).chain(own));
+            }
             if let (Some(runs), Some(costs)) = (function.runs, per_run(seen)) {
                 let is_scaled = function.calls < function.estimated_calls;
                 let quality = sum_quality(function.calls_quality(), is_scaled);
@@ -74,10 +78,6 @@ impl<'a> Grid<'a> {
                     blank(),
                 );
                 table.row(first.chain(means(&costs, Scope::Total, Default::default())));
-            }
-            if has_probed_callees(&seen.costs) {
-                let own = means(&seen.costs, Scope::Own, Default::default());
-                table.row(lead("  self", blank(), blank()).chain(own));
             }
             thread_rows(&mut table, function, |label, quality, calls, costs| {
                 let calls = calls_cell(quality, calls, units::count);
@@ -150,29 +150,6 @@ impl<'a> Grid<'a> {
         }
         table.fold(self.width, 1 + times.len())
     }
-}
-
-/// Formats a count of calls. An estimate of 0 is a dash: it says only that no call was seen.
-fn calls_cell(quality: Quality, calls: u64, show: impl Fn(u64) -> String) -> String {
-    match (quality, calls) {
-        (Quality::Estimate, 0) => DASH.to_owned(),
-        _ => format!("{}{}", mark(quality), show(calls)),
-    }
-}
-
-/// Formats a sum over `calls` calls, scaled up and marked if only some of them were measured.
-fn sum_cell(measured: &Measured, quality: Quality, calls: u64, is_time: bool) -> Option<String> {
-    let mut sum = measured.best(Scope::Total)?;
-    let is_scaled = measured.calls < calls;
-    if is_scaled {
-        let scaled = measured.per_call(Scope::Total)? * calls as f64;
-        sum = measured.estimated.unwrap_or(scaled.round() as u64);
-    }
-    let sign = mark(sum_quality(quality, is_scaled));
-    Some(match is_time {
-        true => time_text(sign, sum as f64),
-        false => format!("{sign}{}", units::count(sum)),
-    })
 }
 
 /// The costs of a coroutine, with the means of a whole run in place of those of a call.

@@ -15,7 +15,7 @@ use itertools::Itertools;
 
 pub use self::budget::{UNCERTAIN_NOTE, budget_note};
 pub use self::still_running::still_running_note;
-use super::{ReportWriter, distinct_names, slowest};
+use super::{ReportWriter, distinct_names, groups, slowest};
 use crate::model::{FunctionKey, FunctionReport, Report, Scope};
 use crate::text::{paragraph, shorten, units};
 use footnotes::{about_calls, about_collection, about_functions, about_selection};
@@ -25,6 +25,9 @@ pub use recent::Recent;
 
 /// With more functions than this, the table of sums is left out: it would bury the first table.
 const MAX_FUNCTIONS_WITH_SUMS: usize = 12;
+
+/// The most groups that a function shows. JSON, CSV and the profiles have them all.
+const MAX_GROUPS: usize = 12;
 
 /// A function, and the name under which the tables and footnotes show it.
 struct NamedFunction<'a> {
@@ -49,11 +52,13 @@ pub fn render(report: &Report, writer: &ReportWriter) -> String {
             tables.extend(grid.sums(&called, report.duration_seconds));
         }
         blocks.extend(tables.iter().map(ToString::to_string));
+        blocks.extend(group_tables(report, &called, writer.width));
         blocks.extend(slowest_calls(report, &called, writer.width));
     }
 
     let mut notes = budget::about_coverage(report, &functions);
     notes.extend(about_calls(&functions));
+    notes.extend(groups::notes(report.functions.iter()));
     notes.extend(about_collection(report));
     notes.extend(still_running_note(&report.still_running));
     // These notes seldom change, so a series gives them once.
@@ -70,6 +75,26 @@ pub fn render(report: &Report, writer: &ReportWriter) -> String {
     }
     let separator = if writer.first { "" } else { "\n" };
     format!("{separator}{}", blocks.join("\n"))
+}
+
+/// Draws the largest groups of the first functions.
+fn group_tables(report: &Report, functions: &[&NamedFunction], width: usize) -> Vec<String> {
+    let mut grouped = Vec::from_iter(functions.iter().filter(|it| !it.function.groups.is_empty()));
+    let left_out = grouped
+        .drain(grouped.len().min(MAX_FUNCTIONS_WITH_SUMS)..)
+        .len() as u64;
+    let most = if grouped.len() > 2 {
+        MAX_GROUPS / 2
+    } else {
+        MAX_GROUPS
+    };
+    let tables = grouped.into_iter().map(|named| {
+        let table = groups::table(named.function, &report.events, width, most);
+        format!("Groups of {}\n{table}", named.name)
+    });
+    let more = units::counted(left_out, "more function");
+    let more = (left_out > 0).then(|| format!("--json has the groups of {more}.\n"));
+    tables.chain(more).collect()
 }
 
 /// Draws a table of slowest calls for each of the functions whose slowest call took longest.

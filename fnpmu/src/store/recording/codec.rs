@@ -23,6 +23,10 @@ pub const MAX_BYTES: usize = if cfg!(test) { 16 << 20 } else { 256 << 20 };
 /// The memory that a piece takes beside its text and numbers.
 const PIECE_BYTES: usize = 128;
 
+/// In a function's lists, text of this length is a piece of its own, as a group or a thread is. A new
+/// one then leaves the others as they are.
+const LONG_ITEM_BYTES: usize = 200;
+
 /// The placeholders for numbers in a piece's text. JSON escapes these bytes, and newlines too.
 const INTEGER: u8 = 1;
 const FLOAT: u8 = 2;
@@ -250,8 +254,11 @@ impl Formatter for Splitter<'_> {
         if !first {
             out.write_all(b",")?;
         }
-        if self.depth == 1 {
-            self.changes.borrow_mut().end_piece();
+        let mut changes = self.changes.borrow_mut();
+        if self.depth == 1
+            || self.depth == 2 && !first && changes.current.text.len() > LONG_ITEM_BYTES
+        {
+            changes.end_piece();
         }
         Ok(())
     }

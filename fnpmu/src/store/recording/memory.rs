@@ -21,6 +21,8 @@ pub struct RecentSnapshots {
     bytes: usize,
     /// The size of the last key frame and its deltas.
     chain_bytes: usize,
+    /// Whether any snapshot has had strings from a target.
+    pub has_strings: bool,
 }
 
 impl RecentSnapshots {
@@ -37,6 +39,7 @@ impl RecentSnapshots {
         if self.chain_bytes > self.max_bytes / 4 {
             self.encoder.restart();
         }
+        self.has_strings |= snapshot.functions.iter().any(|it| it.has_strings());
         let frame = self.encoder.encode(snapshot)?;
         if frame.kind == Kind::Key {
             self.chain_bytes = 0;

@@ -19,7 +19,7 @@ fn scratch() -> (TempDir, PathBuf) {
 }
 
 fn record(path: &Path, snapshots: &[Snapshot]) {
-    let mut recorder = Recorder::open(path, None).unwrap();
+    let mut recorder = Recorder::open(path, None, crate::store::Readers::Anyone).unwrap();
     for snapshot in snapshots {
         recorder.append(snapshot).unwrap();
     }
@@ -79,7 +79,7 @@ fn any_snapshot_is_reached_from_any_other() {
 fn a_file_cut_at_any_byte_opens_and_takes_more() {
     let (_folder, path) = scratch();
     let (first, more) = (series(1..=3), series(4..=5));
-    let mut recorder = Recorder::open(&path, None).unwrap();
+    let mut recorder = Recorder::open(&path, None, crate::store::Readers::Anyone).unwrap();
     let ends: Vec<usize> = first
         .iter()
         .map(|snapshot| {
@@ -130,7 +130,15 @@ fn other_files_and_newer_formats_are_refused_and_left_alone() {
     ] {
         fs::write(&path, content).unwrap();
         assert!(refusal(&path).contains(why));
-        assert!(format!("{:#}", Recorder::open(&path, None).err().unwrap()).contains(why));
+        assert!(
+            format!(
+                "{:#}",
+                Recorder::open(&path, None, crate::store::Readers::Anyone)
+                    .err()
+                    .unwrap()
+            )
+            .contains(why)
+        );
         assert_eq!(fs::read_to_string(&path).unwrap(), content);
     }
 }
@@ -138,8 +146,10 @@ fn other_files_and_newer_formats_are_refused_and_left_alone() {
 #[test]
 fn a_file_has_one_recorder_at_a_time() {
     let (_folder, path) = scratch();
-    let _first = Recorder::open(&path, None).unwrap();
-    let second = Recorder::open(&path, None).err().unwrap();
+    let _first = Recorder::open(&path, None, crate::store::Readers::Anyone).unwrap();
+    let second = Recorder::open(&path, None, crate::store::Readers::Anyone)
+        .err()
+        .unwrap();
     assert!(format!("{second:#}").contains("another fnpmu"));
 }
 
@@ -173,7 +183,8 @@ fn rotated_files_stand_alone_and_only_recordings_are_removed() {
         max_bytes: 1,
         keep: Some(2),
     };
-    let mut recorder = Recorder::open(&path, Some(rotation)).unwrap();
+    let mut recorder =
+        Recorder::open(&path, Some(rotation), crate::store::Readers::Anyone).unwrap();
     for snapshot in series(1..=5) {
         recorder.append(&snapshot).unwrap();
     }
@@ -193,7 +204,12 @@ fn rotation_removes_no_copy_and_keeps_the_mode_through_a_link_and_a_restart() {
     std::os::unix::fs::symlink(&path, &link).unwrap();
     let run = |seconds| {
         let (max_bytes, keep) = (1, Some(2));
-        let mut recorder = Recorder::open(&link, Some(Rotation { max_bytes, keep })).unwrap();
+        let mut recorder = Recorder::open(
+            &link,
+            Some(Rotation { max_bytes, keep }),
+            crate::store::Readers::Anyone,
+        )
+        .unwrap();
         (series(seconds).iter()).for_each(|it| recorder.append(it).unwrap());
     };
     run(1..=3);
@@ -264,7 +280,8 @@ fn rotated_files_add_up_apart_and_joined() {
         max_bytes: 1200,
         keep: None,
     };
-    let mut recorder = Recorder::open(&path, Some(rotation)).unwrap();
+    let mut recorder =
+        Recorder::open(&path, Some(rotation), crate::store::Readers::Anyone).unwrap();
     for snapshot in series(1..=40) {
         recorder.append(&snapshot).unwrap();
     }

@@ -2,7 +2,7 @@
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::Write;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,6 +11,7 @@ use super::codec::Encoder;
 use super::frame::{Frame, Kind, SIGNATURE, check_signature};
 use super::rotation::{self, Rotation};
 use crate::model::Snapshot;
+use crate::store::Readers;
 
 pub struct Recorder {
     path: PathBuf,
@@ -23,8 +24,8 @@ pub struct Recorder {
 
 impl Recorder {
     /// Opens or creates a recording. Fails on any other file, and on one that another recorder holds.
-    pub fn open(path: &Path, rotation: Option<Rotation>) -> Result<Self> {
-        let file = open_locked(path, File::options().create(true));
+    pub fn open(path: &Path, rotation: Option<Rotation>, readers: Readers) -> Result<Self> {
+        let file = open_locked(path, File::options().create(true), readers);
         Ok(Self {
             path: path.to_owned(),
             file: file.with_context(|| failure(path))?,
@@ -77,7 +78,7 @@ impl Recorder {
         // A symbolic link stays, and leads to the new file.
         let (path, old) = (self.path.canonicalize()?, self.file.metadata()?);
         rotation::retire(&mut self.file, &path)?;
-        self.file = open_locked(&path, File::options().create_new(true).mode(0o600))?;
+        self.file = open_locked(&path, File::options().create_new(true), Readers::Owner)?;
         // A file that cannot have the old one's owner and group stays closed to others.
         if fchown(&self.file, Some(old.uid()), Some(old.gid())).is_ok() {
             self.file.set_permissions(old.permissions())?;
@@ -91,8 +92,8 @@ fn failure(path: &Path) -> String {
     format!("cannot record to {path:?}")
 }
 
-fn open_locked(path: &Path, options: &mut OpenOptions) -> Result<File> {
-    let file = options.read(true).append(true).open(path)?;
+fn open_locked(path: &Path, options: &mut OpenOptions, readers: Readers) -> Result<File> {
+    let file = readers.open(options.read(true).append(true), path)?;
     ensure!(
         file.metadata()?.is_file(),
         "a recording must be a regular file"
@@ -102,5 +103,6 @@ fn open_locked(path: &Path, options: &mut OpenOptions) -> Result<File> {
         bail!("another fnpmu is recording to it: choose another name");
     }
     check_signature(&file).context("it is left as it was")?;
+    readers.restrict(&file)?;
     Ok(file)
 }

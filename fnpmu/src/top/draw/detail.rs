@@ -51,7 +51,7 @@ impl Body<'_> {
         self.time_bars(&row.function, (self.room() - 1).min(MAX_BARS));
     }
 
-    fn name(&mut self, row: &Row) {
+    pub(super) fn name(&mut self, row: &Row) {
         let function = &row.function;
         let mut origin = format!("{} in {}", function.shown_path(), function.target);
         for (name, value) in &function.labels {

@@ -47,7 +47,8 @@ fn page_hints<'a>(state: &State, clear: &'a str) -> Vec<(Key, &'a str)> {
     let (mode, paused) = (state.mode, state.is_paused());
     let either = |now: bool, then: &'a str, otherwise: &'a str| if now { then } else { otherwise };
     let (is_list, is_detail) = (state.page == Page::List, state.page == Page::Detail);
-    let has_numbers = is_list || is_detail;
+    let has_numbers = is_list || is_detail || state.page == Page::Groups;
+    let has_callers = (is_list || is_detail) && state.origin != Origin::Fleet;
     let steps = has_numbers && (paused || state.origin.is_recording());
     let can_split = state.period.as_ref().is_some_and(|period| period.can_split);
     let split = either(state.split, "sum", "split");
@@ -64,6 +65,7 @@ fn page_hints<'a>(state: &State, clear: &'a str) -> Vec<(Key, &'a str)> {
         (steps, Action::Seek(1), "later"),
         (is_list && state.picker.is_some(), Action::Pick, "add"),
         (is_list, Action::Open, "open"),
+        (has_callers, Action::Callers, "callers"),
         (is_list && can_split, Action::Split, split),
         (is_list && state.filter.is_empty(), Action::Filter, "filter"),
         (is_list && !state.filter.is_empty(), Action::Back, clear),

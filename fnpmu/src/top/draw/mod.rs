@@ -3,6 +3,7 @@
 mod bars;
 mod charts;
 mod detail;
+mod groups;
 mod hints;
 mod list;
 mod pages;
@@ -93,6 +94,7 @@ pub fn screen(frame: &mut Frame, state: &mut State, theme: &Theme) {
         (_, None) => page.lines = vec!["".into(), " Waiting for the first snapshot…".into()],
         (Page::List, Some(period)) => page.list(period),
         (Page::Detail, Some(period)) => page.detail(period),
+        (Page::Groups, Some(period)) => page.groups(period),
         (Page::Notes, Some(period)) => page.notes(period),
     }
     let mut lines = page.lines;

@@ -82,6 +82,12 @@ impl State {
                 self.select(self.cursor);
                 self.toggle(Page::Detail);
             }
+            Action::Callers if !self.order.is_empty() => {
+                self.select(self.cursor);
+                self.picker.iter_mut().for_each(|it| it.ask_for_callers());
+                self.toggle(Page::Groups);
+            }
+            Action::Callers => {}
             Action::Back if self.page == Page::List => {
                 self.filter.clear();
                 self.arrange();

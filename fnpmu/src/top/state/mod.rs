@@ -24,6 +24,7 @@ pub enum Page {
     #[default]
     List,
     Detail,
+    Groups,
     Notes,
     Help,
     Picker,

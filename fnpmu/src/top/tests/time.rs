@@ -62,7 +62,7 @@ fn steps_reach_the_oldest_interval_and_those_that_came_during_the_pause() {
 fn a_replay_goes_anywhere_in_a_recording() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("rising.fnpmu");
-    let mut recorder = Recorder::open(&path, None).unwrap();
+    let mut recorder = Recorder::open(&path, None, crate::store::Readers::Anyone).unwrap();
     (1..=1000).for_each(|second| recorder.append(&rising(second)).unwrap());
     recorder.finish().unwrap();
     let mut recording = Recording::open(&path).unwrap();

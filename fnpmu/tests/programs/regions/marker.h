@@ -1,4 +1,4 @@
-/* USDT markers with no arguments, in the format of SystemTap's notes. */
+/* USDT markers, in the format of SystemTap's notes. */
 #pragma once
 
 /* A build can pretend that its sections were moved by this much after linking. */
@@ -7,6 +7,9 @@
 #endif
 
 #define MARKER_NOTE(provider, name, address, semaphore) \
+    MARKER_NOTE_WITH(provider, name, address, semaphore, "")
+
+#define MARKER_NOTE_WITH(provider, name, address, semaphore, arguments, ...) \
     __asm__ volatile("1: nop\n" \
                      ".ifndef _.stapsdt.base\n" \
                      ".pushsection .stapsdt.base, \"a\", \"progbits\"\n" \
@@ -18,11 +21,14 @@
                      ".4byte 8, 3f - 2f, 3\n" \
                      ".asciz \"stapsdt\"\n" \
                      "2: .8byte " address " - " MOVED ", _.stapsdt.base - " MOVED ", " semaphore "\n" \
-                     ".asciz \"" #provider "\", \"" #name "\", \"\"\n" \
+                     ".asciz \"" #provider "\", \"" #name "\", \"" arguments "\"\n" \
                      "3: .balign 4\n" \
-                     ".popsection\n" ::: "memory")
+                     ".popsection\n" :: __VA_ARGS__ : "memory")
 
 #define MARKER(provider, name) MARKER_NOTE(provider, name, "1b", "0")
+
+#define MARKER_WITH(provider, name, number, pointer) \
+    MARKER_NOTE_WITH(provider, name, "1b", "0", "-8@%0 8@%1", "nor"(number), "r"(pointer))
 
 #define SEMAPHORE(name) volatile unsigned short name __attribute__((section(".probes"), used))
 

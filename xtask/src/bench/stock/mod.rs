@@ -40,8 +40,8 @@ struct Request {
 
 /// Installs what the servers need.
 pub fn install() -> Result<()> {
-    setup::packages(&["redis-tools", "libpq5", "libllvm14", "libxslt1.1"])?;
-    postgres::folder().map(drop)
+    setup::packages(&["redis-tools"])?;
+    crate::servers::postgres().map(drop)
 }
 
 pub fn run(programs: &Programs, seconds: usize) -> Result<()> {

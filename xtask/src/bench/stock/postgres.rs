@@ -3,7 +3,6 @@
 use std::fs;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
@@ -13,7 +12,7 @@ use tempfile::TempDir;
 
 use super::{Request, Server, free_port};
 use crate::bench::child::Child;
-use crate::debian;
+use crate::servers;
 use crate::shell::Run as _;
 
 /// PostgreSQL refuses to run as root.
@@ -39,15 +38,6 @@ struct Postgres {
     port: u16,
 }
 
-/// Unpacks the server and its clients, and returns the two packages' folders.
-pub(super) fn folder() -> Result<[PathBuf; 2]> {
-    let unpacked = |package| debian::unpacked(package, &debian::own_arch()?);
-    Ok([
-        unpacked("postgresql-15")?,
-        unpacked("postgresql-client-15")?,
-    ])
-}
-
 pub(super) fn start() -> Result<Box<dyn Server>> {
     let mut postgres = Postgres {
         process: None,
@@ -55,7 +45,7 @@ pub(super) fn start() -> Result<Box<dyn Server>> {
         port: free_port()?,
     };
     let scratch = postgres.scratch.path();
-    for package in folder()? {
+    for package in servers::postgres()? {
         Command::new("cp")
             .arg("-a")
             .arg(package.join("usr"))

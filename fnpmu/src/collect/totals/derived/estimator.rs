@@ -80,6 +80,14 @@ impl Basis {
 }
 
 impl Estimator {
+    /// One whose first batch may stand for unprobed calls.
+    pub fn in_windows() -> Self {
+        Self {
+            batches_since_unprobed: Some(0),
+            ..Self::default()
+        }
+    }
+
     /// Adds a batch of `calls` calls, which must not be 0.
     pub fn add_measured(&mut self, calls: f64, sum: f64) {
         self.sum.add(sum);

@@ -1,5 +1,7 @@
 //! Unwind data: the bounds of functions, where their frames start, and their landing pads.
 
+mod rules;
+
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -10,6 +12,7 @@ use gimli::{
 
 use super::decode::Register;
 use crate::binary::{Arch, LinkAddress, Object};
+pub use rules::unwind_rules;
 
 /// The most that is read of one function's table of call sites.
 const MAX_CALL_SITE_BYTES: u64 = 1 << 20;

@@ -1,0 +1,217 @@
+//! A function's groups as a table, largest first.
+
+use itertools::Itertools;
+use unicode_width::UnicodeWidthStr;
+
+use super::cells::{calls_cell, mean_event, mean_time, or_dash, sum_cell};
+use crate::model::{
+    CUT, EventState, FunctionReport, GroupKey, GroupReport, KeyValue, OTHER, Scope, UNKNOWN,
+    UNREADABLE,
+};
+use crate::text::{Align, Table, shorten, units};
+
+/// The columns that the keys keep, however many events there are.
+const LEAST_KEY_WIDTH: usize = 32;
+/// A stack takes at most this many lines.
+const STACK_LINES: usize = 3;
+const CALLED_BY: &str = " ← ";
+
+type Cell<'a> = dyn Fn(&GroupReport) -> Option<String> + 'a;
+
+/// A column of numbers.
+struct Column<'a> {
+    heading: String,
+    cell: Box<Cell<'a>>,
+}
+
+fn column<'a>(
+    heading: impl Into<String>,
+    cell: impl Fn(&GroupReport) -> Option<String> + 'a,
+) -> Column<'a> {
+    Column {
+        heading: heading.into(),
+        cell: Box::new(cell),
+    }
+}
+
+/// The columns for the sum and the mean of an event, or with `None` of wall time.
+fn of_quantity(event: Option<&str>) -> [Column<'_>; 2] {
+    let sum = move |group: &GroupReport| {
+        let is_time = event.is_none_or(units::is_clock);
+        sum_cell(
+            group.costs.of_event(event)?,
+            group.calls_quality,
+            group.estimated_calls,
+            is_time,
+        )
+    };
+    let mean = move |group: &GroupReport| match event {
+        Some(name) => mean_event(name, group.costs.of_event(event), Scope::Total),
+        None => mean_time(group.costs.wall.as_ref(), Scope::Total, false),
+    };
+    [
+        column(event.unwrap_or("time"), sum),
+        column("per call", mean),
+    ]
+}
+
+/// Draws the largest `most` groups. The values of the keys come last, since they can be long.
+pub fn table(function: &FunctionReport, events: &[EventState], width: usize, most: usize) -> Table {
+    let leading = function.leading_event(events);
+    let whole = function
+        .groups
+        .iter()
+        .map(|it| it.costs.sum_of(leading) as f64)
+        .sum::<f64>();
+    let share = |sum: u64| (whole > 0.0).then(|| units::percent(sum as f64 / whole));
+    let mut columns = vec![
+        column("share", |it| share(it.costs.sum_of(leading))),
+        column("calls", |it| {
+            Some(calls_cell(
+                it.calls_quality,
+                it.estimated_calls,
+                units::count,
+            ))
+        }),
+    ];
+    let counted = events
+        .iter()
+        .filter(|it| function.costs.events.contains_key(&it.name));
+    let quantities = [leading, None]
+        .into_iter()
+        .chain(counted.map(|it| Some(it.name.as_str())));
+    let (shown, rest) = function.groups.split_at(most.min(function.groups.len()));
+    let width_of = |columns: &[Column]| {
+        let widest = |it: &Column| {
+            let cells = shown.iter().map(|group| or_dash((it.cell)(group)).width());
+            cells.fold(it.heading.width(), usize::max) + 2
+        };
+        columns.iter().map(widest).sum::<usize>()
+    };
+    for (index, more) in quantities.unique().map(of_quantity).enumerate() {
+        if index == 0 || width_of(&columns) + width_of(&more) + LEAST_KEY_WIDTH <= width {
+            columns.extend(more);
+        }
+    }
+    let room = width
+        .saturating_sub(width_of(&columns))
+        .max(LEAST_KEY_WIDTH / 2);
+    let keys = shown.first().map(|it| it.key.0.keys().join(", "));
+    let headings = columns.iter().map(|it| (it.heading.clone(), Align::Right));
+    let mut table =
+        Table::new(headings.chain([(shorten(&keys.unwrap_or_default(), room), Align::Left)]));
+    let mut add = |cells: Vec<String>, lines: Vec<String>| {
+        let blank = std::iter::repeat(vec![String::new(); columns.len()]);
+        for (cells, line) in [cells].into_iter().chain(blank).zip(lines) {
+            table.row(
+                cells
+                    .into_iter()
+                    .pad_using(columns.len(), |_| String::new())
+                    .chain([line]),
+            );
+        }
+    };
+    for group in shown {
+        let cells = columns.iter().map(|it| or_dash((it.cell)(group)));
+        add(cells.collect(), key_lines(&group.key, room));
+    }
+    if !rest.is_empty() {
+        let sum = rest
+            .iter()
+            .map(|it| it.costs.sum_of(leading))
+            .fold(0, u64::saturating_add);
+        let more = units::counted(rest.len() as u64, "more group");
+        add(vec![or_dash(share(sum))], vec![format!("in {more}")]);
+    }
+    table
+}
+
+/// The values of `key` in lines of at most `width` columns. A stack reads from the caller outwards.
+pub fn key_lines(key: &GroupKey, width: usize) -> Vec<String> {
+    if key.is_other() {
+        return vec![OTHER.to_owned()];
+    }
+    let (mut lines, mut plain) = (Vec::new(), Vec::new());
+    for (name, value) in &key.0 {
+        match value {
+            KeyValue::Frames(frames) => lines = stack_lines(frames, width),
+            KeyValue::Number(number) if name.starts_with("log2(") && *number != 0 => {
+                plain.push(if *number > 0 {
+                    format!("≥{number}")
+                } else {
+                    "<0".into()
+                });
+            }
+            KeyValue::Text(text) if text.is_empty() => plain.push("\"\"".into()),
+            _ => plain.push(value.to_string()),
+        }
+    }
+    let one_line = crate::text::printable(&plain.join(", ")).width() <= width;
+    let plain = if one_line && !plain.is_empty() {
+        vec![plain.join(", ")]
+    } else {
+        plain
+    };
+    plain
+        .iter()
+        .map(|it| shorten(it, width))
+        .chain(lines)
+        .collect()
+}
+
+fn stack_lines(frames: &[std::sync::Arc<str>], width: usize) -> Vec<String> {
+    let room = width.saturating_sub(CALLED_BY.width() + 2);
+    let mut lines = Vec::<String>::new();
+    for frame in frames.iter().rev().map(|it| shorten(it, room)) {
+        let is_last = lines.len() == STACK_LINES;
+        match lines.last_mut() {
+            None => lines.push(frame),
+            Some(line) if line.width() + frame.width() <= room => {
+                *line += &format!("{CALLED_BY}{frame}")
+            }
+            Some(line) if is_last => {
+                line.push_str(" …");
+                break;
+            }
+            Some(_) => lines.push(format!("{CALLED_BY}{frame}")),
+        }
+    }
+    lines
+}
+
+/// Explains the special values that the groups of `functions` have.
+pub fn notes<'a>(functions: impl Iterator<Item = &'a FunctionReport>) -> Vec<String> {
+    const NOTES: [(&str, &str); 4] = [
+        (
+            OTHER,
+            "has the calls for which no group had room: raise --max-groups, or use a coarser key",
+        ),
+        (
+            UNKNOWN,
+            "has the calls without that value, or with one that may have been stale",
+        ),
+        (
+            UNREADABLE,
+            "has the calls whose string was at a bad address, or in a page that was not in memory",
+        ),
+        (
+            CUT,
+            "ends a stack that could not be followed further, as in code without unwind data",
+        ),
+    ];
+    let values = Vec::from_iter(
+        functions
+            .flat_map(|it| &it.groups)
+            .flat_map(|it| it.key.0.values()),
+    );
+    let has = |special: &str| {
+        values.iter().any(|value| match value {
+            KeyValue::Frames(frames) => frames.first().is_some_and(|it| **it == *special),
+            _ => value.is(special),
+        })
+    };
+    let found = NOTES.into_iter().filter(|(special, _)| has(special));
+    found
+        .map(|(special, note)| format!("{special} {note}."))
+        .collect()
+}
