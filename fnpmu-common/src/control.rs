@@ -44,6 +44,8 @@ shared! {
         pub slow_interval: Word,
         /// The generation of the groups' rows that calls go to, within [`crate::GroupId::LOW_BITS`].
         pub row_generation: Word,
+        /// Rises whenever a process has been given another table of mappings.
+        pub mappings_version: Word,
     }
 
     /// Says which calls of one function are measured, and what they cost. The daemon maps it.

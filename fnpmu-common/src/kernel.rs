@@ -102,12 +102,6 @@ pub trait Kernel: Copy + 'static {
     fn has_keys(self) -> bool {
         false
     }
-    /// Reads the values that this probe leaves for the thread's later calls.
-    fn read_sources(self, _thread: &Thread) {}
-    /// Reads the result of the calls that end at this probe.
-    fn read_result(self, _thread: &Thread, _calls: &Stack) {}
-    /// Sets the group of a call that is about to begin, by the keys that it has there.
-    fn begin_group(self, _thread: &Thread, _calls: &Stack, _frame: &Frame) {}
     /// Narrows the group of a call that ends, by the rest of its keys.
     fn end_group(self, _thread: &Thread, _calls: &Stack, _frame: &Frame) {}
     fn create_group_row(self, _thread: &Thread, _function: FunctionId, _group: u64) {}

@@ -98,7 +98,8 @@ shared! {
     pub struct KeySettings {
         /// The most links of chains for one function. It is 0 if the target has no keys at all.
         pub max_groups: u64,
-        /// How many keys are shown with the slowest calls.
+        /// How many keys make groups, and how many are shown with the slowest calls.
+        pub grouping: u64,
         pub shown: u64,
         /// Not 0 if a key comes from another function or a marker, and if one is a call's result.
         pub has_sources: u64,

@@ -304,27 +304,6 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn read_sources(self, thread: &Thread) {
-        if setting!(keys.has_sources) != 0 {
-            keys::read_for_later(thread, &thread.stack, 1);
-        }
-    }
-
-    #[inline(always)]
-    fn read_result(self, thread: &Thread, calls: &Stack) {
-        if setting!(keys.has_results) != 0 {
-            keys::read_for_later(thread, calls, 0);
-        }
-    }
-
-    #[inline(always)]
-    fn begin_group(self, thread: &Thread, calls: &Stack, frame: &Frame) {
-        if keys::are_used() {
-            keys::begin_group(thread, calls, frame);
-        }
-    }
-
-    #[inline(always)]
     fn end_group(self, thread: &Thread, calls: &Stack, frame: &Frame) {
         if keys::are_used() {
             keys::end_group(thread, calls, frame);

@@ -16,6 +16,7 @@ mod stack;
 mod subprogs;
 mod switch_hook;
 mod unwind;
+mod values;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};

@@ -28,6 +28,7 @@ pub static SETTINGS: Settings = Settings {
     },
     keys: KeySettings {
         max_groups: 0,
+        grouping: 0,
         shown: 0,
         has_sources: 0,
         has_results: 0,
@@ -112,6 +113,9 @@ pub static TAIL_CALLS: Pooled<[u32; 2], u8> = hash(1 << 16);
 // The maps whose names begin with `KEY_` are in no pool. The loader sizes them for a target's keys.
 #[map]
 pub static KEY_STATES: Pooled<u64, KeyState> = hash(1);
+/// A zeroed one to insert.
+#[map]
+pub static KEY_ZEROS: Shared<Array<KeyState>> = array(1);
 #[map]
 pub static KEY_VALUES: Pooled<ValueKey, Value> = hash(1);
 #[map]

@@ -6,9 +6,10 @@ use core::ffi::c_void;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::{bpf_get_attach_cookie, bpf_probe_read_user};
 use aya_ebpf::programs::ProbeContext;
-use fnpmu_common::{Cookie, Epilogue, Hit, Kernel, Map, Probe, Site, Thread};
+use fnpmu_common::{Cookie, Epilogue, Frame, Hit, Kernel, Probe, Site, Stack, Thread};
 
 use crate::bpf::Bpf;
+use crate::keys::{self, KeyState};
 use crate::maps::{self, setting};
 
 /// Positions in `struct pt_regs` (arch/x86/include/asm/ptrace.h), in words.
@@ -177,6 +178,22 @@ impl ProbeHit {
         })
     }
 
+    /// The thread's working memory with this hit's registers, if the probe has any key.
+    #[inline(always)]
+    fn key_state(self, thread: &Thread) -> Option<&'static KeyState> {
+        let operands = Some(self.site.operands().0).filter(|index| *index != 0)?;
+        let state = KeyState::of(thread, self)?;
+        state.operands.set(operands.into());
+        state.address.set(self.address());
+        macro_rules! save {
+            ($($number:literal => $index:literal)*) => {{
+                $(state.registers[$number].set(self.registers.word::<$index>()); Bpf.barrier();)*
+            }};
+        }
+        numbered_registers!(save);
+        Some(state)
+    }
+
     /// The stack pointer as it was at the function's first instruction.
     #[inline(always)]
     fn entry_sp(self) -> u64 {
@@ -259,29 +276,39 @@ impl Hit for ProbeHit {
     }
 
     #[inline(always)]
-    fn save_for_keys(self, thread: &Thread) {
-        let operands = self.site.operands();
-        if !crate::keys::are_used() {
-            return;
+    fn read_sources(self, thread: &Thread) {
+        if setting!(keys.has_sources) != 0
+            && let Some(state) = self.key_state(thread)
+        {
+            keys::read_for_later(state, thread, &thread.stack, 1);
         }
-        let Some(state) = maps::KEY_STATES.find_or_create(Bpf.task()) else {
-            return;
-        };
-        state.operands.set(operands.0.into());
-        state.probe.set(self.probe.0);
-        state.pid.set(thread.pid.get());
-        let is_go = Bpf.opaque(self.probe.has(Probe::GO).into());
-        state.goroutine.set(self.goroutine() * is_go);
-        if operands.0 == 0 {
-            return;
+    }
+
+    #[inline(always)]
+    fn begin_group(self, thread: &Thread, calls: &Stack, frame: &Frame) {
+        if keys::are_used() {
+            frame.group.set(0);
+            frame.key_ns.set(calls.key_ns.get());
+            if let Some(state) = self.key_state(thread) {
+                keys::begin_group(state, thread, calls, frame);
+            }
         }
-        state.address.set(self.address());
-        macro_rules! save {
-            ($($number:literal => $index:literal)*) => {{
-                $(state.registers[$number].set(self.registers.word::<$index>()); Bpf.barrier();)*
-            }};
+    }
+
+    #[inline(always)]
+    fn prepare_ends(self, thread: &Thread) {
+        if setting!(keys.has_sources) | setting!(keys.has_results) | setting!(keys.shown) != 0 {
+            KeyState::of(thread, self);
         }
-        numbered_registers!(save);
+    }
+
+    #[inline(always)]
+    fn read_result(self, thread: &Thread, calls: &Stack) {
+        if setting!(keys.has_results) != 0
+            && let Some(state) = self.key_state(thread)
+        {
+            keys::read_for_later(state, thread, calls, 0);
+        }
     }
 
     #[inline(always)]

@@ -14,11 +14,19 @@ use crate::bpf::{Bpf, fetch_add};
 use crate::{drop_log, maps};
 
 /// Defines global functions, each with a typed wrapper that is true if the body returns non-zero.
+/// In the first form, each calls the function of its name in a module, and is true for `Some`.
 macro_rules! global {
-    ($($(#[$doc:meta])* fn $name:ident($($pointer:ident: &$($unique:ident)? [$kind:ty]),* $(; $($number:ident: $width:ty),*)?) $body:block)*) => {$(
-        $(#[$doc])*
+    (if $is_used:expr => $module:ident; $(fn $name:ident($($pointer:ident: &[$kind:ty]),* $(; $($number:ident: $width:ty),*)?);)*) => {
+        global! {$(
+            fn $name($($pointer: &[$kind]),* $(; $($number: $width),*)?) {
+                if $is_used && $module::$name($($pointer,)* $($($number),*)?).is_some() {
+                    return 1;
+                }
+            }
+        )*}
+    };
+    ($(fn $name:ident($($pointer:ident: &$($unique:ident)? [$kind:ty]),* $(; $($number:ident: $width:ty),*)?) $body:block)*) => {$(
         #[inline(always)]
-        #[allow(unreachable_code, reason = "a body may end in `return`")]
         pub fn $name($($pointer: &$($unique)? $kind,)* $($($number: $width),*)?) -> bool {
             #[unsafe(no_mangle)]
             #[inline(never)]

@@ -1,12 +1,13 @@
 //! Walks a thread's stack by the tables that the daemon has made from unwind data.
 
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use fnpmu_common::{
     CACHED_FRAMES, ChunkKey, FrameWord, Kernel, MAX_FRAMES, Map, Operand, Outcome, Place,
     ROWS_PER_CHUNK, Rule, TableId, Value, Word, mix,
 };
 
 use crate::bpf::{Bpf, owned};
-use crate::keys::{self, KeyState};
+use crate::keys::{KeyState, are_used};
 use crate::maps;
 use crate::registers::{is_arm64, read_user};
 use crate::subprogs::global;
@@ -17,6 +18,9 @@ mod signal {
     pub const SP: u64 = 160;
     pub const IP: u64 = 168;
 }
+
+/// The smallest page of either architecture.
+const PAGE_BYTES: u64 = 4096;
 
 /// The frame that a walk has come to.
 #[repr(C)]
@@ -35,6 +39,12 @@ pub struct Walk {
     low: Word,
     high: Word,
     found: Word,
+    /// The `mappings_version` at which `space` was found, plus one.
+    space_version: Word,
+    /// A part of the stack.
+    copied_from: Word,
+    copied_bytes: Word,
+    copy: [Word; 128],
 }
 
 /// The table of mappings of the running process. A child has its parent's until the daemon has seen it.
@@ -61,10 +71,20 @@ fn row(table: u32, index: u64) -> Option<&'static [u64; 2]> {
 }
 
 impl Walk {
+    /// Reads a word of the stack. One helper call costs as much as all else for several frames.
+    #[inline(always)]
+    fn read(&self, address: u64) -> Option<u64> {
+        if address.wrapping_sub(self.copied_from.get()) >= self.copied_bytes.get() {
+            (address.is_multiple_of(8) && copy_stack(self, address)).then_some(())?;
+        }
+        let index = Bpf.opaque(address.wrapping_sub(self.copied_from.get()) / 8);
+        Some(self.copy.get(index as usize)?.get())
+    }
+
     #[inline(always)]
     fn frame_pointer(&self) -> Option<u64> {
         if self.fp_is_saved.replace(0) != 0 {
-            self.fp.set(read_user(self.fp.get()).unwrap_or(0));
+            self.fp.set(self.read(self.fp.get()).unwrap_or(0));
         }
         Some(self.fp.get()).filter(|fp| *fp != 0)
     }
@@ -94,12 +114,12 @@ impl Walk {
             Rule::BELOW_FP => {
                 let fp = self.frame_pointer()?;
                 self.note_saved_fp(fp);
-                read_user(fp.wrapping_sub(rule.cfa()))?
+                self.read(fp.wrapping_sub(rule.cfa()))?
             }
             Rule::SIGNAL => {
                 self.note_saved_fp(sp.wrapping_add(signal::BP));
-                let interrupted = read_user(sp.wrapping_add(signal::IP))?;
-                let sp = read_user(sp.wrapping_add(signal::SP))?;
+                let interrupted = self.read(sp.wrapping_add(signal::IP))?;
+                let sp = self.read(sp.wrapping_add(signal::SP))?;
                 return self.return_to(interrupted.wrapping_add(1), sp);
             }
             _ => return None,
@@ -111,7 +131,7 @@ impl Walk {
         }
         let return_address = match rule.return_address() {
             Rule::IN_REGISTER => self.link.get(),
-            below => read_user(cfa.wrapping_sub(below))?,
+            below => self.read(cfa.wrapping_sub(below))?,
         };
         self.return_to(return_address, cfa)
     }
@@ -143,17 +163,25 @@ impl Walk {
 }
 
 global! {
+    if are_used() => steps;
+    fn search_table(walk: &[Walk]; table: u32, address: u64);
+    fn copy_stack(walk: &[Walk]; address: u64);
+    fn add_frame(walk: &[Walk], value: &[Value]; limit: u32);
+}
+
+mod steps {
+    use super::*;
+
     /// Sets `found` to the word of the last row that starts at `address` or before, or to 0.
-    fn search_table(walk: &[Walk]; table: u32, address: u64) {
+    #[inline(always)]
+    pub fn search_table(walk: &Walk, table: u32, address: u64) -> Option<()> {
         walk.found.set(0);
-        let Some([rows, _]) = keys::are_used().then(|| row(table, 0)).flatten() else {
-            return 0;
-        };
         walk.low.set(1);
-        walk.high.set(*rows);
+        walk.high.set(row(table, 0)?[0]);
         Bpf.repeat(u32::BITS, move |_| {
             let middle = (walk.low.get() + walk.high.get()) / 2;
-            let Some([start, word]) = (middle < walk.high.get()).then(|| row(table, middle)).flatten() else {
+            let found = (middle < walk.high.get()).then(|| row(table, middle));
+            let Some([start, word]) = found.flatten() else {
                 return false;
             };
             if *start <= address {
@@ -164,29 +192,47 @@ global! {
             }
             true
         });
+        Some(())
     }
 
-    /// Adds the present frame to `value`, and returns whether the walk has come to another.
-    fn add_frame(walk: &[Walk], value: &[Value]; limit: u32) {
+    /// Copies the stack from just below `address` on, but not beyond its page, which may be the last.
+    #[inline(always)]
+    pub fn copy_stack(walk: &Walk, address: u64) -> Option<()> {
+        // The frame pointer is saved just below the return address, and may be needed next.
+        let start = address.wrapping_sub((address % PAGE_BYTES).min(8));
+        let bytes = Bpf
+            .opaque(PAGE_BYTES - start % PAGE_BYTES)
+            .min(size_of_val(&walk.copy) as u64);
+        let to = walk.copy.as_ptr().cast_mut().cast();
+        walk.copied_bytes.set(0);
+        // SAFETY: the helper checks the address, and `copy` has room for that many bytes.
+        (unsafe { bpf_probe_read_user(to, bytes as u32, start as *const _) } == 0).then_some(())?;
+        walk.copied_from.set(start);
+        walk.copied_bytes.set(bytes);
+        Some(())
+    }
+
+    /// Adds the present frame to `value`. Returns `None` unless the walk has come to another.
+    #[inline(always)]
+    pub fn add_frame(walk: &Walk, value: &Value, limit: u32) -> Option<()> {
         let index = Bpf.opaque(value.length.get().into()) as usize;
-        let Some(word) = value.words.get(index).filter(|_| keys::are_used()) else {
-            return 0;
-        };
-        let Some((frame, rule)) = walk.look_up() else {
-            return 0;
-        };
+        let word = value.words.get(index)?;
+        let (frame, rule) = walk.look_up()?;
         word.set(frame.0);
         value.length.set(index as u32 + 1);
         value.hash.set(mix(value.hash.get(), frame.0));
         if frame.object().0 == 0 {
-            value.hash.set(mix(value.hash.get(), value.pid.get().into()));
+            value
+                .hash
+                .set(mix(value.hash.get(), value.pid.get().into()));
         }
         let is_last = index as u32 + 1 == limit;
         if rule == Rule::OUTERMOST || is_last && (limit as usize) < MAX_FRAMES {
             value.outcome.set(Outcome::KNOWN);
-        } else if !is_last && walk.step(rule).is_some() {
-            return 1;
+            return None;
         }
+        (!is_last).then_some(())?;
+        walk.step(rule)
     }
 }
 
@@ -198,8 +244,12 @@ pub fn read_frames(state: &KeyState, operand: &Operand, value: &Value) -> Outcom
         true => (register(31), register(29), register(30)),
         false => (register(4), register(5), 0),
     };
-    walk.space
-        .set(space_of(state.pid.get()).map_or(0, |space| space.0.into()));
+    let version = Bpf.control().map_or(0, |it| it.mappings_version.get() + 1);
+    if walk.space_version.replace(version) != version {
+        walk.space
+            .set(space_of(state.pid.get()).map_or(0, |space| space.0.into()));
+    }
+    walk.copied_bytes.set(0);
     walk.address.set(state.address.get());
     walk.sp.set(sp);
     walk.fp.set(fp);
@@ -216,7 +266,8 @@ pub fn read_frames(state: &KeyState, operand: &Operand, value: &Value) -> Outcom
     }
     value.outcome.set(Outcome::CUT);
     let limit = operand.limit.into();
-    if add_frame(walk, value, limit) {
+    // A caller is one frame. It is added here, since mitigations make a return dear in the kernel.
+    if steps::add_frame(walk, value, limit).is_some() {
         Bpf.repeat(MAX_FRAMES as u32, move |_| add_frame(walk, value, limit));
     }
     value.outcome.get()

@@ -1,6 +1,6 @@
 //! Adds a completed call to its row.
 
-use super::{is_stale, outer, window};
+use super::{Hit, is_stale, outer, window};
 use crate::clock::ALL_BUT_WALL;
 use crate::histogram::bucket;
 use crate::quantity::for_events;
@@ -259,7 +259,8 @@ fn count_call(kernel: impl Kernel, row: &Row, exit: Probe, wall_ns: u64) {
 
 /// Counts a call of a function whose first instruction is also its exit. All its quantities are 0.
 #[inline(always)]
-pub(super) fn instant(kernel: impl Kernel, thread: &Thread, probe: Probe) {
+pub(super) fn instant(kernel: impl Kernel, hit: impl Hit, thread: &Thread) {
+    let probe = hit.probe();
     let state = kernel.function_state(probe.function());
     if let Some(state) = state.filter(|state| state.has(FunctionState::TALLIED)) {
         if !window::is_measured(kernel, thread, state) {
@@ -275,7 +276,7 @@ pub(super) fn instant(kernel: impl Kernel, thread: &Thread, probe: Probe) {
     {
         Some(spare) => {
             spare.sp.set(0);
-            kernel.begin_group(thread, &thread.stack, spare);
+            hit.begin_group(thread, &thread.stack, spare);
             thread.row_of(kernel, probe.function(), spare)
         }
         None => thread.row(kernel, probe.function()),

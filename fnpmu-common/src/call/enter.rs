@@ -16,12 +16,11 @@ pub fn enter(kernel: impl Kernel, hit: impl Hit) {
     if is_restart(kernel, hit, thread) {
         return;
     }
-    hit.save_for_keys(thread);
     let goes_on = |top: &Frame| continues(top, probe, 0);
     if kernel.has_keys()
         && !(probe.has(Probe::PART) && thread.stack.top(kernel).is_some_and(goes_on))
     {
-        kernel.read_sources(thread);
+        hit.read_sources(thread);
     }
     let state = kernel.function_state(probe.function());
     let is_only_counted = |it: &FunctionState| {
@@ -39,7 +38,7 @@ pub fn enter(kernel: impl Kernel, hit: impl Hit) {
         last.set(probe.0);
         thread.stack.count_stray_hit(kernel, probe);
         if !probe.has(Probe::INSIDE) || is_instant_inside(kernel, hit, thread) == Some(true) {
-            complete::instant(kernel, thread, probe);
+            complete::instant(kernel, hit, thread);
         }
         return;
     }
@@ -143,7 +142,7 @@ fn open(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), DropR
         frame.return_address.set(kernel.return_address(hit.link()));
     }
     stack.last_exit.set(0);
-    kernel.begin_group(thread, stack, frame);
+    hit.begin_group(thread, stack, frame);
     let reading = &mut Reading::new();
     if begin(kernel, thread, goroutine, stack, frame, probe, reading) {
         return Ok(());

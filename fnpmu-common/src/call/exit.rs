@@ -40,8 +40,8 @@ fn close(kernel: impl Kernel, hit: impl Hit, thread: &Thread, probe: Probe) -> O
         (&thread.clock, &thread.stack)
     };
 
-    hit.save_for_keys(thread);
-    kernel.read_result(thread, stack);
+    hit.prepare_ends(thread);
+    hit.read_result(thread, stack);
     let mut step = || kernel.end_frame(thread, clock, stack, &mut exit);
     // The first step is nearly always the only one, and is quicker outside the loop.
     if step() {

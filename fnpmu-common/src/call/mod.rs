@@ -51,8 +51,15 @@ pub trait Hit: Copy {
     fn goroutine(self) -> u64;
     /// The flags register. It is valid only on x86-64.
     fn rflags(self) -> u64;
-    /// Saves the registers that keys are read from.
-    fn save_for_keys(self, _thread: &Thread) {}
+
+    /// Reads the keys that this probe leaves for the thread's later calls.
+    fn read_sources(self, _thread: &Thread) {}
+    /// Sets the group of a call that is about to begin, by the keys that it has here.
+    fn begin_group(self, _thread: &Thread, _calls: &Stack, _frame: &Frame) {}
+    /// Prepares [`Kernel::end_group`]. It comes before any call or pass ends here.
+    fn prepare_ends(self, _thread: &Thread) {}
+    /// Reads the result of the calls that end here.
+    fn read_result(self, _thread: &Thread, _calls: &Stack) {}
 }
 
 /// Why the stack pointer has left an open call behind.

@@ -80,7 +80,6 @@ fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), Drop
         kernel.read_clock(&thread.clock, &mut exit.reading);
     }
     exit.sp = hit.sp().ok_or(DropReason::NoEntry)?;
-    hit.save_for_keys(thread);
     let goroutine = goroutine_of(kernel, hit, thread)?;
     let (clock, calls, owner) = match goroutine {
         Some(goroutine) => {
@@ -102,10 +101,11 @@ fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), Drop
     } else {
         region.stack.last_instant.set(probe.0);
         if probe.has(Probe::ENDS) {
+            hit.prepare_ends(thread);
             kernel.end_pass(thread, clock, calls, region, &exit);
         }
         calls.count_stray_hit(kernel, probe);
-        kernel.read_sources(thread);
+        hit.read_sources(thread);
         if probe.has(Probe::ENCLOSES) {
             copy::enclose(kernel, calls, probe, exit.sp);
         }
@@ -115,7 +115,7 @@ fn cross(kernel: impl Kernel, hit: impl Hit, thread: &Thread) -> Result<(), Drop
         {
             // Count the pass before its reading, so that the switch hook follows the thread.
             calls.passes.add(1);
-            kernel.begin_group(thread, calls, frame);
+            hit.begin_group(thread, calls, frame);
             // The BPF stack has no room for a second reading.
             let reading = &mut exit.reading;
             let stack = &region.stack;

@@ -1,5 +1,6 @@
 //! The maps of one target's keys, and the daemon's side of their protocols.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
@@ -60,6 +61,8 @@ pub struct KeyMaps {
     tables: PooledMap<ChunkKey, Chunk>,
     operands: Array<MapData, OperandWords>,
     indexes: HashMap<Operands, OperandsIndex>,
+    /// Whether a process has a table that its threads have not been told of.
+    pub(super) has_new_space: Cell<bool>,
 }
 
 impl KeyMaps {
@@ -70,6 +73,7 @@ impl KeyMaps {
             spaces: take_pooled(ebpf, "KEY_SPACES", owner)?,
             tables: take_pooled(ebpf, "KEY_TABLES", owner)?,
             operands: take(ebpf, "KEY_OPERANDS")?,
+            has_new_space: Cell::new(false),
             indexes: [Default::default()].into(),
         })
     }
@@ -110,8 +114,10 @@ impl KeyMaps {
         indexes.try_for_each(|index| self.tables.remove(ChunkKey { table, index }))
     }
 
-    /// Says which table has a process's mappings, or that none has.
+    /// Says which table has a process's mappings, or that none has. [`super::Maps::announce_spaces`]
+    /// puts that into effect.
     pub fn set_space(&self, pid: u32, table: Option<TableId>) -> Result<()> {
+        self.has_new_space.update(|it| it || table.is_some());
         match table {
             Some(table) => self.spaces.set(pid.into(), table),
             None => self.spaces.remove(pid.into()),

@@ -191,6 +191,15 @@ impl Maps {
         Ok(Some(self.slow_interval - 1))
     }
 
+    /// Has each thread look up its table of mappings again, if any process has a new one.
+    pub fn announce_spaces(&mut self) -> Result<()> {
+        if !self.keys.has_new_space.take() {
+            return Ok(());
+        }
+        self.control.mappings_version.add(1);
+        self.write_control()
+    }
+
     /// The generation of groups' rows that the programs write.
     pub fn row_generation(&self) -> u64 {
         self.control.row_generation.get()

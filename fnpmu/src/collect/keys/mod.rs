@@ -41,6 +41,7 @@ impl TargetSpec {
         });
         let settings = KeySettings {
             max_groups: (values.sum::<usize>() + LEAST_SPARE_VALUES) as u64,
+            grouping: keys.by.len() as u64,
             shown: keys.show.len() as u64,
             has_sources: keys.any(Key::has_source).into(),
             has_results: keys.any(Key::is_result).into(),

@@ -107,6 +107,7 @@ impl Target {
 
     /// Frees the tables of ended processes, and the kernel's groups that are no longer listed.
     pub(super) fn tidy_keys(&mut self, open: &HashSet<GroupId>, now_ns: u64) -> Result<()> {
+        self.instance.maps.announce_spaces()?;
         let (maps, linger_ns) = (&self.instance.maps, linger_ns(&self.spec));
         let is_live = |pid| self.world.handle(pid).is_some();
         self.keys

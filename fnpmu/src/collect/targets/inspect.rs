@@ -154,7 +154,8 @@ impl Target {
         let noted = self
             .keys
             .note_process(process.pid, &loaded, &self.instance.maps.keys);
-        self.survive(noted);
+        let announced = noted.and_then(|()| self.instance.maps.announce_spaces());
+        self.survive(announced);
         Ok(loaded)
     }
 

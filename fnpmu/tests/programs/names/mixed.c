@@ -36,7 +36,7 @@ PROBED void wait_for_round(long round)
 {
     static long start_us;
     start_us = start_us ?: now_us();
-    while (now_us() < start_us + 200 * round) {}
+    while (now_us() < start_us + 200 * (round - round % 50)) {}
 }
 
 int main(int count, char **arguments)
