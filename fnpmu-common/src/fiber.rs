@@ -48,7 +48,12 @@ pub fn switch_fiber(kernel: impl Kernel, probe: Probe, from: u64, to: u64) {
     // `setcontext` also serves as a `longjmp`, and a second link set repeats a switch.
     let is_longjmp = probe.has(Probe::ONE_WAY) && to.wrapping_sub(from) <= SAME_STACK_BYTES;
     let is_repeat = probe.duplicates(Probe(stack.last_instant.replace(probe.0)));
-    if is_repeat && thread.knows_its_fiber(kernel) {
+    // glibc's `swapcontext` for arm64 ends with a jump to `setcontext`.
+    let is_rest_of_swap = probe.has(Probe::ONE_WAY) && thread.swapped_from.get() == from;
+    (thread.swapped_from).set(from * kernel.opaque(u64::from(probe.has(Probe::SWAPS))));
+    if is_rest_of_swap {
+        return stack.count_stray_hit(kernel, probe);
+    } else if is_repeat && thread.knows_its_fiber(kernel) {
         return stack.last_instant.set(0);
     } else if is_longjmp && arriving.is_none() {
         return;

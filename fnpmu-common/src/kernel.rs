@@ -104,9 +104,8 @@ pub trait Kernel: Copy + 'static {
     }
     /// Narrows the group of a call that ends, by the rest of its keys.
     fn end_group(self, _thread: &Thread, _calls: &Stack, _frame: &Frame) {}
-    fn create_group_row(self, _thread: &Thread, _function: FunctionId, _group: u64) {}
-    /// Keeps the shown keys of a call that has taken `slot` in a list of slowest calls.
-    fn keep_shown(self, _thread: &Thread, _frame: &Frame, _list: SlowKey, _slot: usize) {}
+    /// Keeps the shown keys of the call that has just become one of the slowest.
+    fn keep_shown(self, _thread: &Thread, _frame: &Frame) {}
 
     // The methods from here on are the steps of [`subprog`]. BPF overrides them with real calls.
     call_directly! {
@@ -116,7 +115,7 @@ pub trait Kernel: Copy + 'static {
         fn end_frame(thread: &Thread, clock: &Clock, stack: &Stack, exit: &mut ExitHit) -> bool;
         fn abandon(thread: &Thread, stack: &Stack, top: &Frame, sp: u64);
         fn is_enclosed(stack: &Stack, sp: u64) -> bool;
-        fn keep_if_slow(thread: &Thread, clock: &Clock, frame: &Frame, exit: &ExitHit);
+        fn keep_if_slow(thread: &Thread, clock: &Clock, frame: &Frame, exit: &ExitHit) -> bool;
         fn end_pass(thread: &Thread, clock: &Clock, calls: &Stack, region: &RegionStack, exit: &ExitHit);
         fn drop_pass(thread: &Thread, calls: &Stack, stack: &Stack, top: &Frame);
         fn tell_outer_pass(thread: &Thread, calls: &Stack, call: &Frame);

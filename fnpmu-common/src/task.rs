@@ -17,12 +17,16 @@ shared! {
         pub(crate) calls_elsewhere: Word,
         /// When a probe last saw it switch fibers, or 0.
         pub switched_fiber_ns: Word,
+        /// The stack pointer that its last switch of fibers left, if that was `swapcontext`.
+        pub(crate) swapped_from: Word,
         /// When it was last sent a signal whose handler has a stack of its own, or 0.
         signal_stack_ns: Word,
         /// Not 0 once a call of its has returned that was suspended, and so it has several stacks.
         pub(crate) has_other_stacks: Word,
         /// The CPU that it has last been switched away from, plus one.
         left: Word,
+        /// The [`crate::SlowKey`] and slot of the last call that was kept as one of the slowest.
+        pub last_kept: [Word; 2],
         pub(crate) fault: Fault,
         pub(crate) clock: Clock,
         pub stack: Stack,
@@ -117,8 +121,11 @@ impl Thread {
             let group = group.0 | kernel.control()?.row_generation.get();
             let key = || RowKey::of_group(self.serial.get(), function, group);
             let found = kernel.rows().find(key()).or_else(|| {
-                kernel.create_group_row(self, function, group);
-                kernel.rows().find(key())
+                let rows = &kernel.function_state(FunctionId::NONE)?.groups;
+                (rows.get() < crate::MAX_GROUP_ROWS).then_some(())?;
+                let row = self.create_row(kernel, key())?;
+                kernel.add(rows, 1);
+                Some(row)
             });
             if found.is_some() {
                 return found;
@@ -128,7 +135,7 @@ impl Thread {
     }
 
     #[inline(always)]
-    pub fn create_row(&self, kernel: impl Kernel, key: RowKey) -> Option<&'static Row> {
+    fn create_row(&self, kernel: impl Kernel, key: RowKey) -> Option<&'static Row> {
         let row = kernel.rows().create(key)?;
         row.born_ns.set(self.born_ns.get());
         row.pid.set(self.pid.get() as u32);

@@ -311,15 +311,10 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn create_group_row(self, thread: &Thread, function: FunctionId, group: u64) {
-        keys::create_group_row(thread, function.0, group);
-    }
-
-    #[inline(always)]
-    fn keep_shown(self, thread: &Thread, frame: &Frame, list: SlowKey, slot: usize) {
+    fn keep_shown(self, thread: &Thread, frame: &Frame) {
         for key in fnpmu_common::GROUP_KEYS..fnpmu_common::KEYS {
             if ((key - fnpmu_common::GROUP_KEYS) as u64) < setting!(keys.shown) {
-                keys::keep_shown(thread, frame, list.0, slot as u32, key as u32);
+                keys::keep_shown(thread, frame, key as u32);
             }
         }
     }
@@ -331,7 +326,7 @@ impl Kernel for Bpf {
         fn end_frame(thread: &Thread, clock: &Clock, stack: &Stack, exit: &mut ExitHit) -> bool;
         fn abandon(thread: &Thread, stack: &Stack, top: &Frame, sp: u64);
         fn is_enclosed(stack: &Stack, sp: u64) -> bool;
-        fn keep_if_slow(thread: &Thread, clock: &Clock, frame: &Frame, exit: &ExitHit);
+        fn keep_if_slow(thread: &Thread, clock: &Clock, frame: &Frame, exit: &ExitHit) -> bool;
         fn end_pass(thread: &Thread, clock: &Clock, calls: &Stack, region: &RegionStack, exit: &ExitHit);
         fn drop_pass(thread: &Thread, calls: &Stack, stack: &Stack, top: &Frame);
         fn tell_outer_pass(thread: &Thread, calls: &Stack, call: &Frame);

@@ -6,8 +6,8 @@
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
 use fnpmu_common::{
-    Frame, FunctionId, GROUP_KEYS, GroupId, Hit, KEYS, Kernel, MAX_GROUP_ROWS, Map, Operand,
-    Outcome, Place, Probe, RowKey, SlowKey, Stack, Thread, Value, ValueKey, Word, mix,
+    Frame, FunctionId, GROUP_KEYS, GroupId, Hit, KEYS, Kernel, Map, Operand, Outcome, Place, Probe,
+    SlowKey, Stack, Thread, Value, ValueKey, Word, mix,
 };
 
 use crate::bpf::{Bpf, fetch_add, owned};
@@ -37,6 +37,8 @@ pub struct KeyState {
     /// How many calls have begun, and what the keys took in the last that was timed.
     calls: Word,
     last_reading_ns: Word,
+    /// When the keys of the running probe were begun, or 0 if they are not timed.
+    began_ns: Word,
     scratch: Value,
     pub walk: Walk,
 }
@@ -55,14 +57,7 @@ impl KeyState {
     /// Finds or creates the running thread's, and notes whose probe has been hit.
     #[inline(always)]
     pub fn of(thread: &Thread, hit: impl Hit) -> Option<&'static Self> {
-        let state = running().or_else(|| {
-            let (zeros, key) = (maps::KEY_ZEROS.0.get(0)?, owned(Bpf.task()));
-            maps::KEY_STATES
-                .0
-                .insert(&key.0, zeros, BPF_ANY.into())
-                .ok()?;
-            running()
-        })?;
+        let state = running().or_else(|| create_key_state().then(running)?)?;
         state.probe.set(hit.probe().0);
         state.pid.set(thread.pid.get());
         let is_go = Bpf.opaque(hit.probe().has(Probe::GO).into());
@@ -151,22 +146,58 @@ fn insertable(value: &Value) -> Option<&'static Value> {
     Some(copy)
 }
 
+/// Reads what the running probe leaves to others: a request's key, or a call's result.
+#[inline(always)]
+pub fn read_for_later(state: &KeyState, thread: &Thread, calls: &Stack, is_source: bool) {
+    for key in 0..KEYS as u32 {
+        renew_latest(state, thread, calls, key, is_source.into());
+    }
+}
+
+/// Takes the keys that a call has at its entry.
+#[inline(always)]
+pub fn begin_group(state: &KeyState, thread: &Thread, calls: &Stack, frame: &Frame) {
+    state.calls.add(1);
+    let last_ns = &state.last_reading_ns;
+    let is_timed =
+        last_ns.get() >= QUICK_READING_NS || state.calls.get() % QUICK_READINGS_PER_TIMING == 1;
+    state.began_ns.set(if is_timed { Bpf.now_ns() } else { 0 });
+    if begin_key(state, thread, frame, 0) && setting!(keys.grouping) > 1 {
+        begin_key(state, thread, frame, 1);
+    }
+    for shown in 0..KEYS - GROUP_KEYS {
+        if (shown as u64) < setting!(keys.shown) {
+            begin_key(state, thread, frame, (GROUP_KEYS + shown) as u32);
+        }
+    }
+    if state.began_ns.get() != 0 {
+        last_ns.set(elapsed_ns(state.began_ns.get()));
+    }
+    state.account(calls, last_ns.get());
+    frame.key_ns.set(calls.key_ns.get());
+}
+
 // A global function is verified even where nothing calls it, so each begins with a test of the
 // settings. The work is in the module below, under the same names.
 global! {
     if are_used() => steps;
+    fn create_key_state();
     fn narrow_group(frame: &[Frame], value: &[Value]; function: u32, key: u32);
-    fn renew_latest(state: &[KeyState], thread: &[Thread], calls: &[Stack]; key: u32);
-    fn read_for_later(state: &[KeyState], thread: &[Thread], calls: &[Stack]; is_source: u32);
+    fn renew_latest(state: &[KeyState], thread: &[Thread], calls: &[Stack]; key: u32, is_source: u32);
     fn begin_key(state: &[KeyState], thread: &[Thread], frame: &[Frame]; key: u32);
-    fn begin_group(state: &[KeyState], thread: &[Thread], calls: &[Stack], frame: &[Frame]);
     fn end_group(thread: &[Thread], calls: &[Stack], frame: &[Frame]);
-    fn keep_shown(thread: &[Thread], frame: &[Frame]; list: u64, slot: u32, key: u32);
-    fn create_group_row(thread: &[Thread]; function: u32, group: u64);
+    fn keep_shown(thread: &[Thread], frame: &[Frame]; key: u32);
 }
 
 mod steps {
     use super::*;
+
+    #[inline(always)]
+    pub fn create_key_state() -> Option<()> {
+        let (zeros, key) = (maps::KEY_ZEROS.0.get(0)?, owned(Bpf.task()));
+        let states = &maps::KEY_STATES.0;
+        states.insert(&key.0, zeros, BPF_ANY.into()).ok()
+    }
 
     /// Moves the call of `frame` into the part of its group that has `value`. Returns `None` if
     /// there is no room for that part.
@@ -200,7 +231,15 @@ mod steps {
 
     /// Makes the running probe's value of `key` the thread's latest.
     #[inline(always)]
-    pub fn renew_latest(state: &KeyState, thread: &Thread, calls: &Stack, key: u32) -> Option<()> {
+    pub fn renew_latest(
+        state: &KeyState,
+        thread: &Thread,
+        calls: &Stack,
+        key: u32,
+        is_source: u32,
+    ) -> Option<()> {
+        let operand = state.operand(key)?;
+        (operand.is_read() && u32::from(operand.is_source) == is_source).then_some(())?;
         let now_ns = Bpf.now_ns();
         let value = maps::KEY_VALUES.find_or_create(state.latest(thread, key))?;
         let before = value.hash.get();
@@ -212,23 +251,6 @@ mod steps {
         }
         value.taken_ns.set(now_ns);
         state.account(calls, elapsed_ns(now_ns));
-        Some(())
-    }
-
-    /// Reads what the running probe leaves to others: a request's key, or a call's result.
-    #[inline(always)]
-    pub fn read_for_later(
-        state: &KeyState,
-        thread: &Thread,
-        calls: &Stack,
-        is_source: u32,
-    ) -> Option<()> {
-        for key in 0..KEYS as u32 {
-            let operand = state.operand(key)?;
-            if operand.is_read() && u32::from(operand.is_source) == is_source {
-                super::renew_latest(state, thread, calls, key);
-            }
-        }
         Some(())
     }
 
@@ -267,34 +289,6 @@ mod steps {
         super::narrow_group(frame, value, state.function().0, key).then_some(())
     }
 
-    /// Takes the keys that a call has at its entry.
-    #[inline(always)]
-    pub fn begin_group(
-        state: &KeyState,
-        thread: &Thread,
-        calls: &Stack,
-        frame: &Frame,
-    ) -> Option<()> {
-        state.calls.add(1);
-        let last_ns = &state.last_reading_ns;
-        let is_timed =
-            last_ns.get() >= QUICK_READING_NS || state.calls.get() % QUICK_READINGS_PER_TIMING == 1;
-        let began_ns = is_timed.then(|| Bpf.now_ns());
-        // The first key is taken here, since mitigations make a return dear in the kernel.
-        if begin_key(state, thread, frame, 0).is_some() && setting!(keys.grouping) > 1 {
-            super::begin_key(state, thread, frame, 1);
-        }
-        for shown in 0..KEYS - GROUP_KEYS {
-            if (shown as u64) < setting!(keys.shown) {
-                super::begin_key(state, thread, frame, (GROUP_KEYS + shown) as u32);
-            }
-        }
-        last_ns.set(began_ns.map_or(last_ns.get(), elapsed_ns));
-        state.account(calls, last_ns.get());
-        frame.key_ns.set(calls.key_ns.get());
-        Some(())
-    }
-
     /// Takes the keys that a call has when it ends.
     #[inline(always)]
     pub fn end_group(thread: &Thread, calls: &Stack, frame: &Frame) -> Option<()> {
@@ -313,15 +307,9 @@ mod steps {
         Some(())
     }
 
-    /// Keeps the value of `key` for the call of `frame`, which has taken `slot` among the slowest.
+    /// Keeps the value of `key` for the call of `frame`, which has just become one of the slowest.
     #[inline(always)]
-    pub fn keep_shown(
-        thread: &Thread,
-        frame: &Frame,
-        list: u64,
-        slot: u32,
-        key: u32,
-    ) -> Option<()> {
+    pub fn keep_shown(thread: &Thread, frame: &Frame, key: u32) -> Option<()> {
         let (state, key, start_ns) = (running()?, key % KEYS as u32, frame.start_ns());
         let value = if frame.group.get() >> key & 1 != 0 {
             state.current(thread, key, start_ns)
@@ -336,23 +324,11 @@ mod steps {
         let kept = insertable(value?)?;
         kept.call.set(start_ns);
         kept.key.set(key as u8);
+        let [list, slot] = [thread.last_kept[0].get(), thread.last_kept[1].get()];
         let place = ValueKey::of_slow_call(SlowKey(list), slot as usize, key as usize);
         maps::KEY_VALUES
             .0
             .insert(&owned(place).0, kept, BPF_ANY.into())
             .ok()
-    }
-
-    /// Creates the row of a group, unless groups have all the rows that they may have.
-    #[inline(always)]
-    pub fn create_group_row(thread: &Thread, function: u32, group: u64) -> Option<()> {
-        let all = Bpf.function_state(FunctionId::NONE)?;
-        (all.groups.get() < MAX_GROUP_ROWS).then_some(())?;
-        thread.create_row(
-            Bpf,
-            RowKey::of_group(thread.serial.get(), FunctionId(function), group),
-        )?;
-        fetch_add(&all.groups, 1);
-        Some(())
     }
 }

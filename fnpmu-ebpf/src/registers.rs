@@ -280,7 +280,7 @@ impl Hit for ProbeHit {
         if setting!(keys.has_sources) != 0
             && let Some(state) = self.key_state(thread)
         {
-            keys::read_for_later(state, thread, &thread.stack, 1);
+            keys::read_for_later(state, thread, &thread.stack, true);
         }
     }
 
@@ -307,7 +307,7 @@ impl Hit for ProbeHit {
         if setting!(keys.has_results) != 0
             && let Some(state) = self.key_state(thread)
         {
-            keys::read_for_later(state, thread, calls, 0);
+            keys::read_for_later(state, thread, calls, false);
         }
     }
 

@@ -2,8 +2,8 @@
 //! null, and wants a number in return (`btf_prepare_func_args` in kernel/bpf/btf.c).
 //!
 //! A chain of calls may use 512 bytes of stack (`check_max_stack_depth_subprog` in
-//! kernel/bpf/verifier.c). On Linux 6.1 the chain from the exit program to `log_drop` or
-//! `count_lost` uses all of them.
+//! kernel/bpf/verifier.c). Linux 6.1 rounds each frame up to 32, and there the chains from the exit
+//! and region programs through `complete` use all of them.
 
 use fnpmu_common::{
     Clock, ExitHit, Fiber, Frame, FunctionId, Goroutine, Kernel, Map, Probe, Reading, RegionStack,
@@ -78,7 +78,9 @@ global! {
     }
 
     fn keep_if_slow(thread: &[Thread], clock: &[Clock], frame: &[Frame], exit: &[ExitHit]) {
-        subprog::keep_if_slow(Bpf, thread, clock, frame, exit);
+        if subprog::keep_if_slow(Bpf, thread, clock, frame, exit) {
+            return 1;
+        }
     }
 
     fn prepare_pass(thread: &[Thread], calls: &[Stack], region: &[RegionStack]; probe: u64, sp: u64) {

@@ -1,4 +1,6 @@
 //! Walks a thread's stack by the tables that the daemon has made from unwind data.
+//!
+//! The loops are plain ones: a callback would take a frame of the BPF stack, which has no room for it.
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use fnpmu_common::{
@@ -178,20 +180,17 @@ mod steps {
         walk.found.set(0);
         walk.low.set(1);
         walk.high.set(row(table, 0)?[0]);
-        Bpf.repeat(u32::BITS, move |_| {
+        for _ in 0..u32::BITS {
             let middle = (walk.low.get() + walk.high.get()) / 2;
-            let found = (middle < walk.high.get()).then(|| row(table, middle));
-            let Some([start, word]) = found.flatten() else {
-                return false;
-            };
-            if *start <= address {
-                walk.found.set(*word);
-                walk.low.set(middle + 1);
-            } else {
-                walk.high.set(middle);
-            }
-            true
-        });
+            let [start, word] = row(table, (middle < walk.high.get()).then_some(middle)?)?;
+            let is_before = Bpf.opaque(u64::from(*start <= address));
+            // Arithmetic, since a branch would double the verifier's paths in each round.
+            let pick = |before: u64, after: u64| before * is_before + after * (is_before ^ 1);
+            walk.found.set(pick(*word, walk.found.get()));
+            walk.low.set(pick(middle + 1, walk.low.get()));
+            walk.high.set(pick(walk.high.get(), middle));
+            Bpf.barrier();
+        }
         Some(())
     }
 
@@ -268,7 +267,7 @@ pub fn read_frames(state: &KeyState, operand: &Operand, value: &Value) -> Outcom
     let limit = operand.limit.into();
     // A caller is one frame. It is added here, since mitigations make a return dear in the kernel.
     if steps::add_frame(walk, value, limit).is_some() {
-        Bpf.repeat(MAX_FRAMES as u32, move |_| add_frame(walk, value, limit));
+        _ = (1..MAX_FRAMES).all(|_| add_frame(walk, value, limit));
     }
     value.outcome.get()
 }

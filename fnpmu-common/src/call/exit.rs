@@ -42,10 +42,11 @@ fn close(kernel: impl Kernel, hit: impl Hit, thread: &Thread, probe: Probe) -> O
 
     hit.prepare_ends(thread);
     hit.read_result(thread, stack);
-    let mut step = || kernel.end_frame(thread, clock, stack, &mut exit);
-    // The first step is nearly always the only one, and is quicker outside the loop.
-    if step() {
-        kernel.repeat(2 * MAX_DEPTH, |_| step());
+    // A plain loop, since a callback would take a frame of the BPF stack, which has no room for it.
+    for _ in 0..2 * MAX_DEPTH {
+        if !kernel.end_frame(thread, clock, stack, &mut exit) {
+            break;
+        }
     }
     let accounted = exit.ended != 0 || stack.last_exit.get() == sp;
     stack.last_exit.set(sp);

@@ -157,7 +157,8 @@ pub fn prepare_pass(
     if calls.top(kernel).is_some_and(|top| top.sp.get() < sp) {
         kernel.repeat(MAX_DEPTH, move |_| {
             let top = calls.top(kernel).filter(|top| top.sp.get() < sp);
-            top.map(|top| kernel.abandon(thread, calls, top, sp))
+            // It is inlined, since the BPF stack has no room for another frame.
+            top.map(|top| crate::subprog::abandon(kernel, thread, calls, top, sp))
                 .is_some()
         });
     }

@@ -96,8 +96,10 @@ pub(super) fn check_slowest(
     exit: &ExitHit,
 ) {
     let control = kernel.control();
-    if control.is_some_and(|control| control.slow_interval.get() != 0) {
-        kernel.keep_if_slow(thread, clock, frame, exit);
+    if control.is_some_and(|control| control.slow_interval.get() != 0)
+        && kernel.keep_if_slow(thread, clock, frame, exit)
+    {
+        kernel.keep_shown(thread, frame);
     }
 }
 
@@ -108,22 +110,22 @@ pub fn keep_if_slow(
     clock: &Clock,
     frame: &Frame,
     exit: &ExitHit,
-) {
+) -> bool {
     let function = frame.probe().function();
     let (Some(control), Some(state)) = (kernel.control(), kernel.function_state(function)) else {
-        return;
+        return false;
     };
     let (interval, reading) = (control.slow_interval.get(), &exit.reading);
     let wall = reading.values[WALL].wrapping_sub(frame.start_ns());
     // A time from another interval keeps high bits after the XOR, and is then ignored.
     let to_beat = state.slow_ns.get() ^ interval << TIME_BITS;
     if to_beat >> TIME_BITS == 0 && wall <= to_beat || is_stale(kernel, frame) {
-        return;
+        return false;
     }
     let owner = thread.serial.get() << FunctionId::BITS | u64::from(function.0);
     let key = SlowKey(owner << 1 | interval & 1);
     let Some(slowest) = kernel.slowest().find_or_create(key) else {
-        return;
+        return false;
     };
     if slowest.interval.get() != interval {
         slowest.calls.iter().for_each(|it| it.measured[WALL].set(0));
@@ -135,7 +137,7 @@ pub fn keep_if_slow(
     }
     let (slot, quickest) = slowest.quickest(kernel);
     let Some(call) = slowest.calls.get(slot).filter(|_| wall > quickest) else {
-        return;
+        return false;
     };
     kernel.name(&slowest.name);
     let invalid = match exit.suspended == 0 && !has_migrated(thread, frame) {
@@ -160,13 +162,15 @@ pub fn keep_if_slow(
         call.hits[kind].set(frame.spans[Quantity(MEASURED + kind)].in_total.get());
     }
     call.checksum.set(call.sum());
-    kernel.keep_shown(thread, frame, key, slot);
+    thread.last_kept[0].set(key.0);
+    thread.last_kept[1].set(slot as u64);
     let (_, to_beat) = slowest.quickest(kernel);
     // A file-wide probe sets no time to beat: the daemon may discard its process's calls.
     if to_beat != 0 && frame.probe().pid() != 0 {
         let to_beat = to_beat & ((1 << TIME_BITS) - 1);
         state.slow_ns.set(interval << TIME_BITS | to_beat);
     }
+    true
 }
 
 impl Slowest {
