@@ -143,8 +143,10 @@ impl Clock {
             let change = earlier[quantity].get().wrapping_sub(now.values[quantity]);
             kernel.add(&self.offsets[quantity], change);
         };
+        let away_ns = now.values[WALL].wrapping_sub(earlier[WALL].get());
         set(CPU);
         for_events!(event < kernel.events() => { set(event.quantity()) });
+        self.count_blocked(kernel, away_ns);
     }
 
     /// Records a switch from `from` to `to`.
@@ -161,6 +163,7 @@ impl Clock {
         for_events!(event < kernel.events() => {
             self.offsets[event.quantity()].add(reading.values[event.quantity()]);
         });
+        self.count_blocked(kernel, reading.values[WALL].wrapping_neg());
     }
 
     #[inline(always)]
@@ -169,13 +172,27 @@ impl Clock {
         for_events!(event < kernel.events() => {
             self.offsets[event.quantity()].sub(reading.values[event.quantity()]);
         });
+        self.count_blocked(kernel, reading.values[WALL]);
     }
 
-    /// Adds one to each event in `mask`.
+    /// All the time for which a clock stands still counts as blocked, unless it is said to be runnable.
     #[inline(always)]
-    pub(crate) fn count(&self, kernel: impl Kernel, mask: u64) {
+    fn count_blocked(&self, kernel: impl Kernel, ns: u64) {
+        if kernel.times_waits()
+            && let Some(control) = kernel.control()
+        {
+            let mask = control.blocked_events.get();
+            for_events!(event < kernel.events() => {
+                kernel.add(&self.offsets[event.quantity()], ns * kernel.opaque(mask >> event.0 & 1));
+            });
+        }
+    }
+
+    /// Adds `amount` to each event in `mask`.
+    #[inline(always)]
+    pub(crate) fn count(&self, kernel: impl Kernel, mask: u64, amount: u64) {
         for_events!(event < kernel.events() => {
-            self.offsets[event.quantity()].add(kernel.opaque(mask >> event.0 & 1));
+            self.offsets[event.quantity()].add(amount * kernel.opaque(mask >> event.0 & 1));
         });
     }
 

@@ -13,6 +13,8 @@ shared! {
         pub old_read_helper: u64,
         /// Not 0 if file-wide probes can fire in processes that are not selected.
         pub filtered: u64,
+        /// Not 0 if the times off the CPU are counted.
+        pub times_waits: u64,
         /// Tells this copy of the programs from the others that use the same hash maps.
         pub owner: u64,
         /// Its place among the copies that share the switch hook, below [`Settings::HOOK_SEATS`].
@@ -38,6 +40,9 @@ shared! {
         /// The events that the switch hook counts itself: context switches, and CPU migrations.
         pub switch_events: Word,
         pub migration_events: Word,
+        /// The events that are the time for which a thread is blocked, and runnable.
+        pub blocked_events: Word,
+        pub runnable_events: Word,
         /// Not 0 if each call's count of each event goes into a histogram.
         pub event_histograms: Word,
         /// The interval whose slowest calls are being kept, from 1. At 0, none are kept.

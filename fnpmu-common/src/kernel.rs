@@ -104,8 +104,17 @@ pub trait Kernel: Copy + 'static {
     }
     /// Narrows the group of a call that ends, by the rest of its keys.
     fn end_group(self, _thread: &Thread, _calls: &Stack, _frame: &Frame) {}
-    /// Keeps the shown keys of the call that has just become one of the slowest.
+    /// Keeps the shown keys, and the longest wait, of the call that has just become one of the slowest.
     fn keep_shown(self, _thread: &Thread, _frame: &Frame) {}
+
+    // The waits of `--off-cpu`.
+    fn times_waits(self) -> bool {
+        false
+    }
+    /// Notes where the running thread is as it leaves the CPU with a call open.
+    fn begin_wait(self, _thread: &Thread, _task_state: u64) {}
+    /// Notes that the wait of `task` is over.
+    fn end_wait(self, _thread: &Thread, _task: u64, _now_ns: u64) {}
 
     // The methods from here on are the steps of [`subprog`]. BPF overrides them with real calls.
     call_directly! {

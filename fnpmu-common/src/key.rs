@@ -11,6 +11,8 @@ use crate::{FunctionId, SlowKey, Word};
 /// with the slowest calls.
 pub const KEYS: usize = 4;
 pub const GROUP_KEYS: usize = 2;
+/// The key under which one of the slowest calls has its longest wait, since no shown key has it.
+pub const WAIT_KEY: usize = 0;
 /// The deepest stack, which keeps a value within an allocation of 1 KiB.
 pub const MAX_FRAMES: usize = 110;
 pub const MAX_TEXT_BYTES: usize = 256;
@@ -58,7 +60,7 @@ shared! {
     #[derive(Clone, Debug)]
     pub struct Value {
         pub hash: Word,
-        /// In a group: the group that its earlier keys make.
+        /// In a group: the group that its earlier keys make. Under [`WAIT_KEY`]: a [`crate::Wait`].
         pub parent: Word,
         pub taken_ns: Word,
         /// When the thread's latest value last changed, and when it changed before that.
@@ -104,6 +106,10 @@ shared! {
         /// Not 0 if a key comes from another function or a marker, and if one is a call's result.
         pub has_sources: u64,
         pub has_results: u64,
+        /// Not 0 if each of the slowest calls gets its longest wait, and if that can have a cause and
+        /// a stack, which takes the kernel's BTF.
+        pub keeps_waits: u64,
+        pub has_kernel_types: u64,
         /// Keeps a target's users from choosing strings that have the same hash.
         pub seed: u64,
     }
@@ -188,6 +194,7 @@ impl GroupId {
 
 impl ValueKey {
     const SLOWEST: u32 = 1 << 15;
+    const WAIT: u32 = 1 << 14;
 
     /// The latest value of `key` in a thread or goroutine.
     #[inline(always)]
@@ -211,6 +218,12 @@ impl ValueKey {
             pid: 0,
             place: key as u32 | (slot as u32) << 2 | Self::SLOWEST,
         }
+    }
+
+    /// The stack of the wait that has `slot` among a thread's longest.
+    #[inline(always)]
+    pub const fn of_wait(thread: u64, slot: usize) -> Self {
+        Self::latest(thread, 0, slot | Self::WAIT as usize)
     }
 
     pub const fn is_slow_calls(self) -> bool {

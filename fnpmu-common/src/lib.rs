@@ -36,10 +36,11 @@ mod task;
 #[cfg(test)]
 mod tests;
 mod unwind;
+mod wait;
 mod word;
 
 pub use call::{
-    ExitHit, Hit, RegionKey, RegionStack, SLOWEST, SlowCall, SlowKey, Slowest, count_start,
+    ExitHit, Hit, Kept, RegionKey, RegionStack, SLOWEST, SlowCall, SlowKey, Slowest, count_start,
     count_stray, enter, exit, fault, pass,
 };
 pub use clock::{Clock, Reading};
@@ -51,7 +52,7 @@ pub use histogram::{BUCKETS, COUNT_BUCKETS, bucket_floor_ns, count_bucket, count
 pub use kernel::{Kernel, Map};
 pub use key::{
     Form, GROUP_KEYS, GroupId, KEYS, KeySettings, MAX_FRAMES, MAX_GROUP_ROWS, MAX_TEXT_BYTES,
-    Operand, Operands, OperandsIndex, Outcome, Place, Value, ValueKey, bucket_of, mix,
+    Operand, Operands, OperandsIndex, Outcome, Place, Value, ValueKey, WAIT_KEY, bucket_of, mix,
 };
 pub use owned_key::OwnedKey;
 pub use probe::{FunctionId, Probe};
@@ -67,6 +68,7 @@ pub use task::{
     resume_goroutine, switch,
 };
 pub use unwind::{
-    CACHED_FRAMES, CachedFrame, Chunk, ChunkKey, FrameWord, ROWS_PER_CHUNK, Rule, TableId,
+    CACHED_FRAMES, CachedFrame, Chunk, ChunkKey, Cursor, FrameWord, ROWS_PER_CHUNK, Rule, TableId,
 };
+pub use wait::{Cause, LongestWaits, Wait, wake};
 pub use word::{Short, Word};

@@ -1,7 +1,10 @@
 //! Threads and goroutines: their state, their switches and their end.
 
-use crate::call::Fault;
-use crate::{Clock, FunctionId, Kernel, MAX_DEPTH, Map, Probe, Reading, Row, RowKey, Stack, Word};
+use crate::call::{Fault, Kept};
+use crate::wait::Waiting;
+use crate::{
+    Clock, FunctionId, Kernel, MAX_DEPTH, Map, Probe, Reading, Row, RowKey, Short, Stack, Word,
+};
 
 shared! {
     /// A thread's state, which exists from its first probe hit until it ends or execs.
@@ -13,8 +16,6 @@ shared! {
         pub born_ns: Word,
         pub pid: Word,
         pub(crate) tid: Word,
-        /// Set for good once it has open calls outside `stack`: suspended ones, or goroutines'.
-        pub(crate) calls_elsewhere: Word,
         /// When a probe last saw it switch fibers, or 0.
         pub switched_fiber_ns: Word,
         /// The stack pointer that its last switch of fibers left, if that was `swapcontext`.
@@ -22,11 +23,13 @@ shared! {
         /// When it was last sent a signal whose handler has a stack of its own, or 0.
         signal_stack_ns: Word,
         /// Not 0 once a call of its has returned that was suspended, and so it has several stacks.
-        pub(crate) has_other_stacks: Word,
+        pub(crate) has_other_stacks: Short,
+        /// Set for good once it has open calls outside `stack`: suspended ones, or goroutines'.
+        pub(crate) calls_elsewhere: Short,
         /// The CPU that it has last been switched away from, plus one.
-        left: Word,
-        /// The [`crate::SlowKey`] and slot of the last call that was kept as one of the slowest.
-        pub last_kept: [Word; 2],
+        left: Short,
+        pub last_kept: Kept,
+        pub waiting: Waiting,
         pub(crate) fault: Fault,
         pub(crate) clock: Clock,
         pub stack: Stack,
@@ -93,6 +96,15 @@ impl Thread {
     #[inline(always)]
     pub(crate) fn may_have_open_calls(&self) -> bool {
         self.stack.is_in_use() | (self.calls_elsewhere.get() != 0)
+    }
+
+    /// A time before which none of its open calls and passes has begun.
+    #[inline(always)]
+    pub fn busy_since_ns(&self) -> u64 {
+        match self.stack.passes.get() | self.calls_elsewhere.get() {
+            0 => self.stack.frames[0].start_ns(),
+            _ => 0,
+        }
     }
 
     #[inline(always)]
@@ -228,10 +240,11 @@ pub enum SwitchWork {
     Read,
 }
 
-/// Handles a context switch of this CPU from task `previous` to task `next`.
+/// Handles a context switch of this CPU from task `previous` to `next_task`. `state` is 0 if the first
+/// stays runnable, and else its task state.
 #[inline(always)]
-pub fn switch(kernel: impl Kernel, previous: u64, next: u64) -> SwitchWork {
-    let (previous, next) = (kernel.thread(previous), kernel.thread(next));
+pub fn switch(kernel: impl Kernel, previous: u64, next_task: u64, state: u64) -> SwitchWork {
+    let (previous, next) = (kernel.thread(previous), kernel.thread(next_task));
     // Two plain tests compile to one on the OR of the pointers, which the verifier refuses
     // (`adjust_reg_min_max_vals` in kernel/bpf/verifier.c).
     if kernel.opaque(previous.is_none().into()) != 0 && next.is_none() {
@@ -253,9 +266,16 @@ pub fn switch(kernel: impl Kernel, previous: u64, next: u64) -> SwitchWork {
     let Some(control) = kernel.control() else {
         return SwitchWork::Noted;
     };
+    if let Some(thread) = previous {
+        kernel.begin_wait(thread, state);
+    }
     let mut reading = Reading::new();
     let failed = reading.take(kernel, control);
+    let now_ns = reading.values[crate::WALL];
     if let Some(thread) = previous {
+        if kernel.times_waits() {
+            thread.waiting.begin(kernel, now_ns, state == 0);
+        }
         thread.clock.stop(kernel, &reading);
         thread.clock.invalidate(kernel, failed);
     }
@@ -263,7 +283,13 @@ pub fn switch(kernel: impl Kernel, previous: u64, next: u64) -> SwitchWork {
         thread.clock.start(kernel, &reading);
         let has_migrated = u64::from(thread.left.get() != location);
         let migrations = control.migration_events.get() * kernel.opaque(has_migrated);
-        (thread.clock).count(kernel, control.switch_events.get() | migrations);
+        (thread.clock).count(kernel, control.switch_events.get() | migrations, 1);
+        if kernel.times_waits() {
+            let ns = thread.waiting.runnable_until(now_ns);
+            (thread.clock).count(kernel, control.runnable_events.get(), ns);
+            (thread.clock).count(kernel, control.blocked_events.get(), ns.wrapping_neg());
+            kernel.end_wait(thread, next_task, now_ns);
+        }
         thread.clock.invalidate(kernel, failed);
     }
     SwitchWork::Read

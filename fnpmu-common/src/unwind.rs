@@ -123,3 +123,90 @@ impl Rule {
         (self.0 >> 44) * 8
     }
 }
+
+/// Byte offsets in x86-64's `ucontext_t` (`struct sigcontext` in arch/x86/include/uapi/asm/sigcontext.h).
+mod signal {
+    pub const BP: u64 = 120;
+    pub const SP: u64 = 160;
+    pub const IP: u64 = 168;
+}
+
+/// The frame that a walk up a stack has come to.
+#[repr(C)]
+#[derive(Default)]
+pub struct Cursor {
+    /// An address within the instruction that the frame is running.
+    pub address: Word,
+    pub sp: Word,
+    /// The frame pointer. It is read only when a rule needs it, so this may be where it was saved.
+    fp: Word,
+    fp_is_saved: Word,
+    /// arm64's link register in the innermost frame, and else 0.
+    link: Word,
+}
+
+impl Cursor {
+    #[inline(always)]
+    pub fn start(&self, address: u64, sp: u64, fp: u64, link: u64) {
+        self.address.set(address);
+        self.sp.set(sp);
+        self.fp.set(fp);
+        self.fp_is_saved.set(0);
+        self.link.set(link);
+    }
+
+    #[inline(always)]
+    pub fn frame_pointer(&self, read: &impl Fn(u64) -> Option<u64>) -> Option<u64> {
+        if self.fp_is_saved.replace(0) != 0 {
+            self.fp.set(read(self.fp.get()).unwrap_or(0));
+        }
+        Some(self.fp.get()).filter(|fp| *fp != 0)
+    }
+
+    #[inline(always)]
+    fn note_saved_fp(&self, address: u64) {
+        self.fp.set(address);
+        self.fp_is_saved.set(1);
+    }
+
+    #[inline(always)]
+    pub fn return_to(&self, return_address: u64, sp: u64) -> Option<()> {
+        let address = (return_address & FrameWord::ADDRESS).checked_sub(1)?;
+        self.address.set(address);
+        self.sp.set(sp);
+        self.link.set(0);
+        Some(())
+    }
+
+    /// Goes to the caller's frame. `read` gives a word of the stack.
+    #[inline(always)]
+    pub fn step(&self, rule: Rule, read: &impl Fn(u64) -> Option<u64>) -> Option<()> {
+        let sp = self.sp.get();
+        let cfa = match rule.kind() {
+            Rule::ABOVE_SP => sp.wrapping_add(rule.cfa()),
+            Rule::ABOVE_FP => self.frame_pointer(read)?.wrapping_add(rule.cfa()),
+            Rule::BELOW_FP => {
+                let fp = self.frame_pointer(read)?;
+                self.note_saved_fp(fp);
+                read(fp.wrapping_sub(rule.cfa()))?
+            }
+            Rule::SIGNAL => {
+                self.note_saved_fp(sp.wrapping_add(signal::BP));
+                let interrupted = read(sp.wrapping_add(signal::IP))?;
+                let sp = read(sp.wrapping_add(signal::SP))?;
+                return self.return_to(interrupted.wrapping_add(1), sp);
+            }
+            _ => return None,
+        };
+        match rule.frame_pointer() {
+            Rule::IN_REGISTER => {}
+            Rule::LOST => self.note_saved_fp(0),
+            below => self.note_saved_fp(cfa.wrapping_sub(below)),
+        }
+        let return_address = match rule.return_address() {
+            Rule::IN_REGISTER => self.link.get(),
+            below => read(cfa.wrapping_sub(below))?,
+        };
+        self.return_to(return_address, cfa)
+    }
+}

@@ -18,6 +18,8 @@ use fnpmu_common::{
 use crate::maps::{self, Pooled, Shared, setting};
 use crate::{keys, registers, subprogs};
 
+use crate::waits;
+
 #[derive(Clone, Copy)]
 pub struct Bpf;
 
@@ -244,6 +246,7 @@ impl Kernel for Bpf {
         maps::THREADS.remove(task);
         if keys::are_used() {
             maps::KEY_STATES.remove(task);
+            maps::KEY_STATES.remove(waits::state_key(task));
         }
         crate::switch_hook::forget(task);
     }
@@ -316,6 +319,28 @@ impl Kernel for Bpf {
             if ((key - fnpmu_common::GROUP_KEYS) as u64) < setting!(keys.shown) {
                 keys::keep_shown(thread, frame, key as u32);
             }
+        }
+        if waits::are_kept() && thread.last_kept.owns_waits() {
+            waits::keep_wait(thread, frame);
+        }
+    }
+
+    #[inline(always)]
+    fn times_waits(self) -> bool {
+        setting!(times_waits) != 0
+    }
+
+    #[inline(always)]
+    fn begin_wait(self, thread: &Thread, task_state: u64) {
+        if waits::are_kept() {
+            waits::begin_wait(thread, task_state);
+        }
+    }
+
+    #[inline(always)]
+    fn end_wait(self, thread: &Thread, task: u64, now_ns: u64) {
+        if waits::are_kept() {
+            waits::end_wait(thread, task, now_ns);
         }
     }
 

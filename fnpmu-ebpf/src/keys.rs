@@ -7,7 +7,7 @@
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
 use fnpmu_common::{
     Frame, FunctionId, GROUP_KEYS, GroupId, Hit, KEYS, Kernel, Map, Operand, Outcome, Place, Probe,
-    SlowKey, Stack, Thread, Value, ValueKey, Word, mix,
+    Stack, Thread, Value, ValueKey, Word, mix,
 };
 
 use crate::bpf::{Bpf, fetch_add, owned};
@@ -39,8 +39,11 @@ pub struct KeyState {
     last_reading_ns: Word,
     /// When the keys of the running probe were begun, or 0 if they are not timed.
     began_ns: Word,
-    scratch: Value,
+    pub scratch: Value,
     pub walk: Walk,
+    /// In a thread's state for waits: the cause of the present one, and the earlier ones.
+    pub cause: Word,
+    pub waits: fnpmu_common::LongestWaits,
 }
 
 #[inline(always)]
@@ -57,7 +60,7 @@ impl KeyState {
     /// Finds or creates the running thread's, and notes whose probe has been hit.
     #[inline(always)]
     pub fn of(thread: &Thread, hit: impl Hit) -> Option<&'static Self> {
-        let state = running().or_else(|| create_key_state().then(running)?)?;
+        let state = running().or_else(|| create_key_state(Bpf.task()).then(running)?)?;
         state.probe.set(hit.probe().0);
         state.pid.set(thread.pid.get());
         let is_go = Bpf.opaque(hit.probe().has(Probe::GO).into());
@@ -135,7 +138,7 @@ pub fn forget_goroutine(g: u64, pid: u32) {
 /// Returns the thread's scratch value with a copy of `value`. Linux 6.1 inserts only from a map's
 /// value, and not from a global function's argument (`check_reg_type` in kernel/bpf/verifier.c).
 #[inline(always)]
-fn insertable(value: &Value) -> Option<&'static Value> {
+pub fn insertable(value: &Value) -> Option<&'static Value> {
     let copy = &running()?.scratch;
     let words = |value: &Value| core::ptr::from_ref(value).cast::<Word>();
     let (from, to) = (words(value), words(copy));
@@ -181,7 +184,7 @@ pub fn begin_group(state: &KeyState, thread: &Thread, calls: &Stack, frame: &Fra
 // settings. The work is in the module below, under the same names.
 global! {
     if are_used() => steps;
-    fn create_key_state();
+    fn create_key_state(; key: u64);
     fn narrow_group(frame: &[Frame], value: &[Value]; function: u32, key: u32);
     fn renew_latest(state: &[KeyState], thread: &[Thread], calls: &[Stack]; key: u32, is_source: u32);
     fn begin_key(state: &[KeyState], thread: &[Thread], frame: &[Frame]; key: u32);
@@ -193,8 +196,8 @@ mod steps {
     use super::*;
 
     #[inline(always)]
-    pub fn create_key_state() -> Option<()> {
-        let (zeros, key) = (maps::KEY_ZEROS.0.get(0)?, owned(Bpf.task()));
+    pub fn create_key_state(key: u64) -> Option<()> {
+        let (zeros, key) = (maps::KEY_ZEROS.0.get(0)?, owned(key));
         let states = &maps::KEY_STATES.0;
         states.insert(&key.0, zeros, BPF_ANY.into()).ok()
     }
@@ -324,8 +327,7 @@ mod steps {
         let kept = insertable(value?)?;
         kept.call.set(start_ns);
         kept.key.set(key as u8);
-        let [list, slot] = [thread.last_kept[0].get(), thread.last_kept[1].get()];
-        let place = ValueKey::of_slow_call(SlowKey(list), slot as usize, key as usize);
+        let place = thread.last_kept.value_key(thread, frame, key as usize);
         maps::KEY_VALUES
             .0
             .insert(&owned(place).0, kept, BPF_ANY.into())

@@ -17,6 +17,7 @@ mod subprogs;
 mod switch_hook;
 mod unwind;
 mod values;
+mod waits;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};
@@ -175,8 +176,26 @@ fn fnpmu_hook(context: RawTracePointContext) -> i32 {
 /// One target's part in a context switch. The hook jumps here.
 #[raw_tracepoint(tracepoint = "sched_switch")]
 fn fnpmu_switch(context: RawTracePointContext) -> i32 {
-    meter::charge_switch(fnpmu_common::switch(Bpf, context.arg(1), context.arg(2)));
+    let is_preempted = context.arg::<u64>(0) & 1;
+    let state = context.arg::<u64>(3) & u64::from(u32::MAX) & is_preempted.wrapping_sub(1);
+    meter::charge_switch(fnpmu_common::switch(
+        Bpf,
+        context.arg(1),
+        context.arg(2),
+        state,
+    ));
     switch_hook::pass_on(&context, maps::setting!(hook_seat) + 1);
+    0
+}
+
+/// Ends the blocked part of a wait. Like the scheduler's own statistics, it goes by the moment at
+/// which the thread is put on a run queue (`ttwu_do_activate` in kernel/sched/core.c).
+#[raw_tracepoint(tracepoint = "sched_wakeup")]
+fn fnpmu_wake(context: RawTracePointContext) -> i32 {
+    let task = context.arg(0);
+    if switch_hook::may_be_probed(task) && fnpmu_common::wake(Bpf, task) {
+        meter::charge_switch(fnpmu_common::SwitchWork::Noted);
+    }
     0
 }
 

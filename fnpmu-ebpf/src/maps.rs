@@ -20,6 +20,7 @@ pub static SETTINGS: Settings = Settings {
     arm64: 0,
     old_read_helper: 0,
     filtered: 0,
+    times_waits: 0,
     owner: 0,
     hook_seat: 0,
     pid_namespace: PidNamespace {
@@ -32,6 +33,8 @@ pub static SETTINGS: Settings = Settings {
         shown: 0,
         has_sources: 0,
         has_results: 0,
+        keeps_waits: 0,
+        has_kernel_types: 0,
         seed: 0,
     },
 };

@@ -18,6 +18,7 @@ mod x86_64 {
     pub const BP: usize = 4;
     pub const SI: usize = 13;
     pub const DI: usize = 14;
+    pub const ORIG_AX: usize = 15;
     pub const IP: usize = 16;
     pub const RFLAGS: usize = 18;
     pub const SP: usize = 19;
@@ -32,6 +33,8 @@ mod arm64 {
     pub const LINK: usize = 30;
     pub const SP: usize = 31;
     pub const PC: usize = 32;
+    /// The 32 bits of `syscallno` in the kernel's own `struct pt_regs` (arch/arm64/include/asm/ptrace.h).
+    pub const SYSCALLNO: usize = 35;
 }
 
 /// Byte offsets in Go's runtime, unchanged since it has had a g register.
@@ -134,6 +137,44 @@ impl Registers {
         }
     }
 
+    /// The user-mode registers of a thread that is in the kernel.
+    #[inline(always)]
+    pub fn of_running_thread() -> Option<Self> {
+        use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs};
+        // SAFETY: the helpers need only the kernel's BTF, and the task is the running one.
+        let read = || Self(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as *mut c_void);
+        (setting!(keys.has_kernel_types) != 0).then(read)
+    }
+
+    /// The number of the system call that those are in. It is huge if they are in none.
+    #[inline(always)]
+    pub fn system_call(self) -> u64 {
+        if !is_arm64() {
+            return self.word::<{ x86_64::ORIG_AX }>();
+        }
+        let value;
+        // SAFETY: as in `word`.
+        unsafe {
+            asm!(
+                "{0} = *(u32 *)({1} + {2})",
+                lateout(reg) value, in(reg) self.0, const arm64::SYSCALLNO * 8,
+                options(readonly, nostack),
+            );
+        }
+        value
+    }
+
+    #[inline(always)]
+    pub fn save(self, state: &KeyState) {
+        state.address.set(self.address());
+        macro_rules! save {
+            ($($number:literal => $index:literal)*) => {{
+                $(state.registers[$number].set(self.word::<$index>()); Bpf.barrier();)*
+            }};
+        }
+        numbered_registers!(save);
+    }
+
     /// The register that has this number in instructions. Each is read at a constant offset.
     #[inline(always)]
     fn numbered(self, number: u8) -> u64 {
@@ -184,13 +225,7 @@ impl ProbeHit {
         let operands = Some(self.site.operands().0).filter(|index| *index != 0)?;
         let state = KeyState::of(thread, self)?;
         state.operands.set(operands.into());
-        state.address.set(self.address());
-        macro_rules! save {
-            ($($number:literal => $index:literal)*) => {{
-                $(state.registers[$number].set(self.registers.word::<$index>()); Bpf.barrier();)*
-            }};
-        }
-        numbered_registers!(save);
+        self.registers.save(state);
         Some(state)
     }
 
@@ -297,7 +332,9 @@ impl Hit for ProbeHit {
 
     #[inline(always)]
     fn prepare_ends(self, thread: &Thread) {
-        if setting!(keys.has_sources) | setting!(keys.has_results) | setting!(keys.shown) != 0 {
+        if setting!(keys.has_sources) | setting!(keys.has_results) | setting!(keys.shown) != 0
+            || crate::waits::are_kept()
+        {
             KeyState::of(thread, self);
         }
     }

@@ -4,7 +4,7 @@
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use fnpmu_common::{
-    CACHED_FRAMES, ChunkKey, FrameWord, Kernel, MAX_FRAMES, Map, Operand, Outcome, Place,
+    CACHED_FRAMES, ChunkKey, Cursor, FrameWord, Kernel, MAX_FRAMES, Map, Operand, Outcome, Place,
     ROWS_PER_CHUNK, Rule, TableId, Value, Word, mix,
 };
 
@@ -14,29 +14,15 @@ use crate::maps;
 use crate::registers::{is_arm64, read_user};
 use crate::subprogs::global;
 
-/// Byte offsets in x86-64's `ucontext_t` (`struct sigcontext` in arch/x86/include/uapi/asm/sigcontext.h).
-mod signal {
-    pub const BP: u64 = 120;
-    pub const SP: u64 = 160;
-    pub const IP: u64 = 168;
-}
-
 /// The smallest page of either architecture.
 const PAGE_BYTES: u64 = 4096;
 
-/// The frame that a walk has come to.
+/// One thread's walk.
 #[repr(C)]
 pub struct Walk {
     /// The table of the process's mappings, or 0.
     space: Word,
-    /// An address within the instruction that the frame is running.
-    address: Word,
-    sp: Word,
-    /// The frame pointer. It is read only when a rule needs it, so this may be where it was saved.
-    fp: Word,
-    fp_is_saved: Word,
-    /// arm64's link register in the innermost frame, and else 0.
-    link: Word,
+    frame: Cursor,
     /// The bounds of a search in a table, and the word of the row that it has found.
     low: Word,
     high: Word,
@@ -83,65 +69,10 @@ impl Walk {
         Some(self.copy.get(index as usize)?.get())
     }
 
-    #[inline(always)]
-    fn frame_pointer(&self) -> Option<u64> {
-        if self.fp_is_saved.replace(0) != 0 {
-            self.fp.set(self.read(self.fp.get()).unwrap_or(0));
-        }
-        Some(self.fp.get()).filter(|fp| *fp != 0)
-    }
-
-    #[inline(always)]
-    fn note_saved_fp(&self, address: u64) {
-        self.fp.set(address);
-        self.fp_is_saved.set(1);
-    }
-
-    #[inline(always)]
-    fn return_to(&self, return_address: u64, sp: u64) -> Option<()> {
-        let address = (return_address & FrameWord::ADDRESS).checked_sub(1)?;
-        self.address.set(address);
-        self.sp.set(sp);
-        self.link.set(0);
-        Some(())
-    }
-
-    /// Goes to the caller's frame.
-    #[inline(always)]
-    fn step(&self, rule: Rule) -> Option<()> {
-        let sp = self.sp.get();
-        let cfa = match rule.kind() {
-            Rule::ABOVE_SP => sp.wrapping_add(rule.cfa()),
-            Rule::ABOVE_FP => self.frame_pointer()?.wrapping_add(rule.cfa()),
-            Rule::BELOW_FP => {
-                let fp = self.frame_pointer()?;
-                self.note_saved_fp(fp);
-                self.read(fp.wrapping_sub(rule.cfa()))?
-            }
-            Rule::SIGNAL => {
-                self.note_saved_fp(sp.wrapping_add(signal::BP));
-                let interrupted = self.read(sp.wrapping_add(signal::IP))?;
-                let sp = self.read(sp.wrapping_add(signal::SP))?;
-                return self.return_to(interrupted.wrapping_add(1), sp);
-            }
-            _ => return None,
-        };
-        match rule.frame_pointer() {
-            Rule::IN_REGISTER => {}
-            Rule::LOST => self.note_saved_fp(0),
-            below => self.note_saved_fp(cfa.wrapping_sub(below)),
-        }
-        let return_address = match rule.return_address() {
-            Rule::IN_REGISTER => self.link.get(),
-            below => self.read(cfa.wrapping_sub(below))?,
-        };
-        self.return_to(return_address, cfa)
-    }
-
     /// Names the present frame, and finds its rule.
     #[inline(always)]
     fn look_up(&self) -> Option<(FrameWord, Rule)> {
-        let address = self.address.get();
+        let address = self.frame.address.get();
         let hash = mix(mix(0, self.space.get()), address);
         let cached = maps::KEY_FRAMES
             .0
@@ -231,7 +162,7 @@ mod steps {
             return None;
         }
         (!is_last).then_some(())?;
-        walk.step(rule)
+        walk.frame.step(rule, &|address| walk.read(address))
     }
 }
 
@@ -249,15 +180,13 @@ pub fn read_frames(state: &KeyState, operand: &Operand, value: &Value) -> Outcom
             .set(space_of(state.pid.get()).map_or(0, |space| space.0.into()));
     }
     walk.copied_bytes.set(0);
-    walk.address.set(state.address.get());
-    walk.sp.set(sp);
-    walk.fp.set(fp);
-    walk.fp_is_saved.set(0);
-    walk.link.set(link);
+    walk.frame.start(state.address.get(), sp, fp, link);
     if operand.place == Place::CALLERS {
         let returned = match is_arm64() {
-            true => walk.return_to(link, sp),
-            false => read_user(sp).and_then(|address| walk.return_to(address, sp.wrapping_add(8))),
+            true => walk.frame.return_to(link, sp),
+            false => {
+                read_user(sp).and_then(|address| walk.frame.return_to(address, sp.wrapping_add(8)))
+            }
         };
         if returned.is_none() {
             return Outcome::UNKNOWN;

@@ -20,7 +20,7 @@ pub use region::{RegionKey, RegionStack, drop_pass, end_pass, pass, prepare_pass
 use restart::is_restart;
 pub use restart::{Fault, fault};
 use slowest::check_slowest;
-pub use slowest::{SLOWEST, SlowCall, SlowKey, Slowest, keep_if_slow};
+pub use slowest::{Kept, SLOWEST, SlowCall, SlowKey, Slowest, keep_if_slow};
 pub use window::{count_start, count_stray, count_unmeasured};
 
 use crate::{

@@ -9,8 +9,8 @@ use super::complete::{ExitHit, has_migrated, idle_events};
 use super::is_stale;
 use crate::clock::ALL_BUT_WALL;
 use crate::{
-    Clock, Frame, FunctionId, Kernel, MEASURED, Map, Probe, ProbeHitKind, Quantity, Thread, WALL,
-    Word,
+    Clock, Frame, FunctionId, Kernel, MEASURED, Map, Probe, ProbeHitKind, Quantity, Short, Thread,
+    WALL, Word,
 };
 
 /// How many calls are kept for each function and interval.
@@ -41,6 +41,10 @@ shared! {
         pub hits: [Word; ProbeHitKind::COUNT],
     }
 
+    /// Where a thread has last put one of the slowest calls: the slot, and two bits below it.
+    #[derive(Clone, Debug, Default)]
+    pub struct Kept(Short);
+
     /// One thread's slowest calls of one function in one interval.
     #[derive(Clone, Debug, Default)]
     pub struct Slowest {
@@ -54,12 +58,39 @@ shared! {
 }
 
 impl SlowKey {
+    #[inline(always)]
+    fn new(thread: &Thread, function: FunctionId, interval: u64) -> Self {
+        let owner = thread.serial.get() << FunctionId::BITS | u64::from(function.0);
+        Self(owner << 1 | interval & 1)
+    }
+
     pub const fn thread(self) -> u64 {
         self.0 >> 1 >> FunctionId::BITS
     }
 
     pub const fn function(self) -> FunctionId {
         FunctionId((self.0 >> 1) as u32 & (FunctionId::LIMIT - 1))
+    }
+}
+
+impl Kept {
+    #[inline(always)]
+    fn set(&self, slot: usize, list: SlowKey, owns_waits: u64) {
+        self.0
+            .set((slot as u64) << 2 | (list.0 & 1) << 1 | owns_waits);
+    }
+
+    /// Whether the thread's waits during that call were all seen, and were all the call's.
+    #[inline(always)]
+    pub fn owns_waits(&self) -> bool {
+        self.0.get() & 1 != 0
+    }
+
+    /// The place for the value of `key` in that call, which is the one of `frame`.
+    #[inline(always)]
+    pub fn value_key(&self, thread: &Thread, frame: &Frame, key: usize) -> crate::ValueKey {
+        let list = SlowKey::new(thread, frame.probe().function(), self.0.get() >> 1);
+        crate::ValueKey::of_slow_call(list, self.0.get() as usize >> 2, key)
     }
 }
 
@@ -122,8 +153,7 @@ pub fn keep_if_slow(
     if to_beat >> TIME_BITS == 0 && wall <= to_beat || is_stale(kernel, frame) {
         return false;
     }
-    let owner = thread.serial.get() << FunctionId::BITS | u64::from(function.0);
-    let key = SlowKey(owner << 1 | interval & 1);
+    let key = SlowKey::new(thread, function, interval);
     let Some(slowest) = kernel.slowest().find_or_create(key) else {
         return false;
     };
@@ -162,8 +192,17 @@ pub fn keep_if_slow(
         call.hits[kind].set(frame.spans[Quantity(MEASURED + kind)].in_total.get());
     }
     call.checksum.set(call.sum());
-    thread.last_kept[0].set(key.0);
-    thread.last_kept[1].set(slot as u64);
+    // A goroutine or a fiber that has been switched away from has waited in no system call.
+    let has_stayed = match frame.probe().has(Probe::GO) {
+        true => steps == 0,
+        false => thread.switched_fiber_ns.get() < frame.start_ns(),
+    };
+    let has_all_switches = !left_out >> crate::CPU.0 & 1;
+    (thread.last_kept).set(
+        slot,
+        key,
+        kernel.opaque(has_stayed.into()) & has_all_switches,
+    );
     let (_, to_beat) = slowest.quickest(kernel);
     // A file-wide probe sets no time to beat: the daemon may discard its process's calls.
     if to_beat != 0 && frame.probe().pid() != 0 {

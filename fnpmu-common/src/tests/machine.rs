@@ -151,7 +151,7 @@ impl Machine {
         drop(state);
         if !lost {
             self.switching.set(Some([previous, next]));
-            crate::switch(self, task(previous), task(next));
+            crate::switch(self, task(previous), task(next), 0);
             self.switching.set(None);
             self.state.borrow_mut().seen_ns = seen_ns;
         }

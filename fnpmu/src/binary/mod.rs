@@ -28,7 +28,7 @@ pub use elf::relocations::RelocationTarget;
 pub use go::{GoFrame, GoInfo};
 pub use limits::LIBRARIES as MAX_LIBRARIES;
 pub use markers::Marker;
-pub use names::{Glob, Match, MatchKind, Pattern, Search, nearest_names};
+pub use names::{Glob, Match, MatchKind, Pattern, Search, nearest_names, readable};
 pub use names::{Inlined, InlinedSearch, Relation};
 pub use open::open_regular;
 pub use symbols::{Symbol, SymbolKind};

@@ -18,11 +18,10 @@ pub struct EventLayout {
 }
 
 impl EventLayout {
-    /// The layout of a target that counts only the events with these names.
-    pub fn narrowed(&self, names: Option<&[String]>) -> Self {
+    /// The layout of a target, which counts only some of the events.
+    pub fn narrowed(&self, spec: &super::TargetSpec) -> Self {
         let mut layout = self.clone();
-        let is_named = |name: &String| names.is_none_or(|names| names.contains(name));
-        layout.events.retain(|_, name| is_named(name));
+        layout.events.retain(|_, name| spec.counts(name));
         layout
     }
 

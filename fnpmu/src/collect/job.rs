@@ -8,7 +8,8 @@ use anyhow::Result;
 
 use crate::binary::Object;
 use crate::code::{Conditions, ExitChoice};
-use crate::event::Selection;
+use crate::error::Usage;
+use crate::event::{self, Event, Selection};
 use crate::model::{EventState, Export};
 use crate::plan::{Plan, Request};
 use crate::process::Selector;
@@ -79,6 +80,8 @@ pub struct TargetSpec {
     pub event_histograms: bool,
     /// Whether to keep each function's slowest calls.
     pub slowest: bool,
+    /// Whether to split the time off the CPU into blocked and runnable.
+    pub off_cpu: bool,
     /// The most groups that each function has under the keys of `--by`.
     pub max_groups: usize,
     pub export: Export,
@@ -106,6 +109,14 @@ impl Job {
             debug_dirs: Vec::new(),
             download: !matches!(mode, Mode::Serve | Mode::Hunt),
             _made: MadeByNew,
+        }
+    }
+
+    /// Returns `events`, and the times off the CPU if a target asks for them.
+    pub fn with_waits(&self, events: &[Event]) -> Result<Vec<Event>, Usage> {
+        match self.targets.iter().any(|it| it.off_cpu) {
+            true => event::with_waits(events),
+            false => Ok(events.to_vec()),
         }
     }
 
@@ -147,6 +158,7 @@ impl TargetSpec {
             budget: Some(Self::DEFAULT_BUDGET),
             event_histograms: mode == Mode::Top,
             slowest: mode == Mode::Top,
+            off_cpu: false,
             max_groups: if mode == Mode::Serve {
                 DEFAULT_SERVED_GROUPS
             } else {
@@ -161,6 +173,17 @@ impl TargetSpec {
             },
             expire_after: (mode == Mode::Serve).then_some(DEFAULT_EXPIRY),
             _made: MadeByNew,
+        }
+    }
+
+    /// Whether it counts the event of this name, if the job has that.
+    pub(super) fn counts(&self, event: &String) -> bool {
+        match crate::text::units::WAITS.contains(&event.as_str()) {
+            true => self.off_cpu,
+            false => self
+                .events
+                .as_ref()
+                .is_none_or(|names| names.contains(event)),
         }
     }
 

@@ -101,6 +101,7 @@ impl SlowCallBatch {
                 let started = boot + Duration::from_nanos(call.start_ns.get());
                 let own = values.iter().filter(|it| it.call == call.start_ns);
                 entry.slowest.push(SlowCall {
+                    longest_wait: keys.wait(own.clone(), maps)?,
                     keys: keys.shown(own, &entry.name.function, maps)?,
                     interval: self.interval,
                     started: format_timestamp(started, 6),

@@ -3,23 +3,19 @@
 //! `git bisect run` takes every status from 1 to 124 for a bad commit. So here nothing but a
 //! regression may end with one, and every error is 125.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::report;
 use crate::logging;
-use crate::model::comparison::{Comparison, Criteria, Side, Verdict};
-use crate::output::print;
+use crate::model::comparison::{Comparison, Criteria, Per, Side, Verdict};
+use crate::output::{Output, print};
 use crate::render::{comparison, json};
-use crate::store::parse_report;
-use crate::store::recording::is_recording;
+use crate::store::{parse_report, read_json};
 use crate::text::parse;
 
 const CANNOT_TELL: u8 = 125;
-const MAX_REPORT_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -30,18 +26,25 @@ pub struct Args {
     old: PathBuf,
     /// Another, to compare with it
     new: PathBuf,
-    /// Compare only these events, or wall_ns or cpu_ns [default: the events of both]
+    /// Compare only these events, or wall_ns, cpu_ns or calls [default: the events of both]
     #[arg(short, long = "event", value_name = "LIST")]
     events: Vec<String>,
     /// Compare only this function, by its name in the reports; repeatable
     #[arg(short, long = "function", value_name = "NAME")]
     functions: Vec<String>,
-    /// Exit with 1 if a cost per call rose by more than this, such as 5%
+    /// Compare totals for each call of this function, or for each run, instead of the mean call.
+    /// That catches a function which is only called more often
+    #[arg(long, value_name = "FUNCTION|run")]
+    per: Option<String>,
+    /// Exit with 1 if a cost rose by more than this, such as 5%
     #[arg(long, value_name = "PERCENT", value_parser = parse::percentage)]
     fail_above: Option<f64>,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
+    /// Print the table in Markdown, for a pull request
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
 }
 
 /// Returns the exit status.
@@ -73,6 +76,13 @@ fn compare(args: &Args) -> Result<Option<Verdict>> {
         events: args.events.clone(),
         functions: args.functions.clone(),
         limit: args.fail_above,
+        per: args.per.clone().map(|it| {
+            if it == "run" {
+                Per::Run
+            } else {
+                Per::Function(it)
+            }
+        }),
     };
     let (old, new) = (read(&args.old)?, read(&args.new)?);
     let compared = Comparison::of(&old, &new, &criteria).map_err(anyhow::Error::msg)?;
@@ -81,29 +91,18 @@ fn compare(args: &Args) -> Result<Option<Verdict>> {
     }
     print(&match args.json {
         true => json(&comparison::to_json(&compared), true)?,
-        false => comparison::table(&compared),
+        false if args.markdown => comparison::markdown(&compared),
+        false => comparison::text(&compared, Output::stdout().width),
     })?;
     Ok(compared.verdict())
 }
 
 fn read(path: &Path) -> Result<Side> {
     let failure = || format!("cannot read {path:?}");
-    let file = File::open(path).with_context(failure)?;
-    let mut bytes = Vec::new();
-    let mut start = Read::take(&file, 32);
-    start.read_to_end(&mut bytes).with_context(failure)?;
-    if is_recording(&bytes) {
-        let report = report::open(path, None, None)?.report()?;
-        bytes = serde_json::to_vec(&report)?;
-    } else {
-        let mut rest = file.take(MAX_REPORT_BYTES);
-        rest.read_to_end(&mut bytes).with_context(failure)?;
-        let most = MAX_REPORT_BYTES >> 20;
-        ensure!(
-            rest.limit() > 0,
-            "{}: a report may have {most} MiB at most",
-            failure()
-        );
-    }
+    let _busy = logging::Busy::with("reading");
+    let bytes = match read_json(path).with_context(failure)? {
+        Some(bytes) => bytes,
+        None => serde_json::to_vec(&report::open(path, None, None)?.report()?)?,
+    };
     parse_report(&bytes).with_context(failure)
 }

@@ -128,6 +128,19 @@ impl FunctionArgs {
         self.functions.is_empty() && self.regions.is_empty()
     }
 
+    /// Selects the function of `--per`, unless that names a region.
+    pub fn add_requests(&mut self, per: Option<&str>) {
+        let is_region = |name: &&str| {
+            name.contains("..")
+                || self
+                    .regions
+                    .iter()
+                    .any(|it| it.starts_with(&format!("{name}=")))
+        };
+        self.functions
+            .extend(per.filter(|it| !is_region(it)).map(String::from));
+    }
+
     pub fn request(&self) -> Result<Request, Usage> {
         require_folders("--debug-dir", &self.debug_dirs)?;
         let mut request = session::request(&self.functions)?;
@@ -171,7 +184,7 @@ impl EventArgs {
 }
 
 /// The flags that say what to measure. A configuration file takes their place.
-pub const WHAT_TO_MEASURE: [&str; 17] = [
+pub const WHAT_TO_MEASURE: [&str; 18] = [
     "selector",
     "no_children",
     "command",
@@ -180,6 +193,7 @@ pub const WHAT_TO_MEASURE: [&str; 17] = [
     "regions",
     "inside",
     "slowest",
+    "off_cpu",
     "by",
     "show",
     "max_groups",
@@ -207,6 +221,10 @@ pub struct MeasureArgs {
     /// Keep each function's five slowest calls, with what happened in them. top always does
     #[arg(long, help_heading = "Functions")]
     pub slowest: bool,
+    /// Split the time off the CPU into blocked, and waiting for a CPU. With --slowest, show each
+    /// call's longest wait: its system call or page fault, and its stack
+    #[arg(long, help_heading = "Functions")]
+    pub off_cpu: bool,
     /// Split each function by caller, site, stack, arg0 to arg5, ret, log2(arg0) or str(arg0,LENGTH).
     /// FUNCTION.arg0 and usdt:PROVIDER:NAME.arg0 are the thread's latest value there. At most twice
     #[arg(long, value_name = "KEY", help_heading = "Groups")]
@@ -253,6 +271,7 @@ impl MeasureArgs {
             events: self.events.request(),
             file_wide: self.file_wide,
             slowest: self.slowest,
+            off_cpu: self.off_cpu,
             budget: self.max_overhead,
             host_budget: self.max_host_overhead,
             debug_dirs: self.functions.debug_dirs.clone(),
@@ -271,14 +290,14 @@ pub struct FormatArgs {
     /// Print CSV instead of a table
     #[arg(long, group = "form")]
     csv: bool,
-    /// Print a flame graph of the first event, as SVG. It is meant for --by stack
-    #[arg(long, group = "form", conflicts_with = "interval")]
+    /// Print a flame graph of the first event, as SVG. Its stacks come from hunt, or from --by stack
+    #[arg(long, group = "form", group = "picture")]
     flamegraph: bool,
     /// Print folded stacks with the first event, as other flame graph tools take them
-    #[arg(long, group = "form", conflicts_with = "interval")]
+    #[arg(long, group = "form", group = "picture")]
     folded: bool,
     /// Write a profile for `go tool pprof`, with all events
-    #[arg(long, group = "form", conflicts_with = "interval")]
+    #[arg(long, group = "form", group = "picture")]
     pprof: bool,
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::value_parser;
 
-use super::flags::{EventArgs, TargetArgs, duration, require_folders};
+use super::flags::{EventArgs, FormatArgs, TargetArgs, duration, require_folders};
 use crate::code::ExitChoice;
 use crate::config::Budget;
 use crate::hunt;
@@ -29,9 +29,8 @@ pub struct Args {
     /// Write a configuration for `fnpmu serve` that keeps measuring them
     #[arg(long, value_name = "FILE")]
     emit_config: Option<PathBuf>,
-    /// Print JSON instead of a table
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    form: FormatArgs,
     /// Write the report to this file instead of standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -88,7 +87,7 @@ pub fn run(args: Args) -> Result<u8> {
         session,
         sampling_time: args.sample,
         max_leaders: args.top.into(),
-        json: args.json,
+        format: args.form.format(args.output.as_deref())?,
         output: args.output,
         emit_config: args.emit_config,
     };

@@ -1,7 +1,7 @@
 //! `fnpmu list`: the functions and regions that are selected, and how each would be probed.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -10,6 +10,7 @@ use super::flags::{FunctionArgs, TargetArgs};
 use crate::list::{Listing, hit_costs};
 use crate::logging;
 use crate::model::listing::{CostSource, ExitKind, ListedFunction, ListedMarker, ListedRegion};
+use crate::output::Output;
 use crate::render::{json, listing};
 use crate::text::printable;
 use crate::text::units::counted;
@@ -46,6 +47,7 @@ enum Listed<'a> {
 }
 
 pub fn run(mut args: Args) -> Result<()> {
+    let busy = logging::Busy::with("reading symbols");
     // With no pattern, the program's own functions are wanted, not its libraries'.
     let only_program = args.functions.is_empty() && !args.markers;
     if only_program {
@@ -55,11 +57,13 @@ pub fn run(mut args: Args) -> Result<()> {
     let mut listing = Listing::new(request, only_program, args.functions.debug_dirs);
     listing.search(args.file.as_deref(), args.target.selector()?)?;
     if args.markers {
+        drop(busy);
         return show_markers(&listing.markers(), args.json);
     }
     let mut errors = listing.unmatched();
     let (costs, cost_source) = hit_costs();
     let (functions, regions) = (listing.functions(costs), listing.regions(costs));
+    drop(busy);
     if args.json {
         let rows = functions.iter().map(Listed::Function);
         let rows = rows.chain(regions.iter().map(Listed::Region));
@@ -101,9 +105,20 @@ fn show_functions(rows: &[ListedFunction], costs: CostSource) -> Result<()> {
     if rows.is_empty() {
         return Ok(());
     }
-    write!(io::stdout(), "{}", listing::functions(rows, costs))?;
+    let is_narrow = io::stdout().is_terminal() && !logging::is_verbose();
+    let width = if is_narrow {
+        Output::stdout().width
+    } else {
+        usize::MAX
+    };
+    let (table, is_in_full) = listing::functions(rows, costs, width);
+    write!(io::stdout(), "{table}")?;
     logging::say(&summary(rows));
-    if rows
+    if !is_in_full {
+        let skipped = rows.iter().filter(|row| row.skipped.is_some());
+        (skipped.take(MAX_NOTES)).for_each(|row| say_about(&row.function, &row.reason));
+        logging::say("-v, or a wider terminal, shows where each probe goes, and why");
+    } else if rows
         .iter()
         .flat_map(|row| &row.returns)
         .any(|exit| exit.cut)

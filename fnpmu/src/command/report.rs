@@ -1,7 +1,6 @@
-//! `fnpmu report`: print a recording.
+//! `fnpmu report`: print a recording, or JSON that fnpmu has written.
 
-use std::fs::File;
-use std::io::{BufReader, Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,19 +8,17 @@ use anyhow::{Context, Result};
 
 use super::flags::{FormatArgs, duration};
 use crate::error::Usage;
-use crate::model::hunt::Hunt;
-use crate::model::{FORMAT, Report};
+use crate::logging::Busy;
+use crate::model::Report;
 use crate::output::{CANNOT_WRITE, Output, is_same_file};
-use crate::render::{Format, ReportWriter, html};
-use crate::store::Readers;
+use crate::render::{Format, ReportWriter, html, other};
 use crate::store::recording::{Moment, Period, Recording};
+use crate::store::{Readers, Saved, parse_saved, read_json};
 use crate::text::time::{self, BadDuration};
-
-const MAX_HUNT_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A file from `fnpmu record`, from `fnpmu serve` on SIGUSR2, or from `fnpmu hunt --json`
+    /// A file from `fnpmu record`, from `fnpmu serve` on SIGUSR2, or from any command's --json
     #[arg(default_value = "fnpmu.rec")]
     file: PathBuf,
     /// Begin here: 10m after the start, -10m before the end, or 2026-01-31T08:00:00Z
@@ -31,8 +28,11 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = moment, allow_hyphen_values = true)]
     to: Option<Moment>,
     /// Print a report for each stretch of this length, such as 1m, instead of one for all
-    #[arg(short = 'I', long, value_name = "TIME", value_parser = duration, conflicts_with = "html")]
+    #[arg(short = 'I', long, value_name = "TIME", value_parser = duration, conflicts_with_all = ["html", "picture"])]
     interval: Option<Duration>,
+    /// Show what each row costs for one call of this function, such as a request's handler
+    #[arg(long, value_name = "FUNCTION", conflicts_with = "picture")]
+    per: Option<String>,
     #[command(flatten)]
     form: FormatArgs,
     /// Print one self-contained HTML page with charts
@@ -45,17 +45,23 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let format = args.form.format(args.output.as_deref())?;
-    if let Some(hunt) = saved_hunt(&args.file) {
-        return print_hunt(&args, format, &hunt);
+    let busy = Busy::with("reading");
+    let failure = || format!("cannot read {:?}", args.file);
+    if let Some(bytes) = read_json(&args.file).with_context(failure)? {
+        let saved = parse_saved(&bytes).with_context(failure)?;
+        drop(busy);
+        return print_saved(&args, format, saved);
     }
     let mut period = open(&args.file, args.from, args.to)?;
-    let whole = period.report()?;
-    let readers = Readers::of(whole.functions.iter().any(|it| it.has_strings()));
-    if args.html {
-        let page = html::render(&mut period)?;
-        return output(&args, readers)?
-            .write_text(&page)
-            .context(CANNOT_WRITE);
+    let whole = divided(&args, period.report()?)?;
+    let readers = readers_of(&whole);
+    let page = args
+        .html
+        .then(|| html::render(&mut period, args.per.as_deref()))
+        .transpose()?;
+    drop(busy);
+    if let Some(page) = page {
+        return write_text(&args, readers, &page);
     }
     // The output is opened once there is a report, so that a failure leaves an old file as it was.
     let mut writer = None;
@@ -76,23 +82,70 @@ pub fn run(args: Args) -> Result<()> {
     flushed.context(CANNOT_WRITE)
 }
 
-/// Reads the report of `hunt --json`, or returns `None` for any other file.
-fn saved_hunt(path: &Path) -> Option<Hunt> {
-    let file = path.is_file().then(|| File::open(path).ok())??;
-    let hunt: Hunt = serde_json::from_reader(BufReader::new(file.take(MAX_HUNT_BYTES))).ok()?;
-    (hunt.report.format <= FORMAT).then_some(hunt)
+fn readers_of(report: &Report) -> Readers {
+    Readers::of(report.functions.iter().any(|it| it.has_strings()))
 }
 
-fn print_hunt(args: &Args, format: Format, hunt: &Hunt) -> Result<()> {
-    if !matches!(format, Format::Table | Format::Json)
-        || args.html
-        || args.interval.is_some()
-        || args.from.or(args.to).is_some()
-    {
-        let why = "a hunt's report has no intervals, and prints only as a table or with --json";
-        return Err(Usage(why.into()).into());
+/// Applies `--per`, and fails if it names no row.
+fn divided(args: &Args, mut report: Report) -> Result<Report, Usage> {
+    args.per
+        .iter()
+        .try_for_each(|per| report.divide_by(per))
+        .map_err(Usage)?;
+    Ok(report)
+}
+
+fn write_text(args: &Args, readers: Readers, text: &str) -> Result<()> {
+    output(args, readers)?
+        .write_text(text)
+        .context(CANNOT_WRITE)
+}
+
+fn print_saved(args: &Args, format: Format, saved: Saved) -> Result<()> {
+    let refuse = |why: &str| Err(Usage(format!("{:?} {why}", args.file)).into());
+    if args.interval.is_some() || args.from.or(args.to).is_some() {
+        return refuse("has no intervals to choose from: -I, --from and --to need a recording");
     }
-    crate::hunt::write(hunt, args.form.json, output(args, Readers::Anyone)?)
+    let reports = match saved {
+        Saved::Hunt(hunt) if args.html => {
+            let page = html::of_report(&divided(args, hunt.counted())?, Some(&hunt))?;
+            return write_text(args, Readers::Anyone, &page);
+        }
+        Saved::Hunt(hunt) if args.per.is_none() => {
+            return crate::hunt::write(&hunt, format, output(args, Readers::Anyone)?);
+        }
+        Saved::Hunt(hunt) => vec![hunt.counted()],
+        Saved::Reports(reports) => reports,
+        Saved::Other(json) => {
+            return match other::render(&json, Output::stdout().width) {
+                None => Err(anyhow::anyhow!(
+                    "{:?} is neither a recording nor JSON that fnpmu has written",
+                    args.file
+                )),
+                Some(text) if format == Format::Table && !args.html && args.per.is_none() => {
+                    write_text(args, Readers::Anyone, &text)
+                }
+                Some(_) => refuse("has no measured functions, so it prints only as a plain table"),
+            };
+        }
+    };
+    let (is_series, last) = (
+        reports.len() > 1,
+        reports.last().context("there is no report")?,
+    );
+    let has_strings = reports.iter().any(|it| readers_of(it) != Readers::Anyone);
+    let (last, readers) = (divided(args, last.clone())?, Readers::of(has_strings));
+    if is_series && (args.html || ![Format::Table, Format::Json, Format::Csv].contains(&format)) {
+        return refuse(
+            "holds several reports: for one page or picture, use `stat` without -I, or `fnpmu record`",
+        );
+    } else if args.html {
+        return write_text(args, readers, &html::of_report(&last, None)?);
+    }
+    let mut writer = output(args, readers)?.for_reports(format, is_series);
+    writer.per.clone_from(&args.per);
+    let written = reports.iter().try_for_each(|report| writer.add(report));
+    written.and_then(|()| writer.flush()).context(CANNOT_WRITE)
 }
 
 /// Opens a time range of a recording, and warns of a part that is cut off or damaged.
@@ -114,7 +167,9 @@ fn start_writer(
     if format == Format::Table {
         writeln!(output.writer, "Recorded from {}", first.started).context(CANNOT_WRITE)?;
     }
-    Ok(output.for_reports(format, args.interval.is_some()))
+    let mut writer = output.for_reports(format, args.interval.is_some());
+    writer.per.clone_from(&args.per);
+    Ok(writer)
 }
 
 fn output(args: &Args, readers: Readers) -> Result<Output> {

@@ -34,6 +34,9 @@ pub struct Args {
     /// Leave after this long
     #[arg(long, value_name = "TIME", value_parser = duration)]
     duration: Option<Duration>,
+    /// Show what each row costs for one call of this function, in place of one second
+    #[arg(long, value_name = "FUNCTION")]
+    per: Option<String>,
     #[command(flatten)]
     measure: MeasureArgs,
     #[command(flatten)]
@@ -62,12 +65,14 @@ struct FleetArgs {
     by_build: bool,
 }
 
-pub fn run(args: Args) -> Result<u8> {
+pub fn run(mut args: Args) -> Result<u8> {
+    args.measure.functions.add_requests(args.per.as_deref());
     let is_fleet = args.fleet.prometheus.is_some();
     let default_interval = Duration::from_secs(if is_fleet { 5 } else { 1 });
     let interval = args.interval.unwrap_or(default_interval);
     let mut options = Options::every(interval);
     options.duration = args.duration;
+    options.per.clone_from(&args.per);
     options.split = !is_fleet || args.fleet.by_build;
     if let Some(source) = elsewhere(&args)? {
         top::run(source, options)?;

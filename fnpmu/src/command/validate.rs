@@ -14,7 +14,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
+    let busy = crate::logging::Busy::with("running the checks");
     let validation = Validation::run()?;
+    drop(busy);
     print(&match args.json {
         true => json(&validation, true)?,
         false => validation.text(),

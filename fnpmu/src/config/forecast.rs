@@ -27,7 +27,8 @@ pub fn forecast(job: &Job) -> Result<String> {
         let Matches { found, unmatched } =
             find_functions(job, target, &mut objects).context(format!("target {name}"))?;
         let own_events = target.events.as_ref();
-        let events = own_events.map_or(job.events.events.len(), Vec::len);
+        let events = own_events.map_or(job.events.events.len(), Vec::len)
+            + usize::from(target.off_cpu) * crate::text::units::WAITS.len();
         let (functions, export) = (found + unmatched.len(), &target.export);
         let wanted = functions * count::function_series(export, events);
         let budget = target.budget.or(job.host_budget);

@@ -98,6 +98,8 @@ impl JobBuilder<'_> {
         }
 
         let mut job = Job::new(Mode::Serve, merged.selection, targets);
+        let last_events = events_positions[events_positions.len() - 1];
+        (job.with_waits(&job.events.events)).map_err(|error| last_events.problem(error))?;
         job.unknown_events = merged.unknown;
         job.default_events = merged.is_default;
         job.spare_event_slots = true;
@@ -232,6 +234,7 @@ impl JobBuilder<'_> {
         )?;
         set(&mut target.request.inlined, keys.inlined, boolean)?;
         set(&mut target.slowest, keys.slowest, boolean)?;
+        set(&mut target.off_cpu, keys.off_cpu, boolean)?;
         set(&mut target.expire_after, keys.expire_after, |text| {
             expiry(text, |why| {
                 self.warnings.push(keys.expire_after.problem(why))

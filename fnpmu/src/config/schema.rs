@@ -41,6 +41,7 @@ levels! {
         inlined: Value,
         max_functions: Value,
         slowest: Value,
+        off_cpu: Value,
         labels: Value<Pairs>,
         split_by: Value,
         metrics: Value,

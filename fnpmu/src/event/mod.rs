@@ -12,6 +12,7 @@ mod resolve;
 mod selection;
 mod syntax;
 mod vendor;
+mod waits;
 mod watchpoint;
 
 pub use cpu_list::{format_cpus, parse_cpus};
@@ -21,6 +22,7 @@ pub use meaning::{DRAM_LOADS, PAGE_WALKS, counts_only_hits, substitutes};
 pub use selection::{
     Selection, catalogue, describe, describe_known, named, preset_names, select, software_fallback,
 };
+pub use waits::with_waits;
 
 #[cfg(test)]
 pub mod tests;

@@ -116,7 +116,12 @@ fn generic(generic: Generic, kinds: &[&Pmu]) -> Event {
     new_event(generic.name, encodings, Source::Hardware, generic.bias)
 }
 
-fn new_event(name: String, encodings: Vec<Encoding>, source: Source, bias: Bias) -> Event {
+pub(super) fn new_event(
+    name: String,
+    encodings: Vec<Encoding>,
+    source: Source,
+    bias: Bias,
+) -> Event {
     Event {
         name,
         encodings,

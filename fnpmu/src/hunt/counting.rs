@@ -11,7 +11,7 @@ use crate::collect::{Collector, Job, describe_host};
 use crate::model::hunt::Row;
 use crate::model::{FunctionReport, Interval, Report, RunTotals};
 use crate::plan::Name;
-use crate::sampling::RankedFunction;
+use crate::sampling::Function;
 use crate::session::{self, StopConditions, StopReason};
 use crate::text::units::counted;
 
@@ -136,12 +136,13 @@ impl Counts {
     }
 
     /// Whether the planner refused to probe `leader`.
-    pub fn has_refused(&self, leader: &RankedFunction) -> bool {
+    pub fn has_refused(&self, leader: &Function) -> bool {
         self.refusal(leader).is_some() && self.probed(leader).is_none()
     }
 
-    pub fn row(&self, leader: &RankedFunction, has_pattern: bool) -> Row {
+    pub fn row(&self, leader: &Function, has_pattern: bool) -> Row {
         let not_counted = match (self.probed(leader), self.refusal(leader)) {
+            _ if leader.object.is_none() => "JIT code is in no file, so it cannot be probed".into(),
             (Some(row), _) if row.estimated_calls > 0 => {
                 return Row::Counted(Box::new(row.clone()));
             }
@@ -152,20 +153,24 @@ impl Counts {
         };
         Row::Uncounted {
             function: leader.name.function.clone(),
-            object: leader.object.path().to_string_lossy().into_owned(),
-            build_id: leader.object.build_id().map(str::to_owned),
+            object: leader.path(),
+            build_id: leader
+                .object
+                .as_ref()
+                .and_then(|it| it.build_id())
+                .map(str::to_owned),
             not_counted,
         }
     }
 
-    fn probed(&self, leader: &RankedFunction) -> Option<&FunctionReport> {
+    fn probed(&self, leader: &Function) -> Option<&FunctionReport> {
         let path = self.paths.get(&leader.name)?;
         let mut rows = self.report.functions.iter();
         rows.find(|row| row.function == leader.name.function && row.object == *path)
     }
 
-    fn refusal(&self, leader: &RankedFunction) -> Option<&str> {
-        let path = leader.object.path().to_string_lossy();
+    fn refusal(&self, leader: &Function) -> Option<&str> {
+        let path = leader.path();
         let mut skipped = self.report.skipped.iter();
         let found = skipped.find(|it| it.object == path && it.covers(&leader.name.function));
         Some(&found?.reason)

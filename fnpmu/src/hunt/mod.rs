@@ -23,16 +23,16 @@ use crate::kernel::privilege;
 use crate::model::hunt::{Hunt, SampledFunction};
 use crate::output::{CANNOT_WRITE, Output, unless_closed};
 use crate::process::Selector;
-use crate::render;
-use crate::sampling::{Profiler, RankedFunction, SampledEvent, TargetState};
-use crate::session::{self, HeldCommand, RunningCommand, StopConditions, StopReason, signals};
+use crate::render::Format;
+use crate::sampling::{Detail, Profiler, RankedFunction, SampledEvent, TargetState};
+use crate::session::{self, HeldCommand, RunningCommand, StopConditions, signals};
 
 pub struct Options {
     /// What to sample, and how to count. Its duration is for both, and its request has no patterns.
     pub session: session::Options,
     pub sampling_time: Option<Duration>,
     pub max_leaders: usize,
-    pub json: bool,
+    pub format: Format,
     pub output: Option<PathBuf>,
     pub emit_config: Option<PathBuf>,
 }
@@ -65,7 +65,13 @@ pub fn run(options: &Options) -> Result<u8> {
         Some(_) => TargetState::Running,
         None => TargetState::Held,
     };
-    let profiler = Profiler::start(&selector, sampled, &session.debug_dirs, state)?;
+    let profiler = Profiler::start(
+        &selector,
+        sampled,
+        &session.debug_dirs,
+        state,
+        Detail::Callers,
+    )?;
     if profiler.processes().is_empty() && held.is_none() && !session.wait {
         let what = selector.describe();
         bail!("no process {what}\n  If it is still to be started, add --wait.");
@@ -80,7 +86,7 @@ pub fn run(options: &Options) -> Result<u8> {
     };
     // The files are written first, since ending a command that still runs can take long.
     let written = find(options, events, profiler, &name, stop).and_then(|found| {
-        unless_closed(write(&found.hunt, options.json, output))?;
+        unless_closed(write(&found.hunt, options.format, output))?;
         let Some(file) = config_file else {
             return Ok(());
         };
@@ -104,14 +110,24 @@ fn find(
     let started = SystemTime::now();
     let next = sampling::sample(options, &mut profiler, &mut stop)?;
     let (sampled_at, selector) = (Instant::now(), profiler.selector());
-    let ranking = profiler.finish();
-    let leaders = &ranking.functions[..ranking.functions.len().min(options.max_leaders)];
-    let patterns: Vec<Option<String>> = leaders.iter().map(RankedFunction::pattern).collect();
+    let busy = stop
+        .command
+        .is_none()
+        .then(|| crate::logging::Busy::with("reading symbols and unwinding stacks"));
+    let mut ranking = profiler.finish();
+    let (leaders, conclusion) = ranking.conclude(options.max_leaders);
+    let leaders = &ranking.functions[..leaders];
+    let patterns = Vec::from_iter(leaders.iter().map(|it| it.function.pattern()));
+    drop(busy);
+    // A picture shows only the samples.
+    let is_picture = !matches!(options.format, Format::Table | Format::Json);
     let wanted: Vec<String> = patterns.iter().flatten().cloned().collect();
 
     let count = || match next {
         Next::Stop(reason) => Counts::none(started, counting::why_not_counted(reason).into()),
-        Next::Count(_) if wanted.is_empty() => Counts::none(started, String::new()),
+        Next::Count(_) if wanted.is_empty() || is_picture && options.emit_config.is_none() => {
+            Counts::none(started, String::new())
+        }
         Next::Count(time) => {
             let job = options.session.job(name.to_owned(), selector, events);
             counting::count(job, &wanted, time, sampled_at, &mut stop).unwrap_or_else(|error| {
@@ -122,47 +138,44 @@ fn find(
     };
     // Line tables are slow to read, and counting is mostly waiting.
     let (mut counts, lines) = thread::scope(|scope| {
-        let lines = scope.spawn(|| RankedFunction::source_lines(leaders));
+        let lines = scope.spawn(|| RankedFunction::sampled(leaders));
         (count(), lines.join())
     });
     let lines = lines.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     let rows = zip(leaders, &patterns).zip(lines);
     let rows = Vec::from_iter(rows.map(|((leader, pattern), sampled)| SampledFunction {
-        row: counts.row(leader, pattern.is_some()),
+        row: counts.row(&leader.function, pattern.is_some()),
         share: leader.share,
         sampled,
     }));
-    let has_ended = stop
-        .command
-        .as_ref()
-        .is_some_and(|it| it.process.has_ended());
+
     let still_running = stop.command.map(RunningCommand::take_still_running);
     counts.report.still_running = still_running.unwrap_or_default();
-    if has_ended
-        && !matches!(next, Next::Stop(StopReason::CommandInterrupted))
-        && !wanted.is_empty()
-        && rows.iter().all(|leader| leader.row.counted().is_none())
-    {
-        suggestion::suggest_stat(&options.session, &wanted);
-    }
-    let probeable = zip(leaders, patterns).filter(|(it, _)| !counts.has_refused(it));
-    let mut objects = ranking.functions.iter().map(|function| &function.object);
+    let probeable = zip(leaders, patterns)
+        .map(|(it, pattern)| pattern.filter(|_| !counts.has_refused(&it.function)));
+    let probeable = Vec::from_iter(probeable);
+    let next_command = conclusion.as_ref().map(|(_, rank)| {
+        suggestion::next_command(
+            &options.session,
+            probeable[*rank].as_deref(),
+            rows[*rank].row.counted().is_some(),
+        )
+    });
+    let mut objects = ranking.functions.iter().flat_map(|it| &it.function.object);
     let program = objects.find(|it| it.is_executable() && !it.label().contains(".so"));
     Ok(Findings {
-        patterns: probeable.filter_map(|(_, pattern)| pattern).collect(),
+        patterns: probeable.into_iter().flatten().collect(),
         program: program.map(|object| object.path().to_owned()),
         hunt: Hunt {
             report: counts.report.with_functions(rows),
             sampling: ranking.sampling(leaders.len()),
+            conclusion: conclusion.map(|(it, _)| it),
+            next_command,
         },
     })
 }
 
-/// Writes a hunt's report, as JSON or as a table.
-pub fn write(hunt: &Hunt, json: bool, output: Output) -> Result<()> {
-    let text = match json {
-        true => render::json(hunt, true)?,
-        false => render::hunt::render(hunt, output.width),
-    };
-    output.write_text(&text).context(CANNOT_WRITE)
+pub fn write(hunt: &Hunt, format: Format, output: Output) -> Result<()> {
+    let written = output.for_reports(format, false).write_hunt(hunt);
+    written.context(CANNOT_WRITE)
 }

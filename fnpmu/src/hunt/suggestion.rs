@@ -1,26 +1,26 @@
-//! The `stat` command line that is suggested when a launched command ended too soon to be counted.
+//! The command line with which a hunt ends.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use super::config::selector_key;
-use crate::logging;
 use crate::process::Selector;
 use crate::session::Options;
 use crate::text::is_active;
 
-const MAX_FUNCTIONS: usize = 3;
-
-/// Prints the command line. Running a command twice may do harm, so that is left to the user.
-pub fn suggest_stat(options: &Options, patterns: &[String]) {
-    logging::say(
-        "the command ended before any call was counted. This runs it again and counts the leaders:",
-    );
-    logging::say(&format!("  {}", stat_line(options, patterns)));
+/// `pattern` selects the function of the conclusion, if that can be probed. One that has been
+/// counted is next split by its stacks.
+pub fn next_command(options: &Options, pattern: Option<&str>, is_counted: bool) -> String {
+    let sudo = std::env::var_os("SUDO_USER").map_or("", |_| "sudo ");
+    format!("{sudo}{}", line(options, pattern, is_counted))
 }
 
-fn stat_line(options: &Options, patterns: &[String]) -> String {
-    let mut line = String::from("fnpmu stat");
+fn line(options: &Options, pattern: Option<&str>, is_counted: bool) -> String {
+    let mut line = String::from(if pattern.is_some() {
+        "fnpmu stat"
+    } else {
+        "fnpmu hunt"
+    });
     match &options.selector {
         Some(Selector::Pids { pids, .. }) => line.extend(pids.iter().map(|it| format!(" -p {it}"))),
         Some(Selector::All) => line += " --all",
@@ -33,11 +33,25 @@ fn stat_line(options: &Options, patterns: &[String]) -> String {
     for (flag, values) in [
         ("-e", &options.events.lists[..]),
         ("--preset", &options.events.presets),
-        ("-f", &patterns[..patterns.len().min(MAX_FUNCTIONS)]),
     ] {
         line.extend(values.iter().map(|it| format!(" {flag} {}", quoted(it))));
     }
-    line += " --";
+    line.extend(
+        options
+            .debug_dirs
+            .iter()
+            .map(|it| format!(" --debug-dir {}", quoted(it))),
+    );
+    line.extend((!options.children).then_some(" --no-children"));
+    match pattern {
+        Some(pattern) => {
+            line += &format!(" -f {}", quoted(pattern));
+            line.extend(is_counted.then_some(" --by stack"));
+            line.extend(options.command.is_empty().then_some(" --duration 5s"));
+        }
+        None => line += " --flamegraph -o hunt.svg",
+    }
+    line.extend((!options.command.is_empty()).then_some(" --"));
     for word in &options.command {
         line += &format!(" {}", quoted(word));
     }
@@ -92,9 +106,11 @@ mod tests {
         let mut options = Options::new(Mode::Hunt, request(&[]).unwrap());
         options.command = ["./run", "it's", ""].map(Into::into).to_vec();
         options.events.lists = vec!["cycles:u,faults".into()];
-        let patterns = ["a:f", "a:g*", "a:h", "a:i"].map(String::from);
-        let rest = r"-e cycles:u,faults -f a:f -f 'a:g*' -f a:h -- ./run 'it'\''s' ''";
-        assert_eq!(stat_line(&options, &patterns), format!("fnpmu stat {rest}"));
+        let rest = r"-e cycles:u,faults -f 'a:g*' -- ./run 'it'\''s' ''";
+        assert_eq!(
+            line(&options, Some("a:g*"), false),
+            format!("fnpmu stat {rest}")
+        );
         let pids = Selector::Pids {
             pids: vec![1, 2],
             children: true,
@@ -106,7 +122,7 @@ mod tests {
         ] {
             options.selector = Some(selector);
             assert_eq!(
-                stat_line(&options, &patterns),
+                line(&options, Some("a:g*"), false),
                 format!("fnpmu stat {flags} {rest}")
             );
         }

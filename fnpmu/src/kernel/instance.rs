@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::{EbpfLogger, Level};
-use fnpmu_common::{CpuMeter, PidNamespace, Settings};
+use fnpmu_common::{CpuMeter, KeySettings, PidNamespace, Settings};
 use zerocopy::IntoBytes;
 
 use super::aya_gaps::UprobeMulti;
@@ -45,13 +45,19 @@ impl Instance {
     /// kernel/events/core.c).
     pub fn load(events: usize, only_software: bool, needs: Needs) -> Result<Self> {
         privilege::require()?;
-        let (membership, seat) = (Arc::new(Membership::new()), Seat::new());
+        let (membership, mut seat) = (Arc::new(Membership::new()), Seat::new());
         let mut settings = Settings {
             events: events as u64,
             arm64: cfg!(target_arch = "aarch64").into(),
             old_read_helper: only_software.into(),
             filtered: needs.filtered.into(),
-            keys: needs.keys,
+            times_waits: needs.times_waits.into(),
+            keys: KeySettings {
+                has_kernel_types: fs::exists("/sys/kernel/btf/vmlinux")
+                    .unwrap_or(false)
+                    .into(),
+                ..needs.keys
+            },
             owner: membership.owner.into(),
             hook_seat: seat.index.into(),
             pid_namespace: pid_namespace()?,
@@ -78,6 +84,9 @@ impl Instance {
         }
         if let Err(error) = follow_faults(&mut ebpf) {
             tracing::debug!("an entry that a signal handler restarts will count twice: {error:#}");
+        }
+        if needs.times_waits {
+            seat.follow_wake_ups(&mut ebpf)?;
         }
         let sites = SiteTable::new(take(&mut ebpf, "SITES")?);
         let maps = Maps::open(&mut ebpf, Arc::clone(&membership))?;

@@ -31,6 +31,7 @@ type OperandWords = [u64; size_of::<Operands>() / size_of::<u64>()];
 pub struct Needs {
     /// Whether file-wide probes skip the threads in the `unselected` map.
     pub filtered: bool,
+    pub times_waits: bool,
     pub keys: KeySettings,
     /// Whether a key needs each process's mappings.
     pub names_frames: bool,

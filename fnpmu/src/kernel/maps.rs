@@ -167,6 +167,8 @@ impl Maps {
     pub fn count_in_hook(&mut self, events: SchedulerEvents) -> Result<()> {
         self.control.switch_events.set(events.switches.into());
         self.control.migration_events.set(events.migrations.into());
+        self.control.blocked_events.set(events.blocked.into());
+        self.control.runnable_events.set(events.runnable.into());
         self.write_control()
     }
 

@@ -35,6 +35,9 @@ struct Hook {
 pub(super) struct Seat {
     pub index: u32,
     hook: Arc<Mutex<Hook>>,
+    /// Whether it also has a hook of its own on wake-ups while it follows switches.
+    follows_wake_ups: bool,
+    wake_ups: Option<RawTracePointLink>,
 }
 
 impl Seat {
@@ -50,7 +53,17 @@ impl Seat {
         });
         let index = lock(&hook).free_seat();
         lock(&hook).taken |= 1 << index;
-        Self { index, hook }
+        Self {
+            index,
+            hook,
+            follows_wake_ups: false,
+            wake_ups: None,
+        }
+    }
+
+    pub fn follow_wake_ups(&mut self, ebpf: &mut Ebpf) -> Result<()> {
+        self.follows_wake_ups = true;
+        Ok(hook(ebpf, "fnpmu_wake")?.load()?)
     }
 
     /// Has `ebpf` use the hook's maps, and puts its programs in this seat. Call it before any other
@@ -83,14 +96,16 @@ impl Seat {
         ]
     }
 
-    pub fn follow(&self, ebpf: &mut Ebpf, is_on: bool) -> Result<()> {
+    pub fn follow(&mut self, ebpf: &mut Ebpf, is_on: bool) -> Result<()> {
+        if !is_on {
+            self.wake_ups = None;
+        } else if self.follows_wake_ups && self.wake_ups.is_none() {
+            self.wake_ups = Some(attach(ebpf, "fnpmu_wake", "sched_wakeup")?);
+        }
         let shared = &mut *lock(&self.hook);
         if is_on && shared.link.is_none() {
             // Any object's copy will do, and the link keeps it loaded.
-            let program = hook(ebpf, "fnpmu_hook")?;
-            let link = program.attach("sched_switch");
-            let link = link.context("cannot attach to the tracepoint sched_switch")?;
-            shared.link = Some(program.take_link(link)?);
+            shared.link = Some(attach(ebpf, "fnpmu_hook", "sched_switch")?);
         }
         shared.set_follower(self.index, is_on)
     }
@@ -99,6 +114,13 @@ impl Seat {
     pub fn sharers(&self) -> u32 {
         (lock(&self.hook).followers | 1 << self.index).count_ones()
     }
+}
+
+fn attach(ebpf: &mut Ebpf, program: &str, tracepoint: &str) -> Result<RawTracePointLink> {
+    let program = hook(ebpf, program)?;
+    let link = program.attach(tracepoint);
+    let link = link.with_context(|| format!("cannot attach to the tracepoint {tracepoint}"))?;
+    Ok(program.take_link(link)?)
 }
 
 impl Drop for Seat {

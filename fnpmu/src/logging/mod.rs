@@ -1,5 +1,6 @@
 //! Notices and logs, on standard error.
 
+mod busy;
 mod format;
 
 use std::io::{self, Write};
@@ -15,6 +16,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use self::format::Entry;
 use crate::text::printable;
+pub use busy::Busy;
 pub use format::LogFormat;
 
 const MAX_DEFERRED_LINES: usize = 100;
@@ -32,6 +34,11 @@ pub fn init(level: Level, format: LogFormat) {
         .with(filter)
         .with(StderrLayer)
         .init();
+}
+
+/// Whether `-v` was given.
+pub fn is_verbose() -> bool {
+    tracing::enabled!(Level::DEBUG)
 }
 
 fn format() -> LogFormat {
@@ -60,7 +67,7 @@ pub fn fail(error: &anyhow::Error) {
 fn write(line: &str) {
     match DEFERRED.lock().as_deref_mut() {
         Ok(Some(lines)) => lines.extend((lines.len() < MAX_DEFERRED_LINES).then(|| line.into())),
-        _ => drop(io::stderr().write_all(format!("{line}\n").as_bytes())),
+        _ => busy::without_line(|| drop(io::stderr().write_all(format!("{line}\n").as_bytes()))),
     }
 }
 

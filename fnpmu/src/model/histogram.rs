@@ -23,6 +23,16 @@ pub fn quantile(buckets: &[Bucket], share: f64) -> Option<f64> {
     None
 }
 
+/// The time that the longest call has at least, given the `sum` of this many `calls`.
+pub fn least_longest(buckets: &[Bucket], calls: u64, sum: u64) -> Option<f64> {
+    let (last, others) = buckets.split_last()?;
+    let is_same_calls = buckets.iter().map(|it| it.count as f64).sum::<f64>() == calls as f64;
+    let in_others: f64 = others.iter().map(|it| it.count as f64 * it.to as f64).sum();
+    let mean = (sum as f64 - in_others) / last.count.max(1) as f64;
+    Some(mean.min(last.to as f64).max(0.0) * f64::from(u8::from(is_same_calls)))
+        .map(|it| it.max(last.from as f64))
+}
+
 /// Applies `operation` to the two counts of each bucket. One that a histogram lacks has 0 there.
 pub fn combine(first: &[Bucket], second: &[Bucket], operation: fn(u64, u64) -> u64) -> Vec<Bucket> {
     let pairs = first

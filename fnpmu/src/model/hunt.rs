@@ -6,12 +6,32 @@ use serde::{Deserialize, Serialize};
 
 use super::{FunctionReport, Report, file_name};
 
+/// The object of a function that a JIT compiler has made.
+pub const JIT: &str = "(JIT)";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hunt {
     /// The report of the counting phase. The function with the largest share comes first.
     #[serde(flatten)]
     pub report: Report<SampledFunction>,
     pub sampling: Sampling,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conclusion: Option<Conclusion>,
+    /// A command line for a shell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_command: Option<String>,
+}
+
+/// The function to look at. It is one of the report's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Conclusion {
+    pub function: String,
+    pub object: String,
+    /// The share of all events that it has in its own code, or else in `through`.
+    pub share: f64,
+    /// The first of the leaders, if that is a library's or a runtime's function below this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub through: Option<String>,
 }
 
 /// One of the functions with the largest shares of the sampled event.
@@ -46,6 +66,15 @@ pub struct Sampled {
     /// The share that fell in the kernel, after the function had entered it.
     pub in_kernel: f64,
     pub lines: Vec<Line>,
+    /// The largest comes first.
+    #[serde(default)]
+    pub callers: Vec<Caller>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Caller {
+    pub function: String,
+    pub share: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +103,9 @@ pub struct Sampling {
     /// The names by which programs were started, by path, where a link gives them another.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub started_as: BTreeMap<String, String>,
+    /// The events of each stack: its frames from the outermost on, with `;` between them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stacks: BTreeMap<String, u64>,
 }
 
 impl Sampling {
@@ -102,7 +134,7 @@ pub enum RemainderKind {
     OtherFunctions,
     /// Code of a file that no symbol covers.
     Nameless,
-    /// Code that no file backs, such as a JIT compiler's and the vDSO.
+    /// Code that no file backs, and no perf map names, such as the vDSO.
     NoFile,
     /// Kernel code that was not entered from any file's code, as in an exec.
     Kernel,
@@ -151,6 +183,7 @@ impl<Old> Report<Old> {
             budget: self.budget,
             budget_for_exact: self.budget_for_exact,
             still_running: self.still_running,
+            per: self.per,
         }
     }
 }

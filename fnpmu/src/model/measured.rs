@@ -66,6 +66,15 @@ impl Measured {
         }
     }
 
+    /// The best sum with callees over all `calls`, of which this may have measured only some.
+    pub fn sum_over(&self, calls: u64) -> Option<u64> {
+        if self.calls >= calls {
+            return self.best(Scope::Total);
+        }
+        let scaled = self.per_call(Scope::Total)? * calls as f64;
+        Some(self.estimated.unwrap_or(scaled.round() as u64))
+    }
+
     /// The mean of a call. That of `self` is never above that of the total.
     pub fn per_call(&self, scope: Scope) -> Option<f64> {
         let sum = self.best(scope).filter(|_| self.calls > 0)?;

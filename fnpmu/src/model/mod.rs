@@ -12,6 +12,7 @@ mod interval;
 mod key;
 pub mod listing;
 mod measured;
+mod per;
 mod ratio;
 mod report;
 mod run_totals;
@@ -36,6 +37,7 @@ pub use groups::{CUT, Group, GroupKey, KeyValue, OTHER, UNKNOWN, UNREADABLE, lab
 pub use interval::Interval;
 pub use key::{FunctionKey, OwnedKey, file_name, merge_by_key};
 pub use measured::{Measured, Scope, on_cpu_share};
+pub use per::Requests;
 pub use ratio::Ratio;
 pub use report::{
     Costs, FunctionReport, GroupReport, Report, RunningProcess, ThreadReport, rfc3339,
@@ -43,6 +45,6 @@ pub use report::{
 pub use run_totals::RunTotals;
 pub use scaled::{Scaled, assumed_variance, sum_variance};
 pub use skipped::{SkipKind, Skipped, SkippedCode};
-pub use slowest::SlowCall;
+pub use slowest::{LongestWait, SlowCall, WaitState};
 pub use snapshot::*;
 pub use trust::{Level, Quality, Uncertainty};

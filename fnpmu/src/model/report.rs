@@ -12,6 +12,7 @@ use super::{
     Code, EventState, ExitProbe, FORMAT, Function, GroupKey, Host, Interval, Level, Measured,
     Quality, Ratio, Scope, Skipped, SlowCall, Snapshot, Target, Thread, Totals,
 };
+use crate::text::units::{BLOCKED, RUNNABLE};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report<Row = FunctionReport> {
@@ -44,6 +45,8 @@ pub struct Report<Row = FunctionReport> {
     /// The descendants of a launched command that had outlived it when measuring ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub still_running: Vec<RunningProcess>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub per: Option<super::Requests>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,7 +128,7 @@ pub struct ThreadReport {
     pub costs: Costs,
 }
 
-/// What some calls cost. The four `_ns` fields repeat the main sums of `wall` and `cpu`.
+/// What some calls cost. The `_ns` fields repeat the main sums of `wall`, `cpu` and two of `events`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Costs {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -137,6 +140,10 @@ pub struct Costs {
     #[serde(skip_serializing_if = "Option::is_none")]
     corrected_cpu_ns: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    blocked_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    runnable_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub wall: Option<Measured>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu: Option<Measured>,
@@ -146,6 +153,8 @@ pub struct Costs {
     /// The names of those that a table marks with `~`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub uncertain_ratios: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub per: Option<super::per::PerRequest>,
 }
 
 impl Report {
@@ -190,6 +199,7 @@ impl Report {
             budget: neediest.and_then(|target| target.budget),
             budget_for_exact: neediest.and_then(|target| target.budget_for_exact),
             still_running: Vec::new(),
+            per: None,
         }
     }
 }
@@ -375,8 +385,11 @@ impl Costs {
             cpu_ns: cpu.map(|cpu| cpu.total),
             corrected_wall_ns: wall.and_then(|wall| wall.corrected),
             corrected_cpu_ns: cpu.and_then(|cpu| cpu.corrected),
+            blocked_ns: events.get(BLOCKED).and_then(measured).map(|it| it.total),
+            runnable_ns: events.get(RUNNABLE).and_then(measured).map(|it| it.total),
             wall,
             cpu,
+            per: None,
             events: events.iter().filter_map(event).collect(),
             uncertain_ratios: uncertain.map(|(name, _)| name.clone()).collect(),
             ratios: ratios

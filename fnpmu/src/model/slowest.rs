@@ -31,6 +31,29 @@ pub struct SlowCall {
     /// The values of `--show`.
     #[serde(default, skip_serializing_if = "GroupKey::is_empty")]
     pub keys: GroupKey,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub longest_wait: Option<LongestWait>,
+}
+
+/// The longest stretch for which a call's thread was off the CPU for one reason.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LongestWait {
+    pub ns: u64,
+    pub state: WaitState,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub syscall: Option<String>,
+    #[serde(default, skip_serializing_if = "super::snapshot::is_default")]
+    pub page_fault: bool,
+    /// From the outermost frame to the one that was running.
+    pub stack: Vec<std::sync::Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WaitState {
+    Blocked,
+    /// It was waiting for a CPU.
+    Runnable,
 }
 
 impl SlowCall {

@@ -48,10 +48,13 @@ impl Function {
     /// if too little is left of it. The probes' share includes that of probed callees, so it can
     /// be far larger on average than in the call at the quantile.
     pub fn wall_quantile_ns(&self, share: f64) -> Option<f64> {
-        let (raw, bias) = (
-            histogram::quantile(&self.wall_histogram, share)?,
-            self.wall_bias_ns(),
-        );
-        Some(raw - bias).filter(|ns| *ns >= (bias * SHORTEST_SHARE).max(1.0))
+        let (buckets, wall) = (&self.wall_histogram, &self.wall_ns);
+        let (raw, bias) = (histogram::quantile(buckets, share)?, self.wall_bias_ns());
+        // Within the last bucket, interpolation could pass the longest call.
+        let least = histogram::least_longest(buckets, wall.calls, wall.total)? - bias;
+        let longest = self.slowest.iter().map(|it| it.wall_ns as f64).reduce(f64::max);
+        let longest = longest.unwrap_or(least);
+        let is_one_call = buckets.iter().map(|it| it.count).eq([1]);
+        Some(if is_one_call { longest } else { longest.min(raw - bias) }).filter(|ns| *ns >= (bias * SHORTEST_SHARE).max(1.0))
     }
 }

@@ -30,10 +30,7 @@ impl Output {
         let Some(path) = path.filter(|path| *path != Path::new("-")) else {
             return Ok(Self::stdout());
         };
-        if first_bytes(path).is_ok_and(|start| is_recording(&start)) {
-            let why = format!("-o would overwrite the recording {path:?}: choose another name");
-            return Err(Usage(why).into());
-        }
+        refuse_recording(Some(path))?;
         let writer: Box<dyn Write + Send> = match standard_stream_at(path) {
             Some(stream) => Box::new(stream),
             None => file::open(path, readers)?,
@@ -57,7 +54,16 @@ impl Output {
     }
 
     pub fn for_reports(self, format: Format, streaming: bool) -> ReportWriter {
-        ReportWriter::new(self.writer, format, streaming).with_width(self.width)
+        let mut writer = ReportWriter::new(self.writer, format, streaming).with_width(self.width);
+        writer.is_verbose = crate::logging::is_verbose();
+        writer
+    }
+}
+
+pub fn refuse_recording(path: Option<&Path>) -> Result<(), Usage> {
+    match path.filter(|path| first_bytes(path).is_ok_and(|start| is_recording(&start))) {
+        Some(path) => Err(Usage(format!("-o would overwrite the recording {path:?}: choose another name"))),
+        None => Ok(()),
     }
 }
 

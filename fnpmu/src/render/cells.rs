@@ -2,13 +2,15 @@
 
 use std::cmp::Reverse;
 
-use crate::model::{Measured, Quality, Ratio, Scope};
+use crate::model::{Measured, Quality, Ratio, Requests, Scope};
 use crate::text::units::{self, DASH};
 use crate::text::{Align, Table};
 
 /// Starts a table with a column of names under `title`, and one of numbers under each heading.
 pub fn number_table<'a>(title: &'a str, headings: impl IntoIterator<Item = &'a str>) -> Table {
-    let numbers = headings.into_iter().map(|heading| (heading, Align::Right));
+    let numbers = headings
+        .into_iter()
+        .map(|heading| (units::heading(heading), Align::Right));
     Table::new([(title, Align::Left)].into_iter().chain(numbers))
 }
 
@@ -52,24 +54,42 @@ pub fn calls_cell(quality: Quality, calls: u64, show: impl Fn(u64) -> String) ->
     }
 }
 
-/// Formats a sum over `calls` calls, scaled up and marked if only some of them were measured.
-pub fn sum_cell(
-    measured: &Measured,
-    quality: Quality,
-    calls: u64,
-    is_time: bool,
-) -> Option<String> {
-    let mut sum = measured.best(Scope::Total)?;
-    let is_scaled = measured.calls < calls;
-    if is_scaled {
-        let scaled = measured.per_call(Scope::Total)? * calls as f64;
-        sum = measured.estimated.unwrap_or(scaled.round() as u64);
+/// The sums of one row: over all its calls, or with `requests` for each of those.
+#[derive(Clone, Copy)]
+pub struct RowSums<'a> {
+    pub calls: u64,
+    pub quality: Quality,
+    pub requests: Option<&'a Requests>,
+}
+
+impl RowSums<'_> {
+    /// Formats the calls, with `show` unless they are divided.
+    pub fn calls_cell(self, show: impl Fn(u64) -> String) -> String {
+        match self.requests {
+            Some(requests) => calls_cell(requests.quality_of(self.quality), self.calls, |calls| {
+                units::amount(calls as f64 / requests.calls as f64)
+            }),
+            None => calls_cell(self.quality, self.calls, show),
+        }
     }
-    let sign = mark(sum_quality(quality, is_scaled));
-    Some(match is_time {
-        true => time_text(sign, sum as f64),
-        false => format!("{sign}{}", units::count(sum)),
-    })
+
+    /// Formats the sum of an event, or with `None` of time. It is scaled up and marked if only some
+    /// calls were measured.
+    pub fn cell(self, measured: Option<&Measured>, event: Option<&str>) -> Option<String> {
+        let sum = measured?.sum_over(self.calls)?;
+        let quality = sum_quality(self.quality, measured?.calls < self.calls);
+        Some(match self.requests {
+            Some(it) => amount_text(
+                mark(it.quality_of(quality)),
+                event,
+                sum as f64 / it.calls as f64,
+            ),
+            None if event.is_none_or(units::is_clock) => {
+                amount_text(mark(quality), event, sum as f64)
+            }
+            None => format!("{}{}", mark(quality), units::count(sum)),
+        })
+    }
 }
 
 /// Formats a time after `sign`. One of which the correction has left nothing is only a `*`.
@@ -92,14 +112,23 @@ pub fn mean_time(measured: Option<&Measured>, scope: Scope, too_short: bool) -> 
 
 /// Formats the mean of the event `name` in a call.
 pub fn mean_event(name: &str, measured: Option<&Measured>, scope: Scope) -> Option<String> {
-    if units::is_clock(name) {
+    if units::is_clock(name) && !units::WAITS.contains(&name) {
         return mean_time(measured, scope, false);
     }
     let sign = mean_mark(measured?.is_uncertain(scope));
-    Some(format!(
-        "{sign}{}",
-        units::amount(measured?.per_call(scope)?)
-    ))
+    Some(amount_text(sign, Some(name), measured?.per_call(scope)?))
+}
+
+/// Formats a mean or a rate of an event after `sign`, or with `None` of time.
+pub fn amount_text(sign: &str, event: Option<&str>, value: f64) -> String {
+    match event {
+        // The probes add nothing to a wait, so one of 0 is just that.
+        Some(name) if units::WAITS.contains(&name) => {
+            format!("{sign}{}", units::nanoseconds(value))
+        }
+        Some(name) if !units::is_clock(name) => format!("{sign}{}", units::amount(value)),
+        _ => time_text(sign, value),
+    }
 }
 
 /// Formats a ratio of the means that `event` finds.

@@ -3,23 +3,73 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::cells::{mean_mark, or_dash, time_text};
+use super::cells::{amount_text, mean_mark, or_dash};
 use super::groups::key_lines;
-use super::summary::UNCERTAIN_NOTE;
+use super::notes::list;
 use crate::model::FORMAT;
-use crate::model::comparison::{Comparison, GroupChange, Line, Quantity, Verdict};
+use crate::model::comparison::{Comparison, GroupChange, Line, Per, Quantity, Verdict};
 use crate::text::units::{self, counted};
-use crate::text::{Align, Table, printable, shorten};
+use crate::text::{Align, Table, paragraph, printable, shorten, shorten_apart};
 
 const NAME_WIDTH: usize = 48;
+const LEAST_NAME_WIDTH: usize = 20;
+/// About what the columns after the name take.
+const OTHER_COLUMNS: usize = 72;
+const ESTIMATE_NOTE: &str = "~ marks an estimate, since only some calls were measured: raise --max-overhead, or measure for longer.";
+const NOTHING: &str = "The two reports have no called function with an event in common.";
 
-pub fn table(comparison: &Comparison) -> String {
+/// Without a limit, a change of the calls by more than this share is pointed out.
+const NOTABLE_CHANGE: f64 = 0.1;
+
+/// The verdict, the table and the notes.
+pub fn text(comparison: &Comparison, width: usize) -> String {
+    let names = (width.saturating_sub(OTHER_COLUMNS)).clamp(LEAST_NAME_WIDTH, 2 * NAME_WIDTH);
+    let sentences =
+        |all: Vec<String>| String::from_iter(all.iter().map(|it| paragraph(it, width, "")));
+    let blocks = [
+        sentences(conclusion(comparison, &|name| shorten(name, NAME_WIDTH))),
+        table(comparison, names).map_or(format!("{NOTHING}\n"), |it| it.to_string())
+            + &groups(&comparison.groups, width),
+        sentences(notes(comparison, &|name| printable(name).into_owned())),
+    ];
+    blocks.iter().filter(|it| !it.is_empty()).join("\n")
+}
+
+/// The same for a pull request.
+pub fn markdown(comparison: &Comparison) -> String {
+    let code = |name: &str| format!("`{}`", shorten(name, 2 * NAME_WIDTH).replace('`', "'"));
+    let table =
+        table(comparison, 2 * NAME_WIDTH).map_or(format!("{NOTHING}\n"), |it| it.markdown(2));
+    let sentences = |all: Vec<String>| all.into_iter().map(|it| it.replace('~', "\\~") + "\n");
+    let blocks = sentences(conclusion(comparison, &code)).chain([table]);
+    blocks.chain(sentences(notes(comparison, &code))).join("\n")
+}
+
+fn basis(comparison: &Comparison, show: &dyn Fn(&str) -> String) -> String {
+    match &comparison.per {
+        None => "call".into(),
+        Some(Per::Run) => "run".into(),
+        Some(Per::Function(name)) => format!("call of {}", show(name)),
+    }
+}
+
+fn table(comparison: &Comparison, name_width: usize) -> Option<Table> {
+    let functions = Vec::from_iter(comparison.lines.iter().map(|it| &it.function));
+    let title = match comparison.per {
+        None => "Per call",
+        Some(Per::Run) => "Per run",
+        Some(Per::Function(_)) => "Per request",
+    };
     let left = |title| (title, Align::Left);
     let numbers = ["old", "new", "change", "at least", "at most"].map(|it| (it, Align::Right));
-    let columns = [left("Per call"), left("event")].into_iter().chain(numbers);
+    let columns = [left(title), left("event")].into_iter().chain(numbers);
     let mut table = Table::new(columns.chain([left("")]));
     let mut above = None;
-    for line in &comparison.lines {
+    for (line, name) in comparison
+        .lines
+        .iter()
+        .zip(shorten_apart(&functions, name_width))
+    {
         let amount = |value, is_uncertain| amount(&line.quantity, mean_mark(is_uncertain), value);
         let bounds = line.change.and_then(|change| change.bounds);
         let numbers = [
@@ -33,48 +83,55 @@ pub fn table(comparison: &Comparison) -> String {
         ];
         let name = match above.replace(&line.function) == Some(&line.function) {
             true => String::new(),
-            false => shorten(&line.function, NAME_WIDTH),
+            false => name,
         };
         let cells = numbers.map(or_dash);
-        let lead = [name, line.quantity.to_string()].into_iter();
+        let is_whole = line.quantity == Quantity::Calls && comparison.per.is_none();
+        let lead = [
+            name,
+            if is_whole {
+                "calls per run".into()
+            } else {
+                line.quantity.to_string()
+            },
+        ]
+        .into_iter();
         table.row(lead.chain(cells).chain([remark(line).to_owned()]));
     }
+    (!functions.is_empty()).then_some(table)
+}
 
-    let mut notes = Vec::new();
+fn notes(comparison: &Comparison, show: &dyn Fn(&str) -> String) -> Vec<String> {
     let mut changes = comparison.lines.iter().filter_map(|line| line.change);
-    if changes.any(|change| change.uncertain.contains(&true)) {
-        notes.push(format!("{UNCERTAIN_NOTE}\n"));
-    }
-    for name in &comparison.appeared {
-        notes.push(format!("Appeared: {}\n", printable(name)));
-    }
-    for name in &comparison.vanished {
-        notes.push(format!("Vanished: {}\n", printable(name)));
-    }
-    notes.extend(conclusion(comparison).map(|sentence| sentence + "\n"));
-    let table = match comparison.lines.is_empty() {
-        true => "The two reports have no called function with an event in common.\n".to_owned(),
-        false => table.to_string(),
-    };
-    let gap = if notes.is_empty() { "" } else { "\n" };
-    format!(
-        "{table}{}{gap}{}",
-        groups(&comparison.groups),
-        notes.concat()
-    )
+    let has_estimates = changes.any(|change| change.uncertain.contains(&true));
+    let mut notes = Vec::from_iter(has_estimates.then(|| ESTIMATE_NOTE.to_owned()));
+    notes.extend(
+        comparison
+            .appeared
+            .iter()
+            .map(|it| format!("Appeared: {}", show(it))),
+    );
+    notes.extend(
+        comparison
+            .vanished
+            .iter()
+            .map(|it| format!("Vanished: {}", show(it))),
+    );
+    notes
 }
 
 fn amount(quantity: &Quantity, sign: &str, value: f64) -> String {
     match quantity {
-        Quantity::Event(name) if !units::is_clock(name) => {
-            format!("{sign}{}", units::amount(value))
-        }
-        _ => time_text(sign, value),
+        Quantity::Calls if value.fract() == 0.0 => format!("{sign}{}", units::count(value as u64)),
+        Quantity::Calls => format!("{sign}{}", units::amount(value)),
+        Quantity::Event(name) => amount_text(sign, Some(name), value),
+        Quantity::WallNs | Quantity::CpuNs => amount_text(sign, None, value),
     }
 }
 
 /// Draws a table for each function and quantity whose groups have moved.
-fn groups(changes: &[GroupChange]) -> String {
+fn groups(changes: &[GroupChange], width: usize) -> String {
+    let room = width.saturating_sub(NAME_WIDTH).max(LEAST_NAME_WIDTH);
     let alike = changes.chunk_by(|a, b| (&a.function, &a.quantity) == (&b.function, &b.quantity));
     let table = |changes: &[GroupChange]| {
         let GroupChange {
@@ -85,7 +142,7 @@ fn groups(changes: &[GroupChange]) -> String {
         } = &changes[0];
         let numbers = ["effect", "old", "new", "old calls", "new calls"]
             .map(|it| (it.to_owned(), Align::Right));
-        let keys = shorten(&key.0.keys().join(", "), NAME_WIDTH);
+        let keys = shorten(&key.0.keys().join(", "), room);
         let mut table = Table::new(numbers.into_iter().chain([(keys, Align::Left)]));
         for change in changes {
             let sign = if change.effect < 0.0 { "-" } else { "+" };
@@ -100,7 +157,7 @@ fn groups(changes: &[GroupChange]) -> String {
                 old_calls,
                 new_calls,
             ];
-            for line in key_lines(&change.key, NAME_WIDTH) {
+            for line in key_lines(&change.key, room) {
                 table.row(std::mem::take(&mut cells).into_iter().chain([line]));
             }
         }
@@ -124,6 +181,7 @@ fn signed(share: f64) -> String {
 fn remark(line: &Line) -> &'static str {
     match (line.verdict, line.change.map(|change| change.bounds)) {
         (_, None) => "not measured",
+        (None, _) if line.quantity == Quantity::Calls => "",
         (_, Some(None)) => "spread unknown",
         (Some(Verdict::Regression), _) => "REGRESSION",
         (Some(Verdict::CannotTell), _) => "too noisy",
@@ -132,14 +190,40 @@ fn remark(line: &Line) -> &'static str {
     }
 }
 
-fn conclusion(comparison: &Comparison) -> Option<String> {
+/// The verdict with what it has judged, and a change of the calls that it has not.
+fn conclusion(comparison: &Comparison, show: &dyn Fn(&str) -> String) -> Vec<String> {
+    let judged = comparison
+        .judged
+        .iter()
+        .map(|it| show(&it.to_string()))
+        .join(", ");
+    let judged = format!(" Judged per {}: {judged}.", basis(comparison, show));
+    let mut sentences = Vec::from_iter(verdict(comparison).map(|it| it + &judged));
+    let moved = comparison.lines.iter().filter_map(|line| {
+        let is_unjudged =
+            line.quantity == Quantity::Calls && comparison.per.is_none() && line.verdict.is_none();
+        let share = line.change.filter(|_| is_unjudged)?.share;
+        (share.abs() > comparison.limit.unwrap_or(NOTABLE_CHANGE))
+            .then(|| format!("{} {}", show(&line.function), signed(share)))
+    });
+    let moved = Vec::from_iter(moved);
+    sentences.extend((!moved.is_empty()).then(|| {
+        format!(
+            "The calls have changed: {}. To compare totals, add --per run or --per FUNCTION.",
+            list(moved.into_iter())
+        )
+    }));
+    sentences
+}
+
+fn verdict(comparison: &Comparison) -> Option<String> {
     let (verdict, limit) = comparison.verdict().zip(comparison.limit)?;
     let limit = format!("{}%", (limit * 1e8).round() / 1e6);
     let lines = comparison.lines.iter();
     let alike = lines.filter(|line| line.verdict == Some(verdict)).count();
     let values = counted(alike as u64, "value");
     Some(match verdict {
-        Verdict::Pass => format!("No regression: nothing rose by more than {limit}."),
+        Verdict::Pass => format!("No regression: no judged value rose by more than {limit}."),
         Verdict::Regression => format!("Regression: {values} rose by more than {limit}."),
         Verdict::CannotTell if !comparison.vanished.is_empty() => format!(
             "Cannot tell: {} vanished. To judge the others, name them with -f.",
@@ -147,7 +231,7 @@ fn conclusion(comparison: &Comparison) -> Option<String> {
         ),
         Verdict::CannotTell if alike == 0 => "Cannot tell: there is nothing to judge.".into(),
         Verdict::CannotTell => format!(
-            "Cannot tell: {values} may or may not have risen by more than {limit}.\n\
+            "Cannot tell: {values} may or may not have risen by more than {limit}. \
              Measure more runs with stat --repeat, or judge less with -e and -f."
         ),
     })
@@ -155,7 +239,7 @@ fn conclusion(comparison: &Comparison) -> Option<String> {
 
 /// Builds the JSON form, in which an unknown or infinite value is `null`.
 pub fn to_json(comparison: &Comparison) -> Value {
-    let changes = comparison.lines.iter().map(|line| {
+    let change = |line: &Line| {
         json!({
             "function": line.function,
             "event": line.quantity.to_string(),
@@ -165,7 +249,11 @@ pub fn to_json(comparison: &Comparison) -> Value {
             "bounds": line.change.and_then(|change| change.bounds),
             "verdict": line.verdict,
         })
-    });
+    };
+    let (calls, changes): (Vec<_>, Vec<_>) = comparison
+        .lines
+        .iter()
+        .partition(|it| it.quantity == Quantity::Calls);
     let groups = comparison.groups.iter().map(|group| {
         json!({
             "function": group.function,
@@ -182,7 +270,13 @@ pub fn to_json(comparison: &Comparison) -> Value {
         "groups": groups.collect::<Vec<_>>(),
         "fail_above": comparison.limit,
         "verdict": comparison.verdict(),
-        "changes": changes.collect::<Vec<_>>(),
+        "per": match &comparison.per {
+            Some(Per::Function(name)) => Some(name.as_str()),
+            per => per.as_ref().map(|_| "run"),
+        },
+        "judged": Vec::from_iter(comparison.judged.iter().map(ToString::to_string)),
+        "changes": Vec::from_iter(changes.into_iter().map(change)),
+        "calls": Vec::from_iter(calls.into_iter().map(change)),
         "appeared": comparison.appeared,
         "vanished": comparison.vanished,
         "warnings": comparison.warnings,

@@ -13,6 +13,7 @@ struct Row<'a> {
     function: &'a FunctionReport,
     thread: Option<&'a ThreadReport>,
     group: Option<&'a GroupReport>,
+    costs: &'a crate::model::Costs,
     event: &'a str,
     measured: Option<Measured>,
 }
@@ -36,7 +37,7 @@ impl Row<'_> {
 /// Reads a row's field, which is empty for `None`.
 type Field = fn(&Row) -> Option<String>;
 
-const COLUMNS: [(&str, Field); 38] = [
+const COLUMNS: [(&str, Field); 39] = [
     ("started", |row| text(&row.report.started)),
     ("elapsed_seconds", |row| plain(row.report.elapsed_seconds)),
     ("duration_seconds", |row| plain(row.report.duration_seconds)),
@@ -104,6 +105,14 @@ const COLUMNS: [(&str, Field); 38] = [
     ("group", |row| {
         text(&serde_json::to_string(&row.group?.key).ok()?)
     }),
+    ("per", |row| {
+        let per = row.costs.per.as_ref()?;
+        plain(match row.event {
+            "wall_ns" => per.wall_ns?,
+            "cpu_ns" => per.cpu_ns?,
+            event => *per.events.get(event)?,
+        })
+    }),
 ];
 
 pub fn render(report: &Report, with_header: bool) -> io::Result<Vec<u8>> {
@@ -128,6 +137,7 @@ pub fn render(report: &Report, with_header: bool) -> io::Result<Vec<u8>> {
                     function,
                     thread,
                     group,
+                    costs,
                     event,
                     measured,
                 };

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 use unicode_width::UnicodeWidthStr;
 
-use super::cells::{calls_cell, mean_event, mean_time, or_dash, sum_cell};
+use super::cells::{RowSums, mean_event, mean_time, or_dash};
 use crate::model::{
-    CUT, EventState, FunctionReport, GroupKey, GroupReport, KeyValue, OTHER, Scope, UNKNOWN,
-    UNREADABLE,
+    CUT, EventState, FunctionReport, GroupKey, GroupReport, KeyValue, OTHER, Requests, Scope,
+    UNKNOWN, UNREADABLE,
 };
 use crate::text::{Align, Table, shorten, units};
 
@@ -34,29 +34,36 @@ fn column<'a>(
     }
 }
 
+fn sums<'a>(group: &GroupReport, requests: Option<&'a Requests>) -> RowSums<'a> {
+    RowSums {
+        calls: group.estimated_calls,
+        quality: group.calls_quality,
+        requests,
+    }
+}
+
 /// The columns for the sum and the mean of an event, or with `None` of wall time.
-fn of_quantity(event: Option<&str>) -> [Column<'_>; 2] {
-    let sum = move |group: &GroupReport| {
-        let is_time = event.is_none_or(units::is_clock);
-        sum_cell(
-            group.costs.of_event(event)?,
-            group.calls_quality,
-            group.estimated_calls,
-            is_time,
-        )
-    };
+fn of_quantity<'a>(event: Option<&'a str>, requests: Option<&'a Requests>) -> [Column<'a>; 2] {
+    let sum =
+        move |group: &GroupReport| sums(group, requests).cell(group.costs.of_event(event), event);
     let mean = move |group: &GroupReport| match event {
         Some(name) => mean_event(name, group.costs.of_event(event), Scope::Total),
         None => mean_time(group.costs.wall.as_ref(), Scope::Total, false),
     };
     [
-        column(event.unwrap_or("time"), sum),
+        column(event.map_or("time", units::heading), sum),
         column("per call", mean),
     ]
 }
 
 /// Draws the largest `most` groups. The values of the keys come last, since they can be long.
-pub fn table(function: &FunctionReport, events: &[EventState], width: usize, most: usize) -> Table {
+pub fn table(
+    function: &FunctionReport,
+    events: &[EventState],
+    requests: Option<&Requests>,
+    width: usize,
+    most: usize,
+) -> Table {
     let leading = function.leading_event(events);
     let whole = function
         .groups
@@ -67,11 +74,7 @@ pub fn table(function: &FunctionReport, events: &[EventState], width: usize, mos
     let mut columns = vec![
         column("share", |it| share(it.costs.sum_of(leading))),
         column("calls", |it| {
-            Some(calls_cell(
-                it.calls_quality,
-                it.estimated_calls,
-                units::count,
-            ))
+            Some(sums(it, requests).calls_cell(units::count))
         }),
     ];
     let counted = events
@@ -80,6 +83,8 @@ pub fn table(function: &FunctionReport, events: &[EventState], width: usize, mos
     let quantities = [leading, None]
         .into_iter()
         .chain(counted.map(|it| Some(it.name.as_str())));
+    // An event that never happened would only take room from the keys.
+    let quantities = quantities.filter(|it| it.is_none() || function.costs.sum_of(*it) > 0);
     let (shown, rest) = function.groups.split_at(most.min(function.groups.len()));
     let width_of = |columns: &[Column]| {
         let widest = |it: &Column| {
@@ -88,7 +93,11 @@ pub fn table(function: &FunctionReport, events: &[EventState], width: usize, mos
         };
         columns.iter().map(widest).sum::<usize>()
     };
-    for (index, more) in quantities.unique().map(of_quantity).enumerate() {
+    for (index, more) in quantities
+        .unique()
+        .map(|it| of_quantity(it, requests))
+        .enumerate()
+    {
         if index == 0 || width_of(&columns) + width_of(&more) + LEAST_KEY_WIDTH <= width {
             columns.extend(more);
         }
@@ -159,7 +168,7 @@ pub fn key_lines(key: &GroupKey, width: usize) -> Vec<String> {
         .collect()
 }
 
-fn stack_lines(frames: &[std::sync::Arc<str>], width: usize) -> Vec<String> {
+pub fn stack_lines(frames: &[std::sync::Arc<str>], width: usize) -> Vec<String> {
     let room = width.saturating_sub(CALLED_BY.width() + 2);
     let mut lines = Vec::<String>::new();
     for frame in frames.iter().rev().map(|it| shorten(it, room)) {

@@ -7,15 +7,22 @@ use itertools::Itertools;
 use unicode_width::UnicodeWidthStr;
 
 use super::cells::{mark, mean_event, mean_time, number_table, or_dash};
-use super::{counting_notes, distinct_names};
-use crate::model::hunt::{Hunt, Line, Remainder, RemainderKind, Row, SampledFunction, Sampling};
+use super::{Notes, counting_notes, distinct_names};
+use crate::model::hunt::{
+    Conclusion, Hunt, Line, Remainder, RemainderKind, Row, SampledFunction, Sampling,
+};
 use crate::model::{FunctionKey, FunctionReport, Scope, file_name};
 use crate::text::units::{self, DASH, counted, percent};
-use crate::text::{Align, Table, paragraph, shorten};
+use crate::text::{Align, Table, paragraph, printable, shorten};
 
+const AT: &str = "at ";
+const FROM: &str = "from ";
+/// The most lines, and callers, of one function.
 const MAX_LINES: usize = 3;
-/// A line with less of its function's samples is left to the JSON.
-const MIN_LINE_SHARE: f64 = 0.05;
+/// A line or a caller with less of its function's samples is left to the JSON.
+const MIN_LINE_SHARE: f64 = 0.1;
+/// A function with less of all samples has its lines and callers only under `-v`.
+const MIN_DETAILED_SHARE: f64 = 0.05;
 const MAX_REMAINDERS: usize = 10;
 /// With fewer samples, chance can move a share by several points.
 const FEW_SAMPLES: u64 = 400;
@@ -28,7 +35,7 @@ struct Ranked<'a> {
     leader: &'a SampledFunction,
 }
 
-pub fn render(hunt: &Hunt, width: usize) -> String {
+pub fn render(hunt: &Hunt, width: usize, is_verbose: bool) -> String {
     let width = width.max(60);
     let (leaders, no_labels) = (&hunt.report.functions, BTreeMap::new());
     let parts = leaders.iter().map(|leader| {
@@ -44,25 +51,86 @@ pub fn render(hunt: &Hunt, width: usize) -> String {
             labels: &no_labels,
         }
     });
-    let ranked = zip(distinct_names(parts), leaders).map(|(name, leader)| Ranked {
-        name: name.shortened((width * 2 / 5).min(72)),
-        leader,
-    });
+    let names = distinct_names(parts, (width * 2 / 5).min(72));
+    let ranked = zip(names, leaders).map(|(name, leader)| Ranked { name, leader });
     let leaders = ranked.collect_vec();
 
-    let mut blocks = vec![paragraph(&heading(hunt), width, "")];
+    let mut blocks =
+        Vec::from_iter(conclusion(hunt, width / 2).map(|it| paragraph(&it, width, "")));
+    blocks.push(paragraph(&heading(hunt), width, ""));
     if hunt.sampling.total > 0 {
         blocks.extend(ranking(hunt, &leaders, width));
     }
-    if !leaders.is_empty() {
-        blocks.push(locations(&leaders, &hunt.sampling, width).to_string());
+    let is_detailed = |(rank, it): &(usize, &Ranked)| {
+        is_verbose || *rank < 3 || it.leader.share >= MIN_DETAILED_SHARE
+    };
+    let detailed = leaders
+        .iter()
+        .enumerate()
+        .filter(is_detailed)
+        .map(|(_, it)| it)
+        .collect_vec();
+    if !detailed.is_empty() {
+        blocks.push(locations(&detailed, &hunt.sampling, width).to_string());
     }
-    let notes = notes(hunt, &leaders).into_iter();
-    blocks.push(notes.map(|note| paragraph(&note, width, "  ")).collect());
+    blocks.extend(notes(hunt, &leaders).block(width, is_verbose));
+    let next = hunt.next_command.iter();
+    blocks.extend(next.map(|command| format!("Next, run:\n  {}\n", printable(command))));
     blocks.join("\n")
 }
 
-fn heading(Hunt { report, sampling }: &Hunt) -> String {
+/// Says which function to look at, and what a call of it costs.
+fn conclusion(hunt: &Hunt, width: usize) -> Option<String> {
+    let Conclusion {
+        function,
+        object,
+        share,
+        through,
+    } = hunt.conclusion.as_ref()?;
+    let event = &hunt.sampling.event;
+    let what = if units::is_clock(event) {
+        "CPU time"
+    } else {
+        event
+    };
+    let mut text = format!(
+        "{} has {} of the {what}",
+        shorten(function, width),
+        percent(*share)
+    );
+    text.extend(
+        through
+            .iter()
+            .map(|leaf| format!(", through {}", shorten(leaf, width))),
+    );
+    let mut rows = hunt.report.functions.iter().map(|it| &it.row);
+    let row = rows
+        .find(|it| it.name() == (function, object))
+        .and_then(Row::counted);
+    let per_call = row.and_then(|row| match row.costs.events.get(event) {
+        None => mean_time(
+            row.costs
+                .cpu
+                .as_ref()
+                .filter(|_| units::is_clock(event) && !row.too_short),
+            Scope::Total,
+            false,
+        ),
+        counted => mean_event(
+            event,
+            counted.filter(|_| !row.too_short || !units::is_clock(event)),
+            Scope::Total,
+        ),
+    });
+    text.extend(per_call.map(|it| format!(", and {it} per call")));
+    Some(text + ".")
+}
+
+fn heading(
+    Hunt {
+        report, sampling, ..
+    }: &Hunt,
+) -> String {
     let time = |seconds: f64| units::nanoseconds(seconds * 1e9);
     let total = match units::is_clock(&sampling.event) {
         true => format!("{} of CPU time", units::nanoseconds(sampling.total as f64)),
@@ -174,41 +242,77 @@ fn label(part: &Remainder, sampling: &Sampling) -> String {
     }
 }
 
-fn locations(leaders: &[Ranked], sampling: &Sampling, width: usize) -> Table {
+fn locations(leaders: &[&Ranked], sampling: &Sampling, width: usize) -> Table {
     let object = |leader: &SampledFunction| {
         let (_, path) = leader.row.name();
         shorten(sampling.shown_object(path), width / 5)
     };
     let widest = |width_of: &dyn Fn(&Ranked) -> usize, least| {
-        leaders.iter().map(width_of).fold(least, usize::max)
+        leaders
+            .iter()
+            .copied()
+            .map(width_of)
+            .fold(least, usize::max)
     };
-    let used = widest(&|it| it.name.width(), 8) + widest(&|it| object(it.leader).width(), 6) + 13;
+    let used = widest(&|it| it.name.width(), 8) + widest(&|it| object(it.leader).width(), 6) + 11;
     let mut table = Table::new([
         ("Function", Align::Left),
         ("object", Align::Left),
-        ("samples", Align::Right),
-        ("fell at", Align::Left),
+        ("share", Align::Right),
+        ("where", Align::Left),
     ]);
     for Ranked { name, leader } in leaders {
         let mut lead = [name.clone(), object(leader)];
-        let lines = leader.sampled.lines.iter().take(MAX_LINES).enumerate();
-        for (_, line) in lines.filter(|(rank, line)| *rank == 0 || line.share >= MIN_LINE_SHARE) {
-            let room = width.saturating_sub(used).max(20);
-            let (location, caller) = location(line, room);
+        let room = width.saturating_sub(used).max(20);
+        let mut add = |share: Option<f64>, place: String| {
             let [name, object] = std::mem::take(&mut lead);
-            table.row([name, object, percent(line.share), location]);
-            if let Some(caller) = caller {
-                table.row([String::new(), String::new(), String::new(), caller]);
-            }
+            table.row([name, object, share.map(percent).unwrap_or_default(), place]);
+        };
+        // The places in a function that has no lines tell little, and the JSON has them.
+        let lines = leader
+            .sampled
+            .lines
+            .iter()
+            .filter(|it| !it.location.contains(":0x"));
+        for line in largest(lines, |it| it.share) {
+            let (location, caller) = location(line, room - AT.len());
+            add(Some(line.share), format!("{AT}{location}"));
+            caller
+                .into_iter()
+                .for_each(|it| add(None, format!("{:1$}{it}", "", AT.len())));
+        }
+        let callers = leader.sampled.callers.iter();
+        for caller in largest(callers.filter(|it| it.function != crate::model::UNKNOWN), |it| it.share) {
+            add(
+                Some(caller.share),
+                format!("{FROM}{}", shorten(&caller.function, room - FROM.len())),
+            );
         }
     }
     table
 }
 
+/// The first few of `parts`, which are sorted by their shares.
+fn largest<T>(parts: impl Iterator<Item = T>, share: fn(&T) -> f64) -> impl Iterator<Item = T> {
+    let parts = parts.take(MAX_LINES).enumerate();
+    parts
+        .filter(move |(rank, it)| *rank == 0 || share(it) >= MIN_LINE_SHARE)
+        .map(|(_, it)| it)
+}
+
 /// Formats a source line. The caller of inlined code is returned apart if both do not fit.
 fn location(line: &Line, room: usize) -> (String, Option<String>) {
     const LEAD: &str = "inlined at ";
-    let own = shorten(file_name(&line.location), room);
+    // An offset follows a function's name, which can have slashes too.
+    let is_offset = line.location.contains("+0x");
+    let own = shorten(
+        if is_offset {
+            &line.location
+        } else {
+            file_name(&line.location)
+        },
+        room,
+    );
     let Some(caller) = line.inlined_from.as_deref().map(file_name) else {
         return (own, None);
     };
@@ -219,12 +323,13 @@ fn location(line: &Line, room: usize) -> (String, Option<String>) {
     }
 }
 
-fn notes(hunt: &Hunt, leaders: &[Ranked]) -> Vec<String> {
-    let mut notes = about_sampling(&hunt.sampling);
+fn notes(hunt: &Hunt, leaders: &[Ranked]) -> Notes {
+    let mut notes = Notes::default();
+    notes.extend(about_sampling(&hunt.sampling));
     let report = hunt.counted();
     if !report.functions.is_empty() {
         let note = "A share is of a function's own code. Counts per call include its callees.";
-        notes.push(note.into());
+        notes.detail([note.to_owned()]);
     }
     let mut reasons = BTreeMap::<&str, Vec<&str>>::new();
     for Ranked { name, leader } in leaders {
@@ -236,10 +341,13 @@ fn notes(hunt: &Hunt, leaders: &[Ranked]) -> Vec<String> {
         let reason = reason.trim_end_matches('.');
         match names.len() == leaders.len() {
             true => format!("Only sampled: {reason}."),
-            false => format!("Only sampled, {}: {reason}.", names.join(", ")),
+            false => format!(
+                "Only sampled, {}: {reason}.",
+                super::notes::list(names.into_iter().map(String::from))
+            ),
         }
     }));
-    notes.extend(counting_notes(&report));
+    notes.append(counting_notes(&report));
     notes
 }
 
@@ -303,12 +411,24 @@ mod tests {
                     inlined_from: Some(format!("/src/{text}:9")),
                     share: 1.0,
                 }],
+                callers: vec![crate::model::hunt::Caller {
+                    function: text.into(),
+                    share: 1.0,
+                }],
             },
         };
         let leaders = counted.chain([endless]).map(leader).collect();
         Hunt {
             report: report.with_functions(leaders),
+            conclusion: Some(Conclusion {
+                function: text.into(),
+                object: text.into(),
+                share: 0.25,
+                through: Some(text.into()),
+            }),
+            next_command: Some(format!("fnpmu stat -f {text}")),
             sampling: Sampling {
+                stacks: BTreeMap::new(),
                 started_as: BTreeMap::new(),
                 event: snapshot.events[0].name.clone(),
                 fallback: None,
@@ -329,12 +449,15 @@ mod tests {
     #[test]
     fn sampled_and_counted_figures_stand_apart_at_any_width() {
         let hunt = hunt(&sample::budgeted(4), "event_loop");
-        insta::assert_snapshot!("hunt", [100, 60].map(|it| render(&hunt, it)).join("\n"));
+        insta::assert_snapshot!(
+            "hunt",
+            [100, 60].map(|it| render(&hunt, it, false)).join("\n")
+        );
     }
 
     #[test]
     fn counts_and_means_are_marked_by_their_quality() {
-        let text = render(&hunt(&sample::levels(4), "event_loop"), 100);
+        let text = render(&hunt(&sample::levels(4), "event_loop"), 100, false);
         let counts = |name: &str| {
             let row = text.lines().find(|line| line.starts_with(name)).unwrap();
             row.split_whitespace().skip(3).take(2).join(" ")
@@ -348,7 +471,7 @@ mod tests {
     #[test]
     fn hostile_names_stay_text_and_survive_json() {
         let hunt = hunt(&sample::hostile(2), HOSTILE);
-        assert!(!sample::has_live_controls(&render(&hunt, 80)));
+        assert!(!sample::has_live_controls(&render(&hunt, 80, true)));
         let text = crate::render::json(&hunt, true).unwrap();
         assert_eq!(serde_json::from_str::<Hunt>(&text).unwrap(), hunt);
     }

@@ -1,11 +1,59 @@
 //! The tables of `fnpmu list`.
 
+use itertools::Itertools;
+
 use super::cells::or_dash;
 use crate::model::file_name;
 use crate::model::listing::{CostSource, ListedFunction, ListedMarker, ListedRegion, NAME_COLUMNS};
-use crate::text::{Align, Table, shorten};
+use crate::text::{Align, Table, shorten, shorten_apart};
 
-pub fn functions(rows: &[ListedFunction], source: CostSource) -> Table {
+/// Draws the functions in full, or without their instructions if that takes more than `width`.
+/// Returns whether it is in full too.
+pub fn functions(rows: &[ListedFunction], source: CostSource, width: usize) -> (Table, bool) {
+    let full = in_full(rows, source);
+    if full.spans().last().is_some_and(|last| last.end <= width) {
+        return (full, true);
+    }
+    let has_objects = !rows.iter().map(|row| &row.label).all_equal();
+    let mut columns = vec![("function", Align::Left)];
+    columns.extend(has_objects.then_some(("object", Align::Left)));
+    columns.extend([
+        (cost_heading(source, "cost/call"), Align::Right),
+        ("exit", Align::Left),
+        ("source", Align::Left),
+    ]);
+    let mut table = Table::new(columns);
+    for (row, name) in rows.iter().zip(names(rows, width * 2 / 5)) {
+        let mut cells = vec![name];
+        cells.extend(has_objects.then(|| shorten(&row.label, width / 6)));
+        let exit = row
+            .skipped
+            .as_ref()
+            .map_or(row.exit_kind().to_string(), |_| "skipped".into());
+        let place = row
+            .source
+            .as_deref()
+            .map(file_name)
+            .or(row.address.as_deref());
+        cells.extend([
+            cost_cell(row.expected_cost_ns),
+            exit,
+            or_dash(place.map(|it| shorten(it, width / 4))),
+        ]);
+        table.row(cells);
+    }
+    (table, false)
+}
+
+fn names(rows: &[ListedFunction], width: usize) -> impl Iterator<Item = String> {
+    let names = shorten_apart(&Vec::from_iter(rows.iter().map(|row| &row.function)), width);
+    names
+        .into_iter()
+        .zip(rows)
+        .map(|(name, row)| name + &super::code::tags(&row.code))
+}
+
+fn in_full(rows: &[ListedFunction], source: CostSource) -> Table {
     let has_source = rows.iter().any(|row| row.source.is_some());
     let mut columns = vec![
         ("function", Align::Left),
@@ -20,12 +68,8 @@ pub fn functions(rows: &[ListedFunction], source: CostSource) -> Table {
         ("why", Align::Left),
     ]);
     let mut table = Table::new(columns);
-    for row in rows {
-        let mut cells = vec![
-            shorten(&row.function, NAME_COLUMNS) + &super::code::tags(&row.code),
-            row.label.clone(),
-            or_dash(row.address.clone()),
-        ];
+    for (row, name) in rows.iter().zip(names(rows, NAME_COLUMNS)) {
+        let mut cells = vec![name, row.label.clone(), or_dash(row.address.clone())];
         cells.extend(has_source.then(|| source_cell(row.source.as_deref())));
         let entry = row.entry.as_ref();
         let entry = entry.map(|site| {

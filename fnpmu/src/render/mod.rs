@@ -10,6 +10,8 @@ pub mod hunt;
 pub mod listing;
 pub mod metrics;
 mod names;
+mod notes;
+pub mod other;
 pub mod profile;
 pub mod slowest;
 mod summary;
@@ -19,6 +21,7 @@ mod writer;
 mod tests;
 
 pub use names::{BUILD_ID_DIGITS, distinct_names};
+use notes::Notes;
 pub use summary::{
     budget_note, counting_notes, coverage_notes, function_notes, run_notes, still_running_note,
 };

@@ -5,21 +5,17 @@ use std::collections::{HashMap, HashSet};
 use unicode_width::UnicodeWidthStr;
 
 use crate::model::{FunctionKey, SplitBy, file_name};
-use crate::text::shorten;
+use crate::text::{shorten, shorten_apart};
 
 /// How many digits of a build-id are shown.
 pub const BUILD_ID_DIGITS: usize = 8;
 
-pub struct DistinctName<'a> {
-    function: &'a str,
-    origin: String,
-}
-
-/// Names each function. Namesakes get their target and object where those differ, and every
-/// function gets its labels.
+/// Names each function in printable text, at most about `width` columns wide. Namesakes get their
+/// target and object where those differ, and every function gets its labels.
 pub fn distinct_names<'a>(
     keys: impl Iterator<Item = FunctionKey<'a>> + Clone,
-) -> Vec<DistinctName<'a>> {
+    width: usize,
+) -> Vec<String> {
     let mut first = HashMap::new();
     let (mut with_target, mut with_object) = (HashSet::new(), HashSet::new());
     for key in keys.clone() {
@@ -27,7 +23,8 @@ pub fn distinct_names<'a>(
         with_target.extend((first.target != key.target).then_some(key.function));
         with_object.extend((first.object != key.object).then_some(key.function));
     }
-    let name = |key: FunctionKey<'a>| {
+    let short = shorten_apart(&Vec::from_iter(keys.clone().map(|key| key.function)), width);
+    let name = |(key, short): (FunctionKey<'a>, String)| {
         let function = key.function;
         let mut origin = Vec::from_iter(with_target.contains(function).then_some(key.target));
         let file = file_name(key.object);
@@ -37,20 +34,14 @@ pub fn distinct_names<'a>(
             let short = value.get(..BUILD_ID_DIGITS).filter(|_| is_build_id);
             origin.push(short.unwrap_or(value));
         }
-        let origin = origin.join(" ");
-        DistinctName { function, origin }
-    };
-    keys.map(name).collect()
-}
-
-impl DistinctName<'_> {
-    /// The name as printable text, at most about `width` columns wide.
-    pub fn shortened(&self, width: usize) -> String {
-        if self.origin.is_empty() {
-            return shorten(self.function, width);
+        if origin.is_empty() {
+            return short;
         }
-        let origin = shorten(&self.origin, width / 2);
-        let room = width.saturating_sub(origin.width() + 3);
-        format!("{} [{origin}]", shorten(self.function, room))
-    }
+        let origin = shorten(&origin.join(" "), width / 2);
+        format!(
+            "{} [{origin}]",
+            shorten(&short, width.saturating_sub(origin.width() + 3))
+        )
+    };
+    keys.zip(short).map(name).collect()
 }

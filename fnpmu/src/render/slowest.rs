@@ -2,12 +2,15 @@
 
 use itertools::Itertools;
 
-use super::cells::{mean_event, mean_time, number_table, or_dash, per_call, time_text};
-use crate::model::{EventState, FunctionReport, Scope};
+use super::cells::{
+    amount_text, mean_event, mean_time, number_table, or_dash, per_call, time_text,
+};
+use super::groups::{key_lines, stack_lines};
+use crate::model::{EventState, FunctionReport, LongestWait, Scope, SlowCall, WaitState};
 use crate::text::{Align, Table, shorten, units};
 
-/// The columns before the events.
-const TIMES: [&str; 5] = ["began, UTC", "time", "on CPU", "off CPU", "switches"];
+/// The most columns that a time takes, with the gap after it.
+const TIME_WIDTH: usize = 10;
 
 /// Builds one table or, if that is wider than `width`, several.
 pub fn tables(
@@ -20,65 +23,130 @@ pub fn tables(
     let names = events.iter().map(|event| event.name.as_str());
     let (switches, events): (Vec<_>, Vec<_>) =
         names.partition(|name| matches!(*name, "context-switches" | "cs"));
-    let mut table = number_table(title, TIMES.iter().chain(&events).copied());
-    let off_cpu =
-        |wall: Option<f64>, cpu: Option<f64>| Some(units::nanoseconds((wall? - cpu?).max(0.0)));
-    let mut row = |lead: [String; 2], times: [Option<String>; 3], counts: Vec<_>| {
-        let cells = times.into_iter().chain(counts).map(or_dash);
-        table.row(lead.into_iter().chain(cells));
+    let (waits, events): (Vec<_>, Vec<_>) = events
+        .into_iter()
+        .partition(|name| units::WAITS.contains(name));
+    let mut times = vec!["began, UTC", "time", "on CPU"];
+    times.extend(
+        waits
+            .iter()
+            .copied()
+            .chain(waits.is_empty().then_some("off CPU")),
+    );
+    times.push("switches");
+    let mut table = number_table(title, times.iter().chain(&events).copied());
+    let mut row = |lead: [String; 2],
+                   [wall, cpu]: [(Option<f64>, Option<String>); 2],
+                   switches: Option<String>,
+                   event: &dyn Fn(&str) -> Option<String>| {
+        let off_cpu = wall
+            .0
+            .zip(cpu.0)
+            .map(|(wall, cpu)| units::nanoseconds((wall - cpu).max(0.0)));
+        let mut cells = vec![wall.1, cpu.1];
+        cells.extend(
+            waits
+                .iter()
+                .map(|it| event(it))
+                .chain(waits.is_empty().then_some(off_cpu)),
+        );
+        cells.push(switches);
+        cells.extend(events.iter().map(|it| event(it)));
+        table.row(lead.into_iter().chain(cells.into_iter().map(or_dash)));
     };
 
     let mean = &function.costs;
-    let (wall, cpu) = (mean.wall.as_ref(), mean.cpu.as_ref());
-    let time = |time| mean_time(time, Scope::Total, function.too_short);
-    let event = |name: &&str| mean_event(name, mean.events.get(*name), Scope::Total);
-    let counts = [switches.first().and_then(event)].into_iter();
+    let time = |time| {
+        (
+            per_call(time),
+            mean_time(time, Scope::Total, function.too_short),
+        )
+    };
+    let event = |name: &str| mean_event(name, mean.events.get(name), Scope::Total);
     row(
         ["  mean call".into(), String::new()],
-        [
-            time(wall),
-            time(cpu),
-            off_cpu(per_call(wall), per_call(cpu)),
-        ],
-        counts.chain(events.iter().map(event)).collect(),
+        [mean.wall.as_ref(), mean.cpu.as_ref()].map(time),
+        switches.first().and_then(|name| event(name)),
+        &event,
     );
     for call in &function.slowest {
-        let event = |name: &&str| {
-            let count = *call.events.get(*name)?;
+        let event = |name: &str| {
+            let count = *call.events.get(name)?;
             Some(match units::is_clock(name) {
-                true => time_text("", count as f64),
+                true => amount_text("", Some(name), count as f64),
                 false => units::count(count),
             })
         };
-        let [wall, cpu] = [Some(call.wall_ns), call.cpu_ns].map(|ns| ns.map(|ns| ns as f64));
-        let time = |ns: Option<f64>| Some(time_text("", ns?));
-        let counts = [call.context_switches.map(units::count)].into_iter();
+        let time = |ns: Option<u64>| {
+            (
+                ns.map(|ns| ns as f64),
+                ns.map(|ns| time_text("", ns as f64)),
+            )
+        };
         row(
             [
                 format!("  {} {}", call.tid, shorten(&call.thread, 20)),
                 shorten(call.clock_time(), 15),
             ],
-            [time(wall), time(cpu), off_cpu(wall, cpu)],
-            counts.chain(events.iter().map(event)).collect(),
+            [Some(call.wall_ns), call.cpu_ns].map(time),
+            call.context_switches.map(units::count),
+            &event,
         );
     }
-    let mut tables = table.fold(width, 1 + TIMES.len());
-    tables.extend(keys(function, width));
+    let mut tables = table.fold(width, 1 + times.len());
+    tables.extend(details(&function.slowest, width.saturating_sub(TIME_WIDTH)));
     tables
 }
 
-/// Lists the values of `--show`, after the time of each call.
-fn keys(function: &FunctionReport, width: usize) -> Option<Table> {
-    const TIME_WIDTH: usize = 12;
-    let room = width.saturating_sub(TIME_WIDTH);
-    let first = function.slowest.first().filter(|it| !it.keys.is_empty())?;
-    let names = shorten(&first.keys.0.keys().join(", "), room);
-    let mut table = Table::new([("time", Align::Right), (&names, Align::Left)]);
-    for call in &function.slowest {
+/// Lists the values of `--show` and the longest wait, after the time of each call.
+fn details(calls: &[SlowCall], width: usize) -> Option<Table> {
+    let has_waits = calls.iter().any(|it| it.longest_wait.is_some());
+    let keys = calls.first()?.keys.0.keys().map(|key| &**key);
+    let heading = keys.chain(has_waits.then_some("longest wait")).join(", ");
+    let mut table = Table::new([
+        ("time", Align::Right),
+        (&shorten(&heading, width), Align::Left),
+    ]);
+    let mut last_stack = None;
+    for call in calls {
+        let mut lines = Vec::from_iter(
+            (!call.keys.is_empty())
+                .then(|| key_lines(&call.keys, width))
+                .into_iter()
+                .flatten(),
+        );
+        match &call.longest_wait {
+            Some(wait)
+                if last_stack.replace(&wait.stack) == Some(&wait.stack)
+                    && !wait.stack.is_empty() =>
+            {
+                lines.push(format!("{}, with the same stack", wait_text(wait)));
+            }
+            Some(wait) => {
+                lines.push(wait_text(wait));
+                lines.extend(
+                    stack_lines(&wait.stack, width.saturating_sub(2))
+                        .iter()
+                        .map(|it| format!("  {it}")),
+                );
+            }
+            None if has_waits && call.context_switches == Some(0) => lines.push("no wait".into()),
+            None => lines.extend(has_waits.then(|| "no wait that is known".into())),
+        }
         let mut time = time_text("", call.wall_ns as f64);
-        for line in super::groups::key_lines(&call.keys, room) {
+        for line in lines {
             table.row([std::mem::take(&mut time), line]);
         }
     }
-    Some(table)
+    (!heading.is_empty()).then_some(table)
+}
+
+fn wait_text(wait: &LongestWait) -> String {
+    let what = match (wait.state, &wait.syscall) {
+        (WaitState::Runnable, _) => "runnable, waiting for a CPU".to_owned(),
+        (WaitState::Blocked, Some(name)) => format!("blocked in {name}"),
+        (WaitState::Blocked, None) if wait.page_fault => "blocked in a page fault".to_owned(),
+        (WaitState::Blocked, None) => "blocked".to_owned(),
+    };
+    format!("{} {what}", units::nanoseconds(wait.ns as f64))
 }

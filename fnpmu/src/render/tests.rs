@@ -244,7 +244,7 @@ fn a_recording_keeps_the_qualities_and_its_page_shows_them() {
     recorder.finish().unwrap();
     let mut recording = Recording::open(&path).unwrap();
     assert_eq!(recording.snapshot(3).unwrap(), sample::levels(4));
-    let page = html::render(&mut Period::select(recording, None, None).unwrap()).unwrap();
+    let page = html::render(&mut Period::select(recording, None, None).unwrap(), None).unwrap();
     for part in [
         "<td>40,000<td>10,000<td>~36.0 ms",
         "<td>~40,000<td>~10,000<td>~36.0 ms",

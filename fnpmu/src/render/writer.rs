@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use super::profile::{FlameGraph, Profile};
 use super::{csv, summary};
 use crate::model::Report;
+use crate::model::hunt::Hunt;
 use crate::text;
 
 pub const DEFAULT_WIDTH: usize = 100;
@@ -19,12 +20,26 @@ pub enum Format {
     Pprof,
 }
 
+impl Format {
+    fn draw(self, profile: &Profile) -> io::Result<Vec<u8>> {
+        match self {
+            Self::FlameGraph => profile.flame_graph(FlameGraph::Interactive),
+            Self::Pprof => profile.pprof(),
+            _ => Ok(profile.folded().into_bytes()),
+        }
+    }
+}
+
 pub struct ReportWriter {
     out: Box<dyn Write + Send>,
     format: Format,
     /// Whether each report is one of a series, as under `-I`.
     pub(super) streaming: bool,
     pub(super) width: usize,
+    /// Whether a table has all its notes, and not only those that change how to read it.
+    pub is_verbose: bool,
+    /// The value of `--per`.
+    pub per: Option<String>,
     pub(super) first: bool,
     pub(super) recent: summary::Recent,
 }
@@ -37,6 +52,8 @@ impl ReportWriter {
             format,
             streaming,
             width: DEFAULT_WIDTH,
+            is_verbose: false,
+            per: None,
             first: true,
             recent: summary::Recent::default(),
         }
@@ -59,6 +76,18 @@ impl ReportWriter {
         self.flush()
     }
 
+    /// Writes a hunt's report whole, and flushes it. Its CSV has the functions that were counted.
+    pub fn write_hunt(&mut self, hunt: &Hunt) -> io::Result<()> {
+        let bytes = match self.format {
+            Format::Table => super::hunt::render(hunt, self.width, self.is_verbose).into_bytes(),
+            Format::Json => json(hunt, true)?.into_bytes(),
+            Format::Csv => csv::render(&hunt.counted(), true)?,
+            picture => picture.draw(&Profile::of_hunt(hunt))?,
+        };
+        self.out.write_all(&bytes)?;
+        self.flush()
+    }
+
     /// Makes what has been added take the place of an earlier file.
     pub fn flush(&mut self) -> io::Result<()> {
         self.out.flush()
@@ -66,6 +95,15 @@ impl ReportWriter {
 
     /// Writes one report of several that are of use only together.
     pub fn add(&mut self, report: &Report) -> io::Result<()> {
+        let mut report = std::borrow::Cow::Borrowed(report);
+        // What has been measured is written even if it cannot be divided.
+        if let Some(per) = &self.per
+            && let Err(why) = report.to_mut().divide_by(per)
+            && self.first
+        {
+            tracing::warn!("{why}");
+        }
+        let report = &*report;
         let bytes = match self.format {
             Format::Table => {
                 self.recent.remember(report);
@@ -73,9 +111,7 @@ impl ReportWriter {
             }
             Format::Json => json(report, !self.streaming)?.into_bytes(),
             Format::Csv => csv::render(report, self.first)?,
-            Format::FlameGraph => Profile::of(report).flame_graph(FlameGraph::Interactive)?,
-            Format::Folded => Profile::of(report).folded().into_bytes(),
-            Format::Pprof => Profile::of(report).pprof()?,
+            picture => picture.draw(&Profile::of(report))?,
         };
         self.first = false;
         self.out.write_all(&bytes)

@@ -9,7 +9,8 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::binary::{DebugSearch, FileOffset, RuntimeAddress, open_regular};
+use super::perf_map::{MapSource, PerfMap};
+use crate::binary::{DebugSearch, FileOffset, Object, RuntimeAddress, open_regular};
 use crate::kernel::monotonic_ns;
 use crate::kernel::sideband::{ProcessEvent, ProcessEventKind};
 use crate::process::{Change, Mapping, Members, Process, Selector};
@@ -17,7 +18,7 @@ use crate::process::{Change, Mapping, Members, Process, Selector};
 /// An upper bound on how long a side-band event stays unread.
 const MAX_SIDEBAND_DELAY_NS: u64 = 10_000_000_000;
 
-/// A mapped file in which a sample fell. Parsing takes long, so it waits until sampling is over.
+/// A file that a sampled process maps. Parsing takes long, so it waits until sampling is over.
 pub struct MappedFile {
     pub path: PathBuf,
     pub file: io::Result<File>,
@@ -27,7 +28,7 @@ pub struct MappedFile {
 }
 
 /// An index into [`AddressSpaces::files`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileIndex(pub usize);
 
 struct AddressSpace {
@@ -43,10 +44,11 @@ pub struct AddressSpaces {
     pub selector: Selector,
     members: Members,
     by_pid: HashMap<u32, AddressSpace>,
-    /// The PIDs that have been selected since the last [`Self::take_new_processes`].
+    /// The PIDs that have been selected since the last [`Self::take_new_pids`].
     new_pids: Vec<u32>,
     pub files: Vec<MappedFile>,
     files_by_inode: HashMap<u64, Vec<FileIndex>>,
+    perf_maps: HashMap<u32, Option<MapSource>>,
     debug_dirs: Vec<PathBuf>,
 }
 
@@ -98,6 +100,7 @@ impl AddressSpaces {
             new_pids: Vec::new(),
             files: Vec::new(),
             files_by_inode: HashMap::new(),
+            perf_maps: HashMap::new(),
             debug_dirs,
         };
         spaces.scan();
@@ -113,9 +116,12 @@ impl AddressSpaces {
         selected.filter_map(|(_, space)| space.live())
     }
 
-    pub fn take_new_processes(&mut self) -> impl Iterator<Item = &Process> {
-        let pids = std::mem::take(&mut self.new_pids).into_iter();
-        pids.filter_map(|pid| self.by_pid.get(&pid)?.live())
+    pub fn process(&self, pid: u32) -> Option<&Process> {
+        self.by_pid.get(&pid)?.live()
+    }
+
+    pub fn take_new_pids(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.new_pids)
     }
 
     /// Applies a side-band event. Events must come in order, and before any later sample.
@@ -167,21 +173,61 @@ impl AddressSpaces {
 
     /// Returns the file and offset that `pid` has mapped at an address, if any.
     pub fn locate(&mut self, pid: u32, at: RuntimeAddress) -> Option<(FileIndex, FileOffset)> {
-        let space = self.by_pid.get(&pid)?;
-        let mapping = space.mappings.iter().rfind(|it| it.range.contains(&at))?;
-        let known = self.files_by_inode.entry(mapping.inode).or_default();
-        let same =
-            |index: &FileIndex| self.files[index.0].path.as_os_str() == mapping.path.as_os_str();
-        let index = known.iter().copied().find(same).unwrap_or_else(|| {
-            let index = FileIndex(self.files.len());
-            known.push(index);
-            let others = self.by_pid.values().filter_map(AddressSpace::live);
-            let file = MappedFile::open(space.live(), others, mapping, &self.debug_dirs);
-            self.files.push(file);
-            index
-        });
+        let mappings = Rc::clone(&self.by_pid.get(&pid)?.mappings);
+        match mappings.iter().rfind(|it| it.range.contains(&at)) {
+            Some(mapping) => self.open(pid, mapping),
+            None => self.look_for_perf_map(pid),
+        }
+        self.find(&mappings, at)
+    }
+
+    /// Returns the mappings of `pid`, and opens what [`Self::find`] needs for any code in them.
+    pub fn open_all(&mut self, pid: u32) -> Option<Rc<Vec<Mapping>>> {
+        let mappings = Rc::clone(&self.by_pid.get(&pid)?.mappings);
+        for mapping in mappings.iter().filter(|it| it.is_executable) {
+            self.open(pid, mapping);
+        }
+        self.look_for_perf_map(pid);
+        Some(mappings)
+    }
+
+    /// Like [`Self::locate`], but only among the files that are open.
+    pub fn find(
+        &self,
+        mappings: &[Mapping],
+        at: RuntimeAddress,
+    ) -> Option<(FileIndex, FileOffset)> {
+        let mapping = mappings.iter().rfind(|it| it.range.contains(&at))?;
         let offset = mapping.offset.0.wrapping_add(at.0 - mapping.range.start.0);
-        Some((index, FileOffset(offset)))
+        Some((self.index_of(mapping)?, FileOffset(offset)))
+    }
+
+    fn index_of(&self, mapping: &Mapping) -> Option<FileIndex> {
+        let mut known = self.files_by_inode.get(&mapping.inode)?.iter().copied();
+        known.find(|index| self.files[index.0].path.as_os_str() == mapping.path.as_os_str())
+    }
+
+    fn open(&mut self, pid: u32, mapping: &Mapping) {
+        if self.index_of(mapping).is_none() {
+            let others = self.by_pid.values().filter_map(AddressSpace::live);
+            let file = MappedFile::open(self.process(pid), others, mapping, &self.debug_dirs);
+            let known = self.files_by_inode.entry(mapping.inode).or_default();
+            known.push(FileIndex(self.files.len()));
+            self.files.push(file);
+        }
+    }
+
+    /// A map is opened early, since it goes with its container.
+    fn look_for_perf_map(&mut self, pid: u32) {
+        if !self.perf_maps.contains_key(&pid) {
+            self.perf_maps
+                .insert(pid, self.process(pid).and_then(MapSource::of));
+        }
+    }
+
+    pub fn read_perf_map(&self, pid: u32) -> Result<Option<PerfMap>, String> {
+        let source = self.perf_maps.get(&pid).and_then(Option::as_ref);
+        source.map_or(Ok(None), |source| source.read(self.process(pid)))
     }
 
     fn scan(&mut self) {
@@ -210,6 +256,18 @@ impl AddressSpaces {
 }
 
 impl MappedFile {
+    pub fn read(&self) -> Result<Object, String> {
+        let cannot_open =
+            |error: &io::Error| format!("cannot open {}: {error}", self.path.display());
+        let file = self.file.as_ref().map_err(cannot_open)?.try_clone();
+        let object = Object::open(
+            file.map_err(|it| cannot_open(&it))?,
+            &self.path,
+            &self.search,
+        );
+        object.map_err(|why| why.to_string())
+    }
+
     /// Opens the file of `mapping`. If the process has ended by now, the file is looked for by its
     /// path, under fnpmu's root and under the roots of `others`.
     fn open<'a>(

@@ -163,6 +163,14 @@ impl EventClass {
     }
 }
 
+/// The period of the samples that copy a stack, which cost more, beside others with `period`.
+pub fn for_stacks(period: u64) -> u64 {
+    match period {
+        1 | COUNT_ONLY => period,
+        _ => prime_from(3 * period),
+    }
+}
+
 fn prime_from(least: u64) -> u64 {
     let is_prime = |n: &u64| (2..=n.isqrt()).all(|factor| !n.is_multiple_of(factor));
     (least..).find(is_prime).unwrap_or(least)

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::address_spaces::AddressSpaces;
 use super::event::SampledEvent;
-use super::period::{COUNT_ONLY, EventClass, Round, SHORT_CLOCK_PERIOD};
+use super::period::{COUNT_ONLY, EventClass, Round, SHORT_CLOCK_PERIOD, for_stacks};
 use super::ranking::{Ranking, SampleTotals};
 use crate::event::{Event, Source};
 use crate::kernel::counter::sampler::{Sample, Sampler, Stopped};
@@ -36,12 +36,23 @@ pub enum TargetState {
     Held,
 }
 
+/// What the samples are to tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    Functions,
+    Callers,
+}
+
 pub struct Profiler {
     pub sampled: SampledEvent,
     /// The event as the kernel takes it.
     encoded: Event,
     class: EventClass,
     sampler: Sampler,
+    /// Stacks fill a ring quickly, so they have their own, and losing some changes no share.
+    stack_sampler: Option<Sampler>,
+    /// Why there are no stacks, if some were wanted.
+    stack_failure: Option<String>,
     sideband: SidebandEvents,
     spaces: AddressSpaces,
     /// Records that have been read, and wait because another ring may still hold older ones.
@@ -63,6 +74,7 @@ impl Profiler {
         sampled: SampledEvent,
         debug_dirs: &[PathBuf],
         state: TargetState,
+        detail: Detail,
     ) -> Result<Self> {
         require_own_proc()?;
         raise_file_limit();
@@ -76,6 +88,8 @@ impl Profiler {
             class: EventClass::of(&sampled.event),
             sampled,
             sampler: Sampler::new(children)?,
+            stack_sampler: None,
+            stack_failure: None,
             // This is opened before /proc is scanned, so that no process starts unseen in between.
             sideband: SidebandEvents::open()?,
             spaces: AddressSpaces::new(selector.clone(), debug_dirs.to_vec()),
@@ -87,6 +101,12 @@ impl Profiler {
             next_review: now,
             next_refresh: now + REFRESH_EVERY,
         };
+        if detail == Detail::Callers {
+            match Sampler::new(children) {
+                Ok(sampler) => profiler.stack_sampler.insert(sampler).copies_stacks = true,
+                Err(error) => profiler.stack_failure = Some(format!("{error:#}")),
+            }
+        }
         if !profiler.sampler.accepts(&profiler.encoded) {
             profiler.fall_back_to_clock("can be counted but not sampled")?;
         } else if state == TargetState::Running && profiler.class.adapts() {
@@ -145,10 +165,9 @@ impl Profiler {
             self.next_refresh = now + REFRESH_EVERY.max(now.elapsed() * PAUSE_PER_COST);
         }
         if !self.is_host_wide() {
-            for process in self.spaces.take_new_processes() {
-                let threads = || process.threads().collect();
-                self.sampler.attach(&self.encoded, threads)?;
-            }
+            let pids = self.spaces.take_new_pids();
+            attach(&mut self.sampler, &self.encoded, &self.spaces, &pids)?;
+            self.attach_for_stacks(&pids);
         }
         let can_change = self.class.adapts() || self.has_coarse_clock();
         if can_change && (now >= self.next_review || has_too_many) {
@@ -161,12 +180,17 @@ impl Profiler {
     pub fn finish(mut self) -> Ranking {
         self.end_round(COUNT_ONLY);
         let duration = self.started.elapsed();
+        let _stopped = self.stack_sampler.as_mut().map(|it| it.restart(COUNT_ONLY));
         self.read_rings();
         if !self.counts_what_it_samples() {
             self.totals.counted = 0;
         }
         let was_cut = self.is_at_limit();
-        let mut ranking = Ranking::of(self.sampled, duration, self.totals, self.spaces.files);
+        let mut ranking = Ranking::of(self.sampled, duration, self.totals, &self.spaces);
+        ranking.notes.extend(
+            self.stack_failure
+                .map(|why| format!("Callers are missing: {why}.")),
+        );
         ranking.notes.extend(was_cut.then(|| {
             "Sampling ended early, since every hit of a watchpoint interrupts the program.".into()
         }));
@@ -180,6 +204,7 @@ impl Profiler {
         let taken = new_samples.len();
         let (events, samples) = (&mut self.pending_events, &mut self.pending_samples);
         samples.extend(new_samples);
+        samples.extend(self.stack_sampler.iter_mut().flat_map(Sampler::take));
         events.extend(self.sideband.read());
         samples.sort_unstable_by_key(|sample| sample.time_ns);
         events.sort_by_key(|event| event.time_ns);
@@ -190,7 +215,7 @@ impl Profiler {
             while let Some(event) = events.next_if(|event| event.time_ns <= sample.time_ns) {
                 self.spaces.handle(event);
             }
-            self.totals.add(&sample, &mut self.spaces);
+            self.totals.add(sample, &mut self.spaces);
         }
         events.for_each(|event| self.spaces.handle(event));
         taken
@@ -255,6 +280,10 @@ impl Profiler {
         self.class = EventClass::Clock;
         let _stopped = self.sampler.restart(COUNT_ONLY);
         self.sampler.take();
+        if let Some(sampler) = &mut self.stack_sampler {
+            sampler.restart(COUNT_ONLY);
+            sampler.take();
+        }
         self.pending_samples.clear();
         (self.totals, self.started) = (SampleTotals::default(), Instant::now());
         self.begin_round(self.class.first_period())
@@ -271,17 +300,41 @@ impl Profiler {
 
     fn begin_round(&mut self, period: u64) -> Result<()> {
         let _stopped = self.end_round(period);
-        if self.is_host_wide() {
-            self.sampler.attach_to_host(&self.encoded)?;
-        } else {
-            for process in self.spaces.processes() {
-                let threads = || process.threads().collect();
-                self.sampler.attach(&self.encoded, threads)?;
-            }
-        }
+        let pids = self.processes();
+        attach(&mut self.sampler, &self.encoded, &self.spaces, &pids)?;
         self.round_began = Instant::now();
+        let _stopped_too = self
+            .stack_sampler
+            .as_mut()
+            .map(|it| it.restart(for_stacks(period)));
+        self.attach_for_stacks(&pids);
         Ok(())
     }
+
+    fn attach_for_stacks(&mut self, pids: &[u32]) {
+        if let Some(sampler) = self
+            .stack_sampler
+            .as_mut()
+            .filter(|it| it.period() != COUNT_ONLY)
+            && let Err(error) = attach(sampler, &self.encoded, &self.spaces, pids)
+        {
+            (self.stack_sampler, self.stack_failure) = (None, Some(format!("{error:#}")));
+        }
+    }
+}
+
+/// Has `sampler` sample the processes with `pids`, or the whole host if that is selected.
+fn attach(
+    sampler: &mut Sampler,
+    event: &Event,
+    spaces: &AddressSpaces,
+    pids: &[u32],
+) -> Result<()> {
+    if spaces.selector == Selector::All {
+        return sampler.attach_to_host(event);
+    }
+    let mut processes = pids.iter().filter_map(|pid| spaces.process(*pid));
+    processes.try_for_each(|process| sampler.attach(event, || process.threads().collect()))
 }
 
 /// Encodes the event for the kernel. A watchpoint on a symbol gets its address in the one process.

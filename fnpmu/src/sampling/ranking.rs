@@ -5,18 +5,23 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::address_spaces::{AddressSpaces, FileIndex, MappedFile};
+use itertools::Itertools;
+
+use super::address_spaces::{AddressSpaces, FileIndex};
+use super::code::{Code, Function};
 use super::event::SampledEvent;
-use super::pattern::pattern;
-use crate::binary::{FileOffset, LinkAddress, Object, Symbol};
-use crate::code::Symbolizer;
+use super::lines::{SampledAddress, source_lines};
+use super::perf_map::flag_for;
+use super::stacks::{Stack, StackCopies};
+use crate::binary::{FileOffset, RuntimeAddress};
 use crate::kernel::counter::sampler::Sample;
-use crate::model::hunt::{Line, Remainder, RemainderKind, Sampled, Sampling};
+use crate::model::hunt::{Caller, Conclusion, Remainder, RemainderKind, Sampled, Sampling};
+use crate::model::{CUT, UNKNOWN};
 use crate::plan::Name;
 
-const MAX_LINES: usize = 10;
-/// From this share of the events in a file's nameless code, the user is told how to get symbols.
-const SHARE_FOR_DEBUG_HINT: f64 = 0.05;
+const MAX_CALLERS: usize = 10;
+/// From this share of the events in code without names, the user is told how to get them.
+const SHARE_FOR_HINT: f64 = 0.05;
 
 /// Some samples, and the events that they stand for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,7 +39,7 @@ impl SampleSum {
     }
 }
 
-/// The sums of the samples so far. Every field but `samples` is an amount of events.
+/// The sums of the samples so far. Every number but `samples` is an amount of events.
 #[derive(Default)]
 pub struct SampleTotals {
     pub samples: u64,
@@ -42,52 +47,48 @@ pub struct SampleTotals {
     pub counted: u64,
     pub lost: u64,
     by_offset: HashMap<(FileIndex, FileOffset), SampleSum>,
-    kernel: u64,
-    fileless: u64,
+    /// By process and address.
+    fileless: HashMap<(u32, Option<RuntimeAddress>), SampleSum>,
     /// The events of processes that inherited the sampling and are not selected.
     unselected: u64,
+    stacks: StackCopies,
 }
 
 impl SampleTotals {
-    pub fn add(&mut self, sample: &Sample, spaces: &mut AddressSpaces) {
+    pub fn add(&mut self, sample: Sample, spaces: &mut AddressSpaces) {
         let events = sample.weight;
-        if !spaces.selects(sample.pid) {
+        if sample.stack.is_some() {
+            return self.stacks.add(sample, spaces);
+        } else if !spaces.selects(sample.pid) {
             self.unselected += events;
             return;
         }
         self.samples += 1;
         let locate = |address| spaces.locate(sample.pid, address);
-        match sample.address.and_then(locate) {
-            Some(key) => self.by_offset.entry(key).or_default().add(SampleSum {
-                samples: 1,
-                events,
-                in_kernel: if sample.in_kernel { events } else { 0 },
-            }),
-            None if sample.in_kernel => self.kernel += events,
-            None => self.fileless += events,
-        }
+        let sum = match sample.address.and_then(locate) {
+            Some(place) => self.by_offset.entry(place).or_default(),
+            None => self
+                .fileless
+                .entry((sample.pid, sample.address))
+                .or_default(),
+        };
+        sum.add(SampleSum {
+            samples: 1,
+            events,
+            in_kernel: if sample.in_kernel { events } else { 0 },
+        });
     }
 }
 
-/// A function with its clones and cold parts, as probes count it.
 pub struct RankedFunction {
-    pub name: Name,
-    pub object: Arc<Object>,
+    pub function: Arc<Function>,
     /// The function's share of all events.
     pub share: f64,
-    symbol: Symbol,
     sum: SampleSum,
     addresses: Vec<SampledAddress>,
+    /// The stacks that end in it.
+    stacks: Vec<Stack>,
 }
-
-struct SampledAddress {
-    object: Arc<Object>,
-    address: LinkAddress,
-    events: u64,
-}
-
-/// For each file, the lines from which its sampled code was inlined.
-type Callers = HashMap<*const Object, BTreeMap<LinkAddress, String>>;
 
 pub struct Ranking {
     pub sampled: SampledEvent,
@@ -99,8 +100,6 @@ pub struct Ranking {
     events: u64,
     /// The events outside any function, by kind and, for nameless code, by file.
     rest: BTreeMap<(RemainderKind, Option<String>), u64>,
-    /// The files in which much of the sampled code has no symbol.
-    stripped: Vec<Arc<Object>>,
     started_as: BTreeMap<String, String>,
 }
 
@@ -109,84 +108,95 @@ impl Ranking {
         sampled: SampledEvent,
         duration: Duration,
         totals: SampleTotals,
-        files: Vec<MappedFile>,
+        spaces: &AddressSpaces,
     ) -> Self {
-        let (mut notes, mut symbolizers) = (Vec::new(), Vec::new());
-        let mut started_as = BTreeMap::new();
-        for MappedFile {
-            path,
-            file,
-            search,
-            started_as: name,
-        } in files
-        {
-            let name = name.filter(|name| !path.ends_with(name));
-            started_as.extend(name.map(|name| (path.to_string_lossy().into_owned(), name)));
-            let object = file
-                .map_err(|error| format!("cannot open {}: {error}", path.display()))
-                .and_then(|file| Object::open(file, &path, &search).map_err(|it| it.to_string()));
-            let object = object.map_err(|why| notes.push(format!("No names: {why}.")));
-            let path = path.to_string_lossy().into_owned();
-            symbolizers.push((path, object.ok().map(Arc::new).map(Symbolizer::new)));
-        }
-
-        let mut functions = BTreeMap::<Name, RankedFunction>::new();
-        let mut rest = BTreeMap::new();
-        let mut in_samples = totals.kernel + totals.fileless + totals.lost;
-        for ((file, offset), sum) in totals.by_offset {
-            in_samples += sum.events;
-            let (path, symbolizer) = &symbolizers[file.0];
-            let found = symbolizer.as_ref().and_then(|symbolizer| {
-                let address = symbolizer.object.link_address(offset)?;
-                Some((&symbolizer.object, address, symbolizer.symbol_at(address)?))
-            });
-            let Some((object, address, symbol)) = found else {
-                let key = (RemainderKind::Nameless, Some(path.clone()));
-                *rest.entry(key).or_default() += sum.events;
-                continue;
-            };
-            let name = Name {
-                function: object.display_name(&symbol),
-                object: object.label().to_owned(),
-            };
-            let entry = functions.entry(name.clone());
-            let function = entry.or_insert_with(|| RankedFunction {
-                name,
-                object: Arc::clone(object),
-                share: 0.0,
-                symbol,
-                sum: SampleSum::default(),
-                addresses: Vec::new(),
-            });
-            function.sum.add(sum);
-            function.addresses.push(SampledAddress {
-                object: Arc::clone(object),
-                address,
-                events: sum.events,
-            });
-        }
-
-        let events = in_samples.max(totals.counted.saturating_sub(totals.unselected));
-        let lacks_names = |path: &String| {
-            let nameless = rest.get(&(RemainderKind::Nameless, Some(path.clone())));
-            nameless.is_some_and(|part| *part as f64 >= events as f64 * SHARE_FOR_DEBUG_HINT)
+        let (mut code, mut functions) =
+            (Code::new(spaces), BTreeMap::<Name, RankedFunction>::new());
+        let (mut rest, mut nameless) = (BTreeMap::new(), BTreeMap::<_, u64>::new());
+        let mut add = |function: Arc<Function>, sum, address| {
+            let ranked = functions.entry(function.name.clone());
+            let ranked = ranked.or_insert_with(|| RankedFunction::new(function));
+            ranked.sum.add(sum);
+            ranked.addresses.extend::<Option<_>>(address);
         };
-        let stripped = symbolizers
-            .into_iter()
-            .filter(|(path, _)| lacks_names(path))
-            .filter_map(|(_, symbolizer)| Some(symbolizer?.object))
-            .collect();
-        rest.extend([
-            ((RemainderKind::Kernel, None), totals.kernel),
-            ((RemainderKind::NoFile, None), totals.fileless),
-            ((RemainderKind::Lost, None), totals.lost),
-            ((RemainderKind::Unsampled, None), events - in_samples),
-        ]);
+        let sums = totals.by_offset.values().chain(totals.fileless.values());
+        let in_samples = sums.map(|sum| sum.events).sum::<u64>() + totals.lost;
+        let events = in_samples.max(totals.counted.saturating_sub(totals.unselected));
+        for (place, sum) in totals.by_offset {
+            let found = code.function(place);
+            if found.as_ref().is_none_or(|(it, _)| it.is_nameless()) {
+                *nameless.entry(place.0).or_default() += sum.events;
+            }
+            if let Some(((function, address), object)) = found.zip(code.object(place.0)) {
+                let events = sum.events;
+                add(
+                    function,
+                    sum,
+                    Some(SampledAddress {
+                        object,
+                        address,
+                        events,
+                    }),
+                );
+            } else {
+                let path = spaces.files[place.0.0].path.to_string_lossy().into_owned();
+                *rest
+                    .entry((RemainderKind::Nameless, Some(path)))
+                    .or_default() += sum.events;
+            }
+        }
+        for ((pid, address), sum) in totals.fileless {
+            if let Some(function) = address.and_then(|address| code.jitted(pid, address)) {
+                add(function, sum, None);
+            } else {
+                *rest.entry((RemainderKind::Kernel, None)).or_default() += sum.in_kernel;
+                *rest.entry((RemainderKind::NoFile, None)).or_default() +=
+                    sum.events - sum.in_kernel;
+            }
+        }
+        for stack in totals.stacks.unwind(&mut code) {
+            let leaf = stack.frames[0]
+                .as_ref()
+                .and_then(|it| functions.get_mut(&it.name));
+            if let Some(leaf) = leaf {
+                leaf.stacks.push(stack);
+            }
+        }
+        rest.insert((RemainderKind::Lost, None), totals.lost);
+        rest.insert((RemainderKind::Unsampled, None), events - in_samples);
         let mut functions: Vec<RankedFunction> = functions.into_values().collect();
         functions.sort_by_key(|function| Reverse(function.sum.events));
         for function in &mut functions {
             function.share = function.sum.events as f64 / events as f64;
         }
+
+        let is_large = |part: &u64| *part as f64 >= events as f64 * SHARE_FOR_HINT;
+        let stripped = nameless.into_iter().filter(|(_, part)| is_large(part));
+        let hints = stripped.filter_map(|(file, _)| code.object(file)?.missing_names_hint());
+        let mut notes = Vec::from_iter(hints.map(advice));
+        if !code.has_perf_map() {
+            let labels = functions.iter().map(|it| it.function.name.object.as_str());
+            let has_jit_code = rest
+                .get(&(RemainderKind::NoFile, None))
+                .is_some_and(is_large);
+            let files = spaces
+                .files
+                .iter()
+                .filter_map(|it| it.path.file_name()?.to_str());
+            let flag = labels
+                .take(1)
+                .chain(files.filter(|_| has_jit_code))
+                .find_map(flag_for);
+            notes.extend(flag.map(|flag| format!("To see the program's own functions, {flag}.")));
+        }
+        notes.append(&mut code.notes);
+        let started_as = spaces.files.iter().filter_map(|file| {
+            let name = file
+                .started_as
+                .clone()
+                .filter(|name| !file.path.ends_with(name))?;
+            Some((file.path.to_string_lossy().into_owned(), name))
+        });
         Self {
             sampled,
             functions,
@@ -195,9 +205,40 @@ impl Ranking {
             samples: totals.samples,
             events,
             rest,
-            stripped,
-            started_as,
+            started_as: started_as.collect(),
         }
+    }
+
+    /// Chooses the leaders, which come first in `functions`: at most `most` by their shares, and the
+    /// function of the conclusion. Returns their number, and the conclusion with its function's rank.
+    pub fn conclude(&mut self, most: usize) -> (usize, Option<(Conclusion, usize)>) {
+        let leaders = self.functions.len().min(most);
+        let Some(first) = self.functions.first() else {
+            return (0, None);
+        };
+        let owners = first.shares_by(|stack| Some(&stack.owner()?.name));
+        let owner = owners.first().and_then(|(name, part)| {
+            let mut owners = first.stacks.iter().filter_map(Stack::owner);
+            Some((owners.find(|it| it.name == **name)?, *part))
+        });
+        let (function, part) = owner
+            .filter(|(it, _)| it.name != first.function.name)
+            .unwrap_or((&first.function, 1.0));
+        let conclusion = Conclusion {
+            function: function.name.function.clone(),
+            object: function.path(),
+            share: first.share * part,
+            through: (function.name != first.function.name)
+                .then(|| first.function.name.function.clone()),
+        };
+        let (function, mut ranked) = (Arc::clone(function), self.functions.iter());
+        let found = match ranked.position(|it| it.function.name == function.name) {
+            Some(rank) if rank < leaders => return (leaders, Some((conclusion, rank))),
+            Some(rank) => self.functions.remove(rank),
+            None => RankedFunction::new(function),
+        };
+        self.functions.insert(leaders, found);
+        (leaders + 1, Some((conclusion, leaders)))
     }
 
     /// Summarises the sampling, with all but the first `leaders` functions in the remainder.
@@ -217,9 +258,10 @@ impl Ranking {
         }
         remainder.retain(|part| part.share > 0.0);
         remainder.sort_by(|a, b| b.share.total_cmp(&a.share));
-        let hints = self.stripped.iter();
-        let hints = hints.filter_map(|it| it.missing_names_hint().map(advice));
-        let hints = hints.chain(self.sampled.gap.clone());
+        let mut stacks = BTreeMap::new();
+        for (stack, events) in self.functions.iter().flat_map(RankedFunction::folded) {
+            *stacks.entry(stack).or_default() += events;
+        }
         Sampling {
             event: self.sampled.event.name.clone(),
             fallback: self.sampled.fallback.clone(),
@@ -227,66 +269,112 @@ impl Ranking {
             samples: self.samples,
             total: self.events,
             remainder,
-            notes: self.notes.iter().cloned().chain(hints).collect(),
+            notes: self
+                .notes
+                .iter()
+                .cloned()
+                .chain(self.sampled.gap.clone())
+                .collect(),
             started_as: self.started_as.clone(),
+            stacks,
         }
     }
 }
 
 /// Ends the sentence of a hint. Sampling downloads nothing, so a download needs `fnpmu list`.
 fn advice(hint: String) -> String {
-    match hint.ends_with("DEBUGINFOD_URLS") {
+    match hint.contains("DEBUGINFOD_URLS") {
         true => hint + " and fetch it with `fnpmu list`.",
         false => hint + ".",
     }
 }
 
 impl RankedFunction {
-    /// Returns a pattern that selects this function and no other, if there is one.
-    pub fn pattern(&self) -> Option<String> {
-        pattern(&self.object, &self.name.function, &self.symbol)
+    fn new(function: Arc<Function>) -> Self {
+        Self {
+            function,
+            share: 0.0,
+            sum: SampleSum::default(),
+            addresses: Vec::new(),
+            stacks: Vec::new(),
+        }
+    }
+
+    /// Divides its stacks by `key`, and returns the share of each, the largest first.
+    fn shares_by<'a, K: Ord>(&'a self, key: impl Fn(&'a Stack) -> Option<K>) -> Vec<(K, f64)> {
+        let all = self.stacks.iter().map(|it| it.weight).sum::<u64>() as f64;
+        let mut weights = BTreeMap::<K, u64>::new();
+        for (key, weight) in self
+            .stacks
+            .iter()
+            .filter_map(|it| Some((key(it)?, it.weight)))
+        {
+            *weights.entry(key).or_default() += weight;
+        }
+        let sorted = weights
+            .into_iter()
+            .sorted_by_key(|(_, weight)| Reverse(*weight));
+        sorted
+            .map(|(key, weight)| (key, weight as f64 / all))
+            .collect()
+    }
+
+    /// Its stacks as [`Sampling::stacks`] has them. Their events add up to its own.
+    fn folded(&self) -> Vec<(String, u64)> {
+        let name = |it: &Function| it.name.function.replace(';', ",");
+        let mut shares = self.shares_by(|stack| {
+            let frames = stack
+                .frames
+                .iter()
+                .rev()
+                .map(|it| it.as_deref().map_or(UNKNOWN.into(), name));
+            Some(
+                stack
+                    .is_cut
+                    .then(|| CUT.into())
+                    .into_iter()
+                    .chain(frames)
+                    .join(";"),
+            )
+        });
+        shares.extend(
+            shares
+                .is_empty()
+                .then(|| (format!("{CUT};{}", name(&self.function)), 1.0)),
+        );
+        let (mut share_so_far, mut events_so_far) = (0.0, 0);
+        let events = shares.into_iter().map(|(stack, share)| {
+            share_so_far += share;
+            let events = (share_so_far * self.sum.events as f64).round() as u64;
+            (
+                stack,
+                events - std::mem::replace(&mut events_so_far, events),
+            )
+        });
+        events.filter(|(_, events)| *events > 0).collect()
     }
 
     /// Returns where each function's samples fell. This reads DWARF, which can take seconds.
-    pub fn source_lines(functions: &[Self]) -> Vec<Sampled> {
-        let addresses = || functions.iter().flat_map(|function| &function.addresses);
-        let mut callers = Callers::new();
-        for SampledAddress { object, .. } in addresses() {
-            callers.entry(Arc::as_ptr(object)).or_insert_with(|| {
-                let own = addresses().filter(|it| Arc::ptr_eq(object, &it.object));
-                object.inlined_from(own.map(|it| it.address))
+    pub fn sampled(functions: &[Self]) -> Vec<Sampled> {
+        let lines = source_lines(&Vec::from_iter(
+            functions.iter().map(|it| &it.addresses[..]),
+        ));
+        let sampled = |(function, lines): (&Self, _)| {
+            let callers = function.shares_by(|stack| {
+                let caller = stack.frames.get(1).and_then(Option::as_ref);
+                Some(caller.map_or(UNKNOWN, |it| &it.name.function))
             });
-        }
-        functions.iter().map(|it| it.sampled(&callers)).collect()
-    }
-
-    fn sampled(&self, callers: &Callers) -> Sampled {
-        let mut lines = BTreeMap::<_, u64>::new();
-        for sampled in &self.addresses {
-            let (object, address) = (&sampled.object, &sampled.address);
-            let location = object.instruction_location(*address).unwrap_or_else(|| {
-                match object.symbol_at(*address) {
-                    Some(at) => format!("{}+{:#x}", object.raw_name(at), address.0 - at.address.0),
-                    None => format!("{}:{address}", object.label()),
-                }
-            });
-            // The caller is left out where it is the same line, as within a macro.
-            let caller = callers[&Arc::as_ptr(object)].get(address);
-            let caller = caller.filter(|caller| **caller != location).cloned();
-            *lines.entry((location, caller)).or_default() += sampled.events;
-        }
-        let mut lines: Vec<_> = lines.into_iter().collect();
-        lines.sort_by_key(|(_, events)| Reverse(*events));
-        let part = |events: u64| events as f64 / self.sum.events as f64;
-        let line = |((location, inlined_from), events)| Line {
-            location,
-            inlined_from,
-            share: part(events),
+            let caller = |(function, share): (&str, _)| Caller {
+                function: function.into(),
+                share,
+            };
+            Sampled {
+                samples: function.sum.samples,
+                in_kernel: function.sum.in_kernel as f64 / function.sum.events.max(1) as f64,
+                lines,
+                callers: callers.into_iter().take(MAX_CALLERS).map(caller).collect(),
+            }
         };
-        Sampled {
-            samples: self.sum.samples,
-            in_kernel: part(self.sum.in_kernel),
-            lines: lines.into_iter().take(MAX_LINES).map(line).collect(),
-        }
+        functions.iter().zip(lines).map(sampled).collect()
     }
 }

@@ -78,7 +78,9 @@ impl Session {
         let selector = options.selector_for(held.as_ref().map(|held| held.process.pid));
         let mut job = options.job(selector.name(), selector, events);
         job.unknown_events = unknown_events;
+        let busy = crate::logging::Busy::with("reading symbols and placing probes");
         let mut collector = Collector::start(&job)?;
+        drop(busy);
         let is_followed = held.is_some() && options.selector.is_none();
         if options.mode != Mode::Serve {
             let unmatched = check_first_matches(&mut collector, options.waits() || held.is_some())?;

@@ -31,6 +31,7 @@ pub struct Options {
     pub events: EventRequest,
     pub file_wide: bool,
     pub slowest: bool,
+    pub off_cpu: bool,
     pub per_thread: bool,
     /// `None` is the mode's default.
     pub max_groups: Option<usize>,
@@ -54,6 +55,7 @@ impl Options {
             events: EventRequest::default(),
             file_wide: false,
             slowest: false,
+            off_cpu: false,
             per_thread: false,
             max_groups: None,
             budget: None,
@@ -97,6 +99,7 @@ impl Options {
         let mut target = TargetSpec::new(self.mode, name, selector, self.request.clone());
         target.file_wide = self.file_wide;
         target.slowest |= self.slowest || !self.request.keys.show.is_empty();
+        target.off_cpu = self.off_cpu;
         target.max_groups = self.max_groups.unwrap_or(target.max_groups);
         target.budget = self.budget().0;
 

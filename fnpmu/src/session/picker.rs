@@ -99,6 +99,7 @@ impl Probing for LocalTarget {
             event,
             &job.debug_dirs,
             TargetState::Running,
+            crate::sampling::Detail::Functions,
         )?;
         let end = Instant::now() + SAMPLING_TIME;
         while Instant::now() < end && !profiler.is_at_limit() {
@@ -112,8 +113,9 @@ impl Probing for LocalTarget {
             ..Shares::default()
         };
         for ranked in ranking.functions {
-            let objects = shares.functions.entry(ranked.name.function).or_default();
-            objects.insert(ranked.name.object, ranked.share);
+            let name = ranked.function.name.clone();
+            let objects = shares.functions.entry(name.function).or_default();
+            objects.insert(name.object, ranked.share);
         }
         Ok(shares)
     }

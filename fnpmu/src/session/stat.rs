@@ -88,6 +88,8 @@ impl Stat {
         let start = Instant::now();
         let deadline = self.options.duration.map(|duration| start + duration);
         let mut reported = None;
+        let is_silent = self.interval.is_none() && !session.has_command();
+        let _busy = is_silent.then(|| crate::logging::Busy::with("measuring"));
         let (mut due, mut affordable) = (start, Duration::ZERO);
         loop {
             let stretch = (start.elapsed() / 16).clamp(SHORTEST_STRETCH, LONGEST_STRETCH);

@@ -8,12 +8,15 @@ use tracing::warn;
 
 use crate::collect::Collector;
 use crate::model::{EventStatus, Snapshot};
+use crate::text::units;
 
 #[derive(PartialEq, Eq, Hash)]
 enum Topic {
     UnmatchedPattern(String),
     Waiting,
     Skipped(String),
+    /// The number of digits in the count, so that it is logged again for each tenfold rise.
+    LateAttaches(u32),
     LostEvent,
     MapFull,
     SeriesLimit,
@@ -34,6 +37,15 @@ impl UnmeasuredLog {
             let name = &target.name;
             for state in target.patterns.iter().filter(|state| state.matches == 0) {
                 has_new_pattern |= is_new(Topic::UnmatchedPattern(state.pattern.clone()), name);
+            }
+            if let Some(digits) = target.late_attaches.checked_ilog10()
+                && is_new(Topic::LateAttaches(digits), name)
+            {
+                let times = units::counted(target.late_attaches, "time");
+                let delay = units::nanoseconds(target.max_attach_delay_ns as f64);
+                tracing::info!(
+                    "target {name}: attached late {times}, by up to {delay}, so first calls may be missing: `exe` or `file_wide` avoids that"
+                );
             }
             let mut kinds = HashSet::new();
             for first in target.skipped.iter().filter(|it| kinds.insert(&it.kind)) {

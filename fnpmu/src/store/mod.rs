@@ -5,4 +5,4 @@ pub mod recording;
 mod report;
 
 pub use readers::Readers;
-pub use report::parse_report;
+pub use report::{Saved, parse_report, parse_saved, read_json};

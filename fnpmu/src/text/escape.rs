@@ -38,56 +38,6 @@ fn escape(text: &str, wanted: impl Fn(char) -> bool) -> Cow<'_, str> {
     escaped.into()
 }
 
-/// Returns a printable form of `name` that is at most `width` columns wide.
-///
-/// It elides template arguments, then parameters, then the middle, since names differ at both ends.
-pub fn shorten(name: &str, width: usize) -> String {
-    let mut name = printable(name).into_owned();
-    for (open, close) in [('<', '>'), ('(', ')')] {
-        if name.width() > width {
-            name = collapse(&name, open, close).unwrap_or(name);
-        }
-    }
-    if name.width() <= width {
-        return name;
-    }
-    let Some(room) = width.checked_sub(1) else {
-        return String::new();
-    };
-    let head: String = take_columns(name.chars(), room / 3).collect();
-    let mut tail: Vec<char> = take_columns(name.chars().rev(), room - room / 3).collect();
-    tail.reverse();
-    format!("{head}…{}", String::from_iter(tail))
-}
-
-fn take_columns(chars: impl Iterator<Item = char>, mut room: usize) -> impl Iterator<Item = char> {
-    chars.map_while(move |c| {
-        room = room.checked_sub(c.width().unwrap_or(0))?;
-        Some(c)
-    })
-}
-
-/// Replaces what is between brackets with an ellipsis, unless they do not pair (`operator<`).
-fn collapse(name: &str, open: char, close: char) -> Option<String> {
-    let mut short = String::new();
-    let mut depth = 0_usize;
-    for c in name.chars() {
-        if c == close {
-            depth = depth.checked_sub(1)?;
-        }
-        // A bracket that opens a name holds its type, as in Rust's `<T as Trait>::f`.
-        if depth == 0 || name.starts_with(open) {
-            short.push(c);
-        } else if !short.ends_with('…') {
-            short.push('…');
-        }
-        if c == open {
-            depth += 1;
-        }
-    }
-    (depth == 0).then_some(short)
-}
-
 /// Makes `text` printable and wraps it to `width`, with `indent` before each line but the first.
 pub fn paragraph(text: &str, width: usize, indent: &str) -> String {
     let lines = wrap(&printable(text), width.saturating_sub(indent.len()));

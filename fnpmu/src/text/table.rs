@@ -79,6 +79,33 @@ impl Table {
         parts.into_iter().map(|part| self.part(part)).collect()
     }
 
+    /// The table in GitHub's Markdown. Its first `code_columns` are users' text, and are set as code.
+    pub fn markdown(&self, code_columns: usize) -> String {
+        let cell = |text: &String, is_code: bool| {
+            if !is_code || text.is_empty() {
+                return text.replace('~', "\\~").replace('*', "\\*");
+            }
+            let fence = "`".repeat(1 + text.matches('`').count());
+            let pad = if fence.len() > 1 { " " } else { "" };
+            format!("{fence}{pad}{}{pad}{fence}", text.replace('|', "\\|"))
+        };
+        let line = |row: &Vec<String>, code_columns| {
+            let mut cells = row
+                .iter()
+                .enumerate()
+                .map(|(column, it)| cell(it, column < code_columns));
+            format!("| {} |\n", cells.join(" | "))
+        };
+        let rule = self
+            .aligns
+            .iter()
+            .map(|it| if *it == Align::Left { ":--" } else { "--:" }.to_owned());
+        let head = [&self.rows[0], &rule.collect()]
+            .map(|it| line(it, 0))
+            .concat();
+        head + &String::from_iter(self.rows[1..].iter().map(|it| line(it, code_columns)))
+    }
+
     /// Returns the range of terminal columns that each table column takes.
     pub fn spans(&self) -> Vec<Range<usize>> {
         let span = |start: &mut usize, width| {

@@ -68,9 +68,23 @@ pub fn event_amount(event: &str, value: f64) -> String {
     }
 }
 
+/// The names of the two times of `--off-cpu`, which reports have among their events.
+pub const BLOCKED: &str = "blocked_ns";
+pub const RUNNABLE: &str = "runnable_ns";
+pub const WAITS: [&str; 2] = [BLOCKED, RUNNABLE];
+
 /// Whether `event` counts nanoseconds.
 pub fn is_clock(event: &str) -> bool {
-    matches!(event.split(':').next(), Some("cpu-clock" | "task-clock"))
+    matches!(
+        event.split(':').next(),
+        Some("cpu-clock" | "task-clock" | BLOCKED | RUNNABLE)
+    )
+}
+
+/// The heading of an event's column, whose cells have their own units.
+pub fn heading(event: &str) -> &str {
+    let wait = event.strip_suffix("_ns").filter(|_| WAITS.contains(&event));
+    wait.unwrap_or(event)
 }
 
 fn three_digits(value: f64) -> String {

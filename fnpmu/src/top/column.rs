@@ -3,7 +3,9 @@
 use unicode_width::UnicodeWidthStr;
 
 use crate::model::{EventState, Function, Quality, Ratio, Scope, Totals, on_cpu_share};
-use crate::render::cells::{mark, mean_event, mean_ratio, mean_time, sum_quality, time_text};
+use crate::render::cells::{
+    amount_text, mark, mean_event, mean_ratio, mean_time, sum_quality, time_text,
+};
 use crate::text::{shorten, units};
 
 const WIDEST_HEADING: usize = 18;
@@ -14,6 +16,8 @@ pub struct Mode {
     pub scope: Scope,
     pub cumulative: bool,
     pub per_second: bool,
+    /// Whether `--per` puts a request in the place of that second.
+    pub has_requests: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,9 +50,13 @@ impl Column {
     /// The heading, in two lines, which keeps the columns of long event names narrow.
     pub fn heading(&self, mode: Mode) -> [String; 2] {
         let fixed = match self {
-            Self::Event(name) => return two_lines(&name.replacen("instructions", "instr", 1)),
+            Self::Event(name) => {
+                return two_lines(&units::heading(name).replacen("instructions", "instr", 1));
+            }
             Self::Ratio(ratio) => return two_lines(&ratio.heading),
             Self::Calls if mode.counts_calls() => ["", "calls"],
+            Self::Calls if mode.is_per_request() => ["calls", "/req"],
+            Self::Time if mode.is_per_request() => ["time", "/req"],
             Self::Calls => ["calls", "/s"],
             Self::Time if mode.per_second => ["time", "/s"],
             Self::Time => ["time", "/call"],
@@ -122,11 +130,11 @@ impl Column {
             Self::Time => time(&function.wall_ns),
             Self::CpuTime => time(&function.cpu_ns),
             Self::Event(name) if !mode.per_second => mean_event(name, event(name).as_ref(), scope),
-            Self::Event(name) if units::is_clock(name) => time(function.events.get(name)?),
-            Self::Event(name) => {
-                let sign = sum_mark(function.events.get(name)?);
-                Some(format!("{sign}{}", units::amount(value)))
-            }
+            Self::Event(name) => Some(amount_text(
+                sum_mark(function.events.get(name)?),
+                Some(name),
+                value,
+            )),
             Self::Ratio(ratio) => mean_ratio(ratio, event, scope),
             Self::Median | Self::Tail => Some(units::nanoseconds(value)),
             Self::OnCpu | Self::Coverage => Some(units::percent(value)),
@@ -135,6 +143,10 @@ impl Column {
 }
 
 impl Mode {
+    pub fn is_per_request(self) -> bool {
+        self.per_second && self.has_requests
+    }
+
     fn counts_calls(self) -> bool {
         self.cumulative && !self.per_second
     }

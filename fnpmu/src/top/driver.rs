@@ -25,6 +25,7 @@ pub struct Driver<'a> {
 impl<'a> Driver<'a> {
     pub fn new(feed: &'a mut Feed, options: Options) -> io::Result<Self> {
         let mut state = State::new(feed.origin(), options.split);
+        state.divide_by(options.per);
         state.source_error = feed.recording().and_then(|recording| recording.damage());
         let picker_thread = options.probing.map(|probing| {
             state.offer(Picker::new(probing.patterns()));

@@ -56,6 +56,8 @@ pub struct Options {
     pub duration: Option<Duration>,
     /// Whether to start with a row for each build, or other part, of a function.
     pub split: bool,
+    /// The value of `--per`.
+    pub per: Option<String>,
     /// Lets the user change what is measured.
     pub probing: Option<Box<dyn Probing>>,
 }
@@ -66,6 +68,7 @@ impl Options {
             interval,
             duration: None,
             split: true,
+            per: None,
             probing: None,
         }
     }
@@ -83,11 +86,10 @@ pub fn run(source: Source, options: Options) -> anyhow::Result<()> {
     let stop = Stop::after(options.duration)
         .or_on_signal()
         .context("cannot handle signals")?;
-    let (interval, split) = (options.interval, options.split);
     let shown = match has_screen().then(Screen::enter) {
         Some(Ok(screen)) => screen.show(Driver::new(&mut feed, options)?, &stop),
         // Without a terminal that gives keys, tables are printed instead.
-        _ => plain::stream(&mut feed, &stop, interval, split, Box::new(io::stdout())),
+        _ => plain::stream(&mut feed, &stop, &options, Box::new(io::stdout())),
     };
     let finished = shown.and_then(|reason| match feed.finish(reason) {
         Some(last) => plain::summarise(&last),

@@ -1,7 +1,6 @@
 //! Prints tables where the live view cannot be shown.
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use super::feed::{self, Feed, Update};
 use super::state::Origin;
@@ -15,11 +14,12 @@ use crate::render::{Format, ReportWriter};
 pub fn stream(
     feed: &mut Feed,
     stop: &Stop,
-    interval: Duration,
-    split: bool,
+    options: &super::Options,
     out: Box<dyn Write + Send>,
 ) -> io::Result<StopReason> {
+    let (interval, split) = (options.interval, options.split);
     let mut writer = ReportWriter::new(out, Format::Table, true);
+    writer.per.clone_from(&options.per);
     let mut write = |old: Option<&Snapshot>, new: &Snapshot| {
         let mut interval = Interval::between(old, new);
         if !split {

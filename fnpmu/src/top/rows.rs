@@ -78,8 +78,7 @@ pub fn rows(functions: Vec<Function>, grouping: Grouping) -> Vec<Row> {
         object: function.shown_object(),
         ..function.key()
     });
-    let names = distinct_names(keys).into_iter();
-    let labels = Vec::from_iter(names.map(|name| name.shortened(usize::MAX)));
+    let labels = distinct_names(keys, usize::MAX);
     let mut rows = Vec::new();
     for (function, label) in functions.into_iter().zip(labels) {
         let label = label + &crate::render::code::tags(&function.code);

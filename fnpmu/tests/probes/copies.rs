@@ -210,10 +210,20 @@ fn the_budget_counts_every_call_of_hot_copies() {
     // Which budget pays for the entries alone depends on what single steps cost on this machine.
     let reports = [0.65, 0.75, 0.85, 0.95].into_iter().map(|share| {
         let budget = format!("--max-overhead={}%", 100.0 * share * in_full);
-        let flags = ["-f", "mixed:tick", "--exit-probe", "ret", "--max-host-overhead", "off", &budget];
+        let flags = [
+            "-f",
+            "mixed:tick",
+            "--exit-probe",
+            "ret",
+            "--max-host-overhead",
+            "off",
+            &budget,
+        ];
         measure(Process::ready(&program, &["hot"]), &flags, |_| {})
     });
-    let report = { reports }.find(|it| it.function("tick").text("level") != "sampled").unwrap();
+    let report = { reports }
+        .find(|it| it.function("tick").text("level") != "sampled")
+        .unwrap();
     let row = report.function("tick");
     assert_eq!(row.text("level"), "counted", "{row}");
     assert_eq!(row.number("estimated_calls"), 3 * 20_000, "{row}");

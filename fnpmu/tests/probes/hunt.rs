@@ -21,14 +21,14 @@ fn working(program: &Program) -> Process {
     Process::ready(program, &[&SPINS.to_string()])
 }
 
-fn hunt_in(target: &Process, args: &[&str]) -> Command {
+pub fn hunt_in(target: &Process, args: &[&str]) -> Command {
     let mut command = fnpmu(&["hunt", "-p", &target.pid().to_string()]);
     command.args(args);
     command
 }
 
 #[track_caller]
-fn report_of(mut command: Command) -> Report {
+pub fn report_of(mut command: Command) -> Report {
     Report::parse(&run(command.arg("--json")).success().stdout)
 }
 
@@ -165,7 +165,11 @@ fn a_command_runs_once_and_is_counted_if_it_lasts() {
     // that each one is sampled.
     let script = r#"echo >> "$0.runs"; for _ in 1 2 3; do "$0" 1 1; done"#;
     let short = hunt(&["--sample", "1m"], script);
-    let short = short.exited_with(7).said("-e page-faults -f many:faulter");
+    let short = short.exited_with(7);
+    assert!(
+        short.stdout.contains("-e page-faults -f many:faulter --"),
+        "{short}"
+    );
     let runs = fs::read_to_string(program.scratch.file("many.runs"));
     assert_eq!(runs.unwrap(), "\n");
     let report = Report::parse(&short.stdout);

@@ -8,6 +8,7 @@ mod keys;
 mod paying;
 mod scale;
 mod stock;
+mod waits;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -25,6 +26,8 @@ enum Part {
     Cost,
     /// What the keys of --by add to a probed call
     Keys,
+    /// What --off-cpu adds to a context switch
+    Waits,
     /// What a hot function loses under the budget
     Loss,
     /// memcached under load, with every function selected
@@ -124,6 +127,9 @@ pub fn run(args: &Args) -> Result<()> {
     }
     if wanted(Part::Keys) {
         keys::run(&programs)?;
+    }
+    if wanted(Part::Waits) {
+        waits::run(&programs)?;
     }
     if wanted(Part::Loss) {
         budget::loss(&programs)?;

@@ -26,9 +26,12 @@ impl Object {
         let package = || self.debug_package().unwrap_or("its debug package".into());
         let advice = match (self.build_id(), DebugLink::read(&self.image)) {
             (Some(id), _) => format!(
-                "install {}, which provides {}, or pass --debug-dir, or set DEBUGINFOD_URLS",
+                "install {}, which provides {}, or pass --debug-dir, or set DEBUGINFOD_URLS{}",
                 package(),
-                build_id_path(SYSTEM_DIR.as_ref(), id).display()
+                build_id_path(SYSTEM_DIR.as_ref(), id).display(),
+                debuginfod_server()
+                    .map(|it| format!("={it}"))
+                    .unwrap_or_default()
             ),
             (None, Some(link)) => {
                 format!("put {} beside it or in a --debug-dir", link.name.display())
@@ -47,6 +50,22 @@ impl Object {
             package => format!("{package}-dbgsym"),
         })
     }
+}
+
+/// The server of this machine's distribution.
+fn debuginfod_server() -> Option<String> {
+    let release = fs::read_to_string("/etc/os-release").ok()?;
+    let id = release.lines().find_map(|line| line.strip_prefix("ID="))?;
+    let domain = match id.trim_matches('"').split('-').next()? {
+        "debian" => "debian.net",
+        "ubuntu" => "ubuntu.com",
+        "fedora" => "fedoraproject.org",
+        "centos" => "centos.org",
+        "arch" => "archlinux.org",
+        "opensuse" => "opensuse.org",
+        _ => return None,
+    };
+    Some(format!("https://debuginfod.{domain}"))
 }
 
 fn dpkg_owner(path: &Path) -> Option<String> {

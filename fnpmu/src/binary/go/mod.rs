@@ -3,7 +3,7 @@
 mod locator;
 pub mod pclntab;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -28,6 +28,25 @@ impl Object {
             ))
         };
         Some(self.go().and_then(|_| read()).unwrap_or_default()).filter(|it| it.len() <= limit)
+    }
+
+    /// Returns the `file:line` of each of `addresses` that is in Go code.
+    pub fn go_lines(
+        &self,
+        addresses: impl Iterator<Item = LinkAddress>,
+    ) -> BTreeMap<LinkAddress, String> {
+        let read = |_| {
+            let (bytes, text) = Locator::of(&self.image)?.function_table().ok()?;
+            let table = Table::parse(&bytes).ok()?;
+            let functions = table.functions(text).ok()?;
+            let line = |address| {
+                let function =
+                    functions[..functions.partition_point(|it| it.entry <= address)].last()?;
+                Some((address, table.location(function, address)?))
+            };
+            Some(addresses.filter_map(line).collect())
+        };
+        self.go().and_then(read).unwrap_or_default()
     }
 }
 

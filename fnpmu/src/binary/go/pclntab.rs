@@ -22,6 +22,8 @@ pub struct Function<'a> {
     pub line: u32,
     /// Where the table of its frame's sizes is, and its `FuncFlag`s.
     stack: usize,
+    /// Where its tables of files and lines are, and the first file of its compilation unit.
+    places: [usize; 3],
     flags: u8,
 }
 
@@ -149,10 +151,8 @@ impl<'a> Table<'a> {
         let field = |index: usize| Some(read_le(record, self.entry_bytes + 4 * index, 4)? as usize);
         let (name, stack, file, line, unit) =
             (field(0)?, field(3)?, field(4)?, field(5)?, field(7)?);
-        let first_value = |table| u32::try_from(self.steps(table).next()?.0).ok();
-        let file = first_value(file)
-            .and_then(|file| read_le(self.bytes, self.units + 4 * (unit + file as usize), 4))
-            .and_then(|at| name_at(self.bytes, self.files + at as usize));
+        let places = [file, line, unit];
+        let (file, line) = self.place(places, 0);
         let mut size = 0;
         for (_, length) in self.steps(stack) {
             size = span.min(size + length);
@@ -167,13 +167,40 @@ impl<'a> Table<'a> {
             entry,
             size,
             file: file.unwrap_or_default(),
-            line: first_value(line).unwrap_or(0),
+            line: line.unwrap_or(0),
+            places,
             stack,
             flags: record
                 .get(self.entry_bytes + self.flags)
                 .copied()
                 .unwrap_or(0),
         })
+    }
+
+    /// The file and the line of the code at `offset` in the function with these `places`.
+    fn place(
+        &self,
+        [files, lines, unit]: [usize; 3],
+        offset: u64,
+    ) -> (Option<&'a [u8]>, Option<u32>) {
+        let value = |table| {
+            let mut end = 0u64;
+            let found = self.steps(table).find(|(_, length)| {
+                end = end.saturating_add(*length);
+                offset < end
+            });
+            u32::try_from(found?.0).ok()
+        };
+        let file = value(files)
+            .and_then(|file| read_le(self.bytes, self.units + 4 * (unit + file as usize), 4))
+            .and_then(|at| name_at(self.bytes, self.files + at as usize));
+        (file, value(lines))
+    }
+
+    /// The `file:line` of `address`, which is in `function`.
+    pub fn location(&self, function: &Function, address: LinkAddress) -> Option<String> {
+        let (file, line) = self.place(function.places, address.0.checked_sub(function.entry.0)?);
+        Some(format!("{}:{}", String::from_utf8_lossy(file?), line?))
     }
 
     /// The frame that `function` has in each stretch of its code.

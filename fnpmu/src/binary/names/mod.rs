@@ -18,8 +18,7 @@ mod suffix;
 #[cfg(test)]
 mod tests;
 
-pub(super) use find::readable;
-pub use find::{Match, MatchKind, Search};
+pub use find::{Match, MatchKind, Search, readable};
 pub use glob::Glob;
 pub use inlined::{Inlined, InlinedSearch};
 pub use moved::Relation;

@@ -71,8 +71,8 @@ impl Collector {
             let added = self.add_target(spec, job);
             added.with_context(|| format!("target {}", spec.name))?;
         }
-        if (&job.events.events, job.default_events)
-            != (&self.job.events.events, self.job.default_events)
+        let events = |job: &Job| (job.with_waits(&job.events.events).ok(), job.default_events);
+        if events(job) != events(&self.job)
             && let Err(error) = self.swap_counters(job)
         {
             self.swap_counters(&self.job.clone())?;

@@ -282,7 +282,7 @@ fn host_part(job: &Job) -> Option<f64> {
 }
 
 fn open_counters(job: &Job, objects: &mut Objects) -> Result<(Vec<Event>, Counters)> {
-    let mut events = job.events.events.clone();
+    let mut events = job.with_waits(&job.events.events)?;
     let names_symbol = events
         .iter()
         .any(|event| matches!(event.source, Source::Watchpoint { symbol: Some(_) }));
@@ -315,8 +315,13 @@ fn open_counters(job: &Job, objects: &mut Objects) -> Result<(Vec<Event>, Counte
     let mut notices = job.events.notices.clone();
     // A counter that another tool holds may come free.
     let may_work = |state: &EventState| state.status <= EventStatus::Lost;
-    if job.default_events && !counters.states().iter().any(may_work) {
+    if job.default_events
+        && !counters.states()[..job.events.events.len()]
+            .iter()
+            .any(may_work)
+    {
         Selection { events, notices } = event::software_fallback();
+        events = job.with_waits(&events)?;
         counters = Counters::open(&events, None)?;
     }
     if let names @ [_, ..] = &counters.crowded_out()?[..] {

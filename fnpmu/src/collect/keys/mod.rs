@@ -8,13 +8,15 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use fnpmu_common::{
-    FrameWord, FunctionId, GROUP_KEYS, GroupId, KeySettings, Outcome, Place, Value, ValueKey,
+    Cause, FrameWord, FunctionId, GROUP_KEYS, GroupId, KeySettings, Outcome, Place, Value,
+    ValueKey, WAIT_KEY, Wait,
 };
+use syscalls::Sysno;
 
 use self::spaces::Spaces;
 use super::TargetSpec;
 use crate::kernel::{KeyMaps, Maps, Needs};
-use crate::model::{CUT, GroupKey, KeyValue, UNKNOWN, UNREADABLE};
+use crate::model::{CUT, GroupKey, KeyValue, LongestWait, UNKNOWN, UNREADABLE, WaitState};
 use crate::plan::{Key, KeyKind, Keys, Shape};
 use crate::process::Loaded;
 
@@ -33,6 +35,11 @@ impl TargetSpec {
         )
     }
 
+    /// Whether each of the slowest calls gets its longest wait.
+    pub(super) fn keeps_waits(&self) -> bool {
+        self.off_cpu && self.slowest
+    }
+
     pub(super) fn needs(&self) -> Needs {
         let keys = &self.request.keys;
         let values = keys.by.iter().map(|key| match key.names_frames() {
@@ -45,22 +52,26 @@ impl TargetSpec {
             shown: keys.show.len() as u64,
             has_sources: keys.any(Key::has_source).into(),
             has_results: keys.any(Key::is_result).into(),
+            keeps_waits: self.keeps_waits().into(),
             seed: fastrand::u64(..),
+            ..KeySettings::default()
         };
         Needs {
             filtered: self.fires_in_other_processes(),
-            keys: if keys.is_empty() {
+            times_waits: self.off_cpu,
+            keys: if keys.is_empty() && !self.keeps_waits() {
                 KeySettings::default()
             } else {
                 settings
             },
-            names_frames: keys.any(Key::names_frames),
+            names_frames: keys.any(Key::names_frames) || self.keeps_waits(),
         }
     }
 }
 
 pub struct KeyReader {
     keys: Keys,
+    keeps_waits: bool,
     spaces: Option<Spaces>,
     /// What each of the kernel's groups has been found to mean, and the links of its chain.
     known: HashMap<(FunctionId, GroupId), (Arc<GroupKey>, Vec<GroupId>)>,
@@ -70,12 +81,11 @@ impl KeyReader {
     pub fn new(spec: &TargetSpec) -> Self {
         let (request, keys) = (&spec.request, &spec.request.keys);
         // The caller of a region is one frame further up.
-        let unwinds = keys.has_stack() || !request.regions.is_empty();
+        let unwinds = keys.has_stack() || !request.regions.is_empty() || spec.keeps_waits();
         Self {
             keys: keys.clone(),
-            spaces: keys
-                .any(Key::names_frames)
-                .then(|| Spaces::new(unwinds, request.inlined)),
+            keeps_waits: spec.keeps_waits(),
+            spaces: (spec.needs().names_frames).then(|| Spaces::new(unwinds, request.inlined)),
             known: HashMap::new(),
         }
     }
@@ -118,15 +128,46 @@ impl KeyReader {
     ) -> Result<GroupKey> {
         let unknown = |key: &Key| (Arc::clone(&key.typed), KeyValue::text(UNKNOWN));
         let mut shown = GroupKey(self.keys.show.iter().map(unknown).collect());
-        for value in values {
+        for value in values.filter(|it| usize::from(it.key.get()) != WAIT_KEY) {
             shown.0.extend(self.decode(value, label, maps)?);
         }
         Ok(shown)
     }
 
-    /// The indexes of the shown keys.
-    pub fn shown_keys(&self) -> std::ops::Range<usize> {
-        GROUP_KEYS..GROUP_KEYS + self.keys.show.len()
+    /// Returns the longest wait among the `values` of one slowest call.
+    pub fn wait<'a>(
+        &mut self,
+        mut values: impl Iterator<Item = &'a Value>,
+        maps: &KeyMaps,
+    ) -> Result<Option<LongestWait>> {
+        let value = values.find(|it| usize::from(it.key.get()) == WAIT_KEY);
+        let Some((value, spaces)) = value.zip(self.spaces.as_mut()) else {
+            return Ok(None);
+        };
+        note_if_cut(value, spaces, maps)?;
+        let wait = Wait(value.parent.get());
+        Ok(Some(LongestWait {
+            ns: wait.ns(),
+            state: if wait.is_runnable() {
+                WaitState::Runnable
+            } else {
+                WaitState::Blocked
+            },
+            syscall: match wait.cause() {
+                Cause::SystemCall(number) => Some(
+                    Sysno::new(number as usize)
+                        .map_or_else(|| number.to_string(), |it| it.name().into()),
+                ),
+                Cause::None | Cause::PageFault => None,
+            },
+            page_fault: wait.cause() == Cause::PageFault,
+            stack: stack(value, "", spaces),
+        }))
+    }
+
+    /// The indexes of the values that a slowest call can have.
+    pub fn shown_keys(&self) -> impl Iterator<Item = usize> + Clone {
+        (GROUP_KEYS..GROUP_KEYS + self.keys.show.len()).chain(self.keeps_waits.then_some(WAIT_KEY))
     }
 
     fn decode(
@@ -153,15 +194,10 @@ impl KeyReader {
                 let bytes = Vec::from_iter(bytes.take(value.length.get() as usize));
                 Some(KeyValue::from_target(&String::from_utf8_lossy(&bytes)))
             }
-            (outcome, kind, Some(spaces)) => {
-                if let Some(last) = frames_of(value)
-                    .next_back()
-                    .filter(|_| outcome == Outcome::CUT)
-                {
-                    spaces.note_cut(last, maps)?;
-                }
+            (_, kind, Some(spaces)) => {
+                note_if_cut(value, spaces, maps)?;
                 match kind {
-                    KeyKind::Stack => Some(stack(value, label, spaces)),
+                    KeyKind::Stack => Some(KeyValue::Frames(stack(value, label, spaces))),
                     _ => nearest(value, label, matches!(kind, KeyKind::Site), spaces),
                 }
             }
@@ -174,7 +210,8 @@ impl KeyReader {
     /// Lists the values that threads and goroutines keep. Call it before the threads are read.
     pub fn kept_values(&self, maps: &KeyMaps) -> Result<Vec<ValueKey>> {
         let mut kept = Vec::new();
-        if self.keys.any(|key| key.has_source() || key.is_result()) || !self.keys.show.is_empty() {
+        if self.keys.any(|key| key.has_source() || key.is_result()) || self.shown_keys().count() > 0
+        {
             maps.values.for_each(|key, _| {
                 kept.extend((!key.is_slow_calls()).then_some(*key));
                 Ok(())
@@ -237,7 +274,14 @@ fn frames_of(value: &Value) -> impl DoubleEndedIterator<Item = FrameWord> + Exac
         .map(|word| FrameWord(word.get()))
 }
 
-fn stack(value: &Value, label: &str, spaces: &mut Spaces) -> KeyValue {
+fn note_if_cut(value: &Value, spaces: &mut Spaces, maps: &KeyMaps) -> Result<()> {
+    let last = frames_of(value)
+        .next_back()
+        .filter(|_| value.outcome.get() == Outcome::CUT);
+    last.map_or(Ok(()), |last| spaces.note_cut(last, maps))
+}
+
+fn stack(value: &Value, label: &str, spaces: &mut Spaces) -> Vec<Arc<str>> {
     let mut frames = Vec::from_iter((value.outcome.get() == Outcome::CUT).then(|| CUT.into()));
     for (depth, frame) in frames_of(value).enumerate().rev() {
         let is_probed_place = depth == 0 && value.place.get() == Place::FRAMES;
@@ -249,7 +293,7 @@ fn stack(value: &Value, label: &str, spaces: &mut Spaces) -> KeyValue {
             None => frames.push(UNKNOWN.into()),
         }
     }
-    KeyValue::Frames(frames)
+    frames
 }
 
 /// The caller, or with `is_site` the place of the call.

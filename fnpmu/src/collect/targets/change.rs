@@ -25,6 +25,7 @@ impl Target {
             == (&spec.name, &spec.selector, spec.file_wide)
             && self.spec.request.inside == spec.request.inside
             && self.spec.request.keys == spec.request.keys
+            && (self.spec.off_cpu, self.spec.keeps_waits()) == (spec.off_cpu, spec.keeps_waits())
             && (spec.request.keys.is_empty() || self.spec.keys_depend_on() == spec.keys_depend_on())
     }
 
@@ -91,7 +92,7 @@ impl Target {
 
     /// Counts the target's own events among `all`. The counters in `running` are enabled.
     pub fn count_events(&mut self, all: &EventLayout, running: EventMask) -> Result<()> {
-        let layout = all.narrowed(self.spec.events.as_deref());
+        let layout = all.narrowed(&self.spec);
         if layout.events != self.layout.events {
             let remapping = layout.remapping_from(&self.layout);
             self.totals.remap(&remapping);

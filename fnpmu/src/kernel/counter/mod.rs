@@ -142,7 +142,10 @@ impl Counters {
         };
         let mut unverified = 0;
         for (index, event) in EventIndex::all().zip(&mut events) {
-            let verdict = judge.verdict(event);
+            let verdict = match SchedulerEvents::is_wait(event) {
+                true => Verdict::Sound,
+                false => judge.verdict(event),
+            };
             let opened = match verdict {
                 Verdict::Faulty(ref fault) => Err(fault.clone()),
                 _ => open_event(&mut per_cpu, &mut of_scheduler, index, event, watch),

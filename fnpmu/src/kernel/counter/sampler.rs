@@ -20,13 +20,22 @@ use crate::kernel::ring::{Ring, field};
 /// `PERF_REG_ARM64_PC` or `PERF_REG_X86_IP`.
 const PROGRAM_COUNTER: u32 = if cfg!(target_arch = "aarch64") { 32 } else { 8 };
 
+/// The frame pointer, arm64's link register, and the stack pointer, by perf's numbers.
+const FRAME_REGISTERS: u64 = if cfg!(target_arch = "aarch64") {
+    0b111 << 29
+} else {
+    0b11 << 6
+};
+/// How much of the stack a sample copies, if it copies any.
+const STACK_BYTES: u32 = 24 << 10;
+
 /// The ring sizes to try. A sample takes 40 bytes. Many CPUs or a low `ulimit -l` need small ones.
 const RING_BYTES: [usize; 3] = [1 << 20, 256 << 10, 32 << 10];
 
 /// How many times a process's threads are listed, to find those born while it is being attached.
 const THREAD_LISTINGS: usize = 4;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Sample {
     pub time_ns: u64,
     pub pid: u32,
@@ -35,6 +44,41 @@ pub struct Sample {
     pub in_kernel: bool,
     /// How many events the sample stands for.
     pub weight: u64,
+    pub stack: Option<UserStack>,
+}
+
+/// The registers by which a stack is unwound, and its bytes from `sp` on.
+#[derive(Clone, Debug)]
+pub struct UserStack {
+    pub address: RuntimeAddress,
+    pub sp: u64,
+    pub fp: u64,
+    /// It is 0 on x86-64.
+    pub link: u64,
+    pub bytes: Vec<u8>,
+}
+
+impl UserStack {
+    /// Reads the registers, the size of the room for the stack, that room, and how much of it is filled.
+    fn parse(mut rest: &[u8]) -> Option<Self> {
+        let mut word = || rest.split_off(..8)?.try_into().ok().map(u64::from_ne_bytes);
+        let fp = word()?;
+        let link = if cfg!(target_arch = "aarch64") {
+            word()?
+        } else {
+            0
+        };
+        let (sp, address, room) = (word()?, RuntimeAddress(word()?), word()? as usize);
+        let filled = u64::from_ne_bytes(field(rest, room)?);
+        let bytes = rest.get(..filled as usize)?.to_vec();
+        Some(Self {
+            address,
+            sp,
+            fp,
+            link,
+            bytes,
+        })
+    }
 }
 
 /// What the sampled threads have done since the period was set.
@@ -68,6 +112,8 @@ struct CpuRing {
 pub struct Sampler {
     rings: Vec<CpuRing>,
     children: bool,
+    /// Whether each sample has a stack, and nothing but that.
+    pub copies_stacks: bool,
     period: u64,
     counters: Vec<Counter>,
     swap_guards: Vec<Counter>,
@@ -94,6 +140,7 @@ impl Sampler {
         Ok(Self {
             rings: rings.context("cannot sample through perf (`fnpmu doctor` says why)")?,
             children,
+            copies_stacks: false,
             period: 1,
             counters: Vec::new(),
             swap_guards: Vec::new(),
@@ -229,6 +276,11 @@ impl Sampler {
         attr.sample_type =
             (sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_REGS_USER).into();
         attr.sample_regs_user = 1 << PROGRAM_COUNTER;
+        if self.copies_stacks {
+            attr.sample_type |= u64::from(sys::PERF_SAMPLE_STACK_USER);
+            attr.sample_regs_user |= FRAME_REGISTERS;
+            attr.sample_stack_user = STACK_BYTES;
+        }
         attr.sample_period = period;
         // A `PERF_RECORD_LOST` comes only with the ring's next record, which may never come
         // (`__perf_output_begin` in kernel/events/ring_buffer.c).
@@ -258,6 +310,10 @@ impl Sampler {
                         address: u64_at(32).map(RuntimeAddress),
                         in_kernel,
                         weight: self.period,
+                        stack: match self.copies_stacks {
+                            true => Some(UserStack::parse(record.get(32..)?)?),
+                            false => None,
+                        },
                     });
                 }
                 sys::PERF_RECORD_FORK if self.children || u32_at(8)? == u32_at(12)? => {

@@ -1,5 +1,6 @@
-//! Compares two reports per call, and decides whether the newer is a regression.
+//! Compares two reports, per call or per request, and decides whether the newer is a regression.
 
+mod calls;
 mod estimate;
 mod groups;
 mod pairing;
@@ -12,6 +13,9 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::text::units::WAITS;
+use calls::Divisor;
+pub use calls::Per;
 pub use estimate::Change;
 pub use groups::GroupChange;
 
@@ -19,6 +23,7 @@ pub use groups::GroupChange;
 #[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Quantity {
+    Calls,
     WallNs,
     CpuNs,
     #[strum(transparent)]
@@ -61,6 +66,8 @@ struct Row {
     target: String,
     #[serde(default)]
     labels: BTreeMap<String, String>,
+    calls_quality: Option<super::Quality>,
+    estimated_calls_range: Option<[u64; 2]>,
     #[serde(flatten)]
     readings: Readings,
     #[serde(default)]
@@ -100,6 +107,7 @@ impl Readings {
 
     fn of(&self, quantity: &Quantity) -> Option<&Reading> {
         let reading = match quantity {
+            Quantity::Calls => None,
             Quantity::WallNs => self.wall.as_ref(),
             Quantity::CpuNs => self.cpu.as_ref(),
             Quantity::Event(name) => self.events.get(name),
@@ -129,6 +137,8 @@ pub struct Criteria {
     pub functions: Vec<String>,
     /// The rise, as a share, above which a change is a regression.
     pub limit: Option<f64>,
+    /// With this, sums are compared, and not the means of a call.
+    pub per: Option<Per>,
 }
 
 /// The outcome for one value or a whole comparison. The whole takes the highest of its values'.
@@ -153,6 +163,9 @@ pub struct Line {
 #[derive(Debug)]
 pub struct Comparison {
     pub limit: Option<f64>,
+    pub per: Option<Per>,
+    pub judged: Vec<Quantity>,
+    /// Each function's last line is that of its calls.
     pub lines: Vec<Line>,
     /// The groups that account for most of each change. They have no part in the verdict.
     pub groups: Vec<GroupChange>,
@@ -165,8 +178,20 @@ pub struct Comparison {
 impl Comparison {
     /// Compares the reports. Fails, with the reason, if `criteria` names something that one lacks.
     pub fn of(old: &Side, new: &Side, criteria: &Criteria) -> Result<Self, String> {
-        let judged = quantities(old, new, &criteria.events)?;
-        let shown = criteria.events.is_empty().then_some(&Quantity::WallNs);
+        let mut judged = quantities(old, new, &criteria.events)?;
+        let mut shown = Vec::new();
+        if criteria.events.is_empty() {
+            shown.push(Quantity::WallNs);
+            shown.extend(judged.extract_if(.., |it| WAITS.contains(&&*it.to_string())));
+            judged.extend(criteria.per.is_some().then_some(Quantity::Calls));
+        }
+        let compared = judged
+            .iter()
+            .chain(&shown)
+            .filter(|it| **it != Quantity::Calls);
+        let compared = Vec::from_iter(compared.chain([&Quantity::Calls]));
+        let per = criteria.per.as_ref();
+        let divisors = [Divisor::of(old, per)?, Divisor::of(new, per)?];
         let [before, after] = [old, new].map(|side| side.called(&criteria.functions));
         let is_called = |name: &String| before.iter().any(|row| row.function == *name);
         if let Some(name) = criteria.functions.iter().find(|name| !is_called(name)) {
@@ -181,13 +206,18 @@ impl Comparison {
             for quantity in &judged {
                 groups.extend(groups::changes(&pair.name, [pair.old, pair.new], quantity));
             }
-            for quantity in judged.iter().chain(shown) {
+            let calls = Change::of_calls([pair.old, pair.new], &divisors);
+            for &quantity in &compared {
                 let readings = pair
                     .old
                     .readings
                     .of(quantity)
                     .zip(pair.new.readings.of(quantity));
                 let change = readings.map(|(was, is)| Change::between(quantity, [was, is], runs));
+                let change = match quantity {
+                    Quantity::Calls => Some(calls),
+                    _ => change.map(|it| if per.is_some() { it.times(calls) } else { it }),
+                };
                 let limit = criteria.limit.filter(|_| judged.contains(quantity));
                 if change.is_some() || judged.contains(quantity) {
                     lines.push(Line {
@@ -201,6 +231,12 @@ impl Comparison {
         }
         Ok(Self {
             limit: criteria.limit,
+            per: per.map(|_| {
+                divisors[1]
+                    .function
+                    .map_or(Per::Run, |it| Per::Function(it.into()))
+            }),
+            judged,
             lines,
             groups,
             appeared: pairing.appeared,
@@ -238,7 +274,7 @@ fn quantities(old: &Side, new: &Side, asked: &[String]) -> Result<Vec<Quantity>,
     if asked.is_empty() {
         return Ok(shared);
     }
-    shared.extend([Quantity::WallNs, Quantity::CpuNs]);
+    shared.extend([Quantity::WallNs, Quantity::CpuNs, Quantity::Calls]);
     let names = shared.iter().join(", ");
     let find = |name: &str| {
         // Modifiers differ by their case, so the exact spelling comes first.

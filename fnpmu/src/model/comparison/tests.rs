@@ -170,7 +170,7 @@ fn functions_pair_by_name_and_by_object_where_the_name_is_not_enough() {
     let (before, after) = (side(1, "faults", &old), side(1, "faults", &new));
     let same = compare(&before, &after);
     assert_eq!(same.verdict(), Some(Pass));
-    let names: Vec<_> = same.lines.iter().map(|line| &line.function).collect();
+    let names: Vec<_> = itertools::Itertools::dedup(same.lines.iter().map(|line| &line.function)).collect();
     assert_eq!(names, ["f [a]", "f [b]", "g"]);
 
     let fewer = side(1, "faults", &old[..2]);
@@ -214,6 +214,6 @@ fn a_function_that_was_only_counted_has_not_vanished_and_a_weighted_mean_is_used
     weighted["events"]["faults"]["per_call"] = 1.25.into();
     weighted["events"]["faults"]["uncertain"] = true.into();
     let comparison = compare(&old, &side(1, "faults", &[weighted]));
-    let table = crate::render::comparison::table(&comparison);
+    let table = crate::render::comparison::text(&comparison, 100);
     assert!(table.contains(" 1.00  ~1.25 "), "{table}");
 }

@@ -167,7 +167,7 @@ fn a_median_that_the_probes_of_callees_swallow_is_absent() {
     function.wall_histogram = vec![bucket(10_000, 12_000, 80), bucket(200_000, 220_000, 20)];
     let row = FunctionReport::of(&function, &[]);
     assert_eq!((row.p50_ns, row.too_short), (None, false));
-    assert_eq!(row.p99_ns, Some(188_600));
+    assert_eq!(row.p99_ns, Some(173_600));
 }
 
 #[test]

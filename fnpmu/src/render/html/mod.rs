@@ -1,4 +1,4 @@
-//! A period of a recording as one HTML page. It has no script and refers to nothing outside itself.
+//! A report, or a period of a recording, as one HTML page. It has no script and refers to nothing outside itself.
 
 mod chart;
 mod timeline;
@@ -8,20 +8,25 @@ use std::fmt::{self, Display, Write};
 
 use anyhow::Result;
 
-use super::cells::{mark, mean_event, mean_time, per_call, sum_quality, time_text};
+use itertools::Itertools;
+
+use super::cells::{RowSums, calls_cell, mean_event, mean_time, per_call};
 use super::profile::{FlameGraph, Profile};
-use super::{coverage_notes, function_notes, groups, run_notes};
+use super::{coverage_notes, function_notes, groups, run_notes, slowest};
+use crate::model::hunt::Hunt;
 use crate::model::{FunctionReport, Interval, Quality, Report, RunTotals, Scope};
 use crate::store::recording::Period;
-use crate::text::printable;
 use crate::text::units::{self, DASH};
+use crate::text::{printable, shorten_apart};
 use timeline::Timeline;
 
 /// A chart has about this many points, however long the period is.
 const POINTS: u64 = 120;
 const MAX_CHARTED: usize = 50;
 const MAX_GROUPS: usize = 25;
-const GROUPS_WIDTH: usize = 140;
+/// The columns of the tables that are text, and of a name in the first table.
+const TEXT_WIDTH: usize = 140;
+const NAME_WIDTH: usize = 72;
 const FLAME_GRAPH_WIDTH: usize = 1200;
 const LEGEND: &str = "~ is an estimate, ≥ is a lower bound, * is too short to time, and - was not \
                       measured. Point at a chart for its values.";
@@ -52,7 +57,8 @@ impl Display for Escaped<'_> {
     }
 }
 
-pub fn render(period: &mut Period) -> Result<String> {
+/// `per` is the value of `--per`.
+pub fn render(period: &mut Period, per: Option<&str>) -> Result<String> {
     let length_ns = period.measured_ns / POINTS;
     let (mut run_totals, mut timeline) = (RunTotals::default(), Timeline::default());
     period.walk(length_ns, |stretch| {
@@ -61,15 +67,33 @@ pub fn render(period: &mut Period) -> Result<String> {
         timeline.add(&interval, stretch.ends_run, length_ns);
         Ok(())
     })?;
-    let report = run_totals.report();
+    let mut report = run_totals.report();
+    per.into_iter()
+        .try_for_each(|per| report.divide_by(per))
+        .map_err(anyhow::Error::msg)?;
+    page(&report, Some(&timeline), None)
+}
+
+/// A page without charts over time. `report` has the counted functions of `hunt`, if there is one.
+pub fn of_report(report: &Report, hunt: Option<&Hunt>) -> Result<String> {
+    page(report, None, hunt)
+}
+
+fn page(report: &Report, timeline: Option<&Timeline>, hunt: Option<&Hunt>) -> Result<String> {
     let mut functions = Vec::from_iter(&report.functions);
     functions.retain(|function| function.may_have_been_called());
     functions.sort_by_key(|function| Reverse(total_ns(function) as u64));
 
     let mut page = String::from(HEAD);
-    heading(&mut page, &report, &timeline)?;
-    table(&mut page, &report, &functions)?;
-    let mut notes = [coverage_notes(&report), run_notes(&report)].concat();
+    heading(&mut page, report, timeline)?;
+    if let Some(hunt) = hunt {
+        preformatted(&mut page, &super::hunt::render(hunt, TEXT_WIDTH, false))?;
+        if hunt.sampling.total > 0 {
+            flame_graph(&mut page, &Profile::of_hunt(hunt))?;
+        }
+    }
+    table(&mut page, report, &functions)?;
+    let mut notes = [coverage_notes(report), run_notes(report)].concat();
     let idle = (report.functions.len() - functions.len()) as u64;
     if idle > 0 {
         let idle = units::counted(idle, "function");
@@ -77,24 +101,23 @@ pub fn render(period: &mut Period) -> Result<String> {
     }
     if functions.len() > MAX_CHARTED {
         notes.push(format!(
-            "The {MAX_CHARTED} functions that took most time have charts."
+            "The {MAX_CHARTED} functions that took most time have sections."
         ));
     }
     notes.extend(groups::notes(report.functions.iter()));
     paragraphs(&mut page, &notes)?;
     if functions.iter().any(|it| !it.groups.is_empty()) {
-        flame_graph(&mut page, &report)?;
+        flame_graph(&mut page, &Profile::of(report))?;
     }
     for (index, function) in functions.iter().take(MAX_CHARTED).enumerate() {
-        section(&mut page, index, function, &report, &timeline)?;
+        section(&mut page, index, function, report, timeline)?;
     }
     Ok(page + "</html>\n")
 }
 
 /// Adds the flame graph in a frame, which keeps its styles from the page's.
-fn flame_graph(page: &mut String, report: &Report) -> Result<()> {
-    let svg =
-        String::from_utf8(Profile::of(report).flame_graph(FlameGraph::Still(FLAME_GRAPH_WIDTH))?)?;
+fn flame_graph(page: &mut String, profile: &Profile) -> Result<()> {
+    let svg = String::from_utf8(profile.flame_graph(FlameGraph::Still(FLAME_GRAPH_WIDTH))?)?;
     let height = svg
         .split_once(" height=\"")
         .and_then(|(_, rest)| rest.split_once('"'));
@@ -123,13 +146,14 @@ fn labels(function: &FunctionReport) -> String {
     function.labels.iter().map(pair).collect()
 }
 
-fn heading(page: &mut String, report: &Report, timeline: &Timeline) -> fmt::Result {
+fn heading(page: &mut String, report: &Report, timeline: Option<&Timeline>) -> fmt::Result {
     let title = format!("fnpmu on {}", Escaped(&report.host.name));
     writeln!(page, "<title>{title}</title>\n<h1>{title}</h1>")?;
-    let [from, to] = timeline.ends();
+    let period = timeline.map_or(report.started.clone(), |it| it.ends().join(" to "));
     writeln!(
         page,
-        "<p class=\"dim\">{from} to {to} · {} measured in {} · {} · Linux {}</p>",
+        "<p class=\"dim\">{} · {} measured in {} · {} · Linux {}</p>",
+        Escaped(&period),
         units::nanoseconds(report.duration_seconds * 1e9),
         units::counted(report.runs, "run"),
         Escaped(&report.host.cpu_model),
@@ -139,15 +163,24 @@ fn heading(page: &mut String, report: &Report, timeline: &Timeline) -> fmt::Resu
 
 fn table(page: &mut String, report: &Report, functions: &[&FunctionReport]) -> fmt::Result {
     page.push_str("<div class=\"wide\"><table>\n<tr><th>Function");
-    let fixed = ["calls", "calls/s", "all time", "time/call", "p50", "p99"];
+    let requests = report.per.as_ref().filter(|it| it.calls > 0);
+    let (sums, basis) = match requests {
+        Some(_) => (["calls/request", "time/request"], "request"),
+        None => (["calls/s", "all time"], "call"),
+    };
+    let fixed = ["calls", sums[0], sums[1], "time/call", "p50", "p99"];
     for title in fixed {
         write!(page, "<th>{title}")?;
     }
     for event in &report.events {
-        write!(page, "<th>{}/call", Escaped(&event.name))?;
+        write!(page, "<th>{}/{basis}", Escaped(units::heading(&event.name)))?;
     }
-    for (index, function) in functions.iter().enumerate() {
-        let name = Escaped(&function.function);
+    let names = shorten_apart(
+        &Vec::from_iter(functions.iter().map(|it| &it.function)),
+        NAME_WIDTH,
+    );
+    for (index, (function, name)) in functions.iter().zip(&names).enumerate() {
+        let name = Escaped(name);
         if index < MAX_CHARTED {
             write!(page, "\n<tr><td><a href=\"#f{index}\">{name}</a>")?;
         } else {
@@ -162,29 +195,37 @@ fn table(page: &mut String, report: &Report, functions: &[&FunctionReport]) -> f
         write!(page, " <span class=\"dim\">{}</span>", Escaped(object))?;
         let (calls, quality) = (function.estimated_calls, function.calls_quality());
         let wall = function.costs.wall.as_ref();
-        let rate = calls as f64 / report.duration_seconds;
-        let sum_mark = mark(sum_quality(quality, function.calls < calls));
+        let sums = RowSums {
+            calls,
+            quality,
+            requests,
+        };
         let cells = [
-            Some(format!("{}{}", mark(quality), units::count(calls))),
-            Some(format!("{}{}", mark(quality), units::amount(rate))),
-            wall.map(|_| time_text(sum_mark, total_ns(function))),
+            Some(calls_cell(quality, calls, units::count)),
+            Some(sums.calls_cell(|calls| units::amount(calls as f64 / report.duration_seconds))),
+            sums.cell(wall, None),
             mean_time(wall, Scope::Total, function.too_short),
             function.p50_ns.map(|ns| units::nanoseconds(ns as f64)),
             function.p99_ns.map(|ns| units::nanoseconds(ns as f64)),
         ];
         let events = report.events.iter().map(|event| {
-            mean_event(
-                &event.name,
-                function.costs.events.get(&event.name),
-                Scope::Total,
-            )
+            let measured = function.costs.events.get(&event.name);
+            match requests {
+                Some(_) => sums.cell(measured, Some(&event.name)),
+                None => mean_event(&event.name, measured, Scope::Total),
+            }
         });
         for cell in cells.into_iter().chain(events) {
             write!(page, "<td>{}", cell.as_deref().unwrap_or(DASH))?;
         }
     }
     page.push_str("\n</table></div>\n");
-    writeln!(page, "<p class=\"dim\">{LEGEND}</p>")
+    let request = requests.map(|it| format!("A request is a call of {}. ", Escaped(&it.function)));
+    writeln!(
+        page,
+        "<p class=\"dim\">{}{LEGEND}</p>",
+        request.unwrap_or_default()
+    )
 }
 
 fn section(
@@ -192,7 +233,7 @@ fn section(
     index: usize,
     function: &FunctionReport,
     report: &Report,
-    timeline: &Timeline,
+    timeline: Option<&Timeline>,
 ) -> fmt::Result {
     writeln!(
         page,
@@ -203,6 +244,28 @@ fn section(
         Escaped(function.build_id.as_deref().unwrap_or("unknown")),
         units::percent(function.coverage),
     )?;
+    if let Some(timeline) = timeline {
+        charts(page, function, report, timeline)?;
+    }
+    if !function.groups.is_empty() {
+        let requests = report.per.as_ref().filter(|it| it.calls > 0);
+        let table = groups::table(function, &report.events, requests, TEXT_WIDTH, MAX_GROUPS);
+        preformatted(page, &table.to_string())?;
+    }
+    if !function.slowest.is_empty() {
+        let tables = slowest::tables("Slowest calls", function, &report.events, TEXT_WIDTH);
+        preformatted(page, &tables.iter().join("\n"))?;
+    }
+    paragraphs(page, &function_notes(function))?;
+    page.write_str("</section>\n")
+}
+
+fn charts(
+    page: &mut String,
+    function: &FunctionReport,
+    report: &Report,
+    timeline: &Timeline,
+) -> fmt::Result {
     page.push_str("<div class=\"charts\">\n");
     let history = timeline.history(function);
     let mut chart = |title: &str, series, unit: &dyn Fn(f64) -> String| {
@@ -217,23 +280,20 @@ fn section(
     chart("time per call", &history.wall, &units::nanoseconds)?;
     for event in &report.events {
         if let Some(series) = history.events.get(&event.name) {
-            let title = format!("{} per call", event.name);
+            let title = format!("{} per call", units::heading(&event.name));
             let unit = |value| units::event_amount(&event.name, value);
             chart(&title, series, &unit)?;
         }
     }
     chart::histogram(page, &history.wall_histogram)?;
-    page.push_str("</div>\n");
-    if !function.groups.is_empty() {
-        let table = groups::table(function, &report.events, GROUPS_WIDTH, MAX_GROUPS).to_string();
-        page.push_str("<pre class=\"wide\">");
-        table
-            .lines()
-            .try_for_each(|line| writeln!(page, "{}", Escaped(line)))?;
-        page.push_str("</pre>\n");
-    }
-    paragraphs(page, &function_notes(function))?;
-    page.write_str("</section>\n")
+    page.write_str("</div>\n")
+}
+
+fn preformatted(page: &mut String, text: &str) -> fmt::Result {
+    page.push_str("<pre class=\"wide\">");
+    text.lines()
+        .try_for_each(|line| writeln!(page, "{}", Escaped(line)))?;
+    page.write_str("</pre>\n")
 }
 
 fn paragraphs(page: &mut String, notes: &[String]) -> fmt::Result {

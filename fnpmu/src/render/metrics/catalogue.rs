@@ -9,6 +9,7 @@ use super::{GroupTotals, Subject};
 use crate::model::{
     CallKind, Export, Function, OptIn, RecentErrors, Scope, Snapshot, Target, TargetSeries, Totals,
 };
+use crate::text::units::{BLOCKED, RUNNABLE};
 
 pub struct Metric {
     pub kind: Kind,
@@ -52,12 +53,18 @@ pub static CATALOGUE: &[Metric] = {
         metric(Counter, "fnpmu_self_cpu_seconds_total",
             "Time on a CPU in the function without its probed callees, less the probes' share.",
             Per::Group(|group, out| self_time(group, group.cpu_ns, out))),
+        metric(Counter, "fnpmu_blocked_seconds_total",
+            "Time in the function and its callees for which the thread was blocked, under off_cpu.",
+            Per::Group(|group, out| group.events.get(BLOCKED).into_iter().for_each(|it| time(it, out)))),
+        metric(Counter, "fnpmu_runnable_seconds_total",
+            "Time in the function and its callees for which the thread waited for a CPU, under off_cpu.",
+            Per::Group(|group, out| group.events.get(RUNNABLE).into_iter().for_each(|it| time(it, out)))),
         metric(Counter, "fnpmu_events_total",
             "Events in the function and its callees: the best estimate over all calls.",
             Per::Group(|group, out| each_event(group, |totals| totals.estimated, out))),
         metric(Counter, "fnpmu_self_events_total",
             "Events in the function without its probed callees: the best estimate over all calls.",
-            Per::Group(|group, out| for (event, totals) in group.events {
+            Per::Group(|group, out| for (event, totals) in group.counted_events() {
                 // A counter that stood still would read as a `self` of 0.
                 if totals.calls_in(Scope::Own) > 0 && !group.errors.without_self.contains(event) {
                     out.add_with(&[("event", event)], totals.estimate(Scope::Own) as f64);
@@ -262,7 +269,7 @@ fn self_time(group: &GroupTotals, totals: &Totals, out: &mut Samples) {
 
 /// Adds one of the sums of each event that has been counted in any call.
 fn each_event(group: &GroupTotals, sum: fn(&Totals) -> u64, out: &mut Samples) {
-    for (event, totals) in group.events.iter().filter(|(_, totals)| totals.calls > 0) {
+    for (event, totals) in group.counted_events() {
         out.add_with(&[("event", event)], sum(totals) as f64);
     }
 }

@@ -22,6 +22,7 @@ use crate::model::{
     Totals, label_name,
 };
 use crate::text::printable_lines;
+use crate::text::units::WAITS;
 
 /// The errors of a function whose recent rates are all exact.
 static EXACT: RecentErrors = RecentErrors {
@@ -78,6 +79,11 @@ struct GroupTotals<'a> {
 }
 
 impl<'a> GroupTotals<'a> {
+    /// The events that have been counted in any call. The times off the CPU have metrics of their own.
+    fn counted_events(&self) -> impl Iterator<Item = (&String, &Totals)> {
+        (self.events.iter()).filter(|(name, it)| it.calls > 0 && !WAITS.contains(&name.as_str()))
+    }
+
     fn of_function(function: &'a Function, errors: &'a RecentErrors) -> Self {
         Self {
             errors,

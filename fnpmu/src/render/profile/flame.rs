@@ -40,7 +40,7 @@ impl Profile<'_> {
             let stack = labels
                 .chain(sample.frames.iter().map(|it| frame(it)))
                 .join(";");
-            *lines.entry(stack).or_default() += sample.value(quantity);
+            *lines.entry(stack).or_default() += sample.values[quantity];
         }
         let lines = lines.into_iter().filter(|(_, value)| *value > 0);
         lines
@@ -49,19 +49,14 @@ impl Profile<'_> {
     }
 
     pub fn flame_graph(&self, kind: FlameGraph) -> io::Result<Vec<u8>> {
-        let (quantity, report) = (self.leading(), self.report);
+        let quantity = self.quantities[self.leading()];
         let name = match quantity {
             Quantity::Wall => "Wall time".into(),
             _ => printable(quantity.name()),
         };
-        let is_estimate = report.functions.iter().any(|it| it.is_partly_probed());
         let mut options = Options::default();
-        options.title = format!("{name}{}", if is_estimate { ", estimated" } else { "" });
-        options.subtitle = Some(format!(
-            "{}, {}",
-            printable(&report.host.name),
-            report.started
-        ));
+        options.title = [&*name].into_iter().chain(self.method).join(", ");
+        options.subtitle = Some(printable(&format!("{}, {}", self.host, self.started)).into());
         options.count_name = if quantity.is_time() {
             "ns".into()
         } else {
@@ -75,7 +70,7 @@ impl Profile<'_> {
         let (folded, mut svg) = (self.folded(), Vec::new());
         if folded.is_empty() {
             return Err(io::Error::other(
-                "no call completed, so there is no flame graph",
+                "nothing was counted, so there is no flame graph",
             ));
         }
         flamegraph::from_lines(&mut options, folded.lines(), &mut svg)?;

@@ -5,7 +5,9 @@ mod pprof;
 
 use std::sync::Arc;
 
+use crate::model::hunt::Hunt;
 use crate::model::{Costs, FunctionReport, GroupKey, KeyValue, Measured, Report, Scope};
+use crate::text::units::is_clock;
 
 pub use flame::FlameGraph;
 
@@ -18,19 +20,24 @@ enum Quantity<'a> {
     Event(&'a str),
 }
 
-/// One group, or a function that has none.
+/// One group, a function that has none, or one sampled stack.
 struct Sample<'a> {
     /// From the outermost frame to the function.
     frames: Vec<Arc<str>>,
     /// The keys that name no frame.
     labels: Vec<(&'a str, &'a KeyValue)>,
-    calls: u64,
-    costs: &'a Costs,
-    scope: Scope,
+    /// One for each of the profile's quantities.
+    values: Vec<u64>,
 }
 
 pub struct Profile<'a> {
-    report: &'a Report,
+    host: &'a str,
+    started: &'a str,
+    duration_seconds: f64,
+    program: &'a str,
+    /// How the values were found, unless they are exact.
+    method: Option<&'static str>,
+    quantities: Vec<Quantity<'a>>,
     samples: Vec<Sample<'a>>,
 }
 
@@ -45,7 +52,7 @@ impl<'a> Quantity<'a> {
     }
 
     fn is_time(self) -> bool {
-        matches!(self, Self::Wall | Self::Cpu) || crate::text::units::is_clock(self.name())
+        matches!(self, Self::Wall | Self::Cpu) || is_clock(self.name())
     }
 }
 
@@ -53,8 +60,8 @@ impl<'a> Sample<'a> {
     fn new(
         function: &FunctionReport,
         key: Option<&'a GroupKey>,
-        calls: u64,
-        costs: &'a Costs,
+        (calls, costs): (u64, &Costs),
+        quantities: &[Quantity],
     ) -> Self {
         let mut labels = Vec::from_iter(
             key.into_iter()
@@ -74,79 +81,111 @@ impl<'a> Sample<'a> {
             }
         }
         frames.push(function.function.as_str().into());
+        // A probed callee has samples of its own, on top of this stack.
+        let scope = if stack.is_some() {
+            Scope::Own
+        } else {
+            Scope::Total
+        };
+        let value = |quantity: &Quantity| {
+            let measured = match quantity {
+                Quantity::Calls => return calls,
+                Quantity::Wall => costs.wall.as_ref(),
+                Quantity::Cpu => costs.cpu.as_ref(),
+                Quantity::Event(name) => costs.events.get(*name),
+            };
+            measured.map_or(0, |it| sum(it, scope))
+        };
         Self {
             frames,
             labels,
-            calls,
-            costs,
-            // A probed callee has samples of its own, on top of this stack.
-            scope: if stack.is_some() {
-                Scope::Own
-            } else {
-                Scope::Total
-            },
-        }
-    }
-
-    fn value(&self, quantity: Quantity) -> u64 {
-        let measured = match quantity {
-            Quantity::Calls => return self.calls,
-            Quantity::Wall => self.costs.wall.as_ref(),
-            Quantity::Cpu => self.costs.cpu.as_ref(),
-            Quantity::Event(name) => self.costs.events.get(name),
-        };
-        measured.map_or(0, |it| self.sum(it))
-    }
-
-    fn sum(&self, measured: &Measured) -> u64 {
-        let total = measured.best(Scope::Total).unwrap_or(0);
-        let sum = measured.estimated.unwrap_or(total);
-        match measured.best(self.scope).filter(|own| *own < total) {
-            Some(own) => (sum as f64 * own as f64 / total as f64).round() as u64,
-            None => sum,
+            values: quantities.iter().map(value).collect(),
         }
     }
 }
 
+fn sum(measured: &Measured, scope: Scope) -> u64 {
+    let total = measured.best(Scope::Total).unwrap_or(0);
+    let sum = measured.estimated.unwrap_or(total);
+    match measured.best(scope).filter(|own| *own < total) {
+        Some(own) => (sum as f64 * own as f64 / total as f64).round() as u64,
+        None => sum,
+    }
+}
+
 impl<'a> Profile<'a> {
+    /// Its quantities are the events that were counted in some call, and then the times and the calls.
     pub fn of(report: &'a Report) -> Self {
+        let called = || report.functions.iter().filter(|it| it.estimated_calls > 0);
+        let events = report.events.iter().map(|event| event.name.as_str());
+        let counted = events.filter(|name| called().any(|it| it.costs.events.contains_key(*name)));
+        let others = [Quantity::Wall, Quantity::Cpu, Quantity::Calls];
+        let quantities = Vec::from_iter(counted.map(Quantity::Event).chain(others));
         let mut samples = Vec::new();
-        for function in report.functions.iter().filter(|it| it.estimated_calls > 0) {
+        for function in called() {
+            let sample =
+                |key, calls, costs| Sample::new(function, key, (calls, costs), &quantities);
             let groups = function.groups.iter();
-            samples.extend(
-                groups
-                    .map(|it| Sample::new(function, Some(&it.key), it.estimated_calls, &it.costs)),
-            );
+            samples.extend(groups.map(|it| sample(Some(&*it.key), it.estimated_calls, &it.costs)));
             if function.groups.is_empty() {
-                samples.push(Sample::new(
-                    function,
-                    None,
-                    function.estimated_calls,
-                    &function.costs,
-                ));
+                samples.push(sample(None, function.estimated_calls, &function.costs));
             }
         }
-        Self { report, samples }
+        let is_estimate = report.functions.iter().any(|it| it.is_partly_probed());
+        Self {
+            host: &report.host.name,
+            started: &report.started,
+            duration_seconds: report.duration_seconds,
+            program: report.functions.first().map_or("", |it| it.shown_object()),
+            method: is_estimate.then_some("estimated"),
+            quantities,
+            samples,
+        }
     }
 
-    /// The events that were counted in some call, and then the times and the calls.
-    fn quantities(&self) -> Vec<Quantity<'a>> {
-        let events = self.report.events.iter().map(|event| event.name.as_str());
-        let counted = events.filter(|name| {
-            self.samples
-                .iter()
-                .any(|it| it.costs.events.contains_key(*name))
-        });
-        let others = [Quantity::Wall, Quantity::Cpu, Quantity::Calls];
-        counted.map(Quantity::Event).chain(others).collect()
+    /// The samples of a hunt. The events that belong to no function have a frame of their own.
+    pub fn of_hunt(
+        Hunt {
+            report, sampling, ..
+        }: &'a Hunt,
+    ) -> Self {
+        let rest = sampling.total.saturating_sub(
+            sampling
+                .stacks
+                .values()
+                .fold(0, |sum, it| it.saturating_add(sum)),
+        );
+        let stacks = sampling
+            .stacks
+            .iter()
+            .map(|(stack, events)| (stack.as_str(), *events));
+        let sample = |(stack, events): (&str, u64)| Sample {
+            frames: stack.split(';').map(Arc::from).collect(),
+            labels: Vec::new(),
+            values: vec![events],
+        };
+        Self {
+            host: &report.host.name,
+            started: &report.started,
+            duration_seconds: sampling.duration_seconds,
+            program: report
+                .functions
+                .first()
+                .map_or("", |it| sampling.shown_object(it.row.name().1)),
+            method: Some("sampled"),
+            quantities: vec![Quantity::Event(&sampling.event)],
+            samples: stacks
+                .chain([("(no function)", rest)])
+                .map(sample)
+                .collect(),
+        }
     }
 
-    /// The first quantity that is not 0 everywhere.
-    fn leading(&self) -> Quantity<'a> {
-        let is_seen = |it: &Quantity| self.samples.iter().any(|sample| sample.value(*it) > 0);
-        self.quantities()
-            .into_iter()
+    /// The index of the first quantity that is not 0 everywhere, or else of the last.
+    fn leading(&self) -> usize {
+        let is_seen = |index: &usize| self.samples.iter().any(|it| it.values[*index] > 0);
+        (0..self.quantities.len())
             .find(is_seen)
-            .unwrap_or(Quantity::Calls)
+            .unwrap_or(self.quantities.len() - 1)
     }
 }

@@ -124,7 +124,7 @@ impl Profile<'_> {
     pub fn pprof(&self) -> io::Result<Vec<u8>> {
         let (mut strings, mut frames) = (Numbering::default(), Numbering::default());
         strings.of("");
-        let quantities = self.quantities();
+        let quantities = &self.quantities;
         let sample_types = Vec::from_iter(quantities.iter().map(|quantity| ValueType {
             name: strings.of(quantity.name()),
             unit: strings.of(if quantity.is_time() {
@@ -141,7 +141,7 @@ impl Profile<'_> {
                     .rev()
                     .map(|it| 1 + frames.of(it))
                     .collect(),
-                values: quantities.iter().map(|it| sample.value(*it)).collect(),
+                values: sample.values.clone(),
                 labels: Vec::from_iter(sample.labels.iter().map(|(key, value)| Label {
                     key: strings.of(&label_name(key)),
                     text: strings.of(&value.to_string()),
@@ -157,24 +157,20 @@ impl Profile<'_> {
             id,
             name: strings.of(name),
         };
-        let started: Option<jiff::Timestamp> = self.report.started.parse().ok();
+        let started: Option<jiff::Timestamp> = self.started.parse().ok();
         let encoded = Encoded {
             locations: (1..=frames.texts.len() as u64).map(location).collect(),
             functions: (1..).zip(&frames.texts).map(function).collect(),
             mappings: vec![Mapping {
                 id: 1,
-                file: strings.of(self
-                    .report
-                    .functions
-                    .first()
-                    .map_or("", |it| it.shown_object())),
+                file: strings.of(self.program),
                 has_functions: true,
             }],
             time_nanos: started.map_or(0, |it| it.as_nanosecond() as i64),
-            duration_nanos: (self.report.duration_seconds * 1e9) as i64,
+            duration_nanos: (self.duration_seconds * 1e9) as i64,
             period_type: sample_types.first().cloned(),
             period: 1,
-            default_sample_type: strings.of(self.leading().name()),
+            default_sample_type: strings.of(quantities[self.leading()].name()),
             sample_types,
             samples,
             strings: strings.texts,

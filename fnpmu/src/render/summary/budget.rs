@@ -3,10 +3,10 @@
 use super::NamedFunction;
 use super::footnotes::{capped, naming};
 use crate::model::{Costs, Level, Measured, Quality, Report};
+use crate::render::Notes;
 use crate::text::units::{count, counted};
 
-pub const UNCERTAIN_NOTE: &str =
-    "~ before a per-call value: too few calls were measured to know it to within 10%.";
+pub const UNCERTAIN_NOTE: &str = "~ before a per-call value: too few calls were measured to know it to within 10%, so measure for longer.";
 
 /// Says how many of the functions with these `levels` the budget holds back, and what would lift
 /// it. `report` supplies the budgets.
@@ -56,9 +56,10 @@ fn percent_above(share: f64) -> f64 {
 }
 
 /// Notes on the functions that were not probed all the time, and on the marks that they have.
-pub(super) fn about_coverage(report: &Report, functions: &[NamedFunction]) -> Vec<String> {
+pub(super) fn about_coverage(report: &Report, functions: &[NamedFunction]) -> Notes {
     let levels = functions.iter().map(|f| f.function.level());
-    let mut notes = Vec::from_iter(budget_note(levels, report));
+    let mut notes = Notes::default();
+    notes.extend(budget_note(levels, report));
     let having = |quality| {
         functions
             .iter()
@@ -73,7 +74,7 @@ pub(super) fn about_coverage(report: &Report, functions: &[NamedFunction]) -> Ve
                 "~ Estimated: {name} made {low} to {high} calls, of which {measured} were measured."
             ))
         });
-    notes.extend(capped(ranges.collect(), "more range"));
+    notes.detail(capped(ranges.collect(), "more range"));
     let lead = "≥ A lower bound, since calls could not be seen or estimated for part of the time";
     notes.extend(naming(lead, having(Quality::AtLeast)));
 
@@ -82,11 +83,11 @@ pub(super) fn about_coverage(report: &Report, functions: &[NamedFunction]) -> Ve
         .iter()
         .any(|f| quantities(&f.seen.costs).any(is_uncertain))
     {
-        notes.push(UNCERTAIN_NOTE.to_owned());
+        notes.extend([UNCERTAIN_NOTE.to_owned()]);
     }
     let lacks_self = |f: &&NamedFunction| f.seen.costs.wall.is_some_and(|it| it.own.is_none());
     let lead = "Self is unknown, since no call had all its callees probed from start to end";
-    notes.extend(naming(lead, functions.iter().filter(lacks_self)));
+    notes.detail(naming(lead, functions.iter().filter(lacks_self)));
 
     let unmeasured = functions.iter().filter(|f| {
         let is_idle =

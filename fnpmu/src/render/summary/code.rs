@@ -7,7 +7,19 @@ use crate::model::{CallKind, Code};
 /// Each note, after the test for the rows that it is about.
 type Note = (fn(&Code) -> bool, &'static str);
 
-const NOTES: [Note; 8] = [
+/// The tags in a row's name say as much.
+const DETAILS: [Note; 2] = [
+    (
+        |code| code.inlined_copies > 0,
+        "Inlined copies are counted too, and also stay in the self of their callers",
+    ),
+    (
+        |code| code.mixed,
+        "Times and events are approximate, since the compiler has mixed a copy with its caller's code",
+    ),
+];
+
+const NOTES: [Note; 6] = [
     (
         |code| !code.shared_with.is_empty(),
         "= Functions that the compiler or linker has given one code are counted together",
@@ -25,14 +37,6 @@ const NOTES: [Note; 8] = [
         "These OpenMP bodies hold the work of all threads, and their function only that of its caller",
     ),
     (
-        |code| code.inlined_copies > 0,
-        "Inlined copies are counted too, and also stay in the self of their callers",
-    ),
-    (
-        |code| code.mixed,
-        "Times and events are approximate, since the compiler has mixed a copy with its caller's code",
-    ),
-    (
         |code| code.inferred_calls,
         "~ Calls are approximate, since the compiler does not say where each begins in a copy",
     ),
@@ -42,12 +46,15 @@ const NOTES: [Note; 8] = [
     ),
 ];
 
-pub(super) fn about_code(functions: &[NamedFunction]) -> Vec<String> {
+pub(super) fn about_code(functions: &[NamedFunction]) -> crate::render::Notes {
     let note = |(applies, lead): Note| {
         let called = functions
             .iter()
             .filter(|f| f.function.may_have_been_called());
         naming(lead, called.filter(|f| applies(&f.function.code)))
     };
-    NOTES.into_iter().filter_map(note).collect()
+    let mut notes = crate::render::Notes::default();
+    notes.extend(NOTES.into_iter().filter_map(note));
+    notes.detail(DETAILS.into_iter().filter_map(note));
+    notes
 }

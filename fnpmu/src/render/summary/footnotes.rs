@@ -12,11 +12,15 @@ use crate::model::{
     EventState, EventStatus, ExitProbe, FunctionReport, Level, Measured, Quality, Report, Scope,
     SkippedCode,
 };
+use crate::render::notes::{Notes, list};
 use crate::text::shorten;
 use crate::text::units::{self, count, counted};
 
-const MAX_NAMES: usize = 4;
+/// Calls that are missing from a function's numbers are a detail while they are fewer than this share.
+const SMALL_SHARE: f64 = 0.01;
 const MAX_NOTES: usize = 8;
+/// Of the notes that functions carry, those of the first few are shown without `-v`.
+const MAX_MAIN_NOTES: usize = 3;
 
 /// Says what became of calls that were dropped for `reason`, and why.
 fn drop_meaning(reason: &str, of_region: bool) -> (&'static str, &'static str) {
@@ -46,11 +50,23 @@ fn drop_meaning(reason: &str, of_region: bool) -> (&'static str, &'static str) {
     }
 }
 
+/// What the user can do about drops for `reason`, as the end of a sentence.
+fn remedy(reason: &str) -> &'static str {
+    match DropReason::ALL.into_iter().find(|it| it.name() == reason) {
+        Some(DropReason::MapFull) => ", so select fewer functions or threads",
+        Some(DropReason::TooDeep) => ", so leave out a recursive function",
+        Some(DropReason::Detached) => ", so raise --max-overhead",
+        Some(DropReason::CounterRead) => ", so ask for fewer events",
+        _ => "",
+    }
+}
+
 /// Notes on calls that are missing from the numbers, wholly or in part.
-pub(super) fn about_calls(functions: &[NamedFunction]) -> Vec<String> {
+pub(super) fn about_calls(functions: &[NamedFunction]) -> Notes {
     let short = functions.iter().filter(|f| f.function.too_short);
-    let lead = "* Too short to measure, so time and cycles are mostly the probes' noise";
-    let mut notes = Vec::from_iter(naming(lead, short));
+    let lead = "* Too short to measure, so take the time and cycles of a caller instead";
+    let mut notes = Notes::default();
+    notes.extend(naming(lead, short));
     let others = || functions.iter().filter(|f| !f.function.too_short);
     let has_short_self = |f: &&NamedFunction| {
         let wall = f.function.costs.wall;
@@ -61,26 +77,37 @@ pub(super) fn about_calls(functions: &[NamedFunction]) -> Vec<String> {
     let lacks_median =
         |f: &&NamedFunction| f.function.p50_ns.is_none() && f.function.p99_ns.is_some();
     let lead = "The median time is too short to tell from the probes' own";
-    notes.extend(naming(lead, others().filter(lacks_median)));
+    notes.detail(naming(lead, others().filter(lacks_median)));
+    let mut about = |missing: &dyn Fn(&FunctionReport) -> u64, note: &dyn Fn(String) -> String| {
+        let matters =
+            |f: &NamedFunction| missing(f.function) as f64 > SMALL_SHARE * f.function.calls as f64;
+        let note = calls_in(functions, missing).map(note);
+        match functions.iter().any(matters) {
+            true => notes.extend(note),
+            false => notes.detail(note),
+        }
+    };
     for reason in BTreeSet::from_iter(functions.iter().flat_map(|f| f.function.dropped.keys())) {
         for of_regions in [false, true] {
             let (effect, cause) = drop_meaning(reason, of_regions);
-            let dropped = calls_in(functions, |f| {
+            let dropped = |f: &FunctionReport| {
                 let dropped = f.dropped.get(reason).copied().unwrap_or(0);
                 dropped * u64::from(of_regions == (f.exit_probe == ExitProbe::Region))
+            };
+            about(&dropped, &|calls| {
+                format!("{effect}: {calls} {cause} ({reason}){}.", remedy(reason))
             });
-            notes.extend(dropped.map(|calls| format!("{effect}: {calls} {cause} ({reason}).")));
         }
     }
     // A counted function's calls are counted when they begin.
-    let open = calls_in(functions, |f| {
-        f.in_flight * u64::from(f.level() != Level::Counted)
+    let open = |f: &FunctionReport| f.in_flight * u64::from(f.level() != Level::Counted);
+    about(&open, &|calls| {
+        format!("Not counted: {calls} had not returned yet.")
     });
-    notes.extend(open.map(|calls| format!("Not counted: {calls} had not returned yet.")));
-    notes.extend(calls_in(functions, |f| f.cut_calls).map(|calls| {
+    about(&|f| f.cut_calls, &|calls| {
         let why = "since it is unknown or too costly to probe";
         format!("Cut short: {calls} ended at a tail call, whose callee is left out {why}.")
-    }));
+    });
     notes.extend(partial_events(functions));
     notes
 }
@@ -143,7 +170,7 @@ pub(super) fn about_collection(report: &Report) -> Vec<String> {
 }
 
 /// A note on noise floors, and the notes that the functions carry.
-pub(super) fn about_functions(functions: &[NamedFunction]) -> Vec<String> {
+pub(super) fn about_functions(functions: &[NamedFunction]) -> Notes {
     let mut floors = BTreeMap::new();
     for (event, counted_in) in grouped(functions, |f| f.costs.events.keys()) {
         let floor = highest_floor(counted_in.iter().map(|f| f.function.costs.events[event]));
@@ -153,21 +180,20 @@ pub(super) fn about_functions(functions: &[NamedFunction]) -> Vec<String> {
     let floor = highest_floor(functions.iter().filter_map(|f| f.function.costs.wall));
     floors.insert("time", floor.map(units::nanoseconds));
     let floors = floors.into_values().flatten().join(", ");
-    let mut notes = Vec::new();
-    if !floors.is_empty() {
-        notes.push(format!(
-            "Noise floor: an empty function reads about {floors} per call."
-        ));
-    }
+    let mut notes = Notes::default();
+    notes.detail(
+        (!floors.is_empty())
+            .then(|| format!("Noise floor: an empty function reads about {floors} per call.")),
+    );
     if functions
         .iter()
         .any(|f| !f.function.costs.uncertain_ratios.is_empty())
     {
         let note =
             "A ~ marks a ratio that the probes, or calls left out, may have changed by over 10%.";
-        notes.push(note.to_owned());
+        notes.extend([note.to_owned()]);
     }
-    notes.extend(super::code::about_code(functions));
+    notes.append(super::code::about_code(functions));
     let carried = grouped(functions, |f| f.notes.iter());
     let lines = carried.into_iter().map(|(note, carriers)| {
         let names = list(carriers.iter().map(|f| f.name.clone()));
@@ -177,7 +203,9 @@ pub(super) fn about_functions(functions: &[NamedFunction]) -> Vec<String> {
             _ => format!("For each of {names}: {note}"),
         })
     });
-    notes.extend(capped(lines.collect(), "more note"));
+    let mut lines = capped(lines.collect(), "more note");
+    notes.detail(lines.split_off(lines.len().min(MAX_MAIN_NOTES)));
+    notes.extend(lines);
     notes
 }
 
@@ -279,15 +307,6 @@ fn calls_in(functions: &[NamedFunction], calls: impl Fn(&FunctionReport) -> u64)
         _ if functions.len() == 1 => Some(sum),
         [(_, name)] => Some(format!("{sum} in {name}")),
         _ => Some(format!("{sum} in {}", list(found.iter().map(each)))),
-    }
-}
-
-fn list(names: impl ExactSizeIterator<Item = String>) -> String {
-    let more = names.len().saturating_sub(MAX_NAMES) as u64;
-    let names = names.take(MAX_NAMES).join(", ");
-    match more {
-        0 => names,
-        _ => format!("{names} and {} more", count(more)),
     }
 }
 

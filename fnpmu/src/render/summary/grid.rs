@@ -2,11 +2,11 @@
 
 use super::NamedFunction;
 use crate::model::{
-    Costs, EventState, FunctionReport, Measured, Quality, Ratio, Scope, on_cpu_share,
+    Costs, EventState, FunctionReport, Measured, Quality, Ratio, Requests, Scope, on_cpu_share,
 };
 use crate::render::cells::{
-    busiest, calls_cell, mean_event, mean_ratio, mean_time, number_table, or_dash, per_call,
-    sum_cell, sum_quality,
+    RowSums, busiest, calls_cell, mean_event, mean_ratio, mean_time, number_table, or_dash,
+    per_call, sum_quality,
 };
 use crate::text::units;
 use crate::text::{Table, shorten};
@@ -123,20 +123,37 @@ impl<'a> Grid<'a> {
         cells
     }
 
-    /// Draws the cost of all calls together.
-    pub(super) fn sums(&self, functions: &[&NamedFunction], seconds: f64) -> Vec<Table> {
-        let times = ["calls/s", "time", "CPU time"];
-        let mut table = number_table("All calls", times.into_iter().chain(self.events.clone()));
+    /// Draws the cost of all calls together, or with `requests` the part of it for each of those.
+    pub(super) fn sums(
+        &self,
+        functions: &[&NamedFunction],
+        seconds: f64,
+        requests: Option<&Requests>,
+    ) -> Vec<Table> {
+        let title = requests.map_or("All calls".into(), |it| {
+            format!("Per {}", shorten(&it.function, self.width / 3))
+        });
+        let times = [requests.map_or("calls/s", |_| "calls"), "time", "CPU time"];
+        let mut table = number_table(&title, times.into_iter().chain(self.events.clone()));
         for NamedFunction { name, function, .. } in functions {
             let sums = |label: &str, quality, calls: u64, costs: &Costs| {
-                let rate = |calls| units::amount(calls as f64 / seconds);
-                let sum = |measured: Option<&Measured>, is_time| {
-                    or_dash(measured.and_then(|it| sum_cell(it, quality, calls, is_time)))
+                let row = RowSums {
+                    calls,
+                    quality,
+                    requests,
                 };
-                let event = |it: &&str| sum(costs.events.get(*it), units::is_clock(it));
-                let mut cells = vec![label.to_owned(), calls_cell(quality, calls, rate)];
-                cells.extend([costs.wall, costs.cpu].map(|time| sum(time.as_ref(), true)));
-                cells.extend(self.events.iter().map(event));
+                let mut cells = vec![
+                    label.to_owned(),
+                    row.calls_cell(|calls| units::amount(calls as f64 / seconds)),
+                ];
+                cells.extend(
+                    [costs.wall, costs.cpu].map(|time| or_dash(row.cell(time.as_ref(), None))),
+                );
+                cells.extend(
+                    self.events
+                        .iter()
+                        .map(|it| or_dash(row.cell(costs.events.get(*it), Some(it)))),
+                );
                 cells
             };
             let quality = function.calls_quality();

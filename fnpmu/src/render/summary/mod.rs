@@ -13,9 +13,9 @@ use std::iter::zip;
 
 use itertools::Itertools;
 
-pub use self::budget::{UNCERTAIN_NOTE, budget_note};
+pub use self::budget::budget_note;
 pub use self::still_running::still_running_note;
-use super::{ReportWriter, distinct_names, groups, slowest};
+use super::{Notes, ReportWriter, distinct_names, groups, slowest};
 use crate::model::{FunctionKey, FunctionReport, Report, Scope};
 use crate::text::{paragraph, shorten, units};
 use footnotes::{about_calls, about_collection, about_functions, about_selection};
@@ -47,32 +47,47 @@ pub fn render(report: &Report, writer: &ReportWriter) -> String {
     if called.is_empty() {
         blocks.push("No call completed.\n".to_owned());
     } else {
-        let mut tables = grid.per_call(&called, report.runs > 1);
-        if !writer.streaming && called.len() <= MAX_FUNCTIONS_WITH_SUMS {
-            tables.extend(grid.sums(&called, report.duration_seconds));
-        }
-        blocks.extend(tables.iter().map(ToString::to_string));
-        blocks.extend(group_tables(report, &called, writer.width));
-        blocks.extend(slowest_calls(report, &called, writer.width));
+        // What was asked for comes first.
+        let requests = report.per.as_ref().filter(|it| it.calls > 0);
+        let sums = grid.sums(&called, report.duration_seconds, requests);
+        let [sums, per_call] = [sums, grid.per_call(&called, report.runs > 1)]
+            .map(|tables| Vec::from_iter(tables.iter().map(ToString::to_string)));
+        let details = [
+            group_tables(report, &called, writer.width),
+            slowest_calls(report, &called, writer.width),
+        ]
+        .concat();
+        let has_sums = !writer.streaming
+            && called.len() <= MAX_FUNCTIONS_WITH_SUMS
+            && (details.is_empty() || writer.is_verbose);
+        blocks.extend(match requests {
+            Some(_) => [sums, per_call, details].concat(),
+            None if has_sums => [per_call, sums, details].concat(),
+            None => [per_call, details].concat(),
+        });
     }
 
     let mut notes = budget::about_coverage(report, &functions);
-    notes.extend(about_calls(&functions));
+    let uncalled = report.per.iter().filter(|it| it.calls == 0);
+    notes.extend(uncalled.map(|it| {
+        format!(
+            "Nothing is divided by {}, since it had no call.",
+            shorten(&it.function, 60)
+        )
+    }));
+    notes.append(about_calls(&functions));
     notes.extend(groups::notes(report.functions.iter()));
     notes.extend(about_collection(report));
     notes.extend(still_running_note(&report.still_running));
     // These notes seldom change, so a series gives them once.
     if writer.first || !writer.streaming {
-        notes.extend(about_functions(&functions));
+        notes.append(about_functions(&functions));
         notes.extend(about_selection(report));
     }
     if !writer.streaming {
         notes.extend(footnotes::never_called(report, &functions));
     }
-    if !notes.is_empty() {
-        let lines = |note: &String| paragraph(note, writer.width, "  ");
-        blocks.push(notes.iter().map(lines).collect());
-    }
+    blocks.extend(notes.block(writer.width, writer.is_verbose));
     let separator = if writer.first { "" } else { "\n" };
     format!("{separator}{}", blocks.join("\n"))
 }
@@ -89,8 +104,14 @@ fn group_tables(report: &Report, functions: &[&NamedFunction], width: usize) -> 
         MAX_GROUPS
     };
     let tables = grouped.into_iter().map(|named| {
-        let table = groups::table(named.function, &report.events, width, most);
-        format!("Groups of {}\n{table}", named.name)
+        let requests = report.per.as_ref().filter(|it| it.calls > 0);
+        let table = groups::table(named.function, &report.events, requests, width, most);
+        let per = requests.map(|it| format!(", per {}", shorten(&it.function, width / 3)));
+        format!(
+            "Groups of {}{}\n{table}",
+            named.name,
+            per.unwrap_or_default()
+        )
     });
     let more = units::counted(left_out, "more function");
     let more = (left_out > 0).then(|| format!("--json has the groups of {more}.\n"));
@@ -120,24 +141,24 @@ pub fn function_notes(function: &FunctionReport) -> Vec<String> {
         function,
         seen: function,
     }];
-    [about_calls(&alone), about_functions(&alone)].concat()
+    [about_calls(&alone).all(), about_functions(&alone).all()].concat()
 }
 
 /// The footnotes on the counts of a report's functions, for a table that is laid out elsewhere.
-pub fn counting_notes(report: &Report) -> Vec<String> {
+pub fn counting_notes(report: &Report) -> Notes {
     let recent = Recent::default();
     let functions = named(report, &recent, 40);
     let mut notes = budget::about_coverage(report, &functions);
-    notes.extend(about_calls(&functions));
     notes.extend(about_collection(report));
     notes.extend(still_running_note(&report.still_running));
-    notes.extend(about_functions(&functions));
+    notes.append(about_calls(&functions));
+    notes.detail(about_functions(&functions).all());
     notes
 }
 
 /// The footnotes on what the budget has left out of a report's functions.
 pub fn coverage_notes(report: &Report) -> Vec<String> {
-    budget::about_coverage(report, &named(report, &Recent::default(), 40))
+    budget::about_coverage(report, &named(report, &Recent::default(), 40)).all()
 }
 
 /// The footnotes that belong to no measured function.
@@ -168,15 +189,16 @@ fn heading(report: &Report, writer: &ReportWriter) -> String {
 
 /// Names the report's functions, and sorts them so that those that took most time come first.
 fn named<'a>(report: &'a Report, recent: &'a Recent, width: usize) -> Vec<NamedFunction<'a>> {
-    let names = distinct_names(report.functions.iter().map(|row| FunctionKey {
+    let keys = report.functions.iter().map(|row| FunctionKey {
         object: row.started_as.as_ref().unwrap_or(&row.object),
         ..row.key()
-    }));
-    let functions = zip(&report.functions, names).map(|(function, name)| NamedFunction {
-        name: name.shortened(width),
-        function,
-        seen: recent.measured(function),
     });
+    let functions =
+        zip(&report.functions, distinct_names(keys, width)).map(|(function, name)| NamedFunction {
+            name,
+            function,
+            seen: recent.measured(function),
+        });
     let by_time = |&NamedFunction { seen, .. }: &NamedFunction<'a>| {
         let wall = seen.costs.wall;
         let time = wall.and_then(|wall| wall.estimated.or(wall.best(Scope::Total)));

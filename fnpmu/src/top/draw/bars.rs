@@ -78,7 +78,11 @@ pub fn status(state: &State, width: usize, theme: &Theme) -> Line<'static> {
         seconds @ 9.95..600.0 => format!("last {seconds:.0} s"),
         seconds => format!("last {}", units::nanoseconds(seconds * 1e9)),
     };
-    let basis = if mode.per_second { "second" } else { "call" };
+    let basis = match &state.per {
+        _ if !mode.per_second => "call".to_owned(),
+        Some(per) => shorten(per, width / 4),
+        None => "second".to_owned(),
+    };
     let scope = match mode.scope {
         Scope::Own => "self",
         Scope::Total => "total",

@@ -86,7 +86,7 @@ impl Body<'_> {
                 Column::Calls => ("calls", true),
                 Column::Time => ("time", true),
                 Column::CpuTime => ("CPU time", true),
-                Column::Event(name) => (&**name, true),
+                Column::Event(name) => (units::heading(name), true),
                 Column::Ratio(ratio) => (&*ratio.heading, false),
                 Column::OnCpu => ("on CPU", false),
                 Column::Median | Column::Tail | Column::Coverage => continue,
@@ -242,7 +242,7 @@ fn coverage(function: &Function, seconds: f64) -> String {
 }
 
 fn time_range(bucket: &Bucket, bias_ns: f64) -> String {
-    if bucket.to as f64 <= bias_ns {
+    if (bucket.to as f64) < bias_ns + 1.0 {
         return "too short to time".to_owned();
     }
     let edge = |ns: u64| match ns {
@@ -262,5 +262,24 @@ fn count_range(bucket: &Bucket) -> String {
         last if last <= bucket.from => edge(bucket.from),
         _ if bucket.to == u64::MAX => format!("{} or more", edge(bucket.from)),
         last => format!("{} to {:>8}", edge(bucket.from), edge(last)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_bucket_is_from_no_time_to_no_time() {
+        let bucket = Bucket {
+            from: 896,
+            to: 1024,
+            count: 1,
+        };
+        let labels = [1100.0, 1023.8, 1000.0].map(|bias_ns| time_range(&bucket, bias_ns));
+        assert_eq!(
+            labels,
+            ["too short to time", "too short to time", "0 ns to    24 ns"]
+        );
     }
 }

@@ -36,7 +36,7 @@ impl Body<'_> {
             return self.paragraph(text, style);
         }
         let width = self.width.saturating_sub(2);
-        self.tables(&[groups::table(&report, events, width, MAX_GROUPS)]);
+        self.tables(&[groups::table(&report, events, None, width, MAX_GROUPS)]);
         for note in groups::notes([&report].into_iter()) {
             self.paragraph(&note, self.theme.dim);
         }

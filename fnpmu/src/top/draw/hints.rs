@@ -54,7 +54,15 @@ fn page_hints<'a>(state: &State, clear: &'a str) -> Vec<(Key, &'a str)> {
     let split = either(state.split, "sum", "split");
     let scope = either(mode.scope == Scope::Own, "total", "self");
     let span = either(mode.cumulative, "interval", "cumulative");
-    let basis = either(mode.per_second, "per call", "per second");
+    let basis = either(
+        mode.per_second,
+        "per call",
+        if mode.has_requests {
+            "per request"
+        } else {
+            "per second"
+        },
+    );
     let has_span = has_numbers && state.origin != Origin::Fleet;
     let all = [
         (true, Action::Help, "help"),

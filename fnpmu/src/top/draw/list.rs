@@ -6,8 +6,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{Body, TextLine, charts};
 use crate::text::Align::{Left, Right};
-use crate::text::shorten;
 use crate::text::units::DASH;
+use crate::text::{shorten, shorten_apart};
 use crate::top::column::Column;
 use crate::top::rows::Grouping;
 use crate::top::state::{ListLine, Origin, ShownPeriod, State};
@@ -37,10 +37,16 @@ impl Body<'_> {
         let (state, widths) = (self.state, self.state.widths(period));
         let headings = [0, 1].map(|level| self.list_heading(level, period, &widths));
         self.lines.extend(headings);
-        for line in state.lines.iter().skip(state.first_row).take(self.room()) {
+        let shown = Vec::from_iter(state.lines.iter().skip(state.first_row).take(self.room()));
+        let label = |line: &&ListLine| match **line {
+            ListLine::Group(_) => "",
+            ListLine::Row(position) => &period.rows[state.order[position]].label,
+        };
+        let names = shorten_apart(&Vec::from_iter(shown.iter().map(label)), widths.name);
+        for (line, name) in shown.into_iter().zip(names) {
             self.lines.push(match *line {
                 ListLine::Group(position) => self.list_group(position),
-                ListLine::Row(position) => self.list_row(position, period, &widths),
+                ListLine::Row(position) => self.list_row(position, &name, period, &widths),
             });
         }
         let why_empty = Line::styled(why_empty(state, period), self.theme.dim);
@@ -88,7 +94,13 @@ impl Body<'_> {
         Line::styled(format!("▾{title}"), self.theme.strong)
     }
 
-    fn list_row(&self, position: usize, period: &ShownPeriod, widths: &ListWidths) -> TextLine {
+    fn list_row(
+        &self,
+        position: usize,
+        name: &str,
+        period: &ShownPeriod,
+        widths: &ListWidths,
+    ) -> TextLine {
         let (state, theme) = (self.state, self.theme);
         let row = &period.rows[state.order[position]];
         let function = &row.function;
@@ -102,12 +114,11 @@ impl Body<'_> {
             || function.dropped.values().any(|calls| *calls > 0);
         let mut line = Line::from(vec![
             Span::styled(if has_caveat { "!" } else { " " }, tint(theme.warning)),
-            Left.pad(&shorten(&row.label, widths.name), widths.name)
-                .into(),
+            Left.pad(&shorten(name, widths.name), widths.name).into(),
         ]);
         for column in &period.columns[widths.columns.clone()] {
             let width = column.width() + widths.gap;
-            let text = column.text(function, state.mode, period.interval.seconds());
+            let text = period.cell(column, function, state.mode);
             line.push_span(match text {
                 Some(text) => Span::raw(Right.pad(&shorten(&text, width - 1), width)),
                 None => Span::styled(Right.pad(DASH, width), tint(theme.dim)),

@@ -100,6 +100,8 @@ pub struct State {
     pub grouping: Grouping,
     /// Whether functions that differ in their labels have a row each.
     pub split: bool,
+    /// The value of `--per`.
+    pub per: Option<String>,
     pub filter: String,
     pub typing: bool,
 
@@ -125,6 +127,11 @@ impl State {
             split,
             ..Self::default()
         }
+    }
+
+    pub fn divide_by(&mut self, per: Option<String>) {
+        (self.mode.has_requests, self.mode.per_second) = (per.is_some(), per.is_some());
+        self.per = per;
     }
 
     /// Installs the picker, and opens it if there is nothing to measure yet.

@@ -3,9 +3,9 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::{Origin, State};
-use crate::model::{Function, Interval, Report, Snapshot};
+use crate::model::{Function, Interval, Quality, Report, Requests, Snapshot};
 use crate::render::{budget_note, run_notes};
-use crate::top::column::Column;
+use crate::top::column::{Column, Mode};
 use crate::top::rows::{self, Grouping, Row};
 
 #[derive(Debug)]
@@ -23,6 +23,7 @@ pub struct ShownPeriod {
     pub coverage: Option<f64>,
     /// Notes on what has not been measured since the start.
     pub notes: Vec<String>,
+    requests: Option<Requests>,
 }
 
 impl ShownPeriod {
@@ -49,6 +50,13 @@ impl ShownPeriod {
             functions.iter().map(Function::lowest_level),
             &since_start,
         ));
+        let calls = || {
+            functions
+                .iter()
+                .map(|it| (&*it.function, it.estimated_calls, it.shown_quality()))
+        };
+        let requests = state.per.as_ref().map(|per| Requests::among(per, calls()));
+        let requests = requests.and_then(|found| found.map_err(|why| notes.push(why)).ok());
         let rows = rows::rows(functions, grouping);
 
         let mut columns = Column::all(&interval.events);
@@ -61,6 +69,7 @@ impl ShownPeriod {
         Self {
             longest_label: rows.iter().map(|row| row.label.width()).max().unwrap_or(0),
             notes,
+            requests,
             functions: count,
             interval,
             rows,
@@ -69,5 +78,22 @@ impl ShownPeriod {
             drops,
             coverage,
         }
+    }
+
+    /// The text of one cell of a list.
+    pub fn cell(&self, column: &Column, function: &Function, mode: Mode) -> Option<String> {
+        let is_sum = matches!(
+            column,
+            Column::Calls | Column::Time | Column::CpuTime | Column::Event(_)
+        );
+        if !(is_sum && mode.is_per_request()) {
+            return column.text(function, mode, self.interval.seconds());
+        }
+        let requests = self.requests.as_ref()?;
+        let text = column.text(function, mode, requests.calls as f64)?;
+        Some(match requests.calls_quality {
+            Quality::Exact => text,
+            _ => format!("~{}", text.trim_start_matches(['~', '≥'])),
+        })
     }
 }

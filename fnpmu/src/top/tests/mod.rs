@@ -335,7 +335,7 @@ fn without_a_terminal_tables_are_written_until_time_is_up_or_the_pipe_closes() {
     let (_collector, snapshots) = watch::channel(calling(1, &[("assoc_find", 5)]));
     let stream = |stop: Stop, out: Box<dyn io::Write + Send>| {
         let mut feed = Feed::open(Source::Local(snapshots.clone()), SECOND).unwrap();
-        plain::stream(&mut feed, &stop, SECOND, true, out)
+        plain::stream(&mut feed, &stop, &crate::top::Options::every(SECOND), out)
     };
     let mut file = tempfile::tempfile().unwrap();
     let reason = stream(Stop::after(Some(TICK)), Box::new(file.try_clone().unwrap()));

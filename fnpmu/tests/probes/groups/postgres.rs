@@ -75,6 +75,54 @@ impl Postgres {
 
 #[test]
 #[ignore = "needs root and postgres: run cargo xtask test"]
+fn a_statement_that_waits_for_a_row_is_shown_with_its_text_and_its_wait() {
+    let (postgres, server) = Postgres::start();
+    let flags = [
+        "--off-cpu",
+        "--show",
+        "str(pg_parse_query.arg0)",
+        "-p",
+        &server.pid().to_string(),
+    ];
+    let session = || {
+        let mut psql = Process::spawn(&mut postgres.tool("psql", &["-XAt"]));
+        psql.send("select 'connected';");
+        psql.stdout_line("connected");
+        psql
+    };
+    let (mut holder, mut waiter) = (session(), session());
+    let measuring = by(&["PortalRun"], &[]).args(&flags).start();
+    let update = "update pgbench_branches set bbalance = 1;";
+    holder.send(&format!("begin; {update}"));
+    holder.stdout_line("UPDATE");
+    waiter.send(update);
+    wait_until("the lock to be waited for", || {
+        let long = "not granted and waitstart < now() - interval '300 ms'";
+        (postgres.ask(&format!("select count(*) from pg_locks where {long}")) == "1\n")
+            .then_some(())
+    });
+    holder.send("commit;");
+    waiter.stdout_line("UPDATE");
+    let report = measuring.interrupt();
+    let call = &report.function("PortalRun").json["slowest"][0];
+    assert_eq!(call["keys"]["str(pg_parse_query.arg0)"], update, "{call}");
+    let wait = &call["longest_wait"];
+    assert!(
+        wait["syscall"]
+            .as_str()
+            .is_some_and(|it| it.starts_with("epoll_")),
+        "{call}"
+    );
+    assert!(
+        super::text(&wait["stack"]).contains(";XactLockTableWait;"),
+        "{call}"
+    );
+    drop((holder, waiter));
+    server.interrupt().success();
+}
+
+#[test]
+#[ignore = "needs root and postgres: run cargo xtask test"]
 fn statements_agree_with_the_servers_statistics_and_stacks_reach_main() {
     let (postgres, server) = Postgres::start();
     let program = postgres

@@ -39,6 +39,12 @@ fn assert_holds(current: &Value, released: &Value, at: &str) {
             let is_near = (found - value).abs() <= value.abs() * 1e-12;
             assert!(is_near, "{at} is {found}, and was {value}");
         }
+        // A quantile is not stored. It comes from a bucket of the histogram, and that release let it
+        // pass the longest call.
+        _ if at.ends_with("p50_ns") || at.ends_with("p99_ns") => {
+            let [found, value] = [current, released].map(|number| number.as_f64().unwrap());
+            assert!((0.8 * value..=value).contains(&found), "{at} is {found}, and was {value}");
+        }
         _ => assert_eq!(current, released, "{at}"),
     }
 }

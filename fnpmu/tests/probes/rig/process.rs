@@ -91,8 +91,12 @@ impl Process {
 
     /// Lets the program past its `pause_at`, with a line on its standard input.
     pub fn go(&mut self) {
+        self.send("");
+    }
+
+    pub fn send(&mut self, line: &str) {
         let stdin = self.child.stdin.as_mut().unwrap();
-        if stdin.write_all(b"\n").is_err() {
+        if stdin.write_all(format!("{line}\n").as_bytes()).is_err() {
             panic!("it has ended:\n{}", self.transcript());
         }
     }

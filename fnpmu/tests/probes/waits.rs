@@ -1,0 +1,156 @@
+//! `--off-cpu` says why a call waited.
+
+use serde_json::Value;
+
+use crate::rig::{Outcome, Process, Row, Stat, compile, fnpmu, in_guest, run};
+
+fn stat(functions: &[&str]) -> Stat {
+    crate::copies::stat(functions).args(&["--off-cpu", "--slowest"])
+}
+
+/// The slowest calls in the order in which they were made, each with its number. Some kernels hide
+/// some switches from BPF, and a call with one of those has no times but its wall time.
+fn measured_calls(row: Row<'_>) -> Vec<(usize, &Value)> {
+    let mut calls = Vec::from_iter(row.json["slowest"].as_array().unwrap());
+    calls.sort_by_key(|call| call["started"].as_str());
+    let calls = calls.into_iter().enumerate();
+    let measured = Vec::from_iter(calls.filter(|(_, call)| !call["cpu_ns"].is_null()));
+    assert!(!measured.is_empty(), "{row}");
+    measured
+}
+
+fn frames(wait: &Value) -> Vec<&str> {
+    let frames = wait["stack"].as_array().unwrap().iter();
+    frames.map(|it| it.as_str().unwrap()).collect()
+}
+
+#[test]
+#[ignore = "needs root and all-platforms: run cargo xtask test"]
+fn each_kind_of_wait_gets_its_cause_and_the_kernels_own_times() {
+    let program = compile("waits/waits.c", &["-fomit-frame-pointer"]);
+    let mut causes = vec![
+        ("sleeps", "blocked", Some("clock_nanosleep")),
+        ("locks", "blocked", Some("futex")),
+        ("spins", "runnable", None),
+    ];
+    // A guest has no disk, and elsewhere the folder for temporary files may be in memory.
+    let folder = (!in_guest()).then(|| tempfile::tempdir_in("/var/tmp").unwrap());
+    let file = folder.as_ref().map(|it| it.path().join("data"));
+    if file.is_some() {
+        causes.extend([
+            ("syncs", "blocked", Some("fsync")),
+            ("faults", "blocked", None),
+        ]);
+    }
+    let mut target = Process::ready(
+        &program,
+        &Vec::from_iter(file.iter().flat_map(|it| it.to_str())),
+    );
+    let names = Vec::from_iter(causes.iter().map(|it| it.0).chain(["doze"]));
+    let measuring = stat(&names).attach(&target);
+    target.go();
+    let printed = target.finish().success().stdout;
+    let Outcome { report, .. } = measuring.finish();
+
+    for (name, state, syscall) in causes {
+        let row = report.function(name);
+        let [wall, cpu, blocked, runnable] = ["wall_ns", "cpu_ns", "blocked_ns", "runnable_ns"];
+        if row.dropped("missed_switch") == 0 {
+            let parts = [cpu, blocked, runnable].map(|it| row.number(it));
+            assert_eq!(parts.iter().sum::<u64>(), row.number(wall), "{row}");
+        }
+        let lines = Vec::from_iter(printed.lines().filter_map(|it| it.strip_prefix(name)));
+        for (number, call) in measured_calls(row) {
+            let own = lines[number]
+                .split_whitespace()
+                .map(|it| it.parse::<f64>().unwrap());
+            // The program's figures include the probes, and what a hypervisor has taken from its CPU time.
+            let slack = 0.05 * call[wall].as_f64().unwrap();
+            for (field, own) in [blocked, runnable].into_iter().zip(own) {
+                let ours = call["events"][field].as_f64().unwrap();
+                let stolen = if field == blocked {
+                    call[cpu].as_f64().unwrap()
+                } else {
+                    0.0
+                };
+                assert!(
+                    (own - stolen - slack..=own + slack).contains(&ours),
+                    "{field} {own}: {call}"
+                );
+            }
+            let wait = &call["longest_wait"];
+            assert_eq!(
+                (
+                    wait["state"].as_str(),
+                    wait["syscall"].as_str(),
+                    wait["page_fault"] == true
+                ),
+                (Some(state), syscall, name == "faults"),
+                "{call}"
+            );
+            let frames = frames(wait);
+            assert_eq!(frames[0], "_start", "{call}");
+            assert!(
+                frames.contains(&name) && !frames.contains(&"doze"),
+                "{call}"
+            );
+        }
+    }
+    for (_, call) in measured_calls(report.function("doze")) {
+        assert!(frames(&call["longest_wait"]).contains(&"doze"), "{call}");
+    }
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn waits_reach_the_table_recordings_and_diff() {
+    let program = compile("waits/waits.c", &[]);
+    let recording = program.scratch.file("waits.rec");
+    let flags = [
+        "-f",
+        "locks",
+        "-f",
+        "spins",
+        "--off-cpu",
+        "--slowest",
+        "-e",
+        "page-faults",
+    ];
+    run(fnpmu(&["record", "-o", &recording])
+        .args(flags)
+        .args(["--", program.text()]))
+    .success();
+    let table = run(&mut fnpmu(&["report", &recording])).success().stdout;
+    for text in [
+        "blocked  runnable",
+        "blocked in futex",
+        "← locks ←",
+        "runnable, waiting for a CPU",
+    ] {
+        assert!(table.contains(text), "{text}: {table}");
+    }
+    let diff = run(&mut fnpmu(&["diff", &recording, &recording]))
+        .success()
+        .stdout;
+    assert!(
+        diff.contains("blocked_ns") && diff.contains("runnable_ns"),
+        "{diff}"
+    );
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn the_two_times_need_room_among_the_events() {
+    let events = "page-faults,minor-faults,major-faults,cpu-clock,task-clock,cs,migrations";
+    let mut stat = fnpmu(&[
+        "stat",
+        "-f",
+        "libc:malloc",
+        "--off-cpu",
+        "-e",
+        events,
+        "--",
+        "true",
+    ]);
+    run(&mut stat).exited_with(2).said("there is room for 6");
+}
