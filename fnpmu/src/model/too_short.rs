@@ -52,9 +52,18 @@ impl Function {
         let (raw, bias) = (histogram::quantile(buckets, share)?, self.wall_bias_ns());
         // Within the last bucket, interpolation could pass the longest call.
         let least = histogram::least_longest(buckets, wall.calls, wall.total)? - bias;
-        let longest = self.slowest.iter().map(|it| it.wall_ns as f64).reduce(f64::max);
+        let longest = self
+            .slowest
+            .iter()
+            .map(|it| it.wall_ns as f64)
+            .reduce(f64::max);
         let longest = longest.unwrap_or(least);
         let is_one_call = buckets.iter().map(|it| it.count).eq([1]);
-        Some(if is_one_call { longest } else { longest.min(raw - bias) }).filter(|ns| *ns >= (bias * SHORTEST_SHARE).max(1.0))
+        Some(if is_one_call {
+            longest
+        } else {
+            longest.min(raw - bias)
+        })
+        .filter(|ns| *ns >= (bias * SHORTEST_SHARE).max(1.0))
     }
 }

@@ -62,7 +62,9 @@ impl Output {
 
 pub fn refuse_recording(path: Option<&Path>) -> Result<(), Usage> {
     match path.filter(|path| first_bytes(path).is_ok_and(|start| is_recording(&start))) {
-        Some(path) => Err(Usage(format!("-o would overwrite the recording {path:?}: choose another name"))),
+        Some(path) => Err(Usage(format!(
+            "-o would overwrite the recording {path:?}: choose another name"
+        ))),
         None => Ok(()),
     }
 }

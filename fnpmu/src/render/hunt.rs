@@ -23,6 +23,8 @@ const MAX_LINES: usize = 3;
 const MIN_LINE_SHARE: f64 = 0.1;
 /// A function with less of all samples has its lines and callers only under `-v`.
 const MIN_DETAILED_SHARE: f64 = 0.05;
+/// With less than this, a function or a part of the remainder has a row only under `-v`.
+const MIN_SHOWN_SHARE: f64 = 0.001;
 const MAX_REMAINDERS: usize = 10;
 /// With fewer samples, chance can move a share by several points.
 const FEW_SAMPLES: u64 = 400;
@@ -53,7 +55,14 @@ pub fn render(hunt: &Hunt, width: usize, is_verbose: bool) -> String {
     });
     let names = distinct_names(parts, (width * 2 / 5).min(72));
     let ranked = zip(names, leaders).map(|(name, leader)| Ranked { name, leader });
-    let leaders = ranked.collect_vec();
+    let concluded = hunt
+        .conclusion
+        .as_ref()
+        .map(|it| (&*it.function, &*it.object));
+    let is_concluded = |it: &Ranked| Some(it.leader.row.name()) == concluded;
+    let leaders = ranked
+        .filter(|it| is_verbose || it.leader.share >= MIN_SHOWN_SHARE || is_concluded(it))
+        .collect_vec();
 
     let mut blocks =
         Vec::from_iter(conclusion(hunt, width / 2).map(|it| paragraph(&it, width, "")));
@@ -62,7 +71,7 @@ pub fn render(hunt: &Hunt, width: usize, is_verbose: bool) -> String {
         blocks.extend(ranking(hunt, &leaders, width));
     }
     let is_detailed = |(rank, it): &(usize, &Ranked)| {
-        is_verbose || *rank < 3 || it.leader.share >= MIN_DETAILED_SHARE
+        is_verbose || *rank == 0 || is_concluded(it) || it.leader.share >= MIN_DETAILED_SHARE
     };
     let detailed = leaders
         .iter()
@@ -172,16 +181,24 @@ fn ranking(hunt: &Hunt, leaders: &[Ranked], width: usize) -> Vec<String> {
         table.row(cells);
     }
     let remainder = &hunt.sampling.remainder;
-    let (shown, small) = remainder.split_at(remainder.len().min(MAX_REMAINDERS));
+    let is_whole = leaders.len() == hunt.report.functions.len();
+    let large = remainder.partition_point(|it| is_whole || it.share >= MIN_SHOWN_SHARE);
+    let (shown, small) = remainder.split_at(large.min(MAX_REMAINDERS));
     for part in shown {
         table.row([
             format!("({})", label(part, &hunt.sampling)),
             percent(part.share),
         ]);
     }
-    if !small.is_empty() {
-        let share = small.iter().map(|part| part.share).sum();
-        table.row(["(smaller remainders)".to_owned(), percent(share)]);
+    if !small.is_empty() || !is_whole {
+        let hidden =
+            functions().filter(|it| !leaders.iter().any(|shown| std::ptr::eq(shown.leader, *it)));
+        let share = small
+            .iter()
+            .map(|part| part.share)
+            .chain(hidden.map(|it| it.share))
+            .sum();
+        table.row(["(smaller shares)".to_owned(), percent(share)]);
     }
     let parts = table.fold(width, 1 + sampled_columns);
     let titled = |(index, part): (usize, &Table)| {
@@ -282,7 +299,10 @@ fn locations(leaders: &[&Ranked], sampling: &Sampling, width: usize) -> Table {
                 .for_each(|it| add(None, format!("{:1$}{it}", "", AT.len())));
         }
         let callers = leader.sampled.callers.iter();
-        for caller in largest(callers.filter(|it| it.function != crate::model::UNKNOWN), |it| it.share) {
+        for caller in largest(
+            callers.filter(|it| it.function != crate::model::UNKNOWN),
+            |it| it.share,
+        ) {
             add(
                 Some(caller.share),
                 format!("{FROM}{}", shorten(&caller.function, room - FROM.len())),

@@ -8,7 +8,7 @@ use fnpmu_common::Rule;
 use super::address_spaces::{AddressSpaces, FileIndex};
 use super::pattern::pattern;
 use super::perf_map::{PerfMap, is_runtime_code};
-use crate::binary::{FileOffset, LinkAddress, Object, Pattern, RuntimeAddress, Symbol};
+use crate::binary::{FileOffset, LinkAddress, Object, RuntimeAddress, Symbol};
 use crate::code::{Symbolizer, unwind_rules};
 use crate::kernel::MAX_TABLE_ROWS;
 use crate::model::hunt::JIT;
@@ -83,6 +83,12 @@ impl Function {
 
     pub fn is_nameless(&self) -> bool {
         matches!(self.entry, Entry::Address(_))
+    }
+
+    /// Its name as a frame of a stack, where an address alone would not tell its file.
+    pub fn frame(&self) -> String {
+        let pattern = self.is_nameless().then(|| self.pattern()).flatten();
+        pattern.unwrap_or_else(|| self.name.function.clone())
     }
 
     /// The path of its file.
@@ -175,11 +181,7 @@ impl<'a> Code<'a> {
                     .into_iter()
                     .filter_map(|it| object.section(it));
                 plts.all(|it| it.address != start).then_some(())?;
-                let found = Pattern::parse(&start.to_string())
-                    .ok()?
-                    .find(object)
-                    .pop()?;
-                (found.label, Entry::Address(start))
+                (start.to_string(), Entry::Address(start))
             }
         };
         let function = Function {

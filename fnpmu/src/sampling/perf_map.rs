@@ -19,7 +19,10 @@ const MAX_BYTES: u64 = 256 << 20;
 
 /// The start of the name of each runtime's file, and what makes that runtime write a map.
 const FLAGS: [(&[&str], &str); 3] = [
-    (&["node", "libnode"], "start Node with --perf-basic-prof"),
+    (
+        &["node", "libnode"],
+        "start Node with --perf-basic-prof --interpreted-frames-native-stack",
+    ),
     (
         &["libjvm"],
         "start the JVM with -XX:+PreserveFramePointer, and run `jcmd PID Compiler.perfmap`",

@@ -321,7 +321,7 @@ impl RankedFunction {
 
     /// Its stacks as [`Sampling::stacks`] has them. Their events add up to its own.
     fn folded(&self) -> Vec<(String, u64)> {
-        let name = |it: &Function| it.name.function.replace(';', ",");
+        let name = |it: &Function| it.frame().replace(';', ",");
         let mut shares = self.shares_by(|stack| {
             let frames = stack
                 .frames
@@ -362,12 +362,9 @@ impl RankedFunction {
         let sampled = |(function, lines): (&Self, _)| {
             let callers = function.shares_by(|stack| {
                 let caller = stack.frames.get(1).and_then(Option::as_ref);
-                Some(caller.map_or(UNKNOWN, |it| &it.name.function))
+                Some(caller.map_or(UNKNOWN.into(), |it| it.frame()))
             });
-            let caller = |(function, share): (&str, _)| Caller {
-                function: function.into(),
-                share,
-            };
+            let caller = |(function, share)| Caller { function, share };
             Sampled {
                 samples: function.sum.samples,
                 in_kernel: function.sum.in_kernel as f64 / function.sum.events.max(1) as f64,

@@ -213,7 +213,7 @@ fn javascript_is_named_from_the_perf_map_in_its_container() {
             ],
         ))
     };
-    let report = start("--perf-basic-prof --no-turbo-inlining");
+    let report = start("--perf-basic-prof --interpreted-frames-native-stack");
     let first = leader(&report);
     assert!(concluded(&report).starts_with("crunch "), "{report}");
     assert!(first.text("not_counted").contains("JIT"), "{first}");

@@ -124,7 +124,7 @@ fn waits_reach_the_table_recordings_and_diff() {
     for text in [
         "blocked  runnable",
         "blocked in futex",
-        "← locks ←",
+        "← locks",
         "runnable, waiting for a CPU",
     ] {
         assert!(table.contains(text), "{text}: {table}");

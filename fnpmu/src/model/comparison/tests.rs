@@ -170,7 +170,8 @@ fn functions_pair_by_name_and_by_object_where_the_name_is_not_enough() {
     let (before, after) = (side(1, "faults", &old), side(1, "faults", &new));
     let same = compare(&before, &after);
     assert_eq!(same.verdict(), Some(Pass));
-    let names: Vec<_> = itertools::Itertools::dedup(same.lines.iter().map(|line| &line.function)).collect();
+    let names: Vec<_> =
+        itertools::Itertools::dedup(same.lines.iter().map(|line| &line.function)).collect();
     assert_eq!(names, ["f [a]", "f [b]", "g"]);
 
     let fewer = side(1, "faults", &old[..2]);

@@ -43,7 +43,10 @@ fn assert_holds(current: &Value, released: &Value, at: &str) {
         // pass the longest call.
         _ if at.ends_with("p50_ns") || at.ends_with("p99_ns") => {
             let [found, value] = [current, released].map(|number| number.as_f64().unwrap());
-            assert!((0.8 * value..=value).contains(&found), "{at} is {found}, and was {value}");
+            assert!(
+                (0.8 * value..=value).contains(&found),
+                "{at} is {found}, and was {value}"
+            );
         }
         _ => assert_eq!(current, released, "{at}"),
     }

@@ -75,7 +75,7 @@ PROBED void locks(void)
 
 PROBED void spins(void)
 {
-    while (!has_crowded) {}
+    for (volatile long turns = 0; !has_crowded; turns++) {}
     has_crowded = 0;
 }
 
