@@ -1,5 +1,7 @@
 //! Drives every parser with arbitrary bytes, for the mutation tests and the fuzz targets.
 //! Each function panics if a promise to the rest of fnpmu is broken.
+//!
+//! `fnpmu/fuzz/run elf|pclntab|pattern [SECONDS]` runs a fuzz target, and needs `cargo-fuzz`.
 
 use std::fs::File;
 use std::io::Write;

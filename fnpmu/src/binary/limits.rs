@@ -1,4 +1,16 @@
-//! Limits on the memory and time that one file may cost. `docs/targets.md` states them.
+//! Limits on the memory and time that one file may cost. `docs/targets.md` states the main ones.
+//!
+//! | Past the limit on | What happens |
+//! |---|---|
+//! | The file, its segments, a symbol or string table, or all its names | The file is skipped |
+//! | Section headers (65,536) | Only exported names are read, through the dynamic section |
+//! | A symbol's name | That symbol is left out |
+//! | Demangling, or the nesting in a C++ name | The name stays mangled |
+//! | Relocations | They are ignored |
+//! | MiniDebugInfo | Its names are missing |
+//! | DWARF | There are no lines or inlined copies, with a warning or a note |
+//! | [`SOURCE_BYTES`] | The region matches nothing, or no inlined copy is probed |
+//! | The notes of markers | There are no markers, with a warning |
 
 use std::time::Duration;
 

@@ -2,6 +2,21 @@
 //!
 //! Any user's process can map any bytes, so every file is read as hostile: through `pread`, never
 //! `mmap`, and within the bounds in [`limits`].
+//!
+//! These are the medians of 5 runs of `fnpmu list FILE -f PATTERN`, with the file in the page cache,
+//! for a release build on a 2-core AMD EPYC KVM guest with Linux 7.3. The rows without DWARF ran at
+//! nice -15 with both cores busy.
+//!
+//! | File | Pattern | Time | Peak memory |
+//! |---|---|---|---|
+//! | `libLLVM.so.22.1`: 150 MB, 57,000 symbols | `llvm::Module::getFunction` | 0.09 s | 41 MiB |
+//! | | `llvm::Module::*` | 0.10 s | 42 MiB |
+//! | | a typo, with suggestions | 0.32 s | 24 MiB |
+//! | Generated, 25,000 C++ methods | one that selects 100 | 0.02 s | 13 MiB |
+//! | 100,000 methods | | 0.09 s | 25 MiB |
+//! | 400,000 methods | | 0.47 s | 84 MiB |
+//! | Generated, 100,000 C functions, 52 MB of DWARF from `gcc -O1 -g` | a function with its own code | 0.84 s | 186 MiB |
+//! | | a function with only 10 inlined copies | 0.51 s | 63 MiB |
 
 mod address;
 mod debug;

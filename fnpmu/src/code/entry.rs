@@ -1,4 +1,10 @@
 //! Picks the cheapest instruction that every call runs once, with the stack as its caller left it.
+//!
+//! The kernel emulates `push`, `nop` and relative jumps and calls on x86-64. On arm64 it emulates
+//! branches, `adr`, `adrp` and, since Linux 6.13, `nop`. The instructions that the probe is moved past
+//! must use only registers, and leave the stack pointer and the return address alone. Nothing may jump
+//! among them, and the new site is never an exit. The same move gets past a first instruction that is
+//! unsafe to probe.
 
 use std::ops::{Range, RangeInclusive};
 

@@ -1,4 +1,8 @@
 //! The functions that switch between user-space fibers, and the probes that follow them.
+//!
+//! A switch that is not followed shows only in the stack pointer: a probe is hit over 8 MiB from an
+//! open call, or a call returns after a probe was hit above it. From then on in that thread, any probe
+//! more than 4 KiB above an open call is taken for a switch.
 
 use super::decode::{Effect, Flow, Sum};
 use super::program::Program;

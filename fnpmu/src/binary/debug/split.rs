@@ -1,4 +1,8 @@
 //! Split DWARF: a skeleton unit keeps its lines, and its entries are in a `.dwo` file or a package.
+//!
+//! A `.dwp` package is looked for beside the debug file or the program, with its name, and then in
+//! each `--debug-dir`. A `.dwo` file is looked for where it was compiled, beside the program, and then
+//! in each `--debug-dir`.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -1,4 +1,8 @@
 //! Judges how well the probes of some copies measure the calls that the source has.
+//!
+//! Calls are approximate where a copy only computes a value, where the caller's loop is unrolled or
+//! peeled, where the compiler has decided the copy's first branch in the caller, and where a copy
+//! begins with a loop, which looks like a loop of its caller.
 
 use fixedbitset::FixedBitSet;
 

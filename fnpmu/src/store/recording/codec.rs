@@ -3,6 +3,30 @@
 //! The JSON is cut into pieces, one for each function, and its numbers are stored apart from the
 //! text. From one snapshot to the next the text seldom changes, and the numbers grow a little.
 //! This code knows no field by name, so a new field needs no new format.
+//!
+//! In a piece's text, byte 1 stands for an unsigned integer and byte 2 for a float. Each is a 64-bit
+//! number, and a float's is its IEEE 754 bits. Joining the pieces with their numbers put back gives
+//! the JSON.
+//!
+//! The payload is raw DEFLATE. Inside, a varint is unsigned LEB128, and a signed value is
+//! zigzag-coded first.
+//!
+//! | Part | Content |
+//! |---|---|
+//! | two varints | the lengths of *texts* and of *codes* |
+//! | *texts* | the text of each new piece, with a newline |
+//! | *codes* | for each piece, a varint for its source, then one byte for each of its numbers |
+//! | *literals* | signed varints, to the end |
+//!
+//! Source 0 takes the next of *texts*, with all numbers at 0. Any other source, less 1, is a signed
+//! step: the piece starts as that of the previous snapshot at the expected index plus the step. The
+//! expected index is 0 at first, and then one past the index last taken. No piece is taken twice.
+//!
+//! | Code | The number grows, modulo 2^64, by |
+//! |---|---|
+//! | 0 | nothing |
+//! | 1 | the next of *literals* |
+//! | 2, 3, ... | the last, second last, ... literal that this piece took in this frame |
 
 use std::cell::RefCell;
 use std::collections::HashMap;

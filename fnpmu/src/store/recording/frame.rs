@@ -1,4 +1,30 @@
 //! The outer layer of a recording: a signature line, then checksummed frames.
+//!
+//! A file is the line `fnpmu recording 1`, with a newline, and then frames. The line may come again
+//! between frames. Numbers in a frame's header are little-endian, and CRC-32 is that of zlib.
+//!
+//! | Offset | Bytes | Content |
+//! |---|---|---|
+//! | 0 | 4 | `ff 66 6e 70` |
+//! | 4 | 2 | kind: 1 for a key frame, 2 for a delta, 3 for a seal |
+//! | 6 | 2 | flags: 1 marks a baseline |
+//! | 8 | 8 | `started_unix_ns`, which identifies the run |
+//! | 16 | 8 | `elapsed_ns` since then |
+//! | 24 | 4 | length of the payload |
+//! | 28 | 4 | CRC-32 of the payload |
+//! | 32 | 4 | CRC-32 of the 32 bytes before |
+//! | 36 | | payload |
+//!
+//! Where a check fails, a reader searches for the next header that passes, and goes on at the next
+//! key frame.
+//!
+//! A seal ends a rotated file. Its payload is the file's inode number, a space and its name.
+//!
+//! Every other frame holds one snapshot, with each function's totals since the start of the run. An
+//! interval is the difference between a snapshot and the one before it in the same run. For a run's
+//! first snapshot in the file, it goes back to the start of the run. A baseline ends no interval, and
+//! only begins the next: it repeats the last snapshot of a rotated file, or is the oldest that the
+//! daemon still has.
 
 use std::fs::File;
 use std::io;
