@@ -19,6 +19,14 @@ pub fn target_dir() -> PathBuf {
 }
 
 /// Returns the folder for downloaded and built tools, which every clone shares.
+///
+/// - `bpf-linker-*` and `rust-src-*` are the BPF toolchain, and `go-*` is a current Go.
+/// - `memcached` and `apache2` are built from Debian's source, with symbols.
+/// - `prometheus-*`, `busybox-*` and `linux-*` are unpacked Debian packages. Delete a kernel to get
+///   a newer one.
+/// - `apt-*` are private package lists.
+/// - `target-*` hold the builds of guests and of whole runs, so that a fresh clone compiles no
+///   dependency. One clone at a time uses each.
 pub fn cache_dir() -> Result<PathBuf> {
     let base = env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)

@@ -1,4 +1,7 @@
 //! The budget of watchpoints, whose hits trap whether or not a probed function is running.
+//!
+//! The collector's thread switches them off and on. It also parses files and writes reports, and
+//! while it is busy with that, they stay as they are.
 
 use std::time::{Duration, Instant};
 

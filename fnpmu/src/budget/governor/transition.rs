@@ -1,4 +1,8 @@
 //! Moves functions from one level to another, so that no call is lost or counted twice.
+//!
+//! The governor steers the BPF programs by words in mapped memory: each function's level, and one
+//! window for the whole target. An entry probe reads those words, and then either measures the call
+//! or counts it.
 
 use fnpmu_common::FunctionId;
 
