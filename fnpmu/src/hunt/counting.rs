@@ -13,10 +13,12 @@ use crate::model::{FunctionReport, Interval, Report, RunTotals};
 use crate::plan::Name;
 use crate::sampling::Function;
 use crate::session::{self, StopConditions, StopReason};
-use crate::text::units::counted;
+use crate::text::units::{self, counted};
 
 /// The spread of the per-call means comes from stretches of at least this length.
 const STRETCH: Duration = Duration::from_millis(100);
+/// The longest that the function of the conclusion is counted before the others join it.
+const MAX_TIME_ALONE: Duration = Duration::from_millis(500);
 /// The longest wait for a first call, and how often one is looked for.
 const MAX_WARM_UP: Duration = Duration::from_millis(500);
 const WARM_UP_POLL: Duration = Duration::from_millis(2);
@@ -32,18 +34,42 @@ pub struct Counts {
 }
 
 /// Counts the functions of `patterns` in the one target of `job`, for the `time` that was left
-/// when sampling ended.
+/// when sampling ended. The function of `favourite` first has the budget to itself for a while.
 pub fn count(
     mut job: Job,
-    patterns: &[String],
+    (patterns, favourite): (&[String], Option<&String>),
     time: Option<Duration>,
     sampled_at: Instant,
     stop: &mut StopConditions,
 ) -> Result<Counts> {
-    job.targets[0].request.patterns = session::request(patterns)?.patterns;
+    let favourite = favourite.filter(|_| patterns.len() > 1 && job.targets[0].budget.is_some());
+    job.targets[0].request.patterns =
+        session::request(favourite.map_or(patterns, std::slice::from_ref))?.patterns;
     let mut collector = Collector::start(&job)?;
     // Reading files and attaching probes may use up half of the time, but no more.
     let time = time.map(|left| left.saturating_sub(sampled_at.elapsed()).max(left / 2));
+    let (mut time, mut alone) = (time, Vec::new());
+    if favourite.is_some() {
+        let (began, length) = (
+            Instant::now(),
+            time.map_or(MAX_TIME_ALONE, |it| MAX_TIME_ALONE.min(it / 3)),
+        );
+        let mut totals = warm_up(&mut collector, began + length / 2, stop)?;
+        let reason = stop.work_until(&mut collector, began + length)?;
+        totals.finish_run(&collector.snapshot(false)?);
+        let report = totals.report();
+        let note = format!(
+            "It was counted alone, for {}.",
+            units::nanoseconds(report.duration_seconds * 1e9)
+        );
+        alone = report.functions;
+        alone
+            .iter_mut()
+            .for_each(|row| row.notes.push(note.clone()));
+        time = reason.map_or(time.map(|it| it - length), |_| Some(Duration::ZERO));
+        job.targets[0].request.patterns = session::request(patterns)?.patterns;
+        collector.reconfigure(&job)?;
+    }
     let first = collector.snapshot(false)?;
     let had_process = first.targets.iter().any(|target| target.processes > 0);
     if had_process {
@@ -52,7 +78,10 @@ pub fn count(
     let mut progress = Progress::new(stop.command.is_some());
     let (start, whole) = (Instant::now(), time.unwrap_or(Duration::MAX));
     stop.deadline = time.map(|time| start + time);
-    let mut run_totals = warm_up(&mut collector, start + MAX_WARM_UP.min(whole / 4), stop)?;
+    let mut run_totals = match favourite {
+        Some(_) => RunTotals::since(first),
+        None => warm_up(&mut collector, start + MAX_WARM_UP.min(whole / 4), stop)?,
+    };
     let last = loop {
         let due = Instant::now() + STRETCH.max(start.elapsed() / 100);
         let reason = stop.work_until(&mut collector, due)?;
@@ -76,6 +105,15 @@ pub fn count(
             rows.find(|it| it.function == whole.function && it.object == whole.object)
         {
             *row = whole;
+        }
+    }
+    for alone in alone.into_iter().filter(|it| it.calls > 0) {
+        let mut rows = report
+            .functions
+            .iter_mut()
+            .filter(|row| row.is_partly_probed());
+        if let Some(row) = rows.find(|it| it.key() == alone.key()) {
+            *row = alone;
         }
     }
     let paths = last.functions.into_iter().map(|it| {

@@ -130,10 +130,14 @@ fn find(
         }
         Next::Count(time) => {
             let job = options.session.job(name.to_owned(), selector, events);
-            counting::count(job, &wanted, time, sampled_at, &mut stop).unwrap_or_else(|error| {
-                tracing::warn!("cannot count the functions: {error:#}");
-                Counts::none(started, format!("{error:#}"))
-            })
+            let above = conclusion.as_ref().filter(|(it, _)| it.through.is_some());
+            let favourite = above.and_then(|(_, rank)| patterns[*rank].as_ref());
+            counting::count(job, (&wanted, favourite), time, sampled_at, &mut stop).unwrap_or_else(
+                |error| {
+                    tracing::warn!("cannot count the functions: {error:#}");
+                    Counts::none(started, format!("{error:#}"))
+                },
+            )
         }
     };
     // Line tables are slow to read, and counting is mostly waiting.

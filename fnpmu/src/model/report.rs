@@ -12,7 +12,7 @@ use super::{
     Code, EventState, ExitProbe, FORMAT, Function, GroupKey, Host, Interval, Level, Measured,
     Quality, Ratio, Scope, Skipped, SlowCall, Snapshot, Target, Thread, Totals,
 };
-use crate::text::units::{BLOCKED, RUNNABLE};
+use crate::text::units::{BLOCKED, RUNNABLE, WAITS};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report<Row = FunctionReport> {
@@ -322,10 +322,20 @@ impl FunctionReport {
         self
     }
 
-    /// The event by which its groups are ranked: the first that it has had. `None` is wall time.
+    /// The event by which its groups are ranked: the first, unless that is one of several and has
+    /// hardly happened. `None` is wall time.
     pub fn leading_event<'a>(&self, events: &'a [EventState]) -> Option<&'a str> {
-        let mut names = events.iter().map(|event| event.name.as_str());
-        names.find(|name| self.costs.sum_of(Some(name)) > 0)
+        const ENOUGH_FOR_SHARES: u64 = 100;
+        let counted = events
+            .iter()
+            .filter(|it| !WAITS.contains(&it.name.as_str()));
+        let least = if counted.count() > 1 {
+            ENOUGH_FOR_SHARES.min(self.estimated_calls)
+        } else {
+            1
+        };
+        let first = events.first().map(|event| event.name.as_str());
+        first.filter(|name| self.costs.sum_of(Some(name)) >= least.max(1))
     }
 
     /// Whether it holds strings that were read from a target.

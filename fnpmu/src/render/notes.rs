@@ -27,6 +27,13 @@ impl Notes {
         self.detail(other.details);
     }
 
+    /// Makes details of the notes but those that `is_main`.
+    pub fn keeping(mut self, is_main: fn(&str) -> bool) -> Self {
+        self.details
+            .extend(self.main.extract_if(.., |it| !is_main(it)));
+        self
+    }
+
     /// For a page that has room for them all.
     pub fn all(self) -> Vec<String> {
         [self.main, self.details].concat()

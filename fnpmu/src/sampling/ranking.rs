@@ -20,6 +20,8 @@ use crate::model::{CUT, UNKNOWN};
 use crate::plan::Name;
 
 const MAX_CALLERS: usize = 10;
+/// In a picture, a function with this many stacks has just its own events. The others' are pooled.
+const ENOUGH_STACKS: usize = 10;
 /// From this share of the events in code without names, the user is told how to get them.
 const SHARE_FOR_HINT: f64 = 0.05;
 
@@ -100,6 +102,8 @@ pub struct Ranking {
     events: u64,
     /// The events outside any function, by kind and, for nameless code, by file.
     rest: BTreeMap<(RemainderKind, Option<String>), u64>,
+    /// The stacks that end in a function in which no other sample fell.
+    stray_stacks: Vec<Stack>,
     started_as: BTreeMap<String, String>,
 }
 
@@ -154,12 +158,15 @@ impl Ranking {
                     sum.events - sum.in_kernel;
             }
         }
+        let mut stray_stacks = Vec::new();
         for stack in totals.stacks.unwind(&mut code) {
             let leaf = stack.frames[0]
                 .as_ref()
                 .and_then(|it| functions.get_mut(&it.name));
             if let Some(leaf) = leaf {
                 leaf.stacks.push(stack);
+            } else if stack.frames[0].is_some() {
+                stray_stacks.push(stack);
             }
         }
         rest.insert((RemainderKind::Lost, None), totals.lost);
@@ -205,6 +212,7 @@ impl Ranking {
             samples: totals.samples,
             events,
             rest,
+            stray_stacks,
             started_as: started_as.collect(),
         }
     }
@@ -216,7 +224,7 @@ impl Ranking {
         let Some(first) = self.functions.first() else {
             return (0, None);
         };
-        let owners = first.shares_by(|stack| Some(&stack.owner()?.name));
+        let owners = shares_by(first.stacks.iter(), |stack| Some(&stack.owner()?.name));
         let owner = owners.first().and_then(|(name, part)| {
             let mut owners = first.stacks.iter().filter_map(Stack::owner);
             Some((owners.find(|it| it.name == **name)?, *part))
@@ -258,10 +266,7 @@ impl Ranking {
         }
         remainder.retain(|part| part.share > 0.0);
         remainder.sort_by(|a, b| b.share.total_cmp(&a.share));
-        let mut stacks = BTreeMap::new();
-        for (stack, events) in self.functions.iter().flat_map(RankedFunction::folded) {
-            *stacks.entry(stack).or_default() += events;
-        }
+
         Sampling {
             event: self.sampled.event.name.clone(),
             fallback: self.sampled.fallback.clone(),
@@ -276,9 +281,82 @@ impl Ranking {
                 .chain(self.sampled.gap.clone())
                 .collect(),
             started_as: self.started_as.clone(),
-            stacks,
+            stacks: self.folded(),
         }
     }
+
+    /// The stacks as [`Sampling::stacks`] has them. Their events add up to those of the functions.
+    fn folded(&self) -> BTreeMap<String, u64> {
+        let name = |it: &Function| it.frame().replace(';', ",");
+        let text = |stack: &Stack| {
+            let frames = stack
+                .frames
+                .iter()
+                .rev()
+                .map(|it| it.as_deref().map_or(UNKNOWN.into(), name));
+            Some(
+                stack
+                    .is_cut
+                    .then(|| CUT.into())
+                    .into_iter()
+                    .chain(frames)
+                    .join(";"),
+            )
+        };
+        let mut folded = BTreeMap::new();
+        let mut divide = |events: u64, shares: Vec<(String, f64)>| {
+            let (mut share_so_far, mut events_so_far) = (0.0, 0);
+            for (stack, share) in shares {
+                share_so_far += share;
+                let so_far = (share_so_far * events as f64).round() as u64;
+                *folded.entry(stack).or_default() +=
+                    so_far - std::mem::replace(&mut events_so_far, so_far);
+            }
+        };
+        let (large, small): (Vec<_>, Vec<_>) = self
+            .functions
+            .iter()
+            .partition(|it| it.stacks.len() >= ENOUGH_STACKS);
+        for function in large {
+            divide(function.sum.events, shares_by(function.stacks.iter(), text));
+        }
+        let pooled = shares_by(
+            small
+                .iter()
+                .flat_map(|it| &it.stacks)
+                .chain(&self.stray_stacks),
+            text,
+        );
+        for function in small.iter().filter(|_| pooled.is_empty()) {
+            divide(
+                function.sum.events,
+                vec![(format!("{CUT};{}", name(&function.function)), 1.0)],
+            );
+        }
+        divide(small.iter().map(|it| it.sum.events).sum(), pooled);
+        folded.retain(|_, events| *events > 0);
+        folded
+    }
+}
+
+/// Divides `stacks` by `key`, and returns the share of each, the largest first.
+fn shares_by<'a, K: Ord>(
+    stacks: impl Iterator<Item = &'a Stack>,
+    key: impl Fn(&'a Stack) -> Option<K>,
+) -> Vec<(K, f64)> {
+    let (mut all, mut weights) = (0, BTreeMap::<K, u64>::new());
+    for stack in stacks {
+        all += stack.weight;
+        key(stack)
+            .into_iter()
+            .for_each(|key| *weights.entry(key).or_default() += stack.weight);
+    }
+    let sorted = weights
+        .into_iter()
+        .sorted_by_key(|(_, weight)| Reverse(*weight));
+    sorted
+        .map(|(key, weight)| (key, weight as f64 / all as f64))
+        .collect()
 }
 
 /// Ends the sentence of a hint. Sampling downloads nothing, so a download needs `fnpmu list`.
@@ -300,67 +378,13 @@ impl RankedFunction {
         }
     }
 
-    /// Divides its stacks by `key`, and returns the share of each, the largest first.
-    fn shares_by<'a, K: Ord>(&'a self, key: impl Fn(&'a Stack) -> Option<K>) -> Vec<(K, f64)> {
-        let all = self.stacks.iter().map(|it| it.weight).sum::<u64>() as f64;
-        let mut weights = BTreeMap::<K, u64>::new();
-        for (key, weight) in self
-            .stacks
-            .iter()
-            .filter_map(|it| Some((key(it)?, it.weight)))
-        {
-            *weights.entry(key).or_default() += weight;
-        }
-        let sorted = weights
-            .into_iter()
-            .sorted_by_key(|(_, weight)| Reverse(*weight));
-        sorted
-            .map(|(key, weight)| (key, weight as f64 / all))
-            .collect()
-    }
-
-    /// Its stacks as [`Sampling::stacks`] has them. Their events add up to its own.
-    fn folded(&self) -> Vec<(String, u64)> {
-        let name = |it: &Function| it.frame().replace(';', ",");
-        let mut shares = self.shares_by(|stack| {
-            let frames = stack
-                .frames
-                .iter()
-                .rev()
-                .map(|it| it.as_deref().map_or(UNKNOWN.into(), name));
-            Some(
-                stack
-                    .is_cut
-                    .then(|| CUT.into())
-                    .into_iter()
-                    .chain(frames)
-                    .join(";"),
-            )
-        });
-        shares.extend(
-            shares
-                .is_empty()
-                .then(|| (format!("{CUT};{}", name(&self.function)), 1.0)),
-        );
-        let (mut share_so_far, mut events_so_far) = (0.0, 0);
-        let events = shares.into_iter().map(|(stack, share)| {
-            share_so_far += share;
-            let events = (share_so_far * self.sum.events as f64).round() as u64;
-            (
-                stack,
-                events - std::mem::replace(&mut events_so_far, events),
-            )
-        });
-        events.filter(|(_, events)| *events > 0).collect()
-    }
-
     /// Returns where each function's samples fell. This reads DWARF, which can take seconds.
     pub fn sampled(functions: &[Self]) -> Vec<Sampled> {
         let lines = source_lines(&Vec::from_iter(
             functions.iter().map(|it| &it.addresses[..]),
         ));
         let sampled = |(function, lines): (&Self, _)| {
-            let callers = function.shares_by(|stack| {
+            let callers = shares_by(function.stacks.iter(), |stack| {
                 let caller = stack.frames.get(1).and_then(Option::as_ref);
                 Some(caller.map_or(UNKNOWN.into(), |it| it.frame()))
             });

@@ -45,7 +45,7 @@ fn outputs(commands: &[&str], misses: &str, raw: &str) -> Vec<String> {
     let port = free_port();
     let folder = site(port);
     fs::write(folder.file("start-load-stop.sh"), start_load_stop(port)).unwrap();
-    folder.compile_as("shop-next", "guide/shop.c", &["-g", "-DRECORD_PAGES=12"]);
+    folder.compile_as("shop-next", "guide/shop.c", &["-g", "-DRECORD_PAGES=3"]);
     let shop = Process::spawn(&mut Command::new(folder.compile("guide/shop.c", &["-g"])));
     let binary = fs::canonicalize(fnpmu(&[]).get_program()).unwrap();
     symlink(binary, folder.file("fnpmu")).unwrap();

@@ -127,6 +127,16 @@ impl Target {
         Ok(found)
     }
 
+    /// Gives the programs the mappings of every process before any has a probe. One link can serve
+    /// a whole forking server, and the stacks of a worker that is not known yet would be cut.
+    pub(super) fn note_all_mappings(&mut self, shared: &mut Shared) {
+        let is_needed = self.spec.needs().names_frames;
+        let pids = Vec::from_iter(self.members.pids().filter(|_| is_needed));
+        for process in pids.into_iter().flat_map(Process::open) {
+            let _ = self.load(&process, shared);
+        }
+    }
+
     /// Returns the objects that a process maps, or why it has none to probe.
     fn load(&mut self, process: &Process, shared: &mut Shared) -> Result<Loaded, Option<Found>> {
         let mut loaded = match shared.objects.of_process(process) {

@@ -161,6 +161,7 @@ impl Target {
         require_own_proc()?;
         self.select_given();
         self.scan(None);
+        self.note_all_mappings(shared);
         self.reconcile(shared)?;
         self.probes.send(|probes| probes.mark_started());
         self.history.is_measuring = true;

@@ -181,10 +181,12 @@ impl<'a> Profile<'a> {
         }
     }
 
-    /// The index of the first quantity that is not 0 everywhere, or else of the last.
+    /// The index of the first event or, if that has never happened, of wall time or else the calls.
     fn leading(&self) -> usize {
         let is_seen = |index: &usize| self.samples.iter().any(|it| it.values[*index] > 0);
-        (0..self.quantities.len())
+        let wall = self.quantities.iter().position(|it| *it == Quantity::Wall);
+        [0].into_iter()
+            .chain(wall)
             .find(is_seen)
             .unwrap_or(self.quantities.len() - 1)
     }

@@ -108,12 +108,17 @@ pub(super) fn about_calls(functions: &[NamedFunction]) -> Notes {
         let why = "since it is unknown or too costly to probe";
         format!("Cut short: {calls} ended at a tail call, whose callee is left out {why}.")
     });
-    notes.extend(partial_events(functions));
+    if let Some((note, least_share)) = partial_events(functions) {
+        match least_share < 1.0 - SMALL_SHARE {
+            true => notes.extend([note]),
+            false => notes.detail([note]),
+        }
+    }
     notes
 }
 
-/// A note on events that were counted in fewer calls than the drops explain.
-fn partial_events(functions: &[NamedFunction]) -> Option<String> {
+/// A note on events that were counted in fewer calls than the drops explain, with the least share.
+fn partial_events(functions: &[NamedFunction]) -> Option<(String, f64)> {
     use DropReason::{CounterRead, Migrated, MissedSwitch, OtherStack};
     let mut shares = Vec::new();
     for (event, counted_in) in grouped(functions, |f| f.costs.events.keys()) {
@@ -126,12 +131,18 @@ fn partial_events(functions: &[NamedFunction]) -> Option<String> {
             }
         }
         if measured + explained < calls {
-            shares.push(format!("{event} in {}", units::percent(measured / calls)));
+            shares.push((event, measured / calls));
         }
     }
-    (!shares.is_empty()).then(|| {
-        format!("Counted in only some calls, which give the means: {}. A ~ marks a sum scaled up from them.", shares.join(", "))
-    })
+    let least = shares.iter().map(|(_, share)| *share).reduce(f64::min)?;
+    let shares = shares
+        .iter()
+        .map(|(event, share)| format!("{event} in {}", units::percent(*share)))
+        .join(", ");
+    Some((
+        format!("~ marks a sum scaled up from the calls in which its event was counted: {shares}."),
+        least,
+    ))
 }
 
 /// Notes on events that do not count normally, and on late attaches.

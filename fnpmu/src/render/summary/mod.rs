@@ -151,7 +151,7 @@ pub fn counting_notes(report: &Report) -> Notes {
     let mut notes = budget::about_coverage(report, &functions);
     notes.extend(about_collection(report));
     notes.extend(still_running_note(&report.still_running));
-    notes.append(about_calls(&functions));
+    notes.append(about_calls(&functions).keeping(|note| note.starts_with('*')));
     notes.detail(about_functions(&functions).all());
     notes
 }

@@ -168,5 +168,22 @@ fn statements_agree_with_the_servers_statistics_and_stacks_reach_main() {
         report.function("palloc").calls(),
     );
     assert!(all > 10_000 && whole * 100 >= all * 99, "{whole} of {all}");
+
+    // Workers that are busy before the first probe have whole stacks from their first call.
+    let mut load = Process::spawn(&mut postgres.tool("pgbench", &["-n", "-c8", "-T60", "-P1"]));
+    load.stderr_line("progress");
+    let flags = ["-p", &server.pid().to_string(), "--duration", "0.2s"];
+    let report = by(&["pg_parse_query"], &["stack"])
+        .args(&flags)
+        .spawn()
+        .finish()
+        .report;
+    let stacks = groups(report.function("pg_parse_query"));
+    assert!(
+        stacks.keys().all(|it| it.starts_with("_start;")),
+        "{:?}",
+        stacks.keys()
+    );
+    drop(load);
     server.interrupt().success();
 }
