@@ -1,4 +1,4 @@
-//! The picture of `top` in the README, taken from the real program in a real terminal.
+//! The picture of `top` in the README, taken in a real terminal, on Debian's Redis under load.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,15 +8,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
+use crate::bench::stock::{Server, redis};
 use crate::builds::Artifacts;
 use crate::setup;
 use crate::shell::{Run, as_root, cargo, emptied, say, workspace};
 
 const MARKS: [&str; 2] = ["<!-- capture -->", "<!-- /capture -->"];
-const SIZE: [&str; 4] = ["-x", "104", "-y", "20"];
+const SIZE: [&str; 4] = ["-x", "116", "-y", "11"];
 /// The picture is taken when a sparkline has this many bars.
 const BARS: usize = 8;
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +37,7 @@ pub fn run(args: &Args) -> Result<()> {
         .then(|| Around::picture_in(&text))
         .transpose()?;
 
-    setup::packages(&["tmux"])?;
+    setup::packages(&["tmux", "redis-tools"])?;
     let fnpmu = match &args.fnpmu {
         Some(path) => std::path::absolute(path)?,
         None => {
@@ -45,8 +46,12 @@ pub fn run(args: &Args) -> Result<()> {
             Artifacts::of(&mut build)?.fnpmu()?.to_owned()
         }
     };
-    say("watching fnpmu demo in tmux, as root");
-    let picture = Terminal::running(&fnpmu)?.picture()?;
+    say("watching Redis with fnpmu top in tmux, as root");
+    let server = redis::start()?;
+    let picture = std::thread::scope(|scope| {
+        scope.spawn(|| server.load(PATIENCE.as_secs() as usize));
+        Terminal::running(&fnpmu, &*server)?.picture()
+    })?;
     print!("{picture}");
     if let Some(Around { before, after }) = around {
         let [open, close] = MARKS;
@@ -80,7 +85,7 @@ struct Terminal {
 }
 
 impl Terminal {
-    fn running(fnpmu: &Path) -> Result<Self> {
+    fn running(fnpmu: &Path, server: &dyn Server) -> Result<Self> {
         // A socket's path must be short, so it cannot be under the workspace.
         let folder = std::env::temp_dir().join(format!("fnpmu-capture-{}", std::process::id()));
         let terminal = Self {
@@ -96,8 +101,10 @@ impl Terminal {
             ";",
         ]);
         start.args(["new-session", "-d"]).args(SIZE).arg(fnpmu);
+        let functions = server.functions().iter().flat_map(|it| ["-f", it]);
         start
-            .args(["demo", "--duration", &PATIENCE.as_secs().to_string()])
+            .args(["top", "-p", &server.pid()])
+            .args(functions)
             .run()?;
         Ok(terminal)
     }
@@ -108,19 +115,17 @@ impl Terminal {
         while Instant::now() < deadline {
             sleep(Duration::from_millis(100));
             let screen = self.tmux(&["capture-pane", "-p"]).read()?;
-            let row = screen.lines().find(|line| line.contains("demo_"));
+            let row = screen.lines().find(|line| line.contains("getCommand"));
             let bars = row.map_or(0, |row| row.matches(|c| ('▁'..='█').contains(&c)).count());
             // A screen that is the same twice in a row is not half drawn.
             if bars >= BARS && screen == last {
                 let mut lines: Vec<&str> = screen.lines().collect();
-                // The message line has the binary's path, which is this machine's own.
-                lines.retain(|line| !line.contains(" in /"));
                 lines.dedup_by(|a, b| a.is_empty() && b.is_empty());
                 return Ok(lines.join("\n") + "\n");
             }
             last = screen;
         }
-        bail!("the demo showed no history of calls:\n{}", last.trim_end())
+        bail!("top showed no history of calls:\n{}", last.trim_end())
     }
 
     fn tmux(&self, args: &[&str]) -> Command {

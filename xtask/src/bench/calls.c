@@ -4,6 +4,7 @@
  *
  *   rounds N THREADS F...   the median nanoseconds per call of each F, over N interleaved rounds
  *   deep DEPTH N THREADS F...  the same from under DEPTH more frames, which have frame pointers
+ *   distinct FROM TO F      calls F once with each of those numbers, and gives the last
  *   loss SECONDS A B        the share of this thread's time that A took more than its twin B,
  *                           and the calls per second of A
  *   switches                the nanoseconds per context switch between two threads on one CPU
@@ -106,6 +107,13 @@ FRAMED static void rounds(void) {
 FRAMED static void deep(int depth) {
     depth > 0 ? deep(depth - 1) : rounds();
     __asm__ volatile("");
+}
+
+static void distinct(void) {
+    long number = atol(word()), end = atol(word());
+    for (function called = named(word()); number < end; number++)
+        ((void (*)(long))called)(number);
+    printf("%ld", number);
 }
 
 /* The thread's CPU clock leaves out what other processes take. */
@@ -261,6 +269,8 @@ int main(void) {
             rounds();
         else if (!strcmp(command, "deep"))
             deep(atoi(word()));
+        else if (!strcmp(command, "distinct"))
+            distinct();
         else if (!strcmp(command, "loss"))
             loss();
         else if (!strcmp(command, "switches"))

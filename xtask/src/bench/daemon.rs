@@ -245,24 +245,28 @@ impl Daemon {
     }
 
     pub fn memory(&self) -> Result<Memory> {
-        let field = |text: &str, name: &str| -> Option<u64> {
-            let (_, rest) = text.split_once(name)?;
-            rest.split_whitespace().next()?.parse().ok()
-        };
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid))?;
-        let resident = field(&status, "VmHWM:").context("the daemon has ended")?;
-        let script = format!("cat /proc/{}/fdinfo/* || true", self.pid);
-        let infos = as_root("sh").args(["-c", &script]).read()?;
-        let maps: HashMap<_, _> = infos
-            .split("pos:")
-            .filter(|info| info.contains("map_type:"))
-            .filter_map(|info| Some((field(info, "map_id:")?, field(info, "memlock:")?)))
-            .collect();
-        Ok(Memory {
-            resident: resident as f64 / 1024.0,
-            maps: maps.values().sum::<u64>() as f64 / 1024.0 / 1024.0,
-        })
+        memory_of(&self.pid.to_string())
     }
+}
+
+pub fn memory_of(pid: &str) -> Result<Memory> {
+    let field = |text: &str, name: &str| -> Option<u64> {
+        let (_, rest) = text.split_once(name)?;
+        rest.split_whitespace().next()?.parse().ok()
+    };
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let resident = field(&status, "VmHWM:").context("the daemon has ended")?;
+    let script = format!("cat /proc/{pid}/fdinfo/* || true");
+    let infos = as_root("sh").args(["-c", &script]).read()?;
+    let maps: HashMap<_, _> = infos
+        .split("pos:")
+        .filter(|info| info.contains("map_type:"))
+        .filter_map(|info| Some((field(info, "map_id:")?, field(info, "memlock:")?)))
+        .collect();
+    Ok(Memory {
+        resident: resident as f64 / 1024.0,
+        maps: maps.values().sum::<u64>() as f64 / 1024.0 / 1024.0,
+    })
 }
 
 impl Drop for Daemon {

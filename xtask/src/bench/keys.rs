@@ -68,5 +68,41 @@ pub fn run(programs: &Programs) -> Result<()> {
         "  ustack in bpftrace, which needs frame pointers: {:.0} ns",
         ustack - counted
     );
+    many_keys(programs)
+}
+
+fn many_keys(programs: &Programs) -> Result<()> {
+    let mut target = Child::workload(&programs.calls, &[])?;
+    let flags = [
+        "-f",
+        "keyed_number",
+        "--by",
+        "arg0",
+        "--max-overhead",
+        "off",
+        "--json",
+    ];
+    let stat = Child::fnpmu(
+        &programs.fnpmu,
+        &[&["stat", "-p", &target.pid()], &flags[..]].concat(),
+    )?;
+    let mut mib_after = |keys: &str| -> Result<f64> {
+        target.ask(&format!("distinct {keys} keyed_number"))?;
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        let memory = super::daemon::memory_of(&stat.pid())?;
+        Ok(memory.resident + memory.maps)
+    };
+    let (early, late) = (mib_after("0 100000")?, mib_after("100000 1000000")?);
+    let report: serde_json::Value = serde_json::from_str(&stat.interrupt()?)?;
+    println!(
+        "A million keys, of which {} calls were counted",
+        report["functions"][0]["calls"]
+    );
+    verdict(
+        &format!("memory, against {early:.0} MiB after a tenth of them"),
+        late / early,
+        " times",
+        1.1,
+    );
     Ok(())
 }

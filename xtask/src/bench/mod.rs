@@ -7,7 +7,7 @@ mod daemon;
 mod keys;
 mod paying;
 mod scale;
-mod stock;
+pub mod stock;
 mod waits;
 
 use std::path::{Path, PathBuf};

@@ -2,7 +2,7 @@
 //! against their own counts.
 
 mod postgres;
-mod redis;
+pub mod redis;
 mod workers;
 
 use std::io::{Read, Write};
@@ -23,7 +23,7 @@ const STRETCH_SECONDS: usize = 15;
 const SETTLING_SECONDS: usize = 2;
 
 /// A running server with its load.
-trait Server: Sync {
+pub trait Server: Sync {
     fn name(&self) -> &'static str;
     fn pid(&self) -> String;
     fn functions(&self) -> &'static [&'static str];
@@ -33,7 +33,7 @@ trait Server: Sync {
 }
 
 /// One request: when it was answered, and how often it called each function.
-struct Request {
+pub struct Request {
     unix_seconds: f64,
     calls: &'static [u64],
 }

@@ -25,7 +25,7 @@ struct Redis {
     port: u16,
 }
 
-pub(super) fn start() -> Result<Box<dyn Server>> {
+pub fn start() -> Result<Box<dyn Server>> {
     let port = free_port()?;
     // Debian's redis-server is a link to this file, in a package that would also start a service.
     let mut server = Command::new("redis-check-rdb");
