@@ -80,8 +80,6 @@ pub trait Kernel: Copy + 'static {
     fn pair(self, key: u32) -> Option<FunctionId>;
     /// Counts a call that could not even be counted as a drop, for lack of a row.
     fn count_lost(self, function: FunctionId);
-    /// Logs a drop if it is the first for its `reason`, which is a [`DropReason`].
-    fn log_drop(self, reason: u64);
 
     /// Adds a call's count of an event to the function's histogram.
     fn bin_event(self, function: FunctionId, event: EventIndex, count: u64);

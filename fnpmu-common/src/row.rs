@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 
-use crate::{BUCKETS, FunctionId, GroupId, Kernel, MEASURED, ProbeHitKind, QUANTITIES, Word};
+use crate::{BUCKETS, FunctionId, GroupId, MEASURED, ProbeHitKind, QUANTITIES, Word};
 
 /// Why a call, or its events, were left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,11 +158,10 @@ impl Row {
 
     /// `reason` is a [`DropReason`].
     #[inline(always)]
-    pub(crate) fn count_drop(&self, kernel: impl Kernel, reason: u64) {
+    pub(crate) fn count_drop(&self, reason: u64) {
         if let Some(word) = self.dropped.get(reason as usize / 2) {
             self.add(word, pair(!reason & 1, reason & 1));
         }
-        kernel.log_drop(reason);
     }
 
     /// Returns the drops for each reason, given what they were at the last reading.

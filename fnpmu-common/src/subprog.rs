@@ -44,6 +44,6 @@ pub fn abandon(kernel: impl Kernel, thread: &Thread, stack: &Stack, top: &Frame,
 #[inline(always)]
 pub fn count_drop(kernel: impl Kernel, thread: &Thread, function: FunctionId, reason: u64) {
     if let Some(row) = thread.row(kernel, function) {
-        row.count_drop(kernel, reason);
+        row.count_drop(reason);
     }
 }

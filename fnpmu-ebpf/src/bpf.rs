@@ -297,11 +297,7 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn log_drop(self, reason: u64) {
-        subprogs::log_drop(reason);
-    }
 
-    #[inline(always)]
     fn has_keys(self) -> bool {
         keys::are_used()
     }

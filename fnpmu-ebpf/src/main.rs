@@ -6,7 +6,6 @@
 #![expect(unsafe_code, reason = "BPF helpers and map values are raw pointers")]
 
 mod bpf;
-mod drop_log;
 mod keys;
 mod maps;
 mod meter;

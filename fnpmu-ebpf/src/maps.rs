@@ -5,8 +5,8 @@ use aya_ebpf::btf_maps::{self, ArrayOfMaps};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{Array, HashMap, PerfEventArray, ProgramArray, RingBuf};
 use fnpmu_common::{
-    COUNT_BUCKETS, CachedFrame, Chunk, ChunkKey, Control, CpuMeter, DeepKey, DropReason, Fiber,
-    Frame, FunctionState, Goroutine, GoroutineKey, GroupId, KeySettings, Operands, OverheadMeter,
+    COUNT_BUCKETS, CachedFrame, Chunk, ChunkKey, Control, CpuMeter, DeepKey, Fiber, Frame,
+    FunctionState, Goroutine, GoroutineKey, GroupId, KeySettings, Operands, OverheadMeter,
     OwnedKey, PidNamespace, RegionKey, RegionStack, Row, RowKey, Settings, Site, SlowKey, Slowest,
     SuspendedKey, TableId, Thread, Value, ValueKey, Window, Word,
 };
@@ -165,9 +165,7 @@ pub static ALARMS: RingBuf = RingBuf::with_byte_size(4096, 0);
 /// Histograms of an event's count per call, by function id and event index.
 #[map]
 pub static HISTOGRAMS: Pooled<[u32; 2], [Word; COUNT_BUCKETS]> = hash(1 << 15);
-/// By `DropReason`: not 0 once a drop for that reason has been logged.
-#[map]
-pub static LOGGED_DROPS: Shared<Array<Word>> = array(DropReason::ALL.len() as u32);
+
 /// Holds the last serial number that was given out.
 #[map]
 pub static SERIAL: Shared<Array<Word>> = array(1);

@@ -11,7 +11,7 @@ use fnpmu_common::{
 };
 
 use crate::bpf::{Bpf, fetch_add};
-use crate::{drop_log, maps};
+use crate::maps;
 
 /// Defines global functions, each with a typed wrapper that is true if the body returns non-zero.
 /// In the first form, each calls the function of its name in a module, and is true for `Some`.
@@ -139,15 +139,12 @@ global! {
         subprog::count_unmeasured(Bpf, thread, Probe(probe));
     }
 
-    fn log_drop(; reason: u64) {
-        drop_log::log_if_first(reason);
-    }
-
     fn count_lost(; function: u32) {
         let count = |function| Some(fetch_add(&Bpf.function_state(function)?.lost, 1));
         count(FunctionId(function));
         if count(FunctionId::NONE) == Some(0) {
-            drop_log::warn_of_lost_call();
+            // The message has no arguments, which would take BPF stack that the exit program has not left.
+            aya_log_ebpf::warn!(&(), "a BPF map is full: calls are being dropped as map_full");
         }
     }
 }

@@ -87,7 +87,7 @@ impl Completion<'_> {
         };
         window::count_end(kernel, frame);
         if is_stale(kernel, frame) {
-            return row.count_drop(kernel, DropReason::Detached as u64);
+            return row.count_drop(DropReason::Detached as u64);
         }
         // The checksum stays wrong until the call is in every sum, so a copy in between is seen.
         row.checksum.add(UNFINISHED);
@@ -150,7 +150,7 @@ impl Completion<'_> {
             (mask, DropReason::CounterRead)
         };
         if mask != 0 && window::was_hooked(kernel, frame) {
-            row.count_drop(kernel, reason as u64);
+            row.count_drop(reason as u64);
         }
         mask
     }

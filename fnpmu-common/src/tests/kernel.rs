@@ -10,9 +10,9 @@ use zerocopy::FromZeros;
 use super::machine::{Machine, task};
 use super::script::{IDS, MARKER_SET, MARKERS, Room, pair};
 use crate::{
-    Clock, Control, DeepKey, DropReason, Epilogue, EventIndex, Frame, FunctionId, FunctionState,
-    Goroutine, GoroutineKey, Hit, Kernel, Map as _, Probe, Reading, RegionKey, RegionStack, Row,
-    RowKey, SlowKey, Slowest, SuspendedKey, Thread, Window, Word, subprog,
+    Clock, Control, DeepKey, Epilogue, EventIndex, Frame, FunctionId, FunctionState, Goroutine,
+    GoroutineKey, Hit, Kernel, Map as _, Probe, Reading, RegionKey, RegionStack, Row, RowKey,
+    SlowKey, Slowest, SuspendedKey, Thread, Window, Word, subprog,
 };
 
 pub const PID: u32 = 77;
@@ -39,7 +39,6 @@ pub struct Maps {
     /// Calls that had no row, by function.
     pub lost: [Word; IDS as usize],
     /// The drops that the accounting has passed on for logging, by reason.
-    pub logged: [Word; DropReason::ALL.len()],
     serial: Word,
 }
 
@@ -97,7 +96,6 @@ impl Maps {
             region_stacks: Map::new(usize::MAX),
             slowest: Map::new(usize::MAX),
             lost: Default::default(),
-            logged: Default::default(),
             serial: Word::default(),
         }
     }
@@ -253,10 +251,6 @@ impl Kernel for &'static Machine {
 
     fn count_lost(self, function: FunctionId) {
         self.maps.lost[function.0 as usize].add(1);
-    }
-
-    fn log_drop(self, reason: u64) {
-        self.maps.logged[reason as usize].add(1);
     }
 
     fn repeat(self, limit: u32, step: impl FnMut(u32) -> bool) {

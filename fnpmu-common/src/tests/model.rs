@@ -208,14 +208,6 @@ impl Model {
                 .values()
                 .all(|row| row.is_consistent())
         );
-        for (reason, logged) in machine.maps.logged.iter().enumerate() {
-            let rows = machine.maps.rows.values.borrow();
-            let dropped: u64 = rows
-                .values()
-                .map(|row| row.dropped(Default::default())[reason])
-                .sum();
-            assert_eq!(logged.get(), dropped, "{:?}", DropReason::ALL[reason]);
-        }
         for (&(tid, region), drops) in &self.drops {
             let row = find_row(machine, tid, region);
             for reason in [DropReason::NoEntry, DropReason::Unwound] {

@@ -11,6 +11,7 @@ use crate::collect::{Collector, Job, describe_host};
 use crate::model::hunt::Row;
 use crate::model::{FunctionReport, Interval, Report, RunTotals};
 use crate::plan::Name;
+use crate::render::COUNTED_ALONE;
 use crate::sampling::Function;
 use crate::session::{self, StopConditions, StopReason};
 use crate::text::units::{self, counted};
@@ -59,7 +60,7 @@ pub fn count(
         totals.finish_run(&collector.snapshot(false)?);
         let report = totals.report();
         let note = format!(
-            "It was counted alone, for {}.",
+            "{COUNTED_ALONE}, for {}, so its calls do not compare with the others'.",
             units::nanoseconds(report.duration_seconds * 1e9)
         );
         alone = report.functions;

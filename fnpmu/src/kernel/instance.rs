@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use anyhow::{Context, Result};
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
-use aya_log::{EbpfLogger, Level};
+use aya_log::EbpfLogger;
 use fnpmu_common::{CpuMeter, KeySettings, PidNamespace, Settings};
 use zerocopy::IntoBytes;
 
@@ -27,7 +27,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/fnpmu.bpf.o");
 /// The inode of the initial PID namespace: `PROC_PID_INIT_INO` in include/linux/proc_ns.h.
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
-/// The size of the ring for aya-log. The programs write fewer than ten short messages in all.
+/// The size of the ring for aya-log. The programs write one short message at most.
 const LOG_BYTES: u32 = 16 << 10;
 
 pub struct Instance {
@@ -176,18 +176,12 @@ fn load_hooks(
     membership: &Membership,
     seat: &Seat,
 ) -> Result<Ebpf> {
-    // The verifier removes the code of the messages below this level.
-    let level = match tracing::enabled!(tracing::Level::DEBUG) {
-        true => &(Level::Debug as u8),
-        false => &(Level::Warn as u8),
-    };
-    // The loader borrows these few words for good. It also loads the guards, which have no log.
+    // The loader borrows these few words for good.
     let settings = Box::leak(Box::new(settings));
     let mut loader = loader();
     needs.size_maps(&mut loader);
     let mut ebpf = loader
         .override_global("SETTINGS", &*settings.as_mut_bytes(), true)
-        .override_global(aya_log::LEVEL, level, false)
         .load(OBJECT)?;
     drop(loader);
     membership.share_maps(&mut ebpf)?;

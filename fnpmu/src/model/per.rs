@@ -92,10 +92,12 @@ impl Requests {
 
     /// The quality of a count of this `quality`, once it is divided by the requests.
     pub fn quality_of(&self, quality: Quality) -> Quality {
-        match self.calls_quality {
-            Quality::Exact => quality,
-            _ => Quality::Estimate,
-        }
+        quality.max(self.calls_quality)
+    }
+
+    /// Whether there are requests to divide by. A lower bound of them would give no bound at all.
+    pub fn are_known(&self) -> bool {
+        self.calls > 0 && self.calls_quality != Quality::AtLeast
     }
 
     fn divide(&self, calls: u64, costs: &mut Costs) {
@@ -105,7 +107,7 @@ impl Requests {
             .iter()
             .filter_map(|(name, it)| Some((name.clone(), each(it.sum_over(calls)?))));
         let [wall_ns, cpu_ns] = [costs.wall, costs.cpu].map(|it| it?.sum_over(calls).map(each));
-        costs.per = (self.calls > 0).then(|| PerRequest {
+        costs.per = self.are_known().then(|| PerRequest {
             calls: each(calls),
             wall_ns,
             cpu_ns,

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::cells::{amount_text, mean_mark, or_dash};
-use super::groups::key_lines;
+use super::groups::{STACK_LINES, key_lines};
 use super::notes::list;
 use crate::model::FORMAT;
 use crate::model::comparison::{Comparison, GroupChange, Line, Per, Quantity, Verdict};
@@ -15,7 +15,7 @@ const NAME_WIDTH: usize = 48;
 const LEAST_NAME_WIDTH: usize = 20;
 /// About what the columns after the name take.
 const OTHER_COLUMNS: usize = 72;
-const ESTIMATE_NOTE: &str = "~ marks an estimate, since only some calls were measured: raise --max-overhead, or measure for longer.";
+const ESTIMATE_NOTE: &str = "~ marks an estimate and ≥ a lower bound, since only some calls were measured: raise --max-overhead, or measure for longer.";
 const NOTHING: &str = "The two reports have no called function with an event in common.";
 
 /// Without a limit, a change of the calls by more than this share is pointed out.
@@ -70,14 +70,22 @@ fn table(comparison: &Comparison, name_width: usize) -> Option<Table> {
         .iter()
         .zip(shorten_apart(&functions, name_width))
     {
-        let amount = |value, is_uncertain| amount(&line.quantity, mean_mark(is_uncertain), value);
+        let side = |side: usize| {
+            let change = line.change?;
+            let sign = if change.is_lower_bound[side] {
+                "≥"
+            } else {
+                mean_mark(change.uncertain[side])
+            };
+            Some(amount(&line.quantity, sign, [change.old, change.new][side]))
+        };
         let bounds = line.change.and_then(|change| change.bounds);
         let numbers = [
+            side(0),
+            side(1),
             line.change
-                .map(|change| amount(change.old, change.uncertain[0])),
-            line.change
-                .map(|change| amount(change.new, change.uncertain[1])),
-            line.change.map(|change| signed(change.share)),
+                .filter(|it| it.is_lower_bound == [false; 2])
+                .map(|change| signed(change.share)),
             bounds.map(|[low, _]| signed(low)),
             bounds.map(|[_, high]| signed(high)),
         ];
@@ -157,7 +165,7 @@ fn groups(changes: &[GroupChange], width: usize) -> String {
                 old_calls,
                 new_calls,
             ];
-            for line in key_lines(&change.key, room) {
+            for line in key_lines(&change.key, room, STACK_LINES) {
                 table.row(std::mem::take(&mut cells).into_iter().chain([line]));
             }
         }
@@ -173,6 +181,7 @@ fn groups(changes: &[GroupChange], width: usize) -> String {
 fn signed(share: f64) -> String {
     match share * 100.0 {
         f64::INFINITY => "+inf".to_owned(),
+        1000.0.. => format!("×{}", units::amount(share + 1.0)),
         -0.05..0.05 => "0.0%".to_owned(),
         percent => format!("{percent:+.1}%"),
     }
@@ -202,7 +211,11 @@ fn conclusion(comparison: &Comparison, show: &dyn Fn(&str) -> String) -> Vec<Str
     let moved = comparison.lines.iter().filter_map(|line| {
         let is_unjudged =
             line.quantity == Quantity::Calls && comparison.per.is_none() && line.verdict.is_none();
-        let share = line.change.filter(|_| is_unjudged)?.share;
+        let change = line.change.filter(|_| is_unjudged)?;
+        let share = change
+            .bounds
+            .filter(|[low, high]| low * high > 0.0)
+            .map(|_| change.share)?;
         (share.abs() > comparison.limit.unwrap_or(NOTABLE_CHANGE))
             .then(|| format!("{} {}", show(&line.function), signed(share)))
     });

@@ -10,10 +10,9 @@ use crate::model::{
 };
 use crate::text::{Align, Table, shorten, units};
 
-/// The columns that the keys keep, however many events there are.
-const LEAST_KEY_WIDTH: usize = 32;
-/// A stack takes at most this many lines.
-const STACK_LINES: usize = 3;
+const LEAST_KEY_WIDTH: usize = 16;
+/// A stack takes at most this many lines, unless a table has only a few.
+pub const STACK_LINES: usize = 3;
 const CALLED_BY: &str = " ← ";
 
 type Cell<'a> = dyn Fn(&GroupReport) -> Option<String> + 'a;
@@ -80,11 +79,24 @@ pub fn table(
     let counted = events
         .iter()
         .filter(|it| function.costs.events.contains_key(&it.name));
-    let quantities = [leading, None]
-        .into_iter()
-        .chain(counted.map(|it| Some(it.name.as_str())));
+    let [sum, mean] = of_quantity(leading, requests);
+    columns.extend([sum, mean]);
+    let mean_of = |event| {
+        let [sum, mean] = of_quantity(event, requests);
+        column(format!("{}/call", sum.heading), mean.cell)
+    };
+    let cpu = column("CPU/call", |it| {
+        mean_time(it.costs.cpu.as_ref(), Scope::Total, false)
+    });
     // An event that never happened would only take room from the keys.
-    let quantities = quantities.filter(|it| it.is_none() || function.costs.sum_of(*it) > 0);
+    let others = counted.map(|it| Some(it.name.as_str()));
+    let others = others.filter(|it| *it != leading && function.costs.sum_of(*it) > 0);
+    let others = others.sorted_by_key(|it| !it.is_some_and(|name| units::WAITS.contains(&name)));
+    let further = leading
+        .map(|_| mean_of(None))
+        .into_iter()
+        .chain([cpu])
+        .chain(others.map(mean_of));
     let (shown, rest) = function.groups.split_at(most.min(function.groups.len()));
     let width_of = |columns: &[Column]| {
         let widest = |it: &Column| {
@@ -93,18 +105,24 @@ pub fn table(
         };
         columns.iter().map(widest).sum::<usize>()
     };
-    for (index, more) in quantities
-        .unique()
-        .map(|it| of_quantity(it, requests))
-        .enumerate()
-    {
-        if index == 0 || width_of(&columns) + width_of(&more) + LEAST_KEY_WIDTH <= width {
-            columns.extend(more);
+    let lines = || {
+        shown
+            .iter()
+            .flat_map(|it| key_lines(&it.key, usize::MAX, 1))
+    };
+    let key_width = lines()
+        .map(|it| it.width())
+        .max()
+        .unwrap_or(0)
+        .min(width / 2);
+    for more in further {
+        if width_of(&columns) + width_of(std::slice::from_ref(&more)) + key_width <= width {
+            columns.push(more);
         }
     }
     let room = width
         .saturating_sub(width_of(&columns))
-        .max(LEAST_KEY_WIDTH / 2);
+        .max(LEAST_KEY_WIDTH);
     let keys = shown.first().map(|it| it.key.0.keys().join(", "));
     let headings = columns.iter().map(|it| (it.heading.clone(), Align::Right));
     let mut table =
@@ -122,7 +140,10 @@ pub fn table(
     };
     for group in shown {
         let cells = columns.iter().map(|it| or_dash((it.cell)(group)));
-        add(cells.collect(), key_lines(&group.key, room));
+        add(
+            cells.collect(),
+            key_lines(&group.key, room, STACK_LINES.max(most / shown.len())),
+        );
     }
     if !rest.is_empty() {
         let sum = rest
@@ -136,14 +157,14 @@ pub fn table(
 }
 
 /// The values of `key` in lines of at most `width` columns. A stack reads from the caller outwards.
-pub fn key_lines(key: &GroupKey, width: usize) -> Vec<String> {
+pub fn key_lines(key: &GroupKey, width: usize, most_lines: usize) -> Vec<String> {
     if key.is_other() {
         return vec![OTHER.to_owned()];
     }
     let (mut lines, mut plain) = (Vec::new(), Vec::new());
     for (name, value) in &key.0 {
         match value {
-            KeyValue::Frames(frames) => lines = stack_lines(frames, width),
+            KeyValue::Frames(frames) => lines = stack_lines(frames, width, most_lines),
             KeyValue::Number(number) if name.starts_with("log2(") && *number != 0 => {
                 plain.push(if *number > 0 {
                     format!("≥{number}")
@@ -168,11 +189,11 @@ pub fn key_lines(key: &GroupKey, width: usize) -> Vec<String> {
         .collect()
 }
 
-pub fn stack_lines(frames: &[std::sync::Arc<str>], width: usize) -> Vec<String> {
+pub fn stack_lines(frames: &[std::sync::Arc<str>], width: usize, most_lines: usize) -> Vec<String> {
     let room = width.saturating_sub(CALLED_BY.width() + 2);
     let mut lines = Vec::<String>::new();
     for frame in frames.iter().rev().map(|it| shorten(it, room)) {
-        let is_last = lines.len() == STACK_LINES;
+        let is_last = lines.len() == most_lines;
         match lines.last_mut() {
             None => lines.push(frame),
             Some(line) if line.width() + frame.width() <= room => {

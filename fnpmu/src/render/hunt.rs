@@ -90,6 +90,26 @@ pub fn render(hunt: &Hunt, width: usize, is_verbose: bool) -> String {
 
 /// Says which function to look at, and what a call of it costs.
 fn conclusion(hunt: &Hunt, width: usize) -> Option<String> {
+    let largest = hunt
+        .sampling
+        .remainder
+        .first()
+        .filter(|_| hunt.conclusion.is_none());
+    if let Some(jit) = largest.filter(|it| it.kind == RemainderKind::NoFile) {
+        let advice = hunt
+            .sampling
+            .notes
+            .iter()
+            .find(|it| it.starts_with("To see"));
+        let advice = advice.map_or(
+            "Its runtime can name it in /tmp/perf-PID.map.",
+            String::as_str,
+        );
+        return Some(format!(
+            "{} is in JIT code without names. {advice}",
+            percent(jit.share)
+        ));
+    }
     let Conclusion {
         function,
         object,
@@ -102,15 +122,19 @@ fn conclusion(hunt: &Hunt, width: usize) -> Option<String> {
     } else {
         event
     };
+    let file = function
+        .starts_with("0x")
+        .then(|| format!("{}:", hunt.sampling.shown_object(object)));
     let mut text = format!(
-        "{} has {} of the {what}",
+        "{}{} has {} of the {what}",
+        file.unwrap_or_default(),
         shorten(function, width),
         percent(*share)
     );
     text.extend(
         through
             .iter()
-            .map(|leaf| format!(", through {}", shorten(leaf, width))),
+            .map(|leaf| format!(" in its calls of {}", shorten(leaf, width))),
     );
     let mut rows = hunt.report.functions.iter().map(|it| &it.row);
     let row = rows

@@ -23,6 +23,7 @@ mod tests;
 pub use names::{BUILD_ID_DIGITS, distinct_names};
 use notes::Notes;
 pub use summary::{
-    budget_note, counting_notes, coverage_notes, function_notes, run_notes, still_running_note,
+    COUNTED_ALONE, budget_note, counting_notes, coverage_notes, function_notes, run_notes,
+    still_running_note,
 };
 pub use writer::{DEFAULT_WIDTH, Format, ReportWriter, json};

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::cells::{
     amount_text, mean_event, mean_time, number_table, or_dash, per_call, time_text,
 };
-use super::groups::{key_lines, stack_lines};
+use super::groups::{STACK_LINES, key_lines, stack_lines};
 use crate::model::{EventState, FunctionReport, LongestWait, Scope, SlowCall, WaitState};
 use crate::text::{Align, Table, shorten, units};
 
@@ -111,7 +111,7 @@ fn details(calls: &[SlowCall], width: usize) -> Option<Table> {
     for call in calls {
         let mut lines = Vec::from_iter(
             (!call.keys.is_empty())
-                .then(|| key_lines(&call.keys, width))
+                .then(|| key_lines(&call.keys, width, STACK_LINES))
                 .into_iter()
                 .flatten(),
         );
@@ -125,7 +125,7 @@ fn details(calls: &[SlowCall], width: usize) -> Option<Table> {
             Some(wait) => {
                 lines.push(wait_text(wait));
                 lines.extend(
-                    stack_lines(&wait.stack, width.saturating_sub(2))
+                    stack_lines(&wait.stack, width.saturating_sub(2), STACK_LINES)
                         .iter()
                         .map(|it| format!("  {it}")),
                 );

@@ -221,8 +221,18 @@ impl Ranking {
     /// function of the conclusion. Returns their number, and the conclusion with its function's rank.
     pub fn conclude(&mut self, most: usize) -> (usize, Option<(Conclusion, usize)>) {
         let leaders = self.functions.len().min(most);
-        let Some(first) = self.functions.first() else {
-            return (0, None);
+        // Where most is in JIT code without names, no function is the answer.
+        let unnamed = self
+            .rest
+            .get(&(RemainderKind::NoFile, None))
+            .copied()
+            .unwrap_or(0);
+        let Some(first) = self
+            .functions
+            .first()
+            .filter(|it| it.sum.events >= unnamed / 2)
+        else {
+            return (leaders, None);
         };
         let owners = shares_by(first.stacks.iter(), |stack| Some(&stack.owner()?.name));
         let owner = owners.first().and_then(|(name, part)| {

@@ -44,7 +44,7 @@ impl UnmeasuredLog {
                 let times = units::counted(target.late_attaches, "time");
                 let delay = units::nanoseconds(target.max_attach_delay_ns as f64);
                 tracing::info!(
-                    "target {name}: attached late {times}, by up to {delay}, so first calls may be missing: `exe` or `file_wide` avoids that"
+                    "target {name}: attached late {times}, by up to {delay}, so first calls may be lost: `exe` or `file_wide` avoids that"
                 );
             }
             let mut kinds = HashSet::new();

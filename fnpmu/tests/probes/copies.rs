@@ -192,7 +192,7 @@ fn a_copy_can_enclose_other_functions() {
 #[ignore = "needs root: run cargo xtask test"]
 fn a_copy_that_is_mixed_with_its_caller_is_marked() {
     let program = compile("names/mixed.c", &["-g"]);
-    let mut stat = fnpmu(&["stat", "-e", "page-faults", "-f", "mixed:blend", "--"]);
+    let mut stat = fnpmu(&["stat", "-v", "-e", "page-faults", "-f", "mixed:blend", "--"]);
     let table = run(stat.arg(&program)).success().stdout;
     assert!(table.contains("blend (1 inlined, approx.)"), "{table}");
     assert!(

@@ -141,7 +141,9 @@ fn hash_maps(daemon: &Daemon) -> BTreeMap<u64, u64> {
             let (_, rest) = info.split_once(name)?;
             rest.split_whitespace().next()?.parse().ok()
         };
-        (field("map_type:")? == 1).then_some((field("map_id:")?, field("memlock:")?))
+        // A target without keys has only stand-ins of one entry for the maps of its keys.
+        (field("map_type:")? == 1 && field("max_entries:")? > 1)
+            .then_some((field("map_id:")?, field("memlock:")?))
     };
     infos.filter_map(hash_map).collect()
 }

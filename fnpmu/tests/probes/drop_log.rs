@@ -1,4 +1,4 @@
-//! The BPF programs log the first drop of each kind, for those who ask for debug output.
+//! The first drop of each kind is logged, for those who ask for debug output.
 
 use crate::rig::{Process, Stat, compile};
 

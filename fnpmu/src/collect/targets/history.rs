@@ -20,6 +20,8 @@ pub struct History {
     pub skipped: BTreeSet<Skipped>,
     pub searched: Vec<Arc<Object>>,
     pub processes_seen: u64,
+    /// By [`DropReason`](fnpmu_common::DropReason): whether a call has been dropped for it.
+    pub has_dropped: [bool; fnpmu_common::DropReason::ALL.len()],
     pub has_go: bool,
     pub has_fibers: bool,
     /// The first thing found that makes the request itself wrong.

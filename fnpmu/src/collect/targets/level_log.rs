@@ -1,4 +1,4 @@
-//! Logs what the budget has changed since the last drain.
+//! Logs what the budget has changed since the last drain, and new kinds of drop.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,27 @@ use crate::model::Level;
 use crate::text::units::counted;
 
 impl Target {
+    /// Drops are part of normal work, so they are logged only under `-v`.
+    pub(super) fn log_first_drops(&mut self) {
+        if !tracing::enabled!(tracing::Level::DEBUG) {
+            return;
+        }
+        for (_, totals) in self.totals.iter_mut() {
+            for reason in fnpmu_common::DropReason::ALL {
+                let has_dropped = &mut self.history.has_dropped[reason as usize];
+                if totals.fresh.dropped[reason as usize] > 0
+                    && !std::mem::replace(has_dropped, true)
+                {
+                    tracing::debug!(
+                        "first {} drop, in {:?}",
+                        reason.name(),
+                        totals.name.function
+                    );
+                }
+            }
+        }
+    }
+
     pub(super) fn log_levels(&mut self, before: &BudgetStatus) {
         let mut moved = BTreeMap::<Level, Vec<_>>::new();
         for (id, now) in &self.budget.unseen {

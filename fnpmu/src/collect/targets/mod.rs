@@ -283,6 +283,7 @@ impl Target {
             (&mut self.keys, &maps.keys),
         )?;
         self.add_to_groups(read_ns)?;
+        self.log_first_drops();
         self.totals.accumulate(&self.layout);
         let before = std::mem::replace(&mut self.budget, budget);
         if self.logs_levels {

@@ -79,6 +79,14 @@ impl<'a> Divisor<'a> {
         let called = side.called(&[]);
         let name = Requests::name_among(typed, called.iter().map(|it| it.function.as_str()))?;
         let own = Vec::from_iter(called.into_iter().filter(|it| it.function == name));
+        if own
+            .iter()
+            .any(|it| it.calls_quality == Some(Quality::AtLeast))
+        {
+            return Err(format!(
+                "a report has only a lower bound of the calls of {name:?}: measure for longer, or raise --max-overhead"
+            ));
+        }
         Ok(Self {
             function: Some(name),
             count: own
@@ -105,6 +113,7 @@ impl Change {
             old: old.best,
             new: new.best,
             uncertain: [old, new].map(|it| it.range != Some([it.best; 2])),
+            is_lower_bound: [old, new].map(|it| it.range.is_none()),
             share: ratio.best - 1.0,
             bounds: ratio.range.map(|range| range.map(|it| it - 1.0)),
         }
@@ -120,6 +129,7 @@ impl Change {
             old: self.old * calls.old,
             new: self.new * calls.new,
             uncertain: [0, 1].map(|side| self.uncertain[side] || calls.uncertain[side]),
+            is_lower_bound: calls.is_lower_bound,
             share: both(self.share, calls.share),
             bounds: (self.bounds.zip(calls.bounds))
                 .map(|(a, b)| [both(a[0], b[0]), both(a[1], b[1])]),

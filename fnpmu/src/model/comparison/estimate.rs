@@ -32,6 +32,8 @@ pub struct Change {
     pub new: f64,
     /// Whether unmeasured calls leave the old and the new mean uncertain by over 10%.
     pub uncertain: [bool; 2],
+    /// Whether either is only a lower bound, so that `share` says nothing.
+    pub is_lower_bound: [bool; 2],
     pub share: f64,
     /// The lower and upper bounds of the true change, each with 95% confidence. `None` if a side's
     /// spread is not known.
@@ -67,6 +69,7 @@ impl Change {
             old: from,
             new: to,
             uncertain: [old.uncertain, new.uncertain],
+            is_lower_bound: [false; 2],
             share: ratio(to, from) - 1.0,
             bounds: noises.map(|(old, new)| {
                 let low = ratio_bounds((from, old), ((to + bias_change.min(0.0)).max(0.0), new))[0];

@@ -75,6 +75,7 @@ impl Key {
             "caller" => Ok(KeyKind::Caller),
             "site" => Ok(KeyKind::Site),
             "stack" => Ok(KeyKind::Stack),
+            "thread" | "tid" => Err("use --per-thread for a row for each thread".into()),
             _ => value(typed),
         };
         let refusal = |why| Usage(format!("`{}` is not a key: {why}", typed.escape_debug()));

@@ -163,7 +163,7 @@ fn heading(page: &mut String, report: &Report, timeline: Option<&Timeline>) -> f
 
 fn table(page: &mut String, report: &Report, functions: &[&FunctionReport]) -> fmt::Result {
     page.push_str("<div class=\"wide\"><table>\n<tr><th>Function");
-    let requests = report.per.as_ref().filter(|it| it.calls > 0);
+    let requests = report.per.as_ref().filter(|it| it.are_known());
     let (sums, basis) = match requests {
         Some(_) => (["calls/request", "time/request"], "request"),
         None => (["calls/s", "all time"], "call"),
@@ -248,7 +248,7 @@ fn section(
         charts(page, function, report, timeline)?;
     }
     if !function.groups.is_empty() {
-        let requests = report.per.as_ref().filter(|it| it.calls > 0);
+        let requests = report.per.as_ref().filter(|it| it.are_known());
         let table = groups::table(function, &report.events, requests, TEXT_WIDTH, MAX_GROUPS);
         preformatted(page, &table.to_string())?;
     }

@@ -269,15 +269,22 @@ pub(super) fn never_called(report: &Report, functions: &[NamedFunction]) -> Vec<
     };
     let idle = functions.iter().filter(|f| idle(f.function));
     let (whole, partial): (Vec<_>, Vec<_>) = idle.partition(|f| !f.function.code.lacks_calls);
+    let is_inside = |f: &&NamedFunction| {
+        f.function
+            .notes
+            .iter()
+            .any(|it| it.starts_with("Counted only inside"))
+    };
+    let has_inside = functions.iter().any(|f| is_inside(&f));
+    let never = if has_inside {
+        "No call began while the function of --inside was seen to run"
+    } else {
+        "Never called"
+    };
     let (certain, doubtful): (Vec<_>, Vec<_>) = whole.into_iter().partition(is_certain);
     let inlined = "No call was seen, but some inlined calls may have no probe";
     let doubt = "No call was seen, but not every process had the probes all the time";
-    let notes = [
-        ("Never called", certain),
-        (doubt, doubtful),
-        (inlined, partial),
-    ]
-    .into_iter();
+    let notes = [(never, certain), (doubt, doubtful), (inlined, partial)].into_iter();
     let notes = notes.filter_map(|(lead, functions)| naming(lead, functions.into_iter()));
     notes.collect()
 }

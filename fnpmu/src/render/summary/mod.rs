@@ -16,7 +16,7 @@ use itertools::Itertools;
 pub use self::budget::budget_note;
 pub use self::still_running::still_running_note;
 use super::{Notes, ReportWriter, distinct_names, groups, slowest};
-use crate::model::{FunctionKey, FunctionReport, Report, Scope};
+use crate::model::{FunctionKey, FunctionReport, Quality, Report, Scope};
 use crate::text::{paragraph, shorten, units};
 use footnotes::{about_calls, about_collection, about_functions, about_selection};
 use grid::Grid;
@@ -25,6 +25,9 @@ pub use recent::Recent;
 
 /// With more functions than this, the table of sums is left out: it would bury the first table.
 const MAX_FUNCTIONS_WITH_SUMS: usize = 12;
+
+/// How the note begins of a function that `hunt` has counted before the others.
+pub const COUNTED_ALONE: &str = "It was counted alone";
 
 /// The most groups that a function shows. JSON, CSV and the profiles have them all.
 const MAX_GROUPS: usize = 12;
@@ -48,7 +51,7 @@ pub fn render(report: &Report, writer: &ReportWriter) -> String {
         blocks.push("No call completed.\n".to_owned());
     } else {
         // What was asked for comes first.
-        let requests = report.per.as_ref().filter(|it| it.calls > 0);
+        let requests = report.per.as_ref().filter(|it| it.are_known());
         let sums = grid.sums(&called, report.duration_seconds, requests);
         let [sums, per_call] = [sums, grid.per_call(&called, report.runs > 1)]
             .map(|tables| Vec::from_iter(tables.iter().map(ToString::to_string)));
@@ -68,10 +71,15 @@ pub fn render(report: &Report, writer: &ReportWriter) -> String {
     }
 
     let mut notes = budget::about_coverage(report, &functions);
-    let uncalled = report.per.iter().filter(|it| it.calls == 0);
-    notes.extend(uncalled.map(|it| {
+    notes.extend(report.per.iter().filter(|it| !it.are_known()).map(|it| {
+        let why = match it.calls_quality {
+            Quality::AtLeast => {
+                "too few of its calls were seen: measure for longer, or raise --max-overhead"
+            }
+            _ => "it had no call",
+        };
         format!(
-            "Nothing is divided by {}, since it had no call.",
+            "Nothing is divided by {}, since {why}.",
             shorten(&it.function, 60)
         )
     }));
@@ -104,7 +112,7 @@ fn group_tables(report: &Report, functions: &[&NamedFunction], width: usize) -> 
         MAX_GROUPS
     };
     let tables = grouped.into_iter().map(|named| {
-        let requests = report.per.as_ref().filter(|it| it.calls > 0);
+        let requests = report.per.as_ref().filter(|it| it.are_known());
         let table = groups::table(named.function, &report.events, requests, width, most);
         let per = requests.map(|it| format!(", per {}", shorten(&it.function, width / 3)));
         format!(
@@ -151,8 +159,8 @@ pub fn counting_notes(report: &Report) -> Notes {
     let mut notes = budget::about_coverage(report, &functions);
     notes.extend(about_collection(report));
     notes.extend(still_running_note(&report.still_running));
-    notes.append(about_calls(&functions).keeping(|note| note.starts_with('*')));
-    notes.detail(about_functions(&functions).all());
+    notes.append(about_calls(&functions).keeping(|note| note.starts_with("* Too short")));
+    notes.append(about_functions(&functions).keeping(|note| note.contains(COUNTED_ALONE)));
     notes
 }
 

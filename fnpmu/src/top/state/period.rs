@@ -89,11 +89,12 @@ impl ShownPeriod {
         if !(is_sum && mode.is_per_request()) {
             return column.text(function, mode, self.interval.seconds());
         }
-        let requests = self.requests.as_ref()?;
+        let requests = self.requests.as_ref().filter(|it| it.are_known())?;
         let text = column.text(function, mode, requests.calls as f64)?;
         Some(match requests.calls_quality {
             Quality::Exact => text,
-            _ => format!("~{}", text.trim_start_matches(['~', '≥'])),
+            _ if text.starts_with(['~', '≥']) => text,
+            _ => format!("~{text}"),
         })
     }
 }

@@ -44,7 +44,7 @@ pub fn install() -> Result<()> {
     crate::servers::postgres().map(drop)
 }
 
-pub fn run(programs: &Programs, seconds: usize) -> Result<()> {
+pub(super) fn run(programs: &Programs, seconds: usize) -> Result<()> {
     let workers = || workers::start(&programs.workers);
     let starts: [&dyn Fn() -> _; 3] = [&redis::start, &postgres::start, &workers];
     for start in starts {
