@@ -297,7 +297,6 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-
     fn has_keys(self) -> bool {
         keys::are_used()
     }

@@ -106,12 +106,9 @@ fn a_hot_callee_does_not_count_as_its_callers_self() {
     assert_honest(caller, 1500);
     assert_honest(report.function("leaf"), 1500 * 200);
     let faults = &caller.json["events"]["page-faults"];
-    assert!(
-        faults["self_calls"]
-            .as_u64()
-            .is_some_and(|calls| calls < 1500),
-        "{caller}"
-    );
+    // `self_calls` is left out if every measured call has a self.
+    let with_self = faults.get("self_calls").unwrap_or(&faults["calls"]);
+    assert!(with_self.as_u64().unwrap() < 1500, "{caller}");
     // The first call also faults on the page of the kernel's single steps.
     let own = faults["self_per_call"].as_f64();
     assert!(own.is_some_and(|faults| faults < 0.5), "{caller}");
