@@ -38,6 +38,8 @@ pub struct Accounts {
     usage: Option<UsageReading>,
     /// How many CPUs the target keeps busy with its own work.
     busy: Option<Load>,
+    /// See [`Machine::queueing`].
+    pub queueing: f64,
     /// What the switch hook costs the whole host while it is on, in CPUs.
     pub host_hook: f64,
     /// See [`Machine::hook_burden`].
@@ -134,11 +136,24 @@ impl Accounts {
         self.busy_cpus().unwrap_or(0.0).max(1.0)
     }
 
+    /// The time that each nanosecond of further work takes. A thread that is always runnable on a
+    /// busy host waits for a CPU in proportion. One that mostly sleeps waits only when it wakes.
+    fn stretch(&self) -> f64 {
+        let runnable = self.busy_cpus().unwrap_or(1.0) * (1.0 + self.queueing);
+        1.0 + self.queueing * runnable.min(1.0)
+    }
+
+    /// The share of the target's time that probes have taken, if they cost `cost_ns` in `elapsed_ns`.
+    pub fn taken(&self, cost_ns: f64, elapsed_ns: f64) -> f64 {
+        let threads = (self.busy_cpus().unwrap_or(0.0) * self.stretch()).max(1.0);
+        cost_ns * self.stretch() / (elapsed_ns.max(1.0) * threads)
+    }
+
     /// The share of a time by which the target has fallen behind, if probes have `taken` that share.
     /// One that waits for its clients catches up, and one that runs flat out loses all of it. Probes
     /// that take most of the time show a tight loop either way. `busy` is what it seemed to use.
     pub fn lost(&self, taken: f64, busy: Option<f64>) -> f64 {
-        let flat_out = self.busy_cpus().or(busy).unwrap_or(1.0);
+        let flat_out = self.busy_cpus().or(busy).unwrap_or(1.0) * self.stretch();
         taken.min(0.99) * (flat_out + taken).min(1.0)
     }
 

@@ -69,6 +69,9 @@ impl Governor {
         self.hooks.share_of_switches = hooks.entries_ns as f64 / hooks.paid_ns().max(1) as f64;
         self.review.is_idle = paid_ns == 0 && !self.needs_windows();
         self.accounts.read_usage(machine);
+        if !self.review.is_idle {
+            self.accounts.queueing = machine.queueing();
+        }
         let demands = self.demands(machine);
         self.review.steady_load = self.choice().cost(&demands.functions, demands.hooks);
         self.review.rare_load =

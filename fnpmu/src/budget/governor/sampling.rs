@@ -196,7 +196,7 @@ impl Governor {
         let cpu_ns = now.since(&start.exposure).get(Predictor::Cpu);
         seen.extend(cpu_ns.map(|ns| (Predictor::Cpu, share * ns)));
 
-        let taken = sample.cost_ns / (open_ns * self.accounts.cpus());
+        let taken = self.accounts.taken(sample.cost_ns, open_ns);
         let lost_ns = open_ns * self.accounts.lost(taken, cpu_ns.map(|ns| ns / open_ns));
         seen.insert(Predictor::Wall, share * (open_ns - lost_ns));
         (sample.taken, sample.lost) = (taken, lost_ns / open_ns);

@@ -224,7 +224,7 @@ impl Governor {
         let attached_ns = (now_ns - window.attached_ns) as f64;
         // A function's load is what it would be if the window had not slowed the target down.
         let paid_ns = (machine.spent().metered_ns - window.metered_ns) as f64;
-        let taken = paid_ns / (attached_ns.max(1.0) * self.accounts.cpus());
+        let taken = self.accounts.taken(paid_ns, attached_ns);
         let worked_ns = attached_ns * (1.0 - self.accounts.lost(taken, None));
         self.read_window_loads(plan.share * worked_ns, machine);
         self.cut_off_open_calls(machine);

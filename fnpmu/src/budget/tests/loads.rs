@@ -40,6 +40,7 @@ const ONE_FUNCTION: Scenario = Scenario {
     seconds: 47,
     without_cpu_time: [0, 0],
     hook_burden: 0.0,
+    queueing: 0.0,
     shares_links: false,
     request: |_, _| arriving(vec![calls(0, 10, 10e3)], 1e6),
 };
@@ -50,6 +51,14 @@ pub const STEADY: Scenario = ONE_FUNCTION;
 /// A thread that never waits, with calls 40 µs apart.
 pub const CPU_BOUND: Scenario = Scenario {
     request: |_, _| flat_out(vec![calls(0, 1000, 40e3)], 0),
+    ..ONE_FUNCTION
+};
+
+/// A saturated server with three hot functions, to which a busy host gives a third of a CPU.
+pub const STARVED: Scenario = Scenario {
+    functions: 3,
+    queueing: 2.0,
+    request: |_, _| flat_out((0..3).map(|it| calls(it, 4, 4e3)).collect(), 0),
     ..ONE_FUNCTION
 };
 

@@ -83,6 +83,7 @@ pub struct Simulated {
     /// The time of each change of links.
     pub changes: Vec<u64>,
     pub hook_burden: f64,
+    pub queueing: f64,
     pub hooks_ns: f64,
     metered_ns: f64,
     attach_ns: f64,
@@ -109,6 +110,7 @@ impl Simulated {
             changes: Vec::new(),
             metered_ns: 0.0,
             hook_burden: 0.0,
+            queueing: 0.0,
             hooks_ns: 0.0,
             attach_ns: 0.0,
             admitted: Some(PidClass::ALL),
@@ -227,6 +229,10 @@ impl Machine for Simulated {
             cpu_ns: self.cpu_ns as u64,
             is_whole: !(from..to).contains(&(self.now_ns / crate::budget::SECOND_NS)),
         }
+    }
+
+    fn queueing(&mut self) -> f64 {
+        self.queueing
     }
 
     fn host_switches_ns(&mut self) -> u64 {

@@ -107,7 +107,12 @@ fn so_is_a_thread_that_the_probes_slow_down() {
 }
 
 #[test]
-fn so_are_poisson_arrivals_by_a_counted_neighbour() {
+fn a_saturated_server_on_a_busy_host_is_within_its_stated_error() {
+    assert_errors_are_honest(&runs(&loads::STARVED, 4));
+}
+
+#[test]
+fn poisson_arrivals_are_estimated_within_5_percent_by_a_counted_neighbour() {
     assert_good(&loads::DATABASE, 0.05);
     assert_good(&loads::CACHE, 0.05);
 }

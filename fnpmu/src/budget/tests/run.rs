@@ -41,6 +41,8 @@ pub struct Scenario {
     pub without_cpu_time: [u64; 2],
     /// See [`Machine::hook_burden`].
     pub hook_burden: f64,
+    /// See [`Machine::queueing`].
+    pub queueing: f64,
     /// Makes the request that arrives at a time, given in seconds.
     pub request: fn(f64, &mut Rng) -> Request,
 }
@@ -104,6 +106,7 @@ impl Run {
             run.machine.pids.truncate(1);
         }
         run.machine.hook_burden = scenario.hook_burden;
+        run.machine.queueing = scenario.queueing;
         let own = Some(budget);
         run.governor
             .set_limits(Limits { own, host: None }, &mut run.machine);
@@ -156,7 +159,7 @@ impl Run {
             self.machine.alarm_ns = u64::MAX;
             self.due_ns = self.due_ns.min(self.machine.now_ns + WAKE_NS);
         }
-        self.pass_time(self.machine.now_ns + cpu_ns as u64);
+        self.pass_time(self.machine.now_ns + (cpu_ns * (1.0 + self.machine.queueing)) as u64);
     }
 
     fn pass_time(&mut self, until_ns: u64) {

@@ -122,6 +122,16 @@ impl Attached<'_> {
         act(self.links, &mut Host { kernel, inodes })
     }
 
+    /// Like reading the maps, this costs the target nothing and is not charged.
+    fn read_clocks<T>(&mut self, read: fn(&mut ProcessClocks) -> T) -> T {
+        let began_ns = thread_cpu_ns();
+        let reading = read(&mut self.state.clocks);
+        if let Some(charged_from_ns) = &mut self.began_ns {
+            *charged_from_ns += thread_cpu_ns() - began_ns;
+        }
+        reading
+    }
+
     pub fn shared_state(&self) -> &SharedState {
         &self.attacher.tools.shared_state
     }
@@ -208,13 +218,11 @@ impl Machine for Attached<'_> {
     }
 
     fn usage(&mut self) -> Usage {
-        // Like reading the maps, this costs the target nothing and is not charged.
-        let began_ns = thread_cpu_ns();
-        let usage = self.state.clocks.read();
-        if let Some(charged_from_ns) = &mut self.began_ns {
-            *charged_from_ns += thread_cpu_ns() - began_ns;
-        }
-        usage
+        self.read_clocks(ProcessClocks::read)
+    }
+
+    fn queueing(&mut self) -> f64 {
+        self.read_clocks(ProcessClocks::queueing)
     }
 
     fn host_switches_ns(&mut self) -> u64 {

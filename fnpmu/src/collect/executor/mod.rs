@@ -6,6 +6,7 @@
 
 mod machine;
 mod probes;
+mod queueing;
 mod usage;
 mod worker;
 

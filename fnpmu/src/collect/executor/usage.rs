@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::queueing::Queueing;
 use crate::budget::Usage;
 use crate::kernel::{monotonic_ns, process_cpu_ns};
 
@@ -14,6 +15,7 @@ pub struct ProcessClocks {
     read_ns: HashMap<u32, Option<u64>>,
     sum_ns: u64,
     doubtful_until_ns: u64,
+    queueing: Queueing,
 }
 
 impl ProcessClocks {
@@ -28,6 +30,10 @@ impl ProcessClocks {
 
     pub fn count(&self) -> usize {
         self.read_ns.len()
+    }
+
+    pub fn queueing(&mut self) -> f64 {
+        self.queueing.read(self.read_ns.keys().copied())
     }
 
     pub fn read(&mut self) -> Usage {
