@@ -81,6 +81,8 @@ pub struct Estimate {
     carried: f64,
     /// The unseen calls in each nanosecond of the last period that had any.
     pace: f64,
+    /// Whether the next [`Self::show`] is the last, so that a correction cannot be spread out.
+    pub is_due: bool,
 }
 
 impl Estimate {
@@ -265,7 +267,10 @@ impl Estimate {
         let expected = (growth + std::mem::take(&mut self.carried)).max(0.0);
         let most = expected + GENTLENESS * expected.max(self.pace * elapsed_ns as f64);
         let owed = whole.calls - self.shown.calls;
-        let step = owed.clamp((1.0 - GENTLENESS) * expected, most);
+        let step = match std::mem::take(&mut self.is_due) {
+            true => owed.max(0.0),
+            false => owed.clamp((1.0 - GENTLENESS) * expected, most),
+        };
         // What was shown of a load that has ended cannot be taken back, so it becomes an error.
         if expected == 0.0 && owed < 0.0 && !current.uncertainty.is_waiting {
             self.settled.calls -= owed;

@@ -57,6 +57,7 @@ pub fn count(
         );
         let mut totals = warm_up(&mut collector, began + length / 2, stop)?;
         let reason = stop.work_until(&mut collector, began + length)?;
+        collector.conclude_estimates();
         totals.finish_run(&collector.snapshot(false)?);
         let report = totals.report();
         let note = format!(
@@ -86,10 +87,11 @@ pub fn count(
     let last = loop {
         let due = Instant::now() + STRETCH.max(start.elapsed() / 100);
         let reason = stop.work_until(&mut collector, due)?;
-        let snapshot = collector.snapshot(false)?;
         if reason.is_some() {
-            break snapshot;
+            collector.conclude_estimates();
+            break collector.snapshot(false)?;
         }
+        let snapshot = collector.snapshot(false)?;
         run_totals.observe(&snapshot);
         let calls = snapshot.functions.iter().map(|it| it.calls).sum();
         progress.show(start.elapsed(), whole, || counted(calls, "call"));

@@ -99,6 +99,9 @@ impl Stat {
             };
             let stop = session.work_until(due, interrupt, deadline)?;
             let is_reported = stop.is_some() || self.interval.is_some();
+            if stop.is_some() && self.interval.is_none() {
+                session.collector.conclude_estimates();
+            }
             let before_ns = thread_cpu_ns();
             let snapshot = session.snapshot(self.options.per_thread && is_reported)?;
             if self.interval.is_some() {

@@ -136,11 +136,9 @@ impl Accounts {
         self.busy_cpus().unwrap_or(0.0).max(1.0)
     }
 
-    /// The time that each nanosecond of further work takes. A thread that is always runnable on a
-    /// busy host waits for a CPU in proportion. One that mostly sleeps waits only when it wakes.
+    /// The time that each nanosecond of work takes, with its share of the waits for a CPU.
     fn stretch(&self) -> f64 {
-        let runnable = self.busy_cpus().unwrap_or(1.0) * (1.0 + self.queueing);
-        1.0 + self.queueing * runnable.min(1.0)
+        1.0 + self.queueing
     }
 
     /// The share of the target's time that probes have taken, if they cost `cost_ns` in `elapsed_ns`.

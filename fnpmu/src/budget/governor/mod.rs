@@ -188,6 +188,13 @@ impl Governor {
         window_ns
     }
 
+    /// Has the next [`Self::status`] give each estimate in full, since no other will follow.
+    pub fn conclude(&mut self) {
+        for estimate in self.functions.values_mut().flat_map(|it| &mut it.estimate) {
+            estimate.is_due = true;
+        }
+    }
+
     /// Returns what the budget has done. `paid_ns` has only what the meter does not see.
     pub fn status(&mut self, machine: &mut dyn Machine) -> BudgetStatus {
         let now_ns = machine.now_ns();

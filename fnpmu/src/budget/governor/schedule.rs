@@ -310,8 +310,10 @@ impl Governor {
             |it: &Function| (it.is_windowed() || !self.hooks.is_steady) && it.is_starved;
         let functions = || self.functions.values();
         let fixed_ns = self.schedule.fixed_ns[Purpose::Counting as usize].unwrap_or(0.0);
-        let has_turn = self.schedule.counting_ns
-            > (1.0 + WORTH) * fixed_ns.max(0.005 * self.accounts.cap_ns());
+        // A first estimate may need two windows that hardly disturb the target.
+        let has_turn = self.is_awaited()
+            || self.schedule.counting_ns
+                > (1.0 + WORTH) * fixed_ns.max(0.005 * self.accounts.cap_ns());
         // While a burst is in the ledgers, what is left goes to the counts first.
         let is_short = self.accounts.rate() < 0.7 * self.accounts.allowance();
         let wants_feeding = |it: &Function| !is_short && wants_feeding(it);

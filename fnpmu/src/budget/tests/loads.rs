@@ -62,6 +62,17 @@ pub const STARVED: Scenario = Scenario {
     ..ONE_FUNCTION
 };
 
+/// Three seconds of such a server, with requests so short that the first estimate comes late.
+pub const BRIEFLY_STARVED: Scenario = Scenario {
+    seconds: 3,
+    costs: Costs {
+        attach: 200e3,
+        ..Costs::X86
+    },
+    request: |_, _| flat_out((0..3).map(|it| calls(it, 1, 2.2e3)).collect(), 0),
+    ..STARVED
+};
+
 /// A database at 300 transactions a second, each of which makes 29 calls of seven functions.
 pub const DATABASE: Scenario = Scenario {
     functions: 7,

@@ -112,6 +112,15 @@ fn a_saturated_server_on_a_busy_host_is_within_its_stated_error() {
 }
 
 #[test]
+fn a_short_run_of_such_a_server_mostly_ends_with_an_estimate() {
+    let runs = runs(&loads::BRIEFLY_STARVED, 8);
+    let wholes = runs.iter().map(|run| run.whole(0));
+    let (bounds, estimates): (Vec<_>, Vec<_>) = wholes.partition(Seen::is_lower_bound);
+    assert!(bounds.len() * 4 <= runs.len(), "{bounds:?}");
+    assert!(estimates.iter().all(|it| it.error() < 0.3), "{estimates:?}");
+}
+
+#[test]
 fn poisson_arrivals_are_estimated_within_5_percent_by_a_counted_neighbour() {
     assert_good(&loads::DATABASE, 0.05);
     assert_good(&loads::CACHE, 0.05);

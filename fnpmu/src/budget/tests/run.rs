@@ -78,6 +78,7 @@ pub struct Run {
     /// What the governor says that all has cost, and the budget that it advises.
     pub reported_ns: f64,
     pub budget_for_exact: Option<f64>,
+    seconds: u64,
     pub machine: Simulated,
     pub governor: Governor,
     due_ns: u64,
@@ -100,6 +101,7 @@ impl Run {
             governor: Governor::new(0, random.u64(..)),
             due_ns: 0,
             steps: 0,
+            seconds: scenario.seconds,
         };
         run.machine.without_cpu_time = scenario.without_cpu_time;
         if scenario.shares_links {
@@ -182,6 +184,9 @@ impl Run {
 
     fn drain(&mut self) {
         self.steps = 0;
+        if self.drains.len() as u64 == self.seconds {
+            self.governor.conclude();
+        }
         let status = self.governor.status(&mut self.machine);
         let seen = self.machine.functions.iter().map(|(id, function)| {
             let unseen = status.unseen.get(id).copied().unwrap_or_default();

@@ -175,6 +175,14 @@ impl Collector {
         Ok(self.describe(now_ns, with_threads))
     }
 
+    /// Has the next snapshot catch up with the estimates at once. Those of a run that goes on catch up
+    /// gradually, so that no graph shows a spike.
+    pub fn conclude_estimates(&self) {
+        for target in &self.targets {
+            target.probes.send(|probes| probes.conclude_estimates());
+        }
+    }
+
     /// Like [`Self::snapshot`], but cheap while no probe is hit. The job must be that of the last one.
     pub fn next_snapshot(&mut self, with_threads: bool) -> Result<NextSnapshot> {
         let (before_ns, now_ns) = (self.described_ns, self.drain()?);

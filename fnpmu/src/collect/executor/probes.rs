@@ -160,6 +160,10 @@ impl TargetProbes<'_> {
         self.charge(count * self.attached.state.prices.hit.stepped);
     }
 
+    pub fn conclude_estimates(&mut self) {
+        self.governor.conclude();
+    }
+
     pub fn budget_status(&mut self) -> BudgetStatus {
         let mut status = self.governor.status(&mut self.attached);
         status.paid_ns += self.attached.shared_state().paid_ns();
