@@ -146,3 +146,7 @@ impl Run for Command {
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 }
+
+pub fn cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

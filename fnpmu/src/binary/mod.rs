@@ -24,6 +24,7 @@ mod elf;
 #[cfg(any(test, fuzzing))]
 pub mod exercise;
 mod go;
+mod jit;
 mod limits;
 mod markers;
 mod names;
@@ -41,6 +42,7 @@ pub use debug::{Instance, SourceFile, SourceRow};
 pub use elf::Arch;
 pub use elf::relocations::RelocationTarget;
 pub use go::{GoFrame, GoInfo};
+pub use jit::perf_map_advice;
 pub use limits::LIBRARIES as MAX_LIBRARIES;
 pub use markers::Marker;
 pub use names::{Glob, Match, MatchKind, Pattern, Search, nearest_names, readable};

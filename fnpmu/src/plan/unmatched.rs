@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::selection::may_be_only_inlined;
-use crate::binary::{InlinedSearch, Object, Pattern, nearest_names};
+use crate::binary::{InlinedSearch, Object, Pattern, nearest_names, perf_map_advice};
 use crate::model::{SkipKind, Skipped};
 use crate::text::printable;
 
@@ -92,6 +92,13 @@ fn explanation<'a>(
         lines[0] += &format!(": that object is not among {}", labels.join(", "));
     } else if !near.is_empty() {
         lines[0] += &format!(": did you mean {}?", near.join(", "));
+    }
+    let mut labels = searched.iter().map(|object| object.label());
+    if let Some(runtime) = labels.find(|label| perf_map_advice(label).is_some()) {
+        lines.push(format!(
+            "Code that {runtime} interprets or compiles as it runs cannot be counted: \
+             `fnpmu hunt` ranks it from samples"
+        ));
     }
     // Nearly every library is stripped, so only the program gets the hint. It comes after wrappers.
     let program = searched.iter().rfind(|object| object.is_executable());

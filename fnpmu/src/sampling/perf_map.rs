@@ -17,34 +17,6 @@ use crate::process::Process;
 
 const MAX_BYTES: u64 = 256 << 20;
 
-/// The start of the name of each runtime's file, and what makes that runtime write a map.
-const FLAGS: [(&[&str], &str); 3] = [
-    (
-        &["node", "libnode"],
-        "start Node with --perf-basic-prof --interpreted-frames-native-stack",
-    ),
-    (
-        &["libjvm"],
-        "start the JVM with -XX:+PreserveFramePointer, and run `jcmd PID Compiler.perfmap`",
-    ),
-    (
-        &["python", "libpython"],
-        "start Python 3.12 or later with -X perf",
-    ),
-];
-
-/// Says how to get a map from the runtime in the file with this label, if it is one.
-pub fn flag_for(label: &str) -> Option<&'static str> {
-    let is_it = |start: &&str| {
-        let rest = label.strip_prefix(start);
-        rest.is_some_and(|rest| {
-            rest == "js" || !rest.starts_with(|c: char| c.is_alphabetic() || c == '_')
-        })
-    };
-    let mut flags = FLAGS.into_iter();
-    Some(flags.find(|(starts, _)| starts.iter().any(is_it))?.1)
-}
-
 /// Where one process's map is, as that process sees it.
 pub struct MapSource {
     path: PathBuf,
@@ -165,21 +137,6 @@ mod tests {
         assert_eq!(
             names.map(|it| it.map(|it| &**it)),
             [None, Some("new a.js:5:1"), Some("int A.f(int)"), None]
-        );
-    }
-
-    #[test]
-    fn only_a_runtime_gets_advice() {
-        let labels = [
-            "node",
-            "libjvm.so",
-            "python3.12",
-            "node_exporter",
-            "libc.so.6",
-        ];
-        assert_eq!(
-            labels.map(|it| flag_for(it).is_some()),
-            [true, true, true, false, false]
         );
     }
 }

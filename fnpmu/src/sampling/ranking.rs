@@ -11,9 +11,8 @@ use super::address_spaces::{AddressSpaces, FileIndex};
 use super::code::{Code, Function};
 use super::event::SampledEvent;
 use super::lines::{SampledAddress, source_lines};
-use super::perf_map::flag_for;
 use super::stacks::{Stack, StackCopies};
-use crate::binary::{FileOffset, RuntimeAddress};
+use crate::binary::{FileOffset, RuntimeAddress, perf_map_advice};
 use crate::kernel::counter::sampler::Sample;
 use crate::model::hunt::{Caller, Conclusion, Remainder, RemainderKind, Sampled, Sampling};
 use crate::model::{CUT, UNKNOWN};
@@ -193,7 +192,7 @@ impl Ranking {
             let flag = labels
                 .take(1)
                 .chain(files.filter(|_| has_jit_code))
-                .find_map(flag_for);
+                .find_map(perf_map_advice);
             notes.extend(flag.map(|flag| format!("To see the program's own functions, {flag}.")));
         }
         notes.append(&mut code.notes);

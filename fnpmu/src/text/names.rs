@@ -7,8 +7,8 @@ use super::escape::printable;
 
 /// Returns a printable form of `name` that is at most `width` columns wide.
 ///
-/// It elides a Go import path, template arguments, parameters and then the middle, since names
-/// differ at both ends.
+/// It elides a Go import path, template arguments, parameters, a Java method's type and package, and
+/// then the middle, since names differ at both ends.
 pub fn shorten(name: &str, width: usize) -> String {
     let mut name = printable(name).into_owned();
     // In Go, parentheses hold a method's receiver.
@@ -30,6 +30,11 @@ pub fn shorten(name: &str, width: usize) -> String {
             name = collapse(&name, open, close).unwrap_or(name);
         }
     }
+    if name.width() > width
+        && let Some(method) = java_method(&name)
+    {
+        name = format!("…{method}");
+    }
     if name.width() <= width {
         return name;
     }
@@ -40,6 +45,13 @@ pub fn shorten(name: &str, width: usize) -> String {
     let mut tail: Vec<char> = take_columns(name.chars().rev(), room - room / 3).collect();
     tail.reverse();
     format!("{head}…{}", String::from_iter(tail))
+}
+
+/// What follows the package in a name such as `long com.shop.Cart.price(int)`.
+fn java_method(name: &str) -> Option<&str> {
+    let (qualified, _) = name.strip_suffix(')')?.split_once('(')?;
+    let (start, _) = qualified.rmatch_indices('.').nth(1)?;
+    qualified[..start].contains(' ').then(|| &name[start + 1..])
 }
 
 fn take_columns(chars: impl Iterator<Item = char>, mut room: usize) -> impl Iterator<Item = char> {
@@ -133,6 +145,12 @@ mod tests {
             short[..3].iter().all_unique() && short[0] == short[3],
             "{short:?}"
         );
+    }
+
+    #[test]
+    fn a_java_method_loses_its_type_and_package_and_keeps_its_class() {
+        let name = "java.util.List com.shop.orders.Cart.price(com.shop.Item, int)";
+        assert_eq!(shorten(name, 24), "…Cart.price(…)");
     }
 
     #[test]

@@ -240,6 +240,18 @@ fn javascript_is_named_from_the_perf_map_in_its_container() {
 }
 
 #[test]
+#[ignore = "needs root and node: run cargo xtask test"]
+fn the_name_of_a_javascript_function_is_refused_with_the_command_that_ranks_it() {
+    let scratch = crate::rig::Scratch::new();
+    let mut target = Process::spawn(Command::new(own_node(&scratch)).args(["-e", SCRIPT]));
+    target.stdout_line("ready");
+    let pid = target.pid().to_string();
+    run(&mut fnpmu(&["stat", "-p", &pid, "-f", "crunch"]))
+        .exited_with(1)
+        .said("cannot be counted: `fnpmu hunt` ranks it");
+}
+
+#[test]
 #[ignore = "needs root and g++: run cargo xtask test"]
 fn a_place_without_a_line_has_a_readable_name() {
     let program = compile("hunt/method.cc", &[]);

@@ -154,3 +154,9 @@ fn the_two_times_need_room_among_the_events() {
     ]);
     run(&mut stat).exited_with(2).said("there is room for 6");
 }
+
+#[test]
+#[ignore = "needs root, x86 and linux-6.1: run cargo xtask test"]
+fn the_oldest_kernel_tells_the_causes_too() {
+    each_kind_of_wait_gets_its_cause_and_the_kernels_own_times();
+}

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 
 use super::needs::Need;
-use crate::guest::{Arch, Guest, Kernel, Machine};
+use crate::guest::{Arch, Guest, Machine};
 
 #[derive(Debug, PartialEq)]
 pub struct Placement {
@@ -75,23 +75,22 @@ fn guest_meets(guest: Guest, need: Need) -> bool {
 }
 
 impl Placement {
-    /// The guests that run the test in a whole run, which must be quick. Each architecture runs
-    /// it on one of the three kernels if it also runs on the host and on the other architecture,
-    /// and else on 6.1 and one of the other two. A hash of its name picks the kernels, so that
-    /// adding a test moves no other.
+    /// The guests that run the test in a whole run, which must be quick: one for each architecture
+    /// that the host does not cover, and at least one. Where there are two, one has Linux 6.1. A hash
+    /// of the test's name picks the kernels, so that adding a test moves no other.
     pub fn guests_in_a_whole_run(&self, name: &str) -> Vec<Guest> {
-        let is_everywhere = self.on_host && self.guests.len() == Guest::all().count();
-        let dealt = &Kernel::ALL[usize::from(!is_everywhere)..];
-        let has = |kernel: &Kernel| self.guests.iter().any(|it| it.kernel == *kernel);
-        if !dealt.iter().all(has) {
-            return self.guests.clone();
-        }
         let hash = crc32fast::hash(name.as_bytes()) as usize;
-        let runs_it = |guest: &Guest| {
-            let turn = hash + usize::from(guest.arch == Arch::Arm64);
-            guest.kernel == dealt[turn % dealt.len()] || !dealt.contains(&guest.kernel)
+        let mut by_arch = Vec::from_iter(self.guests.chunk_by(|a, b| a.arch == b.arch));
+        if self.on_host && by_arch.len() > 1 {
+            by_arch.retain(|guests| guests[0].arch != Arch::X86_64);
+        }
+        let is_pair = by_arch.len() > 1;
+        let pick = |(index, guests): (usize, &[Guest])| match guests {
+            [oldest, ..] if is_pair && index == hash % 2 => *oldest,
+            [_, newer @ ..] if is_pair && !newer.is_empty() => newer[hash / 2 % newer.len()],
+            _ => guests[hash % guests.len()],
         };
-        self.guests.iter().copied().filter(runs_it).collect()
+        by_arch.into_iter().enumerate().map(pick).collect()
     }
 }
 
@@ -164,30 +163,20 @@ mod tests {
     }
 
     #[test]
-    fn a_whole_run_picks_both_architectures_and_two_kernels_by_the_name_alone() {
-        let placement = placed("all-platforms").unwrap();
+    fn a_whole_run_covers_each_architecture_once_and_picks_kernels_by_the_name_alone() {
         // The CRC-32 of "abc" is 0x352441c2, and that of "b" is 0x71beeff9.
-        assert_eq!(
-            names(&placement.guests_in_a_whole_run("abc")),
-            "arm64-6.12 x86-6.1"
-        );
-        assert_eq!(
-            names(&placement.guests_in_a_whole_run("b")),
-            "arm64-6.1 x86-newest"
-        );
-    }
-
-    #[test]
-    fn a_whole_run_gives_any_other_test_the_oldest_kernel_and_another() {
-        for (needs, guests) in [
-            ("guest", "arm64-6.1 arm64-6.12 x86-6.1 x86-newest"),
-            ("all-platforms and x86", "x86-6.1 x86-newest"),
-            ("emulated-pmu", "arm64-6.1 arm64-6.12"),
-            ("linux-6.12", "arm64-6.12 x86-6.12"),
-            ("root", ""),
+        for (needs, name, guests) in [
+            ("all-platforms", "abc", "arm64-6.1"),
+            ("all-platforms", "b", "arm64-newest"),
+            ("all-platforms and x86", "abc", "x86-6.1"),
+            ("emulated-pmu", "b", "arm64-newest"),
+            ("guest", "abc", "arm64-6.1 x86-newest"),
+            ("guest", "b", "arm64-6.12 x86-6.1"),
+            ("linux-6.12", "b", "arm64-6.12 x86-6.12"),
+            ("root", "b", ""),
         ] {
-            let dealt = placed(needs).unwrap().guests_in_a_whole_run("a");
-            assert_eq!(names(&dealt), guests);
+            let dealt = placed(needs).unwrap().guests_in_a_whole_run(name);
+            assert_eq!(names(&dealt), guests, "{needs}");
         }
     }
 }

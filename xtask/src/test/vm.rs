@@ -14,7 +14,7 @@ use super::tally::Lack;
 use super::{Args, Tally, libtest};
 use crate::builds::{Builds, Executable};
 use crate::guest::{Arch, Guest, Image, Machine, cross_build};
-use crate::shell::{emptied, say, target_dir};
+use crate::shell::{cpus, emptied, say, target_dir};
 
 /// The most guests that run at once. Each keeps about two threads busy.
 const MOST_AT_ONCE: usize = 4;
@@ -148,10 +148,6 @@ impl Boot<'_> {
             tally
         })
     }
-}
-
-fn cpus() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// Starts the jobs in order on this many threads, and returns their results as they ended.

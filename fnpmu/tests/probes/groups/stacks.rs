@@ -157,3 +157,10 @@ fn a_child_has_its_parents_mappings_from_its_first_call() {
     let report = measuring.interrupt();
     assert_eq!(ending_in(report.function("leaf"), ";main;deep;deep").0, 20);
 }
+
+/// Each architecture takes its own branches of the unwinder past the strictest verifier.
+#[test]
+#[ignore = "needs root and linux-6.1: run cargo xtask test"]
+fn the_oldest_kernel_walks_stacks_too() {
+    stacks_lead_through_recursion_libraries_and_probed_callers_to_their_start();
+}
