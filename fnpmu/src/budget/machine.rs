@@ -13,7 +13,7 @@ pub trait Machine {
     fn meter(&self, function: FunctionId) -> FunctionMeter;
     /// Reads the clocks of the target's processes, which takes a system call for each.
     fn usage(&mut self) -> Usage;
-    /// How long its threads have lately waited for a CPU, for each nanosecond that they ran.
+    /// How long its threads would wait for a CPU, for each further nanosecond that they ran.
     fn queueing(&mut self) -> f64;
     /// Its share of what the switch hook would have added to all switches, had it always been on.
     fn host_switches_ns(&mut self) -> u64;

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use procfs::process::Process;
+use procfs::{Current, LoadAverage};
 
+use crate::kernel::counter::online_cpus;
 use crate::kernel::{monotonic_ns, thread_cpu_ns};
 
 /// No more threads than this are read. They stand for the rest.
@@ -18,6 +20,20 @@ struct Times {
     waited_ns: u64,
 }
 
+impl Times {
+    /// A thread that runs briefly waits at each wake-up, however little it does. What more work adds
+    /// to that is at most one turn of each rival.
+    fn further_wait(self, rivals: f64) -> f64 {
+        (self.waited_ns as f64 / self.ran_ns as f64).min(rivals)
+    }
+}
+
+/// How many threads are runnable now, for each CPU.
+fn rivals_per_cpu() -> f64 {
+    let runnable = LoadAverage::current().map_or(0, |it| it.cur);
+    f64::from(runnable) / online_cpus().map_or(1, |cpus| cpus.len()) as f64
+}
+
 #[derive(Default)]
 pub struct Queueing {
     threads: HashMap<i32, Times>,
@@ -26,7 +42,7 @@ pub struct Queueing {
 }
 
 impl Queueing {
-    /// The time that the threads of `pids` have lately waited for each nanosecond that they ran.
+    /// The time that the threads of `pids` would wait for each further nanosecond that they ran.
     pub fn read(&mut self, pids: impl Iterator<Item = u32>) -> f64 {
         if monotonic_ns() < self.due_ns {
             return self.ratio;
@@ -46,10 +62,22 @@ impl Queueing {
             sum.waited_ns += now.waited_ns.saturating_sub(before.waited_ns);
         }
         if sum.ran_ns > 0 {
-            self.ratio = sum.waited_ns as f64 / sum.ran_ns as f64;
+            self.ratio = sum.further_wait(rivals_per_cpu());
         }
         let pause_ns = PAUSE_PER_COST * (thread_cpu_ns() - began_ns);
         self.due_ns = monotonic_ns() + pause_ns.max(LEAST_PAUSE_NS);
         self.ratio
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_at_wake_ups_are_not_taken_to_grow_with_the_work() {
+        let times = |ran_ns, waited_ns| Times { ran_ns, waited_ns };
+        assert_eq!(times(1000, 1500).further_wait(3.0), 1.5);
+        assert_eq!(times(10, 3000).further_wait(3.0), 3.0);
     }
 }
