@@ -146,9 +146,9 @@ impl Guest {
             .args(["--foreground", TIME_LIMIT])
             .arg(format!("qemu-system-{}", arch.rust_name()))
             .args(hardware.split(' '))
-            // With a thread for each x86 CPU, one can run a stale breakpoint after another has
-            // patched the kernel's code, as attaching to a tracepoint does. That panics the guest.
-            .args(["-accel", arch.pick("tcg,thread=single", "tcg")])
+            // With a thread for each CPU, one can run stale code after another has patched it. An old
+            // breakpoint then panics the kernel, or a uprobe steps another probe's instruction.
+            .args(["-accel", "tcg,thread=single"])
             .args(["-m", "1536", "-nodefaults", "-nic", "none"])
             .args(["-display", "none", "-serial", "stdio", "-no-reboot"])
             .arg("-kernel")
