@@ -9,6 +9,9 @@ use crate::{CPU, Control, Kernel, MEASURED, Quantity, WALL, Word};
 /// How many times a probe tries to take a reading without being preempted in it.
 const TRIES: u32 = 4;
 
+/// A thread's location has its count of switches above this many bits for the CPU.
+const CPU_BITS: u32 = 16;
+
 /// A bit for each measured quantity but wall time, which is never invalid.
 pub(crate) const ALL_BUT_WALL: u64 = (1 << MEASURED) - 2;
 
@@ -16,7 +19,8 @@ shared! {
     #[derive(Clone, Debug, Default)]
     pub struct Clock {
         /// Where it runs: a thread's CPU plus one, a goroutine's thread's serial, or 0 if nowhere.
-        /// A mismatch proves that a switch was missed.
+        /// A mismatch proves that a switch was missed. A thread's has its count of switches too,
+        /// which shows that it has left a CPU unseen and come back to it.
         location: Word,
         /// Rises at every switch, and whenever a quantity becomes invalid.
         sequence: Word,
@@ -71,19 +75,27 @@ impl Clock {
     /// preempted at any point (`uprobe_prog_run` in kernel/trace/bpf_trace.c).
     #[inline(always)]
     pub(crate) fn read(&self, kernel: impl Kernel, control: &Control, reading: &mut Reading) {
-        let location = kernel.cpu() + 1;
+        let cpu = kernel.cpu() + 1;
         let mut tries = TRIES;
         let failed = loop {
             kernel.barrier();
             reading.sequence = self.sequence.get();
             kernel.barrier();
-            if self.expect_at(location) {
+            let switches = kernel.switches();
+            let location = switches << CPU_BITS | cpu;
+            kernel.barrier();
+            let is_elsewhere = self.location.get() != location;
+            kernel.barrier();
+            // A switch that the hook has seen just now is no miss, and leads to another try.
+            if is_elsewhere && self.sequence.get() == reading.sequence {
+                self.location.set(location);
+                self.miss();
                 reading.sequence += 1;
             }
             let failed = reading.take(kernel, control);
             self.apply(kernel, reading);
             kernel.barrier();
-            if self.sequence.get() == reading.sequence {
+            if (self.sequence.get() == reading.sequence) & (kernel.switches() == switches) {
                 break failed;
             }
             tries = kernel.opaque(u64::from(tries) - 1) as u32;
@@ -155,6 +167,17 @@ impl Clock {
         self.expect_at(from);
         self.location.set(to);
         self.sequence.add(1);
+    }
+
+    /// Records that a thread has moved between a CPU, plus one, and 0. `switches` is what that adds
+    /// to the kernel's count.
+    #[inline(always)]
+    pub(crate) fn switched(&self, from: u64, to: u64, switches: u64) {
+        let before = self.location.get() >> CPU_BITS;
+        self.moved(
+            before << CPU_BITS | from,
+            (before + switches) << CPU_BITS | to,
+        );
     }
 
     #[inline(always)]

@@ -15,6 +15,8 @@ shared! {
         pub filtered: u64,
         /// Not 0 if the times off the CPU are counted.
         pub times_waits: u64,
+        /// The offset of `nvcsw` in `struct task_struct`, which `nivcsw` follows, or 0 if unknown.
+        pub switch_counts: u64,
         /// Tells this copy of the programs from the others that use the same hash maps.
         pub owner: u64,
         /// Its place among the copies that share the switch hook, below [`Settings::HOOK_SEATS`].

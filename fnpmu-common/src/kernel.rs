@@ -47,6 +47,10 @@ pub trait Kernel: Copy + 'static {
 
     fn now_ns(self) -> u64;
     fn cpu(self) -> u64;
+    /// Whether [`Self::switches`] is known. If not, that is always 0.
+    fn counts_switches(self) -> bool;
+    /// The kernel's own count of how often the running thread has left a CPU.
+    fn switches(self) -> u64;
     /// This CPU's count of an event.
     fn counter(self, event: EventIndex) -> Option<u64>;
     /// A number that has not been given out before. Never 0.

@@ -252,11 +252,13 @@ pub fn switch(kernel: impl Kernel, previous: u64, next_task: u64, state: u64) ->
     }
     let location = kernel.cpu() + 1;
     if let Some(thread) = previous {
-        thread.clock.moved(location, 0);
+        thread
+            .clock
+            .switched(location, 0, kernel.counts_switches().into());
         thread.left.set(location);
     }
     if let Some(thread) = next {
-        thread.clock.moved(0, location);
+        thread.clock.switched(0, location, 0);
     }
     let previous = previous.filter(|thread| thread.may_have_open_calls());
     let next = next.filter(|thread| thread.may_have_open_calls());

@@ -164,6 +164,28 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
+    fn counts_switches(self) -> bool {
+        setting!(switch_counts) != 0
+    }
+
+    #[inline(always)]
+    fn switches(self) -> u64 {
+        if !self.counts_switches() {
+            return 0;
+        }
+        let offset = setting!(switch_counts) as usize;
+        // SAFETY: the verifier checks both reads against the kernel's own type of a task.
+        unsafe {
+            let counts = bpf::bpf_get_current_task_btf()
+                .byte_add(offset)
+                .cast::<u64>();
+            counts
+                .read_volatile()
+                .wrapping_add(counts.add(1).read_volatile())
+        }
+    }
+
+    #[inline(always)]
     fn counter(self, event: EventIndex) -> Option<u64> {
         let map = ptr::from_ref(maps::counters(event.0)?).cast_mut().cast();
         let cpu = BPF_F_CURRENT_CPU;

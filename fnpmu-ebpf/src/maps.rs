@@ -21,6 +21,7 @@ pub static SETTINGS: Settings = Settings {
     old_read_helper: 0,
     filtered: 0,
     times_waits: 0,
+    switch_counts: 0,
     owner: 0,
     hook_seat: 0,
     pid_namespace: PidNamespace {

@@ -169,6 +169,14 @@ impl Kernel for &'static Machine {
         self.cpu.get() as u64
     }
 
+    fn counts_switches(self) -> bool {
+        true
+    }
+
+    fn switches(self) -> u64 {
+        self.state.borrow().switches[self.current_thread().unwrap()]
+    }
+
     fn counter(self, event: EventIndex) -> Option<u64> {
         let works = self.pass(Some(event.0));
         works.then(|| self.state.borrow().counters[self.cpu.get()][event])

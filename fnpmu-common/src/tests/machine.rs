@@ -52,7 +52,8 @@ pub struct State {
     pub contexts: [usize; THREADS],
     pub tids: [u32; THREADS],
     pub truths: [Truth; CONTEXTS],
-    last_switch_lost: [bool; THREADS],
+    /// How often each thread has left a CPU, whether or not the hook has seen it.
+    pub switches: [u64; THREADS],
 }
 
 /// The address of a thread's `task_struct`.
@@ -95,7 +96,7 @@ impl Machine {
                 contexts: std::array::from_fn(|thread| thread),
                 tids: std::array::from_fn(|thread| thread as u32 + 1),
                 truths: Default::default(),
-                last_switch_lost: Default::default(),
+                switches: Default::default(),
             }),
             cpu: Cell::new(0),
             troubles: RefCell::default(),
@@ -132,19 +133,14 @@ impl Machine {
         }
     }
 
-    /// A thread never loses two switches in a row, since the second would hide the first.
     pub fn switch(&'static self, next: Option<usize>, lost: bool) {
         let previous = self.current_thread();
         let mut state = self.state.borrow_mut();
-        let involved = || [previous, next].into_iter().flatten();
-        let lost = lost && involved().all(|thread| !state.last_switch_lost[thread]);
-        for thread in involved() {
-            state.last_switch_lost[thread] = lost;
-            if lost {
-                state.truth(thread).lose_switch();
-            }
+        for thread in [previous, next].into_iter().flatten().filter(|_| lost) {
+            state.truth(thread).lose_switch();
         }
         if let Some(thread) = previous {
+            state.switches[thread] += 1;
             state.truth(thread).switches += 1;
         }
         let seen_ns = state.seen_ns;

@@ -1,7 +1,5 @@
 //! What a breakpoint looks like in the memory of a process of this machine.
 
-use std::sync::LazyLock;
-
 pub struct Breakpoint;
 
 impl Breakpoint {
@@ -15,15 +13,4 @@ impl Breakpoint {
             _ => bytes[0] == 0xcc,
         }
     }
-}
-
-/// Whether this is an arm64 kernel that emulates a probed `nop`, as Linux 6.13 and later do
-/// (`arm_probe_decode_insn` in arch/arm64/kernel/probes/decode-insn.c). The function's name in
-/// the kernel's types also shows a backport.
-pub fn emulates_arm64_nop() -> bool {
-    static EMULATES: LazyLock<bool> = LazyLock::new(|| {
-        let types = std::fs::read("/sys/kernel/btf/vmlinux").unwrap_or_default();
-        memchr::memmem::find(&types, b"\0simulate_nop\0").is_some()
-    });
-    cfg!(target_arch = "aarch64") && *EMULATES
 }

@@ -21,6 +21,7 @@ use super::privilege;
 use super::prober::Prober;
 use super::sites::SiteTable;
 use super::switch_hook::Seat;
+use super::types::KERNEL_TYPES;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/fnpmu.bpf.o");
 
@@ -52,10 +53,9 @@ impl Instance {
             old_read_helper: only_software.into(),
             filtered: needs.filtered.into(),
             times_waits: needs.times_waits.into(),
+            switch_counts: KERNEL_TYPES.switch_counts.unwrap_or(0).into(),
             keys: KeySettings {
-                has_kernel_types: fs::exists("/sys/kernel/btf/vmlinux")
-                    .unwrap_or(false)
-                    .into(),
+                has_kernel_types: KERNEL_TYPES.exist.into(),
                 ..needs.keys
             },
             owner: membership.owner.into(),

@@ -28,12 +28,13 @@ pub mod sideband;
 pub mod signals;
 mod sites;
 mod switch_hook;
+mod types;
 mod witness;
 pub mod workload;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use breakpoint::{Breakpoint, emulates_arm64_nop};
+pub use breakpoint::Breakpoint;
 pub use calibration::{
     CALIBRATION_FUNCTIONS, CalibrationFunction, CalibrationSite, within_calibration_call,
 };
@@ -50,6 +51,7 @@ pub use pages::share_pages;
 pub use prober::{AttachPoint, ProbeScope, Prober, Program};
 pub use proc_files::{memory_map, status};
 pub use shared::{Alarm, Prices, SharedState, SwitchPrices};
+pub use types::emulates_arm64_nop;
 pub use witness::GroupWitness;
 
 /// Locks `mutex`, even if a thread has panicked while it held it.
