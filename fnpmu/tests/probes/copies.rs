@@ -99,7 +99,7 @@ fn copies_are_found_in_the_plain_and_split_dwarf_of_rustc() {
     }
 }
 
-fn listed(program: &Program, name: &str, flags: &[&str]) -> Value {
+pub fn listed(program: &Program, name: &str, flags: &[&str]) -> Value {
     let mut list = fnpmu(&["list", program.text(), "--json", "-f", name]);
     let rows: Value = serde_json::from_str(&run(list.args(flags)).success().stdout).unwrap();
     rows[0].clone()
@@ -207,23 +207,26 @@ fn the_budget_counts_every_call_of_hot_copies() {
     let program = compile("names/mixed.c", &["-g", "-fno-omit-frame-pointer"]);
     let listed = listed(&program, "tick", &["--exit-probe", "ret"]);
     let in_full = listed["expected_cost_ns"].as_f64().unwrap() * 15_000.0 / 1e9;
-    // Which budget pays for the entries alone depends on what single steps cost on this machine.
-    let reports = [0.65, 0.75, 0.85, 0.95].into_iter().map(|share| {
-        let budget = format!("--max-overhead={}%", 100.0 * share * in_full);
+    // Which budget pays for the entries alone depends on what single steps cost at this moment.
+    let (mut too_low, mut too_high) = (0.0, 1.4 * in_full);
+    let report = (0..6).find_map(|_| {
+        let budget = f64::midpoint(too_low, too_high);
+        let limit = format!("--max-overhead={}%", 100.0 * budget);
         let flags = [
-            "-f",
-            "mixed:tick",
-            "--exit-probe",
-            "ret",
-            "--max-host-overhead",
-            "off",
-            &budget,
+            "-fmixed:tick",
+            "--exit-probe=ret",
+            "--max-host-overhead=off",
+            &limit,
         ];
-        measure(Process::ready(&program, &["hot"]), &flags, |_| {})
+        let report = measure(Process::ready(&program, &["hot"]), &flags, |_| {});
+        match report.function("tick").text("level") {
+            "sampled" => too_low = budget,
+            "full" => too_high = budget,
+            _ => return Some(report),
+        }
+        None
     });
-    let report = { reports }
-        .find(|it| it.function("tick").text("level") != "sampled")
-        .unwrap();
+    let report = report.expect("no budget has it counted");
     let row = report.function("tick");
     assert_eq!(row.text("level"), "counted", "{row}");
     assert_eq!(row.number("estimated_calls"), 3 * 20_000, "{row}");

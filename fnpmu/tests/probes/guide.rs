@@ -86,12 +86,20 @@ fn outputs(commands: &[&str], misses: &str, raw: &str) -> Vec<String> {
 }
 
 /// Returns the first cell of each row of a table, unless it starts with a thread's number or a
-/// parenthesis.
+/// parenthesis. Which `memset` runs depends on the CPU.
 fn row_names(output: &str) -> impl Iterator<Item = &str> {
     let names = output
         .lines()
         .filter_map(|line| Some(line.trim_start().split_once("  ")?.0));
-    names.filter(|name| !name.starts_with(|first: char| first.is_ascii_digit() || first == '('))
+    names
+        .filter(|name| !name.starts_with(|first: char| first.is_ascii_digit() || first == '('))
+        .map(|name| {
+            if name.starts_with("__memset_") {
+                "__memset_"
+            } else {
+                name
+            }
+        })
 }
 
 fn check(misses: &str, raw: &str, is_as_printed: bool) {

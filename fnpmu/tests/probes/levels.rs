@@ -217,10 +217,15 @@ fn one_burst_in_a_hundred_workers_is_not_taken_for_a_load() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_forking_servers_counters_follow_its_requests_and_stop_with_them() {
-    let (scratch, mut server) = (Scratch::new(), scene("requests", 1500));
+    let (scratch, program) = (Scratch::new(), compile("budget/scenes.c", &[]));
+    // A third of what measuring all would cost on this machine can count a few, and not the rest.
+    let call_ns = crate::copies::listed(&program, "rare_10", &[])["expected_cost_ns"].as_f64();
+    let budget = 100.0 * 10.0 * 300.0 * call_ns.unwrap() / 1e9 / 3.0;
+    let mut server = Process::ready(&program, &["requests", "1500"]);
     let config = format!(
-        "targets: {{name: a, pid: {}, functions: 'rare_1?'}}",
-        server.pid()
+        "targets: {{name: a, pid: {}, functions: [reply, 'rare_1?'], max_overhead: {:.2}%}}",
+        server.pid(),
+        budget.max(1.0)
     );
     let daemon = Daemon::start(&scratch, &config, "250ms");
     server.go();
@@ -231,7 +236,7 @@ fn a_forking_servers_counters_follow_its_requests_and_stop_with_them() {
     let last = wait_until("the counters to catch up and stop", || {
         Some(calls()).filter(|it| has_caught_up(it) && *it == calls())
     });
-    assert_eq!(last.len(), 10);
+    assert_eq!(last.len(), 11);
     for calls in last {
         assert_near(calls, 1500.0, 0.05, "the calls of each function");
     }

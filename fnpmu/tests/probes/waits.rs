@@ -24,6 +24,26 @@ fn frames(wait: &Value) -> Vec<&str> {
     frames.map(|it| it.as_str().unwrap()).collect()
 }
 
+/// Compares `call` with the blocked, runnable and running times that the program has `printed`.
+fn assert_kernel_agrees(call: &Value, printed: &str) {
+    let own = Vec::from_iter(
+        printed
+            .split_whitespace()
+            .map(|it| it.parse::<f64>().unwrap()),
+    );
+    let [wall, cpu] = ["wall_ns", "cpu_ns"].map(|it| call[it].as_f64().unwrap());
+    // The scheduler reads its clock before a wake-up, and not again for a switch that this causes
+    // (`rq_clock_skip_update` in `wakeup_preempt`). So it has the end of such a wait as running.
+    let unseen = (own[2] - cpu).max(0.0);
+    // The program has what a hypervisor has taken from its CPU time as blocked.
+    let (blocked, runnable) = ((own[0] - cpu, own[0] + unseen), (own[1], own[1] + unseen));
+    for (field, (least, most)) in [("blocked_ns", blocked), ("runnable_ns", runnable)] {
+        let (ours, slack) = (call["events"][field].as_f64().unwrap(), 0.05 * wall);
+        let is_near = (least - slack..=most + slack).contains(&ours);
+        assert!(is_near, "{field} against {printed}: {call}");
+    }
+}
+
 #[test]
 #[ignore = "needs root and all-platforms: run cargo xtask test"]
 fn each_kind_of_wait_gets_its_cause_and_the_kernels_own_times() {
@@ -61,23 +81,7 @@ fn each_kind_of_wait_gets_its_cause_and_the_kernels_own_times() {
         }
         let lines = Vec::from_iter(printed.lines().filter_map(|it| it.strip_prefix(name)));
         for (number, call) in measured_calls(row) {
-            let own = lines[number]
-                .split_whitespace()
-                .map(|it| it.parse::<f64>().unwrap());
-            // The program's figures include the probes, and what a hypervisor has taken from its CPU time.
-            let slack = 0.05 * call[wall].as_f64().unwrap();
-            for (field, own) in [blocked, runnable].into_iter().zip(own) {
-                let ours = call["events"][field].as_f64().unwrap();
-                let stolen = if field == blocked {
-                    call[cpu].as_f64().unwrap()
-                } else {
-                    0.0
-                };
-                assert!(
-                    (own - stolen - slack..=own + slack).contains(&ours),
-                    "{field} {own}: {call}"
-                );
-            }
+            assert_kernel_agrees(call, lines[number]);
             let wait = &call["longest_wait"];
             assert_eq!(
                 (

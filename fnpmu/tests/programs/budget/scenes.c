@@ -11,7 +11,7 @@
    switches  COUNT calls of `middle`, with 80,000 context switches after each
    many      calls of `leaf` for good in a second thread, and after a second pause a round of `rare`
    protects  COUNT calls of `mprotect`, and none of any function
-   requests  3 processes that share COUNT requests at 300 a second, each of which passes 10 functions
+   requests  3 processes that share COUNT requests at 300 a second, each of which passes 11 functions
    workers   100 processes that each call `middle` COUNT times, at once */
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -113,6 +113,9 @@ static void *spin(void *unused)
     return unused;
 }
 
+/* Its entry is emulated and never cold, so the budget can count it even where a trap is very dear. */
+PROBED void reply(void) { __asm__ volatile("nop"); }
+
 static void requests(int count)
 {
     CHECK(pipe(there) == 0);
@@ -121,6 +124,7 @@ static void requests(int count)
             close(there[1]);
             while (read(there[0], (char[1]){}, 1) == 1) {
                 TEN(CALL, 1)
+                reply();
             }
             _exit(0);
         }

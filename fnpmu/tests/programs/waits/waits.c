@@ -1,5 +1,6 @@
 /* waits [FILE]: makes five calls that wait in each way, and with FILE also for the disk. For each
-   call it prints its name, and the nanoseconds for which the kernel has had it blocked and runnable. */
+   call it prints its name, and the nanoseconds for which the kernel has had it blocked, runnable
+   and running. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -85,11 +86,12 @@ PROBED void faults(void) { CHECK(*(volatile char *)mapped == 1); }
 
 static void call(const char *name, void (*function)(void))
 {
-    long runnable = -run_delay(), off = now(CLOCK_THREAD_CPUTIME_ID) - now(CLOCK_MONOTONIC);
+    long runnable = -run_delay(), running = -now(CLOCK_THREAD_CPUTIME_ID), all = -now(CLOCK_MONOTONIC);
     function();
-    off += now(CLOCK_MONOTONIC) - now(CLOCK_THREAD_CPUTIME_ID);
+    all += now(CLOCK_MONOTONIC);
+    running += now(CLOCK_THREAD_CPUTIME_ID);
     runnable += run_delay();
-    printf("%s %ld %ld\n", name, off - runnable, runnable);
+    printf("%s %ld %ld %ld\n", name, all - running - runnable, runnable, running);
 }
 
 int main(int argc, char **argv)
