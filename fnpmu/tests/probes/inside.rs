@@ -73,7 +73,8 @@ fn estimate_under_the_budget(spins: &str) -> f64 {
     let mut command = fnpmu(&[
         "stat", "--json", "-p", &pid, "-f", "spin", "--inside", "outer",
     ]);
-    let mut stat = Process::spawn(command.args(["-e", "page-faults"]));
+    let budget = crate::levels::budget_for_these_traps();
+    let mut stat = Process::spawn(command.args(["-e", "page-faults", "--max-overhead", &budget]));
     stat.stderr_line("measuring");
     target.go();
     let line = target.stdout_line("inside");

@@ -26,6 +26,14 @@ pub fn scene(name: &str, count: u64) -> Process {
     Process::ready(&program, &[name, &count.to_string()])
 }
 
+/// The default budget, raised where a call with two single steps costs over 10 µs. It is for tests
+/// whose bounds rest on how many calls the budget can see.
+pub fn budget_for_these_traps() -> String {
+    let listed = crate::copies::listed(&compile("budget/scenes.c", &[]), "rare_10", &[]);
+    let call_ns = listed["expected_cost_ns"].as_f64().unwrap();
+    format!("{:.2}%", (call_ns / 10e3).max(1.0))
+}
+
 pub fn report_of(name: &str, count: u64, flags: &[&str]) -> Report {
     measure(scene(name, count), flags, |_| {})
 }
@@ -217,15 +225,11 @@ fn one_burst_in_a_hundred_workers_is_not_taken_for_a_load() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_forking_servers_counters_follow_its_requests_and_stop_with_them() {
-    let (scratch, program) = (Scratch::new(), compile("budget/scenes.c", &[]));
-    // A third of what measuring all would cost on this machine can count a few, and not the rest.
-    let call_ns = crate::copies::listed(&program, "rare_10", &[])["expected_cost_ns"].as_f64();
-    let budget = 100.0 * 10.0 * 300.0 * call_ns.unwrap() / 1e9 / 3.0;
-    let mut server = Process::ready(&program, &["requests", "1500"]);
+    let (scratch, mut server) = (Scratch::new(), scene("requests", 1500));
     let config = format!(
-        "targets: {{name: a, pid: {}, functions: [reply, 'rare_1?'], max_overhead: {:.2}%}}",
+        "targets: {{name: a, pid: {}, functions: [reply, 'rare_1?'], max_overhead: {}}}",
         server.pid(),
-        budget.max(1.0)
+        budget_for_these_traps()
     );
     let daemon = Daemon::start(&scratch, &config, "250ms");
     server.go();

@@ -202,7 +202,8 @@ fn scrape_until(ended: &Receiver<()>, port: u16, pause: Duration) -> usize {
         now.retain(|series, value| is_kept(series) && *value > 0.0);
         for (series, before) in &highest {
             // Under a budget, `self` is absent while no recent call has one.
-            let may_pause = series.starts_with("fnpmu_self_events_total{target=\"visitor\"");
+            let may_pause =
+                series.starts_with("fnpmu_self_") && series.contains("{target=\"visitor\"");
             let now = now.get(series).or(may_pause.then_some(before));
             assert!(
                 now >= Some(before),

@@ -25,7 +25,7 @@ fn frames(wait: &Value) -> Vec<&str> {
 }
 
 /// Compares `call` with the blocked, runnable and running times that the program has `printed`.
-fn assert_kernel_agrees(call: &Value, printed: &str) {
+fn assert_kernel_agrees(call: &Value, printed: &str, is_for_disk: bool) {
     let own = Vec::from_iter(
         printed
             .split_whitespace()
@@ -33,8 +33,8 @@ fn assert_kernel_agrees(call: &Value, printed: &str) {
     );
     let [wall, cpu] = ["wall_ns", "cpu_ns"].map(|it| call[it].as_f64().unwrap());
     // The scheduler reads its clock before a wake-up, and not again for a switch that this causes
-    // (`rq_clock_skip_update` in `wakeup_preempt`). So it has the end of such a wait as running.
-    let unseen = (own[2] - cpu).max(0.0);
+    // (`rq_clock_skip_update` in `wakeup_preempt`). So it has the rest of a disk's interrupt as running.
+    let unseen = if is_for_disk { own[2] } else { 0.0 };
     // The program has what a hypervisor has taken from its CPU time as blocked.
     let (blocked, runnable) = ((own[0] - cpu, own[0] + unseen), (own[1], own[1] + unseen));
     for (field, (least, most)) in [("blocked_ns", blocked), ("runnable_ns", runnable)] {
@@ -81,7 +81,7 @@ fn each_kind_of_wait_gets_its_cause_and_the_kernels_own_times() {
         }
         let lines = Vec::from_iter(printed.lines().filter_map(|it| it.strip_prefix(name)));
         for (number, call) in measured_calls(row) {
-            assert_kernel_agrees(call, lines[number]);
+            assert_kernel_agrees(call, lines[number], matches!(name, "syncs" | "faults"));
             let wait = &call["longest_wait"];
             assert_eq!(
                 (

@@ -10,7 +10,8 @@
 #include "rig.h"
 
 #define WAIT_NS 30000000
-#define FILE_BYTES (16 << 20)
+/* The interrupt that ends a large write would keep the woken thread from its CPU for long. */
+#define FILE_BYTES (256 << 10)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static sem_t may_hold, holds, may_crowd;
