@@ -109,7 +109,9 @@ fn a_function_that_loses_its_exit_probes_loses_no_call() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_hot_callee_does_not_count_as_its_callers_self() {
-    let report = report_of("caller", 1500, &["-f", "caller", "-f", "leaf"]);
+    let budget = budget_for_these_traps();
+    let flags = ["-f", "caller", "-f", "leaf", "--max-overhead", &budget];
+    let report = report_of("caller", 1500, &flags);
     let caller = report.function("caller");
     assert_honest(caller, 1500);
     assert_honest(report.function("leaf"), 1500 * 200);
@@ -118,8 +120,10 @@ fn a_hot_callee_does_not_count_as_its_callers_self() {
     let with_self = faults.get("self_calls").unwrap_or(&faults["calls"]);
     assert!(with_self.as_u64().unwrap() < 1500, "{caller}");
     // The first call also faults on the page of the kernel's single steps.
-    let own = faults["self_per_call"].as_f64();
-    assert!(own.is_some_and(|faults| faults < 0.5), "{caller}");
+    // A report has `self_per_call` only where calls are weighed.
+    let mean = || faults["self"].as_f64().unwrap() / with_self.as_f64().unwrap();
+    let own = faults["self_per_call"].as_f64().unwrap_or_else(mean);
+    assert!(own < 0.5, "{caller}");
 }
 
 #[test]

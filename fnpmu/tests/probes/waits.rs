@@ -33,8 +33,9 @@ fn assert_kernel_agrees(call: &Value, printed: &str, is_for_disk: bool) {
     );
     let [wall, cpu] = ["wall_ns", "cpu_ns"].map(|it| call[it].as_f64().unwrap());
     // The scheduler reads its clock before a wake-up, and not again for a switch that this causes
-    // (`rq_clock_skip_update` in `wakeup_preempt`). So it has the rest of a disk's interrupt as running.
-    let unseen = if is_for_disk { own[2] } else { 0.0 };
+    // (`rq_clock_skip_update` in `wakeup_preempt`). So it has the end of such a wait as running.
+    // While a hypervisor serves the disk, our CPU time is no measure of the rest.
+    let unseen = (own[2] - if is_for_disk { 0.0 } else { cpu }).max(0.0);
     // The program has what a hypervisor has taken from its CPU time as blocked.
     let (blocked, runnable) = ((own[0] - cpu, own[0] + unseen), (own[1], own[1] + unseen));
     for (field, (least, most)) in [("blocked_ns", blocked), ("runnable_ns", runnable)] {
@@ -80,18 +81,28 @@ fn each_kind_of_wait_gets_its_cause_and_the_kernels_own_times() {
             assert_eq!(parts.iter().sum::<u64>(), row.number(wall), "{row}");
         }
         let lines = Vec::from_iter(printed.lines().filter_map(|it| it.strip_prefix(name)));
-        for (number, call) in measured_calls(row) {
-            assert_kernel_agrees(call, lines[number], matches!(name, "syncs" | "faults"));
+        let (calls, is_for_disk) = (measured_calls(row), matches!(name, "syncs" | "faults"));
+        // A virtual disk can answer before the thread sleeps, or sooner than it gets its CPU back.
+        let mut states = calls
+            .iter()
+            .map(|it| it.1["longest_wait"]["state"] == state);
+        let is_right = match is_for_disk {
+            true => states.any(|it| it),
+            false => states.all(|it| it),
+        };
+        assert!(is_right, "{row}");
+        for (number, call) in calls {
+            assert_kernel_agrees(call, lines[number], is_for_disk);
             let wait = &call["longest_wait"];
-            assert_eq!(
-                (
-                    wait["state"].as_str(),
-                    wait["syscall"].as_str(),
-                    wait["page_fault"] == true
-                ),
-                (Some(state), syscall, name == "faults"),
-                "{call}"
-            );
+            if call["context_switches"] == 0 {
+                assert!(wait.is_null(), "{call}");
+                continue;
+            }
+            let cause = (wait["syscall"].as_str(), wait["page_fault"] == true);
+            let is_faulting = name == "faults";
+            // Between two faults it may be preempted in its own code.
+            let is_preempted = is_faulting && wait["state"] == "runnable";
+            assert!(cause == (syscall, is_faulting) || is_preempted, "{call}");
             let frames = frames(wait);
             assert_eq!(frames[0], "_start", "{call}");
             assert!(

@@ -133,6 +133,7 @@ fn a_stack_that_cannot_be_finished_is_cut_and_odd_frames_are_followed() {
 #[ignore = "needs root and x86: run cargo xtask test"]
 fn a_child_has_its_parents_mappings_from_its_first_call() {
     let program = odd();
+    let mut parent = Process::ready(&program, &["forks"]);
     let measuring = Stat::new(&[
         "--exe",
         program.text(),
@@ -144,14 +145,6 @@ fn a_child_has_its_parents_mappings_from_its_first_call() {
         "page-faults",
     ])
     .start();
-    let mut parent = Process::ready(&program, &["forks"]);
-    crate::rig::wait_until("fnpmu to have seen it", || {
-        let open = std::fs::read_dir(format!("/proc/{}/fd", measuring.process.pid())).unwrap();
-        let memory = format!("/proc/{}/", parent.pid());
-        open.flatten()
-            .filter_map(|it| it.path().read_link().ok())
-            .find(|it| it.starts_with(&memory) && it.ends_with("mem"))
-    });
     parent.go();
     parent.finish().success();
     let report = measuring.interrupt();

@@ -10,8 +10,7 @@
 #include "rig.h"
 
 #define WAIT_NS 30000000
-/* The interrupt that ends a large write would keep the woken thread from its CPU for long. */
-#define FILE_BYTES (256 << 10)
+#define FILE_BYTES (16 << 20)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static sem_t may_hold, holds, may_crowd;
@@ -83,7 +82,12 @@ PROBED void spins(void)
 
 PROBED void syncs(void) { CHECK(fsync(file) == 0); }
 
-PROBED void faults(void) { CHECK(*(volatile char *)mapped == 1); }
+/* A virtual disk can answer one read before the thread has gone to sleep. */
+PROBED void faults(void)
+{
+    for (long at = 0; at < FILE_BYTES; at += FILE_BYTES / 16)
+        CHECK(((volatile char *)mapped)[at] == 1);
+}
 
 static void call(const char *name, void (*function)(void))
 {
