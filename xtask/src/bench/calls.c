@@ -138,9 +138,12 @@ static void loss(void) {
 
 static int there[2], back[2];
 
-__attribute__((noipa)) int await_byte(int pipe) {
+/* Its probes go on a `nop` each. The cost of single steps drifts by more than `--off-cpu` adds. */
+__attribute__((noipa, patchable_function_entry(1))) int await_byte(int pipe) {
     char byte;
-    return read(pipe, &byte, 1) == 1;
+    int has_byte = read(pipe, &byte, 1) == 1;
+    __asm__ volatile("nop" ::: "memory");
+    return has_byte;
 }
 
 static void *echo(void *unused) {

@@ -26,7 +26,8 @@ pub fn run(programs: &Programs) -> Result<()> {
         Ok(ns)
     };
     let (mut times, mut stacks) = (Vec::new(), Vec::new());
-    for _ in 0..5 {
+    // A virtual machine's speed changes from one run to the next by more than the figure.
+    for _ in 0..21 {
         let plain = switch_ns(&[])?;
         times.push(switch_ns(&["--off-cpu"])? - plain);
         stacks.push(switch_ns(&["--off-cpu", "--slowest"])? - plain);
