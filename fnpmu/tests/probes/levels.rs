@@ -5,6 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::config_rig::Daemon;
+use crate::copies::listed;
 use crate::memcached::prometheus;
 use crate::rig::{
     Process, Report, Row, Scratch, assert_near, compile, fnpmu, free_port, get, scale, wait_until,
@@ -29,7 +30,7 @@ pub fn scene(name: &str, count: u64) -> Process {
 /// The default budget, raised where a call with two single steps costs over 10 µs. It is for tests
 /// whose bounds rest on how many calls the budget can see.
 pub fn budget_for_these_traps() -> String {
-    let listed = crate::copies::listed(&compile("budget/scenes.c", &[]), "rare_10", &[]);
+    let listed = listed(&compile("budget/scenes.c", &[]), "rare_10", &[]);
     let call_ns = listed["expected_cost_ns"].as_f64().unwrap();
     format!("{:.2}%", (call_ns / 10e3).max(1.0))
 }
@@ -85,12 +86,9 @@ fn a_function_that_loses_its_exit_probes_loses_no_call() {
         "off",
     ];
     let program = compile("budget/scenes.c", &["-fno-omit-frame-pointer"]);
-    let listed = fnpmu(&["list", "--json", "-f", "middle", "--exit-probe", "ret"])
-        .arg(&program)
-        .output();
-    let listed: serde_json::Value = serde_json::from_slice(&listed.unwrap().stdout).unwrap();
+    let listed = listed(&program, "middle", &["--exit-probe", "ret"]);
     // A fifth of ten seconds of this budget pays for about 10,000 calls in full.
-    let budget = listed[0]["expected_cost_ns"].as_f64().unwrap() * 10_000.0 / 2e9;
+    let budget = listed["expected_cost_ns"].as_f64().unwrap() * 10_000.0 / 2e9;
     let budget = format!("--max-overhead={}%", budget * 100.0);
     for has_multi in [true, false] {
         let target = Process::ready(&program, &["burst", "40000"]);
@@ -119,10 +117,10 @@ fn a_hot_callee_does_not_count_as_its_callers_self() {
     // `self_calls` is left out if every measured call has a self.
     let with_self = faults.get("self_calls").unwrap_or(&faults["calls"]);
     assert!(with_self.as_u64().unwrap() < 1500, "{caller}");
-    // The first call also faults on the page of the kernel's single steps.
     // A report has `self_per_call` only where calls are weighed.
     let mean = || faults["self"].as_f64().unwrap() / with_self.as_f64().unwrap();
     let own = faults["self_per_call"].as_f64().unwrap_or_else(mean);
+    // The first call also faults on the page of the kernel's single steps.
     assert!(own < 0.5, "{caller}");
 }
 
