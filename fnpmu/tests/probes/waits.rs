@@ -1,8 +1,13 @@
 //! `--off-cpu` says why a call waited.
 
+use std::sync::Mutex;
+
 use serde_json::Value;
 
 use crate::rig::{Outcome, Process, Row, Stat, compile, fnpmu, in_guest, run};
+
+/// Held while `waits.c` runs, whose real-time neighbour would take the CPU from another copy of it.
+static ALONE: Mutex<()> = Mutex::new(());
 
 fn stat(functions: &[&str]) -> Stat {
     crate::copies::stat(functions).args(&["--off-cpu", "--slowest"])
@@ -48,6 +53,7 @@ fn assert_kernel_agrees(call: &Value, printed: &str, is_for_disk: bool) {
 #[test]
 #[ignore = "needs root and all-platforms: run cargo xtask test"]
 fn each_kind_of_wait_gets_its_cause_and_the_kernels_own_times() {
+    let _alone = ALONE.lock();
     let program = compile("waits/waits.c", &["-fomit-frame-pointer"]);
     let mut causes = vec![
         ("sleeps", "blocked", Some("clock_nanosleep")),
@@ -67,7 +73,7 @@ fn each_kind_of_wait_gets_its_cause_and_the_kernels_own_times() {
         &program,
         &Vec::from_iter(file.iter().flat_map(|it| it.to_str())),
     );
-    let names = Vec::from_iter(causes.iter().map(|it| it.0).chain(["doze"]));
+    let names = Vec::from_iter(causes.iter().map(|it| it.0).chain(["doze", "naps"]));
     let measuring = stat(&names).attach(&target);
     target.go();
     let printed = target.finish().success().stdout;
@@ -111,6 +117,10 @@ fn each_kind_of_wait_gets_its_cause_and_the_kernels_own_times() {
             );
         }
     }
+    let lines = Vec::from_iter(printed.lines().filter_map(|it| it.strip_prefix("naps")));
+    for (number, call) in measured_calls(report.function("naps")) {
+        assert_kernel_agrees(call, lines[number], false);
+    }
     for (_, call) in measured_calls(report.function("doze")) {
         assert!(frames(&call["longest_wait"]).contains(&"doze"), "{call}");
     }
@@ -119,6 +129,7 @@ fn each_kind_of_wait_gets_its_cause_and_the_kernels_own_times() {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn waits_reach_the_table_recordings_and_diff() {
+    let _alone = ALONE.lock();
     let program = compile("waits/waits.c", &[]);
     let recording = program.scratch.file("waits.rec");
     let flags = [

@@ -80,6 +80,14 @@ PROBED void spins(void)
     has_crowded = 0;
 }
 
+/* It is woken while its neighbour has the CPU. */
+PROBED void naps(void)
+{
+    usleep(WAIT_NS / 2000);
+    while (!has_crowded) {}
+    has_crowded = 0;
+}
+
 PROBED void syncs(void) { CHECK(fsync(file) == 0); }
 
 /* A virtual disk can answer one read before the thread has gone to sleep. */
@@ -117,6 +125,8 @@ int main(int argc, char **argv)
         call("locks", locks);
         sem_post(&may_crowd);
         call("spins", spins);
+        sem_post(&may_crowd);
+        call("naps", naps);
         if (argc < 2)
             continue;
         file = open(argv[1], O_RDWR | O_CREAT, 0600);
