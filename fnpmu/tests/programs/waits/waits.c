@@ -14,7 +14,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static sem_t may_hold, holds, may_crowd;
-static volatile int has_crowded;
+static volatile int has_begun, has_crowded;
 static int file;
 static char *data, *mapped;
 
@@ -34,11 +34,21 @@ static long run_delay(void)
     return delay;
 }
 
+/* A hypervisor can stop the machine for any time between the request for a wait and its call. */
+static void await_call(void)
+{
+    do
+        usleep(WAIT_NS / 3000);
+    while (!has_begun);
+    has_begun = 0;
+}
+
 static void *hold(void *unused)
 {
     while (sem_wait(&may_hold) == 0) {
         pthread_mutex_lock(&lock);
         sem_post(&holds);
+        await_call();
         usleep(WAIT_NS / 1000);
         pthread_mutex_unlock(&lock);
     }
@@ -50,7 +60,7 @@ static void *crowd(void *unused)
     struct sched_param higher = {2};
     CHECK(pthread_setschedparam(pthread_self(), SCHED_FIFO, &higher) == 0);
     while (sem_wait(&may_crowd) == 0) {
-        usleep(WAIT_NS / 3000);
+        await_call();
         for (long end = now(CLOCK_MONOTONIC) + WAIT_NS; now(CLOCK_MONOTONIC) < end;) {}
         has_crowded = 1;
     }
@@ -70,12 +80,14 @@ PROBED void sleeps(void)
 
 PROBED void locks(void)
 {
+    has_begun = 1;
     pthread_mutex_lock(&lock);
     pthread_mutex_unlock(&lock);
 }
 
 PROBED void spins(void)
 {
+    has_begun = 1;
     for (volatile long turns = 0; !has_crowded; turns++) {}
     has_crowded = 0;
 }
@@ -83,6 +95,7 @@ PROBED void spins(void)
 /* It is woken while its neighbour has the CPU. */
 PROBED void naps(void)
 {
+    has_begun = 1;
     usleep(WAIT_NS / 2000);
     while (!has_crowded) {}
     has_crowded = 0;
