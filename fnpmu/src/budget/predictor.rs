@@ -208,6 +208,7 @@ fn best_sum(neighbours: Vec<FunctionId>, seen: &[(&Sample, f64)]) -> Option<Fit>
 }
 
 /// One window, with its weight, the predictor's amount in it and the function's calls.
+#[derive(Clone, Copy)]
 struct Point<'a> {
     sample: &'a Sample,
     weight: f64,
@@ -272,71 +273,96 @@ fn fit(predictor: Predictor, seen: &[(&Sample, f64)]) -> Option<Fit> {
 /// `density` in each nanosecond. `None` if they saw little but probes.
 fn bias(predictor: Predictor, density: f64, points: &[Point]) -> Option<f64> {
     // An excess may have been only counted, and so says nothing of what probes do to a window.
-    let has_windows = points
-        .iter()
-        .any(|it| it.calls > 0.0 && !it.sample.is_excess);
-    let in_windows = |term: &dyn Fn(&Sample, f64) -> f64| {
-        sum(points, |it| match it.sample.is_excess && has_windows {
-            true => 0.0,
-            false => term(it.sample, it.calls),
-        })
-    };
-    // The windows that saw much of the function show whether probes were most of what they saw.
-    let calls = in_windows(&|_, calls| calls);
-    let taken = in_windows(&|it, calls| calls * it.taken) / calls;
-    if let Predictor::Neighbour(_) | Predictor::Sum(_) = predictor {
-        // A neighbour in another thread may keep its pace while probes slow the function down.
-        let lost = in_windows(&|it, calls| calls * it.lost) / calls;
-        let in_gaps = sum(points, |it| it.sample.gap.get(predictor).unwrap_or(0.0));
-        let gap_density = in_gaps / in_windows(&|it, _| it.gap.wall_ns()).max(1.0);
-        return match density < (1.0 - lost / 2.0) * gap_density {
-            true => Some(0.0),
-            false => (taken <= MOSTLY_PROBES).then_some(PRICE_ERROR * lost),
-        };
+    let is_window = |it: &&Point| !it.sample.is_excess;
+    let has_windows = points.iter().filter(is_window).any(|it| it.calls > 0.0);
+    let windows = points.iter().filter(|it| is_window(it) || !has_windows);
+    let windows = &Vec::from_iter(windows.copied());
+    match predictor {
+        Predictor::Neighbour(_) | Predictor::Sum(_) => {
+            bias_by_neighbours(predictor, density, windows)
+        }
+        // Yet it sees so many calls that it sets the ratio, however calm the windows after it are.
+        Predictor::Cpu | Predictor::Wall => {
+            Some(bias_by_time(predictor, windows)?.max(bias_by_time(predictor, points)?))
+        }
     }
+}
+
+/// The mean of `share`, in which the windows that saw much of the function weigh most.
+fn mean_by_calls(points: &[Point], share: impl Fn(&Sample) -> f64) -> f64 {
+    sum(points, |it| it.calls * share(it.sample)) / sum(points, |it| it.calls)
+}
+
+fn bias_by_neighbours(predictor: Predictor, density: f64, windows: &[Point]) -> Option<f64> {
+    // A neighbour in another thread may keep its pace while probes slow the function down.
+    let taken = mean_by_calls(windows, |it| it.taken);
+    let lost = mean_by_calls(windows, |it| it.lost);
+    let in_gaps = sum(windows, |it| it.sample.gap.get(predictor).unwrap_or(0.0));
+    let gap_density = in_gaps / sum(windows, |it| it.sample.gap.wall_ns()).max(1.0);
+    match density < (1.0 - lost / 2.0) * gap_density {
+        true => Some(0.0),
+        false => (taken <= MOSTLY_PROBES).then_some(PRICE_ERROR * lost),
+    }
+}
+
+fn bias_by_time(predictor: Predictor, points: &[Point]) -> Option<f64> {
+    let total = |term: &dyn Fn(&Sample) -> f64| sum(points, |it| term(it.sample));
+    let taken = mean_by_calls(points, |it| it.taken);
     let cpu_of = |exposure: &Exposure| exposure.get(Predictor::Cpu).unwrap_or(0.0);
-    let cost_ns = in_windows(&|it, _| it.cost_ns);
-    let busy_ns = cost_ns + in_windows(&|it, _| cpu_of(&it.exposure));
+    let cost_ns = total(&|it| it.cost_ns);
+    let busy_ns = cost_ns + total(&|it| cpu_of(&it.exposure));
     let cost_share = cost_ns / busy_ns.max(1.0);
     // Prices can be too low, but then the target is seen to be much busier in windows than between.
     let known_ns = |gap: &Exposure| gap.get(Predictor::Cpu).map_or(0.0, |_| gap.wall_ns());
-    let known_gap_ns = in_windows(&|it, _| known_ns(&it.gap));
-    let busy_in_gaps = in_windows(&|it, _| cpu_of(&it.gap)) / known_gap_ns.max(1.0);
-    let busy_in_windows = busy_ns / in_windows(&|it, _| it.watched_ns);
-    let is_swollen = known_gap_ns > sum(points, |it| it.sample.watched_ns)
-        && busy_in_windows > SWOLLEN * busy_in_gaps;
+    let known_gap_ns = total(&|it| known_ns(&it.gap));
+    let busy_in_gaps = total(&|it| cpu_of(&it.gap)) / known_gap_ns.max(1.0);
+    let watched_ns = total(&|it| it.watched_ns);
+    let busy_in_windows = busy_ns / watched_ns;
+    let knows_gaps = known_gap_ns > watched_ns;
+    let is_swollen = knows_gaps && busy_in_windows > SWOLLEN * busy_in_gaps;
     let is_mostly_cost = cost_share > MOSTLY_PROBES / if is_swollen { 2.0 } else { 1.0 };
     if predictor == Predictor::Cpu {
         return (!is_mostly_cost).then_some(PRICE_ERROR * cost_share / (1.0 - cost_share));
     }
     // A tight loop that sleeps, or waits for a CPU on a busy host, takes little of the wall time,
     // however much it is slowed down.
+    let has_cpu = |it: &Point| it.sample.exposure.get(Predictor::Cpu).is_some();
+    let knows_cpu = points.iter().all(has_cpu);
     let unprobed_share = match is_swollen {
         true => busy_in_gaps / busy_in_windows,
+        false if knows_cpu => (1.0 - cost_share).max(DISTURBING / MOSTLY_PROBES),
         false => 1.0 - MOSTLY_PROBES,
     };
     let is_tight = is_mostly_cost && taken > MOSTLY_PROBES * unprobed_share;
-    (!is_tight && taken <= MOSTLY_PROBES).then_some(SLOWDOWN_ERROR * taken / (1.0 - taken))
+    // A target that has kept its pace does as much work in windows as between them. If it has not,
+    // the CPU time predicts better, unless that is mostly cost.
+    let most_work = busy_in_windows * (1.0 - cost_share * (1.0 - 2.0 * PRICE_ERROR));
+    let held_up = match knows_cpu && knows_gaps && is_mostly_cost {
+        true => busy_in_gaps / most_work - 1.0,
+        false => 0.0,
+    };
+    let slowdown = SLOWDOWN_ERROR * taken / (1.0 - taken);
+    (!is_tight && taken <= MOSTLY_PROBES).then_some(slowdown.max(held_up))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn exposure(wall_ns: f64, busy: f64) -> Exposure {
+        Exposure([(Predictor::Wall, wall_ns), (Predictor::Cpu, busy * wall_ns)].into())
+    }
+
     /// Whether windows of 100 ms, in which probes took 15 ms, give a fit. The target's own CPU time
     /// is `busy` of the wall time.
     fn has_fit(busy: f64) -> bool {
-        let exposure = |wall_ns: f64| {
-            let amounts = [(Predictor::Wall, wall_ns), (Predictor::Cpu, busy * wall_ns)];
-            Exposure(amounts.into())
-        };
         let sample = Sample {
             calls: [(FunctionId(1), 1500)].into(),
-            exposure: exposure(100e6),
+            exposure: exposure(100e6, busy),
             watched_ns: 100e6,
             cost_ns: 15e6,
             taken: 0.15,
-            gap: exposure(1e9),
+            gap: exposure(1e9, busy),
             ..Sample::default()
         };
         best_fit(FunctionId(1), &[&sample; 4], &sample.gap).is_some()
@@ -346,5 +372,54 @@ mod tests {
     fn a_loop_of_little_but_probes_gets_no_estimate_though_it_has_a_small_share_of_a_cpu() {
         assert!(!has_fit(0.001));
         assert!(has_fit(0.1));
+    }
+
+    #[test]
+    fn a_target_that_gets_no_more_cpu_time_to_pay_for_its_probes_gets_no_estimate() {
+        let has_fit = |busy_in_windows: f64| {
+            let sample = Sample {
+                calls: [(FunctionId(1), 5000)].into(),
+                exposure: exposure(100e6, busy_in_windows),
+                watched_ns: 100e6,
+                cost_ns: 5e6,
+                taken: 0.05,
+                gap: exposure(1e9, 0.045),
+                ..Sample::default()
+            };
+            best_fit(FunctionId(1), &[&sample; 4], &sample.gap).is_some()
+        };
+        assert!(!has_fit(0.001));
+        assert!(has_fit(0.045));
+    }
+
+    /// Whether an excess of 200 ms and one window of 10 ms give a fit. Each comes with the shares of
+    /// its time that probes have taken, and that the target has used itself.
+    fn has_early_fit(excess: (f64, f64), window: (f64, f64)) -> bool {
+        let sample = |wall_ns: f64, (taken, busy): (f64, f64)| Sample {
+            calls: [(FunctionId(1), (wall_ns / 1e4) as u64)].into(),
+            exposure: exposure(wall_ns, busy),
+            watched_ns: wall_ns,
+            cost_ns: taken * wall_ns,
+            taken,
+            ..Sample::default()
+        };
+        let excess = Sample {
+            is_excess: true,
+            ..sample(200e6, excess)
+        };
+        let window = sample(10e6, window);
+        best_fit(FunctionId(1), &[&excess, &window], &excess.exposure).is_some()
+    }
+
+    #[test]
+    fn a_loop_of_little_but_probes_gets_no_estimate_before_it_is_seen_without_them() {
+        assert!(!has_early_fit((0.2, 0.02), (0.2, 0.02)));
+        assert!(has_early_fit((0.05, 0.02), (0.05, 0.02)));
+    }
+
+    #[test]
+    fn one_calm_window_does_not_clear_an_excess_of_little_but_probes() {
+        assert!(!has_early_fit((0.3, 0.03), (0.05, 0.2)));
+        assert!(has_early_fit((0.1, 0.2), (0.05, 0.2)));
     }
 }
