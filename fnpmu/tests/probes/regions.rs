@@ -6,7 +6,6 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::config_rig::Daemon;
-use crate::following::probed;
 use crate::rig::{Finished, Process, Program, Report, Stat, assert_near, compile, fnpmu, run};
 
 const LINES: &str = include_str!("../programs/regions/lines.c");
@@ -256,7 +255,9 @@ fn the_right_semaphore_is_raised_after_exec_and_dlopen_and_lowered_at_the_end() 
         for _ in 0..loads {
             target.go();
             target.stdout_line("ready");
-            probed(&mut measuring, &pid);
+            // A process that is inspected while it still loads gets its semaphores only later.
+            let notice = format!("debug: process {pid} has had a marker's semaphore raised");
+            measuring.process.stderr_line(&notice);
         }
         target.go();
         target.stdout_line("done");

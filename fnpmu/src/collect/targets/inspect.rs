@@ -211,7 +211,7 @@ impl Target {
         code.spans = files.spans().collect();
         code.guards = self.guards_in(&loaded, &files, &code.set, shared);
         let mut obstacles = self.find_obstacles(followed, &loaded, &files, &sets);
-        has_new_probes |=
+        let has_raised =
             self.raise_semaphores(followed, &loaded, &files, &code.set, &mut obstacles);
         code.withheld = obstacles.iter().map(|(it, _)| it.into()).collect();
         let plain_set = obstacles.is_empty().then(|| Arc::clone(&code.set));
@@ -235,7 +235,10 @@ impl Target {
                 shared,
             );
         }
-        has_new_probes |= self.flush(shared)?;
+        has_new_probes |= self.flush(shared)? || has_raised;
+        if has_raised {
+            tracing::debug!("process {pid} has had a marker's semaphore raised");
+        }
         if has_new_probes {
             tracing::debug!("process {pid} has new probes");
         }
