@@ -70,6 +70,8 @@ pub struct Estimate {
     doubt: Option<(u64, Fit, f64)>,
     /// The calls that windows have seen for each nanosecond of the target's CPU time.
     per_cpu: Option<f64>,
+    /// The most that this can be, given the uncertainty in the probes' cost.
+    most_per_cpu: Option<f64>,
     /// The unseen calls of the periods that are over.
     settled: Guess,
     shown: Guess,
@@ -89,7 +91,8 @@ impl Estimate {
     /// Notes that the function is sampled from `now` on, and first in window `first_window`.
     pub fn begin(&mut self, now: Exposure, first_window: u64) {
         (self.outlook, self.first_window) = (Outlook::Waiting, first_window);
-        (self.per_cpu, self.doubt, self.regular_windows) = (None, None, 0);
+        (self.per_cpu, self.most_per_cpu) = (None, None);
+        (self.doubt, self.regular_windows) = (None, 0);
         self.unsettled = Some(Unsettled::at(now));
     }
 
@@ -174,10 +177,14 @@ impl Estimate {
     }
 
     fn learn_per_cpu(&mut self, function: FunctionId, samples: &[&Sample]) {
-        let with_cpu = |it: &&Sample| Some((it.calls(function), it.exposure.get(Predictor::Cpu)?));
-        let known = samples.iter().filter_map(with_cpu);
-        let (calls, cpu_ns) = known.fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
-        self.per_cpu = (cpu_ns > 0.0).then(|| calls / cpu_ns);
+        let per = |cpu_of: fn(&Sample) -> Option<f64>| {
+            let with_cpu = |it: &&Sample| Some((it.calls(function), cpu_of(it)?));
+            let known = samples.iter().filter_map(with_cpu);
+            let (calls, cpu_ns) = known.fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+            (cpu_ns > 0.0).then(|| calls / cpu_ns)
+        };
+        self.per_cpu = per(|it| it.exposure.get(Predictor::Cpu));
+        self.most_per_cpu = per(Sample::least_cpu_ns);
     }
 
     /// Takes in the last of `samples`, whose window has ended at `now`. `next` is the same
@@ -350,7 +357,15 @@ impl Estimate {
 
     /// Lowers `calls` to `factor` times what the target's CPU time in `period` would suggest.
     fn possible(&self, calls: f64, factor: f64, period: &Exposure) -> f64 {
-        let usual = self.per_cpu.zip(period.get(Predictor::Cpu));
+        // Exact neighbours are better evidence than a CPU time that rests on prices.
+        let per_cpu = match self.outlook {
+            Outlook::Predicted(Fit {
+                predictor: Predictor::Neighbour(_) | Predictor::Sum(_),
+                ..
+            }) => self.most_per_cpu,
+            _ => self.per_cpu,
+        };
+        let usual = per_cpu.zip(period.get(Predictor::Cpu));
         usual.map_or(calls, |(per_cpu, cpu_ns)| {
             calls.min(factor * per_cpu * cpu_ns)
         })
@@ -401,5 +416,40 @@ impl Unsettled {
             seen: 0.0,
             windows: 0,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prices_that_are_too_low_do_not_overrule_an_exact_neighbour() {
+        let (function, neighbour) = (FunctionId(1), Predictor::Neighbour(FunctionId(2)));
+        let exposure = |calls: f64, cpu_ns_per_call: f64| {
+            let (wall, cpu) = (calls * 3e6, calls * cpu_ns_per_call);
+            Exposure(
+                [
+                    (neighbour, calls),
+                    (Predictor::Wall, wall),
+                    (Predictor::Cpu, cpu),
+                ]
+                .into(),
+            )
+        };
+        // A request takes 40 µs, and probes that are priced at 250 µs add 360 µs.
+        let excess = Sample {
+            is_excess: true,
+            calls: [(function, 100)].into(),
+            exposure: exposure(100.0, 150e3),
+            watched_ns: 300e6,
+            cost_ns: 25e6,
+            taken: 0.08,
+            ..Sample::default()
+        };
+        let (mut estimate, start) = (Estimate::default(), exposure(0.0, 0.0));
+        estimate.begin(start.clone(), 0);
+        estimate.refit(function, &[excess], &start);
+        assert_eq!(estimate.current(&exposure(1000.0, 40e3)).calls, 1000.0);
     }
 }

@@ -117,6 +117,11 @@ impl Sample {
             .map(|it| *it as f64)
     }
 
+    /// The least CPU time that the target can have used itself, since prices may be too low.
+    pub fn least_cpu_ns(&self) -> Option<f64> {
+        Some(self.exposure.get(Predictor::Cpu)? - 2.0 * PRICE_ERROR * self.cost_ns)
+    }
+
     fn is_disturbed(&self) -> bool {
         !self.is_counting && self.taken > DISTURBING
     }
