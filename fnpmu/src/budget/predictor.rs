@@ -358,17 +358,25 @@ mod tests {
         Exposure([(Predictor::Wall, wall_ns), (Predictor::Cpu, busy * wall_ns)].into())
     }
 
+    /// A window of `wall_ns`, of which probes have `taken` one share and the target was `busy` for
+    /// another.
+    fn window(calls: u64, wall_ns: f64, (taken, busy): (f64, f64)) -> Sample {
+        Sample {
+            calls: [(FunctionId(1), calls)].into(),
+            exposure: exposure(wall_ns, busy),
+            watched_ns: wall_ns,
+            cost_ns: taken * wall_ns,
+            taken,
+            ..Sample::default()
+        }
+    }
+
     /// Whether windows of 100 ms, in which probes took 15 ms, give a fit. The target's own CPU time
     /// is `busy` of the wall time.
     fn has_fit(busy: f64) -> bool {
         let sample = Sample {
-            calls: [(FunctionId(1), 1500)].into(),
-            exposure: exposure(100e6, busy),
-            watched_ns: 100e6,
-            cost_ns: 15e6,
-            taken: 0.15,
             gap: exposure(1e9, busy),
-            ..Sample::default()
+            ..window(1500, 100e6, (0.15, busy))
         };
         best_fit(FunctionId(1), &[&sample; 4], &sample.gap).is_some()
     }
@@ -383,13 +391,8 @@ mod tests {
     fn a_target_that_gets_no_more_cpu_time_to_pay_for_its_probes_gets_no_estimate() {
         let has_fit = |busy_in_windows: f64| {
             let sample = Sample {
-                calls: [(FunctionId(1), 5000)].into(),
-                exposure: exposure(100e6, busy_in_windows),
-                watched_ns: 100e6,
-                cost_ns: 5e6,
-                taken: 0.05,
                 gap: exposure(1e9, 0.045),
-                ..Sample::default()
+                ..window(5000, 100e6, (0.05, busy_in_windows))
             };
             best_fit(FunctionId(1), &[&sample; 4], &sample.gap).is_some()
         };
@@ -399,21 +402,13 @@ mod tests {
 
     /// Whether an excess of 200 ms and one window of 10 ms give a fit. Each comes with the shares of
     /// its time that probes have taken, and that the target has used itself.
-    fn has_early_fit(excess: (f64, f64), window: (f64, f64)) -> bool {
-        let sample = |wall_ns: f64, (taken, busy): (f64, f64)| Sample {
-            calls: [(FunctionId(1), (wall_ns / 1e4) as u64)].into(),
-            exposure: exposure(wall_ns, busy),
-            watched_ns: wall_ns,
-            cost_ns: taken * wall_ns,
-            taken,
-            ..Sample::default()
-        };
+    fn has_early_fit(excess: (f64, f64), later: (f64, f64)) -> bool {
         let excess = Sample {
             is_excess: true,
-            ..sample(200e6, excess)
+            ..window(20_000, 200e6, excess)
         };
-        let window = sample(10e6, window);
-        best_fit(FunctionId(1), &[&excess, &window], &excess.exposure).is_some()
+        let later = window(1000, 10e6, later);
+        best_fit(FunctionId(1), &[&excess, &later], &excess.exposure).is_some()
     }
 
     #[test]
